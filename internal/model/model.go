@@ -1,0 +1,125 @@
+// Package model is the one streaming interface to language models. Each wire protocol has a
+// folder of its own; nothing here knows of runs or MCP.
+//
+// A [Provider] makes one attempt. Whether and when to try again is the caller's choice, guided by
+// [Error], because only the caller can void the text that a failed attempt has already streamed.
+package model
+
+import (
+	"context"
+	"time"
+)
+
+// Provider streams one model turn.
+type Provider interface {
+	// Stream calls emit for each piece of text as it arrives, on the calling goroutine, and returns
+	// the whole turn. It succeeds only if the provider ended the turn properly. Any other failure
+	// than ctx ending is an *Error.
+	Stream(ctx context.Context, req *Request, emit func(Delta)) (*Response, error)
+}
+
+// Request is the input of one turn. Providers do not change it.
+type Request struct {
+	Model    string // as the provider names it
+	System   string
+	Messages []Message
+	Tools    *Toolset // nil offers none
+
+	MaxTokens    int      // 0 leaves the limit to the provider, or to a generous default where one is required
+	Temperature  *float64 // nil is not sent
+	Reasoning    string   // "", "off", "minimal", "low", "medium", "high" or "xhigh"
+	OutputSchema []byte   // JSON Schema for the answer; the caller still validates
+	CacheKey     string   // groups requests that share a prefix
+}
+
+// Role says who a message is from.
+type Role uint8
+
+// The roles. System text is not a message: see [Request].
+const (
+	User Role = iota + 1
+	Assistant
+	ToolResult
+)
+
+// Message is one entry of a conversation. Every call of an assistant message is answered by one
+// ToolResult message, in order, directly after it.
+type Message struct {
+	Role  Role
+	Text  string
+	Media []Media // User and ToolResult
+
+	Calls []Call // Assistant
+	// Native is the Response.Native that produced an assistant message. The caller leaves it out
+	// unless the provider, the model and everything before the message are as they were then.
+	Native []byte
+
+	CallID  string // ToolResult: the Call.ID answered
+	Name    string // ToolResult: the Call.Name answered
+	IsError bool   // ToolResult
+}
+
+// Media is an image, a PDF or a sound. One that a provider cannot take is named in text instead.
+type Media struct {
+	Type string // IANA media type
+	Name string
+	Data []byte
+}
+
+// Call is a model's request for a tool.
+type Call struct {
+	ID        string // the provider's; made up if it gave none
+	Name      string // the tool's real name, not its alias
+	Arguments string // as the model wrote them, "{}" for nothing; not always valid JSON
+}
+
+// Tool is something that a model may call.
+type Tool struct {
+	Name        string
+	Description string
+	Schema      []byte // JSON Schema of the arguments
+}
+
+// Delta is a piece of a turn's text.
+type Delta struct {
+	Text      string
+	Reasoning bool
+}
+
+// Response is a complete turn. Text equals the deltas that were not reasoning, joined.
+type Response struct {
+	Text   string
+	Calls  []Call
+	Native []byte // JSON that the adapter needs to replay the turn unchanged; nil if Text and Calls suffice
+	Usage  Usage
+}
+
+// Usage counts tokens alike for every provider: Input includes CacheRead and CacheWrite, and
+// Output includes Reasoning.
+type Usage struct {
+	Input, Output, CacheRead, CacheWrite, Reasoning int64
+}
+
+// Failure is a kind of [Error].
+type Failure uint8
+
+// The kinds of failure.
+const (
+	Rejected    Failure = iota + 1 // the same request would fail again: a bad key, model or body, or no quota
+	Transient                      // a network fault, an overload, a stall or a cut stream
+	RateLimited                    // too many requests or tokens just now
+	TooLong                        // the input does not fit the context window
+	Truncated                      // the output limit cut the answer
+	Refused                        // the model or a filter declined
+)
+
+// Error is a failed attempt. It never holds the request or its headers.
+type Error struct {
+	Failure    Failure
+	Status     int // HTTP status, if there was a reply
+	Message    string
+	RetryAfter time.Duration // as the provider asked; 0 if it did not
+	Usage      Usage         // what the attempt cost, if known
+}
+
+func (e *Error) Error() string { return e.Message }
