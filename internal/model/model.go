@@ -16,6 +16,10 @@ type Provider interface {
 	// the whole turn. It succeeds only if the provider ended the turn properly. Any other failure
 	// than ctx ending is an *Error.
 	Stream(ctx context.Context, req *Request, emit func(Delta)) (*Response, error)
+
+	// Omitted lists the tools that Stream leaves out, because their schemas cannot be adapted or
+	// there are more than the provider takes. The result is cached in the toolset: do not change it.
+	Omitted(tools *Toolset) []Omission
 }
 
 // Request is the input of one turn. Providers do not change it.
