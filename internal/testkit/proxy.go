@@ -1,0 +1,192 @@
+package testkit
+
+import (
+	"bytes"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// FaultProxy forwards loopback TCP connections and breaks them on request.
+type FaultProxy struct {
+	// Addr is the host:port for clients to dial.
+	Addr string
+
+	target string
+	delay  atomic.Int64
+	wg     sync.WaitGroup
+
+	mu       sync.Mutex
+	links    map[*link]struct{}
+	refusing bool
+	traps    []*trap
+}
+
+// link is one client's connection and its counterpart to the target.
+type link struct {
+	client, server net.Conn
+	sprung         atomic.Pointer[trap] // set once the next reply is to be lost
+}
+
+// trap waits for a request whose reply it will lose.
+type trap struct {
+	marker  []byte
+	dropped chan struct{}
+}
+
+// Proxy forwards to target, a host:port, until the test ends.
+func Proxy(t testing.TB, target string) *FaultProxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	p := &FaultProxy{Addr: listener.Addr().String(), target: target, links: map[*link]struct{}{}}
+	p.wg.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.wg.Go(func() { p.serve(client) })
+		}
+	})
+	t.Cleanup(func() {
+		_ = listener.Close()
+		p.Refuse(true)
+		p.Cut()
+		p.wg.Wait()
+	})
+	return p
+}
+
+// Cut closes every open connection. New ones are still served.
+func (p *FaultProxy) Cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.links {
+		l.close()
+	}
+}
+
+// Refuse sets whether new connections are closed at once, before a byte is forwarded.
+// Open connections go on; follow it with Cut for a full outage.
+func (p *FaultProxy) Refuse(on bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.refusing = on
+}
+
+// Delay adds d to every round trip, half in each direction. Zero removes it.
+func (p *FaultProxy) Delay(d time.Duration) { p.delay.Store(int64(d / 2)) }
+
+// DropReply lets the next request through, swallows its reply and cuts that connection.
+// The channel closes when the target has replied, and so has acted on the request.
+func (p *FaultProxy) DropReply() <-chan struct{} { return p.DropReplyTo("") }
+
+// DropReplyTo is DropReply for the next request that contains marker.
+func (p *FaultProxy) DropReplyTo(marker string) <-chan struct{} {
+	t := &trap{marker: []byte(marker), dropped: make(chan struct{})}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.traps = append(p.traps, t)
+	return t.dropped
+}
+
+func (p *FaultProxy) serve(client net.Conn) {
+	l := p.open(client)
+	if l == nil {
+		_ = client.Close()
+		return
+	}
+	var tail []byte
+	p.wg.Go(func() {
+		p.forward(l, l.client, l.server, func(request []byte) bool {
+			tail = p.spring(l, tail, request)
+			return true
+		})
+	})
+	p.forward(l, l.server, l.client, func([]byte) bool {
+		t := l.sprung.Load()
+		if t != nil {
+			close(t.dropped)
+		}
+		return t == nil
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.links, l)
+}
+
+// open dials under the lock, so that no connection slips between a Refuse and a Cut.
+func (p *FaultProxy) open(client net.Conn) *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.refusing {
+		return nil
+	}
+	server, err := net.Dial("tcp", p.target)
+	if err != nil {
+		return nil
+	}
+	l := &link{client: client, server: server}
+	p.links[l] = struct{}{}
+	return l
+}
+
+// spring gives l the first trap whose marker ends within request. It returns the bytes
+// to keep as tail, since a marker may straddle two reads.
+func (p *FaultProxy) spring(l *link, tail, request []byte) []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.traps) == 0 || l.sprung.Load() != nil {
+		return nil
+	}
+	seen := append(tail, request...)
+	longest := 0
+	for i, t := range p.traps {
+		if bytes.Contains(seen[max(0, len(tail)-max(0, len(t.marker)-1)):], t.marker) {
+			l.sprung.Store(t)
+			p.traps = slices.Delete(p.traps, i, i+1)
+			return nil
+		}
+		longest = max(longest, len(t.marker))
+	}
+	return seen[max(0, len(seen)-longest):]
+}
+
+// forward copies until either side ends or pass rejects a chunk, then closes the link.
+// Chunks queue with their due time, so a delay adds latency without limiting throughput.
+func (p *FaultProxy) forward(l *link, from, to net.Conn, pass func([]byte) bool) {
+	type chunk struct {
+		data []byte
+		due  time.Time
+	}
+	chunks := make(chan chunk, 256)
+	defer close(chunks)
+	p.wg.Go(func() {
+		defer l.close()
+		for c := range chunks {
+			time.Sleep(time.Until(c.due))
+			if _, err := to.Write(c.data); err != nil {
+				l.close()
+			}
+		}
+	})
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buf)
+		if err != nil || !pass(buf[:n]) {
+			return
+		}
+		chunks <- chunk{bytes.Clone(buf[:n]), time.Now().Add(time.Duration(p.delay.Load()))}
+	}
+}
+
+func (l *link) close() {
+	_ = l.client.Close()
+	_ = l.server.Close()
+}
