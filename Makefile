@@ -1,0 +1,68 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+RUNNEL_CHAOS_RUNS ?= 10000
+
+# The race detector needs a C compiler.
+RACE = $(if $(and $(filter 1,$(shell go env CGO_ENABLED)),$(shell command -v $$(go env CC))),-race)
+
+# Tools are pinned here, not in go.mod, so that importers of Runnel do not inherit them.
+TOOLS := buf protoc-gen-go protoc-gen-go-grpc grpcurl golangci-lint
+pin.buf                := github.com/bufbuild/buf/cmd/buf@v1.75.0
+pin.protoc-gen-go      := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+pin.protoc-gen-go-grpc := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+pin.grpcurl            := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.4
+pin.golangci-lint      := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+BIN := .tools/bin
+WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
+PROTO_TOOLS := tool-buf tool-protoc-gen-go tool-protoc-gen-go-grpc
+
+.PHONY: build test lint generate interop-deps interop chaos bench dist tools help $(TOOLS:%=tool-%)
+
+build: ## Build bin/runnel
+	go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
+
+test: tool-grpcurl ## Run the tests on real Redis, skipping none
+	@scripts/need.sh redis-server
+	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
+
+lint: tool-golangci-lint $(PROTO_TOOLS) ## Check Go, protobuf, shell, generated code and go.mod
+	@scripts/need.sh shellcheck
+	shellcheck .ci/run scripts/*.sh
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(WITH_TOOLS) scripts/check-generated.sh
+	go mod tidy -diff
+	go vet -tags interop,chaos ./...
+	$(BIN)/golangci-lint run ./...
+	cd bench && go mod tidy -diff && go vet ./... && ../$(BIN)/golangci-lint run ./...
+
+generate: $(PROTO_TOOLS) ## Format the .proto files and regenerate their Go code
+	$(BIN)/buf format --write
+	$(WITH_TOOLS) $(BIN)/buf generate
+
+interop-deps: ## Install the third-party servers and CLIs that interop tests use
+	@scripts/interop-deps.sh
+
+interop: interop-deps tool-grpcurl ## Test against third-party servers, CLIs and a browser
+	@scripts/need.sh redis-server chromium
+	RUNNEL_TEST_ALL=1 go test -tags interop -run '^TestInterop' -timeout 30m ./...
+
+chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes and Redis restarts
+	@scripts/need.sh redis-server
+	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m ./e2e/chaos
+
+bench: ## Compare Runnel with its peers (Linux); ARGS=-h lists the options
+	@scripts/bench.sh $(ARGS)
+
+dist: ## Build release archives into dist/
+	scripts/dist.sh $(VERSION)
+
+tools: $(TOOLS:%=tool-%) ## Install the pinned tools into .tools/bin
+
+# A Go binary records its module's version, so a changed pin is noticed without stamp files.
+$(TOOLS:%=tool-%): tool-%:
+	@go version -m $(BIN)/$* 2>/dev/null | awk '$$1 == "mod" { print $$3 }' | grep -qxF $(lastword $(subst @, ,$(pin.$*))) || \
+		{ echo "Installing $(pin.$*)"; GOBIN="$(CURDIR)/$(BIN)" go install $(pin.$*); }
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile

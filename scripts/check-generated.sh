@@ -1,0 +1,20 @@
+#!/bin/sh
+# Fails unless the generated Go code is exactly what `make generate` would write.
+# It leaves the working tree alone. buf and its plugins must be on PATH.
+set -eu
+cd "$(dirname "$0")/.."
+
+fresh=$(mktemp -d)
+trap 'rm -rf "$fresh"' EXIT
+buf generate --output "$fresh"
+
+# Going over both sets of files also catches code whose .proto file is gone.
+{
+	find proto -name '*.pb.go'
+	(cd "$fresh" && find proto -name '*.pb.go')
+} | sort -u | while read -r file; do
+	if ! cmp -s "$file" "$fresh/$file"; then
+		echo "$file is out of date: run 'make generate'" >&2
+		exit 1
+	fi
+done
