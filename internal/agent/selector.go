@@ -1,0 +1,57 @@
+package agent
+
+import "strings"
+
+// Selector picks tools. An item is "*", a server, or a tool as "server__tool" or
+// "mcp__server__tool"; "!" before it excludes, whatever the order. An empty selector picks nothing.
+type Selector []string
+
+// Has reports whether the selector picks the tool named "server__tool".
+func (s Selector) Has(tool string) bool {
+	server, _, _ := strings.Cut(tool, "__")
+	picked := false
+	for _, item := range s {
+		name, excludes := strings.CutPrefix(item, "!")
+		if name = ToolName(name); name == "*" || name == server || name == tool {
+			if excludes {
+				return false
+			}
+			picked = true
+		}
+	}
+	return picked
+}
+
+// Reaches reports whether the selector can pick any tool of a server.
+func (s Selector) Reaches(server string) bool {
+	picked := false
+	for _, item := range s {
+		name, excludes := strings.CutPrefix(item, "!")
+		of, _, oneTool := strings.Cut(ToolName(name), "__")
+		switch {
+		case of != "*" && of != server:
+		case !excludes:
+			picked = true
+		case !oneTool:
+			return false
+		}
+	}
+	return picked
+}
+
+// ToolName drops the "mcp__" that other programs put before a name. No server is called "mcp".
+func ToolName(name string) string { return strings.TrimPrefix(name, "mcp__") }
+
+// Uses reports whether a run of the agent can call a server.
+func (d *Definition) Uses(server string) bool {
+	if !d.Tools.Reaches(server) {
+		return false
+	}
+	for i := range d.Tasks {
+		task := &d.Tasks[i]
+		if task.Handler == Chat && task.Tools.Reaches(server) || strings.HasPrefix(task.Tool, server+"__") {
+			return true
+		}
+	}
+	return false
+}
