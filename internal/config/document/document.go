@@ -1,0 +1,148 @@
+// Package document reads YAML and JSON files strictly. It keeps the line of every value and
+// collects mistakes instead of stopping at the first, so that one attempt reports them all.
+package document
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Aliases let a small file stand for a huge one, so the limits count what they stand for.
+const (
+	maxNodes = 2_000_000
+	maxDepth = 200
+)
+
+// Document is a parsed file and the problems found in it so far.
+type Document struct {
+	File string
+	Tree *yaml.Node // a document node with one child
+	Text []byte     // UTF-8 with LF line ends and no byte order mark
+	JSON bool
+
+	// Expand, if set, rewrites each value before it is decoded. It returns false to leave the value
+	// unset, and no later problem is reported there.
+	Expand func(at Node, value string) (string, bool)
+
+	problems Problems
+	settled  map[string]bool // paths that need no further problem
+	mappings map[*yaml.Node]*mapping
+}
+
+// Parse reads a file's content. Its error is a [Problems].
+func Parse(data []byte, file string) (*Document, error) {
+	d := &Document{File: file, settled: map[string]bool{}, mappings: map[*yaml.Node]*mapping{}}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, d.fatal(1, err.Error())
+	}
+	d.Text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	line := 0
+	for text := range bytes.Lines(d.Text) {
+		if line++; !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+			return nil, d.fatal(line, "this is not UTF-8 text: save the file as UTF-8")
+		}
+	}
+	// JSON has a parser of its own because YAML's refuses some of it, such as surrogate pairs.
+	if d.JSON = strings.EqualFold(filepath.Ext(file), ".json") || json.Valid(d.Text); d.JSON {
+		err = d.parseJSON()
+	} else {
+		err = d.parseYAML()
+	}
+	if err != nil {
+		return nil, err
+	}
+	budget := maxNodes
+	if err := d.inspect(d.Tree, 0, &budget); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Root returns the top-level value.
+func (d *Document) Root() Node {
+	return Node{doc: d, line: 1}.at(d.Tree.Content[0], d.Tree.Content[0].Line)
+}
+
+func (d *Document) fatal(line int, message string) error {
+	return Problems{{File: d.File, Line: max(line, 1), Message: message}}
+}
+
+var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+
+func (d *Document) parseYAML() error {
+	decoder := yaml.NewDecoder(bytes.NewReader(d.Text))
+	for {
+		var tree yaml.Node
+		switch err := decoder.Decode(&tree); {
+		case errors.Is(err, io.EOF):
+			if d.Tree == nil {
+				d.Tree = wrap(&yaml.Node{Kind: yaml.MappingNode})
+				d.Tree.HeadComment = strings.TrimSpace(string(d.Text))
+			}
+			return nil
+		case err != nil:
+			return d.syntaxError(err)
+		case d.Tree == nil:
+			d.Tree = &tree
+		case tree.Content[0].Tag != "!!null":
+			return d.fatal(tree.Line, "a second YAML document starts here: the file must hold one")
+		}
+	}
+}
+
+func (d *Document) syntaxError(err error) error {
+	parts := yamlError.FindStringSubmatch(err.Error())
+	if parts == nil {
+		return d.fatal(1, err.Error())
+	}
+	line, _ := strconv.Atoi(parts[1])
+	message := parts[2]
+	switch anchor, unknown := strings.CutPrefix(message, "unknown anchor '"); {
+	case unknown: // the name is not repeated, as it may be a password that starts with a star
+		anchor, _, _ = strings.Cut(anchor, "'")
+		before, _, _ := bytes.Cut(d.Text, []byte("*"+anchor))
+		line, message = bytes.Count(before, []byte("\n"))+1, `unknown anchor: quote a value that starts with "*"`
+	case strings.Contains(message, "alphabetic or numeric"):
+		message += `: quote a value that starts with "*" or "&"`
+	case strings.Contains(message, "expected ',' or"):
+		message += `: inside [] and {}, quote a value that holds "${"`
+	case strings.Contains(message, "cannot start any token"):
+		message += `: indent with spaces, and quote a value that starts with "@" or "%"`
+	}
+	return d.fatal(line, "invalid YAML: "+message)
+}
+
+// inspect refuses what would be misread or never finish being read.
+func (d *Document) inspect(n *yaml.Node, depth int, budget *int) error {
+	if *budget--; *budget < 0 || depth > maxDepth {
+		return d.fatal(n.Line, "the file is too large or too deeply nested, counting what its aliases stand for")
+	}
+	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") {
+		return d.fatal(n.Line, `quote a value that starts with "!": YAML reads it as a tag`)
+	}
+	if n.Alias != nil {
+		return d.inspect(n.Alias, depth+1, budget)
+	}
+	for _, child := range n.Content {
+		if err := d.inspect(child, depth+1, budget); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func wrap(root *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
+}
