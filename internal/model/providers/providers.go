@@ -1,0 +1,155 @@
+// Package providers makes a [model.Provider] from configuration.
+package providers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/openaichat"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+// DefaultIdleTimeout is long because a reasoning model may think for minutes without a word.
+const DefaultIdleTimeout = 5 * time.Minute
+
+// Config describes one provider.
+type Config struct {
+	Name    string
+	Type    string // one of [Types]
+	BaseURL string // empty means the protocol's maker
+	APIKey  string
+	Headers map[string]string // sent with each request; they replace ours of the same name
+
+	IdleTimeout    time.Duration // the longest silence before or within a reply; 0 means [DefaultIdleTimeout]
+	MaxTokensField string        // openai-chat: "max_tokens" or "max_completion_tokens"; empty picks by host
+
+	// KeyVariable names the environment variable that should have held APIKey. If it is set and
+	// APIKey is not, the provider is unusable and says so.
+	KeyVariable string
+}
+
+type protocol struct {
+	baseURL              string
+	keyHeader, keyPrefix string
+	headers              map[string]string
+	open                 func(*wire.Client, Config) model.Provider
+}
+
+var protocols = map[string]protocol{
+	"openai-chat": {
+		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
+		open: func(client *wire.Client, c Config) model.Provider { return openaichat.New(client, c.MaxTokensField) },
+	},
+	//MORE
+}
+
+// Types lists the values of [Config.Type].
+func Types() []string { return []string{"openai-chat", "openai-responses", "anthropic", "gemini"} }
+
+// New makes the provider, and does no I/O. A missing key is not an error here, since a built-in
+// provider may never be used: each of its calls fails instead.
+func New(c Config) (model.Provider, error) {
+	client, err := c.client()
+	if err != nil {
+		return nil, fmt.Errorf("provider %s: %w", c.Name, err)
+	}
+	p := protocols[c.Type].open(client, c)
+	if err := c.checkKey(); err != nil {
+		return keyless{p, err.Error()}, nil //nolint:nilerr // reported by each call
+	}
+	return p, nil
+}
+
+// Check reports what would keep the provider from working, without contacting it.
+func (c Config) Check() error {
+	if _, err := New(c); err != nil {
+		return err
+	}
+	return c.checkKey()
+}
+
+func (c Config) checkKey() error {
+	if c.KeyVariable != "" && strings.TrimSpace(c.APIKey) == "" {
+		return fmt.Errorf("provider %s has no API key: set %s", c.Name, c.KeyVariable)
+	}
+	return nil
+}
+
+// client checks the configuration. Its errors quote no URL and no header value, as either may be secret.
+func (c Config) client() (*wire.Client, error) {
+	p, ok := protocols[c.Type]
+	if !ok {
+		return nil, fmt.Errorf("type %q is not one of %s", c.Type, strings.Join(Types(), ", "))
+	}
+	base, err := url.Parse(cmp.Or(strings.TrimSpace(c.BaseURL), p.baseURL))
+	switch {
+	case err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https":
+		return nil, errors.New("the base URL must be a valid URL that starts with http:// or https://")
+	case base.User != nil:
+		return nil, errors.New("the base URL holds credentials: give them as the API key or a header")
+	case c.IdleTimeout < 0:
+		return nil, errors.New("the idle timeout is negative")
+	case !slices.Contains([]string{"", "max_tokens", "max_completion_tokens"}, c.MaxTokensField):
+		return nil, fmt.Errorf("the max tokens field %q is neither max_tokens nor max_completion_tokens", c.MaxTokensField)
+	}
+
+	header := http.Header{"Content-Type": {"application/json"}, "Accept": {"text/event-stream"}, "User-Agent": {"runnel"}}
+	key := strings.TrimSpace(c.APIKey) // a key read from a file often ends in a newline
+	if key != "" {
+		header.Set(p.keyHeader, p.keyPrefix+key)
+	}
+	for _, more := range []map[string]string{p.headers, c.Headers} {
+		for name, value := range more {
+			header.Set(name, value)
+		}
+	}
+	for name, values := range header {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(values[0]) {
+			return nil, fmt.Errorf("the header %q has a character that HTTP does not allow", name)
+		}
+	}
+	return &wire.Client{
+		Name: cmp.Or(c.Name, c.Type), Base: *base, Header: header,
+		Idle: cmp.Or(c.IdleTimeout, DefaultIdleTimeout), Secrets: secrets(key, c.Headers, base.Query()),
+	}, nil
+}
+
+// secrets lists what a provider's error may echo and must not show, longest first so that one
+// secret within another leaves nothing of it. Shorter values would match ordinary words.
+func secrets(key string, headers map[string]string, query url.Values) []string {
+	const shortestKey, shortestValue = 4, 8
+	var all []string
+	for value := range maps.Values(headers) {
+		_, token, _ := strings.Cut(value, " ") // as in "Bearer token"
+		all = append(all, value, token)
+	}
+	for _, values := range query {
+		all = append(all, values[0], url.QueryEscape(values[0]))
+	}
+	all = slices.DeleteFunc(all, func(s string) bool { return len(s) < shortestValue })
+	if len(key) >= shortestKey {
+		all = append(all, key)
+	}
+	slices.SortFunc(all, func(a, b string) int { return len(b) - len(a) })
+	return all
+}
+
+type keyless struct {
+	model.Provider
+	message string
+}
+
+func (k keyless) Stream(context.Context, *model.Request, func(model.Delta)) (*model.Response, error) {
+	return nil, &model.Error{Failure: model.Rejected, Message: k.message}
+}

@@ -1,0 +1,139 @@
+// Package schema adapts JSON Schemas to what each provider accepts. It works on raw JSON, so the
+// order of properties and the digits of numbers are kept. An adapted tool schema may allow more
+// than the original, against which arguments are still to be validated.
+package schema
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// Dialect is a provider's reading of JSON Schema.
+type Dialect uint8
+
+// The dialects.
+const (
+	OpenAI Dialect = iota + 1
+	Anthropic
+	Gemini
+)
+
+var (
+	anthropicProperty = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
+	anyText           = regexp.MustCompile("")
+)
+
+// ForTool returns a tool's schema as a draft 2020-12 object with properties and no combinator at
+// its root, or says why there is no such form.
+func ForTool(original []byte, d Dialect) (string, error) {
+	raw := strings.TrimSpace(string(original))
+	if raw == "" || raw == "null" || raw == "true" {
+		raw = "{}"
+	}
+	if raw[0] != '{' || !wellFormed(raw) {
+		return "", errors.New("it is not a JSON object")
+	}
+	root, err := flatten(raw)
+	if err != nil {
+		return "", err
+	}
+	if d == Anthropic {
+		for _, p := range parse(root.get("properties")) {
+			if !anthropicProperty.MatchString(p.key) {
+				return "", fmt.Errorf("the provider does not allow the property name %q", p.key)
+			}
+		}
+	}
+	return adapt(root.String(), d)
+}
+
+func adapt(raw string, d Dialect) (string, error) {
+	raw, err := rewrite(raw, 0, func(o *object) error {
+		if ref := unquote(o.get("$ref")); ref != "" && ref[0] != '#' {
+			return fmt.Errorf("it refers to another document, %q", ref)
+		}
+		modernize(o)
+		if o.allows("array") && o.get("items") == "" {
+			o.set("items", "{}")
+		}
+		if d == Gemini {
+			simplifyForGemini(o)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return raw, check(raw)
+}
+
+// modernize respells what older drafts and careless generators write as draft 2020-12.
+func modernize(o *object) {
+	o.remove("$schema", "$id")
+	for _, key := range []string{"required", "properties", "items", "enum", "description", "additionalProperties"} {
+		if o.get(key) == "null" {
+			o.remove(key)
+		}
+	}
+	if required := o.get("required"); required == "true" || required == "false" {
+		o.remove("required")
+	}
+	if items := o.get("items"); strings.HasPrefix(items, "[") {
+		if len(elements(items)) > 0 {
+			o.set("prefixItems", items)
+		}
+		o.remove("items", "additionalItems")
+	}
+	for _, pair := range [][2]string{{"exclusiveMinimum", "minimum"}, {"exclusiveMaximum", "maximum"}} {
+		flag, bound := o.get(pair[0]), o.get(pair[1])
+		if flag == "true" && bound != "" {
+			o.set(pair[0], bound)
+			o.remove(pair[1])
+		} else if flag == "true" || flag == "false" {
+			o.remove(pair[0])
+		}
+	}
+}
+
+func simplifyForGemini(o *object) {
+	if value := o.get("const"); value != "" {
+		o.set("enum", array([]string{value}))
+	}
+	o.remove("const", "examples", "discriminator")
+	describe(o, "format", "exclusiveMinimum", "exclusiveMaximum")
+}
+
+// describe moves keywords into the description.
+func describe(o *object, keys ...string) {
+	for _, key := range keys {
+		if value := o.get(key); value != "" {
+			o.remove(key)
+			o.note(key + ": " + value)
+		}
+	}
+}
+
+// check compiles the schema, because one invalid schema fails the whole request.
+func check(raw string) error {
+	const location = "urn:schema"
+	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(raw))
+	if err != nil {
+		return err
+	}
+	c := jsonschema.NewCompiler()
+	c.DefaultDraft(jsonschema.Draft2020)
+	c.UseLoader(jsonschema.SchemeURLLoader{}) // a schema names no file for us to read
+	// Patterns are the provider's to run, and may use syntax that Go lacks.
+	c.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return anyText, nil })
+	if err = c.AddResource(location, doc); err == nil {
+		_, err = c.Compile(location)
+	}
+	if err != nil {
+		return errors.New(strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package wire
+
+import (
+	"bytes"
+	"io"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/runnel-dev/runnel/internal/model"
+)
+
+const (
+	maxEvent  = 16 << 20
+	maxStream = 256 << 20 // the longest answers on offer come to about 50 MB of events
+	readSize  = 16 << 10
+)
+
+// eventReader parses server-sent events without allocating. As the standard requires, an event that
+// the stream ends within is dropped. (The go-sse library delivers it, and is slower than the JSON.)
+type eventReader struct {
+	src     io.Reader
+	err     error
+	total   int
+	buf     []byte
+	unread  []byte // the part of buf not yet parsed
+	partial []byte // the start of a line that spans reads
+	afterCR bool   // a line feed now would belong to the line just ended
+	started bool
+
+	name, data []byte
+	stray      []byte // lines that are no part of an event: some servers send errors as bare JSON
+}
+
+var eventReaders = sync.Pool{New: func() any { return &eventReader{buf: make([]byte, readSize)} }}
+
+func newEventReader(src io.Reader) *eventReader {
+	r := eventReaders.Get().(*eventReader) //nolint:forcetypeassert // the pool holds nothing else
+	r.src = src
+	return r
+}
+
+func (r *eventReader) release() {
+	if cap(r.partial)+cap(r.name)+cap(r.data) <= 4*readSize {
+		*r = eventReader{buf: r.buf, partial: r.partial[:0], name: r.name[:0], data: r.data[:0]}
+		eventReaders.Put(r)
+	}
+}
+
+// next returns the next event that has data, valid until the following call, or io.EOF.
+func (r *eventReader) next() (name, data []byte, err error) {
+	r.name, r.data = r.name[:0], r.data[:0]
+	for {
+		line, err := r.line()
+		if err != nil {
+			r.keepStray(r.partial)
+			return nil, nil, err
+		}
+		if len(line) > 0 {
+			r.field(line)
+			continue
+		}
+		if len(r.data) > 1 {
+			data = r.data[:len(r.data)-1]
+			if !utf8.Valid(data) {
+				data = bytes.ToValidUTF8(data, []byte("\uFFFD"))
+			}
+			return r.name, data, nil
+		}
+		r.name, r.data = r.name[:0], r.data[:0]
+	}
+}
+
+func (r *eventReader) field(line []byte) {
+	key, value, _ := bytes.Cut(line, []byte(":"))
+	value = bytes.TrimPrefix(value, []byte(" "))
+	switch string(key) {
+	case "data":
+		r.data = append(append(r.data, value...), '\n')
+	case "event":
+		r.name = append(r.name[:0], value...)
+	case "", "id", "retry":
+	default:
+		r.keepStray(line)
+	}
+}
+
+func (r *eventReader) keepStray(line []byte) {
+	r.stray = append(r.stray, line[:min(len(line), maxErrorBody-len(r.stray))]...)
+}
+
+// line returns the next line without its CR, LF or CRLF.
+func (r *eventReader) line() ([]byte, error) {
+	for {
+		if len(r.unread) == 0 {
+			if err := r.fill(); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if r.afterCR {
+			r.afterCR, r.unread = false, bytes.TrimPrefix(r.unread, []byte("\n"))
+		}
+		end := lineEnd(r.unread)
+		if len(r.data)+len(r.partial)+end > maxEvent {
+			return nil, Fail(model.Rejected, "an event is larger than %d MiB", maxEvent>>20)
+		}
+		if end == len(r.unread) {
+			r.partial, r.unread = append(r.partial, r.unread...), nil
+			continue
+		}
+		line := r.unread[:end]
+		r.afterCR, r.unread = r.unread[end] == '\r', r.unread[end+1:]
+		if len(r.partial) > 0 {
+			r.partial = append(r.partial, line...)
+			line, r.partial = r.partial, r.partial[:0]
+		}
+		if !r.started {
+			r.started, line = true, bytes.TrimPrefix(line, []byte("\uFEFF"))
+		}
+		return line, nil
+	}
+}
+
+func (r *eventReader) fill() error {
+	if r.err != nil {
+		return r.err
+	}
+	var n int
+	n, r.err = r.src.Read(r.buf)
+	r.unread = r.buf[:n]
+	if r.total += n; r.total > maxStream {
+		return Fail(model.Rejected, "the reply is larger than %d MiB", maxStream>>20)
+	}
+	return nil
+}
+
+// lineEnd is the index of the first CR or LF, or else len(b). Two IndexByte beat one IndexAny.
+func lineEnd(b []byte) int {
+	if i := bytes.IndexByte(b, '\n'); i >= 0 {
+		b = b[:i]
+	}
+	if i := bytes.IndexByte(b, '\r'); i >= 0 {
+		return i
+	}
+	return len(b)
+}
