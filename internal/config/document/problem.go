@@ -78,6 +78,9 @@ func (n Node) Errorf(format string, args ...any) { n.settle(n.Problem(format, ar
 // OK reports whether the value here was read and has no problem so far.
 func (n Node) OK() bool { return !n.doc.settled[n.path] }
 
+// Reportable reports whether a problem here would be kept, and so is worth working out.
+func (n Node) Reportable() bool { return n.OK() && len(n.doc.problems) <= MaxProblems }
+
 func (n Node) settle(p Problem) {
 	if n.OK() {
 		n.doc.settled[n.path] = true
@@ -96,7 +99,7 @@ func (n Node) OneOf(kind, name string, choices []string) bool {
 
 // Unknown reports a name that is not among the choices.
 func (n Node) Unknown(kind, name string, choices []string) {
-	if len(n.doc.problems) > MaxProblems {
+	if !n.Reportable() {
 		return
 	}
 	p := n.Problem("unknown %s %q", kind, shown(name))

@@ -1,0 +1,110 @@
+package config
+
+import "slices"
+
+// TLS names the PEM files of the listeners.
+type TLS struct {
+	Cert     string `yaml:"cert" doc:"The server's certificate chain."`
+	Key      string `yaml:"key" doc:"Its private key."`
+	ClientCA string `yaml:"client_ca" doc:"The authority that signs clients' certificates."`
+}
+
+// HTTP configures the HTTP listener.
+type HTTP struct {
+	AllowedHosts []string `yaml:"allowed_hosts" doc:"Host names, besides loopback, by which the listener may be reached."`
+}
+
+// Auth lists the ways in which a caller may prove who it is.
+type Auth struct {
+	APIKeys     []APIKey     `yaml:"api_keys" doc:"Made by: runnel keys create."`
+	JWT         *JWT         `yaml:"jwt" doc:"Accept tokens from an identity provider."`
+	ClientCerts []ClientCert `yaml:"client_certs" doc:"Accept certificates signed by tls.client_ca."`
+
+	declared bool
+}
+
+// Enabled reports whether callers must authenticate. It stays true when the file's lists are
+// empty, so that revoking the last key does not open the server.
+func (a Auth) Enabled() bool {
+	return a.declared || len(a.APIKeys) > 0 || a.JWT != nil || len(a.ClientCerts) > 0
+}
+
+// The scopes that a credential may carry.
+const (
+	ScopeRun     = "run"
+	ScopeRead    = "read"
+	ScopeApprove = "approve"
+	ScopeAdmin   = "admin"
+)
+
+// DefaultTenant is the tenant of a caller whose credential names none.
+const DefaultTenant = "default"
+
+// APIKey is a key, known only by its hash.
+type APIKey struct {
+	Name   string   `yaml:"name" required:"true"`
+	Hash   string   `yaml:"hash" required:"true" doc:"sha256: and 64 hexadecimal digits."`
+	Tenant string   `yaml:"tenant,omitempty" doc:"Default: default."`
+	Scopes []string `yaml:"scopes,flow" required:"true" enum:"run,read,approve,admin"`
+	User   string   `yaml:"user,omitempty" doc:"The one end user that the key acts for."`
+}
+
+// JWT says which tokens are accepted and how they are read.
+type JWT struct {
+	JWKSURL     string `yaml:"jwks_url" required:"true" doc:"Where the signing keys are: https, or http on loopback."`
+	Issuer      string `yaml:"issuer" required:"true"`
+	Audience    string `yaml:"audience" required:"true"`
+	TenantClaim string `yaml:"tenant_claim" doc:"Default: tenant."`
+	ScopeClaim  string `yaml:"scope_claim" doc:"Default: scope."`
+	UserClaim   string `yaml:"user_claim" doc:"The claim that names the end user, such as sub. Default: none."`
+}
+
+// ClientCert gives a client certificate its rights.
+type ClientCert struct {
+	Subject string   `yaml:"subject" required:"true"`
+	Tenant  string   `yaml:"tenant" doc:"Default: default."`
+	Scopes  []string `yaml:"scopes" required:"true" enum:"run,read,approve,admin"`
+}
+
+// Tenant is what one tenant may use.
+type Tenant struct {
+	Agents     []string `yaml:"agents" doc:"The agents that it may run; \"*\" is all. Default: none."`
+	MaxRunning int      `yaml:"max_running" doc:"Its runs in progress at once. Default: no cap."`
+	MaxQueued  int      `yaml:"max_queued" min:"1" doc:"Its runs waiting to start. Default: 100000."`
+	MaxStreams int      `yaml:"max_streams" min:"1" doc:"Its open streams. Default: 20000."`
+}
+
+// Allows reports whether the tenant is granted an agent.
+func (t Tenant) Allows(agent string) bool {
+	return slices.Contains(t.Agents, "*") || slices.Contains(t.Agents, agent)
+}
+
+var openTenant = Tenant{Agents: []string{"*"}, MaxQueued: 100_000, MaxStreams: 20_000}
+
+// Tenant returns a tenant's grants. Without a tenants section every tenant has all agents; with
+// one, a tenant that it does not list has nothing.
+func (c *Config) Tenant(name string) (Tenant, bool) {
+	if c.Tenants == nil {
+		return openTenant, true
+	}
+	tenant, ok := c.Tenants[name]
+	return tenant, ok
+}
+
+// NameRule says what [ValidName] accepts.
+const NameRule = `1 to 64 letters, digits, ".", "_" or "-", and not "." or ".."`
+
+// ValidName reports whether a tenant, agent, provider or server may have this name. Such a name is
+// safe in a path, a header and a Redis key.
+func ValidName(name string) bool {
+	for _, c := range []byte(name) {
+		if !isAlphanumeric(c) && c != '.' && c != '_' && c != '-' {
+			return false
+		}
+	}
+	return name != "" && len(name) <= 64 && name != "." && name != ".."
+}
+
+func isAlphanumeric(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+}

@@ -1,0 +1,146 @@
+// Package config reads, checks and edits runnel.yaml.
+//
+// The tags on the types here and in file.go are the one description of the file: decoding, the
+// checks of single values and the JSON Schema all derive from them.
+package config
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/mcppool"
+)
+
+// Config is a checked configuration with its defaults filled in and its paths made absolute.
+// Nothing changes it after loading, so it is safe to share.
+type Config struct {
+	Path string // the file as it was named; empty without one
+
+	Providers    map[string]Provider
+	Servers      []mcppool.Server // in the order of the file
+	Agents       map[string]*agent.Definition
+	Descriptions map[string]string // by agent
+
+	Worker   Worker
+	Store    Store
+	TLS      TLS
+	Auth     Auth
+	HTTP     HTTP
+	Tenants  map[string]Tenant // nil without a tenants section; ask [Config.Tenant]
+	Webhooks map[string]Webhook
+
+	secrets []string
+}
+
+// Secrets returns the values that must never be stored or shown.
+func (c *Config) Secrets() []string { return slices.Clone(c.secrets) }
+
+// Provider is a model API and what the operator knows of it.
+type Provider struct {
+	providers.Config
+	Limits Limits
+	Models map[string]Model // by the provider's name for each; a model needs no entry to be used
+}
+
+// Limits hold across all workers. Zero is no limit.
+type Limits struct {
+	Concurrency       int `yaml:"concurrency" doc:"Model calls in flight at once."`
+	RequestsPerMinute int `yaml:"requests_per_minute" doc:"Model calls started in a minute."`
+	TokensPerMinute   int `yaml:"tokens_per_minute" doc:"Tokens used in a minute."`
+}
+
+// Model holds facts about one model.
+type Model struct {
+	Price         *Price `yaml:"price" doc:"US dollars per million tokens."`
+	ContextWindow int    `yaml:"context_window" doc:"Tokens that the model takes in one call."`
+}
+
+// Price is in US dollars per million tokens.
+type Price struct {
+	Input      float64 `yaml:"input" required:"true"`
+	Output     float64 `yaml:"output" required:"true"`
+	CacheRead  float64 `yaml:"cache_read" doc:"Default: the input price."`
+	CacheWrite float64 `yaml:"cache_write" doc:"Default: the input price."`
+}
+
+// Model returns what is configured for "provider/model", which may be nothing.
+func (c *Config) Model(ref string) Model {
+	provider, name, _ := strings.Cut(ref, "/")
+	return c.Providers[provider].Models[name]
+}
+
+// Worker bounds one worker process.
+type Worker struct {
+	MaxRuns         int               `yaml:"max_runs" min:"1" doc:"Runs that a worker holds at once. Default: 5000."`
+	BatchShare      float64           `yaml:"batch_share" min:"0.01" max:"1" doc:"The fraction of max_runs that batches may fill. Default: 0.8."`
+	DrainTimeout    time.Duration     `yaml:"drain_timeout" doc:"How long a stopping worker lets tool calls finish. Default: 25s."`
+	MaxHarnesses    int               `yaml:"max_harnesses" min:"1" doc:"Harness processes at once. Default: 8."`
+	HarnessHold     time.Duration     `yaml:"harness_hold" doc:"How long a harness process waits for an approval. Default: 5m."`
+	HarnessCommands map[string]string `yaml:"harness_commands" doc:"The program for claude or codex. Default: that name on PATH."`
+}
+
+// MaxBatchRuns returns how many of a worker's runs may belong to batches.
+func (w Worker) MaxBatchRuns() int { return max(1, int(math.Round(w.BatchShare*float64(w.MaxRuns)))) }
+
+// Store says how Redis is used.
+type Store struct {
+	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis. Default: 2GiB."`
+	Partitions    int           `yaml:"partitions" max:"1024" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
+	Retention     time.Duration `yaml:"retention" doc:"How long finished runs are kept. Default: for ever."`
+	WaitReplicas  int           `yaml:"wait_replicas" doc:"Replicas that must hold a write before it counts."`
+	AllowVolatile bool          `yaml:"allow_volatile" doc:"Accept a Redis with neither AOF nor a replica."`
+	Lease         time.Duration `yaml:"lease" min:"1s" doc:"How long a silent worker keeps its runs. Default: 5s."`
+	Prefix        string        `yaml:"prefix" doc:"The start of every Redis key. Default: runnel."`
+	TLS           StoreTLS      `yaml:"tls" doc:"Files for a rediss:// URL."`
+}
+
+// Size is a number of bytes.
+type Size int64
+
+// UnmarshalText reads a size such as "512MiB" or "2GB".
+func (s *Size) UnmarshalText(text []byte) error {
+	size, err := humanize.ParseBytes(string(text))
+	if err != nil || size > math.MaxInt64 || strings.Contains(string(text), ",") {
+		return errors.New("expected a size such as 64KiB, 512MiB or 2GiB")
+	}
+	*s = Size(size)
+	return nil
+}
+
+// StoreTLS names the PEM files for connecting to Redis.
+type StoreTLS struct {
+	CA   string `yaml:"ca" doc:"The authority that signed Redis's certificate."`
+	Cert string `yaml:"cert" doc:"The client certificate."`
+	Key  string `yaml:"key" doc:"Its private key."`
+}
+
+// Webhook is an endpoint that is told when runs and batches end or wait.
+type Webhook struct {
+	URL     string   `yaml:"url" required:"true"`
+	Secret  string   `yaml:"secret" required:"true" doc:"whsec_ and 24 to 64 random bytes in base64."`
+	Events  []string `yaml:"events" enum:"run.finished,run.waiting,batch.finished,batch.paused" doc:"Default: all."`
+	Tenants []string `yaml:"tenants" doc:"Only these tenants' events. Default: all."`
+	Agents  []string `yaml:"agents" doc:"Only these agents' events. Default: all."`
+}
+
+// The events of a [Webhook].
+const (
+	RunFinished   = "run.finished"
+	RunWaiting    = "run.waiting"
+	BatchFinished = "batch.finished"
+	BatchPaused   = "batch.paused"
+)
+
+// Wants reports whether the endpoint is told of an event.
+func (w Webhook) Wants(event, tenant, agent string) bool {
+	return slices.Contains(w.Events, event) &&
+		(w.Tenants == nil || slices.Contains(w.Tenants, tenant)) &&
+		(w.Agents == nil || slices.Contains(w.Agents, agent))
+}
