@@ -1,0 +1,158 @@
+package mcppool
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/tidwall/gjson"
+)
+
+// Catalog is a server's tools at one moment. It must not be changed.
+type Catalog struct {
+	// Hash is the same, in any process, for the same Tools.
+	Hash string
+	// Tools is sorted by name.
+	Tools []Tool
+	// Warnings names tools that were left out and settings that match nothing.
+	Warnings []string
+
+	source [sha256.Size]byte
+	byName map[string]*tool
+}
+
+// Tool is one tool, with the operator's settings applied.
+type Tool struct {
+	// Name is "server__tool".
+	Name        string
+	Server      string
+	Tool        string
+	Description string
+	// Schema is the input schema as the server wrote it, less hidden arguments.
+	Schema               json.RawMessage
+	ReadOnly, Idempotent bool
+	OperationIDArgument  string
+}
+
+// Repeatable reports whether a call with an unknown outcome may be sent again,
+// with the same operation ID.
+func (t Tool) Repeatable() bool {
+	return t.ReadOnly || t.Idempotent || t.OperationIDArgument != ""
+}
+
+// Lookup finds a tool by its Name or by the server's own name for it.
+func (c *Catalog) Lookup(name string) (Tool, bool) {
+	if t := c.byName[name]; t != nil {
+		return t.Tool, true
+	}
+	return Tool{}, false
+}
+
+// tool adds what a call needs, worked out once.
+type tool struct {
+	Tool
+	timeout  time.Duration
+	hidden   []string
+	injected []injection
+	mirrored *mcp.Tool // set if arguments are copied into HTTP headers
+}
+
+func fingerprint(listed []gjson.Result, mirrorHeaders bool) [sha256.Size]byte {
+	hash := sha256.New()
+	fmt.Fprint(hash, mirrorHeaders)
+	for _, definition := range listed {
+		hash.Write([]byte(definition.Raw))
+	}
+	return [sha256.Size]byte(hash.Sum(nil))
+}
+
+// newCatalog takes definitions sorted by name. One bad tool costs only itself.
+func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
+	c := &Catalog{source: fingerprint(listed, mirrorHeaders), byName: map[string]*tool{}}
+	warn := func(format string, args ...any) { c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...)) }
+	offered := map[string]bool{}
+	for _, definition := range listed {
+		offered[definition.Get("name").Str] = true
+	}
+
+	hash := sha256.New()
+	for _, definition := range listed {
+		name := definition.Get("name").Str
+		t, err := newTool(s, definition, mirrorHeaders)
+		if short, ok := strings.CutPrefix(name, s.Name+nameSeparator); ok && offered[short] {
+			warn("tool %q is left out: that is the full name of tool %q", name, short)
+			continue
+		}
+		if err != nil {
+			warn("tool %q is left out: %v", name, err)
+			continue
+		}
+		if c.byName[name] != nil {
+			warn("tool %q is listed twice; the first is used", name)
+			continue
+		}
+		if id := t.OperationIDArgument; id != "" && !declares(definition.Get("inputSchema"), id) {
+			warn("tool %q does not declare its operation ID argument %q, and may ignore it", name, id)
+		}
+		c.byName[t.Name], c.byName[name] = t, t
+		c.Tools = append(c.Tools, t.Tool)
+		fmt.Fprintf(hash, "%q %q %q %t %t %q\n", t.Name, t.Description, t.Schema, t.ReadOnly, t.Idempotent, t.OperationIDArgument)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Tools)) {
+		if !offered[name] {
+			warn("there are settings for tool %q, which the server does not offer", name)
+		}
+	}
+	c.Hash = hex.EncodeToString(hash.Sum(nil)[:16])
+	return c
+}
+
+func newTool(s *Server, definition gjson.Result, mirrorHeaders bool) (*tool, error) {
+	name, schema := definition.Get("name").Str, definition.Get("inputSchema")
+	if schema.Type == gjson.Null {
+		schema = gjson.Parse(`{"type":"object"}`)
+	}
+	switch {
+	case name == "":
+		return nil, errors.New("it has no name")
+	case !schema.IsObject():
+		return nil, errors.New("its input schema is not an object")
+	case definition.Get("execution.taskSupport").Str == "required":
+		return nil, errors.New("it runs only as an MCP task")
+	}
+
+	settings := s.Tools[name]
+	hint := func(override *bool, annotation string) bool {
+		if override != nil {
+			return *override
+		}
+		return definition.Get("annotations."+annotation).Type == gjson.True
+	}
+	t := &tool{
+		Tool: Tool{
+			Name: s.Name + nameSeparator + name, Server: s.Name, Tool: name,
+			Description:         definition.Get("description").Str,
+			ReadOnly:            hint(settings.ReadOnly, "readOnlyHint"),
+			Idempotent:          hint(settings.Idempotent, "idempotentHint"),
+			OperationIDArgument: settings.OperationIDArgument,
+		},
+		timeout: cmp.Or(settings.Timeout, s.CallTimeout),
+	}
+	t.hide(schema, s.Inject, settings.Inject)
+
+	if mirrorHeaders && strings.Contains(schema.Raw, "x-mcp-header") {
+		t.mirrored = &mcp.Tool{Name: name, RawInputSchema: json.RawMessage(schema.Raw)}
+		if err := mcp.ValidateParamHeaderAnnotations(t.mirrored); err != nil {
+			return nil, err
+		}
+	}
+	return t, nil
+}

@@ -1,0 +1,129 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/oauth2"
+)
+
+// endpoint says where and how to ask for a token.
+type endpoint struct {
+	issuer, tokenURL, resource string
+	scopes                     []string
+	style                      oauth2.AuthStyle
+}
+
+// discover follows the MCP server's resource metadata (RFC 9728) to its
+// authorization server's metadata (RFC 8414).
+func (o *OAuth) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
+	server, err := url.Parse(o.resource)
+	if err != nil {
+		return nil, WithoutURL(err)
+	}
+	const resourcePath = "/.well-known/oauth-protected-resource"
+	candidates := []string{origin(server) + resourcePath + path(server), origin(server) + resourcePath}
+	if metadataURL != "" {
+		candidates = []string{metadataURL}
+	}
+	var resource struct {
+		Resource string   `json:"resource"`
+		Issuers  []string `json:"authorization_servers"`
+		Scopes   []string `json:"scopes_supported"`
+	}
+	if err := o.fetchFirst(ctx, server, candidates, &resource); err != nil {
+		return nil, fmt.Errorf("read the resource metadata (or set a token URL): %w", err)
+	}
+	// Otherwise this server could collect a token that is meant for another.
+	named, err := url.Parse(resource.Resource)
+	if err != nil || origin(named) != origin(server) || !strings.HasPrefix(path(server)+"/", path(named)+"/") {
+		return nil, fmt.Errorf("the resource metadata describes %q, not this server", resource.Resource)
+	}
+	if len(resource.Issuers) == 0 {
+		return nil, errors.New("the resource metadata names no authorization server")
+	}
+	issuer := cmp.Or(o.client.Issuer, resource.Issuers[0])
+	if !slices.ContainsFunc(resource.Issuers, func(named string) bool { return sameIssuer(named, issuer) }) {
+		return nil, fmt.Errorf("the server names the authorization servers %q, not the issuer %q", resource.Issuers, issuer)
+	}
+
+	found, err := o.discoverIssuer(ctx, server, issuer)
+	if err != nil {
+		return nil, fmt.Errorf("read the metadata of %q: %w", issuer, err)
+	}
+	found.resource, found.scopes = resource.Resource, resource.Scopes
+	return found, nil
+}
+
+func (o *OAuth) discoverIssuer(ctx context.Context, server *url.URL, issuer string) (*endpoint, error) {
+	u, err := url.Parse(issuer)
+	if err != nil {
+		return nil, err
+	}
+	var metadata struct {
+		Issuer   string   `json:"issuer"`
+		TokenURL string   `json:"token_endpoint"`
+		Methods  []string `json:"token_endpoint_auth_methods_supported"`
+	}
+	if err := o.fetchFirst(ctx, server, []string{
+		origin(u) + "/.well-known/oauth-authorization-server" + path(u),
+		origin(u) + "/.well-known/openid-configuration" + path(u),
+		origin(u) + path(u) + "/.well-known/openid-configuration",
+	}, &metadata); err != nil {
+		return nil, err
+	}
+	if !sameIssuer(metadata.Issuer, issuer) {
+		return nil, fmt.Errorf("it names another issuer, %q", metadata.Issuer)
+	}
+	if err := checkDiscovered(server, metadata.TokenURL); err != nil {
+		return nil, err
+	}
+	found := &endpoint{issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader}
+	if slices.Contains(metadata.Methods, "client_secret_post") && !slices.Contains(metadata.Methods, "client_secret_basic") {
+		found.style = oauth2.AuthStyleInParams
+	}
+	return found, nil
+}
+
+func (o *OAuth) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) (err error) {
+	for _, address := range slices.Compact(candidates) {
+		if err = checkDiscovered(server, address); err != nil {
+			return err
+		}
+		var request *http.Request
+		if request, err = http.NewRequestWithContext(ctx, http.MethodGet, address, http.NoBody); err != nil {
+			return err
+		}
+		if _, err = fetchJSON(o.http, request, into); err == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// checkDiscovered vets an address that the server chose, not the operator. Plain
+// HTTP is allowed only where the operator already uses it: on the server's own
+// origin, or on this machine if the server is too.
+func checkDiscovered(server *url.URL, address string) error {
+	u, err := url.Parse(address)
+	if err == nil && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && loopback(u) && loopback(server)) {
+		return nil
+	}
+	return fmt.Errorf("the discovered address %q is not https", address)
+}
+
+func loopback(u *url.URL) bool {
+	return u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
+}
+
+func origin(u *url.URL) string { return strings.ToLower(u.Scheme + "://" + u.Host) }
+func path(u *url.URL) string   { return strings.TrimSuffix(u.EscapedPath(), "/") }
+
+func sameIssuer(a, b string) bool { return strings.TrimSuffix(a, "/") == strings.TrimSuffix(b, "/") }

@@ -1,0 +1,69 @@
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
+)
+
+var (
+	// ErrNotSent matches the error of a request that the server provably did not act on.
+	ErrNotSent = errors.New("not sent")
+	// ErrTimeout matches the error of a request that passed Request.Timeout.
+	ErrTimeout = errors.New("timed out")
+	// ErrTooLarge matches the error of a request whose reply passed maxMessageBytes.
+	ErrTooLarge = errors.New("the reply is larger than 32 MiB")
+	// ErrDiedOnProbe matches the error of an Open during which the child exited,
+	// perhaps because it was asked which revisions it speaks.
+	ErrDiedOnProbe = errors.New("died on the version probe")
+
+	errClosed    = errors.New("the connection was closed")
+	errExplained = errors.New("has stderr")
+)
+
+// marked is an error that also matches a sentinel, with no change to its text.
+type marked struct {
+	error
+	mark error
+}
+
+func (m marked) Unwrap() error        { return m.error }
+func (m marked) Is(target error) bool { return target == m.mark }
+
+// NotSent makes err match [ErrNotSent].
+func NotSent(err error) error { return marked{err, ErrNotSent} }
+
+// RPCError is a JSON-RPC error from a server.
+type RPCError struct {
+	Code    int
+	Message string
+	Data    json.RawMessage
+}
+
+func (e *RPCError) Error() string {
+	return fmt.Sprintf("%s (JSON-RPC error %d)", e.Message, e.Code)
+}
+
+func newRPCError(details *mcp.JSONRPCErrorDetails) *RPCError {
+	e := &RPCError{Code: details.Code, Message: details.Message}
+	if details.Data != nil {
+		data, _ := json.Marshal(details.Data) // It was JSON a moment ago.
+		e.Data = rawjson.Repair(data)
+	}
+	return e
+}
+
+// withStderr ends an error with the last lines of a child's stderr, once.
+func withStderr(err error, stderr string) error {
+	const keep = 10
+	if stderr == "" || errors.Is(err, errExplained) {
+		return err
+	}
+	lines := strings.Split(stderr, "\n")
+	return marked{fmt.Errorf("%w; last stderr:\n%s", err, strings.Join(lines[max(0, len(lines)-keep):], "\n")), errExplained}
+}

@@ -1,0 +1,224 @@
+package mcppool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
+	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+)
+
+// The keys that the pool sets in the _meta of a call.
+const (
+	MetaOperationID = "dev.runnel/operation_id"
+	MetaTenant      = "dev.runnel/tenant"
+	MetaUser        = "dev.runnel/user"
+)
+
+// maxSends bounds the tries of a call that one connection after another turns away.
+const maxSends = 3
+
+// Call is one call of a tool.
+type Call struct {
+	// Tool is the tool's Name, or the server's own name for it.
+	Tool string
+	// Arguments is a JSON object, or empty.
+	Arguments json.RawMessage
+	// OperationID lets the server recognise a repeat. It goes in _meta and in the
+	// tool's OperationIDArgument, which gets a random one if this is empty.
+	OperationID string
+	// Meta is added to _meta: "traceparent", say. The pool's own keys win.
+	Meta map[string]string
+	// OnProgress is told of progress, in order, and never after Call returns. If
+	// it falls behind, older reports are dropped.
+	OnProgress func(Progress)
+	// OnInput answers a request for input on the revisions that have initialize,
+	// with an elicitation result such as {"action":"accept","content":{...}}. It
+	// must return when its context ends. Without it the request is cancelled.
+	OnInput func(context.Context, InputRequest) (json.RawMessage, error)
+	// Resume continues a call whose result was InputRequired.
+	Resume *Resume
+}
+
+// Progress is a server's report on a call. Its fields are Progress, Total (0 if
+// unknown) and Message.
+type Progress = wire.Progress
+
+// InputRequest is a server's question. Its fields are ID, Method
+// ("elicitation/create"), Message and Params (raw JSON, with the requested schema).
+type InputRequest = wire.InputRequest
+
+// Resume answers an [InputRequired]. Send it with the same tool and arguments.
+type Resume struct {
+	State string
+	// Responses holds an elicitation result for each InputRequest.ID.
+	Responses map[string]json.RawMessage
+}
+
+// Lease is one caller's hold on a connection. It follows reconnections, and is
+// safe for concurrent use.
+type Lease struct {
+	slot     *slot
+	caller   Caller
+	released atomic.Bool
+}
+
+// Release ends the lease; later calls do nothing. A session's or a run's
+// connection stays until it idles out or [Pool.EndSession] or [Pool.EndRun].
+func (l *Lease) Release() {
+	if !l.released.Swap(true) {
+		l.slot.server.release(l.slot)
+	}
+}
+
+// Scope returns the server's scope.
+func (l *Lease) Scope() Scope { return l.slot.server.Scope }
+
+// Catalog returns the server's tools. The pointer changes only when they do.
+func (l *Lease) Catalog() *Catalog { return l.slot.state.Load().catalog }
+
+// Instance names the process or session behind the lease, uniquely across hosts:
+// when it differs from before, whatever the server kept for the caller is gone.
+// It is empty for an HTTP server without sessions, which has no such state.
+func (l *Lease) Instance() string { return l.slot.state.Load().instance }
+
+// Turn waits, for at most WaitTimeout, until the tool may be called without
+// overlapping other writes to its server. Call done after the call. It returns at
+// once for a tool that needs no turn. Its errors match [ErrNotSent].
+func (l *Lease) Turn(ctx context.Context, tool string) (done func(), err error) {
+	if l.slot.turn == nil {
+		return func() {}, nil
+	}
+	if t := l.Catalog().byName[tool]; t != nil && t.ReadOnly {
+		return func() {}, nil
+	}
+	s := l.slot.server
+	ctx, cancel := context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
+	defer cancel()
+	defer context.AfterFunc(l.slot.ctx, cancel)()
+
+	done, err = l.slot.turn.Take(ctx)
+	switch {
+	case err == nil:
+		return done, nil
+	case l.slot.ctx.Err() != nil:
+		err = ErrClosed
+	case errors.Is(context.Cause(ctx), errWaitedOut):
+		err = fmt.Errorf("other writes kept the turn for %v", s.WaitTimeout)
+	}
+	return nil, l.callError(tool, wire.NotSent(err))
+}
+
+// Call calls a tool; the package's documentation lists the outcomes. It does not
+// take the write turn: see [Lease.Turn]. Ending ctx tells the server to stop.
+func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
+	for sends := 1; ; sends++ {
+		state, err := l.connection(ctx)
+		if err != nil {
+			return nil, wire.NotSent(err)
+		}
+		request, err := l.request(state, &call)
+		if err != nil {
+			return nil, l.callError(call.Tool, wire.NotSent(err))
+		}
+		raw, err := state.conn.Call(ctx, request)
+		if errors.Is(err, ErrNotSent) && !state.up() && ctx.Err() == nil && sends < maxSends {
+			continue
+		}
+		var result *Result
+		if err == nil {
+			result, err = parseResult(raw)
+		}
+		if err != nil {
+			return nil, l.callError(call.Tool, err)
+		}
+		return result, nil
+	}
+}
+
+func (l *Lease) callError(tool string, err error) error {
+	return fmt.Errorf("tool %q of MCP server %q: %w", tool, l.slot.server.Name, err)
+}
+
+func (l *Lease) connection(ctx context.Context) (*state, error) {
+	if l.released.Load() {
+		return nil, ErrClosed
+	}
+	if state := l.slot.state.Load(); state.up() {
+		return state, nil
+	}
+	s := l.slot.server
+	ctx, cancel := context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
+	defer cancel()
+	return l.slot.await(ctx, !s.Optional)
+}
+
+func (l *Lease) request(state *state, call *Call) (wire.Request, error) {
+	t := state.catalog.byName[call.Tool]
+	if t == nil {
+		return wire.Request{}, ErrUnknownTool
+	}
+	arguments, err := t.arguments(call.Arguments, l.caller, call.OperationID)
+	if err != nil {
+		return wire.Request{}, err
+	}
+	// The spare room is for _meta, so that the request takes one allocation.
+	params := make(rawjson.Object, 0, len(arguments)+256).String("name", t.Tool.Tool).Raw("arguments", arguments)
+	if params, err = call.Resume.appendTo(params); err != nil {
+		return wire.Request{}, err
+	}
+
+	request := wire.Request{
+		Params: params, Meta: l.meta(call), Timeout: t.timeout,
+		Owner: &l.caller, OnProgress: call.OnProgress, OnInput: call.OnInput,
+	}
+	if state.conn.MirrorsHeaders() {
+		name, _ := mcp.EncodeHeaderValue(t.Tool.Tool)
+		request.Header = http.Header{mcp.HeaderName: {name}}
+		if t.mirrored != nil {
+			for header, value := range mcp.GenerateParamHeaders(t.mirrored, rawjson.Object{}.Raw("arguments", arguments).Close()) {
+				request.Header.Set(header, value)
+			}
+		}
+	}
+	return request, nil
+}
+
+func (l *Lease) meta(call *Call) rawjson.Object {
+	meta := make(rawjson.Object, 0, 160).String(MetaTenant, l.caller.Tenant)
+	if l.caller.User != "" {
+		meta = meta.String(MetaUser, l.caller.User)
+	}
+	if call.OperationID != "" {
+		meta = meta.String(MetaOperationID, call.OperationID)
+	}
+	for key, value := range call.Meta {
+		if key != MetaTenant && key != MetaUser && key != MetaOperationID && !wire.ReservesMeta(key) {
+			meta = meta.String(key, value)
+		}
+	}
+	return meta
+}
+
+func (r *Resume) appendTo(params rawjson.Object) (rawjson.Object, error) {
+	if r == nil {
+		return params, nil
+	}
+	if r.State != "" {
+		params = params.String("requestState", r.State)
+	}
+	if len(r.Responses) == 0 {
+		return params, nil
+	}
+	responses, err := json.Marshal(r.Responses)
+	if err != nil {
+		return nil, fmt.Errorf("a response to resume with is not JSON: %w", err)
+	}
+	return params.Raw("inputResponses", responses), nil
+}

@@ -1,0 +1,253 @@
+package mcppool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/auth"
+	"github.com/runnel-dev/runnel/mcppool/internal/turn"
+	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+)
+
+const (
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = 30 * time.Second
+	// wantedBackoff is the longest pause while a caller is waiting.
+	wantedBackoff = time.Second
+	// stableAfter is how long a connection must last to reset the backoff.
+	stableAfter = 10 * time.Second
+)
+
+// errWaitedOut tells the end of WaitTimeout from the end of the caller's context.
+var errWaitedOut = errors.New("wait timeout")
+
+// slot is a place for one connection. Its goroutine keeps the place filled, so
+// connecting happens once however many callers wait, and none of them can abort it.
+type slot struct {
+	server *server
+	config wire.Config
+	turn   *turn.Queue
+	warm   bool
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	wanted chan struct{}
+	latest atomic.Pointer[wire.Conn] // even while it opens, for its stderr
+
+	// Guarded by server.mu.
+	key       slotKey
+	leases    int
+	idleSince time.Time
+	idleTimer *time.Timer
+
+	mu       sync.Mutex // orders changes of state; taken after server.mu
+	endRound context.CancelFunc
+	state    atomic.Pointer[state]
+}
+
+// state is an immutable view of a slot.
+type state struct {
+	conn *wire.Conn
+	// catalog and instance stay as they were while the slot reconnects.
+	catalog  *Catalog
+	instance string
+	err      error // why conn is nil, if known
+	failed   bool  // err comes from an attempt to connect
+	replaced chan struct{}
+}
+
+func (s *state) up() bool { return s.conn != nil && s.conn.Err() == nil }
+
+func newSlot(s *server, key slotKey, t *target) *slot {
+	sl := &slot{
+		server: s, key: key, config: t.wire, turn: t.turn,
+		warm:     s.keepsWarm(key.identity) && (s.Scope == ScopeShared || s.Spares > 0),
+		wanted:   make(chan struct{}, 1),
+		endRound: func() {},
+	}
+	if id := key.identity; id.user != "" {
+		sl.config.Tokens = &auth.User{
+			URL: s.UserTokenURL, Headers: s.UserTokenHeaders, HTTP: s.http, OnSecret: s.pool.onSecret,
+			Tenant: id.tenant, User: id.user, Server: s.Name,
+		}
+	}
+	sl.ctx, sl.cancel = context.WithCancelCause(s.pool.ctx)
+	sl.state.Store(&state{replaced: make(chan struct{})})
+	return sl
+}
+
+// refused reports whether waiting would not help, because the user has no token.
+func refused(err error) bool { return errors.Is(err, auth.ErrNoUserToken) }
+
+// await waits for a connection. A patient caller sits through failed attempts.
+func (sl *slot) await(ctx context.Context, patient bool) (*state, error) {
+	s := sl.server
+	for {
+		state := sl.state.Load()
+		if state.up() {
+			return state, nil
+		}
+		if state.failed {
+			select {
+			case sl.wanted <- struct{}{}:
+			default:
+			}
+			if !patient || refused(state.err) {
+				return nil, s.unavailable(state.err)
+			}
+		}
+		select {
+		case <-state.replaced:
+		case <-sl.ctx.Done():
+			return nil, ErrClosed
+		case <-ctx.Done():
+			if !errors.Is(context.Cause(ctx), errWaitedOut) {
+				return nil, ctx.Err()
+			}
+			cause := cmp.Or(state.err, errors.New("it has not finished starting"))
+			if conn := sl.latest.Load(); conn != nil {
+				cause = conn.Explain(cause)
+			}
+			return nil, s.unavailable(fmt.Errorf("waited %v: %w", s.WaitTimeout, cause))
+		}
+	}
+}
+
+// restart abandons the present connection, attempt or pause.
+func (sl *slot) restart() {
+	sl.mu.Lock()
+	defer sl.mu.Unlock()
+	sl.endRound()
+	sl.storeLocked(&state{})
+}
+
+// publish changes the state, unless restart has ended the round.
+func (sl *slot) publish(round context.Context, next *state) {
+	old := sl.state.Load()
+	if round.Err() == nil {
+		sl.server.record(next, old.conn == nil && old.catalog != nil)
+	}
+	sl.mu.Lock()
+	defer sl.mu.Unlock()
+	if round.Err() == nil {
+		sl.storeLocked(next)
+	}
+}
+
+func (sl *slot) storeLocked(next *state) {
+	old := sl.state.Load()
+	if next.conn == nil {
+		next.catalog, next.instance = old.catalog, old.instance
+	} else {
+		next.instance = next.conn.Instance()
+	}
+	next.replaced = make(chan struct{})
+	sl.state.Store(next)
+	close(old.replaced)
+}
+
+// supervise runs rounds of connecting, watching and pausing until the slot closes.
+func (sl *slot) supervise() {
+	var backoff time.Duration
+	for sl.ctx.Err() == nil {
+		round, end := context.WithCancel(sl.ctx)
+		sl.mu.Lock()
+		sl.endRound = end
+		sl.mu.Unlock()
+
+		if sl.serve(round) >= stableAfter {
+			backoff = 0
+		}
+		sl.pause(round, backoff)
+		if backoff = min(max(2*backoff, minBackoff), maxBackoff); round.Err() != nil {
+			backoff = 0
+		}
+		end()
+	}
+}
+
+// serve makes one connection and returns how long it was up.
+func (sl *slot) serve(round context.Context) time.Duration {
+	conn, catalog, err := sl.connect(round, sl.config)
+	if errors.Is(err, wire.ErrDiedOnProbe) {
+		// Some servers exit on any first message but initialize.
+		config := sl.config
+		config.Protocol = mcp.LATEST_LEGACY_PROTOCOL_VERSION
+		conn, catalog, err = sl.connect(round, config)
+	}
+	if err != nil {
+		sl.lose(round, &state{err: err, failed: true})
+		return 0
+	}
+	defer sl.dispose(conn)
+
+	since := time.Now()
+	sl.publish(round, &state{conn: conn, catalog: catalog})
+	sl.lose(round, &state{err: sl.watch(round, conn)})
+	return time.Since(since)
+}
+
+func (sl *slot) lose(round context.Context, next *state) {
+	if old := sl.state.Load(); round.Err() == nil && !old.failed {
+		sl.server.pool.logger.Warn("MCP server is not connected", "server", sl.server.Name, "error", next.err)
+	}
+	sl.publish(round, next)
+}
+
+func (sl *slot) connect(ctx context.Context, config wire.Config) (*wire.Conn, *Catalog, error) {
+	s := sl.server
+	select {
+	case s.open <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, s.ConnectTimeout, fmt.Errorf("no answer within %v of starting", s.ConnectTimeout))
+	defer cancel()
+
+	conn := wire.New(s.pool.ctx, config)
+	sl.latest.Store(conn)
+	var catalog *Catalog
+	err := conn.Open(ctx)
+	if err == nil {
+		catalog, err = sl.list(ctx, conn)
+	}
+	if err != nil {
+		err = conn.Explain(cmp.Or(context.Cause(ctx), err))
+		sl.dispose(conn)
+		return nil, nil, err
+	}
+	return conn, catalog, nil
+}
+
+// dispose closes a connection in the background, once its calls have ended.
+func (sl *slot) dispose(conn *wire.Conn) {
+	s := sl.server
+	s.pool.running.Go(func() {
+		conn.Close()
+		<-s.open
+		if s.http != nil && len(s.open) == 0 {
+			s.http.CloseIdleConnections()
+		}
+	})
+}
+
+// pause waits out a jittered backoff, which a waiting caller shortens.
+func (sl *slot) pause(ctx context.Context, backoff time.Duration) {
+	backoff = backoff/2 + rand.N(backoff/2+1) //nolint:gosec // Jitter needs no secrecy.
+	select {
+	case <-time.After(min(backoff, wantedBackoff)):
+	case <-ctx.Done():
+	}
+	select {
+	case <-time.After(backoff - wantedBackoff):
+	case <-sl.wanted:
+	case <-ctx.Done():
+	}
+}
