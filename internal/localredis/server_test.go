@@ -194,7 +194,7 @@ func TestDamagedDataIsReportedAndKept(t *testing.T) {
 	for range 2 { // a failed start gives the directory up
 		_, err = Start(t.Context(), dir, Options{})
 		require.ErrorContains(t, err, dir)
-		require.ErrorContains(t, err, "redis-check-aof")
+		require.ErrorContains(t, err, "Bad file format")
 	}
 }
 

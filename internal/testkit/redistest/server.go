@@ -1,11 +1,10 @@
-// Package redistest starts real Redis servers for a test, and stops them with it.
+// Package redistest starts real Redis servers for a test, and stops them with it,
+// even if the test binary is killed.
 package redistest
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -17,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/proc"
 	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
@@ -36,10 +36,8 @@ type Server struct {
 
 	t       testing.TB
 	port    string
-	dir     string
-	args    []string
-	process *os.Process
-	exited  chan struct{}
+	spec    proc.Spec
+	process *proc.Process
 }
 
 // Memory returns the URL of a fresh miniredis, which needs no program.
@@ -60,11 +58,13 @@ func Start(t testing.TB, extraArgs ...string) *Server {
 func start(t testing.TB, config string, args []string) *Server {
 	t.Helper()
 	program := testkit.Need(t, "redis-server")
-	s := &Server{t: t, port: strconv.Itoa(testkit.FreePort(t)), dir: t.TempDir()}
+	s := &Server{t: t, port: strconv.Itoa(testkit.FreePort(t))}
 	s.Addr = "127.0.0.1:" + s.port
-	file := filepath.Join(s.dir, "redis.conf")
+	dir := t.TempDir()
+	file := filepath.Join(dir, "redis.conf")
 	require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
-	s.args = append([]string{program, file, "--bind", "127.0.0.1", "--port", s.port, "--dir", s.dir}, args...)
+	args = append([]string{file, "--bind", "127.0.0.1", "--port", s.port}, args...)
+	s.spec = proc.Spec{Command: program, Args: args, Dir: dir, Env: proc.Environ(nil)}
 	t.Cleanup(s.Kill)
 	s.Restart()
 	return s
@@ -82,10 +82,13 @@ func (s *Server) Client() *redis.Client {
 
 // Kill ends the server with SIGKILL and waits until it is gone.
 func (s *Server) Kill() {
-	if s.process != nil {
-		_ = s.process.Kill() // it may have ended already
-		<-s.exited
+	if s.process == nil {
+		return
 	}
+	if !s.exited() {
+		_ = syscall.Kill(s.process.Pid(), syscall.SIGKILL)
+	}
+	s.process.Stop()
 }
 
 // Restart kills the server if it is running, starts it on the same port and data,
@@ -93,48 +96,38 @@ func (s *Server) Kill() {
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
-	log, err := os.Create(filepath.Join(s.dir, "redis.log"))
+	var err error
+	s.process, err = proc.Start(s.spec)
 	require.NoError(s.t, err)
-	defer log.Close()
-
-	cmd := exec.Command(s.args[0], s.args[1:]...)
-	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = dieWithParent()
-	require.NoError(s.t, cmd.Start())
-	exited := make(chan struct{})
-	s.process, s.exited = cmd.Process, exited
-	go func() {
-		_ = cmd.Wait() // being killed is its usual end
-		close(exited)
-	}()
-
 	await(s.t, "redis-server to start", func() error {
-		gone := false
-		select {
-		case <-exited:
-			gone = true
-		default:
+		if s.exited() {
+			s.t.Fatalf("redis-server ended (%s):\n%s", proc.ExitStatus(s.process.Wait()), s.process.Stderr())
 		}
-		text, err := os.ReadFile(log.Name())
-		require.NoError(s.t, err)
-		require.False(s.t, gone, "redis-server exited:\n%s", text)
-		if !readyLine.Match(text) {
-			return fmt.Errorf("its log so far:\n%s", bytes.TrimSpace(text))
+		if log := s.process.Stderr(); !readyLine.MatchString(log) {
+			return fmt.Errorf("its log so far:\n%s", log)
 		}
 		return nil
 	})
 }
 
 // Pause freezes the server: connections stay open and get no replies.
-func (s *Server) Pause() {
-	s.t.Helper()
-	require.NoError(s.t, s.process.Signal(syscall.SIGSTOP))
-}
+func (s *Server) Pause() { s.signal(syscall.SIGSTOP) }
 
 // Resume undoes Pause.
-func (s *Server) Resume() {
-	s.t.Helper()
-	require.NoError(s.t, s.process.Signal(syscall.SIGCONT))
+func (s *Server) Resume() { s.signal(syscall.SIGCONT) }
+
+func (s *Server) signal(sig syscall.Signal) {
+	require.False(s.t, s.exited(), "redis-server is not running")
+	require.NoError(s.t, syscall.Kill(s.process.Pid(), sig))
+}
+
+func (s *Server) exited() bool {
+	select {
+	case <-s.process.Exited():
+		return true
+	default:
+		return false
+	}
 }
 
 // await polls check on the test's goroutine until it returns nil.
