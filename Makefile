@@ -13,7 +13,6 @@ pin.grpcurl            := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.4
 pin.golangci-lint      := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 BIN := .tools/bin
-WITH_TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
 PROTO_TOOLS := tool-buf tool-protoc-gen-go tool-protoc-gen-go-grpc
 
 .PHONY: build test lint generate interop-deps interop chaos bench dist tools help $(TOOLS:%=tool-%)
@@ -24,13 +23,14 @@ build: ## Build bin/runnel
 test: tool-grpcurl ## Run the tests on real Redis, skipping none
 	@scripts/need.sh redis-server
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
+	go test -C bench . ./measure ./drivers/runnel
 
 lint: tool-golangci-lint $(PROTO_TOOLS) ## Check Go, protobuf, shell, generated code and go.mod
 	@scripts/need.sh shellcheck
 	shellcheck .ci/run scripts/*.sh
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
-	$(WITH_TOOLS) scripts/check-generated.sh
+	scripts/check-generated.sh
 	go mod tidy -diff
 	go vet -tags interop,chaos ./...
 	$(BIN)/golangci-lint run ./...
@@ -38,7 +38,7 @@ lint: tool-golangci-lint $(PROTO_TOOLS) ## Check Go, protobuf, shell, generated 
 
 generate: $(PROTO_TOOLS) ## Format the .proto files and regenerate their Go code
 	$(BIN)/buf format --write
-	$(WITH_TOOLS) $(BIN)/buf generate
+	$(BIN)/buf generate
 
 interop-deps: ## Install the third-party servers and CLIs that interop tests use
 	@scripts/interop-deps.sh
@@ -52,7 +52,8 @@ chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes and Redis restarts
 	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m ./e2e/chaos
 
 bench: ## Compare Runnel with its peers (Linux); ARGS=-h lists the options
-	@scripts/bench.sh $(ARGS)
+	@go build -C bench -o ../.tools/bench/bench .
+	@.tools/bench/bench $(ARGS)
 
 dist: ## Build release archives into dist/
 	scripts/dist.sh $(VERSION)

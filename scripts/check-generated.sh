@@ -1,12 +1,12 @@
 #!/bin/sh
 # Fails unless the generated Go code is exactly what `make generate` would write.
-# It leaves the working tree alone. buf and its plugins must be on PATH.
+# It leaves the working tree alone.
 set -eu
 cd "$(dirname "$0")/.."
 
 fresh=$(mktemp -d)
 trap 'rm -rf "$fresh"' EXIT
-buf generate --output "$fresh"
+.tools/bin/buf generate --output "$fresh"
 
 # Going over both sets of files also catches code whose .proto file is gone.
 {
