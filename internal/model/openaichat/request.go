@@ -20,8 +20,9 @@ var (
 	}
 	audioFormats = map[string]string{"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 	rules        = wire.Rules{
-		AnyCallID: true, // some open models expect their own IDs back, such as functions.add:0
-		Takes:     func(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != "" },
+		AnyCallID:   true, // some open models expect their own IDs back, such as functions.add:0
+		Takes:       func(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != "" },
+		ResultTakes: func(model.Media) bool { return false },
 	}
 )
 

@@ -16,7 +16,10 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/anthropic"
+	"github.com/runnel-dev/runnel/internal/model/gemini"
 	"github.com/runnel-dev/runnel/internal/model/openaichat"
+	"github.com/runnel-dev/runnel/internal/model/openairesponses"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
@@ -51,7 +54,18 @@ var protocols = map[string]protocol{
 		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
 		open: func(client *wire.Client, c Config) model.Provider { return openaichat.New(client, c.MaxTokensField) },
 	},
-	//MORE
+	"openai-responses": {
+		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
+		open: func(client *wire.Client, _ Config) model.Provider { return openairesponses.New(client) },
+	},
+	"anthropic": {
+		baseURL: anthropicURL, keyHeader: "X-Api-Key", headers: map[string]string{"Anthropic-Version": "2023-06-01"},
+		open: func(client *wire.Client, _ Config) model.Provider { return anthropic.New(client) },
+	},
+	"gemini": {
+		baseURL: geminiURL, keyHeader: "X-Goog-Api-Key",
+		open: func(client *wire.Client, _ Config) model.Provider { return gemini.New(client) },
+	},
 }
 
 // Types lists the values of [Config.Type].

@@ -25,9 +25,9 @@ const (
 // Rules say what a protocol accepts in a conversation.
 type Rules struct {
 	Takes       func(model.Media) bool
-	ResultMedia bool // a tool result may hold media; if not, they follow in a user message
-	ErrorFlag   bool // a tool result can be marked as an error; if not, its text says so
-	AnyCallID   bool // a call's ID may hold any character
+	ResultTakes func(model.Media) bool // which of those a tool result may hold; the rest follow in a user message
+	ErrorFlag   bool                   // a tool result can be marked as an error; if not, its text says so
+	AnyCallID   bool                   // a call's ID may hold any character
 }
 
 // Repair returns messages in a form that the provider accepts, with tools named by their aliases.
@@ -102,15 +102,20 @@ func (h *history) result(m model.Message) {
 	if len(h.open) > 0 {
 		m.CallID, m.Name, h.open = h.open[0].ID, h.open[0].Name, h.open[1:]
 	}
-	m.Text, m.Media = h.sortMedia(m)
-	if len(m.Media) > 0 && blank(m.Text) {
+	var media []model.Media
+	m.Text, media = h.sortMedia(m)
+	if m.Media = nil; len(media) > 0 && blank(m.Text) {
 		m.Text = "(see the attachments)"
 	}
-	if len(m.Media) > 0 && !h.ResultMedia {
+	for _, one := range media {
+		if h.ResultTakes(one) {
+			m.Media = append(m.Media, one)
+			continue
+		}
 		if !h.hasUser {
 			h.texts = append(h.texts, resultMedia)
 		}
-		h.media, h.hasUser, m.Media = append(h.media, m.Media...), true, nil
+		h.media, h.hasUser = append(h.media, one), true
 	}
 	if blank(m.Text) {
 		m.Text = emptyResult

@@ -90,3 +90,6 @@ func Decode(data []byte, v any) error {
 
 // Present reports whether a member was there and not null.
 func Present(r Raw) bool { return len(r) > 0 && string(r) != "null" }
+
+// Unquote returns the text of a JSON string, and "" for any other value.
+func Unquote(r Raw) string { return gjson.ParseBytes(r).Str }

@@ -1,0 +1,190 @@
+// Package anthropic speaks Anthropic's Messages protocol.
+package anthropic
+
+import (
+	"cmp"
+	"context"
+	"hash/crc32"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/schema"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+const (
+	defaultMaxTokens = 32000 // the protocol needs a limit, and every current model allows this one
+	minBudget        = 1024
+	maxImage         = 5 << 20 / 4 * 3 // 5 MiB as base64
+	cacheControl     = `"cache_control":{"type":"ephemeral"}`
+	// A history with calls needs some tool to be defined, even when none may be called.
+	noTools = `,"tools":[{"name":"unavailable","input_schema":{"type":"object","properties":{}}}],"tool_choice":{"type":"none"}`
+)
+
+var (
+	toolFormat = &wire.ToolFormat{Dialect: schema.Anthropic, Open: "{", Close: "}", SchemaKey: "input_schema"}
+	rules      = wire.Rules{ErrorFlag: true, Takes: takes, ResultTakes: takes}
+	// takesBudget matches the models up to 4.5, which lack adaptive thinking.
+	takesBudget = regexp.MustCompile(`claude-(3|[a-z]+-4([-.][015])?(-\d{8}|@|$))`)
+)
+
+func takes(m model.Media) bool { return wire.IsImage(m) && len(m.Data) <= maxImage || wire.IsPDF(m) }
+
+type provider struct {
+	*wire.ToolFormat
+	client *wire.Client
+	url    *url.URL
+}
+
+// New returns the provider behind client, whose base URL may end in /v1 or not.
+func New(client *wire.Client) model.Provider {
+	path := "/v1/messages"
+	if strings.HasSuffix(client.URL("").Path, "/v1") {
+		path = "/messages"
+	}
+	return &provider{ToolFormat: toolFormat, client: client, url: client.URL(path)}
+}
+
+func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+	body, binding := encode(req)
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: binding}
+	return p.client.Stream(ctx, p.url, body, d, &d.Turn)
+}
+
+// prefix is a running checksum of the body. A thinking block is signed with all that came before
+// it, and the API rejects it after any change to that, even one of ours such as a schema added to
+// the system text. So a turn's blocks are bound to the checksum, and left out when it differs.
+type prefix struct {
+	sum    uint32
+	length int
+}
+
+func (p *prefix) binding(j *wire.JSON) string {
+	p.sum, p.length = crc32.Update(p.sum, crc32.IEEETable, j.B[p.length:]), len(j.B)
+	return "anthropic " + strconv.Itoa(p.length) + " " + strconv.FormatUint(uint64(p.sum), 16)
+}
+
+// encode returns the body, and the binding of the turn that will answer it.
+func encode(req *model.Request) (body []byte, binding string) {
+	tools := req.Tools.Encoded(toolFormat).JSON
+	messages := rules.Repair(req.Messages)
+	j := wire.NewBody(req, tools)
+	j.Raw(`{"model":`).Str(req.Model)
+	if tools != nil {
+		j.Raw(`,"tools":`).Bytes(tools)
+	} else if slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
+		j.Raw(noTools)
+	}
+	system, format := req.System, schema.ForOutput(req.OutputSchema, schema.Anthropic).JSON
+	if format == "" && len(req.OutputSchema) > 0 {
+		system = wire.AskForJSON(req)
+	}
+	if strings.TrimSpace(system) != "" { // cached on its own, so that conversations share it
+		j.Raw(`,"system":[{"type":"text","text":`).Str(system).Raw("," + cacheControl + "}]")
+	}
+
+	j.Raw(`,"messages":[`)
+	var before prefix
+	mayThink, opensTurn := true, true
+	for i := range messages {
+		m := &messages[i]
+		if m.Role == model.Assistant {
+			blocks := wire.Blocks(m, before.binding(j))
+			writeAssistant(j, m, blocks)
+			if opensTurn {
+				mayThink, opensTurn = blocks != nil, false
+			}
+			continue
+		}
+		if i == 0 || messages[i-1].Role == model.Assistant {
+			j.Next(`{"role":"user","content":[`)
+		}
+		writeUser(j, m)
+		if i == len(messages)-1 || messages[i+1].Role == model.Assistant {
+			j.Raw("]}")
+		}
+		if m.Role == model.User {
+			mayThink, opensTurn = true, true
+		}
+	}
+	binding = before.binding(j) // what follows may change from turn to turn
+	j.Raw(`],"stream":true,` + cacheControl)
+	writeOptions(j, req, format, mayThink)
+	return j.Raw("}").B, binding
+}
+
+// writeOptions writes limits, thinking and the output format. Thinking on a budget cannot begin in
+// the middle of a tool loop, which is when mayThink is false.
+func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool) {
+	maxTokens := cmp.Or(req.MaxTokens, defaultMaxTokens)
+	j.Raw(`,"max_tokens":`).Int(maxTokens)
+	thinks, effort := false, ""
+	switch {
+	case req.Reasoning == "":
+	case req.Reasoning == "off":
+		j.Raw(`,"thinking":{"type":"disabled"}`)
+	case !takesBudget.MatchString(req.Model):
+		thinks, effort = true, strings.Replace(req.Reasoning, "minimal", "low", 1)
+		j.Raw(`,"thinking":{"type":"adaptive","display":"summarized"}`)
+	case mayThink && maxTokens > minBudget:
+		thinks = true
+		j.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(max(minBudget, min(wire.ThinkingBudget(req.Reasoning), maxTokens/4*3))).Raw("}")
+	}
+	if req.Temperature != nil && !thinks { // the API rejects the two together
+		j.Raw(`,"temperature":`).Float(*req.Temperature)
+	}
+	if effort == "" && format == "" {
+		return
+	}
+	j.Raw(`,"output_config":{`)
+	if effort != "" {
+		j.Raw(`"effort":`).Str(effort)
+	}
+	if format != "" {
+		j.Next(`"format":{"type":"json_schema","schema":`).Raw(format).Raw("}")
+	}
+	j.Raw("}")
+}
+
+func writeUser(j *wire.JSON, m *model.Message) {
+	if m.Role == model.ToolResult {
+		j.Next(`{"type":"tool_result","tool_use_id":`).Str(m.CallID).Raw(`,"is_error":`).Raw(strconv.FormatBool(m.IsError)).Raw(`,"content":[`)
+		defer j.Raw("]}")
+	}
+	for _, media := range m.Media {
+		if wire.IsPDF(media) {
+			j.Next(`{"type":"document","title":`).Str(cmp.Or(media.Name, "document.pdf"))
+		} else {
+			j.Next(`{"type":"image"`)
+		}
+		j.Raw(`,"source":{"type":"base64","media_type":`).Str(media.Type).Raw(`,"data":`).Base64(media.Data).Raw("}}")
+	}
+	writeText(j, m.Text)
+}
+
+func writeText(j *wire.JSON, text string) {
+	if strings.TrimSpace(text) != "" {
+		j.Next(`{"type":"text","text":`).Str(text).Raw("}")
+	}
+}
+
+func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
+	j.Next(`{"role":"assistant","content":[`)
+	if blocks != nil {
+		j.Replay(blocks, m.Calls, writeCall)
+	} else {
+		writeText(j, m.Text)
+		for _, c := range m.Calls {
+			writeCall(j, c, nil)
+		}
+	}
+	j.Raw("]}")
+}
+
+func writeCall(j *wire.JSON, c model.Call, _ []byte) {
+	j.Next(`{"type":"tool_use","id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}")
+}

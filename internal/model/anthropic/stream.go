@@ -1,0 +1,179 @@
+package anthropic
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+type event struct {
+	Type  string   `json:"type"`
+	Index int      `json:"index"`
+	Block wire.Raw `json:"content_block"`
+	Error wire.Raw `json:"error"`
+	Delta struct {
+		content
+		StopReason  string `json:"stop_reason"`
+		StopDetails struct {
+			Explanation string `json:"explanation"`
+		} `json:"stop_details"`
+	} `json:"delta"`
+	Message struct {
+		Usage usage `json:"usage"`
+	} `json:"message"`
+	Usage usage `json:"usage"`
+}
+
+// content is what a delta adds to a block, and what a block may start with.
+type content struct {
+	Text        string `json:"text"`
+	Thinking    string `json:"thinking"`
+	Signature   string `json:"signature"`
+	PartialJSON string `json:"partial_json"`
+}
+
+type usage struct {
+	Input      int64 `json:"input_tokens"` // without the next two
+	CacheRead  int64 `json:"cache_read_input_tokens"`
+	CacheWrite int64 `json:"cache_creation_input_tokens"`
+	Output     int64 `json:"output_tokens"`
+	Details    struct {
+		Thinking int64 `json:"thinking_tokens"`
+	} `json:"output_tokens_details"`
+}
+
+type block struct {
+	content
+	Type  string   `json:"type"`
+	ID    string   `json:"id"`
+	Name  string   `json:"name"`
+	Input wire.Raw `json:"input"`
+
+	index     int
+	start     wire.Raw
+	body      []byte // the text, the thinking or the arguments
+	signature []byte
+}
+
+type decoder struct {
+	wire.Turn
+	binding string
+	event   event
+
+	blocks      []*block
+	uncached    int64
+	reason, why string
+	stopped     bool
+}
+
+func (d *decoder) Event(_, data []byte) (bool, error) {
+	d.event = event{}
+	e := &d.event
+	if err := wire.Decode(data, e); err != nil {
+		return false, err
+	}
+	if e.Type == "error" || wire.Present(e.Error) {
+		return false, wire.StreamError(data)
+	}
+	switch e.Type {
+	case "message_start":
+		d.count(e.Message.Usage)
+	case "content_block_start":
+		return false, d.start(e)
+	case "content_block_delta":
+		for _, b := range slices.Backward(d.blocks) {
+			if b.index == e.Index {
+				d.extend(b, e.Delta.content)
+				return false, nil
+			}
+		}
+		return false, wire.Fail(model.Transient, "the stream continues block %d, which it never began", e.Index)
+	case "message_delta":
+		d.reason, d.why = cmp.Or(e.Delta.StopReason, d.reason), cmp.Or(e.Delta.StopDetails.Explanation, d.why)
+		d.count(e.Usage)
+	case "message_stop":
+		d.stopped = true
+	}
+	return d.stopped, nil
+}
+
+// count takes running totals, of which an event may give only some.
+func (d *decoder) count(u usage) {
+	d.uncached = cmp.Or(u.Input, d.uncached)
+	d.Usage = model.Usage{
+		CacheRead: cmp.Or(u.CacheRead, d.Usage.CacheRead), CacheWrite: cmp.Or(u.CacheWrite, d.Usage.CacheWrite),
+		Output: cmp.Or(u.Output, d.Usage.Output), Reasoning: cmp.Or(u.Details.Thinking, d.Usage.Reasoning),
+	}
+	d.Usage.Input = d.uncached + d.Usage.CacheRead + d.Usage.CacheWrite
+}
+
+func (d *decoder) start(e *event) error {
+	if len(d.blocks) == wire.MaxBlocks {
+		return wire.TooManyBlocks()
+	}
+	b := &block{index: e.Index, start: e.Block}
+	if err := wire.Decode(e.Block, b); err != nil {
+		return err
+	}
+	d.blocks = append(d.blocks, b)
+	d.extend(b, b.content)
+	return nil
+}
+
+func (d *decoder) extend(b *block, c content) {
+	d.Reasoning(c.Thinking)
+	d.Text(c.Text)
+	b.body = append(b.body, cmp.Or(c.Text, c.Thinking, c.PartialJSON)...)
+	b.signature = append(b.signature, c.Signature...)
+}
+
+func (d *decoder) End() error {
+	if !d.stopped {
+		return wire.Cut()
+	}
+	switch d.reason {
+	case "end_turn", "tool_use", "stop_sequence":
+	case "":
+		return wire.Cut()
+	case "max_tokens":
+		return wire.Truncated()
+	case "refusal":
+		return wire.Refused(cmp.Or(d.why, "no reason was given"))
+	case "model_context_window_exceeded":
+		return wire.Fail(model.TooLong, "the answer ran into the end of the context window")
+	default:
+		return wire.Stopped(d.reason)
+	}
+	for _, b := range d.blocks {
+		if b.Type == "tool_use" {
+			d.Call(b.ID, b.Name, cmp.Or(string(b.body), string(b.Input)))
+		}
+	}
+	if slices.ContainsFunc(d.blocks, (*block).signed) {
+		d.keepNative()
+	}
+	return nil
+}
+
+func (b *block) signed() bool { return len(b.signature) > 0 || b.Type == "redacted_thinking" }
+
+func (d *decoder) keepNative() {
+	var blocks []wire.Block
+	for _, b := range d.blocks {
+		var j wire.JSON
+		switch {
+		case b.Type == "text":
+			writeText(&j, string(b.body))
+		case b.Type == "thinking" && b.signed():
+			j.Raw(`{"type":"thinking","thinking":`).Str(string(b.body)).Raw(`,"signature":`).Str(string(b.signature)).Raw("}")
+		case b.Type == "redacted_thinking":
+			j.Bytes(b.start)
+		}
+		if call := b.Type == "tool_use"; call || j.B != nil {
+			blocks = append(blocks, wire.Block{Call: call, JSON: j.B})
+		}
+	}
+	d.Native = wire.Native(d.binding, blocks)
+}

@@ -1,0 +1,176 @@
+// Package gemini speaks Google's generateContent protocol.
+package gemini
+
+import (
+	"context"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/schema"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+// unsigned stands in for the signature of a call that this model did not make.
+var unsigned = []byte(`{"thoughtSignature":"skip_thought_signature_validator"}`)
+
+var (
+	toolFormat = &wire.ToolFormat{Dialect: schema.Gemini, Limit: 512, Open: "{", Close: "}", SchemaKey: "parametersJsonSchema"}
+
+	resultTypes = []string{"image/png", "image/jpeg", "image/webp", "application/pdf"}
+	inputTypes  = append([]string{"image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg", "audio/flac", "audio/aac"}, resultTypes...)
+
+	hasVersion = regexp.MustCompile(`/v1((alpha|beta)\d*)?(/|$)`)
+	modelName  = regexp.MustCompile(`^[\w@-][\w.@-]*$`)
+)
+
+type provider struct {
+	*wire.ToolFormat
+	client *wire.Client
+	models url.URL
+}
+
+// New returns the provider behind client. A base URL that names no API version gets v1beta.
+func New(client *wire.Client) model.Provider {
+	models := client.URL("/v1beta/models/")
+	if hasVersion.MatchString(client.Base.Path) {
+		models = client.URL("/models/")
+	}
+	query := models.Query()
+	query.Set("alt", "sse")
+	models.RawQuery = query.Encode()
+	return &provider{ToolFormat: toolFormat, client: client, models: *models}
+}
+
+func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+	name := strings.TrimPrefix(req.Model, "models/")
+	if !modelName.MatchString(name) { // it becomes part of the path, and must not lead the key elsewhere
+		return nil, wire.Fail(model.Rejected, "%s: %q is not a model name", p.client.Name, req.Model)
+	}
+	u := p.models
+	u.Path += name + ":streamGenerateContent"
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}}
+	return p.client.Stream(ctx, &u, encode(req, strings.HasPrefix(name, "gemini-2")), d, &d.Turn)
+}
+
+func binding(req *model.Request) string { return "gemini " + req.Model }
+
+// encode writes the body. Gemini 2 has no thinking levels, no media in results, no check of
+// signatures, and no response schema beside tools.
+func encode(req *model.Request, gemini2 bool) []byte {
+	tools := req.Tools.Encoded(toolFormat).JSON
+	j := wire.NewBody(req, tools)
+	j.Raw(`{"generationConfig":{`)
+	writeOptions(j, req, gemini2)
+	system := req.System
+	if out := schema.ForOutput(req.OutputSchema, schema.Gemini); out.JSON != "" && (tools == nil || !gemini2) {
+		j.Next(`"responseMimeType":"application/json","responseJsonSchema":`).Raw(out.JSON)
+	} else if len(req.OutputSchema) > 0 {
+		system = wire.AskForJSON(req)
+	}
+	j.Raw("}")
+	if system != "" {
+		j.Raw(`,"systemInstruction":{"parts":[{"text":`).Str(system).Raw("}]}")
+	}
+	if tools != nil {
+		j.Raw(`,"tools":[{"functionDeclarations":`).Bytes(tools).Raw("}]")
+	}
+
+	rules := wire.Rules{
+		ErrorFlag:   true,
+		Takes:       func(m model.Media) bool { return slices.Contains(inputTypes, m.Type) },
+		ResultTakes: func(m model.Media) bool { return !gemini2 && slices.Contains(resultTypes, m.Type) },
+	}
+	j.Raw(`,"contents":[`)
+	messages, bound := rules.Repair(req.Messages), binding(req)
+	for i := range messages {
+		switch m := &messages[i]; m.Role {
+		case model.User:
+			writeMedia(j.Next(`{"role":"user","parts":[`), m.Media)
+			writeText(j, m.Text).Raw("]}")
+		case model.Assistant:
+			writeModel(j, m, bound, gemini2)
+		case model.ToolResult: // all of a turn's results go in one content
+			if i == 0 || messages[i-1].Role != model.ToolResult {
+				j.Next(`{"role":"user","parts":[`)
+			}
+			writeResult(j, m)
+			if i == len(messages)-1 || messages[i+1].Role != model.ToolResult {
+				j.Raw("]}")
+			}
+		}
+	}
+	return j.Raw("]}").B
+}
+
+func writeOptions(j *wire.JSON, req *model.Request, gemini2 bool) {
+	if req.MaxTokens > 0 {
+		j.Next(`"maxOutputTokens":`).Int(req.MaxTokens)
+	}
+	if req.Temperature != nil {
+		j.Next(`"temperature":`).Float(*req.Temperature)
+	}
+	if req.Reasoning == "" {
+		return
+	}
+	j.Next(`"thinkingConfig":{`)
+	if req.Reasoning != "off" {
+		j.Raw(`"includeThoughts":true`)
+	}
+	if gemini2 {
+		j.Next(`"thinkingBudget":`).Int(wire.ThinkingBudget(req.Reasoning))
+	} else { // later models always think
+		j.Next(`"thinkingLevel":`).Str(strings.ToUpper(strings.Replace(req.Reasoning, "off", "minimal", 1)))
+	}
+	j.Raw("}")
+}
+
+func writeText(j *wire.JSON, text string) *wire.JSON {
+	if text != "" {
+		j.Next(`{"text":`).Str(text).Raw("}")
+	}
+	return j
+}
+
+func writeMedia(j *wire.JSON, media []model.Media) *wire.JSON {
+	for _, m := range media {
+		j.Next(`{"inlineData":{"mimeType":`).Str(m.Type).Raw(`,"data":`).Base64(m.Data).Raw("}}")
+	}
+	return j
+}
+
+func writeModel(j *wire.JSON, m *model.Message, binding string, gemini2 bool) {
+	j.Next(`{"role":"model","parts":[`)
+	needsSignature := !gemini2 // on the first call only
+	call := func(j *wire.JSON, c model.Call, signature []byte) {
+		if needsSignature && signature == nil {
+			signature = unsigned
+		}
+		needsSignature = false
+		j.Next(`{"functionCall":{"id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").
+			Members(signature).Raw("}")
+	}
+	if blocks := wire.Blocks(m, binding); blocks != nil {
+		j.Replay(blocks, m.Calls, call)
+	} else {
+		writeText(j, m.Text)
+		for _, c := range m.Calls {
+			call(j, c, nil)
+		}
+	}
+	j.Raw("]}")
+}
+
+func writeResult(j *wire.JSON, m *model.Message) {
+	key := `,"response":{"output":`
+	if m.IsError {
+		key = `,"response":{"error":`
+	}
+	j.Next(`{"functionResponse":{"id":`).Str(m.CallID).Raw(`,"name":`).Str(m.Name).Raw(key).Str(m.Text).Raw("}")
+	if len(m.Media) > 0 {
+		writeMedia(j.Raw(`,"parts":[`), m.Media).Raw("]")
+	}
+	j.Raw("}}")
+}

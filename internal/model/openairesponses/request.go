@@ -1,0 +1,135 @@
+// Package openairesponses speaks OpenAI's Responses protocol. It stores nothing at OpenAI: reasoning
+// comes back encrypted, and is replayed with the history.
+package openairesponses
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"strconv"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/schema"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+const minOutputTokens = 16
+
+var (
+	toolFormat = &wire.ToolFormat{
+		Dialect: schema.OpenAI, Limit: 128, Open: `{"type":"function","strict":false`, Close: "}", SchemaKey: "parameters",
+	}
+	rules = wire.Rules{AnyCallID: true, Takes: takes, ResultTakes: takes}
+)
+
+func takes(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) }
+
+type provider struct {
+	*wire.ToolFormat
+	client *wire.Client
+	url    *url.URL
+}
+
+// New returns the provider behind client.
+func New(client *wire.Client) model.Provider {
+	return &provider{ToolFormat: toolFormat, client: client, url: client.URL("/responses")}
+}
+
+func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}}
+	return p.client.Stream(ctx, p.url, encode(req), d, &d.Turn)
+}
+
+func binding(req *model.Request) string { return "openai-responses " + req.Model }
+
+func encode(req *model.Request) []byte {
+	tools := req.Tools.Encoded(toolFormat).JSON
+	j := wire.NewBody(req, tools)
+	j.Raw(`{"model":`).Str(req.Model).Raw(`,"stream":true,"store":false`)
+	if tools != nil {
+		j.Raw(`,"tools":`).Bytes(tools)
+	}
+	writeOptions(j, req)
+
+	system := req.System
+	if out := schema.ForOutput(req.OutputSchema, schema.OpenAI); out.JSON != "" {
+		j.Raw(`,"text":{"format":{"type":"json_schema","name":"answer","strict":`).
+			Raw(strconv.FormatBool(out.Strict)).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
+	} else if len(req.OutputSchema) > 0 {
+		system = wire.AskForJSON(req)
+	}
+	if system != "" {
+		j.Raw(`,"instructions":`).Str(system)
+	}
+
+	j.Raw(`,"input":[`)
+	messages, bound := rules.Repair(req.Messages), binding(req)
+	for i := range messages {
+		switch m := &messages[i]; m.Role {
+		case model.User:
+			writeContent(j.Next(`{"role":"user","content":`), m).Raw("}")
+		case model.Assistant:
+			writeAssistant(j, m, bound)
+		case model.ToolResult:
+			writeContent(j.Next(`{"type":"function_call_output","call_id":`).Str(m.CallID).Raw(`,"output":`), m).Raw("}")
+		}
+	}
+	return j.Raw("]}").B
+}
+
+func writeOptions(j *wire.JSON, req *model.Request) {
+	if req.MaxTokens > 0 {
+		j.Raw(`,"max_output_tokens":`).Int(max(req.MaxTokens, minOutputTokens))
+	}
+	if req.Temperature != nil {
+		j.Raw(`,"temperature":`).Float(*req.Temperature)
+	}
+	if req.Reasoning != "" {
+		j.Raw(`,"reasoning":{"effort":`).Str(wire.OpenAIEffort(req.Reasoning))
+		if req.Reasoning == "off" {
+			j.Raw("}")
+		} else {
+			j.Raw(`,"summary":"auto"},"include":["reasoning.encrypted_content"]`)
+		}
+	}
+	if req.CacheKey != "" {
+		j.Raw(`,"prompt_cache_key":`).Str(wire.OpenAICacheKey(req.CacheKey))
+	}
+}
+
+func writeContent(j *wire.JSON, m *model.Message) *wire.JSON {
+	if len(m.Media) == 0 {
+		return j.Str(m.Text)
+	}
+	j.Raw("[")
+	if m.Text != "" {
+		j.Raw(`{"type":"input_text","text":`).Str(m.Text).Raw("}")
+	}
+	for _, media := range m.Media {
+		if wire.IsPDF(media) {
+			j.Next(`{"type":"input_file","filename":`).Str(cmp.Or(media.Name, "document.pdf")).Raw(`,"file_data":`)
+		} else {
+			j.Next(`{"type":"input_image","detail":"auto","image_url":`)
+		}
+		j.DataURL(media).Raw("}")
+	}
+	return j.Raw("]")
+}
+
+func writeAssistant(j *wire.JSON, m *model.Message, binding string) {
+	if blocks := wire.Blocks(m, binding); blocks != nil {
+		j.Replay(blocks, m.Calls, writeCall)
+		return
+	}
+	if m.Text != "" {
+		j.Next(`{"role":"assistant","content":`).Str(m.Text).Raw("}")
+	}
+	for _, c := range m.Calls {
+		writeCall(j, c, nil)
+	}
+}
+
+func writeCall(j *wire.JSON, c model.Call, extra []byte) {
+	j.Next(`{"type":"function_call","call_id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).
+		Raw(`,"arguments":`).Str(c.Arguments).Members(extra).Raw("}")
+}
