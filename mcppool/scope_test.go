@@ -1,0 +1,188 @@
+package mcppool_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/runnel-dev/runnel/mcppool"
+)
+
+func scoped(scope mcppool.Scope) mcppool.Server {
+	s := child("server")
+	s.Scope = scope
+	return s
+}
+
+func TestWhoSeesWhoseState(t *testing.T) {
+	t.Parallel()
+	type caller = mcppool.Caller
+	for name, test := range map[string]struct {
+		scope          mcppool.Scope
+		acrossTenants  bool
+		writer, reader caller
+		sees           bool
+	}{
+		"shared":                       {"", false, caller{Run: "a"}, caller{Tenant: "default", Run: "b"}, true},
+		"shared, other tenant":         {"", false, caller{}, caller{Tenant: "t"}, false},
+		"shared across tenants":        {"", true, caller{}, caller{Tenant: "t"}, true},
+		"same run":                     {"run", false, caller{Run: "a"}, caller{Run: "a"}, true},
+		"other run":                    {"run", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, false},
+		"no run":                       {"run", false, caller{}, caller{}, false},
+		"same session":                 {"session", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, true},
+		"other session":                {"session", false, caller{Session: "s"}, caller{Session: "z"}, false},
+		"no session, same run":         {"session", false, caller{Run: "a"}, caller{Run: "a"}, true},
+		"no session, other run":        {"session", false, caller{Run: "a"}, caller{Run: "b"}, false},
+		"session named like a run":     {"session", false, caller{Run: "a"}, caller{Session: "a"}, false},
+		"two tenants' sessions' names": {"session", true, caller{Session: "s"}, caller{Tenant: "t", Session: "s"}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := scoped(test.scope)
+			s.ShareAcrossTenants = test.acrossTenants
+			pool := newPool(t, s)
+			writer := acquire(t, pool, test.writer)
+			text(t, writer, "set", `{"x":"1"}`)
+			require.Equal(t, "1", text(t, writer, "get", ""))
+			instance := writer.Instance()
+			writer.Release()
+
+			reader := acquire(t, pool, test.reader)
+			require.Equal(t, test.sees, text(t, reader, "get", "") == "1")
+			require.Equal(t, test.sees, reader.Instance() == instance)
+		})
+	}
+}
+
+func TestARunTakesASpareAndEndRunFreesIt(t *testing.T) {
+	t.Parallel()
+	s := scoped(mcppool.ScopeRun)
+	s.Spares = 2
+	pool := warmPool(t, s)
+	require.Equal(t, 2, pool.Status()[0].Spares)
+
+	// An ended context leaves no time to start anything.
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	run := mcppool.Caller{Run: "a"}
+	lease, err := pool.Acquire(ended, "s", run)
+	require.NoError(t, err)
+	eventually(t, "the spare is replaced", func() bool { return pool.Status()[0].Spares == 2 })
+	require.Same(t, lease.Catalog(), acquire(t, pool, mcppool.Caller{Run: "b"}).Catalog())
+
+	pid := text(t, lease, "pid", "")
+	require.True(t, pool.Holds(run))
+	pool.EndRun(run)
+	require.False(t, pool.Holds(run))
+	require.Equal(t, pid, text(t, lease, "pid", ""), "an open lease goes on working")
+	lease.Release()
+	eventually(t, "the process exits", func() bool { return !alive(t, pid) })
+}
+
+func TestASessionOutlastsItsRuns(t *testing.T) {
+	t.Parallel()
+	pool := newPool(t, scoped(mcppool.ScopeSession))
+	c := mcppool.Caller{Session: "s", Run: "a"}
+	lease := acquire(t, pool, c)
+	pid := text(t, lease, "pid", "")
+	lease.Release()
+	pool.EndRun(c)
+	pool.EndSession(mcppool.Caller{Tenant: "other", Session: "s"})
+	require.True(t, pool.Holds(c))
+	pool.EndSession(mcppool.Caller{Session: "s"})
+	eventually(t, "the process exits", func() bool { return !alive(t, pid) })
+}
+
+func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
+	t.Parallel()
+	for _, scope := range []mcppool.Scope{mcppool.ScopeShared, mcppool.ScopeSession} {
+		s := scoped(scope)
+		s.IdleTimeout = 20 * time.Millisecond
+		pool := warmPool(t, s)
+		held, idle := acquire(t, pool, mcppool.Caller{Tenant: "held", Session: "s"}), acquire(t, pool, mcppool.Caller{Tenant: "idle", Session: "s"})
+		heldPid, idlePid := text(t, held, "pid", ""), text(t, idle, "pid", "")
+		idle.Release()
+		eventually(t, "only the warm and the leased are left", func() bool {
+			return !alive(t, idlePid) && pool.Status()[0].Connections == 2
+		})
+		require.Equal(t, heldPid, text(t, held, "pid", ""))
+	}
+}
+
+func TestTheCapEvictsTheIdleAndMakesOthersWait(t *testing.T) {
+	t.Parallel()
+	s := scoped(mcppool.ScopeRun)
+	s.MaxConnections = 2
+	pool := newPool(t, s)
+	a, b := acquire(t, pool, mcppool.Caller{Run: "a"}), acquire(t, pool, mcppool.Caller{Run: "b"})
+	pid := text(t, a, "pid", "")
+
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err := pool.Acquire(brief, "s", mcppool.Caller{Run: "c"})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+
+	time.AfterFunc(20*time.Millisecond, a.Release)
+	acquire(t, pool, mcppool.Caller{Run: "c"})
+	require.False(t, alive(t, pid), "a process must exit before the next starts")
+	text(t, b, "pid", "")
+}
+
+func TestWaitAtTheCapIsBounded(t *testing.T) {
+	t.Parallel()
+	s := scoped(mcppool.ScopeRun)
+	s.MaxConnections, s.WaitTimeout = 1, 20*time.Millisecond
+	pool := warmPool(t, s)
+	acquire(t, pool, mcppool.Caller{Run: "a"})
+	_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{Run: "b"})
+	require.EqualError(t, err, `MCP server "s" is unavailable: all 1 connections stayed in use for 20ms`)
+}
+
+// Whatever happens around it, every call succeeds and runs exactly once.
+func TestChurnLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	mock := &sessions{unknown: status(404, "")}
+	s := remote(t, legacy, mock)
+	s.Scope, s.MaxConnections, s.IdleTimeout, s.WaitTimeout = mcppool.ScopeSession, 4, time.Millisecond, patience
+	pool := newPool(t, s)
+
+	const workers, calls = 8, 40
+	var group errgroup.Group
+	for worker := range uint64(workers) {
+		group.Go(func() error {
+			random := rand.New(rand.NewPCG(1, worker))
+			for range calls {
+				c := mcppool.Caller{Session: fmt.Sprint(random.IntN(6))}
+				lease, err := pool.Acquire(t.Context(), "s", c)
+				if err != nil {
+					return err
+				}
+				switch changed := s; random.IntN(12) {
+				case 0:
+					pool.EndSession(c)
+				case 1:
+					err = pool.Reconnect(t.Context())
+				case 2:
+					changed.Spares = random.IntN(3)
+					err = pool.Update([]mcppool.Server{changed})
+				}
+				if err == nil {
+					_, err = try(t, lease, "write", "")
+				}
+				lease.Release()
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	require.NoError(t, group.Wait())
+	require.EqualValues(t, workers*calls, mock.runs.Load())
+	require.Zero(t, pool.Status()[0].Leases)
+}
