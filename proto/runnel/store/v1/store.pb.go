@@ -55,6 +55,10 @@ type Entry struct {
 	IsError bool `protobuf:"varint,13,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
 	// run_finished: the output satisfies an output schema.
 	Structured bool `protobuf:"varint,15,opt,name=structured,proto3" json:"structured,omitempty"`
+	// tool_call_finished: the payload holds images, sounds or documents for the model.
+	HasMedia bool `protobuf:"varint,16,opt,name=has_media,json=hasMedia,proto3" json:"has_media,omitempty"`
+	// tool_call_pending: the call is still in flight, so the answer must reach the same worker.
+	Live bool `protobuf:"varint,17,opt,name=live,proto3" json:"live,omitempty"`
 	// budget_changed: the key of the signal that it answers.
 	Signal        string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -185,6 +189,20 @@ func (x *Entry) GetIsError() bool {
 func (x *Entry) GetStructured() bool {
 	if x != nil {
 		return x.Structured
+	}
+	return false
+}
+
+func (x *Entry) GetHasMedia() bool {
+	if x != nil {
+		return x.HasMedia
+	}
+	return false
+}
+
+func (x *Entry) GetLive() bool {
+	if x != nil {
+		return x.Live
 	}
 	return false
 }
@@ -393,8 +411,8 @@ type Turn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order. Every call has its result.
 	Messages []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	// How many earlier turns the run still sent, so that the next one loads no more than that.
-	KeptTurns int32 `protobuf:"varint,2,opt,name=kept_turns,json=keptTurns,proto3" json:"kept_turns,omitempty"`
+	// If the run trimmed the history: how many earlier turns it kept. Later runs load none before those.
+	KeptTurns *int32 `protobuf:"varint,2,opt,name=kept_turns,json=keptTurns,proto3,oneof" json:"kept_turns,omitempty"`
 	// The stateful servers' instances, by server.
 	Instances     map[string]string `protobuf:"bytes,3,rep,name=instances,proto3" json:"instances,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
@@ -439,8 +457,8 @@ func (x *Turn) GetMessages() []*Message {
 }
 
 func (x *Turn) GetKeptTurns() int32 {
-	if x != nil {
-		return x.KeptTurns
+	if x != nil && x.KeptTurns != nil {
+		return *x.KeptTurns
 	}
 	return 0
 }
@@ -550,8 +568,8 @@ type Exchange struct {
 	Call *v1.ToolCall `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
 	// The provider's ID for it.
 	ProviderId string `protobuf:"bytes,2,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// The result's images, sounds and documents.
-	Media         []*v1.Attachment `protobuf:"bytes,3,rep,name=media,proto3" json:"media,omitempty"`
+	// The whole MCP result, if it holds images, sounds or documents for the model.
+	MediaResult   []byte `protobuf:"bytes,3,opt,name=media_result,json=mediaResult,proto3" json:"media_result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,9 +618,9 @@ func (x *Exchange) GetProviderId() string {
 	return ""
 }
 
-func (x *Exchange) GetMedia() []*v1.Attachment {
+func (x *Exchange) GetMediaResult() []byte {
 	if x != nil {
-		return x.Media
+		return x.MediaResult
 	}
 	return nil
 }
@@ -707,7 +725,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xc8\x04\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xf9\x04\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -727,7 +745,9 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\bis_error\x18\r \x01(\bR\aisError\x12\x1e\n" +
 	"\n" +
 	"structured\x18\x0f \x01(\bR\n" +
-	"structured\x12\x16\n" +
+	"structured\x12\x1b\n" +
+	"\thas_media\x18\x10 \x01(\bR\bhasMedia\x12\x12\n" +
+	"\x04live\x18\x11 \x01(\bR\x04live\x12\x16\n" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -744,27 +764,28 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x04Trim\x12\x1d\n" +
 	"\n" +
 	"kept_turns\x18\x01 \x01(\x05R\tkeptTurns\x12#\n" +
-	"\rdropped_steps\x18\x02 \x01(\x05R\fdroppedSteps\"\xdd\x01\n" +
+	"\rdropped_steps\x18\x02 \x01(\x05R\fdroppedSteps\"\xf1\x01\n" +
 	"\x04Turn\x124\n" +
-	"\bmessages\x18\x01 \x03(\v2\x18.runnel.store.v1.MessageR\bmessages\x12\x1d\n" +
+	"\bmessages\x18\x01 \x03(\v2\x18.runnel.store.v1.MessageR\bmessages\x12\"\n" +
 	"\n" +
-	"kept_turns\x18\x02 \x01(\x05R\tkeptTurns\x12B\n" +
+	"kept_turns\x18\x02 \x01(\x05H\x00R\tkeptTurns\x88\x01\x01\x12B\n" +
 	"\tinstances\x18\x03 \x03(\v2$.runnel.store.v1.Turn.InstancesEntryR\tinstances\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdf\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\r\n" +
+	"\v_kept_turns\"\xdf\x01\n" +
 	"\aMessage\x12\x1c\n" +
 	"\tassistant\x18\x01 \x01(\bR\tassistant\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x127\n" +
 	"\vattachments\x18\x03 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x127\n" +
 	"\texchanges\x18\x04 \x03(\v2\x19.runnel.store.v1.ExchangeR\texchanges\x12\x16\n" +
 	"\x06native\x18\x05 \x01(\fR\x06native\x12\x18\n" +
-	"\abinding\x18\x06 \x01(\x06R\abinding\"\x81\x01\n" +
+	"\abinding\x18\x06 \x01(\x06R\abinding\"w\n" +
 	"\bExchange\x12'\n" +
 	"\x04call\x18\x01 \x01(\v2\x13.runnel.v1.ToolCallR\x04call\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
-	"providerId\x12+\n" +
-	"\x05media\x18\x03 \x03(\v2\x15.runnel.v1.AttachmentR\x05media\"\x8c\x01\n" +
+	"providerId\x12!\n" +
+	"\fmedia_result\x18\x03 \x01(\fR\vmediaResult\"\x8c\x01\n" +
 	"\x06Signal\x12=\n" +
 	"\aresolve\x18\x01 \x01(\v2!.runnel.v1.ResolveToolCallRequestH\x00R\aresolve\x12+\n" +
 	"\x06budget\x18\x02 \x01(\v2\x11.runnel.v1.BudgetH\x00R\x06budget\x12\x0e\n" +
@@ -814,14 +835,13 @@ var file_runnel_store_v1_store_proto_depIdxs = []int32{
 	12, // 8: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
 	6,  // 9: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
 	13, // 10: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
-	12, // 11: runnel.store.v1.Exchange.media:type_name -> runnel.v1.Attachment
-	14, // 12: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	15, // 13: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	14, // 11: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	15, // 12: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -829,6 +849,7 @@ func file_runnel_store_v1_store_proto_init() {
 	if File_runnel_store_v1_store_proto != nil {
 		return
 	}
+	file_runnel_store_v1_store_proto_msgTypes[4].OneofWrappers = []any{}
 	file_runnel_store_v1_store_proto_msgTypes[7].OneofWrappers = []any{
 		(*Signal_Resolve)(nil),
 		(*Signal_Budget)(nil),

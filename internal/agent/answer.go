@@ -1,0 +1,139 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Only a run's owner appends to its log, so an answer is first stored beside the log as a signal,
+// under a key that names the question. The first signal under a key stands.
+
+const budgetKeyPrefix = "budget/"
+
+// BudgetKey returns the key for a new budget. The greatest key counts.
+func BudgetKey(now time.Time) string { return fmt.Sprintf("%s%020d", budgetKeyPrefix, now.UnixNano()) }
+
+func (c *Call) key(round int32) string { return fmt.Sprintf("%s/%d", c.ID, round) }
+
+// Answers returns the entries that record the signals which the log lacks.
+func (r *Record) Answers(signals map[string]string) []*Entry {
+	if len(signals) == 0 {
+		return nil
+	}
+	var entries []*Entry
+	read := func(key string) *storev1.Signal {
+		signal := new(storev1.Signal)
+		if value, ok := signals[key]; !ok || proto.Unmarshal([]byte(value), signal) != nil {
+			return nil
+		}
+		return signal
+	}
+	for _, call := range r.calls {
+		if call.pending() {
+			if signal := read(call.key(call.round())); signal != nil {
+				entries = append(entries, call.resolved(signal))
+			}
+		}
+	}
+	latest := r.budgetKey
+	for key := range signals {
+		if strings.HasPrefix(key, budgetKeyPrefix) {
+			latest = max(latest, key)
+		}
+	}
+	if budget := read(latest).GetBudget(); latest != r.budgetKey && budget != nil {
+		entries = append(entries, &Entry{Signal: latest, Event: &runnelv1.Event{Kind: &runnelv1.Event_BudgetChanged{BudgetChanged: budget}}})
+	}
+	return entries
+}
+
+func (c *Call) resolved(signal *storev1.Signal) *Entry {
+	answer := signal.GetResolve()
+	resolved := &runnelv1.ToolCallResolved{CallId: c.ID, Denied: answer.GetDeny() != nil, ResolvedBy: signal.GetBy()}
+	return &Entry{
+		Event:   &runnelv1.Event{Kind: &runnelv1.Event_ToolCallResolved{ToolCallResolved: resolved}},
+		Payload: []byte(answer.GetDeny().GetReason() + answer.GetResult().GetText()), IsError: answer.GetResult().GetIsError(),
+	}
+}
+
+// The ways in which an answer can miss its question.
+var (
+	ErrNotPending = errors.New("the call awaits no answer")
+	ErrAnswered   = errors.New("the call was already given another answer")
+	ErrWrongKind  = errors.New("the answer is of the wrong kind")
+)
+
+// Slot is the question that an answer is for.
+type Slot struct {
+	Key      string
+	Approval bool // the question is whether the call may be sent
+	Input    bool // the question is a server's
+	Recorded bool // the log already has an answer
+	round    int32
+}
+
+// Slot finds the question that an answer is for.
+func (c *Call) Slot(answer *runnelv1.ResolveToolCallRequest) (Slot, error) {
+	round := answer.GetInputRound()
+	if round == 0 && answer.GetApprove() == nil {
+		round = c.round()
+	}
+	slot := Slot{Key: c.key(round), Input: round > 0, Recorded: c.answers[round] != nil, round: round}
+	slot.Approval = round == 0 && c.question.GetEvent().GetToolCallPending().GetCall().GetState() != awaitingResult
+	switch {
+	case !slot.Recorded && (!c.pending() || round != c.round()):
+		return slot, ErrNotPending
+	case slot.Approval && answer.GetResult() != nil:
+		return slot, fmt.Errorf("%w: the call needs approve or deny", ErrWrongKind)
+	case !slot.Approval && answer.GetApprove() != nil:
+		return slot, fmt.Errorf("%w: the call needs result or deny", ErrWrongKind)
+	}
+	return slot, nil
+}
+
+// Agrees checks an answer against the one that stands in its slot: the log's, or else the signal
+// given. Two refusals agree whatever their reasons.
+func (c *Call) Agrees(slot Slot, answer *runnelv1.ResolveToolCallRequest, signal string) error {
+	standing := c.answers[slot.round]
+	if standing == nil {
+		stored := new(storev1.Signal)
+		if err := proto.Unmarshal([]byte(signal), stored); err != nil {
+			return err
+		}
+		standing = c.resolved(stored)
+	}
+	wasDenied := standing.GetEvent().GetToolCallResolved().GetDenied()
+	if wasDenied != (answer.GetDeny() != nil) ||
+		!wasDenied && (string(standing.GetPayload()) != answer.GetResult().GetText() || standing.GetIsError() != answer.GetResult().GetIsError()) {
+		return ErrAnswered
+	}
+	return nil
+}
+
+func refusal(by, reason string) *storev1.Signal {
+	deny := &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: reason}}
+	return &storev1.Signal{By: by, Kind: &storev1.Signal_Resolve{Resolve: &runnelv1.ResolveToolCallRequest{Answer: deny}}}
+}
+
+// Overdue returns, by key, the signals that deny the calls which have waited longer than limit.
+// They are stored like anyone's, so that an answer which came just in time still stands.
+func (r *Record) Overdue(now time.Time, limit time.Duration) map[string]string {
+	var signals map[string]string
+	for _, call := range r.calls {
+		if call.pending() && limit > 0 && !now.Before(call.question.GetEvent().GetTime().AsTime().Add(limit)) {
+			data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", limit))) // its text is valid
+			if signals == nil {
+				signals = map[string]string{}
+			}
+			signals[call.key(call.round())] = string(data)
+		}
+	}
+	return signals
+}

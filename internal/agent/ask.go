@@ -1,0 +1,233 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Ask is a model turn to get.
+type Ask struct {
+	Models []string // "provider/model": the one to use, then its fallbacks
+	Retry  Retry
+	Tokens int // an estimate of the input
+
+	m            *Machine
+	request      model.Request
+	offer        *offer
+	conversation []*message
+	binding      uint64
+}
+
+// Request returns the request for one of the models.
+func (a *Ask) Request(ref string) *model.Request {
+	request := a.request
+	_, request.Model, _ = strings.Cut(ref, "/")
+	seed := xxhash.Sum64String(ref) ^ 3*xxhash.Sum64String(request.System) ^ 5*a.offer.hash ^ 7*xxhash.Sum64(request.OutputSchema)
+	request.Messages, a.binding = render(a.conversation, seed, a.m.readMedia)
+	return &request
+}
+
+// Answer returns the entry for the response to the latest Request. Its text must already have
+// been applied as deltas.
+func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage) (*Entry, *Failure) {
+	m := a.m
+	entry := m.turn(ref, usage)
+	entry.Aside = m.task.Handler != Chat || !m.input.rooted
+	if len(response.Native) > 0 {
+		entry.Payload, entry.Binding = response.Native, a.binding
+	}
+	turn, size := entry.GetEvent().GetTurnFinished(), 0
+	for i, call := range response.Calls {
+		turn.ToolCalls = append(turn.ToolCalls, m.newCall(i, ToolName(call.Name), call.Arguments))
+		entry.ProviderCallIds, size = append(entry.ProviderCallIds, call.ID), size+len(call.Name)+len(call.Arguments)
+	}
+	if len(response.Calls) > MaxCalls || size > MaxText {
+		return nil, Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "the model asked for more than %d calls, or 1 MiB of arguments, in one turn", MaxCalls)
+	}
+	return entry, nil
+}
+
+func (m *Machine) turn(ref string, usage *runnelv1.Usage) *Entry {
+	turn := &runnelv1.TurnFinished{Model: ref, Usage: usage}
+	if m.plan.Definition.ChainID != "" {
+		turn.Task = m.task.ID
+	}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TurnFinished{TurnFinished: turn}}}
+}
+
+// newCall numbers the i-th call of the turn that is being finished.
+func (m *Machine) newCall(i int, name, arguments string) *runnelv1.ToolCall {
+	return &runnelv1.ToolCall{Id: callPrefix + strconv.Itoa(len(m.calls)+i+1), Name: name, ArgumentsJson: arguments, State: requested}
+}
+
+func (m *Machine) nextAsk() Step {
+	ask, err := m.newAsk()
+	if err != nil {
+		return Step{Append: m.Close(Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "task %q: %v", m.task.ID, err))}
+	}
+	if limit := m.plan.Definition.TokenLimit; limit > 0 && ask.Tokens > limit {
+		// A session's history always gives way. The run's own steps do only if the task says so.
+		if trim := ask.shrink(limit*3/4, m.task.Shift); trim != nil {
+			return Step{Append: []*Entry{trim}}
+		}
+		return Step{Append: m.Fail(Failf(runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG,
+			"the input is about %d tokens, over the chain's token_limit of %d", ask.Tokens, limit))}
+	}
+	return Step{Ask: ask}
+}
+
+func (m *Machine) runModel() string {
+	return cmp.Or(m.Origin.GetRequest().GetModel(), m.plan.Definition.Model)
+}
+
+// Lists reports whether a request may pick a model.
+func (d *Definition) Lists(ref string) bool {
+	return ref == d.Model || slices.Contains(d.Models, ref) || slices.Contains(d.Fallbacks, ref)
+}
+
+// Reasoning levels as chains write them.
+var reasoningWords = map[string]string{"true": "medium", "false": "off", "auto": ""}
+
+func (m *Machine) newAsk() (*Ask, error) {
+	t, s := m.task, &scope{m: m, task: m.task, system: true}
+	ask := &Ask{m: m, Retry: t.Retry, offer: m.offer(t)}
+	var err error
+	if ask.Models, err = m.models(); err != nil {
+		return nil, err
+	}
+	request := &ask.request
+	request.Tools, request.Temperature = ask.offer.toolset, t.Temperature
+	request.CacheKey = cmp.Or(m.Origin.GetBatchId(), m.Agent())
+	request.Reasoning = s.expand(t.reasoning)
+	if level, ok := reasoningWords[request.Reasoning]; ok {
+		request.Reasoning = level
+	}
+	if limit := s.expand(t.maxTokens); limit != "" {
+		if request.MaxTokens, err = strconv.Atoi(limit); err != nil || request.MaxTokens < 0 {
+			return nil, fmt.Errorf("max_tokens is %q, not a count", limit)
+		}
+	}
+	if m.wantsSchema() {
+		request.OutputSchema = m.schema.raw
+	}
+
+	system := withSystem(s.expand(t.system), nil)
+	switch t.Handler {
+	case Chat:
+		if len(m.input.system) > 0 {
+			system = withSystem(strings.Join(system, ""), m.input.system)
+		}
+		ask.conversation = m.sendable(m.keptTurns(), int(m.trim.GetDroppedSteps()))
+	case Route:
+		system = append(system, "Answer with exactly one of these labels and nothing else: "+strings.Join(t.labels(), ", "))
+		fallthrough
+	default:
+		question := &message{text: m.input.text}
+		if m.input.isInput {
+			question = m.input.messages[0] // with its attachments
+		}
+		ask.conversation = []*message{question}
+	}
+	if omitted := m.plan.Omitted; len(omitted) > 0 && t.Handler == Chat {
+		system = append(slices.Clip(system), "These tool servers are unavailable just now: "+strings.Join(omitted, ", ")+".")
+	}
+	request.System = strings.Join(system, "\n\n")
+	ask.Tokens = len(request.System)/bytesPerToken + ask.offer.tokens + tokens(ask.conversation)
+	return ask, s.err
+}
+
+func (m *Machine) models() ([]string, error) {
+	t, s := m.task, &scope{m: m, task: m.task}
+	first := m.runModel()
+	provider, name, _ := strings.Cut(first, "/")
+	if t.Provider != "" || t.Model != "" {
+		provider, name = cmp.Or(s.expand(t.provider), provider), cmp.Or(s.expand(t.model), name)
+		first = provider + "/" + name
+	}
+	if s.err != nil {
+		return nil, s.err
+	} else if provider == "" || name == "" {
+		return nil, errors.New("it names no model: set the agent's model, or pass --model provider/model")
+	}
+	models := []string{first}
+	for _, fallback := range t.fallbacks {
+		if ref := s.expand(fallback); strings.HasPrefix(ref, "/") {
+			models = append(models, provider+ref)
+		} else {
+			models = append(models, ref)
+		}
+	}
+	for _, ref := range models {
+		if s.caller && !m.plan.Definition.Lists(ref) {
+			return nil, fmt.Errorf("a variable selects the model %q, which the agent does not list", ref)
+		}
+	}
+	for _, ref := range m.plan.Definition.Fallbacks {
+		if !slices.Contains(models, ref) {
+			models = append(models, ref)
+		}
+	}
+	return models, s.err
+}
+
+func tokens(messages []*message) (sum int) {
+	for _, m := range messages {
+		sum += m.tokens()
+	}
+	return sum
+}
+
+func (m *Machine) keptTurns() int {
+	if m.trim == nil {
+		return len(m.history)
+	}
+	return min(int(m.trim.GetKeptTurns()), len(m.history))
+}
+
+// sendable returns the chat task's conversation with the session's last kept turns before it, and
+// without its own first dropped steps. Its first and last messages always stay.
+func (m *Machine) sendable(kept, dropped int) []*message {
+	own := m.input.messages
+	if dropped = min(dropped, len(own)-2); dropped > 0 {
+		own = append([]*message{own[0]}, own[1+dropped:]...)
+	}
+	if !m.input.rooted || kept == 0 {
+		return own
+	}
+	return append(slices.Concat(m.history[len(m.history)-kept:]...), own...)
+}
+
+// Shrink returns the entry that trims the conversation to about a number of tokens, oldest turns
+// first, or nil if nothing more can go. What is stored stays whole.
+func (a *Ask) Shrink(target int) *Entry { return a.shrink(target, true) }
+
+func (a *Ask) shrink(target int, ownSteps bool) *Entry {
+	m := a.m
+	if m.task.Handler != Chat {
+		return nil
+	}
+	kept, dropped, size := m.keptTurns(), int(m.trim.GetDroppedSteps()), a.Tokens
+	for ; size > target && kept > 0 && m.input.rooted; kept-- {
+		size -= tokens(m.history[len(m.history)-kept])
+	}
+	for ; size > target && ownSteps && dropped < len(m.input.messages)-2; dropped++ {
+		size -= m.input.messages[1+dropped].tokens()
+	}
+	if size == a.Tokens {
+		return nil
+	}
+	entry := Notice(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED, "", fmt.Sprintf(
+		"to fit the context window, the model now gets the last %d earlier turns, and not the first %d steps of this run", kept, dropped))
+	entry.Trim = &storev1.Trim{KeptTurns: int32(kept), DroppedSteps: int32(dropped)}
+	return entry
+}

@@ -1,0 +1,209 @@
+package agent
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+const callPrefix = "call_"
+
+// PreviewBytes is how much of a tool's result the model and the events get.
+const PreviewBytes = 100 << 10
+
+// Call is a tool call as the log has it so far. Its methods return entries and change nothing.
+type Call struct {
+	ID, Name, Arguments string
+	OperationID         string // set by its first intent
+
+	providerID string
+	task       *task // the one that asked for it; nil in a Record
+	state      runnelv1.ToolCallState
+	cleared    bool // approved, or already sent once
+	repeatable bool
+	orphaned   bool // in flight, but whoever sent it no longer waits for it
+
+	question   *Entry // the latest tool_call_pending
+	answers    map[int32]*Entry
+	resolvedBy string
+
+	finish *Entry
+	result *runnelv1.ToolResult
+	media  []byte // the whole result, if the model is to see its media
+	loaded *loadedMedia
+}
+
+// Finished reports whether the call has its result.
+func (c *Call) Finished() bool { return c.state >= succeeded }
+
+// Outcome returns the call's tool_call_finished, or nil.
+func (c *Call) Outcome() *Entry { return c.finish }
+
+func (c *Call) pending() bool { return c.state >= awaitingApproval && c.state <= awaitingInput }
+
+func (c *Call) inFlight() bool {
+	return c.state == running || c.state == awaitingInput && c.question.GetLive()
+}
+
+func (c *Call) round() int32 {
+	return c.question.GetEvent().GetToolCallPending().GetCall().GetInputRound()
+}
+
+func (c *Call) view() *runnelv1.ToolCall {
+	view := &runnelv1.ToolCall{
+		Id: c.ID, Name: c.Name, ArgumentsJson: c.Arguments, State: c.state, Result: c.result, OperationId: c.OperationID,
+		ResolvedBy: c.resolvedBy, InputRound: c.round(), Duration: c.finish.GetEvent().GetToolCallFinished().GetDuration(),
+	}
+	if c.state == awaitingInput {
+		view.InputRequestJson = c.question.GetEvent().GetToolCallPending().GetCall().GetInputRequestJson()
+	}
+	return view
+}
+
+// orphanCalls notes that no result will come for the calls that are in flight.
+func (r *Record) orphanCalls() {
+	for _, call := range r.calls {
+		if call.inFlight() {
+			call.state, call.orphaned = running, true
+		}
+	}
+}
+
+func (r *Record) applyToCall(entry *Entry) {
+	switch kind := entry.GetEvent().GetKind().(type) {
+	case *runnelv1.Event_ToolCallPending:
+		if call := r.Call(kind.ToolCallPending.GetCall().GetId()); call != nil {
+			call.state, call.question = kind.ToolCallPending.GetCall().GetState(), entry
+		}
+	case *runnelv1.Event_ToolCallResolved:
+		if call := r.Call(kind.ToolCallResolved.GetCallId()); call != nil {
+			if call.answers == nil {
+				call.answers = map[int32]*Entry{}
+			}
+			call.answers[call.round()], call.resolvedBy = entry, kind.ToolCallResolved.GetResolvedBy()
+			call.cleared = call.cleared || !kind.ToolCallResolved.GetDenied()
+			if call.state = requested; call.question.GetLive() {
+				call.state = running
+			}
+		}
+	case *runnelv1.Event_ToolCallStarted:
+		if call := r.Call(kind.ToolCallStarted.GetCallId()); call != nil {
+			call.state, call.cleared, call.orphaned = running, true, false
+			call.OperationID, call.repeatable = kind.ToolCallStarted.GetOperationId(), entry.GetRepeatable()
+		}
+	case *runnelv1.Event_ToolCallFinished:
+		if call := r.Call(kind.ToolCallFinished.GetCallId()); call != nil {
+			call.state, call.result, call.finish = kind.ToolCallFinished.GetState(), kind.ToolCallFinished.GetResult(), entry
+			if entry.GetHasMedia() {
+				call.media = entry.GetPayload()
+			}
+			if call.state == unknown && !call.repeatable {
+				if r.tainted == nil {
+					r.tainted = map[string]bool{}
+				}
+				r.tainted[call.Name] = true
+			}
+		}
+	}
+}
+
+// Repeatable reports whether the call, as last sent, may be sent again if its outcome is unknown.
+func (c *Call) Repeatable() bool { return c.repeatable }
+
+// Result is what a tool returned.
+type Result struct {
+	Text     string
+	IsError  bool
+	Whole    []byte // the MCP result; nil if Text and IsError are all of it
+	HasMedia bool
+	Took     time.Duration
+}
+
+// Returned is the entry for a call's result. The model gets a marked preview of a large one.
+func (c *Call) Returned(result Result) *Entry {
+	state := succeeded
+	if result.IsError {
+		state = failed
+	}
+	entry := c.end(state, result.Text)
+	finished := entry.GetEvent().GetToolCallFinished()
+	if len(result.Text) > PreviewBytes && result.Whole != nil {
+		preview := Cut(result.Text, PreviewBytes)
+		finished.Result.Truncated = true
+		finished.Result.Text = fmt.Sprintf("%s\n\n[Truncated: these are the first %d of %d bytes.]", preview, len(preview), len(result.Text))
+	}
+	if result.Took > 0 {
+		finished.Duration = durationpb.New(result.Took.Round(time.Microsecond))
+	}
+	finished.Result.SizeBytes = int64(len(result.Whole))
+	entry.Payload, entry.HasMedia = result.Whole, result.HasMedia
+	return entry
+}
+
+// NotSent is the entry for a call that provably did not run.
+func (c *Call) NotSent(why string) *Entry {
+	return c.end(failed, "The call was not made: "+Cut(why, maxMessage))
+}
+
+// Unknown is the entry for a call that was sent and gave no result.
+func (c *Call) Unknown(why string) *Entry {
+	return c.end(unknown, "The outcome is unknown: the call was sent, but "+Cut(why, maxMessage)+
+		". It may or may not have taken effect. Check before relying on it or calling again.")
+}
+
+func (c *Call) end(state runnelv1.ToolCallState, text string) *Entry {
+	finished := &runnelv1.ToolCallFinished{
+		CallId: c.ID, Name: c.Name, State: state, Result: &runnelv1.ToolResult{Text: text, IsError: state != succeeded},
+	}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallFinished{ToolCallFinished: finished}}}
+}
+
+// Progress is the entry for a server's report.
+func (c *Call) Progress(done, total float64, message string) *Entry {
+	progress := &runnelv1.ToolCallProgress{CallId: c.ID, Progress: done, Total: total, Message: Cut(message, 1<<10)}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallProgress{ToolCallProgress: progress}}}
+}
+
+// Question is a server's request for input.
+type Question struct {
+	JSON  string // for the client; empty if the server only wants to be called again
+	State []byte // what continuing the call needs
+	Live  bool   // the call is still in flight
+}
+
+// Asks is the entry for a server's request for input.
+func (c *Call) Asks(question Question) *Entry {
+	entry := c.await(awaitingInput)
+	view := entry.GetEvent().GetToolCallPending().GetCall()
+	view.InputRound++
+	view.InputRequestJson, entry.Payload, entry.Live = question.JSON, question.State, question.Live
+	return entry
+}
+
+func (c *Call) await(state runnelv1.ToolCallState) *Entry {
+	view := c.view()
+	view.State = state
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallPending{ToolCallPending: &runnelv1.ToolCallPending{Call: view}}}}
+}
+
+// Input is the answer to a server's latest question.
+type Input struct {
+	Question
+	Declined bool
+	Text     string
+}
+
+// Input returns the answer to the server's latest question, or nil if there is none yet.
+func (c *Call) Input() *Input {
+	answer := c.answers[c.round()]
+	if c.round() == 0 || answer == nil {
+		return nil
+	}
+	return &Input{
+		Question: Question{State: c.question.GetPayload(), Live: c.question.GetLive()},
+		Declined: answer.GetEvent().GetToolCallResolved().GetDenied(), Text: string(answer.GetPayload()),
+	}
+}

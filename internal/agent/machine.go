@@ -1,0 +1,232 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+const (
+	// MaxText bounds a run's input, a turn's text and a turn's arguments, so that any event fits
+	// a gRPC client's default limit.
+	MaxText = 1 << 20
+	// MaxCalls bounds the calls of one turn.
+	MaxCalls = 256
+
+	maxRepairs = 2
+)
+
+// Machine is a run in progress.
+type Machine struct {
+	*Record
+	plan      *Plan
+	schema    *Schema
+	history   [][]*message // the session's earlier turns
+	readMedia func(result []byte) []model.Media
+	offers    map[*task]*offer // where the request narrows or adds to the plan's
+
+	// The place in the chain.
+	task      *task
+	input     value
+	attempt   int // of this task, from 0
+	visits    int // tasks and attempts begun
+	variables map[string]value
+	edges     map[string]int
+	open      []*Call // the calls that the task must see to their end
+	direct    *Call   // a DirectTool task's call
+
+	// What is owed before anything else happens.
+	prints  []*Entry
+	invalid error // why the last answer needs repair
+	repairs int
+	failure *Failure
+	fatal   bool // no retry and no on_failure applies to the failure
+	output  *value
+}
+
+// NewMachine folds a log, with its payloads. history is the session's earlier turns, and
+// readMedia extracts the media from a whole MCP result.
+func NewMachine(plan *Plan, history []*storev1.Turn, log []*Entry, readMedia func([]byte) []model.Media) (*Machine, error) {
+	record, err := NewRecord(log[:1])
+	if err != nil {
+		return nil, err
+	}
+	m := &Machine{Record: record, plan: plan, schema: plan.schema, readMedia: readMedia}
+	if raw := m.Origin.GetRequest().GetOutputSchemaJson(); raw != "" && m.schema == nil {
+		if m.schema, err = CompileSchema([]byte(raw)); err != nil {
+			return nil, fmt.Errorf("output_schema_json: %w", err)
+		}
+	}
+	for _, turn := range history {
+		m.history = append(m.history, fromTurn(turn))
+	}
+	for _, entry := range log[1:] {
+		m.Apply(entry)
+	}
+	return m, nil
+}
+
+// Definition returns the definition that the run keeps to.
+func (m *Machine) Definition() *Definition { return m.plan.Definition }
+
+// Apply folds one more entry in.
+func (m *Machine) Apply(entry *Entry) {
+	m.Record.Apply(entry)
+	if entry.GetClosing() {
+		return
+	}
+	switch kind := entry.GetEvent().GetKind().(type) {
+	case *runnelv1.Event_RunStarted:
+		if m.task == nil {
+			input := value{text: m.Record.input.text, messages: []*message{m.Record.input}, rooted: true, isInput: true}
+			m.variables = map[string]value{"input": input}
+			m.enter(m.plan.first, input)
+		}
+	case *runnelv1.Event_TurnFinished:
+		for _, call := range m.lastTurn.calls {
+			call.task = m.task
+		}
+		m.answered(m.lastTurn)
+	case *runnelv1.Event_ToolCallFinished:
+		m.settle()
+	case *runnelv1.Event_Notice:
+		m.noticed(kind.Notice)
+	}
+}
+
+func (m *Machine) noticed(notice *runnelv1.Notice) {
+	switch notice.GetKind() {
+	case runnelv1.NoticeKind_NOTICE_KIND_PRINT:
+		m.prints = m.prints[min(1, len(m.prints)):]
+	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
+		m.input, m.invalid = m.input.with(&message{text: notice.GetMessage()}), nil
+		m.repairs++
+	case runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
+		m.recover(notice.GetMessage())
+	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
+		m.repairs = 0
+	}
+}
+
+// Step is what to do next. Exactly one field is set.
+type Step struct {
+	// Append holds entries to append. If the last is a run_finished, they end the run.
+	Append []*Entry
+	// Ask is a model turn to get. Its outcome is Answer or Fail.
+	Ask *Ask
+	// Calls are to be sent or seen to their end, all at once. Each is sent after its Intent.
+	Calls []*Call
+	// Wait is a run_waiting: nothing can happen until a signal comes, or its deadline.
+	Wait *Entry
+}
+
+// Next returns the step to carry out. It changes nothing: the same step comes again until its
+// entries are applied.
+func (m *Machine) Next() Step {
+	switch {
+	case len(m.prints) > 0:
+		return Step{Append: m.prints[:1]}
+	case m.failure != nil && m.fatal:
+		return Step{Append: m.Close(m.failure)}
+	case m.failure != nil:
+		return Step{Append: m.Fail(m.failure)}
+	case m.output != nil:
+		return Step{Append: m.succeed(m.output.text)}
+	case m.invalid != nil:
+		return Step{Append: m.repair()}
+	case len(m.open) > 0:
+		return m.nextForCalls()
+	}
+	if m.steps >= m.stepLimit() {
+		return Step{Append: m.Close(m.stepFailure())}
+	}
+	if m.task.Handler == DirectTool {
+		return Step{Append: []*Entry{m.directCall()}}
+	}
+	if m.budgetSpent() {
+		return Step{Wait: waiting(&runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_BUDGET})}
+	}
+	return m.nextAsk()
+}
+
+func (m *Machine) stepLimit() int {
+	return least(cmp.Or(m.plan.Definition.MaxSteps, DefaultMaxSteps), int(m.Origin.GetRequest().GetMaxSteps()))
+}
+
+func (m *Machine) stepFailure() *Failure {
+	return Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT, "the run reached its limit of %d steps", m.stepLimit())
+}
+
+// least returns the lower of two limits, where zero is none.
+func least[T int | int64 | float64 | time.Duration](a, b T) T {
+	if a <= 0 || b > 0 && b < a {
+		return b
+	}
+	return a
+}
+
+func (m *Machine) budgetSpent() bool {
+	tokens := least(m.plan.Definition.BudgetTokens, m.budget.GetTokens())
+	cost := least(m.plan.Definition.BudgetUSD, m.budget.GetCostUsd())
+	return tokens > 0 && m.Usage.GetInputTokens()+m.Usage.GetOutputTokens() >= tokens || cost > 0 && m.Usage.GetCostUsd() >= cost
+}
+
+func waiting(wait *runnelv1.RunWaiting) *Entry {
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunWaiting{RunWaiting: wait}}}
+}
+
+// Timeout returns the run's limit on running time, and how much of it the log has used.
+func (m *Machine) Timeout() (limit, used time.Duration) {
+	return least(cmp.Or(m.plan.Definition.Timeout, DefaultTimeout), m.Origin.GetRequest().GetTimeout().AsDuration()), m.active
+}
+
+// Attempt identifies the current attempt at the current task, and returns its time limit, if any.
+func (m *Machine) Attempt() (serial int, task string, limit time.Duration) {
+	return m.visits, m.task.ID, m.task.Timeout
+}
+
+// Fail returns the entries for a failure of the current task: a notice if the task has a retry
+// left or an on_failure, and otherwise the end of the run. No call may still be awaited.
+func (m *Machine) Fail(failure *Failure) []*Entry {
+	if m.attempt >= m.task.Retries && m.task.OnFailure == "" {
+		if m.plan.Definition.ChainID != "" {
+			failure = Failf(failure.Reason, "task %q: %s", m.task.ID, failure.Message)
+		}
+		return m.Close(failure)
+	}
+	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED, m.task.ID, failure.Message)
+	if void := m.Void(failure.Message, nil); void != nil {
+		return []*Entry{void, notice}
+	}
+	return []*Entry{notice}
+}
+
+func (m *Machine) repair() []*Entry {
+	if m.repairs >= maxRepairs {
+		return m.Fail(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT, "the answer does not satisfy the output schema: %v", m.invalid))
+	}
+	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR, m.task.ID, fmt.Sprintf(
+		"Your answer does not satisfy the required JSON Schema: %s\nAnswer again with only the corrected JSON. The schema: %s",
+		Cut(m.invalid.Error(), 2<<10), m.schema.raw))
+	notice.Aside = !m.input.rooted
+	return []*Entry{notice}
+}
+
+func (m *Machine) succeed(output string) []*Entry {
+	if len(output) > MaxText {
+		return m.Close(Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "the answer is larger than 1 MiB"))
+	}
+	if m.schema != nil {
+		var err error
+		if output, err = m.schema.check(output); err != nil {
+			return m.Close(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT, "the answer does not satisfy the output schema: %v", err))
+		}
+	}
+	entries := m.close(&runnelv1.RunFinished{State: runnelv1.RunState_RUN_STATE_SUCCEEDED, Output: output})
+	entries[len(entries)-1].Structured = m.schema != nil
+	return entries
+}

@@ -1,0 +1,132 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// This file decides whether a call may be sent. It is the only way to an intent, so hiding a tool
+// from the model is never what keeps it from being called.
+
+// offer returns a task's tools, as the request narrows them and adds to them.
+func (m *Machine) offer(t *task) *offer {
+	request := m.Origin.GetRequest()
+	if len(request.GetTools()) == 0 && (len(request.GetCallerTools()) == 0 || !t.CallerTools) {
+		return t.offer
+	}
+	if m.offers[t] == nil {
+		tools := keepTools(t.offer.list, func(name string) bool {
+			return len(request.GetTools()) == 0 || Selector(request.GetTools()).Has(name)
+		})
+		for _, tool := range request.GetCallerTools() {
+			if t.CallerTools {
+				schema := cmp.Or(tool.GetInputSchemaJson(), `{"type":"object","properties":{}}`)
+				tools = append(tools, Tool{Name: tool.GetName(), Description: tool.GetDescription(), Schema: schema, caller: true})
+			}
+		}
+		if m.offers == nil {
+			m.offers = map[*task]*offer{}
+		}
+		m.offers[t] = newOffer(tools)
+	}
+	return m.offers[t]
+}
+
+func (m *Machine) nextForCalls() Step {
+	// Unknown outcomes are recorded first, because they change what their siblings need.
+	var step Step
+	for _, call := range m.open {
+		if call.state == running && call.orphaned && !call.repeatable {
+			step.Append = append(step.Append, call.Unknown("its result was never recorded"))
+		}
+	}
+	if step.Append != nil {
+		return step
+	}
+	wait := &runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS}
+	for _, call := range m.open {
+		if call.Finished() {
+			continue
+		}
+		if entry := m.obstacle(call); entry != nil {
+			step.Append = append(step.Append, entry)
+		} else if !call.pending() {
+			step.Calls = append(step.Calls, call)
+		} else {
+			wait.PendingCalls = append(wait.PendingCalls, call.view())
+			deadline := call.question.GetEvent().GetTime().AsTime().Add(m.plan.Definition.AskTimeout)
+			if m.plan.Definition.AskTimeout > 0 && (wait.Deadline == nil || deadline.Before(wait.GetDeadline().AsTime())) {
+				wait.Deadline = timestamppb.New(deadline)
+			}
+		}
+	}
+	switch {
+	case step.Append != nil:
+		return Step{Append: step.Append}
+	case step.Calls != nil:
+		return step
+	default:
+		return Step{Wait: waiting(wait)}
+	}
+}
+
+func (m *Machine) deniesAsks() bool {
+	return m.plan.Definition.DenyAsks || m.Origin.GetRequest().GetOnAsk() == runnelv1.AskPolicy_ASK_POLICY_DENY
+}
+
+// obstacle returns the entry that a call needs in place of being sent, or nil.
+func (m *Machine) obstacle(call *Call) *Entry {
+	if call.state == awaitingInput {
+		if question := call.view().GetInputRequestJson(); question == "" || m.deniesAsks() {
+			return call.resolved(refusal("on_ask", "no one is there to answer"))
+		}
+	}
+	if call.state != requested {
+		return nil
+	}
+	tool := m.offer(call.task).tools[call.Name]
+	if narrowed := m.task.Handler == RunTools && m.task.Tools != nil; tool == nil || narrowed && !tool.caller && !m.task.Tools.Has(call.Name) {
+		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
+	}
+	if !strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") || !json.Valid([]byte(call.Arguments)) {
+		return call.NotSent("its arguments are not a JSON object.")
+	}
+
+	answer := call.answers[0]
+	switch {
+	case answer.GetEvent().GetToolCallResolved().GetDenied():
+		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")
+	case tool.caller && answer == nil:
+		return call.await(awaitingResult)
+	case tool.caller:
+		return call.Returned(Result{Text: string(answer.GetPayload()), IsError: answer.GetIsError()})
+	case call.cleared || !m.tainted[call.Name] && !m.plan.Definition.Ask.Has(call.Name):
+		return nil
+	case m.deniesAsks():
+		return call.end(denied, "The call was denied: it needs approval, and no one is there to give it.")
+	default:
+		return call.await(awaitingApproval)
+	}
+}
+
+// Intent returns the entry that must be stored before a call is sent, or nil if the call may no
+// longer be sent: a sibling's unknown outcome can come between Next and here.
+//
+// The operation ID is the request's own for that tool, or else names the run and the call.
+func (m *Machine) Intent(call *Call, repeatable bool) *Entry {
+	if call.state != requested && (call.state != running || !call.repeatable) || m.obstacle(call) != nil {
+		return nil
+	}
+	operation := cmp.Or(call.OperationID, m.Origin.GetRequest().GetOperationIds()[call.Name])
+	if operation == "" {
+		operation = strings.TrimPrefix(m.ID, "run_") + "-" + strings.TrimPrefix(call.ID, callPrefix)
+	}
+	started := &runnelv1.ToolCallStarted{CallId: call.ID, Name: call.Name, ArgumentsJson: call.Arguments, OperationId: operation}
+	return &Entry{Repeatable: repeatable, Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallStarted{ToolCallStarted: started}}}
+}

@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// Schema is a compiled JSON Schema for a run's answer.
+type Schema struct {
+	raw      []byte
+	compiled *jsonschema.Schema
+}
+
+// schemas spares the items of a batch from each compiling the same schema.
+var schemas, _ = lru.New[string, *Schema](64) // the size is valid
+
+// noLoader keeps a schema from reaching for files or URLs.
+type noLoader struct{}
+
+func (noLoader) Load(string) (any, error) {
+	return nil, errors.New("a schema must not refer to other documents")
+}
+
+// CompileSchema checks and compiles a JSON Schema.
+func CompileSchema(raw []byte) (*Schema, error) {
+	if schema, ok := schemas.Get(string(raw)); ok {
+		return schema, nil
+	}
+	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(raw))
+	if err != nil {
+		return nil, fmt.Errorf("not JSON: %w", err)
+	}
+	if _, ok := document.(map[string]any); !ok {
+		return nil, errors.New("not a JSON object")
+	}
+	const name = "runnel:///output"
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(noLoader{})
+	if err := compiler.AddResource(name, document); err != nil {
+		return nil, err
+	}
+	compiled, err := compiler.Compile(name)
+	if err != nil {
+		return nil, errors.New(strings.ReplaceAll(err.Error(), name, "schema"))
+	}
+	schema := &Schema{raw: raw, compiled: compiled}
+	schemas.Add(string(raw), schema)
+	return schema, nil
+}
+
+// check returns the JSON of an answer that satisfies the schema. Models without native support
+// tend to put a code fence around it.
+func (s *Schema) check(answer string) (string, error) {
+	answer = strings.TrimSpace(answer)
+	if inner, ok := strings.CutPrefix(answer, "```"); ok && strings.HasSuffix(inner, "```") {
+		answer = strings.TrimSpace(strings.TrimPrefix(strings.TrimSuffix(inner, "```"), "json"))
+	}
+	document, err := jsonschema.UnmarshalJSON(strings.NewReader(answer))
+	if err != nil {
+		return "", fmt.Errorf("it is not JSON: %w", err)
+	}
+	if err := s.compiled.Validate(document); err != nil {
+		_, causes, _ := strings.Cut(err.Error(), "\n")
+		return "", errors.New(strings.TrimSpace(causes))
+	}
+	return answer, nil
+}

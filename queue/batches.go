@@ -1,0 +1,186 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// batchRecord is described in lua/lib/5_batches.lua.
+type batchRecord struct {
+	Tenant      string  `json:"tenant"`
+	Request     string  `json:"request,omitempty"`
+	Fingerprint string  `json:"fingerprint,omitempty"`
+	MaxTokens   float64 `json:"max_tokens,omitempty"`
+	MaxCost     float64 `json:"max_cost,omitempty"`
+	Deadline    int64   `json:"deadline,omitempty"`
+	Retention   int64   `json:"retention,omitempty"`
+}
+
+// batchProgress is the part of the record that only the script writes.
+type batchProgress struct {
+	State                                        string
+	Items, Succeeded, Failed, Cancelled, Waiting int64
+	Created, Ended                               int64
+	Input, Output, Cost                          float64
+	Expired                                      bool
+}
+
+// CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
+// request made before.
+func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string) (string, error) {
+	data, err := proto.Marshal(spec)
+	if err != nil {
+		return "", err
+	}
+	record := batchRecord{
+		Tenant: tenant, Fingerprint: fingerprint,
+		MaxTokens: float64(spec.GetBudget().GetTokens()), MaxCost: spec.GetBudget().GetCostUsd(),
+		Deadline: millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
+	}
+	if spec.GetRequestId() != "" {
+		record.Request = tenant + "\n\nbatch\n" + spec.GetRequestId()
+	}
+	p := q.place(tenant, spec.GetRequestId())
+	r, err := p.call(ctx, "batch_create", p.newID(batchKind), toJSON(record), data, flag(!q.admit(len(data))))
+	if err != nil {
+		return "", err
+	}
+	return r.text(0), nil
+}
+
+// ItemError is the refusal of one item of a batch.
+type ItemError struct {
+	Index int64
+	Err   error
+}
+
+func (e *ItemError) Error() string { return fmt.Sprintf("item %d: %v", e.Index+1, e.Err) }
+func (e *ItemError) Unwrap() error { return e.Err }
+
+// AddItems stores runs as a batch's items from an index on. Those that are already stored are
+// compared by their fingerprints. A refusal is an *ItemError, and the items before it are stored.
+func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []NewRun) error {
+	p, err := q.locate(batchKind, id)
+	if err != nil {
+		return err
+	}
+	for len(items) > 0 {
+		var ops []op
+		for size := 0; len(ops) < min(len(items), groupOps) && size < groupBytes; {
+			item, runID := items[len(ops)], p.newID(runKind)
+			w, err := encode(runID, 1, item.Created)
+			if err != nil {
+				return err
+			}
+			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size))}
+			ops, size = append(ops, op{"batch_add", appendWrites(args, []write{w})}), size+w.size
+		}
+		done, err := p.callAll(ctx, ops)
+		if err != nil && done != nil {
+			return &ItemError{first + int64(len(done)), err}
+		} else if err != nil {
+			return err
+		}
+		first, items = first+int64(len(ops)), items[len(ops):]
+	}
+	return nil
+}
+
+// StartBatch ends the upload of a batch. It fails with ErrConflict unless that holds count items.
+func (q *Queue) StartBatch(ctx context.Context, tenant, id string, count int64) error {
+	_, err := q.callBatch(ctx, "batch_start", tenant, id, count)
+	return err
+}
+
+// SetBatchBudget replaces a batch's budget.
+func (q *Queue) SetBatchBudget(ctx context.Context, tenant, id string, budget *runnelv1.Budget) error {
+	_, err := q.callBatch(ctx, "batch_budget", tenant, id, budget.GetTokens(), budget.GetCostUsd())
+	return err
+}
+
+// CancelBatch cancels every item that has not ended.
+func (q *Queue) CancelBatch(ctx context.Context, tenant, id string) error {
+	_, err := q.callBatch(ctx, "batch_cancel", tenant, id)
+	return err
+}
+
+// DeleteBatch deletes a batch that has ended or never started. If the caller goes away after the
+// first step, the workers finish the job.
+func (q *Queue) DeleteBatch(ctx context.Context, tenant, id string) error {
+	for begun := false; ; begun = true {
+		r, err := q.callBatch(ctx, "batch_delete", tenant, id)
+		if begun && errors.Is(err, ErrNotFound) || err == nil && r.int(0) == 1 {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// RetryItem replaces a failed item with a new run whose log starts with entries, payloads included.
+// It does nothing if the item has been replaced meanwhile.
+func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry) error {
+	p, err := q.locate(runKind, failedRunID)
+	if err != nil {
+		return err
+	}
+	id := p.newID(runKind)
+	writes, size, err := encodeAll(id, 0, entries)
+	if err != nil {
+		return err
+	}
+	_, err = p.call(ctx, "batch_retry", appendWrites([]any{id, failedRunID, index, flag(!q.admit(size))}, writes)...)
+	return err
+}
+
+// Batch returns a batch, and the latest runs of up to count of its items from an index on.
+func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count int) (*runnelv1.Batch, []string, error) {
+	r, err := q.callBatch(ctx, "batch", tenant, id, first, count)
+	if err != nil {
+		return nil, nil, err
+	}
+	var record struct {
+		batchRecord
+		batchProgress
+	}
+	spec := new(runnelv1.BatchSpec)
+	if err := errors.Join(json.Unmarshal([]byte(r.text(0)), &record), proto.Unmarshal([]byte(r.text(1)), spec)); err != nil {
+		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
+	}
+	spec.Budget = &runnelv1.Budget{Tokens: int64(record.MaxTokens), CostUsd: record.MaxCost}
+	return &runnelv1.Batch{
+		Id: id, Spec: spec, State: runnelv1.BatchState(runnelv1.BatchState_value["BATCH_STATE_"+strings.ToUpper(record.State)]),
+		StoredCount: record.Items, SucceededCount: record.Succeeded, FailedCount: record.Failed,
+		CancelledCount: record.Cancelled, WaitingCount: record.Waiting,
+		Usage:      &runnelv1.Usage{InputTokens: int64(record.Input), OutputTokens: int64(record.Output), CostUsd: record.Cost},
+		CreateTime: timestamp(record.Created), EndTime: timestamp(record.Ended), DeadlineExceeded: record.Expired,
+	}, r.list(2).texts(), nil
+}
+
+// Batches returns up to count IDs of a tenant's batches, newest first, from below the cursor
+// before, and the cursor to go on from, which is empty at the end.
+func (q *Queue) Batches(ctx context.Context, tenant, before string, count int) (ids []string, next string, err error) {
+	ids, err = q.gather(ctx, "batches", tenant, before, count+1)
+	slices.Reverse(ids)
+	if len(ids) > count {
+		ids, next = ids[:count], ids[count-1]
+	}
+	return ids, next, err
+}
+
+func (q *Queue) callBatch(ctx context.Context, name, tenant, id string, more ...any) (reply, error) {
+	p, err := q.locate(batchKind, id)
+	if err != nil {
+		return nil, err
+	}
+	return p.call(ctx, name, append([]any{tenant, id}, more...)...)
+}

@@ -1,0 +1,289 @@
+package queue
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Cancelled is the cause of a claim's context when its run is to be cancelled: one of the Cancel
+// constants.
+type Cancelled string
+
+func (c Cancelled) Error() string { return "cancelled by " + string(c) }
+
+// Claim is the sole right to append to a run's log. Appends return at once and are stored in
+// order; Sync waits for them. Once a claim is lost, appends are dropped and Sync fails.
+//
+// The holder must end it with Finish, Park, Release or Drop.
+type Claim struct {
+	RunID    string
+	Takeover bool // the run's last worker died or froze
+	Crashes  int  // workers lost since the run last completed a step
+
+	p      *partition
+	token  int64
+	first  string
+	length int64 // the log's, when claimed
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	wake   chan struct{}
+
+	mu       sync.Mutex
+	stored   sync.Cond
+	seat     seat
+	pending  []write
+	appended int64 // the sequence of the last entry appended
+	taken    int64 // the sequence of the last entry that the writer has taken
+	synced   int   // writes stored
+	unsynced int   // writes appended and not yet stored
+	listed   bool  // it is among the writer's dirty claims
+	closed   bool  // its last write has been appended
+	paused   bool
+	signals  Signals
+	seen     int
+	err      error
+}
+
+// change is described in lua/ops/commit.lua.
+type change struct {
+	Progress bool    `json:"progress,omitempty"`
+	Input    int64   `json:"input,omitempty"`
+	Output   int64   `json:"output,omitempty"`
+	Cost     float64 `json:"cost,omitempty"`
+	Affinity bool    `json:"affinity,omitempty"`
+	To       string  `json:"to,omitempty"`
+	Hold     bool    `json:"hold,omitempty"`
+	Seen     int     `json:"seen,omitempty"`
+	Wake     int64   `json:"wake,omitempty"`
+}
+
+func (c *change) letsGo() bool { return c != nil && c.To != "" && c.To != "running" && !c.Hold }
+
+// millis rounds up, so that a short time does not become none.
+func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
+
+// Context ends when the run is to be cancelled, with a [Cancelled] as its cause, or when the claim
+// is lost or ended, with ErrLost.
+func (c *Claim) Context() context.Context { return c.ctx }
+
+// Log returns the entries that the run had when it was claimed, with their payloads.
+func (c *Claim) Log(ctx context.Context) ([]*storev1.Entry, error) {
+	first, err := decode(c.RunID, 1, c.first)
+	if err != nil {
+		return nil, err
+	}
+	entries := []*storev1.Entry{first}
+	if c.length > 1 {
+		log, err := c.p.Read(ctx, "", c.RunID, 1)
+		if err != nil {
+			return nil, err
+		}
+		if entries = append(entries, log.Entries...); int64(len(entries)) != c.length {
+			return nil, ErrLost
+		}
+	}
+	return entries, c.p.LoadPayloads(ctx, entries)
+}
+
+// KeepPlan sees to it that a plan is stored under its hash before anything appended later.
+func (c *Claim) KeepPlan(hash, content []byte) { c.p.writer.keepPlan(hash, content) }
+
+// Append adds entries to the log, and stamps their events with their places in it.
+func (c *Claim) Append(entries ...*storev1.Entry) { c.add(entries, change{}, nil) }
+
+// Finish appends the run's last entries, the very last being run_finished, and ends the claim.
+// turn is what the run adds to its session. With affinity, the session's next run comes to this worker.
+func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Turn, affinity bool) {
+	state := entries[len(entries)-1].GetEvent().GetRunFinished().GetState()
+	c.add(entries, change{To: stateName(state), Affinity: affinity}, turn)
+}
+
+// Park appends a run_waiting and ends the claim. The run is queued again by its next signal, by one
+// that Signals has not returned yet, or after wake if that is positive. With affinity, it comes
+// back to this worker.
+func (c *Claim) Park(waiting *storev1.Entry, wake time.Duration, affinity bool) {
+	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: affinity}, nil)
+}
+
+// Hold is Park for a run that must keep its worker. The next signal, or Resume, ends the wait.
+func (c *Claim) Hold(waiting *storev1.Entry) {
+	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Hold: true}, nil)
+}
+
+// Resume marks a held run as running again.
+func (c *Claim) Resume() { c.add(nil, change{To: "running"}, nil) }
+
+// Release ends the claim and queues the run for another worker. That counts as no crash.
+func (c *Claim) Release(affinity bool) { c.add(nil, change{To: "queued", Affinity: affinity}, nil) }
+
+// Drop ends a claim that has not been ended otherwise. The next heartbeat queues its run again.
+func (c *Claim) Drop() {
+	c.mu.Lock()
+	closed := c.closed
+	c.mu.Unlock()
+	if !closed {
+		c.p.writer.forget(c, ErrLost)
+	}
+}
+
+func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Turn) {
+	c.mu.Lock()
+	if c.closed || c.err != nil {
+		c.mu.Unlock()
+		return
+	}
+	before := len(c.pending)
+	err := c.encode(entries, then, turn)
+	c.unsynced += len(c.pending) - before
+	list := !c.listed
+	c.listed = true
+	c.mu.Unlock()
+	if err != nil {
+		c.p.log.Error("dropping a run", "run_id", c.RunID, "error", err)
+		c.p.writer.forget(c, err)
+	} else if list {
+		c.p.writer.markDirty(c)
+	}
+}
+
+func (c *Claim) encode(entries []*storev1.Entry, then change, turn *storev1.Turn) error {
+	for _, entry := range entries {
+		w, err := encode(c.RunID, c.appended+1, entry)
+		if err != nil {
+			return err
+		}
+		c.appended++
+		c.pending = append(c.pending, w)
+	}
+	if then.To == "" {
+		return nil
+	}
+	if len(entries) == 0 {
+		c.pending = append(c.pending, write{})
+	}
+	last := &c.pending[len(c.pending)-1]
+	last.change = new(then)
+	last.change.Seen, c.closed = c.seen, then.letsGo()
+	return last.addTurn(turn)
+}
+
+// Sync waits until everything appended is stored, through any outage. It fails if the claim was
+// lost first.
+func (c *Claim) Sync() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Writes are stored in order, so those appended meanwhile need not be waited for.
+	for target := c.synced + c.unsynced; c.synced < target; c.stored.Wait() {
+		if c.err != nil {
+			return c.err
+		}
+	}
+	if c.closed {
+		return nil
+	}
+	return c.err
+}
+
+// Backlog reports whether some appended entries are not stored yet.
+func (c *Claim) Backlog() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unsynced > 0
+}
+
+// Paused reports whether the run's batch had spent its budget at the last commit.
+func (c *Claim) Paused() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.paused
+}
+
+// Signals returns all of the run's signals so far. The map must not be changed.
+func (c *Claim) Signals() Signals {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seen = len(c.signals)
+	return c.signals
+}
+
+// Signalled is ready when Signals may have more to return.
+func (c *Claim) Signalled() <-chan struct{} { return c.wake }
+
+func (c *Claim) setSignals(signals Signals) {
+	c.mu.Lock()
+	c.signals = signals
+	c.mu.Unlock()
+	if cause, ok := signals[CancelKey]; ok {
+		c.cancel(Cancelled(cause))
+	}
+	poke(c.wake)
+}
+
+// commit takes the next writes as one operation. more reports that others are left.
+func (c *Claim) commit() (o op, writes []write, size int, more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var sum change
+	n := 0
+	for ; n < len(c.pending) && n < commitEntries && size < groupBytes && sum.To == ""; n++ {
+		w := &c.pending[n]
+		size += w.size
+		if w.change != nil {
+			w.change.Progress, w.change.Input, w.change.Output, w.change.Cost = sum.Progress, sum.Input, sum.Output, sum.Cost
+			sum = *w.change
+		}
+		c.account(&sum, w.event)
+	}
+	writes, c.pending = c.pending[:n:n], c.pending[n:]
+	c.listed = len(c.pending) > 0
+	if n == 0 {
+		return op{}, nil, 0, false
+	}
+	args := append(make([]any, 0, 5+n), c.RunID, c.token, c.taken, "")
+	if sum != (change{}) {
+		args[3] = toJSON(sum)
+	}
+	args = appendWrites(args, writes)
+	c.taken += int64(args[4].(int))
+	return op{"commit", args}, writes, size, c.listed
+}
+
+// account adds to a commit what the script cannot read from an event.
+func (c *Claim) account(sum *change, event *runnelv1.Event) {
+	usage := event.GetTurnFinished().GetUsage()
+	if usage == nil {
+		usage = event.GetTurnVoided().GetUsage()
+	}
+	if c.seat.item {
+		sum.Input, sum.Output, sum.Cost = sum.Input+usage.GetInputTokens(), sum.Output+usage.GetOutputTokens(), sum.Cost+usage.GetCostUsd()
+	}
+	if c.Crashes > 0 && (event.GetTurnFinished() != nil || event.GetToolCallFinished() != nil) {
+		sum.Progress = true
+		c.p.consumer.Load().vacate(seat{suspicion: c.seat.suspicion})
+		c.seat.suspicion = ""
+	}
+}
+
+// committed records that writes are stored.
+func (c *Claim) committed(writes []write, paused bool) {
+	c.mu.Lock()
+	c.synced, c.unsynced, c.paused = c.synced+len(writes), c.unsynced-len(writes), paused
+	c.mu.Unlock()
+	c.stored.Broadcast()
+}
+
+// end wakes everyone who waits on the claim, and returns its seat the first time.
+func (c *Claim) end(err error) (s seat) {
+	c.mu.Lock()
+	if c.err == nil {
+		s, c.seat, c.err, c.pending = c.seat, seat{}, err, nil
+	}
+	c.mu.Unlock()
+	c.cancel(ErrLost)
+	c.stored.Broadcast()
+	return s
+}

@@ -1,0 +1,37 @@
+package queue
+
+import "errors"
+
+// The ways in which the queue says no.
+var (
+	ErrUnavailable = errors.New("the store is unavailable")
+	ErrNotFound    = errors.New("not found")
+	ErrConflict    = errors.New("the request ID was used with other content")
+	ErrFull        = errors.New("the store is nearly full and takes no new runs")
+	ErrQueueFull   = errors.New("the tenant has too many queued runs")
+	ErrBusy        = errors.New("the session has a run that has not ended")
+	ErrOtherUser   = errors.New("the session belongs to another user")
+	ErrEnded       = errors.New("the run has ended")
+	ErrActive      = errors.New("it has not ended")
+	ErrInBatch     = errors.New("the run is an item of a batch, and is deleted with it")
+	ErrPastEnd     = errors.New("the run has no event with that sequence")
+	ErrGap         = errors.New("the items before it are not stored")
+	ErrDuplicate   = errors.New("an earlier item has the same custom_id")
+	ErrLost        = errors.New("the claim on the run is lost")
+)
+
+// refusals maps the script's words to errors.
+var refusals = map[string]error{
+	"missing":    ErrNotFound,
+	"conflict":   ErrConflict,
+	"full":       ErrFull,
+	"queue_full": ErrQueueFull,
+	"busy":       ErrBusy,
+	"other_user": ErrOtherUser,
+	"ended":      ErrEnded,
+	"active":     ErrActive,
+	"in_batch":   ErrInBatch,
+	"gap":        ErrGap,
+	"duplicate":  ErrDuplicate,
+	"lost":       ErrLost,
+}

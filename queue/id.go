@@ -1,0 +1,88 @@
+package queue
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"hash/fnv"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// An ID is a kind, then in base 32: 11 digits of microseconds, 10 random digits and 2 that name
+// its partition. So IDs sort by age, and any process can find a run from its ID alone.
+const (
+	runKind   = "run_"
+	batchKind = "batch_"
+
+	digits        = "0123456789abcdefghjkmnpqrstvwxyz"
+	idDigits      = 11 + 10 + 2
+	maxPartitions = len(digits) * len(digits)
+)
+
+var lastMicros atomic.Int64
+
+func appendDigits(b []byte, n uint64, count int) []byte {
+	for i := count - 1; i >= 0; i-- {
+		b = append(b, digits[n>>(5*i)&31])
+	}
+	return b
+}
+
+func random() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	return binary.LittleEndian.Uint64(b[:])
+}
+
+func (p *partition) newID(kind string) string {
+	// The IDs of one process rise strictly, whatever the clock's resolution.
+	micros := time.Now().UnixMicro()
+	for last := lastMicros.Load(); ; last = lastMicros.Load() {
+		if micros = max(micros, last+1); lastMicros.CompareAndSwap(last, micros) {
+			break
+		}
+	}
+	id := append(make([]byte, 0, 32), kind...)
+	id = appendDigits(id, uint64(micros), 11)
+	id = appendDigits(id, random(), 10)
+	return string(appendDigits(id, uint64(p.index), 2))
+}
+
+// firstIDAt sorts after every ID made before t, and before every later one.
+func firstIDAt(kind string, t time.Time) string {
+	return string(appendDigits([]byte(kind), uint64(max(t.UnixMicro(), 0)), 11))
+}
+
+// IsRunID reports whether id has the form of a run's ID.
+func IsRunID(id string) bool { return isID(runKind, id) }
+
+// IsBatchID reports whether id has the form of a batch's ID.
+func IsBatchID(id string) bool { return isID(batchKind, id) }
+
+func isID(kind, id string) bool {
+	rest, ok := strings.CutPrefix(id, kind)
+	return ok && len(rest) == idDigits && strings.Trim(rest, digits) == ""
+}
+
+// locate returns the partition that an ID names.
+func (q *Queue) locate(kind, id string) (*partition, error) {
+	if isID(kind, id) {
+		index := strings.IndexByte(digits, id[len(id)-2])*len(digits) + strings.IndexByte(digits, id[len(id)-1])
+		if index < len(q.partitions) {
+			return q.partitions[index], nil
+		}
+	}
+	return nil, ErrNotFound
+}
+
+// place picks the partition for a tenant's session or request ID, or any for an empty key. The
+// hash is part of the store format.
+func (q *Queue) place(tenant, key string) *partition {
+	if key == "" {
+		return q.partitions[q.rotation.Add(1)%uint64(len(q.partitions))]
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(tenant + "\n" + key)) // it never fails
+	return q.partitions[hash.Sum64()%uint64(len(q.partitions))]
+}

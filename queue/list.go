@@ -1,0 +1,195 @@
+package queue
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Filter selects runs. Zero fields select all.
+type Filter struct {
+	Agent, Session string
+	State          runnelv1.RunState
+	Labels         map[string]string
+}
+
+// filterRecord is a filter as lua/ops/scan.lua reads it.
+type filterRecord struct {
+	Agent   string `json:"agent,omitempty"`
+	Session string `json:"session,omitempty"`
+	State   string `json:"state,omitempty"`
+	Labels  string `json:"labels,omitempty"`
+}
+
+// List returns up to count IDs of a tenant's runs, newest first, from below the cursor before, and
+// the cursor to go on from, which is empty at the end. One call looks at a bounded number of runs,
+// so a rare combination of filters can give a short page with a cursor.
+func (q *Queue) List(ctx context.Context, tenant string, filter Filter, before string, count int) (ids []string, next string, err error) {
+	partitions := q.partitions
+	if filter.Session != "" {
+		partitions = []*partition{q.place(tenant, filter.Session)}
+	}
+	var mu sync.Mutex
+	err = eachPartition(ctx, partitions, func(ctx context.Context, p *partition) error {
+		scans, err := p.scan(ctx, tenant, filter, before, count)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, scan := range scans {
+			next = max(next, scan.text(0))
+			ids = append(ids, scan[1:].texts()...)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	// Below the highest point at which a scan stopped, that scan may hold IDs that were not seen.
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id < next })
+	slices.Sort(ids)
+	slices.Reverse(ids)
+	if len(ids) > count {
+		ids, next = ids[:count], ids[count-1]
+	}
+	return ids, next, nil
+}
+
+func eachPartition(ctx context.Context, partitions []*partition, work func(context.Context, *partition) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, p := range partitions {
+		group.Go(func() error { return work(ctx, p) })
+	}
+	return group.Wait()
+}
+
+// scan walks the smallest of the indexes that a filter names. Every run is in exactly one of the
+// indexes by state, so together they serve as the index of all.
+func (p *partition) scan(ctx context.Context, tenant string, filter Filter, before string, count int) ([]reply, error) {
+	var byState []string
+	for name, state := range states {
+		if filter.State == 0 || filter.State == state {
+			byState = append(byState, "state:"+name)
+		}
+	}
+	labels := labelLines(filter.Labels)
+	var others []string
+	if filter.Agent != "" {
+		others = append(others, "agent:"+filter.Agent)
+	}
+	if filter.Session != "" {
+		others = append(others, "session:"+filter.Session)
+	}
+	for _, label := range labels {
+		others = append(others, "label:"+label)
+	}
+
+	indexes, check := byState, filterRecord{}
+	if len(others) == 1 && filter.State == 0 {
+		indexes = others
+	} else if len(others) > 0 {
+		check = filterRecord{Agent: filter.Agent, Session: filter.Session, Labels: strings.Join(labels, "\n")}
+		if filter.State != 0 {
+			check.State = stateName(filter.State)
+		}
+		sizes, err := p.sizes(ctx, tenant, slices.Concat(others, byState))
+		if err != nil {
+			return nil, err
+		}
+		var least int64
+		for _, size := range sizes[len(others):] {
+			least += size
+		}
+		for i, size := range sizes[:len(others)] {
+			if size <= least {
+				least, indexes = size, others[i:i+1]
+			}
+		}
+	}
+
+	ops := make([]op, len(indexes))
+	for i, index := range indexes {
+		ops[i] = newOp("scan", tenant, index, before, count, toJSON(check))
+	}
+	return p.callAll(ctx, ops)
+}
+
+// callAll runs operations together, and returns their values up to the first refusal.
+func (p *partition) callAll(ctx context.Context, ops []op) ([]reply, error) {
+	replies, err := p.execRetrying(ctx, ops)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]reply, len(ops))
+	for i := range ops {
+		if values[i], err = replies.list(i).result(); err != nil {
+			return values[:i], err
+		}
+	}
+	return values, nil
+}
+
+func (p *partition) sizes(ctx context.Context, tenant string, indexes []string) ([]int64, error) {
+	args := []any{tenant}
+	for _, index := range indexes {
+		args = append(args, index)
+	}
+	r, err := p.call(ctx, "sizes", args...)
+	sizes := make([]int64, len(r))
+	for i := range r {
+		sizes[i] = r.int(i)
+	}
+	return sizes, err
+}
+
+// Summary is a run's state and the two ends of its log.
+type Summary struct {
+	State       runnelv1.RunState
+	First, Last *storev1.Entry
+}
+
+// Summarize calls visit for each of the runs that still exists, with its index in ids. The runs
+// of one partition are visited in order, a bounded number of bytes at a time.
+func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Summary) error) error {
+	places := map[*partition][]int{}
+	for i, id := range ids {
+		if p, err := q.locate(runKind, id); err == nil {
+			places[p] = append(places[p], i)
+		}
+	}
+	for p, left := range places {
+		for len(left) > 0 {
+			args := make([]any, len(left))
+			for n, i := range left {
+				args[n] = ids[i]
+			}
+			r, err := p.call(ctx, "summaries", args...)
+			if err != nil {
+				return err
+			}
+			for n, i := range left[:len(r)] {
+				fields := r.list(n)
+				if len(fields) == 0 {
+					continue
+				}
+				summary := Summary{State: states[fields.text(0)]}
+				if summary.First, err = decode(ids[i], 1, fields.text(2)); err != nil {
+					return err
+				}
+				if summary.Last, err = decode(ids[i], fields.int(1), fields.text(3)); err != nil {
+					return err
+				}
+				if err := visit(i, summary); err != nil {
+					return err
+				}
+			}
+			left = left[len(r):]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+-- Runnable runs wait in one stream per class and tenant, so that a claim can rank the classes and
+-- take from the tenants in turn. The classes:
+--   to-<node>       runs whose MCP connections that worker holds
+--   alone, suspect  runs that have lost three or more workers, or two; a worker takes few of them,
+--                   which separates the run that kills workers from those that only shared them
+--   interactive, batch
+local open_lanes, filled_classes = {}, {}
+local freed_cap = false
+
+local function class_of(run)
+  local crashes = run.crashes or 0
+  if crashes >= 3 then return 'alone' end
+  if crashes == 2 then return 'suspect' end
+  local worker = run.affinity or run.session and load(SESSION .. session_of(run)).affinity
+  if worker and call('SISMEMBER', ACCEPTING, worker) == 1 then return 'to-' .. worker end
+  return run.batch and 'batch' or 'interactive'
+end
+
+local function hold(id, run)
+  move(id, run, 'held')
+  call('SREM', FED .. run.batch, id)
+  call('LPUSH', HELD .. run.batch, id)
+end
+
+local function paused(run)
+  return run.batch and load(BATCH .. run.batch).state == 'paused'
+end
+
+local function enqueue(id, run)
+  if paused(run) then return hold(id, run) end
+  move(id, run, 'queued')
+  local class = class_of(run)
+  local lane = LANE .. class .. ':' .. run.tenant
+  if not open_lanes[lane] then
+    if call('ZADD', READY .. class, 'NX', 0, run.tenant) == 1 then
+      call('XGROUP', 'CREATE', lane, GROUP, '0', 'MKSTREAM')
+    end
+    open_lanes[lane], filled_classes[class] = true, true
+  end
+  call('XADD', lane, '*', 'run', id)
+end
+
+-- Removes up to `count` run IDs from a lane. From here on OWNED, not the group's pending list, says
+-- who has a run, because one set per worker can be checked without visiting every lane.
+local function take(class, tenant, count)
+  local lane = LANE .. class .. ':' .. tenant
+  local read = call('XREADGROUP', 'GROUP', GROUP, 'claim', 'COUNT', count, 'NOACK', 'STREAMS', lane, '>')
+  local ids, entries = {}, {}
+  for i, entry in ipairs(read and read[1] and read[1][2] or {}) do
+    entries[i], ids[i] = entry[1], entry[2][2]
+  end
+  if #ids < count or call('XLEN', lane) == #ids then
+    call('DEL', lane)
+    call('ZREM', READY .. class, tenant)
+    open_lanes[lane] = nil
+  else
+    call_with('XDEL', lane, entries, 1, #entries)
+    local latest = call('ZRANGE', READY .. class, -1, -1, 'WITHSCORES')
+    call('ZADD', READY .. class, tonumber(latest[2]) + 1, tenant)
+  end
+  return ids
+end
+
+local function disown(run)
+  if run.capped then freed_cap, run.capped = true, nil end
+end
+
+-- Takes a run from its owner, which can commit nothing afterwards.
+local function revoke(id, run, crashed)
+  disown(run)
+  run.claim, run.affinity = run.claim + 1, nil
+  if crashed then run.crashes, run.orphaned = (run.crashes or 0) + 1, true end
+  enqueue(id, run)
+end
+
+-- Sends the runs that wait for one worker back to the common lanes.
+local function stop_accepting(worker)
+  if call('SREM', ACCEPTING, worker) == 0 then return end
+  local class = 'to-' .. worker
+  for _, tenant in ipairs(call('ZRANGE', READY .. class, 0, -1)) do
+    for _, id in ipairs(take(class, tenant, call('XLEN', LANE .. class .. ':' .. tenant))) do
+      local run = load(RUN .. id)
+      if run and run.state == 'queued' then enqueue(id, run) end
+    end
+  end
+end
+
+local function remove_worker(worker, crashed)
+  refile()
+  stop_accepting(worker)
+  for _, id in ipairs(call('SMEMBERS', OWNED .. worker)) do revoke(id, load(RUN .. id), crashed) end
+  call('ZREM', WORKERS, worker)
+  call('DEL', SIGNALLED .. worker)
+end
+
+local function wake(id, run)
+  call('ZREM', TIMERS, 'wake ' .. id)
+  enqueue(id, run)
+end
+
+-- Stores a signal unless its key has one, and sees to it that some worker will read it.
+local function signal(id, run, key, value)
+  if call('HSETNX', SIGNALS .. id, key, value) == 0 then return end
+  run.signals = (run.signals or 0) + 1
+  if run.owner then
+    move(id, run, 'running', run.owner)
+    call('SADD', SIGNALLED .. run.owner, id)
+    add_to(frames, run.owner, 's ' .. id .. ' 0 0\n')
+  elseif run.state == 'waiting' then
+    wake(id, run)
+  else
+    save(RUN .. id, run)
+  end
+end

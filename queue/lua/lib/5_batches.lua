@@ -1,0 +1,95 @@
+-- A batch's record:
+--   tenant, request, fingerprint     as for a run
+--   state                            uploading, running, paused, cancelling, completed, cancelled or deleting
+--   items                            how many are stored
+--   held, queued, … cancelled        how many are in each of a run's states
+--   input, output, cost              spent so far
+--   max_tokens, max_cost             the budget
+--   deadline, retention              in milliseconds
+--   created, ended, expired          when; and whether the deadline cancelled it
+--   changes                          a count that tells one webhook from the next
+
+-- How many of a batch's runs wait in the lane. Enough for a few claims, so workers never starve.
+local WINDOW = 256
+
+local function announce_batch(id, batch, event)
+  batch.changes = (batch.changes or 0) + 1
+  notify(event, batch.tenant, id, batch.changes)
+end
+
+local function over_budget(batch)
+  return batch.max_tokens and (batch.input or 0) + (batch.output or 0) >= batch.max_tokens
+    or batch.max_cost and (batch.cost or 0) >= batch.max_cost
+end
+
+-- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
+local function advance_batch(id, batch)
+  save(BATCH .. id, batch)
+  local state = batch.state
+  if state ~= 'running' and state ~= 'paused' and state ~= 'cancelling' then return end
+
+  if (batch.succeeded or 0) + (batch.failed or 0) + (batch.cancelled or 0) == batch.items then
+    batch.state, batch.ended = state == 'cancelling' and 'cancelled' or 'completed', now()
+    call('DEL', HELD .. id)
+    call('ZREM', TIMERS, 'deadline ' .. id)
+    if batch.retention then call('ZADD', TIMERS, now() + batch.retention, 'delete ' .. id) end
+    return announce_batch(id, batch, 'batch.finished')
+  end
+  if state ~= 'cancelling' then
+    local spent = over_budget(batch)
+    batch.state = spent and 'paused' or 'running'
+    if spent then
+      if state ~= 'paused' then announce_batch(id, batch, 'batch.paused') end
+      return
+    end
+  end
+  while (batch.held or 0) > 0 and (batch.queued or 0) < WINDOW do
+    local item = call('LPOP', HELD .. id)
+    local run = load(RUN .. item)
+    if run.state == 'held' then -- else it was cancelled where it stood
+      call('SADD', FED .. id, item)
+      enqueue(item, run)
+    end
+  end
+end
+
+local function start_batch(id, batch)
+  batch.state, batch.ended, batch.expired = 'running', nil, nil
+  changed_batches[id] = batch
+  call('ZREM', TIMERS, 'delete ' .. id)
+  if batch.deadline then call('ZADD', TIMERS, now() + batch.deadline, 'deadline ' .. id) end
+end
+
+-- Held items are cancelled as they pass through the window, so the cost here is bounded.
+local function cancel_batch(id, batch)
+  if batch.state ~= 'uploading' and batch.state ~= 'running' and batch.state ~= 'paused' then return end
+  batch.state = 'cancelling'
+  changed_batches[id] = batch
+  call('DEL', NAMES .. id)
+  for _, item in ipairs(call('SMEMBERS', FED .. id)) do signal(item, load(RUN .. item), 'cancel', 'batch') end
+end
+
+-- Deletes a slice of a batch and reports whether all is gone. A timer sees to the rest.
+local function delete_batch(id, batch)
+  batch.state = 'deleting'
+  for _ = 1, 500 do
+    local item = call('RPOP', ITEMS .. id) or call('RPOP', RETIRED .. id)
+    if not item then
+      if batch.request then call('HDEL', REQUESTS, batch.request) end
+      call('DEL', SPEC .. id, HELD .. id, NAMES .. id)
+      call('ZREM', BATCHES .. batch.tenant, id)
+      call('ZREM', TIMERS, 'delete ' .. id)
+      erase(BATCH .. id)
+      return true
+    end
+    delete_run(item, load(RUN .. item))
+  end
+  save(BATCH .. id, batch)
+  call('ZADD', TIMERS, now(), 'delete ' .. id)
+  return false
+end
+
+local function load_batch(tenant, id)
+  local batch = load_for(tenant, BATCH .. id)
+  return batch and batch.state ~= 'deleting' and batch
+end

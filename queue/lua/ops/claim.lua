@@ -1,0 +1,51 @@
+-- claim(room, caps, (class, most)…) -> whether runs are left waiting, then for each run claimed:
+-- {ID, claim, class, is an item, crashes, orphaned, log length, first entry, signals}.
+-- It takes up to `room` runs from the classes in order, and within a class from the tenants in
+-- turn. caps is a JSON object, or empty: tenant -> the most it may have running here.
+local room, caps = tonumber(ARGV[at]), ARGV[at + 1] ~= '' and cjson.decode(ARGV[at + 1])
+local reply = {'ok', 0}
+
+local function claim(id, class, capped)
+  local run = load(RUN .. id)
+  if not run or run.state ~= 'queued' then return false end -- cancelled while it waited
+  if paused(run) then
+    hold(id, run)
+    return false
+  end
+  local signals = run.signals and call('HGETALL', SIGNALS .. id) or {}
+  if run.batch and load(BATCH .. run.batch).state == 'cancelling' then
+    signals = {'cancel', 'batch'}
+  end
+  local first = first_entries[id]
+  run.claim, run.capped = run.claim + 1, capped
+  reply[#reply + 1] = {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
+    first and 1 or call('LLEN', LOG .. id), first or call('LINDEX', LOG .. id, 0), signals}
+  run.orphaned = nil
+  move(id, run, 'running', node)
+  return true
+end
+
+for i = at + 2, last, 2 do
+  local class, most = ARGV[i], math.min(tonumber(ARGV[i + 1]), room)
+  local tenants = call('ZRANGE', READY .. class, 0, -1)
+  for n, tenant in ipairs(tenants) do
+    local share, cap = math.ceil(most / (#tenants - n + 1)), caps and caps[tenant]
+    if cap then
+      refile()
+      share = math.min(share, cap - call('ZCARD', INDEX .. tenant .. ':state:running'))
+    end
+    if share > 0 then
+      for _, id in ipairs(take(class, tenant, share)) do
+        if claim(id, class, cap and true or nil) then
+          most, room = most - 1, room - 1
+        else
+          reply[2] = 2 -- the lane moved although nothing came of it
+        end
+      end
+    end
+  end
+  if reply[2] == 0 and #tenants > 0 then reply[2] = call('EXISTS', READY .. class) end
+end
+-- Whoever owns a run must be among the workers, or no one would notice its death.
+if #reply > 2 then call('ZADD', WORKERS, now(), node) end
+return reply

@@ -1,0 +1,37 @@
+-- heartbeat(accepting, lease, silence, owned) -> whether runs wait, the caller's signalled runs,
+-- and, unless it owns exactly `owned` runs, a list of those that it does.
+-- It also fires the timers that are due and takes back the runs of dead workers: those whose last
+-- heartbeat is older than `lease`, or than `silence` if their subscription has gone as well.
+-- A caller that has itself been out of touch passes a lease of 0, and judges no one.
+local lease, silence = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+call('ZADD', WORKERS, now(), node)
+if ARGV[at] == '1' then call('SADD', ACCEPTING, node) else stop_accepting(node) end
+
+if lease > 0 then
+  local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - silence, 'WITHSCORES')
+  for i = 1, #late, 2 do
+    if tonumber(late[i + 1]) < now() - lease or call(publish, NODE .. late[i], '') == 0 then
+      remove_worker(late[i], true)
+    end
+  end
+end
+
+for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now(), 'LIMIT', 0, 500)) do
+  call('ZREM', TIMERS, timer)
+  local action, id = string.match(timer, '(%S+) (%S+)')
+  if action == 'wake' then
+    enqueue(id, load(RUN .. id))
+  elseif action == 'deadline' then
+    local batch = load(BATCH .. id)
+    batch.expired = batch.state ~= 'cancelling' or nil
+    cancel_batch(id, batch)
+  elseif not delete_batch(id, load(BATCH .. id)) then
+    break
+  end
+end
+
+refile()
+local waiting = call('EXISTS', READY .. 'interactive', READY .. 'batch', READY .. 'suspect', READY .. 'alone', READY .. 'to-' .. node)
+local reply = {'ok', waiting, call('SMEMBERS', SIGNALLED .. node)}
+if call('SCARD', OWNED .. node) ~= tonumber(ARGV[at + 3]) then reply[4] = call('SMEMBERS', OWNED .. node) end
+return reply

@@ -1,0 +1,189 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Format is the version of the stored keys and records.
+const Format = 1
+
+// Options say which store to open. Only URL is required.
+type Options struct {
+	URL       string
+	TLS       *tls.Config
+	InProcess bool   // the URL is a miniredis, which lacks script flags and most of INFO
+	Prefix    string // starts every key; "runnel" by default
+
+	Partitions    int           // fixed when the store is first opened: 1 by default, 64 on Cluster
+	WaitReplicas  int           // replicas that must confirm before anything is acknowledged or shown
+	AllowVolatile bool          // accept a Redis with neither AOF nor a replica
+	Lease         time.Duration // how long a silent worker keeps its runs; 5 s by default
+	Retention     time.Duration // how long ended runs are kept; 0 is for ever
+	Webhooks      []string      // the endpoints to queue notifications for
+
+	Logger *slog.Logger
+}
+
+// Queue is a process's connection to the store. It is safe for concurrent use.
+type Queue struct {
+	opts       Options
+	log        *slog.Logger
+	client     redis.UniversalClient
+	source     string
+	script     *redis.Script
+	node       string
+	publish    string
+	webhooks   string
+	partitions []*partition
+	rotation   atomic.Uint64
+
+	room, usedBytes, limitBytes atomic.Int64
+
+	consumer  atomic.Pointer[Consumer]
+	listeners sync.Map // topic -> func(string)
+
+	life context.Context
+	stop context.CancelFunc
+	wg   sync.WaitGroup
+}
+
+// Open connects to the store, checks that it is safe to keep runs in, and subscribes.
+func Open(ctx context.Context, opts Options) (*Queue, error) {
+	opts.Prefix = cmp.Or(opts.Prefix, "runnel")
+	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
+	if strings.ContainsAny(opts.Prefix, "{}") {
+		return nil, fmt.Errorf("the store's prefix %q must not hold braces", opts.Prefix)
+	}
+	if opts.Partitions < 0 || opts.Partitions > maxPartitions {
+		return nil, fmt.Errorf("the store can have 1 to %d partitions, not %d", maxPartitions, opts.Partitions)
+	}
+	client, err := connect(opts.URL, opts.TLS)
+	if err != nil {
+		return nil, err
+	}
+	q := &Queue{
+		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), client: client,
+		source: assemble(!opts.InProcess), node: string(appendDigits(nil, random(), 10)),
+		publish: "PUBLISH", webhooks: strings.Join(opts.Webhooks, " "),
+	}
+	q.script = redis.NewScript(q.source)
+	if q.clustered() {
+		q.publish = "SPUBLISH"
+	}
+	q.room.Store(math.MaxInt64)
+	q.life, q.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := q.start(ctx); err != nil {
+		_ = q.Close() // the first error says more
+		return nil, err
+	}
+	return q, nil
+}
+
+func (q *Queue) start(ctx context.Context) error {
+	if !q.opts.InProcess {
+		if err := cmp.Or(q.checkServers(ctx), q.measureMemory(ctx)); err != nil {
+			return err
+		}
+		q.every(250*time.Millisecond, func() { _ = q.measureMemory(q.life) }) // the writers report an outage
+	}
+	count := q.opts.Partitions
+	if count == 0 && q.clustered() {
+		count = 64
+	}
+	stored, err := q.newPartition(0).call(ctx, "open", Format, max(count, 1))
+	if err != nil {
+		return err
+	}
+	if format := stored.int(0); format > Format {
+		return fmt.Errorf("the store has format %d, and this Runnel reads up to %d; upgrade Runnel", format, Format)
+	}
+	if count = int(stored.int(1)); q.opts.Partitions != 0 && q.opts.Partitions != count {
+		return fmt.Errorf("the store was made with %d partitions, not %d, and that cannot change", count, q.opts.Partitions)
+	}
+	for i := range count {
+		q.partitions = append(q.partitions, q.newPartition(i))
+	}
+	for _, p := range q.partitions {
+		subscription, err := p.subscribe(ctx)
+		if err != nil {
+			return err
+		}
+		q.wg.Go(func() { p.listen(subscription) })
+		q.wg.Go(p.writer.run)
+	}
+	q.every(recheckInterval, func() {
+		for _, p := range q.partitions {
+			p.recheck()
+		}
+	})
+	if q.opts.Retention > 0 {
+		q.every(min(max(q.opts.Retention/4, 100*time.Millisecond), 10*time.Minute), q.expire)
+	}
+	return nil
+}
+
+func (q *Queue) newPartition(index int) *partition {
+	p := &partition{Queue: q, index: index, prefix: fmt.Sprintf("%s:{%d}:", q.opts.Prefix, index), hub: newHub()}
+	p.writer = newWriter(p)
+	return p
+}
+
+// every repeats work in the background until the queue closes.
+func (q *Queue) every(interval time.Duration, work func()) {
+	q.wg.Go(func() {
+		for q.sleep(interval) {
+			work()
+		}
+	})
+}
+
+// sleep reports whether the queue is still open after d.
+func (q *Queue) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-q.life.Done():
+		return false
+	}
+}
+
+// Node returns this process's ID, which is also its ID as a worker.
+func (q *Queue) Node() string { return q.node }
+
+// Healthy reports whether every partition answered when it was last tried, at most a second ago.
+func (q *Queue) Healthy() bool {
+	for _, p := range q.partitions {
+		if p.writer.outage.Load() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// Announce passes a hint to the listeners of every process. One that is cut off misses it.
+func (q *Queue) Announce(ctx context.Context, topic, text string) error {
+	_, err := q.partitions[0].call(ctx, "announce", topic+" "+text)
+	return err
+}
+
+// Listen sets the function that hears a topic's announcements. It must not block.
+func (q *Queue) Listen(topic string, hear func(text string)) { q.listeners.Store(topic, hear) }
+
+// Close drops every claim and watch, and disconnects. A worker leaves first: see [Consumer.Leave].
+func (q *Queue) Close() error {
+	q.stop()
+	err := q.client.Close()
+	q.wg.Wait()
+	return err
+}

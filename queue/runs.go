@@ -1,0 +1,266 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// NewRun is a run to be stored. Its names must be free of control characters.
+type NewRun struct {
+	Created     *storev1.Entry // the first entry, with its origin
+	Fingerprint string         // tells a repeated request from another with the same request ID
+	MaxQueued   int            // the tenant's limit on queued runs; 0 is none
+}
+
+// runRecord is the part of a run's record that Go writes: see lua/lib/3_runs.lua.
+type runRecord struct {
+	Tenant      string `json:"tenant"`
+	Agent       string `json:"agent"`
+	Session     string `json:"session,omitempty"`
+	Batch       string `json:"batch,omitempty"`
+	Labels      string `json:"labels,omitempty"`
+	Request     string `json:"request,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+	Watchers    string `json:"watchers,omitempty"`
+}
+
+func (n NewRun) record() runRecord {
+	origin := n.Created.GetOrigin()
+	request := origin.GetRequest()
+	record := runRecord{
+		Tenant: origin.GetTenant(), Agent: n.Created.GetEvent().GetRunCreated().GetAgent(),
+		Session: request.GetSessionId(), Batch: origin.GetBatchId(),
+		Labels: strings.Join(labelLines(request.GetLabels()), "\n"), Fingerprint: n.Fingerprint,
+	}
+	if request.GetRequestId() != "" {
+		record.Request = record.Tenant + "\n" + record.Session + "\n" + request.GetRequestId()
+	}
+	return record
+}
+
+func labelLines(labels map[string]string) []string {
+	if len(labels) == 0 {
+		return nil
+	}
+	lines := slices.Sorted(maps.Keys(labels))
+	for i, key := range lines {
+		lines[i] = key + "=" + labels[key]
+	}
+	return lines
+}
+
+// toJSON encodes one of this package's records, which cannot fail.
+func toJSON(v any) []byte {
+	data, _ := json.Marshal(v)
+	return data
+}
+
+var busyPolicies = map[runnelv1.BusyPolicy]string{
+	runnelv1.BusyPolicy_BUSY_POLICY_REJECT:    "reject",
+	runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT: "interrupt",
+}
+
+// Create stores a run and returns its ID. If its request ID is taken by the same request, it
+// returns that run's ID instead, and created is false.
+func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool, err error) {
+	p, fresh := q.placeRun(run)
+	id, err = p.create(ctx, fresh, run, "")
+	return id, id == fresh, err
+}
+
+// CreateAndWatch is Create followed by Watch from the start, without the second round trip.
+func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runnelv1.Event) error) error {
+	p, fresh := q.placeRun(run)
+	tenant := run.Created.GetOrigin().GetTenant()
+	w := p.hub.add(fresh, 1, false)
+	defer p.hub.remove(w)
+	id, err := p.create(ctx, fresh, run, q.node)
+	if err != nil {
+		return err
+	}
+	if id != fresh {
+		return q.Watch(ctx, tenant, id, 0, send)
+	}
+	if err := send(run.Created.GetEvent()); err != nil {
+		return err
+	}
+	return p.follow(ctx, tenant, w, 1, send)
+}
+
+func (q *Queue) placeRun(run NewRun) (*partition, string) {
+	origin := run.Created.GetOrigin()
+	key := origin.GetRequest().GetSessionId()
+	if key == "" {
+		key = origin.GetRequest().GetRequestId()
+	}
+	p := q.place(origin.GetTenant(), key)
+	return p, p.newID(runKind)
+}
+
+func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, error) {
+	w, err := encode(id, 1, run.Created)
+	if err != nil {
+		return "", err
+	}
+	record := run.record()
+	record.Watchers = watcher
+	limit := p.share(run.MaxQueued)
+	if !p.admit(w.size) {
+		limit = -1
+	}
+	request := run.Created.GetOrigin().GetRequest()
+	args := append(make([]any, 0, 7), id, toJSON(record), request.GetUser(), busyPolicies[request.GetOnBusy()], limit)
+	r, err := p.writer.submit(ctx, op{"create", appendWrites(args, []write{w})}, w.size)
+	if err != nil {
+		return "", err
+	}
+	return r.text(0), nil
+}
+
+// share is a partition's part of a limit for the whole store.
+func (q *Queue) share(limit int) int { return (limit + len(q.partitions) - 1) / len(q.partitions) }
+
+// Log is a run as stored.
+type Log struct {
+	State   runnelv1.RunState
+	Entries []*storev1.Entry // without the payloads that LoadPayloads fetches
+	Signals Signals
+}
+
+// Signals are requests to a run's owner, by key. The first value stored under a key stands.
+type Signals map[string]string
+
+// CancelKey is the key of the signal that ends a run. Its value is one of the causes below.
+const CancelKey = "cancel"
+
+// Why a run is cancelled.
+const (
+	CancelRequested   = "request"
+	CancelInterrupted = "interrupt"
+	CancelBatch       = "batch"
+)
+
+func toSignals(pairs reply) Signals {
+	if len(pairs) == 0 {
+		return nil
+	}
+	signals := make(Signals, len(pairs)/2)
+	for i := 0; i < len(pairs); i += 2 {
+		signals[pairs.text(i)] = pairs.text(i + 1)
+	}
+	return signals
+}
+
+var states = map[string]runnelv1.RunState{
+	"held":      runnelv1.RunState_RUN_STATE_QUEUED,
+	"queued":    runnelv1.RunState_RUN_STATE_QUEUED,
+	"running":   runnelv1.RunState_RUN_STATE_RUNNING,
+	"waiting":   runnelv1.RunState_RUN_STATE_WAITING,
+	"succeeded": runnelv1.RunState_RUN_STATE_SUCCEEDED,
+	"failed":    runnelv1.RunState_RUN_STATE_FAILED,
+	"cancelled": runnelv1.RunState_RUN_STATE_CANCELLED,
+}
+
+func stateName(state runnelv1.RunState) string {
+	return strings.ToLower(strings.TrimPrefix(state.String(), "RUN_STATE_"))
+}
+
+// page reads some entries after a sequence, and the log's length.
+func (p *partition) page(ctx context.Context, tenant, id string, after int64, watch bool) (*Log, int64, error) {
+	r, err := p.call(ctx, "read", tenant, id, after, flag(watch))
+	if err != nil {
+		return nil, 0, err
+	}
+	log := &Log{State: states[r.text(0)], Signals: toSignals(r.list(2))}
+	for i, data := range r.list(3).texts() {
+		entry, err := decode(id, after+int64(i)+1, data)
+		if err != nil {
+			return nil, 0, err
+		}
+		log.Entries = append(log.Entries, entry)
+	}
+	return log, r.int(1), nil
+}
+
+// Read returns a run's state and the entries after a sequence, as they stood at one moment.
+// Here and below, another tenant's run is ErrNotFound, and an empty tenant stands for any.
+func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log, error) {
+	p, err := q.locate(runKind, id)
+	if err != nil {
+		return nil, err
+	}
+	var entries []*storev1.Entry
+	for {
+		log, length, err := p.page(ctx, tenant, id, after+int64(len(entries)), false)
+		if err != nil {
+			return nil, err
+		}
+		if entries = append(entries, log.Entries...); after+int64(len(entries)) >= length {
+			log.Entries = entries
+			return log, nil
+		}
+	}
+}
+
+// Signal stores a request for a run's owner, waking the run if it waits, and returns the value
+// that stands under the key.
+func (q *Queue) Signal(ctx context.Context, tenant, id, key, value string) (string, error) {
+	r, err := q.callRun(ctx, id, "signal", tenant, id, key, value)
+	if err != nil {
+		return "", err
+	}
+	return r.text(0), nil
+}
+
+// End appends a run's last entries in place of a worker. It fails with ErrLost if the run has an
+// owner, or if its log no longer ends at after.
+func (q *Queue) End(ctx context.Context, id string, after int64, entries []*storev1.Entry, turn *storev1.Turn) error {
+	p, err := q.locate(runKind, id)
+	if err != nil {
+		return err
+	}
+	writes, _, err := encodeAll(id, after, entries)
+	if err != nil {
+		return err
+	}
+	last := &writes[len(writes)-1]
+	if err := last.addTurn(turn); err != nil {
+		return err
+	}
+	state := stateName(last.event.GetRunFinished().GetState())
+	if _, err := p.call(ctx, "close", appendWrites([]any{id, after, state}, writes)...); err != nil {
+		return err
+	}
+	p.hub.deliverWrites(id, writes)
+	return nil
+}
+
+// Delete deletes an ended run.
+func (q *Queue) Delete(ctx context.Context, tenant, id string) error {
+	_, err := q.callRun(ctx, id, "delete", tenant, id)
+	return err
+}
+
+// callRun runs an operation in a run's partition.
+func (q *Queue) callRun(ctx context.Context, id, name string, args ...any) (reply, error) {
+	p, err := q.locate(runKind, id)
+	if err != nil {
+		return nil, err
+	}
+	return p.call(ctx, name, args...)
+}
+
+// Plan returns the plan stored under a hash in a run's partition.
+func (q *Queue) Plan(ctx context.Context, runID string, hash []byte) ([]byte, error) {
+	r, err := q.callRun(ctx, runID, "plan", hash, "")
+	if err != nil {
+		return nil, err
+	}
+	return []byte(r.text(0)), nil
+}

@@ -1,0 +1,193 @@
+package queue
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+// callTimeout bounds one script call, so that a frozen Redis becomes an error.
+const callTimeout = 4 * time.Second
+
+// assemble joins the Lua files into the one script.
+func assemble(flags bool) string {
+	var source strings.Builder
+	each := func(pattern string, write func(name string, text []byte)) {
+		names, _ := fs.Glob(luaFiles, pattern) // the patterns are valid
+		for _, name := range names {
+			text, _ := luaFiles.ReadFile(name) // it was just listed
+			write(strings.TrimSuffix(path.Base(name), ".lua"), text)
+		}
+	}
+	if flags {
+		// Runnel stops admitting runs well before Redis is full; those it has admitted must finish.
+		source.WriteString("#!lua flags=allow-oom\n")
+	}
+	verbatim := func(_ string, text []byte) { source.Write(text) }
+	each("lua/lib/*.lua", verbatim)
+	source.WriteString("local ops = {}\n")
+	each("lua/ops/*.lua", func(name string, text []byte) {
+		fmt.Fprintf(&source, "function ops.%s(at, last)\n%send\n", name, text)
+	})
+	each("lua/main.lua", verbatim)
+	return source.String()
+}
+
+// op is one call of a file in lua/ops.
+type op struct {
+	name string
+	args []any
+}
+
+func newOp(name string, args ...any) op { return op{name, args} }
+
+// reply is a list from the script. Its accessors trust the shapes that the Lua files document.
+type reply []any
+
+func (r reply) text(i int) string {
+	s, _ := r[i].(string)
+	return s
+}
+
+func (r reply) int(i int) int64 {
+	if s, ok := r[i].(string); ok {
+		n, _ := strconv.ParseInt(s, 10, 64)
+		return n
+	}
+	n, _ := r[i].(int64)
+	return n
+}
+
+func (r reply) list(i int) reply {
+	list, _ := r[i].([]any)
+	return list
+}
+
+func (r reply) texts() []string {
+	texts := make([]string, len(r))
+	for i := range r {
+		texts[i] = r.text(i)
+	}
+	return texts
+}
+
+// result splits an operation's reply into its values and its refusal.
+func (r reply) result() (reply, error) {
+	switch status := r.text(0); status {
+	case "ok":
+		return r[1:], nil
+	case "error":
+		return nil, fmt.Errorf("redis script: %s", r.text(1))
+	default:
+		return r[1:], refusals[status]
+	}
+}
+
+// partition is one hash tag's share of the store.
+type partition struct {
+	*Queue
+	index  int
+	prefix string
+	writer *writer
+	hub    *hub
+}
+
+// call runs one operation by itself, outside the writer's groups.
+func (p *partition) call(ctx context.Context, name string, args ...any) (reply, error) {
+	replies, err := p.execRetrying(ctx, []op{{name, args}})
+	if err != nil {
+		return nil, err
+	}
+	return replies.list(0).result()
+}
+
+// execRetrying sends operations again after a quick failure, which is most often a cut connection.
+func (p *partition) execRetrying(ctx context.Context, ops []op) (reply, error) {
+	start := time.Now()
+	replies, err := p.exec(ctx, ops)
+	if err != nil && ctx.Err() == nil && time.Since(start) < time.Second {
+		return p.exec(ctx, ops)
+	}
+	return replies, err
+}
+
+// exec runs operations in one script call. After an error, they may or may not have been applied.
+func (p *partition) exec(ctx context.Context, ops []op) (reply, error) {
+	if p.opts.WaitReplicas > 0 {
+		ops = append(ops[:len(ops):len(ops)], op{name: "pulse"})
+	}
+	size := 7
+	for _, op := range ops {
+		size += 2 + len(op.args)
+	}
+	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 1, p.prefix+"meta", p.node, p.publish, p.webhooks)
+	for _, op := range ops {
+		args = append(append(args, op.name, len(op.args)), op.args...)
+	}
+
+	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	replies, err := p.send(bounded, args)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		args[0], args[1] = "eval", p.source
+		replies, err = p.send(bounded, args)
+	}
+	switch {
+	case err == nil:
+		return replies, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	default:
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+}
+
+func (p *partition) send(ctx context.Context, args []any) (reply, error) {
+	cmd := redis.NewSliceCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	if p.opts.WaitReplicas == 0 {
+		_ = p.client.Process(ctx, cmd) // cmd holds the error
+		return cmd.Result()
+	}
+
+	// WAIT speaks for one connection, so it must follow the script on the same one.
+	master := redis.Cmdable(p.client)
+	if cluster, ok := p.client.(*redis.ClusterClient); ok {
+		defer func() {
+			if cmd.Err() != nil {
+				cluster.ReloadState(ctx)
+			}
+		}()
+		var err error
+		if master, err = cluster.MasterForKey(ctx, p.prefix); err != nil {
+			return nil, err
+		}
+	}
+	pipe := master.Pipeline()
+	_ = pipe.Process(ctx, cmd) // it only queues
+	wait := pipe.Do(ctx, "wait", p.opts.WaitReplicas, (callTimeout / 2).Milliseconds())
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, err
+	}
+	if n, _ := wait.Int(); n < p.opts.WaitReplicas {
+		return nil, fmt.Errorf("%d of %d replicas confirmed the write", n, p.opts.WaitReplicas)
+	}
+	return cmd.Val(), nil
+}
+
+func flag(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,154 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Session returns one of a tenant's sessions.
+func (q *Queue) Session(ctx context.Context, tenant, id string) (*runnelv1.Session, error) {
+	r, err := q.place(tenant, id).call(ctx, "session", tenant, id)
+	if err != nil {
+		return nil, err
+	}
+	var record struct {
+		User             string
+		Created, Updated int64
+	}
+	if err := json.Unmarshal([]byte(r.text(0)), &record); err != nil {
+		return nil, fmt.Errorf("session %q is damaged: %w", id, err)
+	}
+	return &runnelv1.Session{
+		Id: id, User: record.User, RunCount: r.int(1), ActiveRunId: r.text(2),
+		CreateTime: timestamp(record.Created), UpdateTime: timestamp(record.Updated),
+	}, nil
+}
+
+func timestamp(millis int64) *timestamppb.Timestamp {
+	if millis == 0 {
+		return nil
+	}
+	return timestamppb.New(time.UnixMilli(millis))
+}
+
+// gather merges the lists of IDs that one operation gives in every partition, in rising order.
+func (q *Queue) gather(ctx context.Context, name string, args ...any) ([]string, error) {
+	var mu sync.Mutex
+	var ids []string
+	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) error {
+		r, err := p.call(ctx, name, args...)
+		if err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		ids = append(ids, r.list(0).texts()...)
+		return nil
+	})
+	slices.Sort(ids)
+	return ids, err
+}
+
+// Sessions returns up to count of a tenant's sessions whose IDs follow after, and the cursor to go
+// on from, which is empty at the end.
+func (q *Queue) Sessions(ctx context.Context, tenant, after string, count int) (sessions []*runnelv1.Session, next string, err error) {
+	ids, err := q.gather(ctx, "sessions", tenant, after, count+1)
+	if err != nil {
+		return nil, "", err
+	}
+	if len(ids) > count {
+		ids, next = ids[:count], ids[count-1]
+	}
+	for _, id := range ids {
+		session, err := q.Session(ctx, tenant, id)
+		if errors.Is(err, ErrNotFound) {
+			continue
+		} else if err != nil {
+			return nil, "", err
+		}
+		sessions = append(sessions, session)
+	}
+	return sessions, next, nil
+}
+
+// DeleteSession deletes a session whose runs have all ended, and those runs.
+func (q *Queue) DeleteSession(ctx context.Context, tenant, id string) error {
+	_, err := q.place(tenant, id).call(ctx, "session_delete", tenant, id)
+	return err
+}
+
+// Turn is what one run added to its session.
+type Turn struct {
+	RunID string
+	*storev1.Turn
+}
+
+// Turns yields a session's turns from a run's on, or from the first if from is empty.
+func (q *Queue) Turns(ctx context.Context, tenant, session, from string) iter.Seq2[Turn, error] {
+	return q.walkTurns(ctx, tenant, session, from, 1)
+}
+
+// History returns the turns that a run builds on, oldest first: those before it, back to where
+// the conversation was last trimmed.
+func (q *Queue) History(ctx context.Context, tenant, session, runID string) ([]*storev1.Turn, error) {
+	var turns []*storev1.Turn
+	most := math.MaxInt
+	for turn, err := range q.walkTurns(ctx, tenant, session, runID, -1) {
+		if err != nil {
+			return nil, err
+		}
+		if turns = append(turns, turn.Turn); turn.KeptTurns != nil {
+			most = min(most, len(turns)+int(turn.GetKeptTurns()))
+		}
+		if len(turns) == most {
+			break
+		}
+	}
+	slices.Reverse(turns)
+	return turns, nil
+}
+
+func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, step int) iter.Seq2[Turn, error] {
+	return func(yield func(Turn, error) bool) {
+		// Each page starts with the run that the one before ended with.
+		for skip := 0; ; skip = 2 {
+			r, err := q.place(tenant, session).call(ctx, "turns", tenant, session, from, step, 256)
+			if err != nil {
+				yield(Turn{}, err)
+				return
+			}
+			for i := skip; i < len(r); i += 2 {
+				if from = r.text(i); r.text(i+1) == "" {
+					continue
+				}
+				turn := Turn{from, new(storev1.Turn)}
+				if err := proto.Unmarshal([]byte(r.text(i+1)), turn.Turn); !yield(turn, err) || err != nil {
+					return
+				}
+			}
+			if len(r) <= 2 || len(r) < 2*256 && replySize(r) < 1<<20 {
+				return
+			}
+		}
+	}
+}
+
+func replySize(r reply) (size int) {
+	for i := range r {
+		size += len(r.text(i))
+	}
+	return size
+}

@@ -1,0 +1,321 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A group is capped so that one script call cannot hold Redis up for long. A single larger entry
+// goes in a group of its own.
+const (
+	groupOps      = 256
+	groupBytes    = 1 << 20
+	commitEntries = 256
+)
+
+// writer sends a partition's pending changes in groups, one group at a time. It sends at once when
+// it is idle, and whatever gathers meanwhile is the next group; so one fsync serves many runs, and
+// a lone run waits for no timer.
+//
+// Its goroutine handles replies in the order that Redis ran them. That keeps held equal to the
+// node's OWNED set unless a reply was lost, which is what each heartbeat checks.
+type writer struct {
+	p    *partition
+	wake chan struct{}
+
+	outage    atomic.Pointer[error] // why the last group failed; nil if it did not
+	wantClaim atomic.Bool           // runs may be waiting
+	backlog   atomic.Bool           // the last claim left runs behind
+	starved   atomic.Bool           // the last claim was not sent, for want of room
+
+	mu       sync.Mutex
+	requests []job
+	dirty    []*Claim
+	held     map[string]*Claim
+	plans    map[string]bool // the hashes known to be stored
+	lease    lease
+}
+
+// job is an operation and what to do with its reply.
+type job struct {
+	op   op
+	size int
+	done func(reply, error)
+	// lasting jobs are resent until Redis answers. The others fail with their group.
+	lasting bool
+}
+
+func newWriter(p *partition) *writer {
+	return &writer{p: p, wake: make(chan struct{}, 1), held: map[string]*Claim{}, plans: map[string]bool{}}
+}
+
+// submit sends an operation with the next group and waits for its reply. It fails fast in an outage.
+func (w *writer) submit(ctx context.Context, o op, size int) (reply, error) {
+	if err := w.outage.Load(); err != nil {
+		return nil, *err
+	}
+	type result struct {
+		r   reply
+		err error
+	}
+	done := make(chan result, 1)
+	w.enqueue(job{op: o, size: size, done: func(r reply, err error) { done <- result{r, err} }})
+	select {
+	case result := <-done:
+		return result.r, result.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-w.p.life.Done():
+		return nil, ErrUnavailable
+	}
+}
+
+func (w *writer) enqueue(j job) {
+	w.mu.Lock()
+	w.requests = append(w.requests, j)
+	w.mu.Unlock()
+	poke(w.wake)
+}
+
+func (w *writer) markDirty(c *Claim) {
+	w.mu.Lock()
+	w.dirty = append(w.dirty, c)
+	w.mu.Unlock()
+	poke(w.wake)
+}
+
+func (w *writer) workMayWait() {
+	if w.p.consumer.Load() != nil && !w.wantClaim.Swap(true) {
+		poke(w.wake)
+	}
+}
+
+func (w *writer) keepPlan(hash, content []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.plans[string(hash)] {
+		w.plans[string(hash)] = true
+		// At the front, so that it cannot be left for a later group than a commit that names it.
+		w.requests = append([]job{{op: newOp("plan", hash, content), size: len(content), lasting: true, done: func(reply, error) {}}}, w.requests...)
+	}
+}
+
+func (w *writer) run() {
+	defer w.forgetAll()
+	ticker := time.NewTicker(beatInterval)
+	defer ticker.Stop()
+	var group []job
+	for w.p.life.Err() == nil {
+		if group = w.gather(group); len(group) > 0 {
+			group = w.send(group)
+			continue
+		}
+		select {
+		case <-w.wake:
+		case <-ticker.C:
+		case <-w.p.life.Done():
+		}
+	}
+}
+
+// gather makes the next group. If jobs are left from a failed one it takes no further commits,
+// so that each run has at most one commit in doubt.
+func (w *writer) gather(left []job) []job {
+	group := append(w.heartbeat(make([]job, 0, 16)), left...)
+	if len(left) > 0 {
+		return group
+	}
+
+	w.mu.Lock()
+	size, n := 0, 0
+	for ; n < len(w.requests) && n < groupOps/2 && size < groupBytes || n < len(w.requests) && w.requests[n].op.name == "plan"; n++ {
+		size += w.requests[n].size
+		if w.requests[n].op.name == "create" {
+			w.wantClaim.Store(true) // so that one call both stores a run and claims it
+		}
+	}
+	group = append(group, w.requests[:n]...)
+	clear(w.requests[:n])
+	w.requests = w.requests[n:]
+	dirty := w.dirty
+	w.dirty = nil
+	w.mu.Unlock()
+
+	var later []*Claim
+	size = 0
+	for i, c := range dirty {
+		if len(group) >= groupOps || size >= groupBytes {
+			later = append(dirty[i:], later...)
+			break
+		}
+		o, writes, bytes, more := c.commit()
+		if more {
+			later = append(later, c)
+		}
+		if len(writes) > 0 {
+			size += bytes
+			group = append(group, job{op: o, lasting: true, done: func(r reply, err error) { w.committed(c, writes, r, err) }})
+		}
+	}
+	if len(later) > 0 {
+		w.mu.Lock()
+		w.dirty = append(later, w.dirty...)
+		w.mu.Unlock()
+	}
+	return w.claim(group)
+}
+
+// send runs a group, and returns the jobs that must be sent again.
+func (w *writer) send(group []job) (left []job) {
+	ops := make([]op, len(group))
+	for i, j := range group {
+		ops[i] = j.op
+	}
+	start := time.Now()
+	replies, err := w.p.exec(w.p.life, ops)
+	if err != nil && time.Since(start) < time.Second {
+		// Most often one connection was cut. Only the claim must not be repeated, and it is last.
+		w.doubt()
+		if last := len(group) - 1; group[last].op.name == "claim" {
+			group[last].done(nil, err)
+			group, ops = group[:last], ops[:last]
+		}
+		replies, err = w.p.exec(w.p.life, ops)
+	}
+	if err == nil {
+		if w.outage.Swap(nil) != nil {
+			w.p.log.Info("the store is back", "partition", w.p.index)
+		}
+		for i, j := range group {
+			j.done(replies.list(i).result())
+		}
+		return nil
+	}
+
+	if w.p.life.Err() != nil {
+		err = ErrUnavailable
+	} else if w.outage.Swap(&err) == nil {
+		w.p.log.Warn("the store is unavailable; runs wait for it", "partition", w.p.index, "error", err)
+	}
+	w.doubt()
+	w.mu.Lock()
+	group, w.requests = append(group, w.requests...), nil
+	w.mu.Unlock()
+	for _, j := range group {
+		if j.lasting {
+			left = append(left, j)
+		} else {
+			j.done(nil, err)
+		}
+	}
+	w.p.sleep(100 * time.Millisecond)
+	return left
+}
+
+func (w *writer) committed(c *Claim, writes []write, r reply, err error) {
+	if err != nil {
+		if !errors.Is(err, ErrLost) {
+			w.p.log.Error("a commit failed", "run_id", c.RunID, "error", err)
+		}
+		w.forget(c, err)
+		return
+	}
+	w.p.hub.deliverWrites(c.RunID, writes)
+	c.committed(writes, r.int(0) == 1)
+	if writes[len(writes)-1].change.letsGo() {
+		w.forget(c, ErrLost)
+	}
+}
+
+// claim ends a group with a claim if runs may be waiting and there is room.
+func (w *writer) claim(group []job) []job {
+	consumer := w.p.consumer.Load()
+	if consumer == nil || !w.wantClaim.Swap(false) {
+		return group
+	}
+	// Both are set before reserving, so that room freed from now on brings the writer back.
+	w.backlog.Store(true)
+	w.starved.Store(true)
+	room, args := consumer.reserve()
+	if args == nil {
+		return group
+	}
+	w.starved.Store(false)
+	return append(group, job{op: op{"claim", args}, done: func(r reply, err error) {
+		if err != nil {
+			consumer.settle(room, seats{})
+			return
+		}
+		var taken seats
+		claims := make([]*Claim, len(r)-1)
+		for i := range claims {
+			claims[i] = w.adopt(r.list(i + 1))
+			taken.add(claims[i].seat.count(), 1)
+		}
+		consumer.settle(room, taken)
+		const left, moved = 1, 2
+		w.backlog.Store(r.int(0) != 0)
+		if r.int(0) == moved || r.int(0) == left && len(claims) > 0 {
+			w.wantClaim.Store(true)
+		}
+		for _, c := range claims {
+			consumer.start(c)
+		}
+	}})
+}
+
+// adopt turns one item of a claim's reply into a held Claim.
+func (w *writer) adopt(r reply) *Claim {
+	c := &Claim{
+		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
+		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.text(7), p: w.p, wake: make(chan struct{}, 1),
+	}
+	if class := r.text(2); class == "suspect" || class == "alone" {
+		c.seat.suspicion = class
+	}
+	c.stored.L = &c.mu
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	if signals := toSignals(r.list(8)); signals != nil {
+		c.setSignals(signals)
+	}
+	w.mu.Lock()
+	stale := w.held[c.RunID]
+	w.held[c.RunID] = c
+	w.mu.Unlock()
+	if stale != nil {
+		w.forget(stale, ErrLost)
+	}
+	return c
+}
+
+// forget ends a claim in this process.
+func (w *writer) forget(c *Claim, why error) {
+	w.mu.Lock()
+	if w.held[c.RunID] == c {
+		delete(w.held, c.RunID)
+	}
+	w.mu.Unlock()
+	w.p.consumer.Load().vacate(c.end(why))
+}
+
+func (w *writer) forgetAll() { w.keepOnly(nil) }
+
+func (w *writer) holding() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.held)
+}
+
+func (w *writer) fetchSignals(id string) {
+	w.enqueue(job{op: newOp("signals", id), lasting: true, done: func(r reply, err error) {
+		w.mu.Lock()
+		c := w.held[id]
+		w.mu.Unlock()
+		if err == nil && c != nil {
+			c.setSignals(toSignals(r.list(0)))
+		}
+	}})
+}
