@@ -44,9 +44,9 @@ const DefaultTenant = "default"
 type APIKey struct {
 	Name   string   `yaml:"name" required:"true"`
 	Hash   string   `yaml:"hash" required:"true" doc:"sha256: and 64 hexadecimal digits."`
-	Tenant string   `yaml:"tenant,omitempty" doc:"Default: default."`
-	Scopes []string `yaml:"scopes,flow" required:"true" enum:"run,read,approve,admin"`
-	User   string   `yaml:"user,omitempty" doc:"The one end user that the key acts for."`
+	Tenant string   `yaml:"tenant" doc:"Default: default."`
+	Scopes []string `yaml:"scopes" required:"true" enum:"run,read,approve,admin"`
+	User   string   `yaml:"user" doc:"The one end user that the key acts for."`
 }
 
 // JWT says which tokens are accepted and how they are read.

@@ -37,6 +37,8 @@ type Config struct {
 	Webhooks map[string]Webhook
 
 	secrets []string
+	unset   []unsetVariable // those that Options.Needs let pass
+	views   []ServerView
 }
 
 // Secrets returns the values that must never be stored or shown.
@@ -92,7 +94,7 @@ func (w Worker) MaxBatchRuns() int { return max(1, int(math.Round(w.BatchShare*f
 // Store says how Redis is used.
 type Store struct {
 	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis. Default: 2GiB."`
-	Partitions    int           `yaml:"partitions" max:"1024" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
+	Partitions    int           `yaml:"partitions" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
 	Retention     time.Duration `yaml:"retention" doc:"How long finished runs are kept. Default: for ever."`
 	WaitReplicas  int           `yaml:"wait_replicas" doc:"Replicas that must hold a write before it counts."`
 	AllowVolatile bool          `yaml:"allow_volatile" doc:"Accept a Redis with neither AOF nor a replica."`
@@ -124,7 +126,7 @@ type StoreTLS struct {
 // Webhook is an endpoint that is told when runs and batches end or wait.
 type Webhook struct {
 	URL     string   `yaml:"url" required:"true"`
-	Secret  string   `yaml:"secret" required:"true" doc:"whsec_ and 24 to 64 random bytes in base64."`
+	Secret  string   `yaml:"secret" required:"true" doc:"whsec_ and at least 24 random bytes in base64."`
 	Events  []string `yaml:"events" enum:"run.finished,run.waiting,batch.finished,batch.paused" doc:"Default: all."`
 	Tenants []string `yaml:"tenants" doc:"Only these tenants' events. Default: all."`
 	Agents  []string `yaml:"agents" doc:"Only these agents' events. Default: all."`

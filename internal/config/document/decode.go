@@ -114,8 +114,7 @@ func (n Node) require(t reflect.Type) {
 func fields(t reflect.Type) func(func(string, reflect.StructField) bool) {
 	return func(yield func(string, reflect.StructField) bool) {
 		for _, field := range reflect.VisibleFields(t) {
-			name, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-			if name != "" && name != "-" && !yield(name, field) {
+			if name := field.Tag.Get("yaml"); name != "" && !yield(name, field) {
 				return
 			}
 		}

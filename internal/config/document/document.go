@@ -37,12 +37,17 @@ type Document struct {
 
 	problems Problems
 	settled  map[string]bool // paths that need no further problem
+	flawed   map[string]bool // paths above those
 	mappings map[*yaml.Node]*mapping
+}
+
+func newDocument(file string) *Document {
+	return &Document{File: file, settled: map[string]bool{}, flawed: map[string]bool{}, mappings: map[*yaml.Node]*mapping{}}
 }
 
 // Parse reads a file's content. Its error is a [Problems].
 func Parse(data []byte, file string) (*Document, error) {
-	d := &Document{File: file, settled: map[string]bool{}, mappings: map[*yaml.Node]*mapping{}}
+	d := newDocument(file)
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, d.fatal(1, err.Error())

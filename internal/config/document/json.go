@@ -34,11 +34,9 @@ func (d *Document) parseJSON() error {
 		line += bytes.Count(d.Text[counted:decoder.InputOffset()], []byte("\n"))
 		counted = decoder.InputOffset()
 		n := &yaml.Node{Kind: yaml.ScalarNode, Line: line, Value: fmt.Sprint(token)}
-		switch token := token.(type) {
+		switch token := token.(type) { // a number needs no tag: YAML reads it as one too
 		case string:
 			n.Tag = "!!str"
-		case json.Number:
-			n.Tag = "!!float"
 		case bool:
 			n.Tag = "!!bool"
 		case nil:
@@ -115,4 +113,10 @@ func appendString(out []byte, s string) []byte {
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(s) // a string always encodes
 	return buffer.Bytes()[:buffer.Len()-1]
+}
+
+// SourceJSON is [Node.JSON] without expansion, and without reporting anything.
+func (n Node) SourceJSON() json.RawMessage {
+	n.doc = newDocument(n.doc.File)
+	return n.JSON()
 }

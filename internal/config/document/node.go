@@ -147,7 +147,7 @@ func (n Node) text() (string, bool) {
 	}
 	text, ok := n.doc.Expand(n, n.value.Value)
 	if !ok {
-		n.doc.settled[n.path] = true
+		n.spoil()
 	}
 	return text, ok
 }

@@ -81,10 +81,22 @@ func (n Node) OK() bool { return !n.doc.settled[n.path] }
 // Reportable reports whether a problem here would be kept, and so is worth working out.
 func (n Node) Reportable() bool { return n.OK() && len(n.doc.problems) <= MaxProblems }
 
+// Whole reports whether [Node.OK] holds here and everywhere below.
+func (n Node) Whole() bool { return n.OK() && !n.doc.flawed[n.path] }
+
 func (n Node) settle(p Problem) {
 	if n.OK() {
-		n.doc.settled[n.path] = true
+		n.spoil()
 		n.doc.report(p)
+	}
+}
+
+func (n Node) spoil() {
+	n.doc.settled[n.path] = true
+	for i, c := range n.path {
+		if c == '.' || c == '[' {
+			n.doc.flawed[n.path[:i]] = true
+		}
 	}
 }
 
@@ -133,13 +145,14 @@ func Nearest(name string, choices []string) string {
 	return best
 }
 
-// shown cuts a name short for a message. A missing space turns "key: secret" into one name.
+// shown cuts a name short for a message. A missing space turns "key: secret" into one name, and a
+// very long one is more likely a misplaced key.
 func shown(name string) string {
 	if at := strings.IndexAny(name, ":=\n"); at >= 0 && len(name)-at > 8 {
 		name = name[:at+1] + "..."
 	}
-	if len(name) > 80 {
-		name = strings.ToValidUTF8(name[:80], "") + "..."
+	if len(name) > 64 {
+		name = strings.ToValidUTF8(name[:12], "") + "..."
 	}
 	return name
 }

@@ -1,0 +1,202 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/chain"
+	"github.com/runnel-dev/runnel/internal/config/document"
+)
+
+// harnessProviders holds the provider that a bare model name means for each harness.
+var harnessProviders = map[string]string{"claude": "anthropic", "codex": "openai"}
+
+func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Definition {
+	tools := l.selector(at.Key("tools"), spec.Tools)
+	def := &agent.Definition{Tools: tools}
+	if at.Key("chain").Present() {
+		def = l.chain(at, spec, tools)
+	} else {
+		chat := agent.Task{System: spec.Instructions, Temperature: spec.Temperature, Reasoning: spec.Reasoning, Retry: agent.Retry(spec.Retry)}
+		if spec.MaxTokens > 0 {
+			chat.MaxTokens = strconv.Itoa(spec.MaxTokens)
+		}
+		def.Tasks = agent.PlainTasks(chat)
+	}
+	def.Name, def.Harness = name, l.harness(at, spec)
+	def.Ask, def.DenyAsks, def.AskTimeout = l.selector(at.Key("ask"), spec.Ask), spec.OnAsk == "deny", spec.AskTimeout
+	def.MaxSteps, def.Timeout = spec.MaxSteps, spec.Timeout
+	def.BudgetTokens, def.BudgetUSD = spec.Budget.Tokens, spec.Budget.CostUSD
+	def.OutputSchema = l.outputSchema(at.Key("output_schema"))
+
+	model := func(at document.Node, ref string) string {
+		ref = qualify(def, ref)
+		l.checkModel(at, ref)
+		return ref
+	}
+	if spec.Model != "" {
+		def.Model = model(at.Key("model"), spec.Model)
+	} else if chain.NeedsModel(def) && at.OK() {
+		at.Key("model").Errorf("is required, as provider/model")
+	}
+	for i, ref := range spec.Models {
+		def.Models = append(def.Models, model(at.Key("models").Index(i), ref))
+	}
+	for i, ref := range spec.Fallbacks {
+		def.Fallbacks = append(def.Fallbacks, model(at.Key("fallback_models").Index(i), ref))
+	}
+
+	if cost := at.Key("budget").Key("cost_usd"); cost.Present() && def.BudgetUSD == 0 {
+		cost.Errorf("must be more than 0; leave it out for no budget")
+	} else if err := l.checkBudget(def); err != nil && at.Key("model").OK() {
+		cost.Errorf("%v", err)
+	}
+	checkName(at, name)
+	return def
+}
+
+// qualify gives a harness's bare model name its provider.
+func qualify(def *agent.Definition, ref string) string {
+	if def.Harness == nil || strings.Contains(ref, "/") {
+		return ref
+	}
+	return harnessProviders[def.Harness.Kind] + "/" + ref
+}
+
+// ModelsOf returns, as "provider/model", every model that a run of the agent can call.
+func ModelsOf(def *agent.Definition) []string {
+	models := slices.Concat([]string{def.Model}, def.Models)
+	for _, ref := range slices.Clone(models) {
+		provider, _, _ := strings.Cut(ref, "/")
+		models = append(models, chain.FixedModels(def, provider)...)
+	}
+	models = append(models, def.Fallbacks...)
+	slices.Sort(models)
+	return slices.DeleteFunc(slices.Compact(models), func(ref string) bool { return ref == "" || ref[0] == '/' })
+}
+
+func (c *Config) checkBudget(def *agent.Definition) error {
+	if def.BudgetUSD == 0 {
+		return nil
+	}
+	unpriced := slices.DeleteFunc(ModelsOf(def), func(ref string) bool { return c.Model(ref).Price != nil })
+	if len(unpriced) == 0 {
+		return nil
+	}
+	return fmt.Errorf("a money budget needs a price for %s: set providers.NAME.models.MODEL.price", strings.Join(unpriced, " and "))
+}
+
+func (l *loader) selector(list document.Node, items []string) agent.Selector {
+	var out agent.Selector
+	picks, servers := false, l.serverNames()
+	for i, item := range items {
+		at := list.Index(i)
+		name, excludes := strings.CutPrefix(item, "!")
+		prefix := item[:len(item)-len(name)]
+		name, picks = agent.ToolName(name), picks || !excludes
+		server, tool, oneTool := strings.Cut(name, "__")
+		before, after, _ := strings.Cut(name, ".")
+		switch {
+		case name == "*":
+		case strings.Contains(name, "*") || oneTool && tool == "":
+			at.Errorf(`name a whole server or one tool as server__tool: "*" works only by itself`)
+		case !slices.Contains(servers, server) && slices.Contains(servers, before):
+			at.Unknown("MCP server", name, []string{before + "__" + after})
+		default:
+			at.OneOf("MCP server", server, servers)
+		}
+		out = append(out, prefix+name)
+	}
+	if len(items) > 0 && !picks {
+		list.Errorf(`exclusions alone pick nothing: add "*" or a server to exclude from`)
+	}
+	return out
+}
+
+func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *agent.Definition {
+	forbid(at, "does not apply to a chain: set it on the chain's tasks", "instructions", "temperature", "reasoning", "max_tokens", "retry")
+	if !at.Key("tools").Present() {
+		tools = agent.Selector{"*"}
+	}
+	if spec.Chain == "" {
+		at.Key("chain").Errorf("cannot be empty")
+		return &agent.Definition{}
+	}
+	def, err := chain.Load(l.shownPath(spec.Chain), l.chainScope(tools))
+	if err != nil {
+		l.adopt(at.Key("chain"), err)
+		return &agent.Definition{}
+	}
+	return def
+}
+
+func (c *Config) chainScope(tools agent.Selector) chain.Scope {
+	return chain.Scope{Servers: c.serverNames(), Providers: sortedKeys(c.Providers), Tools: tools}
+}
+
+func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {
+	if !at.Key("harness").Present() {
+		forbid(at, "applies only to an agent with a harness", "working_dir", "builtin_tools", "sandbox")
+	}
+	if spec.Harness == "" {
+		return nil
+	}
+	forbid(at, "does not apply to a harness, which runs its own loop", "chain", "temperature", "max_tokens", "retry", "fallback_models")
+	if spec.Harness != "codex" {
+		forbid(at, "applies only to the codex harness: limit claude with builtin_tools", "sandbox")
+	}
+	return &agent.Harness{Kind: spec.Harness, Dir: l.path(spec.WorkingDir), BuiltinTools: spec.BuiltinTools, Sandbox: spec.Sandbox}
+}
+
+// forbid refuses settings that would otherwise be ignored.
+func forbid(at document.Node, why string, keys ...string) {
+	for _, key := range keys {
+		if at.Key(key).Present() {
+			at.Key(key).Errorf("%s", why)
+		}
+	}
+}
+
+func (l *loader) outputSchema(at document.Node) json.RawMessage {
+	if !at.Present() {
+		return nil
+	}
+	var schema json.RawMessage
+	var path string
+	if at.IsMapping() {
+		schema = at.JSON()
+	} else if at.Decode(&path); at.OK() {
+		var err error
+		if schema, err = readSchema(l.shownPath(path)); err != nil {
+			l.adopt(at, err)
+			return nil
+		}
+	}
+	if at.Whole() {
+		if _, err := agent.CompileSchema(schema); err != nil {
+			at.Errorf("%s", strings.Join(strings.Fields(err.Error()), " "))
+		}
+	}
+	return schema
+}
+
+func readSchema(path string) (json.RawMessage, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("expected a JSON Schema or the path of one: %w", err)
+	}
+	doc, err := document.Parse(data, path)
+	if err != nil {
+		return nil, err
+	}
+	if len(doc.Root().Keys()) == 0 {
+		doc.Root().Errorf("expected a JSON Schema")
+	}
+	schema := doc.Root().JSON()
+	return schema, doc.Problems().Err()
+}

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/runnel-dev/runnel/internal/config/document"
+)
+
+// The functions that edit a file take "" for [DefaultPath], and create it if need be.
+
+// Starter is a commented configuration to begin with.
+//
+//go:embed starter.yaml
+var Starter string
+
+// Init writes [Starter]. It never replaces a file that has anything in it.
+func Init(path string) error {
+	return edit(path, func(doc *document.Document) ([]byte, error) {
+		if len(bytes.TrimSpace(doc.Text)) > 0 {
+			return nil, fmt.Errorf("%s: %w", doc.File, fs.ErrExist)
+		}
+		if doc.JSON {
+			return nil, errors.New("the starter configuration is YAML: name a .yaml file")
+		}
+		return []byte(Starter), nil
+	})
+}
+
+// AddServer adds an MCP server under a name that is not taken.
+func AddServer(path, name string, spec ServerSpec) error {
+	return edit(path, func(doc *document.Document) ([]byte, error) {
+		if doc.Root().Key("mcp_servers").Key(name).Written() {
+			return nil, fmt.Errorf("%s already has an MCP server %q: remove it first", doc.File, name)
+		}
+		return doc.Insert([]string{"mcp_servers"}, map[string]ServerSpec{name: spec})
+	})
+}
+
+// RemoveServer removes an MCP server that no agent names.
+func RemoveServer(path, name string) error {
+	return edit(path, func(doc *document.Document) ([]byte, error) {
+		if names := doc.Root().Key("mcp_servers").Keys(); !slices.Contains(names, name) {
+			return nil, unknown("MCP server", name, names)
+		}
+		return doc.Delete([]string{"mcp_servers", name})
+	})
+}
+
+// AddAPIKey appends an API key.
+func AddAPIKey(path string, key APIKey) error {
+	return edit(path, func(doc *document.Document) ([]byte, error) {
+		return doc.Insert([]string{"auth", "api_keys"}, []APIKey{key})
+	})
+}
+
+// edit replaces a file, atomically, by what change makes of it. Nil leaves it as it is.
+func edit(path string, change func(*document.Document) ([]byte, error)) error {
+	path = cmp.Or(path, DefaultPath)
+	target := path
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		target = resolved
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
+		return err
+	}
+	// The lock is on the folder because the file is replaced.
+	lock := flock.New(filepath.Dir(target), flock.SetFlag(os.O_RDONLY))
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("lock the folder of %s: %w", path, err)
+	}
+	defer lock.Close()
+
+	before, err := os.ReadFile(target)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	doc, err := document.Parse(before, path)
+	if err != nil {
+		return err
+	}
+	after, err := change(doc)
+	if err != nil || after == nil {
+		return err
+	}
+	if err := addedProblems(before, after, path); err != nil {
+		return fmt.Errorf("%s is unchanged, because it would become invalid:\n%w", path, err)
+	}
+	if bytes.Contains(before, []byte("\r\n")) {
+		after = bytes.ReplaceAll(after, []byte("\n"), []byte("\r\n"))
+	}
+	return renameio.WriteFile(target, after, 0o600, renameio.WithTempDir(filepath.Dir(target))) // an existing file keeps its mode
+}
+
+// addedProblems ignores what was wrong already, since this edit may be one of several that mend it.
+func addedProblems(before, after []byte, path string) error {
+	problems := func(text []byte) document.Problems {
+		_, err := parse(text, path, Options{Needs: NeedNone})
+		found, _ := errors.AsType[document.Problems](err)
+		return found
+	}
+	old := problems(before)
+	return slices.DeleteFunc(problems(after), func(p document.Problem) bool {
+		return len(old) <= document.MaxProblems && slices.ContainsFunc(old, func(o document.Problem) bool { return o.Message == p.Message })
+	}).Err()
+}

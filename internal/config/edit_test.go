@@ -1,0 +1,156 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+)
+
+func write(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "runnel.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func mode(t *testing.T, path string) fs.FileMode {
+	t.Helper()
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	return info.Mode()
+}
+
+func TestAddServerKeepsTheRest(t *testing.T) {
+	t.Parallel()
+	const tail = "\n# Limits 🙂\nworker:   {max_runs: 5}  # few\n"
+	for before, after := range map[string]string{
+		"":                      "mcp_servers:\n  new:\n    command: x\n",
+		"# only this":           "# only this\nmcp_servers:\n  new:\n    command: x\n",
+		tail:                    tail + "mcp_servers:\n  new:\n    command: x\n",
+		"mcp_servers:\n" + tail: "mcp_servers:\n  new:\n    command: x\n" + tail,
+		"mcp_servers:\n    # old\n    a: {command: y}\n" + tail: "mcp_servers:\n    # old\n    a: {command: y}\n    new:\n      command: x\n" + tail,
+		"mcp_servers:\r\n  a: {command: y}\r\n":                 "mcp_servers:\r\n  a: {command: y}\r\n  new:\r\n    command: x\r\n",
+		"# top\nmcp_servers: {}\n":                              "# top\nmcp_servers:\n  new:\n    command: x\n",
+		"mcp_servers: {a: {command: y}} # inline\n":             "mcp_servers: {a: {command: y}, new: {command: x}} # inline\n",
+		`{"worker": {"max_runs": 5}}`:                           "{\n  \"worker\": {\n    \"max_runs\": 5\n  },\n  \"mcp_servers\": {\n    \"new\": {\n      \"command\": \"x\"\n    }\n  }\n}\n",
+		// The last line looks like a comment and is not one.
+		"mcp_servers:\n  a:\n    command: |\n      y\n      # z\n": "mcp_servers:\n  a:\n    command: |\n      y\n      # z\n  new:\n    command: x\n",
+	} {
+		path := write(t, before)
+		require.NoError(t, AddServer(path, "new", ServerSpec{Command: "x"}), before)
+		require.Equal(t, after, read(t, path))
+	}
+}
+
+func TestAddedValuesStayThemselves(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"new/runnel.yaml", "runnel.json"} {
+		path := filepath.Join(t.TempDir(), name)
+		args := []string{"-y", "@scope/pkg", "a,b", "null", "010", "*", "!x", "a: b # c", "two\nlines", "", "${HOME}"}
+		inject := map[string]json.RawMessage{"n": []byte("123456789012345678901234567890"), "s": []byte(`"1"`), "o": []byte(`{"b":[true,null],"a":1e3}`)}
+		require.NoError(t, AddServer(path, "123", ServerSpec{Command: "npx", Args: args, Inject: inject, Spares: new(0), Lazy: true, ConnectTimeout: time.Minute}))
+		require.Equal(t, fs.FileMode(0o600), mode(t, path))
+		c, err := Load(path, env{"HOME": "${HOME}"}.options(NeedAll))
+		require.NoError(t, err)
+		s := c.Servers[0]
+		require.Equal(t, []any{"123", args, inject, -1, true, time.Minute}, []any{s.Name, s.Args, s.Inject, s.Spares, s.Lazy, s.ConnectTimeout})
+	}
+}
+
+func TestRemoveServer(t *testing.T) {
+	t.Parallel()
+	const rest = "\n# Agents\nagents:\n  x: {model: ollama/m}\n"
+	path := write(t, "mcp_servers:\n  a:\n    command: x # gone\n\n  # about b\n  b: {command: y}\n"+rest)
+	require.NoError(t, RemoveServer(path, "a"))
+	require.Equal(t, "mcp_servers:\n\n  # about b\n  b: {command: y}\n"+rest, read(t, path))
+	require.NoError(t, RemoveServer(path, "b"))
+	require.Equal(t, "mcp_servers:\n\n  # about b\n"+rest, read(t, path))
+
+	path = write(t, "mcp_servers: {a: {command: x}, b: {command: y}}\n")
+	require.NoError(t, RemoveServer(path, "a"))
+	require.Equal(t, "mcp_servers: {b: {command: y}}\n", read(t, path))
+}
+
+func TestRefusedEditsChangeNothing(t *testing.T) {
+	t.Parallel()
+	const text = "mcp_servers:\n  fs: {command: x}\nagents:\n  a: {model: ollama/m, tools: [fs, one, two]}\n"
+	path := write(t, text)
+	require.ErrorContains(t, AddServer(path, "fs", ServerSpec{Command: "y"}), "already has")
+	require.ErrorContains(t, AddServer(path, "a__b", ServerSpec{Command: "y"}), `cannot hold "__"`)
+	require.ErrorContains(t, AddServer(path, "web", ServerSpec{URL: "example.com"}), "expected a URL")
+	require.ErrorContains(t, RemoveServer(path, "fs"), `agents.a.tools[0]: unknown MCP server "fs"`)
+	require.ErrorContains(t, RemoveServer(path, "fss"), `did you mean "fs"?`)
+	require.ErrorContains(t, AddAPIKey(path, APIKey{Name: "k", Hash: "plain", Scopes: []string{ScopeRun}}), "expected sha256:")
+	require.ErrorIs(t, Init(path), fs.ErrExist)
+	require.Equal(t, text, read(t, path))
+
+	require.NoError(t, AddServer(path, "one", ServerSpec{Command: "y"}), "a file is mended a step at a time")
+}
+
+func TestConcurrentEditsThroughALink(t *testing.T) {
+	t.Parallel()
+	path := write(t, "")
+	require.NoError(t, os.Chmod(path, 0o640))
+	link := filepath.Join(t.TempDir(), "link.yaml")
+	require.NoError(t, os.Symlink(path, link))
+	require.NoError(t, Init(link))
+	var group errgroup.Group
+	for i := range 8 {
+		group.Go(func() error {
+			return AddAPIKey(link, APIKey{Name: fmt.Sprint("key", i), Hash: fmt.Sprintf("sha256:%064d", i), Scopes: []string{ScopeRun}})
+		})
+	}
+	require.NoError(t, group.Wait())
+	c, err := Load(path, env{}.options(NeedAll))
+	require.NoError(t, err)
+	require.Len(t, c.Auth.APIKeys, 8)
+	require.True(t, strings.HasPrefix(read(t, path), Starter))
+	require.Equal(t, fs.FileMode(0o640), mode(t, path))
+}
+
+func TestImportServers(t *testing.T) {
+	t.Parallel()
+	path := write(t, "mcp_servers:\n  taken: {command: x}\n")
+	imported, err := ImportServers(path, []byte("\ufeff"+`{
+		// VS Code allows comments.
+		"servers": {
+			"Web Search": {"type": "streamable-http", "url": "https://example.com/mcp", "headers": {"X-Key": "${input:web-key}"}},
+			"files": {"command": "npx", "args": ["-y", "${workspaceFolder}/docs"], "env": {"K": "${env:K}", "N": 1}, "disabledTools": ["rm"]},
+			"off": {"command": "x", "disabled": true},
+			"taken": {"command": "y"},
+		}
+	}`), "mcp.json")
+	require.NoError(t, err)
+	require.Equal(t, Imported{Added: []string{"Web-Search", "files"}, Notes: []string{
+		"Web Search: renamed to Web-Search", "set the environment variable WEB_KEY, which stands for ${input:web-key}",
+		"${workspaceFolder} became the folder of the configuration file", `files: "disabledTools" was not imported`,
+		"off: skipped, as it is disabled", "taken: skipped, as there is a server named taken already",
+	}}, imported)
+	want := `mcp_servers:
+  taken: {command: x}
+  Web-Search:
+    transport: http
+    url: https://example.com/mcp
+    headers:
+      X-Key: ${WEB_KEY}
+  files:
+    command: npx
+    args: [-y, ./docs]
+    env:
+      K: ${K}
+      N: "1"
+`
+	require.Equal(t, want, read(t, path))
+
+	_, err = ImportServers(path, []byte(`{"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}`), "claude.json")
+	require.EqualError(t, err, "claude.json:1: mcpServers.bad: expected a command or a url")
+	require.Equal(t, want, read(t, path))
+}

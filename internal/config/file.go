@@ -1,0 +1,137 @@
+package config
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/config/document"
+)
+
+// file is the configuration as it is written.
+type file struct {
+	Schema    string                  `yaml:"$schema" doc:"For editors; Runnel does not read it."`
+	Providers map[string]providerSpec `yaml:"providers" doc:"Model APIs. openai, anthropic, gemini, openrouter and ollama need no entry."`
+	Servers   map[string]ServerSpec   `yaml:"mcp_servers" doc:"MCP servers, whose tools are named server__tool."`
+	Agents    map[string]agentSpec    `yaml:"agents" doc:"What callers may run."`
+	Worker    Worker                  `yaml:"worker" doc:"The limits of each worker process."`
+	Store     Store                   `yaml:"store" doc:"How Redis is used."`
+	TLS       TLS                     `yaml:"tls" doc:"TLS for the listeners."`
+	Auth      Auth                    `yaml:"auth" doc:"Who may call. Without it, the server listens on loopback only."`
+	HTTP      HTTP                    `yaml:"http" doc:"The HTTP listener."`
+	Tenants   map[string]Tenant       `yaml:"tenants" doc:"Each tenant's grants. Without this section, all tenants have all agents."`
+	Webhooks  map[string]Webhook      `yaml:"webhooks" doc:"Endpoints that are told when runs and batches end or wait."`
+}
+
+type providerSpec struct {
+	Type           string            `yaml:"type" enum:"openai-chat,openai-responses,anthropic,gemini" doc:"The wire protocol. Required unless the provider is built in."`
+	BaseURL        string            `yaml:"base_url" doc:"Default: that of the protocol's maker."`
+	APIKey         string            `yaml:"api_key"`
+	Headers        map[string]string `yaml:"headers" doc:"Sent with each request."`
+	IdleTimeout    time.Duration     `yaml:"idle_timeout" doc:"The longest silence before or within a reply. Default: 5m."`
+	MaxTokensField string            `yaml:"max_tokens_field" enum:"max_tokens,max_completion_tokens" doc:"What an openai-chat server calls the output limit. Default: by host."`
+	Limits         Limits            `yaml:"limits" doc:"Held across all workers. Default: none."`
+	Models         map[string]Model  `yaml:"models" doc:"Prices and context windows. A model needs no entry to be used."`
+}
+
+// ServerSpec is an entry of mcp_servers as it is written: its text may hold ${variables}.
+type ServerSpec struct {
+	Transport string `yaml:"transport" enum:"stdio,http,sse" doc:"Default: stdio for a command, sse for a URL that ends in /sse, otherwise http."`
+
+	Command string            `yaml:"command" doc:"The program of a stdio server."`
+	Args    []string          `yaml:"args"`
+	Env     map[string]string `yaml:"env" doc:"Added to a minimal environment."`
+	Dir     string            `yaml:"dir" doc:"The working directory. Default: the folder of this file."`
+
+	URL              string            `yaml:"url" doc:"The address of an HTTP server."`
+	Headers          map[string]string `yaml:"headers"`
+	BearerToken      string            `yaml:"bearer_token"`
+	OAuth            *OAuthSpec        `yaml:"oauth" doc:"The OAuth client credentials grant."`
+	UserTokenURL     string            `yaml:"user_token_url" doc:"An endpoint that gives out each end user's own token."`
+	UserTokenHeaders map[string]string `yaml:"user_token_headers" doc:"Sent to user_token_url."`
+
+	Protocol           string `yaml:"protocol" doc:"The MCP revision to ask for, such as 2025-11-25. Default: the newest."`
+	Scope              string `yaml:"scope" enum:"shared,session,run" doc:"Who shares a connection. Default: shared."`
+	Lazy               bool   `yaml:"lazy" doc:"Connect on first use, not at start-up."`
+	Optional           bool   `yaml:"optional" doc:"While it is down, runs go on without it."`
+	ShareAcrossTenants bool   `yaml:"share_across_tenants" doc:"Let all tenants use the same connections."`
+
+	Spares              *int `yaml:"spares" doc:"Connections kept ready for the next session or run. Default: 1."`
+	MaxConnections      int  `yaml:"max_connections" min:"1" doc:"Default: 32 for stdio and 1024 otherwise, plus those kept warm."`
+	MaxConcurrentWrites *int `yaml:"max_concurrent_writes" doc:"Calls at once to tools that are not read-only; 0 is no cap. Default: 1 for stdio, otherwise no cap."`
+
+	IdleTimeout    time.Duration `yaml:"idle_timeout" min:"1ms" doc:"Closes an unused connection that is not kept warm. Default: 10m."`
+	ConnectTimeout time.Duration `yaml:"connect_timeout" min:"1ms" doc:"Bounds a start and a health check. Default: 1m."`
+	WaitTimeout    time.Duration `yaml:"wait_timeout" min:"1ms" doc:"Bounds a run's wait for a connection or a turn to write. Default: 30s."`
+	CallTimeout    time.Duration `yaml:"call_timeout" min:"1ms" doc:"Bounds a tool call. Default: 5m."`
+	HealthInterval time.Duration `yaml:"health_interval" min:"1ms" doc:"The time between health checks. Default: 30s."`
+
+	Inject map[string]json.RawMessage `yaml:"inject" doc:"Arguments that are set on every call and hidden from the model."`
+	Tools  map[string]ToolSpec        `yaml:"tools" doc:"Settings for single tools, by the server's own name for each."`
+}
+
+// OAuthSpec is the oauth section of a [ServerSpec].
+type OAuthSpec struct {
+	ClientID     string   `yaml:"client_id" required:"true"`
+	ClientSecret string   `yaml:"client_secret"`
+	PrivateKey   string   `yaml:"private_key" doc:"A key in PEM form, in place of client_secret."`
+	KeyID        string   `yaml:"key_id" doc:"The kid of the signed assertion."`
+	Algorithm    string   `yaml:"algorithm" doc:"Signs the assertion. Default: the usual one for the key."`
+	TokenURL     string   `yaml:"token_url" doc:"Default: discovered from the MCP server."`
+	Issuer       string   `yaml:"issuer" doc:"The only authorization server that discovery may name."`
+	Scopes       []string `yaml:"scopes" doc:"Default: those that the MCP server asks for."`
+}
+
+// ToolSpec is an entry of the tools of a [ServerSpec].
+type ToolSpec struct {
+	ReadOnly            *bool                      `yaml:"read_only" doc:"Overrides the server's annotation."`
+	Idempotent          *bool                      `yaml:"idempotent" doc:"Overrides the server's annotation."`
+	OperationIDArgument string                     `yaml:"operation_id_argument" doc:"An argument that Runnel fills in, the same on every retry."`
+	Timeout             time.Duration              `yaml:"timeout" min:"1ms" doc:"Replaces call_timeout."`
+	Inject              map[string]json.RawMessage `yaml:"inject" doc:"Adds to the server's inject."`
+}
+
+type agentSpec struct {
+	Description  string   `yaml:"description" doc:"Shown to callers."`
+	Model        string   `yaml:"model" doc:"provider/model."`
+	Models       []string `yaml:"models" doc:"Other models that a request may pick."`
+	Fallbacks    []string `yaml:"fallback_models" doc:"Tried in order when the model keeps failing."`
+	Instructions string   `yaml:"instructions" doc:"The system prompt."`
+
+	Tools      []string      `yaml:"tools" doc:"Servers, server__tool, \"*\" and \"!name\". Default: none; for a chain, whatever it allows."`
+	Ask        []string      `yaml:"ask" doc:"The tools that need approval, written like tools."`
+	OnAsk      string        `yaml:"on_ask" enum:"wait,deny" doc:"What a call that needs approval does. Default: wait."`
+	AskTimeout time.Duration `yaml:"ask_timeout" doc:"Denies a call that nobody has decided by then. Default: never."`
+
+	MaxSteps int           `yaml:"max_steps" min:"1" doc:"The step limit of a run. Default: 50."`
+	Timeout  time.Duration `yaml:"timeout" min:"1ms" doc:"The time limit of a run, apart from waiting. Default: 1h."`
+	Budget   struct {
+		Tokens  int64   `yaml:"tokens" min:"1"`
+		CostUSD float64 `yaml:"cost_usd" doc:"Needs a price for each of the agent's models."`
+	} `yaml:"budget" doc:"What one run may spend before it pauses."`
+
+	Temperature *float64 `yaml:"temperature" max:"2"`
+	Reasoning   string   `yaml:"reasoning" enum:"off,minimal,low,medium,high,xhigh" doc:"Default: the model's own."`
+	MaxTokens   int      `yaml:"max_tokens" min:"1" doc:"The output limit of each model call."`
+	Retry       struct {
+		Attempts      int           `yaml:"attempts" min:"1" doc:"Tries of each model before the next."`
+		Backoff       time.Duration `yaml:"backoff" doc:"The first pause, which then doubles."`
+		MaxBackoff    time.Duration `yaml:"max_backoff" doc:"The longest pause."`
+		RateLimitWait time.Duration `yaml:"rate_limit_wait" doc:"The shortest pause after a 429."`
+	} `yaml:"retry" doc:"How failing model calls are repeated."`
+	OutputSchema document.Node `yaml:"output_schema" doc:"A JSON Schema for the answer, or the path of one."`
+
+	Chain string `yaml:"chain" doc:"The path of a Contenox chain file."`
+
+	Harness      string   `yaml:"harness" enum:"claude,codex" doc:"A coding CLI that runs the loop."`
+	WorkingDir   string   `yaml:"working_dir" doc:"The harness's working directory."`
+	BuiltinTools []string `yaml:"builtin_tools" doc:"The harness's own tools that it may use. Default: none."`
+	Sandbox      string   `yaml:"sandbox" enum:"read-only,workspace-write,danger-full-access" doc:"Codex's sandbox. Default: read-only."`
+}
+
+// Schema returns the JSON Schema of the configuration file.
+func Schema() []byte {
+	schema := document.Schema[file]()
+	schema["title"] = "Runnel configuration"
+	text, _ := json.MarshalIndent(schema, "", "  ") // maps, strings and finite numbers always encode
+	return append(text, '\n')
+}

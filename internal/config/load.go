@@ -1,0 +1,196 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/secret"
+)
+
+// DefaultPath is the file that is used when none is named.
+const DefaultPath = "runnel.yaml"
+
+// ErrNoFile says that no file was named and [DefaultPath] does not exist.
+var ErrNoFile = errors.New("no " + DefaultPath + " in this folder: make one with `runnel init`, or name one with --config")
+
+// Options says how to load a file. The zero value suits a process that does everything.
+type Options struct {
+	Needs     Needs
+	LookupEnv func(name string) (string, bool) // nil is [os.LookupEnv]
+}
+
+// Needs says which of the file's variables must be set. A value whose variable may be missing,
+// and is, stays empty.
+type Needs int
+
+const (
+	// NeedAll is for a worker, and for checking a file.
+	NeedAll Needs = iota
+	// NeedFrontend does without what it takes to reach providers and MCP servers.
+	NeedFrontend
+	// NeedNone leaves the check to [Config.OneShot] and [Config.Server], which know what is used.
+	NeedNone
+)
+
+// Load reads a file, or [DefaultPath] if path is empty. Mistakes in it, and in the files that it
+// names, come back together as [document.Problems].
+func Load(path string, opts Options) (*Config, error) {
+	name := cmp.Or(path, DefaultPath)
+	data, err := os.ReadFile(name)
+	if path == "" && errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNoFile
+	} else if err != nil {
+		return nil, fmt.Errorf("read configuration: %w", err)
+	}
+	return parse(data, name, opts)
+}
+
+// Parse is [Load] for a file's content. Paths in it are relative to filename.
+func Parse(data []byte, filename string) (*Config, error) { return parse(data, filename, Options{}) }
+
+// Empty returns the configuration of an empty file: the built-in providers and the defaults.
+func Empty() *Config {
+	doc, _ := document.Parse(nil, "") // nothing in it can be wrong
+	return newLoader(doc, "", Options{}).load()
+}
+
+func parse(data []byte, filename string, opts Options) (*Config, error) {
+	doc, err := document.Parse(data, filename)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(filepath.Dir(filename))
+	if err != nil {
+		return nil, fmt.Errorf("locate configuration: %w", err)
+	}
+	l := newLoader(doc, dir, opts)
+	c := l.load()
+	problems := slices.Concat(doc.Problems(), l.elsewhere, c.missing(opts.Needs.covers))
+	redactor := secret.New(c.secrets...)
+	for i := range problems {
+		problems[i].Message = redactor.String(problems[i].Message)
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// loader turns one document into a Config, reporting problems to the document as it goes.
+type loader struct {
+	*Config
+	doc       *document.Document
+	dir       string
+	lookupEnv func(string) (string, bool)
+	found     finder
+	elsewhere document.Problems // in chain and schema files
+}
+
+func newLoader(doc *document.Document, dir string, opts Options) *loader {
+	l := &loader{Config: &Config{Path: doc.File}, doc: doc, dir: dir, lookupEnv: opts.LookupEnv}
+	if l.lookupEnv == nil {
+		l.lookupEnv = os.LookupEnv
+	}
+	doc.Expand = l.expand
+	return l
+}
+
+func (l *loader) load() *Config {
+	f := file{
+		Worker: Worker{MaxRuns: 5000, BatchShare: 0.8, DrainTimeout: 25 * time.Second, MaxHarnesses: 8, HarnessHold: 5 * time.Minute},
+		Store:  Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"},
+	}
+	root := l.doc.Root()
+	root.Decode(&f)
+
+	l.loadProviders(root.Key("providers"), f.Providers)
+	l.loadServers(root.Key("mcp_servers"), f.Servers)
+	l.Agents, l.Descriptions = map[string]*agent.Definition{}, map[string]string{}
+	for name, spec := range f.Agents {
+		l.Agents[name], l.Descriptions[name] = l.agent(root.Key("agents").Key(name), name, spec), spec.Description
+	}
+	l.loadWorker(root.Key("worker"), f.Worker)
+	l.loadStore(root.Key("store"), f.Store)
+	l.loadListeners(root, f.TLS, f.HTTP)
+	l.loadTenants(root.Key("tenants"), f.Tenants)
+	l.loadAuth(root.Key("auth"), f.Auth, root.Key("tls").Key("client_ca").Present())
+	l.loadWebhooks(root.Key("webhooks"), f.Webhooks)
+
+	l.secrets = l.found.secrets()
+	return l.Config
+}
+
+// path makes a path of the file absolute.
+func (l *loader) path(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(l.dir, path)
+}
+
+// program is path for a command, where a bare name is looked up on PATH.
+func (l *loader) program(command string) string {
+	if filepath.Base(command) == command {
+		return command
+	}
+	return l.path(command)
+}
+
+// shownPath keeps a path as relative as the file's own name, for messages.
+func (l *loader) shownPath(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(l.Path), path)
+}
+
+// adopt takes over the error of another file, which at names.
+func (l *loader) adopt(at document.Node, err error) {
+	if problems, ok := errors.AsType[document.Problems](err); ok {
+		l.elsewhere = append(l.elsewhere, problems...)
+	} else if err != nil {
+		at.Errorf("%v", err)
+	}
+}
+
+func checkName(at document.Node, name string) {
+	if !ValidName(name) {
+		at.Errorf("a name is %s", NameRule)
+	}
+}
+
+// checkURL never repeats the address, which may hold a secret.
+func checkURL(at document.Node, address string) *url.URL {
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		if at.Present() {
+			at.Errorf("expected a URL that starts with http:// or https://")
+		}
+		return nil
+	}
+	return u
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// checkKey reports a name that is not one of a map's.
+func checkKey[V any](at document.Node, kind, name string, m map[string]V) {
+	if _, ok := m[name]; !ok && at.Reportable() {
+		at.Unknown(kind, name, sortedKeys(m))
+	}
+}
+
+// unknown is the error for a name given outside the file.
+func unknown(kind, name string, choices []string) error {
+	return fmt.Errorf("unknown %s %q (%s)", kind, name, document.Hint(name, choices))
+}

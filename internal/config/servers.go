@@ -1,0 +1,102 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/mcppool"
+)
+
+// Server returns one MCP server, or an error if there is none by that name or it lacks a variable.
+func (c *Config) Server(name string) (mcppool.Server, error) {
+	at := slices.Index(c.serverNames(), name)
+	if at < 0 {
+		return mcppool.Server{}, unknown("MCP server", name, c.serverNames())
+	}
+	return c.Servers[at], c.missing(func(path []string) bool { return within(path, "mcp_servers", name) }).Err()
+}
+
+func (c *Config) serverNames() []string {
+	names := make([]string, len(c.Servers))
+	for i := range c.Servers {
+		names[i] = c.Servers[i].Name
+	}
+	return names
+}
+
+func (l *loader) loadServers(section document.Node, specs map[string]ServerSpec) {
+	for _, name := range section.Keys() {
+		at, spec := section.Key(name), specs[name]
+		server := l.server(name, spec)
+		checkServer(at, server)
+		l.found.server(spec)
+		l.Servers, l.views = append(l.Servers, server), append(l.views, l.view(at, name))
+	}
+}
+
+func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
+	s := mcppool.Server{
+		Name: name, Transport: mcppool.Transport(spec.Transport),
+		Command: l.program(spec.Command), Args: spec.Args, Env: spec.Env, Dir: l.path(spec.Dir),
+		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken), OAuth: (*mcppool.OAuth)(spec.OAuth),
+		UserTokenURL: spec.UserTokenURL, UserTokenHeaders: spec.UserTokenHeaders,
+		Protocol: spec.Protocol, Scope: mcppool.Scope(spec.Scope),
+		Lazy: spec.Lazy, Optional: spec.Optional, ShareAcrossTenants: spec.ShareAcrossTenants,
+		Spares: poolCount(spec.Spares), MaxConnections: spec.MaxConnections, MaxConcurrentWrites: poolCount(spec.MaxConcurrentWrites),
+		IdleTimeout: spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
+		CallTimeout: spec.CallTimeout, HealthInterval: spec.HealthInterval,
+		Inject: spec.Inject,
+	}
+	if s.Command != "" {
+		s.Dir = cmp.Or(s.Dir, l.dir)
+	}
+	if len(spec.Tools) > 0 {
+		s.Tools = map[string]mcppool.ToolSettings{}
+	}
+	for name, tool := range spec.Tools {
+		s.Tools[name] = mcppool.ToolSettings(tool)
+	}
+	return s
+}
+
+// poolCount translates to the pool's way, in which 0 is the default and -1 is what the file calls 0.
+func poolCount(count *int) int {
+	if count == nil {
+		return 0
+	}
+	return cmp.Or(*count, -1)
+}
+
+func checkServer(at document.Node, s mcppool.Server) {
+	switch checkName(at, s.Name); {
+	case s.Name == "mcp":
+		at.Errorf(`a server cannot be called "mcp", because mcp__server__tool is a way to name a tool`)
+	case strings.Contains(s.Name+"_", "__"):
+		at.Errorf(`a server's name cannot hold "__" or end in "_", because its tools are named server__tool`)
+	}
+	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", DefaultTenant))
+	checkURL(at.Key("user_token_url"), s.UserTokenURL)
+	if s.Protocol != "" {
+		at.Key("protocol").OneOf("revision", s.Protocol, mcp.ValidProtocolVersions)
+	}
+	for name := range s.Env {
+		if name == "" || strings.Contains(name, "=") {
+			at.Key("env").Key(name).Errorf("write a variable as NAME: value")
+		}
+	}
+	for name := range s.Tools {
+		if bare, ok := strings.CutPrefix(strings.TrimPrefix(name, "mcp__"), s.Name+"__"); ok {
+			at.Key("tools").Key(name).Errorf("name the tool as its server does: %s", bare)
+		}
+	}
+	if at.Whole() {
+		if err := s.Validate(); err != nil {
+			at.Errorf("%v", cmp.Or(errors.Unwrap(err), err))
+		}
+	}
+}
