@@ -9,8 +9,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Cancelled is the cause of a claim's context when its run is to be cancelled: one of the Cancel
-// constants.
+// Cancelled is the cause of a claim's context when its run is to be cancelled: see CancelKey.
 type Cancelled string
 
 func (c Cancelled) Error() string { return "cancelled by " + string(c) }
@@ -95,6 +94,14 @@ func (c *Claim) KeepPlan(hash, content []byte) { c.p.writer.keepPlan(hash, conte
 // Append adds entries to the log, and stamps their events with their places in it.
 func (c *Claim) Append(entries ...*storev1.Entry) { c.add(entries, change{}, nil) }
 
+// Stage is Append for entries that are likely to be followed by others at once. They are sent with
+// those, or after a few milliseconds, which saves a commit and its fsync.
+func (c *Claim) Stage(entries ...*storev1.Entry) {
+	if c.buffer(entries, change{}, nil) {
+		c.p.writer.markStaged(c)
+	}
+}
+
 // Finish appends the run's last entries, the very last being run_finished, and ends the claim.
 // turn is what the run adds to its session. With affinity, the session's next run comes to this worker.
 func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Turn, affinity bool) {
@@ -131,23 +138,37 @@ func (c *Claim) Drop() {
 }
 
 func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Turn) {
+	if c.buffer(entries, then, turn) {
+		c.flush()
+	}
+}
+
+// flush has the writer take what is pending.
+func (c *Claim) flush() {
+	c.mu.Lock()
+	list := !c.listed && len(c.pending) > 0
+	c.listed = c.listed || list
+	c.mu.Unlock()
+	if list {
+		c.p.writer.markDirty(c)
+	}
+}
+
+func (c *Claim) buffer(entries []*storev1.Entry, then change, turn *storev1.Turn) bool {
 	c.mu.Lock()
 	if c.closed || c.err != nil {
 		c.mu.Unlock()
-		return
+		return false
 	}
 	before := len(c.pending)
 	err := c.encode(entries, then, turn)
 	c.unsynced += len(c.pending) - before
-	list := !c.listed
-	c.listed = true
 	c.mu.Unlock()
 	if err != nil {
 		c.p.log.Error("dropping a run", "run_id", c.RunID, "error", err)
 		c.p.writer.forget(c, err)
-	} else if list {
-		c.p.writer.markDirty(c)
 	}
+	return err == nil
 }
 
 func (c *Claim) encode(entries []*storev1.Entry, then change, turn *storev1.Turn) error {
@@ -174,6 +195,7 @@ func (c *Claim) encode(entries []*storev1.Entry, then change, turn *storev1.Turn
 // Sync waits until everything appended is stored, through any outage. It fails if the claim was
 // lost first.
 func (c *Claim) Sync() error {
+	c.flush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Writes are stored in order, so those appended meanwhile need not be waited for.

@@ -136,15 +136,9 @@ type Log struct {
 // Signals are requests to a run's owner, by key. The first value stored under a key stands.
 type Signals map[string]string
 
-// CancelKey is the key of the signal that ends a run. Its value is one of the causes below.
+// CancelKey is the key of the signal that ends a run. Its value is the cause: "interrupt" or
+// "batch" where the queue itself cancels.
 const CancelKey = "cancel"
-
-// Why a run is cancelled.
-const (
-	CancelRequested   = "request"
-	CancelInterrupted = "interrupt"
-	CancelBatch       = "batch"
-)
 
 func toSignals(pairs reply) Signals {
 	if len(pairs) == 0 {

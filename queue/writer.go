@@ -16,6 +16,9 @@ const (
 	commitEntries = 256
 )
 
+// stageTime is the longest that staged entries wait for others.
+const stageTime = 10 * time.Millisecond
+
 // writer sends a partition's pending changes in groups, one group at a time. It sends at once when
 // it is idle, and whatever gathers meanwhile is the next group; so one fsync serves many runs, and
 // a lone run waits for no timer.
@@ -34,6 +37,7 @@ type writer struct {
 	mu       sync.Mutex
 	requests []job
 	dirty    []*Claim
+	staged   []*Claim
 	held     map[string]*Claim
 	plans    map[string]bool // the hashes known to be stored
 	lease    lease
@@ -85,6 +89,23 @@ func (w *writer) markDirty(c *Claim) {
 	w.dirty = append(w.dirty, c)
 	w.mu.Unlock()
 	poke(w.wake)
+}
+
+func (w *writer) markStaged(c *Claim) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.staged = append(w.staged, c); len(w.staged) > 1 {
+		return
+	}
+	time.AfterFunc(stageTime, func() {
+		w.mu.Lock()
+		staged := w.staged
+		w.staged = nil
+		w.mu.Unlock()
+		for _, c := range staged {
+			c.flush()
+		}
+	})
 }
 
 func (w *writer) workMayWait() {

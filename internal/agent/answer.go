@@ -17,6 +17,18 @@ import (
 
 const budgetKeyPrefix = "budget/"
 
+// CancelFailure returns what a run ends with when it is cancelled for one of the queue's causes.
+func CancelFailure(cause string) *Failure {
+	switch cause {
+	case "interrupt":
+		return &Failure{runnelv1.EndReason_END_REASON_INTERRUPTED, "a later run of the session interrupted this one"}
+	case "batch":
+		return &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run's batch was cancelled or passed its deadline"}
+	default:
+		return &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run was cancelled"}
+	}
+}
+
 // BudgetKey returns the key for a new budget. The greatest key counts.
 func BudgetKey(now time.Time) string { return fmt.Sprintf("%s%020d", budgetKeyPrefix, now.UnixNano()) }
 
@@ -122,18 +134,19 @@ func refusal(by, reason string) *storev1.Signal {
 	return &storev1.Signal{By: by, Kind: &storev1.Signal_Resolve{Resolve: &runnelv1.ResolveToolCallRequest{Answer: deny}}}
 }
 
-// Overdue returns, by key, the signals that deny the calls which have waited longer than limit.
-// They are stored like anyone's, so that an answer which came just in time still stands.
-func (r *Record) Overdue(now time.Time, limit time.Duration) map[string]string {
-	var signals map[string]string
+// Expiry returns the signal that denies a pending call for want of an answer. It is stored like
+// anyone's, so that an answer which came just in time still stands.
+func (c *Call) Expiry(waited time.Duration) (key, value string) {
+	data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", waited))) // its text is valid
+	return c.key(c.round()), string(data)
+}
+
+// Overdue returns the calls that have been pending for as long as a limit, unless that is zero.
+func (r *Record) Overdue(now time.Time, limit time.Duration) (calls []*Call) {
 	for _, call := range r.calls {
-		if call.pending() && limit > 0 && !now.Before(call.question.GetEvent().GetTime().AsTime().Add(limit)) {
-			data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", limit))) // its text is valid
-			if signals == nil {
-				signals = map[string]string{}
-			}
-			signals[call.key(call.round())] = string(data)
+		if limit > 0 && call.pending() && !now.Before(call.question.GetEvent().GetTime().AsTime().Add(limit)) {
+			calls = append(calls, call)
 		}
 	}
-	return signals
+	return calls
 }

@@ -44,7 +44,8 @@ func (c *Call) Outcome() *Entry { return c.finish }
 
 func (c *Call) pending() bool { return c.state >= awaitingApproval && c.state <= awaitingInput }
 
-func (c *Call) inFlight() bool {
+// InFlight reports whether the call has been sent and has no outcome yet.
+func (c *Call) InFlight() bool {
 	return c.state == running || c.state == awaitingInput && c.question.GetLive()
 }
 
@@ -66,7 +67,7 @@ func (c *Call) view() *runnelv1.ToolCall {
 // orphanCalls notes that no result will come for the calls that are in flight.
 func (r *Record) orphanCalls() {
 	for _, call := range r.calls {
-		if call.inFlight() {
+		if call.InFlight() {
 			call.state, call.orphaned = running, true
 		}
 	}
@@ -109,9 +110,6 @@ func (r *Record) applyToCall(entry *Entry) {
 		}
 	}
 }
-
-// Repeatable reports whether the call, as last sent, may be sent again if its outcome is unknown.
-func (c *Call) Repeatable() bool { return c.repeatable }
 
 // Result is what a tool returned.
 type Result struct {
@@ -161,6 +159,9 @@ func (c *Call) end(state runnelv1.ToolCallState, text string) *Entry {
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallFinished{ToolCallFinished: finished}}}
 }
 
+// Failed is the entry for a call that the server answered with an error in place of a result.
+func (c *Call) Failed(why string) *Entry { return c.end(failed, Cut(why, maxMessage)) }
+
 // Progress is the entry for a server's report.
 func (c *Call) Progress(done, total float64, message string) *Entry {
 	progress := &runnelv1.ToolCallProgress{CallId: c.ID, Progress: done, Total: total, Message: Cut(message, 1<<10)}
@@ -169,7 +170,7 @@ func (c *Call) Progress(done, total float64, message string) *Entry {
 
 // Question is a server's request for input.
 type Question struct {
-	JSON  string // for the client; empty if the server only wants to be called again
+	JSON  string // for the client
 	State []byte // what continuing the call needs
 	Live  bool   // the call is still in flight
 }
@@ -192,6 +193,7 @@ func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 // Input is the answer to a server's latest question.
 type Input struct {
 	Question
+	Round    int32
 	Declined bool
 	Text     string
 }
@@ -204,6 +206,6 @@ func (c *Call) Input() *Input {
 	}
 	return &Input{
 		Question: Question{State: c.question.GetPayload(), Live: c.question.GetLive()},
-		Declined: answer.GetEvent().GetToolCallResolved().GetDenied(), Text: string(answer.GetPayload()),
+		Round:    c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(), Text: string(answer.GetPayload()),
 	}
 }

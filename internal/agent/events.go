@@ -2,7 +2,10 @@ package agent
 
 import (
 	"fmt"
+	"time"
 	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -38,12 +41,14 @@ func Failf(reason runnelv1.EndReason, format string, args ...any) *Failure {
 	return &Failure{reason, fmt.Sprintf(format, args...)}
 }
 
-// The ways in which a run is cancelled.
-var (
-	ErrCancelled      = &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run was cancelled"}
-	ErrBatchCancelled = &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run's batch was cancelled or passed its deadline"}
-	ErrInterrupted    = &Failure{runnelv1.EndReason_END_REASON_INTERRUPTED, "a later run of the session interrupted this one"}
-)
+// Stamp gives entries their time, and applies them.
+func Stamp(now time.Time, apply func(*Entry), entries ...*Entry) {
+	stamp := timestamppb.New(now)
+	for _, entry := range entries {
+		entry.Event.Time = stamp
+		apply(entry)
+	}
+}
 
 // maxMessage bounds the messages of errors and notices, which can quote a server or a model.
 const maxMessage = 8 << 10
@@ -81,7 +86,7 @@ func Notice(kind runnelv1.NoticeKind, subject, message string) *Entry {
 
 // Retried returns the start of the log of a run that goes on where a failed one stopped. One that
 // never got an answer from a model starts afresh, and so with the agent's current definition.
-func Retried(failedLog []*Entry) []*Entry {
+func Retried(failedLog []*Entry, now time.Time) []*Entry {
 	var entries []*Entry
 	progressed := false
 	for _, entry := range failedLog {
@@ -93,5 +98,7 @@ func Retried(failedLog []*Entry) []*Entry {
 	if !progressed {
 		entries = entries[:1]
 	}
-	return append(entries, Notice(runnelv1.NoticeKind_NOTICE_KIND_RETRIED, failedLog[0].GetEvent().GetRunId(), "continuing after a failure"))
+	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_RETRIED, failedLog[0].GetEvent().GetRunId(), "continuing after a failure")
+	notice.Event.Time = timestamppb.New(now)
+	return append(entries, notice)
 }

@@ -49,7 +49,7 @@ func (m *Machine) nextForCalls() Step {
 	if step.Append != nil {
 		return step
 	}
-	wait := &runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS}
+	wait, questions := &runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS}, 0
 	for _, call := range m.open {
 		if call.Finished() {
 			continue
@@ -59,7 +59,11 @@ func (m *Machine) nextForCalls() Step {
 		} else if !call.pending() {
 			step.Calls = append(step.Calls, call)
 		} else {
-			wait.PendingCalls = append(wait.PendingCalls, call.view())
+			view := call.view()
+			if questions += len(view.GetInputRequestJson()); questions > MaxText {
+				view.InputRequestJson = "" // its tool_call_pending has it
+			}
+			wait.PendingCalls = append(wait.PendingCalls, view)
 			deadline := call.question.GetEvent().GetTime().AsTime().Add(m.plan.Definition.AskTimeout)
 			if m.plan.Definition.AskTimeout > 0 && (wait.Deadline == nil || deadline.Before(wait.GetDeadline().AsTime())) {
 				wait.Deadline = timestamppb.New(deadline)
@@ -82,10 +86,8 @@ func (m *Machine) deniesAsks() bool {
 
 // obstacle returns the entry that a call needs in place of being sent, or nil.
 func (m *Machine) obstacle(call *Call) *Entry {
-	if call.state == awaitingInput {
-		if question := call.view().GetInputRequestJson(); question == "" || m.deniesAsks() {
-			return call.resolved(refusal("on_ask", "no one is there to answer"))
-		}
+	if call.state == awaitingInput && m.deniesAsks() {
+		return call.resolved(refusal("on_ask", "no one is there to answer"))
 	}
 	if call.state != requested {
 		return nil

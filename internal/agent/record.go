@@ -199,7 +199,7 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	for _, call := range r.calls {
 		switch {
 		case call.Finished():
-		case call.inFlight():
+		case call.InFlight():
 			entries = append(entries, call.Unknown("the run ended first"))
 		default:
 			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))

@@ -105,6 +105,10 @@ local function delete_run(id, run)
     local session = session_of(run)
     call('LREM', TURNS .. session, 1, id)
     if call('EXISTS', TURNS .. session) == 0 then
+      local record = load(SESSION .. session)
+      if record.affinity then -- a worker holds connections for it
+        call(publish, FLEET, table.concat({'session_deleted ' .. run.tenant, record.user, run.session}, '\n'))
+      end
       erase(SESSION .. session)
       call('ZREM', SESSIONS .. run.tenant, run.session)
     end

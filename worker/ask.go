@@ -1,0 +1,225 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/model"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// How a failing model is tried again, unless the agent says otherwise.
+const (
+	defaultAttempts   = 4
+	defaultBackoff    = 500 * time.Millisecond
+	defaultMaxBackoff = 30 * time.Second
+)
+
+var errPaused = errors.New("the batch has spent its budget")
+
+// ask gets a turn from the first model that gives one. It returns nil once it has recorded
+// something that changes the next step.
+func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
+	if x.claim.Paused() {
+		return errPaused
+	}
+	var failed *model.Error
+	for i, ref := range ask.Models {
+		if i > 0 {
+			notice := agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK, ref, x.w.Redactor.String(ask.Models[i-1]+" failed: "+failed.Message))
+			x.locked(func() { x.commit(notice) })
+		}
+		// Trimming well below the window keeps the prompt's start, and so its cache, for many turns.
+		if window := x.settings.Model(ref).ContextWindow; window > 0 && ask.Tokens > window*85/100 && x.shrink(ask, window*6/10) {
+			return nil
+		}
+		err := x.askModel(ctx, ask, ref, i == len(ask.Models)-1)
+		var ok bool
+		if failed, ok = errors.AsType[*model.Error](err); !ok {
+			return err
+		}
+		switch failed.Failure {
+		case model.TooLong:
+			if x.shrink(ask, ask.Tokens*6/10) {
+				return nil
+			}
+		case model.Refused:
+			return agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s: %v", ref, failed)
+		case model.Truncated:
+			return agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "%s: %v", ref, failed)
+		}
+	}
+	reason := runnelv1.EndReason_END_REASON_MODEL_ERROR
+	if failed.Failure == model.TooLong {
+		reason = runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG
+	}
+	return agent.Failf(reason, "%s: %v", ask.Models[len(ask.Models)-1], failed)
+}
+
+func (x *execution) shrink(ask *agent.Ask, tokens int) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	trim := ask.Shrink(tokens)
+	if trim != nil {
+		x.commit(trim)
+	}
+	return trim != nil
+}
+
+// askModel tries one model for as long as that is worth it. A rate limit is waited out, however
+// long it lasts, unless there is another model to turn to or the agent limits its attempts.
+func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, last bool) error {
+	provider, err := x.provider(ctx, ref)
+	if err != nil {
+		return err
+	}
+	request := ask.Request(ref)
+	x.reportOmissions(provider, request.Tools)
+
+	retry := ask.Retry
+	backoff := cmp.Or(retry.Backoff, defaultBackoff)
+	for failures := 0; ; {
+		err := x.attemptTurn(ctx, ask, ref, provider, request)
+		failed, ok := errors.AsType[*model.Error](err)
+		if !ok || failed.Failure != model.Transient && failed.Failure != model.RateLimited {
+			return err
+		}
+		limited := failed.Failure == model.RateLimited
+		if !limited || !last || retry.Attempts > 0 {
+			if failures++; failures >= cmp.Or(retry.Attempts, defaultAttempts) {
+				return err
+			}
+		}
+		pause := max(failed.RetryAfter, backoff/2) + rand.N(backoff/2+1)
+		if backoff = min(2*backoff, cmp.Or(retry.MaxBackoff, defaultMaxBackoff)); limited && x.w.Limiter != nil {
+			pause = 0
+		}
+		if limited {
+			pause = max(pause, retry.RateLimitWait)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (x *execution) provider(ctx context.Context, ref string) (model.Provider, error) {
+	name, _, _ := strings.Cut(ref, "/")
+	provider, harness := x.settings.providers[name], x.machine.Definition().Harness
+	switch {
+	case provider == nil:
+		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker's configuration has no provider %q", name)
+	case harness == nil:
+		return provider, nil
+	case x.w.Harnesses == nil:
+		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker runs no harnesses")
+	case x.engine == nil:
+		engine, err := x.w.Harnesses.Open(ctx, x.claim.RunID, harness, x.settings.Providers[name])
+		if ctx.Err() != nil && err != nil {
+			return nil, context.Cause(ctx)
+		} else if err != nil {
+			return nil, agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%v", err)
+		}
+		x.engine = engine
+	}
+	return x.engine, nil
+}
+
+func (x *execution) reportOmissions(provider model.Provider, tools *model.Toolset) {
+	if tools == nil {
+		return
+	}
+	for _, omission := range provider.Omitted(tools) {
+		if !x.omitted[omission.Tool] {
+			if x.omitted == nil {
+				x.omitted = map[string]bool{}
+			}
+			x.omitted[omission.Tool] = true
+			x.locked(func() {
+				x.stage(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_TOOL_OMITTED, omission.Tool, omission.Reason))
+			})
+		}
+	}
+}
+
+// attemptTurn streams one attempt, and records either the whole turn or that its deltas are void.
+func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string, provider model.Provider, request *model.Request) error {
+	name, _, _ := strings.Cut(ref, "/")
+	var used model.Usage
+	var err error
+	if x.w.Limiter != nil {
+		done, waitErr := x.w.Limiter.Acquire(ctx, name, ask.Tokens, x.record.Origin.GetBatchId() != "")
+		if waitErr != nil {
+			return cmp.Or(context.Cause(ctx), waitErr)
+		}
+		defer func() { done(used, err) }()
+	}
+	observed := func(ModelOutcome) {}
+	if x.w.Observer != nil {
+		ctx, observed = x.w.Observer.Model(ctx, name, request.Model)
+	}
+
+	stream := &stream{x: x}
+	defer stream.close()
+	response, err := provider.Stream(ctx, request, stream.add)
+	outcome := ModelOutcome{FirstDelta: stream.first, Err: err}
+	if failed, ok := errors.AsType[*model.Error](err); ok {
+		used = failed.Usage
+	} else if err == nil {
+		used, outcome.Calls = response.Usage, len(response.Calls)
+	}
+	outcome.Usage = price(used, x.settings.Model(ref).Price)
+	observed(outcome)
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	broken := err
+	if stream.overflow != nil {
+		broken = stream.overflow
+	} else if err == nil {
+		if broken = x.finishTurn(stream, ask, ref, response, outcome.Usage); broken == nil {
+			return nil
+		}
+	} else if ctx.Err() != nil {
+		broken = context.Cause(ctx)
+	}
+	stream.discard()
+	if void := x.record.Void(x.w.Redactor.String(broken.Error()), outcome.Usage); void != nil {
+		x.commit(void)
+	}
+	return broken
+}
+
+func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage) error {
+	redactor := x.w.Redactor
+	response.Native = redactor.Bytes(response.Native)
+	for i, call := range response.Calls {
+		response.Calls[i] = model.Call{ID: redactor.String(call.ID), Name: redactor.String(call.Name), Arguments: redactor.String(call.Arguments)}
+	}
+	turn, failure := ask.Answer(ref, response, usage)
+	if failure != nil {
+		return failure
+	}
+	x.stage(append(stream.take(true), turn)...)
+	return nil
+}
+
+func price(used model.Usage, price *config.Price) *runnelv1.Usage {
+	usage := &runnelv1.Usage{
+		InputTokens: used.Input, OutputTokens: used.Output, ReasoningTokens: used.Reasoning,
+		CacheReadTokens: used.CacheRead, CacheWriteTokens: used.CacheWrite,
+	}
+	if price != nil {
+		usage.CostUsd = (float64(used.Input-used.CacheRead-used.CacheWrite)*price.Input + float64(used.Output)*price.Output +
+			float64(used.CacheRead)*price.CacheRead + float64(used.CacheWrite)*price.CacheWrite) / 1e6
+	}
+	return usage
+}
