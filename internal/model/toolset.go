@@ -58,7 +58,7 @@ func (s *Toolset) Encoded(e Encoder) Encoding {
 	if !ok {
 		cached, _ = s.encodings.LoadOrStore(e, sync.OnceValue(func() Encoding { return e.EncodeTools(s.tools) }))
 	}
-	return cached.(func() Encoding)() //nolint:forcetypeassert // nothing else is stored
+	return cached.(func() Encoding)()
 }
 
 // RealName undoes [Alias] for the tools on offer and for those called earlier in the conversation.

@@ -3,11 +3,11 @@ package openaichat
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 
-	json "github.com/goccy/go-json"
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -49,6 +49,9 @@ func (cs *calls) add(fragments []byte) error {
 	for _, fragment := range gjson.ParseBytes(fragments).Array() {
 		f, arguments := readFragment(fragment)
 		c := cs.continued(f, arguments)
+		if c != nil && differ(c.name, f.name) {
+			c.name += f.name
+		}
 		if c == nil {
 			if len(*cs) == wire.MaxBlocks {
 				return wire.TooManyBlocks()
@@ -97,7 +100,8 @@ func (cs calls) continued(f call, arguments string) *call {
 		}
 		startsOver := f.name != "" && strings.HasPrefix(arguments, "{") &&
 			bytes.HasSuffix(c.arguments, []byte("}")) && json.Valid(c.arguments)
-		if differ(c.name, f.name) || startsOver {
+		nameGoesOn := c.id != "" && len(c.arguments) == 0 // a name, too, may come in pieces
+		if differ(c.name, f.name) && !nameGoesOn || startsOver {
 			return nil
 		}
 		return c

@@ -32,7 +32,7 @@ type provider struct {
 	url            *url.URL
 	maxTokensField string
 	// Some compatible servers reject fields that they do not know, so these get extras and no others.
-	openAI, openRouter bool
+	openAI, openRouter, google bool
 }
 
 // New returns the provider behind client. An empty maxTokensField picks the name by the host.
@@ -43,6 +43,7 @@ func New(client *wire.Client, maxTokensField string) model.Provider {
 		maxTokensField: cmp.Or(maxTokensField, "max_tokens"),
 		openAI:         strings.HasSuffix(host, ".openai.com") || strings.HasSuffix(host, ".openai.azure.com"),
 		openRouter:     host == "openrouter.ai",
+		google:         strings.HasSuffix(host, ".googleapis.com"),
 	}
 	if p.openAI {
 		p.maxTokensField = cmp.Or(maxTokensField, "max_completion_tokens")
@@ -85,7 +86,7 @@ func (p *provider) encode(req *model.Request) []byte {
 		case model.User:
 			writeUser(j, m)
 		case model.Assistant:
-			writeAssistant(j, m, req)
+			p.writeAssistant(j, m, req)
 		case model.ToolResult:
 			j.Next(`{"role":"tool","tool_call_id":`).Str(m.CallID).Raw(`,"content":`).Str(m.Text).Raw("}")
 		}
@@ -136,7 +137,7 @@ func writeUser(j *wire.JSON, m *model.Message) {
 }
 
 // writeAssistant writes a turn. Its native blocks are the message's extra members, then its calls.
-func writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
+func (p *provider) writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
 	j.Next(`{"role":"assistant","content":`)
 	if m.Text == "" {
 		j.Raw("null")
@@ -155,6 +156,8 @@ func writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
 				Raw(`,"arguments":`).Str(c.Arguments).Raw("}")
 			if places != nil {
 				j.Members(places[i].JSON)
+			} else if p.google && i == 0 { // Gemini 3 rejects a call that another model made, unless told
+				j.Raw(`,"extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}`)
 			}
 			j.Raw("}")
 		}

@@ -80,7 +80,7 @@ func New(c Config) (model.Provider, error) {
 	}
 	p := protocols[c.Type].open(client, c)
 	if err := c.checkKey(); err != nil {
-		return keyless{p, err.Error()}, nil //nolint:nilerr // reported by each call
+		return keyless{p, err.Error()}, nil
 	}
 	return p, nil
 }
@@ -134,7 +134,7 @@ func (c Config) client() (*wire.Client, error) {
 		}
 	}
 	return &wire.Client{
-		Name: cmp.Or(c.Name, c.Type), Base: *base, Header: header,
+		Transport: wire.Transport, Name: cmp.Or(c.Name, c.Type), Base: *base, Header: header,
 		Idle: cmp.Or(c.IdleTimeout, DefaultIdleTimeout), Secrets: secrets(key, c.Headers, base.Query()),
 	}, nil
 }

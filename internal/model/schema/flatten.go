@@ -36,13 +36,42 @@ func flatten(raw string) (object, error) {
 	}
 	root.set("properties", properties.String())
 	if f.visited > 1 {
-		root.remove("$ref", "allOf", "anyOf", "oneOf", "discriminator", "required")
+		if root, err = removeBranches(root); err != nil {
+			return nil, err
+		}
+		root.remove("$ref", "discriminator", "required")
 		if len(required) > 0 {
 			root.set("required", array(required))
 		}
 		if len(f.notes) > 0 {
 			root.note(strings.Join(f.notes, "\n"))
 		}
+	}
+	return root, nil
+}
+
+// removeBranches takes the combinators off the root. Generators write a repeated schema as a
+// reference into the branch where it first appeared, so such branches move to $defs.
+func removeBranches(root object) (object, error) {
+	for _, key := range []string{"allOf", "anyOf", "oneOf"} {
+		branches, from, name := root.get(key), "#/"+key+"/", "root_"+key
+		root.remove(key)
+		if branches == "" || !strings.Contains(root.String(), from) {
+			continue
+		}
+		defs := parse(root.get("$defs"))
+		defs.set(name, object{{key, branches}}.String())
+		root.set("$defs", defs.String())
+		raw, err := rewrite(root.String(), 0, func(o *object) error {
+			if ref := unquote(o.get("$ref")); strings.HasPrefix(ref, from) {
+				o.set("$ref", quote("#/$defs/"+name+ref[1:]))
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		root = parse(raw)
 	}
 	return root, nil
 }

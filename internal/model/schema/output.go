@@ -77,6 +77,10 @@ func adaptOutput(raw string, d Dialect) Output {
 			return Output{}
 		}
 	case Gemini:
+		if recursive(root) {
+			return Output{}
+		}
+		raw, _ = rewrite(raw, 0, func(o *object) error { bareReference(o); return nil }) // no deeper than when adapted
 	}
 	return Output{JSON: raw}
 }
@@ -120,11 +124,19 @@ func strictForOpenAI(o *object) error {
 	return nil
 }
 
+// bareReference reports whether o is a reference, and drops the keywords beside it.
+func bareReference(o *object) bool {
+	if !has(*o, "$ref") {
+		return false
+	}
+	*o = slices.DeleteFunc(*o, func(m member) bool { return m.key != "$ref" && m.key != "$defs" && m.key != "definitions" })
+	return true
+}
+
 // closeForAnthropic closes objects and moves constraints into descriptions. It fails where closing
 // would forbid the very content that the schema asks for, as in a map.
 func closeForAnthropic(o *object) error {
-	if ref := o.get("$ref"); ref != "" {
-		*o = slices.DeleteFunc(*o, func(m member) bool { return m.key != "$ref" && m.key != "$defs" && m.key != "definitions" })
+	if bareReference(o) {
 		return nil
 	}
 	if branches := o.get("oneOf"); branches != "" && !has(*o, "anyOf") {

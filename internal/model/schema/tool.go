@@ -100,11 +100,12 @@ func modernize(o *object) {
 }
 
 func simplifyForGemini(o *object) {
-	if value := o.get("const"); value != "" {
+	if value := o.get("const"); strings.HasPrefix(value, `"`) {
 		o.set("enum", array([]string{value}))
+		o.remove("const")
 	}
-	o.remove("const", "examples", "discriminator")
-	describe(o, "format", "exclusiveMinimum", "exclusiveMaximum")
+	o.remove("examples", "discriminator")
+	describe(o, "const", "format", "exclusiveMinimum", "exclusiveMaximum")
 }
 
 // describe moves keywords into the description.

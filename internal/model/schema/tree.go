@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -8,7 +9,6 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	json "github.com/goccy/go-json"
 	"github.com/tidwall/gjson"
 )
 

@@ -47,7 +47,8 @@ func checkCalls(c *Conversation) error {
 			if k < 0 || m.Name != "" && m.Name != open[k].Name {
 				return fmt.Errorf("the result for %q answers no call of the turn before it", m.CallID)
 			}
-			m.Name, open = open[k].Name, slices.Delete(open, k, k+1)
+			m.Name = open[k].Name
+			open = slices.Delete(open, k, k+1)
 			continue
 		}
 		if len(open) > 0 {

@@ -18,9 +18,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// transport is used without an http.Client, so no redirect is followed and a key goes only to the
-// host that it was configured for.
-var transport = &http.Transport{
+// Transport is the pool of connections that all providers share. It is used without an
+// http.Client, so no redirect is followed and a key goes only to the host that it was configured for.
+var Transport = &http.Transport{
 	Proxy:               http.ProxyFromEnvironment,
 	DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 	TLSHandshakeTimeout: 15 * time.Second,
@@ -36,11 +36,12 @@ var transport = &http.Transport{
 
 // Client sends streaming requests to one provider. Its fields do not change after first use.
 type Client struct {
-	Name    string // starts every error message
-	Base    url.URL
-	Header  http.Header
-	Idle    time.Duration // the longest silence, from sending the request onward
-	Secrets []string      // removed from error messages
+	Transport http.RoundTripper
+	Name      string // starts every error message
+	Base      url.URL
+	Header    http.Header
+	Idle      time.Duration // the longest silence, from sending the request onward
+	Secrets   []string      // removed from error messages
 }
 
 // Decoder turns one protocol's events into a [Turn].
@@ -83,7 +84,7 @@ func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *w
 	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	req := http.Request{Method: http.MethodPost, URL: u, Header: c.Header, ContentLength: int64(len(body)), GetBody: open}
 	req.Body, _ = open()
-	resp, err := transport.RoundTrip(req.WithContext(ctx))
+	resp, err := c.Transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		return 0, err
 	}

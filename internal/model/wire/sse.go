@@ -34,7 +34,7 @@ type eventReader struct {
 var eventReaders = sync.Pool{New: func() any { return &eventReader{buf: make([]byte, readSize)} }}
 
 func newEventReader(src io.Reader) *eventReader {
-	r := eventReaders.Get().(*eventReader) //nolint:forcetypeassert // the pool holds nothing else
+	r := eventReaders.Get().(*eventReader)
 	r.src = src
 	return r
 }

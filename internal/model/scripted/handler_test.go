@@ -1,0 +1,68 @@
+package scripted_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/model/scripted"
+)
+
+// TestBrokenRequestsAreRejected damages a good request on its way, in one place at a time.
+func TestBrokenRequestsAreRejected(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ kind, from, to, why string }{
+		{"openai-chat", `"stream":true`, `"stream":true,"novel":1`, "unknown field"},
+		{"openai-chat", `"name":"get"`, `"name":"a.b"`, "tool name"},
+		{"openai-chat", `"properties":{}`, `"properties":{},"oneOf":[]`, "oneOf at its root"},
+		{"openai-chat", `"properties":{}`, `"properties":{"a":{"type":"array"}}`, "items"},
+		{"openai-chat", `"role":"tool"`, `"role":"user"`, "has no result"},
+		{"openai-chat", `"tool_call_id":"`, `"tool_call_id":"x`, "answers no call"},
+		{"openai-chat", `"arguments":"{}"`, `"arguments":"{"`, "not a JSON object"},
+		{"openai-chat", `"thought_signature":"`, `"thought_signature":"AAAA`, "signature"},
+		{"openai-responses", `"encrypted_content":"`, `"encrypted_content":"AAAA`, "signature"},
+		{"openai-responses", `"type":"reasoning"`, `"role":"assistant"`, "required reasoning"},
+		{"openai-responses", `"store":false`, `"store":true`, "store"},
+		{"anthropic", `"text":"System."`, `"text":"Changed."`, "signature"},
+		{"anthropic", `"name":"get"`, `"name":"got"`, "signature"},
+		{"anthropic", `"text":"hi"`, `"text":"ho"`, "signature"},
+		{"anthropic", `"thinking":"hm"`, `"thinking":"ho"`, "signature"},
+		{"anthropic", `"text":"ok"`, `"text":" "`, "empty"},
+		{"gemini", `"thoughtSignature":`, `"text":`, "signature"},
+		{"gemini", `"thoughtSignature":"`, `"thoughtSignature":"AAAA`, "signature"},
+		{"gemini", `"text":"hi"`, `"text":""`, "empty"},
+	} {
+		handler := scripted.Handler{Script: scripted.Steps(scripted.Call("get", "").Thinking("hm"))}
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			raw, _ := io.ReadAll(r.Body)
+			body := string(raw)
+			if strings.Contains(body, `"ok"`) { // the second turn
+				body = strings.Replace(body, c.from, c.to, 1)
+			}
+			r.Body = io.NopCloser(strings.NewReader(body))
+			handler.ServeHTTP(w, r)
+		}))
+		t.Cleanup(server.Close)
+		p, err := providers.New(providers.Config{Type: c.kind, BaseURL: server.URL})
+		require.NoError(t, err)
+
+		req := &model.Request{
+			Model: "m", System: "System.", Tools: model.NewToolset([]model.Tool{{Name: "get"}}),
+			Messages: []model.Message{{Role: model.User, Text: "hi"}},
+		}
+		resp, err := p.Stream(t.Context(), req, nil)
+		require.NoError(t, err)
+		req.Messages = append(req.Messages,
+			model.Message{Role: model.Assistant, Calls: resp.Calls, Native: resp.Native},
+			model.Message{Role: model.ToolResult, CallID: resp.Calls[0].ID, Name: "get", Text: "ok"})
+		_, err = p.Stream(t.Context(), req, nil)
+		require.ErrorContains(t, err, "HTTP 400", c)
+		require.ErrorContains(t, err, c.why, c)
+	}
+}
