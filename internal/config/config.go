@@ -94,7 +94,7 @@ func (w Worker) MaxBatchRuns() int { return max(1, int(math.Round(w.BatchShare*f
 // Store says how Redis is used.
 type Store struct {
 	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis. Default: 2GiB."`
-	Partitions    int           `yaml:"partitions" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
+	Partitions    int           `yaml:"partitions" max:"1024" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
 	Retention     time.Duration `yaml:"retention" doc:"How long finished runs are kept. Default: for ever."`
 	WaitReplicas  int           `yaml:"wait_replicas" doc:"Replicas that must hold a write before it counts."`
 	AllowVolatile bool          `yaml:"allow_volatile" doc:"Accept a Redis with neither AOF nor a replica."`

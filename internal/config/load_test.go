@@ -187,8 +187,8 @@ func TestNeeds(t *testing.T) {
 	require.Equal(t, []string{"SUPPORT_TOKEN"}, unsetIn(err))
 	_, err = c.Server("fs")
 	require.NoError(t, err)
-	_, err = c.Server("suport")
-	require.EqualError(t, err, `unknown MCP server "suport" (did you mean "support"?)`)
+	_, err = c.Server("supp0rt")
+	require.EqualError(t, err, `unknown MCP server "supp0rt" (did you mean "support"?)`)
 }
 
 // unsetIn returns the variable that each problem is about, or else the problem.

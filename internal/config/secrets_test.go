@@ -24,7 +24,7 @@ func TestSecretsAmongVariables(t *testing.T) {
 		"PACKAGE=https://example.com:8443/scope/@name", "UPSTREAM=db.internal.example.com:5432", "OWNER=someone@example.com",
 		"MODEL=claude-sonnet-4-5-20250929", "WORKSPACE_ID=0b9f6c1e-7c3a-4c57-9a39-5f1d2e8b7a64", "MAX_TOKENS=10000000",
 		"JIRA_PROJECT_KEY=PLATFORM", "OPENAI_API_KEY=not-needed", "API_KEY=sk-no-key-required", "GREETING=Hello dear customers",
-		"DATABASE_URL=postgres://postgres:postgres@localhost/app", "KEYBOARD=international",
+		"DATABASE_URL=postgres://postgres:postgres@localhost/app", "KEYBOARD=international", "EMPTY=",
 
 		"DB_PASSWORD=«swordfish»", "PGPASSWORD=«swordfish»", "MYSQL_PWD=«swordfish»", "apiKey=«swordfish»", "CANARY=«tweetybird»",
 		"PASSPHRASE=«two plain words»", "PIN_SECRET=«012345678»", "API=https://example.com/?sig=«sword%2ffish»", "FOO=«" + token + "»", "FOO=«correct-horse-battery»",

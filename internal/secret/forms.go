@@ -28,6 +28,8 @@ func forms(value string) []string {
 	if scheme, token, ok := strings.Cut(value, " "); ok && slices.Contains(schemes, strings.ToLower(scheme)) {
 		all = append(all, forms(token)...)
 	}
+	// Repair may have shortened the value.
+	all = slices.DeleteFunc(all, func(form string) bool { return len(form) < MinLength })
 	slices.Sort(all)
 	return slices.Compact(all)
 }

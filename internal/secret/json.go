@@ -8,8 +8,8 @@ func maskJSON(s string, found []span) string {
 	var out strings.Builder
 	out.Grow(len(s))
 	inString, masking := false, false
-	for i, end := 0, 0; i < len(s); i = end {
-		end = i + 1
+	for i := 0; i < len(s); {
+		end := i + 1
 		mask := Mask
 		switch c := s[i]; {
 		case c == '"':
@@ -39,6 +39,7 @@ func maskJSON(s string, found []span) string {
 			out.WriteString(mask)
 			masking = true
 		}
+		i = end
 	}
 	return out.String()
 }

@@ -31,6 +31,7 @@ func TestRedact(t *testing.T) {
 		"begins in an escape": {"nabcdefg", `"x\nabcdefg"`, `"x[redacted]"`},
 		"ends in an escape":   {`abcdefg\`, `"abcdefg\"x"`, `"[redacted]x"`},
 		"is itself JSON":      {`{"k":"value"}`, `[{"k":"value"},1]`, `[{"[redacted]":"[redacted]"},1]`},
+		"short once repaired": {"\xff\xff\xff\xff\xff\xffab", "k=%FF%FF%FF%FF%FF%FFab", "k=[redacted]"},
 		"invalid UTF-8":       {"sk-12345678", "\xff sk-12345678", "\ufffd [redacted]"},
 	} {
 		r := New(strings.Split(c.secrets, "|")...)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"regexp"
@@ -119,6 +120,9 @@ func (d *Document) syntaxError(err error) error {
 		anchor, _, _ = strings.Cut(anchor, "'")
 		before, _, _ := bytes.Cut(d.Text, []byte("*"+anchor))
 		line, message = bytes.Count(before, []byte("\n"))+1, `unknown anchor: quote a value that starts with "*"`
+	case bytes.Contains(d.Text, []byte(":\u00a0")):
+		before, _, _ := bytes.Cut(d.Text, []byte(":\u00a0"))
+		message += fmt.Sprintf(": line %d has a no-break space after a colon", bytes.Count(before, []byte("\n"))+1)
 	case strings.Contains(message, "alphabetic or numeric"):
 		message += `: quote a value that starts with "*" or "&"`
 	case strings.Contains(message, "expected ',' or"):

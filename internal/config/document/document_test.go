@@ -47,6 +47,7 @@ func TestUnreadableFiles(t *testing.T) {
 		{"f.yaml", "a:\n\tb: 1\n", `^f.yaml:2: .*indent with spaces`},
 		{"f.yaml", "a: 1\n---\nb: 2\n", `^f.yaml:2: a second YAML document`},
 		{"f.yaml", "a: 1\nb: caf\xe9\n", `^f.yaml:2: this is not UTF-8`},
+		{"f.yaml", "a:\u00a0x\nb: 1\n", `line 1 has a no-break space`},
 		{"f.yaml", "a: &a [*a]", `too deeply nested`},
 		{"f.yaml", bomb, `too large`},
 		{"f.json", "{\n\"a\": 1,\n}", `^f.json:3: invalid JSON`},
