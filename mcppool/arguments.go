@@ -43,7 +43,7 @@ func (t *tool) hide(schema gjson.Result, forServer, forTool map[string]json.RawM
 		t.hidden = append(t.hidden, t.OperationIDArgument)
 	}
 	t.Schema = json.RawMessage(schema.Raw)
-	if slices.ContainsFunc(t.hidden, func(name string) bool { return strings.Contains(schema.Raw, name) }) {
+	if len(t.hidden) > 0 {
 		t.Schema = t.visibleSchema(schema)
 	}
 }

@@ -48,29 +48,26 @@ func (s *server) acquire(ctx context.Context, c Caller) (*Lease, error) {
 		return nil, s.unavailable(err)
 	}
 	sl, vacancy, err := s.claim(key)
-	if err != nil {
-		return nil, err
+	if vacancy != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
+		defer cancel()
 	}
-	if sl != nil && sl.state.Load().up() {
-		return &Lease{slot: sl, caller: c}, nil
-	}
-
-	ctx, cancel := context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
-	defer cancel()
-	for sl == nil {
+	for vacancy != nil {
 		select {
 		case <-vacancy:
+			sl, vacancy, err = s.claim(key)
 		case <-ctx.Done():
 			if !errors.Is(context.Cause(ctx), errWaitedOut) {
 				return nil, ctx.Err()
 			}
 			return nil, s.unavailable(fmt.Errorf("all %d connections stayed in use for %v", s.MaxConnections, s.WaitTimeout))
 		}
-		if sl, vacancy, err = s.claim(key); err != nil {
-			return nil, err
-		}
 	}
-	if _, err := sl.await(ctx, !s.Optional); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if _, err := sl.connection(ctx); err != nil {
 		s.release(sl)
 		return nil, err
 	}

@@ -199,7 +199,9 @@ func TestLiveElicitation(t *testing.T) {
 			s.CallTimeout = 3 * time.Second
 			lease := connect(t, s)
 			result, err := lease.Call(t.Context(), mcppool.Call{Tool: "ask", OnInput: func(ctx context.Context, r mcppool.InputRequest) (json.RawMessage, error) {
-				time.Sleep(s.CallTimeout + 100*time.Millisecond) // A person's time is not the tool's.
+				if name == "stdio" { // The clock is the same on every transport.
+					time.Sleep(s.CallTimeout + 100*time.Millisecond) // A person's time is not the tool's.
+				}
 				return answerAnn(ctx, r)
 			}})
 			require.NoError(t, err)

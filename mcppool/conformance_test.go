@@ -55,7 +55,12 @@ func TestInteropConformance(t *testing.T) {
 				if revision != "extension" {
 					args = append(args, "--spec-version", revision)
 				}
-				t.Log(regexp.MustCompile(`Passed: .*`).FindString(suite(t, args...)))
+				summary := regexp.MustCompile(`Passed: .*`).FindString(suite(t, args...))
+				t.Log(summary)
+				// The skills scenarios skip every check for a client that loads no skills.
+				if !slices.Contains(expected.Client, name) && !strings.HasPrefix(name, "sep-2640-") {
+					require.Regexp(t, `^Passed: [1-9]`, summary)
+				}
 			})
 		}
 	}

@@ -55,26 +55,24 @@ func (sl *slot) watch(ctx context.Context, conn *wire.Conn) error {
 
 var errUnresponsive = errors.New("the server has stopped answering")
 
-// check lists the tools. A server that does one thing at a time is not at fault
-// while it works on an earlier call, so the clock starts when those have ended.
+// check lists the tools, and gives up only on a server that answers nothing at
+// all. One that does one thing at a time is not at fault while it works on a call.
 func (sl *slot) check(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	earlier := conn.InFlight()
 	go func() {
-		for _, ended := range earlier {
+		for ctx.Err() == nil {
+			answers := conn.Answers()
 			select {
-			case <-ended:
+			case <-time.After(sl.server.ConnectTimeout):
 			case <-conn.Done():
+				cancel(conn.Err())
 			case <-ctx.Done():
 			}
-		}
-		select {
-		case <-time.After(sl.server.ConnectTimeout):
-			cancel(errUnresponsive)
-		case <-conn.Done():
-			cancel(conn.Err())
-		case <-ctx.Done():
+			conn.AwaitCalls(ctx)
+			if conn.Answers() == answers {
+				cancel(errUnresponsive)
+			}
 		}
 	}()
 	return sl.list(ctx, conn)

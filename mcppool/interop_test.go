@@ -177,6 +177,15 @@ func TestInteropSlowAnswerOverHTTP(t *testing.T) {
 	require.Contains(t, result.Text, "Ann")
 }
 
+// Here for its length: callers give an optional server 10 seconds to start.
+func TestInteropOptionalServerThatHangs(t *testing.T) {
+	t.Parallel()
+	s := child("faulty", "mute")
+	s.Optional, s.ConnectTimeout, s.WaitTimeout = true, time.Hour, time.Hour
+	_, err := warmPool(t, s).Acquire(t.Context(), "s", mcppool.Caller{})
+	require.ErrorContains(t, err, "waited 0s: it has not finished starting")
+}
+
 func TestInteropPython(t *testing.T) {
 	t.Parallel()
 	for _, transport := range []string{"stdio", "http"} {

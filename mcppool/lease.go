@@ -118,8 +118,11 @@ func (l *Lease) Turn(ctx context.Context, tool string) (done func(), err error) 
 // Call calls a tool; the package's documentation lists the outcomes. It does not
 // take the write turn: see [Lease.Turn]. Ending ctx tells the server to stop.
 func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
+	if l.released.Load() {
+		return nil, wire.NotSent(ErrClosed)
+	}
 	for sends := 1; ; sends++ {
-		state, err := l.connection(ctx)
+		state, err := l.slot.connection(ctx)
 		if err != nil {
 			return nil, wire.NotSent(err)
 		}
@@ -144,19 +147,6 @@ func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
 
 func (l *Lease) callError(tool string, err error) error {
 	return fmt.Errorf("tool %q of MCP server %q: %w", tool, l.slot.server.Name, err)
-}
-
-func (l *Lease) connection(ctx context.Context) (*state, error) {
-	if l.released.Load() {
-		return nil, ErrClosed
-	}
-	if state := l.slot.state.Load(); state.up() {
-		return state, nil
-	}
-	s := l.slot.server
-	ctx, cancel := context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
-	defer cancel()
-	return l.slot.await(ctx, !s.Optional)
 }
 
 func (l *Lease) request(state *state, call *Call) (wire.Request, error) {

@@ -40,7 +40,7 @@ var programs = map[string]func(args []string){
 func child(program string, args ...string) mcppool.Server {
 	return mcppool.Server{
 		Name: "s", Command: os.Args[0], Args: append([]string{"be", program}, args...),
-		Env: map[string]string{"GORACE": "atexit_sleep_ms=0"},
+		Env: map[string]string{"GORACE": "atexit_sleep_ms=0", "GOCOVERDIR": os.Getenv("GOCOVERDIR")},
 	}
 }
 

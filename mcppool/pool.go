@@ -117,7 +117,8 @@ func (p *Pool) server(name string) (*server, error) {
 
 // Warm waits until the named servers are connected, spares included, and returns
 // the errors of those that failed an attempt; the pool keeps trying them. With no
-// names it waits for all that are not lazy, and an optional one's failure is no error.
+// names it waits for all that are not lazy, and an optional one that fails, or
+// takes over 10 seconds, is no error.
 func (p *Pool) Warm(ctx context.Context, names ...string) error {
 	return p.warm(ctx, names, false)
 }
@@ -143,11 +144,16 @@ func (p *Pool) warm(ctx context.Context, names []string, replace bool) error {
 		}
 		wg.Go(func() {
 			s.restart(replace)
-			if all && s.Lazy {
-				return
-			}
-			if err := s.warm(ctx); !all || !s.Optional || ctx.Err() != nil {
-				errs[i] = err
+			switch {
+			case all && s.Lazy:
+			case all && s.Optional:
+				brief, cancel := context.WithTimeout(ctx, optionalStart)
+				defer cancel()
+				if s.warm(brief) != nil {
+					errs[i] = ctx.Err()
+				}
+			default:
+				errs[i] = s.warm(ctx)
 			}
 		})
 	}
@@ -157,8 +163,8 @@ func (p *Pool) warm(ctx context.Context, names []string, replace bool) error {
 
 // Acquire leases the connection that the server's scope gives this caller. While
 // a required server is down it waits up to WaitTimeout; for an optional one it
-// does not. Either way the error is an [*UnavailableError]. Ending ctx abandons
-// only this caller's wait.
+// waits only for a start, 10 seconds at most. Either way the error is an
+// [*UnavailableError]. Ending ctx abandons only this caller's wait.
 func (p *Pool) Acquire(ctx context.Context, server string, c Caller) (*Lease, error) {
 	for {
 		s, err := p.server(server)

@@ -160,9 +160,11 @@ func TestCloseEndsCallsInFlight(t *testing.T) {
 		lease := acquire(t, pool, mcppool.Caller{})
 		wait := startBlocked(t.Context(), t, lease)
 		require.NoError(t, pool.Close())
-		requireUnknownOutcome(t, wait())
+		err := wait()
+		require.Error(t, err)
+		require.NotErrorIs(t, err, mcppool.ErrNotSent)
 
-		_, err := try(t, lease, "echo", "")
+		_, err = try(t, lease, "echo", "")
 		require.ErrorIs(t, err, mcppool.ErrClosed)
 		_, err = pool.Acquire(t.Context(), "s", mcppool.Caller{})
 		require.ErrorIs(t, err, mcppool.ErrClosed)

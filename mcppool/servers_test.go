@@ -77,7 +77,7 @@ func newToolServer() *server.MCPServer {
 			default:
 			}
 		}
-		return "unblocked", nil
+		return "unblocked", ctx.Err()
 	})
 	say("unblock", func(mcp.CallToolRequest) string { close(unblocked); return "" })
 	say("await_cancellation", func(mcp.CallToolRequest) string {

@@ -24,6 +24,9 @@ const (
 	wantedBackoff = time.Second
 	// stableAfter is how long a connection must last to reset the backoff.
 	stableAfter = 10 * time.Second
+	// optionalStart is how long an optional server may take to start before
+	// callers go on without it.
+	optionalStart = 10 * time.Second
 )
 
 // errWaitedOut tells the end of WaitTimeout from the end of the caller's context.
@@ -60,6 +63,7 @@ type state struct {
 	instance string
 	err      error // why conn is nil, if known
 	failed   bool  // err comes from an attempt to connect
+	since    time.Time
 	replaced chan struct{}
 }
 
@@ -79,16 +83,39 @@ func newSlot(s *server, key slotKey, t *target) *slot {
 		}
 	}
 	sl.ctx, sl.cancel = context.WithCancelCause(s.pool.ctx)
-	sl.state.Store(&state{replaced: make(chan struct{})})
+	sl.state.Store(&state{since: time.Now(), replaced: make(chan struct{})})
 	return sl
 }
 
 // refused reports whether waiting would not help, because the user has no token.
 func refused(err error) bool { return errors.Is(err, auth.ErrNoUserToken) }
 
+// connection returns a state that is up, waiting as long as the settings allow a caller to.
+func (sl *slot) connection(ctx context.Context) (*state, error) {
+	s, state := sl.server, sl.state.Load()
+	if state.up() {
+		return state, nil
+	}
+	limit := s.WaitTimeout
+	if s.Optional && state.conn == nil {
+		limit = min(limit, max(0, optionalStart-time.Since(state.since)).Round(time.Second))
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errWaitedOut)
+	defer cancel()
+	state, err := sl.await(ctx, !s.Optional)
+	if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(context.Cause(ctx), errWaitedOut) {
+		return state, err
+	}
+
+	cause := cmp.Or(sl.state.Load().err, errors.New("it has not finished starting"))
+	if conn := sl.latest.Load(); conn != nil {
+		cause = conn.Explain(cause)
+	}
+	return nil, s.unavailable(fmt.Errorf("waited %v: %w", limit, cause))
+}
+
 // await waits for a connection. A patient caller sits through failed attempts.
 func (sl *slot) await(ctx context.Context, patient bool) (*state, error) {
-	s := sl.server
 	for {
 		state := sl.state.Load()
 		if state.up() {
@@ -100,7 +127,7 @@ func (sl *slot) await(ctx context.Context, patient bool) (*state, error) {
 			default:
 			}
 			if !patient || refused(state.err) {
-				return nil, s.unavailable(state.err)
+				return nil, sl.server.unavailable(state.err)
 			}
 		}
 		select {
@@ -108,14 +135,7 @@ func (sl *slot) await(ctx context.Context, patient bool) (*state, error) {
 		case <-sl.ctx.Done():
 			return nil, ErrClosed
 		case <-ctx.Done():
-			if !errors.Is(context.Cause(ctx), errWaitedOut) {
-				return nil, ctx.Err()
-			}
-			cause := cmp.Or(state.err, errors.New("it has not finished starting"))
-			if conn := sl.latest.Load(); conn != nil {
-				cause = conn.Explain(cause)
-			}
-			return nil, s.unavailable(fmt.Errorf("waited %v: %w", s.WaitTimeout, cause))
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -148,7 +168,7 @@ func (sl *slot) storeLocked(next *state) {
 	} else {
 		next.instance = next.conn.Instance()
 	}
-	next.replaced = make(chan struct{})
+	next.since, next.replaced = time.Now(), make(chan struct{})
 	sl.state.Store(next)
 	close(old.replaced)
 }
@@ -240,7 +260,7 @@ func (sl *slot) dispose(conn *wire.Conn) {
 
 // pause waits out a jittered backoff, which a waiting caller shortens.
 func (sl *slot) pause(ctx context.Context, backoff time.Duration) {
-	backoff = backoff/2 + rand.N(backoff/2+1) //nolint:gosec // Jitter needs no secrecy.
+	backoff = backoff/2 + rand.N(backoff/2+1)
 	select {
 	case <-time.After(min(backoff, wantedBackoff)):
 	case <-ctx.Done():

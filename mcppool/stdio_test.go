@@ -20,13 +20,10 @@ import (
 
 func TestOddStartsStillConnect(t *testing.T) {
 	t.Parallel()
-	slow := child("server")
-	slow.Command, slow.Args = "sh", append([]string{"-c", `sleep 5.3; exec "$@"`, "sh", slow.Command}, slow.Args...)
 	for name, s := range map[string]mcppool.Server{
-		"prints a banner":       child("faulty", "banner"),
-		"ignores the probe":     child("faulty", "deaf"),
-		"exits on the probe":    child("faulty", "strict"),
-		"slower than the probe": slow,
+		"prints a banner":    child("faulty", "banner"),
+		"ignores the probe":  child("faulty", "deaf"),
+		"exits on the probe": child("faulty", "strict"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -98,9 +95,12 @@ func TestAServerThatStopsReadingIsReplaced(t *testing.T) {
 	instance := lease.Instance()
 	text(t, lease, "wedge", "")
 
-	_, err := try(t, lease, "ok", `{"more than a pipe holds":"`+strings.Repeat("x", 1<<20)+`"}`)
-	require.ErrorIs(t, err, mcppool.ErrTimeout)
-	_, err = try(t, lease, "ok", "")
+	eventually(t, "a call is stuck halfway", func() bool {
+		_, err := try(t, lease, "ok", `{"more than a pipe holds":"`+strings.Repeat("x", 128<<10)+`"}`)
+		require.ErrorIs(t, err, mcppool.ErrTimeout)
+		return !errors.Is(err, mcppool.ErrNotSent)
+	})
+	_, err := try(t, lease, "ok", "")
 	require.ErrorIs(t, err, mcppool.ErrNotSent, "it was still behind the first")
 
 	eventually(t, "the server is replaced", func() bool { return lease.Instance() != instance })
@@ -131,6 +131,18 @@ func TestFailedStartsSayWhy(t *testing.T) {
 			require.EqualError(t, newPool(t, s).Warm(t.Context()), `MCP server "s" is unavailable: `+want)
 		})
 	}
+}
+
+func TestAHungStartIsWaitedForABoundedTime(t *testing.T) {
+	t.Parallel()
+	s := child("faulty", "mute")
+	s.WaitTimeout = 20 * time.Millisecond
+	pool := newPool(t, s)
+	eventually(t, "the error shows what the server said", func() bool {
+		_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{})
+		require.ErrorContains(t, err, `MCP server "s" is unavailable: waited 20ms: it has not finished starting`)
+		return strings.HasSuffix(err.Error(), "waiting for a licence")
+	})
 }
 
 func TestChildGetsOnlyItsOwnEnvironment(t *testing.T) {

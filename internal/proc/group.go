@@ -29,7 +29,7 @@ type group struct {
 
 func startInGroup(cmd *exec.Cmd, grace time.Duration) (*group, error) {
 	seconds := strconv.Itoa(int(math.Ceil(grace.Seconds())))
-	watchdog := exec.Command("/bin/sh", "-c", watchdogScript, "watchdog", seconds) //nolint:gosec,noctx // A constant script, ended by kill.
+	watchdog := exec.Command("/bin/sh", "-c", watchdogScript, "watchdog", seconds)
 	watchdog.Env = Environ(nil)
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	lifeline, err := watchdog.StdinPipe()

@@ -57,7 +57,7 @@ type Process struct {
 // Start starts a child.
 func Start(spec Spec) (*Process, error) {
 	p := &Process{
-		cmd:      exec.Command(spec.Command, spec.Args...), //nolint:gosec,noctx // Running the given command is the point; Stop ends it.
+		cmd:      exec.Command(spec.Command, spec.Args...),
 		grace:    cmp.Or(spec.Grace, DefaultGrace),
 		exited:   make(chan struct{}),
 		done:     make(chan struct{}),

@@ -60,10 +60,11 @@ type Conn struct {
 	life context.Context
 	kill context.CancelCauseFunc
 	// usable ends with life, or earlier, when only new requests are hopeless.
-	usable context.Context
-	retire context.CancelCauseFunc
-	stale  chan struct{}
-	child  atomic.Pointer[stdio]
+	usable  context.Context
+	retire  context.CancelCauseFunc
+	stale   chan struct{}
+	child   atomic.Pointer[stdio]
+	answers atomic.Int64
 
 	// Set by Open, which then closes opened.
 	opened    chan struct{}

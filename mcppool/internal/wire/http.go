@@ -74,6 +74,7 @@ func (c *Conn) newHTTP() (transport.Interface, error) {
 
 	options := []transport.StreamableHTTPCOption{transport.WithHTTPBasicClient(c.http), transport.WithHTTPLogger(quiet)}
 	if c.config.Listen {
+		//nolint:staticcheck // Deprecated, but the only way to hear of changes on the initialize revisions.
 		options = append(options, transport.WithContinuousListening(), transport.WithContinuousListeningBackoff(time.Second, time.Minute))
 	}
 	inner, err := transport.NewStreamableHTTP(c.config.URL, options...)

@@ -90,7 +90,7 @@ func (x *exchange) deliverReports() {
 
 // onRequest answers a server's request, on a goroutine of its own.
 func (c *Conn) onRequest(ctx context.Context, request transport.JSONRPCRequest) (*transport.JSONRPCResponse, error) {
-	switch mcp.MCPMethod(request.Method) { //nolint:exhaustive // We offer only these.
+	switch mcp.MCPMethod(request.Method) {
 	case mcp.MethodPing:
 		return transport.NewJSONRPCResultResponse(request.ID, json.RawMessage("{}")), nil
 	case mcp.MethodElicitationCreate:
@@ -129,7 +129,7 @@ func (c *Conn) elicit(ctx context.Context, request transport.JSONRPCRequest) (js
 	// The inner context, since what OnInput does with it is no part of this exchange.
 	answer, err := x.OnInput(x.Context, NewInputRequest(fmt.Sprint(request.ID.Value()), request.Method, rawjson.Repair(params)))
 	if err != nil {
-		return cancelled, nil //nolint:nilerr // Why there is no answer is not the server's business.
+		return cancelled, nil // Why there is no answer is not the server's business.
 	}
 	if !json.Valid(answer) {
 		return nil, errors.New("the client's answer is not JSON")

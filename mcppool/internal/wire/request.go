@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -102,6 +104,9 @@ func (c *Conn) send(ctx context.Context, method mcp.MCPMethod, request Request) 
 	}
 
 	response, err := c.transport.SendRequest(x, c.encode(x, method))
+	if err == nil {
+		c.answers.Add(1)
+	}
 	switch {
 	case x.post.refusal != nil:
 		err = c.refused(x)
@@ -229,15 +234,22 @@ func (c *Conn) sendCancellation(id int64) {
 	})
 }
 
-// InFlight returns, for each call now in flight, a channel that closes when it ends.
-func (c *Conn) InFlight() []<-chan struct{} {
+// Answers counts the requests that the server has answered.
+func (c *Conn) Answers() int64 { return c.answers.Load() }
+
+// AwaitCalls waits for the calls that are in flight now, or until ctx ends or the
+// connection takes no more requests.
+func (c *Conn) AwaitCalls(ctx context.Context) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	var ends []<-chan struct{}
-	for _, x := range c.requests {
+	requests := slices.Collect(maps.Values(c.requests))
+	c.mu.Unlock()
+	for _, x := range requests {
 		if x.isCall {
-			ends = append(ends, x.Done())
+			select {
+			case <-x.Done():
+			case <-ctx.Done():
+			case <-c.Done():
+			}
 		}
 	}
-	return ends
 }

@@ -96,7 +96,7 @@ func (rt roundTripper) authorize(request *http.Request, x *exchange) (*http.Resp
 		if !rejected || !tokens.Rejected(token, challenge) {
 			return response, nil
 		}
-		readRefusal(response)
+		_ = readRefusal(response) // Frees the socket.
 		if x != nil {
 			x.sent.Store(false)
 		}
