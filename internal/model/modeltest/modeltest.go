@@ -24,11 +24,13 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 )
 
-// The script's vocabulary, so that a test needs only this import.
 type (
-	Script       = scripted.Script       // Script answers one request.
-	Conversation = scripted.Conversation // Conversation is a request.
-	Reply        = scripted.Reply        // Reply is a turn or an HTTP error.
+	// Script answers one request. These aliases let a test do with one import.
+	Script = scripted.Script
+	// Conversation is a request.
+	Conversation = scripted.Conversation
+	// Reply is a turn or an HTTP error.
+	Reply = scripted.Reply
 )
 
 // The endings of a [Reply].

@@ -77,9 +77,11 @@ func encode(req *model.Request) []byte {
 	return j.Raw("]}").B
 }
 
+func outputLimit(req *model.Request) int { return max(req.MaxTokens, minOutputTokens) }
+
 func writeOptions(j *wire.JSON, req *model.Request) {
 	if req.MaxTokens > 0 {
-		j.Raw(`,"max_output_tokens":`).Int(max(req.MaxTokens, minOutputTokens))
+		j.Raw(`,"max_output_tokens":`).Int(outputLimit(req))
 	}
 	if req.Temperature != nil {
 		j.Raw(`,"temperature":`).Float(*req.Temperature)
@@ -122,11 +124,19 @@ func writeAssistant(j *wire.JSON, m *model.Message, binding string) {
 		return
 	}
 	if m.Text != "" {
-		j.Next(`{"role":"assistant","content":`).Str(m.Text).Raw("}")
+		writeText(j, m.Text, "")
 	}
 	for _, c := range m.Calls {
 		writeCall(j, c, nil)
 	}
+}
+
+func writeText(j *wire.JSON, text, phase string) {
+	j.Next(`{"type":"message","role":"assistant","content":`).Str(text)
+	if phase != "" {
+		j.Raw(`,"phase":`).Str(phase)
+	}
+	j.Raw("}")
 }
 
 func writeCall(j *wire.JSON, c model.Call, extra []byte) {

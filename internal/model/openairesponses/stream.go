@@ -126,6 +126,8 @@ func (d *decoder) finish(e *event) error {
 		return wire.Fail(model.Transient, "the response failed, with no reason given")
 	case reason == "max_output_tokens":
 		return wire.Truncated()
+	case d.Request.MaxTokens > 0 && u.Output == int64(outputLimit(d.Request)): // llama.cpp calls this completed
+		return wire.Truncated()
 	case reason == "content_filter":
 		return wire.Refused("the content filter stopped it")
 	case e.Type != "response.completed" || cmp.Or(r.Status, "completed") != "completed":
@@ -184,11 +186,8 @@ func (d *decoder) keepNative() {
 		case whole:
 			blocks = append(blocks, wire.Block{JSON: it.raw})
 		case it.Type == "message" && it.text != "":
-			j.Raw(`{"role":"assistant","content":`).Str(it.text)
-			if it.Phase != "" {
-				j.Raw(`,"phase":`).Str(it.Phase)
-			}
-			blocks = append(blocks, wire.Block{JSON: j.Raw("}").B})
+			writeText(&j, it.text, it.Phase)
+			blocks = append(blocks, wire.Block{JSON: j.B})
 		}
 	}
 	d.Native = wire.Native(binding(d.Request), blocks)

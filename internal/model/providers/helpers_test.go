@@ -63,14 +63,14 @@ func advance(t *testing.T, p model.Provider, req *model.Request) *model.Response
 	return resp
 }
 
-func failure(t *testing.T, p model.Provider, want model.Failure) *model.Error {
+func failure(t *testing.T, p model.Provider, want model.Failure) model.Error {
 	t.Helper()
 	resp, err := p.Stream(t.Context(), ask(), nil)
 	require.Nil(t, resp)
 	var failed *model.Error
 	require.ErrorAs(t, err, &failed)
 	require.Equal(t, want, failed.Failure, failed.Message)
-	return failed
+	return *failed
 }
 
 // canned is a transport that gives the same stream to every request, in reads of a chosen size.

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -118,7 +116,7 @@ func (c Config) client() (*wire.Client, error) {
 		return nil, fmt.Errorf("the max tokens field %q is neither max_tokens nor max_completion_tokens", c.MaxTokensField)
 	}
 
-	header := http.Header{"Content-Type": {"application/json"}, "Accept": {"text/event-stream"}, "User-Agent": {"runnel"}}
+	header := wire.NewHeader()
 	key := strings.TrimSpace(c.APIKey) // a key read from a file often ends in a newline
 	if key != "" {
 		header.Set(p.keyHeader, p.keyPrefix+key)
@@ -128,8 +126,8 @@ func (c Config) client() (*wire.Client, error) {
 			header.Set(name, value)
 		}
 	}
-	for name, values := range header {
-		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(values[0]) {
+	for name := range header {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(header.Get(name)) {
 			return nil, fmt.Errorf("the header %q has a character that HTTP does not allow", name)
 		}
 	}
@@ -144,7 +142,7 @@ func (c Config) client() (*wire.Client, error) {
 func secrets(key string, headers map[string]string, query url.Values) []string {
 	const shortestKey, shortestValue = 4, 8
 	var all []string
-	for value := range maps.Values(headers) {
+	for _, value := range headers {
 		_, token, _ := strings.Cut(value, " ") // as in "Bearer token"
 		all = append(all, value, token)
 	}

@@ -87,7 +87,7 @@ func TestOpaqueFieldsGoBack(t *testing.T) {
 		{"openai-responses", events(
 			`{"type":"response.completed","response":{"output":[{"type":"reasoning","id":"rs_1"},` +
 				`{"type":"message","id":"msg_1","phase":"commentary","content":[{"type":"output_text","text":"Hm."}]}]}}`,
-		), "input.1", `{"role":"assistant","content":"Hm.","phase":"commentary"}`},
+		), "input.1", `{"type":"message","role":"assistant","content":"Hm.","phase":"commentary"}`},
 	} {
 		p, req := c.stream.provider(c.kind, ""), ask()
 		req.Tools = toolset("a")
@@ -125,6 +125,14 @@ func TestStreamsThatFail(t *testing.T) {
 	} {
 		failure(t, c.stream.provider(c.kind, ""), c.want)
 	}
+}
+
+func TestCompletedResponseAtTheLimitIsTruncated(t *testing.T) {
+	t.Parallel()
+	p, req := events(`{"type":"response.completed","response":{"usage":{"output_tokens":80}}}`).provider("openai-responses", ""), ask()
+	req.MaxTokens = 80
+	_, err := p.Stream(t.Context(), req, nil)
+	require.ErrorContains(t, err, "output token limit")
 }
 
 func TestChatUsageAndText(t *testing.T) {

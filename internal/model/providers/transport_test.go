@@ -66,6 +66,7 @@ func TestErrorsAreClassified(t *testing.T) {
 		{413, `<html>`, nil, model.TooLong, 0},
 		{400, `{"error":{"code":"content_filter"}}`, nil, model.Refused, 0},
 		{404, `{"error":"model not found"}`, nil, model.Rejected, 0},
+		{500, `{"error":{"message":"image input is not supported"}}`, nil, model.Rejected, 0},
 		{408, ``, nil, model.Transient, 0},
 		{502, `<html>`, nil, model.Transient, 0},
 		{500, ``, []string{"X-Should-Retry", "false"}, model.Rejected, 0},
@@ -141,6 +142,22 @@ func TestUntrustedCertificateIsNotRetried(t *testing.T) {
 func TestDroppedConnectionIsTransient(t *testing.T) {
 	t.Parallel()
 	failure(t, serve(t, providers.Config{}, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), model.Transient)
+}
+
+func TestConnectionClosedWhileIdleIsReplaced(t *testing.T) {
+	t.Parallel()
+	var clients sync.Map
+	handler := scripted.Handler{Script: scripted.Steps(scripted.Say("ok"))}
+	p := serve(t, providers.Config{}, func(w http.ResponseWriter, r *http.Request) {
+		if _, reused := clients.LoadOrStore(r.RemoteAddr, true); reused {
+			clients.Delete(r.RemoteAddr)
+			panic(http.ErrAbortHandler)
+		}
+		handler.ServeHTTP(w, r)
+	})
+	for range 5 {
+		advance(t, p, ask())
+	}
 }
 
 func TestSilenceTimesOut(t *testing.T) {

@@ -34,6 +34,20 @@ var Transport = &http.Transport{
 	WriteBufferSize:     8 << 10,
 }
 
+// maxSends bounds how often net/http resends a request on finding that an idle connection was
+// closed, which it would otherwise do for every connection in the pool.
+const maxSends = 3
+
+// NewHeader returns the headers that every request has.
+func NewHeader() http.Header {
+	return http.Header{
+		"Content-Type": {"application/json"}, "Accept": {"text/event-stream"}, "User-Agent": {"runnel"},
+		// This is not sent, but lets net/http resend when a reused connection closes with no reply.
+		// llama.cpp, for one, closes connections that it has offered to keep.
+		"Idempotency-Key": nil,
+	}
+}
+
 // Client sends streaming requests to one provider. Its fields do not change after first use.
 type Client struct {
 	Transport http.RoundTripper
@@ -81,7 +95,13 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 }
 
 func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder) (status int, err error) {
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	sends := 0
+	open := func() (io.ReadCloser, error) {
+		if sends++; sends > maxSends {
+			return nil, errors.New("the server keeps closing connections without a reply")
+		}
+		return io.NopCloser(bytes.NewReader(body)), nil
+	}
 	req := http.Request{Method: http.MethodPost, URL: u, Header: c.Header, ContentLength: int64(len(body)), GetBody: open}
 	req.Body, _ = open()
 	resp, err := c.Transport.RoundTrip(req.WithContext(ctx))

@@ -85,6 +85,8 @@ func (p problem) classify(status int) model.Failure {
 		return model.TooLong
 	case filtered.MatchString(codes):
 		return model.Refused
+	case strings.Contains(p.message, "input is not supported"): // llama.cpp, under HTTP 500
+		return model.Rejected
 	case p.code == "tool_use_failed": // the model wrote a bad call, and may not next time
 		return model.Transient
 	case status == 0, status == http.StatusRequestTimeout, status == http.StatusConflict,
