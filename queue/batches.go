@@ -116,8 +116,17 @@ func (q *Queue) CancelBatch(ctx context.Context, tenant, id string) error {
 // DeleteBatch deletes a batch that has ended or never started. If the caller goes away after the
 // first step, the workers finish the job.
 func (q *Queue) DeleteBatch(ctx context.Context, tenant, id string) error {
+	return q.deleteBatch(ctx, tenant, id, true)
+}
+
+// AbandonBatch is DeleteBatch for a batch that never started only.
+func (q *Queue) AbandonBatch(ctx context.Context, tenant, id string) error {
+	return q.deleteBatch(ctx, tenant, id, false)
+}
+
+func (q *Queue) deleteBatch(ctx context.Context, tenant, id string, ended bool) error {
 	for begun := false; ; begun = true {
-		r, err := q.callBatch(ctx, "batch_delete", tenant, id)
+		r, err := q.callBatch(ctx, "batch_delete", tenant, id, flag(ended))
 		if begun && errors.Is(err, ErrNotFound) || err == nil && r.int(0) == 1 {
 			return nil
 		} else if err != nil {

@@ -54,12 +54,6 @@ func firstIDAt(kind string, t time.Time) string {
 	return string(appendDigits([]byte(kind), uint64(max(t.UnixMicro(), 0)), 11))
 }
 
-// IsRunID reports whether id has the form of a run's ID.
-func IsRunID(id string) bool { return isID(runKind, id) }
-
-// IsBatchID reports whether id has the form of a batch's ID.
-func IsBatchID(id string) bool { return isID(batchKind, id) }
-
 func isID(kind, id string) bool {
 	rest, ok := strings.CutPrefix(id, kind)
 	return ok && len(rest) == idDigits && strings.Trim(rest, digits) == ""

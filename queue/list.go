@@ -14,9 +14,9 @@ import (
 
 // Filter selects runs. Zero fields select all.
 type Filter struct {
-	Agent, Session string
-	State          runnelv1.RunState
-	Labels         map[string]string
+	Agent, Session, User string
+	State                runnelv1.RunState
+	Labels               map[string]string
 }
 
 // filterRecord is a filter as lua/ops/scan.lua reads it.
@@ -77,7 +77,7 @@ func (p *partition) scan(ctx context.Context, tenant string, filter Filter, befo
 			byState = append(byState, "state:"+name)
 		}
 	}
-	labels := labelLines(filter.Labels)
+	labels := labelLines(filter.Labels, filter.User)
 	var others []string
 	if filter.Agent != "" {
 		others = append(others, "agent:"+filter.Agent)

@@ -50,8 +50,8 @@ type Queue struct {
 
 	room, usedBytes, limitBytes atomic.Int64
 
-	consumer  atomic.Pointer[Consumer]
-	listeners sync.Map // topic -> func(string)
+	consumer atomic.Pointer[Consumer]
+	fleet    fleet
 
 	life context.Context
 	stop context.CancelFunc
@@ -170,15 +170,6 @@ func (q *Queue) Healthy() bool {
 	}
 	return true
 }
-
-// Announce passes a hint to the listeners of every process. One that is cut off misses it.
-func (q *Queue) Announce(ctx context.Context, topic, text string) error {
-	_, err := q.partitions[0].call(ctx, "announce", topic+" "+text)
-	return err
-}
-
-// Listen sets the function that hears a topic's announcements. It must not block.
-func (q *Queue) Listen(topic string, hear func(text string)) { q.listeners.Store(topic, hear) }
 
 // Close drops every claim and watch, and disconnects. A worker leaves first: see [Consumer.Leave].
 func (q *Queue) Close() error {

@@ -3,8 +3,6 @@ package queue
 import (
 	"context"
 	"encoding/json"
-	"maps"
-	"slices"
 	"strings"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -36,7 +34,7 @@ func (n NewRun) record() runRecord {
 	record := runRecord{
 		Tenant: origin.GetTenant(), Agent: n.Created.GetEvent().GetRunCreated().GetAgent(),
 		Session: request.GetSessionId(), Batch: origin.GetBatchId(),
-		Labels: strings.Join(labelLines(request.GetLabels()), "\n"), Fingerprint: n.Fingerprint,
+		Labels: strings.Join(labelLines(request.GetLabels(), request.GetUser()), "\n"), Fingerprint: n.Fingerprint,
 	}
 	if request.GetRequestId() != "" {
 		record.Request = record.Tenant + "\n" + record.Session + "\n" + request.GetRequestId()
@@ -44,13 +42,13 @@ func (n NewRun) record() runRecord {
 	return record
 }
 
-func labelLines(labels map[string]string) []string {
-	if len(labels) == 0 {
-		return nil
+// labelLines returns what a run can be found by. Its user is indexed as a label with an empty key.
+func labelLines(labels map[string]string, user string) (lines []string) {
+	for key, value := range labels {
+		lines = append(lines, key+"="+value)
 	}
-	lines := slices.Sorted(maps.Keys(labels))
-	for i, key := range lines {
-		lines[i] = key + "=" + labels[key]
+	if user != "" {
+		lines = append(lines, "="+user)
 	}
 	return lines
 }

@@ -63,9 +63,13 @@ func (q *Queue) gather(ctx context.Context, name string, args ...any) ([]string,
 }
 
 // Sessions returns up to count of a tenant's sessions whose IDs follow after, and the cursor to go
-// on from, which is empty at the end.
-func (q *Queue) Sessions(ctx context.Context, tenant, after string, count int) (sessions []*runnelv1.Session, next string, err error) {
-	ids, err := q.gather(ctx, "sessions", tenant, after, count+1)
+// on from, which is empty at the end. With a user, it returns only that user's.
+func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count int) (sessions []*runnelv1.Session, next string, err error) {
+	owner := tenant
+	if user != "" {
+		owner += ":" + user
+	}
+	ids, err := q.gather(ctx, "sessions", owner, after, count+1)
 	if err != nil {
 		return nil, "", err
 	}

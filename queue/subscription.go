@@ -80,7 +80,7 @@ func (p *partition) hear(message string) {
 	topic, text, announced := strings.Cut(message, " ")
 	if !announced {
 		p.writer.workMayWait()
-	} else if hear, ok := p.listeners.Load(topic); ok {
+	} else if hear, ok := p.fleet.listeners.Load(topic); ok {
 		hear.(func(string))(text)
 	}
 }
@@ -101,9 +101,14 @@ func (p *partition) unpack(frames string) {
 		}
 		frames = rest[size:]
 
-		if kind == "s" {
+		switch {
+		case kind == "q":
+			p.questioned(id, sequence, rest[:size])
+		case kind == "a":
+			p.answered(sequence, rest[:size])
+		case kind == "s":
 			p.writer.fetchSignals(strings.Clone(id))
-		} else if p.hub.watched(id) {
+		case kind == "e" && p.hub.watched(id):
 			pushed := write{size: size}
 			// A frame is published before replicas have it. Where that matters it is only a hint.
 			if entry, err := decode(strings.Clone(id), sequence, rest[:size]); err == nil && p.opts.WaitReplicas == 0 {

@@ -88,7 +88,7 @@ func (x *execution) plan(ctx context.Context) (*agent.Plan, []*agent.Entry, erro
 		if err != nil {
 			return nil, nil, x.storeError(ctx, "the run's plan", err)
 		}
-		_, notices, err := x.lease(ctx, x.settings.serversOf(plan.Definition))
+		_, notices, err := x.lease(ctx, x.settings.ServersOf(plan.Definition))
 		return plan, notices, err
 	}
 

@@ -42,6 +42,7 @@ type Worker struct {
 	storedPlans *lru.Cache[string, *agent.Plan] // by hash
 	consumer    *queue.Consumer
 	flusher     flusher
+	started     time.Time
 
 	mu       sync.Mutex
 	running  map[*execution]struct{}
@@ -62,7 +63,7 @@ const planCache = 256
 // Start begins to claim runs. The pool should be warm by then.
 func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{})}
+	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{}), started: time.Now()}
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
 	if err := w.configure(cfg); err != nil {
 		return nil, err
@@ -72,6 +73,8 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 		user, session, _ := strings.Cut(rest, "\n")
 		go w.Pool.EndSession(mcppool.Caller{Tenant: tenant, User: user, Session: session})
 	})
+	w.Queue.Handle(queue.TopicStatus, w.status)
+	w.Queue.Handle(queue.TopicTools, w.tools)
 	w.consumer = w.Queue.Consume(capacity(cfg), w.start)
 	return w, nil
 }
@@ -95,24 +98,14 @@ func (w *Worker) configure(cfg *config.Config) error {
 		}
 	}
 	for name, definition := range cfg.Agents {
-		s.servers[name] = s.serversOf(definition)
+		s.servers[name] = cfg.ServersOf(definition)
 	}
 	w.settings.Store(s)
 	return nil
 }
 
-func (s *settings) serversOf(definition *agent.Definition) (names []string) {
-	for _, server := range s.Servers {
-		if definition.Uses(server.Name) {
-			names = append(names, server.Name)
-		}
-	}
-	return names
-}
-
 func capacity(cfg *config.Config) queue.Capacity {
-	c := queue.Capacity{Runs: cfg.Worker.MaxRuns, TenantCaps: map[string]int{}}
-	c.BatchRuns = max(int(float64(c.Runs)*cfg.Worker.BatchShare), 1)
+	c := queue.Capacity{Runs: cfg.Worker.MaxRuns, BatchRuns: cfg.Worker.MaxBatchRuns(), TenantCaps: map[string]int{}}
 	for name, tenant := range cfg.Tenants {
 		c.TenantCaps[name] = tenant.MaxRunning
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 )
@@ -36,6 +37,11 @@ const (
 	DefaultMaxSteps = 50
 	DefaultTimeout  = time.Hour
 )
+
+// Limits returns how many steps a run may take, and for how long.
+func (d *Definition) Limits() (steps int, timeout time.Duration) {
+	return cmp.Or(d.MaxSteps, DefaultMaxSteps), cmp.Or(d.Timeout, DefaultTimeout)
+}
 
 // Harness is a coding CLI used as an agent's engine.
 type Harness struct {

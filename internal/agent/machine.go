@@ -154,7 +154,8 @@ func (m *Machine) Next() Step {
 }
 
 func (m *Machine) stepLimit() int {
-	return least(cmp.Or(m.plan.Definition.MaxSteps, DefaultMaxSteps), int(m.Origin.GetRequest().GetMaxSteps()))
+	steps, _ := m.plan.Definition.Limits()
+	return least(steps, int(m.Origin.GetRequest().GetMaxSteps()))
 }
 
 func (m *Machine) stepFailure() *Failure {
@@ -162,7 +163,7 @@ func (m *Machine) stepFailure() *Failure {
 }
 
 // least returns the lower of two limits, where zero is none.
-func least[T int | int64 | float64 | time.Duration](a, b T) T {
+func least[T int | time.Duration](a, b T) T {
 	if a <= 0 || b > 0 && b < a {
 		return b
 	}
@@ -170,8 +171,9 @@ func least[T int | int64 | float64 | time.Duration](a, b T) T {
 }
 
 func (m *Machine) budgetSpent() bool {
-	tokens := least(m.plan.Definition.BudgetTokens, m.budget.GetTokens())
-	cost := least(m.plan.Definition.BudgetUSD, m.budget.GetCostUsd())
+	// The frontend decides who may set a budget above the agent's.
+	tokens := cmp.Or(m.budget.GetTokens(), m.plan.Definition.BudgetTokens)
+	cost := cmp.Or(m.budget.GetCostUsd(), m.plan.Definition.BudgetUSD)
 	return tokens > 0 && m.Usage.GetInputTokens()+m.Usage.GetOutputTokens() >= tokens || cost > 0 && m.Usage.GetCostUsd() >= cost
 }
 
@@ -181,7 +183,8 @@ func waiting(wait *runnelv1.RunWaiting) *Entry {
 
 // Timeout returns the run's limit on running time, and how much of it the log has used.
 func (m *Machine) Timeout() (limit, used time.Duration) {
-	return least(cmp.Or(m.plan.Definition.Timeout, DefaultTimeout), m.Origin.GetRequest().GetTimeout().AsDuration()), m.active
+	_, limit = m.plan.Definition.Limits()
+	return least(limit, m.Origin.GetRequest().GetTimeout().AsDuration()), m.active
 }
 
 // Attempt identifies the current attempt at the current task, and returns its time limit, if any.

@@ -124,9 +124,7 @@ func (p *Plan) compile(source *Task) (t *task, err error) {
 	t = &task{
 		Task: source, system: parse(source.System), provider: parse(source.Provider), model: parse(source.Model),
 		reasoning: parse(source.Reasoning), maxTokens: parse(source.MaxTokens),
-		offer: newOffer(keepTools(p.Tools, func(name string) bool {
-			return source.Handler == DirectTool && name == ToolName(source.Tool) || source.Handler == Chat && source.Tools.Has(name)
-		})),
+		offer: newOffer(keepTools(p.Tools, source.offers)),
 	}
 	for _, fallback := range source.Fallbacks {
 		t.fallbacks = append(t.fallbacks, parse(fallback))

@@ -1,6 +1,9 @@
 package agent
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Selector picks tools. An item is "*", a server, or a tool as "server__tool" or
 // "mcp__server__tool"; "!" before it excludes, whatever the order. An empty selector picks nothing.
@@ -41,6 +44,15 @@ func (s Selector) Reaches(server string) bool {
 
 // ToolName drops the "mcp__" that other programs put before a name. No server is called "mcp".
 func ToolName(name string) string { return strings.TrimPrefix(name, "mcp__") }
+
+// Offers reports whether a run of the agent can call a tool.
+func (d *Definition) Offers(tool string) bool {
+	return d.Tools.Has(tool) && slices.ContainsFunc(d.Tasks, func(task Task) bool { return task.offers(tool) })
+}
+
+func (t *Task) offers(tool string) bool {
+	return t.Handler == DirectTool && tool == ToolName(t.Tool) || t.Handler == Chat && t.Tools.Has(tool)
+}
 
 // Uses reports whether a run of the agent can call a server.
 func (d *Definition) Uses(server string) bool {

@@ -791,7 +791,8 @@ type UpdateRunBudgetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The run's ID.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// Required. The total for the run, within the agent's own budget.
+	// Required. The total for the run. Zero is the agent's own budget, and only the scope admin can
+	// go above that.
 	Budget        *Budget `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -984,7 +985,9 @@ type ListRunsRequest struct {
 	// Only runs in this state.
 	State RunState `protobuf:"varint,5,opt,name=state,proto3,enum=runnel.v1.RunState" json:"state,omitempty"`
 	// Only runs with all of these labels.
-	Labels        map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only this end user's runs.
+	User          string `protobuf:"bytes,7,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1059,6 +1062,13 @@ func (x *ListRunsRequest) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *ListRunsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 // A page of runs.
@@ -1384,7 +1394,7 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\vnext_offset\x18\x02 \x01(\x03R\n" +
 	"nextOffset\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"\xa8\x02\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"\xbc\x02\n" +
 	"\x0fListRunsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1393,7 +1403,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x04 \x01(\tR\tsessionId\x12)\n" +
 	"\x05state\x18\x05 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12>\n" +
-	"\x06labels\x18\x06 \x03(\v2&.runnel.v1.ListRunsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x06 \x03(\v2&.runnel.v1.ListRunsRequest.LabelsEntryR\x06labels\x12\x12\n" +
+	"\x04user\x18\a \x01(\tR\x04user\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"^\n" +

@@ -29,7 +29,7 @@ local OUTBOX = P .. 'outbox'        -- sorted set: webhooks to send -> when
 local SESSION = P .. 'session:'     -- <tenant>:<session>: JSON: user, created, updated, affinity
 local TURNS = P .. 'turns:'         -- <tenant>:<session>: list of its runs
 local OPEN = P .. 'open:'           -- <tenant>:<session>: list of those not ended; only the first may run
-local SESSIONS = P .. 'sessions:'   -- <tenant>: session IDs, all with score 0
+local SESSIONS = P .. 'sessions:'   -- <tenant> and <tenant>:<user>: session IDs, all with score 0
 local BATCH = P .. 'batch:'         -- <batch>: JSON, see 5_batches.lua
 local SPEC = P .. 'spec:'           -- <batch>: runnel.v1.BatchSpec
 local ITEMS = P .. 'items:'         -- <batch>: list of each item's latest run
@@ -40,7 +40,8 @@ local NAMES = P .. 'names:'         -- <batch>: hash: custom_id -> index, during
 local BATCHES = P .. 'batches:'     -- <tenant>: batch IDs, all with score 0
 
 -- Channels. What they carry is a hint: the keys are the truth.
-local NODE = P .. 'node:'           -- <node>: frames "<kind> <run> <sequence> <size>\n<entry>"
+local NODE = P .. 'node:'           -- <node>: frames "<kind> <run> <sequence> <size>\n<body>":
+                                    -- e is an entry, s says that a run has signals, q and a come from tell
 local FLEET = P .. 'fleet'          -- "work", or "<topic> <text>"
 
 local GROUP = 'workers'             -- the consumer group of every lane

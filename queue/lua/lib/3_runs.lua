@@ -1,6 +1,6 @@
 -- A run's record:
 --   tenant, agent, session, batch   what it belongs to
---   labels                          "key=value" lines
+--   labels                          "key=value" lines, and "=user"
 --   request, fingerprint            its field in REQUESTS, and a digest of what was asked
 --   state                           held, queued, running, waiting, succeeded, failed or cancelled
 --   claim, owner                    the fence: a count of claims, and the node that has the latest
@@ -111,6 +111,7 @@ local function delete_run(id, run)
       end
       erase(SESSION .. session)
       call('ZREM', SESSIONS .. run.tenant, run.session)
+      call('ZREM', SESSIONS .. run.tenant .. ':' .. record.user, run.session)
     end
   end
 end

@@ -28,7 +28,10 @@ if name then
   session.updated = now()
   save(SESSION .. name, session)
   call('RPUSH', OPEN .. name, id)
-  if call('RPUSH', TURNS .. name, id) == 1 then call('ZADD', SESSIONS .. tenant, 0, run.session) end
+  if call('RPUSH', TURNS .. name, id) == 1 then
+    call('ZADD', SESSIONS .. tenant, 0, run.session)
+    if user ~= '' then call('ZADD', SESSIONS .. tenant .. ':' .. user, 0, run.session) end
+  end
 end
 
 depths[tenant] = depths[tenant] + 1

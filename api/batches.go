@@ -1,0 +1,222 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+type batchService struct {
+	runnelv1.UnsafeBatchServiceServer
+	*Server
+}
+
+const (
+	// batchPoll is how often a batch's watcher looks. Its counts change with every item, far too
+	// often to push.
+	batchPoll = 200 * time.Millisecond
+	itemPage  = 500
+)
+
+// items returns one of the caller's batches, and the runs of some of its items.
+func (s *batchService) items(ctx context.Context, id string, first int64, count int) (*runnelv1.Batch, []string, error) {
+	if err := require("batch_id", id); err != nil {
+		return nil, nil, err
+	}
+	who := caller(ctx)
+	batch, runs, err := s.queue.Batch(ctx, who.Tenant, id, first, count)
+	if err == nil && !who.sees(batch.GetSpec().GetRun().GetUser()) {
+		batch, runs, err = nil, nil, queue.ErrNotFound
+	}
+	return batch, runs, missing(err, "batch_id", "batch", id)
+}
+
+func (s *batchService) find(ctx context.Context, id string) (*runnelv1.Batch, error) {
+	batch, _, err := s.items(ctx, id, 0, 0)
+	return batch, err
+}
+
+// change does something to one of the caller's batches, and returns it as it then is.
+func (s *batchService) change(ctx context.Context, id string, do func(tenant string, batch *runnelv1.Batch) error) (*runnelv1.Batch, error) {
+	batch, err := s.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := do(caller(ctx).Tenant, batch); err != nil {
+		return nil, missing(err, "batch_id", "batch", id)
+	}
+	return s.find(ctx, id)
+}
+
+func (s *batchService) GetBatch(ctx context.Context, request *runnelv1.GetBatchRequest) (*runnelv1.Batch, error) {
+	return s.find(ctx, request.GetBatchId())
+}
+
+func (s *batchService) ListBatches(ctx context.Context, request *runnelv1.ListBatchesRequest) (*runnelv1.ListBatchesResponse, error) {
+	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "batches")
+	if err != nil {
+		return nil, err
+	}
+	who := caller(ctx)
+	ids, next, err := s.queue.Batches(ctx, who.Tenant, page.cursor, page.size)
+	if err != nil {
+		return nil, err
+	}
+	reply := &runnelv1.ListBatchesResponse{NextPageToken: page.token(next)}
+	for _, id := range ids {
+		batch, _, err := s.queue.Batch(ctx, who.Tenant, id, 0, 0)
+		if errors.Is(err, queue.ErrNotFound) || err == nil && !who.sees(batch.GetSpec().GetRun().GetUser()) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		batch.Spec.Run, batch.Spec.Columns = &runnelv1.CreateRunRequest{Agent: batch.GetSpec().GetRun().GetAgent()}, nil
+		reply.Batches = append(reply.Batches, batch)
+	}
+	return reply, nil
+}
+
+// atRest reports whether a batch will not change until someone acts.
+func atRest(batch *runnelv1.Batch) bool {
+	return batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED || batch.GetEndTime() != nil
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *batchService) WatchBatch(request *runnelv1.WatchBatchRequest, stream runnelv1.BatchService_WatchBatchServer) error {
+	var sent *runnelv1.Batch
+	// A small batch is over in less than one poll, so the first looks come sooner.
+	for wait := 5 * time.Millisecond; ; wait = min(2*wait, batchPoll) {
+		batch, err := s.find(stream.Context(), request.GetBatchId())
+		if err == nil && !proto.Equal(batch, sent) {
+			sent, err = batch, stream.Send(batch)
+		}
+		if err != nil || atRest(batch) {
+			return err
+		}
+		if err := pause(stream.Context(), wait); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRequest, stream runnelv1.BatchService_StreamBatchResultsServer) error {
+	ctx, next := stream.Context(), request.GetFirstIndex()
+	if next < 0 {
+		return invalid("first_index", "must not be negative")
+	}
+	for count := itemPage; ; {
+		batch, runs, err := s.items(ctx, request.GetBatchId(), next, count)
+		if err != nil {
+			return err
+		} else if next > batch.GetStoredCount() {
+			return queue.ErrGap
+		}
+		waits := request.GetWait() && !atRest(batch)
+		if len(runs) == 0 && (!waits || batch.GetState() != runnelv1.BatchState_BATCH_STATE_UPLOADING) {
+			return nil
+		}
+		first := next
+		err = s.queue.Summarize(ctx, runs, func(i int, summary queue.Summary) error {
+			if first+int64(i) != next || waits && !ended(summary.State) {
+				return errEnough
+			}
+			next++
+			return stream.Send(result(next-1, summary))
+		})
+		if err != nil && !errors.Is(err, errEnough) {
+			return err
+		}
+		// Behind a slow item there is no use in reading many.
+		if count = min(2*int(next-first)+1, itemPage); len(runs) == 0 || next < first+int64(len(runs)) {
+			if err := pause(ctx, batchPoll/2); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func result(index int64, summary queue.Summary) *runnelv1.BatchResult {
+	origin, end := summary.First.GetOrigin(), summary.Last.GetEvent().GetRunFinished()
+	return &runnelv1.BatchResult{
+		Index: index, CustomId: origin.GetCustomId(), MetadataJson: origin.GetMetadataJson(),
+		RunId: summary.First.GetEvent().GetRunId(), Input: summary.First.GetEvent().GetRunCreated().GetInput(),
+		State: summary.State, Output: end.GetOutput(), Error: end.GetError(), Usage: end.GetUsage(), Structured: summary.Last.GetStructured(),
+	}
+}
+
+func (s *batchService) UpdateBatch(ctx context.Context, request *runnelv1.UpdateBatchRequest) (*runnelv1.Batch, error) {
+	if request.GetBudget() == nil {
+		return nil, invalid("budget", "is required")
+	}
+	return s.change(ctx, request.GetBatchId(), func(tenant string, batch *runnelv1.Batch) error {
+		cfg := s.config.Load()
+		if err := checkBudget("budget", cfg, cfg.Agents[batch.GetSpec().GetRun().GetAgent()], request.GetBudget()); err != nil {
+			return err
+		}
+		return s.queue.SetBatchBudget(ctx, tenant, batch.GetId(), request.GetBudget())
+	})
+}
+
+func (s *batchService) CancelBatch(ctx context.Context, request *runnelv1.CancelBatchRequest) (*runnelv1.Batch, error) {
+	return s.change(ctx, request.GetBatchId(), func(tenant string, batch *runnelv1.Batch) error {
+		return s.queue.CancelBatch(ctx, tenant, batch.GetId())
+	})
+}
+
+func (s *batchService) RetryBatch(ctx context.Context, request *runnelv1.RetryBatchRequest) (*runnelv1.Batch, error) {
+	return s.change(ctx, request.GetBatchId(), func(tenant string, batch *runnelv1.Batch) error {
+		if _, err := findAgent(s.config.Load(), caller(ctx), batch.GetSpec().GetRun().GetAgent()); err != nil {
+			return err
+		}
+		for first := int64(0); first < batch.GetStoredCount() && batch.GetFailedCount() > 0; first += itemPage {
+			_, runs, err := s.items(ctx, batch.GetId(), first, itemPage)
+			if err != nil {
+				return err
+			}
+			err = s.queue.Summarize(ctx, runs, func(i int, summary queue.Summary) error {
+				if summary.State != runnelv1.RunState_RUN_STATE_FAILED {
+					return nil
+				}
+				return s.retry(ctx, tenant, runs[i], first+int64(i))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *batchService) retry(ctx context.Context, tenant, runID string, index int64) error {
+	log, err := s.queue.Read(ctx, tenant, runID, 0)
+	if err != nil {
+		return err
+	}
+	if err := s.queue.LoadPayloads(ctx, log.Entries); err != nil {
+		return err
+	}
+	return s.queue.RetryItem(ctx, runID, index, agent.Retried(log.Entries, time.Now()))
+}
+
+func (s *batchService) DeleteBatch(ctx context.Context, request *runnelv1.DeleteBatchRequest) (*emptypb.Empty, error) {
+	id := request.GetBatchId()
+	if _, err := s.find(ctx, id); err != nil {
+		return nil, err
+	}
+	return new(emptypb.Empty), missing(s.queue.DeleteBatch(ctx, caller(ctx).Tenant, id), "batch_id", "batch", id)
+}

@@ -1,0 +1,268 @@
+// Package app wires a store, a frontend and a worker into one running service.
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/mcppool"
+	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/worker"
+)
+
+// Role is the part that a process plays.
+type Role string
+
+// The roles.
+const (
+	All    Role = "all"
+	API    Role = "api"
+	Worker Role = "worker"
+)
+
+// Memory is the value of Options.Redis for a store that ends with the process.
+const Memory = "memory"
+
+// Options say how to run the service.
+type Options struct {
+	Role    Role   // All if empty
+	Redis   string // a URL, Memory, or empty for a private Redis under DataDir
+	DataDir string
+
+	Listen   string       // the gRPC address
+	Listener net.Listener // used in place of Listen, for a service that only this process can reach
+	HTTP     string       // the HTTP address; empty for none
+	// TrustProxy allows addresses beyond loopback without authentication: a proxy sees to that.
+	TrustProxy bool
+
+	Version string
+	Logs    slog.Handler // nil discards them
+}
+
+// App is a running service.
+type App struct {
+	// Addr and HTTPAddr are the addresses in use, or empty.
+	Addr, HTTPAddr string
+	// Logger redacts the configuration's secrets.
+	Logger *slog.Logger
+
+	opts     Options
+	config   atomic.Pointer[config.Config]
+	redactor *secret.Redactor
+	queue    *queue.Queue
+	pool     *mcppool.Pool
+	worker   *worker.Worker
+	api      *api.Server
+	grpc     *grpc.Server
+
+	// What the optional parts add before the worker and the frontend are made.
+	apiOptions    api.Options
+	workerOptions worker.Options
+	grpcOptions   []grpc.ServerOption
+
+	reloading sync.Mutex
+	reloads   []func(*config.Config) error
+	closers   []func(context.Context) error // called last first, once the worker and frontend have stopped
+	stopping  atomic.Bool
+	stopOnce  sync.Once
+	stopErr   error
+}
+
+// Start returns once the service is ready: its MCP servers are warm and its listeners accept
+// calls. ctx bounds the start only.
+func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) {
+	opts.Role = cmp.Or(opts.Role, All)
+	switch {
+	case opts.Role != All && opts.Role != API && opts.Role != Worker:
+		return nil, fmt.Errorf("--role must be all, api or worker, not %q", opts.Role)
+	case opts.Role != All && (opts.Redis == "" || opts.Redis == Memory):
+		return nil, fmt.Errorf("--role %s needs --redis URL, so that frontends and workers share one store", opts.Role)
+	}
+	a := &App{opts: opts, redactor: secret.New(append(cfg.Secrets(), urlSecrets(opts.Redis)...)...)}
+	a.config.Store(cfg)
+	if a.Logger = slog.New(slog.DiscardHandler); opts.Logs != nil {
+		a.Logger = slog.New(a.redactor.Handler(opts.Logs))
+	}
+	if err := a.start(ctx, cfg); err != nil {
+		_ = a.Stop(ctx) // the first error says more
+		return nil, errors.New(a.redactor.String(err.Error()))
+	}
+	return a, nil
+}
+
+func (a *App) start(ctx context.Context, cfg *config.Config) error {
+	// Listening comes first, so that a wrong or taken address is refused before anything starts.
+	listener, err := a.listenGRPC(cfg)
+	if err != nil {
+		return err
+	}
+	httpListener, err := a.listenHTTP(cfg)
+	if err != nil {
+		return err
+	}
+	if err := a.secure(ctx, cfg); err != nil {
+		return err
+	}
+	if a.opts.Role != API {
+		if err := a.openPool(cfg); err != nil { // it warms while the store starts
+			return err
+		}
+	}
+	if err := a.openStore(ctx, cfg); err != nil {
+		return err
+	}
+	if err := a.observe(ctx, cfg); err != nil {
+		return err
+	}
+	if a.opts.Role != API {
+		if err := a.startWorker(ctx, cfg); err != nil {
+			return err
+		}
+	}
+	if a.opts.Role != Worker {
+		a.apiOptions.Queue, a.apiOptions.Redactor, a.apiOptions.Logger = a.queue, a.redactor, a.Logger
+		a.api = api.New(cfg, a.apiOptions)
+		a.grpc = a.api.GRPC(a.grpcOptions...)
+		go func() {
+			if err := a.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+				a.Logger.Error("the gRPC listener failed", "error", err)
+			}
+		}()
+	}
+	if httpListener != nil {
+		return a.serveHTTP(httpListener, cfg)
+	}
+	return nil
+}
+
+func (a *App) openPool(cfg *config.Config) (err error) {
+	options := []mcppool.Option{mcppool.WithLogger(a.Logger), mcppool.WithSecretHook(a.redactor.AddTransient)}
+	if tenants := knownTenants(cfg); len(tenants) > 0 {
+		options = append(options, mcppool.WithTenants(tenants...))
+	}
+	if a.pool, err = mcppool.New(cfg.Servers, options...); err == nil {
+		a.onClose(func(context.Context) error { return a.pool.Close() })
+	}
+	return err
+}
+
+// knownTenants are those to keep connections warm for.
+func knownTenants(cfg *config.Config) []string {
+	tenants := slices.Collect(maps.Keys(cfg.Tenants))
+	if cfg.Tenants == nil {
+		for _, key := range cfg.Auth.APIKeys {
+			tenants = append(tenants, key.Tenant)
+		}
+		for _, cert := range cfg.Auth.ClientCerts {
+			tenants = append(tenants, cert.Tenant)
+		}
+	}
+	slices.Sort(tenants)
+	return slices.Compact(tenants)
+}
+
+func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
+	if err := errors.Join(a.startHarnesses(ctx, cfg), a.startPacing(cfg)); err != nil {
+		return err
+	}
+	// A server that is down holds up only the runs that need it. A private service has no others.
+	if err := a.pool.Warm(ctx); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil && a.opts.Listener != nil {
+		return err
+	} else if err != nil {
+		a.Logger.Warn("some MCP servers are down; the pool keeps trying them", "error", err)
+	}
+	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
+	a.worker, err = worker.Start(cfg, a.workerOptions)
+	return err
+}
+
+func (a *App) onClose(closer func(context.Context) error) { a.closers = append(a.closers, closer) }
+
+// onReload adds a part that follows the configuration. It must change nothing if it fails.
+func (a *App) onReload(reload func(*config.Config) error) { a.reloads = append(a.reloads, reload) }
+
+// Reload switches to another configuration without dropping a run. The store's settings need a restart.
+func (a *App) Reload(cfg *config.Config) error {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	old := a.config.Load()
+	if cfg.Auth.Enabled() != old.Auth.Enabled() || (cfg.TLS.Cert == "") != (old.TLS.Cert == "") {
+		return errors.New("turning authentication or TLS on or off needs a restart")
+	}
+	a.redactor.Add(cfg.Secrets()...)
+	if err := a.apply(cfg); err != nil {
+		return errors.Join(errors.New(a.redactor.String(err.Error())), a.apply(old))
+	}
+	if cfg.Store != old.Store {
+		a.Logger.Warn("the store's settings have changed, and take effect at the next start")
+	}
+	return nil
+}
+
+func (a *App) apply(cfg *config.Config) error {
+	for _, reload := range a.reloads {
+		if err := reload(cfg); err != nil {
+			return err
+		}
+	}
+	if a.worker != nil {
+		if err := errors.Join(a.pool.Update(cfg.Servers), a.worker.Reload(cfg)); err != nil {
+			return err
+		}
+	}
+	if a.api != nil {
+		a.api.Reload(cfg)
+	}
+	a.config.Store(cfg)
+	return nil
+}
+
+// Ready reports whether the process can do its work just now.
+func (a *App) Ready() bool { return !a.stopping.Load() && a.queue.Healthy() }
+
+// Stop ends streams, hands runs over and closes everything. Tool calls in flight may finish until
+// the drain timeout passes or ctx ends. It may be called many times.
+func (a *App) Stop(ctx context.Context) error {
+	a.stopOnce.Do(func() {
+		a.stopping.Store(true)
+		var errs []error
+		var frontend sync.WaitGroup
+		if a.api != nil {
+			a.api.Stop()
+			frontend.Go(func() {
+				// A client that has stopped reading would keep a graceful stop waiting for ever.
+				defer time.AfterFunc(3*time.Second, a.grpc.Stop).Stop()
+				a.grpc.GracefulStop()
+			})
+		}
+		if a.worker != nil {
+			grace, cancel := context.WithTimeout(ctx, a.config.Load().Worker.DrainTimeout)
+			errs = append(errs, a.worker.Drain(grace))
+			cancel()
+		}
+		frontend.Wait()
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		for _, closer := range slices.Backward(a.closers) {
+			errs = append(errs, closer(last))
+		}
+		a.stopErr = errors.Join(errs...)
+	})
+	return a.stopErr
+}
