@@ -44,7 +44,7 @@ type Queue struct {
 	script     *redis.Script
 	node       string
 	publish    string
-	webhooks   string
+	webhooks   atomic.Value // the endpoints' names, as the script takes them
 	partitions []*partition
 	rotation   atomic.Uint64
 
@@ -75,8 +75,9 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	q := &Queue{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), client: client,
 		source: assemble(!opts.InProcess), node: string(appendDigits(nil, random(), 10)),
-		publish: "PUBLISH", webhooks: strings.Join(opts.Webhooks, " "),
+		publish: "PUBLISH",
 	}
+	q.SetWebhooks(opts.Webhooks)
 	q.script = redis.NewScript(q.source)
 	if q.clustered() {
 		q.publish = "SPUBLISH"
@@ -157,6 +158,9 @@ func (q *Queue) sleep(d time.Duration) bool {
 		return false
 	}
 }
+
+// SetWebhooks replaces the endpoints that this process queues notifications for.
+func (q *Queue) SetWebhooks(names []string) { q.webhooks.Store(strings.Join(names, " ")) }
 
 // Node returns this process's ID, which is also its ID as a worker.
 func (q *Queue) Node() string { return q.node }

@@ -130,7 +130,7 @@ func (p *partition) exec(ctx context.Context, ops []op) (reply, error) {
 	for _, op := range ops {
 		size += 2 + len(op.args)
 	}
-	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 1, p.prefix+"meta", p.node, p.publish, p.webhooks)
+	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 1, p.prefix+"meta", p.node, p.publish, p.webhooks.Load())
 	for _, op := range ops {
 		args = append(append(args, op.name, len(op.args)), op.args...)
 	}

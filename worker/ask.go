@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"time"
 
@@ -84,9 +86,20 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 
 	retry := ask.Retry
 	backoff := cmp.Or(retry.Backoff, defaultBackoff)
+	if x.textOnly == ref {
+		dropMedia(request)
+	}
 	for failures := 0; ; {
 		err := x.attemptTurn(ctx, ask, ref, provider, request)
 		failed, ok := errors.AsType[*model.Error](err)
+		// No protocol tells a model without vision, or a damaged image, from any other bad request.
+		if ok && failed.Failure == model.Rejected && failed.Status != http.StatusUnauthorized && dropMedia(request) {
+			x.textOnly = ref
+			x.locked(func() {
+				x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, ref, x.w.Redactor.String(failed.Message)))
+			})
+			continue
+		}
 		if !ok || failed.Failure != model.Transient && failed.Failure != model.RateLimited {
 			return err
 		}
@@ -109,6 +122,20 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// dropMedia replaces the media of tool results by their names, and reports whether there were any.
+func dropMedia(request *model.Request) (dropped bool) {
+	for i := range request.Messages {
+		message := &request.Messages[i]
+		if message.Role == model.ToolResult && len(message.Media) > 0 {
+			for _, medium := range message.Media {
+				message.Text += fmt.Sprintf("\n[Not shown, since this model cannot take it: %s %s]", medium.Type, medium.Name)
+			}
+			message.Media, dropped = nil, true
+		}
+	}
+	return dropped
 }
 
 func (x *execution) provider(ctx context.Context, ref string) (model.Provider, error) {

@@ -31,6 +31,7 @@ type execution struct {
 
 	engine   Engine
 	omitted  map[string]bool // the tools already reported as left out
+	textOnly string          // a model that has rejected media
 	callDone chan struct{}   // a call has ended, or asks something
 	calls    sync.WaitGroup
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -25,7 +26,7 @@ func (m *Machine) offer(t *task) *offer {
 			return len(request.GetTools()) == 0 || Selector(request.GetTools()).Has(name)
 		})
 		for _, tool := range request.GetCallerTools() {
-			if t.CallerTools {
+			if t.CallerTools && !slices.Contains(t.Tools, "!"+tool.GetName()) {
 				schema := cmp.Or(tool.GetInputSchemaJson(), `{"type":"object","properties":{}}`)
 				tools = append(tools, Tool{Name: tool.GetName(), Description: tool.GetDescription(), Schema: schema, caller: true})
 			}

@@ -4,11 +4,13 @@ package app
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -68,6 +70,8 @@ type App struct {
 	worker   *worker.Worker
 	api      *api.Server
 	grpc     *grpc.Server
+	tls      *tls.Config  // nil without TLS
+	ops      http.Handler // metrics and probes
 
 	// What the optional parts add before the worker and the frontend are made.
 	apiOptions    api.Options
@@ -187,9 +191,37 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
 	} else if err != nil {
 		a.Logger.Warn("some MCP servers are down; the pool keeps trying them", "error", err)
 	}
+	if err := a.checkTools(ctx, cfg); err != nil {
+		return err
+	}
 	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
 	a.worker, err = worker.Start(cfg, a.workerOptions)
 	return err
+}
+
+// checkTools compares the tools that agents name with those of the servers that are up.
+func (a *App) checkTools(ctx context.Context, cfg *config.Config) error {
+	caller := mcppool.Caller{}
+	if tenants := knownTenants(cfg); len(tenants) > 0 {
+		caller.Tenant = tenants[0]
+	}
+	var errs []error
+	for _, status := range a.pool.Status() {
+		if status.Health == mcppool.HealthUp && cfg.CheckTools(status.Name, nil) != nil {
+			if server, err := cfg.Server(status.Name); err != nil || server.UserTokenURL != "" {
+				continue // its tools differ from user to user
+			}
+			if lease, err := a.pool.Acquire(ctx, status.Name, caller); err == nil {
+				var tools []string
+				for _, tool := range lease.Catalog().Tools {
+					tools = append(tools, tool.Name)
+				}
+				lease.Release()
+				errs = append(errs, cfg.CheckTools(status.Name, tools)...)
+			}
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (a *App) onClose(closer func(context.Context) error) { a.closers = append(a.closers, closer) }
@@ -222,10 +254,20 @@ func (a *App) apply(cfg *config.Config) error {
 		}
 	}
 	if a.worker != nil {
-		if err := errors.Join(a.pool.Update(cfg.Servers), a.worker.Reload(cfg)); err != nil {
+		if err := a.pool.Update(cfg.Servers); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		_ = a.pool.Warm(ctx) // the pool logs a server that is down, and keeps trying it
+		if err := a.checkTools(ctx, cfg); err != nil {
+			return err
+		}
+		if err := a.worker.Reload(cfg); err != nil {
 			return err
 		}
 	}
+	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
 	if a.api != nil {
 		a.api.Reload(cfg)
 	}

@@ -47,21 +47,24 @@ const (
 	NoticeKind_NOTICE_KIND_TASK_FAILED NoticeKind = 8
 	// The run continues the log of a failed batch item, named by the subject.
 	NoticeKind_NOTICE_KIND_RETRIED NoticeKind = 9
+	// The model rejected the images or documents of tool results, so it gets only their names.
+	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
 )
 
 // Enum value maps for NoticeKind.
 var (
 	NoticeKind_name = map[int32]string{
-		0: "NOTICE_KIND_UNSPECIFIED",
-		1: "NOTICE_KIND_SERVER_OMITTED",
-		2: "NOTICE_KIND_SERVER_STATE_LOST",
-		3: "NOTICE_KIND_TOOL_OMITTED",
-		4: "NOTICE_KIND_HISTORY_TRIMMED",
-		5: "NOTICE_KIND_MODEL_FALLBACK",
-		6: "NOTICE_KIND_OUTPUT_REPAIR",
-		7: "NOTICE_KIND_PRINT",
-		8: "NOTICE_KIND_TASK_FAILED",
-		9: "NOTICE_KIND_RETRIED",
+		0:  "NOTICE_KIND_UNSPECIFIED",
+		1:  "NOTICE_KIND_SERVER_OMITTED",
+		2:  "NOTICE_KIND_SERVER_STATE_LOST",
+		3:  "NOTICE_KIND_TOOL_OMITTED",
+		4:  "NOTICE_KIND_HISTORY_TRIMMED",
+		5:  "NOTICE_KIND_MODEL_FALLBACK",
+		6:  "NOTICE_KIND_OUTPUT_REPAIR",
+		7:  "NOTICE_KIND_PRINT",
+		8:  "NOTICE_KIND_TASK_FAILED",
+		9:  "NOTICE_KIND_RETRIED",
+		10: "NOTICE_KIND_MEDIA_OMITTED",
 	}
 	NoticeKind_value = map[string]int32{
 		"NOTICE_KIND_UNSPECIFIED":       0,
@@ -74,6 +77,7 @@ var (
 		"NOTICE_KIND_PRINT":             7,
 		"NOTICE_KIND_TASK_FAILED":       8,
 		"NOTICE_KIND_RETRIED":           9,
+		"NOTICE_KIND_MEDIA_OMITTED":     10,
 	}
 )
 
@@ -1360,7 +1364,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xb7\x02\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xd6\x02\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1372,7 +1376,9 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x19NOTICE_KIND_OUTPUT_REPAIR\x10\x06\x12\x15\n" +
 	"\x11NOTICE_KIND_PRINT\x10\a\x12\x1b\n" +
 	"\x17NOTICE_KIND_TASK_FAILED\x10\b\x12\x17\n" +
-	"\x13NOTICE_KIND_RETRIED\x10\tBH\n" +
+	"\x13NOTICE_KIND_RETRIED\x10\t\x12\x1d\n" +
+	"\x19NOTICE_KIND_MEDIA_OMITTED\x10\n" +
+	"BH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (

@@ -26,6 +26,7 @@ local OWNED = P .. 'owned:'         -- <node>: set of the runs that it has claim
 local SIGNALLED = P .. 'signalled:' -- <node>: set of its runs with signals that it has not read
 local TIMERS = P .. 'timers'        -- sorted set: "<action> <ID>" -> when
 local OUTBOX = P .. 'outbox'        -- sorted set: webhooks to send -> when
+local LIMIT = P .. 'limit:'         -- <provider>: what the fleet is using of its limits; partition 0 only
 local SESSION = P .. 'session:'     -- <tenant>:<session>: JSON: user, created, updated, affinity
 local TURNS = P .. 'turns:'         -- <tenant>:<session>: list of its runs
 local OPEN = P .. 'open:'           -- <tenant>:<session>: list of those not ended; only the first may run
