@@ -1,0 +1,52 @@
+// Command runnel runs LLM agents: as a service, as a client of one, or once from the shell.
+//
+// Each file adds its commands to root in its own init function.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The headings of the root's help, for a command's GroupID.
+const (
+	groupRun     = "run"
+	groupOperate = "operate"
+)
+
+var root = &cobra.Command{
+	Use:   "runnel",
+	Short: "Run LLM agents as a service, with warm MCP connections and runs that outlive their clients",
+	Example: `  runnel demo                                  # see it work: no key, network or Redis
+  runnel run --model openai/gpt-5-mini "Hi"    # one run, without a server
+  runnel init && runnel serve                  # a service of your own`,
+	SilenceErrors: true,
+	SilenceUsage:  true,
+}
+
+// hurried ends at the second SIGINT or SIGTERM. The first ends the command's context, and the
+// third ends the process.
+var hurried, hurry = context.WithCancel(context.Background())
+
+func main() {
+	ctx, interrupt := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		interrupt()
+		<-signals
+		hurry()
+		signal.Stop(signals)
+	}()
+
+	root.Version = buildVersion()
+	root.AddGroup(&cobra.Group{ID: groupRun, Title: "Run agents:"}, &cobra.Group{ID: groupOperate, Title: "Set up and operate:"})
+	checkUsage(root)
+	cmd, err := root.ExecuteContextC(ctx)
+	os.Exit(report(ctx, cmd, err))
+}
