@@ -129,12 +129,16 @@ func (c *Claim) Release(affinity bool) { c.add(nil, change{To: "queued", Affinit
 
 // Drop ends a claim that has not been ended otherwise. The next heartbeat queues its run again.
 func (c *Claim) Drop() {
-	c.mu.Lock()
-	closed := c.closed
-	c.mu.Unlock()
-	if !closed {
+	if !c.ending() {
 		c.p.writer.forget(c, ErrLost)
 	}
+}
+
+// ending reports whether the commit that ends the claim is on its way.
+func (c *Claim) ending() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.closed
 }
 
 func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Turn) {
@@ -236,12 +240,13 @@ func (c *Claim) Signals() Signals {
 func (c *Claim) Signalled() <-chan struct{} { return c.wake }
 
 func (c *Claim) setSignals(signals Signals) {
-	c.mu.Lock()
-	c.signals = signals
-	c.mu.Unlock()
+	// The context ends first, or the holder could count the cancel as seen and still park the run.
 	if cause, ok := signals[CancelKey]; ok {
 		c.cancel(Cancelled(cause))
 	}
+	c.mu.Lock()
+	c.signals = signals
+	c.mu.Unlock()
 	poke(c.wake)
 }
 

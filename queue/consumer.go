@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Capacity says how much a worker takes on.
@@ -22,17 +23,21 @@ const (
 // How many runs of each suspicious class a worker holds: see lua/lib/4_lanes.lua.
 const suspectSeats, aloneSeats = 16, 1
 
+// quarantine is a little longer than QUARANTINE there.
+const quarantine = 2 * time.Second
+
 // Consumer claims runs for this process, and keeps its lease.
 type Consumer struct {
 	q     *Queue
 	start func(*Claim)
 
-	mu       sync.Mutex
-	capacity Capacity
-	caps     []byte
-	used     seats
-	claims   int
-	stopped  bool
+	mu         sync.Mutex
+	capacity   Capacity
+	caps       []byte
+	used       seats
+	claims     int
+	stopped    bool
+	quietUntil time.Time // while it holds a run of the class "alone"
 }
 
 // seat is the room that one claim takes up.
@@ -115,7 +120,7 @@ func (c *Consumer) reserve() (seats, []any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	runs := min(c.capacity.Runs-c.used.runs, claimSize)
-	if c.stopped || runs <= 0 {
+	if c.stopped || runs <= 0 || c.used.alone > 0 && time.Now().Before(c.quietUntil) {
 		return seats{}, nil
 	}
 	room := seats{
@@ -123,7 +128,7 @@ func (c *Consumer) reserve() (seats, []any) {
 		suspect: suspectSeats - c.used.suspect, alone: aloneSeats - c.used.alone,
 	}
 	c.used.add(room, 1)
-	args := append(make([]any, 0, 12), runs, c.caps, "to-"+c.q.node, runs, "alone", room.alone, "suspect", room.suspect)
+	args := append(make([]any, 0, 12), runs, c.caps, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
 	if c.claims++; c.claims%batchTurn == 0 {
 		return room, append(args, "batch", room.items, "interactive", runs)
 	}
@@ -135,6 +140,9 @@ func (c *Consumer) settle(reserved, taken seats) {
 	c.mu.Lock()
 	c.used.add(reserved, -1)
 	c.used.add(taken, 1)
+	if taken.alone > 0 {
+		c.quietUntil = time.Now().Add(quarantine)
+	}
 	c.mu.Unlock()
 	if reserved.runs > taken.runs {
 		for _, p := range c.q.partitions {

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"maps"
 	"time"
 )
 
@@ -102,19 +103,20 @@ func (w *writer) beaten(r reply, err error) {
 		w.fetchSignals(id)
 	}
 	if len(r) > 2 {
-		for _, id := range w.keepOnly(r.list(2).texts()) {
+		stale, unknown := w.compare(r.list(2).texts())
+		for _, c := range stale {
+			c.Drop() // one that is ending hears from its own commit
+		}
+		for _, id := range unknown {
 			w.enqueue(job{op: newOp("revoke", id), done: func(reply, error) {}})
 		}
 	}
 }
 
-// keepOnly forgets the claims that are not among owned, and returns the owned runs that have none.
-func (w *writer) keepOnly(owned []string) (unknown []string) {
+// compare returns the claims whose runs are not among owned, and the owned runs that have no claim.
+func (w *writer) compare(owned []string) (stale map[string]*Claim, unknown []string) {
 	w.mu.Lock()
-	stale := make(map[string]*Claim, len(w.held))
-	for id, c := range w.held {
-		stale[id] = c
-	}
+	stale = maps.Clone(w.held)
 	w.mu.Unlock()
 	for _, id := range owned {
 		if stale[id] == nil {
@@ -122,10 +124,7 @@ func (w *writer) keepOnly(owned []string) (unknown []string) {
 		}
 		delete(stale, id)
 	}
-	for _, c := range stale {
-		w.forget(c, ErrLost)
-	}
-	return unknown
+	return stale, unknown
 }
 
 func (w *writer) leave(ctx context.Context) error {

@@ -136,6 +136,7 @@ func (q *Queue) start(ctx context.Context) error {
 
 func (q *Queue) newPartition(index int) *partition {
 	p := &partition{Queue: q, index: index, prefix: fmt.Sprintf("%s:{%d}:", q.opts.Prefix, index), hub: newHub()}
+	p.meta, p.absent = p.prefix+"meta", p.prefix+"absent"
 	p.writer = newWriter(p)
 	return p
 }

@@ -98,8 +98,10 @@ type partition struct {
 	*Queue
 	index  int
 	prefix string
-	writer *writer
-	hub    *hub
+	// The script's keys, boxed once.
+	meta, absent any
+	writer       *writer
+	hub          *hub
 }
 
 // call runs one operation by itself, outside the writer's groups.
@@ -112,7 +114,11 @@ func (p *partition) call(ctx context.Context, name string, args ...any) (reply, 
 }
 
 // execRetrying sends operations again after a quick failure, which is most often a cut connection.
+// In an outage it fails at once.
 func (p *partition) execRetrying(ctx context.Context, ops []op) (reply, error) {
+	if err := p.writer.outage.Load(); err != nil {
+		return nil, *err
+	}
 	start := time.Now()
 	replies, err := p.exec(ctx, ops)
 	if err != nil && ctx.Err() == nil && time.Since(start) < time.Second {
@@ -126,11 +132,11 @@ func (p *partition) exec(ctx context.Context, ops []op) (reply, error) {
 	if p.opts.WaitReplicas > 0 {
 		ops = append(ops[:len(ops):len(ops)], op{name: "pulse"})
 	}
-	size := 7
+	size := 8
 	for _, op := range ops {
 		size += 2 + len(op.args)
 	}
-	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 1, p.prefix+"meta", p.node, p.publish, p.webhooks.Load())
+	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 2, p.meta, p.absent, p.node, p.publish, p.webhooks.Load())
 	for _, op := range ops {
 		args = append(append(args, op.name, len(op.args)), op.args...)
 	}

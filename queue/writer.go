@@ -322,7 +322,12 @@ func (w *writer) forget(c *Claim, why error) {
 	w.p.consumer.Load().vacate(c.end(why))
 }
 
-func (w *writer) forgetAll() { w.keepOnly(nil) }
+func (w *writer) forgetAll() {
+	all, _ := w.compare(nil)
+	for _, c := range all {
+		w.forget(c, ErrLost)
+	}
+}
 
 func (w *writer) holding() int {
 	w.mu.Lock()

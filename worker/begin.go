@@ -16,7 +16,7 @@ import (
 )
 
 // maxCrashes is how many workers may die under a run that makes no progress. From the third on,
-// the queue gives it workers that run no other suspect, so the last deaths are its own doing.
+// the queue keeps it apart from other runs, so that the last deaths are its own doing.
 const maxCrashes = 5
 
 // begin gathers what the run needs, folds its log and records that this worker has it.
@@ -25,7 +25,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 		return context.Cause(ctx)
 	}
 	if x.claim.Crashes >= maxCrashes {
-		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES, "%d workers in a row died while running the same step of this run", x.claim.Crashes)
+		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES, "%d or more workers in a row died while running the same step of this run", x.claim.Crashes)
 	}
 	var history []*storev1.Turn
 	if x.caller.Session != "" {

@@ -1,6 +1,8 @@
 -- The files of this folder, then one function per file of ../ops, then ../main.lua make one script.
 --
 -- KEYS[1]  the partition's meta key. Every other key shares its hash tag, and so its slot.
+-- KEYS[2]  a key that never exists. With it, Cluster refuses the call while the slot is being
+--          moved, and does not run it on half of the keys.
 -- ARGV[1]  the calling process's node ID
 -- ARGV[2]  PUBLISH or SPUBLISH
 -- ARGV[3]  the names of the webhook endpoints, separated by spaces

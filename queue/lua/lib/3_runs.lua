@@ -6,7 +6,8 @@
 --   claim, owner                    the fence: a count of claims, and the node that has the latest
 --   watchers                        the nodes that want its events, separated by spaces
 --   signals                         the size of its SIGNALS hash
---   crashes, orphaned               workers lost since it last made progress; lost since the last claim
+--   crashes, orphaned               workers lost since it last made progress; lost since its last entry
+--   claimed                         when, if it was claimed from the class "alone"
 --   affinity                        the worker that holds its MCP connections
 --   capped                          it counts against its tenant's cap
 --   ended                           when

@@ -7,6 +7,9 @@
 local open_lanes, filled_classes = {}, {}
 local freed_cap = false
 
+-- For how long a worker claims nothing more after a run of the class "alone".
+local QUARANTINE = 1500
+
 local function class_of(run)
   local crashes = run.crashes or 0
   if crashes >= 3 then return 'alone' end
@@ -66,10 +69,10 @@ local function disown(run)
 end
 
 -- Takes a run from its owner, which can commit nothing afterwards.
-local function revoke(id, run, crashed)
+local function revoke(id, run, blame)
   disown(run)
-  run.claim, run.affinity = run.claim + 1, nil
-  if crashed then run.crashes, run.orphaned = (run.crashes or 0) + 1, true end
+  run.claim, run.affinity, run.claimed = run.claim + 1, nil, nil
+  if blame then run.crashes, run.orphaned = (run.crashes or 0) + blame, true end
   enqueue(id, run)
 end
 
@@ -88,7 +91,13 @@ end
 local function remove_worker(worker, crashed)
   refile()
   stop_accepting(worker)
-  for _, id in ipairs(call('SMEMBERS', OWNED .. worker)) do revoke(id, load(RUN .. id), crashed) end
+  local ids, died = call('SMEMBERS', OWNED .. worker), tonumber(call('ZSCORE', WORKERS, worker) or 0)
+  for _, id in ipairs(ids) do
+    local run = load(RUN .. id)
+    -- Once its quarantine is over, a run of the class "alone" has company that may be to blame.
+    local in_company = (run.crashes or 0) >= 3 and run.claimed and died - run.claimed > QUARANTINE and #ids > 1
+    revoke(id, run, crashed and (in_company and 0.25 or 1))
+  end
   call('ZREM', WORKERS, worker)
   call('DEL', SIGNALLED .. worker)
 end

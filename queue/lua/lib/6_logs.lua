@@ -30,7 +30,8 @@ local function finish(id, run, state, sequence, affinity)
   if run.signals then call('DEL', SIGNALS .. id) end
   disown(run)
   move(id, run, state)
-  run.ended, run.watchers, run.signals, run.affinity, run.crashes = now(), nil, nil, nil, nil
+  run.ended, run.watchers, run.signals, run.affinity = now(), nil, nil, nil
+  run.crashes, run.orphaned, run.claimed = nil, nil, nil
   if run.batch then
     call('SREM', FED .. run.batch, id)
   else

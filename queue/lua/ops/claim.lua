@@ -20,7 +20,7 @@ local function claim(id, class, capped)
   run.claim, run.capped = run.claim + 1, capped
   reply[#reply + 1] = {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
     first and 1 or call('LLEN', LOG .. id), first or call('LINDEX', LOG .. id, 0), signals}
-  run.orphaned = nil
+  if class == 'alone' then run.claimed, room = now(), 1 end -- and nothing else
   move(id, run, 'running', node)
   return true
 end

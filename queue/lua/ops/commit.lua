@@ -13,11 +13,17 @@
 local id, after = ARGV[at], tonumber(ARGV[at + 2])
 local run = load(RUN .. id)
 if not run or run.claim ~= tonumber(ARGV[at + 1]) then return {'lost'} end
-if not run.owner then return {'ok', 0} end -- a resend of the commit that let the run go
-if run.owner ~= node then return {'lost'} end
+local sequence = after + tonumber(ARGV[at + 4])
+if run.owner ~= node then -- unless this is a resend of the commit that let the run go
+  return not run.owner and call('LLEN', LOG .. id) == sequence and {'ok', 0} or {'lost'}
+end
 
-local length, sequence = append(id, run, after, at + 4, last), after + tonumber(ARGV[at + 4])
+local length = append(id, run, after, at + 4, last)
 if length ~= after then return length == sequence and {'ok', paused(run) and 1 or 0} or {'lost'} end
+if run.orphaned and sequence > after then
+  run.orphaned = nil
+  save(RUN .. id, run)
+end
 if ARGV[at + 3] == '' then return {'ok', paused(run) and 1 or 0} end
 
 local change, stop = cjson.decode(ARGV[at + 3]), false

@@ -4,6 +4,8 @@
 -- heartbeat is older than `lease`, or than `silence` if their subscription has gone as well.
 -- A caller that has itself been out of touch passes a lease of 0, and judges no one.
 local lease, silence = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+-- This call may have sat in a socket while Redis was frozen, and then everyone looks late.
+if now() - tonumber(call('ZSCORE', WORKERS, node) or 0) > lease / 2 then lease = 0 end
 call('ZADD', WORKERS, now(), node)
 if ARGV[at] == '1' then call('SADD', ACCEPTING, node) else stop_accepting(node) end
 

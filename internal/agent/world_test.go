@@ -1,0 +1,245 @@
+package agent_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// world plays the worker, the model, the tools and the client for one run. Its log holds only
+// what survived encoding, so a machine rebuilt from it knows no more than a real one would.
+type world struct {
+	t       *testing.T
+	plan    *agent.Plan
+	history []*storev1.Turn
+	log     []*agent.Entry
+	m       *agent.Machine
+	now     time.Time
+
+	model  func(*model.Request) (*model.Response, *agent.Failure)
+	tool   func(*agent.Call) agent.Result
+	answer func(*runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest // nil leaves the run waiting
+
+	safe     map[string]bool
+	signals  map[string]string
+	requests []*model.Request
+	sent     map[string]int // by call
+	dieAfter int            // the log's length at which the worker dies; 0 is never
+}
+
+var catalog = []agent.Tool{
+	{Name: "desk__read", Schema: `{"type":"object"}`},
+	{Name: "desk__write", Schema: `{"type":"object"}`},
+	{Name: "disk__list", Schema: `{"type":"object"}`},
+}
+
+func plain() *agent.Definition {
+	return &agent.Definition{Name: "a", Model: "p/m", Tools: agent.Selector{"*"}, Tasks: agent.PlainTasks(agent.Task{System: "Help."})}
+}
+
+func chain(tasks ...agent.Task) *agent.Definition {
+	return &agent.Definition{Name: "a", ChainID: "c", Model: "p/m", Tools: agent.Selector{"*"}, Tasks: tasks}
+}
+
+func newWorld(t *testing.T, definition *agent.Definition, input string, request *runnelv1.CreateRunRequest) *world {
+	t.Helper()
+	content, err := agent.EncodePlan(definition, catalog, nil)
+	require.NoError(t, err)
+	plan, err := agent.LoadPlan(content)
+	require.NoError(t, err)
+	w := &world{
+		t: t, plan: plan, now: time.Date(2030, 5, 6, 7, 8, 9, 0, time.UTC),
+		safe: map[string]bool{"desk__read": true}, signals: map[string]string{}, sent: map[string]int{},
+		tool: func(call *agent.Call) agent.Result { return agent.Result{Text: "result of " + call.Arguments} },
+	}
+	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a", Input: input}}
+	w.log = []*agent.Entry{{Event: &runnelv1.Event{RunId: "run_x", Sequence: 1, Kind: created}, Origin: &storev1.Origin{Tenant: "t", Request: request}}}
+	return w
+}
+
+// says makes the model give replies by the number of turns so far, and the last from then on.
+func (w *world) says(replies ...*model.Response) *world {
+	w.model = func(*model.Request) (*model.Response, *agent.Failure) {
+		return replies[min(w.count(func(e *runnelv1.Event) bool { return e.GetTurnFinished().GetModel() != "" }), len(replies)-1)], nil
+	}
+	return w
+}
+
+func say(text string) *model.Response { return &model.Response{Text: text} }
+
+func calls(nameThenArguments ...string) *model.Response {
+	response := new(model.Response)
+	for i := 0; i < len(nameThenArguments); i += 2 {
+		response.Calls = append(response.Calls, model.Call{ID: fmt.Sprint("p", i), Name: nameThenArguments[i], Arguments: nameThenArguments[i+1]})
+	}
+	return response
+}
+
+func (w *world) count(match func(*runnelv1.Event) bool) (n int) {
+	for _, entry := range w.log {
+		if match(entry.GetEvent()) {
+			n++
+		}
+	}
+	return n
+}
+
+func (w *world) notices(kind runnelv1.NoticeKind) (messages []string) {
+	for _, entry := range w.log {
+		if notice := entry.GetEvent().GetNotice(); notice.GetKind() == kind {
+			messages = append(messages, notice.GetMessage())
+		}
+	}
+	return messages
+}
+
+// append reports whether the worker lived to store all the entries. Like a commit, the entries
+// that end a run are stored together.
+func (w *world) append(entries ...*agent.Entry) bool {
+	for i, entry := range entries {
+		if len(w.log) == w.dieAfter && (i == 0 || !entry.GetClosing()) {
+			w.dieAfter = 0
+			return false
+		}
+		w.now = w.now.Add(time.Second)
+		agent.Stamp(w.now, w.m.Apply, entry)
+		data, err := proto.Marshal(entry)
+		require.NoError(w.t, err)
+		stored := new(agent.Entry)
+		require.NoError(w.t, proto.Unmarshal(data, stored))
+		stored.Event.RunId, stored.Event.Sequence = "run_x", int64(len(w.log)+1)
+		w.log = append(w.log, stored)
+	}
+	return true
+}
+
+// run takes the run as far as it goes, on as many workers as that needs.
+func (w *world) run() *runnelv1.Run {
+	w.t.Helper()
+	for rested := false; !rested; {
+		rested = w.claim()
+	}
+	record, err := agent.NewRecord(w.log)
+	require.NoError(w.t, err)
+	if end := w.log[len(w.log)-1].GetEvent().GetRunFinished(); end != nil {
+		return record.Run(end.GetState())
+	}
+	return record.Run(runnelv1.RunState_RUN_STATE_WAITING)
+}
+
+// claim reports whether the run came to rest, rather than losing its worker.
+func (w *world) claim() bool {
+	var err error
+	w.m, err = agent.NewMachine(w.plan, w.history, w.log, func([]byte) []model.Media { return []model.Media{{Type: "image/png"}} })
+	require.NoError(w.t, err)
+	started := agent.Started("w", false)
+	started.Plan = w.plan.Hash
+	alive := w.append(started)
+	if void := w.m.Void("lost", nil); alive && void != nil {
+		alive = w.append(void)
+	}
+	for steps := 0; alive && !w.m.Ended(); steps++ {
+		require.Less(w.t, steps, 5000, "the machine does not come to an end")
+		if !w.append(w.m.Answers(w.signals)...) {
+			return false
+		}
+		switch step := w.m.Next(); {
+		case step.Append != nil:
+			alive = w.append(step.Append...)
+		case step.Ask != nil:
+			alive = w.ask(step.Ask)
+		case step.Calls != nil:
+			alive = w.call(step.Calls)
+		default:
+			if !w.append(step.Wait) {
+				return false
+			}
+			return w.answer == nil || !w.resolve(step.Wait.GetEvent().GetRunWaiting().GetPendingCalls())
+		}
+	}
+	return alive
+}
+
+func (w *world) ask(ask *agent.Ask) bool {
+	request := ask.Request(ask.Models[0])
+	requireWellFormed(w.t, request.Messages)
+	w.requests = append(w.requests, request)
+	response, failure := w.model(request)
+	if failure != nil {
+		return w.append(w.m.Fail(failure)...)
+	}
+	half := len(response.Text) / 2
+	if response.Text != "" && !w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
+		return false
+	}
+	turn, failure := ask.Answer(ask.Models[0], response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
+	require.Nil(w.t, failure)
+	return w.append(turn)
+}
+
+// call sends all calls before it records any result, as a worker does.
+func (w *world) call(ready []*agent.Call) bool {
+	for _, call := range ready {
+		intent := w.m.Intent(call, w.safe[call.Name])
+		require.NotNil(w.t, intent)
+		if !w.append(intent) {
+			return false
+		}
+		w.sent[call.ID]++
+	}
+	for i := range ready {
+		if call := ready[len(ready)-1-i]; !w.append(call.Returned(w.tool(call))) {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *world) resolve(pending []*runnelv1.ToolCall) bool {
+	for _, view := range pending {
+		answer := w.answer(view)
+		slot, err := w.m.Call(view.GetId()).Slot(answer)
+		require.NoError(w.t, err)
+		data, err := proto.Marshal(&storev1.Signal{By: "tester", Kind: &storev1.Signal_Resolve{Resolve: answer}})
+		require.NoError(w.t, err)
+		w.signals[slot.Key] = string(data)
+	}
+	return len(pending) > 0
+}
+
+func approve(*runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest {
+	return &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}}
+}
+
+// requireWellFormed checks what every provider demands of a history.
+func requireWellFormed(t *testing.T, messages []model.Message) {
+	t.Helper()
+	require.Equal(t, model.User, messages[0].Role)
+	var open []model.Call
+	for _, message := range messages {
+		if message.Role == model.ToolResult {
+			require.NotEmpty(t, open, "a result without a call")
+			require.Equal(t, open[0].ID, message.CallID)
+			open = open[1:]
+		} else {
+			require.Empty(t, open, "a call without a result")
+			open = message.Calls
+		}
+	}
+	require.Empty(t, open, "a call without a result")
+}
+
+func texts(messages []model.Message) (all []string) {
+	for _, message := range messages {
+		all = append(all, message.Text)
+	}
+	return all
+}
