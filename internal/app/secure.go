@@ -2,14 +2,47 @@ package app
 
 import (
 	"context"
-	"errors"
+	"crypto/tls"
+	"net/netip"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/runnel-dev/runnel/internal/auth"
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
+// secure sets up TLS and authentication. Both follow a reload.
 func (a *App) secure(_ context.Context, cfg *config.Config) error {
-	if cfg.Auth.Enabled() || cfg.TLS.Cert != "" {
-		return errors.New("this build has no authentication or TLS")
+	if cfg.TLS.Cert != "" {
+		files := new(auth.TLS)
+		if err := files.Load(cfg); err != nil {
+			return err
+		}
+		a.onReload(files.Load)
+		a.tls = files.Config()
+		a.grpcOptions = append(a.grpcOptions, grpc.Creds(credentials.NewTLS(a.tls)))
+	}
+	if !cfg.Auth.Enabled() || a.opts.Role == Worker {
+		return nil
+	}
+	authenticator, err := auth.New(cfg, a.Logger)
+	if err != nil {
+		return err
+	}
+	a.apiOptions.Authenticator = authenticator
+	a.onReload(authenticator.Reload)
+	a.onClose(func(context.Context) error {
+		authenticator.Close()
+		return nil
+	})
+	for _, address := range []string{a.Addr, a.HTTPAddr} {
+		if bound, err := netip.ParseAddrPort(address); err == nil && a.tls == nil && !bound.Addr().IsLoopback() {
+			a.Logger.Warn("credentials travel in clear: set tls.cert and tls.key, unless a proxy or mesh encrypts the way here", "address", address)
+		}
 	}
 	return nil
 }
+
+// tlsConfig returns the settings for a listener, or nil without TLS. They offer HTTP/2 and 1.1.
+func (a *App) tlsConfig() *tls.Config { return a.tls.Clone() }
