@@ -21,11 +21,11 @@ build: ## Build bin/runnel
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
 
 test: tool-grpcurl ## Run the tests on real Redis, skipping none
-	@scripts/need.sh redis-server
+	@scripts/need.sh redis-server jq curl
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
 	go test -C bench . ./measure ./drivers/runnel
 
-lint: tool-golangci-lint $(PROTO_TOOLS) ## Check Go, protobuf, shell, generated code and go.mod
+lint: tool-golangci-lint $(PROTO_TOOLS) ## Lint and type-check every language; check generated code and go.mod
 	@scripts/need.sh shellcheck
 	shellcheck .ci/run scripts/*.sh
 	$(BIN)/buf lint
@@ -35,6 +35,8 @@ lint: tool-golangci-lint $(PROTO_TOOLS) ## Check Go, protobuf, shell, generated 
 	go vet -tags interop,chaos ./...
 	$(BIN)/golangci-lint run ./...
 	cd bench && go mod tidy -diff && go vet ./... && ../$(BIN)/golangci-lint run ./...
+	scripts/lint-console.sh
+	scripts/lint-clients.sh
 
 generate: $(PROTO_TOOLS) ## Format the .proto files and regenerate their Go code
 	$(BIN)/buf format --write
@@ -44,7 +46,7 @@ interop-deps: ## Install the third-party servers and CLIs that interop tests use
 	@scripts/interop-deps.sh
 
 interop: interop-deps tool-grpcurl ## Test against third-party servers, CLIs and a browser
-	@scripts/need.sh redis-server chromium
+	@scripts/need.sh redis-server chromium jq curl mvn
 	RUNNEL_TEST_ALL=1 go test -tags interop -run '^TestInterop' -timeout 30m ./...
 
 chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes and Redis restarts

@@ -183,7 +183,11 @@ func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.
 	}
 	entries := record.Close(failure)
 	agent.Stamp(time.Now(), record.Apply, entries...)
-	return s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Turn())
+	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Turn())
+	if err == nil && s.opts.Ended != nil {
+		s.opts.Ended(record.Run(runnelv1.RunState_RUN_STATE_CANCELLED), record.Origin.GetTenant(), record.Origin.GetTraceparent())
+	}
+	return err
 }
 
 func (s *runService) ListRuns(ctx context.Context, request *runnelv1.ListRunsRequest) (*runnelv1.ListRunsResponse, error) {

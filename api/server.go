@@ -32,8 +32,10 @@ type Options struct {
 	Authenticator Authenticator
 	// Traceparent returns the W3C trace context that a new run continues. It may be nil.
 	Traceparent func(context.Context) string
-	Redactor    *secret.Redactor
-	Logger      *slog.Logger
+	// Ended is told of each run that the frontend ends without a worker. It may be nil.
+	Ended    func(run *runnelv1.Run, tenant, traceparent string)
+	Redactor *secret.Redactor
+	Logger   *slog.Logger
 }
 
 // Server implements the services of runnel.v1.

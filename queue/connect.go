@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,7 +17,7 @@ import (
 
 // connect makes a client from a URL: redis://, rediss:// or unix:// for one server,
 // redis+cluster://host,host and redis+sentinel://host,host/master[/db], each also with rediss.
-func connect(rawURL string, tlsConfig *tls.Config) (redis.UniversalClient, error) {
+func connect(rawURL string, tlsConfig *tls.Config, partitions int) (redis.UniversalClient, error) {
 	scheme, rest, _ := strings.Cut(rawURL, "://")
 	scheme, topology, _ := strings.Cut(scheme, "+")
 	var hosts []string
@@ -60,16 +61,16 @@ func connect(rawURL string, tlsConfig *tls.Config) (redis.UniversalClient, error
 		Addrs: hosts, MasterName: master, DB: one.DB, Username: one.Username, Password: one.Password,
 		SentinelUsername: sentinelUser, SentinelPassword: sentinelPassword, TLSConfig: one.TLSConfig,
 		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true, Protocol: 2, DisableIdentity: true,
-		DialTimeout: callTimeout, ReadTimeout: callTimeout, WriteTimeout: callTimeout, PoolSize: max(one.PoolSize, 8),
+		DialTimeout: callTimeout, ReadTimeout: callTimeout, WriteTimeout: callTimeout,
+		PoolSize: max(one.PoolSize, (1+callers)*max(partitions, 1)), MinIdleConns: 1 + callers,
 	}
 	switch {
 	case topology == "":
 		simple := common.Simple()
 		simple.Network, simple.Addr = one.Network, one.Addr
-		simple.PoolSize = max(one.PoolSize, 4)
 		return redis.NewClient(simple), nil
 	case topology == "cluster":
-		common.PoolSize = max(one.PoolSize, 32) // each partition's writer wants one
+		common.PoolSize = max(one.PoolSize, (1+callers)*cmp.Or(partitions, clusterPartitions))
 		return redis.NewClusterClient(common.Cluster()), nil
 	case topology == "sentinel" && master != "":
 		return redis.NewFailoverClient(common.Failover()), nil

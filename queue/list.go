@@ -119,21 +119,6 @@ func (p *partition) scan(ctx context.Context, tenant string, filter Filter, befo
 	return p.callAll(ctx, ops)
 }
 
-// callAll runs operations together, and returns their values up to the first refusal.
-func (p *partition) callAll(ctx context.Context, ops []op) ([]reply, error) {
-	replies, err := p.execRetrying(ctx, ops)
-	if err != nil {
-		return nil, err
-	}
-	values := make([]reply, len(ops))
-	for i := range ops {
-		if values[i], err = replies.list(i).result(); err != nil {
-			return values[:i], err
-		}
-	}
-	return values, nil
-}
-
 func (p *partition) sizes(ctx context.Context, tenant string, indexes []string) ([]int64, error) {
 	args := []any{tenant}
 	for _, index := range indexes {

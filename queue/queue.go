@@ -18,6 +18,8 @@ import (
 // Format is the version of the stored keys and records.
 const Format = 1
 
+const clusterPartitions = 64
+
 // Options say which store to open. Only URL is required.
 type Options struct {
 	URL       string
@@ -68,7 +70,7 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	if opts.Partitions < 0 || opts.Partitions > maxPartitions {
 		return nil, fmt.Errorf("the store can have 1 to %d partitions, not %d", maxPartitions, opts.Partitions)
 	}
-	client, err := connect(opts.URL, opts.TLS)
+	client, err := connect(opts.URL, opts.TLS, opts.Partitions)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +102,7 @@ func (q *Queue) start(ctx context.Context) error {
 	}
 	count := q.opts.Partitions
 	if count == 0 && q.clustered() {
-		count = 64
+		count = clusterPartitions
 	}
 	stored, err := q.newPartition(0).call(ctx, "open", Format, max(count, 1))
 	if err != nil {

@@ -101,34 +101,12 @@ type partition struct {
 	// The script's keys, boxed once.
 	meta, absent any
 	writer       *writer
+	caller       caller
 	hub          *hub
 }
 
-// call runs one operation by itself, outside the writer's groups.
-func (p *partition) call(ctx context.Context, name string, args ...any) (reply, error) {
-	replies, err := p.execRetrying(ctx, []op{{name, args}})
-	if err != nil {
-		return nil, err
-	}
-	return replies.list(0).result()
-}
-
-// execRetrying sends operations again after a quick failure, which is most often a cut connection.
-// In an outage it fails at once.
-func (p *partition) execRetrying(ctx context.Context, ops []op) (reply, error) {
-	if err := p.writer.outage.Load(); err != nil {
-		return nil, *err
-	}
-	start := time.Now()
-	replies, err := p.exec(ctx, ops)
-	if err != nil && ctx.Err() == nil && time.Since(start) < time.Second {
-		return p.exec(ctx, ops)
-	}
-	return replies, err
-}
-
 // exec runs operations in one script call. After an error, they may or may not have been applied.
-func (p *partition) exec(ctx context.Context, ops []op) (reply, error) {
+func (p *partition) exec(ops []op) (reply, error) {
 	if p.opts.WaitReplicas > 0 {
 		ops = append(ops[:len(ops):len(ops)], op{name: "pulse"})
 	}
@@ -141,21 +119,18 @@ func (p *partition) exec(ctx context.Context, ops []op) (reply, error) {
 		args = append(append(args, op.name, len(op.args)), op.args...)
 	}
 
-	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	bounded, cancel := context.WithTimeout(p.life, callTimeout)
 	defer cancel()
 	replies, err := p.send(bounded, args)
 	if redis.HasErrorPrefix(err, "NOSCRIPT") {
 		args[0], args[1] = "eval", p.source
 		replies, err = p.send(bounded, args)
 	}
-	switch {
-	case err == nil:
-		return replies, nil
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	default:
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	if err != nil {
+		// The cause is only quoted: a timeout of Redis must not pass for the caller's own.
+		return nil, fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	}
+	return replies, nil
 }
 
 func (p *partition) send(ctx context.Context, args []any) (reply, error) {

@@ -132,7 +132,7 @@ func (q *Queue) History(ctx context.Context, tenant, session, runID string) ([]*
 func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, step int) iter.Seq2[Turn, error] {
 	return func(yield func(Turn, error) bool) {
 		// Each page starts with the run that the one before ended with.
-		for skip := 0; ; skip = 2 {
+		for skip := 1; ; skip = 3 {
 			r, err := q.place(tenant, session).call(ctx, "turns", tenant, session, from, step, 256)
 			if err != nil {
 				yield(Turn{}, err)
@@ -147,16 +147,9 @@ func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, ste
 					return
 				}
 			}
-			if len(r) <= 2 || len(r) < 2*256 && replySize(r) < 1<<20 {
+			if r.int(0) == 0 {
 				return
 			}
 		}
 	}
-}
-
-func replySize(r reply) (size int) {
-	for i := range r {
-		size += len(r.text(i))
-	}
-	return size
 }

@@ -196,7 +196,7 @@ func (w *writer) send(group []job) (left []job) {
 		ops[i] = j.op
 	}
 	start := time.Now()
-	replies, err := w.p.exec(w.p.life, ops)
+	replies, err := w.p.exec(ops)
 	if err != nil && time.Since(start) < time.Second {
 		// Most often one connection was cut. Only the claim must not be repeated, and it is last.
 		w.doubt()
@@ -204,7 +204,7 @@ func (w *writer) send(group []job) (left []job) {
 			group[last].done(nil, err)
 			group, ops = group[:last], ops[:last]
 		}
-		replies, err = w.p.exec(w.p.life, ops)
+		replies, err = w.p.exec(ops)
 	}
 	if err == nil {
 		if w.outage.Swap(nil) != nil {
@@ -216,9 +216,7 @@ func (w *writer) send(group []job) (left []job) {
 		return nil
 	}
 
-	if w.p.life.Err() != nil {
-		err = ErrUnavailable
-	} else if w.outage.Swap(&err) == nil {
+	if w.outage.Swap(&err) == nil && w.p.life.Err() == nil {
 		w.p.log.Warn("the store is unavailable; runs wait for it", "partition", w.p.index, "error", err)
 	}
 	w.doubt()

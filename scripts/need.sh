@@ -21,6 +21,7 @@ packages() {
 	apt-get:python3) echo python3 python3-venv ;;
 	dnf:postgres) echo postgresql-server ;;
 	*:postgres) echo postgresql ;;
+	*:mvn) echo maven ;;
 	brew:npm) echo node ;;
 	dnf:shellcheck) echo ShellCheck ;;
 	dnf:ip) echo iproute ;;

@@ -105,7 +105,7 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 		}
 		limited := failed.Failure == model.RateLimited
 		if !limited || !last || retry.Attempts > 0 {
-			if failures++; failures >= cmp.Or(retry.Attempts, defaultAttempts) {
+			if failures++; failures >= cmp.Or(retry.Attempts, defaultAttempts) || limited && retry.Attempts == 0 {
 				return err
 			}
 		}
@@ -183,7 +183,7 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 	var used model.Usage
 	var err error
 	if x.w.Limiter != nil {
-		done, waitErr := x.w.Limiter.Acquire(ctx, name, ask.Tokens, x.record.Origin.GetBatchId() != "")
+		done, waitErr := x.acquire(ctx, name, ask.Tokens)
 		if waitErr != nil {
 			return cmp.Or(context.Cause(ctx), waitErr)
 		}
@@ -223,6 +223,21 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 		x.commit(void)
 	}
 	return broken
+}
+
+// acquire waits for the provider's limits. A batch item's clock stands still meanwhile: thousands
+// may be waiting their turn, and the batch has a deadline of its own.
+func (x *execution) acquire(ctx context.Context, provider string, tokens int) (func(model.Usage, error), error) {
+	batch := x.record.Origin.GetBatchId() != ""
+	if batch && x.timeout.Stop() {
+		defer func(began time.Time) {
+			waited := time.Since(began)
+			x.deadline = x.deadline.Add(waited)
+			x.timeout.Reset(time.Until(x.deadline))
+			x.locked(func() { x.idle += waited })
+		}(time.Now())
+	}
+	return x.w.Limiter.Acquire(ctx, provider, tokens, batch)
 }
 
 func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage) error {

@@ -76,6 +76,7 @@ func (x *execution) storeError(ctx context.Context, what string, err error) erro
 
 func (x *execution) startClock() {
 	limit, used := x.machine.Timeout()
+	x.deadline = time.Now().Add(limit - used)
 	x.timeout = time.AfterFunc(limit-used, func() {
 		x.abort(agent.Failf(runnelv1.EndReason_END_REASON_TIMEOUT, "the run took longer than its timeout of %v", limit))
 	})

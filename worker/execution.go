@@ -27,6 +27,7 @@ type execution struct {
 	hard, soft       context.Context
 	abort, interrupt context.CancelCauseFunc
 	timeout          *time.Timer
+	deadline         time.Time // when timeout fires
 	attempt          attempt
 
 	engine   Engine
@@ -42,6 +43,7 @@ type execution struct {
 	inFlight map[*agent.Call]*flight
 	answered chan struct{}  // closed when answers may have been recorded; nil while no one waits for that
 	failure  *agent.Failure // ends the run once no call is in flight
+	idle     time.Duration  // spent waiting for the limiter since the last entry
 	end      *runnelv1.RunFinished
 }
 
@@ -83,7 +85,7 @@ func (x *execution) run() {
 	}
 
 	traced := x.attempt.soft
-	if err := x.guard(func() error { return x.steps(traced, log) }); err != nil {
+	if err := x.guard(traced, func() error { return x.steps(traced, log) }); err != nil {
 		x.stop(traced, err)
 	}
 	x.cleanUp()
@@ -107,10 +109,10 @@ func (x *execution) giveUp(err error) {
 }
 
 // guard turns a panic into the failure of this run alone.
-func (x *execution) guard(work func() error) (err error) {
+func (x *execution) guard(ctx context.Context, work func() error) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			x.w.Logger.Error("a run panicked", "run_id", x.claim.RunID, "panic", fmt.Sprint(panicked), "stack", string(debug.Stack()))
+			x.w.Logger.ErrorContext(ctx, "a run panicked", "run_id", x.claim.RunID, "panic", fmt.Sprint(panicked), "stack", string(debug.Stack()))
 			err = agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "internal error; the worker's log has the details")
 		}
 	}()
@@ -226,6 +228,7 @@ func (x *execution) await(timer <-chan time.Time) error {
 }
 
 func (x *execution) apply(entries []*agent.Entry) {
+	entries[0].IdleMillis, x.idle = x.idle.Milliseconds(), 0
 	if x.machine != nil {
 		agent.Stamp(time.Now(), x.machine.Apply, entries...)
 	} else {

@@ -41,7 +41,7 @@ func (x *execution) startCall(call *agent.Call) {
 	}
 	x.inFlight[call] = f
 	x.calls.Go(func() {
-		err := x.guard(f.run)
+		err := x.guard(f.soft, f.run)
 		x.locked(func() {
 			delete(x.inFlight, call)
 			if failure, ok := errors.AsType[*agent.Failure](err); ok && x.failure == nil {

@@ -85,7 +85,7 @@ func (r *Record) Call(id string) *Call {
 func (r *Record) Apply(entry *Entry) {
 	event := entry.GetEvent()
 	r.Sequence, r.waiting = max(r.Sequence, event.GetSequence()), event.GetRunWaiting()
-	r.keepTime(event)
+	r.keepTime(event, time.Duration(entry.GetIdleMillis())*time.Millisecond)
 	if len(entry.GetInstances()) > 0 {
 		if r.Instances == nil {
 			r.Instances = map[string]string{}
@@ -120,10 +120,10 @@ func (r *Record) Apply(entry *Entry) {
 }
 
 // keepTime adds up running time. Time in the queue, waiting, or on a dead worker does not count.
-func (r *Record) keepTime(event *runnelv1.Event) {
+func (r *Record) keepTime(event *runnelv1.Event, idle time.Duration) {
 	now := event.GetTime().AsTime()
 	if !r.tick.IsZero() && event.GetRunStarted() == nil {
-		r.active += max(now.Sub(r.tick), 0)
+		r.active += max(now.Sub(r.tick)-idle, 0)
 	}
 	if r.tick = now; event.GetRunWaiting() != nil {
 		r.tick = time.Time{}

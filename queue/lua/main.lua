@@ -10,7 +10,9 @@ while at <= #ARGV do
   at = last + 1
 end
 
-for id, batch in pairs(changed_batches) do advance_batch(id, batch) end
+for id, batch in pairs(changed_batches) do
+  if records[BATCH .. id] then advance_batch(id, batch) end -- unless a later operation deleted it
+end
 refile()
 for key, record in pairs(dirty) do call('SET', key, cjson.encode(record)) end
 

@@ -57,8 +57,10 @@ end
 -- Frames for each node, published together when the script ends.
 local frames = {}
 
-local function notify(event, tenant, id, sequence)
-  for endpoint in string.gmatch(webhooks, '%S+') do
-    call('ZADD', OUTBOX, now(), table.concat({endpoint, event, tenant, id, sequence}, ' '))
-  end
+-- Queues a webhook for each endpoint, with the record of its run or batch as it is now.
+local function notify(event, id, sequence)
+  if webhooks == '' then return end
+  local record = load((string.sub(event, 1, 4) == 'run.' and RUN or BATCH) .. id)
+  local webhook = cjson.encode({event = event, id = id, sequence = sequence, time = now(), record = record})
+  for endpoint in string.gmatch(webhooks, '%S+') do call('ZADD', OUTBOX .. endpoint, now(), webhook) end
 end

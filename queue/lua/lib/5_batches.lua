@@ -1,5 +1,6 @@
 -- A batch's record:
---   tenant, request, fingerprint     as for a run
+--   tenant, agent, labels            as for a run
+--   request, fingerprint             as for a run
 --   state                            uploading, running, paused, cancelling, completed, cancelled or deleting
 --   items                            how many are stored
 --   held, queued, … cancelled        how many are in each of a run's states
@@ -8,18 +9,37 @@
 --   deadline, retention              in milliseconds
 --   created, ended, expired          when; and whether the deadline cancelled it
 --   changes                          a count that tells one webhook from the next
+--   resting                          it is paused, and none of its runs is running any more
+--   retrying                         failed items are being replaced, so it must not end yet
 
 -- How many of a batch's runs wait in the lane. Enough for a few claims, so workers never starve.
 local WINDOW = 256
 
+-- A batch with a budget starts with this many items in progress, and ends with as few as that.
+local FIRST_ITEMS, LAST_ITEMS = 16, 4
+
 local function announce_batch(id, batch, event)
   batch.changes = (batch.changes or 0) + 1
-  notify(event, batch.tenant, id, batch.changes)
+  notify(event, id, batch.changes)
 end
 
 local function over_budget(batch)
   return batch.max_tokens and (batch.input or 0) + (batch.output or 0) >= batch.max_tokens
     or batch.max_cost and (batch.cost or 0) >= batch.max_cost
+end
+
+-- How many items may be in progress. Every one of them can have a call in flight when the budget
+-- runs out, so they are no more than the rest of the budget would pay for at the price so far.
+local function affordable(batch)
+  if batch.state == 'cancelling' or not (batch.max_tokens or batch.max_cost) then return math.huge end
+  local done = batch.succeeded or 0
+  local most = FIRST_ITEMS + done + (batch.failed or 0)
+  local function within(budget, spent)
+    if budget and spent > 0 and done > 0 then most = math.min(most, (budget - spent) * done / spent) end
+  end
+  within(batch.max_tokens, (batch.input or 0) + (batch.output or 0))
+  within(batch.max_cost, batch.cost or 0)
+  return math.max(most, LAST_ITEMS)
 end
 
 -- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
@@ -29,6 +49,8 @@ local function advance_batch(id, batch)
   if state ~= 'running' and state ~= 'paused' and state ~= 'cancelling' then return end
 
   if (batch.succeeded or 0) + (batch.failed or 0) + (batch.cancelled or 0) == batch.items then
+    if batch.retrying then return end
+    batch.resting = nil
     batch.state, batch.ended = state == 'cancelling' and 'cancelled' or 'completed', now()
     call('DEL', HELD .. id)
     call('ZREM', TIMERS, 'deadline ' .. id)
@@ -39,11 +61,16 @@ local function advance_batch(id, batch)
     local spent = over_budget(batch)
     batch.state = spent and 'paused' or 'running'
     if spent then
-      if state ~= 'paused' then announce_batch(id, batch, 'batch.paused') end
+      if not batch.resting and (batch.running or 0) == 0 then
+        batch.resting = true
+        announce_batch(id, batch, 'batch.paused')
+      end
       return
     end
   end
-  while (batch.held or 0) > 0 and (batch.queued or 0) < WINDOW do
+  batch.resting = nil
+  local room = math.min(WINDOW, affordable(batch) - (batch.running or 0))
+  while (batch.held or 0) > 0 and (batch.queued or 0) < room do
     local item = call('LPOP', HELD .. id)
     local run = load(RUN .. item)
     if run.state == 'held' then -- else it was cancelled where it stood
@@ -92,4 +119,17 @@ end
 local function load_batch(tenant, id)
   local batch = load_for(tenant, BATCH .. id)
   return batch and batch.state ~= 'deleting' and batch
+end
+
+-- Acts on one of a batch's timers, and reports whether there is time for more in this call.
+local function fire_batch_timer(action, id)
+  local batch = load(BATCH .. id)
+  if action == 'delete' then return delete_batch(id, batch) end
+  if action == 'deadline' then
+    batch.expired = batch.state ~= 'cancelling' or nil
+    cancel_batch(id, batch)
+  else -- "retried": the frontend that was replacing its failed items has gone
+    batch.retrying, changed_batches[id] = nil, batch
+  end
+  return true
 end

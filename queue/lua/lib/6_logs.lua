@@ -35,7 +35,7 @@ local function finish(id, run, state, sequence, affinity)
   if run.batch then
     call('SREM', FED .. run.batch, id)
   else
-    notify('run.finished', run.tenant, id, sequence)
+    notify('run.finished', id, sequence)
   end
   if run.session then
     local name = session_of(run)
@@ -49,8 +49,12 @@ local function finish(id, run, state, sequence, affinity)
   end
 end
 
--- Replies stop growing once they pass this size.
-local REPLY_BYTES = 4194304
+-- Counts bytes of this call's replies. Once it says no, each operation returns the least it can.
+local replied = 0
+local function room_after(size)
+  replied = replied + size
+  return replied < 4194304
+end
 
 -- Per script call: how many runs each tenant has queued.
 local depths = {}

@@ -46,7 +46,7 @@ elseif to == 'running' or change.hold and unread then
   move(id, run, 'running', node)
 elseif change.hold then
   move(id, run, 'waiting', node)
-  notify('run.waiting', run.tenant, id, sequence)
+  notify('run.waiting', id, sequence)
 elseif to then
   disown(run)
   run.affinity = affinity
@@ -55,7 +55,7 @@ elseif to then
   else
     move(id, run, 'waiting')
     if change.wake then call('ZADD', TIMERS, now() + change.wake, 'wake ' .. id) end
-    notify('run.waiting', run.tenant, id, sequence)
+    notify('run.waiting', id, sequence)
   end
 end
 return {'ok', stop and 1 or 0}

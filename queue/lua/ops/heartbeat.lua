@@ -23,11 +23,7 @@ for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now(), 'LIMIT', 0, 
   local action, id = string.match(timer, '(%S+) (%S+)')
   if action == 'wake' then
     enqueue(id, load(RUN .. id))
-  elseif action == 'deadline' then
-    local batch = load(BATCH .. id)
-    batch.expired = batch.state ~= 'cancelling' or nil
-    cancel_batch(id, batch)
-  elseif not delete_batch(id, load(BATCH .. id)) then
+  elseif not fire_batch_timer(action, id) then
     break
   end
 end

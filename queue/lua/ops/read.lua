@@ -9,10 +9,11 @@ if ARGV[at + 3] == '1' and not ENDED[run.state] and not string.find(run.watchers
   run.watchers = run.watchers and string.sub(run.watchers .. ' ' .. node, -64 * (#node + 1)) or node
   save(RUN .. id, run)
 end
-local length, entries, size = call('LLEN', LOG .. id), {}, 0
-while after + #entries < length and #entries < 1024 and size < REPLY_BYTES do
-  for _, entry in ipairs(call('LRANGE', LOG .. id, after + #entries, after + #entries + 63)) do
-    entries[#entries + 1], size = entry, size + #entry
+local length, entries, room = call('LLEN', LOG .. id), {}, true
+while after + #entries < length and #entries < 1024 and room do
+  local from = after + #entries
+  for _, entry in ipairs(call('LRANGE', LOG .. id, from, from + (room_after(0) and 31 or 0))) do
+    entries[#entries + 1], room = entry, room_after(#entry)
   end
 end
 return {'ok', run.state, length, run.signals and call('HGETALL', SIGNALS .. id) or {}, entries}

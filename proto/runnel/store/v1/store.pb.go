@@ -59,6 +59,8 @@ type Entry struct {
 	HasMedia bool `protobuf:"varint,16,opt,name=has_media,json=hasMedia,proto3" json:"has_media,omitempty"`
 	// tool_call_pending: the call is still in flight, so the answer must reach the same worker.
 	Live bool `protobuf:"varint,17,opt,name=live,proto3" json:"live,omitempty"`
+	// How much of the time since the entry before was spent waiting for a provider's limits.
+	IdleMillis int64 `protobuf:"varint,18,opt,name=idle_millis,json=idleMillis,proto3" json:"idle_millis,omitempty"`
 	// budget_changed: the key of the signal that it answers.
 	Signal        string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -205,6 +207,13 @@ func (x *Entry) GetLive() bool {
 		return x.Live
 	}
 	return false
+}
+
+func (x *Entry) GetIdleMillis() int64 {
+	if x != nil {
+		return x.IdleMillis
+	}
+	return 0
 }
 
 func (x *Entry) GetSignal() string {
@@ -725,7 +734,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xf9\x04\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x9a\x05\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -747,7 +756,9 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"structured\x18\x0f \x01(\bR\n" +
 	"structured\x12\x1b\n" +
 	"\thas_media\x18\x10 \x01(\bR\bhasMedia\x12\x12\n" +
-	"\x04live\x18\x11 \x01(\bR\x04live\x12\x16\n" +
+	"\x04live\x18\x11 \x01(\bR\x04live\x12\x1f\n" +
+	"\vidle_millis\x18\x12 \x01(\x03R\n" +
+	"idleMillis\x12\x16\n" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

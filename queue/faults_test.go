@@ -1,0 +1,129 @@
+package queue_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// behindProxy returns a real store, and a process that reaches it through a proxy.
+func behindProxy(t *testing.T) (*store, *queue.Queue, *testkit.FaultProxy) {
+	server := redistest.Start(t)
+	s, proxy := &store{t, queue.Options{URL: server.URL(), Lease: time.Second}}, testkit.Proxy(t, server.Addr)
+	return s, s.process(func(opts *queue.Options) { opts.URL = "redis://" + proxy.Addr }), proxy
+}
+
+func TestALostReplyChangesNothing(t *testing.T) {
+	t.Parallel()
+	_, q, proxy := behindProxy(t)
+	_, claims := consume(q, 10)
+
+	// The same call stores the run and claims it, so the worker owns a run that it does not know of.
+	dropped := proxy.DropReplyTo("marker-1")
+	id := create(t, q, &runnelv1.CreateRunRequest{User: "marker-1"})
+	<-dropped
+	claim := <-claims
+	require.Zero(t, claim.Crashes)
+	events := watch(t, q, id, 0)
+
+	dropped = proxy.DropReplyTo("marker-2")
+	claim.Append(delta("marker-2"))
+	require.NoError(t, claim.Sync())
+	<-dropped
+
+	dropped = proxy.DropReplyTo("marker-3")
+	claim.Finish(append([]*storev1.Entry{delta("marker-3")}, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED)...), nil, false)
+	require.NoError(t, claim.Sync())
+	<-dropped
+
+	requireRest(t, events, 1, 4)
+	ids, _, err := q.List(t.Context(), "default", queue.Filter{}, "", 10)
+	require.NoError(t, err)
+	require.Equal(t, []string{id}, ids)
+}
+
+func TestAWorkerThatWasCutOffCommitsNothing(t *testing.T) {
+	t.Parallel()
+	s, cutOff, proxy := behindProxy(t)
+	_, claims := consume(cutOff, 1)
+	id := create(t, cutOff, nil)
+	old := <-claims
+	proxy.Refuse(true)
+	proxy.Cut()
+	old.Append(delta("stale"))
+
+	q := s.process()
+	_, claims = consume(q, 1)
+	claim := <-claims
+	proxy.Refuse(false)
+	require.ErrorIs(t, old.Sync(), queue.ErrLost)
+	<-old.Context().Done()
+
+	succeed(t, claim, nil)
+	requireRest(t, watch(t, q, id, 0), 1, 2)
+}
+
+func TestAWatcherOutlastsItsSubscription(t *testing.T) {
+	t.Parallel()
+	s, frontend, proxy := behindProxy(t)
+	_, claims := consume(s.process(), 1)
+	events := watch(t, frontend, create(t, frontend, nil), 0)
+	<-events
+	claim := <-claims
+
+	proxy.Refuse(true)
+	proxy.Cut()
+	claim.Append(delta("missed"))
+	succeed(t, claim, nil)
+	_, _, err := frontend.Create(t.Context(), runOf("default", "a", nil))
+	require.ErrorIs(t, err, queue.ErrUnavailable)
+	require.False(t, frontend.Healthy())
+
+	proxy.Refuse(false)
+	requireRest(t, events, 2, 3)
+}
+
+func TestWatchersShareTheProcessesConnections(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	q, client := (&store{t, queue.Options{URL: server.URL()}}).process(), server.Client()
+	connections := func() int { return strings.Count(client.ClientList(t.Context()).Val(), "\n") }
+	<-watch(t, q, create(t, q, nil), 0)
+	one := connections()
+
+	shared := create(t, q, nil)
+	var all []<-chan *runnelv1.Event
+	for range 500 {
+		all = append(all, watch(t, q, shared, 0), watch(t, q, create(t, q, nil), 0))
+	}
+	for _, events := range all {
+		<-events
+	}
+	require.Equal(t, one, connections())
+}
+
+func TestOpenRefusesWhatItCannotUse(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	(&store{t, queue.Options{URL: server.URL(), Partitions: 2}}).process()
+	for want, opts := range map[string]queue.Options{
+		"made with 2 partitions": {URL: server.URL(), Partitions: 3},
+		"must not hold braces":   {URL: server.URL(), Prefix: "{x}"},
+		"redis+sentinel://":      {URL: "redis+sentinel://" + server.Addr},
+		"malformed":              {URL: "redis://:hunter2%zz@" + server.Addr},
+		"unavailable":            {URL: fmt.Sprint("redis://:hunter2@127.0.0.1:", testkit.FreePort(t))},
+	} {
+		_, err := queue.Open(t.Context(), opts)
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), "hunter2")
+	}
+}

@@ -1,0 +1,132 @@
+package queue_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// store is one Redis that several processes share.
+type store struct {
+	t    *testing.T
+	opts queue.Options
+}
+
+// onEveryStore runs a test on real Redis, on real Redis with partitions, and in process.
+func onEveryStore(t *testing.T, test func(*testing.T, *store)) {
+	t.Parallel()
+	for name, options := range map[string]func(*testing.T) queue.Options{
+		"redis":      func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL()} },
+		"partitions": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL(), Partitions: 3} },
+		"memory":     func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Memory(t), InProcess: true} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, &store{t, options(t)})
+		})
+	}
+}
+
+// process opens the store as another process would.
+func (s *store) process(change ...func(*queue.Options)) *queue.Queue {
+	opts := s.opts
+	for _, change := range change {
+		change(&opts)
+	}
+	q, err := queue.Open(s.t.Context(), opts)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = q.Close() })
+	return q
+}
+
+func (s *store) keys() []string {
+	opts, err := redis.ParseURL(s.opts.URL)
+	require.NoError(s.t, err)
+	client := redis.NewClient(opts)
+	defer func() { _ = client.Close() }()
+	keys, err := client.Keys(s.t.Context(), "*").Result()
+	require.NoError(s.t, err)
+	return keys
+}
+
+// consume makes a process a worker with room for so many runs, and returns its claims as they come.
+func consume(q *queue.Queue, room int) (*queue.Consumer, <-chan *queue.Claim) {
+	claims := make(chan *queue.Claim, 4096)
+	return q.Consume(queue.Capacity{Runs: room, BatchRuns: room}, func(c *queue.Claim) { claims <- c }), claims
+}
+
+func runOf(tenant, agent string, request *runnelv1.CreateRunRequest) queue.NewRun {
+	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: agent}}
+	return queue.NewRun{Created: &storev1.Entry{Event: &runnelv1.Event{Kind: created}, Origin: &storev1.Origin{Tenant: tenant, Request: request}}}
+}
+
+func create(t *testing.T, q *queue.Queue, request *runnelv1.CreateRunRequest) string {
+	t.Helper()
+	id, created, err := q.Create(t.Context(), runOf("default", "a", request))
+	require.NoError(t, err)
+	require.True(t, created)
+	return id
+}
+
+func delta(text any) *storev1.Entry {
+	return &storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TextDelta{TextDelta: &runnelv1.TextDelta{Text: fmt.Sprint(text)}}}}
+}
+
+func waitingEntry() *storev1.Entry {
+	return &storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunWaiting{RunWaiting: &runnelv1.RunWaiting{}}}}
+}
+
+func ending(state runnelv1.RunState) []*storev1.Entry {
+	return []*storev1.Entry{{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: &runnelv1.RunFinished{State: state}}}}}
+}
+
+func succeed(t *testing.T, claim *queue.Claim, turn *storev1.Turn) {
+	t.Helper()
+	claim.Finish(ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), turn, false)
+	require.NoError(t, claim.Sync())
+}
+
+func stateOf(t *testing.T, q *queue.Queue, id string) runnelv1.RunState {
+	t.Helper()
+	log, err := q.Read(t.Context(), "", id, 0)
+	require.NoError(t, err)
+	return log.State
+}
+
+// watch returns a run's events after a sequence as they come. The channel closes at the run's end.
+func watch(t *testing.T, q *queue.Queue, id string, after int64) <-chan *runnelv1.Event {
+	events := make(chan *runnelv1.Event)
+	ctx := t.Context()
+	go func() {
+		defer close(events)
+		_ = q.Watch(ctx, "", id, after, func(event *runnelv1.Event) error {
+			select {
+			case events <- event:
+				return nil
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		})
+	}()
+	return events
+}
+
+// requireRest checks that the events are exactly those from one sequence to another, the last of all.
+func requireRest(t *testing.T, events <-chan *runnelv1.Event, from, to int64) {
+	t.Helper()
+	var last *runnelv1.Event
+	for last = range events {
+		require.Equal(t, from, last.GetSequence())
+		from++
+	}
+	require.Equal(t, to+1, from)
+	require.NotNil(t, last.GetRunFinished())
+}
