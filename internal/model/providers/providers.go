@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -34,6 +35,9 @@ type Config struct {
 
 	IdleTimeout    time.Duration // the longest silence before or within a reply; 0 means [DefaultIdleTimeout]
 	MaxTokensField string        // openai-chat: "max_tokens" or "max_completion_tokens"; empty picks by host
+
+	// Transport sends the requests; nil means [wire.Transport].
+	Transport http.RoundTripper
 
 	// KeyVariable names the environment variable that should have held APIKey. If it is set and
 	// APIKey is not, the provider is unusable and says so.
@@ -132,7 +136,8 @@ func (c Config) client() (*wire.Client, error) {
 		}
 	}
 	return &wire.Client{
-		Transport: wire.Transport, Name: cmp.Or(c.Name, c.Type), Base: *base, Header: header,
+		Transport: cmp.Or[http.RoundTripper](c.Transport, wire.Transport),
+		Name:      cmp.Or(c.Name, c.Type), Base: *base, Header: header,
 		Idle: cmp.Or(c.IdleTimeout, DefaultIdleTimeout), Secrets: secrets(key, c.Headers, base.Query()),
 	}, nil
 }

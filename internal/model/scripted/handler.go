@@ -80,9 +80,15 @@ func route(r *http.Request, c *Conversation) exchange {
 		return &chat{}
 	case strings.HasSuffix(path, "/responses"):
 		c.Protocol = "openai-responses"
+		if r.Header.Get("Originator") != "" {
+			return &codex{}
+		}
 		return &responses{}
 	case strings.HasSuffix(path, "/v1/messages"):
 		c.Protocol = "anthropic"
+		if r.Header.Get("X-App") == "cli" {
+			return &claudeCode{}
+		}
 		return &anthropic{}
 	case strings.HasSuffix(path, ":streamGenerateContent") && r.URL.Query().Get("alt") == "sse":
 		c.Protocol = "gemini"

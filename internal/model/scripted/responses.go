@@ -27,6 +27,8 @@ type responses struct {
 	Reasoning       struct{ Effort, Summary string }
 	Text            struct{ Format *openAIFormat }
 	CacheKey        string `json:"prompt_cache_key"`
+
+	namespaces map[string]string // by tool
 }
 
 type responsesItem struct {
@@ -174,6 +176,9 @@ func (x *responses) write(s *stream, r Reply) {
 	}
 	for _, c := range r.Calls {
 		item := object{"type": "function_call", "id": newID("fc") + after, "call_id": c.ID, "name": c.Name, "arguments": ""}
+		if namespace := x.namespaces[c.Name]; namespace != "" {
+			item["namespace"] = namespace
+		}
 		add(item)
 		for _, half := range halves(c.Arguments) {
 			delta("function_call_arguments", half)

@@ -1,0 +1,81 @@
+// Package harness runs Claude Code or Codex as an agent's engine.
+//
+// To the worker an engine is a model, so its calls take the same path as any other's. The CLI
+// knows one address, a loopback bridge of its own, which is both its model API and its MCP server:
+//
+//	CLI ── model request ──▶ bridge ──▶ Stream relays it, and returns the reply as a turn
+//	CLI ── tools/call ─────▶ bridge     held until the next Stream brings the result
+//
+// So the CLI holds no key, and cannot reach a model or a tool while the worker is not asking for a
+// turn. The run's log is the only state: whenever a request does not carry on from where the
+// process stands, a new process is given the whole conversation.
+package harness
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/worker"
+)
+
+// allRoom is shared out equally among the engines that may run, so a reload can change their number.
+const allRoom = 1 << 60
+
+// Pool opens engines, up to the worker's limit. It implements [worker.Harnesses].
+type Pool struct {
+	room     *semaphore.Weighted
+	settings atomic.Pointer[settings]
+}
+
+type settings struct {
+	share    int64
+	programs map[string]*program
+}
+
+// New returns a pool, after a [Check]. It starts nothing until an engine is asked for a turn.
+func New(ctx context.Context, cfg *config.Config) (*Pool, error) {
+	p := &Pool{room: semaphore.NewWeighted(allRoom)}
+	if err := p.Reload(ctx, cfg); err != nil {
+		return nil, err
+	}
+	removeAbandonedHomes()
+	return p, nil
+}
+
+// Reload applies a configuration to the engines opened from now on, unless it fails its [Check].
+func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
+	if err := Check(ctx, cfg); err != nil {
+		return err
+	}
+	s := &settings{share: allRoom / int64(cfg.Worker.MaxHarnesses), programs: map[string]*program{}}
+	for kind := range clis {
+		s.programs[kind] = newProgram(cfg, kind)
+	}
+	p.settings.Store(s)
+	return nil
+}
+
+// Open waits for room, which the engine keeps until it is closed.
+func (p *Pool) Open(ctx context.Context, _ string, harness *agent.Harness, provider config.Provider) (worker.Engine, error) {
+	s, cli := p.settings.Load(), clis[harness.Kind]
+	if cli == nil {
+		return nil, fmt.Errorf("this worker knows no harness %q", harness.Kind)
+	}
+	// The run may have been planned under another configuration than the one that was checked.
+	if err := cli.accepts(harness, provider); err != nil {
+		return nil, err
+	}
+	relay, err := newRelay(provider.Config)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.room.Acquire(ctx, s.share); err != nil {
+		return nil, err
+	}
+	return &engine{cli: cli, harness: harness, program: s.programs[harness.Kind], relay: relay, release: func() { p.room.Release(s.share) }}, nil
+}
