@@ -20,21 +20,20 @@ TICKETS = {"T-100": {"order_id": "O-100", "subject": "My parcel has not arrived"
 ORDERS = {"O-100": {"status": "shipped", "delivery": "tomorrow"}}
 
 
-def find(records: dict, kind: str, key: str) -> dict:
+def find(records: dict[str, dict[str, str]], kind: str, key: str) -> dict[str, str]:
     if key not in records:
         raise ToolError(f'there is no {kind} "{key}"')
     return {f"{kind}_id": key, **records[key]}
 
 
 def build_desk(database: str) -> MCPServer:
-    def query(sql: str, *values: str) -> list[tuple]:
+    def query(sql: str, *values: str) -> list[tuple[str, ...]]:
         # Tools run on several threads, so each statement gets its own connection.
         with closing(sqlite3.connect(database, timeout=60, isolation_level=None)) as connection:
             return connection.execute(sql, values).fetchall()
 
     query(
-        "create table if not exists notes"
-        " (operation_id text primary key, ticket_id text not null, note text not null)"
+        "create table if not exists notes (operation_id text primary key, ticket_id text not null, note text not null)"
     )
     desk = MCPServer("support-desk", log_level="WARNING")
 
