@@ -2,12 +2,15 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/client"
+	"github.com/runnel-dev/runnel/internal/config"
 )
 
 // connection holds the flags that serverFlags adds. A process runs one command, so one will do.
@@ -54,9 +57,47 @@ func withClient(run func(cmd *cobra.Command, c *client.Client, args []string) er
 	}
 }
 
+// commandLine is a command for the user to copy, with the flags that lead to the same server.
+func commandLine(words ...string) string {
+	line := "runnel " + strings.Join(words, " ")
+	for _, flag := range [][2]string{
+		{"server", connection.Address}, {"tls-ca", connection.CA}, {"tls-cert", connection.Cert},
+		{"tls-key", connection.Key}, {"tls-server-name", connection.ServerName},
+	} {
+		if flag[1] != "" {
+			line += " --" + flag[0] + " " + shellWord(flag[1])
+		}
+	}
+	if connection.TLS {
+		line += " --tls"
+	}
+	if connection.Plaintext {
+		line += " --plaintext"
+	}
+	return line
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
 // configFlag adds --config to a command and its subcommands. Empty means config.DefaultPath.
 func configFlag(cmd *cobra.Command) *string {
 	path := cmd.PersistentFlags().StringP("config", "c", "", "the configuration `file` (default ./runnel.yaml)")
 	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml", "json") // fails only for an unknown flag
 	return path
+}
+
+// loadOptional loads a configuration for a command that needs only parts of it, or none.
+func loadOptional(path string) (*config.Config, error) {
+	cfg, err := config.Load(path, config.Options{Needs: config.NeedNone})
+	if errors.Is(err, config.ErrNoFile) {
+		return config.Empty(), nil
+	}
+	return cfg, err
 }

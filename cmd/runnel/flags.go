@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // choiceFlag adds a flag that takes, and completes, one of a few words.
@@ -54,5 +56,35 @@ func (p pairs) Set(pair string) error {
 		return fmt.Errorf("%s is given twice", key)
 	}
 	p[key] = value
+	return nil
+}
+
+// budgetFlags adds PREFIXtokens and PREFIXusd. The result gives nil if neither is set.
+func budgetFlags(cmd *cobra.Command, prefix string) func() *runnelv1.Budget {
+	budget, flags := new(runnelv1.Budget), cmd.Flags()
+	flags.Int64Var(&budget.Tokens, prefix+"tokens", 0, "the most tokens to spend, input and output together")
+	flags.Float64Var(&budget.CostUsd, prefix+"usd", 0, "the most US dollars to spend; the models need prices")
+	return func() *runnelv1.Budget {
+		if flags.Changed(prefix+"tokens") || flags.Changed(prefix+"usd") {
+			return budget
+		}
+		return nil
+	}
+}
+
+// enumNumber is the number of a choiceFlag's word in an enum of the API, or 0 for no word.
+func enumNumber(values map[string]int32, prefix, word string) int32 {
+	return values[prefix+strings.ToUpper(word)]
+}
+
+// arguments accepts what the command's Use names, such as "approve RUN [CALL]", and names what is missing.
+func arguments(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	switch {
+	case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
+		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
+	case len(args) > len(names) && !strings.Contains(cmd.Use, "..."):
+		return fmt.Errorf("unexpected argument %q", args[len(names)])
+	}
 	return nil
 }

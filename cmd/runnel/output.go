@@ -40,8 +40,8 @@ const (
 type output struct {
 	file *os.File
 	// Terminal is true if a person is watching.
-	Terminal       bool
-	colour, escape bool
+	Terminal                bool
+	redraws, colour, escape bool
 
 	mu  sync.Mutex
 	err error
@@ -49,9 +49,10 @@ type output struct {
 
 func newOutput(file *os.File, alwaysEscape bool) *output {
 	terminal := term.IsTerminal(int(file.Fd()))
+	capable := terminal && os.Getenv("TERM") != "dumb"
 	return &output{
 		file: file, Terminal: terminal, escape: terminal || alwaysEscape,
-		colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb",
+		redraws: capable, colour: capable && os.Getenv("NO_COLOR") == "",
 	}
 }
 

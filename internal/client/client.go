@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -64,6 +65,7 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 		grpc.WithTransportCredentials(transport),
 		grpc.WithDisableServiceConfig(), // saves a DNS query on each start
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}), // notices a frozen frontend
 		// gRPC's own pauses grow to two minutes, long after a restarted frontend is back.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second},

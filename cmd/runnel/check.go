@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/harness"
+)
+
+// finding is one line of the report of `runnel check`.
+type finding struct {
+	Level   string   `json:"level"` // ok, warning or error
+	Subject string   `json:"subject"`
+	Message string   `json:"message"`
+	Tools   []string `json:"tools,omitempty"`
+}
+
+type checker struct {
+	asJSON bool
+	errors int
+}
+
+func init() {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check the configuration, its keys and its MCP servers",
+		Long: `Check the configuration and its chains, that each agent's models have their keys,
+and that each MCP server connects and has the tools that the agents name.
+It calls no model and no tool.`,
+		Example: `  runnel check
+  runnel check --config prod.yaml --offline`,
+		GroupID: groupOperate,
+		Args:    arguments,
+	}
+	path, asJSON := configFlag(cmd), jsonFlag(cmd)
+	offline := cmd.Flags().Bool("offline", false, "start and connect nothing")
+	user := cmd.Flags().String("user", "", "connect as the end user with this `ID`, to servers that have a user_token_url")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c := &checker{asJSON: *asJSON}
+		cfg, err := config.Load(*path, config.Options{})
+		if err != nil {
+			for line := range strings.Lines(err.Error()) {
+				if c.asJSON {
+					c.report(finding{Level: "error", Subject: "configuration", Message: strings.TrimSpace(line)})
+				}
+			}
+			return err
+		}
+		c.report(finding{Level: "ok", Subject: cfg.Path, Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server")})
+		c.checkAgents(cfg)
+		if !*offline {
+			if err := harness.Check(cmd.Context(), cfg); err != nil {
+				c.report(finding{Level: "error", Subject: "harness", Message: err.Error()})
+			}
+			c.checkServers(cmd.Context(), cfg, *user)
+		}
+		if c.errors > 0 {
+			return fmt.Errorf("%s has %s", cfg.Path, counted(c.errors, "problem"))
+		}
+		return cmd.Context().Err()
+	}
+	root.AddCommand(cmd)
+}
+
+func (c *checker) report(f finding) {
+	if f.Level == "error" {
+		c.errors++
+	}
+	if c.asJSON {
+		_ = printJSON(f) // stdout remembers a failure
+		return
+	}
+	const margin = "         "
+	stdout.Paint(map[string]style{"ok": green, "warning": yellow, "error": red}[f.Level], "%-9s", f.Level)
+	stdout.Printf("%s: %s\n", f.Subject, indented(f.Message, margin)[len(margin):])
+	for _, tool := range f.Tools {
+		stdout.Paint(dim, "%s  %s\n", margin, oneLine(tool, 0))
+	}
+}
+
+func (c *checker) checkAgents(cfg *config.Config) {
+	if len(cfg.Agents) == 0 {
+		c.report(finding{Level: "warning", Subject: cfg.Path, Message: "without an agent, only `runnel run --model` and `runnel run --chain` can use it"})
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
+		subject, models, before := "agent "+name, config.ModelsOf(cfg.Agents[name]), c.errors
+		for i, problem := range modelProblems(cfg, cfg.Agents[name]) {
+			if problem != nil {
+				c.report(finding{Level: "error", Subject: subject, Message: models[i] + ": " + problem.Error()})
+			}
+		}
+		if c.errors == before {
+			c.report(finding{Level: "ok", Subject: subject, Message: cmp.Or(strings.Join(models, ", "), "no model")})
+		}
+	}
+}
+
+func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user string) {
+	var names []string
+	for i := range cfg.Servers {
+		if server := &cfg.Servers[i]; server.UserTokenURL != "" && user == "" {
+			c.report(finding{Level: "warning", Subject: "MCP server " + server.Name, Message: "not checked, because it needs an end user: add --user"})
+		} else {
+			names = append(names, server.Name)
+		}
+	}
+	for _, server := range probe(ctx, cfg, names, user) {
+		subject := "MCP server " + server.name
+		if ctx.Err() != nil {
+			return
+		} else if server.err != nil {
+			level := "error"
+			if settings, _ := cfg.Server(server.name); settings.Optional {
+				level = "warning"
+			}
+			c.report(finding{Level: level, Subject: subject, Message: server.err.Error()})
+			continue
+		}
+		var tools []string
+		for _, tool := range server.tools {
+			tools = append(tools, tool.GetName())
+		}
+		c.report(finding{Level: "ok", Subject: subject, Message: counted(len(tools), "tool"), Tools: tools})
+		for _, warning := range server.warnings {
+			c.report(finding{Level: "warning", Subject: subject, Message: warning})
+		}
+		for _, err := range cfg.CheckTools(server.name, tools) {
+			c.report(finding{Level: "error", Subject: subject, Message: err.Error()})
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/mcppool"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// probed is what one connection to an MCP server showed, with secrets removed.
+type probed struct {
+	name     string
+	tools    []*runnelv1.Tool
+	warnings []string
+	err      error
+}
+
+func serverNames(cfg *config.Config) (names []string) {
+	for i := range cfg.Servers {
+		names = append(names, cfg.Servers[i].Name)
+	}
+	return names
+}
+
+// probe connects to servers from this process, all at once, and leaves none running.
+func probe(ctx context.Context, cfg *config.Config, names []string, user string) []probed {
+	redactor := secret.New(cfg.Secrets()...)
+	caller := mcppool.Caller{Tenant: config.DefaultTenant, User: user}
+	if _, ok := cfg.Tenant(caller.Tenant); !ok && len(cfg.Tenants) > 0 {
+		caller.Tenant = slices.Sorted(maps.Keys(cfg.Tenants))[0]
+	}
+	results := make([]probed, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			result := &results[i]
+			catalog, err := readCatalog(ctx, cfg, name, caller, redactor)
+			if result.name = name; err != nil {
+				result.err = errors.New(redactor.String(err.Error()))
+				return
+			}
+			for _, tool := range catalog.Tools {
+				result.tools = append(result.tools, &runnelv1.Tool{
+					Name: redactor.String(tool.Name), Server: name, Description: redactor.String(tool.Description),
+					InputSchemaJson: string(redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly, Repeatable: tool.Repeatable(),
+				})
+			}
+			for _, warning := range catalog.Warnings {
+				result.warnings = append(result.warnings, redactor.String(warning))
+			}
+		})
+	}
+	group.Wait()
+	return results
+}
+
+func readCatalog(ctx context.Context, cfg *config.Config, name string, caller mcppool.Caller, redactor *secret.Redactor) (*mcppool.Catalog, error) {
+	server, err := cfg.Server(name)
+	if err != nil {
+		return nil, err
+	}
+	server.Scope, server.Spares = mcppool.ScopeShared, 0 // one connection is enough
+	pool, err := mcppool.New([]mcppool.Server{server}, mcppool.WithTenants(caller.Tenant), mcppool.WithSecretHook(redactor.AddTransient))
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Close()
+	// Warm reports the first failure, where Acquire would wait for a recovery.
+	if err := pool.Warm(ctx, name); err != nil {
+		return nil, err
+	}
+	lease, err := pool.Acquire(ctx, name, caller)
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release()
+	return lease.Catalog(), nil
+}
