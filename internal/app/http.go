@@ -1,9 +1,34 @@
 package app
 
 import (
+	"context"
 	"net"
+	"slices"
+
+	"google.golang.org/grpc"
 
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/web"
 )
 
-func (a *App) serveHTTP(net.Listener, *config.Config) error { return nil }
+func (a *App) serveHTTP(listener net.Listener, _ *config.Config) error {
+	opts := web.Options{
+		Ops:          a.opsHandler(),
+		AllowedHosts: func() []string { return a.config.Load().HTTP.AllowedHosts },
+		TLS:          a.tlsConfig(),
+		Logger:       a.Logger,
+	}
+	if a.api != nil {
+		opts.GRPC = func(more ...grpc.ServerOption) *grpc.Server { return a.api.GRPC(slices.Concat(a.grpcOptions, more)...) }
+	}
+	server, err := web.Serve(listener, opts)
+	if err != nil {
+		return err
+	}
+	// It stays up while the worker drains, so that probes and scrapes are still answered.
+	a.onClose(func(ctx context.Context) error {
+		server.Stop(ctx)
+		return nil
+	})
+	return nil
+}

@@ -1,0 +1,100 @@
+import { answerForm, isPending } from "./answer.js";
+import { get, path } from "./api.js";
+import { action, badge, fill, h, problem, verbatim } from "./dom.js";
+import { count, duration, joined } from "./format.js";
+
+/** One tool call, from its request to its result. */
+export class CallCard {
+  #runID;
+  #id;
+  #state = h("span");
+  #note = h("span", "meta");
+  #arguments = h("div", "arguments");
+  #outcome = h("div", { className: "outcome", tabIndex: -1 });
+  #resolution = "";
+
+  /**
+   * @param {string} runID
+   * @param {string} id
+   * @param {string} name
+   */
+  constructor(runID, id, name) {
+    this.#runID = runID;
+    this.#id = id;
+    const head = h("div", "head", h("code", "name", name), this.#state, this.#note);
+    this.element = h("div", "call card", head, this.#arguments, this.#outcome);
+  }
+
+  /** @param {ToolCall} call */
+  show(call) {
+    this.#set(call.state, isPending(call) && answerForm(this.#runID, call));
+    fill(this.#arguments, verbatim(call.arguments_json));
+  }
+
+  /**
+   * @param {boolean} denied
+   * @param {string} by
+   */
+  resolve(denied, by) {
+    this.#resolution = `${denied ? "denied" : "answered"} by ${by}`;
+    this.#set(denied ? "denied" : "answered");
+    fill(this.#note, this.#resolution);
+  }
+
+  /** @param {string} json */
+  start(json) {
+    this.#set("running");
+    if (!this.#arguments.firstChild) fill(this.#arguments, verbatim(json));
+  }
+
+  /** @param {NonNullable<RunEvent["tool_call_progress"]>} report */
+  progress(report) {
+    fill(this.#note, joined(report.message, report.total ? `${count(report.progress)} of ${count(report.total)}` : count(report.progress)));
+  }
+
+  /** @param {ToolCallFinished} call */
+  finish({ state, result, duration: took }) {
+    this.#set(state, result && this.#result(result));
+    fill(this.#note, joined(this.#resolution, took && duration(1000 * Number.parseFloat(took))));
+  }
+
+  /**
+   * @param {string} state
+   * @param {HTMLElement | false} [outcome]
+   */
+  #set(state, outcome) {
+    const focused = this.#outcome.contains(document.activeElement);
+    fill(this.#state, badge(state));
+    fill(this.#outcome, outcome);
+    this.element.classList.toggle("pending", state.includes("AWAITING"));
+    if (focused) this.#outcome.focus({ preventScroll: true });
+  }
+
+  /** @param {ToolResult} result */
+  #result(result) {
+    const block = h("div", `result ${result.is_error ? "error" : ""}`, h("pre", "", result.text));
+    if (result.truncated) block.append(h("p", "meta", "This is only the start. Save the result to read all of it."));
+    if (Number(result.size_bytes)) {
+      const failure = problem();
+      const title = `The server's whole reply, ${count(result.size_bytes)} bytes`;
+      this.#note.after(h("button", { className: "quiet", title, onclick: action(failure, () => this.#download()) }, "Save result"));
+      block.append(failure);
+    }
+    return block;
+  }
+
+  /** A whole result can be too large to lay out, so it goes to a file. */
+  async #download() {
+    const pieces = [];
+    let offset = "0";
+    do {
+      /** @type {ReadToolResultResponse} */
+      const piece = await get(path`/v1/runs/${this.#runID}/calls/${this.#id}/result?offset=${offset}`);
+      pieces.push(piece.result_json);
+      offset = piece.next_offset;
+    } while (offset !== "0");
+    const href = URL.createObjectURL(new Blob(pieces, { type: "application/json" }));
+    h("a", { href, download: `${this.#runID}-${this.#id}.json` }).click();
+    URL.revokeObjectURL(href);
+  }
+}

@@ -1,0 +1,177 @@
+import { budgetForm } from "./answer.js";
+import { path } from "./api.js";
+import { CallCard } from "./call.js";
+import { fill, h } from "./dom.js";
+import { between, cost, count, joined, tokens, when } from "./format.js";
+
+/** The browser skips the layout of each group of this many steps while it is out of sight. */
+const groupSize = 50;
+
+/** A run's events as steps on a page. Each event costs the same, however many came before. */
+export class Timeline {
+  element = h("div", "timeline");
+  state = "RUN_STATE_QUEUED";
+  /** @type {Usage} */
+  usage = { input_tokens: "0", output_tokens: "0", cost_usd: 0 };
+  /** @type {string | undefined} */
+  endTime;
+
+  #run;
+  #group = h("div", "group");
+  /** @type {Map<string, CallCard>} */
+  #calls = new Map();
+  /** @type {{step: HTMLElement, meta: HTMLElement, since: string, text: Text, reasoning?: Text} | undefined} */
+  #turn;
+  /** @type {HTMLElement | undefined} */
+  #budget;
+  #lastText = "";
+  #time = "";
+  #previousTime = "";
+
+  /** @param {Run} run */
+  constructor(run) {
+    this.#run = run;
+    this.element.append(this.#group);
+  }
+
+  /** @param {RunEvent} event Kinds that are not known here are ignored. */
+  apply(event) {
+    this.#previousTime = this.#time || event.time;
+    this.#time = event.time;
+    if (event.text_delta) this.#openTurn().text.appendData(event.text_delta.text);
+    else if (event.reasoning_delta) this.#reason(event.reasoning_delta.text);
+    else if (event.turn_finished) this.#finishTurn(event.turn_finished);
+    else if (event.turn_voided) this.#voidTurn(event.turn_voided);
+    else if (event.notice) this.#remark(joined(event.notice.subject, event.notice.message));
+    else {
+      this.#applyToCall(event);
+      this.#applyToRun(event);
+    }
+  }
+
+  /** @param {RunEvent} event */
+  #applyToCall(event) {
+    const { tool_call_pending: pending, tool_call_resolved: resolved, tool_call_started: started } = event;
+    const { tool_call_progress: progress, tool_call_finished: finished } = event;
+    if (pending) this.#call(pending.call.id, pending.call.name).show(pending.call);
+    else if (resolved) this.#calls.get(resolved.call_id)?.resolve(resolved.denied, resolved.resolved_by);
+    else if (started) this.#call(started.call_id, started.name).start(started.arguments_json);
+    else if (progress) this.#calls.get(progress.call_id)?.progress(progress);
+    else if (finished) this.#call(finished.call_id, finished.name).finish(finished);
+  }
+
+  /** @param {RunEvent} event */
+  #applyToRun({ run_created: created, run_started: started, run_waiting: waiting, budget_changed: budget, run_finished: finished }) {
+    if (started || waiting || finished) this.#budget?.remove();
+    if (created) {
+      this.#step("input", h("div", "head", h("h2", "", "Input")), h("p", "text", created.input));
+    } else if (started) {
+      this.state = "RUN_STATE_RUNNING";
+      if (started.takeover) this.#remark(`Worker ${started.worker} took over from one that stopped.`);
+    } else if (waiting) {
+      this.state = "RUN_STATE_WAITING";
+      if (waiting.deadline) this.#remark(`Calls that have no answer by ${when(waiting.deadline)} are denied.`);
+      if (waiting.reason === "WAIT_REASON_BUDGET")
+        this.#budget = this.#step("", h("div", "card pending", budgetForm(path`/v1/runs/${this.#run.id}`)));
+    } else if (budget) {
+      this.#remark(
+        `New budget: ${joined(budget.tokens !== "0" && `${count(budget.tokens)} tokens`, cost(budget.cost_usd)) || "the agent's own"}.`,
+      );
+    } else if (finished) {
+      this.#finish(finished);
+    }
+  }
+
+  /** @param {NonNullable<RunEvent["run_finished"]>} end */
+  #finish(end) {
+    this.state = end.state;
+    this.usage = end.usage ?? this.usage;
+    this.endTime = this.#time;
+    const word = end.state.replace("RUN_STATE_", "").toLowerCase();
+    const text = end.error || (end.output !== this.#lastText && end.output);
+    this.#step(`end ${word}`, h("div", "head", h("h2", "", `Run ${word}`)), Boolean(text) && h("p", "text", text));
+  }
+
+  #openTurn() {
+    if (!this.#turn) {
+      const meta = h("span", "meta", "writing…");
+      const text = new Text();
+      const step = this.#step("turn", h("div", "head", h("h2", "", "Model"), meta), h("p", "text", text));
+      this.#turn = { step, meta, text, since: this.#previousTime };
+    }
+    return this.#turn;
+  }
+
+  /** @param {string} text */
+  #reason(text) {
+    const turn = this.#openTurn();
+    if (!turn.reasoning) {
+      turn.reasoning = new Text();
+      turn.text.parentElement?.before(
+        h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), h("p", "text", turn.reasoning)),
+      );
+    }
+    turn.reasoning.appendData(text);
+  }
+
+  /** @param {NonNullable<RunEvent["turn_finished"]>} finished */
+  #finishTurn({ model, task, usage, tool_calls: calls }) {
+    if (model || this.#turn) {
+      const turn = this.#openTurn();
+      fill(turn.meta, joined(task, model, between(turn.since, this.#time), tokens(usage), cost(usage?.cost_usd)));
+      if (!turn.text.length) turn.text.parentElement?.remove();
+      this.#lastText = turn.text.data;
+      this.#turn = undefined;
+    }
+    this.#spend(usage);
+    for (const call of calls) this.#call(call.id, call.name).show(call);
+  }
+
+  /** @param {NonNullable<RunEvent["turn_voided"]>} voided */
+  #voidTurn({ reason, usage }) {
+    this.#turn?.step.remove();
+    this.#turn = undefined;
+    this.#spend(usage);
+    this.#remark(`A turn broke off and was discarded: ${reason}`);
+  }
+
+  /** @param {Usage | undefined} usage */
+  #spend(usage) {
+    if (!usage) return;
+    this.usage = {
+      input_tokens: String(Number(this.usage.input_tokens) + Number(usage.input_tokens)),
+      output_tokens: String(Number(this.usage.output_tokens) + Number(usage.output_tokens)),
+      cost_usd: this.usage.cost_usd + usage.cost_usd,
+    };
+  }
+
+  /**
+   * @param {string} id
+   * @param {string} name
+   */
+  #call(id, name) {
+    let card = this.#calls.get(id);
+    if (!card) {
+      card = new CallCard(this.#run.id, id, name);
+      this.#calls.set(id, card);
+      this.#step("tool", card.element);
+    }
+    return card;
+  }
+
+  /** @param {string} text */
+  #remark(text) {
+    this.#step("remark", h("p", "text muted", text));
+  }
+
+  /**
+   * @param {string} kind
+   * @param {import("./dom.js").Child[]} content
+   */
+  #step(kind, ...content) {
+    if (this.#group.childElementCount >= groupSize) this.#group = this.element.appendChild(h("div", "group"));
+    const offset = kind === "input" ? "start" : between(this.#run.create_time, this.#time);
+    const time = h("time", { dateTime: this.#time, title: this.#time }, offset);
+    return this.#group.appendChild(h("section", `step ${kind}`, time, h("div", "content", ...content)));
+  }
+}

@@ -1,0 +1,141 @@
+// The parts of runnel.v1 that the console reads, as JSON. A 64-bit integer is a string, and only a
+// field that is a message can be absent. A Go test compares these names with the .proto files.
+
+interface Usage {
+  input_tokens: string;
+  output_tokens: string;
+  cost_usd: number;
+}
+
+interface Budget {
+  tokens: string;
+  cost_usd: number;
+}
+
+interface ToolResult {
+  text: string;
+  is_error: boolean;
+  truncated: boolean;
+  size_bytes: string;
+}
+
+interface ToolCall {
+  id: string;
+  name: string;
+  arguments_json: string;
+  state: string;
+  input_request_json: string;
+  input_round: number;
+}
+
+interface Run {
+  id: string;
+  state: string;
+  usage?: Usage;
+  tool_calls: ToolCall[];
+  agent: string;
+  input: string;
+  session_id: string;
+  user: string;
+  labels: Record<string, string>;
+  batch_id: string;
+  last_sequence: string;
+  create_time: string;
+  end_time?: string;
+  wait_reason: string;
+  abridged: boolean;
+}
+
+interface RunEvent {
+  sequence: string;
+  time: string;
+  run_created?: { input: string };
+  run_started?: { worker: string; takeover: boolean };
+  text_delta?: { text: string };
+  reasoning_delta?: { text: string };
+  turn_voided?: { reason: string; usage?: Usage };
+  turn_finished?: { model: string; tool_calls: ToolCall[]; usage?: Usage; task: string };
+  tool_call_pending?: { call: ToolCall };
+  tool_call_resolved?: { call_id: string; denied: boolean; resolved_by: string };
+  tool_call_started?: { call_id: string; name: string; arguments_json: string };
+  tool_call_progress?: { call_id: string; progress: number; total: number; message: string };
+  tool_call_finished?: ToolCallFinished;
+  run_waiting?: { reason: string; deadline?: string };
+  run_finished?: { state: string; output: string; error: string; usage?: Usage };
+  notice?: { subject: string; message: string };
+  budget_changed?: Budget;
+}
+
+interface ToolCallFinished {
+  call_id: string;
+  name: string;
+  state: string;
+  result?: ToolResult;
+  duration?: string;
+}
+
+interface ListRunsResponse {
+  runs: Run[];
+  next_page_token: string;
+}
+
+interface ReadToolResultResponse {
+  result_json: string;
+  next_offset: string;
+}
+
+interface Batch {
+  id: string;
+  state: string;
+  spec: { run: { agent: string }; item_count: string; request_id: string };
+  stored_count: string;
+  succeeded_count: string;
+  failed_count: string;
+  cancelled_count: string;
+  waiting_count: string;
+  usage?: Usage;
+  create_time: string;
+}
+
+interface ListBatchesResponse {
+  batches: Batch[];
+  next_page_token: string;
+}
+
+interface Agent {
+  name: string;
+  description: string;
+  model: string;
+  models: string[];
+}
+
+interface ListAgentsResponse {
+  agents: Agent[];
+}
+
+interface ServerStatus {
+  name: string;
+  transport: string;
+  scope: string;
+  health: string;
+  connection_count: number;
+  spare_count: number;
+  restart_count: number;
+  tool_count: number;
+  last_error: string;
+  warnings: string[];
+}
+
+interface RunWorker {
+  id: string;
+  host: string;
+  start_time?: string;
+  running_count: number;
+  max_runs: number;
+  servers: ServerStatus[];
+  error: string;
+}
+
+interface ListWorkersResponse {
+  workers: RunWorker[];
+}

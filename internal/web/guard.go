@@ -1,0 +1,39 @@
+package web
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// A listener on loopback needs no credential, so these two checks are all that keeps a page in the
+// operator's browser from running agents.
+
+// hostAllowed defeats DNS rebinding, by which another site's name comes to mean this machine and
+// its page becomes "same-origin".
+func hostAllowed(hostport string, allowed []string) bool {
+	host := strings.TrimSuffix((&url.URL{Host: hostport}).Hostname(), ".")
+	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() {
+		return true
+	}
+	same := func(name string) bool { return strings.EqualFold(name, host) }
+	return same("localhost") || slices.ContainsFunc(allowed, same)
+}
+
+// crossOrigin reports whether a browser sent the request for another origin's page. Unlike
+// http.CrossOriginProtection it covers GET too, which here opens streams and starts MCP servers.
+func crossOrigin(r *http.Request) bool {
+	switch r.Header.Get("Sec-Fetch-Site") {
+	case "same-origin", "none": // the browser's word holds even if a proxy has changed Host
+		return false
+	case "": // not a browser, or plain HTTP beyond loopback
+		origin := r.Header.Get("Origin")
+		parsed, err := url.Parse(origin)
+		return origin != "" && (err != nil || !strings.EqualFold(parsed.Host, r.Host))
+	default:
+		// A link to the console may be followed from anywhere: loading it changes nothing.
+		return r.Method != http.MethodGet || r.URL.Path != "/" || r.Header.Get("Sec-Fetch-Dest") != "document"
+	}
+}

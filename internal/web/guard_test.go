@@ -1,0 +1,130 @@
+package web_test
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/auth"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+)
+
+func TestOtherSitesAreRefused(t *testing.T) {
+	t.Parallel()
+	s := start(t, support, "")
+	for _, headers := range [][]string{
+		{"Origin", "http://other.test"},
+		{"Origin", "null"},
+		{"Origin", "http://127.0.0.1:1"},
+		{"Sec-Fetch-Site", "cross-site"},
+		{"Sec-Fetch-Site", "same-site", "Origin", s.url},
+		{"Sec-Fetch-Site", "cross-site", "Sec-Fetch-Dest", "document"},
+	} {
+		headers = append(headers, "Content-Type", "application/x-www-form-urlencoded")
+		for _, line := range []string{"POST /agents/careful/runs", "GET /v1/runs", "OPTIONS /v1/runs", "GET /metrics"} {
+			require.Equal(t, "CROSS_ORIGIN", s.call(t, 403, line, "message=a", headers...).Get("error.reason").Str)
+		}
+	}
+	require.Equal(t, "[]", s.call(t, 200, "GET /v1/runs", "", "Origin", s.url).Get("runs").Raw)
+	s.call(t, 200, "GET /v1/runs", "", "Sec-Fetch-Site", "same-origin")
+
+	// A link may lead to the console, but no page may frame it.
+	page := s.open(t, "GET /", "", "Sec-Fetch-Site", "cross-site", "Sec-Fetch-Dest", "document")
+	require.Equal(t, "text/html; charset=utf-8", page.Header.Get("Content-Type"))
+	require.Contains(t, page.Header.Get("Content-Security-Policy"), "frame-ancestors 'none'")
+	s.call(t, 403, "GET /", "", "Sec-Fetch-Site", "cross-site", "Sec-Fetch-Dest", "iframe")
+}
+
+func TestForeignHostsAreRefused(t *testing.T) {
+	t.Parallel()
+	s := start(t, support, "")
+	for _, host := range []string{"localhost", "LocalHost.:7777", "[::1]:7777", "127.0.0.2"} {
+		s.call(t, 200, "GET /v1/agents", "", "Host", host)
+	}
+	for _, host := range []string{"runnel.test", "localhost.other.test", "127.0.0.1.other.test:7777", "0.0.0.0"} {
+		for _, line := range []string{"GET /v1/agents", "GET /", "GET /metrics"} {
+			require.Equal(t, "HOST_NOT_ALLOWED", s.call(t, 403, line, "", "Host", host, "Sec-Fetch-Site", "same-origin").Get("error.reason").Str)
+		}
+	}
+	require.NoError(t, s.Reload(apptest.Config(t, s.yaml+"http: {allowed_hosts: [runnel.test]}")))
+	s.call(t, 200, "GET /v1/agents", "", "Host", "runnel.test:7777")
+}
+
+func TestAWorkerServesOnlyProbes(t *testing.T) {
+	t.Parallel()
+	worker := apptest.Start(t, "agents: {}", app.Options{Role: app.Worker, Redis: redistest.Start(t).URL(), HTTP: "127.0.0.1:0"})
+	s := &service{url: "http://" + worker.HTTPAddr, client: http.DefaultClient}
+	for line, status := range map[string]int{"GET /healthz": 200, "GET /readyz": 200, "GET /metrics": 200, "GET /": 404, "GET /v1/runs": 404} {
+		s.call(t, status, line, "")
+	}
+}
+
+// withKey returns an API key and the entry of auth that accepts it.
+func withKey(scopes string) (key, yaml string) {
+	key, hash := auth.NewKey()
+	return key, fmt.Sprintf("auth:\n  api_keys: [{name: on-call, hash: %q, scopes: [%s]}]\n", hash, scopes)
+}
+
+func TestKeys(t *testing.T) {
+	t.Parallel()
+	key, yaml := withKey("read")
+	s := start(t, support, yaml)
+	require.Equal(t, "Bearer", s.open(t, "GET /v1/runs", "").Header.Get("WWW-Authenticate"))
+	s.call(t, 401, "GET /v1/runs/r:watch", "", "Authorization", "Bearer wrong")
+	s.call(t, 401, "POST /v1/batches", "{}")
+	s.call(t, 401, "POST /agents/careful/runs", "message=a", "Content-Type", "application/x-www-form-urlencoded")
+	s.call(t, 400, "GET /v1/runs", "", "Authorization", "Bearer é")
+	s.call(t, 200, "GET /v1/runs", "", "Authorization", "Bearer "+key)
+	require.Equal(t, "SCOPE_MISSING", s.call(t, 403, "POST /v1/runs", "", "Authorization", "Bearer "+key).Get("error.reason").Str)
+	s.call(t, 200, "GET /console/main.js", "")
+	s.call(t, 200, "GET /readyz", "")
+}
+
+func TestClientCertificates(t *testing.T) {
+	t.Parallel()
+	// One self-signed certificate is the authority, the server and the client.
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "reader"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
+	file := filepath.Join(t.TempDir(), "both.pem")
+	require.NoError(t, os.WriteFile(file, both, 0o600))
+	roots := x509.NewCertPool()
+	require.True(t, roots.AppendCertsFromPEM(both))
+
+	s := start(t, support, fmt.Sprintf("tls: {cert: %[1]q, key: %[1]q, client_ca: %[1]q}\nauth: {client_certs: [{subject: reader, scopes: [run]}]}", file))
+	s.url = "https://" + s.HTTPAddr
+	for _, http2 := range []bool{false, true} {
+		use := func(certificates ...tls.Certificate) {
+			s.client.CloseIdleConnections()
+			s.client.Transport = &http.Transport{ForceAttemptHTTP2: http2, TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: certificates}}
+		}
+		use(tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private})
+		require.Equal(t, http2, s.open(t, "GET /healthz", "").ProtoMajor == 2)
+		require.Equal(t, "run_finished", last(s.events(t, "POST /v1/runs:stream", `{"agent":"careful","input":"When?"}`)).name)
+		s.call(t, 403, "GET /v1/runs", "")
+		use()
+		s.call(t, 401, "GET /v1/agents", "", "Runnel-Http-Peer", "1")
+	}
+}

@@ -1,0 +1,218 @@
+// Uses the console as a person would. console_test.go runs this, and scripts the model.
+
+import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+
+const { API, CHROMIUM, CONSOLE, CONTROL, KEY, RUNNEL_SCREENSHOTS, TOOLS } = process.env;
+const { chromium } = createRequire(`${TOOLS}/`)("playwright-core");
+
+const browser = await chromium.launch({
+  executablePath: CHROMIUM,
+  args: ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+});
+const desktop = { width: 1120, height: 760 };
+const page = await browser.newPage({ viewport: desktop, locale: "en-US" });
+page.setDefaultTimeout(60_000);
+
+const faults = [];
+page.on("pageerror", (error) => faults.push(error.stack));
+page.on("request", (request) => request.url().startsWith(CONSOLE) || faults.push(`requested ${request.url()}`));
+page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : faults.push(`opened ${dialog.type()}`)));
+await page.exposeFunction("violated", (directive) => faults.push(`violated ${directive}`));
+await page.addInitScript(() => addEventListener("securitypolicyviolation", (event) => window.violated(event.violatedDirective)));
+
+async function api(path, body) {
+  const response = await fetch(API + path, {
+    method: body && "POST",
+    body: JSON.stringify(body),
+    headers: { Authorization: `Bearer ${KEY}` },
+  });
+  assert.ok(response.ok, await response.clone().text());
+  return response.json();
+}
+
+/** Returns the ID of a new run once it has ended or is waiting. */
+async function run(request) {
+  const { id } = await api("/v1/runs", { agent: "careful", ...request });
+  await api(`/v1/runs/${id}:wait`);
+  return id;
+}
+
+const control = (command) => fetch(`${CONTROL}/${command}`);
+const open = (route) => page.goto(`${CONSOLE}/#/${route}`);
+const see = (text, within = page) => within.getByText(text, { exact: true }).first().waitFor();
+const button = (name, within = page) => within.getByRole("button", { name, exact: true });
+const state = (word) => see(word, page.locator(".title"));
+
+async function tabTo(label) {
+  for (let presses = 0; (await page.evaluate(() => document.activeElement.textContent)) !== label; presses++) {
+    assert.ok(presses < 40, `Tab does not reach ${label}`);
+    await page.keyboard.press("Tab");
+  }
+}
+
+/** Checks that the view fits a phone. */
+async function look(name) {
+  const save = (variant) => RUNNEL_SCREENSHOTS && page.screenshot({ path: `${RUNNEL_SCREENSHOTS}/${name}-${variant}.png` });
+  await save("light");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await save("dark");
+  await page.emulateMedia({ colorScheme: "light" });
+  await page.setViewportSize({ width: 375, height: desktop.height });
+  await save("narrow");
+  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide`);
+  await page.setViewportSize(desktop);
+}
+
+const steps = {
+  async "asks for a key until it is right"() {
+    await page.goto(CONSOLE);
+    await page.getByRole("dialog").locator("input").fill("wrong");
+    await page.keyboard.press("Enter");
+    await page.getByRole("dialog").getByRole("alert").waitFor();
+    await look("key");
+    await page.getByRole("dialog").locator("input").fill(KEY);
+    await page.keyboard.press("Enter");
+    await page.getByText("No runs yet").waitFor();
+  },
+
+  async "starts a run, and resumes after a reload and after an outage"() {
+    await tabTo("New run");
+    await page.keyboard.press("Enter");
+    await page.getByLabel("Message").waitFor();
+    await page.keyboard.type("Stream <b>this</b>");
+    await look("start");
+    await page.keyboard.press("Control+Enter");
+    await see("One,");
+    await page.reload();
+    await see("One,");
+    await state("running");
+    await control("outage");
+    await see("Reconnecting…");
+    await control("next-chunk");
+    await control("recover");
+    await see("One, two,");
+    await control("next-chunk");
+    await see("One, two, three.");
+    await see("Counting.");
+    await see("Stream <b>this</b>");
+  },
+
+  async "approves by keyboard, drops voided text and shows markup as text"() {
+    await state("waiting");
+    await page.getByText("A turn broke off").waitFor();
+    assert.equal(await page.getByText("Words that are voided").count(), 0);
+    await tabTo("Approve");
+    await page.keyboard.press("Enter");
+    await state("succeeded");
+    await page.locator(".result").getByText("window.pwned=1").waitFor();
+    assert.match(await page.locator(".result").first().textContent(), /<script>window.pwned=1<\/script><img/);
+    assert.equal(await page.locator("main script, main img, main b").count(), 0);
+    assert.equal(await page.evaluate(() => window.pwned), undefined);
+    await look("finished");
+
+    const saving = page.waitForEvent("download");
+    await button("Save result").last().click();
+    assert.match(JSON.parse(await readFile(await (await saving).path())).content[0].text, /Told the customer/);
+  },
+
+  async "answers from the inbox, but never on abridged arguments"() {
+    const ask = await run({ input: "Ask me", caller_tools: [{ name: "lookup" }] });
+    const long = await run({ input: "Long note" });
+    const poor = await run({ input: "Check the order", budget: { tokens: 1 } });
+    const note = await run({ input: "Save a note" });
+    await open("inbox");
+    await see("4", page.locator("nav"));
+    await look("inbox");
+    const entry = (id) => page.locator(".waiting-run", { has: page.locator(`[href$="${id}"]`) });
+    assert.equal(await entry(ask).locator("pre").textContent(), '{"n": 9007199254740993,  "n": 1.0, "to": "a\\u202eb"}');
+    await entry(ask).getByLabel("Result").fill("42");
+    await button("Approve", entry(note)).click();
+    await entry(note).waitFor({ state: "detached" }); // a refresh, which must keep what was typed
+    await button("Send result").click();
+    await entry(poor).getByLabel("Tokens").fill("100000");
+    await button("Set budget").click();
+    await entry(ask).waitFor({ state: "detached" });
+    await entry(poor).waitFor({ state: "detached" });
+    assert.equal((await api(`/v1/runs/${ask}:wait`)).tool_calls[0].result.text, "42");
+    assert.equal((await api(`/v1/runs/${poor}:wait`)).state, "RUN_STATE_SUCCEEDED");
+
+    assert.equal(await button("Approve", entry(long)).count(), 0);
+    await page.getByText("Review in the run").click();
+    await page.locator(".pending").getByText("THE END").waitFor();
+    await button("Cancel run").click();
+    await state("cancelled");
+  },
+
+  async "filters and pages runs"() {
+    await run({ input: "Fail on purpose", labels: { team: "a&b" } });
+    const id = await run({ input: "When will the order on ticket T-100 arrive? Leave a note on the ticket.", session_id: "ticket-T-100" });
+    await open(`runs/${id}`);
+    await button("Approve").waitFor();
+    await look("run");
+    await open("runs");
+    await see("Fail on purpose");
+    await look("runs");
+    await page.getByLabel("Label").fill("team=a&b");
+    await page.keyboard.press("Enter");
+    await page.getByText("Ask me").waitFor({ state: "detached" });
+    await see("Fail on purpose");
+    assert.equal(await page.locator("tbody tr").count(), 1);
+    await open("runs?page_size=4");
+    await page.getByRole("link", { name: "Older" }).click();
+    await see("Ask me");
+    assert.equal(await page.locator("tbody tr").count(), 3);
+  },
+
+  async "shows batches and workers"() {
+    const items = Array.from({ length: 12 }, (_, i) => ({ input: i % 4 ? "Check the order" : "Fail" }));
+    await api("/v1/batches", { spec: { run: { agent: "support-agent" } }, items });
+    await api("/v1/batches", { spec: { run: { agent: "careful", on_ask: "ASK_POLICY_WAIT" } }, items: [items[1], { input: "Long note" }] });
+    await open("batches");
+    await see("12 of 12");
+    await see("1 of 2");
+    await look("batches");
+    await button("Cancel batch").click();
+    await see("2 of 2");
+    await open("workers");
+    await see("up");
+    await button("Reconnect").click();
+    await see("Reconnected support.");
+    await look("workers");
+  },
+
+  async "opens a run of 10,000 events"() {
+    const id = await run({ agent: "tireless", input: "Huge job" });
+    const { last_sequence: events, error } = await api(`/v1/runs/${id}`);
+    assert.ok(Number(events) >= 10_000, `${events} events: ${error}`);
+    const began = performance.now();
+    await open(`runs/${id}`);
+    await page.locator(".step.end").waitFor({ state: "attached" });
+    await see(Number(events).toLocaleString("en-US"), page.locator(".summary"));
+    console.log(`  ${events} events took ${Math.round(performance.now() - began)} ms`);
+    assert.equal(await page.locator(".call .result").count(), 5000);
+    await page.locator(".step.end").scrollIntoViewIfNeeded();
+    await look("huge");
+  },
+
+  async "broke no policy, though the policy is enforced"() {
+    assert.deepEqual(faults, []);
+    await assert.rejects(
+      page.evaluate(() => document.body.insertAdjacentHTML("beforeend", "<b>")),
+      /TrustedHTML/,
+    );
+  },
+};
+
+try {
+  for (const [name, step] of Object.entries(steps)) {
+    console.log(name);
+    await step();
+  }
+} catch (error) {
+  console.log(faults, (await page.locator("body").textContent()).slice(0, 3000));
+  throw error;
+} finally {
+  await browser.close();
+}
