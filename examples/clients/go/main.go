@@ -124,7 +124,7 @@ func (f *follower) follow(ctx context.Context) error {
 }
 
 func (f *follower) answer(ctx context.Context, call *runnelv1.ToolCall) error {
-	request := &runnelv1.ResolveToolCallRequest{RunId: f.runID, CallId: call.GetId()}
+	request := &runnelv1.ResolveToolCallRequest{RunId: f.runID, CallId: call.GetId(), InputRound: call.GetInputRound()}
 	request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "The user declined."}}
 	if call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL {
 		fmt.Fprintf(os.Stderr, "Allow %s %s? [y/N] ", call.GetName(), call.GetArgumentsJson())

@@ -42,7 +42,7 @@ def preview(draft: str) -> None:
 
 
 def answer(runs: RunServiceStub, run_id: str, call: ToolCall) -> None:
-    request = ResolveToolCallRequest(run_id=run_id, call_id=call.id)
+    request = ResolveToolCallRequest(run_id=run_id, call_id=call.id, input_round=call.input_round)
     request.deny.reason = "The user declined."
     if call.state == TOOL_CALL_STATE_AWAITING_APPROVAL:
         print(f"Allow {call.name} {call.arguments_json}? [y/N] ", end="", file=sys.stderr, flush=True)

@@ -30,7 +30,7 @@ function preview(draft: string): void {
 }
 
 async function answer(runId: string, call: ToolCall): Promise<void> {
-  const request = ResolveToolCallRequest.create({ runId, callId: call.id });
+  const request = ResolveToolCallRequest.create({ runId, callId: call.id, inputRound: call.inputRound });
   request.answer = { $case: "deny", value: { reason: "The user declined." } };
   if (call.state === ToolCallState.TOOL_CALL_STATE_AWAITING_APPROVAL) {
     process.stderr.write(`Allow ${call.name} ${call.argumentsJson}? [y/N] `);

@@ -122,6 +122,7 @@ public final class Client {
 
   private void answer(ToolCall call) {
     var request = ResolveToolCallRequest.newBuilder().setRunId(runId).setCallId(call.getId());
+    request.setInputRound(call.getInputRound());
     request.setDeny(ResolveToolCallRequest.Deny.newBuilder().setReason("The user declined."));
     if (call.getState() == ToolCallState.TOOL_CALL_STATE_AWAITING_APPROVAL) {
       System.err.printf("Allow %s %s? [y/N] ", call.getName(), call.getArgumentsJson());
