@@ -183,6 +183,8 @@ func (s *batchService) RetryBatch(ctx context.Context, request *runnelv1.RetryBa
 		if _, err := findAgent(s.config.Load(), caller(ctx), batch.GetSpec().GetRun().GetAgent()); err != nil {
 			return err
 		}
+		// If this is lost, a timer does the same.
+		defer func() { _ = s.queue.EndRetry(context.WithoutCancel(ctx), tenant, batch.GetId()) }()
 		for first := int64(0); first < batch.GetStoredCount() && batch.GetFailedCount() > 0; first += itemPage {
 			_, runs, err := s.items(ctx, batch.GetId(), first, itemPage)
 			if err != nil {

@@ -17,6 +17,8 @@ import (
 // batchRecord is described in lua/lib/5_batches.lua.
 type batchRecord struct {
 	Tenant      string  `json:"tenant"`
+	Agent       string  `json:"agent"`
+	Labels      string  `json:"labels,omitempty"`
 	Request     string  `json:"request,omitempty"`
 	Fingerprint string  `json:"fingerprint,omitempty"`
 	MaxTokens   float64 `json:"max_tokens,omitempty"`
@@ -31,7 +33,20 @@ type batchProgress struct {
 	Items, Succeeded, Failed, Cancelled, Waiting int64
 	Created, Ended                               int64
 	Input, Output, Cost                          float64
-	Expired                                      bool
+	Expired, Resting                             bool
+}
+
+func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batch {
+	state := runnelv1.BatchState(runnelv1.BatchState_value["BATCH_STATE_"+strings.ToUpper(b.State)])
+	if state == runnelv1.BatchState_BATCH_STATE_PAUSED && !b.Resting {
+		state = runnelv1.BatchState_BATCH_STATE_RUNNING // the calls in flight may yet complete it
+	}
+	return &runnelv1.Batch{
+		Id: id, Spec: spec, State: state,
+		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled, WaitingCount: b.Waiting,
+		Usage:      &runnelv1.Usage{InputTokens: int64(b.Input), OutputTokens: int64(b.Output), CostUsd: b.Cost},
+		CreateTime: timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
+	}
 }
 
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
@@ -42,7 +57,8 @@ func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.B
 		return "", err
 	}
 	record := batchRecord{
-		Tenant: tenant, Fingerprint: fingerprint,
+		Tenant: tenant, Agent: spec.GetRun().GetAgent(), Fingerprint: fingerprint,
+		Labels:    strings.Join(labelLines(spec.GetRun().GetLabels(), spec.GetRun().GetUser()), "\n"),
 		MaxTokens: float64(spec.GetBudget().GetTokens()), MaxCost: spec.GetBudget().GetCostUsd(),
 		Deadline: millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
 	}
@@ -75,14 +91,14 @@ func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []Ne
 	}
 	for len(items) > 0 {
 		var ops []op
-		for size := 0; len(ops) < min(len(items), groupOps) && size < groupBytes; {
+		for size, previous := 0, ""; len(ops) < min(len(items), groupOps) && size < groupBytes; {
 			item, runID := items[len(ops)], p.newID(runKind)
 			w, err := encode(runID, 1, item.Created)
 			if err != nil {
 				return err
 			}
-			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size))}
-			ops, size = append(ops, op{"batch_add", appendWrites(args, []write{w})}), size+w.size
+			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size)), previous}
+			ops, size, previous = append(ops, op{"batch_add", appendWrites(args, []write{w})}), size+w.size, runID
 		}
 		done, err := p.callAll(ctx, ops)
 		if err != nil && done != nil {
@@ -136,7 +152,8 @@ func (q *Queue) deleteBatch(ctx context.Context, tenant, id string, ended bool) 
 }
 
 // RetryItem replaces a failed item with a new run whose log starts with entries, payloads included.
-// It does nothing if the item has been replaced meanwhile.
+// It does nothing if the item has been replaced meanwhile. The batch cannot end until EndRetry is
+// called, or half a minute has passed.
 func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry) error {
 	p, err := q.locate(runKind, failedRunID)
 	if err != nil {
@@ -148,6 +165,12 @@ func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, 
 		return err
 	}
 	_, err = p.call(ctx, "batch_retry", appendWrites([]any{id, failedRunID, index, flag(!q.admit(size))}, writes)...)
+	return err
+}
+
+// EndRetry says that no more of a batch's items are about to be replaced.
+func (q *Queue) EndRetry(ctx context.Context, tenant, id string) error {
+	_, err := q.callBatch(ctx, "batch_retried", tenant, id)
 	return err
 }
 
@@ -166,13 +189,7 @@ func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count
 		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
 	spec.Budget = &runnelv1.Budget{Tokens: int64(record.MaxTokens), CostUsd: record.MaxCost}
-	return &runnelv1.Batch{
-		Id: id, Spec: spec, State: runnelv1.BatchState(runnelv1.BatchState_value["BATCH_STATE_"+strings.ToUpper(record.State)]),
-		StoredCount: record.Items, SucceededCount: record.Succeeded, FailedCount: record.Failed,
-		CancelledCount: record.Cancelled, WaitingCount: record.Waiting,
-		Usage:      &runnelv1.Usage{InputTokens: int64(record.Input), OutputTokens: int64(record.Output), CostUsd: record.Cost},
-		CreateTime: timestamp(record.Created), EndTime: timestamp(record.Ended), DeadlineExceeded: record.Expired,
-	}, r.list(2).texts(), nil
+	return record.batch(id, spec), r.list(2).texts(), nil
 }
 
 // Batches returns up to count IDs of a tenant's batches, newest first, from below the cursor

@@ -18,6 +18,9 @@ local WINDOW = 256
 -- A batch with a budget starts with this many items in progress, and ends with as few as that.
 local FIRST_ITEMS, LAST_ITEMS = 16, 4
 
+-- The id of the latest item that batch_add has accepted in this call.
+local accepted_item
+
 local function announce_batch(id, batch, event)
   batch.changes = (batch.changes or 0) + 1
   notify(event, id, batch.changes)

@@ -1,12 +1,15 @@
--- batch_add(id, record, index, custom_id, full, writes…) stores an item as a held run. An index
--- that is already stored must have the same content.
+-- batch_add(id, record, index, custom_id, full, previous, writes…) stores an item as a held run. An
+-- index that is already stored must have the same content. `previous` is the id of the item before
+-- it in this call, or empty: if that was refused, the rest may come from the wrong file.
 -- Refusals: missing, conflict, gap, full, duplicate (with the earlier index).
 local id, run, index = ARGV[at], cjson.decode(ARGV[at + 1]), tonumber(ARGV[at + 2])
 local batch = load_batch(run.tenant, run.batch)
 if not batch then return {'missing'} end
+if ARGV[at + 5] ~= '' and ARGV[at + 5] ~= accepted_item then return {'gap'} end
 if index < batch.items then
-  local stored = load(RUN .. call('LINDEX', ITEMS .. run.batch, index))
-  return {stored.fingerprint == run.fingerprint and 'ok' or 'conflict'}
+  if load(RUN .. call('LINDEX', ITEMS .. run.batch, index)).fingerprint ~= run.fingerprint then return {'conflict'} end
+  accepted_item = id
+  return {'ok'}
 end
 if batch.state ~= 'uploading' then return {'conflict'} end
 if index > batch.items then return {'gap'} end
@@ -14,8 +17,8 @@ if ARGV[at + 4] == '1' then return {'full'} end
 if call('HSETNX', NAMES .. run.batch, ARGV[at + 3], index) == 0 then
   return {'duplicate', call('HGET', NAMES .. run.batch, ARGV[at + 3])}
 end
-batch.items = index + 1
+batch.items, accepted_item = index + 1, id
 call('RPUSH', ITEMS .. run.batch, id)
 call('RPUSH', HELD .. run.batch, id)
-store_run(id, run, 'held', at + 5, last)
+store_run(id, run, 'held', at + 6, last)
 return {'ok'}

@@ -7,7 +7,8 @@ if batch.state == 'cancelling' then return {'active'} end
 if failed.state ~= 'failed' or call('LINDEX', ITEMS .. failed.batch, index) ~= ARGV[at + 1] then return {'ok'} end
 if ARGV[at + 3] == '1' then return {'full'} end
 if batch.ended then start_batch(failed.batch, batch) end
-batch.failed = batch.failed - 1
+batch.failed, batch.retrying = batch.failed - 1, true
+call('ZADD', TIMERS, now() + 30000, 'retried ' .. failed.batch)
 call('LSET', ITEMS .. failed.batch, index, id)
 call('RPUSH', RETIRED .. failed.batch, ARGV[at + 1])
 call('RPUSH', HELD .. failed.batch, id)

@@ -1,0 +1,164 @@
+package batch_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/auth"
+	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// served returns the first letter of each call's input, in the order that the model got them.
+func (w *world) served() string {
+	var letters strings.Builder
+	for _, request := range w.model.Requests() {
+		letters.WriteByte(request.Input()[0])
+	}
+	return letters.String()
+}
+
+func TestInteractiveRunsGoFirstAndBatchesStillProgress(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, echo, "worker: {max_runs: 1}")
+	w.start(app.API)
+	id := w.submit(spec("plain"), numbered("b", 30))
+	for range 30 {
+		w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "i"})
+	}
+	w.start(app.Worker)
+	w.rest(id, completed)
+	w.awaitCalls(60)
+	early := strings.Count(strings.TrimRight(w.served(), "b"), "b")
+	require.True(t, early >= 2 && early <= 8, w.served())
+}
+
+func TestABatchLeavesRoomForInteractiveRuns(t *testing.T) {
+	t.Parallel()
+	slow, _ := held(echo)
+	w := serve(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+		if c.Input() == "i" {
+			return echo(ctx, c)
+		}
+		return slow(ctx, c)
+	}, "worker: {max_runs: 10, batch_share: 0.8}")
+	w.submit(spec("plain"), numbered("b", 50))
+	w.awaitCalls(8)
+	require.Equal(t, "re: i", w.Do(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "i"}).GetOutput())
+	require.Equal(t, "bbbbbbbbi", w.served())
+}
+
+// twoTenants configures the tenants a and b, and gives a the further settings.
+func twoTenants(settings string) string {
+	return fmt.Sprintf(`
+auth:
+  api_keys:
+    - {name: a, tenant: a, scopes: [run, read], hash: %q}
+    - {name: b, tenant: b, scopes: [run, read], hash: %q}
+tenants: {a: {agents: ["*"], %s}, b: {agents: ["*"]}}
+`, auth.Hash("key-a"), auth.Hash("key-b"), settings)
+}
+
+func (w *world) as(tenant string) *world {
+	other := *w
+	other.ctx = metadata.AppendToOutgoingContext(w.ctx, "authorization", "Bearer key-"+tenant)
+	return &other
+}
+
+func TestTenantsTakeTurnsAndSeeOnlyTheirOwn(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, echo, twoTenants("")+"worker: {max_runs: 1}")
+	w.start(app.API)
+	a, b, s := w.as("a"), w.as("b"), spec("plain")
+	s.RequestId = "shared"
+	large, small := a.submit(s, numbered("a", 40)), b.submit(s, numbered("b", 5))
+	_, err := b.CancelBatch(b.ctx, &runnelv1.CancelBatchRequest{BatchId: large})
+	requireCode(t, err, codes.NotFound, large)
+
+	w.start(app.Worker)
+	b.rest(small, completed)
+	a.rest(large, completed)
+	require.Equal(t, "ababababab"+strings.Repeat("a", 35), w.served())
+}
+
+// crowd counts the calls that a model is serving.
+type crowd struct{ now, refused atomic.Int64 }
+
+// allowing serves so many calls at once, each for a moment, and answers 429 beyond that.
+func (c *crowd) allowing(most int64, each time.Duration, headers ...string) modeltest.Script {
+	return func(ctx context.Context, conversation modeltest.Conversation) modeltest.Reply {
+		if c.now.Add(1) > most {
+			c.now.Add(-1)
+			c.refused.Add(1)
+			return modeltest.Fail(429, "too many at once", headers...)
+		}
+		defer c.now.Add(-1)
+		time.Sleep(each)
+		return echo(ctx, conversation)
+	}
+}
+
+func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
+	t.Parallel()
+	var c crowd
+	capped, release := held(c.allowing(3, time.Millisecond))
+	w := serve(t, func(ctx context.Context, conversation modeltest.Conversation) modeltest.Reply {
+		if conversation.Input()[0] == 'a' {
+			return capped(ctx, conversation)
+		}
+		return echo(ctx, conversation)
+	}, twoTenants("max_running: 3"))
+	w.start(app.Worker)
+	a, b := w.as("a"), w.as("b")
+	id := a.submit(spec("plain"), numbered("a", 40))
+	w.awaitCalls(3)
+	b.rest(b.submit(spec("plain"), numbered("b", 20)), completed)
+	require.Equal(t, 3, strings.Count(w.served(), "a"))
+	release()
+	require.EqualValues(t, 40, a.rest(id, completed).GetSucceededCount())
+	require.Zero(t, c.refused.Load())
+}
+
+func TestThreeWorkersShareAProviderThatAllowsFiveCalls(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		limits      string
+		headers     []string
+		mostRefused int64
+	}{
+		"configured": {"concurrency: 5", nil, 0},
+		// Each item can be refused once before the first refusal is known. Few are after that.
+		"unconfigured":     {"", nil, 600},
+		"with retry-after": {"", []string{"Retry-After", "1"}, 600},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var c crowd
+			w := newWorld(t, c.allowing(5, 20*time.Millisecond, test.headers...), "").limit(test.limits)
+			w.start(app.API)
+			for range 3 {
+				w.start(app.Worker)
+			}
+			start := time.Now()
+			batch := w.rest(w.submit(spec("plain"), numbered("q", 500)), completed)
+			t.Logf("%v, %d refused", time.Since(start), c.refused.Load())
+			require.EqualValues(t, 500, batch.GetSucceededCount())
+			require.LessOrEqual(t, c.refused.Load(), test.mostRefused)
+		})
+	}
+}
+
+func TestACooldownDoesNotTimeItemsOut(t *testing.T) {
+	t.Parallel()
+	w := serve(t, modeltest.Sequence(modeltest.Fail(429, "later", "Retry-After", "4"), modeltest.Say("done")), "")
+	require.EqualValues(t, 1, w.rest(w.submit(spec("hasty"), numbered("q", 1)), completed).GetSucceededCount())
+}

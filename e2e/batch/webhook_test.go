@@ -1,0 +1,196 @@
+package batch_test
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/webhook"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+const hookSecret = "whsec_dGhpcyBpcyBvbmx5IGZvciB0ZXN0cywgMzIgYnl0ZXM="
+
+type delivery struct{ id, body string }
+
+func (d delivery) get(path string) string { return gjson.Get(d.body, path).String() }
+
+// receiver is an endpoint that checks signatures.
+type receiver struct {
+	url        string
+	deliveries chan delivery
+}
+
+func receive(t *testing.T, answer http.HandlerFunc) *receiver {
+	verifier, err := standardwebhooks.NewWebhook(hookSecret)
+	require.NoError(t, err)
+	r := &receiver{deliveries: make(chan delivery, 1000)}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			return // the sender is stopping
+		}
+		assert.NoError(t, verifier.Verify(body, request.Header))
+		if r.deliveries <- (delivery{request.Header.Get("webhook-id"), string(body)}); answer != nil {
+			answer(w, request)
+		}
+	}))
+	t.Cleanup(server.Close)
+	r.url = server.URL
+	return r
+}
+
+func (r *receiver) entry(name, more string) string {
+	return fmt.Sprintf("\n  %s: {url: %q, secret: %q, %s}", name, r.url, hookSecret, more)
+}
+
+func (w *world) next(r *receiver) (d delivery) {
+	w.t.Helper()
+	select {
+	case d = <-r.deliveries:
+	case <-w.ctx.Done():
+		w.t.Fatal("no webhook came")
+	}
+	return d
+}
+
+func (w *world) awaitEmptyOutbox() {
+	client := w.redis.Client()
+	w.eventually(func() bool { return len(client.Keys(w.ctx, "*:outbox:*").Val()) == 0 })
+}
+
+func TestWebhooksTellOfEachEvent(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	every, some := receive(t, nil), receive(t, nil)
+	w := serve(t, noting(failing(&mended)), "webhooks:"+every.entry("every", "")+some.entry("some", "agents: [careful], events: [run.finished, batch.paused]"))
+
+	id := w.Begin(t, &runnelv1.CreateRunRequest{Agent: "careful", Input: "private", SessionId: "s", User: "u", Labels: map[string]string{"k": "a=b"}})
+	run, waiting := w.Wait(t, id), w.next(every)
+	require.Equal(t, "run.waiting", waiting.get("type"))
+	require.JSONEq(t, fmt.Sprintf(`{"run_id":%q,"session_id":"s","sequence":%d,"state":"RUN_STATE_WAITING","tenant":"default","agent":"careful","user":"u","labels":{"k":"a=b"}}`,
+		id, run.GetLastSequence()), waiting.get("data"))
+	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
+	require.NoError(t, err)
+	finished := w.next(every)
+	require.Equal(t, []string{"run.finished", "RUN_STATE_CANCELLED"}, []string{finished.get("type"), finished.get("data.state")})
+	require.NotEqual(t, waiting.id, finished.id)
+	require.Equal(t, finished, w.next(some))
+
+	s := spec("noter")
+	s.Budget = &runnelv1.Budget{Tokens: 1}
+	id = w.submit(s, numbered("q", 20))
+	pause := w.next(every)
+	require.Equal(t, []string{"batch.paused", "BATCH_STATE_PAUSED"}, []string{pause.get("type"), pause.get("data.state")})
+	w.setBudget(id, new(runnelv1.Budget))
+	require.JSONEq(t, fmt.Sprintf(`{"batch_id":%q,"state":"BATCH_STATE_COMPLETED","tenant":"default","agent":"noter","item_count":20,"succeeded_count":10,
+		"failed_count":10,"cancelled_count":0,"input_tokens":300,"output_tokens":150,"cost_usd":0,"deadline_exceeded":false}`, id), w.next(every).get("data"))
+
+	mended.Store(true)
+	_, err = w.RetryBatch(w.ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+	require.NoError(t, err)
+	require.Equal(t, "20", w.next(every).get("data.succeeded_count"), "a retry ends once")
+	w.awaitEmptyOutbox()
+	require.Empty(t, every.deliveries)
+	require.Empty(t, some.deliveries)
+}
+
+func TestASlowEndpointHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	slow, quick := receive(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), receive(t, nil)
+	w := newWorld(t, echo, "")
+	service := w.start(app.All)
+	require.NoError(t, service.Reload(apptest.Config(t, w.yaml+"webhooks:"+slow.entry("slow", "")+quick.entry("quick", ""))))
+	for range 40 {
+		w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
+	}
+	ids := map[string]bool{}
+	for len(ids) < 40 {
+		ids[w.next(quick).id] = true
+	}
+	for range 16 {
+		w.next(slow)
+	}
+	require.Empty(t, slow.deliveries, "no more are in flight")
+}
+
+// queued leaves one webhook in the store, with no worker to send it, and returns a way to start senders.
+func queued(t *testing.T, r *receiver) (*world, func(webhook.Options) (*webhook.Sender, *queue.Queue)) {
+	w := newWorld(t, echo, "webhooks:"+r.entry("hook", ""))
+	w.start(app.API)
+	id := w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
+	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
+	require.NoError(t, err)
+	_, err = w.DeleteRun(w.ctx, &runnelv1.DeleteRunRequest{RunId: id})
+	require.NoError(t, err)
+	return w, func(opts webhook.Options) (*webhook.Sender, *queue.Queue) {
+		q, err := queue.Open(w.ctx, queue.Options{URL: w.redis.URL()})
+		require.NoError(t, err)
+		opts.Queue, opts.Logger = q, slog.New(slog.NewTextHandler(t.Output(), nil))
+		sender := webhook.Start(apptest.Config(t, w.yaml).Webhooks, opts)
+		t.Cleanup(func() { sender.Close(); _ = q.Close() })
+		return sender, q
+	}
+}
+
+func TestAWebhookIsRetriedUnchangedAndFollowsNoRedirect(t *testing.T) {
+	t.Parallel()
+	var attempts atomic.Int64
+	elsewhere := receive(t, nil)
+	r := receive(t, func(w http.ResponseWriter, request *http.Request) {
+		switch attempts.Add(1) {
+		case 1:
+			w.WriteHeader(http.StatusInternalServerError)
+		case 2:
+			http.Redirect(w, request, elsewhere.url, http.StatusTemporaryRedirect)
+		}
+	})
+	w, send := queued(t, r)
+	send(webhook.Options{FirstRetry: time.Millisecond})
+	send(webhook.Options{FirstRetry: time.Millisecond})
+	first := w.next(r)
+	require.Equal(t, []delivery{first, first}, []delivery{w.next(r), w.next(r)})
+	w.awaitEmptyOutbox()
+	require.EqualValues(t, 3, attempts.Load())
+	require.Empty(t, elsewhere.deliveries)
+}
+
+func TestAWebhookIsGivenUpInTheEnd(t *testing.T) {
+	t.Parallel()
+	r := receive(t, http.NotFound)
+	w, send := queued(t, r)
+	send(webhook.Options{FirstRetry: time.Millisecond, GiveUpAfter: 300 * time.Millisecond})
+	w.next(r)
+	w.awaitEmptyOutbox()
+}
+
+func TestAnotherWorkerRedoesADeadOnesWebhook(t *testing.T) {
+	t.Parallel()
+	var attempts atomic.Int64
+	r := receive(t, func(_ http.ResponseWriter, request *http.Request) {
+		if attempts.Add(1) == 1 {
+			<-request.Context().Done()
+		}
+	})
+	w, send := queued(t, r)
+	dead, store := send(webhook.Options{Timeout: time.Second})
+	first := w.next(r)
+	require.NoError(t, store.Close())
+	dead.Close()
+	send(webhook.Options{})
+	require.Equal(t, first, w.next(r))
+	w.awaitEmptyOutbox()
+}

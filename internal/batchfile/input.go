@@ -1,0 +1,262 @@
+// Package batchfile reads a batch's items from JSON Lines or CSV, and writes its results in either.
+//
+// Reading streams, so a file of any size takes little memory, and is meant to be done twice: [Check]
+// before anything is spent, then [Read] to upload. Cells stay text, and JSON values keep their bytes.
+package batchfile
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/proto"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// The server's limits, checked here so that a mistake is reported with its line.
+const (
+	maxItems  = 1_000_000
+	maxText   = 1 << 20
+	maxID     = 256
+	maxValues = 512 << 10
+)
+
+const (
+	maxRow      = 8 << 20 // escapes can make a row several times the size of its text
+	maxColumns  = 1000
+	maxProblems = 10
+	headSize    = 64 << 10 // the header must be within it
+)
+
+// Format is a kind of file.
+type Format string
+
+// The formats.
+const (
+	JSONL Format = "jsonl"
+	CSV   Format = "csv"
+)
+
+// FormatOf returns the format that a file's name promises, or "".
+func FormatOf(name string) Format {
+	switch strings.ToLower(filepath.Ext(name)) {
+	case ".jsonl", ".ndjson", ".json":
+		return JSONL
+	case ".csv", ".tsv":
+		return CSV
+	}
+	return ""
+}
+
+// Options say how rows become items.
+type Options struct {
+	Name      string    // the file's name, for its format and for messages
+	Template  *Template // nil takes the column "input"
+	Variables []string  // the columns that are also a chain's variables
+	Limit     int64     // use only so many rows; 0 is all
+}
+
+// Summary describes the items of a file.
+type Summary struct {
+	Count   int64
+	Digest  string
+	Columns []string // all but custom_id, in order
+	Skipped int      // the lines above a CSV file's header
+}
+
+// rows is a file in either format. next returns io.EOF after the last row, and a *problem for a
+// row that it can go on after.
+type rows interface {
+	next() (row, error)
+}
+
+// problem is a mistake on one line.
+type problem struct {
+	line    int
+	message string
+}
+
+func (p *problem) Error() string { return fmt.Sprintf("line %d: %s", p.line, p.message) }
+
+func problemf(line int, format string, args ...any) error {
+	return &problem{line, fmt.Sprintf(format, args...)}
+}
+
+// Check reads a whole file, also beyond the limit, and reports its mistakes with their lines.
+func Check(file io.Reader, opts Options) (Summary, error) {
+	var problems []error
+	count, lines := 0, map[[12]byte]int32{}
+	summary, err := scan(file, opts, func(line int, item *runnelv1.BatchItem, err error) error {
+		if err == nil {
+			sum := sha256.Sum256([]byte(item.GetCustomId()))
+			first := lines[[12]byte(sum[:])]
+			if first == 0 {
+				lines[[12]byte(sum[:])] = int32(line)
+				return nil
+			}
+			err = problemf(line, "the custom_id %q is already on line %d", item.GetCustomId(), first)
+		}
+		if count++; count <= maxProblems {
+			problems = append(problems, fmt.Errorf("%s: %w", opts.Name, err))
+		}
+		return nil
+	})
+	if count > maxProblems {
+		problems = append(problems, fmt.Errorf("%s: %d more lines have mistakes", opts.Name, count-maxProblems))
+	}
+	if err == nil && count == 0 && summary.Count == 0 {
+		err = errors.New("there are no rows to run")
+	}
+	if err != nil {
+		problems = append(problems, fmt.Errorf("%s: %w", opts.Name, err))
+	}
+	return summary, errors.Join(problems...)
+}
+
+// Read passes each item up to the limit to visit, and stops at the first error. Its digest equals
+// that of [Check] unless the file has changed.
+func Read(file io.Reader, opts Options, visit func(*runnelv1.BatchItem) error) (Summary, error) {
+	var count int64
+	enough := errors.New("the limit is reached")
+	summary, err := scan(file, opts, func(_ int, item *runnelv1.BatchItem, err error) error {
+		if err == nil {
+			err = visit(item)
+		}
+		if count++; err == nil && count == opts.Limit {
+			return enough
+		}
+		return err
+	})
+	if errors.Is(err, enough) {
+		err = nil
+	}
+	return summary, err
+}
+
+// scan visits each row's item or problem.
+func scan(file io.Reader, opts Options, visit func(line int, item *runnelv1.BatchItem, problem error) error) (summary Summary, err error) {
+	source, skipped, err := open(file, opts)
+	if err != nil {
+		return summary, err
+	}
+	var columns names
+	digest := sha256.New()
+	defer func() {
+		summary.Digest, summary.Columns, summary.Skipped = hex.EncodeToString(digest.Sum(nil)), columns.list, skipped
+	}()
+	for number := int64(1); ; number++ {
+		r, err := source.next()
+		var item *runnelv1.BatchItem
+		if err == nil {
+			item, err = r.item(number, opts)
+		}
+		switch _, recoverable := errors.AsType[*problem](err); {
+		case errors.Is(err, io.EOF):
+			return summary, nil
+		case err != nil && !recoverable:
+			return summary, err
+		case number > maxItems && (opts.Limit == 0 || opts.Limit > maxItems):
+			return summary, fmt.Errorf("there are more than %d rows; split the file", maxItems)
+		case err == nil && number <= cmp.Or(opts.Limit, maxItems):
+			summary.Count++
+			data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(item) // its text is valid
+			fmt.Fprintf(digest, "%d:%s", len(data), data)
+			for _, c := range r.cells {
+				if c.key != idKey {
+					columns.add(c.name)
+				}
+			}
+		}
+		if err := visit(r.line, item, err); err != nil {
+			return summary, err
+		}
+	}
+}
+
+// decode drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+func decode(file io.Reader) io.Reader {
+	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+}
+
+// ReadText returns a small text file, such as a template.
+func ReadText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, err = io.ReadAll(decode(bytes.NewReader(data)))
+	}
+	return string(data), err
+}
+
+func open(file io.Reader, opts Options) (source rows, skipped int, err error) {
+	text := bufio.NewReaderSize(decode(file), headSize)
+	head, err := text.Peek(headSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, 0, err
+	}
+	start := bytes.TrimSpace(head)
+	switch {
+	case len(start) == 0 && len(head) < headSize:
+		return nil, 0, errors.New("the file is empty")
+	case bytes.HasPrefix(head, []byte("PK\x03\x04")):
+		return nil, 0, errors.New(`this is a workbook or an archive; save it as "CSV UTF-8"`)
+	case bytes.HasPrefix(start, []byte("```")):
+		return nil, 0, errors.New("the file starts with a Markdown code fence (```); remove it and the closing one")
+	case bytes.HasPrefix(start, []byte("[")) && bytes.HasPrefix(bytes.TrimSpace(start[1:]), []byte("{")):
+		return nil, 0, errors.New("this is one JSON array; put one object on each line, as `jq -c '.[]'` does")
+	}
+
+	lines := &lineReader{source: text}
+	if end := bytes.IndexAny(head, "\r\n"); end >= 0 && head[end] == '\r' && end+1 < len(head) && head[end+1] != '\n' {
+		lines.oldMac, head = true, bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))
+	}
+	if format := FormatOf(opts.Name); format == JSONL || format == "" && bytes.HasPrefix(start, []byte("{")) {
+		return newJSONRows(lines), 0, nil
+	}
+	return newCSVRows(lines, head, opts.needed())
+}
+
+var errRowTooLong = fmt.Errorf("a row is larger than %d MiB", maxRow>>20)
+
+// lineReader bounds what one row may take, so that an unclosed quote cannot load the whole file.
+type lineReader struct {
+	source io.Reader
+	oldMac bool // lines end in a bare CR
+	taken  int  // reset before each row
+}
+
+func (l *lineReader) Read(p []byte) (int, error) {
+	if l.taken > maxRow {
+		return 0, errRowTooLong
+	}
+	n, err := l.source.Read(p)
+	if l.taken += n; l.oldMac {
+		copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
+	}
+	return n, err
+}
+
+// names is a bounded set that keeps its order.
+type names struct {
+	list []string
+	has  map[string]bool
+}
+
+func (n *names) add(name string) {
+	if n.has == nil {
+		n.has = map[string]bool{}
+	}
+	if !n.has[name] && len(n.list) < maxColumns {
+		n.has[name], n.list = true, append(n.list, name)
+	}
+}

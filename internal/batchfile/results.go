@@ -1,0 +1,171 @@
+package batchfile
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/csv"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// outcome is the columns that follow the input's own. The fields of a structured output come last.
+var outcome = []string{"state", "output", "error", "run_id", "input_tokens", "output_tokens", "cost_usd"}
+
+// Writer writes results, one row each.
+type Writer struct {
+	out     *bufio.Writer
+	columns []string
+	line    bytes.Buffer
+
+	// A CSV header must name the fields of all outputs, so the rows wait in a file until the last.
+	spool          *os.File
+	spooled        *bufio.Writer
+	inputs, fields names
+}
+
+// NewWriter returns a writer for a batch whose input had the given columns. Close must be called.
+func NewWriter(out io.Writer, format Format, columns []string) (w *Writer, err error) {
+	w = &Writer{out: bufio.NewWriterSize(out, 64<<10), columns: columns}
+	if format == CSV {
+		if w.spool, err = TempFile(); err != nil {
+			return nil, err
+		}
+		w.spooled = bufio.NewWriterSize(w.spool, 64<<10)
+		for _, name := range columns {
+			w.inputs.add(inputName(name))
+		}
+	}
+	return w, nil
+}
+
+// TempFile returns a private file without a name, which is gone once it is closed or the process ends.
+func TempFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "runnel-batch-")
+	if err != nil {
+		return nil, err
+	}
+	return file, os.Remove(file.Name())
+}
+
+// inputName keeps an input's column from being taken for one of the results'.
+func inputName(name string) string {
+	if name == "custom_id" || slices.Contains(outcome, name) || strings.HasPrefix(name, "output.") || strings.HasPrefix(name, "input.") {
+		return "input." + name
+	}
+	return name
+}
+
+func isObject(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
+}
+
+// inputCells returns an item's own columns.
+func (w *Writer) inputCells(result *runnelv1.BatchResult) (cells []cell) {
+	if metadata := result.GetMetadataJson(); isObject(metadata) {
+		cells = members(metadata)
+	} else if metadata != "" {
+		cells = []cell{{name: "metadata", text: metadata}}
+	}
+	prompted := len(w.columns) == 0 || slices.Contains(w.columns, inputKey)
+	if prompted && !slices.ContainsFunc(cells, func(c cell) bool { return c.name == inputKey }) {
+		cells = slices.Insert(cells, min(max(slices.Index(w.columns, inputKey), 0), len(cells)), cell{name: inputKey, text: result.GetInput()})
+	}
+	for i := range cells {
+		cells[i].name = inputName(cells[i].name)
+	}
+	return cells
+}
+
+// Write adds a result.
+func (w *Writer) Write(result *runnelv1.BatchResult) error {
+	inputs, usage := w.inputCells(result), result.GetUsage()
+	cells := append([]cell{{name: "custom_id", text: result.GetCustomId()}}, inputs...)
+	for i, c := range []cell{
+		{text: strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))},
+		{text: result.GetOutput()}, {text: result.GetError()}, {text: result.GetRunId()},
+		{json: strconv.FormatInt(usage.GetInputTokens(), 10)}, {json: strconv.FormatInt(usage.GetOutputTokens(), 10)},
+		{json: strconv.FormatFloat(usage.GetCostUsd(), 'g', 10, 64)},
+	} {
+		c.name = outcome[i]
+		cells = append(cells, c)
+	}
+	if result.GetStructured() && isObject(result.GetOutput()) {
+		for _, field := range members(result.GetOutput()) {
+			field.name = "output." + field.name
+			cells = append(cells, field)
+			w.fields.add(field.name)
+		}
+	}
+	for _, c := range inputs {
+		w.inputs.add(c.name)
+	}
+	w.line.Reset()
+	appendObject(&w.line, cells)
+	w.line.WriteByte('\n')
+	_, err := cmp.Or(w.spooled, w.out).Write(w.line.Bytes())
+	return err
+}
+
+// Finish writes whatever is still held back.
+func (w *Writer) Finish() error {
+	if w.spool == nil {
+		return w.out.Flush()
+	}
+	if err := w.spooled.Flush(); err != nil {
+		return err
+	}
+	if _, err := w.spool.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	header := slices.Concat([]string{"custom_id"}, w.inputs.list, outcome, w.fields.list)
+	table, places, record := csv.NewWriter(w.out), map[string]int{}, make([]string, len(header))
+	for i, name := range header {
+		places[name], record[i] = i, inert(name)
+	}
+	for rows := bufio.NewReader(w.spool); ; {
+		if err := table.Write(record); err != nil {
+			return err
+		}
+		line, err := rows.ReadString('\n')
+		if errors.Is(err, io.EOF) {
+			table.Flush()
+			return cmp.Or(table.Error(), w.out.Flush())
+		} else if err != nil {
+			return err
+		}
+		clear(record)
+		for _, c := range members(line) {
+			if i, ok := places[c.name]; ok {
+				record[i] = inert(c.text)
+			}
+		}
+	}
+}
+
+// Close frees the writer's temporary file.
+func (w *Writer) Close() {
+	if w.spool != nil {
+		_ = w.spool.Close() // nothing in it is wanted any more
+	}
+}
+
+var number = regexp.MustCompile(`^[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$`)
+
+// inert puts an apostrophe before what a spreadsheet could take for a formula.
+func inert(text string) string {
+	visible := strings.TrimLeftFunc(text, func(c rune) bool { return unicode.IsSpace(c) || !unicode.IsGraphic(c) })
+	if strings.IndexAny(visible, "=+-@＝＋－＠") == 0 && !number.MatchString(text) {
+		return "'" + text
+	}
+	return text
+}

@@ -1,0 +1,113 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// message is a webhook's body. It holds nothing that a user or a model wrote, but for labels.
+type message struct {
+	Type      string    `json:"type"`
+	Timestamp time.Time `json:"timestamp"`
+	Data      data      `json:"data"`
+}
+
+type data struct {
+	RunID     string            `json:"run_id,omitempty"`
+	BatchID   string            `json:"batch_id,omitempty"`
+	SessionID string            `json:"session_id,omitempty"`
+	Sequence  int64             `json:"sequence,omitempty"`
+	State     string            `json:"state"`
+	Tenant    string            `json:"tenant"`
+	Agent     string            `json:"agent"`
+	User      string            `json:"user,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	*progress
+}
+
+type progress struct {
+	Items            int64   `json:"item_count"`
+	Succeeded        int64   `json:"succeeded_count"`
+	Failed           int64   `json:"failed_count"`
+	Cancelled        int64   `json:"cancelled_count"`
+	InputTokens      int64   `json:"input_tokens"`
+	OutputTokens     int64   `json:"output_tokens"`
+	CostUSD          float64 `json:"cost_usd"`
+	DeadlineExceeded bool    `json:"deadline_exceeded"`
+}
+
+func newMessage(n *queue.Notification) message {
+	d := data{Tenant: n.Tenant, Agent: n.Agent, User: n.User, Labels: n.Labels}
+	if run, b := n.Run, n.Batch; run != nil {
+		d.RunID, d.BatchID, d.SessionID, d.Sequence, d.State = n.ID, run.GetBatchId(), run.GetSessionId(), n.Sequence, run.GetState().String()
+	} else {
+		d.BatchID, d.State = n.ID, b.GetState().String()
+		d.progress = &progress{
+			Items: b.GetStoredCount(), Succeeded: b.GetSucceededCount(), Failed: b.GetFailedCount(), Cancelled: b.GetCancelledCount(),
+			InputTokens: b.GetUsage().GetInputTokens(), OutputTokens: b.GetUsage().GetOutputTokens(), CostUSD: b.GetUsage().GetCostUsd(),
+			DeadlineExceeded: b.GetDeadlineExceeded(),
+		}
+	}
+	return message{Type: n.Event, Timestamp: n.Time, Data: d}
+}
+
+// messageID is the same on every attempt. The standard forbids a dot in it.
+func messageID(n *queue.Notification) string {
+	_, what, _ := strings.Cut(n.Event, ".")
+	return fmt.Sprintf("%s_%d_%s", n.ID, n.Sequence, what)
+}
+
+// post makes one attempt.
+func (s *Sender) post(ctx context.Context, hook *config.Webhook, n *queue.Notification) error {
+	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
+	defer cancel()
+	body, err := json.Marshal(newMessage(n))
+	if err != nil {
+		return err
+	}
+	signer, err := standardwebhooks.NewWebhook(hook.Secret)
+	if err != nil {
+		return err
+	}
+	id, now := messageID(n), time.Now()
+	signature, err := signer.Sign(id, now, body)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("User-Agent", "runnel")
+	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
+	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+
+	response, err := s.client.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err // without the URL, which may hold a token
+	} else if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // only so that the connection can be used again
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("HTTP %d", response.StatusCode)
+	}
+	return nil
+}
