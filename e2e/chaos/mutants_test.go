@@ -1,0 +1,82 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/testkit"
+)
+
+// A mutant is Runnel with one safeguard taken out of one file.
+type mutant struct {
+	name                  string
+	file, original, patch string
+	breaks                rig.Rule
+}
+
+var mutants = []mutant{
+	{
+		name: "no fencing", breaks: rig.BadStream, file: "queue/lua/ops/commit.lua",
+		// Redis appends what a former owner sends, in place of refusing it.
+		original: "local run = load(RUN .. id)\n",
+		patch: `local run = load(RUN .. id)
+if run and run.claim ~= tonumber(ARGV[at + 1]) then
+  append(id, run, call('LLEN', LOG .. id), at + 4, last)
+  return {'ok', 0}
+end
+`,
+	},
+	{
+		name: "no intent record", breaks: rig.Repeated, file: "worker/tool.go",
+		original: "f.commit(intent)", patch: "f.apply([]*agent.Entry{intent})",
+	},
+	{
+		name: "no wait for the intent", breaks: rig.Repeated, file: "worker/tool.go",
+		original: "f.claim.Sync() != nil", patch: "f.hard.Err() != nil",
+	},
+}
+
+// TestMutants shows that the judge can fail: the same faults must expose each mutant.
+func TestMutants(t *testing.T) {
+	if os.Getenv("RUNNEL_CHAOS_MUTANTS") != "1" {
+		t.Skip("set RUNNEL_CHAOS_MUTANTS=1 to build and run the mutants")
+	}
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			f := newFleet(t, uint64(setting(t, "RUNNEL_CHAOS_SEED", "1")), m.build(t))
+			f.torment(500)
+			verdict := f.Judge()
+			t.Logf("\n%s", verdict)
+			require.Positive(t, verdict.Count(m.breaks), "the judge never found that %s", m.breaks)
+		})
+	}
+}
+
+// build leaves the tree as it is: an overlay gives the compiler the patched file.
+func (m mutant) build(t *testing.T) (binary string) {
+	path, dir := filepath.Join(testkit.Root(), m.file), t.TempDir()
+	source, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, 1, strings.Count(string(source), m.original), "%s has changed, so the mutant must follow", m.file)
+
+	patched, overlay, binary := filepath.Join(dir, "patched"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "runnel")
+	require.NoError(t, os.WriteFile(patched, []byte(strings.Replace(string(source), m.original, m.patch, 1)), 0o600))
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: patched}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
+
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/runnel")
+	build.Dir = testkit.Root()
+	output, err := build.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return binary
+}

@@ -1,0 +1,282 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Rule is a kind of broken promise.
+type Rule string
+
+// The rules.
+const (
+	LostRun     Rule = "an accepted run was lost or stuck"
+	WrongEnd    Rule = "a run ended early unasked"
+	BadStream   Rule = "a stream has a gap or a repeat, or differs from its replay"
+	WrongText   Rule = "a run's text is not what the model wrote"
+	Repeated    Rule = "an unsafe call was executed again without approval"
+	Unapproved  Rule = "a call that needs approval was made without it"
+	Unrecorded  Rule = "a call was executed without a recorded intent"
+	WrongRecord Rule = "the record of a call contradicts the ledger"
+	BadHistory  Rule = "a session's history is wrong"
+)
+
+// Violation is one broken promise.
+type Violation struct {
+	Rule   Rule
+	Detail string
+	run    *Run
+}
+
+// Verdict is all the violations of a load. It is empty if every promise held.
+type Verdict []Violation
+
+// Count returns how often a rule was broken.
+func (v Verdict) Count(rule Rule) int {
+	return len(slices.DeleteFunc(slices.Clone(v), func(one Violation) bool { return one.Rule != rule }))
+}
+
+// String gives a line for each broken rule, with its first case.
+func (v Verdict) String() string {
+	var text strings.Builder
+	for i, one := range v {
+		if v[:i].Count(one.Rule) == 0 {
+			fmt.Fprintf(&text, "%d times, %s. First: %s\n", v.Count(one.Rule), one.Rule, one.Detail)
+		}
+	}
+	return text.String()
+}
+
+// Evidence returns the stream of the first run that broke a rule.
+func (v Verdict) Evidence() string {
+	var text strings.Builder
+	if i := slices.IndexFunc(v, func(one Violation) bool { return one.run != nil }); i >= 0 {
+		for _, event := range v[i].run.events {
+			fmt.Fprintln(&text, event)
+		}
+	}
+	return text.String()
+}
+
+func (l *Load) report(rule Rule, run *Run, format string, args ...any) {
+	detail := fmt.Sprintf(format, args...)
+	if run != nil {
+		detail = fmt.Sprintf("%s %s: %s", run.request.GetInput(), run.id, detail)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.violations = append(l.violations, Violation{rule, detail, run})
+}
+
+func (r *Run) report(rule Rule, format string, args ...any) { r.load.report(rule, r, format, args...) }
+
+// Runs returns every run so far.
+func (l *Load) Runs() []*Run { return l.runs }
+
+// Judge waits for every run, has every session take one more turn, and compares what the clients
+// saw with what the ledger saw. It never looks into Redis. Call it once all faults are healed.
+func (l *Load) Judge() Verdict {
+	l.clients.Wait()
+	var lastTurns []*Run
+	for _, turns := range l.sessions {
+		run := l.newRun(Look)
+		run.earlier, run.request.SessionId = turns, turns[0].request.GetSessionId()
+		lastTurns = append(lastTurns, run)
+	}
+	for some := range slices.Chunk(lastTurns, 200) {
+		for _, run := range some {
+			l.launch(run)
+		}
+		l.clients.Wait()
+	}
+
+	deliveries := map[string][]Delivery{}
+	for _, d := range l.Ledger.Deliveries() {
+		deliveries[jobOf(d.Key)] = append(deliveries[jobOf(d.Key)], d)
+	}
+	for some := range slices.Chunk(l.runs, 32) {
+		var group sync.WaitGroup
+		for _, run := range some {
+			group.Go(func() { run.judge(deliveries[run.job]) })
+		}
+		group.Wait()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.violations)
+}
+
+func (r *Run) succeeded() bool {
+	return r.events.End().GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED
+}
+
+func (r *Run) judge(deliveries []Delivery) {
+	r.judgeRepeats(deliveries)
+	switch end := r.events.End(); {
+	case errors.Is(r.err, errOutOfOrder):
+		r.report(BadStream, "%v", r.err)
+		return
+	case r.err != nil:
+		r.report(LostRun, "after %d events: %v", len(r.events), r.err)
+		return
+	case r.succeeded():
+		r.judgeText()
+	case end.GetState() != runnelv1.RunState_RUN_STATE_CANCELLED || !r.mayBeCancelled:
+		r.report(WrongEnd, "%v", end)
+	}
+	r.judgeCalls(deliveries)
+	r.judgeReplay()
+}
+
+func (r *Run) judgeReplay() {
+	ctx, cancel := context.WithTimeout(r.load.t.Context(), stuckAfter)
+	defer cancel()
+	for _, after := range []int{0, 1 + rand.IntN(len(r.events))} {
+		again, err := r.replay(ctx, after)
+		if err != nil {
+			r.report(LostRun, "replay after %d: %v", after, err)
+			return
+		} else if !again.Equal(r.events[after:]) {
+			r.report(BadStream, "the replay after %d differs from the live stream", after)
+			return
+		}
+	}
+	// A stream stops at run_finished, so only the summary shows what was written after that.
+	var run *runnelv1.Run
+	err := r.persist(ctx, func(frontend Frontend) (err error) {
+		run, err = frontend.GetRun(ctx, &runnelv1.GetRunRequest{RunId: r.id})
+		return err
+	})
+	if end := r.events.End(); err != nil || run.GetLastSequence() != int64(len(r.events)) || run.GetState() != end.GetState() || run.GetOutput() != end.GetOutput() {
+		r.report(BadStream, "the stream ended %v at %d, and GetRun says %v at %d (error: %v)", end.GetState(), len(r.events), run.GetState(), run.GetLastSequence(), err)
+	}
+}
+
+func (r *Run) judgeText() {
+	var receipts []string
+	for _, call := range r.events.calls() {
+		if call.ended(runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED) {
+			receipts = append(receipts, call.ends[0].GetResult().GetText())
+		}
+	}
+	output := r.events.End().GetOutput()
+	turns := r.events.Turns()
+	want := append(slices.Repeat([]string{remark(r.job)}, max(len(turns)-1, 0)), output)
+	said, history, _ := strings.Cut(output, historyMark)
+	if !slices.Equal(turns, want) || said != answer(r.job, receipts) {
+		r.report(WrongText, "the turns are %q and the output is %q, with the receipts %v", turns, output, receipts)
+		return
+	}
+
+	// The model must have seen the session's runs in order, and may have missed only cancelled ones.
+	seen := strings.Fields(strings.TrimSuffix(history, "."))
+	var due []string
+	for _, earlier := range r.earlier {
+		if earlier.succeeded() || slices.Contains(seen, earlier.job) {
+			due = append(due, earlier.job)
+		}
+	}
+	if !slices.Equal(seen, due) {
+		r.report(BadHistory, "the model saw %v, not %v", seen, due)
+	}
+}
+
+// call is what a stream says of one tool call.
+type call struct {
+	*runnelv1.ToolCall
+	intents   []string // the operation ID of each
+	ends      []*runnelv1.ToolCallFinished
+	doubted   bool // an unsafe call of its tool had an unknown outcome before its first intent
+	refetched bool // it has an intent after its end
+}
+
+func (c *call) ended(states ...runnelv1.ToolCallState) bool {
+	return len(c.ends) > 0 && slices.Contains(states, c.ends[0].GetState())
+}
+
+// calls returns the calls in the order asked for.
+func (s Stream) calls() (calls []*call) {
+	byID, doubted := map[string]*call{}, map[string]bool{}
+	for _, event := range s {
+		for _, asked := range event.GetTurnFinished().GetToolCalls() {
+			byID[asked.GetId()] = &call{ToolCall: asked}
+			calls = append(calls, byID[asked.GetId()])
+		}
+		if c := byID[event.GetToolCallStarted().GetCallId()]; c != nil {
+			c.doubted, c.refetched = c.doubted || len(c.intents) == 0 && doubted[c.GetName()], len(c.ends) > 0
+			c.intents = append(c.intents, event.GetToolCallStarted().GetOperationId())
+		}
+		if c := byID[event.GetToolCallFinished().GetCallId()]; c != nil {
+			c.ends = append(c.ends, event.GetToolCallFinished())
+			if unsafe(c.GetName()) && c.ended(runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN) {
+				doubted[c.GetName()] = true
+			}
+		}
+	}
+	return calls
+}
+
+// judgeRepeats trusts nothing that Runnel recorded: the ledger counts the effects on each key, and
+// the client counts its approvals.
+func (r *Run) judgeRepeats(deliveries []Delivery) {
+	approvals, effects := map[string]int{}, map[string]int{}
+	for _, call := range r.events.calls() {
+		if r.approved[call.GetId()] {
+			approvals[call.GetArgumentsJson()]++
+		}
+	}
+	for _, d := range deliveries {
+		key := Arguments(d.Key)
+		effects[key]++
+		if allowed := approvals[key]; unsafe(d.Tool) && effects[key] > 1 && (effects[key] > allowed+1 || d.Tool == Refund && effects[key] > allowed) {
+			r.report(Repeated, "%s %s was executed %d times, with %d approvals", d.Tool, d.Key, effects[key], allowed)
+		}
+	}
+}
+
+func (r *Run) judgeCalls(deliveries []Delivery) {
+	unclaimed := map[string][]Delivery{}
+	for _, d := range deliveries {
+		unclaimed[d.OperationID] = append(unclaimed[d.OperationID], d)
+	}
+	for _, c := range r.events.calls() {
+		var own []Delivery
+		if len(c.intents) > 0 {
+			own = unclaimed[c.intents[0]]
+			delete(unclaimed, c.intents[0])
+		}
+		r.judgeCall(c, own)
+	}
+	for _, operation := range unclaimed {
+		r.report(Unrecorded, "%+v", operation[0])
+	}
+}
+
+func (r *Run) judgeCall(c *call, own []Delivery) {
+	const succeeded, unknown = runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN
+	foreign := func(d Delivery) bool {
+		return d.Tool != c.GetName() || Arguments(d.Key) != c.GetArgumentsJson() || d.Tool == Note && d.OperationArgument != d.OperationID
+	}
+	switch {
+	case len(c.ends) != 1 || c.refetched:
+		r.report(WrongRecord, "%s ended %d times, or was sent after its end", c.GetId(), len(c.ends))
+	case unsafe(c.GetName()) && max(len(own), len(c.intents)) > 1:
+		r.report(Repeated, "%s has %d intents and %d deliveries", c.GetId(), len(c.intents), len(own))
+	case len(own) > len(c.intents):
+		r.report(Unrecorded, "%s has %d intents and %d deliveries", c.GetId(), len(c.intents), len(own))
+	case len(c.intents) > 0 && (c.doubted || c.GetName() == Refund) && !r.approved[c.GetId()]:
+		r.report(Unapproved, "%s of %s", c.GetId(), c.GetName())
+	case len(slices.Compact(slices.Clone(c.intents))) > 1 || slices.ContainsFunc(own, foreign):
+		r.report(WrongRecord, "%s has the operation IDs %v, and the ledger has %+v", c.GetId(), c.intents, own)
+	case c.ended(succeeded) && !slices.ContainsFunc(own, func(d Delivery) bool { return d.Receipt == c.ends[0].GetResult().GetText() }),
+		!c.ended(succeeded, unknown) && len(own) > 0:
+		r.report(WrongRecord, "%v, but the ledger has %+v", c.ends[0], own)
+	}
+}
