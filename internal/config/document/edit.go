@@ -69,6 +69,32 @@ func (d *Document) Delete(path []string) ([]byte, error) {
 	return d.render(slices.Delete(lines, start, end))
 }
 
+// DeleteItem returns the text without one item of the list that a path leads to.
+func (d *Document) DeleteItem(path []string, index int) ([]byte, error) {
+	lines := d.lines()
+	list, _, end, missing := d.descend(path, lines)
+	if len(missing) > 0 || list.Kind != yaml.SequenceNode || index >= len(list.Content) {
+		return nil, errByHand
+	}
+	if index+1 < len(list.Content) {
+		end = withoutTrailer(lines, min(end, list.Content[index+1].Line-1))
+	}
+	start := min(max(list.Content[index].Line-1, 0), end)
+	if list.Content = slices.Delete(list.Content, index, index+1); len(list.Content) == 0 && list.Style == 0 && !d.JSON {
+		list.Kind, list.Tag = yaml.ScalarNode, "!!null"
+	}
+	return d.render(slices.Delete(lines, start, end))
+}
+
+// withoutTrailer moves the end of a value before the comments and blank lines that trail it, which
+// are about whatever comes next.
+func withoutTrailer(lines []string, end int) int {
+	for end > 0 && strings.IndexByte("#\n", strings.TrimLeft(lines[end-1], " \t")[0]) >= 0 {
+		end--
+	}
+	return end
+}
+
 func (d *Document) lines() []string {
 	text := string(d.Text)
 	if text != "" && !strings.HasSuffix(text, "\n") {
@@ -92,10 +118,7 @@ func (d *Document) descend(path, lines []string) (value *yaml.Node, indent, end 
 		if at+2 < len(value.Content) {
 			end = min(end, value.Content[at+2].Line-1)
 		}
-		// What trails the value is about whatever comes next.
-		for end > 0 && strings.IndexByte("#\n", strings.TrimLeft(lines[end-1], " \t")[0]) >= 0 {
-			end--
-		}
+		end = withoutTrailer(lines, end)
 		value, indent = value.Content[at+1], value.Content[at].Column+1
 	}
 	return value, indent, end, path

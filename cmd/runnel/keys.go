@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/runnel-dev/runnel/internal/auth"
+	"github.com/runnel-dev/runnel/internal/config"
+)
+
+func init() {
+	cmd := &cobra.Command{
+		Use:   "keys",
+		Short: "Create, list and revoke API keys",
+		Long: `Create, list and revoke API keys.
+
+These commands edit the configuration, which holds only each key's hash.
+A running server takes the change on SIGHUP. The first key turns authentication
+on, and that needs a restart.`,
+		GroupID: groupOperate,
+	}
+	path := configFlag(cmd)
+	cmd.AddCommand(createKeyCommand(path), listKeysCommand(path), revokeKeyCommand(path))
+	root.AddCommand(cmd)
+}
+
+func createKeyCommand(path *string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a key and print it, once",
+		Example: `  export RUNNEL_API_KEY=$(runnel keys create me --scopes admin)
+  runnel keys create shop --tenant acme
+  runnel keys create reviewer --tenant acme --scopes read,approve`,
+		Args: cobra.ExactArgs(1),
+	}
+	var entry config.APIKey
+	flags := cmd.Flags()
+	flags.StringSliceVar(&entry.Scopes, "scopes", []string{config.ScopeRun, config.ScopeRead}, "what the key may do: a `list` of run, read, approve and admin")
+	flags.StringVar(&entry.Tenant, "tenant", "", "the `tenant` that it acts for (default \"default\")")
+	flags.StringVar(&entry.User, "user", "", "confine it to this end `user`")
+
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if entry.Name = args[0]; !config.ValidName(entry.Name) {
+			return usagef("a key's name must be %s", config.NameRule)
+		}
+		// An unset shell variable must not yield a key of the operator's tenant, or one for all users.
+		for name, value := range map[string]string{"tenant": entry.Tenant, "user": entry.User, "scopes": strings.Join(entry.Scopes, "")} {
+			if flags.Changed(name) && value == "" {
+				return usagef("--%s cannot be empty", name)
+			}
+		}
+		if entry.Tenant != "" && !config.ValidName(entry.Tenant) {
+			return usagef("--tenant must be %s", config.NameRule)
+		}
+		entry.User = strings.ReplaceAll(entry.User, "${", "$${") // the file would read it as a variable
+		var key string
+		key, entry.Hash = auth.NewKey()
+		if err := config.AddAPIKey(*path, entry); err != nil {
+			return err
+		}
+		if stdout.Printf("%s\n", key); stdout.Err() != nil {
+			return errors.Join(stdout.Err(), config.RevokeAPIKey(*path, entry.Name)) // nobody has it
+		}
+		notice("Added %q to %s. Keep the key: it cannot be shown again.\nSend a running server SIGHUP, or restart it if this is its first key.", entry.Name, cmp.Or(*path, config.DefaultPath))
+		return nil
+	}
+	return cmd
+}
+
+func listKeysCommand(path *string) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the keys", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		cfg, err := config.Load(*path, config.Options{Needs: config.NeedNone})
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			for _, key := range cfg.Auth.APIKeys {
+				if err := printJSON(map[string]any{"name": key.Name, "tenant": key.Tenant, "user": key.User, "scopes": key.Scopes}); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		table := newTable("NAME", "TENANT", "USER", "SCOPES")
+		for _, key := range cfg.Auth.APIKeys {
+			table.Row(key.Name, key.Tenant, key.User, strings.Join(key.Scopes, ","))
+		}
+		return table.Flush()
+	}
+	return cmd
+}
+
+func revokeKeyCommand(path *string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Remove a key",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if err := config.RevokeAPIKey(*path, args[0]); err != nil {
+				return err
+			}
+			notice("Removed %q from %s. A running server accepts it until it gets SIGHUP.", args[0], cmp.Or(*path, config.DefaultPath))
+			return nil
+		},
+	}
+}
