@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -120,7 +121,7 @@ func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user str
 			if settings, _ := cfg.Server(server.name); settings.Optional {
 				level = "warning"
 			}
-			c.report(finding{Level: level, Subject: subject, Message: server.err.Error()})
+			c.report(finding{Level: level, Subject: subject, Message: cmp.Or(errors.Unwrap(server.err), server.err).Error()})
 			continue
 		}
 		var tools []string

@@ -13,6 +13,14 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+// addCompletion adds cobra's command ahead of its time, to give it examples.
+func addCompletion() {
+	root.InitDefaultCompletionCmd()
+	cmd, _, _ := root.Find([]string{"completion"}) // it was just added
+	cmd.Example = `  source <(runnel completion bash)
+  runnel completion zsh > "${fpath[1]}/_runnel"`
+}
+
 // Completion is a convenience, so every failure here yields no words. Only names that are safe
 // in a shell are offered.
 

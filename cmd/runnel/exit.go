@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/client"
+	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
 // The exit codes, which docs/cli.md lists.
@@ -61,15 +62,15 @@ func checkUsage(cmd *cobra.Command) {
 			return run(cmd, args)
 		}
 	} else if cmd.HasParent() && !cmd.Runnable() {
-		cmd.SuggestionsMinimumDistance = 2
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return usagef("unknown command %q; did you mean %q?", args[0], near[0])
+			var names []string
+			for _, sub := range cmd.Commands() {
+				names = append(names, sub.Name())
 			}
-			return usagef("unknown command %q", args[0])
+			return usagef("unknown command %q (%s)", args[0], document.Hint(args[0], names))
 		}
 	}
 }

@@ -44,14 +44,13 @@ func (f *following) prepare(c *client.Client) {
 
 // follow shows the run to its end, and returns an error unless it succeeded.
 func (f *following) follow(ctx context.Context) error {
-	queued := time.AfterFunc(time.Hour, func() {
-		notice("The run is queued: it waits for a worker, or for its session's earlier runs.")
-	})
-	defer queued.Stop()
-	queued.Stop()
+	moved := func() bool { return false }
+	defer func() { moved() }()
 	err := f.Follow(ctx, func(event *runnelv1.Event) error {
-		if queued.Stop(); event.GetRunCreated() != nil && !f.private {
-			queued.Reset(3 * time.Second)
+		if moved(); event.GetRunCreated() != nil && !f.private {
+			moved = time.AfterFunc(3*time.Second, func() {
+				notice("The run is queued: it waits for a worker, or for its session's earlier runs.")
+			}).Stop
 		}
 		if err := f.show(event); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -100,10 +101,7 @@ func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolC
 		case awaitsApproval(call):
 			fmt.Fprintf(&b, "%s needs approval: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(call.GetArgumentsJson(), 0), commandLine("runs approve", runID, call.GetId()))
 		case awaitsAnswer(call):
-			question := call.GetInputRequestJson()
-			if question == "" {
-				question = call.GetArgumentsJson()
-			}
+			question := cmp.Or(call.GetInputRequestJson(), call.GetArgumentsJson())
 			fmt.Fprintf(&b, "%s needs an answer: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(question, 0), commandLine("runs answer", runID, call.GetId(), "ANSWER"))
 		default:
 			continue

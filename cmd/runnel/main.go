@@ -46,6 +46,7 @@ func main() {
 
 	root.Version = buildVersion()
 	root.AddGroup(&cobra.Group{ID: groupRun, Title: "Run agents:"}, &cobra.Group{ID: groupOperate, Title: "Set up and operate:"})
+	addCompletion()
 	checkUsage(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	os.Exit(report(ctx, cmd, err))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -81,7 +82,7 @@ is loaded. That keeps a secret out of the file.`,
 	return cmd
 }
 
-func (in *serverInput) setTarget(urls, command []string, file string) (err error) {
+func (in *serverInput) setTarget(urls, command []string, file string) error {
 	spec := &in.spec
 	for _, list := range in.args {
 		if list != "" {
@@ -102,8 +103,9 @@ func (in *serverInput) setTarget(urls, command []string, file string) (err error
 		return errors.New("give either a URL or a command")
 	}
 	// Paths on the command line start here, and those in the file start at the file.
-	if spec.Command != "" && filepath.Dir(file) != "." {
-		if spec.Dir, err = filepath.Abs("."); err == nil && strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
+	here, err := os.Getwd()
+	if dir, _ := filepath.Abs(filepath.Dir(file)); spec.Command != "" && dir != here { // Abs fails only if Getwd does
+		if spec.Dir = here; strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
 			spec.Command, err = filepath.Abs(spec.Command)
 		}
 	}

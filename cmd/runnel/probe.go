@@ -42,7 +42,11 @@ func probe(ctx context.Context, cfg *config.Config, names []string, user string)
 			result := &results[i]
 			catalog, err := readCatalog(ctx, cfg, name, caller, redactor)
 			if result.name = name; err != nil {
-				result.err = errors.New(redactor.String(err.Error()))
+				if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok {
+					result.err = &mcppool.UnavailableError{Server: name, Err: errors.New(redactor.String(down.Err.Error()))}
+				} else {
+					result.err = errors.New(redactor.String(err.Error()))
+				}
 				return
 			}
 			for _, tool := range catalog.Tools {

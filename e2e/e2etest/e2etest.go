@@ -10,7 +10,6 @@
 package e2etest
 
 import (
-	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -72,7 +71,10 @@ func (p *Project) Read(name string) string {
 // Command prepares runnel with these arguments, for a test that must adjust it before Launch.
 func (p *Project) Command(args ...string) *exec.Cmd {
 	p.t.Helper()
-	return p.Program(cmp.Or(p.Binary, Binary(p.t)), args...)
+	if p.Binary != "" {
+		return p.Program(p.Binary, args...)
+	}
+	return p.Program(Binary(p.t), args...)
 }
 
 // Program prepares another program, such as grpcurl, in the project's folder and environment.

@@ -30,7 +30,7 @@ type Process struct {
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
-	p.Stdout, p.Stderr = &Output{process: p}, &Output{process: p}
+	p.Stdout, p.Stderr = &Output{process: p, ended: p.exited}, &Output{process: p, ended: p.exited}
 	if cmd.Stdout == nil {
 		cmd.Stdout = p.Stdout
 	}
@@ -88,6 +88,7 @@ func (p *Process) Wait() Result {
 // Output collects one of a process's streams.
 type Output struct {
 	process *Process
+	ended   <-chan struct{} // closed after the last Write
 
 	mu    sync.Mutex
 	text  strings.Builder
@@ -128,7 +129,7 @@ func (o *Output) Await(pattern string) []string {
 		}
 		select {
 		case <-grown:
-		case <-o.process.exited:
+		case <-o.ended:
 			last = true
 		case <-timeout:
 			last = true
