@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -21,6 +22,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/auth"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	"github.com/runnel-dev/runnel/internal/web"
 )
 
 func TestOtherSitesAreRefused(t *testing.T) {
@@ -62,6 +64,27 @@ func TestForeignHostsAreRefused(t *testing.T) {
 	}
 	require.NoError(t, s.Reload(apptest.Config(t, s.yaml+"http: {allowed_hosts: [runnel.test]}")))
 	s.call(t, 200, "GET /v1/agents", "", "Host", "runnel.test:7777")
+}
+
+// podListener stays on loopback and says that it does not.
+type podListener struct{ net.Listener }
+
+func (podListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
+
+func TestProbesMayUseAnyHostBeyondLoopback(t *testing.T) {
+	t.Parallel()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	server, err := web.Serve(podListener{listener}, web.Options{
+		Ops:          http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		AllowedHosts: func() []string { return nil },
+		Logger:       slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	defer server.Stop(t.Context())
+	s := &service{url: "http://" + listener.Addr().String(), client: http.DefaultClient}
+	s.call(t, 200, "GET /readyz", "", "Host", "192.0.2.7:7777")
+	s.call(t, 403, "GET /v1/runs", "", "Host", "192.0.2.7:7777")
 }
 
 func TestAWorkerServesOnlyProbes(t *testing.T) {

@@ -11,6 +11,7 @@ export class CallCard {
   #note = h("span", "meta");
   #arguments = h("div", "arguments");
   #outcome = h("div", { className: "outcome", tabIndex: -1 });
+  #acceptance = "";
   #resolution = "";
 
   /**
@@ -27,6 +28,7 @@ export class CallCard {
 
   /** @param {ToolCall} call */
   show(call) {
+    this.#acceptance = call.state === "TOOL_CALL_STATE_AWAITING_APPROVAL" ? "approved" : "answered";
     this.#set(call.state, isPending(call) && answerForm(this.#runID, call));
     fill(this.#arguments, verbatim(call.arguments_json));
   }
@@ -36,8 +38,9 @@ export class CallCard {
    * @param {string} by
    */
   resolve(denied, by) {
-    this.#resolution = `${denied ? "denied" : "answered"} by ${by}`;
-    this.#set(denied ? "denied" : "answered");
+    const word = denied ? "denied" : this.#acceptance;
+    this.#resolution = `${word} by ${by}`;
+    this.#set(word);
     fill(this.#note, this.#resolution);
   }
 
@@ -73,7 +76,7 @@ export class CallCard {
   /** @param {ToolResult} result */
   #result(result) {
     const block = h("div", `result ${result.is_error ? "error" : ""}`, h("pre", "", result.text));
-    if (result.truncated) block.append(h("p", "meta", "This is only the start. Save the result to read all of it."));
+    if (result.truncated) block.append(h("p", "meta cut", "This is only the start. Save the result to read all of it."));
     if (Number(result.size_bytes)) {
       const failure = problem();
       const title = `The server's whole reply, ${count(result.size_bytes)} bytes`;

@@ -1,5 +1,5 @@
 import { budgetForm, isPending } from "./answer.js";
-import { listRuns, path, poll } from "./api.js";
+import { get, listRuns, path, poll } from "./api.js";
 import { CallCard } from "./call.js";
 import { fill, h, keyed, problem } from "./dom.js";
 import { joined, when } from "./format.js";
@@ -19,16 +19,12 @@ export function listWaiting(signal, token) {
  */
 function questions(run) {
   if (run.wait_reason === "WAIT_REASON_BUDGET") return [h("div", "card pending", budgetForm(path`/v1/runs/${run.id}`))];
-  const pending = run.tool_calls.filter(isPending);
-  // A list cuts long texts, and nobody may be asked to approve what they cannot read in full.
+  // Nobody may be asked to approve what they cannot read in full, and only events are never cut.
   if (run.abridged) {
-    const names = [...new Set(pending.map((call) => call.name))].join(", ");
     const link = h("a", { className: "button", href: path`#/runs/${run.id}` }, "Review in the run");
-    return [
-      h("div", "card pending", h("div", "answer row", link, h("span", "", h("code", "", names), " is too long to show here in full."))),
-    ];
+    return [h("div", "card pending", h("div", "answer row", link, "It is too long to show here in full."))];
   }
-  return pending.map((call) => {
+  return run.tool_calls.filter(isPending).map((call) => {
     const card = new CallCard(run.id, call.id, call.name);
     card.show(call);
     return card.element;
@@ -49,13 +45,17 @@ export async function inboxView(page, { query, signal }) {
   const show = keyed(list, entry, (run) => `${run.id} ${run.last_sequence}`);
   const pages = pager("inbox", query);
   fill(page, h("div", "title", h("h1", "", "Inbox")), failure, list, pages.element);
-  /** @type {string[]} */
-  let order = [];
+  /** @type {Map<string, Run>} */
+  const waiting = new Map();
   await poll(signal, failure, async () => {
     const { runs, next_page_token: token } = await listWaiting(signal, query.get("page_token"));
+    for (const id of waiting.keys()) if (!runs.some((run) => run.id === id)) waiting.delete(id);
     // Arrivals go last, so that they cannot slide another Approve button under the pointer.
-    order = [...new Set([...order, ...runs.map((run) => run.id)])].filter((id) => runs.some((run) => run.id === id));
-    show(runs.sort((a, b) => order.indexOf(a.id) - order.indexOf(b.id)));
+    for (const run of runs) {
+      if (waiting.get(run.id)?.last_sequence === run.last_sequence) continue;
+      waiting.set(run.id, run.abridged ? await get(path`/v1/runs/${run.id}`, signal) : run);
+    }
+    show([...waiting.values()]);
     pages.update(token, !runs.length && "Nothing is waiting for an answer.");
   });
 }

@@ -3,13 +3,13 @@ import { action, badge, fill, h, keyed, problem, table } from "./dom.js";
 import { count, joined, when } from "./format.js";
 
 const columns = {
-  "MCP server": "",
+  Server: "",
   Health: "",
   Transport: "optional",
-  Connections: "number",
+  Connections: "optional number",
   Restarts: "optional number",
   Tools: "optional number",
-  "Last error and warnings": "",
+  Problems: "",
   Action: "unseen",
 };
 
@@ -31,7 +31,7 @@ function section(worker, reconnect) {
       h("td", "", h("code", "name", server.name)),
       h("td", "", badge(server.health)),
       h("td", "optional muted", joined(server.transport, server.scope)),
-      h("td", "number", joined(count(server.connection_count), server.spare_count > 0 && `${server.spare_count} spare`)),
+      h("td", "optional number", joined(count(server.connection_count), server.spare_count > 0 && `${server.spare_count} spare`)),
       h("td", "optional number", count(server.restart_count)),
       h("td", "optional number", count(server.tool_count)),
       h("td", "notes muted", [server.last_error, ...server.warnings].filter(Boolean).join("\n")),

@@ -110,6 +110,7 @@ const steps = {
     assert.match(await page.locator(".result").first().textContent(), /<script>window.pwned=1<\/script><img/);
     assert.equal(await page.locator("main script, main img, main b").count(), 0);
     assert.equal(await page.evaluate(() => window.pwned), undefined);
+    await page.getByText("approved by on-call").waitFor();
     await look("finished");
 
     const saving = page.waitForEvent("download");
@@ -138,7 +139,15 @@ const steps = {
     assert.equal((await api(`/v1/runs/${ask}:wait`)).tool_calls[0].result.text, "42");
     assert.equal((await api(`/v1/runs/${poor}:wait`)).state, "RUN_STATE_SUCCEEDED");
 
-    assert.equal(await button("Approve", entry(long)).count(), 0);
+    await entry(long).getByText("THE END").waitFor(); // the list had cut it
+
+    // It takes megabytes for GetRun to abridge, so its reply is marked instead.
+    const abridged = { ...(await api(`/v1/runs/${long}`)), abridged: true };
+    await page.route(`**/v1/runs/${long}`, (route) => route.fulfill({ json: abridged }));
+    await page.reload();
+    await see("Review in the run");
+    assert.equal(await button("Approve").count(), 0);
+    await page.unrouteAll();
     await page.getByText("Review in the run").click();
     await page.locator(".pending").getByText("THE END").waitFor();
     await button("Cancel run").click();
@@ -193,6 +202,7 @@ const steps = {
     console.log(`  ${events} events took ${Math.round(performance.now() - began)} ms`);
     assert.equal(await page.locator(".call .result").count(), 5000);
     await page.locator(".step.end").scrollIntoViewIfNeeded();
+    await page.waitForFunction(() => document.elementFromPoint(innerWidth / 2, 20)?.closest(".title"));
     await look("huge");
   },
 
