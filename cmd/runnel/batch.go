@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/runnel-dev/runnel/internal/client"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// The exit codes that only batches have.
+const (
+	exitItemsFailed = 6
+	exitPaused      = 7
+	exitBadFile     = 8
+)
+
+func init() {
+	cmd := &cobra.Command{
+		Use:     "batch",
+		Short:   "Run an agent over every row of a file",
+		GroupID: groupRun,
+		Long: `Run an agent over every row of a file. A batch runs on the server, so leaving does not stop it.
+
+submit, watch and retry exit with 0 if every item succeeded, 3 if the server cannot be reached, 5 if
+items were cancelled, 6 if items failed, 7 if the batch is paused, and 8 for a mistake in the file.`,
+	}
+	serverFlags(cmd)
+	cmd.AddCommand(
+		batchSubmitCommand(), batchListCommand(), batchGetCommand(), batchWatchCommand(), batchResultsCommand(),
+		batchUpdateCommand(), batchRetryCommand(), batchCancelCommand(), batchDeleteCommand(),
+	)
+	root.AddCommand(cmd)
+}
+
+// batchCommand makes a command that takes one batch's ID.
+func batchCommand(name, short string, run func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: name + " BATCH", Short: short, Args: arguments, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd.Context(), c, args[0]) }),
+	}
+}
+
+// batchShowingCommand is batchCommand for a call whose reply is printed.
+func batchShowingCommand(name, short string, call func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error)) *cobra.Command {
+	var asJSON *bool
+	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
+		batch, err := call(ctx, c, id)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(batch)
+		}
+		return printBatch(batch)
+	})
+	asJSON = jsonFlag(cmd)
+	return cmd
+}
+
+func batchState(batch *runnelv1.Batch) string { return enumWord(batch.GetState(), "BATCH_STATE_") }
+
+func printBatch(batch *runnelv1.Batch) error {
+	spec, t := batch.GetSpec(), newTable()
+	t.Row("id", batch.GetId())
+	t.Row("state", batchState(batch))
+	t.Row("agent", spec.GetRun().GetAgent())
+	t.Row("request", spec.GetRequestId())
+	t.Row("items", batch.GetStoredCount())
+	t.Row("succeeded", batch.GetSucceededCount())
+	t.Row("failed", batch.GetFailedCount())
+	t.Row("cancelled", batch.GetCancelledCount())
+	t.Row("waiting", batch.GetWaitingCount())
+	t.Row("spent", batchSpending(batch))
+	t.Row("created", timeText(batch.GetCreateTime()))
+	t.Row("ended", timeText(batch.GetEndTime()))
+	return t.Flush()
+}
+
+func batchGetCommand() *cobra.Command {
+	return batchShowingCommand("get", "Show a batch's state and counts", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		return c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+	})
+}
+
+func batchCancelCommand() *cobra.Command {
+	return batchShowingCommand("cancel", "Cancel every item that has not ended", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		return c.CancelBatch(ctx, &runnelv1.CancelBatchRequest{BatchId: id})
+	})
+}
+
+func batchUpdateCommand() *cobra.Command {
+	var cmd *cobra.Command
+	var budget func() *runnelv1.Budget
+	cmd = batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		wanted := budget()
+		if wanted == nil {
+			return nil, usagef("give --budget-tokens or --budget-usd")
+		}
+		batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+		if err != nil {
+			return nil, err
+		}
+		// Raising one limit must not lift the other.
+		if !cmd.Flags().Changed("budget-tokens") {
+			wanted.Tokens = batch.GetSpec().GetBudget().GetTokens()
+		}
+		if !cmd.Flags().Changed("budget-usd") {
+			wanted.CostUsd = batch.GetSpec().GetBudget().GetCostUsd()
+		}
+		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: wanted})
+	})
+	budget = budgetFlags(cmd, "budget-")
+	return cmd
+}
+
+func batchDeleteCommand() *cobra.Command {
+	return batchCommand("delete", "Delete a batch that has ended or never started, with its runs", func(ctx context.Context, c *client.Client, id string) error {
+		_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
+		if client.Reason(err) == "NOT_ENDED" {
+			return fmt.Errorf("the batch has not ended; first run: runnel batch cancel %s", id)
+		}
+		return err
+	})
+}
+
+func batchListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List batches, newest first", Args: arguments, ValidArgsFunction: cobra.NoFileCompletions}
+	asJSON, limit := jsonFlag(cmd), limitFlag(cmd, defaultLimit)
+	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		return listing[*runnelv1.Batch]{
+			JSON: *asJSON, Limit: *limit, Empty: "No batches.", Headings: []any{"ID", "STATE", "AGENT", "ITEMS", "SUCCEEDED", "FAILED", "CREATED"},
+			Row: func(b *runnelv1.Batch) []any {
+				return []any{b.GetId(), batchState(b), b.GetSpec().GetRun().GetAgent(), b.GetStoredCount(), b.GetSucceededCount(), b.GetFailedCount(), timeText(b.GetCreateTime())}
+			},
+		}.printPages(func(size int32, token string) ([]*runnelv1.Batch, string, error) {
+			page, err := c.ListBatches(cmd.Context(), &runnelv1.ListBatchesRequest{PageSize: size, PageToken: token})
+			return page.GetBatches(), page.GetNextPageToken(), err
+		})
+	})
+	return cmd
+}
+
+// batchLink is a connection that rides out outages.
+type batchLink struct {
+	*client.Client
+	patience time.Duration
+	answered bool      // the address is right, so an outage is worth waiting out
+	lost     time.Time // when the current outage began
+}
+
+func (l *batchLink) flags(cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&l.patience, "reconnect", 5*time.Minute, "how long to wait for a server that has gone away")
+}
+
+// heard notes an answer from the server.
+func (l *batchLink) heard() { l.answered, l.lost = true, time.Time{} }
+
+// persist repeats a call until it gets through, or the server has been away for too long.
+func (l *batchLink) persist(ctx context.Context, call func() error) (err error) {
+	stopped := client.Retry(ctx, func() error {
+		if err = call(); !client.Unavailable(err) || !l.answered {
+			return nil
+		}
+		if l.lost.IsZero() {
+			l.lost = time.Now()
+			clearProgress()
+			notice("The server is away; trying again for up to %v.", l.patience)
+		}
+		if time.Since(l.lost) >= l.patience {
+			return nil
+		}
+		return err
+	})
+	if stopped != nil {
+		return stopped
+	} else if err == nil {
+		l.heard()
+	}
+	return err
+}

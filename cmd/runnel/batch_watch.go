@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/runnel-dev/runnel/internal/client"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// terminalResults is the most results that are shown on a terminal unasked.
+const terminalResults = 100
+
+// batchFollower stays with a batch until it rests, and then writes its results.
+type batchFollower struct {
+	batchLink
+	out          resultsFile
+	detach       bool
+	printResults bool // also without --out
+}
+
+func (f *batchFollower) addFlags(cmd *cobra.Command) {
+	f.batchLink.flags(cmd)
+	f.out.flags(cmd)
+}
+
+func (f *batchFollower) detachFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "print the batch's ID and return at once")
+	cmd.MarkFlagsMutuallyExclusive("detach", "out")
+}
+
+// command makes a command that follows the batch that a call returns.
+func (f *batchFollower) command(name, short string, call func(ctx context.Context, id string) (*runnelv1.Batch, error)) *cobra.Command {
+	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
+		if err := f.out.check(nil); err != nil {
+			return err
+		}
+		f.Client = c
+		batch, err := call(ctx, id)
+		if err != nil {
+			return err
+		}
+		f.heard()
+		return f.follow(ctx, batch)
+	})
+	f.addFlags(cmd)
+	return cmd
+}
+
+func batchWatchCommand() *cobra.Command {
+	f := new(batchFollower)
+	return f.command("watch", "Follow a batch until it ends or pauses", func(ctx context.Context, id string) (*runnelv1.Batch, error) {
+		return f.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+	})
+}
+
+func batchRetryCommand() *cobra.Command {
+	f := new(batchFollower)
+	cmd := f.command("retry", "Run the failed items again, repeating no finished tool call", func(ctx context.Context, id string) (*runnelv1.Batch, error) {
+		return f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+	})
+	f.detachFlag(cmd)
+	return cmd
+}
+
+func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error {
+	id := batch.GetId()
+	if f.detach {
+		stdout.Printf("%s\n", id)
+		return nil
+	}
+	stderr.Printf("%s: %d items for %s\n", id, batch.GetStoredCount(), batch.GetSpec().GetRun().GetAgent())
+	batch, err := f.watch(ctx, batch)
+	clearProgress()
+	if err == nil {
+		stderr.Printf("%s: %d of %d succeeded, %s\n", batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
+		switch tooMany := stdout.Terminal && batch.GetStoredCount() > terminalResults; {
+		case f.out.path != "" || f.printResults && !tooMany:
+			err = f.out.write(ctx, &f.batchLink, batch)
+		case f.printResults:
+			notice("For the results: runnel batch results %s --out results.csv", id)
+		}
+	}
+	if err != nil && (ctx.Err() != nil || client.Unavailable(err)) {
+		notice("Detached; the batch goes on. To come back: runnel batch watch %s%s%s", id, f.out.asFlags(), shellFlag("server", connection.Address))
+	}
+	if err != nil {
+		return err
+	}
+	return batchVerdict(batch)
+}
+
+// stalled reports whether all that is left of a batch waits for something that no one was asked to give.
+func stalled(batch *runnelv1.Batch) bool {
+	return batch.GetState() == runnelv1.BatchState_BATCH_STATE_RUNNING && batch.GetWaitingCount() > 0 &&
+		endedItems(batch)+batch.GetWaitingCount() == batch.GetStoredCount() &&
+		batch.GetSpec().GetRun().GetOnAsk() != runnelv1.AskPolicy_ASK_POLICY_WAIT
+}
+
+func endedItems(batch *runnelv1.Batch) int64 {
+	return batch.GetSucceededCount() + batch.GetFailedCount() + batch.GetCancelledCount()
+}
+
+func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runnelv1.Batch, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	bar := newProgressBar()
+	err := f.persist(ctx, func() error {
+		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
+		for err == nil {
+			var next *runnelv1.Batch
+			if next, err = stream.Recv(); err == nil {
+				if batch = next; stalled(batch) {
+					return nil
+				}
+				f.heard()
+				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()), batchDetails(batch))
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	return batch, err
+}
+
+// batchVerdict gives a batch at rest its exit code, and says what can be done next.
+func batchVerdict(batch *runnelv1.Batch) error {
+	switch id := batch.GetId(); {
+	case batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED:
+		flag := "--budget-usd"
+		if tokens := batch.GetSpec().GetBudget().GetTokens(); tokens > 0 && spentTokens(batch) >= tokens {
+			flag = "--budget-tokens"
+		}
+		return exitWith(exitPaused, fmt.Errorf("the batch has spent its budget and is paused. To go on: runnel batch update %s %s TOTAL", id, flag))
+	case stalled(batch):
+		return exitWith(exitPaused, fmt.Errorf("%d items have spent their own budgets and wait. Raise these with `runnel runs budget`, or end them: runnel batch cancel %s", batch.GetWaitingCount(), id))
+	case batch.GetDeadlineExceeded():
+		return exitWith(exitCancelled, fmt.Errorf("the deadline passed, and %d items were cancelled", batch.GetCancelledCount()))
+	case batch.GetFailedCount() > 0 && batch.GetState() != runnelv1.BatchState_BATCH_STATE_CANCELLED:
+		return exitWith(exitItemsFailed, fmt.Errorf("%d of %d items failed. To run them again: runnel batch retry %s", batch.GetFailedCount(), batch.GetStoredCount(), id))
+	case batch.GetCancelledCount() > 0 || batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED:
+		return exitWith(exitCancelled, fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
+	}
+	return nil
+}
