@@ -24,7 +24,7 @@ func (a *App) observe(ctx context.Context, _ *config.Config) error {
 		observer.Close(ctx)
 		return nil
 	})
-	a.workerOptions.Observer, a.apiOptions.Traceparent = observer, observer.Traceparent
+	a.workerOptions.Observer, a.apiOptions.Traceparent, a.apiOptions.Ended = observer, observer.Traceparent, observer.Ended
 
 	pages := http.NewServeMux()
 	pages.Handle("GET /metrics", observer.Metrics)

@@ -1,0 +1,65 @@
+# Redis, a frontend, two workers and a trace viewer. See docs/operations.md.
+name: runnel
+
+x-runnel: &runnel
+  image: runnel
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  tmpfs: [/tmp, "/home/runnel:exec,uid=65532,gid=65532"]
+  # The folder, not the file: `runnel keys` replaces the file.
+  volumes: ["./config:/etc/runnel:ro"]
+  # Longer than worker.drain_timeout, which is 25s.
+  stop_grace_period: 45s
+  depends_on:
+    redis: {condition: service_healthy}
+  healthcheck:
+    test: [CMD, wget, -qO-, "http://127.0.0.1:7777/readyz"]
+    interval: 5s
+  build: {context: ../.., dockerfile: deploy/Dockerfile}
+
+x-environment: &environment
+  RUNNEL_REDIS: redis://:${REDIS_PASSWORD:?set it to the output of openssl rand -hex 16}@redis:6379
+  OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://jaeger:4318/v1/traces
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    restart: unless-stopped
+    command:
+      [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 1gb,
+       --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD}"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    volumes: ["store:/data"]
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      start_period: 2m
+
+  api:
+    <<: *runnel
+    command: [serve, --role, api, --listen, "0.0.0.0:7070", --http, "0.0.0.0:7777", --log-format, json]
+    environment: *environment
+    # On loopback because there is no TLS here.
+    ports: ["127.0.0.1:7070:7070", "127.0.0.1:7777:7777"]
+
+  worker:
+    <<: *runnel
+    image: runnel:node
+    build: {context: ../.., dockerfile: deploy/Dockerfile, args: {BASE: "node:24-alpine"}}
+    command: [serve, --role, worker, --http, "0.0.0.0:7777", --log-format, json]
+    deploy: {replicas: 2}
+    environment:
+      <<: *environment
+      # Only workers call models, so only they get a provider's key.
+      OPENAI_API_KEY: ${OPENAI_API_KEY:?set it to your key}
+
+  jaeger:
+    image: jaegertracing/jaeger:2.10.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:16686:16686"]
+
+volumes:
+  store:

@@ -1,0 +1,12 @@
+# See docs/operations.md for the two Secrets that these manifests expect.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [api.yaml, worker.yaml, redis.yaml]
+# The map's name holds a hash, so a changed configuration rolls the pods.
+configMapGenerator:
+  - name: runnel
+    files: [runnel.yaml]
+images:
+  - name: runnel
+    newName: registry.example.com/runnel
+    newTag: dev

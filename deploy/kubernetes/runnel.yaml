@@ -1,0 +1,13 @@
+agents:
+  assistant:
+    model: openai/gpt-5-mini
+    instructions: Answer briefly.
+
+# The autoscaler's target in worker.yaml is 70% of this.
+worker:
+  max_runs: 1000
+  drain_timeout: 25s
+
+# Nobody gets in until `runnel keys create` adds a key here.
+auth:
+  api_keys: []

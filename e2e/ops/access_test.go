@@ -1,0 +1,222 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// allowed lists the scopes besides admin that may call each method. The test takes the methods from
+// the descriptors, so a new one fails until it is entered here.
+var allowed = map[protoreflect.Name]string{
+	"CreateRun": "run", "StreamRun": "run", "CancelRun": "run", "UpdateRunBudget": "run", "ResolveToolCall": "approve",
+	"GetRun": "run read", "WatchRun": "run read", "WaitRun": "run read", "ReadToolResult": "run read", "ListRuns": "read", "DeleteRun": "",
+	"GetSession": "read", "ListSessions": "read", "ListMessages": "read", "DeleteSession": "",
+	"CreateBatch": "run", "UpdateBatch": "run", "RetryBatch": "run", "CancelBatch": "run", "ListBatches": "read", "DeleteBatch": "",
+	"GetBatch": "run read", "WatchBatch": "run read", "StreamBatchResults": "run read",
+	"ListAgents": "run read", "ListTools": "run read", "ListWorkers": "", "ReconnectServer": "",
+}
+
+func methods() (all []protoreflect.MethodDescriptor) {
+	protoregistry.GlobalFiles.RangeFilesByPackage("runnel.v1", func(file protoreflect.FileDescriptor) bool {
+		for i := range file.Services().Len() {
+			for service, j := file.Services().Get(i), 0; j < service.Methods().Len(); j++ {
+				all = append(all, service.Methods().Get(j))
+			}
+		}
+		return true
+	})
+	return all
+}
+
+// belongings are a waiting run in a session, and a waiting batch. Their user is called "owner".
+type belongings struct {
+	run   *runnelv1.Run
+	batch string
+}
+
+func newBelongings(t *testing.T, owner *apptest.Clients, name string) belongings {
+	const input = "call tools__whoami owner"
+	run := owner.Do(t, &request{Agent: "careful", Input: input, User: "owner", SessionId: name, RequestId: name})
+	spec := &runnelv1.BatchSpec{RequestId: name, Run: &request{Agent: "careful", User: "owner", OnAsk: runnelv1.AskPolicy_ASK_POLICY_WAIT}}
+	return belongings{requireState(t, waiting, run), submit(t, owner, spec, input).GetId()}
+}
+
+// request makes a valid request for a method, which names whichever of the belongings it can.
+func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) proto.Message {
+	values := map[protoreflect.Name]any{
+		"run_id": b.run.GetId(), "call_id": b.run.GetToolCalls()[0].GetId(), "session_id": b.run.GetSessionId(), "batch_id": b.batch,
+		"request_id": b.run.GetRequestId() + "-2", "agent": "careful", "input": "hello", "server": "tools",
+	}
+	texts := map[protoreflect.Name]string{
+		"budget": `{"tokens":1000000}`, "approve": `{}`, "spec": `{"run":{"agent":"careful"}}`, "items": `[{"input":"hello"}]`,
+	}
+	var members []string
+	for fields, i := method.Input().Fields(), 0; i < fields.Len(); i++ {
+		if name := fields.Get(i).Name(); values[name] != nil {
+			members = append(members, fmt.Sprintf("%q:%q", name, values[name]))
+		} else if texts[name] != "" {
+			members = append(members, fmt.Sprintf("%q:%s", name, texts[name]))
+		} else {
+			require.False(t, strings.HasSuffix(string(name), "_id"), "teach this test what %s names", name)
+		}
+	}
+	message := dynamicpb.NewMessage(method.Input())
+	require.NoError(t, protojson.Unmarshal([]byte("{"+strings.Join(members, ",")+"}"), message))
+	return message
+}
+
+// call returns a method's first replies as JSON.
+func call(t *testing.T, c *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message, most int) (replies string, err error) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	require.NoError(t, err)
+	_, _ = stream.SendMsg(message), stream.CloseSend() // RecvMsg has the status
+	for range most {
+		reply := dynamicpb.NewMessage(method.Output())
+		if err := stream.RecvMsg(reply); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return replies, err
+		}
+		replies += protojson.Format(reply)
+	}
+	return replies, nil
+}
+
+func TestEveryMethodGuardsItself(t *testing.T) {
+	t.Parallel()
+	// The belongings are the default tenant's, because only its admin may call every method.
+	service := apptest.Start(t, provider(t, obey)+
+		keys("default/run", "default/read", "default/approve", "default/admin", "default/admin/neighbour", "rival/admin")+fmt.Sprintf(`
+mcp_servers: {tools: {url: %q}}
+agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
+`, serve(t, toolsHandler(nil))), app.Options{})
+	owner := as(t, service.Addr, "default/admin")
+	require.Len(t, methods(), len(allowed))
+
+	for _, method := range methods() {
+		t.Run(string(method.Name()), func(t *testing.T) {
+			scopes, listed := allowed[method.Name()]
+			require.True(t, listed, "say which scopes may call it")
+			own := newBelongings(t, owner, string(method.Name()))
+			message := own.request(t, method)
+
+			for _, stranger := range []*apptest.Clients{service.Clients, as(t, service.Addr, "a-wrong-key")} {
+				_, err := call(t, stranger, method, message, 1)
+				requireRefusal(t, err, codes.Unauthenticated, "UNAUTHENTICATED")
+			}
+			for _, scope := range []string{"run", "read", "approve"} {
+				if !slices.Contains(strings.Fields(scopes), scope) {
+					_, err := call(t, as(t, service.Addr, "default/"+scope), method, message, 1)
+					requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+				}
+			}
+			for _, key := range []string{"rival/admin", "default/admin/neighbour"} {
+				requireHidden(t, as(t, service.Addr, key), method, message, own)
+			}
+			run, err := owner.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: own.run.GetId()})
+			require.NoError(t, err)
+			require.True(t, proto.Equal(own.run, run), "a refused call changed the run")
+			batch, err := owner.GetBatch(t.Context(), &runnelv1.GetBatchRequest{BatchId: own.batch})
+			require.NoError(t, err)
+			require.Equal(t, runnelv1.BatchState_BATCH_STATE_RUNNING, batch.GetState())
+			require.Zero(t, batch.GetSpec().GetBudget().GetTokens())
+
+			// The same request works for those who may make it, so the refusals were not for its form.
+			if user := method.Input().Fields().ByName("user"); user != nil {
+				message.ProtoReflect().Set(user, protoreflect.ValueOfString("owner"))
+			}
+			for _, scope := range append(strings.Fields(scopes), "admin") {
+				_, err := call(t, as(t, service.Addr, "default/"+scope), method, message, 1)
+				require.Contains(t, []codes.Code{codes.OK, codes.FailedPrecondition}, status.Code(err), "%s: %v", scope, err)
+			}
+		})
+	}
+}
+
+// requireHidden checks that a method shows an outsider nothing of the belongings.
+func requireHidden(t *testing.T, outsider *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message, own belongings) {
+	fields := method.Input().Fields()
+	// Only where a request also picks an agent is a session the caller's to name or filter by.
+	if fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil || fields.ByName("session_id") != nil && fields.ByName("agent") == nil {
+		_, err := call(t, outsider, method, message, 1)
+		requireRefusal(t, err, codes.NotFound, "NOT_FOUND")
+		return
+	}
+	replies, err := call(t, outsider, method, message, 1000)
+	require.Contains(t, []codes.Code{codes.OK, codes.PermissionDenied}, status.Code(err), "%v", err)
+	for _, private := range []string{"owner", own.run.GetId(), own.batch} {
+		require.NotContains(t, fmt.Sprint(replies, err), private)
+	}
+}
+
+func TestRunAnswersButDoesNotApprove(t *testing.T) {
+	t.Parallel()
+	service := apptest.Start(t, provider(t, obey)+keys("acme/run", "acme/approve")+fmt.Sprintf(`
+mcp_servers: {tools: {command: %q, args: [mcp], protocol: "2025-06-18"}}
+agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
+`, self(t)), app.Options{})
+	runner, approver := as(t, service.Addr, "acme/run"), as(t, service.Addr, "acme/approve")
+	denied := func(err error) { requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING") }
+
+	run := requireState(t, waiting, runner.Do(t, &request{Agent: "a", Input: "call mine tools__whoami tools__confirm", CallerTools: []*runnelv1.CallerTool{{Name: "mine"}}}))
+	denied(resolve(t, approver, run, "42"))
+	require.NoError(t, resolve(t, runner, run, "42"))
+
+	run = requireState(t, waiting, runner.Wait(t, run.GetId()))
+	for _, answer := range []string{"approve", "deny", "a made-up result"} {
+		denied(resolve(t, runner, run, answer))
+	}
+	require.NoError(t, resolve(t, approver, run, "approve"))
+
+	eventually(t, func() bool {
+		run, _ = runner.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: run.GetId()})
+		return len(run.GetToolCalls()) == 3 && run.GetToolCalls()[2].GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT
+	})
+	denied(resolve(t, approver, run, "{}"))
+	require.NoError(t, resolve(t, runner, run, "{}"))
+	runner.Events(t, run.GetId(), nil)
+	run = requireState(t, succeeded, runner.Wait(t, run.GetId()))
+	require.Equal(t, "confirmed", run.GetOutput())
+	require.Equal(t, "acme/approve", run.GetToolCalls()[1].GetResolvedBy())
+}
+
+func TestOnlyTheOperatorSeesTheWorkers(t *testing.T) {
+	t.Parallel()
+	service := apptest.Start(t, keys("acme/admin")+"mcp_servers: {tools: {url: "+serve(t, toolsHandler(nil))+"}}", app.Options{Redis: app.Memory})
+	admin := as(t, service.Addr, "acme/admin")
+	_, err := admin.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
+	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+	_, err = admin.ReconnectServer(t.Context(), &runnelv1.ReconnectServerRequest{Server: "tools"})
+	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+}
+
+func TestWithoutAuthenticationOnlyLoopbackIsBound(t *testing.T) {
+	t.Parallel()
+	for _, opts := range []app.Options{{Listen: ":0"}, {Listen: "0.0.0.0:0"}, {Listen: "[::]:0"}, {Listen: "127.0.0.1:0", HTTP: "0.0.0.0:0"}} {
+		opts.Redis = app.Memory
+		_, err := app.Start(t.Context(), apptest.Config(t, ""), opts)
+		require.ErrorContains(t, err, "binds loopback only")
+		require.ErrorContains(t, err, "--trust-proxy")
+	}
+}

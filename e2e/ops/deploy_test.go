@@ -1,0 +1,127 @@
+package ops
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/telemetry/otlptest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// container is one of Runnel's, as a deployment file describes it.
+type container struct {
+	args, env []string
+	probes    []string
+	grace     time.Duration
+}
+
+// launch runs a container's command as a process, on loopback ports of its own, and tries its probes.
+func launch(t *testing.T, project *e2etest.Project, c container) *e2etest.Server {
+	require.Equal(t, "serve", c.args[0])
+	web := project.FreeAddr()
+	local, args := strings.NewReplacer("0.0.0.0:7070", project.FreeAddr(), "0.0.0.0:7777", web), slices.Clone(c.args[1:])
+	for i := range args {
+		args[i] = local.Replace(args[i])
+		require.NotContains(t, args[i], "0.0.0.0")
+	}
+	server := project.With(c.env...).Serve(args...)
+	require.NotEmpty(t, c.probes)
+	for _, path := range c.probes {
+		awaitPage(t, web, path, "200\nok")
+	}
+	if slices.Contains(args, "worker") {
+		require.Greater(t, c.grace, apptest.Config(t, project.Read("runnel.yaml")).Worker.DrainTimeout+10*time.Second)
+	}
+	return server
+}
+
+// topology starts a frontend and workers as a user would, and takes a run through them.
+func topology(t *testing.T, config string, front container, workers ...container) {
+	project := e2etest.New(t, readRepo(t, config)).With("OPENAI_BASE_URL=" + modeltest.Start(t, obey).URL)
+	key := strings.TrimSpace(project.Run("keys", "create", "me", "--scopes", "admin").OK())
+	var servers []*e2etest.Server
+	for _, c := range append(workers, front) {
+		servers = append(servers, launch(t, project, c))
+	}
+	c := as(t, servers[len(workers)].Addr, key, traced)
+	require.Equal(t, "hello", c.Do(t, &request{Agent: "assistant", Input: "hello"}).GetOutput())
+	eventually(t, func() bool {
+		listed, _ := c.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
+		return len(listed.GetWorkers()) == len(workers)
+	})
+	for _, server := range servers {
+		server.Stop().OK()
+	}
+}
+
+func TestTheComposeTopologyAsProcesses(t *testing.T) {
+	t.Parallel()
+	var file struct {
+		Services map[string]struct {
+			Command     []string
+			Environment map[string]string
+			Grace       time.Duration `yaml:"stop_grace_period"`
+			Deploy      struct{ Replicas int }
+			Healthcheck struct{ Test []string }
+		}
+	}
+	text := regexp.MustCompile(`\$\{[^}]*\}`).ReplaceAllString(readRepo(t, "deploy/compose/compose.yaml"), "3f9a1c7e5b2d")
+	require.NoError(t, yaml.Unmarshal([]byte(text), &file))
+	store, viewer := redistest.Start(t, file.Services["redis"].Command[1:]...), otlptest.Start(t)
+	hosts := strings.NewReplacer("redis:6379", store.Addr, "http://jaeger:4318", viewer.HTTP)
+	describe := func(name string) container {
+		service := file.Services[name]
+		probe, err := url.Parse(service.Healthcheck.Test[len(service.Healthcheck.Test)-1])
+		require.NoError(t, err)
+		c := container{args: service.Command, probes: []string{probe.Path}, grace: service.Grace}
+		for name, value := range service.Environment {
+			c.env = append(c.env, name+"="+hosts.Replace(value))
+		}
+		return c
+	}
+	require.Equal(t, 2, file.Services["worker"].Deploy.Replicas)
+	topology(t, "deploy/compose/config/runnel.yaml", describe("api"), describe("worker"), describe("worker"))
+	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-5-mini\n", otlptest.Tree(t, viewer.Spans(), callerSpan))
+}
+
+func TestTheKubernetesPodsAsProcesses(t *testing.T) {
+	t.Parallel()
+	type probe struct {
+		HTTPGet struct{ Path string } `yaml:"httpGet"`
+	}
+	store := redistest.Start(t)
+	describe := func(name string, env ...string) container {
+		var deployment struct {
+			Spec struct {
+				Template struct {
+					Spec struct {
+						Seconds    int `yaml:"terminationGracePeriodSeconds"`
+						Containers []struct {
+							Args  []string
+							Env   []struct{ Name string }
+							Ready probe `yaml:"readinessProbe"`
+							Live  probe `yaml:"livenessProbe"`
+							Start probe `yaml:"startupProbe"`
+						}
+					}
+				}
+			}
+		}
+		require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/"+name)), &deployment)) // the first document
+		pod := deployment.Spec.Template.Spec
+		c := pod.Containers[0]
+		return container{c.Args, append(env, c.Env[0].Name+"="+store.URL()), []string{c.Ready.HTTPGet.Path, c.Live.HTTPGet.Path, c.Start.HTTPGet.Path}, time.Duration(pod.Seconds) * time.Second}
+	}
+	topology(t, "deploy/kubernetes/runnel.yaml", describe("api.yaml"), describe("worker.yaml", "OPENAI_API_KEY=3f9a1c7e5b2d"))
+}

@@ -1,0 +1,289 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	"github.com/runnel-dev/runnel/mcppool"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/worker"
+)
+
+// frontend has no worker, so its runs stay queued.
+func frontend(t *testing.T, yaml string, redisArgs ...string) *apptest.Service {
+	return apptest.Start(t, provider(t, obey)+"agents: {a: {model: test/m}}\n"+yaml, app.Options{Role: app.API, Redis: redistest.Start(t, redisArgs...).URL()})
+}
+
+func numbered(n int) map[string]string {
+	entries := map[string]string{}
+	for i := range n {
+		entries[fmt.Sprint("key", i)] = "value"
+	}
+	return entries
+}
+
+func TestEachLimitOfARequest(t *testing.T) {
+	t.Parallel()
+	service := frontend(t, "")
+	text := func(n int) string { return strings.Repeat("x", n) }
+	nested := func(depth int) string {
+		return `{"default":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}"
+	}
+	for field, limit := range map[string]struct {
+		most int
+		set  func(r *request, n int)
+	}{
+		"input":              {1 << 20, func(r *request, n int) { r.Input = text(n) }},
+		"session_id":         {256, func(r *request, n int) { r.SessionId = text(n) }},
+		"request_id":         {256, func(r *request, n int) { r.RequestId = text(n) }},
+		"user":               {256, func(r *request, n int) { r.User = text(n) }},
+		"labels":             {16, func(r *request, n int) { r.Labels = numbered(n) }},
+		"labels.key":         {256, func(r *request, n int) { r.Labels = map[string]string{"key": text(n)} }},
+		"variables":          {128, func(r *request, n int) { r.Variables = numbered(n) }},
+		"output_schema_json": {64, func(r *request, n int) { r.OutputSchemaJson = nested(n) }},
+		"caller_tools.input_schema_json": {64, func(r *request, n int) {
+			r.CallerTools = []*runnelv1.CallerTool{{Name: "mine", InputSchemaJson: nested(n)}}
+		}},
+		"caller_tools": {128, func(r *request, n int) {
+			for name := range numbered(n) {
+				r.CallerTools = append(r.CallerTools, &runnelv1.CallerTool{Name: name})
+			}
+		}},
+		"attachments": {16, func(r *request, n int) {
+			for range n {
+				r.Attachments = append(r.Attachments, &runnelv1.Attachment{MediaType: "text/plain", Data: []byte("x")})
+			}
+		}},
+	} {
+		try := func(n int) error {
+			r := &request{Agent: "a", Input: "hello"}
+			limit.set(r, n)
+			_, err := service.CreateRun(t.Context(), r)
+			return err
+		}
+		require.NoError(t, try(limit.most), field)
+		err := try(limit.most + 1)
+		require.Zero(t, requireRefusal(t, err, codes.InvalidArgument, "LIMIT_EXCEEDED"), "trying again would not help")
+		require.ErrorContains(t, err, field+": ")
+	}
+
+	// gRPC refuses this from its length alone, before any of Runnel's code sees it.
+	_, err := service.CreateRun(t.Context(), &request{Agent: "a", Attachments: []*runnelv1.Attachment{{MediaType: "image/png", Data: make([]byte, api.MaxRequestBytes)}}})
+	require.Equal(t, codes.ResourceExhausted, status.Code(err))
+}
+
+func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
+	t.Parallel()
+	service := frontend(t, keys("acme/run", "globex/run")+"tenants: {acme: {agents: [a], max_queued: 2, max_streams: 1}, globex: {agents: [a]}}")
+	acme, globex, hello := as(t, service.Addr, "acme/run"), as(t, service.Addr, "globex/run"), &request{Agent: "a", Input: "hello"}
+
+	first, second := acme.Begin(t, hello), acme.Begin(t, hello)
+	_, err := acme.CreateRun(t.Context(), hello)
+	require.Positive(t, requireRefusal(t, err, codes.ResourceExhausted, "QUEUE_FULL"))
+	others := globex.Begin(t, hello)
+	_, err = acme.CancelRun(t.Context(), &runnelv1.CancelRunRequest{RunId: first})
+	require.NoError(t, err)
+	acme.Begin(t, hello)
+
+	watch := func(ctx context.Context, c *apptest.Clients, id string) error {
+		stream, err := c.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: id})
+		if err == nil {
+			_, err = stream.Recv()
+		}
+		return err
+	}
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	require.NoError(t, watch(ctx, acme, second))
+	require.Positive(t, requireRefusal(t, watch(t.Context(), acme, second), codes.ResourceExhausted, "TOO_MANY_STREAMS"))
+	_, err = acme.WaitRun(t.Context(), &runnelv1.WaitRunRequest{RunId: second})
+	requireRefusal(t, err, codes.ResourceExhausted, "TOO_MANY_STREAMS")
+	require.NoError(t, watch(t.Context(), globex, others))
+	leave()
+	eventually(t, func() bool { return watch(t.Context(), acme, second) == nil })
+}
+
+// bulkProvider is provider for a model whose requests are too large to keep.
+func bulkProvider(t *testing.T, replies ...modeltest.Reply) string {
+	return fmt.Sprintf("providers: {test: {type: openai-chat, base_url: %q}}\n", serve(t, scripted.Handler{Script: modeltest.Sequence(replies...)}))
+}
+
+// The client here has gRPC's default limit, so a larger reply would be an error.
+func TestNoReplyPassesFourMiB(t *testing.T) {
+	t.Parallel()
+	large := strings.Repeat("x", 900<<10)
+	padded := modeltest.Call("tools__flood", `{"padding":"`+large+`"}`)
+	service := apptest.Start(t, bulkProvider(t, modeltest.Call("tools__flood", `{"bytes":4300000}`), padded, padded, padded, modeltest.Say(large))+fmt.Sprintf(`
+mcp_servers: {tools: {url: %q}}
+agents: {a: {model: test/m, tools: [tools]}}
+`, serve(t, toolsHandler(nil))), app.Options{})
+
+	run := requireState(t, succeeded, service.Do(t, &request{Agent: "a", Input: large, SessionId: "s"}))
+	require.True(t, run.GetAbridged())
+	require.Len(t, run.GetOutput(), len(large))
+	require.NotEmpty(t, service.Events(t, run.GetId(), nil))
+	_, err := service.ListRuns(t.Context(), new(runnelv1.ListRunsRequest))
+	require.NoError(t, err)
+
+	messages := 0
+	for next := (&runnelv1.ListMessagesRequest{SessionId: "s"}); messages == 0 || next.PageToken != ""; {
+		page, err := service.ListMessages(t.Context(), next)
+		require.NoError(t, err)
+		messages, next.PageToken = messages+len(page.GetMessages()), page.GetNextPageToken()
+	}
+	require.Equal(t, 6, messages)
+
+	size := 0
+	for next := (&runnelv1.ReadToolResultRequest{RunId: run.GetId(), CallId: run.GetToolCalls()[0].GetId()}); size == 0 || next.Offset > 0; {
+		piece, err := service.ReadToolResult(t.Context(), next)
+		require.NoError(t, err)
+		size, next.Offset = size+len(piece.GetResultJson()), piece.GetNextOffset()
+	}
+	require.Greater(t, size, 4_300_000)
+}
+
+// It measures the heap, so it does not run in parallel.
+func TestAWatcherThatStopsReadingHoldsUpNobodyAndLosesNothing(t *testing.T) {
+	const turns, each = 12, 1 << 20
+	store := redistest.Start(t).URL()
+	// Each attempt is cut off after its reasoning, which makes a long log from short requests.
+	var replies []modeltest.Reply
+	for range turns {
+		replies = append(replies, modeltest.Say().Thinking(strings.Repeat("x", each)).Ending(modeltest.Cut))
+	}
+	yaml := bulkProvider(t, append(replies, modeltest.Say("done"))...) + "agents: {a: {model: test/m, retry: {attempts: 20, backoff: 1ms, max_backoff: 1ms}}}"
+	service := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store})
+	id := service.Begin(t, &request{Agent: "a", Input: "hello"})
+
+	// A fixed window keeps the client from buffering what the frontend would otherwise hold.
+	slow := apptest.Dial(t, service.Addr, grpc.WithStaticStreamWindowSize(64<<10))
+	stalled, err := slow.WatchRun(t.Context(), &runnelv1.WatchRunRequest{RunId: id})
+	require.NoError(t, err)
+	last, err := stalled.Recv()
+	require.NoError(t, err)
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before := heap()
+
+	labourer := apptest.Start(t, yaml, app.Options{Role: app.Worker, Redis: store})
+	count := len(slow.Events(t, id, nil)) // on the stalled watcher's own connection
+	requireState(t, succeeded, service.Wait(t, id))
+	require.NoError(t, labourer.Stop(t.Context()))
+	require.Less(t, heap()-before, turns*each/2)
+
+	size := 0
+	for event, err := stalled.Recv(); !errors.Is(err, io.EOF); event, err = stalled.Recv() {
+		require.NoError(t, err)
+		require.Greater(t, event.GetSequence(), last.GetSequence())
+		last, count, size = event, count-1, size+len(event.GetReasoningDelta().GetText())
+	}
+	require.Equal(t, 1, count)
+	require.Equal(t, turns*each, size)
+}
+
+// The clock is simulated. Proxies commonly drop a connection after a quiet minute.
+func TestAQuietConnectionIsPinged(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		service := api.New(config.Empty(), api.Options{Queue: new(queue.Queue)})
+		server, listener := service.GRPC(), bufconn.Listen(1<<16)
+		go func() { _ = server.Serve(listener) }()
+		defer time.Sleep(time.Second) // for the frontend's ticker
+		defer service.Stop()
+		defer server.Stop()
+
+		conn, err := listener.Dial()
+		require.NoError(t, err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, http2.ClientPreface)
+		framer := http2.NewFramer(conn, conn)
+		require.NoError(t, errors.Join(err, framer.WriteSettings()))
+		for pings := 0; pings < 10; {
+			require.NoError(t, conn.SetReadDeadline(time.Now().Add(30*time.Second)))
+			frame, err := framer.ReadFrame()
+			require.NoError(t, err)
+			if ping, ok := frame.(*http2.PingFrame); ok {
+				pings++
+				require.NoError(t, framer.WritePing(true, ping.Data))
+			}
+		}
+	})
+}
+
+// faulty is a worker's part that panics, before a call to the provider "bad" and before any tool call.
+type faulty struct{}
+
+func (faulty) Acquire(_ context.Context, provider string, _ int, _ bool) (func(model.Usage, error), error) {
+	if provider == "bad" {
+		panic("a fault before a model call")
+	}
+	return func(model.Usage, error) {}, nil
+}
+
+func (faulty) Run(ctx context.Context, _ worker.RunInfo) (context.Context, func(*runnelv1.RunFinished)) {
+	return ctx, func(*runnelv1.RunFinished) {}
+}
+
+func (faulty) Model(ctx context.Context, _, _ string) (context.Context, func(worker.ModelOutcome)) {
+	return ctx, func(worker.ModelOutcome) {}
+}
+
+func (faulty) Tool(context.Context, string, string) (map[string]string, func(runnelv1.ToolCallState)) {
+	panic("a fault before a tool call")
+}
+
+func TestAPanicFailsOneRun(t *testing.T) {
+	t.Parallel()
+	store := redistest.Start(t).URL()
+	yaml := fmt.Sprintf(`
+providers: {test: {type: openai-chat, base_url: %[1]q}, bad: {type: openai-chat, base_url: %[1]q}}
+mcp_servers: {tools: {url: %[2]q}}
+agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
+`, modeltest.Start(t, obey).URL, serve(t, toolsHandler(nil)))
+	service, cfg := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store}), apptest.Config(t, yaml)
+	q, err := queue.Open(t.Context(), queue.Options{URL: store})
+	require.NoError(t, err)
+	defer q.Close()
+	pool, err := mcppool.New(cfg.Servers)
+	require.NoError(t, err)
+	defer pool.Close()
+	w, err := worker.Start(cfg, worker.Options{Queue: q, Pool: pool, Limiter: faulty{}, Observer: faulty{}})
+	require.NoError(t, err)
+
+	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {
+		r.Agent, r.SessionId = "a", "s"
+		run := requireState(t, failed, service.Do(t, r))
+		require.Equal(t, runnelv1.EndReason_END_REASON_INTERNAL, run.GetEndReason())
+		require.NotContains(t, run.GetError(), "a fault", "the details are for the log")
+		requireState(t, succeeded, service.Do(t, &request{Agent: "a", Input: "hello", SessionId: "s"}))
+	}
+	require.NoError(t, w.Drain(t.Context()))
+}

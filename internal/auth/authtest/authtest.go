@@ -1,0 +1,73 @@
+// Package authtest makes certificates and tokens for tests.
+package authtest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Cert is a certificate with its key, in memory and in PEM files.
+type Cert struct {
+	tls.Certificate
+	File, KeyFile string
+}
+
+// Authority returns a new certificate authority.
+func Authority(t testing.TB) *Cert {
+	t.Helper()
+	return sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: "test authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}, nil)
+}
+
+// Issue signs a certificate that suits a client, or a server on 127.0.0.1.
+func (c *Cert) Issue(t testing.TB, commonName string, uris ...*url.URL) *Cert {
+	t.Helper()
+	return sign(t, &x509.Certificate{
+		Subject: pkix.Name{CommonName: commonName}, URIs: uris, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}, c)
+}
+
+// Client returns settings that trust this authority. They present own, unless it is nil, whether
+// or not the server says that it would accept it.
+func (c *Cert) Client(own *Cert) *tls.Config {
+	settings := &tls.Config{RootCAs: x509.NewCertPool()}
+	if settings.RootCAs.AddCert(c.Leaf); own != nil {
+		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own.Certificate, nil }
+	}
+	return settings
+}
+
+func sign(t testing.TB, template *x509.Certificate, by *Cert) *Cert {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	parent, signer := template, any(key)
+	if by != nil {
+		parent, signer = by.Leaf, by.PrivateKey
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	require.NoError(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+
+	dir := t.TempDir()
+	cert := &Cert{File: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
+	require.NoError(t, os.WriteFile(cert.File, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
+	require.NoError(t, os.WriteFile(cert.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	cert.Certificate, err = tls.LoadX509KeyPair(cert.File, cert.KeyFile)
+	require.NoError(t, err)
+	return cert
+}
