@@ -53,6 +53,14 @@ func missing(err error, field, kind, id string) error {
 	return err
 }
 
+// notEnded names what stands in the way of a deletion, if that is the error.
+func notEnded(err error, field, what string) error {
+	if errors.Is(err, queue.ErrActive) {
+		return refuse(codes.FailedPrecondition, "NOT_ENDED", "%s has not ended; cancel it first", what).about(field)
+	}
+	return err
+}
+
 var (
 	errStopping       = &refusal{code: codes.Unavailable, reason: "STOPPING", message: "this frontend is stopping; runs go on, so resume from the last sequence", retry: 100 * time.Millisecond}
 	errTooManyStreams = &refusal{code: codes.ResourceExhausted, reason: "TOO_MANY_STREAMS", message: "the tenant has too many open streams on this frontend", retry: time.Second}

@@ -238,10 +238,16 @@ func summarize(summary queue.Summary) (*runnelv1.Run, error) {
 		return nil, err
 	}
 	record.Sequence = summary.Last.GetEvent().GetSequence()
-	if last := summary.Last.GetEvent(); last.GetRunFinished() != nil || last.GetRunWaiting() != nil {
+	last := summary.Last.GetEvent()
+	if last.GetRunFinished() != nil || last.GetRunWaiting() != nil {
 		record.Apply(summary.Last)
 	}
-	return record.Run(summary.State), nil
+	run := record.Run(summary.State)
+	run.Budget, run.Usage = nil, last.GetRunFinished().GetUsage()
+	if summary.State == runnelv1.RunState_RUN_STATE_WAITING {
+		run.ToolCalls, run.Usage = last.GetRunWaiting().GetPendingCalls(), last.GetRunWaiting().GetUsage()
+	}
+	return run, nil
 }
 
 func (s *runService) DeleteRun(ctx context.Context, request *runnelv1.DeleteRunRequest) (*emptypb.Empty, error) {
@@ -249,5 +255,6 @@ func (s *runService) DeleteRun(ctx context.Context, request *runnelv1.DeleteRunR
 	if err := s.checkRun(ctx, id); err != nil {
 		return nil, err
 	}
-	return new(emptypb.Empty), missingRun(s.queue.Delete(ctx, caller(ctx).Tenant, id), id)
+	err := s.queue.Delete(ctx, caller(ctx).Tenant, id)
+	return new(emptypb.Empty), missingRun(notEnded(err, "run_id", "the run"), id)
 }

@@ -106,5 +106,6 @@ func (s *sessionService) DeleteSession(ctx context.Context, request *runnelv1.De
 	if _, err := s.find(ctx, id); err != nil {
 		return nil, err
 	}
-	return new(emptypb.Empty), missing(s.queue.DeleteSession(ctx, caller(ctx).Tenant, id), "session_id", "session", id)
+	err := s.queue.DeleteSession(ctx, caller(ctx).Tenant, id)
+	return new(emptypb.Empty), missing(notEnded(err, "session_id", "a run of the session"), "session_id", "session", id)
 }

@@ -34,7 +34,7 @@ func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
 	var failed *model.Error
 	for i, ref := range ask.Models {
 		if i > 0 {
-			notice := agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK, ref, x.w.Redactor.String(ask.Models[i-1]+" failed: "+failed.Message))
+			notice := agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK, ref, x.w.Redactor.String(describe(ask.Models[i-1], failed)))
 			x.locked(func() { x.commit(notice) })
 		}
 		// Trimming well below the window keeps the prompt's start, and so its cache, for many turns.
@@ -52,16 +52,22 @@ func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
 				return nil
 			}
 		case model.Refused:
-			return agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s: %v", ref, failed)
+			return agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s", describe(ref, failed))
 		case model.Truncated:
-			return agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "%s: %v", ref, failed)
+			return agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "%s", describe(ref, failed))
 		}
 	}
 	reason := runnelv1.EndReason_END_REASON_MODEL_ERROR
 	if failed.Failure == model.TooLong {
 		reason = runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG
 	}
-	return agent.Failf(reason, "%s: %v", ask.Models[len(ask.Models)-1], failed)
+	return agent.Failf(reason, "%s", describe(ask.Models[len(ask.Models)-1], failed))
+}
+
+// describe names the model in an error that may name only its provider.
+func describe(ref string, failed *model.Error) string {
+	provider, _, _ := strings.Cut(ref, "/")
+	return ref + ": " + strings.TrimPrefix(failed.Message, provider+": ")
 }
 
 func (x *execution) shrink(ask *agent.Ask, tokens int) bool {

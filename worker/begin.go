@@ -43,6 +43,9 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if err != nil {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "%v", err)
 	}
+	if tool := machine.UnknownTool(); tool != "" {
+		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the request names the tool %q, which its server does not have", tool)
+	}
 	if first {
 		x.claim.KeepPlan(plan.Hash, plan.Content)
 		started.Plan, started.Instances = plan.Hash, x.sessionInstances(history)

@@ -78,7 +78,7 @@ func (c *Call) resolved(signal *storev1.Signal) *Entry {
 // The ways in which an answer can miss its question.
 var (
 	ErrNotPending = errors.New("the call awaits no answer")
-	ErrAnswered   = errors.New("the call was already given another answer")
+	ErrAnswered   = errors.New("the question was already given another answer (a server's later questions need input_round)")
 	ErrWrongKind  = errors.New("the answer is of the wrong kind")
 )
 
@@ -95,7 +95,7 @@ type Slot struct {
 func (c *Call) Slot(answer *runnelv1.ResolveToolCallRequest) (Slot, error) {
 	round := answer.GetInputRound()
 	if round == 0 && answer.GetApprove() == nil {
-		round = c.round()
+		round = min(c.round(), 1) // never a later question, which a resent answer could meet
 	}
 	slot := Slot{Key: c.key(round), Input: round > 0, Recorded: c.answers[round] != nil, round: round}
 	slot.Approval = round == 0 && c.question.GetEvent().GetToolCallPending().GetCall().GetState() != awaitingResult

@@ -170,7 +170,7 @@ func TestChainsThatCannotGoOnSayWhy(t *testing.T) {
 		`no branch matches "noop"`:     {{ID: "a", Handler: agent.Noop, Branches: []agent.Branch{{Operator: agent.Equals, When: "x"}}}},
 		`no entry for key "typo"`:      {fixed("a", "{{.typo}}")},
 		"without taking a step":        {{ID: "a", Handler: agent.Noop, Branches: then("a")}},
-		"limit of 50 steps":            {{ID: "a", Handler: agent.RaiseError, OnFailure: "a"}},
+		"step limit of 50":             {{ID: "a", Handler: agent.RaiseError, OnFailure: "a"}},
 		"result is larger than 2 MiB":  {{ID: "a", Handler: agent.Noop, Prompt: "{{.previous_output}}{{.previous_output}}", Branches: then("a")}},
 	} {
 		require.Contains(t, newWorld(t, chain(tasks...), "q", nil).run().GetError(), want)

@@ -148,7 +148,7 @@ func (m *Machine) Next() Step {
 		return Step{Append: []*Entry{m.directCall()}}
 	}
 	if m.budgetSpent() {
-		return Step{Wait: waiting(&runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_BUDGET})}
+		return Step{Wait: m.waitFor(&runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_BUDGET})}
 	}
 	return m.nextAsk()
 }
@@ -159,7 +159,7 @@ func (m *Machine) stepLimit() int {
 }
 
 func (m *Machine) stepFailure() *Failure {
-	return Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT, "the run reached its limit of %d steps", m.stepLimit())
+	return Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT, "the run reached its step limit of %d", m.stepLimit())
 }
 
 // least returns the lower of two limits, where zero is none.
@@ -177,7 +177,8 @@ func (m *Machine) budgetSpent() bool {
 	return tokens > 0 && m.Usage.GetInputTokens()+m.Usage.GetOutputTokens() >= tokens || cost > 0 && m.Usage.GetCostUsd() >= cost
 }
 
-func waiting(wait *runnelv1.RunWaiting) *Entry {
+func (m *Machine) waitFor(wait *runnelv1.RunWaiting) *Entry {
+	wait.Usage = m.usage()
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunWaiting{RunWaiting: wait}}}
 }
 

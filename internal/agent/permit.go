@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,6 +15,24 @@ import (
 
 // This file decides whether a call may be sent. It is the only way to an intent, so hiding a tool
 // from the model is never what keeps it from being called.
+
+// UnknownTool returns a tool that the request names and that its server, though up, does not have.
+// A slip there would leave a tool allowed, or a call without its operation ID.
+func (m *Machine) UnknownTool() string {
+	request := m.Origin.GetRequest()
+	if len(request.GetTools())+len(request.GetOperationIds()) == 0 {
+		return ""
+	}
+	for _, item := range slices.AppendSeq(slices.Clone(request.GetTools()), maps.Keys(request.GetOperationIds())) {
+		name := ToolName(strings.TrimPrefix(item, "!"))
+		server, _, oneTool := strings.Cut(name, "__")
+		of := func(tool Tool) bool { return strings.HasPrefix(tool.Name, server+"__") }
+		if oneTool && slices.ContainsFunc(m.plan.Tools, of) && !slices.ContainsFunc(m.plan.Tools, func(tool Tool) bool { return tool.Name == name }) {
+			return name
+		}
+	}
+	return ""
+}
 
 // offer returns a task's tools, as the request narrows them and adds to them.
 func (m *Machine) offer(t *task) *offer {
@@ -77,7 +96,7 @@ func (m *Machine) nextForCalls() Step {
 	case step.Calls != nil:
 		return step
 	default:
-		return Step{Wait: waiting(wait)}
+		return Step{Wait: m.waitFor(wait)}
 	}
 }
 

@@ -229,6 +229,7 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 		Id: r.ID, State: state, Agent: r.Agent(), Input: r.input.text, Usage: r.usage(),
 		SessionId: request.GetSessionId(), RequestId: request.GetRequestId(), User: request.GetUser(), Labels: request.GetLabels(),
 		BatchId: r.Origin.GetBatchId(), LastSequence: r.Sequence, CreateTime: r.created.GetTime(), EndTime: r.finished.GetTime(),
+		Budget: r.budget,
 	}
 	for _, call := range r.calls {
 		run.ToolCalls = append(run.ToolCalls, call.view())
@@ -238,9 +239,6 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 	}
 	if state == runnelv1.RunState_RUN_STATE_WAITING {
 		run.WaitReason = max(r.waiting.GetReason(), runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS)
-		if r.calls == nil { // only the two ends of the log were read
-			run.ToolCalls = r.waiting.GetPendingCalls()
-		}
 	}
 	return run
 }

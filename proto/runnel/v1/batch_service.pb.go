@@ -509,7 +509,9 @@ type BatchResult struct {
 	// The item's input.
 	Input string `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
 	// The output is JSON that satisfies an output schema.
-	Structured    bool `protobuf:"varint,10,opt,name=structured,proto3" json:"structured,omitempty"`
+	Structured bool `protobuf:"varint,10,opt,name=structured,proto3" json:"structured,omitempty"`
+	// Why it failed or was cancelled, for programs.
+	EndReason     EndReason `protobuf:"varint,11,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -612,6 +614,13 @@ func (x *BatchResult) GetStructured() bool {
 		return x.Structured
 	}
 	return false
+}
+
+func (x *BatchResult) GetEndReason() EndReason {
+	if x != nil {
+		return x.EndReason
+	}
+	return EndReason_END_REASON_UNSPECIFIED
 }
 
 // Which batch to return.
@@ -1116,7 +1125,7 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x14.runnel.v1.BatchSpecR\x04spec\x12*\n" +
 	"\x05items\x18\x02 \x03(\v2\x14.runnel.v1.BatchItemR\x05items\x12\x1f\n" +
 	"\vfirst_index\x18\x03 \x01(\x03R\n" +
-	"firstIndex\"\xb3\x02\n" +
+	"firstIndex\"\xe8\x02\n" +
 	"\vBatchResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x1b\n" +
 	"\tcustom_id\x18\x02 \x01(\tR\bcustomId\x12\x15\n" +
@@ -1130,7 +1139,9 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\n" +
 	"structured\x18\n" +
 	" \x01(\bR\n" +
-	"structured\",\n" +
+	"structured\x123\n" +
+	"\n" +
+	"end_reason\x18\v \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\",\n" +
 	"\x0fGetBatchRequest\x12\x19\n" +
 	"\bbatch_id\x18\x01 \x01(\tR\abatchId\"P\n" +
 	"\x12ListBatchesRequest\x12\x1b\n" +
@@ -1216,7 +1227,8 @@ var file_runnel_v1_batch_service_proto_goTypes = []any{
 	(*Budget)(nil),                    // 19: runnel.v1.Budget
 	(*durationpb.Duration)(nil),       // 20: google.protobuf.Duration
 	(RunState)(0),                     // 21: runnel.v1.RunState
-	(*emptypb.Empty)(nil),             // 22: google.protobuf.Empty
+	(EndReason)(0),                    // 22: runnel.v1.EndReason
+	(*emptypb.Empty)(nil),             // 23: google.protobuf.Empty
 }
 var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	0,  // 0: runnel.v1.Batch.state:type_name -> runnel.v1.BatchState
@@ -1233,31 +1245,32 @@ var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	3,  // 11: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
 	21, // 12: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
 	16, // 13: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
-	1,  // 14: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
-	19, // 15: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
-	4,  // 16: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
-	6,  // 17: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
-	7,  // 18: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
-	9,  // 19: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
-	10, // 20: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
-	11, // 21: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
-	12, // 22: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
-	13, // 23: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
-	14, // 24: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
-	1,  // 25: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
-	1,  // 26: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
-	8,  // 27: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
-	1,  // 28: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
-	5,  // 29: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
-	1,  // 30: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
-	1,  // 31: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
-	1,  // 32: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
-	22, // 33: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
-	25, // [25:34] is the sub-list for method output_type
-	16, // [16:25] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	22, // 14: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
+	1,  // 15: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
+	19, // 16: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
+	4,  // 17: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
+	6,  // 18: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
+	7,  // 19: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
+	9,  // 20: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
+	10, // 21: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
+	11, // 22: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
+	12, // 23: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
+	13, // 24: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
+	14, // 25: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
+	1,  // 26: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
+	1,  // 27: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
+	8,  // 28: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
+	1,  // 29: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
+	5,  // 30: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
+	1,  // 31: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
+	1,  // 32: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
+	1,  // 33: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
+	23, // 34: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
+	26, // [26:35] is the sub-list for method output_type
+	17, // [17:26] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_batch_service_proto_init() }

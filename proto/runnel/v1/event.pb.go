@@ -1073,7 +1073,9 @@ type RunWaiting struct {
 	// The calls that need ResolveToolCall.
 	PendingCalls []*ToolCall `protobuf:"bytes,2,rep,name=pending_calls,json=pendingCalls,proto3" json:"pending_calls,omitempty"`
 	// When the first of them is denied for want of an answer, if ever.
-	Deadline      *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// What the run has spent so far.
+	Usage         *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1125,6 +1127,13 @@ func (x *RunWaiting) GetPendingCalls() []*ToolCall {
 func (x *RunWaiting) GetDeadline() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Deadline
+	}
+	return nil
+}
+
+func (x *RunWaiting) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
 	}
 	return nil
 }
@@ -1348,12 +1357,13 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x18.runnel.v1.ToolCallStateR\x05state\x12-\n" +
 	"\x06result\x18\x04 \x01(\v2\x15.runnel.v1.ToolResultR\x06result\x125\n" +
-	"\bduration\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bduration\"\xad\x01\n" +
+	"\bduration\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bduration\"\xd5\x01\n" +
 	"\n" +
 	"RunWaiting\x12-\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.runnel.v1.WaitReasonR\x06reason\x128\n" +
 	"\rpending_calls\x18\x02 \x03(\v2\x13.runnel.v1.ToolCallR\fpendingCalls\x126\n" +
-	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xc3\x01\n" +
+	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12&\n" +
+	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\"\xc3\x01\n" +
 	"\vRunFinished\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x14\n" +
@@ -1449,15 +1459,16 @@ var file_runnel_v1_event_proto_depIdxs = []int32{
 	22, // 23: runnel.v1.RunWaiting.reason:type_name -> runnel.v1.WaitReason
 	18, // 24: runnel.v1.RunWaiting.pending_calls:type_name -> runnel.v1.ToolCall
 	15, // 25: runnel.v1.RunWaiting.deadline:type_name -> google.protobuf.Timestamp
-	23, // 26: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
-	17, // 27: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
-	24, // 28: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
-	0,  // 29: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	17, // 26: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
+	23, // 27: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
+	17, // 28: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
+	24, // 29: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
+	0,  // 30: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_event_proto_init() }

@@ -348,7 +348,7 @@ type Run struct {
 	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// The same, for programs.
 	EndReason EndReason `protobuf:"varint,5,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
-	// What the run has spent so far.
+	// What the run has spent so far. ListRuns gives it only for runs that wait or have ended.
 	Usage *Usage `protobuf:"bytes,6,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Every tool call, in the order asked for. ListRuns gives only the calls that await an answer.
 	ToolCalls []*ToolCall `protobuf:"bytes,7,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
@@ -375,7 +375,9 @@ type Run struct {
 	// What a waiting run waits for.
 	WaitReason WaitReason `protobuf:"varint,18,opt,name=wait_reason,json=waitReason,proto3,enum=runnel.v1.WaitReason" json:"wait_reason,omitempty"`
 	// Some text or calls were cut to keep the reply small. The events hold everything.
-	Abridged      bool `protobuf:"varint,19,opt,name=abridged,proto3" json:"abridged,omitempty"`
+	Abridged bool `protobuf:"varint,19,opt,name=abridged,proto3" json:"abridged,omitempty"`
+	// The budget from the request or from UpdateRunBudget, if any. ListRuns leaves it out.
+	Budget        *Budget `protobuf:"bytes,20,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -541,6 +543,13 @@ func (x *Run) GetAbridged() bool {
 		return x.Abridged
 	}
 	return false
+}
+
+func (x *Run) GetBudget() *Budget {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
 }
 
 // Tokens and money, counted alike for every provider.
@@ -893,7 +902,7 @@ var File_runnel_v1_run_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
+	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
@@ -920,7 +929,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bend_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x126\n" +
 	"\vwait_reason\x18\x12 \x01(\x0e2\x15.runnel.v1.WaitReasonR\n" +
 	"waitReason\x12\x1a\n" +
-	"\babridged\x18\x13 \x01(\bR\babridged\x1a9\n" +
+	"\babridged\x18\x13 \x01(\bR\babridged\x12)\n" +
+	"\x06budget\x18\x14 \x01(\v2\x11.runnel.v1.BudgetR\x06budget\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x01\n" +
@@ -1038,14 +1048,15 @@ var file_runnel_v1_run_proto_depIdxs = []int32{
 	10, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
 	10, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	2,  // 7: runnel.v1.Run.wait_reason:type_name -> runnel.v1.WaitReason
-	3,  // 8: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
-	8,  // 9: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
-	11, // 10: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	6,  // 8: runnel.v1.Run.budget:type_name -> runnel.v1.Budget
+	3,  // 9: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
+	8,  // 10: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
+	11, // 11: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_proto_init() }

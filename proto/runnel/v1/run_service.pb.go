@@ -670,7 +670,7 @@ type ResolveToolCallRequest struct {
 	//	*ResolveToolCallRequest_Result_
 	Answer isResolveToolCallRequest_Answer `protobuf_oneof:"answer"`
 	// The call's input_round that this answers, so that a resent answer cannot meet a later
-	// question. Zero means the current one.
+	// question. Zero means the first.
 	InputRound    int32 `protobuf:"varint,6,opt,name=input_round,json=inputRound,proto3" json:"input_round,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
