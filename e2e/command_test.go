@@ -44,6 +44,11 @@ func TestDemoServesWhatItSuggests(t *testing.T) {
 	require.NoError(t, page.Body.Close())
 	require.Equal(t, http.StatusOK, page.StatusCode)
 
+	p.Write("schema.json", `{"type":"object","properties":{"status":{"type":"string"}},"required":["status"],"additionalProperties":false}`)
+	require.JSONEq(t, `{"status":"shipped"}`, p.Run("run", "--server", address, "--output-schema", "schema.json", "When?").OK())
+
+	require.Contains(t, p.Run("run", "--server", address, "--on-ask", "deny", "Read T-100. Do not save a note.").OK(), "will arrive")
+
 	terminal := p.Terminal("run", "--server", address, "Add a note to T-100: called back")
 	terminal.Screen.Await("Allow it")
 	terminal.Type("y\n")

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -44,16 +45,27 @@ func TestApproveAndDenyFromAnotherShell(t *testing.T) {
 func TestAnswerAndBudget(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, reporting(modeltest.Call("extra__tool", "{}")))
-	d.addServer(serveTool(t, askSeat))
+	d.addServer(serveTool(t, func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		result, err := askSeat(ctx, r)
+		if text, _ := json.Marshal(result); strings.Contains(string(text), "taken") {
+			return askSeat(ctx, mcp.CallToolRequest{})
+		}
+		return result, err
+	}))
+	d.edit("type: openai-chat", "type: openai-chat, models: {test: {price: {input: 1, output: 1}}}")
 	server := d.serve()
-	watching := server.Client().Start("run", "--budget-tokens", "1", "Book")
-	id := watching.Stderr.Await(`Where will you sit.*\n  runnel runs answer (\w+) call_1`)[1]
+	watching := server.Client().Start("run", "--budget-tokens", "1", "--budget-usd", "2", "Book")
+	const question = `Where will you sit.*\n  runnel runs answer (\w+) call_1`
+	id := watching.Stderr.Await(question)[1]
+	server.Run("runs", "answer", id, "call_1", `{"wish":"taken"}`).OK()
+	watching.Stderr.Await(question)
 	server.Run("runs", "answer", id, "call_1", "row 3").Fails(1, "not JSON")
 	server.Client().Pipe(`{"row":3}`, "runs", "answer", id, "call_1").OK()
 	watching.Stderr.Await("runnel runs budget " + id)
 	server.Run("runs", "budget", id).Fails(2, "tokens")
 	server.Run("runs", "budget", id, "--tokens", "1000").OK()
 	require.Equal(t, "Results: accept {\"row\":3}\n", watching.Wait().OK())
+	require.EqualValues(t, 2, runsIn(t, server.Run("runs", "get", id, "--json"))[0].GetBudget().GetCostUsd())
 }
 
 func TestWholeResult(t *testing.T) {

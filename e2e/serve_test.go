@@ -15,6 +15,7 @@ import (
 
 	"github.com/runnel-dev/runnel/e2e/e2etest"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -56,11 +57,11 @@ func TestFleetWithGrpcurl(t *testing.T) {
 
 func TestPrivateRedisKeepsDataAndLeavesNoOrphan(t *testing.T) {
 	t.Parallel()
-	redistest.Start(t) // skips without the program
+	testkit.Need(t, "redis-server")
 	d := newDesk(t, echo)
 	d.addServer("child: " + stdioDesk())
 	server := d.Serve()
-	require.DirExists(t, filepath.Join(d.Dir, ".runnel"))
+	require.Equal(t, "*\n", d.Read(".runnel/.gitignore"))
 	d.Run("serve", "--listen", d.FreeAddr(), "--http", "off").Fails(1, "in use", "--data-dir")
 
 	for i, word := range []string{"one", "two"} {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -143,9 +142,7 @@ func (f *following) attend(ctx context.Context, event *runnelv1.Event) error {
 		return nil
 	}
 	for _, call := range waiting.GetPendingCalls() {
-		if slices.ContainsFunc(run.GetToolCalls(), func(now *runnelv1.ToolCall) bool {
-			return now.GetId() == call.GetId() && now.GetState() == call.GetState() && now.GetInputRound() == call.GetInputRound()
-		}) {
+		if now := findCall(run, call.GetId()); now.GetState() == call.GetState() && now.GetInputRound() == call.GetInputRound() {
 			if err := f.attendCall(ctx, call, event.GetSequence()); err != nil {
 				return err
 			}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -75,15 +74,25 @@ func waitingCalls(ctx context.Context, c *client.Client, id string, fits func(*r
 }
 
 func resolve(ctx context.Context, c *client.Client, request *runnelv1.ResolveToolCallRequest, asJSON bool, done string) error {
+	// The answer is for the server's latest question. A key that may only approve cannot read the
+	// run, and has no question to answer; any other failure will recur in the next call.
+	before, _ := c.GetRun(ctx, &runnelv1.GetRunRequest{RunId: request.GetRunId()})
+	request.InputRound = findCall(before, request.GetCallId()).GetInputRound()
 	run, err := c.ResolveToolCall(ctx, request)
 	if err != nil {
 		return err
 	}
-	what := request.GetCallId()
-	if at := slices.IndexFunc(run.GetToolCalls(), func(call *runnelv1.ToolCall) bool { return call.GetId() == what }); at >= 0 {
-		what += " " + oneLine(run.GetToolCalls()[at].GetName()+" "+run.GetToolCalls()[at].GetArgumentsJson(), 200)
+	call := findCall(run, request.GetCallId())
+	return printOutcome(asJSON, run, "%s %s %s", done, request.GetCallId(), oneLine(call.GetName()+" "+call.GetArgumentsJson(), 200))
+}
+
+func findCall(run *runnelv1.Run, id string) *runnelv1.ToolCall {
+	for _, call := range run.GetToolCalls() {
+		if call.GetId() == id {
+			return call
+		}
 	}
-	return printOutcome(asJSON, run, "%s %s", done, what)
+	return nil
 }
 
 func runsAnswer(asJSON *bool) *cobra.Command {
@@ -112,14 +121,25 @@ its result. Without TEXT the answer is read from standard input.`,
 
 func runsBudget(asJSON *bool) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "budget RUN", Short: "Replace a run's budget, so that one that has spent it goes on",
+		Use: "budget RUN", Short: "Change a run's budget, so that one that has spent it goes on",
 		Example: "  runnel runs budget RUN --tokens 200000    # the total, counting what is spent", ValidArgsFunction: completeWaiting,
 	}
 	budget := budgetFlags(cmd, "")
 	cmd.MarkFlagsOneRequired("tokens", "usd")
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-		run, err := c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: budget()})
+		run, err := c.GetRun(cmd.Context(), &runnelv1.GetRunRequest{RunId: args[0]})
 		if err != nil {
+			return err
+		}
+		// The API replaces the whole budget. Raising one limit must not lift the other.
+		wanted := budget()
+		if !cmd.Flags().Changed("tokens") {
+			wanted.Tokens = run.GetBudget().GetTokens()
+		}
+		if !cmd.Flags().Changed("usd") {
+			wanted.CostUsd = run.GetBudget().GetCostUsd()
+		}
+		if run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: wanted}); err != nil {
 			return err
 		}
 		return printOutcome(*asJSON, run, "%s has its new budget; so far it has used %s", run.GetId(), usageText(run.GetUsage()))

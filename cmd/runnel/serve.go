@@ -16,7 +16,10 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
-const defaultHTTP = "127.0.0.1:7777"
+const (
+	defaultHTTP    = "127.0.0.1:7777"
+	defaultDataDir = ".runnel"
+)
 
 func init() {
 	cmd := &cobra.Command{
@@ -51,7 +54,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 		if opts.DataDir != "" && opts.Redis != "" {
 			return usagef("--data-dir is for the private Redis, so it cannot go with --redis or RUNNEL_REDIS")
 		}
-		opts.DataDir = cmp.Or(opts.DataDir, filepath.Join(filepath.Dir(*path), ".runnel"))
+		opts.DataDir = cmp.Or(opts.DataDir, filepath.Join(filepath.Dir(*path), defaultDataDir))
 		if opts.HTTP == "off" || opts.Role == app.Worker && !flags.Changed("http") {
 			opts.HTTP = ""
 		}
@@ -97,7 +100,12 @@ func serve(ctx context.Context, path string, opts app.Options) error {
 	}
 	switch opts.Redis {
 	case "":
-		ready = append(ready, "data_dir", opts.DataDir)
+		if ready = append(ready, "data_dir", opts.DataDir); filepath.Base(opts.DataDir) == defaultDataDir {
+			// It lies among the user's sources, and holds every conversation.
+			if err := os.WriteFile(filepath.Join(opts.DataDir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
+				log.Warn("git may see the data directory", "error", err)
+			}
+		}
 	case app.Memory:
 		log.Warn("the store is in memory: runs and sessions end with this process")
 	}

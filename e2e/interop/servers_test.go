@@ -75,15 +75,15 @@ func TestInteropFleetOnThirdPartyServers(t *testing.T) {
 func TestInteropConcurrentRunsLoseNoWrite(t *testing.T) {
 	t.Parallel()
 	const runs = 100
-	p := npmProject(t)
+	p := e2etest.New(t, "")
 	model := modeltest.Start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		if len(c.Results()) > 0 {
 			return modeltest.Say("Stored.")
 		}
 		return modeltest.Call("memory__create_entities", fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
 	})
-	writeFleetConfig(p, model, fmt.Sprintf(`memory: {command: npx, args: [-y, "@modelcontextprotocol/server-memory"], wait_timeout: 3m, env: {MEMORY_FILE_PATH: %q}}`,
-		filepath.Join(p.Dir, "memory.jsonl")))
+	writeFleetConfig(p, model, fmt.Sprintf(`memory: {command: %q, wait_timeout: 3m, env: {MEMORY_FILE_PATH: %q}}`,
+		testkit.Interop(t, "node_modules/.bin/mcp-server-memory"), filepath.Join(p.Dir, "memory.jsonl")))
 	server, _ := startFleet(t, p)
 	api := server.Dial()
 	var ids []string

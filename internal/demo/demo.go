@@ -30,7 +30,7 @@ const (
 const configuration = `
 providers:
   scripted:
-    type: openai-chat
+    type: openai-responses
     base_url: http://%[1]s/v1
     models:
       support-desk: {price: {input: 0, output: 0}}

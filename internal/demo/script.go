@@ -20,6 +20,7 @@ import (
 var (
 	ticketID  = regexp.MustCompile(`\bT-\d+\b`)
 	wantsNote = regexp.MustCompile(`(?i)\bnote\b`)
+	noNote    = regexp.MustCompile(`(?i)(\b(not|no|never|without)|n['’]t)\b[^.:]*\bnote\b`)
 )
 
 // wordPause lets a person see the answer stream.
@@ -40,8 +41,7 @@ func script(_ context.Context, c scripted.Conversation) scripted.Reply {
 				return scripted.Call(tool, "{}")
 			}
 		}
-		if wantsNote.MatchString(input) {
-			_, note, _ := strings.Cut(input, ":")
+		if order, note, _ := strings.Cut(input, ":"); wantsNote.MatchString(input) && !noNote.MatchString(order) {
 			return call("support__save_note", map[string]string{"ticket_id": ticket, "note": cmp.Or(strings.TrimSpace(note), input)})
 		}
 		return call("support__get_ticket", map[string]string{"ticket_id": ticket})
