@@ -28,10 +28,11 @@ var claude = &cli{
 		ErrorFlag: true, ResultTakes: wire.IsImage,
 		Takes: func(m model.Media) bool { return wire.IsImage(m) && len(m.Data) <= maxClaudeImage || wire.IsPDF(m) },
 	},
-	tools:   &toolFormat{dialect: schema.Anthropic, rename: func(alias string) string { return alias }},
-	callID:  "claudecode/toolUseId",
-	prepare: prepareClaude,
-	drive:   driveClaude,
+	tools:     &toolFormat{dialect: schema.Anthropic, rename: func(alias string) string { return alias }},
+	needsTool: true,
+	callID:    "claudecode/toolUseId",
+	prepare:   prepareClaude,
+	drive:     driveClaude,
 }
 
 const maxClaudeImage = 5 << 20 / 4 * 3 // 5 MiB as base64

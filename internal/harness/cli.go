@@ -38,10 +38,11 @@ type cli struct {
 	protocol     string // the type of provider that it speaks to
 
 	// builtins maps each value of builtin_tools to the functions that it gives the model.
-	builtins map[string][]string
-	rules    wire.Rules
-	tools    *toolFormat
-	callID   string // the member of a call's _meta that holds the provider's ID for it
+	builtins  map[string][]string
+	rules     wire.Rules
+	tools     *toolFormat
+	needsTool bool   // the provider refuses a history with calls unless some tool is offered
+	callID    string // the member of a call's _meta that holds the provider's ID for it
 
 	// prepare writes the CLI's files into its home, and returns its arguments and variables.
 	prepare func(context.Context, *launch) (args, env []string, err error)

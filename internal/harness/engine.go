@@ -151,6 +151,9 @@ func (s *step) takeUp(ctx context.Context) error {
 func (s *step) restart(ctx context.Context) (err error) {
 	s.stop()
 	tools := s.cli.tools.list(s.setup.tools)
+	if len(tools) == 0 && s.cli.needsTool && slices.ContainsFunc(s.conversation, func(m model.Message) bool { return len(m.Calls) > 0 }) {
+		tools = []listedTool{placeholder}
+	}
 	s.names = make(map[string]string, len(tools))
 	for _, tool := range tools {
 		s.names[tool.Name] = tool.Real

@@ -23,6 +23,8 @@ type listedTool struct {
 	Schema                  json.RawMessage
 }
 
+var placeholder = listedTool{"unavailable", "unavailable", "Do not call this: no tools are available.", json.RawMessage(`{"type":"object","properties":{}}`)}
+
 // EncodeTools implements [model.Encoder], so that the toolset caches the work.
 func (f *toolFormat) EncodeTools(tools []model.Tool) (encoding model.Encoding) {
 	var listed []listedTool

@@ -191,6 +191,7 @@ func (x *responses) write(s *stream, r Reply) {
 	response["output"], response["status"], response["usage"] = output, "completed", object{
 		"input_tokens": u.Input, "input_tokens_details": object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},
 		"output_tokens": u.Output, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		"total_tokens": u.Input + u.Output,
 	}
 	switch r.End {
 	case Cut:
