@@ -92,7 +92,7 @@ func TestServeRefusesToStart(t *testing.T) {
 	}
 	serve(p).Fails(1, "runnel init")
 	for config, want := range map[string][]string{
-		"agents:\n  a:\n    modle: openai/x\n":                                                  {"runnel.yaml:3", `did you mean "model"`},
+		"agents:\n  a:\n    mdel: openai/x\n":                                                   {"runnel.yaml:3", `did you mean "model"`},
 		"agents:\n  a:\n    model: opnai/x\n":                                                   {"runnel.yaml:3", `did you mean "openai"`},
 		"mcp_servers:\n  files: {command: '${NO_SUCH_THING}'}\n":                                {"runnel.yaml:2", "NO_SUCH_THING"},
 		"mcp_servers:\n  files: {command: x}\nagents:\n  a: {model: openai/x, tools: [file]}\n": {"runnel.yaml:4", `did you mean "files"`},

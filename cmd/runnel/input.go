@@ -23,7 +23,8 @@ func readFile(ctx context.Context, path string, limit int) ([]byte, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() { // even opening can block, on a named pipe
-		file, name, err := os.Stdin, "standard input", error(nil)
+		var err error
+		file, name := os.Stdin, "standard input"
 		if path != "-" {
 			if file, err = os.Open(path); err != nil {
 				done <- err
