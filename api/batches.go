@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -155,7 +157,8 @@ func result(index int64, summary queue.Summary) *runnelv1.BatchResult {
 	return &runnelv1.BatchResult{
 		Index: index, CustomId: origin.GetCustomId(), MetadataJson: origin.GetMetadataJson(),
 		RunId: summary.First.GetEvent().GetRunId(), Input: summary.First.GetEvent().GetRunCreated().GetInput(),
-		State: summary.State, Output: end.GetOutput(), Error: end.GetError(), Usage: end.GetUsage(), Structured: summary.Last.GetStructured(),
+		State: summary.State, Output: end.GetOutput(), Error: end.GetError(), EndReason: end.GetEndReason(),
+		Usage: end.GetUsage(), Structured: summary.Last.GetStructured(),
 	}
 }
 
@@ -190,13 +193,15 @@ func (s *batchService) RetryBatch(ctx context.Context, request *runnelv1.RetryBa
 			if err != nil {
 				return err
 			}
+			var retries errgroup.Group // several at once share their calls to the store
+			retries.SetLimit(16)
 			err = s.queue.Summarize(ctx, runs, func(i int, summary queue.Summary) error {
-				if summary.State != runnelv1.RunState_RUN_STATE_FAILED {
-					return nil
+				if summary.State == runnelv1.RunState_RUN_STATE_FAILED {
+					retries.Go(func() error { return s.retry(ctx, tenant, runs[i], first+int64(i)) })
 				}
-				return s.retry(ctx, tenant, runs[i], first+int64(i))
+				return nil
 			})
-			if err != nil {
+			if err := cmp.Or(retries.Wait(), err); err != nil {
 				return err
 			}
 		}

@@ -62,11 +62,20 @@ func (s *batchService) CreateBatch(stream runnelv1.BatchService_CreateBatchServe
 }
 
 // abandon deletes a batch whose upload cannot be resumed, so that nothing of it is left behind and
-// its request ID is free for the corrected file. Nothing of such a batch has run.
+// its request ID is free for the corrected file. One that does not fit the store goes too, or it
+// would keep every other run out. Nothing of such a batch has run.
 func (s *batchService) abandon(ctx context.Context, id string, spec *runnelv1.BatchSpec, err error) error {
 	_, badInput := errors.AsType[*refusal](err)
-	if badInput || errors.Is(err, queue.ErrDuplicate) || spec.GetRequestId() == "" {
+	if badInput || errors.Is(err, queue.ErrFull) || spec.GetRequestId() == "" {
 		_ = s.queue.AbandonBatch(context.WithoutCancel(ctx), caller(ctx).Tenant, id) // it can still be deleted by hand
+	}
+	return err
+}
+
+// within says which part of the request holds the field that a refusal names.
+func within(place string, err error) error {
+	if bad, ok := errors.AsType[*refusal](err); ok && bad.field != "" {
+		bad.field, bad.message = place+bad.field, place+bad.message
 	}
 	return err
 }
@@ -88,7 +97,7 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 		return "", tooLarge("spec", "is larger than 2 MiB")
 	}
 	definition, err := checkSettings(cfg, who, run)
-	if err := first(err, checkName("spec.request_id", spec.GetRequestId()), checkName("spec.digest", spec.GetDigest()),
+	if err := first(within("spec.run.", err), checkName("spec.request_id", spec.GetRequestId()), checkName("spec.digest", spec.GetDigest()),
 		checkDuration("spec.deadline", spec.GetDeadline()), checkDuration("spec.retention", spec.GetRetention()),
 		checkBudget("spec.budget", cfg, definition, spec.GetBudget())); err != nil {
 		return "", err
@@ -117,7 +126,10 @@ func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.B
 				return err
 			}
 		}
-		if err := s.queue.AddItems(ctx, id, index, runs); err != nil {
+		err := s.queue.AddItems(ctx, id, index, runs)
+		if item, ok := errors.AsType[*queue.ItemError](err); ok && errors.Is(err, queue.ErrDuplicate) {
+			return invalid(fmt.Sprintf("items[%d].custom_id", item.Index), "%v", item.Err)
+		} else if err != nil {
 			return err
 		}
 		index, items = index+int64(len(runs)), items[len(runs):]
@@ -131,10 +143,8 @@ func (s *batchService) newItem(ctx context.Context, id string, spec *runnelv1.Ba
 	if err == nil && item.GetMetadataJson() != "" {
 		err = checkJSON("metadata_json", item.GetMetadataJson(), false)
 	}
-	if bad, ok := errors.AsType[*refusal](err); ok {
-		place := fmt.Sprintf("items[%d].", index)
-		bad.field, bad.message = place+bad.field, place+bad.message
-		return run, bad
+	if err != nil {
+		return run, within(fmt.Sprintf("items[%d].", index), err)
 	}
 	run.Fingerprint = fingerprint(item)
 	s.redact(item.ProtoReflect())

@@ -79,7 +79,7 @@ type ItemError struct {
 	Err   error
 }
 
-func (e *ItemError) Error() string { return fmt.Sprintf("item %d: %v", e.Index+1, e.Err) }
+func (e *ItemError) Error() string { return fmt.Sprintf("items[%d]: %v", e.Index, e.Err) }
 func (e *ItemError) Unwrap() error { return e.Err }
 
 // AddItems stores runs as a batch's items from an index on. Those that are already stored are

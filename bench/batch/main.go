@@ -20,6 +20,10 @@ import (
 )
 
 type options struct {
+	// readOnly lets a lookup that was in flight on a killed worker be sent again. Otherwise its
+	// outcome is unknown, and the fixture's model fails that item.
+	readOnly bool
+
 	items, burstRuns, probes, maxRuns int
 	dir, programs                     string
 }
@@ -68,6 +72,7 @@ func run() (err error) {
 		if i < 0 {
 			return fmt.Errorf("there is no trial %q", name)
 		}
+		opts.readOnly = name == "recovery"
 		if err := withRig(ctx, opts, trials[i].run); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

@@ -30,7 +30,9 @@ import (
 const configuration = `providers:
   fixture: {type: openai-chat, base_url: "http://%[1]s/v1"}
 mcp_servers:
-  support: {url: "http://%[1]s/mcp"}
+  support:
+    url: "http://%[1]s/mcp"
+    tools: {get_ticket: {read_only: %[4]t}, get_order: {read_only: %[4]t}}
 agents:
   instant: {model: fixture/instant, tools: [support]}
   paced: {model: fixture/paced, tools: [support]}
@@ -73,7 +75,7 @@ func withRig(ctx context.Context, opts options, work func(*rig) error) (err erro
 		return err
 	}
 	r.address, r.redis = addresses[0], addresses[1]
-	text := fmt.Sprintf(configuration, addresses[2], sha256.Sum256([]byte("owner")), sha256.Sum256([]byte("other")))
+	text := fmt.Sprintf(configuration, addresses[2], sha256.Sum256([]byte("owner")), sha256.Sum256([]byte("other")), r.readOnly)
 	if r.maxRuns > 0 {
 		text += fmt.Sprintf("worker: {max_runs: %d}\n", r.maxRuns)
 	}

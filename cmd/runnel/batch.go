@@ -23,6 +23,8 @@ func init() {
 		Use:     "batch",
 		Short:   "Run an agent over every row of a file",
 		GroupID: groupRun,
+		Example: `  runnel batch submit tickets.csv --agent support --out answers.csv
+  runnel batch retry BATCH --out answers.csv`,
 		Long: `Run an agent over every row of a file. A batch runs on the server, so leaving does not stop it.
 
 submit, watch and retry exit with 0 if every item succeeded, 3 if the server cannot be reached, 5 if
@@ -39,7 +41,7 @@ items were cancelled, 6 if items failed, 7 if the batch is paused, and 8 for a m
 // batchCommand makes a command that takes one batch's ID.
 func batchCommand(name, short string, run func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " BATCH", Short: short, Args: arguments, ValidArgsFunction: cobra.NoFileCompletions,
+		Use: name + " BATCH", Short: short, Example: "  runnel batch " + name + " BATCH", Args: arguments, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd.Context(), c, args[0]) }),
 	}
 }
@@ -63,20 +65,12 @@ func batchShowingCommand(name, short string, call func(ctx context.Context, c *c
 func batchState(batch *runnelv1.Batch) string { return enumWord(batch.GetState(), "BATCH_STATE_") }
 
 func printBatch(batch *runnelv1.Batch) error {
-	spec, t := batch.GetSpec(), newTable()
-	t.Row("id", batch.GetId())
-	t.Row("state", batchState(batch))
-	t.Row("agent", spec.GetRun().GetAgent())
-	t.Row("request", spec.GetRequestId())
-	t.Row("items", batch.GetStoredCount())
-	t.Row("succeeded", batch.GetSucceededCount())
-	t.Row("failed", batch.GetFailedCount())
-	t.Row("cancelled", batch.GetCancelledCount())
-	t.Row("waiting", batch.GetWaitingCount())
-	t.Row("spent", batchSpending(batch))
-	t.Row("created", timeText(batch.GetCreateTime()))
-	t.Row("ended", timeText(batch.GetEndTime()))
-	return t.Flush()
+	return fields(
+		"ID", batch.GetId(), "State", batchState(batch), "Agent", batch.GetSpec().GetRun().GetAgent(), "Request", batch.GetSpec().GetRequestId(),
+		"Items", fmt.Sprint(batch.GetStoredCount()), "Succeeded", fmt.Sprint(batch.GetSucceededCount()), "Failed", fmt.Sprint(batch.GetFailedCount()),
+		"Cancelled", fmt.Sprint(batch.GetCancelledCount()), "Waiting", fmt.Sprint(batch.GetWaitingCount()), "Spent", batchSpending(batch),
+		"Created", timeText(batch.GetCreateTime()), "Ended", timeText(batch.GetEndTime()),
+	)
 }
 
 func batchGetCommand() *cobra.Command {
@@ -112,6 +106,7 @@ func batchUpdateCommand() *cobra.Command {
 		}
 		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: wanted})
 	})
+	cmd.Example += " --budget-usd 50"
 	budget = budgetFlags(cmd, "budget-")
 	return cmd
 }
@@ -120,7 +115,7 @@ func batchDeleteCommand() *cobra.Command {
 	return batchCommand("delete", "Delete a batch that has ended or never started, with its runs", func(ctx context.Context, c *client.Client, id string) error {
 		_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
 		if client.Reason(err) == "NOT_ENDED" {
-			return fmt.Errorf("the batch has not ended; first run: runnel batch cancel %s", id)
+			return fmt.Errorf("the batch has not ended; first run: %s", commandLine("batch cancel", id))
 		}
 		return err
 	})
@@ -128,6 +123,7 @@ func batchDeleteCommand() *cobra.Command {
 
 func batchListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List batches, newest first", Args: arguments, ValidArgsFunction: cobra.NoFileCompletions}
+	cmd.Example = "  runnel batch list --limit 0 --json | jq -r .id"
 	asJSON, limit := jsonFlag(cmd), limitFlag(cmd, defaultLimit)
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		return listing[*runnelv1.Batch]{

@@ -8,8 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -33,6 +31,7 @@ func batchResultsCommand() *cobra.Command {
 		link.heard()
 		return out.write(ctx, link, batch)
 	})
+	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r 'select(.state == \"failed\") | .custom_id'"
 	link.flags(cmd)
 	out.flags(cmd)
 	return cmd
@@ -49,20 +48,15 @@ func (r *resultsFile) flags(cmd *cobra.Command) {
 	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say", string(batchfile.JSONL), string(batchfile.CSV))
 }
 
-func (r *resultsFile) asFlags() string {
-	return shellFlag("out", r.path) + shellFlag("format", *r.format)
-}
-
-var needsQuotes = regexp.MustCompile(`[^\w./:@-]`)
-
-// shellFlag writes a flag so that it can be pasted into a shell, or nothing if it has no value.
-func shellFlag(name, value string) string {
-	if value == "" {
-		return ""
-	} else if needsQuotes.MatchString(value) {
-		value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+// asFlags returns the words that ask for the same again.
+func (r *resultsFile) asFlags() (words []string) {
+	if r.path != "" {
+		words = append(words, "--out", shellWord(r.path))
 	}
-	return " --" + name + " " + value
+	if *r.format != "" {
+		words = append(words, "--format", *r.format)
+	}
+	return words
 }
 
 // check finds out, before anything is spent, whether the results could be written.

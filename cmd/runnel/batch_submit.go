@@ -112,14 +112,14 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 	switch {
 	case client.Reason(err) == "REQUEST_ID_REUSED":
 		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another", s.spec.GetRequestId())
-	case err != nil && s.answered && (ctx.Err() != nil || client.Unavailable(err) || client.Reason(err) == "STORE_FULL"):
-		notice("The upload was cut short. To go on, run the same command with: --request-id %s", s.spec.GetRequestId())
+	case err != nil && s.answered && (ctx.Err() != nil || client.Unavailable(err)):
+		notice("The upload was cut short. To go on, run the same command with: --request-id %s", shellWord(s.spec.GetRequestId()))
 		return err
 	case err != nil:
 		return err
 	}
 	if asked := s.spec.GetBudget(); asked != nil && !proto.Equal(asked, batch.GetSpec().GetBudget()) {
-		notice("The batch keeps the budget that it has. To change it, use: runnel batch update %s", batch.GetId())
+		notice("The batch keeps the budget that it has. To change it, use: %s", commandLine("batch update", batch.GetId()))
 	}
 	s.printResults = true
 	return s.follow(ctx, batch)

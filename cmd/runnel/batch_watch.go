@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -47,6 +48,7 @@ func (f *batchFollower) command(name, short string, call func(ctx context.Contex
 		f.heard()
 		return f.follow(ctx, batch)
 	})
+	cmd.Example += " --out results.csv"
 	f.addFlags(cmd)
 	return cmd
 }
@@ -82,11 +84,11 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 		case f.out.path != "" || f.printResults && !tooMany:
 			err = f.out.write(ctx, &f.batchLink, batch)
 		case f.printResults:
-			notice("For the results: runnel batch results %s --out results.csv", id)
+			notice("For the results: %s", commandLine("batch results", id, "--out results.csv"))
 		}
 	}
 	if err != nil && (ctx.Err() != nil || client.Unavailable(err)) {
-		notice("Detached; the batch goes on. To come back: runnel batch watch %s%s%s", id, f.out.asFlags(), shellFlag("server", connection.Address))
+		notice("Detached; the batch goes on. To come back: %s", commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
 	}
 	if err != nil {
 		return err
@@ -105,9 +107,15 @@ func endedItems(batch *runnelv1.Batch) int64 {
 	return batch.GetSucceededCount() + batch.GetFailedCount() + batch.GetCancelledCount()
 }
 
+// Workers enforce a deadline. This keeps a job from hanging when there are none.
+var errOverdue = errors.New("the deadline has long passed, and no worker has ended the batch")
+
 func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runnelv1.Batch, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if deadline := batch.GetSpec().GetDeadline().AsDuration(); deadline > 0 {
+		defer time.AfterFunc(deadline+f.patience, func() { cancel(errOverdue) }).Stop()
+	}
 	bar := newProgressBar()
 	err := f.persist(ctx, func() error {
 		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
@@ -126,6 +134,9 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 		}
 		return err
 	})
+	if err != nil && errors.Is(context.Cause(ctx), errOverdue) {
+		return batch, exitWith(exitCancelled, errOverdue)
+	}
 	return batch, err
 }
 
@@ -137,13 +148,13 @@ func batchVerdict(batch *runnelv1.Batch) error {
 		if tokens := batch.GetSpec().GetBudget().GetTokens(); tokens > 0 && spentTokens(batch) >= tokens {
 			flag = "--budget-tokens"
 		}
-		return exitWith(exitPaused, fmt.Errorf("the batch has spent its budget and is paused. To go on: runnel batch update %s %s TOTAL", id, flag))
+		return exitWith(exitPaused, fmt.Errorf("the batch has spent its budget and is paused. To go on: %s", commandLine("batch update", id, flag, "TOTAL")))
 	case stalled(batch):
-		return exitWith(exitPaused, fmt.Errorf("%d items have spent their own budgets and wait. Raise these with `runnel runs budget`, or end them: runnel batch cancel %s", batch.GetWaitingCount(), id))
+		return exitWith(exitPaused, fmt.Errorf("%d items have spent their own budgets and wait. Raise these with `runnel runs budget`, or end them: %s", batch.GetWaitingCount(), commandLine("batch cancel", id)))
 	case batch.GetDeadlineExceeded():
 		return exitWith(exitCancelled, fmt.Errorf("the deadline passed, and %d items were cancelled", batch.GetCancelledCount()))
 	case batch.GetFailedCount() > 0 && batch.GetState() != runnelv1.BatchState_BATCH_STATE_CANCELLED:
-		return exitWith(exitItemsFailed, fmt.Errorf("%d of %d items failed. To run them again: runnel batch retry %s", batch.GetFailedCount(), batch.GetStoredCount(), id))
+		return exitWith(exitItemsFailed, fmt.Errorf("%d of %d items failed. To run them again: %s", batch.GetFailedCount(), batch.GetStoredCount(), commandLine("batch retry", id)))
 	case batch.GetCancelledCount() > 0 || batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED:
 		return exitWith(exitCancelled, fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
 	}

@@ -150,6 +150,13 @@ func TestCommandNeverHangs(t *testing.T) {
 	sh.Run("batch", "watch", id).Fails(exitCancelled, "2 of 2 items were cancelled")
 }
 
+func TestCommandKeepsTheDeadlineWithoutWorkers(t *testing.T) {
+	t.Parallel()
+	e2etest.Binary(t)
+	sh := e2etest.New(t, "").With("RUNNEL_SERVER=" + newWorld(t, echo, "").start(app.API).Addr)
+	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "plain", "--deadline", "10ms", "--reconnect", "10ms").Fails(exitCancelled, "no worker has ended")
+}
+
 func TestCommandDetachesOnASignal(t *testing.T) {
 	t.Parallel()
 	script, release := held(echo)

@@ -102,6 +102,7 @@ func TestARetryRepeatsNoFinishedToolCall(t *testing.T) {
 	require.EqualValues(t, 10, w.rest(id, completed).GetFailedCount())
 	before := w.results(id, 0, false)
 	require.Contains(t, before[1].GetError(), "not today")
+	require.Equal(t, runnelv1.EndReason_END_REASON_MODEL_ERROR, before[1].GetEndReason())
 
 	for _, failed := range []int64{10, 0, 0} {
 		mended.Store(failed == 0)

@@ -3,6 +3,7 @@ package batch_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -66,7 +67,7 @@ func TestAnUploadResumesAndReattaches(t *testing.T) {
 	_, err = w.upload(s, 7, items[7:])
 	requireCode(t, err, codes.OutOfRange, "first_index")
 	_, err = w.upload(s, 0, numbered("other", 10))
-	requireCode(t, err, codes.AlreadyExists, "item 1")
+	requireCode(t, err, codes.AlreadyExists, "items[0]")
 
 	resumed, err := w.upload(s, 4, items[4:])
 	require.NoError(t, err)
@@ -91,7 +92,7 @@ func TestARefusedUploadLeavesNothing(t *testing.T) {
 	for text, items := range map[string][]*runnelv1.BatchItem{
 		"items[600].input":         with(&runnelv1.BatchItem{Input: " "}),
 		"items[600].metadata_json": with(&runnelv1.BatchItem{Input: "q", MetadataJson: "{"}),
-		"item 601":                 with(&runnelv1.BatchItem{Input: "q", CustomId: "5"}),
+		"items[600].custom_id":     with(&runnelv1.BatchItem{Input: "q", CustomId: "5"}),
 		"at least one":             nil,
 	} {
 		s := spec("plain")
@@ -102,7 +103,7 @@ func TestARefusedUploadLeavesNothing(t *testing.T) {
 	}
 
 	_, err := w.upload(spec("absent"), 0, numbered("q", 1))
-	requireCode(t, err, codes.NotFound, "absent")
+	requireCode(t, err, codes.NotFound, `spec.run.agent: there is no agent "absent"`)
 	s := spec("plain")
 	for count, text := range map[int64]string{1: "more than 1", 3: "2 arrived"} {
 		s.ItemCount = count
@@ -111,6 +112,17 @@ func TestARefusedUploadLeavesNothing(t *testing.T) {
 	}
 	require.Empty(t, w.leftovers())
 	require.Empty(t, w.model.Requests())
+}
+
+func TestAnUploadThatDoesNotFitGivesItsRoomBack(t *testing.T) {
+	t.Parallel()
+	w, s := newWorld(t, echo, ""), spec("plain")
+	require.NoError(t, w.redis.Client().ConfigSet(w.ctx, "maxmemory", "12mb").Err())
+	w.start(app.All)
+	s.RequestId = "large"
+	_, err := w.upload(s, 0, numbered(strings.Repeat("q", 10_000), 1500))
+	requireCode(t, err, codes.ResourceExhausted, "full")
+	require.Empty(t, w.leftovers())
 }
 
 func TestABatchEntersTheQueueThroughAWindow(t *testing.T) {
