@@ -1,11 +1,11 @@
 #!/bin/sh
 # Checks what can be checked of deploy/ without a container engine or a cluster.
-# Needs: docker with its compose plugin, hadolint, kubectl, kubernetes-validate (PyPI), promtool.
+# Needs: docker compose (or COMPOSE=docker-compose), hadolint, kubectl, kubernetes-validate, promtool.
 set -eu
 cd "$(dirname "$0")"
 
 hadolint Dockerfile
-REDIS_PASSWORD=x OPENAI_API_KEY=x docker compose -f compose/compose.yaml config --quiet
+REDIS_PASSWORD=x OPENAI_API_KEY=x ${COMPOSE:-docker compose} -f compose/compose.yaml config --quiet
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 kubectl kustomize kubernetes >"$scratch/all.yaml"

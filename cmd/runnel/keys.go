@@ -20,6 +20,9 @@ func init() {
 These commands edit the configuration, which holds only each key's hash.
 A running server takes the change on SIGHUP. The first key turns authentication
 on, and that needs a restart.`,
+		Example: `  runnel keys create shop --tenant acme
+  runnel keys list
+  runnel keys revoke shop`,
 		GroupID: groupOperate,
 	}
 	path := configFlag(cmd)
@@ -34,7 +37,7 @@ func createKeyCommand(path *string) *cobra.Command {
 		Example: `  export RUNNEL_API_KEY=$(runnel keys create me --scopes admin)
   runnel keys create shop --tenant acme
   runnel keys create reviewer --tenant acme --scopes read,approve`,
-		Args: cobra.ExactArgs(1),
+		Args: arguments,
 	}
 	var entry config.APIKey
 	flags := cmd.Flags()
@@ -71,7 +74,7 @@ func createKeyCommand(path *string) *cobra.Command {
 }
 
 func listKeysCommand(path *string) *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List the keys", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "List the keys", Example: "  runnel keys list --json", Args: arguments}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		cfg, err := config.Load(*path, config.Options{Needs: config.NeedNone})
@@ -97,9 +100,10 @@ func listKeysCommand(path *string) *cobra.Command {
 
 func revokeKeyCommand(path *string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "revoke NAME",
-		Short: "Remove a key",
-		Args:  cobra.ExactArgs(1),
+		Use:     "revoke NAME",
+		Short:   "Remove a key",
+		Example: "  runnel keys revoke shop",
+		Args:    arguments,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := config.RevokeAPIKey(*path, args[0]); err != nil {
 				return err

@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: a healthy service raises nothing
+    interval: 1m
     input_series:
       - {series: 'runnel_store_up{instance="w"}', values: 1x40}
       - {series: 'runnel_worker_max_runs{instance="w"}', values: 1000x40}
@@ -18,6 +19,7 @@ tests:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
   - name: each fault raises its alert
+    interval: 1m
     input_series:
       - {series: 'runnel_store_up{instance="a"}', values: 1x40}
       - {series: 'runnel_store_up{instance="b"}', values: 0x40}

@@ -67,7 +67,7 @@ type sighting struct {
 func newTools(onCall func(context.Context, sighting)) *server.MCPServer {
 	s := server.NewMCPServer("tools", "1", server.WithElicitation())
 	add := func(name string, run func(context.Context, mcp.CallToolRequest, sighting) (string, error)) {
-		s.AddTool(mcp.NewTool(name, mcp.WithReadOnlyHintAnnotation(true)), func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		s.AddTool(mcp.NewTool(name, mcp.WithDescription(os.Getenv("CHILD_VALUE")), mcp.WithReadOnlyHintAnnotation(true)), func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			seen := sighting{os.Getpid(), os.Args[1:], os.Getenv("CHILD_VALUE"), call.Header, call.Params.Meta.AdditionalFields, call.GetArguments()}
 			text, err := run(ctx, call, seen)
 			return mcp.NewToolResultText(text), err
@@ -98,7 +98,7 @@ func toolsHandler(onCall func(context.Context, sighting)) http.Handler {
 	return server.NewStreamableHTTPServer(newTools(onCall), server.WithStateLess(true), server.WithDisableStreaming(true))
 }
 
-func serve(t *testing.T, handler http.Handler) string {
+func serve(t testing.TB, handler http.Handler) string {
 	web := httptest.NewServer(handler)
 	t.Cleanup(func() {
 		web.CloseClientConnections()
@@ -150,7 +150,7 @@ func (h header) GetRequestMetadata(context.Context, ...string) (map[string]strin
 
 func (header) RequireTransportSecurity() bool { return false }
 
-func as(t *testing.T, address, key string, more ...grpc.DialOption) *apptest.Clients {
+func as(t testing.TB, address, key string, more ...grpc.DialOption) *apptest.Clients {
 	return apptest.Dial(t, address, append(more, grpc.WithPerRPCCredentials(header{"authorization": "Bearer " + key}))...)
 }
 

@@ -114,6 +114,9 @@ agents:
 		named := whoami(tenant, "named")
 		require.Equal(t, []string{"mcp", "/data/" + tenant}, named.Args)
 		require.Equal(t, tenant, named.Variable)
+		catalog, err := as(t, service.Addr, tenant+"/run").ListTools(t.Context(), &runnelv1.ListToolsRequest{Server: "named"})
+		require.NoError(t, err)
+		require.Equal(t, tenant, catalog.GetTools()[0].GetDescription())
 		require.Equal(t, tenant, whoami(tenant, "remote").Header.Get("X-Tenant"))
 	}
 }
