@@ -155,7 +155,9 @@ func (x *execution) provider(ctx context.Context, ref string) (model.Provider, e
 	case x.w.Harnesses == nil:
 		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker runs no harnesses")
 	case x.engine == nil:
-		engine, err := x.w.Harnesses.Open(ctx, x.claim.RunID, harness, x.settings.Providers[name])
+		var engine Engine
+		var err error
+		x.waitInLine(func(batch bool) { engine, err = x.w.Harnesses.Open(ctx, harness, x.settings.Providers[name], batch) })
 		if ctx.Err() != nil && err != nil {
 			return nil, context.Cause(ctx)
 		} else if err != nil {
@@ -231,9 +233,15 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 	return broken
 }
 
-// acquire waits for the provider's limits. A batch item's clock stands still meanwhile: thousands
-// may be waiting their turn, and the batch has a deadline of its own.
-func (x *execution) acquire(ctx context.Context, provider string, tokens int) (func(model.Usage, error), error) {
+// acquire waits for the provider's limits.
+func (x *execution) acquire(ctx context.Context, provider string, tokens int) (done func(model.Usage, error), err error) {
+	x.waitInLine(func(batch bool) { done, err = x.w.Limiter.Acquire(ctx, provider, tokens, batch) })
+	return done, err
+}
+
+// waitInLine waits for something scarce. A batch item's clock stands still meanwhile: thousands may
+// be waiting their turn, and the batch has a deadline of its own.
+func (x *execution) waitInLine(wait func(batch bool)) {
 	batch := x.record.Origin.GetBatchId() != ""
 	if batch && x.timeout.Stop() {
 		defer func(began time.Time) {
@@ -243,7 +251,7 @@ func (x *execution) acquire(ctx context.Context, provider string, tokens int) (f
 			x.locked(func() { x.idle += waited })
 		}(time.Now())
 	}
-	return x.w.Limiter.Acquire(ctx, provider, tokens, batch)
+	wait(batch)
 }
 
 func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage) error {

@@ -21,7 +21,7 @@ type Limiter interface {
 // Harnesses starts the CLIs that some agents use in place of a model.
 type Harnesses interface {
 	// Open returns the engine for one claim of one run. It may wait for room.
-	Open(ctx context.Context, runID string, harness *agent.Harness, provider config.Provider) (Engine, error)
+	Open(ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool) (Engine, error)
 }
 
 // Engine is a CLI that looks like a model. A turn ends when the CLI calls tools or has its answer;

@@ -49,10 +49,7 @@ func (e *engine) Omitted(tools *model.Toolset) []model.Omission {
 
 func (e *engine) Close() {
 	e.stop()
-	if e.release != nil {
-		e.release()
-		e.release = nil
-	}
+	e.release()
 }
 
 func (e *engine) stop() {

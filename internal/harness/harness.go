@@ -14,6 +14,8 @@ package harness
 import (
 	"context"
 	"fmt"
+	"math"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -28,18 +30,19 @@ const allRoom = 1 << 60
 
 // Pool opens engines, up to the worker's limit. It implements [worker.Harnesses].
 type Pool struct {
-	room     *semaphore.Weighted
-	settings atomic.Pointer[settings]
+	// A batch item needs both. Most wait at the second, so that other runs need not queue behind them.
+	room, batchRoom *semaphore.Weighted
+	settings        atomic.Pointer[settings]
 }
 
 type settings struct {
-	share    int64
-	programs map[string]*program
+	share, batchShare int64
+	programs          map[string]*program
 }
 
 // New returns a pool, after a [Check]. It starts nothing until an engine is asked for a turn.
 func New(ctx context.Context, cfg *config.Config) (*Pool, error) {
-	p := &Pool{room: semaphore.NewWeighted(allRoom)}
+	p := &Pool{room: semaphore.NewWeighted(allRoom), batchRoom: semaphore.NewWeighted(allRoom)}
 	if err := p.Reload(ctx, cfg); err != nil {
 		return nil, err
 	}
@@ -52,7 +55,8 @@ func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
 	if err := Check(ctx, cfg); err != nil {
 		return err
 	}
-	s := &settings{share: allRoom / int64(cfg.Worker.MaxHarnesses), programs: map[string]*program{}}
+	forBatches := max(1, math.Round(cfg.Worker.BatchShare*float64(cfg.Worker.MaxHarnesses)))
+	s := &settings{share: allRoom / int64(cfg.Worker.MaxHarnesses), batchShare: allRoom / int64(forBatches), programs: map[string]*program{}}
 	for kind := range clis {
 		s.programs[kind] = newProgram(cfg, kind)
 	}
@@ -61,7 +65,7 @@ func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
 }
 
 // Open waits for room, which the engine keeps until it is closed.
-func (p *Pool) Open(ctx context.Context, _ string, harness *agent.Harness, provider config.Provider) (worker.Engine, error) {
+func (p *Pool) Open(ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool) (worker.Engine, error) {
 	s, cli := p.settings.Load(), clis[harness.Kind]
 	if cli == nil {
 		return nil, fmt.Errorf("this worker knows no harness %q", harness.Kind)
@@ -74,8 +78,24 @@ func (p *Pool) Open(ctx context.Context, _ string, harness *agent.Harness, provi
 	if err != nil {
 		return nil, err
 	}
-	if err := p.room.Acquire(ctx, s.share); err != nil {
+	release, err := p.takeRoom(ctx, s, batch)
+	if err != nil {
 		return nil, err
 	}
-	return &engine{cli: cli, harness: harness, program: s.programs[harness.Kind], relay: relay, release: func() { p.room.Release(s.share) }}, nil
+	return &engine{cli: cli, harness: harness, program: s.programs[harness.Kind], relay: relay, release: sync.OnceFunc(release)}, nil
+}
+
+func (p *Pool) takeRoom(ctx context.Context, s *settings, batch bool) (release func(), err error) {
+	leaveBatchRoom := func() {}
+	if batch {
+		if err := p.batchRoom.Acquire(ctx, s.batchShare); err != nil {
+			return nil, err
+		}
+		leaveBatchRoom = func() { p.batchRoom.Release(s.batchShare) }
+	}
+	if err := p.room.Acquire(ctx, s.share); err != nil {
+		leaveBatchRoom()
+		return nil, err
+	}
+	return func() { p.room.Release(s.share); leaveBatchRoom() }, nil
 }

@@ -38,7 +38,7 @@ func configure(t *testing.T, url, command, agent string) *config.Config {
 providers:
   local: {type: anthropic, base_url: %q, api_key: dummy-provider-key, headers: {anthropic-beta: of-the-operator}}
   chat: {type: openai-chat, base_url: %[1]q}
-worker: {max_harnesses: 2, harness_commands: {claude: %q, codex: %[2]q}}
+worker: {max_harnesses: 2, batch_share: 0.5, harness_commands: {claude: %q, codex: %[2]q}}
 agents: {desk: {%s}}`, url, command, agent), "runnel.yaml")
 	require.NoError(t, err)
 	return cfg
@@ -103,8 +103,8 @@ func start(t *testing.T, fault string, script modeltest.Script) *fixture {
 	return f
 }
 
-func (f *fixture) tryOpen(ctx context.Context) (worker.Engine, error) {
-	engine, err := f.pool.Open(ctx, "run", &agent.Harness{Kind: "claude"}, f.cfg.Providers["local"])
+func (f *fixture) tryOpen(ctx context.Context, batch bool) (worker.Engine, error) {
+	engine, err := f.pool.Open(ctx, &agent.Harness{Kind: "claude"}, f.cfg.Providers["local"], batch)
 	if err == nil {
 		f.Cleanup(engine.Close)
 	}
@@ -112,7 +112,7 @@ func (f *fixture) tryOpen(ctx context.Context) (worker.Engine, error) {
 }
 
 func (f *fixture) open() worker.Engine {
-	engine, err := f.tryOpen(f.Context())
+	engine, err := f.tryOpen(f.Context(), false)
 	require.NoError(f, err)
 	return engine
 }
@@ -271,33 +271,40 @@ func TestCLICannotLoopForEver(t *testing.T) {
 func TestOpenWaitsForRoom(t *testing.T) {
 	t.Parallel()
 	f := start(t, "none", nil)
-	full := func() {
+	full := func(batch bool) {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 		defer cancel()
-		_, err := f.tryOpen(ctx)
+		_, err := f.tryOpen(ctx, batch)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
-	first, second := f.open(), f.open()
-	full()
+	item := func() worker.Engine {
+		engine, err := f.tryOpen(t.Context(), true)
+		require.NoError(t, err)
+		return engine
+	}
+	first := item()
+	full(true) // batches have their share, and the other place is left for callers
+	second := f.open()
+	full(false)
 	first.Close()
 	first.Close()
 	third := f.open()
-	full()
+	full(true)
 
 	second.Close()
 	third.Close()
 	f.cfg.Worker.MaxHarnesses = 3
 	require.NoError(t, f.pool.Reload(t.Context(), f.cfg))
-	for range 3 {
-		f.open()
-	}
-	full()
+	item()
+	item()
+	f.open()
+	full(false)
 }
 
 func TestUnusableToolsAreReported(t *testing.T) {
 	t.Parallel()
 	f := start(t, "none", nil)
-	engine, err := f.pool.Open(t.Context(), "run", &agent.Harness{Kind: "codex"}, f.cfg.Providers["openai"])
+	engine, err := f.pool.Open(t.Context(), &agent.Harness{Kind: "codex"}, f.cfg.Providers["openai"], false)
 	require.NoError(t, err)
 	defer engine.Close()
 	plain := []byte(`{"type":"object"}`)
