@@ -50,7 +50,7 @@ func (o *runnelOptions) register() {
 		return err
 	})
 	flag.Func("runnel-env", "`NAME=value` for Runnel's environment; repeatable", collect(&o.env))
-	flag.Func("runnel-arg", "further `argument` for runnel serve, such as --http=127.0.0.1:7777; repeatable", collect(&o.args))
+	flag.Func("runnel-arg", "further `argument` for runnel serve, such as --http=off; repeatable", collect(&o.args))
 	flag.StringVar(&o.key, "runnel-key", "", "API key that Runnel's driver presents")
 }
 
@@ -75,7 +75,7 @@ func installRunnel() error {
 
 func runnelServer(dir string, opts options) (proc.Spec, error) {
 	config := filepath.Join(dir, "runnel.yaml")
-	args := []string{"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"), "--listen", "127.0.0.1:18070", "--http", "off"}
+	args := []string{"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"), "--listen", "127.0.0.1:18070", "--http", "127.0.0.1:18077"}
 	spec := proc.Spec{Command: runnelProgram, Args: append(args, opts.runnel.args...), Env: opts.runnel.env}
 	return spec, os.WriteFile(config, []byte(runnelConfig+opts.runnel.config), 0o600)
 }

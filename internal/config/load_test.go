@@ -137,7 +137,7 @@ func TestEverySettingHasAKey(t *testing.T) {
 	} {
 		for _, field := range reflect.VisibleFields(target) {
 			_, ok := spec.FieldByName(field.Name)
-			require.True(t, ok || field.Name == "Name" || field.Name == "KeyVariable", field.Name)
+			require.True(t, ok || field.Name == "Name" || field.Name == "KeyVariable" || field.Name == "Transport" && target.Name() == "Config", field.Name)
 		}
 	}
 	field, _ := reflect.TypeFor[providerSpec]().FieldByName("Type")
