@@ -21,7 +21,7 @@ build: ## Build bin/runnel
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
 
 test: tool-grpcurl ## Run the tests on real Redis, skipping none
-	@scripts/need.sh redis-server jq curl
+	@scripts/need.sh redis-server jq curl ps
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
 	go test -C bench . ./measure ./drivers/runnel
 

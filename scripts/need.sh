@@ -22,6 +22,8 @@ packages() {
 	dnf:postgres) echo postgresql-server ;;
 	*:postgres) echo postgresql ;;
 	*:mvn) echo maven ;;
+	dnf:ps) echo procps-ng ;;
+	*:ps) echo procps ;;
 	brew:npm) echo node ;;
 	dnf:shellcheck) echo ShellCheck ;;
 	dnf:ip) echo iproute ;;

@@ -33,6 +33,7 @@ var root = &cobra.Command{
 var hurried, hurry = context.WithCancel(context.Background())
 
 func main() {
+	keepPrivate()
 	ctx, interrupt := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)

@@ -47,6 +47,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 	role := choiceFlag(cmd, "role", "all", "the part that this process plays", "all", "api", "worker")
 	level := choiceFlag(cmd, "log-level", "info", "the least that is logged", "debug", "info", "warn", "error")
 	format := choiceFlag(cmd, "log-format", "text", "the form of the log on stderr", "text", "json")
+	profile := flags.String("cpu-profile", "", "write a CPU profile to this `file` on stopping, for go tool pprof")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		opts.Role, opts.Version, opts.Logs = app.Role(*role), buildVersion(), logHandler(*level, *format)
@@ -58,6 +59,12 @@ hands runs over; a second signal stops waiting for those calls.`,
 		if opts.HTTP == "off" || opts.Role == app.Worker && !flags.Changed("http") {
 			opts.HTTP = ""
 		}
+		stop, err := profileCPU(*profile)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		tuneCollector()
 		return serve(cmd.Context(), *path, opts)
 	}
 	root.AddCommand(cmd)
