@@ -25,7 +25,7 @@ type batchFollower struct {
 }
 
 func (f *batchFollower) addFlags(cmd *cobra.Command) {
-	f.batchLink.flags(cmd)
+	f.flags(cmd)
 	f.out.flags(cmd)
 }
 
