@@ -8,6 +8,7 @@ import (
 	"image"
 	"image/png"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -109,8 +110,13 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		long, sum := strings.Repeat("word ", 12_000)+"end", `all__get-sum {"a":9007199254740993,"b":0}`
 		request := ask("seer", sum+` & all__get-tiny-image {} & all__echo {"message":"`+long+`"}`)
 		request.SessionId, request.Attachments = "pictures", []*runnelv1.Attachment{{MediaType: "image/png", Data: picture.Bytes()}}
+		wordy := `{"type":"object","properties":{"p":{"type":"string","description":"` + long + `"}}}`
+		request.CallerTools = []*runnelv1.CallerTool{{Name: "wordy", Description: long[:3999], InputSchemaJson: wordy}}
 
 		run := f.succeeded(s.Do(f, request))
+		offered := f.lastRequest().Tools[slices.Index(f.lastRequest().ToolNames(), "wordy")]
+		require.Len(f, offered.Description, 3999)
+		require.True(f, bytes.Contains(offered.Schema, []byte(long)), "the long schema is cut: %.300s", offered.Schema)
 		require.Equal(f, "SUCCEEDED "+sum, calls(run)[0])
 		require.Len(f, f.model.Requests(), 2, "the calls were one turn")
 		require.Len(f, f.lastRequest().Replayed, 1)
