@@ -123,19 +123,25 @@ var faults = []fault{
 		}
 	}},
 	{"cut Redis connections", network, nil, func(f *fleet, _ victims) func() {
-		return f.repeatedly(func() {
-			link := f.links[f.random.IntN(len(f.links))]
-			// Either the request may be lost, or Redis acts on it and the reply is lost.
-			if operations := []string{"", "commit", "claim", "create", "signal"}; f.random.IntN(3) == 0 {
-				link.Cut()
-			} else {
-				link.DropReplyTo(operations[f.random.IntN(len(operations))])
-			}
-		}, 20)
+		return f.repeatedly(f.cutRedisLink, 20)
 	}},
 	{"cut MCP connections", network, []rig.Effect{rig.Unknown}, func(f *fleet, _ victims) func() {
 		return f.repeatedly(f.ToolLink.Cut, 2)
 	}},
+}
+
+// cutRedisLink cuts a process's connections now, or else once Redis has acted on its next write
+// of some kind, so that just the reply is lost.
+func (f *fleet) cutRedisLink() {
+	i, writes := f.random.IntN(len(f.links)), []string{"commit", "commit", "claim"}
+	if i >= workers {
+		writes = []string{"create", "create", "signal"}
+	}
+	if f.random.IntN(3) == 0 {
+		f.links[i].Cut()
+	} else {
+		f.links[i].DropReplyTo(rig.Operation(writes[f.random.IntN(len(writes))]))
+	}
 }
 
 func (f *fleet) kill(server *e2etest.Server) (heal func()) {

@@ -128,7 +128,7 @@ func TestWritesWhoseRepliesAreLostTakeEffectOnce(t *testing.T) {
 	s := newStage(t, "redis://"+link.Addr, "")
 	lose := func(operation string, act func()) {
 		t.Helper()
-		lost := link.DropReplyTo("\r\n" + operation + "\r\n")
+		lost := link.DropReplyTo(rig.Operation(operation))
 		act()
 		receive(t, "the reply to "+operation, lost)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel-dev/runnel/e2e/faults/rig"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -52,6 +53,21 @@ func TestKillInAnUnsafeCallLeavesItUnknown(t *testing.T) {
 	s.conclude(second)
 	s.succeeds(id, rig.Tally{rig.Takeover: 1, rig.Unknown: 1, rig.Approval: 1})
 	require.Len(t, s.Ledger.Deliveries(), 2)
+}
+
+func TestKillOfASingleProcessWithItsPrivateRedisLosesNothing(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "redis-server")
+	s := newStage(t, "", shortLease)
+	id, _ := s.beginCall(rig.Charge)
+	live := s.watch(id)
+
+	s.api.Restart()
+	told := s.nextTurn()
+	require.Contains(t, told.Last().Text, "outcome is unknown")
+	told.say("I cannot tell.")
+	live.requireSame(s.api, s.succeeds(id, rig.Tally{rig.Takeover: 1, rig.Unknown: 1}))
+	require.Len(t, s.Ledger.Deliveries(), 1)
 }
 
 func TestKillInASafeCallResendsIt(t *testing.T) {

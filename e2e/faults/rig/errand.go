@@ -3,6 +3,7 @@ package rig
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"regexp"
 	"strings"
 
@@ -46,6 +47,9 @@ func carryOut(c scripted.Conversation) (job string, reply scripted.Reply) {
 				jobs, steps, calls = append(jobs, match[1]), match[2], nil
 			}
 		}
+	}
+	if len(jobs) == 0 {
+		return "", scripted.Fail(http.StatusBadRequest, "the conversation has lost its input")
 	}
 	job = jobs[len(jobs)-1]
 

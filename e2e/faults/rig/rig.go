@@ -80,12 +80,20 @@ type Frontend struct {
 	*apptest.Clients
 }
 
-// Frontend starts a frontend. Its connection finds it again soon after a restart.
+// Frontend starts a frontend. Its connection finds it again soon after a restart. Without a URL it
+// is plain `runnel serve`: a frontend, a worker and their private Redis.
 func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
-	server := r.Serve("--role", "api", "--redis", redisURL, "--http", "off")
+	args := []string{"--http", "off"}
+	if redisURL != "" {
+		args = append(args, "--role", "api", "--redis", redisURL)
+	}
+	server := r.With("WORKER=all").Serve(args...)
 	soon := grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond},
 		MinConnectTimeout: e2etest.Patience,
 	})
 	return Frontend{server, server.Dial(append(opts, soon)...)}
 }
+
+// Operation returns what marks one of the queue's operations in the bytes sent to Redis.
+func Operation(name string) string { return "\r\n" + name + "\r\n" }

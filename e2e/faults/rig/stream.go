@@ -85,9 +85,13 @@ func (s Stream) Tally() Tally {
 			count(Approval, !kind.ToolCallResolved.GetDenied())
 		case *runnelv1.Event_ToolCallFinished:
 			count(Unknown, kind.ToolCallFinished.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN)
-		case *runnelv1.Event_RunFinished:
-			count(Cancel, kind.RunFinished.GetState() == runnelv1.RunState_RUN_STATE_CANCELLED)
 		}
+	}
+	if s.End().GetState() == runnelv1.RunState_RUN_STATE_CANCELLED {
+		// A cancel leaves these too, and they must not pass for the work of a fault.
+		delete(tally, Void)
+		delete(tally, Unknown)
+		tally[Cancel]++
 	}
 	return tally
 }
