@@ -1,0 +1,233 @@
+//go:build linux
+
+package wide
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/model/scripted"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// The pace of the fixture's paced model.
+const (
+	firstToken = 500 * time.Millisecond
+	perToken   = 20 * time.Millisecond
+)
+
+// BenchmarkTokenLatency is the time from a model's sending of a token to its client's receipt, with
+// 500 paced runs at once. The model and the clients share this process, and so a clock.
+func BenchmarkTokenLatency(b *testing.B) {
+	roles := func(name string, start func(*testing.B, string) *rig) {
+		b.Run(name, func(b *testing.B) { tokenLatency(b, start) })
+	}
+	roles("all", serve)
+	roles("apart", serveApart)
+}
+
+func tokenLatency(b *testing.B, start func(*testing.B, string) *rig) {
+	l, tokens, epoch := load{clients: size(500, 2), jobs: size(1500, 2)}, len(supportTokens), time.Now()
+	sent := make([]atomic.Int64, l.jobs*tokens) // by run, then token
+	latency := make([]time.Duration, len(sent))
+	script := supportTask(func(_ context.Context, c scripted.Conversation) scripted.Reply {
+		run, err := strconv.Atoi(c.Input())
+		if err != nil {
+			return refuse("%v", err)
+		}
+		stamp := func(token int) { sent[run*tokens+token].Store(int64(time.Since(epoch))) }
+		reply, began := scripted.Say(supportTokens...), time.Now()
+		reply.After = func(i int) {
+			time.Sleep(time.Until(began.Add(perToken * time.Duration(i+1))))
+			if i+1 < tokens {
+				stamp(i + 1)
+			}
+		}
+		stamp(0)
+		return reply
+	})
+	m := newModel(b, func(ctx context.Context, c scripted.Conversation) scripted.Reply {
+		time.Sleep(firstToken)
+		return script(ctx, c)
+	})
+	r := start(b, m.config("openai-chat", overStreamableHTTP(b, newDesk())))
+
+	r.time(b, l, 1, "run", func(ctx context.Context, run int) error {
+		events, err := r.StreamRun(ctx, &runnelv1.CreateRunRequest{Agent: "agent", Input: strconv.Itoa(run)})
+		if err != nil {
+			return err
+		}
+		var t transcript
+		next, length := 0, 0 // the tokens that have arrived whole, and their bytes
+		if err := t.until(events, func(event *runnelv1.Event) bool {
+			for now := time.Since(epoch); next < tokens && length+len(supportTokens[next]) <= t.text.Len(); next++ {
+				latency[run*tokens+next] = now - time.Duration(sent[run*tokens+next].Load())
+				length += len(supportTokens[next])
+			}
+			return event.GetRunFinished() != nil
+		}); err != nil {
+			return err
+		}
+		return t.finish(events, supportAnswer)
+	})
+	reportSpread(b, "token-", latency)
+	b.ReportMetric(ms(percentile(latency, 100)), "token-max-ms")
+}
+
+// BenchmarkInFlight is the memory of a frontend and a worker with 5,000 runs that stream to clients.
+func BenchmarkInFlight(b *testing.B) {
+	runs := size(5000, 10)
+	reportMemory := func(b *testing.B, r *rig) {
+		_, frontend := memory(b, r.servers[0])
+		_, worker := memory(b, r.servers[1])
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(frontend, "frontend-peak-MiB")
+		b.ReportMetric(worker, "worker-peak-MiB")
+		b.ReportMetric(frontend+worker, "both-peak-MiB")
+	}
+
+	// Every run is certainly in its answer at once: each gets a token a second, and none may end
+	// until all have streamed for a while.
+	b.Run("held", func(b *testing.B) {
+		hold, release := context.WithCancel(b.Context())
+		defer release()
+		m := newModel(b, supportTask(func(context.Context, scripted.Conversation) scripted.Reply {
+			reply := scripted.Say(supportTokens...)
+			reply.After = func(i int) {
+				if i == len(supportTokens)-2 {
+					<-hold.Done()
+				}
+				select {
+				case <-hold.Done():
+				case <-time.After(time.Second):
+				}
+			}
+			return reply
+		}))
+		r := serveApart(b, m.config("openai-chat", overStreamableHTTP(b, newDesk())))
+		clients := dialFor(r.front, runs)
+		var streaming atomic.Int64
+		load{clients: runs, jobs: runs}.drive(b, func(ctx context.Context, i int) error {
+			events, err := clients(i).StreamRun(ctx, task("agent"))
+			if err != nil {
+				return err
+			}
+			var t transcript
+			if err := t.until(events, isText); err != nil {
+				return err
+			}
+			if streaming.Add(1) == int64(runs) {
+				time.AfterFunc(time.Duration(size(10, 1))*time.Second, release)
+			}
+			return t.finish(events, supportAnswer)
+		})
+		reportMemory(b, r)
+	})
+
+	// The paced workload, in which runs come and go.
+	b.Run("paced", func(b *testing.B) {
+		r := serveApart(b, fixture(b))
+		r.time(b, load{clients: runs, jobs: size(3*runs, runs)}, 1, "run", r.support("paced"))
+		reportMemory(b, r)
+	})
+}
+
+// dialFor spreads streams over connections, a hundred to each.
+func dialFor(server *e2etest.Server, streams int) func(i int) *apptest.Clients {
+	clients := make([]*apptest.Clients, (streams+99)/100)
+	for i := range clients {
+		clients[i] = server.Dial()
+	}
+	return func(i int) *apptest.Clients { return clients[i/100] }
+}
+
+// BenchmarkWatchers counts the Redis connections of a frontend that only watches: with one watcher,
+// and then with all. The runs wait for an approval at another server. Then they are approved, and
+// every watcher must get the rest.
+func BenchmarkWatchers(b *testing.B) {
+	b.Run("idle", func(b *testing.B) { watch(b, size(10_000, 20), size(10_000, 20)) })
+	b.Run("one-run", func(b *testing.B) { watch(b, 1, size(1000, 20)) })
+}
+
+func watch(b *testing.B, runs, watchers int) {
+	config := fixture(b)
+	url, store := newStore(b)
+	r := serveOn(b, config, url, store)
+	ids := make([]string, runs)
+	load{clients: 64, jobs: runs}.drive(b, func(ctx context.Context, i int) error {
+		run, err := r.createAndWait(ctx, "asking")
+		ids[i] = run.GetId()
+		return err
+	})
+
+	others := connections(b, r, nil)
+	frontend := e2etest.New(b, config).Serve("--redis", url, "--role", "api")
+	clients := dialFor(frontend, watchers)
+	streams, transcripts := make([]eventStream, watchers), make([]transcript, watchers)
+	ctx, cancel := context.WithTimeout(b.Context(), patience) // the streams outlive the load that opens them
+	defer cancel()
+	attach := func(first, count int, unit string) {
+		load{clients: 64, jobs: count}.drive(b, func(_ context.Context, i int) (err error) {
+			i += first
+			if streams[i], err = clients(i).WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: ids[i%runs]}); err != nil {
+				return err
+			}
+			return transcripts[i].until(streams[i], isWaiting)
+		})
+		// Long enough for the frontend's periodic check on quiet runs to count.
+		quiet := time.Duration(size(10_000, 100)) * time.Millisecond
+		c := newRig(r.stores, frontend).cost(b, load{clients: 1, jobs: 1}, func(context.Context, int) error {
+			time.Sleep(quiet)
+			return nil
+		})
+		b.ReportMetric(float64(len(connections(b, r, others))), "conns-"+unit)
+		b.ReportMetric(100*c.cpu.Seconds()/c.wall.Seconds(), "idle-cpu-%-"+unit)
+		b.ReportMetric(100*c.redis["cpu_us"]/1e6/c.wall.Seconds(), "idle-redis-%-"+unit)
+	}
+	attach(0, 1, "one")
+	attach(1, watchers-1, "all")
+	resident, _ := memory(b, frontend)
+	b.ReportMetric(resident, "frontend-MiB")
+
+	// The fan-out is from the first approval's sending to each watcher's next event, and to its last.
+	next, approvals := make([]time.Duration, watchers), make(chan struct{}, 64)
+	start := time.Now()
+	load{clients: watchers, jobs: watchers}.drive(b, func(ctx context.Context, i int) error {
+		if i < runs {
+			approvals <- struct{}{}
+			err := r.approve(ctx, transcripts[i].last)
+			if <-approvals; err != nil {
+				return fmt.Errorf("approve: %w", err)
+			}
+		}
+		if err := transcripts[i].until(streams[i], func(*runnelv1.Event) bool { return true }); err != nil {
+			return err
+		}
+		next[i] = time.Since(start)
+		return transcripts[i].finish(streams[i], supportAnswer)
+	})
+	b.ReportMetric(ms(time.Since(start)), "all-ended-ms")
+	reportSpread(b, "next-event-", next)
+}
+
+// connections returns the IDs of Redis's clients that are not among others.
+func connections(b *testing.B, r *rig, others map[string]bool) map[string]bool {
+	list, err := r.stores[0].ClientList(b.Context()).Result()
+	require.NoError(b, err)
+	ids := map[string]bool{}
+	for line := range strings.Lines(list) {
+		if id := strings.Fields(line)[0]; !others[id] {
+			ids[id] = true
+		}
+	}
+	return ids
+}

@@ -1,0 +1,14 @@
+// Package wide measures Runnel beyond the workloads of `make bench`: every interface, adapter and
+// transport, large jobs, large stores, many clients, and a long soak. It needs Linux and redis-server.
+//
+//	go test -C bench ./wide -timeout 0 -bench . -skip 'Soak|Stored'
+//	go test -C bench ./wide -timeout 0 -bench Stored
+//	go test -C bench ./wide -timeout 0 -bench Soak -soak 15m
+//
+// Each case runs the built binary on default settings, with a new Redis that syncs every write, and
+// checks every answer. It does a fixed amount of work; repeat it with -count. With -short the sizes
+// are tiny, which shows that a case works and measures nothing.
+//
+// Among the figures, "cpu" is that of Runnel's own processes and "redis" that of Redis. Cases on the
+// scripted model also give "model", the part of the time that went to that slow and strict stand-in.
+package wide

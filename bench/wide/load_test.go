@@ -1,0 +1,119 @@
+//go:build linux
+
+package wide
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/runnel-dev/runnel/bench/measure"
+)
+
+// patience turns a hang into a failure.
+const patience = 15 * time.Minute
+
+// job is the i-th piece of a load. It checks its own answer.
+type job func(ctx context.Context, i int) error
+
+// load is a number of jobs, shared among clients that each start one as soon as their last has ended.
+type load struct {
+	name          string
+	clients, jobs int
+}
+
+func single() load { return load{"single", 1, size(500, 3)} }
+func burst() load  { return load{"burst", size(64, 4), size(6000, 20)} }
+
+// drive returns how long each job took.
+func (l load) drive(b *testing.B, do job) []time.Duration {
+	ctx, cancel := context.WithTimeout(b.Context(), patience)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	took := make([]time.Duration, l.jobs)
+	var next atomic.Int64
+	for range l.clients {
+		group.Go(func() error {
+			for i := int(next.Add(1)) - 1; i < l.jobs; i = int(next.Add(1)) - 1 {
+				start := time.Now()
+				if err := do(ctx, i); err != nil {
+					return err
+				}
+				took[i] = time.Since(start)
+			}
+			return nil
+		})
+	}
+	require.NoError(b, group.Wait())
+	return took
+}
+
+func (l load) warmUp(b *testing.B, do job) {
+	load{clients: l.clients, jobs: max(1, measure.WarmUps(l.jobs))}.drive(b, do)
+}
+
+// cost is what a load took.
+type cost struct {
+	took            []time.Duration
+	wall, cpu       time.Duration
+	modelTime       time.Duration
+	modelInputBytes int64
+	redis           map[string]float64 // the change in each number of INFO
+}
+
+// cost drives a load without warming up.
+func (r *rig) cost(b *testing.B, l load, do job) (c cost) {
+	if r.model != nil {
+		r.model.usage()
+	}
+	before, cpu, start := info(b, r.stores...), r.cpu(b), time.Now()
+	c.took = l.drive(b, do)
+	c.wall, c.cpu, c.redis = time.Since(start), r.cpu(b)-cpu, info(b, r.stores...)
+	for name, value := range before {
+		c.redis[name] -= value
+	}
+	if r.model != nil {
+		c.modelTime, c.modelInputBytes = r.model.usage()
+	}
+	return c
+}
+
+// time warms up, drives a load and reports its cost, where a job is so many units.
+func (r *rig) time(b *testing.B, l load, units int, unit string, do job) cost {
+	l.warmUp(b, do)
+	c := r.cost(b, l, do)
+	c.report(b, units, unit)
+	if l.clients > 1 {
+		b.ReportMetric(float64(l.jobs)/c.wall.Seconds(), "runs/s")
+	}
+	return c
+}
+
+func (c cost) report(b *testing.B, units int, unit string) {
+	reportSpread(b, "", c.took)
+	per := func(total float64, name string) { b.ReportMetric(total/float64(units*len(c.took)), name+"/"+unit) }
+	per(ms(c.wall)*1000, "wall-µs")
+	per(ms(c.cpu)*1000, "cpu-µs")
+	per(c.redis["cpu_us"], "redis-µs")
+	if c.modelInputBytes > 0 {
+		per(ms(c.modelTime)*1000, "model-µs")
+		per(float64(c.modelInputBytes), "prompt-B")
+	}
+}
+
+func reportSpread(b *testing.B, prefix string, took []time.Duration) {
+	b.ReportMetric(0, "ns/op") // hides it: it would count the set-up
+	b.ReportMetric(ms(percentile(took, 50)), prefix+"p50-ms")
+	b.ReportMetric(ms(percentile(took, 99)), prefix+"p99-ms")
+}
+
+func percentile[T time.Duration | float64](values []T, p int) T {
+	return slices.Sorted(slices.Values(values))[min(len(values)*p/100, len(values)-1)]
+}
+
+func ms(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -1,0 +1,158 @@
+//go:build linux
+
+package wide
+
+import (
+	"fmt"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/runnel-dev/runnel/bench/measure"
+	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/localredis"
+	"github.com/runnel-dev/runnel/internal/testkit"
+)
+
+const mib = 1 << 20
+
+// rig is a running service.
+type rig struct {
+	*apptest.Clients
+	front   *e2etest.Server
+	servers []*e2etest.Server // the frontend, then the worker if that is apart
+	stores  []*redis.Client
+	model   *scriptedModel // nil on the fixture
+}
+
+// serve starts what a plain `runnel serve` starts: one process and its private Redis.
+func serve(b *testing.B, config string) *rig {
+	testkit.Need(b, "redis-server")
+	server := e2etest.New(b, config).Serve("--data-dir", b.TempDir())
+	b.Cleanup(func() { server.Stop() }) // so that its Redis is gone before the next case
+	for _, child := range server.Descendants() {
+		if socket := regexp.MustCompile(`/\S+\.sock`).FindString(child.Command); socket != "" {
+			return newRig([]*redis.Client{connect(b, "unix://"+socket)}, server)
+		}
+	}
+	b.Fatal("the server has no Redis among its children")
+	return nil
+}
+
+// serveApart starts a frontend and a worker on one Redis.
+func serveApart(b *testing.B, config string) *rig {
+	url, store := newStore(b)
+	project := e2etest.New(b, config)
+	return newRig([]*redis.Client{store}, project.Serve("--redis", url, "--role", "api"), project.Serve("--redis", url, "--role", "worker"))
+}
+
+// serveOn starts one process on the Redis at url, whose nodes are stores.
+func serveOn(b *testing.B, config, url string, stores ...*redis.Client) *rig {
+	return newRig(stores, e2etest.New(b, config).Serve("--redis", url))
+}
+
+func newRig(stores []*redis.Client, servers ...*e2etest.Server) *rig {
+	return &rig{Clients: servers[0].Dial(), front: servers[0], servers: servers, stores: stores}
+}
+
+// newStore starts a Redis like the private one, which no server owns.
+func newStore(b *testing.B) (url string, client *redis.Client) {
+	testkit.Need(b, "redis-server")
+	store, err := localredis.Start(b.Context(), b.TempDir(), localredis.Options{})
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, store.Close()) })
+	return store.URL(), connect(b, store.URL())
+}
+
+func connect(b *testing.B, url string) *redis.Client {
+	options, err := redis.ParseURL(url)
+	require.NoError(b, err)
+	options.ReadTimeout, options.PoolSize = time.Minute, 1
+	client := redis.NewClient(options)
+	b.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func configure(b *testing.B, store *redis.Client, key, value string) {
+	require.NoError(b, store.ConfigSet(b.Context(), key, value).Err())
+}
+
+// info sums the numbers of INFO over the stores. A command's line gives its calls, and a database's its keys.
+func info(b *testing.B, stores ...*redis.Client) map[string]float64 {
+	sums := map[string]float64{}
+	for _, store := range stores {
+		text, err := store.Info(b.Context(), "all").Result()
+		require.NoError(b, err)
+		for _, match := range infoLine.FindAllStringSubmatch(text, -1) {
+			value, _ := strconv.ParseFloat(match[2], 64) // a version is no number
+			sums[match[1]] += value
+		}
+	}
+	sums["cpu_us"] = 1e6 * (sums["used_cpu_sys"] + sums["used_cpu_user"])
+	sums["data_bytes"] = sums["used_memory"] - sums["mem_clients_normal"] - sums["mem_aof_buffer"]
+	return sums
+}
+
+var infoLine = regexp.MustCompile(`(?m)^(\w+):(?:calls=|keys=)?([\d.]+)`)
+
+// cpu is the time that Runnel's processes have used, without their children. It reads their CPU
+// clocks, because the 10 ms ticks of /proc are too coarse for a short case.
+func (r *rig) cpu(b *testing.B) (sum time.Duration) {
+	for _, server := range r.servers {
+		var used unix.Timespec
+		require.NoError(b, unix.ClockGettime(int32(^server.Pid()<<3|2), &used)) // as clock_getcpuclockid(3) does
+		sum += time.Duration(used.Nano())
+	}
+	return sum
+}
+
+// memory returns a server's resident MiB, now and at its peak.
+func memory(b *testing.B, server *e2etest.Server) (now, peak float64) {
+	process, err := procfs.NewProc(server.Pid())
+	require.NoError(b, err)
+	status, err := process.NewStatus()
+	require.NoError(b, err)
+	return float64(status.VmRSS) / mib, float64(status.VmHWM) / mib
+}
+
+var buildFixture = sync.OnceValues(func() (string, error) {
+	program := filepath.Join(testkit.Root(), ".tools", "bench", "wide-fixture")
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../fixture").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the fixture: %w\n%s", err, out)
+	}
+	return program, nil
+})
+
+// fixture starts the model and the MCP server of `make bench`, and returns a configuration that ends in its agents.
+func fixture(b *testing.B) string {
+	program, err := buildFixture()
+	require.NoError(b, err)
+	project := e2etest.New(b, "")
+	address := project.FreeAddr()
+	e2etest.Launch(b, project.Program(program, "-addr", address))
+	measure.Await(func() error {
+		_, err := fetch(b.Context(), http.MethodGet, "http://"+address+"/stats", "", "")
+		return err
+	})
+	return strings.ReplaceAll(`providers:
+  fixture: {type: openai-chat, base_url: "http://ADDRESS/v1"}
+mcp_servers:
+  support: {url: "http://ADDRESS/mcp"}
+agents:
+  instant: {model: fixture/instant, tools: [support]}
+  paced: {model: fixture/paced, tools: [support]}
+  asking: {model: fixture/instant, tools: [support], ask: [support__get_order]}
+`, "ADDRESS", address)
+}
