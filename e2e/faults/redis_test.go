@@ -15,7 +15,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// requireUnavailable makes calls that have no deadline, so the frontend itself must give up.
+// requireUnavailable requires that the frontend itself gives up on calls, and does not wait for Redis.
 func (s *stage) requireUnavailable(id string) {
 	s.t.Helper()
 	ctx := s.t.Context()

@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"flag"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -99,8 +100,10 @@ func receive[T any](t testing.TB, what string, from <-chan T) (value T) {
 	return value
 }
 
+// frontend's calls wait out a restart, and their deadline only turns a hang into a failure.
 func (s *stage) frontend() rig.Frontend {
-	return s.Frontend(s.redis, grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	const calls = `{"methodConfig": [{"name": [{}], "waitForReady": true, "timeout": "%.0fs"}]}`
+	return s.Frontend(s.redis, grpc.WithDefaultServiceConfig(fmt.Sprintf(calls, e2etest.Patience.Seconds())))
 }
 
 func (s *stage) worker(name string) *e2etest.Server { return s.Worker(name, s.redis) }
@@ -173,7 +176,10 @@ func (s *stage) conclude(c *call) {
 // succeeds waits for a run to succeed with exactly these effects, and returns its events.
 func (s *stage) succeeds(id string, effects rig.Tally) rig.Stream {
 	s.t.Helper()
-	events := rig.Stream(s.api.Events(s.t, id, nil))
+	events := rig.Stream(s.api.Events(s.t, id, func(event *runnelv1.Event) bool {
+		require.False(s.t, event.GetRunStarted().GetTakeover() && effects[rig.Takeover] == 0, "a live worker's run was taken over")
+		return false
+	}))
 	require.Equal(s.t, runnelv1.RunState_RUN_STATE_SUCCEEDED, events.End().GetState(), "%v", events.End())
 	require.Equal(s.t, effects, events.Tally())
 	return events

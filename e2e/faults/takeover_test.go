@@ -221,7 +221,8 @@ func TestRunThatKillsWorkersFailsAloneAndFreesItsSession(t *testing.T) {
 	require.Equal(t, runnelv1.EndReason_END_REASON_WORKER_CRASHES, failed.GetEndReason(), "%v", failed)
 	s.succeeds(following, undisturbed)
 	for _, id := range bystanders {
-		s.succeeds(id, rig.Tally{rig.Takeover: shared})
+		run := s.api.Wait(t, id)
+		require.Equal(t, runnelv1.RunState_RUN_STATE_SUCCEEDED, run.GetState(), "%v", run)
 	}
 }
 

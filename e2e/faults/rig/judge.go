@@ -124,7 +124,7 @@ func (r *Run) judge(deliveries []Delivery) {
 		r.report(BadStream, "%v", r.err)
 		return
 	case r.err != nil:
-		r.report(LostRun, "after %d events: %v", len(r.events), r.err)
+		r.report(LostRun, "after %d events: %v; %s", len(r.events), r.err, r.whereabouts())
 		return
 	case r.succeeded():
 		r.judgeText()
@@ -133,6 +133,19 @@ func (r *Run) judge(deliveries []Delivery) {
 	}
 	r.judgeCalls(deliveries)
 	r.judgeReplay()
+}
+
+// whereabouts tells a stream that stalled from a run that did, or one held up by its session.
+func (r *Run) whereabouts() string {
+	ctx, cancel := context.WithTimeout(r.load.t.Context(), stuckAfter)
+	defer cancel()
+	frontend := r.load.Frontends[r.Frontend()]
+	run, err := frontend.GetRun(ctx, &runnelv1.GetRunRequest{RunId: r.id})
+	if err != nil {
+		return fmt.Sprint("GetRun: ", err)
+	}
+	session, _ := frontend.GetSession(ctx, &runnelv1.GetSessionRequest{SessionId: run.GetSessionId()}) // it may have none
+	return fmt.Sprintf("it is %v at %d, in the session {%v}", run.GetState(), run.GetLastSequence(), session)
 }
 
 func (r *Run) judgeReplay() {
