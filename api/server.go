@@ -21,6 +21,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/stack"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -115,6 +116,7 @@ func (s *Server) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 }
 
 func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	stack.Grow()
 	return s.serve(stream.Context(), info.FullMethod, true, func(ctx context.Context) error {
 		return handle(service, &streamIn{stream, ctx})
 	})

@@ -107,10 +107,22 @@ func (w *writer) beaten(r reply, err error) {
 		for _, c := range stale {
 			c.Drop() // one that is ending hears from its own commit
 		}
-		for _, id := range unknown {
-			w.enqueue(job{op: newOp("revoke", id), done: func(reply, error) {}})
+		w.unknown = unknown
+	}
+}
+
+// revoke gives back the runs that the last heartbeat found this worker to own without knowing. It
+// goes in the very next group, and spares any that the heartbeat's own group has claimed afresh.
+func (w *writer) revoke(group []job) []job {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, id := range w.unknown {
+		if w.held[id] == nil {
+			group = append(group, job{op: newOp("revoke", id), done: func(reply, error) {}})
 		}
 	}
+	w.unknown = nil
+	return group
 }
 
 // compare returns the claims whose runs are not among owned, and the owned runs that have no claim.

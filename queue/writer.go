@@ -34,6 +34,8 @@ type writer struct {
 	backlog   atomic.Bool           // the last claim left runs behind
 	starved   atomic.Bool           // the last claim was not sent, for want of room
 
+	unknown []string // owned runs that have no claim here; only the writer's goroutine touches it
+
 	mu       sync.Mutex
 	requests []job
 	dirty    []*Claim
@@ -145,7 +147,7 @@ func (w *writer) run() {
 // gather makes the next group. If jobs are left from a failed one it takes no further commits,
 // so that each run has at most one commit in doubt.
 func (w *writer) gather(left []job) []job {
-	group := append(w.heartbeat(make([]job, 0, 16)), left...)
+	group := append(w.revoke(w.heartbeat(make([]job, 0, 16))), left...)
 	if len(left) > 0 {
 		return group
 	}

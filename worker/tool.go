@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/stack"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -41,6 +42,7 @@ func (x *execution) startCall(call *agent.Call) {
 	}
 	x.inFlight[call] = f
 	x.calls.Go(func() {
+		stack.Grow()
 		err := x.guard(f.soft, f.run)
 		x.locked(func() {
 			delete(x.inFlight, call)

@@ -20,6 +20,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/stack"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -125,6 +126,7 @@ func (w *Worker) start(claim *queue.Claim) {
 	}
 	w.running[x] = struct{}{}
 	go func() {
+		stack.Grow()
 		x.run()
 		w.mu.Lock()
 		defer w.mu.Unlock()
