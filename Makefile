@@ -15,7 +15,7 @@ pin.golangci-lint      := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 BIN := .tools/bin
 PROTO_TOOLS := tool-buf tool-protoc-gen-go tool-protoc-gen-go-grpc
 
-.PHONY: build test lint generate interop-deps interop chaos bench dist tools help $(TOOLS:%=tool-%)
+.PHONY: build test lint generate interop-deps interop chaos chaos-mutants bench dist tools help $(TOOLS:%=tool-%)
 
 build: ## Build bin/runnel
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
@@ -23,7 +23,7 @@ build: ## Build bin/runnel
 test: tool-grpcurl ## Run the tests on real Redis, skipping none
 	@scripts/need.sh redis-server jq curl ps
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
-	go test -C bench . ./measure ./drivers/runnel
+	go test -C bench . ./measure ./drivers/runnel ./wide
 
 lint: tool-golangci-lint $(PROTO_TOOLS) ## Lint and type-check every language; check generated code and go.mod
 	@scripts/need.sh shellcheck
@@ -51,7 +51,11 @@ interop: interop-deps tool-grpcurl ## Test against third-party servers, CLIs and
 
 chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes and Redis restarts
 	@scripts/need.sh redis-server
-	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m ./e2e/chaos
+	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m -run Chaos ./e2e/chaos
+
+chaos-mutants: ## Show that the chaos test fails without fencing, and without the intent record
+	@scripts/need.sh redis-server
+	RUNNEL_TEST_ALL=1 go test -tags chaos -count 1 -v -timeout 60m -run Mutants ./e2e/chaos
 
 bench: ## Compare Runnel with its peers (Linux); ARGS=-h lists the options
 	@go build -C bench -o ../.tools/bench/bench .
@@ -68,4 +72,4 @@ $(TOOLS:%=tool-%): tool-%:
 		{ echo "Installing $(pin.$*)"; GOBIN="$(CURDIR)/$(BIN)" go install $(pin.$*); }
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile

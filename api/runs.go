@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -174,7 +175,7 @@ func (s *runService) CancelRun(ctx context.Context, request *runnelv1.CancelRunR
 
 // endUnowned ends a run that no worker has, so that cancelling needs none.
 func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.Failure) error {
-	if err := s.queue.LoadPayloads(ctx, log.Entries); err != nil {
+	if err := s.queue.LoadPayloads(ctx, queue.WithoutWholeResults(log.Entries)); err != nil {
 		return err
 	}
 	record, err := agent.NewRecord(log.Entries)
@@ -184,6 +185,10 @@ func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.
 	entries := record.Close(failure)
 	agent.Stamp(time.Now(), record.Apply, entries...)
 	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Turn())
+	if origin := record.Origin; err == nil && record.PlanHash != nil {
+		who := []string{origin.GetTenant(), origin.GetRequest().GetUser(), origin.GetRequest().GetSessionId(), record.ID}
+		_ = s.queue.Announce(ctx, queue.RunEnded, strings.Join(who, "\n")) // else its connections idle out
+	}
 	if err == nil && s.opts.Ended != nil {
 		s.opts.Ended(record.Run(runnelv1.RunState_RUN_STATE_CANCELLED), record.Origin.GetTenant(), record.Origin.GetTraceparent())
 	}

@@ -97,7 +97,7 @@ func TestCheck(t *testing.T) {
 	result := d.Run("check", "--json")
 	result.Fails(1, "3 problems")
 	problems := gjson.Get(result.Stdout, `..#(level=="error")#.message`).String()
-	for _, want := range []string{"ANTHROPIC_API_KEY", "bad token [redacted]", `did you mean \"desk__save_note\"`} {
+	for _, want := range []string{"ANTHROPIC_API_KEY", "bad token [runnel:redacted]", `did you mean \"desk__save_note\"`} {
 		require.Contains(t, problems, want)
 	}
 	require.False(t, strings.Contains(result.Stdout+result.Stderr, "very-secret-token"))

@@ -61,7 +61,7 @@ func (s *server) acquire(ctx context.Context, c Caller) (*Lease, error) {
 			if !errors.Is(context.Cause(ctx), errWaitedOut) {
 				return nil, ctx.Err()
 			}
-			return nil, s.unavailable(fmt.Errorf("all %d connections stayed in use for %v", s.MaxConnections, s.WaitTimeout))
+			return nil, s.unavailable(fmt.Errorf("%w: all %d connections stayed in use for %v", ErrFull, s.MaxConnections, s.WaitTimeout))
 		}
 	}
 	if err != nil {

@@ -14,6 +14,8 @@ var (
 	ErrTimeout = wire.ErrTimeout
 	// ErrTooLarge matches the error of a call whose result passed 32 MiB.
 	ErrTooLarge = wire.ErrTooLarge
+	// ErrFull matches the error of a caller that found every connection in use for all of its wait.
+	ErrFull = errors.New("no connection is free")
 	// ErrUnknownServer is returned for a name that is not configured.
 	ErrUnknownServer = errors.New("unknown MCP server")
 	// ErrUnknownTool is returned for a name that is not in the catalog.

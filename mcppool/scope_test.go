@@ -140,7 +140,7 @@ func TestWaitAtTheCapIsBounded(t *testing.T) {
 	pool := warmPool(t, s)
 	acquire(t, pool, mcppool.Caller{Run: "a"})
 	_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{Run: "b"})
-	require.EqualError(t, err, `MCP server "s" is unavailable: all 1 connections stayed in use for 20ms`)
+	require.EqualError(t, err, `MCP server "s" is unavailable: no connection is free: all 1 connections stayed in use for 20ms`)
 }
 
 // Whatever happens around it, every call succeeds and runs exactly once.

@@ -88,9 +88,9 @@ func (s *server) targetLocked(tenant string) *target {
 		t.wire.Tokens = auth.NewOAuth(auth.Client(*own.OAuth), own.URL, s.http, s.pool.onSecret)
 	}
 	if own.MaxConcurrentWrites > 0 {
-		// Neither the server's name nor the tenant is in the key: the same command
-		// writes to the same files, whoever runs it.
-		key := fmt.Sprintf("%q %q %q %q %q", own.Command, own.Args, own.Env, own.Dir, own.URL)
+		// The server's name, the tenant and the directory are not in the key: the same
+		// command can write to the same files, whoever runs it and wherever.
+		key := fmt.Sprintf("%q %q %q %q", own.Command, own.Args, own.Env, own.URL)
 		t.turn = turn.New(s.pool.lockDir, key, own.MaxConcurrentWrites)
 	}
 	s.targets[tenant] = t

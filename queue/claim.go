@@ -69,15 +69,18 @@ func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / t
 // is lost or ended, with ErrLost.
 func (c *Claim) Context() context.Context { return c.ctx }
 
-// Log returns the entries that the run had when it was claimed, with their payloads.
-func (c *Claim) Log(ctx context.Context) ([]*storev1.Entry, error) {
-	first, err := decode(c.RunID, 1, c.first)
-	if err != nil {
-		return nil, err
+// Log returns the entries that the run had when it was claimed, and if asked the payloads that
+// continuing it needs.
+func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {
+	if c.first != "" { // a large one does not come with the claim
+		first, err := decode(c.RunID, 1, c.first)
+		if err != nil {
+			return nil, err
+		}
+		entries, c.first = append(entries, first), ""
 	}
-	entries := []*storev1.Entry{first}
-	if c.length > 1 {
-		log, err := c.p.Read(ctx, "", c.RunID, 1)
+	if have := int64(len(entries)); have < c.length {
+		log, err := c.p.Read(ctx, "", c.RunID, have)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +88,10 @@ func (c *Claim) Log(ctx context.Context) ([]*storev1.Entry, error) {
 			return nil, ErrLost
 		}
 	}
-	return entries, c.p.LoadPayloads(ctx, entries)
+	if payloads {
+		err = c.p.LoadPayloads(ctx, WithoutWholeResults(entries))
+	}
+	return entries, err
 }
 
 // KeepPlan sees to it that a plan is stored under its hash before anything appended later.

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/proto"
@@ -131,6 +132,14 @@ func (q *Queue) ReadPayload(ctx context.Context, entry *storev1.Entry, offset, l
 		}
 	}
 	return data[:end-offset], nil
+}
+
+// WithoutWholeResults leaves out the entries whose payload is a tool's whole result and nothing
+// that a model gets. Those can be very large, and no run needs them again.
+func WithoutWholeResults(entries []*storev1.Entry) []*storev1.Entry {
+	return slices.DeleteFunc(slices.Clone(entries), func(entry *storev1.Entry) bool {
+		return entry.GetEvent().GetToolCallFinished() != nil && !entry.GetHasMedia()
+	})
 }
 
 // LoadPayloads fills in the payloads that are kept outside the log.

@@ -20,6 +20,9 @@ var (
 	ErrLost        = errors.New("the claim on the run is lost")
 )
 
+// errScript is a fault in the Lua, or a key that something else has changed.
+var errScript = errors.New("redis script")
+
 // refusals maps the script's words to errors.
 var refusals = map[string]error{
 	"missing":    ErrNotFound,

@@ -17,6 +17,13 @@ type fleet struct {
 	questions atomic.Int64
 }
 
+// The topics that tell workers to close MCP connections. Each gives a tenant, a user, a session
+// and, for a run, its ID, a line each.
+const (
+	SessionDeleted = "session_deleted"
+	RunEnded       = "run_ended" // by a frontend
+)
+
 // Announce passes a hint to the listeners of every process. One that is cut off misses it.
 func (q *Queue) Announce(ctx context.Context, topic, text string) error {
 	_, err := q.partitions[0].call(ctx, "announce", topic+" "+text)

@@ -83,9 +83,6 @@ func (w *writer) heartbeat(group []job) []job {
 
 func (w *writer) beaten(r reply, err error) {
 	if err != nil {
-		if w.outage.Load() == nil && w.p.life.Err() == nil {
-			w.p.log.Error("a heartbeat failed", "error", err)
-		}
 		return
 	}
 	w.mu.Lock()

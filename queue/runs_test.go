@@ -107,7 +107,7 @@ func TestADeadWorkersRunIsTakenOver(t *testing.T) {
 		require.Equal(t, id, claim.RunID)
 		require.True(t, claim.Takeover)
 		require.Equal(t, 1, claim.Crashes)
-		log, err := claim.Log(t.Context())
+		log, err := claim.Log(t.Context(), true)
 		require.NoError(t, err)
 		require.Equal(t, "kept", log[1].GetEvent().GetTextDelta().GetText())
 	})

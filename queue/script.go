@@ -87,7 +87,7 @@ func (r reply) result() (reply, error) {
 	case "ok":
 		return r[1:], nil
 	case "error":
-		return nil, fmt.Errorf("redis script: %s", r.text(1))
+		return nil, fmt.Errorf("%w: %s", errScript, r.text(1))
 	default:
 		return r[1:], refusals[status]
 	}

@@ -88,10 +88,6 @@ func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count 
 	return sessions, next, nil
 }
 
-// SessionDeleted is the topic on which a deleted session's tenant, user and ID are announced, a
-// line each.
-const SessionDeleted = "session_deleted"
-
 // DeleteSession deletes a session whose runs have all ended, and those runs.
 func (q *Queue) DeleteSession(ctx context.Context, tenant, id string) error {
 	_, err := q.place(tenant, id).call(ctx, "session_delete", tenant, id)

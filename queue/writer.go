@@ -213,7 +213,11 @@ func (w *writer) send(group []job) (left []job) {
 			w.p.log.Info("the store is back", "partition", w.p.index)
 		}
 		for i, j := range group {
-			j.done(replies.list(i).result())
+			r, err := replies.list(i).result()
+			if errors.Is(err, errScript) {
+				w.p.log.Error("an operation failed", "operation", j.op.name, "error", err)
+			}
+			j.done(r, err)
 		}
 		return nil
 	}
@@ -238,9 +242,6 @@ func (w *writer) send(group []job) (left []job) {
 
 func (w *writer) committed(c *Claim, writes []write, r reply, err error) {
 	if err != nil {
-		if !errors.Is(err, ErrLost) {
-			w.p.log.Error("a commit failed", "run_id", c.RunID, "error", err)
-		}
 		w.forget(c, err)
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/mcppool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -92,8 +93,15 @@ func (x *execution) plan(ctx context.Context) (*agent.Plan, []*agent.Entry, erro
 		if err != nil {
 			return nil, nil, x.storeError(ctx, "the run's plan", err)
 		}
-		_, notices, err := x.lease(ctx, x.settings.ServersOf(plan.Definition))
-		return plan, notices, err
+		// It may need no server again, so each call gets its own. Those with state are worth a brief try
+		// now, to learn whether that state is still there.
+		brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		x.leases = map[string]*mcppool.Lease{}
+		for server := range x.record.Instances {
+			_, _ = x.leaseOf(brief, server)
+		}
+		return plan, nil, nil
 	}
 
 	name := x.record.Agent()
@@ -130,6 +138,10 @@ func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Ca
 		for _, tool := range catalog.Tools {
 			tools = append(tools, agent.Tool{Name: tool.Name, Description: tool.Description, Schema: string(x.w.Redactor.Bytes(tool.Schema))})
 		}
+	}
+	// Start-up could check only the servers that were up and are the same for every user.
+	if err := config.CheckGuards(definition, tools); err != nil {
+		return nil, err
 	}
 	content, err := agent.EncodePlan(definition, tools, omitted)
 	if err != nil {
@@ -175,7 +187,9 @@ func (x *execution) lease(ctx context.Context, servers []string) (omitted []stri
 		return nil, nil, context.Cause(ctx)
 	}
 	for i, err := range errs {
-		if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok && down.Optional {
+		if errors.Is(err, mcppool.ErrFull) {
+			return nil, nil, err // the server is well, so the run goes back to the queue
+		} else if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok && down.Optional {
 			omitted = append(omitted, servers[i])
 			notices = append(notices, agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED, servers[i], x.w.Redactor.String(err.Error())))
 		} else if err != nil {

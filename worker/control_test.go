@@ -164,6 +164,52 @@ func TestUnattendedRunsAreDenied(t *testing.T) {
 	}
 }
 
+func TestAnAskTimeoutDoesNotWaitForASibling(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`).Call("desk__write", `{}`)), settings{agent: "ask: [desk__write], ask_timeout: 50ms"})
+	events := s.Events(t, s.Begin(t, question()), func(e *runnelv1.Event) bool { return e.GetToolCallFinished() != nil })
+	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED, events[len(events)-1].GetToolCallFinished().GetState())
+}
+
+func TestAResumedRunNeedsOnlyTheServersThatItCalls(t *testing.T) {
+	t.Parallel()
+	store := redistest.Start(t).URL()
+	s := start(t, reportResults(modeltest.Call("mine", `{}`)), settings{redis: store, server: "wait_timeout: 100ms"})
+	request := question()
+	request.CallerTools = []*runnelv1.CallerTool{{Name: "mine"}}
+	id := s.Do(t, request).GetId()
+	require.NoError(t, s.Stop(t.Context()))
+
+	other := apptest.Start(t, strings.Replace(s.yaml, fmt.Sprintf("url: %q", s.desk.URL), "command: 'false'", 1), app.Options{Redis: store})
+	_, err := other.ResolveToolCall(t.Context(), result(id, "call_1", "42"))
+	require.NoError(t, err)
+	require.Equal(t, "42", other.Wait(t, id).GetOutput())
+}
+
+func TestAFinishedRunTakesAtMostThreeKiB(t *testing.T) {
+	t.Parallel()
+	words := make([]string, 64)
+	for i := range words {
+		words[i] = fmt.Sprintf("w%d ", i)
+	}
+	store := redistest.Start(t)
+	s := start(t, modeltest.Steps( // the benchmark's task, in size
+		modeltest.Call("desk__read", `{"ticket_id":"T-100","order_id":"O-100"}`),
+		modeltest.Call("desk__read", `{"order_id":"O-100","status":"shipped","delivery":"tomorrow"}`), modeltest.Say(words...),
+	), settings{redis: store.URL(), server: "protocol: '2025-11-25'"})
+	const runs = 100
+	for range runs {
+		s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "When will the order on ticket T-100 arrive?"})
+	}
+	const keyOverhead = 64 // the database's own entry, which MEMORY USAGE leaves out
+	client, size := store.Client(), int64(0)
+	for _, key := range client.Keys(t.Context(), "*").Val() {
+		size += client.MemoryUsage(t.Context(), key, 0).Val() + keyOverhead
+	}
+	require.Less(t, size/runs, int64(3<<10))
+	require.Greater(t, size/runs, int64(1<<10))
+}
+
 func TestDrainingLetsCallsFinishAndHandsRunsOver(t *testing.T) {
 	t.Parallel()
 	store, stalled, abandoned := redistest.Start(t).URL(), make(chan struct{}, 2), make(chan struct{}, 2)

@@ -42,9 +42,10 @@ type desk struct {
 	release chan struct{} // closing it lets those calls return
 	gaveUp  chan struct{} // gets a value when one is cancelled
 
-	mu     sync.Mutex
-	ledger []mcp.CallToolRequest
-	cuts   int // how many replies are still to be swallowed
+	mu       sync.Mutex
+	ledger   []mcp.CallToolRequest
+	timesOut bool // calls are answered as by a proxy that gave up on the server
+	cuts     int  // how many replies are still to be swallowed
 }
 
 var picture = base64.StdEncoding.EncodeToString([]byte("\x89PNG not much of a picture"))
@@ -117,7 +118,15 @@ func startDesk(t *testing.T) *desk {
 		if cut {
 			d.cuts--
 		}
+		timesOut := d.timesOut && r.Header.Get("Mcp-Method") == "tools/call"
 		d.mu.Unlock()
+		if timesOut {
+			var request struct{ ID json.RawMessage }
+			_ = json.NewDecoder(r.Body).Decode(&request)
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32001,"message":"Request timed out"}}`, request.ID)
+			return
+		}
 		if cut { // the tool runs, and the connection drops before the reply
 			handler.ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)

@@ -36,15 +36,16 @@ type execution struct {
 	callDone chan struct{}   // a call has ended, or asks something
 	calls    sync.WaitGroup
 
-	mu       sync.Mutex
-	record   *agent.Record
-	machine  *agent.Machine // nil until the run's plan is at hand
-	leases   map[string]*mcppool.Lease
-	inFlight map[*agent.Call]*flight
-	answered chan struct{}  // closed when answers may have been recorded; nil while no one waits for that
-	failure  *agent.Failure // ends the run once no call is in flight
-	idle     time.Duration  // spent waiting for the limiter since the last entry
-	end      *runnelv1.RunFinished
+	mu         sync.Mutex
+	record     *agent.Record
+	machine    *agent.Machine // nil until the run's plan is at hand
+	leases     map[string]*mcppool.Lease
+	inFlight   map[*agent.Call]*flight
+	lastInLine map[string]chan struct{} // by server: see flight
+	answered   chan struct{}            // closed when answers may have been recorded; nil while no one waits for that
+	failure    *agent.Failure           // ends the run once no call is in flight
+	idle       time.Duration            // spent waiting for the limiter since the last entry
+	end        *runnelv1.RunFinished
 }
 
 // attempt is the contexts for one attempt at a task, which may have a time limit of its own.
@@ -64,7 +65,7 @@ func newExecution(w *Worker, claim *queue.Claim) *execution {
 func (x *execution) run() {
 	defer x.claim.Drop()
 	defer x.abort(nil)
-	log, err := x.claim.Log(context.WithoutCancel(x.hard))
+	log, err := x.claim.Log(context.WithoutCancel(x.hard), x.claim.Crashes < maxCrashes) // its payloads may be what kills
 	if err == nil {
 		x.record, err = agent.NewRecord(log)
 	}
@@ -136,7 +137,7 @@ func (x *execution) steps(ctx context.Context, log []*agent.Entry) error {
 		case step.Wait != nil:
 			err = x.wait(step.Wait)
 		default:
-			err = x.await(nil)
+			err = x.await(0)
 		}
 		if errors.Is(err, errLeft) {
 			return nil
@@ -215,18 +216,6 @@ func (x *execution) beginAttempt(ctx context.Context) {
 	}
 }
 
-// await returns when a call has news, a signal comes or the timer fires.
-func (x *execution) await(timer <-chan time.Time) error {
-	select {
-	case <-x.callDone:
-	case <-x.claim.Signalled():
-	case <-timer:
-	case <-x.attempt.soft.Done():
-		return context.Cause(x.attempt.soft)
-	}
-	return nil
-}
-
 func (x *execution) apply(entries []*agent.Entry) {
 	entries[0].IdleMillis, x.idle = x.idle.Milliseconds(), 0
 	if x.machine != nil {
@@ -292,12 +281,10 @@ func (x *execution) cleanUp() {
 		x.attempt.release()
 	}
 	x.closeEngine()
-	scoped := false
 	for _, lease := range x.leases {
-		scoped = scoped || lease.Scope() != mcppool.ScopeShared
 		lease.Release()
 	}
-	if scoped && x.end != nil {
+	if x.settings.scoped && x.end != nil {
 		x.w.Pool.EndRun(x.caller)
 	}
 }

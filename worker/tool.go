@@ -23,20 +23,33 @@ const (
 	// maxMedium is the largest image or document that is passed to a model. Providers reject a
 	// whole request over one that is too large.
 	maxMedium = 3<<20 + 768<<10
+
+	// With these JSON-RPC codes, a proxy says that it does not know what became of the call either.
+	connectionClosed = -32000
+	requestTimedOut  = -32001
 )
 
 // flight is a call that this worker is seeing to.
 type flight struct {
 	*execution
-	call       *agent.Call
-	hard, soft context.Context
-	asking     bool // the server waits for an answer; guarded by the execution's mutex
-	reported   time.Time
+	call           *agent.Call
+	hard, soft     context.Context
+	server         string
+	asking, queued bool // the server waits for an answer; the call waits for its turn. The execution's mutex guards both.
+	reported       time.Time
+	// A call asks for its server's write turn only once the model's previous call of that server
+	// has, so that writes which take turns keep the model's order.
+	after, inLine chan struct{}
 }
 
 // startCall is called with the mutex held.
 func (x *execution) startCall(call *agent.Call) {
-	f := &flight{execution: x, call: call, hard: x.attempt.hard, soft: x.attempt.soft}
+	server, _, _ := strings.Cut(call.Name, "__")
+	f := &flight{execution: x, call: call, server: server, hard: x.attempt.hard, soft: x.attempt.soft, queued: true, inLine: make(chan struct{})}
+	if f.after = x.lastInLine[server]; x.lastInLine == nil {
+		x.lastInLine = map[string]chan struct{}{}
+	}
+	x.lastInLine[server] = f.inLine
 	if x.inFlight == nil {
 		x.inFlight = map[*agent.Call]*flight{}
 	}
@@ -64,13 +77,8 @@ func (x *execution) news() {
 // run sends the call and records its outcome. If the run is stopping it may record nothing, and
 // leave the call to whoever reads the log next. An error is a failure of the whole run.
 func (f *flight) run() error {
-	server, _, _ := strings.Cut(f.call.Name, "__")
-	lease, err := f.leaseOf(f.soft, server)
-	if err != nil {
-		return f.unsent(err, f.wasSent())
-	}
 	// The turn comes before the intent, so that a worker which dies while it waits leaves no doubt.
-	done, err := lease.Turn(f.soft, f.call.Name)
+	lease, done, err := f.takeTurn()
 	if err != nil {
 		return f.unsent(err, f.wasSent())
 	}
@@ -90,25 +98,44 @@ func (f *flight) run() error {
 		again := false
 		switch {
 		case err == nil && result.InputRequired != nil:
-			state = f.outcome(server, f.question(result.InputRequired))
+			state = f.outcome(f.server, f.question(result.InputRequired))
 		case err == nil:
-			state = f.outcome(server, f.returned(result, time.Since(began)))
-		case isRefusal:
-			state = f.outcome(server, f.call.Failed(f.w.Redactor.String(fmt.Sprintf("The server refused the call: %s (code %d) %s", refused.Message, refused.Code, refused.Data))))
+			state = f.outcome(f.server, f.returned(result, time.Since(began)))
+		case isRefusal && refused.Code != connectionClosed && refused.Code != requestTimedOut:
+			state = f.outcome(f.server, f.call.Failed(f.w.Redactor.String(fmt.Sprintf("The server answered with an error: %s (code %d) %s", refused.Message, refused.Code, refused.Data))))
 		case errors.Is(err, mcppool.ErrNotSent):
 			observed(runnelv1.ToolCallState_TOOL_CALL_STATE_FAILED)
 			return f.notSent(err, sentBefore)
 		case f.hard.Err() != nil:
-		case tool.Repeatable() && sends < maxSends && !errors.Is(err, mcppool.ErrTimeout) && !errors.Is(err, mcppool.ErrTooLarge):
+		case tool.Repeatable() && sends < maxSends && !isRefusal && !errors.Is(err, mcppool.ErrTimeout) && !errors.Is(err, mcppool.ErrTooLarge):
 			again = true
 		default:
-			state = f.outcome(server, f.call.Unknown(f.w.Redactor.String("no result came back ("+err.Error()+")")))
+			state = f.outcome(f.server, f.call.Unknown(f.w.Redactor.String("no result came back ("+err.Error()+")")))
 		}
 		if observed(state); !again {
 			break
 		}
 	}
 	return nil
+}
+
+func (f *flight) takeTurn() (lease *mcppool.Lease, done func(), err error) {
+	defer close(f.inLine)
+	if f.after != nil {
+		<-f.after // that call's own wait is bounded
+	}
+	if lease, err = f.leaseOf(f.soft, f.server); err != nil {
+		return nil, nil, err
+	}
+	// The wait starts over for as long as a sibling keeps the turn only because its question is open.
+	for again := true; again; {
+		done, err = lease.Turn(f.soft, f.call.Name)
+		f.locked(func() {
+			again = err != nil && f.soft.Err() == nil && f.asks(f.server)
+			f.queued = again
+		})
+	}
+	return lease, done, err
 }
 
 // wasSent reports whether an earlier sending of the call has an unknown outcome.
@@ -152,6 +179,9 @@ func (f *flight) send(lease *mcppool.Lease, request mcppool.Call) (result *mcppo
 
 // unsent handles a failure before the intent. If the run is stopping there is nothing to record.
 func (f *flight) unsent(err error, sentBefore bool) error {
+	if errors.Is(err, mcppool.ErrFull) {
+		f.interrupt(err) // the server is well, so the run goes back to the queue
+	}
 	if f.soft.Err() != nil {
 		return nil
 	}
@@ -180,7 +210,9 @@ func (f *flight) outcome(server string, entry *agent.Entry) runnelv1.ToolCallSta
 	} else if lease := f.leases[server]; lease != nil && f.record.Instances[server] == "" && lease.Instance() != "" {
 		entry.Instances = map[string]string{server: lease.Instance()}
 	}
-	f.commit(entry)
+	if f.commit(entry); entry.GetEvent().GetToolCallFinished() != nil && !entry.GetHasMedia() {
+		entry.Payload = nil // only ReadToolResult has a use for it
+	}
 	return entry.GetEvent().GetToolCallFinished().GetState()
 }
 

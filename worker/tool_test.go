@@ -185,6 +185,16 @@ func TestAServersQuestionGoesToTheClient(t *testing.T) {
 	}
 }
 
+func TestAQuestionIsAskedWhileASiblingWaitsForTheTurn(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__ask", `{}`).Call("desk__write", `{}`)), settings{servers: stdioDesk("protocol: '2025-11-25'")})
+	run := s.Do(t, question())
+	require.Equal(t, []string{"AWAITING_INPUT", "REQUESTED"}, callStates(run))
+	_, err := s.ResolveToolCall(t.Context(), result(run.GetId(), "call_1", `{}`))
+	require.NoError(t, err)
+	require.Equal(t, []string{"SUCCEEDED", "SUCCEEDED"}, callStates(s.Wait(t, run.GetId())))
+}
+
 func TestAServerThatIsDown(t *testing.T) {
 	t.Parallel()
 	const broken = "broken: {command: sh, args: [-c, 'echo cannot open the database >&2; exit 3'], wait_timeout: 300ms, %s}, desk: {url: DESK}"
@@ -242,6 +252,64 @@ func TestAMisspeltToolInAskStopsTheStart(t *testing.T) {
 	yaml := fmt.Sprintf("mcp_servers: {desk: {url: %q}}\nagents: {a: {model: ollama/m, tools: [desk], ask: [desk__wrte]}}", startDesk(t).URL)
 	_, err := app.Start(t.Context(), apptest.Config(t, yaml), app.Options{Redis: app.Memory, Listen: "127.0.0.1:0"})
 	require.ErrorContains(t, err, `has no tool "desk__wrte" (did you mean "desk__write"?)`)
+}
+
+func TestAMisspeltToolOfALazyServerFailsTheRun(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{server: "lazy: true", agent: "ask: [desk__wrte, desk__gone_for_good]"})
+	require.Contains(t, s.Do(t, question()).GetError(), `no tool "desk__wrte" (did you mean "desk__write"?)`)
+}
+
+func TestWritesThatTakeTurnsKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	var calls modeltest.Reply
+	for i := range 8 {
+		calls = calls.Call("desk__write", fmt.Sprintf(`{"n":%d}`, i))
+	}
+	s := start(t, reportResults(calls), settings{servers: stdioDesk("")})
+	var order string
+	for _, event := range s.Events(t, s.Begin(t, question()), nil) {
+		order += gjson.Get(event.GetToolCallStarted().GetArgumentsJson(), "n").Raw
+	}
+	require.Equal(t, "01234567", order)
+}
+
+func TestRunsQueueForARunScopedServer(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{server: "scope: run, max_connections: 1, spares: 0, wait_timeout: 200ms"})
+	first := s.Begin(t, question())
+	<-s.desk.arrived
+	second := s.Begin(t, question())
+	require.Never(t, func() bool {
+		run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: second})
+		return err == nil && run.GetError() != ""
+	}, 600*time.Millisecond, 50*time.Millisecond)
+	close(s.desk.release)
+	require.Equal(t, "released ", s.Wait(t, first).GetOutput())
+	require.Equal(t, "released ", s.Wait(t, second).GetOutput())
+}
+
+func TestCancellingAWaitingRunEndsItsServer(t *testing.T) {
+	t.Parallel()
+	script := modeltest.Steps(modeltest.Call("desk__pid", `{}`), modeltest.Call("desk__write", `{}`))
+	s := start(t, script, settings{servers: stdioDesk("scope: run"), agent: "ask: [desk__write]"})
+	for range 4 { // either the frontend or the worker may come to end it
+		run := s.Do(t, question())
+		pid, err := strconv.Atoi(run.GetToolCalls()[0].GetResult().GetText())
+		require.NoError(t, err)
+		_, err = s.CancelRun(t.Context(), &runnelv1.CancelRunRequest{RunId: run.GetId()})
+		require.NoError(t, err)
+		require.Eventually(t, func() bool { return syscall.Kill(pid, 0) != nil }, time.Minute, 5*time.Millisecond)
+	}
+}
+
+func TestAProxysTimeoutIsAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{})
+	s.desk.mu.Lock()
+	s.desk.timesOut = true
+	s.desk.mu.Unlock()
+	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, question())))
 }
 
 func TestAMisspeltToolInARequestFailsTheRun(t *testing.T) {

@@ -2,13 +2,14 @@ package worker
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 )
 
-// wait carries out a run_waiting. Normally the run gives up its worker. It keeps it, for a bounded
-// time, while a process is waiting on the answer too: a harness, or a server that asked mid-call.
+// wait sees to pending calls or a spent budget. With nothing else to do, the run gives up its worker.
+// It keeps it, for a bounded time, while a process is waiting on the answer too: a harness, or a server that asked mid-call.
 func (x *execution) wait(waiting *agent.Entry) error {
 	if expired, err := x.expire(); expired || err != nil {
 		return err
@@ -19,23 +20,23 @@ func (x *execution) wait(waiting *agent.Entry) error {
 	}
 
 	x.mu.Lock()
-	asking := len(x.inFlight) > 0
-	if asking && !x.allAsking() {
-		x.mu.Unlock()
-		return x.await(nil) // a call's goroutine is on its way out
-	}
 	// A call can have ended or asked since the step was chosen.
-	if waiting = x.machine.Next().Wait; waiting == nil {
+	step, asking := x.machine.Next(), len(x.inFlight) > 0
+	if step.Wait == nil || slices.ContainsFunc(step.Calls, func(call *agent.Call) bool { return x.inFlight[call] == nil }) {
 		x.mu.Unlock()
 		return nil
 	}
-	x.apply([]*agent.Entry{waiting})
+	if x.busy() {
+		x.mu.Unlock()
+		return x.await(limit)
+	}
+	x.apply([]*agent.Entry{step.Wait})
 	if !asking && x.engine == nil {
-		x.claim.Park(waiting, limit, x.w.Pool.Holds(x.caller))
+		x.claim.Park(step.Wait, limit, x.w.Pool.Holds(x.caller))
 		x.mu.Unlock()
 		return errLeft
 	}
-	x.claim.Hold(waiting)
+	x.claim.Hold(step.Wait)
 	select {
 	case <-x.callDone: // its news is in the entry just written
 	default:
@@ -44,13 +45,40 @@ func (x *execution) wait(waiting *agent.Entry) error {
 	return x.hold(limit, asking)
 }
 
-func (x *execution) allAsking() bool {
+// busy reports whether some call can get on without an answer. One that waits for the write turn
+// of a server which is asking cannot.
+func (x *execution) busy() bool {
 	for _, f := range x.inFlight {
-		if !f.asking {
-			return false
+		if !f.asking && (!f.queued || !x.asks(f.server)) {
+			return true
 		}
 	}
-	return true
+	return false
+}
+
+func (x *execution) asks(server string) bool {
+	for _, f := range x.inFlight {
+		if f.asking && f.server == server {
+			return true
+		}
+	}
+	return false
+}
+
+// await returns when a call has news, a signal comes or, unless it is zero, the limit passes.
+func (x *execution) await(limit time.Duration) error {
+	var passed <-chan time.Time
+	if limit > 0 {
+		passed = time.After(limit)
+	}
+	select {
+	case <-x.callDone:
+	case <-x.claim.Signalled():
+	case <-passed:
+	case <-x.attempt.soft.Done():
+		return context.Cause(x.attempt.soft)
+	}
+	return nil
 }
 
 func (x *execution) hold(limit time.Duration, asking bool) error {
@@ -59,9 +87,8 @@ func (x *execution) hold(limit time.Duration, asking bool) error {
 	if limit == 0 || limit > keep {
 		limit = keep
 	}
-	began, timer := time.Now(), time.NewTimer(limit)
-	defer timer.Stop()
-	if err := x.await(timer.C); err != nil {
+	began := time.Now()
+	if err := x.await(limit); err != nil {
 		return err
 	}
 	if time.Since(began) >= keep && !asking {

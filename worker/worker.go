@@ -57,6 +57,7 @@ type settings struct {
 	providers map[string]model.Provider
 	servers   map[string][]string             // by agent
 	plans     *lru.Cache[string, *agent.Plan] // by agent and catalogs
+	scoped    bool                            // some server has connections per session or run
 }
 
 const planCache = 256
@@ -69,11 +70,12 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	if err := w.configure(cfg); err != nil {
 		return nil, err
 	}
-	w.Queue.Listen(queue.SessionDeleted, func(text string) {
-		tenant, rest, _ := strings.Cut(text, "\n")
-		user, session, _ := strings.Cut(rest, "\n")
-		go w.Pool.EndSession(mcppool.Caller{Tenant: tenant, User: user, Session: session})
-	})
+	for topic, end := range map[string]func(mcppool.Caller){queue.SessionDeleted: w.Pool.EndSession, queue.RunEnded: w.Pool.EndRun} {
+		w.Queue.Listen(topic, func(text string) {
+			lines := append(strings.Split(text, "\n"), "", "", "")
+			go end(mcppool.Caller{Tenant: lines[0], User: lines[1], Session: lines[2], Run: lines[3]})
+		})
+	}
 	w.Queue.Handle(queue.TopicStatus, w.status)
 	w.Queue.Handle(queue.TopicTools, w.tools)
 	w.consumer = w.Queue.Consume(capacity(cfg), w.start)
@@ -97,6 +99,9 @@ func (w *Worker) configure(cfg *config.Config) error {
 		if s.providers[name], err = providers.New(provider.Config); err != nil {
 			return fmt.Errorf("provider %q: %w", name, err)
 		}
+	}
+	for _, server := range cfg.Servers {
+		s.scoped = s.scoped || server.Scope == mcppool.ScopeSession || server.Scope == mcppool.ScopeRun
 	}
 	for name, definition := range cfg.Agents {
 		s.servers[name] = cfg.ServersOf(definition)

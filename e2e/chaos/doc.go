@@ -3,5 +3,4 @@
 //
 //	RUNNEL_CHAOS_RUNS     how many runs; 500 by default
 //	RUNNEL_CHAOS_SEED     fixes the runs and the faults, though not how they interleave; 1 by default
-//	RUNNEL_CHAOS_MUTANTS  if 1, also shows that builds without a safeguard fail
 package chaos

@@ -47,9 +47,6 @@ end
 
 // TestMutants shows that the judge can fail: the same faults must expose each mutant.
 func TestMutants(t *testing.T) {
-	if os.Getenv("RUNNEL_CHAOS_MUTANTS") != "1" {
-		t.Skip("set RUNNEL_CHAOS_MUTANTS=1 to build and run the mutants")
-	}
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			f := newFleet(t, uint64(setting(t, "RUNNEL_CHAOS_SEED", "1")), m.build(t))

@@ -96,7 +96,7 @@ agents:
 			shown, streamed = shown+protojson.Format(event), streamed+event.GetReasoningDelta().GetText()+event.GetTextDelta().GetText()
 		}
 		if places["the run "+input] = shown + streamed; input != "break off" {
-			require.Contains(t, shown, "[redacted]", "%s: the canary was not echoed, so this proves nothing", input)
+			require.Contains(t, shown, "[runnel:redacted]", "%s: the canary was not echoed, so this proves nothing", input)
 		}
 	}
 	workers, err := c.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
@@ -108,7 +108,7 @@ agents:
 	metrics := awaitPage(t, server.HTTPAddr, "/metrics", "runnel_runs_finished_total")
 	places["the log"], places["Redis"], places["telemetry"] = server.Stop().Stderr, everWritten(t, store), receiver.Text()
 	for _, place := range []string{"workers", "tools", "an error", "the log", "Redis", "telemetry"} {
-		require.Contains(t, places[place], "[redacted]", place)
+		require.Contains(t, places[place], "[runnel:redacted]", place)
 	}
 
 	places["metrics"], places["another child's environment"] = metrics, project.Read("other.env")

@@ -157,7 +157,7 @@ agents: {a: {model: test/m, tools: [tools]}}
 		seen := sightingOf(t, as(t, service.Addr, "acme/run/"+user).Wait(t, id))
 		require.Equal(t, user, seen.Meta["owner"])
 		require.Equal(t, user, seen.Arguments["account"])
-		require.Equal(t, "Bearer [redacted]", seen.Header.Get("Authorization"))
+		require.Equal(t, "Bearer [runnel:redacted]", seen.Header.Get("Authorization"))
 	}
 	require.NotContains(t, everWritten(t, store), "user-token-")
 }

@@ -127,7 +127,7 @@ func (m *Machine) newAsk() (*Ask, error) {
 		if len(m.input.system) > 0 {
 			system = withSystem(strings.Join(system, ""), m.input.system)
 		}
-		ask.conversation = m.sendable(m.keptTurns(), int(m.trim.GetDroppedSteps()))
+		ask.conversation = m.sendable(m.keptTurns(), m.droppedSteps())
 	case Route:
 		system = append(system, "Answer with exactly one of these labels and nothing else: "+strings.Join(t.labels(), ", "))
 		fallthrough
@@ -194,6 +194,14 @@ func (m *Machine) keptTurns() int {
 	return min(int(m.trim.GetKeptTurns()), len(m.history))
 }
 
+// droppedSteps is the latest trim's, for as long as the chain stays in the conversation it was made for.
+func (m *Machine) droppedSteps() int {
+	if n := int(m.trim.GetDroppedSteps()); n < len(m.input.messages) && m.input.messages[n] == m.lastDropped {
+		return n
+	}
+	return 0
+}
+
 // sendable returns the chat task's conversation with the session's last kept turns before it, and
 // without its own first dropped steps. Its first and last messages always stay.
 func (m *Machine) sendable(kept, dropped int) []*message {
@@ -216,7 +224,7 @@ func (a *Ask) shrink(target int, ownSteps bool) *Entry {
 	if m.task.Handler != Chat {
 		return nil
 	}
-	kept, dropped, size := m.keptTurns(), int(m.trim.GetDroppedSteps()), a.Tokens
+	kept, dropped, size := m.keptTurns(), m.droppedSteps(), a.Tokens
 	for ; size > target && kept > 0 && m.input.rooted; kept-- {
 		size -= tokens(m.history[len(m.history)-kept])
 	}

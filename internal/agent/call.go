@@ -128,8 +128,12 @@ func (c *Call) Returned(result Result) *Entry {
 	}
 	entry := c.end(state, result.Text)
 	finished := entry.GetEvent().GetToolCallFinished()
-	if len(result.Text) > PreviewBytes && result.Whole != nil {
-		preview := Cut(result.Text, PreviewBytes)
+	limit := PreviewBytes
+	if c.task.handler() == DirectTool {
+		limit = MaxText // it is data for the next task, not reading for a model
+	}
+	if len(result.Text) > limit && result.Whole != nil {
+		preview := Cut(result.Text, limit)
 		finished.Result.Truncated = true
 		finished.Result.Text = fmt.Sprintf("%s\n\n[Truncated: these are the first %d of %d bytes.]", preview, len(preview), len(result.Text))
 	}
@@ -143,7 +147,9 @@ func (c *Call) Returned(result Result) *Entry {
 
 // NotSent is the entry for a call that provably did not run.
 func (c *Call) NotSent(why string) *Entry {
-	return c.end(failed, "The call was not made: "+Cut(why, maxMessage))
+	entry := c.end(failed, "The call was not made: "+Cut(why, maxMessage))
+	entry.NotSent = true
+	return entry
 }
 
 // Unknown is the entry for a call that was sent and gave no result.

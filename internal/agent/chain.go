@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -98,7 +99,9 @@ func (m *Machine) begin() (output value, transition string, done bool) {
 		}
 	case DirectTool:
 		// A retry takes up the same call, so that one which has finished is never repeated.
-		if m.direct != nil && m.direct.Finished() {
+		if m.direct != nil && m.direct.finish.GetNotSent() {
+			m.direct = nil
+		} else if m.direct != nil && m.direct.Finished() {
 			return m.directResult()
 		} else if m.direct != nil {
 			m.open = []*Call{m.direct}
@@ -345,11 +348,12 @@ func (m *Machine) settle() {
 }
 
 // directCall asks for a DirectTool task's call, as a turn without a model. Its arguments are the
-// fields of a JSON input, or else the input under "input", and over those the task's own.
+// fields of an earlier tool's JSON result, or else the input under "input", and over those the
+// task's own. A user's or a model's text never names an argument, even if it is JSON.
 func (m *Machine) directCall() *Entry {
 	arguments := map[string]any{}
-	if fields, ok := toolValue(m.input.text).data.(map[string]any); ok {
-		arguments = fields
+	if fields, ok := m.input.data.(map[string]any); ok {
+		maps.Copy(arguments, fields)
 	} else if m.input.text != "" {
 		arguments["input"] = m.input.text
 	}
@@ -368,6 +372,9 @@ func (m *Machine) directResult() (output value, transition string, done bool) {
 	switch {
 	case result.GetIsError():
 		m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "%s: %s", m.direct.Name, result.GetText())
+		return value{}, "", false
+	case result.GetTruncated():
+		m.abort("the result of %s is larger than 1 MiB, which a chain cannot pass on whole", m.direct.Name)
 		return value{}, "", false
 	case m.task.output == nil:
 		return toolValue(result.GetText()), OnToolsExecuted, true

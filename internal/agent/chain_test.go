@@ -127,12 +127,73 @@ func TestAVariablePicksOnlyAListedModel(t *testing.T) {
 
 func TestDirectTool(t *testing.T) {
 	t.Parallel()
-	task := agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read", Args: map[string]string{"b": "fixed"}, Output: "got {{.id}}"}
-	w := newWorld(t, chain(task), `{"id":9007199254740993,"b":"mine"}`, nil)
-	w.tool = func(call *agent.Call) agent.Result { return agent.Result{Text: call.Arguments} }
+	w := newWorld(t, chain(
+		agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read", Branches: then("save")},
+		agent.Task{ID: "save", Handler: agent.DirectTool, Tool: "desk__write", Args: map[string]string{"b": "fixed"}, Output: "got {{.id}}"},
+	), `{"overwrite":true}`, nil)
+	w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: `{"id":9007199254740993,"b":"its own"}`} }
 	run := w.run()
-	require.Equal(t, `{"b":"fixed","id":9007199254740993}`, run.GetToolCalls()[0].GetArgumentsJson())
+	require.Equal(t, `{"input":"{\"overwrite\":true}"}`, run.GetToolCalls()[0].GetArgumentsJson(), "a user's text names no argument")
+	require.Equal(t, `{"b":"fixed","id":9007199254740993}`, run.GetToolCalls()[1].GetArgumentsJson())
 	require.Equal(t, "got 9007199254740993", run.GetOutput())
+}
+
+func TestAChainPassesAResultOnWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	read := func(size int) *runnelv1.Run {
+		w := newWorld(t, chain(agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read"}), "q", nil)
+		w.tool = func(*agent.Call) agent.Result {
+			return agent.Result{Text: strings.Repeat("x", size), Whole: []byte("{}")}
+		}
+		return w.run()
+	}
+	require.Len(t, read(150_000).GetOutput(), 150_000)
+	require.Contains(t, read(agent.MaxText+1).GetError(), "cannot pass on whole")
+}
+
+func TestNoWayRoundATasksToolList(t *testing.T) {
+	t.Parallel()
+	chat := func(branches ...agent.Branch) agent.Task {
+		return agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: branches}
+	}
+	narrow := agent.Task{ID: "tools", Handler: agent.RunTools, Tools: agent.Selector{"desk__read"}}
+	toOther := agent.Branch{Operator: agent.EdgeAtLeast, Edge: "chat->tools", When: "0", Goto: "other"}
+	toTools := agent.Branch{Operator: agent.Equals, When: agent.OnToolCall, Goto: "tools"}
+	for name, tasks := range map[string][]agent.Task{
+		"the task itself":          {chat(toTools), narrow},
+		"a task in between":        {chat(then("pass")...), {ID: "pass", Handler: agent.Noop, Branches: then("tools")}, narrow},
+		"another chat task":        {chat(toOther, toTools), narrow, {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"*"}}},
+		"a chat task with its own": {chat(toOther), {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}}},
+	} {
+		w := newWorld(t, chain(tasks...), "q", nil).says(calls("desk__write", "{}", "desk__read", "{}"), say("done"))
+		w.run()
+		require.Equal(t, map[string]int{"call_2": 1}, w.sent, name)
+	}
+}
+
+func TestAChainNeverAnswersWithTheQuestion(t *testing.T) {
+	t.Parallel()
+	end := []agent.Branch{{Operator: agent.Equals, When: agent.OnToolCall}}
+	w := newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: end}), "q", nil)
+	require.Empty(t, w.says(calls("desk__read", "{}")).run().GetOutput())
+}
+
+func TestATrimDoesNotFollowTheChainIntoAnotherConversation(t *testing.T) {
+	t.Parallel()
+	tools := agent.Selector{"desk__read"}
+	definition := chain(
+		agent.Task{ID: "long", Handler: agent.Chat, Tools: tools, Shift: true, Branches: then("short")},
+		agent.Task{ID: "short", Handler: agent.Chat, Tools: tools, InputVar: "input"},
+	)
+	definition.TokenLimit = 500
+	long, short := calls("desk__read", `{"long":1}`), calls("desk__read", "{}")
+	w := newWorld(t, definition, "q", nil).says(long, long, say("1"), short, short, say("2"))
+	w.tool = func(call *agent.Call) agent.Result {
+		return agent.Result{Text: strings.Repeat("word", 300*strings.Count(call.Arguments, "long"))}
+	}
+	require.Equal(t, "2", w.run().GetOutput())
+	require.Len(t, w.requests[2].Messages, 3)
+	require.Len(t, w.requests[5].Messages, 5)
 }
 
 func TestARetryRepeatsNoFinishedCall(t *testing.T) {
@@ -153,6 +214,22 @@ func TestARetryRepeatsNoFinishedCall(t *testing.T) {
 		return []*model.Response{calls("desk__write", "{}"), say("done")}[min(len(w.requests)-1, 1)], nil
 	}
 	require.Equal(t, "done", w.run().GetOutput())
+	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
+}
+
+func TestAFailureTaskCannotRepeatACallThatTimedOut(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, chain(
+		agent.Task{ID: "pay", Handler: agent.DirectTool, Tool: "desk__write", OnFailure: "again"},
+		agent.Task{ID: "again", Handler: agent.DirectTool, Tool: "desk__write"},
+	), "q", nil)
+	w.dieAfter = 4 // the intent is stored, and no result
+	require.False(t, w.claim())
+	w.append(w.m.Fail(agent.Failf(runnelv1.EndReason_END_REASON_TIMEOUT, "too slow"))...)
+
+	run := w.run()
+	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN, run.GetToolCalls()[0].GetState())
+	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL, run.GetToolCalls()[1].GetState())
 	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
 }
 

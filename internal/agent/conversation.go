@@ -137,6 +137,9 @@ func (m *message) userMessage() model.Message {
 	return user
 }
 
+// maxTurnMedia bounds the tools' media that a session keeps of one run: the latest that fit.
+const maxTurnMedia = 16 << 20
+
 // Turn returns what an ended run adds to its session, or nil.
 //
 // Whatever a provider may have rejected is left out, or it would fail every later run too: the
@@ -153,6 +156,12 @@ func (r *Record) Turn() *storev1.Turn {
 	if r.trim != nil {
 		turn.KeptTurns = new(r.trim.GetKeptTurns())
 	}
+	media := 0 // in this call and the later ones
+	for _, m := range r.messages {
+		for _, call := range m.calls {
+			media += len(call.media)
+		}
+	}
 	for i, m := range r.messages {
 		accepted := i < len(r.messages)-1
 		stored := &storev1.Message{Assistant: m.assistant, Text: m.text, Native: m.native, Binding: m.binding}
@@ -161,7 +170,7 @@ func (r *Record) Turn() *storev1.Turn {
 		}
 		for _, call := range m.calls {
 			exchange := &storev1.Exchange{Call: call.view(), ProviderId: call.providerID}
-			if accepted {
+			if media -= len(call.media); accepted && media+len(call.media) <= maxTurnMedia {
 				exchange.MediaResult = call.media
 			}
 			stored.Exchanges = append(stored.Exchanges, exchange)

@@ -30,14 +30,15 @@ type Machine struct {
 	offers    map[*task]*offer // where the request narrows or adds to the plan's
 
 	// The place in the chain.
-	task      *task
-	input     value
-	attempt   int // of this task, from 0
-	visits    int // tasks and attempts begun
-	variables map[string]value
-	edges     map[string]int
-	open      []*Call // the calls that the task must see to their end
-	direct    *Call   // a DirectTool task's call
+	task        *task
+	input       value
+	attempt     int // of this task, from 0
+	visits      int // tasks and attempts begun
+	variables   map[string]value
+	edges       map[string]int
+	open        []*Call  // the calls that the task must see to their end
+	lastDropped *message // the latest step that a trim has left out
+	direct      *Call    // a DirectTool task's call
 
 	// What is owed before anything else happens.
 	prints  []*Entry
@@ -105,6 +106,10 @@ func (m *Machine) noticed(notice *runnelv1.Notice) {
 	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
 		m.input, m.invalid = m.input.with(&message{text: notice.GetMessage()}), nil
 		m.repairs++
+	case runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED:
+		if n := int(m.trim.GetDroppedSteps()); n < len(m.input.messages) {
+			m.lastDropped = m.input.messages[n]
+		}
 	case runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
 		m.recover(notice.GetMessage())
 	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
@@ -112,7 +117,7 @@ func (m *Machine) noticed(notice *runnelv1.Notice) {
 	}
 }
 
-// Step is what to do next. Exactly one field is set.
+// Step is what to do next. One field is set, or both Calls and Wait.
 type Step struct {
 	// Append holds entries to append. If the last is a run_finished, they end the run.
 	Append []*Entry
@@ -120,13 +125,16 @@ type Step struct {
 	Ask *Ask
 	// Calls are to be sent or seen to their end, all at once. Each is sent after its Intent.
 	Calls []*Call
-	// Wait is a run_waiting: nothing can happen until a signal comes, or its deadline.
+	// Wait is a run_waiting, to append once nothing else can happen until a signal or its deadline.
 	Wait *Entry
 }
 
 // Next returns the step to carry out. It changes nothing: the same step comes again until its
 // entries are applied.
 func (m *Machine) Next() Step {
+	if entries := m.unknownOutcomes(); entries != nil {
+		return Step{Append: entries}
+	}
 	switch {
 	case len(m.prints) > 0:
 		return Step{Append: m.prints[:1]}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/secret"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -51,6 +52,13 @@ func TestOnlyAllowedCallsAreSent(t *testing.T) {
 		`result of {"id":9007199254740993}`,
 	}, texts(w.requests[1].Messages[2:]))
 	require.Equal(t, "done", run.GetOutput())
+}
+
+func TestAMaskIsNeverSentInPlaceOfASecret(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, plain(), "q", nil).says(calls("desk__write", `{"text":"KEY=`+secret.Mask+`"}`), say("done"))
+	require.Contains(t, w.run().GetToolCalls()[0].GetResult().GetText(), "stands for a secret")
+	require.Empty(t, w.sent)
 }
 
 func TestStepLimit(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/internal/secret"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -58,17 +59,19 @@ func (m *Machine) offer(t *task) *offer {
 	return m.offers[t]
 }
 
-func (m *Machine) nextForCalls() Step {
-	// Unknown outcomes are recorded first, because they change what their siblings need.
-	var step Step
-	for _, call := range m.open {
+// unknownOutcomes returns the entries for calls that were sent and that no one waits for. They are
+// recorded before anything else, whichever task has them, because they change what later calls need.
+func (m *Machine) unknownOutcomes() (entries []*Entry) {
+	for _, call := range m.calls {
 		if call.state == running && call.orphaned && !call.repeatable {
-			step.Append = append(step.Append, call.Unknown("its result was never recorded"))
+			entries = append(entries, call.Unknown("its result was never recorded"))
 		}
 	}
-	if step.Append != nil {
-		return step
-	}
+	return entries
+}
+
+func (m *Machine) nextForCalls() Step {
+	var step Step
 	wait, questions := &runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS}, 0
 	for _, call := range m.open {
 		if call.Finished() {
@@ -90,18 +93,29 @@ func (m *Machine) nextForCalls() Step {
 			}
 		}
 	}
-	switch {
-	case step.Append != nil:
+	if step.Append != nil {
 		return Step{Append: step.Append}
-	case step.Calls != nil:
-		return step
-	default:
-		return Step{Wait: m.waitFor(wait)}
+	} else if wait.PendingCalls != nil {
+		step.Wait = m.waitFor(wait)
 	}
+	return step
 }
 
 func (m *Machine) deniesAsks() bool {
 	return m.plan.Definition.DenyAsks || m.Origin.GetRequest().GetOnAsk() == runnelv1.AskPolicy_ASK_POLICY_DENY
+}
+
+// mayRun applies the current task's restrictions to a call that its own task was offered. A chat
+// task that runs calls in place of a RunTools task cannot get round what that task would refuse.
+func (m *Machine) mayRun(call *Call, tool *Tool) bool {
+	narrowings := call.task.narrowings
+	switch {
+	case m.task.Handler == RunTools:
+		narrowings = m.task.narrowings
+	case m.task != call.task && m.offer(m.task).tools[call.Name] == nil:
+		return false
+	}
+	return tool.caller || !slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(call.Name) })
 }
 
 // obstacle returns the entry that a call needs in place of being sent, or nil.
@@ -113,11 +127,14 @@ func (m *Machine) obstacle(call *Call) *Entry {
 		return nil
 	}
 	tool := m.offer(call.task).tools[call.Name]
-	if narrowed := m.task.Handler == RunTools && m.task.Tools != nil; tool == nil || narrowed && !tool.caller && !m.task.Tools.Has(call.Name) {
+	if tool == nil || !m.mayRun(call, tool) {
 		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
 	}
 	if !strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") || !json.Valid([]byte(call.Arguments)) {
 		return call.NotSent("its arguments are not a JSON object.")
+	}
+	if strings.Contains(call.Arguments, secret.Mask) {
+		return call.NotSent("its arguments hold " + secret.Mask + ", which stands for a secret that was removed. Sending that could overwrite the real value.")
 	}
 
 	answer := call.answers[0]

@@ -50,6 +50,9 @@ type task struct {
 	fallbacks                                     []text
 	prompt, print, output                         *prompt
 	offer                                         *offer
+	// narrowings are the tool lists of the RunTools tasks that a Chat task leads to before any
+	// other Chat task, or a RunTools task's own.
+	narrowings []Selector
 }
 
 // offer is the tools that a task has.
@@ -106,6 +109,11 @@ func LoadPlan(content []byte) (*Plan, error) {
 		}
 		p.tasks[t.ID] = t
 	}
+	for _, t := range p.tasks {
+		if t.Handler == Chat || t.Handler == RunTools {
+			t.narrowings = p.narrowingsFrom(t, map[*task]bool{})
+		}
+	}
 	p.first = p.tasks[definition.Tasks[0].ID]
 	if len(definition.OutputSchema) > 0 {
 		var err error
@@ -114,6 +122,22 @@ func LoadPlan(content []byte) (*Plan, error) {
 		}
 	}
 	return p, nil
+}
+
+func (p *Plan) narrowingsFrom(t *task, seen map[*task]bool) (lists []Selector) {
+	if t == nil || seen[t] || t.Handler == Chat && len(seen) > 0 {
+		return nil
+	}
+	if seen[t] = true; t.Handler == RunTools {
+		if t.Tools == nil {
+			return nil
+		}
+		return []Selector{t.Tools}
+	}
+	for _, branch := range t.Branches {
+		lists = append(lists, p.narrowingsFrom(p.tasks[branch.Goto], seen)...)
+	}
+	return lists
 }
 
 func (p *Plan) compile(source *Task) (t *task, err error) {

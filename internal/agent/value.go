@@ -33,10 +33,11 @@ func (v value) conversation() value {
 // with returns the conversation followed by one more message. Values share their messages.
 func (v value) with(m *message) value {
 	v = v.conversation()
-	v.messages, v.data, v.isInput = append(slices.Clip(v.messages), m), nil, false
-	if m.text != "" || len(m.calls) == 0 {
+	// A turn that only calls tools leaves the model's last words standing, but never the user's.
+	if m.text != "" || len(m.calls) == 0 || !v.last().assistant {
 		v.text = m.text
 	}
+	v.messages, v.data, v.isInput = append(slices.Clip(v.messages), m), nil, false
 	return v
 }
 

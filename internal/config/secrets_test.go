@@ -80,14 +80,14 @@ func TestSecretsByPlace(t *testing.T) {
 func TestServerViews(t *testing.T) {
 	t.Parallel()
 	views := mustLoad(t, guarded, env{"WEB": "secret03", "CLI_KEY": "secret12"}, NeedNone).ServerViews()
-	require.Equal(t, []string{"web", "sse", "https://example.com/sse?key=[redacted]"}, []string{views[0].Name, views[0].Transport, views[0].Target})
+	require.Equal(t, []string{"web", "sse", "https://example.com/sse?key=[runnel:redacted]"}, []string{views[0].Name, views[0].Transport, views[0].Target})
 	require.JSONEq(t, `{
-		"url": "https://example.com/sse?key=[redacted]",
-		"headers": {"Authorization": "Bearer ${WEB}", "X-Team": "[redacted]", "X-Key": "[redacted]"},
-		"oauth": {"client_id": "runnel-client", "client_secret": "[redacted]"},
-		"inject": {"workspace": "[redacted]", "auth": {"token": "[redacted]"}, "limit": "[redacted]"}
+		"url": "https://example.com/sse?key=[runnel:redacted]",
+		"headers": {"Authorization": "Bearer ${WEB}", "X-Team": "[runnel:redacted]", "X-Key": "[runnel:redacted]"},
+		"oauth": {"client_id": "runnel-client", "client_secret": "[runnel:redacted]"},
+		"inject": {"workspace": "[runnel:redacted]", "auth": {"token": "[runnel:redacted]"}, "limit": "[runnel:redacted]"}
 	}`, string(views[0].Settings))
-	require.Equal(t, "npx -y server-filesystem --api-key [redacted] --token=[redacted] Authorization: [redacted] --password [redacted] ${CLI_KEY:-[redacted]}", views[1].Target)
+	require.Equal(t, "npx -y server-filesystem --api-key [runnel:redacted] --token=[runnel:redacted] Authorization: [runnel:redacted] --password [runnel:redacted] ${CLI_KEY:-[runnel:redacted]}", views[1].Target)
 	shown, err := json.Marshal(views)
 	require.NoError(t, err)
 	require.NotRegexp(t, `secret\d|pw1`, string(shown))

@@ -20,7 +20,7 @@ var (
 
 	// The last word of a name that describes a secret, or something else, and does not hold one.
 	neutralWords = strings.Fields(`accept agent beta branch bucket database db dir directory domain email encoding endpoint
-		env environment file folder format header home host hostname id lang language level locale method mode model name
+		env environment file folder format header home host hostname id ids lang language level locale method mode model name
 		namespace options org organization path port profile project referer region repo root scope scopes timeout title
 		ttl type tz uri url user username version workspace zone`)
 	// A word before "key" or "tokens" that makes it no secret.

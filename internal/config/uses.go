@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,7 +41,45 @@ func (c *Config) CheckTools(server string, tools []string) (errs []error) {
 		}
 		for _, task := range definition.Tasks {
 			check("chain: task "+task.ID, task.Tool)
+			if err := misspelt(task.Tools, tools); err != nil {
+				errs = append(errs, fmt.Errorf("%s: agents.%s.chain: task %s: %w", c.Path, name, task.ID, err))
+			}
 		}
 	}
 	return errs
+}
+
+// CheckGuards refuses an agent whose ask or exclusions misspell one of the tools at hand. Unlike
+// CheckTools it accepts a name that is like none, since tools come and go and differ by user.
+func CheckGuards(definition *agent.Definition, tools []agent.Tool) error {
+	names := make([]string, len(tools))
+	for i, tool := range tools {
+		names[i] = tool.Name
+	}
+	errs := []error{misspelt(definition.Ask, names), misspelt(definition.Tools, names)}
+	for _, task := range definition.Tasks {
+		errs = append(errs, misspelt(task.Tools, names))
+	}
+	return errors.Join(errs...)
+}
+
+// misspelt finds a name that is no tool's, but is near that of one which the selector does not name.
+func misspelt(selector agent.Selector, tools []string) error {
+	named := map[string]bool{}
+	for _, item := range selector {
+		named[agent.ToolName(strings.TrimPrefix(item, "!"))] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		server, tool, _ := strings.Cut(name, "__")
+		var others []string
+		for _, candidate := range tools {
+			if other, ok := strings.CutPrefix(candidate, server+"__"); ok && !named[candidate] {
+				others = append(others, other)
+			}
+		}
+		if near := document.Nearest(tool, others); near != "" && !slices.Contains(tools, name) {
+			return fmt.Errorf("the server %q has no tool %q (did you mean %q?)", server, name, server+"__"+near)
+		}
+	}
+	return nil
 }

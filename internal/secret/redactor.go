@@ -11,7 +11,7 @@ import (
 
 const (
 	// Mask stands in for a secret.
-	Mask = "[redacted]"
+	Mask = "[runnel:redacted]"
 	// MinLength is the length of the shortest secret: shorter values occur in ordinary text.
 	MinLength = 8
 

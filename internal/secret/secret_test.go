@@ -18,21 +18,21 @@ import (
 func TestRedact(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ secrets, in, want string }{
-		"plain":               {"sk-12345678", "a sk-12345678, sk-12345678", "a [redacted], [redacted]"},
+		"plain":               {"sk-12345678", "a sk-12345678, sk-12345678", "a [runnel:redacted], [runnel:redacted]"},
 		"short is no secret":  {"1234567", "x 1234567 x", "x 1234567 x"},
-		"trailing newline":    {"sk-12345678\n", "bad key sk-12345678.", "bad key [redacted]."},
-		"bearer":              {"Bearer abcdefgh", "Bearer abcdefgh or abcdefgh", "[redacted] or [redacted]"},
-		"one inside another":  {"abcdefgh|abcdefghijk", "abcdefghijk abcdefghij", "[redacted] [redacted]ij"},
-		"overlapping":         {"abcdefgh|efghijkl", "-abcdefghijkl-", "-[redacted]-"},
-		"query":               {"p@ss w/rd+1", "?k=p%40ss+w%2Frd%2B1&l=p%40ss%20w%2Frd%2B1", "?k=[redacted]&l=[redacted]"},
-		"JSON escapes":        {`a"b<c>/é\d`, `["a\"b<c>/é\\d","a\"b\u003cc\u003e/é\\d","a\"b<c>\/\u00e9\\d"]`, `["[redacted]","[redacted]","[redacted]"]`},
-		"JSON inside JSON":    {`pass"word`, `{"text":"{\"k\":\"pass\\\"word\"}"}`, `{"text":"{\"k\":\"[redacted]\"}"}`},
-		"JSON number":         {"12345678", `{"pin":912345678,"n":9007199254740993}`, `{"pin":"[redacted]","n":9007199254740993}`},
-		"begins in an escape": {"nabcdefg", `"x\nabcdefg"`, `"x[redacted]"`},
-		"ends in an escape":   {`abcdefg\`, `"abcdefg\"x"`, `"[redacted]x"`},
-		"is itself JSON":      {`{"k":"value"}`, `[{"k":"value"},1]`, `[{"[redacted]":"[redacted]"},1]`},
-		"short once repaired": {"\xff\xff\xff\xff\xff\xffab", "k=%FF%FF%FF%FF%FF%FFab", "k=[redacted]"},
-		"invalid UTF-8":       {"sk-12345678", "\xff sk-12345678", "\ufffd [redacted]"},
+		"trailing newline":    {"sk-12345678\n", "bad key sk-12345678.", "bad key [runnel:redacted]."},
+		"bearer":              {"Bearer abcdefgh", "Bearer abcdefgh or abcdefgh", "[runnel:redacted] or [runnel:redacted]"},
+		"one inside another":  {"abcdefgh|abcdefghijk", "abcdefghijk abcdefghij", "[runnel:redacted] [runnel:redacted]ij"},
+		"overlapping":         {"abcdefgh|efghijkl", "-abcdefghijkl-", "-[runnel:redacted]-"},
+		"query":               {"p@ss w/rd+1", "?k=p%40ss+w%2Frd%2B1&l=p%40ss%20w%2Frd%2B1", "?k=[runnel:redacted]&l=[runnel:redacted]"},
+		"JSON escapes":        {`a"b<c>/é\d`, `["a\"b<c>/é\\d","a\"b\u003cc\u003e/é\\d","a\"b<c>\/\u00e9\\d"]`, `["[runnel:redacted]","[runnel:redacted]","[runnel:redacted]"]`},
+		"JSON inside JSON":    {`pass"word`, `{"text":"{\"k\":\"pass\\\"word\"}"}`, `{"text":"{\"k\":\"[runnel:redacted]\"}"}`},
+		"JSON number":         {"12345678", `{"pin":912345678,"n":9007199254740993}`, `{"pin":"[runnel:redacted]","n":9007199254740993}`},
+		"begins in an escape": {"nabcdefg", `"x\nabcdefg"`, `"x[runnel:redacted]"`},
+		"ends in an escape":   {`abcdefg\`, `"abcdefg\"x"`, `"[runnel:redacted]x"`},
+		"is itself JSON":      {`{"k":"value"}`, `[{"k":"value"},1]`, `[{"[runnel:redacted]":"[runnel:redacted]"},1]`},
+		"short once repaired": {"\xff\xff\xff\xff\xff\xffab", "k=%FF%FF%FF%FF%FF%FFab", "k=[runnel:redacted]"},
+		"invalid UTF-8":       {"sk-12345678", "\xff sk-12345678", "\ufffd [runnel:redacted]"},
 	} {
 		r := New(strings.Split(c.secrets, "|")...)
 		require.Equal(t, c.want, r.String(c.in), name)
@@ -94,7 +94,7 @@ func TestConcurrentUse(t *testing.T) {
 	}
 	group.Wait()
 	for _, text := range got {
-		require.Equal(t, "[redacted] [redacted]", text)
+		require.Equal(t, "[runnel:redacted] [runnel:redacted]", text)
 	}
 }
 
@@ -148,8 +148,8 @@ func TestHandler(t *testing.T) {
 	log.Info("got "+key, "err", errors.New("bad "+key), slog.Group("in", "s", key), "raw", []byte(key),
 		"deep", struct{ P *string }{&text}, "list", []int{1, 2}, "n", 3)
 	_, got, _ := strings.Cut(out.String(), `"msg":`)
-	require.Equal(t, `"got [redacted]","bound":"[redacted]","g":{"err":"bad [redacted]","in":{"s":"[redacted]"},`+
-		`"raw":"W3JlZGFjdGVkXQ==","deep":"{\"P\":\"[redacted]\"}","list":[1,2],"n":3}}`+"\n", got)
+	require.Equal(t, `"got [runnel:redacted]","bound":"[runnel:redacted]","g":{"err":"bad [runnel:redacted]","in":{"s":"[runnel:redacted]"},`+
+		`"raw":"W3J1bm5lbDpyZWRhY3RlZF0=","deep":"{\"P\":\"[runnel:redacted]\"}","list":[1,2],"n":3}}`+"\n", got)
 }
 
 func FuzzJSONStaysValid(f *testing.F) {

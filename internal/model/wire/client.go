@@ -173,7 +173,7 @@ const maxMessage = 2000
 // scrub makes a provider's words safe to store. Secrets go first, so that no cut leaves part of one.
 func (c *Client) scrub(message string) string {
 	for _, secret := range c.Secrets {
-		message = strings.ReplaceAll(message, secret, "[redacted]")
+		message = strings.ReplaceAll(message, secret, "[runnel:redacted]")
 	}
 	message = strings.ToValidUTF8(strings.TrimSpace(message), "\uFFFD")
 	if len(message) > maxMessage {

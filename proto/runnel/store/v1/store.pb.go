@@ -61,6 +61,8 @@ type Entry struct {
 	Live bool `protobuf:"varint,17,opt,name=live,proto3" json:"live,omitempty"`
 	// How much of the time since the entry before was spent waiting for a provider's limits.
 	IdleMillis int64 `protobuf:"varint,18,opt,name=idle_millis,json=idleMillis,proto3" json:"idle_millis,omitempty"`
+	// tool_call_finished: the call provably never ran.
+	NotSent bool `protobuf:"varint,19,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
 	// budget_changed: the key of the signal that it answers.
 	Signal        string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -214,6 +216,13 @@ func (x *Entry) GetIdleMillis() int64 {
 		return x.IdleMillis
 	}
 	return 0
+}
+
+func (x *Entry) GetNotSent() bool {
+	if x != nil {
+		return x.NotSent
+	}
+	return false
 }
 
 func (x *Entry) GetSignal() string {
@@ -734,7 +743,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x9a\x05\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xb5\x05\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -758,7 +767,8 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\thas_media\x18\x10 \x01(\bR\bhasMedia\x12\x12\n" +
 	"\x04live\x18\x11 \x01(\bR\x04live\x12\x1f\n" +
 	"\vidle_millis\x18\x12 \x01(\x03R\n" +
-	"idleMillis\x12\x16\n" +
+	"idleMillis\x12\x19\n" +
+	"\bnot_sent\x18\x13 \x01(\bR\anotSent\x12\x16\n" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
