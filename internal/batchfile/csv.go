@@ -3,6 +3,7 @@ package batchfile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -18,11 +19,15 @@ const (
 	// noSeparator reads each line as one cell. A spreadsheet saves a single column without quoting
 	// the separators of other locales.
 	noSeparator = '\x1f'
+	// blank is what a line without content consists of.
+	blank = ",;|\t\r\n "
 )
 
 type csvRows struct {
 	lines  *lineReader
-	reader *csv.Reader
+	text   *bufio.Reader
+	reader *csv.Reader // of text, which it takes a line at a time
+	line   int         // in a file of one column, the latest line read
 	header row
 	offset int // the lines that reader has not seen
 }
@@ -33,40 +38,77 @@ func newCSVReader(text io.Reader, separator rune) *csv.Reader {
 	return reader
 }
 
-// findHeader returns the widest of the first lines that names all the needed columns, and the
-// separator with which it does. Titles and notes above it are narrower, or lack those names.
-func findHeader(head []byte, needed []string) (header row, separator rune, err error) {
-	var widest row
-	for line := 1; line <= headerLines && len(head) > 0; line++ {
-		text, rest, _ := bytes.Cut(head, []byte("\n"))
-		for _, candidate := range ",;\t|" {
-			if len(bytes.TrimSpace(text)) == 0 {
-				break
-			}
-			record, _ := newCSVReader(bytes.NewReader(head), candidate).Read() // a title need not be CSV
-			r := headerRow(line, record)
-			if len(r.cells) > len(header.cells) && r.lacks(needed) == nil {
-				header, separator = r, candidate
-				if len(record) == 1 {
-					separator = noSeparator
-				}
-			}
-			if len(r.cells) > len(widest.cells) && len(widest.cells) < 2 || len(r.cells) > len(widest.cells) && line == widest.line {
-				widest = r
-			}
-		}
-		head = rest
+// reading is one line of a file, taken as a header.
+type reading struct {
+	row
+	separator rune
+	gaps      bool // a cell before the last is blank
+	lines     int  // more than one if a quoted cell goes on
+}
+
+// readLine splits the line at the start of text so that it names the needed columns, if any
+// separator does that, and into as many cells as possible.
+func readLine(text []byte, line int, needed []string) (best reading) {
+	best = reading{row: row{line: line}, lines: 1}
+	if first, _, _ := bytes.Cut(text, []byte("\n")); len(bytes.Trim(first, blank)) == 0 {
+		return best
 	}
-	if header.cells == nil {
-		widest.line = max(widest.line, 1)
-		header, err = widest, widest.lacks(needed)
+	for _, separator := range ",;\t|" {
+		record, _ := newCSVReader(bytes.NewReader(text), separator).Read() // a title need not be CSV
+		r := reading{headerRow(line, record), separator, slices.Contains(record[:filled(record)], ""), 1 + strings.Count(strings.Join(record, ""), "\n")}
+		if len(record) == 1 {
+			r.separator = noSeparator
+		}
+		if fits, fitted := r.lacks(needed) == nil, best.lacks(needed) == nil; fits && !fitted || fits == fitted && len(r.cells) > len(best.cells) {
+			best = r
+		}
+	}
+	return best
+}
+
+// findHeader returns the first line that names all the needed columns. What is above it is taken
+// for titles and notes, unless a neighbour could as well be the header.
+func findHeader(head []byte, needed []string) (header reading, err error) {
+	var lines []reading
+	for line := 1; line <= headerLines && len(head) > 0; {
+		r := readLine(head, line, needed)
+		if line += r.lines; len(r.cells) > 0 {
+			lines = append(lines, r)
+		}
+		for range r.lines {
+			_, head, _ = bytes.Cut(head, []byte("\n"))
+		}
+	}
+	header.line = 1
+	if at := slices.IndexFunc(lines, func(r reading) bool { return r.lacks(needed) == nil }); at >= 0 {
+		header, err = lines[at], ambiguity(lines, at, needed)
+	} else {
+		if len(lines) > 0 {
+			header = lines[max(slices.IndexFunc(lines, func(r reading) bool { return len(r.cells) > 1 }), 0)]
+		}
+		err = header.lacks(needed)
 	}
 	if slices.ContainsFunc(header.cells, func(c cell) bool { return !utf8.ValidString(c.name) || strings.Contains(c.name, "\x00") }) {
-		return header, 0, problemf(header.line, notUTF8)
-	} else if err != nil {
-		return header, 0, err
+		return header, problemf(header.line, notUTF8)
 	}
-	return header, separator, header.repeats()
+	return header, cmp.Or(err, header.repeats())
+}
+
+// ambiguity reports a header that may be a title over the real one, or a row under it.
+func ambiguity(lines []reading, at int, needed []string) error {
+	header := lines[at]
+	if at+1 < len(lines) && len(header.cells) == 1 {
+		if below := lines[at+1]; len(below.cells) > 1 && below.lacks(needed) == nil {
+			return problemf(header.line, "this or line %d could be the header; remove this line if it is a title, or put quotes around line %[1]d if that is a row", below.line)
+		}
+	}
+	if at > 0 && len(header.cells) > 1 {
+		above := lines[at-1]
+		if above.line+above.lines == header.line && above.separator == header.separator && len(above.cells) == len(header.cells) && !above.gaps {
+			return problemf(header.line, "this names the columns %q, but line %d looks like part of the same table; correct the header, or remove what is above it", needed, above.line)
+		}
+	}
+	return nil
 }
 
 func headerRow(line int, record []string) row {
@@ -90,7 +132,7 @@ func filled(record []string) int {
 }
 
 func newCSVRows(lines *lineReader, head []byte, needed []string) (rows, int, error) {
-	header, separator, err := findHeader(head, needed)
+	header, err := findHeader(head, needed)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -99,26 +141,49 @@ func newCSVRows(lines *lineReader, head []byte, needed []string) (rows, int, err
 		line, err := text.ReadString('\n')
 		if err != nil {
 			return nil, 0, err
-		} else if strings.Trim(line, ",;|\t\r\n ") != "" {
+		} else if strings.Trim(line, blank) != "" {
 			skipped++
 		}
 	}
-	c := &csvRows{lines: lines, reader: newCSVReader(text, separator), header: header, offset: header.line - 1}
-	_, err = c.reader.Read()
+	c := &csvRows{lines: lines, text: text, reader: newCSVReader(text, header.separator), header: header.row, line: header.line - 1, offset: header.line - 1}
+	_, _, err = c.read()
 	return c, skipped, err
+}
+
+// read returns the next record and its line. In a file of one column, a line that does not start
+// with a quote is the cell as it stands, whatever quotes it holds.
+func (c *csvRows) read() (record []string, line int, err error) {
+	c.lines.taken = 0
+	if start, _ := c.text.Peek(64); c.reader.Comma == noSeparator && !bytes.HasPrefix(bytes.TrimLeft(start, " \t"), []byte(`"`)) {
+		text, err := c.text.ReadString('\n')
+		if c.line, c.offset = c.line+1, c.offset+1; errors.Is(err, errRowTooLong) {
+			return nil, 0, fmt.Errorf("line %d: %w", c.line, err)
+		} else if text != "" && errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return []string{strings.TrimSpace(text)}, c.line, err
+	}
+	if record, err = c.reader.Read(); err != nil {
+		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
+			c.line = bad.Line + c.offset
+		}
+		return nil, 0, c.explain(err, record)
+	}
+	line, _ = c.reader.FieldPos(0)
+	c.line = line + c.offset + strings.Count(record[0], "\n")
+	return record, line + c.offset, nil
 }
 
 func (c *csvRows) next() (row, error) {
 	var record []string
+	var line int
 	for filled(record) == 0 {
 		var err error
-		c.lines.taken = 0
-		if record, err = c.reader.Read(); err != nil {
-			return row{}, c.explain(err, record)
+		if record, line, err = c.read(); err != nil {
+			return row{}, err
 		}
 	}
-	line, _ := c.reader.FieldPos(0)
-	r, width := row{line: line + c.offset, cells: slices.Clone(c.header.cells)}, len(c.header.cells)
+	r, width := row{line: line, cells: slices.Clone(c.header.cells)}, len(c.header.cells)
 	switch {
 	case filled(record) > width:
 		return r, problemf(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it", filled(record), width, c.reader.Comma)

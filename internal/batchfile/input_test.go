@@ -96,6 +96,12 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		{"a.csv", "input,n\na,1\n,1\n", "", "line 3: there is nothing under input"},
 		{"a.csv", "input,n\nK\xf6ln,1\n", "", "line 2: this is not UTF-8"},
 		{"a.csv", "i\x00n\x00p\x00u\x00t\x00\n\x00", "", "line 1: this is not UTF-8"},
+		{"a.csv", "id,text\n1,good\n2,fine\n3,font, text, layout\n4,a,b,c\n", "{{text}}", "line 4: there are 4 cells, and the header has 2"},
+		{"a.csv", "Text\n\nid,text\n1,a\n", "{{text}}", "line 1: this or line 3 could be the header"},
+		{"a.csv", "id,body\n1,text\n2,b\n", "{{text}}", `line 2: this names the columns ["text"], but line 1 looks like`},
+		{"a.csv", "id,body\n1,\"a\ninput\nb\n\"\n", "", `line 1: there is no column "input"`},
+		{"a.csv", "input\n5\" disk\n\n\"a\nb\"\nc\n\"open\nd\n", "", "line 7: a quote is left open"},
+		{"a.csv", "input\n\"a\nb\"\n\nK\xf6ln\n", "", "line 5: this is not UTF-8"},
 		{"a.csv", "input,n\n", "", "there are no rows"},
 		{"a.csv", " \n", "", "the file is empty"},
 		{"a.xlsx", "PK\x03\x04", "", "workbook"},
@@ -108,6 +114,20 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		}
 		_, err := batchfile.Check(strings.NewReader(c.text), opts)
 		require.ErrorContains(t, err, c.want)
+	}
+}
+
+func TestTheFirstLineThatNamesTheColumnsIsTheHeader(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string][]string{
+		"input\nSummarize this\ninput, output\nfoo, bar\n":      {"1|Summarize this", "2|input, output", "3|foo, bar"},
+		"n,input\n1,\"Fill in:\n| n | input | output |\"\n2,b":  {"1|Fill in:\n| n | input | output |", "2|b"},
+		"input\n\"Fill in:\n| n | input | output |\"\nb":        {"1|Fill in:\n| n | input | output |", "2|b"},
+		"input\r\nWhat is 5\" in cm?\r\n\"Say \"\"hi\"\"\"\r\n": {`1|What is 5" in cm?`, `2|Say "hi"`},
+	} {
+		all, summary := items(t, text, batchfile.Options{})
+		require.Equal(t, want, prompts(all))
+		require.Zero(t, summary.Skipped)
 	}
 }
 

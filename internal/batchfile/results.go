@@ -130,7 +130,7 @@ func (w *Writer) Finish() error {
 	header := slices.Concat([]string{"custom_id"}, w.inputs.list, outcome, w.fields.list)
 	table, places, record := csv.NewWriter(w.out), map[string]int{}, make([]string, len(header))
 	for i, name := range header {
-		places[name], record[i] = i, inert(name)
+		places[name], record[i] = i, inert(name, false)
 	}
 	for rows := bufio.NewReader(w.spool); ; {
 		if err := table.Write(record); err != nil {
@@ -146,7 +146,7 @@ func (w *Writer) Finish() error {
 		clear(record)
 		for _, c := range members(line) {
 			if i, ok := places[c.name]; ok {
-				record[i] = inert(c.text)
+				record[i] = inert(c.text, i > 0)
 			}
 		}
 	}
@@ -161,11 +161,25 @@ func (w *Writer) Close() {
 
 var number = regexp.MustCompile(`^[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$`)
 
-// inert puts an apostrophe before what a spreadsheet could take for a formula.
-func inert(text string) string {
-	visible := strings.TrimLeftFunc(text, func(c rune) bool { return unicode.IsSpace(c) || !unicode.IsGraphic(c) })
-	if strings.IndexAny(visible, "=+-@＝＋－＠") == 0 && !number.MatchString(text) {
-		return "'" + text
+// inert puts an apostrophe before what a spreadsheet could take for a formula. One that splits at
+// semicolons or tabs does not see the quotes around a cell, so for it a cell also begins after each
+// of those and after a line break, and a number in the first column runs on into the second.
+func inert(text string, keepNumber bool) string {
+	if keepNumber && number.MatchString(text) {
+		return text
 	}
-	return text
+	var safe strings.Builder
+	for text != "" {
+		end := strings.IndexAny(text, ";\t\r\n") + 1
+		if end == 0 {
+			end = len(text)
+		}
+		visible := strings.TrimLeftFunc(text[:end], func(c rune) bool { return c == '"' || unicode.IsSpace(c) || !unicode.IsGraphic(c) })
+		if strings.IndexAny(visible, "=+-@＝＋－＠") == 0 {
+			safe.WriteByte('\'')
+		}
+		safe.WriteString(text[:end])
+		text = text[end:]
+	}
+	return safe.String()
 }

@@ -50,14 +50,18 @@ func TestResultsKeepColumnsAndSpreadOutputs(t *testing.T) {
 func TestNoCellBecomesAFormula(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+A1": "'+A1", "-2+3": "'-2+3", "@SUM(A1)": "'@SUM(A1)", "\t=1": "'\t=1", " \n=1": "' \n=1", "\u200b=1": "'\u200b=1", "＝1": "'＝1",
-		"-12.5": "-12.5", "a=b": "a=b",
+		"=1+1": "'=1+1", "+A1": "'+A1", "-2+3": "'-2+3", "@SUM(A1)": "'@SUM(A1)", "\t=1": "\t'=1", " \n=1": " \n'=1", "\u200b=1": "'\u200b=1", "＝1": "'＝1",
+		"-12.5": "'-12.5", "a=b": "a=b", "re: x;=1+1;y": "re: x;'=1+1;y", "a\t@b\r+c\n -d": "a\t'@b\r'+c\n' -d", `a;"=1"`: `a;'"=1"`, "a;-1": "a;'-1", "a; b": "a; b",
 	} {
 		result := &runnelv1.BatchResult{CustomId: text, Input: text, Output: text, Error: text, MetadataJson: `{"=h":"=1"}`}
 		rows, err := csv.NewReader(strings.NewReader(written(t, batchfile.CSV, nil, result))).ReadAll()
 		require.NoError(t, err)
 		require.Equal(t, "'=h", rows[0][2])
-		require.Equal(t, []string{want, want, "'=1", "unspecified", want, want}, rows[1][:6])
+		require.Equal(t, want, rows[1][0])
+		if text == "-12.5" {
+			want = text // a number, except at the start of a line
+		}
+		require.Equal(t, []string{want, "'=1", "unspecified", want, want}, rows[1][1:6])
 	}
 	structured := &runnelv1.BatchResult{Output: `{"a":"=1+1"}`, Structured: true}
 	require.Contains(t, written(t, batchfile.CSV, nil, structured), ",'=1+1\n")
