@@ -217,7 +217,8 @@ func (s *batchService) retry(ctx context.Context, tenant, runID string, index in
 	if err := s.queue.LoadPayloads(ctx, log.Entries); err != nil {
 		return err
 	}
-	return s.queue.RetryItem(ctx, runID, index, agent.Retried(log.Entries, time.Now()))
+	limit := s.itemLimit(ctx)
+	return overLimit(s.queue.RetryItem(ctx, runID, index, agent.Retried(log.Entries, time.Now()), limit), limit)
 }
 
 func (s *batchService) DeleteBatch(ctx context.Context, request *runnelv1.DeleteBatchRequest) (*emptypb.Empty, error) {

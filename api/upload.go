@@ -9,6 +9,7 @@ import (
 	"maps"
 	"strconv"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -62,8 +63,8 @@ func (s *batchService) CreateBatch(stream runnelv1.BatchService_CreateBatchServe
 }
 
 // abandon deletes a batch whose upload cannot be resumed, so that nothing of it is left behind and
-// its request ID is free for the corrected file. One that does not fit the store goes too, or it
-// would keep every other run out. Nothing of such a batch has run.
+// its request ID is free for the corrected file. One that does not fit the store or its tenant's limit
+// goes too, or it would keep every other run out. Nothing of such a batch has run.
 func (s *batchService) abandon(ctx context.Context, id string, spec *runnelv1.BatchSpec, err error) error {
 	_, badInput := errors.AsType[*refusal](err)
 	if badInput || errors.Is(err, queue.ErrFull) || spec.GetRequestId() == "" {
@@ -110,7 +111,23 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 	digest := fingerprint(spec)
 	spec.Budget = budget
 	s.redact(spec.ProtoReflect())
-	return s.queue.CreateBatch(ctx, who.Tenant, spec, digest)
+	limit := s.itemLimit(ctx)
+	id, err := s.queue.CreateBatch(ctx, who.Tenant, spec, digest, limit)
+	return id, overLimit(err, limit)
+}
+
+func (s *batchService) itemLimit(ctx context.Context) int {
+	grants, _ := s.config.Load().Tenant(caller(ctx).Tenant)
+	return grants.MaxBatchItems
+}
+
+// overLimit names the tenant's limit on items, if that is the error.
+func overLimit(err error, limit int) error {
+	if errors.Is(err, queue.ErrQueueFull) {
+		return refuse(codes.ResourceExhausted, "TOO_MANY_ITEMS",
+			"the tenant would have more than %d unfinished items (max_batch_items); wait for its other batches, or cancel or delete some", limit)
+	}
+	return err
 }
 
 func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, items []*runnelv1.BatchItem) error {
@@ -126,7 +143,8 @@ func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.B
 				return err
 			}
 		}
-		err := s.queue.AddItems(ctx, id, index, runs)
+		limit := s.itemLimit(ctx)
+		err := overLimit(s.queue.AddItems(ctx, id, index, runs, limit), limit)
 		if item, ok := errors.AsType[*queue.ItemError](err); ok && errors.Is(err, queue.ErrDuplicate) {
 			return invalid(fmt.Sprintf("items[%d].custom_id", item.Index), "%v", item.Err)
 		} else if err != nil {

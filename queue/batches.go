@@ -1,18 +1,23 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
+
+// uploadGrace is the least time for which a retention spares an upload that has stopped.
+const uploadGrace = 10 * time.Minute
 
 // batchRecord is described in lua/lib/5_batches.lua.
 type batchRecord struct {
@@ -25,6 +30,7 @@ type batchRecord struct {
 	MaxCost     float64 `json:"max_cost,omitempty"`
 	Deadline    int64   `json:"deadline,omitempty"`
 	Retention   int64   `json:"retention,omitempty"`
+	Linger      int64   `json:"linger,omitempty"`
 }
 
 // batchProgress is the part of the record that only the script writes.
@@ -50,8 +56,9 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 }
 
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
-// request made before.
-func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string) (string, error) {
+// request made before. Here and below, limit is the most unfinished items that the tenant may have in
+// the batch's partition, and ErrQueueFull says that there is no room under it.
+func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int) (string, error) {
 	data, err := proto.Marshal(spec)
 	if err != nil {
 		return "", err
@@ -62,11 +69,14 @@ func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.B
 		MaxTokens: float64(spec.GetBudget().GetTokens()), MaxCost: spec.GetBudget().GetCostUsd(),
 		Deadline: millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
 	}
+	if retention := cmp.Or(spec.GetRetention().AsDuration(), q.opts.Retention); retention > 0 {
+		record.Linger = millis(max(retention, uploadGrace))
+	}
 	if spec.GetRequestId() != "" {
 		record.Request = tenant + "\n\nbatch\n" + spec.GetRequestId()
 	}
 	p := q.place(tenant, spec.GetRequestId())
-	r, err := p.call(ctx, "batch_create", p.newID(batchKind), toJSON(record), data, flag(!q.admit(len(data))))
+	r, err := p.call(ctx, "batch_create", p.newID(batchKind), toJSON(record), data, flag(!q.admit(len(data))), int64(limit)-max(spec.GetItemCount(), 1))
 	if err != nil {
 		return "", err
 	}
@@ -84,7 +94,7 @@ func (e *ItemError) Unwrap() error { return e.Err }
 
 // AddItems stores runs as a batch's items from an index on. Those that are already stored are
 // compared by their fingerprints. A refusal is an *ItemError, and the items before it are stored.
-func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []NewRun) error {
+func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []NewRun, limit int) error {
 	p, err := q.locate(batchKind, id)
 	if err != nil {
 		return err
@@ -97,7 +107,7 @@ func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []Ne
 			if err != nil {
 				return err
 			}
-			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size)), previous}
+			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size)), previous, limit}
 			ops, size, previous = append(ops, op{"batch_add", appendWrites(args, []write{w})}), size+w.size, runID
 		}
 		done, err := p.callAll(ctx, ops)
@@ -154,7 +164,7 @@ func (q *Queue) deleteBatch(ctx context.Context, tenant, id string, ended bool) 
 // RetryItem replaces a failed item with a new run whose log starts with entries, payloads included.
 // It does nothing if the item has been replaced meanwhile. The batch cannot end until EndRetry is
 // called, or half a minute has passed.
-func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry) error {
+func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry, limit int) error {
 	p, err := q.locate(runKind, failedRunID)
 	if err != nil {
 		return err
@@ -164,7 +174,7 @@ func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, 
 	if err != nil {
 		return err
 	}
-	_, err = p.call(ctx, "batch_retry", appendWrites([]any{id, failedRunID, index, flag(!q.admit(size))}, writes)...)
+	_, err = p.call(ctx, "batch_retry", appendWrites([]any{id, failedRunID, index, flag(!q.admit(size)), limit}, writes)...)
 	return err
 }
 

@@ -5,16 +5,17 @@ import (
 	"time"
 )
 
-// TopicLimit is announced with "<provider> <node>" when there is room for that worker's calls, and
-// with "<provider> *" when a cooldown begins.
+// TopicLimit is announced with "<provider>/<model> <node>" when there is room for that worker's calls, and
+// with "<provider>/<model> *" when a cooldown begins.
 const TopicLimit = "limit"
 
-// Demand is a worker's report on its calls to one provider. Its counts are absolute, so a report
+// Demand is a worker's report on its calls to one model. Its counts are absolute, so a report
 // that is lost or repeated does no harm, and the next one corrects whatever a lost reply granted.
 type Demand struct {
-	Serial int64 `json:"serial"` // rises with each report
+	Model  string `json:"model"`
+	Serial int64  `json:"serial"` // rises with each report
 
-	// The provider's limits for all workers together. Zero is none.
+	// The provider's limits for all workers and models together. Zero is none.
 	Concurrency       int `json:"concurrency"`
 	RequestsPerMinute int `json:"requests_per_minute"`
 	TokensPerMinute   int `json:"tokens_per_minute"`
@@ -44,10 +45,11 @@ type Grant struct {
 	Interactive, Batch int           // how many of the waiting calls may start
 	Wait               time.Duration // until a cooldown ends or a rate allows more; 0 if neither is in the way
 	Struck             int64         // names the latest cooldown
+	Spell              time.Duration // during a cooldown: from the first of an unbroken series of refusals to its end
 	Paced              bool          // if not, calls need not ask until the next refusal
 }
 
-// Pace reports a worker's demand on a provider, and returns its share of what the fleet has room for.
+// Pace reports a worker's demand on a provider's model, and returns its share of what the fleet has room for.
 func (q *Queue) Pace(ctx context.Context, provider string, demand Demand) (Grant, error) {
 	r, err := q.partitions[0].call(ctx, "limit", provider, toJSON(demand))
 	if err != nil {
@@ -55,6 +57,6 @@ func (q *Queue) Pace(ctx context.Context, provider string, demand Demand) (Grant
 	}
 	return Grant{
 		Interactive: int(r.int(0)), Batch: int(r.int(1)), Wait: time.Duration(r.int(2)) * time.Millisecond,
-		Struck: r.int(3), Paced: r.int(4) == 1,
+		Struck: r.int(3), Paced: r.int(4) == 1, Spell: time.Duration(r.int(5)) * time.Millisecond,
 	}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,20 @@ const (
 	defaultBackoff    = 500 * time.Millisecond
 	defaultMaxBackoff = 30 * time.Second
 )
+
+// How long a model may give nothing but rate limits before a call stops waiting for it.
+const (
+	// lastPatience is for a run with nothing else to try. An item's clock stands still meanwhile, so
+	// without it a batch might never end.
+	lastPatience = 30 * time.Minute
+	// retryPatience keeps the cooldown after a run's own attempt from using up its next one.
+	retryPatience = time.Second
+)
+
+// cooling is a rate limit that the limiter reports, with no call made.
+type cooling struct{ error }
+
+func (c cooling) Unwrap() error { return c.error }
 
 var errPaused = errors.New("the batch has spent its budget")
 
@@ -80,8 +95,8 @@ func (x *execution) shrink(ask *agent.Ask, tokens int) bool {
 	return trim != nil
 }
 
-// askModel tries one model for as long as that is worth it. A rate limit is waited out, however
-// long it lasts, unless there is another model to turn to or the agent limits its attempts.
+// askModel tries one model for as long as that is worth it. A rate limit is waited out,
+// unless there is another model to turn to or the agent limits its attempts.
 func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, last bool) error {
 	provider, err := x.provider(ctx, ref)
 	if err != nil {
@@ -95,8 +110,12 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 	if x.textOnly == ref {
 		dropMedia(request)
 	}
+	patient, patience := last && retry.Attempts == 0, time.Duration(0)
+	if patient {
+		patience = lastPatience
+	}
 	for failures := 0; ; {
-		err := x.attemptTurn(ctx, ask, ref, provider, request)
+		err := x.attemptTurn(ctx, ask, ref, provider, request, patience)
 		failed, ok := errors.AsType[*model.Error](err)
 		// No protocol tells a model without vision, or a damaged image, from any other bad request.
 		if ok && failed.Failure == model.Rejected && failed.Status != http.StatusUnauthorized && dropMedia(request) {
@@ -110,17 +129,24 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 			return err
 		}
 		limited := failed.Failure == model.RateLimited
-		if !limited || !last || retry.Attempts > 0 {
+		if _, gaveUp := errors.AsType[cooling](err); !limited || !patient || gaveUp {
 			if failures++; failures >= cmp.Or(retry.Attempts, defaultAttempts) || limited && retry.Attempts == 0 {
 				return err
 			}
 		}
-		pause := max(failed.RetryAfter, backoff/2) + rand.N(backoff/2+1)
-		if backoff = min(2*backoff, cmp.Or(retry.MaxBackoff, defaultMaxBackoff)); limited && x.w.Limiter != nil {
+		longest, asked := cmp.Or(retry.MaxBackoff, defaultMaxBackoff), failed.RetryAfter
+		paced := limited && x.w.Limiter != nil // so nothing is sent too early, however short the pause
+		if paced && last {
+			asked = min(asked, longest)
+		} else if paced {
+			asked = 0
+		}
+		pause := max(asked, backoff/2) + rand.N(backoff/2+1)
+		if backoff = min(2*backoff, longest); paced && patient {
 			pause = 0
 		}
 		if limited {
-			pause = max(pause, retry.RateLimitWait)
+			pause, patience = max(pause, retry.RateLimitWait), max(patience, retryPatience)
 		}
 		select {
 		case <-time.After(pause):
@@ -168,16 +194,23 @@ func (x *execution) provider(ctx context.Context, ref string) (model.Provider, e
 	return x.engine, nil
 }
 
+// firstMention reports whether this claim has yet to say that something is left out.
+func (x *execution) firstMention(what string) bool {
+	if x.omitted[what] {
+		return false
+	} else if x.omitted == nil {
+		x.omitted = map[string]bool{}
+	}
+	x.omitted[what] = true
+	return true
+}
+
 func (x *execution) reportOmissions(provider model.Provider, tools *model.Toolset) {
 	if tools == nil {
 		return
 	}
 	for _, omission := range provider.Omitted(tools) {
-		if !x.omitted[omission.Tool] {
-			if x.omitted == nil {
-				x.omitted = map[string]bool{}
-			}
-			x.omitted[omission.Tool] = true
+		if x.firstMention(omission.Tool) {
 			x.locked(func() {
 				x.stage(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_TOOL_OMITTED, omission.Tool, omission.Reason))
 			})
@@ -186,14 +219,14 @@ func (x *execution) reportOmissions(provider model.Provider, tools *model.Toolse
 }
 
 // attemptTurn streams one attempt, and records either the whole turn or that its deltas are void.
-func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string, provider model.Provider, request *model.Request) error {
+func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string, provider model.Provider, request *model.Request, patience time.Duration) error {
 	name, _, _ := strings.Cut(ref, "/")
 	var used model.Usage
 	var err error
 	if x.w.Limiter != nil {
-		done, waitErr := x.acquire(ctx, name, ask.Tokens)
+		done, waitErr := x.acquire(ctx, ref, ask.Tokens, patience)
 		if waitErr != nil {
-			return cmp.Or(context.Cause(ctx), waitErr)
+			return cmp.Or[error](context.Cause(ctx), cooling{waitErr})
 		}
 		defer func() { done(used, err) }()
 	}
@@ -210,6 +243,9 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 		used = failed.Usage
 	} else if err == nil {
 		used, outcome.Calls = response.Usage, len(response.Calls)
+		if used.Input+used.Output == 0 && x.engine == nil { // a harness may report its usage with another turn
+			used = x.estimate(ctx, ask, ref, stream, response)
+		}
 	}
 	outcome.Usage = price(used, x.settings.Model(ref).Price)
 	observed(outcome)
@@ -233,9 +269,38 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 	return broken
 }
 
+const usageEstimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
+
+// estimate stands in for the usage of a turn that came without any, so that budgets still hold.
+func (x *execution) estimate(ctx context.Context, ask *agent.Ask, ref string, stream *stream, response *model.Response) model.Usage {
+	if x.firstMention(usageEstimated.String()) && !x.estimatedBefore(ctx) {
+		x.locked(func() {
+			x.stage(agent.Notice(usageEstimated, ref, "the provider reported no usage, so tokens are estimated at 4 bytes each"))
+		})
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	written := stream.text + stream.thought
+	for _, call := range response.Calls {
+		written += len(call.Name) + len(call.Arguments)
+	}
+	return model.Usage{Input: int64(max(ask.Tokens, 1)), Output: int64(written+3) / 4}
+}
+
+// estimatedBefore reports whether an earlier claim of the run gave the notice. If the store cannot
+// say, the notice is repeated.
+func (x *execution) estimatedBefore(ctx context.Context) bool {
+	var charged bool
+	if x.locked(func() { charged = x.record.Usage.GetInputTokens() > 0 }); !charged {
+		return false
+	}
+	log, err := x.w.Queue.Read(ctx, x.caller.Tenant, x.claim.RunID, 0)
+	return err == nil && slices.ContainsFunc(log.Entries, func(e *agent.Entry) bool { return e.GetEvent().GetNotice().GetKind() == usageEstimated })
+}
+
 // acquire waits for the provider's limits.
-func (x *execution) acquire(ctx context.Context, provider string, tokens int) (done func(model.Usage, error), err error) {
-	x.waitInLine(func(batch bool) { done, err = x.w.Limiter.Acquire(ctx, provider, tokens, batch) })
+func (x *execution) acquire(ctx context.Context, ref string, tokens int, patience time.Duration) (done func(model.Usage, error), err error) {
+	x.waitInLine(func(batch bool) { done, err = x.w.Limiter.Acquire(ctx, ref, tokens, batch, patience) })
 	return done, err
 }
 

@@ -10,12 +10,13 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Limiter paces the calls to each provider.
+// Limiter paces the calls to each model.
 type Limiter interface {
 	// Acquire waits until a call of about so many input tokens may be made. done must be called with
 	// what the call used and how it failed, if it did. After a rate limit, the limiter does the
-	// waiting: the worker asks again at once.
-	Acquire(ctx context.Context, provider string, tokens int, batch bool) (done func(model.Usage, error), err error)
+	// waiting: the worker asks again at once. It fails with a rate limit's *model.Error if a cooldown
+	// would end more than patience after the model's refusals began.
+	Acquire(ctx context.Context, ref string, tokens int, batch bool, patience time.Duration) (done func(model.Usage, error), err error)
 }
 
 // Harnesses starts the CLIs that some agents use in place of a model.

@@ -116,7 +116,7 @@ func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 			return capped(ctx, conversation)
 		}
 		return echo(ctx, conversation)
-	}, twoTenants("max_running: 3"))
+	}, twoTenants("max_running: 4"))
 	w.start(app.Worker)
 	a, b := w.as("a"), w.as("b")
 	id := a.submit(spec("plain"), numbered("a", 40))
@@ -126,6 +126,52 @@ func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 	release()
 	require.EqualValues(t, 40, a.rest(id, completed).GetSucceededCount())
 	require.Zero(t, c.refused.Load())
+}
+
+func TestATenantsBatchLeavesRoomForItsInteractiveRuns(t *testing.T) {
+	t.Parallel()
+	slow, _ := held(echo)
+	w := serve(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+		if c.Input() == "i" {
+			return echo(ctx, c)
+		}
+		return slow(ctx, c)
+	}, twoTenants("max_running: 2, max_queued: 3")).as("a")
+	w.submit(spec("plain"), numbered("b", 50))
+	w.awaitCalls(1)
+	begin := func(input string) error {
+		_, err := w.CreateRun(w.ctx, &runnelv1.CreateRunRequest{Agent: "plain", Input: input})
+		return err
+	}
+	require.NoError(t, begin("i"))
+	w.awaitCalls(2)
+	require.NoError(t, begin("s"))
+	w.awaitCalls(3)
+	require.Equal(t, "bis", w.served())
+	for range 3 {
+		require.NoError(t, begin("q"))
+	}
+	requireCode(t, begin("q"), codes.ResourceExhausted, "queued")
+}
+
+func TestATenantsUnfinishedItemsAreLimited(t *testing.T) {
+	t.Parallel()
+	script, release := held(echo)
+	w := serve(t, script, twoTenants("max_batch_items: 10"))
+	a, counted := w.as("a"), spec("plain")
+	id := a.submit(spec("plain"), numbered("a", 6))
+	counted.ItemCount, counted.RequestId = 5, "r"
+	_, err := a.upload(counted, 0, nil)
+	requireCode(t, err, codes.ResourceExhausted, "max_batch_items")
+	_, err = a.upload(spec("plain"), 0, numbered("a", 5))
+	requireCode(t, err, codes.ResourceExhausted, "max_batch_items")
+	other := a.submit(spec("plain"), numbered("a", 4))
+	w.as("b").submit(spec("plain"), numbered("b", 11))
+
+	release()
+	a.rest(id, completed)
+	a.rest(other, completed)
+	a.rest(a.submit(spec("plain"), numbered("a", 10)), completed)
 }
 
 func TestThreeWorkersShareAProviderThatAllowsFiveCalls(t *testing.T) {

@@ -68,10 +68,11 @@ type ClientCert struct {
 
 // Tenant is what one tenant may use.
 type Tenant struct {
-	Agents     []string `yaml:"agents" doc:"The agents that it may run; \"*\" is all. Default: none."`
-	MaxRunning int      `yaml:"max_running" doc:"Its runs in progress at once. Default: no cap."`
-	MaxQueued  int      `yaml:"max_queued" min:"1" doc:"Its runs waiting to start. Default: 100000."`
-	MaxStreams int      `yaml:"max_streams" min:"1" doc:"Its open streams. Default: 20000."`
+	Agents        []string `yaml:"agents" doc:"The agents that it may run; \"*\" is all. Default: none."`
+	MaxRunning    int      `yaml:"max_running" doc:"Its runs in progress at once. Default: no cap."`
+	MaxQueued     int      `yaml:"max_queued" min:"1" doc:"Its runs waiting to start, not counting items of batches. Default: 100000."`
+	MaxBatchItems int      `yaml:"max_batch_items" min:"1" doc:"Its items of batches that have not ended. Default: 1000000."`
+	MaxStreams    int      `yaml:"max_streams" min:"1" doc:"Its open streams. Default: 20000."`
 }
 
 // Allows reports whether the tenant is granted an agent.
@@ -79,7 +80,7 @@ func (t Tenant) Allows(agent string) bool {
 	return slices.Contains(t.Agents, "*") || slices.Contains(t.Agents, agent)
 }
 
-var openTenant = Tenant{Agents: []string{"*"}, MaxQueued: 100_000, MaxStreams: 20_000}
+var openTenant = Tenant{Agents: []string{"*"}, MaxQueued: 100_000, MaxBatchItems: 1_000_000, MaxStreams: 20_000}
 
 // Tenant returns a tenant's grants. Without a tenants section every tenant has all agents; with
 // one, a tenant that it does not list has nothing.

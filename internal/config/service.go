@@ -71,6 +71,7 @@ func (l *loader) loadTenants(section document.Node, tenants map[string]Tenant) {
 		checkName(section.Key(name), name)
 		l.checkAgents(section.Key(name).Key("agents"), tenant.Agents)
 		tenant.MaxQueued = cmp.Or(tenant.MaxQueued, openTenant.MaxQueued)
+		tenant.MaxBatchItems = cmp.Or(tenant.MaxBatchItems, openTenant.MaxBatchItems)
 		tenant.MaxStreams = cmp.Or(tenant.MaxStreams, openTenant.MaxStreams)
 		l.Tenants[name] = tenant
 	}

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -18,7 +19,7 @@ import (
 // finds the room that a dead worker has left.
 const poll = 500 * time.Millisecond
 
-// gate is where one process's calls to one provider wait.
+// gate is where one process's calls to one model wait.
 type gate struct {
 	*Limiter
 	provider string
@@ -31,7 +32,7 @@ type gate struct {
 	limits             config.Limits
 	interactive, batch list.List // of *waiter
 	waitingTokens      int
-	totals             queue.Demand   // only its serial and totals are kept up
+	totals             queue.Demand   // only its model, serial and totals are kept up
 	refusal            *queue.Refusal // not yet reported
 	struck             int64
 	stale              bool // something since the last report forbids opening on its answer
@@ -40,7 +41,9 @@ type gate struct {
 type waiter struct {
 	tokens   int
 	struck   int64
-	admitted chan struct{}
+	patience time.Duration
+	answered chan struct{}
+	refused  error // nil if it was admitted
 }
 
 func (g *gate) poke() {
@@ -73,8 +76,8 @@ func (g *gate) hinted() {
 	}
 }
 
-func (g *gate) await(ctx context.Context, tokens int, batch bool) (func(model.Usage, error), error) {
-	line, w := &g.interactive, &waiter{tokens: tokens, admitted: make(chan struct{})}
+func (g *gate) await(ctx context.Context, tokens int, batch bool, patience time.Duration) (func(model.Usage, error), error) {
+	line, w := &g.interactive, &waiter{tokens: tokens, patience: patience, answered: make(chan struct{})}
 	if batch {
 		line = &g.batch
 	}
@@ -85,14 +88,20 @@ func (g *gate) await(ctx context.Context, tokens int, batch bool) (func(model.Us
 	g.poke()
 
 	select {
-	case <-w.admitted:
+	case <-w.answered:
+		if w.refused != nil {
+			return nil, w.refused
+		}
 		return func(used model.Usage, err error) { g.release(w, used, err) }, nil
 	case <-ctx.Done():
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	select {
-	case <-w.admitted:
+	case <-w.answered:
+		if w.refused != nil {
+			break
+		}
 		g.active.Add(-1)
 		g.totals.Requests--
 		g.totals.Tokens -= int64(tokens)
@@ -172,7 +181,7 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if demand.Refusal != nil && demand.Refusal.Struck == g.struck && grant.Struck != g.struck {
-		g.log.Warn("a provider is rate limiting; calls wait", "provider", g.provider, "wait", grant.Wait)
+		g.log.Warn("a provider is rate limiting; calls wait", "provider", g.provider, "model", demand.Model, "wait", grant.Wait)
 	}
 	if g.refusal == demand.Refusal {
 		g.refusal = nil
@@ -187,6 +196,10 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 		return false
 	}
 	g.open.Store(nil)
+	if grant.Spell > 0 {
+		g.turnAway(&g.interactive, grant)
+		g.turnAway(&g.batch, grant)
+	}
 	admitted := g.admit(&g.interactive, grant.Interactive) + g.admit(&g.batch, grant.Batch)
 	if granted := grant.Interactive + grant.Batch; admitted < granted || granted > 1 && g.interactive.Len()+g.batch.Len() > 0 {
 		g.poke() // to give back what was not used, or because one answer grants only so many
@@ -202,9 +215,26 @@ func (g *gate) admit(line *list.List, most int) (count int) {
 		g.active.Add(1)
 		g.totals.Requests++
 		g.totals.Tokens += int64(w.tokens)
-		close(w.admitted)
+		close(w.answered)
 	}
 	return count
+}
+
+// turnAway ends the waiting of the calls for which a cooldown lasts too long.
+func (g *gate) turnAway(line *list.List, grant queue.Grant) {
+	refused := &model.Error{Failure: model.RateLimited, RetryAfter: grant.Wait, Message: fmt.Sprintf(
+		"rate limited (HTTP 429) for %v now, and no call may go for another %v", max(grant.Spell-grant.Wait, 0).Round(time.Second), grant.Wait.Round(100*time.Millisecond))}
+	for place := line.Front(); place != nil; {
+		w, next := place.Value.(*waiter), place.Next()
+		if grant.Spell > w.patience {
+			line.Remove(place)
+			g.waitingTokens -= w.tokens
+			w.refused = refused
+			close(w.answered)
+			g.poke() // so that the store stops counting it
+		}
+		place = next
+	}
 }
 
 // reopen lets calls pass without asking. They all share one function to end with.

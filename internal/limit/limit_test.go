@@ -22,6 +22,8 @@ import (
 
 type done = func(model.Usage, error)
 
+const forever = 1000 * time.Hour
+
 // node is a worker as far as limits go.
 type node struct {
 	*limit.Limiter
@@ -56,7 +58,7 @@ func eachStore(t *testing.T, test func(*testing.T, queue.Options)) {
 }
 
 func (n node) acquire(tokens int, batch bool) done {
-	end, err := n.Acquire(n.t.Context(), "p", tokens, batch)
+	end, err := n.Acquire(n.t.Context(), "p/m", tokens, batch, forever)
 	if err != nil {
 		return func(model.Usage, error) {} // the test has ended
 	}
@@ -67,7 +69,7 @@ func (n node) acquire(tokens int, batch bool) done {
 func (n node) blocked() bool {
 	ctx, cancel := context.WithTimeout(n.t.Context(), 100*time.Millisecond)
 	defer cancel()
-	end, err := n.Acquire(ctx, "p", 1, false)
+	end, err := n.Acquire(ctx, "p/m", 1, false, forever)
 	if err == nil {
 		end(model.Usage{}, nil)
 	}
@@ -87,7 +89,7 @@ func TestAnOpenGateNeedsNoStoreAndNoMemory(t *testing.T) {
 	defer server.Resume()
 	ctx := t.Context()
 	require.Zero(t, testing.AllocsPerRun(1000, func() {
-		end, _ := n.Acquire(ctx, "p", 100, true)
+		end, _ := n.Acquire(ctx, "p/m", 100, true, forever)
 		end(model.Usage{Input: 100}, nil)
 	}))
 }
@@ -142,7 +144,7 @@ func order(t *testing.T, calls func(store queue.Options, wait func(n node, name 
 	client := server.Client()
 	require.Eventually(t, func() bool {
 		var waiting int64
-		for _, report := range gjson.Get(client.Get(t.Context(), "runnel:{0}:limit:p").Val(), "nodes").Map() {
+		for _, report := range gjson.Get(client.Get(t.Context(), "runnel:{0}:limit:p").Val(), "gates").Map() {
 			waiting += report.Get("interactive").Int() + report.Get("batch").Int()
 		}
 		return waiting == count
@@ -218,6 +220,49 @@ func TestOneRefusalCoolsTheWholeFleet(t *testing.T) {
 		require.Eventually(t, b.blocked, time.Minute, time.Millisecond)
 		require.True(t, join(t, store, config.Limits{}).blocked(), "a worker that starts later")
 	})
+}
+
+func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
+	t.Parallel()
+	eachStore(t, func(t *testing.T, store queue.Options) {
+		n := join(t, store, config.Limits{})
+		other := func(ref string) done {
+			end, err := n.Acquire(t.Context(), ref, 1, false, 0)
+			require.NoError(t, err)
+			return end
+		}
+		other("p/cold")(model.Usage{}, tooMany(time.Hour))
+		n.acquire(1, false)(model.Usage{}, nil)
+		for _, patience := range []time.Duration{0, 30 * time.Minute} {
+			_, err := n.Acquire(t.Context(), "p/cold", 1, true, patience)
+			require.ErrorContains(t, err, "rate limited")
+		}
+
+		n.Reload(providers(config.Limits{Concurrency: 1}))
+		end := other("p/warm")
+		require.True(t, n.blocked())
+		end(model.Usage{}, nil)
+		n.acquire(1, false)
+	})
+}
+
+func TestAnUnbrokenSeriesOfRefusalsExhaustsPatience(t *testing.T) {
+	t.Parallel()
+	n := join(t, onRedis(t), config.Limits{})
+	for refusals := 0; ; refusals++ {
+		end, err := n.Acquire(t.Context(), "p/m", 1, true, 500*time.Millisecond)
+		if err != nil {
+			require.ErrorContains(t, err, "rate limited")
+			require.Greater(t, refusals, 1, "one cooldown alone is short enough")
+			break
+		}
+		require.Less(t, refusals, 100)
+		end(model.Usage{}, tooMany(200*time.Millisecond))
+	}
+	n.acquire(1, true)(model.Usage{}, nil)
+	n.acquire(1, true)(model.Usage{}, tooMany(200*time.Millisecond))
+	_, err := n.Acquire(t.Context(), "p/m", 1, true, 500*time.Millisecond)
+	require.NoError(t, err, "a success starts the count again")
 }
 
 func TestCallsComeBackGradually(t *testing.T) {

@@ -49,6 +49,8 @@ const (
 	NoticeKind_NOTICE_KIND_RETRIED NoticeKind = 9
 	// The model rejected the images or documents of tool results, so it gets only their names.
 	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
+	// The provider reported no usage for a turn, so the run is charged an estimate.
+	NoticeKind_NOTICE_KIND_USAGE_ESTIMATED NoticeKind = 11
 )
 
 // Enum value maps for NoticeKind.
@@ -65,6 +67,7 @@ var (
 		8:  "NOTICE_KIND_TASK_FAILED",
 		9:  "NOTICE_KIND_RETRIED",
 		10: "NOTICE_KIND_MEDIA_OMITTED",
+		11: "NOTICE_KIND_USAGE_ESTIMATED",
 	}
 	NoticeKind_value = map[string]int32{
 		"NOTICE_KIND_UNSPECIFIED":       0,
@@ -78,6 +81,7 @@ var (
 		"NOTICE_KIND_TASK_FAILED":       8,
 		"NOTICE_KIND_RETRIED":           9,
 		"NOTICE_KIND_MEDIA_OMITTED":     10,
+		"NOTICE_KIND_USAGE_ESTIMATED":   11,
 	}
 )
 
@@ -1374,7 +1378,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xd6\x02\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xf7\x02\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1388,7 +1392,8 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x17NOTICE_KIND_TASK_FAILED\x10\b\x12\x17\n" +
 	"\x13NOTICE_KIND_RETRIED\x10\t\x12\x1d\n" +
 	"\x19NOTICE_KIND_MEDIA_OMITTED\x10\n" +
-	"BH\n" +
+	"\x12\x1f\n" +
+	"\x1bNOTICE_KIND_USAGE_ESTIMATED\x10\vBH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (

@@ -11,6 +11,8 @@
 --   changes                          a count that tells one webhook from the next
 --   resting                          it is paused, and none of its runs is running any more
 --   retrying                         failed items are being replaced, so it must not end yet
+--   tallied                          what it has added to its tenant's TALLY
+--   linger                           for how many milliseconds an upload is kept after its latest item
 
 -- How many of a batch's runs wait in the lane. Enough for a few claims, so workers never starve.
 local WINDOW = 256
@@ -20,6 +22,34 @@ local FIRST_ITEMS, LAST_ITEMS = 16, 4
 
 -- The id of the latest item that batch_add has accepted in this call.
 local accepted_item
+
+local TALLY = P .. 'tally:' -- <tenant>: hash: how many of its items are unfinished, queued and running
+
+local function tally(batch)
+  local counts, before = {}, batch.tallied or {}
+  if batch.state ~= 'deleting' then
+    counts = {queued = batch.queued or 0, running = batch.running or 0}
+    counts.unfinished = (batch.held or 0) + counts.queued + counts.running + (batch.waiting or 0)
+  end
+  for _, field in ipairs({'unfinished', 'queued', 'running'}) do
+    local change = (counts[field] or 0) - (before[field] or 0)
+    if change ~= 0 and call('HINCRBY', TALLY .. batch.tenant, field, change) == 0 then call('HDEL', TALLY .. batch.tenant, field) end
+  end
+  batch.tallied = counts
+end
+
+-- One of a tenant's counts, with the changes of this call so far.
+local function count_items(tenant, field)
+  for _, batch in pairs(changed_batches) do
+    if batch.tenant == tenant then tally(batch) end
+  end
+  return tonumber(call('HGET', TALLY .. tenant, field) or 0)
+end
+
+-- Puts off the deletion of an upload that is still going on.
+local function keep_upload(id, batch)
+  if batch.linger and batch.state == 'uploading' then call('ZADD', TIMERS, now() + batch.linger, 'delete ' .. id) end
+end
 
 local function announce_batch(id, batch, event)
   batch.changes = (batch.changes or 0) + 1
@@ -48,6 +78,8 @@ end
 -- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
 local function advance_batch(id, batch)
   save(BATCH .. id, batch)
+  tally(batch)
+  keep_upload(id, batch)
   local state = batch.state
   if state ~= 'running' and state ~= 'paused' and state ~= 'cancelling' then return end
 
@@ -81,6 +113,7 @@ local function advance_batch(id, batch)
       enqueue(item, run)
     end
   end
+  tally(batch)
 end
 
 local function start_batch(id, batch)
@@ -94,6 +127,7 @@ end
 local function cancel_batch(id, batch)
   if batch.state ~= 'uploading' and batch.state ~= 'running' and batch.state ~= 'paused' then return end
   batch.state = 'cancelling'
+  call('ZREM', TIMERS, 'delete ' .. id) -- an upload's
   changed_batches[id] = batch
   call('DEL', NAMES .. id)
   for _, item in ipairs(call('SMEMBERS', FED .. id)) do signal(item, load(RUN .. item), 'cancel', 'batch') end
@@ -102,6 +136,7 @@ end
 -- Deletes a slice of a batch and reports whether all is gone. A timer sees to the rest.
 local function delete_batch(id, batch)
   batch.state = 'deleting'
+  tally(batch)
   for _ = 1, 500 do
     local item = call('RPOP', ITEMS .. id) or call('RPOP', RETIRED .. id)
     if not item then

@@ -1,4 +1,5 @@
--- batch_create(id, record, spec, full) -> the batch's ID. Refusals: conflict, full.
+-- batch_create(id, record, spec, full, most) -> the batch's ID. `most` is how many unfinished items
+-- the tenant may already have. Refusals: conflict, full, queue_full.
 local id, batch = ARGV[at], cjson.decode(ARGV[at + 1])
 if load(BATCH .. id) then return {'ok', id} end -- a resend
 local earlier = batch.request and call('HGET', REQUESTS, batch.request)
@@ -7,8 +8,10 @@ if earlier then
   return {'ok', earlier}
 end
 if ARGV[at + 3] == '1' then return {'full'} end
+if count_items(batch.tenant, 'unfinished') > tonumber(ARGV[at + 4]) then return {'queue_full'} end
 batch.state, batch.items, batch.created = 'uploading', 0, now()
 save(BATCH .. id, batch)
+keep_upload(id, batch)
 call('SET', SPEC .. id, ARGV[at + 2])
 call('ZADD', BATCHES .. batch.tenant, 0, id)
 call('SADD', TENANTS, batch.tenant)

@@ -1,7 +1,8 @@
 -- claim(room, caps, (class, most)…) -> whether runs are left waiting, then for each run claimed:
 -- {ID, claim, class, is an item, crashes, orphaned, log length, first entry, signals}.
 -- It takes up to `room` runs from the classes in order, and within a class from the tenants in
--- turn. caps is a JSON object, or empty: tenant -> the most it may have running here.
+-- turn. caps is a JSON object, or empty: tenant -> the most it may have running here, and
+-- '' -> the fraction of that which items may fill. They always leave one seat, if there are two.
 local room, caps = tonumber(ARGV[at]), ARGV[at + 1] ~= '' and cjson.decode(ARGV[at + 1])
 local reply = {'ok', 0}
 
@@ -33,6 +34,10 @@ for i = at + 2, last, 2 do
     if cap then
       refile()
       share = math.min(share, cap - call('ZCARD', INDEX .. tenant .. ':state:running'))
+      if class == 'batch' and share > 0 then
+        local seats = math.max(math.min(math.floor(cap * (caps[''] or 1) + 0.5), cap - 1), 1)
+        share = math.min(share, seats - count_items(tenant, 'running'))
+      end
     end
     if share > 0 then
       for _, id in ipairs(take(class, tenant, share)) do

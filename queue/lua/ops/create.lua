@@ -1,5 +1,6 @@
 -- create(id, record, user, on_busy, max_queued, writes…) -> the run's ID.
--- A max_queued of -1 says that the store is full. A repeated request is answered even then.
+-- Items of batches do not count against max_queued. -1 says that the store is full; a repeated
+-- request is answered even then.
 -- Refusals: conflict, full, queue_full, other_user, busy.
 local id, run, user, on_busy, max_queued = ARGV[at], cjson.decode(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3], tonumber(ARGV[at + 4])
 if load(RUN .. id) then return {'ok', id} end -- a resend
@@ -14,7 +15,10 @@ if not depths[tenant] then
   depths[tenant] = call('ZCARD', INDEX .. tenant .. ':state:queued')
   if depths[tenant] == 0 and tenant ~= 'default' then call('SADD', TENANTS, tenant) end
 end
-if max_queued > 0 and depths[tenant] >= max_queued then return {'queue_full'} end
+if max_queued > 0 and depths[tenant] >= max_queued then
+  refile() -- so that the index and the tally agree
+  if call('ZCARD', INDEX .. tenant .. ':state:queued') - count_items(tenant, 'queued') >= max_queued then return {'queue_full'} end
+end
 
 local name, ahead = run.session and session_of(run), 0
 if name then
