@@ -34,6 +34,9 @@ func batchResultsCommand() *cobra.Command {
 	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r 'select(.state == \"failed\") | .custom_id'"
 	link.flags(cmd)
 	out.flags(cmd)
+	jsonFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("json", "format")
+	cmd.Flag("json").Usage = "print JSON, one object a line, as is the default"
 	return cmd
 }
 

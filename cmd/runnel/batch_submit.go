@@ -98,7 +98,7 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 		})
 		return err
 	}
-	if err := s.out.check(s.file); err != nil {
+	if err := s.check(s.file); err != nil {
 		return err
 	}
 	s.spec.ItemCount, s.spec.Digest, s.spec.Columns = summary.Count, summary.Digest, summary.Columns
@@ -121,7 +121,7 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 	if asked := s.spec.GetBudget(); asked != nil && !proto.Equal(asked, batch.GetSpec().GetBudget()) {
 		notice("The batch keeps the budget that it has. To change it, use: %s", commandLine("batch update", batch.GetId()))
 	}
-	s.printResults = true
+	s.printResults = !*s.asJSON
 	return s.follow(ctx, batch)
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ const terminalResults = 100
 type batchFollower struct {
 	batchLink
 	out          resultsFile
+	asJSON       *bool
 	detach       bool
 	printResults bool // also without --out
 }
@@ -27,6 +29,16 @@ type batchFollower struct {
 func (f *batchFollower) addFlags(cmd *cobra.Command) {
 	f.flags(cmd)
 	f.out.flags(cmd)
+	f.asJSON = jsonFlag(cmd)
+	cmd.Flag("json").Usage = "print the batch as JSON, and write results only to --out"
+}
+
+// check refuses a destination for the results before anything is spent.
+func (f *batchFollower) check(input *os.File) error {
+	if *f.asJSON && f.out.path == "-" {
+		return usagef("--json and --out - would both write to standard output")
+	}
+	return f.out.check(input)
 }
 
 func (f *batchFollower) detachFlag(cmd *cobra.Command) {
@@ -37,7 +49,7 @@ func (f *batchFollower) detachFlag(cmd *cobra.Command) {
 // command makes a command that follows the batch that a call returns.
 func (f *batchFollower) command(name, short string, call func(ctx context.Context, id string) (*runnelv1.Batch, error)) *cobra.Command {
 	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
-		if err := f.out.check(nil); err != nil {
+		if err := f.check(nil); err != nil {
 			return err
 		}
 		f.Client = c
@@ -71,7 +83,9 @@ func batchRetryCommand() *cobra.Command {
 
 func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error {
 	id := batch.GetId()
-	if f.detach {
+	if f.detach && *f.asJSON {
+		return printJSON(batch)
+	} else if f.detach {
 		stdout.Printf("%s\n", id)
 		return nil
 	}
@@ -89,6 +103,9 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 	}
 	if err != nil && (ctx.Err() != nil || client.Unavailable(err)) {
 		notice("Detached; the batch goes on. To come back: %s", commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
+	}
+	if err == nil && *f.asJSON {
+		err = printJSON(batch)
 	}
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ func createKeyCommand(path *string) *cobra.Command {
 		Args: arguments,
 	}
 	var entry config.APIKey
-	flags := cmd.Flags()
+	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
 	flags.StringSliceVar(&entry.Scopes, "scopes", []string{config.ScopeRun, config.ScopeRead}, "what the key may do: a `list` of run, read, approve and admin")
 	flags.StringVar(&entry.Tenant, "tenant", "", "the `tenant` that it acts for (default \"default\")")
 	flags.StringVar(&entry.User, "user", "", "confine it to this end `user`")
@@ -58,19 +58,32 @@ func createKeyCommand(path *string) *cobra.Command {
 		if entry.Tenant != "" && !config.ValidName(entry.Tenant) {
 			return usagef("--tenant must be %s", config.NameRule)
 		}
-		entry.User = strings.ReplaceAll(entry.User, "${", "$${") // the file would read it as a variable
+		user := entry.User
+		entry.User = strings.ReplaceAll(user, "${", "$${") // the file would read it as a variable
 		var key string
 		key, entry.Hash = auth.NewKey()
 		if err := config.AddAPIKey(*path, entry); err != nil {
 			return err
 		}
-		if stdout.Printf("%s\n", key); stdout.Err() != nil {
-			return errors.Join(stdout.Err(), config.RevokeAPIKey(*path, entry.Name)) // nobody has it
+		var err error
+		if *asJSON {
+			described := describeKey(entry)
+			described["key"], described["user"] = key, user
+			err = printJSON(described)
+		} else {
+			stdout.Printf("%s\n", key)
+		}
+		if err = cmp.Or(err, stdout.Err()); err != nil {
+			return errors.Join(err, config.RevokeAPIKey(*path, entry.Name)) // nobody has it
 		}
 		notice("Added %q to %s. Keep the key: it cannot be shown again.\nSend a running server SIGHUP, or restart it if this is its first key.", entry.Name, cmp.Or(*path, config.DefaultPath))
 		return nil
 	}
 	return cmd
+}
+
+func describeKey(key config.APIKey) map[string]any {
+	return map[string]any{"name": key.Name, "tenant": cmp.Or(key.Tenant, config.DefaultTenant), "user": key.User, "scopes": key.Scopes}
 }
 
 func listKeysCommand(path *string) *cobra.Command {
@@ -83,7 +96,7 @@ func listKeysCommand(path *string) *cobra.Command {
 		}
 		if *asJSON {
 			for _, key := range cfg.Auth.APIKeys {
-				if err := printJSON(map[string]any{"name": key.Name, "tenant": key.Tenant, "user": key.User, "scopes": key.Scopes}); err != nil {
+				if err := printJSON(describeKey(key)); err != nil {
 					return err
 				}
 			}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/runnel-dev/runnel/e2e/e2etest"
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/auth"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
 )
 
@@ -249,4 +251,45 @@ func cutAfter(t *testing.T, server string, size int64) string {
 		}
 	}()
 	return listener.Addr().String()
+}
+
+func TestEveryCommandThatPrintsDataTakesJSON(t *testing.T) {
+	t.Parallel()
+	// These print no data, or a document in a format of its own.
+	without := []string{"serve", "demo", "init", "schema", "completion", "help", "keys revoke", "batch delete"}
+	sh, seen := e2etest.New(t, ""), 0
+	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
+		help := sh.Run(append(strings.Fields(todo[0]), "--help")...).OK()
+		subcommands := regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(help, -1)
+		if len(subcommands) == 0 {
+			require.Regexp(t, `(?m)^ +--json `, help, todo[0])
+			seen++
+		}
+		for _, sub := range subcommands {
+			if name := strings.TrimSpace(todo[0] + " " + sub[1]); !slices.Contains(without, name) {
+				todo = append(todo, name)
+			}
+		}
+	}
+	require.Greater(t, seen, 30)
+}
+
+func TestCommandsPrintTheBatchAsJSON(t *testing.T) {
+	t.Parallel()
+	_, sh := shell(t, echo, "")
+	sh.Write("in.jsonl", rows(2))
+	submit := []string{"batch", "submit", "in.jsonl", "--agent", "plain", "--json"}
+	id := gjson.Get(sh.Run(append(submit, "--detach")...).OK(), "id").String()
+	for _, args := range [][]string{submit, {"batch", "watch", id, "--json"}, {"batch", "retry", id, "--json"}} {
+		require.Equal(t, []string{"2"}, column(sh.Run(args...).OK(), "succeeded_count"), args)
+	}
+	requireAnswers(t, sh.Run("batch", "results", id, "--json").OK(), 2)
+	sh.Run(append(submit, "--out", "-")...).Fails(exitUsage, "standard output")
+
+	sh.Write("runnel.yaml", "agents: {a: {model: ollama/m}}\n")
+	created := gjson.Parse(sh.Run("keys", "create", "shop", "--json").OK())
+	require.Equal(t, "default", created.Get("tenant").String())
+	stored, err := os.ReadFile(filepath.Join(sh.Dir, "runnel.yaml"))
+	require.NoError(t, err)
+	require.Contains(t, string(stored), auth.Hash(created.Get("key").String()))
 }
