@@ -145,7 +145,7 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 }
 
 func endStored(ctx context.Context, claim *queue.Claim) error {
-	log, err := claim.Log(ctx)
+	log, err := claim.Log(ctx, true)
 	if err != nil {
 		return err
 	}
