@@ -110,7 +110,7 @@ func TestFullFile(t *testing.T) {
 	require.Equal(t, &JWT{"https://id.example.com/keys", "https://id.example.com", "runnel", "tenant", "scope", ""}, c.Auth.JWT)
 
 	acme, _ := c.Tenant("acme")
-	require.Equal(t, Tenant{[]string{"explorer"}, 5, 100000, 20000}, acme)
+	require.Equal(t, Tenant{[]string{"explorer"}, 5, 100000, 1000000, 20000}, acme)
 	stranger, listed := c.Tenant("stranger")
 	require.Equal(t, []bool{true, false, false, false}, []bool{acme.Allows("explorer"), acme.Allows("coder"), stranger.Allows("explorer"), listed})
 	hook := c.Webhooks["ops"]
