@@ -8,6 +8,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -106,7 +108,7 @@ func (f *follower) follow(ctx context.Context) error {
 			preview("")
 		case *runnelv1.Event_TurnFinished:
 			if preview(""); f.draft != "" {
-				fmt.Println(f.draft)
+				fmt.Println(visible(f.draft))
 			}
 			f.draft = ""
 		case *runnelv1.Event_ToolCallPending:
@@ -115,7 +117,7 @@ func (f *follower) follow(ctx context.Context) error {
 			}
 		case *runnelv1.Event_RunFinished:
 			if kind.RunFinished.GetState() != runnelv1.RunState_RUN_STATE_SUCCEEDED {
-				return fmt.Errorf("the run did not succeed: %s", kind.RunFinished.GetError())
+				return fmt.Errorf("the run did not succeed: %s", visible(kind.RunFinished.GetError()))
 			}
 			return nil
 		}
@@ -127,7 +129,7 @@ func (f *follower) answer(ctx context.Context, call *runnelv1.ToolCall) error {
 	request := &runnelv1.ResolveToolCallRequest{RunId: f.runID, CallId: call.GetId(), InputRound: call.GetInputRound()}
 	request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "The user declined."}}
 	if call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL {
-		fmt.Fprintf(os.Stderr, "Allow %s %s? [y/N] ", call.GetName(), call.GetArgumentsJson())
+		fmt.Fprintf(os.Stderr, "Allow %s %s? [y/N] ", visible(call.GetName()), visible(call.GetArgumentsJson()))
 		if lines.Scan() && strings.TrimSpace(lines.Text()) == "y" {
 			request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
 		}
@@ -140,8 +142,15 @@ func (f *follower) answer(ctx context.Context, call *runnelv1.ToolCall) error {
 	return err
 }
 
+var control = regexp.MustCompile(`[^\P{Cc}\n\t]|[\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
+
+// visible escapes the characters with which a model could redraw or reorder an approval prompt.
+func visible(text string) string {
+	return control.ReplaceAllStringFunc(text, func(c string) string { return strings.Trim(strconv.QuoteToASCII(c), `"`) })
+}
+
 // preview shows the end of the turn in progress, on a line that the next preview replaces.
 func preview(draft string) {
 	end := strings.ToValidUTF8(draft[max(0, len(draft)-70):], "")
-	fmt.Fprintf(os.Stderr, "\r%-70s\r", strings.Join(strings.Fields(end), " "))
+	fmt.Fprintf(os.Stderr, "\r%-70s\r", visible(strings.Join(strings.Fields(end), " ")))
 }

@@ -1,6 +1,7 @@
 """Runs an agent and follows it to its end, through dropped connections and approvals."""
 
 import os
+import re
 import sys
 import time
 import uuid
@@ -36,16 +37,21 @@ def wait_or_exit(error: grpc.RpcError) -> None:
     time.sleep(1)
 
 
+def visible(text: str) -> str:
+    """Escapes the characters with which a model could redraw or reorder an approval prompt."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: ascii(c[0])[1:-1], text)
+
+
 def preview(draft: str) -> None:
     """Shows the end of the turn in progress, on a line that the next preview replaces."""
-    print(f"\r{' '.join(draft[-70:].split()):70}\r", end="", file=sys.stderr, flush=True)
+    print(f"\r{visible(' '.join(draft[-70:].split())):70}\r", end="", file=sys.stderr, flush=True)
 
 
 def answer(runs: RunServiceStub, run_id: str, call: ToolCall) -> None:
     request = ResolveToolCallRequest(run_id=run_id, call_id=call.id, input_round=call.input_round)
     request.deny.reason = "The user declined."
     if call.state == TOOL_CALL_STATE_AWAITING_APPROVAL:
-        print(f"Allow {call.name} {call.arguments_json}? [y/N] ", end="", file=sys.stderr, flush=True)
+        print(visible(f"Allow {call.name} {call.arguments_json}? [y/N] "), end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip() == "y":
             request.approve.SetInParent()
     try:
@@ -75,13 +81,13 @@ def main() -> None:
                         preview("")
                     case "turn_finished" if draft:
                         preview("")
-                        print(draft, flush=True)
+                        print(visible(draft), flush=True)
                         draft = ""
                     case "tool_call_pending":
                         answer(runs, run_id, event.tool_call_pending.call)
                     case "run_finished":
                         if event.run_finished.state != RUN_STATE_SUCCEEDED:
-                            sys.exit(f"The run did not succeed: {event.run_finished.error}")
+                            sys.exit(f"The run did not succeed: {visible(event.run_finished.error)}")
                         return
                 after = event.sequence  # only now, so that an event that was half handled comes again
         except grpc.RpcError as error:

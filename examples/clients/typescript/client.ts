@@ -24,16 +24,21 @@ function unary(send: (done: (error: ServiceError | null, run: Run) => void) => v
   return new Promise((resolve, reject) => send((error, run) => (error ? reject(error) : resolve(run))));
 }
 
+/** Escapes the characters with which a model could redraw or reorder an approval prompt. */
+function visible(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
+}
+
 /** Shows the end of the turn in progress, on a line that the next preview replaces. */
 function preview(draft: string): void {
-  process.stderr.write(`\r${draft.slice(-70).replace(/\s/g, " ").padEnd(70)}\r`);
+  process.stderr.write(`\r${visible(draft.slice(-70).replace(/\s/g, " ")).padEnd(70)}\r`);
 }
 
 async function answer(runId: string, call: ToolCall): Promise<void> {
   const request = ResolveToolCallRequest.create({ runId, callId: call.id, inputRound: call.inputRound });
   request.answer = { $case: "deny", value: { reason: "The user declined." } };
   if (call.state === ToolCallState.TOOL_CALL_STATE_AWAITING_APPROVAL) {
-    process.stderr.write(`Allow ${call.name} ${call.argumentsJson}? [y/N] `);
+    process.stderr.write(visible(`Allow ${call.name} ${call.argumentsJson}? [y/N] `));
     if ((await lines.next()).value?.trim() === "y") request.answer = { $case: "approve", value: {} };
   }
   await unary((done) => runs.resolveToolCall(request, auth, done)).catch((error: ServiceError) => {
@@ -64,7 +69,7 @@ async function follow(input: string): Promise<void> {
             break;
           case "turnFinished":
             preview("");
-            if (draft) console.log(draft);
+            if (draft) console.log(visible(draft));
             draft = "";
             break;
           case "toolCallPending":
@@ -72,7 +77,7 @@ async function follow(input: string): Promise<void> {
             break;
           case "runFinished":
             if (kind.value.state === RunState.RUN_STATE_SUCCEEDED) return;
-            throw new Error(`The run did not succeed: ${kind.value.error}`);
+            throw new Error(`The run did not succeed: ${visible(kind.value.error)}`);
         }
         afterSequence = sequence; // only now, so that an event that was half handled comes again
       }

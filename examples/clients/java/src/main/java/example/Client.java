@@ -26,6 +26,7 @@ import java.util.Map;
 import java.util.Scanner;
 import java.util.UUID;
 import java.util.concurrent.TimeUnit;
+import java.util.regex.Pattern;
 
 /** Runs an agent and follows it to its end, through dropped connections and approvals. */
 public final class Client {
@@ -61,7 +62,7 @@ public final class Client {
       }
     }
     if (end.getState() != RunState.RUN_STATE_SUCCEEDED) {
-      fail("The run did not succeed: " + end.getError());
+      fail("The run did not succeed: " + visible(end.getError()));
     }
   }
 
@@ -106,7 +107,7 @@ public final class Client {
         case TURN_FINISHED -> {
           preview("");
           if (!draft.isEmpty()) {
-            System.out.println(draft);
+            System.out.println(visible(draft));
           }
           draft.setLength(0);
         }
@@ -125,7 +126,8 @@ public final class Client {
     request.setInputRound(call.getInputRound());
     request.setDeny(ResolveToolCallRequest.Deny.newBuilder().setReason("The user declined."));
     if (call.getState() == ToolCallState.TOOL_CALL_STATE_AWAITING_APPROVAL) {
-      System.err.printf("Allow %s %s? [y/N] ", call.getName(), call.getArgumentsJson());
+      System.err.print(visible("Allow " + call.getName() + " " + call.getArgumentsJson()));
+      System.err.print("? [y/N] ");
       if (lines.hasNextLine() && lines.nextLine().strip().equals("y")) {
         request.setApprove(ResolveToolCallRequest.Approve.getDefaultInstance());
       }
@@ -141,9 +143,15 @@ public final class Client {
     }
   }
 
+  /** Escapes the characters with which a model could redraw or reorder an approval prompt. */
+  private static String visible(CharSequence text) {
+    return Pattern.compile("[\\p{Cc}\\x{202a}-\\x{202e}\\x{2066}-\\x{2069}&&[^\\n\\t]]")
+        .matcher(text).replaceAll(c -> "\\\\u%04x".formatted((int) c.group().charAt(0)));
+  }
+
   /** Shows the end of the turn in progress, on a line that the next preview replaces. */
   private static void preview(CharSequence text) {
     String end = text.subSequence(Math.max(0, text.length() - 70), text.length()).toString();
-    System.err.printf("\r%-70s\r", end.replaceAll("\\s", " "));
+    System.err.printf("\r%-70s\r", visible(end.replaceAll("\\s", " ")));
   }
 }
