@@ -64,13 +64,20 @@ func ownRecipes() (commands []string) {
 	return commands
 }
 
-// publishedRecipes are Contenox's own commands, with only the program's name changed, if a copy of
-// its page lies beside the repository.
-func publishedRecipes() (commands []string) {
-	page, _ := os.ReadFile(filepath.Join(testkit.Root(), "..", "shared", "seeds", "contenox-mcp-recipes.txt"))
+// publishedRecipes are Contenox's own commands, with only the program's name changed, if
+// RUNNEL_RECIPES names a copy of its page of MCP recipes.
+func publishedRecipes(t *testing.T) (commands []string) {
+	t.Helper()
+	path := os.Getenv("RUNNEL_RECIPES")
+	if path == "" {
+		return nil
+	}
+	page, err := os.ReadFile(path)
+	require.NoError(t, err)
 	for _, command := range regexp.MustCompile(`(?m)^contenox (?:.*\\\n)+.*|^cat > (?s:.*?)\nEOF$`).FindAllString(string(page), -1) {
 		commands = append(commands, regexp.MustCompile(`^contenox`).ReplaceAllString(command, "runnel"))
 	}
+	require.NotEmpty(t, commands, "%s holds no commands", path)
 	return commands
 }
 
@@ -98,7 +105,7 @@ func recipeModel(t *testing.T, dir, page string) modeltest.Script {
 
 func TestInteropContenoxRecipes(t *testing.T) {
 	t.Parallel()
-	for name, commands := range map[string][]string{"own": ownRecipes(), "published": publishedRecipes()} {
+	for name, commands := range map[string][]string{"own": ownRecipes(), "published": publishedRecipes(t)} {
 		if commands == nil {
 			continue
 		}
