@@ -238,11 +238,11 @@ func TestAQuietConnectionIsPinged(t *testing.T) {
 	})
 }
 
-// faulty is a worker's part that panics, before a call to the provider "bad" and before any tool call.
+// faulty is a worker's part that panics, before a call to the model "bad/m" and before any tool call.
 type faulty struct{}
 
-func (faulty) Acquire(_ context.Context, provider string, _ int, _ bool) (func(model.Usage, error), error) {
-	if provider == "bad" {
+func (faulty) Acquire(_ context.Context, ref string, _ int, _ bool, _ time.Duration) (func(model.Usage, error), error) {
+	if ref == "bad/m" {
 		panic("a fault before a model call")
 	}
 	return func(model.Usage, error) {}, nil
