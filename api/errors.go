@@ -108,7 +108,7 @@ func (s *Server) status(ctx context.Context, method string, err error) error {
 			if r.message = err.Error(); r.code == codes.Unavailable {
 				r.message = queue.ErrUnavailable.Error() // the cause names hosts, and the log has it
 			} else if r.field != "" {
-				r.about(r.field)
+				r = r.about(r.field)
 			}
 		}
 	}

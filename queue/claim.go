@@ -10,7 +10,7 @@ import (
 )
 
 // Cancelled is the cause of a claim's context when its run is to be cancelled: see CancelKey.
-type Cancelled string
+type Cancelled string //nolint:errname // a context's cause, like context.Canceled
 
 func (c Cancelled) Error() string { return "cancelled by " + string(c) }
 

@@ -72,15 +72,16 @@ func (q *Queue) Consume(capacity Capacity, start func(*Claim)) *Consumer {
 
 // SetCapacity changes how much the worker takes on from now.
 func (c *Consumer) SetCapacity(capacity Capacity) {
-	caps := map[string]int{}
+	caps := map[string]float64{}
 	for tenant, most := range capacity.TenantCaps {
 		if most > 0 {
-			caps[tenant] = c.q.share(most)
+			caps[tenant] = float64(c.q.share(most))
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.capacity, c.caps = capacity, nil; len(caps) > 0 {
+		caps[""] = float64(capacity.BatchRuns) / float64(max(capacity.Runs, 1)) // see lua/ops/claim.lua
 		c.caps = toJSON(caps)
 	}
 }

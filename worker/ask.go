@@ -156,11 +156,15 @@ func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, la
 	}
 }
 
-// dropMedia replaces the media of tool results by their names, and reports whether there were any.
+// dropMedia replaces media by their names, and reports whether there were any. It spares what the
+// user has just attached, since an answer without that would be no answer.
 func dropMedia(request *model.Request) (dropped bool) {
-	for i := range request.Messages {
+	latest := true
+	for i := range slices.Backward(request.Messages) {
 		message := &request.Messages[i]
-		if message.Role == model.ToolResult && len(message.Media) > 0 {
+		if message.Role == model.User && latest {
+			latest = false
+		} else if len(message.Media) > 0 {
 			for _, medium := range message.Media {
 				message.Text += fmt.Sprintf("\n[Not shown, since this model cannot take it: %s %s]", medium.Type, medium.Name)
 			}

@@ -151,6 +151,23 @@ func TestImagesReachTheModel(t *testing.T) {
 	require.Contains(t, s.model.Requests()[2].Last().Text, "image/png")
 }
 
+func TestAnEarlierImageDoesNotBlockAModelWithoutVision(t *testing.T) {
+	t.Parallel()
+	s := start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
+		if c.Model == "blind" && len(c.Messages[0].Media) > 0 {
+			return modeltest.Fail(400, "this model takes no images")
+		}
+		return modeltest.Say("ok")
+	}, settings{agent: "models: [p/blind]"})
+	request := inSession("look")
+	request.Model, request.Attachments = "p/blind", []*runnelv1.Attachment{{MediaType: "image/png", Data: []byte("png")}}
+	require.Contains(t, s.Do(t, request).GetError(), "takes no images")
+	request.Model = ""
+	require.Equal(t, "ok", s.Do(t, request).GetOutput())
+	request.Model, request.Attachments = "p/blind", nil
+	require.Equal(t, "ok", s.Do(t, request).GetOutput())
+}
+
 func TestProgressBecomesEvents(t *testing.T) {
 	t.Parallel()
 	s := start(t, reportResults(modeltest.Call("desk__report", `{}`)), settings{})

@@ -8,7 +8,7 @@ import (
 
 // heapFloor is never touched, so it takes no memory itself. It counts as live heap, which spares a
 // service whose real heap is a few megabytes from collecting garbage dozens of times a second.
-var heapFloor []byte
+var heapFloor []byte //nolint:unused // being reachable is its use
 
 // tuneCollector leaves the collector alone if the operator has set it.
 func tuneCollector() {

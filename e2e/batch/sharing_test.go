@@ -116,7 +116,7 @@ func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 			return capped(ctx, conversation)
 		}
 		return echo(ctx, conversation)
-	}, twoTenants("max_running: 4"))
+	}, twoTenants("max_running: 6")+"worker: {batch_share: 0.5}")
 	w.start(app.Worker)
 	a, b := w.as("a"), w.as("b")
 	id := a.submit(spec("plain"), numbered("a", 40))

@@ -41,6 +41,7 @@ func TestInteropClients(t *testing.T) {
 			t.Parallel()
 			t.Run("faults", func(t *testing.T) { clientRidesOutFaults(t, language) })
 			t.Run("TLS", func(t *testing.T) { clientDeniesAndFailsOverTLS(t, language) })
+			t.Run("escapes", func(t *testing.T) { clientEscapesControlCharacters(t, language) })
 			t.Run("demo", func(t *testing.T) { clientRunsAgainstDemo(t, language) })
 		})
 	}
@@ -198,6 +199,19 @@ func clientDeniesAndFailsOverTLS(t *testing.T, language string) {
 	launchClient(t, append(env, "RUNNEL_API_KEY="), nil, language).Wait().Fails(1, "needs a credential")
 	launchClient(t, append(env, "RUNNEL_API_KEY="+s.key), nil, language).Wait().Fails(1, "did not succeed", "The user declined.")
 	require.Empty(t, s.desk.Notes())
+}
+
+func clientEscapesControlCharacters(t *testing.T, language string) {
+	s := startService(t, "", func(_ context.Context, c scripted.Conversation) scripted.Reply {
+		if len(c.Results()) == 0 {
+			return scripted.Say("Look\x1b[8m").Call("support__save_note", "{\"ticket_id\":\"T-100\",\"note\":\"a\u009b2K\u202eb\"}")
+		}
+		return scripted.Say("Done.")
+	})
+	result := launchClient(t, []string{"RUNNEL_SERVER=" + s.frontend.Addr, "RUNNEL_API_KEY=" + s.key}, nil, language).Wait()
+	require.Regexp(t, `Look\\\S*1b}?\[8m`, result.OK())
+	require.Regexp(t, `Allow .*a\\\S*9b}?2K\\\S*202e}?b`, result.Stderr)
+	require.NotRegexp(t, "[\x1b\u009b\u202e]", result.OK()+result.Stderr)
 }
 
 func clientRunsAgainstDemo(t *testing.T, language string) {

@@ -47,7 +47,7 @@ const (
 	NoticeKind_NOTICE_KIND_TASK_FAILED NoticeKind = 8
 	// The run continues the log of a failed batch item, named by the subject.
 	NoticeKind_NOTICE_KIND_RETRIED NoticeKind = 9
-	// The model rejected the images or documents of tool results, so it gets only their names.
+	// The model rejected the images or documents of tool results or earlier turns, so it gets only their names.
 	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
 	// The provider reported no usage for a turn, so the run is charged an estimate.
 	NoticeKind_NOTICE_KIND_USAGE_ESTIMATED NoticeKind = 11

@@ -40,6 +40,7 @@ local RETIRED = P .. 'retired:'     -- <batch>: list of the runs that retries re
 local HELD = P .. 'held:'           -- <batch>: list of the runs outside its window
 local FED = P .. 'fed:'             -- <batch>: set of the runs that have left HELD and not ended
 local NAMES = P .. 'names:'         -- <batch>: hash: custom_id -> index, during the upload
+local TALLY = P .. 'tally:'         -- <tenant>: hash: how many of its items are unfinished, queued and running
 local BATCHES = P .. 'batches:'     -- <tenant>: batch IDs, all with score 0
 
 -- Channels. What they carry is a hint: the keys are the truth.

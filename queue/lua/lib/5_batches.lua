@@ -23,8 +23,6 @@ local FIRST_ITEMS, LAST_ITEMS = 16, 4
 -- The id of the latest item that batch_add has accepted in this call.
 local accepted_item
 
-local TALLY = P .. 'tally:' -- <tenant>: hash: how many of its items are unfinished, queued and running
-
 local function tally(batch)
   local counts, before = {}, batch.tallied or {}
   if batch.state ~= 'deleting' then

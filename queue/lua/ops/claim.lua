@@ -1,5 +1,5 @@
 -- claim(room, caps, (class, most)…) -> whether runs are left waiting, then for each run claimed:
--- {ID, claim, class, is an item, crashes, orphaned, log length, first entry, signals}.
+-- {ID, claim, class, is an item, crashes, orphaned, log length, first entry if it fits, signals}.
 -- It takes up to `room` runs from the classes in order, and within a class from the tenants in
 -- turn. caps is a JSON object, or empty: tenant -> the most it may have running here, and
 -- '' -> the fraction of that which items may fill. They always leave one seat, if there are two.
@@ -17,10 +17,11 @@ local function claim(id, class, capped)
   if run.batch and load(BATCH .. run.batch).state == 'cancelling' then
     signals = {'cancel', 'batch'}
   end
-  local first = first_entries[id]
+  local length = first_entries[id] and 1 or call('LLEN', LOG .. id)
+  local first = first_entries[id] or room_after(0) and call('LINDEX', LOG .. id, 0) or ''
   run.claim, run.capped = run.claim + 1, capped
   reply[#reply + 1] = {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
-    first and 1 or call('LLEN', LOG .. id), first or call('LINDEX', LOG .. id, 0), signals}
+    length, room_after(#first) and first or '', signals}
   if class == 'alone' then run.claimed, room = now(), 1 end -- and nothing else
   move(id, run, 'running', node)
   return true
@@ -35,7 +36,7 @@ for i = at + 2, last, 2 do
       refile()
       share = math.min(share, cap - call('ZCARD', INDEX .. tenant .. ':state:running'))
       if class == 'batch' and share > 0 then
-        local seats = math.max(math.min(math.floor(cap * (caps[''] or 1) + 0.5), cap - 1), 1)
+        local seats = math.max(math.min(math.floor(cap * caps[''] + 0.5), cap - 1), 1)
         share = math.min(share, seats - count_items(tenant, 'running'))
       end
     end
