@@ -3,11 +3,9 @@ package app
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"maps"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 
@@ -15,6 +13,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/localredis"
+	"github.com/runnel-dev/runnel/internal/trust"
 	"github.com/runnel-dev/runnel/queue"
 )
 
@@ -58,13 +57,11 @@ func storeTLS(files config.StoreTLS) (*tls.Config, error) {
 	}
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if files.CA != "" {
-		pem, err := os.ReadFile(files.CA)
+		pool, err := trust.Authorities(files.CA)
 		if err != nil {
 			return nil, fmt.Errorf("store.tls.ca: %w", err)
 		}
-		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("store.tls.ca: %s holds no PEM certificate", files.CA)
-		}
+		settings.RootCAs = pool
 	}
 	if files.Cert != "" {
 		cert, err := tls.LoadX509KeyPair(files.Cert, files.Key)

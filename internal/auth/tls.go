@@ -2,12 +2,11 @@ package auth
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"os"
 	"sync/atomic"
 
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/trust"
 )
 
 // TLS holds the listeners' certificate and the authority for clients. Load it before use.
@@ -31,12 +30,8 @@ func (t *TLS) Load(cfg *config.Config) error {
 	}
 	next := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{cert}, NextProtos: []string{"h2", "http/1.1"}}
 	if cfg.TLS.ClientCA != "" {
-		pem, err := os.ReadFile(cfg.TLS.ClientCA)
-		if err != nil {
+		if next.ClientCAs, err = trust.Authorities(cfg.TLS.ClientCA); err != nil {
 			return fmt.Errorf("tls.client_ca: %w", err)
-		}
-		if next.ClientCAs = x509.NewCertPool(); !next.ClientCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("tls.client_ca: %s holds no PEM certificate", cfg.TLS.ClientCA)
 		}
 		// Where certificates are credentials, a caller may bring a key or a token instead. Where
 		// they are not, the authority can only be meant as a gate for every connection.

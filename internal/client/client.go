@@ -4,12 +4,10 @@ package client
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"math"
 	"net"
-	"os"
 	"strings"
 	"time"
 
@@ -19,6 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/runnel-dev/runnel/internal/trust"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -58,7 +57,7 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 			return nil, err
 		}
 		transport = credentials.NewTLS(settings)
-	} else if opts.APIKey != "" && !opts.Plaintext && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+	} else if opts.APIKey != "" && !opts.Plaintext && !trust.Loopback(host) {
 		return nil, fmt.Errorf("the API key would travel to %s unencrypted: add --tls, or --plaintext if the network is trusted", opts.Address)
 	}
 	options := []grpc.DialOption{
@@ -91,13 +90,11 @@ func (c *Client) Close() error { return c.Conn.Close() }
 func (o Options) tlsConfig() (*tls.Config, error) {
 	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: o.ServerName}
 	if o.CA != "" {
-		pem, err := os.ReadFile(o.CA)
+		pool, err := trust.Authorities(o.CA)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", o.CA)
-		}
+		settings.RootCAs = pool
 	}
 	if (o.Cert == "") != (o.Key == "") {
 		return nil, errors.New("give --tls-cert and --tls-key together")

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
 // Reason returns the reason that a frontend gave for an error, such as "SESSION_BUSY". It is
@@ -40,10 +42,5 @@ func Retry(ctx context.Context, call func() error) error {
 // pause spreads out the clients that lost a frontend together.
 func pause(ctx context.Context, failures int) error {
 	longest := 50 * time.Millisecond << min(failures, 4)
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(longest/2 + rand.N(longest/2)):
-		return nil
-	}
+	return sleep.For(ctx, longest/2+rand.N(longest/2))
 }

@@ -3,12 +3,12 @@ package config
 import (
 	"cmp"
 	"encoding/base64"
-	"net"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/trust"
 )
 
 var (
@@ -132,7 +132,7 @@ func (l *loader) loadAuth(section document.Node, auth Auth, hasClientCA bool) {
 	if jwt := auth.JWT; jwt != nil {
 		at := section.Key("jwt").Key("jwks_url")
 		u := checkURL(at, jwt.JWKSURL)
-		if u != nil && u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+		if u != nil && u.Scheme == "http" && !trust.Loopback(u.Hostname()) {
 			at.Errorf("must be https unless it is on loopback: whoever can alter these keys can sign in")
 		}
 		jwt.TenantClaim, jwt.ScopeClaim = cmp.Or(jwt.TenantClaim, "tenant"), cmp.Or(jwt.ScopeClaim, "scope")

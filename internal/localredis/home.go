@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
 const (
@@ -89,7 +90,7 @@ func awaitFree(ctx context.Context, limit time.Duration, holder string, try func
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%w by %s: stop it, or choose another --data-dir", errHeld, holder)
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

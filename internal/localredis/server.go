@@ -21,6 +21,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 
 	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
 const (
@@ -141,7 +142,7 @@ func (s *supervisor) keepAlive(ctx context.Context, child *proc.Process) {
 
 // relaunch tries until it succeeds, or returns nil when ctx ends.
 func (s *supervisor) relaunch(ctx context.Context) *proc.Process {
-	for backoff := minBackoff; sleep(ctx, backoff) == nil; backoff = min(2*backoff, maxBackoff) {
+	for backoff := minBackoff; sleep.For(ctx, backoff) == nil; backoff = min(2*backoff, maxBackoff) {
 		child, err := s.launch(ctx)
 		if err == nil {
 			return child
@@ -198,13 +199,4 @@ func answersPing(socket string) bool {
 	_, _ = io.WriteString(conn, "PING\r\n")
 	reply, _ := bufio.NewReader(conn).ReadString('\n')
 	return reply == "+PONG\r\n"
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

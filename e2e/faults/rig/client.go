@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/runnel-dev/runnel/internal/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -98,7 +99,7 @@ func (r *Run) persist(ctx context.Context, try func(Frontend) error) error {
 			return err
 		}
 		r.frontend.Add(1)
-		pause(ctx, 100*time.Millisecond)
+		_ = sleep.For(ctx, 100*time.Millisecond)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -50,26 +51,19 @@ func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Rep
 	job, reply := carryOut(c)
 	reply.After = func(int) {
 		l.spring(ctx, job, InStream, WorkerOf(c.Header))
-		pause(ctx, rand.N(30*time.Millisecond))
+		_ = sleep.For(ctx, rand.N(30*time.Millisecond))
 	}
 	return reply.Thinking("Let me see.")
 }
 
 func (l *Load) work(ctx context.Context, d Delivery) {
 	l.spring(ctx, jobOf(d.Key), InTool, d.Worker)
-	pause(ctx, rand.N(150*time.Millisecond))
+	_ = sleep.For(ctx, rand.N(150*time.Millisecond))
 }
 
 func jobOf(key string) string {
 	job, _, _ := strings.Cut(key, "/")
 	return job
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 // InFlight returns how many runs have been accepted and not seen to end.
@@ -89,7 +83,7 @@ func (l *Load) Start(n int, span time.Duration) []*Run {
 		n -= len(turns)
 		delay := time.Duration(l.random.Int64N(int64(span)))
 		l.clients.Go(func() {
-			pause(l.t.Context(), delay)
+			_ = sleep.For(l.t.Context(), delay)
 			for i, run := range turns {
 				if i > 0 && run.eager {
 					<-turns[i-1].accepted

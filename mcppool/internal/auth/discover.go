@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"golang.org/x/oauth2"
+
+	"github.com/runnel-dev/runnel/internal/trust"
 )
 
 // endpoint says where and how to ask for a token.
@@ -113,14 +114,10 @@ func (o *OAuth) fetchFirst(ctx context.Context, server *url.URL, candidates []st
 // origin, or on this machine if the server is too.
 func checkDiscovered(server *url.URL, address string) error {
 	u, err := url.Parse(address)
-	if err == nil && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && loopback(u) && loopback(server)) {
+	if err == nil && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
 		return nil
 	}
 	return fmt.Errorf("the discovered address %q is not https", address)
-}
-
-func loopback(u *url.URL) bool {
-	return u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
 }
 
 func origin(u *url.URL) string { return strings.ToLower(u.Scheme + "://" + u.Host) }

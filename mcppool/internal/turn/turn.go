@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
 // A blocking flock cannot be abandoned, so a waiter polls, ever more slowly.
@@ -101,10 +103,8 @@ func lockAny(ctx context.Context, paths []string) (*os.File, error) {
 				return file, err
 			}
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := sleep.For(ctx, pause); err != nil {
+			return nil, err
 		}
 	}
 }
