@@ -187,7 +187,7 @@ func (r *rig) stream(tenant string) (started time.Duration, err error) {
 		var event *runnelv1.Event
 		if event, err = events.Recv(); event.GetRunStarted() != nil {
 			started = time.Since(begin)
-		} else if end := event.GetRunFinished(); end != nil && answers(end.GetOutput()) {
+		} else if end := event.GetRunFinished(); end != nil && measure.Answers(end.GetOutput()) {
 			_, _ = events.Recv() // the stream's end
 			return started, nil
 		} else if end != nil {
@@ -196,8 +196,6 @@ func (r *rig) stream(tenant string) (started time.Duration, err error) {
 	}
 	return 0, err
 }
-
-func answers(output string) bool { return strings.HasSuffix(output, "tomorrow.") }
 
 func (r *rig) writeInput(items int) error {
 	var text []byte
@@ -255,7 +253,7 @@ func (r *rig) checkOutput(items int) error {
 		if err := json.Unmarshal(lines.Bytes(), &row); err != nil {
 			return err
 		}
-		if row["custom_id"] != fmt.Sprint("item-", count) || !answers(fmt.Sprint(row["output"])) {
+		if row["custom_id"] != fmt.Sprint("item-", count) || !measure.Answers(fmt.Sprint(row["output"])) {
 			return fmt.Errorf("result %d is wrong: %s", count, lines.Bytes())
 		}
 	}

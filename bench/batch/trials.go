@@ -2,13 +2,13 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/runnel-dev/runnel/bench/measure"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -31,18 +31,12 @@ func (r *rig) runBatch(items int) (took time.Duration, clientMiB float64, err er
 }
 
 func (r *rig) burst(runs int) (perSecond float64, err error) {
-	var next atomic.Int64
-	var clients sync.WaitGroup
-	errs, start := make([]error, burstClients), time.Now()
-	for i := range errs {
-		clients.Go(func() {
-			for errs[i] == nil && next.Add(1) <= int64(runs) {
-				_, errs[i] = r.stream("owner")
-			}
-		})
-	}
-	clients.Wait()
-	return float64(runs) / time.Since(start).Seconds(), errors.Join(errs...)
+	start := time.Now()
+	_, err = measure.Drive(r.ctx, burstClients, runs, func(context.Context, int) error {
+		_, err := r.stream("owner")
+		return err
+	})
+	return float64(runs) / time.Since(start).Seconds(), err
 }
 
 // throughput compares a batch, from the command's start to its exit, with streamed runs.
@@ -179,8 +173,8 @@ func latency(r *rig) error {
 	}
 	fmt.Printf("| Start of an interactive run, under a paced batch at %.0f items a second | p50 | p99 |\n|---|---|---|\n", rate)
 	for i, name := range []string{"Same tenant", "Another tenant"} {
-		slices.Sort(waits[i])
-		fmt.Printf("| %s | %v | %v |\n", name, waits[i][r.probes/2].Round(time.Millisecond/10), waits[i][r.probes*99/100].Round(time.Millisecond/10))
+		p50, p99 := measure.Percentile(waits[i], 50), measure.Percentile(waits[i], 99)
+		fmt.Printf("| %s | %v | %v |\n", name, p50.Round(time.Millisecond/10), p99.Round(time.Millisecond/10))
 	}
 	fmt.Println()
 	return nil

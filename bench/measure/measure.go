@@ -8,10 +8,7 @@ import (
 	"flag"
 	"log"
 	"os"
-	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +23,9 @@ type Result struct {
 
 // WarmUps is how many untimed runs precede the timed ones.
 func WarmUps(runs int) int { return runs / 10 }
+
+// Answers reports whether output ends as the task's final answer does.
+func Answers(output string) bool { return strings.HasSuffix(output, "tomorrow.") }
 
 // Await repeats probe until it succeeds, which is how a driver waits for its server.
 func Await(probe func() error) {
@@ -50,22 +50,13 @@ func Report(run func(ctx context.Context, model string) (string, error)) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
 	drive := func(n int) []time.Duration {
-		took := make([]time.Duration, n)
-		var next atomic.Int64
-		var wg sync.WaitGroup
-		for range *clients {
-			wg.Go(func() {
-				for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-					start := time.Now()
-					answer, err := run(ctx, *model)
-					if err != nil || !strings.HasSuffix(answer, "tomorrow.") {
-						log.Fatalf("answer %q, error %v", answer, err)
-					}
-					took[i] = time.Since(start)
-				}
-			})
-		}
-		wg.Wait()
+		// A failure ends the process at once, because the peers' clients ignore a cancelled context.
+		took, _ := Drive(ctx, *clients, n, func(ctx context.Context, _ int) error {
+			if answer, err := run(ctx, *model); err != nil || !Answers(answer) {
+				log.Fatalf("answer %q, error %v", answer, err)
+			}
+			return nil
+		})
 		return took
 	}
 
@@ -76,12 +67,11 @@ func Report(run func(ctx context.Context, model string) (string, error)) {
 	wall := time.Since(start)
 	after := usageOf(processes(os.DirFS("/proc")), os.Getpid(), *server)
 
-	slices.Sort(took)
 	err := json.NewEncoder(os.Stdout).Encode(Result{
 		RunsPerSecond: float64(*runs) / wall.Seconds(),
 		CPUPerRun:     (after.cpu - before.cpu) / time.Duration(*runs),
-		P50:           took[len(took)/2],
-		P99:           took[len(took)*99/100],
+		P50:           Percentile(took, 50),
+		P99:           Percentile(took, 99),
 		ResidentMiB:   after.pages * os.Getpagesize() >> 20,
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/bench/measure"
 	"github.com/runnel-dev/runnel/e2e/e2etest"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
@@ -80,7 +81,7 @@ func tokenLatency(b *testing.B, start func(*testing.B, string) *rig) {
 		return t.finish(events, supportAnswer)
 	})
 	reportSpread(b, "token-", latency)
-	b.ReportMetric(ms(percentile(latency, 100)), "token-max-ms")
+	b.ReportMetric(ms(measure.Percentile(latency, 100)), "token-max-ms")
 }
 
 // BenchmarkInFlight is the memory of a frontend and a worker with 5,000 runs that stream to clients.

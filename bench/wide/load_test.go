@@ -4,13 +4,10 @@ package wide
 
 import (
 	"context"
-	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/runnel-dev/runnel/bench/measure"
 )
@@ -34,22 +31,8 @@ func burst() load  { return load{"burst", size(64, 4), size(6000, 20)} }
 func (l load) drive(b *testing.B, do job) []time.Duration {
 	ctx, cancel := context.WithTimeout(b.Context(), patience)
 	defer cancel()
-	group, ctx := errgroup.WithContext(ctx)
-	took := make([]time.Duration, l.jobs)
-	var next atomic.Int64
-	for range l.clients {
-		group.Go(func() error {
-			for i := int(next.Add(1)) - 1; i < l.jobs; i = int(next.Add(1)) - 1 {
-				start := time.Now()
-				if err := do(ctx, i); err != nil {
-					return err
-				}
-				took[i] = time.Since(start)
-			}
-			return nil
-		})
-	}
-	require.NoError(b, group.Wait())
+	took, err := measure.Drive(ctx, l.clients, l.jobs, do)
+	require.NoError(b, err)
 	return took
 }
 
@@ -108,12 +91,8 @@ func (c cost) report(b *testing.B, units int, unit string) {
 
 func reportSpread(b *testing.B, prefix string, took []time.Duration) {
 	b.ReportMetric(0, "ns/op") // hides it: it would count the set-up
-	b.ReportMetric(ms(percentile(took, 50)), prefix+"p50-ms")
-	b.ReportMetric(ms(percentile(took, 99)), prefix+"p99-ms")
-}
-
-func percentile[T time.Duration | float64](values []T, p int) T {
-	return slices.Sorted(slices.Values(values))[min(len(values)*p/100, len(values)-1)]
+	b.ReportMetric(ms(measure.Percentile(took, 50)), prefix+"p50-ms")
+	b.ReportMetric(ms(measure.Percentile(took, 99)), prefix+"p99-ms")
 }
 
 func ms(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

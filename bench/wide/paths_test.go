@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/bench/loop"
+	"github.com/runnel-dev/runnel/bench/measure"
 	"github.com/runnel-dev/runnel/e2e/e2etest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -66,7 +67,9 @@ func (c *command) run(context.Context, int) error {
 	return nil
 }
 
-func (c *command) report(b *testing.B) { b.ReportMetric(ms(percentile(c.cpu, 50)), "command-cpu-ms") }
+func (c *command) report(b *testing.B) {
+	b.ReportMetric(ms(measure.Percentile(c.cpu, 50)), "command-cpu-ms")
+}
 
 // BenchmarkAdapter is the support task through each provider protocol.
 func BenchmarkAdapter(b *testing.B) {

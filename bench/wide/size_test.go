@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/bench/measure"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -52,7 +53,7 @@ func BenchmarkSession(b *testing.B) {
 		repeats(10).drive(b, turn("warm-up"))
 		c := r.cost(b, load{clients: 1, jobs: turns}, turn("timed"))
 		c.report(b, 1, "turn")
-		b.ReportMetric(ms(percentile(c.took[turns*9/10:], 50)), "last-tenth-p50-ms")
+		b.ReportMetric(ms(measure.Percentile(c.took[turns*9/10:], 50)), "last-tenth-p50-ms")
 	})
 }
 

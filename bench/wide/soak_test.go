@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/runnel-dev/runnel/bench/loop"
+	"github.com/runnel-dev/runnel/bench/measure"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -122,7 +123,7 @@ func judge(out io.Writer, series [][]gauge) (growing []string) {
 		for n, sample := range series {
 			thirds[3*n/len(series)] = append(thirds[3*n/len(series)], sample[i].value)
 		}
-		first, middle, last := percentile(thirds[0], 50), percentile(thirds[1], 50), percentile(thirds[2], 50)
+		first, middle, last := measure.Percentile(thirds[0], 50), measure.Percentile(thirds[1], 50), measure.Percentile(thirds[2], 50)
 		fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t\n", g.name, first, middle, last)
 		if first < middle && middle < last && last-first > g.noise+first/20 {
 			growing = append(growing, g.name)
