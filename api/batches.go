@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -90,15 +91,6 @@ func atRest(batch *runnelv1.Batch) bool {
 	return batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED || batch.GetEndTime() != nil
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (s *batchService) WatchBatch(request *runnelv1.WatchBatchRequest, stream runnelv1.BatchService_WatchBatchServer) error {
 	var sent *runnelv1.Batch
 	// A small batch is over in less than one poll, so the first looks come sooner.
@@ -110,7 +102,7 @@ func (s *batchService) WatchBatch(request *runnelv1.WatchBatchRequest, stream ru
 		if err != nil || atRest(batch) {
 			return err
 		}
-		if err := pause(stream.Context(), wait); err != nil {
+		if err := sleep.For(stream.Context(), wait); err != nil {
 			return err
 		}
 	}
@@ -145,7 +137,7 @@ func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRe
 		}
 		// Behind a slow item there is no use in reading many.
 		if count = min(2*int(next-first)+1, itemPage); len(runs) == 0 || next < first+int64(len(runs)) {
-			if err := pause(ctx, batchPoll/2); err != nil {
+			if err := sleep.For(ctx, batchPoll/2); err != nil {
 				return err
 			}
 		}

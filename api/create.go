@@ -68,9 +68,10 @@ func fingerprint(message proto.Message) string {
 // redact removes the operator's secrets from every text of a message that is about to be stored.
 func (s *Server) redact(message protoreflect.Message) {
 	clean := func(kind protoreflect.Kind, value protoreflect.Value, set func(protoreflect.Value)) {
-		if kind == protoreflect.MessageKind {
+		switch kind {
+		case protoreflect.MessageKind:
 			s.redact(value.Message())
-		} else if kind == protoreflect.StringKind {
+		case protoreflect.StringKind:
 			if text := s.opts.Redactor.String(value.String()); text != value.String() {
 				set(protoreflect.ValueOfString(text))
 			}

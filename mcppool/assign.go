@@ -2,7 +2,6 @@ package mcppool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -48,19 +47,18 @@ func (s *server) acquire(ctx context.Context, c Caller) (*Lease, error) {
 		return nil, s.unavailable(err)
 	}
 	sl, vacancy, err := s.claim(key)
+	// A place that comes free at the last moment still gets a whole wait to connect in.
+	var waitedOut <-chan time.Time
 	if vacancy != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
-		defer cancel()
+		waitedOut = time.After(s.WaitTimeout)
 	}
 	for vacancy != nil {
 		select {
 		case <-vacancy:
 			sl, vacancy, err = s.claim(key)
 		case <-ctx.Done():
-			if !errors.Is(context.Cause(ctx), errWaitedOut) {
-				return nil, ctx.Err()
-			}
+			return nil, ctx.Err()
+		case <-waitedOut:
 			return nil, s.unavailable(fmt.Errorf("%w: all %d connections stayed in use for %v", ErrFull, s.MaxConnections, s.WaitTimeout))
 		}
 	}

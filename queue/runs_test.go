@@ -189,7 +189,9 @@ func TestOnlyAnUnownedRunCanBeEndedByAFrontend(t *testing.T) {
 	})
 }
 
-func turnOf(text string) *storev1.Turn { return &storev1.Turn{Messages: []*storev1.Message{{Text: text}}} }
+func turnOf(text string) *storev1.Turn {
+	return &storev1.Turn{Messages: []*storev1.Message{{Text: text}}}
+}
 
 func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *store) {

@@ -293,14 +293,14 @@ func TestWritesThatTakeTurnsKeepTheirOrder(t *testing.T) {
 
 func TestRunsQueueForARunScopedServer(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{server: "scope: run, max_connections: 1, spares: 0, wait_timeout: 200ms"})
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{server: "scope: run, max_connections: 1, spares: 0, wait_timeout: 2s"})
 	first := s.Begin(t, question())
 	<-s.desk.arrived
 	second := s.Begin(t, question())
 	require.Never(t, func() bool {
 		run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: second})
 		return err == nil && run.GetError() != ""
-	}, 600*time.Millisecond, 50*time.Millisecond)
+	}, 2500*time.Millisecond, 50*time.Millisecond)
 	close(s.desk.release)
 	require.Equal(t, "released ", s.Wait(t, first).GetOutput())
 	require.Equal(t, "released ", s.Wait(t, second).GetOutput())

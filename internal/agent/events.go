@@ -29,7 +29,7 @@ const (
 )
 
 // Failure is why a run or a task cannot go on.
-type Failure struct {
+type Failure struct { //nolint:errname // it is as much a value in a run's log as an error
 	Reason  runnelv1.EndReason
 	Message string
 }
