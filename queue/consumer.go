@@ -116,12 +116,25 @@ func (c *Consumer) accepting() bool {
 	return !c.stopped
 }
 
+func (c *Consumer) hasRoom() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.room() > 0
+}
+
+func (c *Consumer) room() int {
+	if c.stopped || c.used.alone > 0 && time.Now().Before(c.quietUntil) {
+		return 0
+	}
+	return c.capacity.Runs - c.used.runs
+}
+
 // reserve sets room aside for one claim operation, and returns that operation's arguments.
 func (c *Consumer) reserve() (seats, []any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	runs := min(c.capacity.Runs-c.used.runs, claimSize)
-	if c.stopped || runs <= 0 || c.used.alone > 0 && time.Now().Before(c.quietUntil) {
+	runs := min(c.room(), claimSize)
+	if runs <= 0 {
 		return seats{}, nil
 	}
 	room := seats{

@@ -35,11 +35,14 @@ func assemble(flags bool) string {
 	}
 	verbatim := func(_ string, text []byte) { source.Write(text) }
 	each("lua/lib/*.lua", verbatim)
-	source.WriteString("local ops = {}\n")
+	// Lua makes every closure anew on each call, so an operation's is made only when it is used.
+	var choices strings.Builder
 	each("lua/ops/*.lua", func(name string, text []byte) {
-		fmt.Fprintf(&source, "function ops.%s(at, last)\n%send\n", name, text)
+		fmt.Fprintf(&choices, "elseif name == '%s' then ops[name] = function(at, last)\n%send\n", name, text)
 	})
-	each("lua/main.lua", verbatim)
+	each("lua/main.lua", func(_ string, text []byte) {
+		source.WriteString(strings.Replace(string(text), "--[[ops]]", choices.String(), 1))
+	})
 	return source.String()
 }
 

@@ -106,6 +106,8 @@ func (p *partition) unpack(frames string) {
 			p.questioned(id, sequence, rest[:size])
 		case kind == "a":
 			p.answered(sequence, rest[:size])
+		case kind == "w":
+			p.writer.chosen()
 		case kind == "s":
 			p.writer.fetchSignals(strings.Clone(id))
 		case kind == "e" && p.hub.watched(id):

@@ -32,6 +32,7 @@ type writer struct {
 	outage    atomic.Pointer[error] // why the last group failed; nil if it did not
 	wantClaim atomic.Bool           // runs may be waiting
 	backlog   atomic.Bool           // the last claim left runs behind
+	passing   atomic.Bool           // a wake-up for the others is on its way
 	starved   atomic.Bool           // the last claim was not sent, for want of room
 
 	unknown []string // owned runs that have no claim here; only the writer's goroutine touches it
@@ -113,6 +114,14 @@ func (w *writer) markStaged(c *Claim) {
 func (w *writer) workMayWait() {
 	if w.p.consumer.Load() != nil && !w.wantClaim.Swap(true) {
 		poke(w.wake)
+	}
+}
+
+// chosen answers a wake-up that only this worker got. Without room, it wakes all the others.
+func (w *writer) chosen() {
+	w.workMayWait()
+	if consumer := w.p.consumer.Load(); (consumer == nil || !consumer.hasRoom()) && !w.passing.Swap(true) {
+		w.enqueue(job{op: newOp("announce", "work"), done: func(reply, error) { w.passing.Store(false) }})
 	}
 }
 

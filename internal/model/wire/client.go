@@ -30,8 +30,6 @@ var Transport = &http.Transport{
 	MaxIdleConnsPerHost: 4096, // HTTP/1 needs a connection for each stream in flight
 	IdleConnTimeout:     90 * time.Second,
 	DisableCompression:  true, // a compressing proxy holds deltas back
-	ReadBufferSize:      8 << 10,
-	WriteBufferSize:     8 << 10,
 }
 
 // maxSends bounds how often net/http resends a request on finding that an idle connection was

@@ -12,7 +12,7 @@ import (
 const (
 	maxEvent  = 16 << 20
 	maxStream = 256 << 20 // the longest answers on offer come to about 50 MB of events
-	readSize  = 16 << 10
+	readSize  = 8 << 10   // every stream in flight holds one such buffer
 )
 
 // eventReader parses server-sent events without allocating. As the standard requires, an event that

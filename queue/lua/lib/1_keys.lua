@@ -1,4 +1,4 @@
--- The files of this folder, then one function per file of ../ops, then ../main.lua make one script.
+-- The files of this folder, then ../main.lua with one function per file of ../ops, make one script.
 --
 -- KEYS[1]  the partition's meta key. Every other key shares its hash tag, and so its slot.
 -- KEYS[2]  a key that never exists. With it, Cluster refuses the call while the slot is being
@@ -45,7 +45,8 @@ local BATCHES = P .. 'batches:'     -- <tenant>: batch IDs, all with score 0
 
 -- Channels. What they carry is a hint: the keys are the truth.
 local NODE = P .. 'node:'           -- <node>: frames "<kind> <run> <sequence> <size>\n<body>":
-                                    -- e is an entry, s says that a run has signals, q and a come from tell
+                                    -- e is an entry, s says that a run has signals, w that runs wait;
+                                    -- q and a come from tell
 local FLEET = P .. 'fleet'          -- "work", or "<topic> <text>"
 
 local GROUP = 'workers'             -- the consumer group of every lane

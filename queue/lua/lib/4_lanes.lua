@@ -5,7 +5,7 @@
 --                   which separates the run that kills workers from those that only shared them
 --   interactive, batch
 local open_lanes, filled_classes = {}, {}
-local freed_cap = false
+local wake_one, wake_all = false, false
 
 -- For how long a worker claims nothing more after a run of the class "alone".
 local QUARANTINE = 1500
@@ -65,7 +65,7 @@ local function take(class, tenant, count)
 end
 
 local function disown(run)
-  if run.capped then freed_cap, run.capped = true, nil end
+  if run.capped then wake_one, run.capped = true, nil end
 end
 
 -- Takes a run from its owner, which can commit nothing afterwards.

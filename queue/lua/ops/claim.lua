@@ -53,5 +53,8 @@ for i = at + 2, last, 2 do
   if reply[2] == 0 and #tenants > 0 then reply[2] = call('EXISTS', READY .. class) end
 end
 -- Whoever owns a run must be among the workers, or no one would notice its death.
-if #reply > 2 then call('ZADD', WORKERS, now(), node) end
+if #reply > 2 then
+  call('ZADD', WORKERS, now(), node)
+  wake_one = wake_one or reply[2] ~= 0
+end
 return reply
