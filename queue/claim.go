@@ -25,6 +25,7 @@ type Claim struct {
 
 	p      *partition
 	token  int64
+	item   bool // of a batch
 	first  string
 	length int64 // the log's, when claimed
 	ctx    context.Context
@@ -291,7 +292,7 @@ func (c *Claim) account(sum *change, event *runnelv1.Event) {
 	if usage == nil {
 		usage = event.GetTurnVoided().GetUsage()
 	}
-	if c.seat.item {
+	if c.item {
 		sum.Input, sum.Output, sum.Cost = sum.Input+usage.GetInputTokens(), sum.Output+usage.GetOutputTokens(), sum.Cost+usage.GetCostUsd()
 	}
 	if c.Crashes > 0 && (event.GetTurnFinished() != nil || event.GetToolCallFinished() != nil) {

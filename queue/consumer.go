@@ -37,6 +37,9 @@ type Consumer struct {
 	used       seats
 	claims     int
 	stopped    bool
+	throttle   throttle
+	items      int // held; used also counts those reserved
+	sampling   bool
 	quietUntil time.Time // while it holds a run of the class "alone"
 }
 
@@ -138,7 +141,7 @@ func (c *Consumer) reserve() (seats, []any) {
 		return seats{}, nil
 	}
 	room := seats{
-		runs: runs, items: max(min(c.capacity.BatchRuns-c.used.items, runs), 0),
+		runs: runs, items: max(min(min(c.capacity.BatchRuns, c.throttle.limit())-c.used.items, runs), 0),
 		suspect: suspectSeats - c.used.suspect, alone: aloneSeats - c.used.alone,
 	}
 	c.used.add(room, 1)
@@ -154,6 +157,10 @@ func (c *Consumer) settle(reserved, taken seats) {
 	c.mu.Lock()
 	c.used.add(reserved, -1)
 	c.used.add(taken, 1)
+	if c.items += taken.items; c.items > 0 && !c.sampling {
+		c.sampling = true
+		go c.sample()
+	}
 	if taken.alone > 0 {
 		c.quietUntil = time.Now().Add(quarantine)
 	}
@@ -174,7 +181,12 @@ func (c *Consumer) vacate(s seat) {
 	}
 	c.mu.Lock()
 	c.used.add(s.count(), -1)
+	c.items -= flag(s.item)
 	c.mu.Unlock()
+	c.refill()
+}
+
+func (c *Consumer) refill() {
 	for _, p := range c.q.partitions {
 		if p.writer.backlog.Load() {
 			p.writer.workMayWait()

@@ -37,13 +37,14 @@ type writer struct {
 
 	unknown []string // owned runs that have no claim here; only the writer's goroutine touches it
 
-	mu       sync.Mutex
-	requests []job
-	dirty    []*Claim
-	staged   []*Claim
-	held     map[string]*Claim
-	plans    map[string]bool // the hashes known to be stored
-	lease    lease
+	mu         sync.Mutex
+	requests   []job
+	dirty      []*Claim
+	dirtyItems []*Claim // of batches
+	staged     []*Claim
+	held       map[string]*Claim
+	plans      map[string]bool // the hashes known to be stored
+	lease      lease
 }
 
 // job is an operation and what to do with its reply.
@@ -89,7 +90,11 @@ func (w *writer) enqueue(j job) {
 
 func (w *writer) markDirty(c *Claim) {
 	w.mu.Lock()
-	w.dirty = append(w.dirty, c)
+	if c.item {
+		w.dirtyItems = append(w.dirtyItems, c)
+	} else {
+		w.dirty = append(w.dirty, c)
+	}
 	w.mu.Unlock()
 	poke(w.wake)
 }
@@ -172,8 +177,14 @@ func (w *writer) gather(left []job) []job {
 	group = append(group, w.requests[:n]...)
 	clear(w.requests[:n])
 	w.requests = w.requests[n:]
-	dirty := w.dirty
-	w.dirty = nil
+	// Only so many items join the line at a time, so other runs never stand behind thousands.
+	items := min(len(w.dirtyItems), max(groupOps-len(w.dirty), groupOps/8))
+	dirty := append(w.dirty, w.dirtyItems[:items]...)
+	clear(w.dirtyItems[:items])
+	w.dirty, w.dirtyItems = nil, w.dirtyItems[items:]
+	if len(w.dirtyItems) > 0 {
+		poke(w.wake)
+	}
 	w.mu.Unlock()
 
 	var later []*Claim
@@ -304,6 +315,7 @@ func (w *writer) adopt(r reply) *Claim {
 		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
 		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.text(7), p: w.p, wake: make(chan struct{}, 1),
 	}
+	c.item = c.seat.item
 	if class := r.text(2); class == "suspect" || class == "alone" {
 		c.seat.suspicion = class
 	}

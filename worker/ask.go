@@ -311,7 +311,7 @@ func (x *execution) acquire(ctx context.Context, ref string, tokens int, patienc
 // waitInLine waits for something scarce. A batch item's clock stands still meanwhile: thousands may
 // be waiting their turn, and the batch has a deadline of its own.
 func (x *execution) waitInLine(wait func(batch bool)) {
-	batch := x.record.Origin.GetBatchId() != ""
+	batch := x.item
 	if batch && x.timeout.Stop() {
 		defer func(began time.Time) {
 			waited := time.Since(began)

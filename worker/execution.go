@@ -21,6 +21,7 @@ type execution struct {
 	settings *settings
 	claim    *queue.Claim
 	caller   mcppool.Caller
+	item     bool // of a batch
 
 	// hard ends when the run must stop at once: it is cancelled, lost or out of time. soft ends
 	// with it, and also when the worker drains. Tool calls in flight heed only hard.
@@ -74,6 +75,7 @@ func (x *execution) run() {
 		return
 	}
 	origin := x.record.Origin
+	x.item = origin.GetBatchId() != ""
 	x.caller = mcppool.Caller{Tenant: origin.GetTenant(), User: origin.GetRequest().GetUser(), Session: origin.GetRequest().GetSessionId(), Run: x.claim.RunID}
 	x.attempt.hard, x.attempt.soft = x.hard, x.soft
 	if observer := x.w.Observer; observer != nil {

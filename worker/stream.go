@@ -51,13 +51,13 @@ func (s *stream) add(delta model.Delta) {
 	switch first := s.first.IsZero(); {
 	case first:
 		s.first = time.Now()
-		x.w.flusher.open.Add(1)
+		x.flusher().open.Add(1)
 		s.send(false)
 	case switched || len(s.buffer) >= maxDelta:
 		s.send(false)
 	case !s.listed:
 		s.listed = true
-		x.w.flusher.add(s)
+		x.flusher().add(s)
 	}
 }
 
@@ -89,7 +89,7 @@ func (s *stream) discard() { s.buffer = s.buffer[:0] }
 func (s *stream) close() {
 	s.x.locked(s.discard)
 	if !s.first.IsZero() {
-		s.x.w.flusher.open.Add(-1)
+		s.x.flusher().open.Add(-1)
 	}
 }
 
@@ -104,9 +104,18 @@ func (s *stream) flush() (again bool) {
 	return s.listed
 }
 
+// flusher picks the run's. A batch's items are seldom watched, so their text merges for longer.
+func (x *execution) flusher() *flusher {
+	if x.item {
+		return &x.w.itemFlusher
+	}
+	return &x.w.flusher
+}
+
 // flusher visits all streams that have text, on one timer, so that their deltas share commits.
 type flusher struct {
-	open atomic.Int64 // streams that have begun and not ended
+	least time.Duration // between two visits
+	open  atomic.Int64  // streams that have begun and not ended
 
 	mu      sync.Mutex
 	streams []*stream
@@ -116,7 +125,7 @@ func (f *flusher) add(s *stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.streams = append(f.streams, s); len(f.streams) == 1 {
-		time.AfterFunc(mergeTime(f.open.Load()), f.flush)
+		time.AfterFunc(max(mergeTime(f.open.Load()), f.least), f.flush)
 	}
 }
 

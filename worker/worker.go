@@ -39,11 +39,11 @@ type Options struct {
 // Worker runs claimed runs, each on a goroutine of its own.
 type Worker struct {
 	Options
-	settings    atomic.Pointer[settings]
-	storedPlans *lru.Cache[string, *agent.Plan] // by hash
-	consumer    *queue.Consumer
-	flusher     flusher
-	started     time.Time
+	settings             atomic.Pointer[settings]
+	storedPlans          *lru.Cache[string, *agent.Plan] // by hash
+	consumer             *queue.Consumer
+	flusher, itemFlusher flusher
+	started              time.Time
 
 	mu       sync.Mutex
 	running  map[*execution]struct{}
@@ -66,6 +66,7 @@ const planCache = 256
 func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{}), started: time.Now()}
+	w.itemFlusher.least = time.Second
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
 	if err := w.configure(cfg); err != nil {
 		return nil, err
