@@ -2,6 +2,7 @@ package mcppool
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"log/slog"
 	"time"
@@ -111,7 +112,8 @@ type ToolSettings struct {
 	Inject map[string]json.RawMessage
 }
 
-// OAuth configures the client credentials grant. Set ClientSecret or PrivateKey.
+// OAuth configures the client credentials grant, which needs ClientID and one of
+// ClientSecret and PrivateKey, or else, with SignIn, the authorization code grant.
 type OAuth struct {
 	ClientID     string
 	ClientSecret string
@@ -128,6 +130,25 @@ type OAuth struct {
 	Issuer string
 	// Scopes default to those that the MCP server asks for.
 	Scopes []string
+	// SignIn gets the tokens from a person at a browser. ClientID, with its secret
+	// or key if it has one, is then needed only for a client registered beforehand.
+	SignIn *SignIn
+}
+
+// SignIn lets the program's user grant access in a browser. Every caller of the
+// pool then acts as that user. Do not change a SignIn that a pool has been given;
+// [Pool.Update] keeps the user signed in if it gets the same pointer again.
+type SignIn struct {
+	// RedirectURL is where the browser is sent afterwards: an https address, or
+	// an http one on this machine. The pool does not listen there.
+	RedirectURL string
+	// ClientMetadataURL is the https address of the program's client ID metadata
+	// document. Without it or a ClientID, the pool registers a client itself.
+	ClientMetadataURL string
+	// Authorize shows authorizationURL to the user, and returns the address, with
+	// its query, that their browser was redirected to. It must return when ctx
+	// ends. A pool makes one such call at a time.
+	Authorize func(ctx context.Context, authorizationURL string) (redirectedTo string, err error)
 }
 
 // Caller says on whose behalf a server is used. Every field may be empty.

@@ -68,22 +68,35 @@ func TestInteropConformance(t *testing.T) {
 
 func init() {
 	programs["driver"] = func(args []string) {
-		if err := drive(context.Background(), args[len(args)-1], gjson.Parse(os.Getenv("MCP_CONFORMANCE_CONTEXT"))); err != nil {
+		if err := drive(context.Background(), args[len(args)-1], os.Getenv("MCP_CONFORMANCE_SCENARIO"), gjson.Parse(os.Getenv("MCP_CONFORMANCE_CONTEXT"))); err != nil {
 			log.Fatal(err)
 		}
 	}
 }
 
-// drive is the client under test. It knows no scenario by name: it calls the
-// tools it is told to, or else all, and accepts every form as it stands.
-func drive(ctx context.Context, url string, given gjson.Result) error {
-	s := mcppool.Server{Name: "s", URL: url}
-	if id := given.Get("client_id").Str; id != "" {
-		s.OAuth = &mcppool.OAuth{
-			ClientID: id, ClientSecret: given.Get("client_secret").Str,
-			PrivateKey: given.Get("private_key_pem").Str, Algorithm: given.Get("signing_algorithm").Str,
-		}
+// credentials are the settings that a scenario expects its client to have been given.
+func credentials(scenario string, given gjson.Result) *mcppool.OAuth {
+	if !strings.HasPrefix(scenario, "auth/") {
+		return nil
 	}
+	oauth := &mcppool.OAuth{
+		ClientID: given.Get("client_id").Str, ClientSecret: given.Get("client_secret").Str,
+		PrivateKey: given.Get("private_key_pem").Str, Algorithm: given.Get("signing_algorithm").Str,
+	}
+	if !strings.HasPrefix(scenario, "auth/client-credentials-") {
+		oauth.SignIn = &mcppool.SignIn{RedirectURL: redirectURL, Authorize: browse}
+	}
+	// Only where it is compared: another scenario would try to fetch it.
+	if scenario == "auth/basic-cimd" {
+		oauth.SignIn.ClientMetadataURL = "https://conformance-test.local/client-metadata.json"
+	}
+	return oauth
+}
+
+// drive is the client under test. Only its credentials depend on the scenario: it
+// calls the tools it is told to, or else all, and accepts every form as it stands.
+func drive(ctx context.Context, url, scenario string, given gjson.Result) error {
+	s := mcppool.Server{Name: "s", URL: url, OAuth: credentials(scenario, given)}
 	pool, err := mcppool.New([]mcppool.Server{s})
 	if err != nil {
 		return err

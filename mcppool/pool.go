@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
 // Pool holds the connections to a set of servers. It is safe for concurrent use.
@@ -18,6 +20,7 @@ type Pool struct {
 	tenants  []string
 	onSecret func(string)
 	lockDir  string
+	browser  auth.Browser
 
 	ctx     context.Context // ends every connection
 	cancel  context.CancelCauseFunc
@@ -34,6 +37,7 @@ func New(servers []Server, opts ...Option) (*Pool, error) {
 		logger:   slog.New(slog.DiscardHandler),
 		tenants:  []string{DefaultTenant},
 		onSecret: func(string) {},
+		browser:  auth.NewBrowser(),
 	}
 	for _, opt := range opts {
 		opt(p)
@@ -124,7 +128,8 @@ func (p *Pool) Warm(ctx context.Context, names ...string) error {
 }
 
 // Reconnect replaces every connection of the named servers, or of all, and then
-// acts as Warm. Calls in flight finish on the old connections.
+// acts as Warm. Calls in flight finish on the old connections. A user whose
+// [SignIn] failed is asked again.
 func (p *Pool) Reconnect(ctx context.Context, names ...string) error {
 	return p.warm(ctx, names, true)
 }

@@ -82,10 +82,13 @@ func (s *server) targetLocked(tenant string) *target {
 		// A stream held open would keep a user's token in use between calls.
 		Listen: own.UserTokenURL == "",
 	}}
-	if own.BearerToken != "" {
+	switch {
+	case own.BearerToken != "":
 		t.wire.Tokens = auth.Static(own.BearerToken)
-	} else if own.OAuth != nil {
-		t.wire.Tokens = auth.NewOAuth(auth.Client(*own.OAuth), own.URL, s.http, s.pool.onSecret)
+	case own.OAuth != nil && own.OAuth.SignIn != nil:
+		t.wire.Tokens = auth.NewPerson(s.pool.ctx, own.OAuth.client(), own.URL, s.http, s.pool.onSecret, s.pool.browser)
+	case own.OAuth != nil:
+		t.wire.Tokens = auth.NewOAuth(own.OAuth.client(), own.URL, s.http, s.pool.onSecret)
 	}
 	if own.MaxConcurrentWrites > 0 {
 		// The server's name, the tenant and the directory are not in the key: the same
@@ -158,6 +161,9 @@ func (s *server) warm(ctx context.Context) error {
 func (s *server) restart(all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if all {
+		s.eachPersonLocked((*auth.Person).AskAgain)
+	}
 	for _, sl := range s.slots {
 		if all || sl.state.Load().failed {
 			sl.restart()
@@ -192,8 +198,17 @@ func (s *server) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.retired = true
+	s.eachPersonLocked((*auth.Person).StopAsking)
 	for _, sl := range s.slots {
 		s.removeLocked(sl)
+	}
+}
+
+func (s *server) eachPersonLocked(do func(*auth.Person)) {
+	for _, t := range s.targets {
+		if person, ok := t.wire.Tokens.(*auth.Person); ok {
+			do(person)
+		}
 	}
 }
 

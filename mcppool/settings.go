@@ -88,7 +88,14 @@ func (s Server) validateCredentials() error {
 			return err
 		}
 	}
-	return auth.Client(*s.OAuth).Validate()
+	return s.OAuth.client().Validate()
+}
+
+func (o *OAuth) client() auth.Client {
+	return auth.Client{
+		ClientID: o.ClientID, ClientSecret: o.ClientSecret, PrivateKey: o.PrivateKey, KeyID: o.KeyID, Algorithm: o.Algorithm,
+		TokenURL: o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, SignIn: (*auth.SignIn)(o.SignIn),
+	}
 }
 
 // validateEndpoint quotes neither the URL nor a value, since both may hold a secret.
@@ -190,7 +197,7 @@ func (s Server) clone() Server {
 	s.Args = slices.Clone(s.Args)
 	s.Env, s.Headers, s.UserTokenHeaders = maps.Clone(s.Env), maps.Clone(s.Headers), maps.Clone(s.UserTokenHeaders)
 	if s.OAuth = clonePointer(s.OAuth); s.OAuth != nil {
-		s.OAuth.Scopes = slices.Clone(s.OAuth.Scopes)
+		s.OAuth.Scopes = slices.Clone(s.OAuth.Scopes) // SignIn holds a function, so only its address can be compared.
 	}
 	s.Inject = mapValues(s.Inject, cloneJSON)
 	s.Tools = mapValues(s.Tools, func(t ToolSettings) ToolSettings {

@@ -88,7 +88,9 @@ func newSlot(s *server, key slotKey, t *target) *slot {
 }
 
 // refused reports whether waiting would not help, because the user has no token.
-func refused(err error) bool { return errors.Is(err, auth.ErrNoUserToken) }
+func refused(err error) bool {
+	return errors.Is(err, auth.ErrNoUserToken) || errors.Is(err, auth.ErrNotSignedIn)
+}
 
 // connection returns a state that is up, waiting as long as the settings allow a caller to.
 func (sl *slot) connection(ctx context.Context) (*state, error) {
@@ -195,7 +197,7 @@ func (sl *slot) supervise() {
 
 // serve makes one connection and returns how long it was up.
 func (sl *slot) serve(round context.Context) time.Duration {
-	conn, catalog, err := sl.connect(round, sl.config)
+	conn, catalog, err := sl.connectSignedIn(round)
 	if errors.Is(err, wire.ErrDiedOnProbe) {
 		// Some servers exit on any first message but initialize.
 		config := sl.config
@@ -219,6 +221,30 @@ func (sl *slot) lose(round context.Context, next *state) {
 		sl.server.pool.logger.Warn("MCP server is not connected", "server", sl.server.Name, "error", next.err)
 	}
 	sl.publish(round, next)
+}
+
+var errNeedsToken = errors.New("needs a token")
+
+// connectSignedIn gives up an attempt that would wait for a person, and makes
+// another when they are done. Their time would otherwise count against
+// ConnectTimeout, and make the server seem to ignore the newest revision.
+func (sl *slot) connectSignedIn(round context.Context) (*wire.Conn, *Catalog, error) {
+	person, ok := sl.config.Tokens.(*auth.Person)
+	if !ok {
+		return sl.connect(round, sl.config)
+	}
+	attempt, abandon := context.WithCancelCause(round)
+	defer abandon(nil)
+	config := sl.config
+	config.Tokens = person.OnWait(func() { abandon(errNeedsToken) })
+	conn, catalog, err := sl.connect(attempt, config)
+	if !errors.Is(err, errNeedsToken) {
+		return conn, catalog, err
+	}
+	if _, err := person.Token(round); err != nil {
+		return nil, nil, err
+	}
+	return sl.connect(round, sl.config)
 }
 
 func (sl *slot) connect(ctx context.Context, config wire.Config) (*wire.Conn, *Catalog, error) {

@@ -43,7 +43,7 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 	s := mcppool.Server{
 		Name: name, Transport: mcppool.Transport(spec.Transport),
 		Command: l.program(spec.Command), Args: spec.Args, Env: spec.Env, Dir: l.path(spec.Dir),
-		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken), OAuth: (*mcppool.OAuth)(spec.OAuth),
+		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken), OAuth: poolOAuth(spec.OAuth),
 		UserTokenURL: spec.UserTokenURL, UserTokenHeaders: spec.UserTokenHeaders,
 		Protocol: spec.Protocol, Scope: mcppool.Scope(spec.Scope),
 		Lazy: spec.Lazy, Optional: spec.Optional, ShareAcrossTenants: spec.ShareAcrossTenants,
@@ -62,6 +62,17 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 		s.Tools[name] = mcppool.ToolSettings(tool)
 	}
 	return s
+}
+
+// poolOAuth leaves SignIn unset: the service has no user at a browser.
+func poolOAuth(spec *OAuthSpec) *mcppool.OAuth {
+	if spec == nil {
+		return nil
+	}
+	return &mcppool.OAuth{
+		ClientID: spec.ClientID, ClientSecret: spec.ClientSecret, PrivateKey: spec.PrivateKey, KeyID: spec.KeyID,
+		Algorithm: spec.Algorithm, TokenURL: spec.TokenURL, Issuer: spec.Issuer, Scopes: spec.Scopes,
+	}
 }
 
 // poolCount translates to the pool's way, in which 0 is the default and -1 is what the file calls 0.

@@ -97,7 +97,7 @@ func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (st
 		return 0, WithoutURL(err)
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return response.StatusCode, fmt.Errorf("%s answered %d", request.URL.Host, response.StatusCode)
 	}
 	if json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(into) != nil {

@@ -20,11 +20,25 @@ type endpoint struct {
 	issuer, tokenURL, resource string
 	scopes                     []string
 	style                      oauth2.AuthStyle
+
+	issuers []string // as the MCP server spells them
+	offers  offers
+}
+
+// offers is the part of an authorization server's metadata that signing in needs.
+type offers struct {
+	AuthorizationURL string   `json:"authorization_endpoint"`
+	RegistrationURL  string   `json:"registration_endpoint"`
+	Methods          []string `json:"token_endpoint_auth_methods_supported"`
+	ChallengeMethods []string `json:"code_challenge_methods_supported"`
+	Scopes           []string `json:"scopes_supported"`
+	ClientDocuments  bool     `json:"client_id_metadata_document_supported"`
+	SendsIssuer      bool     `json:"authorization_response_iss_parameter_supported"`
 }
 
 // discover follows the MCP server's resource metadata (RFC 9728) to its
 // authorization server's metadata (RFC 8414).
-func (o *OAuth) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
+func (o *grant) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
 	server, err := url.Parse(o.resource)
 	if err != nil {
 		return nil, WithoutURL(err)
@@ -40,6 +54,9 @@ func (o *OAuth) discover(ctx context.Context, metadataURL string) (*endpoint, er
 		Scopes   []string `json:"scopes_supported"`
 	}
 	if err := o.fetchFirst(ctx, server, candidates, &resource); err != nil {
+		if o.client.SignIn != nil {
+			return nil, fmt.Errorf("read the resource metadata: %w", err)
+		}
 		return nil, fmt.Errorf("read the resource metadata (or set a token URL): %w", err)
 	}
 	// Otherwise this server could collect a token that is meant for another.
@@ -59,19 +76,19 @@ func (o *OAuth) discover(ctx context.Context, metadataURL string) (*endpoint, er
 	if err != nil {
 		return nil, fmt.Errorf("read the metadata of %q: %w", issuer, err)
 	}
-	found.resource, found.scopes = resource.Resource, resource.Scopes
+	found.resource, found.scopes, found.issuers = resource.Resource, resource.Scopes, resource.Issuers
 	return found, nil
 }
 
-func (o *OAuth) discoverIssuer(ctx context.Context, server *url.URL, issuer string) (*endpoint, error) {
+func (o *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer string) (*endpoint, error) {
 	u, err := url.Parse(issuer)
 	if err != nil {
 		return nil, err
 	}
 	var metadata struct {
-		Issuer   string   `json:"issuer"`
-		TokenURL string   `json:"token_endpoint"`
-		Methods  []string `json:"token_endpoint_auth_methods_supported"`
+		Issuer   string `json:"issuer"`
+		TokenURL string `json:"token_endpoint"`
+		offers
 	}
 	if err := o.fetchFirst(ctx, server, []string{
 		origin(u) + "/.well-known/oauth-authorization-server" + path(u),
@@ -86,14 +103,14 @@ func (o *OAuth) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	if err := checkDiscovered(server, metadata.TokenURL); err != nil {
 		return nil, err
 	}
-	found := &endpoint{issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader}
+	found := &endpoint{issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader, offers: metadata.offers}
 	if slices.Contains(metadata.Methods, "client_secret_post") && !slices.Contains(metadata.Methods, "client_secret_basic") {
 		found.style = oauth2.AuthStyleInParams
 	}
 	return found, nil
 }
 
-func (o *OAuth) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) (err error) {
+func (o *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) (err error) {
 	for _, address := range slices.Compact(candidates) {
 		if err = checkDiscovered(server, address); err != nil {
 			return err

@@ -3,54 +3,21 @@ package auth
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/clientcredentials"
 	"golang.org/x/sync/singleflight"
 )
-
-// Client holds the settings of the client credentials grant; mcppool.OAuth documents them.
-type Client struct {
-	ClientID     string
-	ClientSecret string
-	PrivateKey   string
-	KeyID        string
-	Algorithm    string
-	TokenURL     string
-	Issuer       string
-	Scopes       []string
-}
-
-// Validate reports what is wrong with the settings.
-func (c Client) Validate() error {
-	switch {
-	case c.ClientID == "":
-		return errors.New("OAuth needs a client ID")
-	case (c.ClientSecret == "") == (c.PrivateKey == ""):
-		return errors.New("OAuth needs either a client secret or a private key")
-	case c.PrivateKey != "":
-		_, err := c.assertion("validation")
-		return err
-	}
-	return nil
-}
 
 // OAuth is a [Source] that gets tokens with client credentials and renews them
 // before they expire.
 type OAuth struct {
-	client   Client
-	resource string
-	http     http.RoundTripper
-	onSecret func(string)
+	grant
 	fetching singleflight.Group
 
 	mu        sync.Mutex
@@ -61,8 +28,7 @@ type OAuth struct {
 
 // NewOAuth returns a source of tokens for the MCP server at serverURL.
 func NewOAuth(client Client, serverURL string, transport http.RoundTripper, onSecret func(string)) *OAuth {
-	resource, _, _ := strings.Cut(serverURL, "?")
-	return &OAuth{client: client, resource: resource, http: transport, onSecret: onSecret}
+	return &OAuth{grant: newGrant(client, serverURL, transport, onSecret)}
 }
 
 // Token implements [Source]. Concurrent callers share one fetch, which none can cancel.
@@ -70,13 +36,7 @@ func (o *OAuth) Token(ctx context.Context) (string, error) {
 	if token, ok := o.current(); ok {
 		return token, nil
 	}
-	select {
-	case result := <-o.fetching.DoChan("", func() (any, error) { return o.renew() }):
-		token, _ := result.Val.(string)
-		return token, result.Err
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	return share(ctx, &o.fetching, o.renew)
 }
 
 func (o *OAuth) current() (token string, ok bool) {
@@ -88,21 +48,14 @@ func (o *OAuth) current() (token string, ok bool) {
 	return o.token, o.token != "" && (o.renewAt.IsZero() || time.Now().Before(o.renewAt))
 }
 
-var challengeParameter = regexp.MustCompile(`([\w-]+)\s*=\s*(?:"([^"]*)"|([^\s,]+))`)
-
 // Rejected implements [Source].
 func (o *OAuth) Rejected(token, challenge string) bool {
-	parameters := map[string]string{}
-	for _, match := range challengeParameter.FindAllStringSubmatch(challenge, -1) {
-		parameters[strings.ToLower(match[1])] = match[2] + match[3]
-	}
+	parameters := parseChallenge(challenge)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.token == token { // Otherwise another caller has renewed it already.
 		// Keep the scopes asked for before, or two tools would take turns losing theirs.
-		scopes := strings.Fields(o.challenge["scope"] + " " + parameters["scope"])
-		slices.Sort(scopes)
-		parameters["scope"] = strings.Join(slices.Compact(scopes), " ")
+		parameters["scope"] = strings.Join(union(strings.Fields(o.challenge["scope"]), strings.Fields(parameters["scope"])), " ")
 		parameters["resource_metadata"] = cmp.Or(parameters["resource_metadata"], o.challenge["resource_metadata"])
 		o.token, o.challenge = "", parameters
 	}
@@ -125,10 +78,7 @@ func (o *OAuth) renew() (string, error) {
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.token, o.renewAt = token.AccessToken, time.Time{}
-	if !token.Expiry.IsZero() {
-		o.renewAt = token.Expiry.Add(-min(time.Until(token.Expiry)/4, time.Minute))
-	}
+	o.token, o.renewAt = token.AccessToken, renewalTime(token)
 	return o.token, nil
 }
 
@@ -140,29 +90,9 @@ func (o *OAuth) fetch(ctx context.Context, challenge map[string]string) (*oauth2
 			return nil, err
 		}
 	}
-	config := clientcredentials.Config{
-		ClientID: o.client.ClientID, ClientSecret: o.client.ClientSecret, Scopes: o.client.Scopes,
-		TokenURL: found.tokenURL, AuthStyle: found.style,
-		EndpointParams: url.Values{"resource": {found.resource}},
+	scopes := o.client.Scopes
+	if len(scopes) == 0 {
+		scopes = found.scopesFor(challenge)
 	}
-	if len(config.Scopes) == 0 {
-		config.Scopes = strings.Fields(cmp.Or(challenge["scope"], strings.Join(found.scopes, " ")))
-	}
-	if o.client.PrivateKey != "" {
-		assertion, err := o.client.assertion(cmp.Or(found.issuer, found.tokenURL))
-		if err != nil {
-			return nil, err
-		}
-		o.onSecret(assertion)
-		config.AuthStyle = oauth2.AuthStyleInParams
-		config.EndpointParams.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
-		config.EndpointParams.Set("client_assertion", assertion)
-	}
-
-	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(o.http)))
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		// Only the code: the rest of the reply may echo the credentials.
-		return nil, fmt.Errorf("the token endpoint answered %d %q", refusal.Response.StatusCode, refusal.ErrorCode)
-	}
-	return token, WithoutURL(err)
+	return o.requestToken(ctx, o.client, found, url.Values{}, scopes)
 }

@@ -1,0 +1,144 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+	"golang.org/x/sync/singleflight"
+)
+
+// Client holds the settings of an OAuth client; mcppool.OAuth documents them.
+type Client struct {
+	ClientID     string
+	ClientSecret string
+	PrivateKey   string
+	KeyID        string
+	Algorithm    string
+	TokenURL     string
+	Issuer       string
+	Scopes       []string
+	SignIn       *SignIn
+}
+
+// Validate reports what is wrong with the settings.
+func (c Client) Validate() error {
+	secret, key, unattended := c.ClientSecret != "", c.PrivateKey != "", c.SignIn == nil
+	switch {
+	case c.ClientID == "" && (unattended || secret || key):
+		return errors.New("OAuth needs a client ID")
+	case secret == key && (unattended || secret):
+		return errors.New("OAuth needs either a client secret or a private key")
+	case key:
+		if _, err := c.assertion("validation"); err != nil {
+			return err
+		}
+	}
+	switch {
+	case unattended:
+		return nil
+	case c.TokenURL != "":
+		return errors.New("signing in discovers the token URL; set the issuer to pin it")
+	}
+	return c.SignIn.validate()
+}
+
+// grant is what all ways of getting an OAuth token for one MCP server share.
+type grant struct {
+	client   Client
+	resource string
+	http     http.RoundTripper
+	onSecret func(string)
+}
+
+func newGrant(client Client, serverURL string, transport http.RoundTripper, onSecret func(string)) grant {
+	resource, _, _ := strings.Cut(serverURL, "?")
+	return grant{client: client, resource: resource, http: transport, onSecret: onSecret}
+}
+
+// tokenError keeps only the code of a refusal: the rest may echo the credentials.
+type tokenError struct {
+	status int
+	code   string
+}
+
+func (e *tokenError) Error() string {
+	return fmt.Sprintf("the token endpoint answered %d %q", e.status, e.code)
+}
+
+// requestToken uses client credentials unless form has another grant_type. Every
+// grant goes this way, since oauth2.Config cannot name a resource in a refresh.
+func (o *grant) requestToken(ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string) (*oauth2.Token, error) {
+	form.Set("resource", found.resource)
+	config := clientcredentials.Config{
+		ClientID: client.ClientID, ClientSecret: client.ClientSecret, Scopes: scopes,
+		TokenURL: found.tokenURL, AuthStyle: found.style, EndpointParams: form,
+	}
+	if client.ClientSecret == "" {
+		config.AuthStyle = oauth2.AuthStyleInParams
+	}
+	if client.PrivateKey != "" {
+		assertion, err := client.assertion(cmp.Or(found.issuer, found.tokenURL))
+		if err != nil {
+			return nil, err
+		}
+		o.onSecret(assertion)
+		form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
+		form.Set("client_assertion", assertion)
+	}
+
+	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(o.http)))
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return nil, &tokenError{status: refusal.Response.StatusCode, code: refusal.ErrorCode}
+	}
+	return token, WithoutURL(err)
+}
+
+// share waits for the one run of renew that concurrent callers have, and that none can cancel.
+func share(ctx context.Context, group *singleflight.Group, renew func() (string, error)) (string, error) {
+	select {
+	case result := <-group.DoChan("", func() (any, error) { return renew() }):
+		token, _ := result.Val.(string)
+		return token, result.Err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+// renewalTime is shortly before the token expires, or zero if it has no stated lifetime.
+func renewalTime(token *oauth2.Token) time.Time {
+	if token.Expiry.IsZero() {
+		return time.Time{}
+	}
+	return token.Expiry.Add(-min(time.Until(token.Expiry)/4, time.Minute))
+}
+
+var challengeParameter = regexp.MustCompile(`([\w-]+)\s*=\s*(?:"([^"]*)"|([^\s,]+))`)
+
+func parseChallenge(challenge string) map[string]string {
+	parameters := map[string]string{}
+	for _, match := range challengeParameter.FindAllStringSubmatch(challenge, -1) {
+		parameters[strings.ToLower(match[1])] = match[2] + match[3]
+	}
+	return parameters
+}
+
+// scopesFor returns the scopes that the MCP server asks for.
+func (e *endpoint) scopesFor(challenge map[string]string) []string {
+	return strings.Fields(cmp.Or(challenge["scope"], strings.Join(e.scopes, " ")))
+}
+
+func union(scopes ...[]string) []string {
+	all := slices.Concat(scopes...)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
