@@ -78,6 +78,10 @@ func Start(spec Spec) (*Process, error) {
 // start makes its own pipes because os/exec closes the ones it makes as soon as
 // the child exits, which loses output, or waits for grandchildren that hold them.
 func (p *Process) start(pipes bool) (stderr *os.File, err error) {
+	// For a child with a group of its own, os/exec would say that the program is what is missing.
+	if _, err := os.Stat(cmp.Or(p.cmd.Dir, "/")); err != nil {
+		return nil, fmt.Errorf("working directory: %w", err)
+	}
 	var childIn, childOut, childErr *os.File
 	defer func() { closeFiles(childIn, childOut, childErr) }()
 

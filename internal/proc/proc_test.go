@@ -127,6 +127,13 @@ func TestStartNamesAMissingCommand(t *testing.T) {
 	require.ErrorContains(t, err, "no-such-program")
 }
 
+func TestStartNamesAMissingFolder(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "absent")
+	_, err := Start(Spec{Command: "sh", Dir: dir})
+	require.ErrorContains(t, err, "working directory: stat "+dir)
+}
+
 func TestChildInheritsNoSecret(t *testing.T) {
 	t.Setenv("OPENAI_API_KEY", "canary")
 	t.Setenv("HTTPS_PROXY", "http://me:canary@proxy.test")
