@@ -63,40 +63,6 @@ func Parse(data []byte, filename string, scope Scope) (*agent.Definition, error)
 	return l.def, nil
 }
 
-// NeedsModel reports whether some task takes its model or provider from the run.
-func NeedsModel(def *agent.Definition) bool {
-	return slices.ContainsFunc(def.Tasks, func(t agent.Task) bool {
-		return CallsModel(t) && (t.Model == "" || t.Provider == "" || hasMacro(t.Model) || hasMacro(t.Provider))
-	})
-}
-
-// CallsModel reports whether a task asks a model.
-func CallsModel(t agent.Task) bool {
-	return slices.Contains([]agent.Handler{agent.Chat, agent.Route, agent.PromptToString, agent.PromptToInt}, t.Handler)
-}
-
-// FixedModels returns, as "provider/model", the models that the tasks name outright, given the
-// provider of the run's model.
-func FixedModels(def *agent.Definition, runProvider string) []string {
-	var models []string
-	for _, t := range def.Tasks {
-		if t.Provider == "" || hasMacro(t.Provider) {
-			t.Provider = runProvider
-		}
-		for _, ref := range append([]string{"/" + t.Model}, t.Fallbacks...) {
-			if strings.HasPrefix(ref, "/") {
-				ref = t.Provider + ref
-			}
-			if CallsModel(t) && !hasMacro(ref) && !strings.HasSuffix(ref, "/") {
-				models = append(models, ref)
-			}
-		}
-	}
-	return models
-}
-
-func hasMacro(text string) bool { return strings.Contains(text, "{{") }
-
 type loader struct {
 	Scope
 	def            *agent.Definition

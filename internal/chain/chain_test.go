@@ -106,7 +106,27 @@ func TestPoolsAndRetries(t *testing.T) {
 	}, def.Tasks[0])
 	require.Equal(t, "c", def.ChainID)
 	require.False(t, NeedsModel(def))
-	require.Equal(t, []string{"openai/a", "openai/b", "ollama/a", "ollama/b", "openai/c"}, FixedModels(def, "gemini"))
+	require.Equal(t, []string{"openai/a", "openai/b", "ollama/a", "ollama/b", "openai/c"}, Models(def, "gemini/run"))
+}
+
+func TestModelsThatComeFromTheRun(t *testing.T) {
+	t.Parallel()
+	for config, want := range map[string][]string{
+		``:                                  {"gemini/run"},
+		`"model": "a"`:                      {"gemini/a"},
+		`"provider": "openai"`:              {"openai/run"},
+		`"providers": ["gemini", "ollama"]`: {"gemini/run", "ollama/run"},
+		`"provider": "openai", "model": "{{ var:model }}"`:  {"openai/run"},
+		`"provider": "{{var:alt_provider}}", "model": "a"`:  {"ollama/a"},
+		`"model": "{{var:mine|var:alt-model}}"`:             {"gemini/spare"},
+		`"provider": "openai", "model": "{{var:mine|big}}"`: {"openai/big"},
+		`"model": "{{var:mine}}"`:                           nil,
+	} {
+		def, err := oneTask(`"handler": "chat_completion", "execute_config": {`+config+`}`, scope)
+		require.NoError(t, err)
+		def.Fallbacks = []string{"ollama/spare"}
+		require.Equal(t, want, Models(def, "gemini/run"), config)
+	}
 }
 
 func TestComposedVariableFollowsItsOutcome(t *testing.T) {

@@ -65,7 +65,7 @@ func (l *loader) task(t *task) agent.Task {
 			t.at.Key(key).Errorf("%v", err)
 		}
 	}
-	if CallsModel(out) {
+	if callsModel(out) {
 		l.models(t, &out)
 		settings(t, &out)
 	}

@@ -70,14 +70,12 @@ func qualify(def *agent.Definition, ref string) string {
 
 // ModelsOf returns, as "provider/model", every model that a run of the agent can call.
 func ModelsOf(def *agent.Definition) []string {
-	models := slices.Concat([]string{def.Model}, def.Models)
+	models := slices.Concat([]string{def.Model}, def.Models, def.Fallbacks) // a request may pick any of these
 	for _, ref := range slices.Clone(models) {
-		provider, _, _ := strings.Cut(ref, "/")
-		models = append(models, chain.FixedModels(def, provider)...)
+		models = append(models, chain.Models(def, ref)...)
 	}
-	models = append(models, def.Fallbacks...)
 	slices.Sort(models)
-	return slices.DeleteFunc(slices.Compact(models), func(ref string) bool { return ref == "" || ref[0] == '/' })
+	return slices.DeleteFunc(slices.Compact(models), func(ref string) bool { return ref == "" })
 }
 
 func (c *Config) checkBudget(def *agent.Definition) error {

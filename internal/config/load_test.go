@@ -253,6 +253,14 @@ func TestOneShot(t *testing.T) {
 	require.ErrorContains(t, err, "a money budget needs a price for openai/m")
 }
 
+func TestAMoneyBudgetNeedsAPriceOnATasksOwnProvider(t *testing.T) {
+	t.Parallel()
+	chain := write(t, "tasks: [{id: t, handler: chat_completion, execute_config: {provider: gemini}}]")
+	_, err := load(`providers: {openai: {models: {m: {price: {input: 1, output: 1}}}}}
+agents: {a: {chain: '`+chain+`', model: openai/m, budget: {cost_usd: 1}}}`, nil, NeedAll)
+	require.ErrorContains(t, err, "a money budget needs a price for gemini/m")
+}
+
 func FuzzLoad(f *testing.F) {
 	for _, name := range []string{"full.yaml", "mistakes.yaml"} {
 		data, err := os.ReadFile("testdata/" + name)

@@ -44,13 +44,6 @@ func (c *Config) OneShot(choice Choice) (*Config, *agent.Definition, error) {
 		name, _, _ := strings.Cut(ref, "/")
 		local.Providers[name] = c.Providers[name]
 	}
-	for _, task := range def.Tasks { // a task may name a provider and take the run's model
-		for _, ref := range append([]string{task.Provider}, task.Fallbacks...) {
-			if name, _, _ := strings.Cut(ref, "/"); c.Providers[name].Name != "" {
-				local.Providers[name] = c.Providers[name]
-			}
-		}
-	}
 	err = c.missing(func(path []string) bool {
 		switch {
 		case within(path, "agents", def.Name):
