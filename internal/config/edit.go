@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/gofrs/flock"
@@ -17,7 +18,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
-// The functions that edit a file take "" for [DefaultPath], and create it if need be.
+// The functions that edit a file take "" for [DefaultPath]. Those that add to it create it.
 
 // Starter is a commented configuration to begin with.
 //
@@ -49,7 +50,7 @@ func AddServer(path, name string, spec ServerSpec) error {
 
 // RemoveServer removes an MCP server that no agent names.
 func RemoveServer(path, name string) error {
-	return edit(path, func(doc *document.Document) ([]byte, error) {
+	return editExisting(path, func(doc *document.Document) ([]byte, error) {
 		if names := doc.Root().Key("mcp_servers").Keys(); !slices.Contains(names, name) {
 			return nil, unknown("MCP server", name, names)
 		}
@@ -62,6 +63,29 @@ func AddAPIKey(path string, key APIKey) error {
 	return edit(path, func(doc *document.Document) ([]byte, error) {
 		return doc.Insert([]string{"auth", "api_keys"}, []APIKey{key})
 	})
+}
+
+// RevokeAPIKey removes an API key. The list stays when it is empty, and keeps authentication on.
+func RevokeAPIKey(path, name string) error {
+	return editExisting(path, func(doc *document.Document) ([]byte, error) {
+		var keys []document.Node
+		doc.Root().Key("auth").Key("api_keys").Decode(&keys)
+		var names []string
+		for i, key := range keys {
+			if names = append(names, key.Key("name").Source()); names[i] == name {
+				return doc.DeleteItem([]string{"auth", "api_keys"}, i)
+			}
+		}
+		return nil, unknown("API key", name, names)
+	})
+}
+
+// editExisting is edit for a removal, where a missing file must not pass for a missing entry.
+func editExisting(path string, change func(*document.Document) ([]byte, error)) error {
+	if _, err := os.Stat(cmp.Or(path, DefaultPath)); err != nil {
+		return err
+	}
+	return edit(path, change)
 }
 
 // edit replaces a file, atomically, by what change makes of it. Nil leaves it as it is.
@@ -110,7 +134,19 @@ func addedProblems(before, after []byte, path string) error {
 		return found
 	}
 	old := problems(before)
+	if len(old) > document.MaxProblems {
+		old = nil // with some left out, a new one could hide among them
+	}
+	// Removing an item renumbers those after it, which does not make their problems new.
+	known := map[string]int{}
+	for _, p := range old {
+		known[listIndex.ReplaceAllString(p.Message, "")]++
+	}
 	return slices.DeleteFunc(problems(after), func(p document.Problem) bool {
-		return len(old) <= document.MaxProblems && slices.ContainsFunc(old, func(o document.Problem) bool { return o.Message == p.Message })
+		message := listIndex.ReplaceAllString(p.Message, "")
+		known[message]--
+		return known[message] >= 0
 	}).Err()
 }
+
+var listIndex = regexp.MustCompile(`\[\d+\]`)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding/unicode"
 )
 
 func write(t *testing.T, text string) string {
@@ -153,4 +154,61 @@ func TestImportServers(t *testing.T) {
 	_, err = ImportServers(path, []byte(`{"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}`), "claude.json")
 	require.EqualError(t, err, "claude.json:1: mcpServers.bad: expected a command or a url")
 	require.Equal(t, want, read(t, path))
+}
+
+func TestRevokeAPIKeyInEachFormOfFile(t *testing.T) {
+	t.Parallel()
+	hash := func(digit string) string { return "sha256:" + strings.Repeat(digit, 64) }
+	flow := fmt.Sprintf(`{"auth": {"api_keys": [{"name": "a", "hash": %q, "scopes": ["run"]}, {"name": "b", "hash": %q, "scopes": ["run"]}]}}`, hash("a"), hash("b"))
+	first := "    - name: a\n      hash: " + hash("a") + "\n      scopes: [run]\n"
+	block := "auth:\n  api_keys:\n" + first + "\n    # about b\n    - {name: b, hash: '" + hash("b") + "', scopes: [run]}\n\n# about the worker\nworker: {max_runs: 3}\n"
+
+	for name, text := range map[string]string{"runnel.json": flow, "flow.yaml": flow, "block.yaml": block} {
+		path := filepath.Join(t.TempDir(), name)
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		for i, key := range []string{"a", "b"} {
+			require.NoError(t, RevokeAPIKey(path, key), name)
+			require.ErrorContains(t, RevokeAPIKey(path, key), "unknown API key", name)
+			cfg, err := Load(path, Options{})
+			require.NoError(t, err, name)
+			require.Len(t, cfg.Auth.APIKeys, 1-i, name)
+			require.True(t, cfg.Auth.Enabled(), name)
+			if after, _ := os.ReadFile(path); text == block && key == "a" {
+				require.Equal(t, strings.Replace(block, first, "", 1), string(after))
+			}
+		}
+	}
+}
+
+func TestAnotherKeysMistakeDoesNotBlockARevocation(t *testing.T) {
+	t.Parallel()
+	key := func(i int, scope string) APIKey {
+		return APIKey{Name: fmt.Sprint("key", i), Hash: fmt.Sprintf("sha256:%064d", i), Scopes: []string{scope}}
+	}
+	path := write(t, "")
+	require.NoError(t, AddAPIKey(path, key(0, ScopeRun)))
+	require.NoError(t, AddAPIKey(path, key(1, ScopeRead)))
+	path = write(t, strings.Replace(read(t, path), "[read]", "[raed]", 1))
+	require.ErrorContains(t, AddAPIKey(path, key(2, "raed")), "api_keys[2]", "the same mistake again is a new one")
+	require.NoError(t, RevokeAPIKey(path, "key0"))
+	require.NotContains(t, read(t, path), "key0")
+}
+
+func TestRemovingFromAMissingFileNamesIt(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "typo")
+	for _, remove := range []func(path, name string) error{RemoveServer, RevokeAPIKey} {
+		require.ErrorIs(t, remove(filepath.Join(dir, "runnel.yaml"), "x"), fs.ErrNotExist)
+	}
+	require.NoDirExists(t, dir)
+}
+
+func TestImportFromUTF16(t *testing.T) {
+	t.Parallel()
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("{// mine\r\n" + `"servers": {"a": {"command": "é"},}}`)
+	require.NoError(t, err)
+	path := write(t, "")
+	_, err = ImportServers(path, []byte(wide), "mcp.json")
+	require.NoError(t, err)
+	require.Equal(t, "mcp_servers:\n  a:\n    command: é\n", read(t, path))
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/jsonc"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
@@ -21,6 +23,10 @@ type Imported struct {
 // ImportServers adds the servers of another program's file: the mcpServers of Claude Desktop and
 // Cursor, or the servers of VS Code. It skips names that are taken, and adds the rest or nothing.
 func ImportServers(path string, data []byte, filename string) (Imported, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // comments cannot be found in UTF-16
+	if err != nil {
+		return Imported{}, fmt.Errorf("%s: %w", filename, err)
+	}
 	source, err := document.Parse(jsonc.ToJSON(data), filename)
 	if err != nil {
 		return Imported{}, err
