@@ -108,6 +108,25 @@ func TestExitCodes(t *testing.T) {
 	}
 }
 
+func TestAnUnsetVariableDoesNotPassForAnAbsentFlag(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, echo)
+	d.Write("in.jsonl", `{"input":"Hi"}`)
+	server := d.serve()
+	for command, flags := range map[string][]string{
+		"run Hi":                           {"--server", "--agent", "--session", "--tools", "--request-id", "--output-schema"},
+		"runs list":                        {"--session", "--user", "--agent"},
+		"batch submit in.jsonl -a support": {"--request-id", "--template", "--out"},
+		"check":                            {"--config"},
+	} {
+		for _, flag := range flags {
+			server.Run(append(strings.Fields(command), flag, "")...).Fails(2, flag+" cannot be empty")
+		}
+	}
+	require.Empty(t, d.model.Requests())
+	d.Run("mcp", "add", "bare", "--command", "prog", "--args", "").OK()
+}
+
 func TestKeyIsSentButNeverInClear(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, echo)
@@ -115,6 +134,7 @@ func TestKeyIsSentButNeverInClear(t *testing.T) {
 	d.edit("agents:", fmt.Sprintf("auth: {api_keys: [{name: test, hash: 'sha256:%x', scopes: [run]}]}\nagents:", sha256.Sum256([]byte(key))))
 	server := d.serve()
 	server.Run("run", "Hi").Fails(4, "RUNNEL_API_KEY")
+	server.Run("runs", "cancel", "one", "two").Fails(4, "RUNNEL_API_KEY")
 	keyed := server.Client().With("RUNNEL_API_KEY=" + key)
 	require.Equal(t, "Hi\n", keyed.Run("run", "Hi").OK())
 	keyed.Run("workers").Fails(4, "admin")

@@ -23,6 +23,7 @@ func TestOneShotNeedsNoFileAndNoRedis(t *testing.T) {
 	require.Equal(t, "two words\n", p.Run("run", "--model", "openai/x", "two", "words").OK())
 	require.Equal(t, "piped\n", p.Pipe("\ufeffpiped\n", "run", "--provider", "openai", "--model", "x").OK())
 	require.Equal(t, "Review\n\n\x1b[1m{{diff}}\n", p.Pipe("\x1b[1m{{diff}}", "run", "-m", "openai/x", "Review").OK())
+	require.Equal(t, "é\n", p.Pipe("\xff\xfe\xe9\x00", "run", "-m", "openai/x").OK())
 	left, err := os.ReadDir(p.Dir)
 	require.NoError(t, err)
 	require.Empty(t, left)
@@ -30,12 +31,11 @@ func TestOneShotNeedsNoFileAndNoRedis(t *testing.T) {
 	p.Run("run", "Hi").Fails(1, "--model")
 	p.Run("run", "-m", "openai/x").Fails(2, "no prompt")
 	p.Run("run", "-m", "opnai/x", "Hi").Fails(1, `did you mean "openai"`)
-	p.Run("run", "-m", "openai/x", "--tools", "", "Hi").Fails(2, "--tools is empty")
 	p.Run("run", "-m", "openai/x", "--var", "novalue", "Hi").Fails(2, "KEY=VALUE")
 	p.Run("run", "-m", "openai/x", "--attach", "absent.png", "Hi").Fails(1, "--attach", "absent.png")
-	p.Pipe("\xff\xfe", "run", "-m", "openai/x").Fails(2, "not UTF-8")
+	p.Pipe("\x89PNG", "run", "-m", "openai/x").Fails(2, "not UTF-8", "--attach")
 	p.Pipe(strings.Repeat("x", 1<<20+1), "run", "-m", "openai/x").Fails(1, "limit of 1 MiB")
-	require.Len(t, model.Requests(), 3)
+	require.Len(t, model.Requests(), 4)
 }
 
 func TestOneShotTracesAndConnectsOnlyWhatItUses(t *testing.T) {
@@ -82,6 +82,7 @@ func TestAttachmentsAndOutputSchema(t *testing.T) {
 	sent := string(d.model.Requests()[0].Body)
 	require.Contains(t, sent, "data:image/png;base64,")
 	require.Contains(t, sent, "const answer = 42")
+	d.Run("run", "--output-schema", "archive", "Count").Fails(2, "--output-schema: archive is not UTF-8")
 	d.Run("run", "--attach", "archive", "Count").Fails(1, "archive is not an image, a PDF or UTF-8 text")
 }
 

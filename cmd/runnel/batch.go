@@ -86,28 +86,17 @@ func batchCancelCommand() *cobra.Command {
 }
 
 func batchUpdateCommand() *cobra.Command {
-	var cmd *cobra.Command
-	var budget func() *runnelv1.Budget
-	cmd = batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-		wanted := budget()
-		if wanted == nil {
-			return nil, usagef("give --budget-tokens or --budget-usd")
-		}
+	var budget *budgetChoice
+	cmd := batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
 		batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
 		if err != nil {
 			return nil, err
 		}
-		// Raising one limit must not lift the other.
-		if !cmd.Flags().Changed("budget-tokens") {
-			wanted.Tokens = batch.GetSpec().GetBudget().GetTokens()
-		}
-		if !cmd.Flags().Changed("budget-usd") {
-			wanted.CostUsd = batch.GetSpec().GetBudget().GetCostUsd()
-		}
-		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: wanted})
+		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: budget.over(batch.GetSpec().GetBudget())})
 	})
 	cmd.Example += " --budget-usd 50"
 	budget = budgetFlags(cmd, "budget-")
+	cmd.MarkFlagsOneRequired("budget-tokens", "budget-usd")
 	return cmd
 }
 
@@ -139,41 +128,14 @@ func batchListCommand() *cobra.Command {
 	return cmd
 }
 
-// batchLink is a connection that rides out outages.
-type batchLink struct {
-	*client.Client
-	patience time.Duration
-	answered bool      // the address is right, so an outage is worth waiting out
-	lost     time.Time // when the current outage began
-}
-
-func (l *batchLink) flags(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&l.patience, "reconnect", 5*time.Minute, "how long to wait for a server that has gone away")
-}
-
-// heard notes an answer from the server.
-func (l *batchLink) heard() { l.answered, l.lost = true, time.Time{} }
-
-// persist repeats a call until it gets through, or the server has been away for too long.
-func (l *batchLink) persist(ctx context.Context, call func() error) (err error) {
-	stopped := client.Retry(ctx, func() error {
-		if err = call(); !client.Unavailable(err) || !l.answered {
-			return nil
-		}
-		if l.lost.IsZero() {
-			l.lost = time.Now()
+// reconnectFlag adds --reconnect, and returns what makes a link of a client by it.
+func reconnectFlag(cmd *cobra.Command) func(*client.Client) *client.Link {
+	patience := cmd.Flags().Duration("reconnect", 5*time.Minute, "how long to wait for a server that has gone away")
+	return func(c *client.Client) *client.Link {
+		// To a link zero is for ever, and an unattended job must end.
+		return &client.Link{Client: c, Patience: max(*patience, time.Nanosecond), OnOutage: func() {
 			clearProgress()
-			notice("The server is away; trying again for up to %v.", l.patience)
-		}
-		if time.Since(l.lost) >= l.patience {
-			return nil
-		}
-		return err
-	})
-	if stopped != nil {
-		return stopped
-	} else if err == nil {
-		l.heard()
+			notice("The server is away; trying again for up to %v.", *patience)
+		}}
 	}
-	return err
 }

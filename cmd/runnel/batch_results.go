@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -18,8 +20,12 @@ import (
 )
 
 func batchResultsCommand() *cobra.Command {
-	link, out := new(batchLink), new(resultsFile)
+	var newLink func(*client.Client) *client.Link
+	out := new(resultsFile)
 	cmd := batchCommand("results", "Write a row for every item as it is now, in input order", func(ctx context.Context, c *client.Client, id string) error {
+		if err := out.check(nil); err != nil {
+			return err
+		}
 		batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
 		if err != nil {
 			return err
@@ -27,12 +33,12 @@ func batchResultsCommand() *cobra.Command {
 		if left := batch.GetStoredCount() - endedItems(batch); left > 0 {
 			notice("The batch is %s: %d of its items have not ended.", batchState(batch), left)
 		}
-		link.Client = c
-		link.heard()
+		link := newLink(c)
+		link.Heard()
 		return out.write(ctx, link, batch)
 	})
 	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r 'select(.state == \"failed\") | .custom_id'"
-	link.flags(cmd)
+	newLink = reconnectFlag(cmd)
 	out.flags(cmd)
 	jsonFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
@@ -62,10 +68,14 @@ func (r *resultsFile) asFlags() (words []string) {
 	return words
 }
 
-// check finds out, before anything is spent, whether the results could be written.
+// check finds out, before anything is spent, whether the results could be written. The input
+// may be nil.
 func (r *resultsFile) check(input *os.File) error {
 	if r.path == "" || r.path == "-" {
 		return nil
+	}
+	if kind := strings.ToLower(filepath.Ext(r.path)); *r.format == "" && slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, kind) {
+		return usagef("results are CSV or JSON Lines, so --out cannot end in %s: name a .csv file", kind)
 	}
 	if existing, err := os.Stat(r.path); err == nil {
 		if source, err := input.Stat(); err == nil && os.SameFile(source, existing) {
@@ -94,7 +104,7 @@ func (r *resultsFile) pending() (*renameio.PendingFile, error) {
 	return file, nil
 }
 
-func (r *resultsFile) write(ctx context.Context, link *batchLink, batch *runnelv1.Batch) error {
+func (r *resultsFile) write(ctx context.Context, link *client.Link, batch *runnelv1.Batch) error {
 	if r.path == "" || r.path == "-" {
 		return r.stream(ctx, link, batch, stdout)
 	}
@@ -116,7 +126,7 @@ func (r *resultsFile) write(ctx context.Context, link *batchLink, batch *runnelv
 }
 
 // stream writes each result exactly once, however often the connection breaks.
-func (r *resultsFile) stream(ctx context.Context, link *batchLink, batch *runnelv1.Batch, out io.Writer) error {
+func (r *resultsFile) stream(ctx context.Context, link *client.Link, batch *runnelv1.Batch, out io.Writer) error {
 	format := cmp.Or(batchfile.Format(*r.format), batchfile.FormatOf(r.path), batchfile.JSONL)
 	writer, err := batchfile.NewWriter(out, format, batch.GetSpec().GetColumns())
 	if err != nil {
@@ -124,7 +134,7 @@ func (r *resultsFile) stream(ctx context.Context, link *batchLink, batch *runnel
 	}
 	defer writer.Close()
 	var next int64
-	err = link.persist(ctx, func() error {
+	err = link.Persist(ctx, func() error {
 		results, err := link.StreamBatchResults(ctx, &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), FirstIndex: next})
 		if err != nil {
 			return err
@@ -136,7 +146,7 @@ func (r *resultsFile) stream(ctx context.Context, link *batchLink, batch *runnel
 			} else if err != nil {
 				return err
 			}
-			link.heard()
+			link.Heard()
 			if err := writer.Write(result); err != nil {
 				return err
 			}

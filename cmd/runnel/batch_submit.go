@@ -66,14 +66,16 @@ func batchSubmitCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("template", "template-file")
 	cmd.MarkFlagsOneRequired("agent", "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s.spec.Budget, run.Budget = budget(), itemBudget()
+		s.spec.Budget, run.Budget = budget.over(nil), itemBudget.over(nil)
 		return s.run(cmd.Context(), args[0])
 	}
 	return cmd
 }
 
 func (s *submission) run(ctx context.Context, path string) (err error) {
-	if err := s.prepare(); err != nil {
+	if err := s.prepare(ctx); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
 		return exitWith(exitUsage, err)
 	}
 	if s.file, err = openRereadable(ctx, path); ctx.Err() != nil {
@@ -82,9 +84,7 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 		return exitWith(exitBadFile, err)
 	}
 	defer s.file.Close()
-	if s.input.Name = path; path == "-" {
-		s.input.Name = "standard input"
-	}
+	s.input.Name = fileName(path)
 	summary, err := batchfile.Check(s.file, s.input)
 	if err != nil {
 		return exitWith(exitBadFile, err)
@@ -102,17 +102,19 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 		return err
 	}
 	s.spec.ItemCount, s.spec.Digest, s.spec.Columns = summary.Count, summary.Digest, summary.Columns
-	if s.Client, err = connect(); err != nil {
+	c, err := connect()
+	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer c.Close()
+	s.Link = s.newLink(c)
 
 	batch, err := s.upload(ctx)
 	clearProgress()
 	switch {
 	case client.Reason(err) == "REQUEST_ID_REUSED":
 		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another", s.spec.GetRequestId())
-	case err != nil && s.answered && (ctx.Err() != nil || client.Unavailable(err)):
+	case err != nil && s.Reached && (ctx.Err() != nil || client.Unavailable(err)):
 		notice("The upload was cut short. To go on, run the same command with: --request-id %s", shellWord(s.spec.GetRequestId()))
 		return err
 	case err != nil:
@@ -126,13 +128,13 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 }
 
 // prepare turns the flags into the spec and the options for reading.
-func (s *submission) prepare() (err error) {
+func (s *submission) prepare(ctx context.Context) (err error) {
 	if s.input.Limit < 0 || s.deadline < 0 || s.retention < 0 {
 		return errors.New("--limit, --deadline and --retention must not be negative")
 	}
 	if s.templateFile != "" {
-		if s.template, err = batchfile.ReadText(s.templateFile); err != nil {
-			return err
+		if s.template, err = readText(ctx, s.templateFile); err != nil {
+			return fmt.Errorf("--template-file: %w", err)
 		}
 	}
 	if s.template != "" || s.templateFile != "" {
@@ -140,10 +142,8 @@ func (s *submission) prepare() (err error) {
 			return err
 		}
 	}
-	if s.schema != "" {
-		if s.spec.Run.OutputSchemaJson, err = batchfile.ReadText(s.schema); err != nil {
-			return err
-		}
+	if s.spec.Run.OutputSchemaJson, err = readSchema(ctx, s.schema); err != nil {
+		return err
 	}
 	if s.waitForAnswers {
 		s.spec.Run.OnAsk = runnelv1.AskPolicy_ASK_POLICY_WAIT
@@ -160,7 +160,8 @@ func openRereadable(ctx context.Context, path string) (file *os.File, err error)
 		if file, err = os.Open(path); err != nil {
 			return nil, err
 		}
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		// A folder goes this way too, so that the failure to read it has its name.
+		if info, err := file.Stat(); err == nil && (info.Mode().IsRegular() || info.IsDir()) {
 			return file, nil
 		}
 		defer file.Close()
@@ -197,13 +198,13 @@ var errFileChanged = errors.New("the file changed while it was being read, so no
 // upload returns the batch once it has started, whether now or earlier.
 func (s *submission) upload(ctx context.Context) (batch *runnelv1.Batch, err error) {
 	bar := newProgressBar()
-	err = s.persist(ctx, func() error {
+	err = s.Persist(ctx, func() error {
 		// The spec alone finds or makes the batch, and so tells how many items are still to be sent.
 		batch, err = s.create(ctx, 0, func(func(*runnelv1.CreateBatchRequest) error) error { return nil })
 		if err != nil || batch.GetState() != runnelv1.BatchState_BATCH_STATE_UPLOADING {
 			return err
 		}
-		s.heard()
+		s.Heard()
 		id, stored := batch.GetId(), batch.GetStoredCount()
 		batch, err = s.create(ctx, stored, func(send func(*runnelv1.CreateBatchRequest) error) error { return s.sendItems(stored, send, bar) })
 		if errors.Is(err, errFileChanged) {

@@ -19,7 +19,8 @@ const terminalResults = 100
 
 // batchFollower stays with a batch until it rests, and then writes its results.
 type batchFollower struct {
-	batchLink
+	*client.Link
+	newLink      func(*client.Client) *client.Link
 	out          resultsFile
 	asJSON       *bool
 	detach       bool
@@ -27,7 +28,7 @@ type batchFollower struct {
 }
 
 func (f *batchFollower) addFlags(cmd *cobra.Command) {
-	f.flags(cmd)
+	f.newLink = reconnectFlag(cmd)
 	f.out.flags(cmd)
 	f.asJSON = jsonFlag(cmd)
 	cmd.Flag("json").Usage = "print the batch as JSON, and write results only to --out"
@@ -52,12 +53,12 @@ func (f *batchFollower) command(name, short string, call func(ctx context.Contex
 		if err := f.check(nil); err != nil {
 			return err
 		}
-		f.Client = c
+		f.Link = f.newLink(c)
 		batch, err := call(ctx, id)
 		if err != nil {
 			return err
 		}
-		f.heard()
+		f.Heard()
 		return f.follow(ctx, batch)
 	})
 	cmd.Example += " --out results.csv"
@@ -89,14 +90,17 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 		stdout.Printf("%s\n", id)
 		return nil
 	}
-	stderr.Printf("%s: %d items for %s\n", id, batch.GetStoredCount(), batch.GetSpec().GetRun().GetAgent())
+	stderr.Printf("%s: %s for %s\n", id, counted(int(batch.GetStoredCount()), "item"), batch.GetSpec().GetRun().GetAgent())
+	if batch.GetState() == runnelv1.BatchState_BATCH_STATE_UPLOADING {
+		notice("Nothing runs until the upload is complete. If it was cut short, submit the file again with: --request-id %s", shellWord(batch.GetSpec().GetRequestId()))
+	}
 	batch, err := f.watch(ctx, batch)
 	clearProgress()
 	if err == nil {
 		stderr.Printf("%s: %d of %d succeeded, %s\n", batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
 		switch tooMany := stdout.Terminal && batch.GetStoredCount() > terminalResults; {
 		case f.out.path != "" || f.printResults && !tooMany:
-			err = f.out.write(ctx, &f.batchLink, batch)
+			err = f.out.write(ctx, f.Link, batch)
 		case f.printResults:
 			notice("For the results: %s", commandLine("batch results", id, "--out results.csv"))
 		}
@@ -131,10 +135,10 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if deadline := batch.GetSpec().GetDeadline().AsDuration(); deadline > 0 {
-		defer time.AfterFunc(deadline+f.patience, func() { cancel(errOverdue) }).Stop()
+		defer time.AfterFunc(deadline+f.Patience, func() { cancel(errOverdue) }).Stop()
 	}
 	bar := newProgressBar()
-	err := f.persist(ctx, func() error {
+	err := f.Persist(ctx, func() error {
 		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
 		for err == nil {
 			var next *runnelv1.Batch
@@ -142,7 +146,7 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 				if batch = next; stalled(batch) {
 					return nil
 				}
-				f.heard()
+				f.Heard()
 				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()), batchDetails(batch))
 			}
 		}

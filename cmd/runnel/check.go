@@ -47,8 +47,8 @@ It calls no model and no tool.`,
 		c := &checker{asJSON: *asJSON}
 		cfg, err := config.Load(*path, config.Options{})
 		if err != nil {
-			for line := range strings.Lines(err.Error()) {
-				if c.asJSON {
+			if c.asJSON {
+				for line := range strings.Lines(err.Error()) {
 					c.report(finding{Level: "error", Subject: "configuration", Message: strings.TrimSpace(line)})
 				}
 			}

@@ -59,6 +59,9 @@ func checkUsage(cmd *cobra.Command) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			started = true
+			if err := refuseEmptyFlags(cmd); err != nil {
+				return err
+			}
 			return run(cmd, args)
 		}
 	} else if cmd.HasParent() && !cmd.Runnable() {

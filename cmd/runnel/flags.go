@@ -59,17 +59,30 @@ func (p pairs) Set(pair string) error {
 	return nil
 }
 
-// budgetFlags adds PREFIXtokens and PREFIXusd. The result gives nil if neither is set.
-func budgetFlags(cmd *cobra.Command, prefix string) func() *runnelv1.Budget {
-	budget, flags := new(runnelv1.Budget), cmd.Flags()
-	flags.Int64Var(&budget.Tokens, prefix+"tokens", 0, "the most tokens to spend, input and output together")
-	flags.Float64Var(&budget.CostUsd, prefix+"usd", 0, "the most US dollars to spend; the models need prices")
-	return func() *runnelv1.Budget {
-		if flags.Changed(prefix+"tokens") || flags.Changed(prefix+"usd") {
-			return budget
-		}
-		return nil
+// budgetChoice is the flags PREFIXtokens and PREFIXusd.
+type budgetChoice struct {
+	tokens int64
+	usd    float64
+	given  func(name string) bool
+}
+
+func budgetFlags(cmd *cobra.Command, prefix string) *budgetChoice {
+	b := &budgetChoice{given: func(name string) bool { return cmd.Flags().Changed(prefix + name) }}
+	cmd.Flags().Int64Var(&b.tokens, prefix+"tokens", 0, "the most tokens to spend, input and output together")
+	cmd.Flags().Float64Var(&b.usd, prefix+"usd", 0, "the most US dollars to spend; the models need prices")
+	return b
+}
+
+// over returns a budget, which may be nil, with the limits that were given in place of its own.
+// The API replaces a whole budget, and raising one limit must not lift the other.
+func (b *budgetChoice) over(budget *runnelv1.Budget) *runnelv1.Budget {
+	if b.given("tokens") {
+		budget = &runnelv1.Budget{Tokens: b.tokens, CostUsd: budget.GetCostUsd()}
 	}
+	if b.given("usd") {
+		budget = &runnelv1.Budget{Tokens: budget.GetTokens(), CostUsd: b.usd}
+	}
+	return budget
 }
 
 // enumNumber is the number of a choiceFlag's word in an enum of the API, or 0 for no word.
@@ -87,4 +100,27 @@ func arguments(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("unexpected argument %q", args[len(names)])
 	}
 	return nil
+}
+
+// refuseEmptyFlags keeps an unset shell variable from passing for a flag that was left out. That
+// would lift a filter, drop a request ID, widen a key or pick another server or store.
+func refuseEmptyFlags(cmd *cobra.Command) error {
+	for _, flag := range collect(cmd.Flags().Visit) {
+		empty := flag.Value.Type() == "string" && flag.Value.String() == ""
+		if list, ok := flag.Value.(interface{ GetSlice() []string }); ok {
+			empty = strings.Join(list.GetSlice(), "") == ""
+		}
+		if empty && !slices.Contains(mayBeEmpty, flag.Name) {
+			return usagef("--%s cannot be empty", flag.Name)
+		}
+	}
+	return nil
+}
+
+// mayBeEmpty are the flags for which nothing is a value like any other.
+var mayBeEmpty = []string{"args", "reason"}
+
+func collect[T any](visit func(func(T))) (all []T) {
+	visit(func(item T) { all = append(all, item) })
+	return all
 }

@@ -38,7 +38,7 @@ func (f *following) prepare(c *client.Client) {
 	f.Client, f.log = c, stderr
 	f.events, f.silent = *f.asJSON && f.stream, *f.asJSON
 	f.live = !*f.asJSON && (f.stream || stdout.Terminal)
-	f.OnOutage = func(error) { f.say(yellow, "The server is unavailable; trying again.") }
+	f.OnOutage = func() { f.say(yellow, "The server is unavailable; trying again.") }
 }
 
 // follow shows the run to its end, and returns an error unless it succeeded.
@@ -106,20 +106,9 @@ func (f *following) conclude(ctx context.Context) error {
 	return fmt.Errorf("the run failed: %s", f.end.GetError())
 }
 
-// retry rides out an outage in a call that is safe to repeat.
-func (f *following) retry(ctx context.Context, call func() error) (err error) {
-	if f.Patience > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, f.Patience)
-		defer cancel()
-	}
-	_ = client.Retry(ctx, func() error { err = call(); return err }) // the call's last error says more than a timeout
-	return err
-}
-
 func (f *following) current(ctx context.Context) (run *runnelv1.Run, err error) {
-	err = f.retry(ctx, func() (err error) {
-		run, err = f.Client.GetRun(ctx, &runnelv1.GetRunRequest{RunId: f.RunID})
+	err = f.Persist(ctx, func() (err error) {
+		run, err = f.GetRun(ctx, &runnelv1.GetRunRequest{RunId: f.RunID})
 		return err
 	})
 	return run, err
@@ -173,7 +162,7 @@ func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, seq
 		f.say(yellow, "%s", steps)
 		return nil
 	}
-	err = f.retry(ctx, func() error { _, err := f.Client.ResolveToolCall(ctx, answer); return err })
+	err = f.Persist(ctx, func() error { _, err := f.ResolveToolCall(ctx, answer); return err })
 	if err == nil || f.private || ctx.Err() != nil || client.Unavailable(err) {
 		return err
 	}
@@ -185,7 +174,7 @@ func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, seq
 // untilAnswered returns a context that ends when someone else answers a call, or the run ends.
 func (f *following) untilAnswered(ctx context.Context, call *runnelv1.ToolCall, after int64) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	watcher := client.Follower{Client: f.Client, RunID: f.RunID, After: after, Reached: true}
+	watcher := client.Follower{Link: client.Link{Client: f.Client, Reached: true}, RunID: f.RunID, After: after}
 	go func() {
 		_ = watcher.Follow(ctx, func(event *runnelv1.Event) error { // if it fails, the question just stays up
 			if event.GetToolCallResolved().GetCallId() == call.GetId() || event.GetToolCallFinished().GetCallId() == call.GetId() {

@@ -49,12 +49,6 @@ func createKeyCommand(path *string) *cobra.Command {
 		if entry.Name = args[0]; !config.ValidName(entry.Name) {
 			return usagef("a key's name must be %s", config.NameRule)
 		}
-		// An unset shell variable must not yield a key of the operator's tenant, or one for all users.
-		for name, value := range map[string]string{"tenant": entry.Tenant, "user": entry.User, "scopes": strings.Join(entry.Scopes, "")} {
-			if flags.Changed(name) && value == "" {
-				return usagef("--%s cannot be empty", name)
-			}
-		}
 		if entry.Tenant != "" && !config.ValidName(entry.Tenant) {
 			return usagef("--tenant must be %s", config.NameRule)
 		}

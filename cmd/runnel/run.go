@@ -92,24 +92,14 @@ func requestFlags(cmd *cobra.Command) func(ctx context.Context, args []string) (
 	budget := budgetFlags(cmd, "budget-")
 
 	return func(ctx context.Context, args []string) (_ *runnelv1.CreateRunRequest, err error) {
-		// An unset shell variable must not quietly widen the tools or drop the session.
-		for _, name := range []string{"session", "tools", "request-id", "user"} {
-			if value := flags.Lookup(name).Value.String(); flags.Changed(name) && (value == "" || value == "[]") {
-				return nil, usagef("--%s is empty", name)
-			}
-		}
-		r.RequestId, r.Budget = cmp.Or(r.RequestId, rand.Text()), budget()
+		r.RequestId, r.Budget = cmp.Or(r.RequestId, rand.Text()), budget.over(nil)
 		r.OnBusy = runnelv1.BusyPolicy(enumNumber(runnelv1.BusyPolicy_value, "BUSY_POLICY_", *onBusy))
 		r.OnAsk = runnelv1.AskPolicy(enumNumber(runnelv1.AskPolicy_value, "ASK_POLICY_", *onAsk))
 		if *timeout != 0 {
 			r.Timeout = durationpb.New(*timeout)
 		}
-		if *schema != "" {
-			if r.OutputSchemaJson, err = readText(ctx, *schema); err != nil {
-				return nil, fmt.Errorf("--output-schema: %w", err)
-			} else if r.OutputSchemaJson == "" {
-				return nil, fmt.Errorf("--output-schema: %s is empty", *schema)
-			}
+		if r.OutputSchemaJson, err = readSchema(ctx, *schema); err != nil {
+			return nil, err
 		}
 		for _, path := range *attachments {
 			attachment, err := readAttachment(ctx, path)

@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/client"
@@ -167,13 +169,16 @@ func runsResult(asJSON *bool) *cobra.Command {
 	}
 }
 
+// concernsAll are the failures that the next argument would meet too. Each has its own exit code.
+var concernsAll = []codes.Code{codes.Unavailable, codes.Unauthenticated, codes.PermissionDenied, codes.Canceled}
+
 // forEach goes on after a failure that concerns only one of the arguments.
 func forEach(args []string, do func(string) error) error {
 	var errs []error
 	for _, arg := range args {
 		err := do(arg)
-		if len(args) == 1 || client.Unavailable(err) {
-			return err
+		if len(args) == 1 || slices.Contains(concernsAll, status.Code(err)) {
+			return errors.Join(append(errs, err)...)
 		} else if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %s", arg, status.Convert(err).Message()))
 		}

@@ -131,15 +131,7 @@ func runsBudget(asJSON *bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// The API replaces the whole budget. Raising one limit must not lift the other.
-		wanted := budget()
-		if !cmd.Flags().Changed("tokens") {
-			wanted.Tokens = run.GetBudget().GetTokens()
-		}
-		if !cmd.Flags().Changed("usd") {
-			wanted.CostUsd = run.GetBudget().GetCostUsd()
-		}
-		if run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: wanted}); err != nil {
+		if run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: budget.over(run.GetBudget())}); err != nil {
 			return err
 		}
 		return printOutcome(*asJSON, run, "%s has its new budget; so far it has used %s", run.GetId(), usageText(run.GetUsage()))

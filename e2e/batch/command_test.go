@@ -114,6 +114,9 @@ func TestCommandSpendsNothingOnAMistake(t *testing.T) {
 	submit("--template", "{{text}}").Fails(exitBadFile, `good.jsonl: line 1: there is no column "text"`)
 	submit("--out", "absent/out.csv").Fails(exitUsage, "cannot write absent/out.csv")
 	submit("--out", "./good.jsonl").Fails(exitUsage, "names the input file")
+	submit("--out", "out.tsv").Fails(exitUsage, "cannot end in .tsv")
+	submit("--output-schema", sh.Write("empty.json", "")).Fails(exitUsage, "empty.json is empty")
+	sh.Run("batch", "submit", ".", "--agent", "plain").Fails(exitBadFile, "read .: is a directory")
 	submit("--budget-usd", "1").Fails(1, "has no price")
 	submit("--server", sh.FreeAddr()).Fails(exitUnreachable, "cannot reach")
 	require.Equal(t, "{\"custom_id\":\"1\",\"input\":\"q0\"}\n", submit("--dry-run", "--limit", "1").OK())
@@ -150,6 +153,17 @@ func TestCommandNeverHangs(t *testing.T) {
 	sh.Run("batch", "delete", id).Fails(1, "runnel batch cancel "+id)
 	sh.Run("batch", "cancel", id).OK()
 	sh.Run("batch", "watch", id).Fails(exitCancelled, "2 of 2 items were cancelled")
+}
+
+func TestCommandSaysThatAnUploadIsIncomplete(t *testing.T) {
+	t.Parallel()
+	w, sh := shell(t, echo, "")
+	s, items := spec("plain"), numbered("q", 2)
+	s.RequestId, s.ItemCount = "nightly", 2
+	watching := sh.Start("batch", "watch", w.submit(s, items[:1]))
+	watching.Stderr.Await("until the upload is complete.*--request-id nightly")
+	w.submit(s, items)
+	watching.Wait().OK()
 }
 
 func TestCommandKeepsTheDeadlineWithoutWorkers(t *testing.T) {

@@ -42,15 +42,17 @@ func TestInteractiveRunsGoFirstAndBatchesStillProgress(t *testing.T) {
 	require.True(t, early >= 2 && early <= 8, w.served())
 }
 
+// onlyInteractive answers the input "i", and holds every other call for good.
+func onlyInteractive(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+	if c.Input() != "i" {
+		<-ctx.Done()
+	}
+	return echo(ctx, c)
+}
+
 func TestABatchLeavesRoomForInteractiveRuns(t *testing.T) {
 	t.Parallel()
-	slow, _ := held(echo)
-	w := serve(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
-		if c.Input() == "i" {
-			return echo(ctx, c)
-		}
-		return slow(ctx, c)
-	}, "worker: {max_runs: 10, batch_share: 0.8}")
+	w := serve(t, onlyInteractive, "worker: {max_runs: 10, batch_share: 0.8}")
 	w.submit(spec("plain"), numbered("b", 50))
 	w.awaitCalls(8)
 	require.Equal(t, "re: i", w.Do(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "i"}).GetOutput())
@@ -130,13 +132,7 @@ func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 
 func TestATenantsBatchLeavesRoomForItsInteractiveRuns(t *testing.T) {
 	t.Parallel()
-	slow, _ := held(echo)
-	w := serve(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
-		if c.Input() == "i" {
-			return echo(ctx, c)
-		}
-		return slow(ctx, c)
-	}, twoTenants("max_running: 2, max_queued: 3")).as("a")
+	w := serve(t, onlyInteractive, twoTenants("max_running: 2, max_queued: 3")).as("a")
 	w.submit(spec("plain"), numbered("b", 50))
 	w.awaitCalls(1)
 	begin := func(input string) error {

@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -184,22 +183,9 @@ func scan(file io.Reader, opts Options, visit func(line int, item *runnelv1.Batc
 	}
 }
 
-// decode drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
-func decode(file io.Reader) io.Reader {
-	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
-}
-
-// ReadText returns a small text file, such as a template.
-func ReadText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err == nil {
-		data, err = io.ReadAll(decode(bytes.NewReader(data)))
-	}
-	return string(data), err
-}
-
 func open(file io.Reader, opts Options) (source rows, skipped int, err error) {
-	text := bufio.NewReaderSize(decode(file), headSize)
+	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+	text := bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), headSize)
 	head, err := text.Peek(headSize)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, 0, err

@@ -44,5 +44,9 @@ func (j *jsonRows) next() (row, error) {
 		return r, problemf(r.line, "this is not one whole JSON object: %v", json.Unmarshal(data, new(json.RawMessage)))
 	}
 	r.cells = members(string(data))
+	for i, member := range r.cells {
+		column := newCell(member.name)
+		r.cells[i].name, r.cells[i].key = column.name, column.key
+	}
 	return r, r.repeats()
 }

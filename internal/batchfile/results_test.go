@@ -47,6 +47,12 @@ func TestResultsKeepColumnsAndSpreadOutputs(t *testing.T) {
 	}, rows)
 }
 
+func TestAnAnswersFieldsKeepTheirNames(t *testing.T) {
+	t.Parallel()
+	result := &runnelv1.BatchResult{Output: `{"Input":"a","input":"b"}`, Structured: true}
+	require.Regexp(t, `,output\.Input,output\.input\n.*,a,b\n$`, written(t, batchfile.CSV, nil, result))
+}
+
 func TestNoCellBecomesAFormula(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{

@@ -36,6 +36,7 @@ type cell struct {
 	json      string // the value as JSON; empty if it is only text
 }
 
+// newCell names a column of the input.
 func newCell(name string) cell {
 	c := cell{name: name, key: keyOf(name)}
 	if c.key == inputKey {
@@ -48,7 +49,7 @@ func newCell(name string) cell {
 // else but a string is the text that it is written as.
 func members(object string) (cells []cell) {
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
-		c := newCell(name.Str)
+		c := cell{name: name.Str}
 		if c.text, c.json = value.Str, value.Raw; value.Type != gjson.String && value.Type != gjson.Null {
 			c.text = value.Raw
 		}

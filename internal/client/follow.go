@@ -12,30 +12,20 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Follower keeps its place in one run's log, so that it can go on after an outage. A server that
-// it has never reached is no outage: that error comes back at once.
+// Follower keeps its place in one run's log, so that it can go on after an outage.
 type Follower struct {
-	Client *Client
+	Link
 	// Request creates the run if RunID is empty. It needs a request_id, because it may be resent.
 	Request *runnelv1.CreateRunRequest
 	RunID   string
 	After   int64 // the last sequence that was handled
-
-	// Patience is how long one outage may last. Zero is for ever.
-	Patience time.Duration
-	// OnOutage, if set, is told when one begins.
-	OnOutage func(error)
-
-	// Reached is true once a request may have arrived.
-	Reached bool
-	down    time.Time
 }
 
 // Create stores the run and does not follow it.
 func (f *Follower) Create(ctx context.Context) (run *runnelv1.Run, err error) {
-	err = f.persist(ctx, func() (err error) {
+	err = f.Persist(ctx, func() (err error) {
 		var server peer.Peer
-		run, err = f.Client.CreateRun(ctx, f.Request, grpc.Peer(&server))
+		run, err = f.CreateRun(ctx, f.Request, grpc.Peer(&server))
 		f.Reached = f.Reached || server.Addr != nil
 		return err
 	})
@@ -49,7 +39,7 @@ func (f *Follower) Follow(ctx context.Context, handle func(*runnelv1.Event) erro
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var handled error // kept apart, so that it is never taken for an outage
-	err := f.persist(ctx, func() error {
+	err := f.Persist(ctx, func() error {
 		stream, err := f.open(ctx)
 		if err != nil {
 			return err
@@ -61,11 +51,12 @@ func (f *Follower) Follow(ctx context.Context, handle func(*runnelv1.Event) erro
 				return nil
 			} else if err != nil {
 				if time.Since(opened) > settled {
-					f.down = time.Time{}
+					f.Heard()
 				}
 				return err
 			}
-			f.RunID, f.After, f.down = event.GetRunId(), event.GetSequence(), time.Time{}
+			f.Heard()
+			f.RunID, f.After = event.GetRunId(), event.GetSequence()
 			if handled = handle(event); handled != nil || event.GetRunFinished() != nil {
 				return nil
 			}
@@ -83,26 +74,7 @@ const settled = 10 * time.Second
 
 func (f *Follower) open(ctx context.Context) (grpc.ServerStreamingClient[runnelv1.Event], error) {
 	if f.RunID == "" {
-		return f.Client.StreamRun(ctx, f.Request)
+		return f.StreamRun(ctx, f.Request)
 	}
-	return f.Client.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: f.RunID, AfterSequence: f.After})
-}
-
-func (f *Follower) persist(ctx context.Context, call func() error) error {
-	for failures := 0; ; failures++ {
-		err := call()
-		if !Unavailable(err) || !f.Reached {
-			return err
-		}
-		if f.down.IsZero() {
-			if f.down, failures = time.Now(), 0; f.OnOutage != nil {
-				f.OnOutage(err)
-			}
-		} else if f.Patience > 0 && time.Since(f.down) > f.Patience {
-			return err
-		}
-		if err := pause(ctx, failures); err != nil {
-			return err
-		}
-	}
+	return f.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: f.RunID, AfterSequence: f.After})
 }

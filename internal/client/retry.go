@@ -26,21 +26,45 @@ func Reason(err error) string {
 // Unavailable reports whether an error is an outage of the frontend, its store or the network.
 func Unavailable(err error) bool { return status.Code(err) == codes.Unavailable }
 
-// Retry repeats call for as long as it fails with UNAVAILABLE and ctx lasts. The call must be safe
-// to repeat. Use it once the server has answered, so that a wrong address still fails at once.
-func Retry(ctx context.Context, call func() error) error {
+// Link is a client that rides out outages. A server that it has never reached is no outage, so a
+// wrong address fails at once.
+type Link struct {
+	*Client
+	// Patience is how long one outage may last. Zero is for ever.
+	Patience time.Duration
+	// OnOutage, if set, is told when one begins.
+	OnOutage func()
+	// Reached is true once a request may have arrived.
+	Reached bool
+
+	down time.Time // when the current outage began
+}
+
+// Heard notes an answer from the server, which ends an outage.
+func (l *Link) Heard() { l.Reached, l.down = true, time.Time{} }
+
+// Persist repeats a call, which must be safe to repeat, until it gets through or the outage has
+// lasted too long.
+func (l *Link) Persist(ctx context.Context, call func() error) error {
 	for failures := 0; ; failures++ {
-		if err := call(); !Unavailable(err) {
+		err := call()
+		switch {
+		case err == nil:
+			l.Heard()
+			return nil
+		case !Unavailable(err) || !l.Reached:
+			return err
+		case l.down.IsZero():
+			if l.down, failures = time.Now(), 0; l.OnOutage != nil {
+				l.OnOutage()
+			}
+		case l.Patience > 0 && time.Since(l.down) > l.Patience:
 			return err
 		}
-		if err := pause(ctx, failures); err != nil {
+		// The jitter spreads out the clients that lost a frontend together.
+		longest := 50 * time.Millisecond << min(failures, 4)
+		if err := sleep.For(ctx, longest/2+rand.N(longest/2)); err != nil {
 			return err
 		}
 	}
-}
-
-// pause spreads out the clients that lost a frontend together.
-func pause(ctx context.Context, failures int) error {
-	longest := 50 * time.Millisecond << min(failures, 4)
-	return sleep.For(ctx, longest/2+rand.N(longest/2))
 }
