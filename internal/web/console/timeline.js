@@ -3,6 +3,7 @@ import { path } from "./api.js";
 import { CallCard } from "./call.js";
 import { fill, h } from "./dom.js";
 import { between, cost, count, joined, tokens, when } from "./format.js";
+import { Prose } from "./prose.js";
 
 /** The browser skips the layout of each group of this many steps while it is out of sight. */
 const groupSize = 50;
@@ -20,7 +21,7 @@ export class Timeline {
   #group = h("div", "group");
   /** @type {Map<string, CallCard>} */
   #calls = new Map();
-  /** @type {{step: HTMLElement, meta: HTMLElement, since: string, text: Text, reasoning?: Text} | undefined} */
+  /** @type {{step: HTMLElement, meta: HTMLElement, since: string, text: Prose, reasoning?: Prose} | undefined} */
   #turn;
   /** @type {HTMLElement | undefined} */
   #budget;
@@ -38,7 +39,7 @@ export class Timeline {
   apply(event) {
     this.#previousTime = this.#time || event.time;
     this.#time = event.time;
-    if (event.text_delta) this.#openTurn().text.appendData(event.text_delta.text);
+    if (event.text_delta) this.#openTurn().text.append(event.text_delta.text);
     else if (event.reasoning_delta) this.#reason(event.reasoning_delta.text);
     else if (event.turn_finished) this.#finishTurn(event.turn_finished);
     else if (event.turn_voided) this.#voidTurn(event.turn_voided);
@@ -95,8 +96,8 @@ export class Timeline {
   #openTurn() {
     if (!this.#turn) {
       const meta = h("span", "meta", "writing…");
-      const text = new Text();
-      const step = this.#step("turn", h("div", "head", h("h2", "", "Model"), meta), h("p", "text", text));
+      const text = new Prose();
+      const step = this.#step("turn", h("div", "head", h("h2", "", "Model"), meta), text.element);
       this.#turn = { step, meta, text, since: this.#previousTime };
     }
     return this.#turn;
@@ -106,12 +107,10 @@ export class Timeline {
   #reason(text) {
     const turn = this.#openTurn();
     if (!turn.reasoning) {
-      turn.reasoning = new Text();
-      turn.text.parentElement?.before(
-        h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), h("p", "text", turn.reasoning)),
-      );
+      turn.reasoning = new Prose();
+      turn.text.element.before(h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), turn.reasoning.element));
     }
-    turn.reasoning.appendData(text);
+    turn.reasoning.append(text);
   }
 
   /** @param {NonNullable<RunEvent["turn_finished"]>} finished */
@@ -119,8 +118,9 @@ export class Timeline {
     if (model || this.#turn) {
       const turn = this.#openTurn();
       fill(turn.meta, joined(task, model, between(turn.since, this.#time), tokens(usage), cost(usage?.cost_usd)));
-      if (!turn.text.length) turn.text.parentElement?.remove();
-      this.#lastText = turn.text.data;
+      turn.reasoning?.finish();
+      this.#lastText = turn.text.finish();
+      if (!this.#lastText) turn.text.element.remove();
       this.#turn = undefined;
     }
     this.#spend(usage);
