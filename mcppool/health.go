@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
@@ -56,13 +57,15 @@ func (sl *slot) watch(ctx context.Context, conn *wire.Conn) error {
 var errUnresponsive = errors.New("the server has stopped answering")
 
 // check lists the tools, and gives up only on a server that answers nothing at
-// all. One that does one thing at a time is not at fault while it works on a call.
+// all. One that does one thing at a time is not at fault while it works on a call,
+// and none is while the request waits for a person to sign in.
 func (sl *slot) check(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	person, _ := sl.config.Tokens.(*auth.Person)
 	go func() {
 		for ctx.Err() == nil {
-			answers := conn.Answers()
+			answers, since := conn.Answers(), time.Now()
 			select {
 			case <-time.After(sl.server.ConnectTimeout):
 			case <-conn.Done():
@@ -70,7 +73,7 @@ func (sl *slot) check(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 			case <-ctx.Done():
 			}
 			conn.AwaitCalls(ctx)
-			if conn.Answers() == answers {
+			if conn.Answers() == answers && (person == nil || !person.AskedSince(since)) {
 				cancel(errUnresponsive)
 			}
 		}

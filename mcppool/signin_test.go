@@ -2,6 +2,8 @@ package mcppool_test
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -43,6 +45,10 @@ type portal struct {
 
 	mu       sync.Mutex
 	pkce     string
+	page     string     // the authorization endpoint
+	client   string     // the one registration that it knows
+	lapsed   string     // its error for any other
+	hidden   bool       // its metadata is unavailable
 	refusing bool       // the MCP server takes no token
 	outage   bool       // of the token endpoint
 	request  url.Values // the latest for authorization
@@ -55,7 +61,8 @@ type portal struct {
 func newPortal(t *testing.T) *portal {
 	t.Helper()
 	mux, tools := http.NewServeMux(), newHTTPHandler()
-	p := &portal{url: listen(t, mux).URL, pkce: "S256"}
+	p := &portal{url: listen(t, mux).URL, pkce: "S256", lapsed: "invalid_client"}
+	p.page = p.url + "/authorize"
 	handle := func(pattern string, handler http.HandlerFunc) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
@@ -66,14 +73,23 @@ func newPortal(t *testing.T) *portal {
 		fmt.Fprintf(w, `{"resource":"%s/mcp","authorization_servers":[%[1]q],"scopes_supported":["read"]}`, p.url)
 	})
 	handle("/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"issuer":%q,"authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
-			"code_challenge_methods_supported":[%[2]q],"authorization_response_iss_parameter_supported":true}`, p.url, p.pkce)
+		if p.hidden {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		page, _ := json.Marshal(p.page)
+		fmt.Fprintf(w, `{"issuer":%q,"authorization_endpoint":%[3]s,"token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
+			"code_challenge_methods_supported":[%[2]q],"authorization_response_iss_parameter_supported":true}`, p.url, p.pkce, page)
 	})
 	handle("POST /register", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusCreated)
-		fmt.Fprint(w, `{"client_id":"client","client_secret":"secret"}`)
+		p.client = rand.Text()
+		fmt.Fprintf(w, `{"client_id":%q,"client_secret":"secret"}`, p.client)
 	})
 	handle("/authorize", func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("client_id") != p.client {
+			w.WriteHeader(http.StatusBadRequest) // An unknown client gets no redirect.
+			return
+		}
 		p.request = r.URL.Query()
 		p.signIns = append(p.signIns, p.request.Get("scope"))
 		answer := url.Values{"code": {"canary"}, "state": p.request["state"], "iss": {p.url}}
@@ -90,7 +106,7 @@ func newPortal(t *testing.T) *portal {
 		case !valid:
 			w.WriteHeader(http.StatusUnauthorized)
 		case !writer && peek(r).Get("params.name").Str == "echo":
-			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="write"`)
+			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="write", error_description="\"read\" is not scope=all"`)
 			w.WriteHeader(http.StatusForbidden)
 		default:
 			tools.ServeHTTP(w, r)
@@ -109,7 +125,10 @@ func (p *portal) token(w http.ResponseWriter, r *http.Request) {
 	switch resource := p.url + "/mcp"; {
 	case p.outage:
 		w.WriteHeader(http.StatusServiceUnavailable)
-	case !valid || id != "client" || secret != "secret" || r.FormValue("resource") != resource || p.request.Get("resource") != resource:
+	case id != p.client:
+		w.WriteHeader(http.StatusUnauthorized)
+		fmt.Fprintf(w, `{"error":%q}`, p.lapsed)
+	case !valid || secret != "secret" || r.FormValue("resource") != resource || p.request.Get("resource") != resource:
 		w.WriteHeader(http.StatusBadRequest)
 		fmt.Fprint(w, `{"error":"invalid_grant"}`)
 	default:
@@ -248,6 +267,44 @@ func TestSignInRedeemsNoDoubtfulCode(t *testing.T) {
 	require.Empty(t, p.scopesAsked())
 }
 
+func TestNobodyIsSentToADoubtfulPage(t *testing.T) {
+	t.Parallel()
+	for want, spoil := range map[string]func(*portal){
+		"names no authorization endpoint": func(p *portal) { p.page = "" },
+		`"javascript:void(0)" is not`:     func(p *portal) { p.page = "javascript:void(0)" },
+		`"https:page" is not`:             func(p *portal) { p.page = "https:page" },
+		`#top" has a fragment`:            func(p *portal) { p.page += "#top" },
+		`a b" has a`:                      func(p *portal) { p.page += "?a b" },
+		`\u009b" has a`:                   func(p *portal) { p.page += "?\u009b" },
+		"answered 503":                    func(p *portal) { p.hidden = true }, // And not the 404 of the next place to look.
+	} {
+		p := newPortal(t)
+		p.with(func() { spoil(p) })
+		pool := newPool(t, p.server(func(context.Context, string) (string, error) { return "", errors.New("the person was asked") }))
+		require.ErrorContains(t, pool.Warm(t.Context()), want)
+	}
+}
+
+func TestALapsedRegistrationIsReplaced(t *testing.T) {
+	t.Parallel()
+	for _, code := range []string{"invalid_client", "unauthorized_client"} {
+		p := newPortal(t)
+		lease := connect(t, p.server(browse))
+		p.with(func() { p.client, p.lapsed, p.access = "", code, "" })
+		require.Equal(t, "Bearer access-2", authorization(t, lease))
+	}
+
+	// With no token to refresh, all that shows is that the person does not come back.
+	p := newPortal(t)
+	var forget sync.Once
+	pool := newPool(t, p.server(func(ctx context.Context, address string) (string, error) {
+		forget.Do(func() { p.with(func() { p.client = "" }) })
+		return browse(ctx, address)
+	}))
+	require.ErrorContains(t, pool.Warm(t.Context()), "not signed in")
+	require.NoError(t, pool.Reconnect(t.Context()))
+}
+
 func TestSignInsTakeTurnsAndEndWithTheirServer(t *testing.T) {
 	t.Parallel()
 	var open atomic.Int64
@@ -273,6 +330,46 @@ func TestSignInsTakeTurnsAndEndWithTheirServer(t *testing.T) {
 	require.EqualValues(t, 1, <-prompted)
 	require.NoError(t, pool.Close())
 	eventually(t, "the prompt ends", func() bool { return open.Load() == 0 })
+}
+
+func TestAnEndedSignInSaysWhy(t *testing.T) {
+	t.Parallel()
+	prompted := make(chan struct{})
+	s := newPortal(t).server(func(ctx context.Context, _ string) (string, error) {
+		close(prompted)
+		<-ctx.Done()
+		return "", ctx.Err()
+	})
+	s.Lazy = true // So the prompt shows that the caller is waiting.
+	pool := newPool(t, s)
+	var caller errgroup.Group
+	caller.Go(func() error { _, err := pool.Acquire(t.Context(), "s", mcppool.Caller{}); return err })
+	<-prompted
+	require.NoError(t, pool.Update(nil))
+	require.ErrorContains(t, caller.Wait(), "settings were replaced")
+	require.NotErrorIs(t, caller.Wait(), context.Canceled, "the caller's context has not ended")
+}
+
+func TestASlowPersonCostsNoSession(t *testing.T) {
+	t.Parallel()
+	const connectTimeout = 3 * time.Second
+	p, prompted := newPortal(t), make(chan struct{})
+	var prompts atomic.Int64
+	s := p.server(func(ctx context.Context, address string) (string, error) {
+		if prompts.Add(1) == 2 {
+			defer close(prompted)
+			time.Sleep(connectTimeout + 500*time.Millisecond) // Longer than the server gets to answer a health check.
+		}
+		return browse(ctx, address)
+	})
+	s.Protocol, s.ConnectTimeout, s.HealthInterval = legacy, connectTimeout, 10*time.Millisecond
+	lease := connect(t, s)
+	instance := lease.Instance()
+
+	p.with(func() { p.access, p.refresh = "", "" })
+	<-prompted
+	require.Equal(t, "Bearer access-2", authorization(t, lease))
+	require.Equal(t, instance, lease.Instance())
 }
 
 func TestASlowPersonCostsNoRevision(t *testing.T) {

@@ -38,8 +38,8 @@ type offers struct {
 
 // discover follows the MCP server's resource metadata (RFC 9728) to its
 // authorization server's metadata (RFC 8414).
-func (o *grant) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
-	server, err := url.Parse(o.resource)
+func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
+	server, err := url.Parse(g.resource)
 	if err != nil {
 		return nil, WithoutURL(err)
 	}
@@ -53,8 +53,8 @@ func (o *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 		Issuers  []string `json:"authorization_servers"`
 		Scopes   []string `json:"scopes_supported"`
 	}
-	if err := o.fetchFirst(ctx, server, candidates, &resource); err != nil {
-		if o.client.SignIn != nil {
+	if err := g.fetchFirst(ctx, server, candidates, &resource); err != nil {
+		if g.client.SignIn != nil {
 			return nil, fmt.Errorf("read the resource metadata: %w", err)
 		}
 		return nil, fmt.Errorf("read the resource metadata (or set a token URL): %w", err)
@@ -67,12 +67,12 @@ func (o *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 	if len(resource.Issuers) == 0 {
 		return nil, errors.New("the resource metadata names no authorization server")
 	}
-	issuer := cmp.Or(o.client.Issuer, resource.Issuers[0])
+	issuer := cmp.Or(g.client.Issuer, resource.Issuers[0])
 	if !slices.ContainsFunc(resource.Issuers, func(named string) bool { return sameIssuer(named, issuer) }) {
 		return nil, fmt.Errorf("the server names the authorization servers %q, not the issuer %q", resource.Issuers, issuer)
 	}
 
-	found, err := o.discoverIssuer(ctx, server, issuer)
+	found, err := g.discoverIssuer(ctx, server, issuer)
 	if err != nil {
 		return nil, fmt.Errorf("read the metadata of %q: %w", issuer, err)
 	}
@@ -80,7 +80,7 @@ func (o *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 	return found, nil
 }
 
-func (o *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer string) (*endpoint, error) {
+func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer string) (*endpoint, error) {
 	u, err := url.Parse(issuer)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (o *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 		TokenURL string `json:"token_endpoint"`
 		offers
 	}
-	if err := o.fetchFirst(ctx, server, []string{
+	if err := g.fetchFirst(ctx, server, []string{
 		origin(u) + "/.well-known/oauth-authorization-server" + path(u),
 		origin(u) + "/.well-known/openid-configuration" + path(u),
 		origin(u) + path(u) + "/.well-known/openid-configuration",
@@ -99,6 +99,9 @@ func (o *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	}
 	if !sameIssuer(metadata.Issuer, issuer) {
 		return nil, fmt.Errorf("it names another issuer, %q", metadata.Issuer)
+	}
+	if metadata.TokenURL == "" {
+		return nil, errors.New("it names no token endpoint")
 	}
 	if err := checkDiscovered(server, metadata.TokenURL); err != nil {
 		return nil, err
@@ -110,28 +113,40 @@ func (o *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	return found, nil
 }
 
-func (o *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) (err error) {
+// fetchFirst reads the first candidate that answers. A 404 only means that the
+// document is elsewhere, so any other failure is the one to report.
+func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) error {
+	var failed, absent error
 	for _, address := range slices.Compact(candidates) {
-		if err = checkDiscovered(server, address); err != nil {
+		if err := checkDiscovered(server, address); err != nil {
 			return err
 		}
-		var request *http.Request
-		if request, err = http.NewRequestWithContext(ctx, http.MethodGet, address, http.NoBody); err != nil {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, http.NoBody)
+		if err != nil {
 			return err
 		}
-		if _, err = fetchJSON(o.http, request, into); err == nil {
+		switch status, err := fetchJSON(g.http, request, into); {
+		case err == nil:
 			return nil
+		case status == http.StatusNotFound:
+			absent = err
+		case failed == nil:
+			failed = err
 		}
 	}
-	return err
+	return cmp.Or(failed, absent)
 }
 
 // checkDiscovered vets an address that the server chose, not the operator. Plain
 // HTTP is allowed only where the operator already uses it: on the server's own
 // origin, or on this machine if the server is too.
 func checkDiscovered(server *url.URL, address string) error {
+	// One of them is shown to a person, with a query added that a fragment would swallow.
+	if strings.ContainsFunc(address, func(c rune) bool { return c == '#' || c <= ' ' || c > '~' }) {
+		return fmt.Errorf("the discovered address %q has a fragment, or a character that a URL must escape", address)
+	}
 	u, err := url.Parse(address)
-	if err == nil && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
+	if err == nil && u.Host != "" && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
 		return nil
 	}
 	return fmt.Errorf("the discovered address %q is not https", address)

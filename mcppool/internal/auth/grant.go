@@ -75,9 +75,17 @@ func (e *tokenError) Error() string {
 	return fmt.Sprintf("the token endpoint answered %d %q", e.status, e.code)
 }
 
+func (e *tokenError) temporary() bool {
+	return e.status >= http.StatusInternalServerError || e.status == http.StatusTooManyRequests
+}
+
+func (e *tokenError) blamesClient() bool {
+	return e.code == "invalid_client" || e.code == "unauthorized_client"
+}
+
 // requestToken uses client credentials unless form has another grant_type. Every
 // grant goes this way, since oauth2.Config cannot name a resource in a refresh.
-func (o *grant) requestToken(ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string) (*oauth2.Token, error) {
+func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string) (*oauth2.Token, error) {
 	form.Set("resource", found.resource)
 	config := clientcredentials.Config{
 		ClientID: client.ClientID, ClientSecret: client.ClientSecret, Scopes: scopes,
@@ -91,12 +99,12 @@ func (o *grant) requestToken(ctx context.Context, client Client, found *endpoint
 		if err != nil {
 			return nil, err
 		}
-		o.onSecret(assertion)
+		g.onSecret(assertion)
 		form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
 		form.Set("client_assertion", assertion)
 	}
 
-	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(o.http)))
+	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(g.http)))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		return nil, &tokenError{status: refusal.Response.StatusCode, code: refusal.ErrorCode}
 	}
@@ -122,7 +130,7 @@ func renewalTime(token *oauth2.Token) time.Time {
 	return token.Expiry.Add(-min(time.Until(token.Expiry)/4, time.Minute))
 }
 
-var challengeParameter = regexp.MustCompile(`([\w-]+)\s*=\s*(?:"([^"]*)"|([^\s,]+))`)
+var challengeParameter = regexp.MustCompile(`([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]+))`)
 
 func parseChallenge(challenge string) map[string]string {
 	parameters := map[string]string{}

@@ -37,6 +37,7 @@ type Person struct {
 	fetching   singleflight.Group
 
 	// Only renew, which never runs twice at once, uses these.
+	issuer       string // to which the rest belong
 	identity     *identity
 	refreshToken string
 	scopes       []string // of the last sign-in that succeeded
@@ -49,6 +50,8 @@ type Person struct {
 	asked     []string // scopes not to be wanted again, whether or not they were granted
 	failure   error
 	allowance *rate.Limiter
+	signingIn bool
+	signInEnd time.Time
 }
 
 // NewPerson returns a source of tokens for the MCP server at serverURL. Its work ends with ctx.
@@ -68,6 +71,13 @@ func (p *Person) AskAgain() {
 
 // StopAsking ends any sign-in, now and later. Tokens are still refreshed.
 func (p *Person) StopAsking() { p.stopAsking(errors.New("the server's settings were replaced")) }
+
+// AskedSince reports whether a sign-in has held requests up at any time since t.
+func (p *Person) AskedSince(t time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.signingIn || p.signInEnd.After(t)
+}
 
 // Token implements [Source]. Concurrent callers share one sign-in, which none can cancel.
 func (p *Person) Token(ctx context.Context) (string, error) {
@@ -161,17 +171,17 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 	if err := p.checkOffers(found); err != nil {
 		return nil, err
 	}
-	if p.identity != nil && p.identity.issuer != found.issuer {
-		if p.client.ClientID != "" {
-			return nil, fmt.Errorf("the client ID belongs to %q, and the server now names %q", p.identity.issuer, found.issuer)
+	if p.issuer != found.issuer {
+		if p.issuer != "" && p.client.ClientID != "" {
+			return nil, fmt.Errorf("the client ID belongs to %q, and the server now names %q", p.issuer, found.issuer)
 		}
-		p.identity, p.refreshToken, p.scopes = nil, "", nil
+		p.issuer, p.identity, p.refreshToken, p.scopes = found.issuer, nil, "", nil
 	}
 
 	if p.refreshToken != "" && len(wanted) == 0 {
 		token, err := p.redeem(ctx, found, url.Values{"grant_type": {"refresh_token"}, "refresh_token": {p.refreshToken}})
 		// An outage is no reason to trouble the person.
-		if refusal, ok := errors.AsType[*tokenError](err); !ok || refusal.status >= http.StatusInternalServerError || refusal.status == http.StatusTooManyRequests {
+		if refusal, ok := errors.AsType[*tokenError](err); !ok || refusal.temporary() {
 			return token, err
 		}
 		p.refreshToken = ""
@@ -187,17 +197,27 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 		// Keep the scopes granted before, or two tools would take turns losing theirs.
 		scopes = union(p.scopes, found.scopesFor(challenge), wanted)
 	}
+	return p.signInIfAllowed(ctx, found, scopes)
+}
+
+func (p *Person) signInIfAllowed(ctx context.Context, found *endpoint, scopes []string) (*oauth2.Token, error) {
 	p.mu.Lock()
 	allowed := p.allowance.Allow()
+	p.signingIn = allowed
 	p.mu.Unlock()
 	if !allowed {
 		return nil, fmt.Errorf("%w: the server asks for sign-ins too often", ErrNotSignedIn)
 	}
 	token, err := p.signIn(ctx, found, scopes)
 	p.mu.Lock()
-	p.asked = union(p.asked, scopes)
+	p.asked, p.signingIn, p.signInEnd = union(p.asked, scopes), false, time.Now()
 	p.mu.Unlock()
 	if err != nil {
+		// A server that has forgotten the registration tells only the person, so the
+		// next attempt makes another, unless a refresh token depends on this one.
+		if p.refreshToken == "" {
+			p.identity = nil
+		}
 		return nil, fmt.Errorf("%w: %w", ErrNotSignedIn, err)
 	}
 	p.scopes = scopes

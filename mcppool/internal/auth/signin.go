@@ -1,14 +1,11 @@
 package auth
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"time"
@@ -51,13 +48,6 @@ type Browser chan struct{}
 // NewBrowser returns a Browser that nobody holds.
 func NewBrowser() Browser { return make(Browser, 1) }
 
-// identity is who the client is to one authorization server.
-type identity struct {
-	Client
-	issuer string
-	style  oauth2.AuthStyle
-}
-
 // checkOffers vets an authorization server before a person or a credential is sent there.
 func (p *Person) checkOffers(found *endpoint) error {
 	server, err := url.Parse(p.resource)
@@ -68,77 +58,12 @@ func (p *Person) checkOffers(found *endpoint) error {
 		return fmt.Errorf("the issuer %q is not spelled as in the resource metadata, %q", found.issuer, found.issuers)
 	case !slices.Contains(found.offers.ChallengeMethods, "S256"):
 		return fmt.Errorf("%q does not offer PKCE with S256", found.issuer)
+	case found.offers.AuthorizationURL == "":
+		return fmt.Errorf("%q names no authorization endpoint", found.issuer)
 	case found.offers.RegistrationURL != "":
 		err = checkDiscovered(server, found.offers.RegistrationURL)
 	}
 	return cmp.Or(err, checkDiscovered(server, found.offers.AuthorizationURL))
-}
-
-func (p *Person) identify(ctx context.Context, found *endpoint) (*identity, error) {
-	switch document := p.client.SignIn.ClientMetadataURL; {
-	case p.client.ClientID != "":
-		return &identity{Client: p.client, issuer: found.issuer, style: found.style}, nil
-	case document != "" && found.offers.ClientDocuments:
-		return &identity{Client: Client{ClientID: document}, issuer: found.issuer}, nil
-	case found.offers.RegistrationURL == "":
-		return nil, fmt.Errorf("%q registers no clients: set a client ID", found.issuer)
-	}
-	id, err := p.register(ctx, found)
-	if err != nil {
-		return nil, fmt.Errorf("register a client: %w", err)
-	}
-	return id, nil
-}
-
-// register makes a new client (RFC 7591), without a secret if the server allows that.
-func (p *Person) register(ctx context.Context, found *endpoint) (*identity, error) {
-	const none, basic, post = "none", "client_secret_basic", "client_secret_post"
-	method, kind := basic, "web"
-	if slices.Contains(found.offers.Methods, none) {
-		method = none
-	} else if found.style == oauth2.AuthStyleInParams {
-		method = post
-	}
-	if p.client.SignIn.native() {
-		kind = "native"
-	}
-	body, err := json.Marshal(map[string]any{
-		"client_name": "Runnel", "application_type": kind, "redirect_uris": []string{p.client.SignIn.RedirectURL},
-		"grant_types": []string{"authorization_code", "refresh_token"}, "response_types": []string{"code"},
-		"token_endpoint_auth_method": method,
-	})
-	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, found.offers.RegistrationURL, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	var reply struct {
-		ID     string `json:"client_id"`
-		Secret string `json:"client_secret"`
-		Method string `json:"token_endpoint_auth_method"`
-	}
-	if _, err := fetchJSON(p.http, request, &reply); err != nil {
-		return nil, err
-	}
-	if reply.ID == "" {
-		return nil, errors.New("the reply has no client_id")
-	}
-	p.report(reply.Secret)
-
-	id := &identity{Client: Client{ClientID: reply.ID}, issuer: found.issuer}
-	switch method = cmp.Or(reply.Method, method); method {
-	case none:
-	case basic:
-		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInHeader
-	case post:
-		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInParams
-	default:
-		return nil, fmt.Errorf("the authentication method %q is not supported", method)
-	}
-	return id, nil
 }
 
 // signIn sends the person to the authorization server, and redeems the code they bring back.
@@ -175,9 +100,12 @@ func (p *Person) ask(authorizationURL string) (redirectedTo string, err error) {
 	if p.asking.Err() != nil {
 		return "", context.Cause(p.asking)
 	}
-	ctx, cancel := context.WithTimeout(p.asking, signInTimeout)
+	ctx, cancel := context.WithTimeoutCause(p.asking, signInTimeout, fmt.Errorf("nobody answered within %v", signInTimeout))
 	defer cancel()
-	return p.client.SignIn.Authorize(ctx, authorizationURL)
+	if redirectedTo, err = p.client.SignIn.Authorize(ctx, authorizationURL); err != nil {
+		return "", cmp.Or(context.Cause(ctx), err) // Callers would take ctx's own error for that of theirs.
+	}
+	return redirectedTo, nil
 }
 
 // readRedirect believes nothing, not even an error, until state and iss (RFC 9207)
@@ -204,7 +132,7 @@ func readRedirect(address, state string, found *endpoint) (code string, err erro
 func (p *Person) redeem(ctx context.Context, found *endpoint, form url.Values) (*oauth2.Token, error) {
 	found.style = p.identity.style
 	token, err := p.requestToken(ctx, p.identity.Client, found, form, nil)
-	if refusal, ok := errors.AsType[*tokenError](err); ok && refusal.code == "invalid_client" && p.client.ClientID == "" {
+	if refusal, ok := errors.AsType[*tokenError](err); ok && refusal.blamesClient() && p.client.ClientID == "" {
 		p.identity, p.refreshToken = nil, "" // The registration has lapsed.
 	}
 	if err != nil {

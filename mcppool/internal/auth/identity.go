@@ -1,0 +1,87 @@
+package auth
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"golang.org/x/oauth2"
+)
+
+// identity is who the client is to one authorization server.
+type identity struct {
+	Client
+	style oauth2.AuthStyle
+}
+
+func (p *Person) identify(ctx context.Context, found *endpoint) (*identity, error) {
+	switch document := p.client.SignIn.ClientMetadataURL; {
+	case p.client.ClientID != "":
+		return &identity{Client: p.client, style: found.style}, nil
+	case document != "" && found.offers.ClientDocuments:
+		return &identity{Client: Client{ClientID: document}}, nil
+	case found.offers.RegistrationURL == "":
+		return nil, fmt.Errorf("%q registers no clients: set a client ID", found.issuer)
+	}
+	id, err := p.register(ctx, found)
+	if err != nil {
+		return nil, fmt.Errorf("register a client: %w", err)
+	}
+	return id, nil
+}
+
+// register makes a new client (RFC 7591), without a secret if the server allows that.
+func (p *Person) register(ctx context.Context, found *endpoint) (*identity, error) {
+	const none, basic, post = "none", "client_secret_basic", "client_secret_post"
+	method, kind := basic, "web"
+	if slices.Contains(found.offers.Methods, none) {
+		method = none
+	} else if found.style == oauth2.AuthStyleInParams {
+		method = post
+	}
+	if p.client.SignIn.native() {
+		kind = "native"
+	}
+	body, err := json.Marshal(map[string]any{
+		"client_name": "Runnel", "application_type": kind, "redirect_uris": []string{p.client.SignIn.RedirectURL},
+		"grant_types": []string{"authorization_code", "refresh_token"}, "response_types": []string{"code"},
+		"token_endpoint_auth_method": method,
+	})
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, found.offers.RegistrationURL, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	var reply struct {
+		ID     string `json:"client_id"`
+		Secret string `json:"client_secret"`
+		Method string `json:"token_endpoint_auth_method"`
+	}
+	if _, err := fetchJSON(p.http, request, &reply); err != nil {
+		return nil, err
+	}
+	if reply.ID == "" {
+		return nil, errors.New("the reply has no client_id")
+	}
+	p.report(reply.Secret)
+
+	id := &identity{Client: Client{ClientID: reply.ID}}
+	switch method = cmp.Or(reply.Method, method); method {
+	case none:
+	case basic:
+		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInHeader
+	case post:
+		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInParams
+	default:
+		return nil, fmt.Errorf("the authentication method %q is not supported", method)
+	}
+	return id, nil
+}
