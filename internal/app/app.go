@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -71,17 +70,19 @@ type App struct {
 	api      *api.Server
 	grpc     *grpc.Server
 	tls      *tls.Config  // nil without TLS
-	ops      http.Handler // metrics and probes
+	ops      http.Handler // metrics and probes, which need no credential
 
 	// What the optional parts add before the worker and the frontend are made.
 	apiOptions    api.Options
 	workerOptions worker.Options
 	grpcOptions   []grpc.ServerOption
 
-	reloading sync.Mutex
+	serving     context.Context // ends when Stop begins
+	stopServing context.CancelFunc
+
+	reloading sync.Mutex // no part is reloaded and closed at once
 	reloads   []func(*config.Config) error
 	closers   []func(context.Context) error // called last first, once the worker and frontend have stopped
-	stopping  atomic.Bool
 	stopOnce  sync.Once
 	stopErr   error
 }
@@ -98,6 +99,7 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 	}
 	a := &App{opts: opts, redactor: secret.New(append(cfg.Secrets(), urlSecrets(opts.Redis)...)...)}
 	a.config.Store(cfg)
+	a.serving, a.stopServing = context.WithCancel(context.Background())
 	if a.Logger = slog.New(slog.DiscardHandler); opts.Logs != nil {
 		a.Logger = slog.New(a.redactor.Handler(opts.Logs))
 	}
@@ -118,7 +120,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := a.secure(ctx, cfg); err != nil {
+	if err := a.secure(cfg); err != nil {
 		return err
 	}
 	if a.opts.Role != API {
@@ -129,7 +131,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	if err := a.openStore(ctx, cfg); err != nil {
 		return err
 	}
-	if err := a.observe(ctx, cfg); err != nil {
+	if err := a.observe(ctx); err != nil {
 		return err
 	}
 	if a.opts.Role != API {
@@ -148,141 +150,21 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 		}()
 	}
 	if httpListener != nil {
-		return a.serveHTTP(httpListener, cfg)
+		return a.serveHTTP(httpListener)
 	}
 	return nil
-}
-
-func (a *App) openPool(cfg *config.Config) (err error) {
-	options := []mcppool.Option{mcppool.WithLogger(a.Logger), mcppool.WithSecretHook(a.redactor.AddTransient)}
-	if tenants := knownTenants(cfg); len(tenants) > 0 {
-		options = append(options, mcppool.WithTenants(tenants...))
-	}
-	if a.pool, err = mcppool.New(cfg.Servers, options...); err == nil {
-		a.onClose(func(context.Context) error { return a.pool.Close() })
-	}
-	return err
-}
-
-// knownTenants are those to keep connections warm for.
-func knownTenants(cfg *config.Config) []string {
-	tenants := slices.Collect(maps.Keys(cfg.Tenants))
-	if cfg.Tenants == nil {
-		for _, key := range cfg.Auth.APIKeys {
-			tenants = append(tenants, key.Tenant)
-		}
-		for _, cert := range cfg.Auth.ClientCerts {
-			tenants = append(tenants, cert.Tenant)
-		}
-	}
-	slices.Sort(tenants)
-	return slices.Compact(tenants)
-}
-
-func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
-	if err := errors.Join(a.startHarnesses(ctx, cfg), a.startPacing(cfg)); err != nil {
-		return err
-	}
-	// A server that is down holds up only the runs that need it. A private service has no others.
-	if err := a.pool.Warm(ctx); ctx.Err() != nil {
-		return ctx.Err()
-	} else if err != nil && a.opts.Listener != nil {
-		return err
-	} else if err != nil {
-		a.Logger.Warn("some MCP servers are down; the pool keeps trying them", "error", err)
-	}
-	if err := a.checkTools(ctx, cfg); err != nil {
-		return err
-	}
-	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
-	a.worker, err = worker.Start(cfg, a.workerOptions)
-	return err
-}
-
-// checkTools compares the tools that agents name with those of the servers that are up.
-func (a *App) checkTools(ctx context.Context, cfg *config.Config) error {
-	caller := mcppool.Caller{}
-	if tenants := knownTenants(cfg); len(tenants) > 0 {
-		caller.Tenant = tenants[0]
-	}
-	var errs []error
-	for _, status := range a.pool.Status() {
-		if status.Health == mcppool.HealthUp && cfg.CheckTools(status.Name, nil) != nil {
-			if server, err := cfg.Server(status.Name); err != nil || server.UserTokenURL != "" {
-				continue // its tools differ from user to user
-			}
-			if lease, err := a.pool.Acquire(ctx, status.Name, caller); err == nil {
-				var tools []string
-				for _, tool := range lease.Catalog().Tools {
-					tools = append(tools, tool.Name)
-				}
-				lease.Release()
-				errs = append(errs, cfg.CheckTools(status.Name, tools)...)
-			}
-		}
-	}
-	return errors.Join(errs...)
 }
 
 func (a *App) onClose(closer func(context.Context) error) { a.closers = append(a.closers, closer) }
 
-// onReload adds a part that follows the configuration. It must change nothing if it fails.
-func (a *App) onReload(reload func(*config.Config) error) { a.reloads = append(a.reloads, reload) }
-
-// Reload switches to another configuration without dropping a run. The store's settings need a restart.
-func (a *App) Reload(cfg *config.Config) error {
-	a.reloading.Lock()
-	defer a.reloading.Unlock()
-	old := a.config.Load()
-	if cfg.Auth.Enabled() != old.Auth.Enabled() || (cfg.TLS.Cert == "") != (old.TLS.Cert == "") {
-		return errors.New("turning authentication or TLS on or off needs a restart")
-	}
-	a.redactor.Add(cfg.Secrets()...)
-	if err := a.apply(cfg); err != nil {
-		return errors.Join(errors.New(a.redactor.String(err.Error())), a.apply(old))
-	}
-	if cfg.Store != old.Store {
-		a.Logger.Warn("the store's settings have changed, and take effect at the next start")
-	}
-	return nil
-}
-
-func (a *App) apply(cfg *config.Config) error {
-	for _, reload := range a.reloads {
-		if err := reload(cfg); err != nil {
-			return err
-		}
-	}
-	if a.worker != nil {
-		if err := a.pool.Update(cfg.Servers); err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-		defer cancel()
-		_ = a.pool.Warm(ctx) // the pool logs a server that is down, and keeps trying it
-		if err := a.checkTools(ctx, cfg); err != nil {
-			return err
-		}
-		if err := a.worker.Reload(cfg); err != nil {
-			return err
-		}
-	}
-	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
-	if a.api != nil {
-		a.api.Reload(cfg)
-	}
-	a.config.Store(cfg)
-	return nil
-}
-
 // Ready reports whether the process can do its work just now.
-func (a *App) Ready() bool { return !a.stopping.Load() && a.queue.Healthy() }
+func (a *App) Ready() bool { return a.serving.Err() == nil && a.queue.Healthy() }
 
 // Stop ends streams, hands runs over and closes everything. Tool calls in flight may finish until
 // the drain timeout passes or ctx ends. It may be called many times.
 func (a *App) Stop(ctx context.Context) error {
 	a.stopOnce.Do(func() {
-		a.stopping.Store(true)
+		a.stopServing()
 		var errs []error
 		var frontend sync.WaitGroup
 		if a.api != nil {
@@ -299,6 +181,8 @@ func (a *App) Stop(ctx context.Context) error {
 			cancel()
 		}
 		frontend.Wait()
+		a.reloading.Lock()
+		defer a.reloading.Unlock()
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()
 		for _, closer := range slices.Backward(a.closers) {

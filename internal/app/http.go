@@ -7,15 +7,14 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/web"
 )
 
-func (a *App) serveHTTP(listener net.Listener, _ *config.Config) error {
+func (a *App) serveHTTP(listener net.Listener) error {
 	opts := web.Options{
-		Ops:          a.opsHandler(),
+		Ops:          a.ops,
 		AllowedHosts: func() []string { return a.config.Load().HTTP.AllowedHosts },
-		TLS:          a.tlsConfig(),
+		TLS:          a.tls.Clone(),
 		Logger:       a.Logger,
 	}
 	if a.api != nil {

@@ -6,12 +6,11 @@ import (
 	"log/slog"
 	"net/http"
 
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/telemetry"
 )
 
 // observe sets up traces, metrics, the IDs on log records, and the pages for probes.
-func (a *App) observe(ctx context.Context, _ *config.Config) error {
+func (a *App) observe(ctx context.Context) error {
 	a.Logger = slog.New(telemetry.LogHandler(a.Logger.Handler()))
 	observer, err := telemetry.Start(ctx, telemetry.Options{
 		Queue: a.queue, Pool: a.pool, MaxRuns: func() int { return a.config.Load().Worker.MaxRuns }, Scraped: a.HTTPAddr != "",
@@ -44,6 +43,3 @@ func probe(passes func() bool) http.HandlerFunc {
 		}
 	}
 }
-
-// opsHandler serves /metrics, /healthz and /readyz. They need no credential.
-func (a *App) opsHandler() http.Handler { return a.ops }

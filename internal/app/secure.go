@@ -2,7 +2,6 @@ package app
 
 import (
 	"context"
-	"crypto/tls"
 	"net/netip"
 
 	"google.golang.org/grpc"
@@ -13,7 +12,7 @@ import (
 )
 
 // secure sets up TLS and authentication. Both follow a reload.
-func (a *App) secure(_ context.Context, cfg *config.Config) error {
+func (a *App) secure(cfg *config.Config) error {
 	if cfg.TLS.Cert != "" {
 		files := new(auth.TLS)
 		if err := files.Load(cfg); err != nil {
@@ -43,6 +42,3 @@ func (a *App) secure(_ context.Context, cfg *config.Config) error {
 	}
 	return nil
 }
-
-// tlsConfig returns the settings for a listener, or nil without TLS. They offer HTTP/2 and 1.1.
-func (a *App) tlsConfig() *tls.Config { return a.tls.Clone() }

@@ -22,7 +22,7 @@ func TestWarnsOfCredentialsInClear(t *testing.T) {
 		cfg, err := config.Parse([]byte("auth: {api_keys: []}"), "runnel.yaml")
 		require.NoError(t, err)
 		cfg.TLS = files
-		require.NoError(t, a.secure(t.Context(), cfg))
+		require.NoError(t, a.secure(cfg))
 		return strings.Contains(log.String(), "in clear")
 	}
 	require.True(t, warns("[::]:7777", config.TLS{}))

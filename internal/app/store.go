@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -42,7 +43,7 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config) (err error) {
 	if own != nil {
 		a.onClose(func(context.Context) error { return own.Close() })
 		if opts.URL = own.URL(); store.WaitReplicas > 0 {
-			return fmt.Errorf("store.wait_replicas needs --redis URL: Runnel's own store has no replicas")
+			return errors.New("store.wait_replicas needs --redis URL: Runnel's own store has no replicas")
 		}
 	}
 	if a.queue, err = queue.Open(ctx, opts); err == nil {

@@ -1,0 +1,73 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/config"
+)
+
+var errStopping = errors.New("the service is stopping")
+
+// onReload adds a part that follows the configuration. It must change nothing if it fails.
+func (a *App) onReload(reload func(*config.Config) error) { a.reloads = append(a.reloads, reload) }
+
+// Reload switches to another configuration without dropping a run. The store's settings need a
+// restart. Stop cuts a reload short.
+func (a *App) Reload(cfg *config.Config) error {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	old := a.config.Load()
+	switch {
+	case a.serving.Err() != nil:
+		return errStopping
+	case cfg.Auth.Enabled() != old.Auth.Enabled() || (cfg.TLS.Cert == "") != (old.TLS.Cert == ""):
+		return errors.New("turning authentication or TLS on or off needs a restart")
+	}
+	a.redactor.Add(cfg.Secrets()...)
+	if err := a.apply(cfg); err != nil {
+		if a.serving.Err() != nil {
+			return errStopping
+		}
+		return errors.New(a.redactor.String(errors.Join(err, a.apply(old)).Error()))
+	}
+	if cfg.Store != old.Store {
+		a.Logger.Warn("the store's settings have changed, and take effect at the next start")
+	}
+	return nil
+}
+
+func (a *App) apply(cfg *config.Config) error {
+	for _, reload := range a.reloads {
+		if err := reload(cfg); err != nil {
+			return err
+		}
+	}
+	if a.worker != nil {
+		if err := a.reloadWorker(cfg); err != nil {
+			return err
+		}
+	}
+	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
+	if a.api != nil {
+		a.api.Reload(cfg)
+	}
+	a.config.Store(cfg)
+	return nil
+}
+
+func (a *App) reloadWorker(cfg *config.Config) error {
+	if err := a.pool.Update(cfg.Servers); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(a.serving, 10*time.Second)
+	defer cancel()
+	_ = a.pool.Warm(ctx) // the pool logs a server that is down, and keeps trying it
+	if err := errors.Join(a.serving.Err(), a.checkTools(ctx, cfg)); err != nil {
+		return err
+	}
+	return a.worker.Reload(cfg)
+}

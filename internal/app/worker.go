@@ -1,0 +1,115 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/harness"
+	"github.com/runnel-dev/runnel/internal/limit"
+	"github.com/runnel-dev/runnel/internal/webhook"
+	"github.com/runnel-dev/runnel/mcppool"
+	"github.com/runnel-dev/runnel/worker"
+)
+
+func (a *App) openPool(cfg *config.Config) (err error) {
+	options := []mcppool.Option{mcppool.WithLogger(a.Logger), mcppool.WithSecretHook(a.redactor.AddTransient)}
+	if tenants := knownTenants(cfg); len(tenants) > 0 {
+		options = append(options, mcppool.WithTenants(tenants...))
+	}
+	if a.pool, err = mcppool.New(cfg.Servers, options...); err == nil {
+		a.onClose(func(context.Context) error { return a.pool.Close() })
+	}
+	return err
+}
+
+// knownTenants are those to keep connections warm for.
+func knownTenants(cfg *config.Config) []string {
+	tenants := slices.Collect(maps.Keys(cfg.Tenants))
+	if cfg.Tenants == nil {
+		for _, key := range cfg.Auth.APIKeys {
+			tenants = append(tenants, key.Tenant)
+		}
+		for _, cert := range cfg.Auth.ClientCerts {
+			tenants = append(tenants, cert.Tenant)
+		}
+	}
+	slices.Sort(tenants)
+	return slices.Compact(tenants)
+}
+
+func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
+	if err := a.startHarnesses(ctx, cfg); err != nil {
+		return err
+	}
+	a.startPacing(cfg)
+	// A server that is down holds up only the runs that need it. A private service has no others.
+	if err := a.pool.Warm(ctx); ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil && a.opts.Listener != nil {
+		return err
+	} else if err != nil {
+		a.Logger.Warn("some MCP servers are down; the pool keeps trying them", "error", err)
+	}
+	if err := a.checkTools(ctx, cfg); err != nil {
+		return err
+	}
+	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
+	a.worker, err = worker.Start(cfg, a.workerOptions)
+	return err
+}
+
+// checkTools compares the tools that agents name with those of the servers that are up.
+func (a *App) checkTools(ctx context.Context, cfg *config.Config) error {
+	caller := mcppool.Caller{}
+	if tenants := knownTenants(cfg); len(tenants) > 0 {
+		caller.Tenant = tenants[0]
+	}
+	var errs []error
+	for _, status := range a.pool.Status() {
+		if status.Health == mcppool.HealthUp && cfg.CheckTools(status.Name, nil) != nil {
+			if server, err := cfg.Server(status.Name); err != nil || server.UserTokenURL != "" {
+				continue // its tools differ from user to user
+			}
+			if lease, err := a.pool.Acquire(ctx, status.Name, caller); err == nil {
+				var tools []string
+				for _, tool := range lease.Catalog().Tools {
+					tools = append(tools, tool.Name)
+				}
+				lease.Release()
+				errs = append(errs, cfg.CheckTools(status.Name, tools)...)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// startHarnesses runs no CLI and opens no listener unless an agent uses one.
+func (a *App) startHarnesses(ctx context.Context, cfg *config.Config) error {
+	pool, err := harness.New(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	a.workerOptions.Harnesses = pool
+	a.onReload(func(cfg *config.Config) error { return pool.Reload(a.serving, cfg) })
+	return nil
+}
+
+// startPacing gives a worker its limiter and its share of the webhooks to send.
+func (a *App) startPacing(cfg *config.Config) {
+	limiter := limit.New(a.queue, cfg.Providers, a.Logger)
+	sender := webhook.Start(cfg.Webhooks, webhook.Options{Queue: a.queue, Logger: a.Logger})
+	a.workerOptions.Limiter = limiter
+	a.onReload(func(cfg *config.Config) error {
+		limiter.Reload(cfg.Providers)
+		sender.Reload(cfg.Webhooks)
+		return nil
+	})
+	a.onClose(func(context.Context) error {
+		sender.Close()
+		limiter.Close()
+		return nil
+	})
+}
