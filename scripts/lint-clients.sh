@@ -4,8 +4,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-scripts/need.sh make python3 npm shellcheck
-command -v mvn >/dev/null || scripts/need.sh maven
+scripts/need.sh make python3 npm shellcheck mvn
 cd examples/clients
 shellcheck run
 

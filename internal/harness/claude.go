@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/anthropic"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 	"github.com/runnel-dev/runnel/internal/proc"
@@ -23,19 +24,14 @@ import (
 
 var claude = &cli{
 	title: "Claude Code", npm: "@anthropic-ai/claude-code", version: "2.1.358", protocol: "anthropic",
-	builtins: map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}}, // all that --bare has
-	rules: wire.Rules{
-		ErrorFlag: true, ResultTakes: wire.IsImage,
-		Takes: func(m model.Media) bool { return wire.IsImage(m) && len(m.Data) <= maxClaudeImage || wire.IsPDF(m) },
-	},
+	builtins:  map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}}, // all that --bare has
+	rules:     wire.Rules{ErrorFlag: true, Takes: anthropic.Takes, ResultTakes: wire.IsImage},
 	tools:     &toolFormat{dialect: schema.Anthropic, rename: func(alias string) string { return alias }},
 	needsTool: true,
 	callID:    "claudecode/toolUseId",
 	prepare:   prepareClaude,
 	drive:     driveClaude,
 }
-
-const maxClaudeImage = 5 << 20 / 4 * 3 // 5 MiB as base64
 
 var claudeEnv = []string{
 	"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1",

@@ -1,26 +1,18 @@
 package web_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/auth"
+	"github.com/runnel-dev/runnel/internal/auth/authtest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/internal/web"
 )
@@ -119,35 +111,20 @@ func TestKeys(t *testing.T) {
 
 func TestClientCertificates(t *testing.T) {
 	t.Parallel()
-	// One self-signed certificate is the authority, the server and the client.
-	public, private, err := ed25519.GenerateKey(nil)
-	require.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "reader"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	require.NoError(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
-	require.NoError(t, err)
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
-	file := filepath.Join(t.TempDir(), "both.pem")
-	require.NoError(t, os.WriteFile(file, both, 0o600))
-	roots := x509.NewCertPool()
-	require.True(t, roots.AppendCertsFromPEM(both))
-
-	s := start(t, support, fmt.Sprintf("tls: {cert: %[1]q, key: %[1]q, client_ca: %[1]q}\nauth: {client_certs: [{subject: reader, scopes: [run]}]}", file))
+	ca := authtest.Authority(t)
+	own := ca.Issue(t, "server")
+	s := start(t, support, fmt.Sprintf("tls: {cert: %q, key: %q, client_ca: %q}\nauth: {client_certs: [{subject: reader, scopes: [run]}]}", own.File, own.KeyFile, ca.File))
 	s.url = "https://" + s.HTTPAddr
 	for _, http2 := range []bool{false, true} {
-		use := func(certificates ...tls.Certificate) {
+		use := func(cert *authtest.Cert) {
 			s.client.CloseIdleConnections()
-			s.client.Transport = &http.Transport{ForceAttemptHTTP2: http2, TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: certificates}}
+			s.client.Transport = &http.Transport{ForceAttemptHTTP2: http2, TLSClientConfig: ca.Client(cert)}
 		}
-		use(tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private})
+		use(ca.Issue(t, "reader"))
 		require.Equal(t, http2, s.open(t, "GET /healthz", "").ProtoMajor == 2)
 		require.Equal(t, "run_finished", last(s.events(t, "POST /v1/runs:stream", `{"agent":"careful","input":"When?"}`)).name)
 		s.call(t, 403, "GET /v1/runs", "")
-		use()
+		use(nil)
 		s.call(t, 401, "GET /v1/agents", "", "Runnel-Http-Peer", "1")
 	}
 }

@@ -27,12 +27,13 @@ const (
 
 var (
 	toolFormat = &wire.ToolFormat{Dialect: schema.Anthropic, Open: "{", Close: "}", SchemaKey: "input_schema"}
-	rules      = wire.Rules{ErrorFlag: true, Takes: takes, ResultTakes: takes}
+	rules      = wire.Rules{ErrorFlag: true, Takes: Takes, ResultTakes: Takes}
 	// takesBudget matches the models up to 4.5, which lack adaptive thinking.
 	takesBudget = regexp.MustCompile(`claude-(3|[a-z]+-4([-.][015])?(-\d{8}|@|$))`)
 )
 
-func takes(m model.Media) bool { return wire.IsImage(m) && len(m.Data) <= maxImage || wire.IsPDF(m) }
+// Takes reports whether the protocol can carry m.
+func Takes(m model.Media) bool { return wire.IsImage(m) && len(m.Data) <= maxImage || wire.IsPDF(m) }
 
 type provider struct {
 	*wire.ToolFormat
