@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -42,7 +43,7 @@ func (s *runService) StreamRun(request *runnelv1.CreateRunRequest, stream runnel
 	if err != nil {
 		return err
 	}
-	return s.queue.CreateAndWatch(stream.Context(), run, stream.Send)
+	return s.queue.CreateAndWatch(stream.Context(), run, sendTo(stream))
 }
 
 func (s *runService) WatchRun(request *runnelv1.WatchRunRequest, stream runnelv1.RunService_WatchRunServer) error {
@@ -53,7 +54,11 @@ func (s *runService) WatchRun(request *runnelv1.WatchRunRequest, stream runnelv1
 	if err := s.checkRun(ctx, id); err != nil {
 		return err
 	}
-	return missingRun(s.queue.Watch(ctx, caller(ctx).Tenant, id, request.GetAfterSequence(), stream.Send), id)
+	return missingRun(s.queue.Watch(ctx, caller(ctx).Tenant, id, request.GetAfterSequence(), sendTo(stream)), id)
+}
+
+func sendTo(stream grpc.ServerStream) func(queue.Event) error {
+	return func(event queue.Event) error { return stream.SendMsg(event.Encoded()) }
 }
 
 func missingRun(err error, id string) error { return missing(err, "run_id", "run", id) }
@@ -133,7 +138,7 @@ var errEnough = errors.New("no more is needed")
 
 // awaitChange returns once a run has ended or begun to wait, after a sequence.
 func (s *Server) awaitChange(ctx context.Context, id string, after int64) error {
-	err := s.queue.Watch(ctx, caller(ctx).Tenant, id, after, func(event *runnelv1.Event) error {
+	err := s.queue.Watch(ctx, caller(ctx).Tenant, id, after, func(event queue.Event) error {
 		if event.GetRunWaiting() != nil {
 			return errEnough
 		}
@@ -168,7 +173,7 @@ func (s *runService) CancelRun(ctx context.Context, request *runnelv1.CancelRunR
 	if log.State != runnelv1.RunState_RUN_STATE_QUEUED || s.endUnowned(ctx, log, agent.CancelFailure(cause)) != nil {
 		brief, cancel := context.WithTimeout(ctx, cancelWait)
 		defer cancel()
-		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(*runnelv1.Event) error { return nil }) // the reply says how it stands
+		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(queue.Event) error { return nil }) // the reply says how it stands
 	}
 	return s.get(ctx, id)
 }

@@ -26,7 +26,7 @@ type Claim struct {
 	p      *partition
 	token  int64
 	item   bool // of a batch
-	first  string
+	first  []byte
 	length int64 // the log's, when claimed
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -73,12 +73,12 @@ func (c *Claim) Context() context.Context { return c.ctx }
 // Log returns the entries that the run had when it was claimed, and if asked the payloads that
 // continuing it needs.
 func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {
-	if c.first != "" { // a large one does not come with the claim
+	if len(c.first) > 0 { // a large one does not come with the claim
 		first, err := decode(c.RunID, 1, c.first)
 		if err != nil {
 			return nil, err
 		}
-		entries, c.first = append(entries, first), ""
+		entries, c.first = append(entries, first), nil
 	}
 	if have := int64(len(entries)); have < c.length {
 		log, err := c.p.Read(ctx, "", c.RunID, have)

@@ -87,9 +87,9 @@ func (w *write) addTurn(turn *storev1.Turn) error {
 	return err
 }
 
-func decode(runID string, sequence int64, data string) (*storev1.Entry, error) {
+func decode(runID string, sequence int64, data []byte) (*storev1.Entry, error) {
 	entry := new(storev1.Entry)
-	if err := proto.Unmarshal([]byte(data), entry); err != nil || entry.Event == nil {
+	if err := proto.Unmarshal(data, entry); err != nil || entry.Event == nil {
 		return nil, fmt.Errorf("event %d of %s is damaged", sequence, runID)
 	}
 	entry.Event.RunId, entry.Event.Sequence = runID, sequence

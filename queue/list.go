@@ -163,10 +163,10 @@ func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Sum
 					continue
 				}
 				summary := Summary{State: states[fields.text(0)]}
-				if summary.First, err = decode(ids[i], 1, fields.text(2)); err != nil {
+				if summary.First, err = decode(ids[i], 1, fields.bytes(2)); err != nil {
 					return err
 				}
-				if summary.Last, err = decode(ids[i], fields.int(1), fields.text(3)); err != nil {
+				if summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3)); err != nil {
 					return err
 				}
 				if err := visit(i, summary); err != nil {

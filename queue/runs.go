@@ -73,7 +73,7 @@ func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool
 }
 
 // CreateAndWatch is Create followed by Watch from the start, without the second round trip.
-func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runnelv1.Event) error) error {
+func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(Event) error) error {
 	p, fresh := q.placeRun(run)
 	tenant := run.Created.GetOrigin().GetTenant()
 	w := p.hub.add(fresh, 1, false)
@@ -85,7 +85,7 @@ func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runne
 	if id != fresh {
 		return q.Watch(ctx, tenant, id, 0, send)
 	}
-	if err := send(run.Created.GetEvent()); err != nil {
+	if err := send(Event{Event: run.Created.GetEvent()}); err != nil {
 		return err
 	}
 	return p.follow(ctx, tenant, w, 1, send)
@@ -170,8 +170,9 @@ func (p *partition) page(ctx context.Context, tenant, id string, after int64, wa
 		return nil, 0, err
 	}
 	log := &Log{State: states[r.text(0)], Signals: toSignals(r.list(2))}
-	for i, data := range r.list(3).texts() {
-		entry, err := decode(id, after+int64(i)+1, data)
+	entries := r.list(3)
+	for i := range entries {
+		entry, err := decode(id, after+int64(i)+1, entries.bytes(i))
 		if err != nil {
 			return nil, 0, err
 		}

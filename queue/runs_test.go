@@ -65,7 +65,7 @@ func TestAWatcherGetsExactlyWhatFollowsItsSequence(t *testing.T) {
 		requireRest(t, local, 2, last)
 		requireRest(t, joined, 702, last)
 		requireRest(t, watch(t, frontend, id, last-1), last, last)
-		never := func(*runnelv1.Event) error { return fmt.Errorf("an event was sent") }
+		never := func(queue.Event) error { return fmt.Errorf("an event was sent") }
 		require.NoError(t, frontend.Watch(t.Context(), "", id, last, never))
 		require.ErrorIs(t, frontend.Watch(t.Context(), "", id, last+1, never), queue.ErrPastEnd)
 	})

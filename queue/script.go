@@ -62,6 +62,8 @@ func (r reply) text(i int) string {
 	return s
 }
 
+func (r reply) bytes(i int) []byte { return []byte(r.text(i)) }
+
 func (r reply) int(i int) int64 {
 	if s, ok := r[i].(string); ok {
 		n, _ := strconv.ParseInt(s, 10, 64)

@@ -107,9 +107,9 @@ func watch(t *testing.T, q *queue.Queue, id string, after int64) <-chan *runnelv
 	ctx := t.Context()
 	go func() {
 		defer close(events)
-		_ = q.Watch(ctx, "", id, after, func(event *runnelv1.Event) error {
+		_ = q.Watch(ctx, "", id, after, func(event queue.Event) error {
 			select {
-			case events <- event:
+			case events <- event.Event:
 				return nil
 			case <-ctx.Done():
 				return context.Cause(ctx)

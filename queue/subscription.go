@@ -111,9 +111,9 @@ func (p *partition) unpack(frames string) {
 		case kind == "s":
 			p.writer.fetchSignals(strings.Clone(id))
 		case kind == "e" && p.hub.watched(id):
-			pushed := write{size: size}
+			pushed := write{entry: []byte(rest[:size]), size: size}
 			// A frame is published before replicas have it. Where that matters it is only a hint.
-			if entry, err := decode(strings.Clone(id), sequence, rest[:size]); err == nil && p.opts.WaitReplicas == 0 {
+			if entry, err := decode(strings.Clone(id), sequence, pushed.entry); err == nil && p.opts.WaitReplicas == 0 {
 				pushed.event = entry.GetEvent()
 			}
 			p.hub.deliverWrites(id, []write{pushed})

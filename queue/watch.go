@@ -20,8 +20,8 @@ const (
 )
 
 // Watch calls send for each event of a run that follows a sequence, in order, and returns after
-// run_finished. The events are shared and must not be changed.
-func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(*runnelv1.Event) error) error {
+// run_finished.
+func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(Event) error) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
 		return err
@@ -33,8 +33,8 @@ func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send 
 
 // follow sends what the hub pushes for as long as that continues the sequence, and reads the log
 // whenever it does not. So pushes can be lost, repeated or reordered without harm.
-func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent int64, send func(*runnelv1.Event) error) error {
-	var events []*runnelv1.Event
+func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent int64, send func(Event) error) error {
+	var events []Event
 	for {
 		var behind, ended bool
 		if events, behind = p.hub.take(w, events[:0], sent); behind {
@@ -47,7 +47,7 @@ func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent in
 			}
 			events = events[:0]
 			for _, entry := range log.Entries {
-				events = append(events, entry.GetEvent())
+				events = append(events, Event{Event: entry.GetEvent()})
 			}
 			behind, ended = sent+int64(len(events)) < length, log.State >= runnelv1.RunState_RUN_STATE_SUCCEEDED
 		}
@@ -90,7 +90,7 @@ type watch struct {
 	// Guarded by the hub's mutex.
 	slot   int // its place among the run's watches
 	sent   int64
-	pushed []*runnelv1.Event
+	pushed []Event
 	bytes  int
 	behind bool // the log may hold events that were not pushed
 	active bool // something was pushed since the last recheck
@@ -122,7 +122,7 @@ func (h *hub) remove(w *watch) {
 }
 
 // take returns what was pushed, in exchange for an empty slice to fill next.
-func (h *hub) take(w *watch, spare []*runnelv1.Event, sent int64) (events []*runnelv1.Event, behind bool) {
+func (h *hub) take(w *watch, spare []Event, sent int64) (events []Event, behind bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	events, behind = w.pushed, w.behind
@@ -154,7 +154,7 @@ func (h *hub) deliverWrites(id string, writes []write) {
 			case write.event == nil || len(w.pushed) == watchEvents || w.bytes > watchBytes:
 				w.pushed, w.behind = nil, true
 			default:
-				w.pushed, w.bytes = append(w.pushed, write.event), w.bytes+write.size
+				w.pushed, w.bytes = append(w.pushed, Event{write.event, write.entry}), w.bytes+write.size
 			}
 		}
 		w.active = true

@@ -313,7 +313,7 @@ func (w *writer) claim(group []job) []job {
 func (w *writer) adopt(r reply) *Claim {
 	c := &Claim{
 		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
-		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.text(7), p: w.p, wake: make(chan struct{}, 1),
+		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p, wake: make(chan struct{}, 1),
 	}
 	c.item = c.seat.item
 	if class := r.text(2); class == "suspect" || class == "alone" {

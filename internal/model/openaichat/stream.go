@@ -10,15 +10,7 @@ import (
 
 type chunk struct {
 	Choices [1]struct { // we ask for one, and an array needs no allocation
-		Delta struct {
-			Content          string   `json:"content"`
-			Refusal          string   `json:"refusal"`
-			Reasoning        string   `json:"reasoning"`
-			ReasoningContent string   `json:"reasoning_content"`
-			ReasoningDetails wire.Raw `json:"reasoning_details"`
-			ExtraContent     wire.Raw `json:"extra_content"`
-			ToolCalls        wire.Raw `json:"tool_calls"`
-		} `json:"delta"`
+		Delta        delta    `json:"delta"`
 		FinishReason string   `json:"finish_reason"`
 		Error        wire.Raw `json:"error"`
 	} `json:"choices"`
@@ -27,6 +19,16 @@ type chunk struct {
 	Timings struct {
 		Cached int64 `json:"cache_n"` // llama.cpp
 	} `json:"timings"`
+}
+
+type delta struct {
+	Content          string   `json:"content"`
+	Refusal          string   `json:"refusal"`
+	Reasoning        string   `json:"reasoning"`
+	ReasoningContent string   `json:"reasoning_content"`
+	ReasoningDetails wire.Raw `json:"reasoning_details"`
+	ExtraContent     wire.Raw `json:"extra_content"`
+	ToolCalls        wire.Raw `json:"tool_calls"`
 }
 
 type usage struct {
@@ -45,7 +47,8 @@ type usage struct {
 
 type decoder struct {
 	wire.Turn
-	chunk chunk // here so that decoding into it does not allocate one for each event
+	chunk   chunk // here so that decoding into it does not allocate one for each event
+	pattern pattern
 
 	calls     calls
 	details   details
@@ -61,11 +64,10 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 		d.done = true
 		return true, nil
 	}
-	d.chunk = chunk{}
-	c, choice := &d.chunk, &d.chunk.Choices[0]
-	if err := wire.Decode(data, c); err != nil {
+	if err := d.decode(data); err != nil {
 		return false, err
 	}
+	c, choice := &d.chunk, &d.chunk.Choices[0]
 	if u := c.Usage; u != nil {
 		d.Usage = model.Usage{
 			Input:      u.Prompt,
@@ -100,6 +102,16 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 		return false, d.calls.add(delta.ToolCalls)
 	}
 	return false, nil
+}
+
+func (d *decoder) decode(data []byte) error {
+	if d.pattern.fill(data) {
+		return nil
+	}
+	d.chunk = chunk{}
+	err := wire.Decode(data, &d.chunk)
+	d.pattern.learn(data, &d.chunk.Choices[0].Delta)
+	return err
 }
 
 func (d *decoder) End() error {

@@ -1,0 +1,76 @@
+package openaichat
+
+import (
+	"bytes"
+)
+
+// pattern is the latest chunk that was decoded, with a hole where its text was. A stream is mostly
+// chunks that differ in nothing else, and comparing bytes is many times cheaper than decoding them.
+type pattern struct {
+	field         *string // where that text went; nil if there is no pattern
+	before, after []byte
+	padded        bool // after is followed by random padding and the chunk's end
+}
+
+const (
+	// OpenAI ends each chunk with a member of random length, to hide the length of its token.
+	paddingKey = `,"obfuscation":"`
+	paddingEnd = `"}`
+	maxPattern = 2 << 10
+)
+
+// learn takes the pattern from data, which has just been decoded into d.
+func (p *pattern) learn(data []byte, d *delta) {
+	p.field = nil
+	key, field := `"content"`, &d.Content
+	if d.ReasoningContent != "" {
+		key, field = `"reasoning_content"`, &d.ReasoningContent
+	} else if d.Reasoning != "" {
+		key, field = `"reasoning"`, &d.Reasoning
+	}
+	if *field == "" || len(data) > maxPattern {
+		return
+	}
+	_, rest, _ := bytes.Cut(data, []byte(key))
+	rest, ok := bytes.CutPrefix(bytes.TrimLeft(rest, ": "), []byte(`"`))
+	text, after := cutPlain(rest)
+	// With the key twice in the chunk, there is no telling which one the decoder used.
+	if !ok || string(text) != *field || bytes.Contains(after, []byte(key)) {
+		return
+	}
+	p.field, p.before, p.padded = field, append(p.before[:0], data[:len(data)-len(rest)]...), false
+	if at := bytes.Index(after, []byte(paddingKey)); at >= 0 && isPadding(after[at+len(paddingKey):]) {
+		after, p.padded = after[:at+len(paddingKey)], true
+	}
+	p.after = append(p.after[:0], after...)
+}
+
+// fill reports whether data fits the pattern. If so, the chunk that it was learnt from has become
+// what decoding data would give.
+func (p *pattern) fill(data []byte) bool {
+	rest, ok := bytes.CutPrefix(data, p.before)
+	if !ok || p.field == nil {
+		return false
+	}
+	text, rest := cutPlain(rest)
+	if rest, ok = bytes.CutPrefix(rest, p.after); !ok || p.padded && !isPadding(rest) || !p.padded && len(rest) > 0 {
+		return false
+	}
+	*p.field = string(text)
+	return true
+}
+
+func isPadding(b []byte) bool {
+	_, end := cutPlain(b)
+	return string(end) == paddingEnd
+}
+
+// cutPlain splits off the leading bytes that stand for themselves in a JSON string.
+func cutPlain(b []byte) (plain, rest []byte) {
+	for i, c := range b {
+		if c == '"' || c == '\\' || c < ' ' {
+			return b[:i], b[i:]
+		}
+	}
+	return b, nil
+}
