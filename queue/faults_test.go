@@ -1,7 +1,10 @@
 package queue_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -49,6 +52,32 @@ func TestALostReplyChangesNothing(t *testing.T) {
 	ids, _, err := q.List(t.Context(), "default", queue.Filter{}, "", 10)
 	require.NoError(t, err)
 	require.Equal(t, []string{id}, ids)
+}
+
+func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s, turn := &store{t, queue.Options{URL: server.URL()}}, &runnelv1.CreateRunRequest{SessionId: "s"}
+	path := filepath.Join(server.Client().ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir", "appendonly.aof.1.incr.aof")
+	create(t, s.process(), turn)
+	server.Kill()
+	// As if Redis had died while it wrote: the run is in its session's line, and nowhere else.
+	written, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.Truncate(path, int64(bytes.LastIndex(written, []byte(":turns:")))))
+
+	server.Restart()
+	q := s.process()
+	require.NoError(t, q.End(t.Context(), create(t, q, turn), 1, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), nil))
+
+	server.Restart()
+	q = s.process()
+	next := create(t, q, turn)
+	session, err := q.Session(t.Context(), "default", "s")
+	require.NoError(t, err)
+	require.Equal(t, next, session.GetActiveRunId())
+	_, claims := consume(q, 1)
+	require.Equal(t, next, (<-claims).RunID)
 }
 
 func TestAWorkerThatWasCutOffCommitsNothing(t *testing.T) {

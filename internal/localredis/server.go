@@ -156,6 +156,9 @@ func (s *supervisor) relaunch(ctx context.Context) *proc.Process {
 
 // launch starts Redis and waits until it has loaded its data, however long that takes.
 func (s *supervisor) launch(ctx context.Context) (*proc.Process, error) {
+	if err := DropTornWrite(s.home.data); err != nil {
+		return nil, fmt.Errorf("check the append-only file in %s: %w", s.home.data, err)
+	}
 	// There is no password to leak: the socket's directory admits only this user.
 	child, err := proc.Start(s.home.tenant(s.program,
 		"--port", "0",

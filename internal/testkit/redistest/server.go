@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/localredis"
 	"github.com/runnel-dev/runnel/internal/proc"
 	"github.com/runnel-dev/runnel/internal/testkit"
 )
@@ -96,6 +97,7 @@ func (s *Server) Kill() {
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
+	require.NoError(s.t, localredis.DropTornWrite(s.spec.Dir)) // SIGKILL can cut a write short
 	var err error
 	s.process, err = proc.Start(s.spec)
 	require.NoError(s.t, err)
