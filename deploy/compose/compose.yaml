@@ -29,7 +29,7 @@ services:
     restart: unless-stopped
     command:
       [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 1gb,
-       --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD}"]
+       --maxmemory-policy, noeviction, --aof-load-truncated, "no", --requirepass, "${REDIS_PASSWORD}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     volumes: ["store:/data"]

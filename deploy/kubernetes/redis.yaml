@@ -23,7 +23,7 @@ spec:
           image: redis:7.4-alpine
           command:
             [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 2gb,
-             --maxmemory-policy, noeviction, --requirepass, $(REDISCLI_AUTH)]
+             --maxmemory-policy, noeviction, --aof-load-truncated, "no", --requirepass, $(REDISCLI_AUTH)]
           env:
             - name: REDISCLI_AUTH
               valueFrom: {secretKeyRef: {name: runnel-store, key: password}}
