@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -88,6 +89,30 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTenantsThatComeAndGoDoNotStarveOneWithABacklog(t *testing.T) {
+	t.Parallel()
+	q, tenantOf := (&store{t, queue.Options{URL: redistest.Start(t).URL()}}).process(), map[string]string{}
+	submit := func(tenant string) {
+		id, _, err := q.Create(t.Context(), runOf(tenant, "a", nil))
+		require.NoError(t, err)
+		tenantOf[id] = tenant
+	}
+	for _, tenant := range []string{"a", "b", "z", "z", "z"} {
+		submit(tenant)
+	}
+	_, claims := consume(q, 1)
+	served := ""
+	for range 9 {
+		claim := <-claims
+		tenant := tenantOf[claim.RunID]
+		if served += tenant; tenant != "z" {
+			submit(tenant)
+		}
+		succeed(t, claim, nil)
+	}
+	require.Equal(t, "abzabzabz", served)
 }
 
 func TestADeadWorkersRunIsTakenOver(t *testing.T) {

@@ -29,13 +29,19 @@ local function paused(run)
   return run.batch and load(BATCH .. run.batch).state == 'paused'
 end
 
+-- A tenant whose lane has emptied is forgotten, so one that comes back must not go first: it would
+-- keep those with a backlog waiting for as long as it went on coming back.
+local function last_place(class)
+  return tonumber(call('ZRANGE', READY .. class, -1, -1, 'WITHSCORES')[2] or 0) + 1
+end
+
 local function enqueue(id, run)
   if paused(run) then return hold(id, run) end
   move(id, run, 'queued')
   local class = class_of(run)
   local lane = LANE .. class .. ':' .. run.tenant
   if not open_lanes[lane] then
-    if call('ZADD', READY .. class, 'NX', 0, run.tenant) == 1 then
+    if call('ZADD', READY .. class, 'NX', last_place(class), run.tenant) == 1 then
       call('XGROUP', 'CREATE', lane, GROUP, '0', 'MKSTREAM')
     end
     open_lanes[lane], filled_classes[class] = true, true
@@ -58,8 +64,7 @@ local function take(class, tenant, count)
     open_lanes[lane] = nil
   else
     call_with('XDEL', lane, entries, 1, #entries)
-    local latest = call('ZRANGE', READY .. class, -1, -1, 'WITHSCORES')
-    call('ZADD', READY .. class, tonumber(latest[2]) + 1, tenant)
+    call('ZADD', READY .. class, last_place(class), tenant)
   end
   return ids
 end
