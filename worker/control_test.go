@@ -244,3 +244,25 @@ func TestATasksTimeoutLeadsToItsRetryAndThenToOnFailure(t *testing.T) {
 	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED)[0].GetMessage(), "timeout of 1s")
 	require.Len(t, s.desk.calls("block"), 1)
 }
+
+func TestARunIsRunningAgainOnceATaskTimesOutWhileItsServerAsks(t *testing.T) {
+	t.Parallel()
+	const chain = `{"id": "c", "tasks": [
+		{"id": "ask", "handler": "tools", "tools": {"name": "desk", "tool_name": "ask"}, "timeout": "2s",
+		 "transition": {"on_failure": "chat", "branches": [{"operator": "default", "goto": "end"}]}},
+		{"id": "chat", "handler": "chat_completion", "transition": {"branches": [{"operator": "default", "goto": "end"}]}}]}`
+	file := filepath.Join(t.TempDir(), "chain.json")
+	require.NoError(t, os.WriteFile(file, []byte(chain), 0o600))
+	s := start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {
+		<-ctx.Done()
+		return modeltest.Say("too late")
+	}, settings{servers: stdioDesk("protocol: '2025-11-25'"), agent: fmt.Sprintf("chain: %q", file)})
+
+	id := s.Begin(t, question())
+	s.Events(t, id, func(e *runnelv1.Event) bool {
+		return e.GetNotice().GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED
+	})
+	run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: id})
+	require.NoError(t, err)
+	require.Equal(t, runnelv1.RunState_RUN_STATE_RUNNING, run.GetState())
+}

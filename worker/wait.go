@@ -83,6 +83,10 @@ func (x *execution) await(limit time.Duration) error {
 
 func (x *execution) hold(limit time.Duration, asking bool) error {
 	x.timeout.Stop()
+	defer func() { // also after an error: a run can outlive its task's timeout
+		x.claim.Resume()
+		x.locked(x.startClock)
+	}()
 	keep := x.settings.Worker.HarnessHold
 	if limit == 0 || limit > keep {
 		limit = keep
@@ -94,8 +98,6 @@ func (x *execution) hold(limit time.Duration, asking bool) error {
 	if time.Since(began) >= keep && !asking {
 		x.closeEngine() // the next wait parks the run, and a new process takes it up later
 	}
-	x.claim.Resume()
-	x.locked(x.startClock)
 	return nil
 }
 
