@@ -1,9 +1,13 @@
 // Package wide measures Runnel beyond the workloads of `make bench`: every interface, adapter and
-// transport, large jobs, large stores, many clients, and a long soak. It needs Linux and redis-server.
+// transport, large jobs, large stores, many clients, the console and a long soak. It needs Linux
+// and redis-server.
 //
 //	go test -C bench ./wide -timeout 0 -bench . -skip 'Soak|Stored'
 //	go test -C bench ./wide -timeout 0 -bench Stored
 //	go test -C bench ./wide -timeout 0 -bench Soak -soak 15m
+//
+// BenchmarkTools needs npm, with which it installs the servers in testdata/servers. The console's cases
+// need npm and chromium.
 //
 // Each case runs the built binary on default settings, with a new Redis that syncs every write, and
 // checks every answer. It does a fixed amount of work; repeat it with -count. With -short the sizes
@@ -11,4 +15,5 @@
 //
 // Among the figures, "cpu" is that of Runnel's own processes and "redis" that of Redis. Cases on the
 // scripted model also give "model", the part of the time that went to that slow and strict stand-in.
+// In the console's cases "busy" is the CPU time of the page's main thread, "script" and "layout" included.
 package wide

@@ -15,6 +15,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 )
 
+var protocols = []string{"openai-chat", "openai-responses", "anthropic", "gemini"}
+
 // scriptedModel is a model for the cases that the fixture cannot serve.
 type scriptedModel struct {
 	url         string

@@ -73,7 +73,7 @@ func (c *command) report(b *testing.B) {
 
 // BenchmarkAdapter is the support task through each provider protocol.
 func BenchmarkAdapter(b *testing.B) {
-	for _, protocol := range []string{"openai-chat", "openai-responses", "anthropic", "gemini"} {
+	for _, protocol := range protocols {
 		b.Run(protocol, func(b *testing.B) {
 			r := newModel(b, supportTask(sayAnswer)).serve(b, protocol, overStreamableHTTP(b, newDesk()))
 			r.time(b, single(), 1, "run", r.support("agent"))

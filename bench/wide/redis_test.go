@@ -13,7 +13,7 @@ import (
 )
 
 // underBothLoads times the support task on a new service for each load, and passes on what it cost.
-func underBothLoads(b *testing.B, start func(b *testing.B, config string) *rig, more func(*testing.B, cost)) {
+func underBothLoads(b *testing.B, start starter, more func(*testing.B, cost)) {
 	for _, l := range []load{single(), burst()} {
 		b.Run(l.name, func(b *testing.B) {
 			r := start(b, fixture(b))
@@ -26,25 +26,21 @@ func underBothLoads(b *testing.B, start func(b *testing.B, config string) *rig, 
 // scripts make. The memory of a finished run should stay under 3 KiB; the burst gives the better figure,
 // as it spreads the growth of Redis's own tables over more runs.
 func BenchmarkRedisCost(b *testing.B) {
-	roles := func(name string, start func(*testing.B, string) *rig) {
-		b.Run(name, func(b *testing.B) {
-			underBothLoads(b, func(b *testing.B, config string) *rig {
-				r := start(b, config)
-				configure(b, r.stores[0], "auto-aof-rewrite-percentage", "0") // a rewrite would shrink the file being measured
-				return r
-			}, func(b *testing.B, c cost) {
-				reportScripts(b, c)
-				for unit, name := range map[string]string{
-					"stored-B": "data_bytes", "keys": "db0", "commands": "total_commands_processed",
-					"in-B": "total_net_input_bytes", "out-B": "total_net_output_bytes", "aof-B": "aof_current_size",
-				} {
-					b.ReportMetric(c.redis[name]/float64(len(c.took)), unit+"/run")
-				}
-			})
+	inBothLayouts(b, func(b *testing.B, start starter) {
+		underBothLoads(b, func(b *testing.B, config string) *rig {
+			r := start(b, config)
+			configure(b, r.stores[0], "auto-aof-rewrite-percentage", "0") // a rewrite would shrink the file being measured
+			return r
+		}, func(b *testing.B, c cost) {
+			reportScripts(b, c)
+			for unit, name := range map[string]string{
+				"stored-B": "data_bytes", "keys": "db0", "commands": "total_commands_processed",
+				"in-B": "total_net_input_bytes", "out-B": "total_net_output_bytes", "aof-B": "aof_current_size",
+			} {
+				b.ReportMetric(c.redis[name]/float64(len(c.took)), unit+"/run")
+			}
 		})
-	}
-	roles("all", serve)
-	roles("apart", serveApart)
+	})
 }
 
 func reportScripts(b *testing.B, c cost) {

@@ -58,6 +58,15 @@ func serveApart(b *testing.B, config string) *rig {
 	return newRig([]*redis.Client{store}, project.Serve("--redis", url, "--role", "api"), project.Serve("--redis", url, "--role", "worker"))
 }
 
+// starter starts a service on a configuration.
+type starter func(b *testing.B, config string) *rig
+
+// inBothLayouts runs a case on one process, and on a frontend and a worker.
+func inBothLayouts(b *testing.B, run func(*testing.B, starter)) {
+	b.Run("all", func(b *testing.B) { run(b, serve) })
+	b.Run("apart", func(b *testing.B) { run(b, serveApart) })
+}
+
 // serveOn starts one process on the Redis at url, whose nodes are stores.
 func serveOn(b *testing.B, config, url string, stores ...*redis.Client) *rig {
 	return newRig(stores, e2etest.New(b, config).Serve("--redis", url))

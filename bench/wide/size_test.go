@@ -19,9 +19,9 @@ import (
 
 // pair measures a job at its usual size and at ten times that. A cost for each unit should not rise
 // from one to the other, except with prompt-B: a model must be sent the whole conversation each time.
-func pair(b *testing.B, usual, large int, measure func(b *testing.B, n int)) {
+func pair(b *testing.B, usual, large int, run func(b *testing.B, n int)) {
 	for _, n := range []int{usual, large} {
-		b.Run(strconv.Itoa(n), func(b *testing.B) { measure(b, n) })
+		b.Run(strconv.Itoa(n), func(b *testing.B) { run(b, n) })
 	}
 }
 
@@ -110,39 +110,28 @@ func readLongRun(b *testing.B, read func(ctx context.Context, r *rig, id string,
 	})
 }
 
-// BenchmarkTools is the support task with many tools on offer.
-func BenchmarkTools(b *testing.B) {
-	pair(b, 13, 128, func(b *testing.B, tools int) {
-		desk := newDesk()
-		addIdleTools(desk, tools-2)
-		r := newModel(b, supportTask(func(ctx context.Context, c scripted.Conversation) scripted.Reply {
-			if len(c.Tools) != tools {
-				return refuse("%d of %d tools were offered", len(c.Tools), tools)
-			}
-			return sayAnswer(ctx, c)
-		})).serve(b, "openai-chat", overStreamableHTTP(b, desk))
-		r.time(b, repeats(100), tools, "tool", r.support("agent"))
-	})
+// serveResult serves the support task with a second result of so many KB. The model is sent the first 100 KiB.
+func serveResult(b *testing.B, kb int) *rig {
+	desk, result := newDesk(), orderHistory(kb*1000)
+	addLookup(desk, "get_order", "order_id", "O-100", result)
+	return newModel(b, supportTask(func(ctx context.Context, c scripted.Conversation) scripted.Reply {
+		if !strings.Contains(c.Last().Text, result[:50_000]) {
+			return refuse("the result's start is missing from its %d bytes", len(c.Last().Text))
+		}
+		return sayAnswer(ctx, c)
+	})).serve(b, "openai-chat", overStreamableHTTP(b, desk))
 }
 
-// BenchmarkResult is the support task with a large second result, in KB. The model is sent the first 100 KiB.
+// BenchmarkResult is the support task with a large result.
 func BenchmarkResult(b *testing.B) {
 	pair(b, 100, 1000, func(b *testing.B, kb int) {
-		desk, result := newDesk(), orderHistory(kb*1000)
-		addLookup(desk, "get_order", "order_id", "O-100", result)
-		r := newModel(b, supportTask(func(ctx context.Context, c scripted.Conversation) scripted.Reply {
-			if !strings.Contains(c.Last().Text, result[:50_000]) {
-				return refuse("the result's start is missing from its %d bytes", len(c.Last().Text))
-			}
-			return sayAnswer(ctx, c)
-		})).serve(b, "openai-chat", overStreamableHTTP(b, desk))
-		l := repeats(50)
+		r, l := serveResult(b, kb), repeats(50)
 		c := r.time(b, l, kb, "KB", r.support("agent"))
 		b.ReportMetric(c.redis["data_bytes"]/float64(l.jobs*kb), "stored-B/KB")
 
 		run, err := r.createAndWait(b.Context(), "agent")
 		require.NoError(b, answered(run, err))
-		require.GreaterOrEqual(b, run.GetToolCalls()[1].GetResult().GetSizeBytes(), int64(len(result)))
+		require.GreaterOrEqual(b, run.GetToolCalls()[1].GetResult().GetSizeBytes(), int64(kb*1000))
 	})
 }
 

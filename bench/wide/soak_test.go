@@ -35,8 +35,12 @@ var (
 // The first fifth of the time fills the store up to its retention, and is not sampled.
 func BenchmarkSoak(b *testing.B) {
 	const samples = 90
+	duration := *soakTime
+	if testing.Short() {
+		duration = 15 * time.Second
+	}
 	config := strings.Replace(fixture(b), "agents:\n", fmt.Sprintf("  scratch: {%s, scope: run}\nagents:\n", overStdio(b)), 1)
-	r := serve(b, config+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n", *soakTime/15))
+	r := serve(b, config+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n", duration/15))
 	mix := []job{
 		r.support("instant"), r.support("paced"), r.support("scoped"), r.overHTTP, r.overSSE, r.overForm,
 		r.session, r.approval, r.cancellation, r.abandonment, r.batch,
@@ -45,7 +49,7 @@ func BenchmarkSoak(b *testing.B) {
 	group, ctx := errgroup.WithContext(b.Context())
 	arrivals := time.NewTicker(time.Second / time.Duration(*soakRate))
 	defer arrivals.Stop()
-	sampling := time.NewTimer(*soakTime / 5)
+	sampling := time.NewTimer(duration / 5)
 	var series [][]gauge
 	jobs, cpu, start := 0, r.cpu(b), time.Now()
 	for len(series) < samples && ctx.Err() == nil {
@@ -62,7 +66,7 @@ func BenchmarkSoak(b *testing.B) {
 				return nil
 			})
 		case <-sampling.C:
-			sampling.Reset(*soakTime * 4 / 5 / samples)
+			sampling.Reset(duration * 4 / 5 / samples)
 			series = append(series, r.gauges(b))
 		}
 	}

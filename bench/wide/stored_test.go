@@ -20,8 +20,8 @@ import (
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// BenchmarkStored lists runs, and then takes a burst, on a store that already holds many. A listing
-// follows short pages until it has its runs or has reached the end.
+// BenchmarkStored lists runs, by gRPC and in the console, and then takes a burst, on a store that
+// already holds many. A listing follows short pages until it has its runs or has reached the end.
 func BenchmarkStored(b *testing.B) {
 	const failed = runnelv1.RunState_RUN_STATE_FAILED
 	listings := []struct {
@@ -57,6 +57,7 @@ func BenchmarkStored(b *testing.B) {
 				b.ReportMetric(float64(calls), "calls/listing")
 			})
 		}
+		b.Run("console", func(b *testing.B) { listInConsole(b, r) })
 		b.Run("burst", func(b *testing.B) {
 			r.time(b, burst(), 1, "run", r.support("instant"))
 			b.ReportMetric(info(b, store)["data_bytes"]/mib, "store-MiB")
@@ -87,8 +88,8 @@ func matches(filter *runnelv1.ListRunsRequest, run *runnelv1.Run) bool {
 
 // list requires so many runs that match, and returns how many calls that took.
 func (r *rig) list(ctx context.Context, filter *runnelv1.ListRunsRequest, want int) (calls int, err error) {
-	request, found, size := proto.CloneOf(filter), 0, int(filter.GetPageSize())
-	for calls == 0 || found < size && request.GetPageToken() != "" {
+	request, found, pageSize := proto.CloneOf(filter), 0, int(filter.GetPageSize())
+	for calls == 0 || found < pageSize && request.GetPageToken() != "" {
 		page, err := r.ListRuns(ctx, request)
 		if err != nil {
 			return 0, err
@@ -100,7 +101,7 @@ func (r *rig) list(ctx context.Context, filter *runnelv1.ListRunsRequest, want i
 		}
 		calls, found, request.PageToken = calls+1, found+len(page.GetRuns()), page.GetNextPageToken()
 	}
-	if min(found, size) != want {
+	if min(found, pageSize) != want {
 		return 0, fmt.Errorf("%d runs were listed for %v, not %d", found, filter, want)
 	}
 	return calls, nil

@@ -1,0 +1,56 @@
+// One tab of Chromium for browser_test.go: reads a step from each line of input, and writes what it cost.
+
+import { stat } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { createInterface } from "node:readline";
+
+const [tools, executablePath] = process.argv.slice(2);
+const { chromium } = createRequire(`${tools}/`)("playwright-core");
+const browser = await chromium.launch({
+  executablePath,
+  args: ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+});
+
+/** Runs in the page. It does not poll, since asking for frames would add to the work being measured. */
+async function painted(selector) {
+  await new Promise((resolve) => {
+    const check = () => {
+      if (!document.querySelector(selector)) return;
+      observer.disconnect();
+      resolve();
+    };
+    const observer = new MutationObserver(check);
+    observer.observe(document, { childList: true, subtree: true });
+    check();
+  });
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+}
+
+try {
+  const page = await browser.newPage({ viewport: { width: 1120, height: 760 } });
+  page.on("pageerror", (error) => {
+    throw error;
+  });
+  const devtools = await page.context().newCDPSession(page);
+  await devtools.send("Performance.enable", { timeDomain: "threadTicks" });
+  const clocks = async () => Object.fromEntries((await devtools.send("Performance.getMetrics")).metrics.map((m) => [m.name, m.value]));
+
+  for await (const line of createInterface({ input: process.stdin })) {
+    const { url, save, until, read } = JSON.parse(line);
+    const before = await clocks();
+    const began = performance.now();
+    if (url) await page.goto(url, { waitUntil: "commit" });
+    const [file] = save ? await Promise.all([page.waitForEvent("download"), page.dispatchEvent(save, "click")]) : [];
+    const saved = file && (await stat(await file.path())).size;
+    if (until) await page.evaluate(painted, until);
+    const wall = performance.now() - began;
+    const after = await clocks();
+    const spent = (name) => 1000 * (after[name] - before[name]);
+    const texts = read && (await page.locator(read).allTextContents());
+    console.log(
+      JSON.stringify({ wall, busy: spent("TaskDuration"), script: spent("ScriptDuration"), layout: spent("LayoutDuration"), saved, texts }),
+    );
+  }
+} finally {
+  await browser.close();
+}
