@@ -49,10 +49,18 @@ func run() (err error) {
 	flag.IntVar(&opts.probes, "probes", 500, "interactive runs of each of two tenants to time under a paced batch")
 	flag.IntVar(&opts.maxRuns, "max-runs", 0, "worker.max_runs, in place of its default")
 	parent := flag.String("dir", "/var/tmp", "directory on the disk that the store is to use")
-	chosen := flag.String("trials", "throughput,memory,recovery,latency", "the trials to run")
+	names := flag.String("trials", "throughput,memory,recovery,latency", "the trials to run")
 	flag.Parse()
 	if flag.NArg() > 0 || opts.items < 100 || opts.burstRuns < 1 || opts.probes < 1 || opts.maxRuns < 0 {
 		return errors.New("-items must be at least 100, the other sizes positive, and there are no arguments")
+	}
+	var chosen []trial
+	for name := range strings.SplitSeq(*names, ",") {
+		i := slices.IndexFunc(trials, func(t trial) bool { return t.name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no trial %q", name)
+		}
+		chosen = append(chosen, trials[i])
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -67,14 +75,10 @@ func run() (err error) {
 			return fmt.Errorf("go build: %w\n%s", err, output)
 		}
 	}
-	for name := range strings.SplitSeq(*chosen, ",") {
-		i := slices.IndexFunc(trials, func(t trial) bool { return t.name == name })
-		if i < 0 {
-			return fmt.Errorf("there is no trial %q", name)
-		}
-		opts.readOnly = name == "recovery"
-		if err := withRig(ctx, opts, trials[i].run); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+	for _, t := range chosen {
+		opts.readOnly = t.name == "recovery"
+		if err := withRig(ctx, opts, t.run); err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
 		}
 	}
 	return nil

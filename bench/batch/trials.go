@@ -44,7 +44,7 @@ func throughput(r *rig) error {
 	var burst float64
 	err := withRig(r.ctx, r.options, func(r *rig) (err error) {
 		if err = r.serveAlone(); err == nil {
-			_, err = r.burst(r.burstRuns/10 + 1)
+			_, err = r.burst(max(1, measure.WarmUps(r.burstRuns)))
 		}
 		if err == nil {
 			burst, err = r.burst(r.burstRuns)
@@ -105,38 +105,43 @@ func recovery(r *rig) error {
 		return err
 	}
 	start, third := time.Now(), int64(r.items/3)
-	client, err := r.submit("instant")
-	var at []*runnelv1.Batch
-	for step, reached := range []func(*runnelv1.Batch) bool{
-		func(b *runnelv1.Batch) bool { return b.GetStoredCount() >= third },
-		func(b *runnelv1.Batch) bool { return b.GetSucceededCount() >= third },
-		func(b *runnelv1.Batch) bool { return b.GetSucceededCount() >= 2*third },
-	} {
+	// until starts the client, and kills it once the batch has reached a point.
+	until := func(reached func(*runnelv1.Batch) bool) (*runnelv1.Batch, error) {
+		client, err := r.submit("instant")
 		if err != nil {
-			return err
+			return nil, err
 		}
-		var batch *runnelv1.Batch
-		if batch, err = r.awaitBatch(client, reached); err != nil {
-			return err
-		}
-		if at = append(at, batch); step == 1 {
+		defer kill(client)
+		return r.awaitBatch(client, reached)
+	}
+	uploading, err := until(func(b *runnelv1.Batch) bool { return b.GetStoredCount() >= third })
+	if err != nil {
+		return err
+	}
+	var workerKilledAt int64
+	running, err := until(func(b *runnelv1.Batch) bool {
+		if workerKilledAt == 0 && b.GetSucceededCount() >= third {
+			workerKilledAt = b.GetSucceededCount()
 			kill(workers[0])
-		} else {
-			kill(client)
-			client, err = r.submit("instant")
 		}
+		return b.GetSucceededCount() >= 2*third
+	})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = r.finish(client)
+	client, err := r.submit("instant")
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = r.checkOutput(r.items)
+	if _, err := r.finish(client); err != nil {
+		return err
 	}
-	if err == nil {
-		fmt.Printf("Recovery: exactly one result for each of %d items, in %.1f s. The client was killed at %d stored, a worker at %d done, and the client again at %d done.\n\n",
-			r.items, time.Since(start).Seconds(), at[0].GetStoredCount(), at[1].GetSucceededCount(), at[2].GetSucceededCount())
+	if err := r.checkOutput(r.items); err != nil {
+		return err
 	}
-	return err
+	fmt.Printf("Recovery: exactly one result for each of %d items, in %.1f s. The client was killed at %d stored, a worker at %d done, and the client again at %d done.\n\n",
+		r.items, time.Since(start).Seconds(), uploading.GetStoredCount(), workerKilledAt, running.GetSucceededCount())
+	return nil
 }
 
 // latency times how soon interactive runs start while a paced batch has all the room it can get.
