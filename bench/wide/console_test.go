@@ -69,8 +69,9 @@ func BenchmarkConsoleSteps(b *testing.B) {
 func BenchmarkConsoleResult(b *testing.B) {
 	pair(b, 100, 1000, func(b *testing.B, kb int) {
 		r := serveResult(b, kb)
-		route, t := r.endedRun(b), newTab(b, r)
+		route := r.endedRun(b)
 		b.Run("open", func(b *testing.B) {
+			t := newTab(b, r)
 			timeViews(b, 10, func() view {
 				v := t.open(b, route, runEnd, ".result > pre")
 				require.Len(b, v.Texts, 2)
@@ -80,8 +81,9 @@ func BenchmarkConsoleResult(b *testing.B) {
 			})
 		})
 		b.Run("save", func(b *testing.B) {
+			t := newTab(b, r)
 			t.open(b, route, runEnd, "")
-			timeViews(b, 5, func() view {
+			timeViews(b, 5, func() view { // few, as Chromium drops a page's downloads after ten in quick succession
 				v := t.do(b, step{Save: ".tool ~ .tool button"})
 				require.GreaterOrEqual(b, v.Saved, kb*1000)
 				return v
