@@ -189,8 +189,11 @@ func (x *execution) next(ctx context.Context) (agent.Step, error) {
 		x.answered = nil
 	}
 	x.beginAttempt(ctx)
-	if x.attempt.soft.Err() != nil {
-		return step, context.Cause(x.attempt.soft)
+	// hard can end a moment before soft, and a call that it has cut off must not be started again.
+	for _, ctx := range [...]context.Context{x.attempt.soft, x.attempt.hard} {
+		if ctx.Err() != nil {
+			return step, context.Cause(ctx)
+		}
 	}
 	for _, call := range step.Calls {
 		if x.inFlight[call] == nil {
