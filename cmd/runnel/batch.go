@@ -128,14 +128,14 @@ func batchListCommand() *cobra.Command {
 	return cmd
 }
 
-// reconnectFlag adds --reconnect, and returns what makes a link of a client by it.
-func reconnectFlag(cmd *cobra.Command) func(*client.Client) *client.Link {
-	patience := cmd.Flags().Duration("reconnect", 5*time.Minute, "how long to wait for a server that has gone away")
+// linkFlag adds --retry-for, and returns what makes a link of a client by it.
+func linkFlag(cmd *cobra.Command) func(*client.Client) *client.Link {
+	var patience time.Duration
+	retryFlag(cmd, &patience)
 	return func(c *client.Client) *client.Link {
-		// To a link zero is for ever, and an unattended job must end.
-		return &client.Link{Client: c, Patience: max(*patience, time.Nanosecond), OnOutage: func() {
+		return &client.Link{Client: c, Patience: patience, OnOutage: func() {
 			clearProgress()
-			notice("The server is away; trying again for up to %v.", *patience)
+			notice("The server is away; trying again for up to %v.", patience)
 		}}
 	}
 }

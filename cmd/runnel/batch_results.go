@@ -38,7 +38,7 @@ func batchResultsCommand() *cobra.Command {
 		return out.write(ctx, link, batch)
 	})
 	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r 'select(.state == \"failed\") | .custom_id'"
-	newLink = reconnectFlag(cmd)
+	newLink = linkFlag(cmd)
 	out.flags(cmd)
 	jsonFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("json", "format")

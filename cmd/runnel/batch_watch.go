@@ -28,7 +28,7 @@ type batchFollower struct {
 }
 
 func (f *batchFollower) addFlags(cmd *cobra.Command) {
-	f.newLink = reconnectFlag(cmd)
+	f.newLink = linkFlag(cmd)
 	f.out.flags(cmd)
 	f.asJSON = jsonFlag(cmd)
 	cmd.Flag("json").Usage = "print the batch as JSON, and write results only to --out"

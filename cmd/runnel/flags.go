@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -123,4 +124,8 @@ var mayBeEmpty = []string{"args", "reason"}
 func collect[T any](visit func(func(T))) (all []T) {
 	visit(func(item T) { all = append(all, item) })
 	return all
+}
+
+func retryFlag(cmd *cobra.Command, patience *time.Duration) {
+	cmd.Flags().DurationVar(patience, "retry-for", 10*time.Minute, "how long to keep trying a server that has gone away")
 }

@@ -30,7 +30,7 @@ func followFlags(cmd *cobra.Command, asJSON *bool) *following {
 	f, flags := &following{asJSON: asJSON}, cmd.Flags()
 	flags.BoolVar(&f.trace, "trace", false, "show each tool call, with its arguments, result and time, on stderr")
 	flags.BoolVar(&f.stream, "stream", false, "write every turn's text as it comes, even to a pipe, where it cannot be taken back")
-	flags.DurationVar(&f.Patience, "retry-for", 10*time.Minute, "how long to keep trying a server that has gone away; 0 is for ever")
+	retryFlag(cmd, &f.Patience)
 	return f
 }
 

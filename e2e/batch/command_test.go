@@ -170,7 +170,7 @@ func TestCommandKeepsTheDeadlineWithoutWorkers(t *testing.T) {
 	t.Parallel()
 	e2etest.Binary(t)
 	sh := e2etest.New(t, "").With("RUNNEL_SERVER=" + newWorld(t, echo, "").start(app.API).Addr)
-	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "plain", "--deadline", "10ms", "--reconnect", "10ms").Fails(exitCancelled, "no worker has ended")
+	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "plain", "--deadline", "10ms", "--retry-for", "10ms").Fails(exitCancelled, "no worker has ended")
 }
 
 func TestCommandDetachesOnASignal(t *testing.T) {
@@ -227,7 +227,7 @@ func TestCommandRidesOutLostServers(t *testing.T) {
 	id := client.Stderr.Await(batchID.String())[0]
 	w.awaitCalls(40)
 
-	impatient := frontend.Client().Start("batch", "watch", id, "--reconnect", "100ms")
+	impatient := frontend.Client().Start("batch", "watch", id, "--retry-for", "100ms")
 	impatient.Stderr.Await(id)
 	frontend.Kill()
 	doomed.Kill()

@@ -30,7 +30,7 @@ func Unavailable(err error) bool { return status.Code(err) == codes.Unavailable 
 // wrong address fails at once.
 type Link struct {
 	*Client
-	// Patience is how long one outage may last. Zero is for ever.
+	// Patience is how long one outage may last.
 	Patience time.Duration
 	// OnOutage, if set, is told when one begins.
 	OnOutage func()
@@ -58,7 +58,7 @@ func (l *Link) Persist(ctx context.Context, call func() error) error {
 			if l.down, failures = time.Now(), 0; l.OnOutage != nil {
 				l.OnOutage()
 			}
-		case l.Patience > 0 && time.Since(l.down) > l.Patience:
+		case time.Since(l.down) > l.Patience:
 			return err
 		}
 		// The jitter spreads out the clients that lost a frontend together.
