@@ -238,11 +238,13 @@ type names struct {
 	has  map[string]bool
 }
 
-func (n *names) add(name string) {
+// add reports whether the set now has the name.
+func (n *names) add(name string) bool {
 	if n.has == nil {
 		n.has = map[string]bool{}
 	}
 	if !n.has[name] && len(n.list) < maxColumns {
 		n.has[name], n.list = true, append(n.list, name)
 	}
+	return n.has[name]
 }

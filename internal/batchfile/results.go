@@ -7,6 +7,7 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -107,7 +108,9 @@ func (w *Writer) Write(result *runnelv1.BatchResult) error {
 		}
 	}
 	for _, c := range inputs {
-		w.inputs.add(c.name)
+		if !w.inputs.add(c.name) && w.spool != nil {
+			return fmt.Errorf("the rows have more than %d different columns, too many for CSV; fetch the results as JSON Lines", maxColumns)
+		}
 	}
 	w.line.Reset()
 	appendObject(&w.line, cells)

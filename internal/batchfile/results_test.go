@@ -2,6 +2,8 @@ package batchfile_test
 
 import (
 	"encoding/csv"
+	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -71,4 +73,21 @@ func TestNoCellBecomesAFormula(t *testing.T) {
 	}
 	structured := &runnelv1.BatchResult{Output: `{"a":"=1+1"}`, Structured: true}
 	require.Contains(t, written(t, batchfile.CSV, nil, structured), ",'=1+1\n")
+}
+
+func TestCSVRefusesToDropAnInputsColumn(t *testing.T) {
+	t.Parallel()
+	results := make([]*runnelv1.BatchResult, 1000)
+	for i := range results {
+		results[i] = &runnelv1.BatchResult{MetadataJson: fmt.Sprintf(`{"c%d":1}`, i)}
+	}
+	require.Contains(t, written(t, batchfile.JSONL, nil, results...), `"c999":1`)
+
+	w, err := batchfile.NewWriter(io.Discard, batchfile.CSV, nil)
+	require.NoError(t, err)
+	defer w.Close()
+	for _, result := range results[:999] { // the prompt is a column too
+		require.NoError(t, w.Write(result))
+	}
+	require.ErrorContains(t, w.Write(results[999]), "more than 1000 different columns")
 }
