@@ -17,7 +17,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/alicebob/miniredis/v2"
 
 	"github.com/runnel-dev/runnel/internal/proc"
@@ -32,8 +31,7 @@ const (
 
 // Options adjust Start. The zero value is ready to use.
 type Options struct {
-	// MaxMemory is Redis's limit in bytes. The default is half of what the machine or
-	// its cgroup allows, which leaves room for Runnel and for the fork that compacts the AOF.
+	// MaxMemory is Redis's limit in bytes. Zero is none.
 	MaxMemory int64
 	// Logger hears of crashes and restarts. The default is slog.Default().
 	Logger *slog.Logger
@@ -72,15 +70,11 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	maxMemory, err := opts.maxMemory()
-	if err != nil {
-		return nil, err
-	}
 	home, err := claim(ctx, dataDir)
 	if err != nil {
 		return nil, err
 	}
-	s := &supervisor{program: program, maxMemory: maxMemory, home: home, log: cmp.Or(opts.Logger, slog.Default())}
+	s := &supervisor{program: program, maxMemory: opts.MaxMemory, home: home, log: cmp.Or(opts.Logger, slog.Default())}
 	child, err := s.launch(ctx)
 	if err != nil {
 		return nil, errors.Join(err, home.release())
@@ -95,23 +89,6 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 		running.Wait()
 		return home.release()
 	})}, nil
-}
-
-func (o Options) maxMemory() (int64, error) {
-	if o.MaxMemory < 0 {
-		return 0, fmt.Errorf("the memory limit for Redis is negative: %d", o.MaxMemory)
-	}
-	if o.MaxMemory > 0 {
-		return o.MaxMemory, nil
-	}
-	total, err := memlimit.FromSystem()
-	if err != nil {
-		return 0, fmt.Errorf("read the machine's memory size: %w", err)
-	}
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		total = min(total, limit)
-	}
-	return int64(total / 2), nil
 }
 
 // supervisor keeps one Redis running in a home.

@@ -113,7 +113,6 @@ func TestDataOutlivesClose(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), `it's a "long" $path`, strings.Repeat("deep ", 40))
 	server, client := start(t, dir, Options{})
-	require.NotEqual(t, "0", client.ConfigGet(t.Context(), "maxmemory").Val()["maxmemory"])
 	// Enough commands that loading them takes a while, during which Redis refuses reads.
 	const entries = 100_000
 	const fill = `for i = 1, ARGV[1] do redis.call('RPUSH', KEYS[1], i) end return 1`
