@@ -2,7 +2,6 @@ package providers_test
 
 import (
 	"errors"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -15,8 +14,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// corpus holds recordings of real providers. They are other projects' work and not part of this one.
-const corpus = "../../../../shared/corpus/streams"
+// corpus is a folder of recordings of real providers. They are other projects' work and not part of this one.
+var corpus = os.Getenv("RUNNEL_RECORDINGS")
 
 type recording struct {
 	file, kind      string
@@ -50,8 +49,8 @@ var recordings = []recording{
 
 func eachRecording(t *testing.T, test func(t *testing.T, r recording, stream string)) {
 	t.Parallel()
-	if _, err := os.Stat(corpus); errors.Is(err, fs.ErrNotExist) {
-		t.Skip("no recordings at " + corpus)
+	if corpus == "" {
+		t.Skip("RUNNEL_RECORDINGS is not set")
 	}
 	for _, r := range recordings {
 		t.Run(r.file, func(t *testing.T) {
