@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -68,22 +69,12 @@ func (s *batchService) ListBatches(ctx context.Context, request *runnelv1.ListBa
 		return nil, err
 	}
 	who := caller(ctx)
-	ids, next, err := s.queue.Batches(ctx, who.Tenant, page.cursor, page.size)
+	batches, next, err := s.queue.Batches(ctx, who.Tenant, page.cursor, page.size)
 	if err != nil {
 		return nil, err
 	}
-	reply := &runnelv1.ListBatchesResponse{NextPageToken: page.token(next)}
-	for _, id := range ids {
-		batch, _, err := s.queue.Batch(ctx, who.Tenant, id, 0, 0)
-		if errors.Is(err, queue.ErrNotFound) || err == nil && !who.sees(batch.GetSpec().GetRun().GetUser()) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		batch.Spec.Run, batch.Spec.Columns = &runnelv1.CreateRunRequest{Agent: batch.GetSpec().GetRun().GetAgent()}, nil
-		reply.Batches = append(reply.Batches, batch)
-	}
-	return reply, nil
+	batches = slices.DeleteFunc(batches, func(batch *runnelv1.Batch) bool { return !who.sees(batch.GetSpec().GetRun().GetUser()) })
+	return &runnelv1.ListBatchesResponse{Batches: batches, NextPageToken: page.token(next)}, nil
 }
 
 // atRest reports whether a batch will not change until someone acts.
@@ -218,5 +209,5 @@ func (s *batchService) DeleteBatch(ctx context.Context, request *runnelv1.Delete
 	if _, err := s.find(ctx, id); err != nil {
 		return nil, err
 	}
-	return new(emptypb.Empty), missing(s.queue.DeleteBatch(ctx, caller(ctx).Tenant, id), "batch_id", "batch", id)
+	return deleted(s.queue.DeleteBatch(ctx, caller(ctx).Tenant, id))
 }

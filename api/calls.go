@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,7 +23,7 @@ import (
 
 // readCall returns one of a run's calls, with the text of its answers.
 func (s *Server) readCall(ctx context.Context, runID, callID string) (*agent.Call, error) {
-	if err := first(require("run_id", runID), require("call_id", callID)); err != nil {
+	if err := cmp.Or(require("run_id", runID), require("call_id", callID)); err != nil {
 		return nil, err
 	}
 	log, err := s.read(ctx, runID)

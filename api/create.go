@@ -25,7 +25,7 @@ func (s *Server) newRun(ctx context.Context, request *runnelv1.CreateRunRequest)
 		return queue.NewRun{}, err
 	}
 	grants, _ := cfg.Tenant(who.Tenant)
-	run := queue.NewRun{MaxQueued: grants.MaxQueued}
+	run := queue.NewRun{MaxQueued: grants.MaxQueued, Capped: grants.MaxRunning > 0}
 	if request.GetRequestId() != "" {
 		run.Fingerprint = fingerprint(request)
 	}

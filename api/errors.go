@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/queue"
@@ -59,6 +60,15 @@ func notEnded(err error, field, what string) error {
 		return refuse(codes.FailedPrecondition, "NOT_ENDED", "%s has not ended; cancel it first", what).about(field)
 	}
 	return err
+}
+
+// deleted is the reply to deleting what has just been found. If it is missing now, that may be
+// because the deletion was sent again after a lost reply.
+func deleted(err error) (*emptypb.Empty, error) {
+	if err != nil && !errors.Is(err, queue.ErrNotFound) {
+		return nil, err
+	}
+	return new(emptypb.Empty), nil
 }
 
 var (

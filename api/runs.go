@@ -1,12 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -57,27 +57,31 @@ func (s *runService) WatchRun(request *runnelv1.WatchRunRequest, stream runnelv1
 	return missingRun(s.queue.Watch(ctx, caller(ctx).Tenant, id, request.GetAfterSequence(), sendTo(stream)), id)
 }
 
-func sendTo(stream grpc.ServerStream) func(queue.Event) error {
-	return func(event queue.Event) error { return stream.SendMsg(event.Encoded()) }
-}
-
 func missingRun(err error, id string) error { return missing(err, "run_id", "run", id) }
 
 // checkRun keeps a credential that is for one end user away from the runs of others. The queue
 // does the same for tenants.
 func (s *Server) checkRun(ctx context.Context, id string) error {
-	who := caller(ctx)
-	if err := require("run_id", id); err != nil || who.User == "" {
+	if caller(ctx).User == "" {
+		return require("run_id", id)
+	}
+	return s.findRun(ctx, id)
+}
+
+// findRun checks that a run exists and is the caller's, without reading all of it.
+func (s *Server) findRun(ctx context.Context, id string) error {
+	if err := require("run_id", id); err != nil {
 		return err
 	}
+	who := caller(ctx)
 	found := queue.ErrNotFound
 	err := s.queue.Summarize(ctx, []string{id}, func(_ int, run queue.Summary) error {
-		if who.sees(run.First.GetOrigin().GetRequest().GetUser()) {
+		if origin := run.First.GetOrigin(); origin.GetTenant() == who.Tenant && who.sees(origin.GetRequest().GetUser()) {
 			found = nil
 		}
 		return nil
 	})
-	return missingRun(first(err, found), id)
+	return missingRun(cmp.Or(err, found), id)
 }
 
 // read returns one of the caller's runs as it is stored.
@@ -208,7 +212,7 @@ func (s *runService) ListRuns(ctx context.Context, request *runnelv1.ListRunsReq
 		return nil, err
 	}
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "runs", filter)
-	if err := first(err, checkName("agent", filter.Agent), checkName("session_id", filter.Session), checkLabels(filter.Labels),
+	if err := cmp.Or(err, checkName("agent", filter.Agent), checkName("session_id", filter.Session), checkLabels(filter.Labels),
 		checkEnum("state", int32(filter.State), runnelv1.RunState_name)); err != nil {
 		return nil, err
 	}
@@ -262,9 +266,8 @@ func summarize(summary queue.Summary) (*runnelv1.Run, error) {
 
 func (s *runService) DeleteRun(ctx context.Context, request *runnelv1.DeleteRunRequest) (*emptypb.Empty, error) {
 	id := request.GetRunId()
-	if err := s.checkRun(ctx, id); err != nil {
+	if err := s.findRun(ctx, id); err != nil {
 		return nil, err
 	}
-	err := s.queue.Delete(ctx, caller(ctx).Tenant, id)
-	return new(emptypb.Empty), missingRun(notEnded(err, "run_id", "the run"), id)
+	return deleted(notEnded(s.queue.Delete(ctx, caller(ctx).Tenant, id), "run_id", "the run"))
 }

@@ -11,10 +11,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -162,4 +164,23 @@ func TestSessionsCanBeReadInPagesAndDeleted(t *testing.T) {
 	requireFault(t, err, codes.NotFound, "run_id")
 	_, err = s.GetSession(t.Context(), &runnelv1.GetSessionRequest{SessionId: "s"})
 	requireFault(t, err, codes.NotFound, "session_id")
+}
+
+func TestADeletionWhoseReplyIsLostStillSucceeds(t *testing.T) {
+	t.Parallel()
+	proxy := testkit.Proxy(t, redistest.Start(t).Addr)
+	s := apptest.Start(t, helloConfig(t), app.Options{Redis: "redis://" + proxy.Addr})
+	run := &runnelv1.DeleteRunRequest{RunId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}).GetId()}
+	session := &runnelv1.DeleteSessionRequest{SessionId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi", SessionId: "s"}).GetSessionId()}
+	for operation, remove := range map[string]func() (*emptypb.Empty, error){
+		"delete":         func() (*emptypb.Empty, error) { return s.DeleteRun(t.Context(), run) },
+		"session_delete": func() (*emptypb.Empty, error) { return s.DeleteSession(t.Context(), session) },
+	} {
+		dropped := proxy.DropReplyTo("\r\n" + operation + "\r\n")
+		_, err := remove()
+		require.NoError(t, err, operation)
+		<-dropped
+		_, err = remove()
+		require.Equal(t, codes.NotFound, status.Code(err), operation)
+	}
 }

@@ -106,6 +106,5 @@ func (s *sessionService) DeleteSession(ctx context.Context, request *runnelv1.De
 	if _, err := s.find(ctx, id); err != nil {
 		return nil, err
 	}
-	err := s.queue.DeleteSession(ctx, caller(ctx).Tenant, id)
-	return new(emptypb.Empty), missing(notEnded(err, "session_id", "a run of the session"), "session_id", "session", id)
+	return deleted(notEnded(s.queue.DeleteSession(ctx, caller(ctx).Tenant, id), "session_id", "a run of the session"))
 }

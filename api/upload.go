@@ -98,7 +98,7 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 		return "", tooLarge("spec", "is larger than 2 MiB")
 	}
 	definition, err := checkSettings(cfg, who, run)
-	if err := first(within("spec.run.", err), checkName("spec.request_id", spec.GetRequestId()), checkName("spec.digest", spec.GetDigest()),
+	if err := cmp.Or(within("spec.run.", err), checkName("spec.request_id", spec.GetRequestId()), checkName("spec.digest", spec.GetDigest()),
 		checkDuration("spec.deadline", spec.GetDeadline()), checkDuration("spec.retention", spec.GetRetention()),
 		checkBudget("spec.budget", cfg, definition, spec.GetBudget())); err != nil {
 		return "", err
@@ -156,7 +156,7 @@ func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.B
 }
 
 func (s *batchService) newItem(ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, item *runnelv1.BatchItem) (run queue.NewRun, err error) {
-	err = first(checkInput("input", item.GetInput(), 0), checkName("custom_id", item.GetCustomId()),
+	err = cmp.Or(checkInput("input", item.GetInput(), 0), checkName("custom_id", item.GetCustomId()),
 		checkVariables("variables", item.GetVariables()), checkText("metadata_json", item.GetMetadataJson()))
 	if err == nil && item.GetMetadataJson() != "" {
 		err = checkJSON("metadata_json", item.GetMetadataJson(), false)

@@ -202,15 +202,27 @@ func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count
 	return record.batch(id, spec), r.list(2).texts(), nil
 }
 
-// Batches returns up to count IDs of a tenant's batches, newest first, from below the cursor
-// before, and the cursor to go on from, which is empty at the end.
-func (q *Queue) Batches(ctx context.Context, tenant, before string, count int) (ids []string, next string, err error) {
-	ids, err = q.gather(ctx, "batches", tenant, before, count+1)
+// Batches returns up to count of a tenant's batches, newest first, from below the cursor before,
+// and the cursor to go on from, which is empty at the end. A spec can be large, so these lack
+// their columns, and all of their run but its agent and user.
+func (q *Queue) Batches(ctx context.Context, tenant, before string, count int) (batches []*runnelv1.Batch, next string, err error) {
+	ids, err := q.gather(ctx, "batches", tenant, before, count+1)
+	if err != nil {
+		return nil, "", err
+	}
 	slices.Reverse(ids)
 	if len(ids) > count {
 		ids, next = ids[:count], ids[count-1]
 	}
-	return ids, next, err
+	batches, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Batch, error) {
+		batch, _, err := q.Batch(ctx, tenant, id, 0, 0)
+		if err == nil {
+			batch.Spec.Run = &runnelv1.CreateRunRequest{Agent: batch.GetSpec().GetRun().GetAgent(), User: batch.GetSpec().GetRun().GetUser()}
+			batch.Spec.Columns = nil
+		}
+		return batch, err
+	})
+	return batches, next, err
 }
 
 func (q *Queue) callBatch(ctx context.Context, name, tenant, id string, more ...any) (reply, error) {

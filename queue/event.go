@@ -3,7 +3,6 @@ package queue
 import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -17,18 +16,16 @@ type Event struct {
 	entry []byte // as stored, if that is at hand
 }
 
-// Encoded returns a message that marshals as the event does. It reuses the stored bytes, so an
-// event is encoded once however many watch it.
-func (e Event) Encoded() proto.Message {
+// Marshal encodes the event. It reuses the stored bytes, so an event is encoded once however many
+// watch it.
+func (e Event) Marshal() ([]byte, error) {
 	number, _, n := protowire.ConsumeTag(e.entry)
 	if number != eventField {
-		return e.Event
+		return proto.Marshal(e.Event)
 	}
 	stored, _ := protowire.ConsumeBytes(e.entry[n:])
 	b := make([]byte, 0, len(e.GetRunId())+len(stored)+16)
 	b = protowire.AppendString(protowire.AppendTag(b, runIDField, protowire.BytesType), e.GetRunId())
 	b = protowire.AppendVarint(protowire.AppendTag(b, sequenceField, protowire.VarintType), uint64(e.GetSequence()))
-	message := new(emptypb.Empty)
-	message.ProtoReflect().SetUnknown(append(b, stored...))
-	return message
+	return append(b, stored...), nil
 }

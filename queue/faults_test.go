@@ -156,3 +156,31 @@ func TestOpenRefusesWhatItCannotUse(t *testing.T) {
 		require.NotContains(t, err.Error(), "hunter2")
 	}
 }
+
+func TestAWatcherThatIsBehindOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	s, frontend, proxy := behindProxy(t)
+	_, claims := consume(s.process(), 1)
+	id := create(t, frontend, nil)
+	claim := <-claims
+	const page = 1024
+	for i := range page {
+		claim.Append(delta(i))
+	}
+	succeed(t, claim, nil)
+
+	// The store goes away between the watcher's first page and its second.
+	var last int64
+	require.NoError(t, frontend.Watch(t.Context(), "", id, 0, func(event queue.Event) error {
+		if last = event.GetSequence(); last == page {
+			proxy.Refuse(true)
+			proxy.Cut()
+			// Until the writer gets through again, which is a pause later, every read fails at once.
+			_, _, err := frontend.Create(t.Context(), runOf("default", "a", nil))
+			require.ErrorIs(t, err, queue.ErrUnavailable)
+			proxy.Refuse(false)
+		}
+		return nil
+	}))
+	require.EqualValues(t, page+2, last)
+}

@@ -3,7 +3,6 @@ package queue
 import (
 	"crypto/rand"
 	"encoding/binary"
-	"hash/fnv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -68,15 +67,4 @@ func (q *Queue) locate(kind, id string) (*partition, error) {
 		}
 	}
 	return nil, ErrNotFound
-}
-
-// place picks the partition for a tenant's session or request ID, or any for an empty key. The
-// hash is part of the store format.
-func (q *Queue) place(tenant, key string) *partition {
-	if key == "" {
-		return q.partitions[q.rotation.Add(1)%uint64(len(q.partitions))]
-	}
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(tenant + "\n" + key)) // it never fails
-	return q.partitions[hash.Sum64()%uint64(len(q.partitions))]
 }

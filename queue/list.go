@@ -2,11 +2,10 @@ package queue
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -57,15 +56,6 @@ func (q *Queue) List(ctx context.Context, tenant string, filter Filter, before s
 		ids, next = ids[:count], ids[count-1]
 	}
 	return ids, next, nil
-}
-
-func eachPartition(ctx context.Context, partitions []*partition, work func(context.Context, *partition) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for _, p := range partitions {
-		group.Go(func() error { return work(ctx, p) })
-	}
-	return group.Wait()
 }
 
 // scan walks the smallest of the indexes that a filter names. Every run is in exactly one of the
@@ -138,8 +128,8 @@ type Summary struct {
 	First, Last *storev1.Entry
 }
 
-// Summarize calls visit for each of the runs that still exists, with its index in ids. The runs
-// of one partition are visited in order, a bounded number of bytes at a time.
+// Summarize calls visit for each of the runs that still exists, with its index in ids. It visits
+// one at a time, those of a partition in order, and reads a bounded number of bytes at a time.
 func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Summary) error) error {
 	places := map[*partition][]int{}
 	for i, id := range ids {
@@ -147,34 +137,44 @@ func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Sum
 			places[p] = append(places[p], i)
 		}
 	}
-	for p, left := range places {
-		for len(left) > 0 {
-			args := make([]any, len(left))
-			for n, i := range left {
-				args[n] = ids[i]
+	var visiting sync.Mutex
+	return eachPartition(ctx, slices.Collect(maps.Keys(places)), func(ctx context.Context, p *partition) error {
+		return p.summarize(ctx, ids, places[p], func(i int, summary Summary) error {
+			visiting.Lock()
+			defer visiting.Unlock()
+			return visit(i, summary)
+		})
+	})
+}
+
+// summarize visits the runs at some indexes of ids.
+func (p *partition) summarize(ctx context.Context, ids []string, left []int, visit func(int, Summary) error) error {
+	for len(left) > 0 {
+		args := make([]any, len(left))
+		for n, i := range left {
+			args[n] = ids[i]
+		}
+		r, err := p.call(ctx, "summaries", args...)
+		if err != nil {
+			return err
+		}
+		for n, i := range left[:len(r)] {
+			fields := r.list(n)
+			if len(fields) == 0 {
+				continue
 			}
-			r, err := p.call(ctx, "summaries", args...)
-			if err != nil {
+			summary := Summary{State: states[fields.text(0)]}
+			if summary.First, err = decode(ids[i], 1, fields.bytes(2)); err != nil {
 				return err
 			}
-			for n, i := range left[:len(r)] {
-				fields := r.list(n)
-				if len(fields) == 0 {
-					continue
-				}
-				summary := Summary{State: states[fields.text(0)]}
-				if summary.First, err = decode(ids[i], 1, fields.bytes(2)); err != nil {
-					return err
-				}
-				if summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3)); err != nil {
-					return err
-				}
-				if err := visit(i, summary); err != nil {
-					return err
-				}
+			if summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3)); err != nil {
+				return err
 			}
-			left = left[len(r):]
+			if err := visit(i, summary); err != nil {
+				return err
+			}
 		}
+		left = left[len(r):]
 	}
 	return nil
 }

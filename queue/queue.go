@@ -48,7 +48,8 @@ type Queue struct {
 	publish    string
 	webhooks   atomic.Value // the endpoints' names, as the script takes them
 	partitions []*partition
-	rotation   atomic.Uint64
+
+	rotation, streaks atomic.Uint64 // see place.go
 
 	room, usedBytes, limitBytes atomic.Int64
 
@@ -84,6 +85,7 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	if q.clustered() {
 		q.publish = "SPUBLISH"
 	}
+	q.streaks.Store(random()) // or frontends that start together would move in step
 	q.room.Store(math.MaxInt64)
 	q.life, q.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if err := q.start(ctx); err != nil {

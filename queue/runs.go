@@ -14,6 +14,7 @@ type NewRun struct {
 	Created     *storev1.Entry // the first entry, with its origin
 	Fingerprint string         // tells a repeated request from another with the same request ID
 	MaxQueued   int            // the tenant's limit on queued runs; 0 is none
+	Capped      bool           // the tenant has a limit on running runs
 }
 
 // runRecord is the part of a run's record that Go writes: see lua/lib/3_runs.lua.
@@ -67,44 +68,36 @@ var busyPolicies = map[runnelv1.BusyPolicy]string{
 // Create stores a run and returns its ID. If its request ID is taken by the same request, it
 // returns that run's ID instead, and created is false.
 func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool, err error) {
-	p, fresh := q.placeRun(run)
-	id, err = p.create(ctx, fresh, run, "")
+	p := q.placeRun(run)
+	fresh := p.newID(runKind)
+	id, _, err = p.create(ctx, fresh, run, "")
 	return id, id == fresh, err
 }
 
 // CreateAndWatch is Create followed by Watch from the start, without the second round trip.
 func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(Event) error) error {
-	p, fresh := q.placeRun(run)
+	p := q.placeRun(run)
+	fresh := p.newID(runKind)
 	tenant := run.Created.GetOrigin().GetTenant()
 	w := p.hub.add(fresh, 1, false)
 	defer p.hub.remove(w)
-	id, err := p.create(ctx, fresh, run, q.node)
+	id, first, err := p.create(ctx, fresh, run, q.node)
 	if err != nil {
 		return err
 	}
 	if id != fresh {
 		return q.Watch(ctx, tenant, id, 0, send)
 	}
-	if err := send(Event{Event: run.Created.GetEvent()}); err != nil {
+	if err := send(first); err != nil {
 		return err
 	}
-	return p.follow(ctx, tenant, w, 1, send)
+	return p.follow(ctx, tenant, w, 1, true, send)
 }
 
-func (q *Queue) placeRun(run NewRun) (*partition, string) {
-	origin := run.Created.GetOrigin()
-	key := origin.GetRequest().GetSessionId()
-	if key == "" {
-		key = origin.GetRequest().GetRequestId()
-	}
-	p := q.place(origin.GetTenant(), key)
-	return p, p.newID(runKind)
-}
-
-func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, error) {
+func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, Event, error) {
 	w, err := encode(id, 1, run.Created)
 	if err != nil {
-		return "", err
+		return "", Event{}, err
 	}
 	record := run.record()
 	record.Watchers = watcher
@@ -116,13 +109,10 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 	args := append(make([]any, 0, 7), id, toJSON(record), request.GetUser(), busyPolicies[request.GetOnBusy()], limit)
 	r, err := p.writer.submit(ctx, op{"create", appendWrites(args, []write{w})}, w.size)
 	if err != nil {
-		return "", err
+		return "", Event{}, err
 	}
-	return r.text(0), nil
+	return r.text(0), Event{w.event, w.entry}, nil
 }
-
-// share is a partition's part of a limit for the whole store.
-func (q *Queue) share(limit int) int { return (limit + len(q.partitions) - 1) / len(q.partitions) }
 
 // Log is a run as stored.
 type Log struct {

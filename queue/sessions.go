@@ -3,12 +3,10 @@ package queue
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -44,24 +42,6 @@ func timestamp(millis int64) *timestamppb.Timestamp {
 	return timestamppb.New(time.UnixMilli(millis))
 }
 
-// gather merges the lists of IDs that one operation gives in every partition, in rising order.
-func (q *Queue) gather(ctx context.Context, name string, args ...any) ([]string, error) {
-	var mu sync.Mutex
-	var ids []string
-	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) error {
-		r, err := p.call(ctx, name, args...)
-		if err != nil {
-			return err
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		ids = append(ids, r.list(0).texts()...)
-		return nil
-	})
-	slices.Sort(ids)
-	return ids, err
-}
-
 // Sessions returns up to count of a tenant's sessions whose IDs follow after, and the cursor to go
 // on from, which is empty at the end. With a user, it returns only that user's.
 func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count int) (sessions []*runnelv1.Session, next string, err error) {
@@ -76,16 +56,8 @@ func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count 
 	if len(ids) > count {
 		ids, next = ids[:count], ids[count-1]
 	}
-	for _, id := range ids {
-		session, err := q.Session(ctx, tenant, id)
-		if errors.Is(err, ErrNotFound) {
-			continue
-		} else if err != nil {
-			return nil, "", err
-		}
-		sessions = append(sessions, session)
-	}
-	return sessions, next, nil
+	sessions, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Session, error) { return q.Session(ctx, tenant, id) })
+	return sessions, next, err
 }
 
 // DeleteSession deletes a session whose runs have all ended, and those runs.

@@ -3,8 +3,6 @@ package queue
 import (
 	"context"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // Backlog is the runs that only lack a worker, or room under their tenant's cap. One that is
@@ -22,16 +20,12 @@ type Stats struct {
 // Stats measures the backlog. Its cost grows with the tenants that have one, not with the runs.
 func (q *Queue) Stats(ctx context.Context) (Stats, error) {
 	replies := make([]reply, len(q.partitions))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(4) // the writers need connections too
-	for i, p := range q.partitions {
-		group.Go(func() (err error) {
-			replies[i], err = p.call(ctx, "stats")
-			return err
-		})
-	}
+	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) (err error) {
+		replies[p.index], err = p.call(ctx, "stats")
+		return err
+	})
 	var stats Stats
-	if err := group.Wait(); err != nil {
+	if err != nil {
 		return stats, err
 	}
 	for _, r := range replies {

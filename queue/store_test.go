@@ -2,11 +2,14 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -108,8 +111,14 @@ func watch(t *testing.T, q *queue.Queue, id string, after int64) <-chan *runnelv
 	go func() {
 		defer close(events)
 		_ = q.Watch(ctx, "", id, after, func(event queue.Event) error {
+			// As a client gets it.
+			data, err := event.Marshal()
+			sent := new(runnelv1.Event)
+			if assert.NoError(t, errors.Join(err, proto.Unmarshal(data, sent))) {
+				assert.True(t, proto.Equal(event.Event, sent), "%v was sent as %v", event.Event, sent)
+			}
 			select {
-			case events <- event.Event:
+			case events <- sent:
 				return nil
 			case <-ctx.Done():
 				return context.Cause(ctx)

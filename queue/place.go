@@ -1,0 +1,37 @@
+package queue
+
+import (
+	"cmp"
+	"hash/fnv"
+)
+
+// streak is how many runs in a row go to one partition, if they may go anywhere. Runs that start
+// together then share their commits, which they can only do within a partition.
+const streak = 128
+
+// place picks the partition for a tenant's session or request ID, or the next in turn for an empty
+// key. The hash is part of the store format.
+func (q *Queue) place(tenant, key string) *partition {
+	if key == "" {
+		return q.partition(q.rotation.Add(1))
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(tenant + "\n" + key)) // it never fails
+	return q.partition(hash.Sum64())
+}
+
+func (q *Queue) placeRun(run NewRun) *partition {
+	origin := run.Created.GetOrigin()
+	key := cmp.Or(origin.GetRequest().GetSessionId(), origin.GetRequest().GetRequestId())
+	// A tenant's limits are divided among the partitions, so a streak would meet a tight one early.
+	tight := run.Capped || run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*streak
+	if key != "" || tight {
+		return q.place(origin.GetTenant(), key)
+	}
+	return q.partition(q.streaks.Add(1) / streak)
+}
+
+func (q *Queue) partition(n uint64) *partition { return q.partitions[n%uint64(len(q.partitions))] }
+
+// share is a partition's part of a limit for the whole store.
+func (q *Queue) share(limit int) int { return (limit + len(q.partitions) - 1) / len(q.partitions) }

@@ -1,0 +1,108 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// info is the reply to INFO, which works where CONFIG is withheld.
+type info map[string]string
+
+func (i info) number(field string) int64 {
+	n, _ := strconv.ParseInt(i[field], 10, 64)
+	return n
+}
+
+// masters returns INFO from every master.
+func (q *Queue) masters(ctx context.Context, sections ...string) ([]info, error) {
+	var mu sync.Mutex
+	var infos []info
+	ask := func(ctx context.Context, client *redis.Client) error {
+		text, err := client.Info(ctx, sections...).Result()
+		fields := info{}
+		for line := range strings.Lines(text) {
+			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+			fields[name] = value
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		infos = append(infos, fields)
+		return err
+	}
+	var err error
+	switch client := q.client.(type) {
+	case *redis.ClusterClient:
+		err = client.ForEachMaster(ctx, ask)
+	case *redis.Client:
+		err = ask(ctx, client)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return infos, nil
+}
+
+// checkServers refuses a Redis that would lose runs without a word.
+func (q *Queue) checkServers(ctx context.Context) error {
+	infos, err := q.masters(ctx)
+	if err != nil {
+		return err
+	}
+	for _, server := range infos {
+		major, _, _ := strings.Cut(server["redis_version"], ".")
+		switch n, _ := strconv.Atoi(major); {
+		case n < 7:
+			return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later", server["redis_version"])
+		case server["cluster_enabled"] == "1" && !q.clustered():
+			return errors.New("the store is a Redis Cluster; name it with redis+cluster://")
+		case strings.HasPrefix(server["maxmemory_policy"], "allkeys-"):
+			return fmt.Errorf("the store's maxmemory-policy is %s, which would evict runs; set it to noeviction", server["maxmemory_policy"])
+		case server["aof_enabled"] != "1" && server.number("connected_slaves") == 0 && !q.opts.AllowVolatile:
+			return errors.New("the store has neither an append-only file nor a replica, so a restart would lose runs; " +
+				"start Redis with --appendonly yes, or set store.allow_volatile if that is meant")
+		}
+	}
+	return nil
+}
+
+// measureMemory notes how much more the fullest master can admit before it reaches 80% of its
+// maxmemory. The rest is for running work to finish in.
+func (q *Queue) measureMemory(ctx context.Context) error {
+	infos, err := q.masters(ctx, "memory")
+	if err != nil {
+		return err
+	}
+	room, used, limit := int64(math.MaxInt64), int64(0), int64(0)
+	for _, server := range infos {
+		used += server.number("used_memory")
+		if most := server.number("maxmemory"); most > 0 {
+			limit += most
+			room = min(room, most/5*4-server.number("used_memory"))
+		}
+	}
+	q.room.Store(room)
+	q.usedBytes.Store(used)
+	q.limitBytes.Store(limit)
+	return nil
+}
+
+// admit charges a new run against the room, so that a burst between two measurements cannot pass it.
+func (q *Queue) admit(size int) bool {
+	const overhead = 3 << 10
+	charge := int64(size + overhead)
+	if q.room.Add(-charge) >= 0 {
+		return true
+	}
+	q.room.Add(charge)
+	return false
+}
+
+// Memory returns the bytes that the store uses and may use. A limit of 0 is none.
+func (q *Queue) Memory() (used, limit int64) { return q.usedBytes.Load(), q.limitBytes.Load() }
