@@ -18,7 +18,7 @@ PROTO_TOOLS := tool-buf tool-protoc-gen-go tool-protoc-gen-go-grpc
 .PHONY: build test lint generate interop-deps interop chaos chaos-mutants bench dist tools help $(TOOLS:%=tool-%)
 
 build: ## Build bin/runnel
-	go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
+	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
 
 test: tool-grpcurl ## Run the tests on real Redis, skipping none
 	@scripts/need.sh redis-server jq curl ps

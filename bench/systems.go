@@ -70,7 +70,7 @@ func installRunnel() error {
 	if err := execute("scripts/need.sh", "redis-server"); err != nil {
 		return err
 	}
-	return execute("go", "build", "-o", runnelProgram, "./cmd/runnel")
+	return execute("env", "CGO_ENABLED=0", "go", "build", "-o", runnelProgram, "./cmd/runnel") // as released
 }
 
 func runnelServer(dir string, opts options) (proc.Spec, error) {

@@ -71,7 +71,9 @@ func run() (err error) {
 
 	opts.programs = filepath.Join(opts.dir, "bin") + "/"
 	for _, args := range [][]string{{"-C", "..", "-o", opts.programs, "./cmd/runnel"}, {"-o", opts.programs, "./fixture"}} {
-		if output, err := exec.CommandContext(ctx, "go", append([]string{"build"}, args...)...).CombinedOutput(); err != nil {
+		build := exec.CommandContext(ctx, "go", append([]string{"build"}, args...)...)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as released
+		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("go build: %w\n%s", err, output)
 		}
 	}

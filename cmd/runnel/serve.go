@@ -65,6 +65,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 		}
 		defer stop()
 		tuneCollector()
+		relaxTimers()
 		return serve(cmd.Context(), *path, opts)
 	}
 	root.AddCommand(cmd)

@@ -72,7 +72,7 @@ func (m mutant) build(t *testing.T) (binary string) {
 	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
 
 	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/runnel")
-	build.Dir = testkit.Root()
+	build.Dir, build.Env = testkit.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return binary

@@ -40,7 +40,7 @@ var build = sync.OnceValues(func() (string, error) {
 
 	shared := filepath.Join(dir, "runnel")
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", shared, "./cmd/runnel")
-	cmd.Dir = testkit.Root()
+	cmd.Dir, cmd.Env = testkit.Root(), append(os.Environ(), "CGO_ENABLED=0") // as released
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}
