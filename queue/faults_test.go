@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -57,20 +58,28 @@ func TestALostReplyChangesNothing(t *testing.T) {
 func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s, turn := &store{t, queue.Options{URL: server.URL()}}, &runnelv1.CreateRunRequest{SessionId: "s"}
-	path := filepath.Join(server.Client().ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir", "appendonly.aof.1.incr.aof")
-	create(t, s.process(), turn)
+	s, turn, client := &store{t, queue.Options{URL: server.URL()}}, &runnelv1.CreateRunRequest{SessionId: "s"}, server.Client()
+	awaitRewrite := func() {
+		require.Eventually(t, func() bool {
+			return regexp.MustCompile(`(?s)aof_rewrite_in_progress:0.*aof_rewrites:1`).MatchString(client.Info(t.Context(), "persistence").Val())
+		}, time.Minute, 10*time.Millisecond)
+	}
+	q := s.process()
+	awaitRewrite()
+	path := filepath.Join(client.ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir", "appendonly.aof.2.incr.aof")
+	create(t, q, turn)
 	server.Kill()
 	// As if Redis had died while it wrote: the run is in its session's line, and nowhere else.
 	written, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.NoError(t, os.Truncate(path, int64(bytes.LastIndex(written, []byte(":turns:")))))
 
-	server.Restart()
-	q := s.process()
+	server.RestartUnrepaired()
+	awaitRewrite() // which the process that outlived the crash asks for
+	q = s.process()
 	require.NoError(t, q.End(t.Context(), create(t, q, turn), 1, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), nil))
 
-	server.Restart()
+	server.RestartUnrepaired()
 	q = s.process()
 	next := create(t, q, turn)
 	session, err := q.Session(t.Context(), "default", "s")

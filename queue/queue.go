@@ -25,6 +25,7 @@ type Options struct {
 	URL       string
 	TLS       *tls.Config
 	InProcess bool   // the URL is a miniredis, which lacks script flags and most of INFO
+	Repaired  bool   // whoever starts this Redis drops a torn write from its append-only file first
 	Prefix    string // starts every key; "runnel" by default
 
 	Partitions    int           // fixed when the store is first opened: 1 by default, 64 on Cluster
@@ -52,6 +53,7 @@ type Queue struct {
 	rotation, streaks atomic.Uint64 // see place.go
 
 	room, usedBytes, limitBytes atomic.Int64
+	reconnected                 atomic.Bool // so a master may have restarted
 
 	consumer atomic.Pointer[Consumer]
 	fleet    fleet
@@ -100,7 +102,10 @@ func (q *Queue) start(ctx context.Context) error {
 		if err := cmp.Or(q.checkServers(ctx), q.measureMemory(ctx)); err != nil {
 			return err
 		}
-		q.every(250*time.Millisecond, func() { _ = q.measureMemory(q.life) }) // the writers report an outage
+		q.every(250*time.Millisecond, func() {
+			_ = q.measureMemory(q.life) // the writers report an outage
+			q.shedTornWrites()
+		})
 	}
 	count := q.opts.Partitions
 	if count == 0 && q.clustered() {

@@ -20,33 +20,64 @@ func (i info) number(field string) int64 {
 	return n
 }
 
+func readInfo(ctx context.Context, client *redis.Client, sections ...string) (info, error) {
+	text, err := client.Info(ctx, sections...).Result()
+	fields := info{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		fields[name] = value
+	}
+	return fields, err
+}
+
+func (q *Queue) eachMaster(ctx context.Context, work func(context.Context, *redis.Client) error) error {
+	if cluster, ok := q.client.(*redis.ClusterClient); ok {
+		return cluster.ForEachMaster(ctx, work)
+	}
+	return work(ctx, q.client.(*redis.Client))
+}
+
 // masters returns INFO from every master.
 func (q *Queue) masters(ctx context.Context, sections ...string) ([]info, error) {
 	var mu sync.Mutex
 	var infos []info
-	ask := func(ctx context.Context, client *redis.Client) error {
-		text, err := client.Info(ctx, sections...).Result()
-		fields := info{}
-		for line := range strings.Lines(text) {
-			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-			fields[name] = value
-		}
+	err := q.eachMaster(ctx, func(ctx context.Context, client *redis.Client) error {
+		fields, err := readInfo(ctx, client, sections...)
 		mu.Lock()
 		defer mu.Unlock()
 		infos = append(infos, fields)
 		return err
-	}
-	var err error
-	switch client := q.client.(type) {
-	case *redis.ClusterClient:
-		err = client.ForEachMaster(ctx, ask)
-	case *redis.Client:
-		err = ask(ctx, client)
-	}
+	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return infos, nil
+}
+
+// shedTornWrites has each master rewrite its append-only file, unless it has done so since it started.
+// With aof-load-truncated, Redis leaves the first half of a
+// script that a crash cut short in the file, and would apply it at the following restart.
+func (q *Queue) shedTornWrites() {
+	if q.opts.Repaired || !q.reconnected.Swap(false) {
+		return
+	}
+	err := q.eachMaster(q.life, func(ctx context.Context, client *redis.Client) error {
+		state, err := readInfo(ctx, client, "persistence")
+		if err != nil {
+			q.reconnected.Store(true) // the writers report an outage
+			return nil
+		}
+		if state["aof_enabled"] != "1" || state.number("aof_rewrites") > 0 {
+			return nil
+		}
+		if err := client.BgRewriteAOF(ctx).Err(); !redis.HasErrorPrefix(err, "Background append only file rewriting already") {
+			return err
+		}
+		return nil
+	})
+	if err != nil && q.life.Err() == nil {
+		q.log.Warn("the store did not rewrite its append-only file; unless it has aof-load-truncated no, a crash can damage it", "error", err)
+	}
 }
 
 // checkServers refuses a Redis that would lose runs without a word.

@@ -24,7 +24,7 @@ func init() { logging.Disable() }
 func (a *App) openStore(ctx context.Context, cfg *config.Config) (err error) {
 	store := cfg.Store
 	opts := queue.Options{
-		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Prefix: store.Prefix, Partitions: store.Partitions,
+		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix, Partitions: store.Partitions,
 		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease, Retention: store.Retention,
 		Webhooks: slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
 	}

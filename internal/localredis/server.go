@@ -143,6 +143,7 @@ func (s *supervisor) launch(ctx context.Context) (*proc.Process, error) {
 		"--unixsocketperm", "600",
 		"--appendonly", "yes",
 		"--appendfsync", "always",
+		"--aof-load-truncated", "no",
 		"--save", "",
 		"--maxmemory", strconv.FormatInt(s.maxMemory, 10),
 		"--maxmemory-policy", "noeviction",

@@ -91,7 +91,7 @@ func TestSettingsAreDurableAndPrivate(t *testing.T) {
 
 	config := client.ConfigGet(t.Context(), "*").Val()
 	for name, want := range map[string]string{
-		"port": "0", "appendonly": "yes", "appendfsync": "always", "save": "",
+		"port": "0", "appendonly": "yes", "appendfsync": "always", "save": "", "aof-load-truncated": "no",
 		"maxmemory": "67108864", "maxmemory-policy": "noeviction",
 	} {
 		require.Contains(t, config, name)

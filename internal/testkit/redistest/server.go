@@ -98,6 +98,13 @@ func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
 	require.NoError(s.t, localredis.DropTornWrite(s.spec.Dir)) // SIGKILL can cut a write short
+	s.RestartUnrepaired()
+}
+
+// RestartUnrepaired is Restart that leaves a torn write for Redis to deal with.
+func (s *Server) RestartUnrepaired() {
+	s.t.Helper()
+	s.Kill()
 	var err error
 	s.process, err = proc.Start(s.spec)
 	require.NoError(s.t, err)
