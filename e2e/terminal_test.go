@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 )
 
 func TestTerminalAsksForApproval(t *testing.T) {
@@ -122,4 +123,19 @@ func TestNobodyElseDrivesTheTerminal(t *testing.T) {
 	}
 	require.Contains(t, server.Client().Terminal("runs", "get", id).Wait().OK(), "\x1b[1m")
 	require.Equal(t, hostile+"\n", server.Run("runs", "watch", id).OK())
+}
+
+func TestQuestionIsWithdrawnAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	server := newDesk(t, reporting(saveNote)).Serve("--redis", redistest.Start(t).URL())
+	id := detach(server, "Note it")
+	terminal := server.Client().Terminal("runs", "watch", id)
+	terminal.Screen.Await(`Allow it\?`)
+	hasty := server.Client().Start("runs", "watch", id, "--retry-for", "500ms")
+	hasty.Stderr.Await("runnel runs approve")
+	server.Kill()
+	hasty.Wait().Fails(3) // so the outage has outlasted several retries
+	server.Restart()
+	server.Run("runs", "approve", id).OK()
+	require.Contains(t, terminal.Wait().OK(), "no longer waits")
 }

@@ -174,7 +174,7 @@ func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, seq
 // untilAnswered returns a context that ends when someone else answers a call, or the run ends.
 func (f *following) untilAnswered(ctx context.Context, call *runnelv1.ToolCall, after int64) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	watcher := client.Follower{Link: client.Link{Client: f.Client, Reached: true}, RunID: f.RunID, After: after}
+	watcher := client.Follower{Link: client.Link{Client: f.Client, Patience: f.Patience, Reached: true}, RunID: f.RunID, After: after}
 	go func() {
 		_ = watcher.Follow(ctx, func(event *runnelv1.Event) error { // if it fails, the question just stays up
 			if event.GetToolCallResolved().GetCallId() == call.GetId() || event.GetToolCallFinished().GetCallId() == call.GetId() {
