@@ -25,10 +25,13 @@ func (q *Queue) placeRun(run NewRun) *partition {
 	key := cmp.Or(origin.GetRequest().GetSessionId(), origin.GetRequest().GetRequestId())
 	// A tenant's limits are divided among the partitions, so a streak would meet a tight one early.
 	tight := run.Capped || run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*streak
-	if key != "" || tight {
-		return q.place(origin.GetTenant(), key)
+	if key == "" && !tight {
+		// A caller that tries again must not be sent to a master that is down for a whole streak.
+		if p := q.partition(q.streaks.Add(1) / streak); p.writer.outage.Load() == nil {
+			return p
+		}
 	}
-	return q.partition(q.streaks.Add(1) / streak)
+	return q.place(origin.GetTenant(), key)
 }
 
 func (q *Queue) partition(n uint64) *partition { return q.partitions[n%uint64(len(q.partitions))] }

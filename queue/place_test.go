@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,4 +29,23 @@ func TestRunsInARowShareAPartitionUnlessALimitIsTight(t *testing.T) {
 	require.Equal(t, map[byte]int{'0': 128, '1': 128, '2': 128, '3': 128}, spread("free", 512, 100_000, false))
 	require.Len(t, spread("capped", 4, 100_000, true), 4)
 	require.Len(t, spread("short", 8, 8, false), 4)
+}
+
+func TestAStreakDoesNotStayWithAMasterThatIsDown(t *testing.T) {
+	t.Parallel()
+	const partitions = 4
+	cluster := redistest.Cluster(t)
+	q := (&store{t, queue.Options{URL: cluster.URL(), Partitions: partitions}}).process()
+	stored := func(int) bool {
+		_, _, err := q.Create(t.Context(), runOf("default", "a", nil))
+		return err == nil
+	}
+	require.True(t, stored(0))
+	for _, node := range cluster.Nodes {
+		if len(node.Client().Keys(t.Context(), "*:run:*").Val()) > 0 {
+			node.Kill()
+			break
+		}
+	}
+	require.True(t, slices.ContainsFunc(make([]int, 2*partitions), stored), "no retry went to another master")
 }
