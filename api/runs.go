@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"time"
 
@@ -62,18 +63,10 @@ func missingRun(err error, id string) error { return missing(err, "run_id", "run
 // checkRun keeps a credential that is for one end user away from the runs of others. The queue
 // does the same for tenants.
 func (s *Server) checkRun(ctx context.Context, id string) error {
-	if caller(ctx).User == "" {
-		return require("run_id", id)
-	}
-	return s.findRun(ctx, id)
-}
-
-// findRun checks that a run exists and is the caller's, without reading all of it.
-func (s *Server) findRun(ctx context.Context, id string) error {
-	if err := require("run_id", id); err != nil {
+	who := caller(ctx)
+	if err := require("run_id", id); err != nil || who.User == "" {
 		return err
 	}
-	who := caller(ctx)
 	found := queue.ErrNotFound
 	err := s.queue.Summarize(ctx, []string{id}, func(_ int, run queue.Summary) error {
 		if origin := run.First.GetOrigin(); origin.GetTenant() == who.Tenant && who.sees(origin.GetRequest().GetUser()) {
@@ -266,8 +259,12 @@ func summarize(summary queue.Summary) (*runnelv1.Run, error) {
 
 func (s *runService) DeleteRun(ctx context.Context, request *runnelv1.DeleteRunRequest) (*emptypb.Empty, error) {
 	id := request.GetRunId()
-	if err := s.findRun(ctx, id); err != nil {
+	if err := s.checkRun(ctx, id); err != nil {
 		return nil, err
+	}
+	// This finds the run and decodes none of its events, so one that is damaged can be deleted.
+	if _, err := s.queue.Read(ctx, caller(ctx).Tenant, id, math.MaxInt32); err != nil {
+		return nil, missingRun(err, id)
 	}
 	return deleted(notEnded(s.queue.Delete(ctx, caller(ctx).Tenant, id), "run_id", "the run"))
 }

@@ -184,3 +184,17 @@ func TestADeletionWhoseReplyIsLostStillSucceeds(t *testing.T) {
 		require.Equal(t, codes.NotFound, status.Code(err), operation)
 	}
 }
+
+func TestADamagedRunCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	s := apptest.Start(t, helloConfig(t), app.Options{Redis: redis.URL()})
+	id := s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}).GetId()
+	logs := redis.Client().Keys(t.Context(), "*:log:"+id).Val()
+	require.Len(t, logs, 1)
+	require.NoError(t, redis.Client().LSet(t.Context(), logs[0], 0, "damage").Err())
+
+	_, err := s.DeleteRun(t.Context(), &runnelv1.DeleteRunRequest{RunId: id})
+	require.NoError(t, err)
+	require.Empty(t, redis.Client().Keys(t.Context(), "*"+id).Val())
+}
