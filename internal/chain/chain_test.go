@@ -121,6 +121,8 @@ func TestModelsThatComeFromTheRun(t *testing.T) {
 		`"model": "{{var:mine|var:alt-model}}"`:             {"gemini/spare"},
 		`"provider": "openai", "model": "{{var:mine|big}}"`: {"openai/big"},
 		`"model": "{{var:mine}}"`:                           nil,
+		`"provider": "{{var:mine|}}", "model": "a"`:         {"gemini/a"},
+		`"provider": "openai", "model": "{{var:mine|}}"`:    {"openai/run"},
 	} {
 		def, err := oneTask(`"handler": "chat_completion", "execute_config": {`+config+`}`, scope)
 		require.NoError(t, err)

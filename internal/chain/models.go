@@ -28,18 +28,21 @@ func Models(def *agent.Definition, runModel string) (models []string) {
 	runProvider, runName, _ := strings.Cut(runModel, "/")
 	expand := func(text string) string {
 		return variableMacro.ReplaceAllStringFunc(text, func(macro string) string {
-			return cmp.Or(modelVariable(def, runModel, variableMacro.FindStringSubmatch(macro)[1]), macro)
+			expression := variableMacro.FindStringSubmatch(macro)[1]
+			if value := modelVariable(def, runModel, expression); value != "" || strings.HasSuffix(expression, "|") {
+				return value // an empty default leaves the choice to the run
+			}
+			return macro
 		})
 	}
 	for _, t := range def.Tasks {
 		if !callsModel(t) {
 			continue
 		}
-		for _, ref := range append([]string{"/" + cmp.Or(t.Model, runName)}, t.Fallbacks...) {
-			if strings.HasPrefix(ref, "/") {
-				ref = cmp.Or(t.Provider, runProvider) + ref
+		for _, ref := range append([]string{"/" + cmp.Or(expand(t.Model), runName)}, t.Fallbacks...) {
+			if ref = expand(ref); strings.HasPrefix(ref, "/") {
+				ref = cmp.Or(expand(t.Provider), runProvider) + ref
 			}
-			ref = expand(ref)
 			if provider, name, _ := strings.Cut(ref, "/"); provider != "" && name != "" && !hasMacro(ref) {
 				models = append(models, ref)
 			}
