@@ -727,7 +727,7 @@ func (x *ListBatchesRequest) GetPageToken() string {
 // A page of batches.
 type ListBatchesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Newest first. Their specs leave out the runs' settings, all but the agent.
+	// Newest first. Their specs leave out the runs' settings, all but the agent and the user.
 	Batches []*Batch `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
