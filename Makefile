@@ -20,7 +20,7 @@ PROTO_TOOLS := tool-buf tool-protoc-gen-go tool-protoc-gen-go-grpc
 build: ## Build bin/runnel
 	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
 
-test: tool-grpcurl ## Run the tests on real Redis, skipping none
+test: tool-grpcurl ## Run the tests on real Redis, skipping none for want of a program
 	@scripts/need.sh redis-server jq curl ps
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
 	go test -C bench . ./measure ./drivers/runnel ./wide

@@ -15,6 +15,8 @@ import (
 // Redis appends to the last such file in its manifest.
 var incrementalFile = regexp.MustCompile(`(?m)^file (\S+) seq \d+ type i\b`)
 
+var transactionEnd = regexp.MustCompile(`\r\n\*1\r\n\$4\r\n(?i:EXEC)\r\n`)
+
 var errMalformed = errors.New("not an append-only file")
 
 // DropTornWrite removes what a crash has left of an unfinished write from the append-only file of
@@ -46,6 +48,10 @@ func DropTornWrite(dir string) error {
 		return nil
 	} else if err != nil {
 		return err
+	}
+	// A damaged length can also make a command seem to run past the end. Then finished transactions follow.
+	if transactionEnd.MatchReader(bufio.NewReader(io.NewSectionReader(file, whole, aof.offset-whole))) {
+		return nil
 	}
 	return errors.Join(file.Truncate(whole), file.Sync())
 }

@@ -32,7 +32,7 @@ func TestAWriteTornAnywhereIsDroppedWhole(t *testing.T) {
 	t.Parallel()
 	const (
 		multi, exec = "*1\r\n$5\r\nMULTI\r\n", "*1\r\n$4\r\nEXEC\r\n"
-		set         = "*3\r\n$3\r\nSET\r\n$4\r\nEXEC\r\n$14\r\n" + exec + "\r\n" // data can look like a command
+		set         = "*3\r\n$3\r\nSET\r\n$4\r\nEXEC\r\n$15\r\n " + exec + "\r\n" // data can look like a command
 		manifest    = "file base seq 2 type b\nfile older seq 2 type i\nfile last seq 3 type i\n"
 	)
 	dir := t.TempDir()
@@ -54,7 +54,7 @@ func TestAWriteTornAnywhereIsDroppedWhole(t *testing.T) {
 		}
 		whole += write
 	}
-	for _, kept := range []string{whole, multi + "damage\r\n" + whole, "*x\r\n" + whole} {
+	for _, kept := range []string{whole, multi + "damage\r\n" + whole, "*x\r\n" + whole, "*2\r\n$3\r\nDEL\r\n$900\r\nkey\r\n" + whole} {
 		require.Equal(t, kept, leftOf(kept))
 	}
 }
