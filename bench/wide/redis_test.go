@@ -3,6 +3,8 @@
 package wide
 
 import (
+	"context"
+	"crypto/rand"
 	"testing"
 	"time"
 
@@ -61,15 +63,27 @@ func BenchmarkDelay(b *testing.B) {
 	}
 }
 
-// BenchmarkCluster runs on three masters.
+// BenchmarkCluster runs on three masters. A request ID decides its run's partition, so runs that
+// have one are scattered and hardly ever share a commit.
 func BenchmarkCluster(b *testing.B) {
-	underBothLoads(b, func(b *testing.B, config string) *rig {
-		cluster := redistest.Cluster(b)
-		var stores []*redis.Client
-		for i, node := range cluster.Nodes {
-			stores = append(stores, node.Client())
-			configure(b, stores[i], "appendfsync", "always")
-		}
-		return serveOn(b, config, cluster.URL(), stores...)
-	}, reportScripts)
+	underBothLoads(b, serveOnCluster, reportScripts)
+	b.Run("scattered", func(b *testing.B) {
+		r := serveOnCluster(b, fixture(b))
+		reportScripts(b, r.time(b, burst(), 1, "run", func(ctx context.Context, _ int) error {
+			request := task("instant")
+			request.RequestId = rand.Text()
+			_, err := r.stream(ctx, request, supportAnswer)
+			return err
+		}))
+	})
+}
+
+func serveOnCluster(b *testing.B, config string) *rig {
+	cluster := redistest.Cluster(b)
+	var stores []*redis.Client
+	for i, node := range cluster.Nodes {
+		stores = append(stores, node.Client())
+		configure(b, stores[i], "appendfsync", "always")
+	}
+	return serveOn(b, config, cluster.URL(), stores...)
 }
