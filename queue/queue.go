@@ -53,7 +53,7 @@ type Queue struct {
 	rotation, streaks atomic.Uint64 // see place.go
 
 	room, usedBytes, limitBytes atomic.Int64
-	reconnected                 atomic.Bool // so a master may have restarted
+	shedAt                      atomic.Pointer[time.Time] // when shedTornWrites is next due, if ever
 
 	consumer atomic.Pointer[Consumer]
 	fleet    fleet

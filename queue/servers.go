@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -58,25 +59,31 @@ func (q *Queue) masters(ctx context.Context, sections ...string) ([]info, error)
 // With aof-load-truncated, Redis leaves the first half of a
 // script that a crash cut short in the file, and would apply it at the following restart.
 func (q *Queue) shedTornWrites() {
-	if q.opts.Repaired || !q.reconnected.Swap(false) {
+	due := q.shedAt.Load()
+	if q.opts.Repaired || due == nil || time.Now().Before(*due) || !q.shedAt.CompareAndSwap(due, nil) {
 		return
 	}
+	again := func(after time.Duration) { q.shedAt.CompareAndSwap(nil, new(time.Now().Add(after))) }
 	err := q.eachMaster(q.life, func(ctx context.Context, client *redis.Client) error {
 		state, err := readInfo(ctx, client, "persistence")
 		if err != nil {
-			q.reconnected.Store(true) // the writers report an outage
+			again(0) // the writers report an outage
 			return nil
 		}
-		if state["aof_enabled"] != "1" || state.number("aof_rewrites") > 0 {
-			return nil
+		if state["aof_rewrite_in_progress"] != "1" {
+			if state["aof_enabled"] != "1" || state.number("aof_rewrites") > 0 && state["aof_last_bgrewrite_status"] == "ok" {
+				return nil
+			}
+			err = client.BgRewriteAOF(ctx).Err()
 		}
-		if err := client.BgRewriteAOF(ctx).Err(); !redis.HasErrorPrefix(err, "Background append only file rewriting already") {
+		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
 			return err
 		}
+		again(time.Minute) // a rewrite can fail
 		return nil
 	})
-	if err != nil && q.life.Err() == nil {
-		q.log.Warn("the store did not rewrite its append-only file; unless it has aof-load-truncated no, a crash can damage it", "error", err)
+	if err != nil {
+		q.log.Warn("the store refuses BGREWRITEAOF; unless it has aof-load-truncated no, a crash can damage its file", "error", err)
 	}
 }
 

@@ -31,7 +31,7 @@ func (p *partition) subscribe(ctx context.Context) (*redis.PubSub, error) {
 			return nil, fmt.Errorf("%w: subscribe: %w", ErrUnavailable, err)
 		}
 	}
-	p.reconnected.Store(true)
+	p.shedAt.Store(new(time.Now())) // the master may have restarted
 	return subscription, nil
 }
 

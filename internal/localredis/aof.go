@@ -3,6 +3,7 @@ package localredis
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -52,6 +53,11 @@ func DropTornWrite(dir string) error {
 	// A damaged length can also make a command seem to run past the end. Then finished transactions follow.
 	if transactionEnd.MatchReader(bufio.NewReader(io.NewSectionReader(file, whole, aof.offset-whole))) {
 		return nil
+	}
+	// That is no proof, since a lone command has no transaction. So what is cut is kept.
+	cut, err := io.ReadAll(io.NewSectionReader(file, whole, aof.offset-whole))
+	if err = cmp.Or(err, os.WriteFile(filepath.Join(dir, "last-torn-write"), cut, 0o600)); err != nil {
+		return err
 	}
 	return errors.Join(file.Truncate(whole), file.Sync())
 }

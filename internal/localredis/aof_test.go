@@ -54,7 +54,13 @@ func TestAWriteTornAnywhereIsDroppedWhole(t *testing.T) {
 		}
 		whole += write
 	}
-	for _, kept := range []string{whole, multi + "damage\r\n" + whole, "*x\r\n" + whole, "*2\r\n$3\r\nDEL\r\n$900\r\nkey\r\n" + whole} {
+	require.Equal(t, whole, leftOf(whole+multi+set))
+	cut, err := os.ReadFile(filepath.Join(files, "last-torn-write"))
+	require.NoError(t, err)
+	require.Equal(t, multi+set, string(cut))
+
+	// The second is torn, but its data cannot be told from a transaction after a damaged length.
+	for _, kept := range []string{whole, "*1\r\n$99\r\nquoted\r\n" + exec, multi + "damage\r\n" + whole, "*x\r\n" + whole, "*2\r\n$3\r\nDEL\r\n$900\r\nkey\r\n" + whole} {
 		require.Equal(t, kept, leftOf(kept))
 	}
 }
