@@ -19,7 +19,7 @@ func init() {
 		Long: `Start the real service with an example support-desk MCP server and a scripted
 model, start a run over gRPC, drop the connection, and come back for the rest.`,
 		Example: `  runnel demo
-  runnel demo --model openai/gpt-5-mini    # a real model
+  runnel demo --model openai/gpt-6-luna    # a real model
   runnel demo --serve                      # stay up, for grpcurl and the console`,
 		GroupID: groupRun,
 		Args:    arguments,

@@ -22,7 +22,7 @@ var root = &cobra.Command{
 	Use:   "runnel",
 	Short: "Run LLM agents as a service, with warm MCP connections and runs that outlive their clients",
 	Example: `  runnel demo                                  # see it work: no key, network or Redis
-  runnel run --model openai/gpt-5-mini "Hi"    # one run, without a server
+  runnel run --model openai/gpt-6-luna "Hi"    # one run, without a server
   runnel init && runnel serve                  # a service of your own`,
 	SilenceErrors: true,
 	SilenceUsage:  true,

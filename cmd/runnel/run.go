@@ -28,9 +28,9 @@ server and outlives this command: Ctrl-C only stops watching. Otherwise it runs
 once in this process, with no Redis, and keeps nothing.
 
 A terminal shows the text as it comes. A pipe or a file gets the final answer alone.`,
-		Example: `  runnel run --model openai/gpt-5-mini "Name three rivers"
+		Example: `  runnel run --model openai/gpt-6-luna "Name three rivers"
   git diff | runnel run --agent reviewer "Review this change"
-  runnel run --chain explore.json --provider openai --model gpt-5-mini --trace "What is here?"
+  runnel run --chain explore.json --provider openai --model gpt-6-luna --trace "What is here?"
   runnel run --agent support --session alice "Where is my parcel?"
   id=$(runnel run --agent support --detach "Go through the open tickets")`,
 		GroupID:           groupRun,

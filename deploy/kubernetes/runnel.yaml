@@ -1,6 +1,6 @@
 agents:
   assistant:
-    model: openai/gpt-5-mini
+    model: openai/gpt-6-luna
     instructions: Answer briefly.
 
 # The autoscaler's target in worker.yaml is 70% of this.

@@ -59,7 +59,7 @@ func ownRecipes() (commands []string) {
 	for _, run := range [][2]string{
 		{"filesystem", "Which chains are here?"}, {"memory", "Remember that we are at 0.2.4."}, {"memory", "Where are we?"}, {"fetch", "Read the page."},
 	} {
-		commands = append(commands, fmt.Sprintf("runnel run --chain .contenox/chain-mcp-%s.json --provider openai --model gpt-5-mini %q", run[0], run[1]))
+		commands = append(commands, fmt.Sprintf("runnel run --chain .contenox/chain-mcp-%s.json --provider openai --model gpt-6-luna %q", run[0], run[1]))
 	}
 	return commands
 }
@@ -86,7 +86,7 @@ func publishedRecipes(t *testing.T) (commands []string) {
 func recipeModel(t *testing.T, dir, page string) modeltest.Script {
 	return func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		server, tool, _ := strings.Cut(c.ToolNames()[0], "__")
-		if last := c.ToolNames()[len(c.Tools)-1]; !strings.HasPrefix(last, server+"__") || !strings.Contains(c.System, tool) || c.Model != "gpt-5-mini" {
+		if last := c.ToolNames()[len(c.Tools)-1]; !strings.HasPrefix(last, server+"__") || !strings.Contains(c.System, tool) || c.Model != "gpt-6-luna" {
 			t.Errorf("the model %s was offered %v, with the instructions %q", c.Model, c.ToolNames(), c.System)
 		}
 		switch {

@@ -92,7 +92,7 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	}
 	require.Equal(t, 2, file.Services["worker"].Deploy.Replicas)
 	topology(t, "deploy/compose/config/runnel.yaml", describe("api"), describe("worker"), describe("worker"))
-	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-5-mini\n", otlptest.Tree(t, viewer.Spans(), callerSpan))
+	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-6-luna\n", otlptest.Tree(t, viewer.Spans(), callerSpan))
 }
 
 func TestTheKubernetesPodsAsProcesses(t *testing.T) {

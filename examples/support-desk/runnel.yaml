@@ -14,7 +14,7 @@ mcp_servers:
 
 agents:
   support-agent:
-    model: openai/gpt-5-mini
+    model: openai/gpt-6-luna
     instructions: >-
       You work at a support desk. Look up the ticket and its order before you answer.
       Add a note only when you are asked to.

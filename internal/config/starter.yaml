@@ -21,7 +21,7 @@ mcp_servers:
 # Try it: runnel run "What can you do?"
 agents:
   assistant:
-    model: openai/gpt-5-mini # provider/model
+    model: openai/gpt-6-luna # provider/model
     instructions: You are a concise assistant. Use your tools when they help.
     tools: ["*"] # every server; or name servers, server__tool and "!excluded"
     # ask: [files__write_file] # these wait for a person's approval

@@ -89,7 +89,7 @@ func (d *Demo) configure(outside net.Addr, model string) (*config.Config, error)
 		return cfg, err
 	}
 	if !strings.Contains(model, "/") {
-		return nil, fmt.Errorf("give the model as provider/model, such as openai/gpt-5-mini, not %q", model)
+		return nil, fmt.Errorf("give the model as provider/model, such as openai/gpt-6-luna, not %q", model)
 	}
 	cfg, definition, err := cfg.OneShot(config.Choice{Agent: Agent, Model: model})
 	if err != nil {
