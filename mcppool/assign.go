@@ -16,7 +16,7 @@ type holder struct{ tenant, session, run string }
 
 // slotKey is one of:
 //
-//	identity                   the shared connection
+//	identity                   a tenant's or a user's connection
 //	identity, serial           a spare
 //	identity, holder           a session's or a run's
 //	identity, holder, serial   one lease's, whose caller named neither
@@ -35,15 +35,31 @@ func (s *server) key(c Caller) (slotKey, error) {
 	key := slotKey{identity: id}
 	if s.Scope == ScopeSession && c.Session != "" {
 		key.holder = holder{tenant: c.Tenant, session: c.Session}
-	} else if s.Scope != ScopeShared {
+	} else if s.Scope == ScopeSession || s.Scope == ScopeRun {
 		key.holder = holder{tenant: c.Tenant, run: c.Run}
 	}
 	return key, err
 }
 
 func (s *server) acquire(ctx context.Context, c Caller) (*Lease, error) {
+	sl, err := s.occupy(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := sl.connection(ctx); err != nil {
+		s.release(sl)
+		return nil, err
+	}
+	return &Lease{slot: sl, caller: c}, nil
+}
+
+// occupy leases the caller's slot, which may not be connected yet. At the cap it waits for a place.
+func (s *server) occupy(ctx context.Context, c Caller) (*slot, error) {
 	key, err := s.key(c)
 	if err != nil {
+		return nil, s.unavailable(err)
+	}
+	if err := s.makeUserDir(key.identity); err != nil {
 		return nil, s.unavailable(err)
 	}
 	sl, vacancy, err := s.claim(key)
@@ -62,14 +78,7 @@ func (s *server) acquire(ctx context.Context, c Caller) (*Lease, error) {
 			return nil, s.unavailable(fmt.Errorf("%w: all %d connections stayed in use for %v", ErrFull, s.MaxConnections, s.WaitTimeout))
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	if _, err := sl.connection(ctx); err != nil {
-		s.release(sl)
-		return nil, err
-	}
-	return &Lease{slot: sl, caller: c}, nil
+	return sl, err
 }
 
 // claim leases the key's slot. At the cap it returns a channel that says when to try again.
@@ -175,7 +184,7 @@ func (s *server) evictLocked() bool {
 }
 
 func (s *server) startLocked(key slotKey) *slot {
-	sl := newSlot(s, key, s.targetLocked(key.identity.tenant))
+	sl := newSlot(s, key, s.targetLocked(key.identity))
 	s.slots[key] = sl
 	s.pool.running.Go(sl.supervise)
 	return sl

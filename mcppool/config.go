@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"slices"
 	"time"
 )
 
@@ -24,6 +25,7 @@ type Scope string
 // The scopes.
 const (
 	ScopeShared  Scope = "shared"  // all of a tenant's callers
+	ScopeUser    Scope = "user"    // one user of one tenant; a caller without a user is refused
 	ScopeSession Scope = "session" // one session; one run, for a caller without a session
 	ScopeRun     Scope = "run"     // one run; one lease, for a caller without a run
 )
@@ -33,6 +35,10 @@ const DefaultTenant = "default"
 
 // Server configures one MCP server. Only Name and one of Command and URL are
 // required. ${tenant} is expanded in Args, Env, Dir, URL and Headers.
+//
+// ${user} is expanded in Args, Env and Dir, unless the scope is ScopeShared. It
+// becomes a name of lower-case letters, digits, ".", "-" and "_" that no other
+// user of any tenant has. A Dir that holds it is created if it is missing.
 type Server struct {
 	// Name prefixes the server's tools: "name__tool".
 	Name string
@@ -72,7 +78,7 @@ type Server struct {
 	Spares int
 	// MaxConnections caps connections (for stdio, processes) over all tenants,
 	// spares included. The default is 32 for stdio and 1024 otherwise, plus
-	// those kept warm.
+	// those kept warm, of which a lazy server or one that needs a user has none.
 	MaxConnections int
 	// MaxConcurrentWrites caps calls to tools that are not read-only, over all of
 	// this user's processes on the host. The default is 1 for stdio and no cap
@@ -175,7 +181,10 @@ func WithTenants(tenants ...string) Option {
 	return func(p *Pool) {
 		p.tenants = nil
 		for _, tenant := range tenants {
-			p.tenants = append(p.tenants, cmp.Or(tenant, DefaultTenant))
+			tenant = cmp.Or(tenant, DefaultTenant)
+			if !slices.Contains(p.tenants, tenant) {
+				p.tenants = append(p.tenants, tenant)
+			}
 		}
 	}
 }

@@ -190,11 +190,11 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		"only one of":                 {Name: "s", URL: url, BearerToken: "canary", UserTokenURL: url},
 		"secret or a private key":     {Name: "s", URL: url, OAuth: &mcppool.OAuth{ClientID: "c"}},
 		"PEM":                         {Name: "s", URL: url, OAuth: &mcppool.OAuth{ClientID: "c", PrivateKey: "canary"}},
-		"not shared, session or run":  {Name: "s", URL: url, Scope: "user"},
+		"user, session or run":        {Name: "s", URL: url, Scope: "team"},
 		"a limit is negative":         {Name: "s", URL: url, MaxConnections: -1},
 		"a duration is negative":      {Name: "s", URL: url, CallTimeout: -1},
 		"cannot use ${tenant}":        {Name: "s", URL: url + "/${tenant}", ShareAcrossTenants: true},
-		"only in injected arguments":  {Name: "s", Command: "x", Args: []string{"${user}"}},
+		"needs scope user":            {Name: "s", Command: "x", Args: []string{"${user}"}},
 		`argument "a" is not JSON`:    {Name: "s", URL: url, Inject: inject("a", "canary")},
 		"both injected and the opera": {Name: "s", URL: url, Tools: map[string]mcppool.ToolSettings{"t": {OperationIDArgument: "a", Inject: inject("a", "1")}}},
 	} {

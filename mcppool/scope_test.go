@@ -31,6 +31,10 @@ func TestWhoSeesWhoseState(t *testing.T) {
 		"shared":                       {"", false, caller{Run: "a"}, caller{Tenant: "default", Run: "b"}, true},
 		"shared, other tenant":         {"", false, caller{}, caller{Tenant: "t"}, false},
 		"shared across tenants":        {"", true, caller{}, caller{Tenant: "t"}, true},
+		"shared, other user":           {"", false, caller{User: "kim"}, caller{User: "lee"}, true},
+		"same user":                    {"user", false, caller{User: "kim", Session: "s"}, caller{User: "kim", Session: "z"}, true},
+		"other user":                   {"user", false, caller{User: "kim", Session: "s"}, caller{User: "lee", Session: "s"}, false},
+		"two tenants' users' names":    {"user", false, caller{User: "kim"}, caller{Tenant: "t", User: "kim"}, false},
 		"same run":                     {"run", false, caller{Run: "a"}, caller{Run: "a"}, true},
 		"other run":                    {"run", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, false},
 		"no run":                       {"run", false, caller{}, caller{}, false},
@@ -131,6 +135,37 @@ func TestTheCapEvictsTheIdleAndMakesOthersWait(t *testing.T) {
 	acquire(t, pool, mcppool.Caller{Run: "c"})
 	require.False(t, alive(t, pid), "a process must exit before the next starts")
 	text(t, b, "pid", "")
+}
+
+func manyTenants() []string {
+	var tenants []string
+	for i := range 500 {
+		tenants = append(tenants, fmt.Sprint("t", i))
+	}
+	return tenants
+}
+
+func TestManyTenantsDoNotRaiseALazyServersCap(t *testing.T) {
+	t.Parallel()
+	s := child("server")
+	s.Lazy = true
+	tenants := manyTenants()
+	pool := newPool(t, s, mcppool.WithTenants(tenants...))
+	for _, tenant := range tenants[:34] {
+		acquire(t, pool, mcppool.Caller{Tenant: tenant}).Release()
+	}
+	require.Equal(t, 32, pool.Status()[0].Connections)
+}
+
+func TestOneConnectionProvesAServerThatKeepsNoneWarm(t *testing.T) {
+	t.Parallel()
+	lazy, spareless := child("server"), scoped(mcppool.ScopeRun)
+	lazy.Lazy, spareless.Spares = true, -1
+	for _, s := range []mcppool.Server{lazy, spareless} {
+		pool := newPool(t, s, mcppool.WithTenants(manyTenants()...))
+		require.NoError(t, pool.Reconnect(t.Context(), "s"))
+		require.Equal(t, 1, pool.Status()[0].Connections)
+	}
 }
 
 func TestWaitAtTheCapIsBounded(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -21,9 +22,12 @@ var errRetired = errors.New("server retired")
 // server is one configured server and all of its connections.
 type server struct {
 	Server
-	pool      *Pool
-	perTenant bool // the settings mention ${tenant}
-	http      *http.Transport
+	pool       *Pool
+	perTenant  bool // the settings mention ${tenant}
+	perUser    bool // see NeedsUser
+	dirPerUser bool // Dir mentions ${user}
+	keptWarm   int  // see warmPerTenant
+	http       *http.Transport
 	// open holds a token for each connection until it has fully closed, so that
 	// MaxConnections also counts processes that are still draining or exiting.
 	open chan struct{}
@@ -36,7 +40,9 @@ type server struct {
 	serial  int           // makes unique keys
 	vacancy chan struct{} // closed when a slot falls idle or goes; nil if nobody waits
 	retired bool
-	targets map[string]*target // by tenant
+
+	oauth       map[string]auth.Source // by tenant
+	writeQueues map[string]*turn.Queue // by the key of their locks
 
 	protocol string
 	restarts int
@@ -44,60 +50,23 @@ type server struct {
 	failing  bool
 }
 
-// target is what all of a tenant's connections to a server have in common.
-type target struct {
-	wire wire.Config
-	turn *turn.Queue // nil if writes need no turn
-}
-
 func newServer(p *Pool, settings Server) *server {
 	s := &server{
-		Server:    settings,
-		pool:      p,
-		perTenant: settings.mentions(tenantVariable),
-		open:      make(chan struct{}, settings.MaxConnections),
-		slots:     map[slotKey]*slot{},
-		targets:   map[string]*target{},
+		Server:      settings,
+		pool:        p,
+		perTenant:   settings.mentions(tenantVariable),
+		perUser:     settings.NeedsUser(),
+		dirPerUser:  strings.Contains(settings.Dir, userVariable),
+		keptWarm:    settings.warmPerTenant(),
+		open:        make(chan struct{}, settings.MaxConnections),
+		slots:       map[slotKey]*slot{},
+		oauth:       map[string]auth.Source{},
+		writeQueues: map[string]*turn.Queue{},
 	}
 	if s.Transport != TransportStdio {
 		s.http = wire.NewHTTPTransport(s.URL)
 	}
 	return s
-}
-
-// targetLocked returns the tenant's target. Tenants whose settings are the same
-// share one, and so an OAuth token and a queue of writers, though no connection.
-func (s *server) targetLocked(tenant string) *target {
-	if !s.perTenant {
-		tenant = ""
-	}
-	if t := s.targets[tenant]; t != nil {
-		return t
-	}
-	own := s.forTenant(tenant)
-	t := &target{wire: wire.Config{
-		Command: own.Command, Args: own.Args, Env: own.Env, Dir: own.Dir,
-		URL: own.URL, SSE: own.Transport == TransportSSE, Headers: own.Headers, HTTP: s.http,
-		Protocol: own.Protocol,
-		// A stream held open would keep a user's token in use between calls.
-		Listen: own.UserTokenURL == "",
-	}}
-	switch {
-	case own.BearerToken != "":
-		t.wire.Tokens = auth.Static(own.BearerToken)
-	case own.OAuth != nil && own.OAuth.SignIn != nil:
-		t.wire.Tokens = auth.NewPerson(s.pool.ctx, own.OAuth.client(), own.URL, s.http, s.pool.onSecret, s.pool.browser)
-	case own.OAuth != nil:
-		t.wire.Tokens = auth.NewOAuth(own.OAuth.client(), own.URL, s.http, s.pool.onSecret)
-	}
-	if own.MaxConcurrentWrites > 0 {
-		// The server's name, the tenant and the directory are not in the key: the same
-		// command can write to the same files, whoever runs it and wherever.
-		key := fmt.Sprintf("%q %q %q %q", own.Command, own.Args, own.Env, own.URL)
-		t.turn = turn.New(s.pool.lockDir, key, own.MaxConcurrentWrites)
-	}
-	s.targets[tenant] = t
-	return t
 }
 
 // identity returns whose connections and catalogs the caller may use.
@@ -107,43 +76,59 @@ func (s *server) identity(c Caller) (identity, error) {
 		return identity{}, nil
 	case s.perTenant && !plainTenant.MatchString(c.Tenant):
 		return identity{}, fmt.Errorf(`tenant %q cannot stand for %s: use letters, digits, "_", "-" and single "."`, c.Tenant, tenantVariable)
-	case s.UserTokenURL == "":
+	case !s.perUser:
 		return identity{tenant: c.Tenant}, nil
-	case c.User == "":
+	case c.User == "" && s.UserTokenURL != "":
 		return identity{}, errors.New("it takes each user's own token, and the caller names no user")
+	case c.User == "":
+		return identity{}, errors.New("each user has their own connection to it, and the caller names no user")
 	}
 	return identity{tenant: c.Tenant, user: c.User}, nil
 }
 
 // keepsWarm reports whether the identity's shared connection or spares never idle out.
 func (s *server) keepsWarm(id identity) bool {
-	return !s.Lazy && id.user == "" && (s.ShareAcrossTenants || slices.Contains(s.pool.tenants, id.tenant))
+	return s.keptWarm > 0 && (s.ShareAcrossTenants || slices.Contains(s.pool.tenants, id.tenant))
 }
 
 // prestart starts what the pool's tenants will need first.
 func (s *server) prestart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.prestartLocked(s.Spares)
+	s.prestartLocked()
 }
 
-func (s *server) prestartLocked(spares int) {
+func (s *server) prestartLocked() {
+	if s.keptWarm == 0 {
+		return
+	}
 	for _, tenant := range s.pool.tenants {
-		id, err := s.identity(Caller{Tenant: tenant})
-		if err != nil {
-			continue // Acquire will say why.
-		}
-		if key := (slotKey{identity: id}); s.Scope != ScopeShared {
-			s.replenishLocked(id, spares)
-		} else if s.slots[key] == nil && s.hasRoomLocked() {
-			s.idleLocked(s.startLocked(key))
-		}
+		s.prepareLocked(tenant, s.keptWarm)
+	}
+}
+
+// prepareLocked starts the tenant's shared connection, or so many spares, as far as there is room.
+func (s *server) prepareLocked(tenant string, spares int) {
+	id, err := s.identity(Caller{Tenant: tenant})
+	if err != nil {
+		return // Acquire will say why.
+	}
+	if key := (slotKey{identity: id}); s.Scope != ScopeShared {
+		s.replenishLocked(id, spares)
+	} else if s.slots[key] == nil && s.hasRoomLocked() {
+		s.idleLocked(s.startLocked(key))
 	}
 }
 
 func (s *server) warm(ctx context.Context) error {
 	s.mu.Lock()
-	s.prestartLocked(max(s.Spares, 1)) // Even without spares, prove that the server starts.
+	s.prestartLocked()
+	// If none is kept warm, one connection proves that the server starts.
+	for _, tenant := range s.pool.tenants {
+		if len(s.slots) == 0 {
+			s.prepareLocked(tenant, 1)
+		}
+	}
 	slots := slices.Collect(maps.Values(s.slots))
 	s.mu.Unlock()
 
@@ -181,8 +166,8 @@ func (s *server) end(h holder) {
 			ended = true
 		}
 	}
-	if ended && !s.Lazy {
-		s.prestartLocked(s.Spares) // The cap may have kept a spare from starting.
+	if ended {
+		s.prestartLocked() // The cap may have kept a spare from starting.
 	}
 }
 
@@ -190,7 +175,7 @@ func (s *server) holds(c Caller) bool {
 	key, err := s.key(c)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return err == nil && s.slots[key] != nil
+	return err == nil && key.held() && s.slots[key] != nil
 }
 
 // retire closes each connection once its leases are released, and opens no more.
@@ -205,8 +190,8 @@ func (s *server) retire() {
 }
 
 func (s *server) eachPersonLocked(do func(*auth.Person)) {
-	for _, t := range s.targets {
-		if person, ok := t.wire.Tokens.(*auth.Person); ok {
+	for _, source := range s.oauth {
+		if person, ok := source.(*auth.Person); ok {
 			do(person)
 		}
 	}

@@ -19,18 +19,10 @@ import (
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
-const (
-	tenantVariable = "${tenant}"
-	userVariable   = "${user}"
-	nameSeparator  = "__"
-)
+const nameSeparator = "__"
 
-var (
-	// No doubled or final underscore, so that "server__tool" splits in one way only.
-	serverName = regexp.MustCompile(`^[A-Za-z0-9](_?[A-Za-z0-9.-])*$`)
-	// What can stand in a path, a flag, a URL or a header without changing its meaning.
-	plainTenant = regexp.MustCompile(`^[A-Za-z0-9](\.?[A-Za-z0-9_-])*$`)
-)
+// serverName has no doubled or final underscore, so that "server__tool" splits in one way only.
+var serverName = regexp.MustCompile(`^[A-Za-z0-9](_?[A-Za-z0-9.-])*$`)
 
 // Validate reports what is wrong with the settings, without connecting.
 func (s Server) Validate() error {
@@ -60,7 +52,7 @@ func (s Server) validateTransport() error {
 	case len(s.Args) > 0 || len(s.Env) > 0 || s.Dir != "":
 		return errors.New("args, env and dir need a command")
 	}
-	return validateEndpoint("URL", s.forTenant(DefaultTenant).URL, s.Headers)
+	return validateEndpoint("URL", identity{tenant: DefaultTenant}.expand(s.URL), s.Headers)
 }
 
 func (s Server) validateCredentials() error {
@@ -113,18 +105,20 @@ func validateEndpoint(what, address string, headers map[string]string) error {
 
 func (s Server) validatePooling() error {
 	switch {
-	case !slices.Contains([]Scope{ScopeShared, ScopeSession, ScopeRun}, s.Scope):
-		return fmt.Errorf("scope %q is not shared, session or run", s.Scope)
+	case !slices.Contains([]Scope{ScopeShared, ScopeUser, ScopeSession, ScopeRun}, s.Scope):
+		return fmt.Errorf("scope %q is not shared, user, session or run", s.Scope)
 	case s.Spares < -1 || s.MaxConcurrentWrites < -1 || s.MaxConnections < 0:
 		return errors.New("a limit is negative")
 	case min(s.IdleTimeout, s.ConnectTimeout, s.WaitTimeout, s.CallTimeout, s.HealthInterval) < 0:
 		return errors.New("a duration is negative")
 	case s.ShareAcrossTenants && s.mentions(tenantVariable):
 		return errors.New("a connection shared across tenants cannot use " + tenantVariable)
-	case s.ShareAcrossTenants && s.UserTokenURL != "":
-		return errors.New("a connection with a user's token cannot be shared across tenants")
-	case s.mentions(userVariable):
-		return errors.New(userVariable + " works only in injected arguments")
+	case s.requestMentions(userVariable):
+		return errors.New(userVariable + " works only in args, env, dir and injected arguments")
+	case s.ShareAcrossTenants && s.NeedsUser():
+		return errors.New("a user's own connection cannot be shared across tenants")
+	case s.Scope == ScopeShared && s.mentions(userVariable):
+		return errors.New(userVariable + " in args, env or dir needs scope user, session or run")
 	}
 	return nil
 }
@@ -164,7 +158,10 @@ func (s Server) withDefaults(tenants int) Server {
 	s.Transport = cmp.Or(s.Transport, inferred)
 	s.Scope = cmp.Or(s.Scope, ScopeShared)
 	s.Spares = cmp.Or(s.Spares, 1)
-	s.MaxConnections = cmp.Or(s.MaxConnections, connections+tenants*max(s.Spares, 1))
+	if s.ShareAcrossTenants {
+		tenants = min(tenants, 1)
+	}
+	s.MaxConnections = cmp.Or(s.MaxConnections, connections+tenants*s.warmPerTenant())
 	s.MaxConcurrentWrites = cmp.Or(s.MaxConcurrentWrites, writes)
 	s.IdleTimeout = cmp.Or(s.IdleTimeout, 10*time.Minute)
 	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, time.Minute)
@@ -174,21 +171,21 @@ func (s Server) withDefaults(tenants int) Server {
 	return s
 }
 
-// mentions reports whether a setting that shapes the connection holds the variable.
-func (s Server) mentions(variable string) bool {
-	values := slices.Concat([]string{s.Dir, s.URL}, s.Args, slices.Collect(maps.Values(s.Env)), slices.Collect(maps.Values(s.Headers)))
-	return slices.ContainsFunc(values, func(v string) bool { return strings.Contains(v, variable) })
+// NeedsUser reports whether each user has their own connections, so that a
+// [Caller] without a User is refused and nothing can be started in advance.
+func (s Server) NeedsUser() bool {
+	return s.Scope == ScopeUser || s.UserTokenURL != "" || s.mentions(userVariable)
 }
 
-func (s Server) forTenant(tenant string) Server {
-	expand := func(v string) string { return strings.ReplaceAll(v, tenantVariable, tenant) }
-	s.Dir, s.URL = expand(s.Dir), expand(s.URL)
-	s.Env, s.Headers = mapValues(s.Env, expand), mapValues(s.Headers, expand)
-	s.Args = slices.Clone(s.Args)
-	for i, arg := range s.Args {
-		s.Args[i] = expand(arg)
+// warmPerTenant returns how many connections are kept open for each of the pool's tenants.
+func (s Server) warmPerTenant() int {
+	switch {
+	case s.Lazy || s.NeedsUser():
+		return 0
+	case s.Scope == ScopeShared:
+		return 1
 	}
-	return s
+	return max(s.Spares, 0)
 }
 
 // clone lets the application change its copy, and pass it to Update.

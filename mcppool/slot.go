@@ -69,18 +69,12 @@ type state struct {
 
 func (s *state) up() bool { return s.conn != nil && s.conn.Err() == nil }
 
-func newSlot(s *server, key slotKey, t *target) *slot {
+func newSlot(s *server, key slotKey, t target) *slot {
 	sl := &slot{
 		server: s, key: key, config: t.wire, turn: t.turn,
-		warm:     s.keepsWarm(key.identity) && (s.Scope == ScopeShared || s.Spares > 0),
+		warm:     s.keepsWarm(key.identity),
 		wanted:   make(chan struct{}, 1),
 		endRound: func() {},
-	}
-	if id := key.identity; id.user != "" {
-		sl.config.Tokens = &auth.User{
-			URL: s.UserTokenURL, Headers: s.UserTokenHeaders, HTTP: s.http, OnSecret: s.pool.onSecret,
-			Tenant: id.tenant, User: id.user, Server: s.Name,
-		}
 	}
 	sl.ctx, sl.cancel = context.WithCancelCause(s.pool.ctx)
 	sl.state.Store(&state{since: time.Now(), replaced: make(chan struct{})})
