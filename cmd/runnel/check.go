@@ -13,6 +13,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/harness"
+	"github.com/runnel-dev/runnel/mcppool"
 )
 
 // finding is one line of the report of `runnel check`.
@@ -42,7 +43,7 @@ It calls no model and no tool.`,
 	}
 	path, asJSON := configFlag(cmd), jsonFlag(cmd)
 	offline := cmd.Flags().Bool("offline", false, "start and connect nothing")
-	user := cmd.Flags().String("user", "", "connect as the end user with this `ID`, to servers that have a user_token_url")
+	user := cmd.Flags().String("user", "", "connect as the end user with this `ID`, to servers that give each user their own connection")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c := &checker{asJSON: *asJSON}
 		cfg, err := config.Load(*path, config.Options{})
@@ -56,6 +57,7 @@ It calls no model and no tool.`,
 		}
 		c.report(finding{Level: "ok", Subject: cfg.Path, Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server")})
 		c.checkAgents(cfg)
+		c.checkUserFiles(cfg)
 		if !*offline {
 			if err := harness.Check(cmd.Context(), cfg); err != nil {
 				c.report(finding{Level: "error", Subject: "harness", Message: err.Error()})
@@ -103,10 +105,25 @@ func (c *checker) checkAgents(cfg *config.Config) {
 	}
 }
 
+// checkUserFiles only warns, because a server that keeps no files needs no ${user}.
+func (c *checker) checkUserFiles(cfg *config.Config) {
+	for i := range cfg.Servers {
+		server := &cfg.Servers[i]
+		settings := slices.Concat([]string{server.Dir}, server.Args, slices.Collect(maps.Values(server.Env)))
+		namesUser := strings.Contains(strings.Join(settings, " "), "${user}")
+		if server.Scope == mcppool.ScopeUser && server.Command != "" && !namesUser {
+			c.report(finding{
+				Level: "warning", Subject: "MCP server " + server.Name,
+				Message: "each user has their own process, but all use the same files: if it keeps any, put ${user} in its args, env or dir",
+			})
+		}
+	}
+}
+
 func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user string) {
 	var names []string
 	for i := range cfg.Servers {
-		if server := &cfg.Servers[i]; server.UserTokenURL != "" && user == "" {
+		if server := &cfg.Servers[i]; server.NeedsUser() && user == "" {
 			c.report(finding{Level: "warning", Subject: "MCP server " + server.Name, Message: "not checked, because it needs an end user: add --user"})
 		} else {
 			names = append(names, server.Name)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -56,10 +57,12 @@ func createKeyCommand(path *string) *cobra.Command {
 		entry.User = strings.ReplaceAll(user, "${", "$${") // the file would read it as a variable
 		var key string
 		key, entry.Hash = auth.NewKey()
-		if err := config.AddAPIKey(*path, entry); err != nil {
+		err := config.AddAPIKey(*path, entry)
+		if config.LacksScope(err) {
+			return fmt.Errorf("%w\nAdd \"scope: user\" or \"scope: shared\" to each of those servers in the file, then create the key", err)
+		} else if err != nil {
 			return err
 		}
-		var err error
 		if *asJSON {
 			described := describeKey(entry)
 			described["key"], described["user"] = key, user

@@ -100,25 +100,27 @@ func (m mcpFlags) remove() *cobra.Command {
 }
 
 func (m mcpFlags) importFile() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use: "import FILE", Short: "Add the servers of a Claude Desktop, Cursor or VS Code file",
 		Example: `  runnel mcp import ~/.cursor/mcp.json
   pbpaste | runnel mcp import -`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			data, err := readFile(cmd.Context(), args[0], 16<<20)
-			if err != nil {
-				return err
-			}
-			imported, err := config.ImportServers(*m.path, data, args[0])
-			if err != nil {
-				return err
-			}
-			for _, note := range imported.Notes {
-				notice("%s", note)
-			}
-			return printOutcome(*m.asJSON, imported, "Added %s to %s", cmp.Or(strings.Join(imported.Added, ", "), "nothing"), m.file())
-		},
 	}
+	scope := scopeFlag(cmd, "who shares the process of each stdio server")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		data, err := readFile(cmd.Context(), args[0], 16<<20)
+		if err != nil {
+			return err
+		}
+		imported, err := config.ImportServers(*m.path, data, args[0], *scope)
+		if err != nil {
+			return suggestScopeFlag(err)
+		}
+		for _, note := range imported.Notes {
+			notice("%s", note)
+		}
+		return printOutcome(*m.asJSON, imported, "Added %s to %s", cmp.Or(strings.Join(imported.Added, ", "), "nothing"), m.file())
+	}
+	return cmd
 }
 
 func (m mcpFlags) tools() *cobra.Command {
@@ -132,7 +134,7 @@ func (m mcpFlags) tools() *cobra.Command {
 	}
 	request := new(runnelv1.ListToolsRequest)
 	agentFlag(cmd, &request.Agent, "only the tools of the agent with this `name`")
-	cmd.Flags().StringVar(&request.User, "user", "", "the end user's `ID`, for servers whose tools differ by user")
+	cmd.Flags().StringVar(&request.User, "user", "", "the end user's `ID`, for servers that give each user their own connection")
 	serverFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Server = strings.Join(args, "")

@@ -32,9 +32,13 @@ func (m mcpFlags) add() *cobra.Command {
 		Long: `Add an MCP server, making the configuration if there is none.
 
 A value may hold ${NAME}, which is read from the environment each time the file
-is loaded. That keeps a secret out of the file.`,
+is loaded. That keeps a secret out of the file.
+
+With --scope user each end user has their own process, and ${user} in an argument
+or in --env gives each their own files.`,
 		Example: `  runnel mcp add files -- npx -y @modelcontextprotocol/server-filesystem "$PWD"
   runnel mcp add memory --transport stdio --command npx --args "-y,@modelcontextprotocol/server-memory"
+  runnel mcp add memory --scope user --env 'MEMORY_FILE_PATH=/srv/memory/${user}.jsonl' -- mcp-server-memory
   runnel mcp add github --env GITHUB_TOKEN -- github-mcp-server stdio
   runnel mcp add support https://support.example.com/mcp --auth-env SUPPORT_TOKEN`,
 	}
@@ -53,7 +57,7 @@ is loaded. That keeps a secret out of the file.`,
 	flags.StringVar(&in.secretEnv, "oauth-client-secret-env", "", "the `variable` that holds that client's secret")
 	in.inject = pairsFlag(cmd, "inject", "a text argument that is set on every call and hidden from the model")
 	flags.StringVar(&in.timeout, "timeout", "", "the longest `time` to connect: seconds, or such as 2m")
-	scope := choiceFlag(cmd, "scope", "", "who shares a connection", "shared", "session", "run")
+	scope := scopeFlag(cmd, "who shares a connection")
 	flags.BoolVar(&in.spec.Lazy, "lazy", false, "connect on first use, not at start-up")
 	flags.BoolVar(&in.spec.Optional, "optional", false, "while it is down, let runs go on without it")
 	cmd.MarkFlagsMutuallyExclusive("auth-token", "auth-env", "oauth-client-id")
@@ -72,7 +76,7 @@ is loaded. That keeps a secret out of the file.`,
 			return exitWith(exitUsage, err)
 		}
 		if err := config.AddServer(*m.path, args[0], in.spec); err != nil {
-			return err
+			return suggestScopeFlag(err)
 		}
 		if flags.Changed("auth-token") && !strings.Contains(in.spec.BearerToken, "${") {
 			notice("The token is now in %s; --auth-env would keep it out.", m.file())
@@ -80,6 +84,17 @@ is loaded. That keeps a secret out of the file.`,
 		return printOutcome(*m.asJSON, map[string][]string{"added": args[:1]}, "Added %s to %s", args[0], m.file())
 	}
 	return cmd
+}
+
+func scopeFlag(cmd *cobra.Command, usage string) *string {
+	return choiceFlag(cmd, "scope", "", usage, "shared", "user", "session", "run")
+}
+
+func suggestScopeFlag(err error) error {
+	if config.LacksScope(err) {
+		return fmt.Errorf("%w\nChoose with --scope user, shared, session or run", err)
+	}
+	return err
 }
 
 func (in *serverInput) setTarget(urls, command []string, file string) error {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -69,20 +70,14 @@ func readCatalog(ctx context.Context, cfg *config.Config, name string, caller mc
 	if err != nil {
 		return nil, err
 	}
-	server.Scope, server.Spares = mcppool.ScopeShared, 0 // one connection is enough
-	pool, err := mcppool.New([]mcppool.Server{server}, mcppool.WithTenants(caller.Tenant), mcppool.WithSecretHook(redactor.AddTransient))
+	if server.NeedsUser() && caller.User == "" {
+		return nil, fmt.Errorf("MCP server %q needs an end user: add --user", name)
+	}
+	server.Lazy, server.Spares = true, -1 // one connection is enough
+	pool, err := mcppool.New([]mcppool.Server{server}, mcppool.WithSecretHook(redactor.AddTransient))
 	if err != nil {
 		return nil, err
 	}
 	defer pool.Close()
-	// Warm reports the first failure, where Acquire would wait for a recovery.
-	if err := pool.Warm(ctx, name); err != nil {
-		return nil, err
-	}
-	lease, err := pool.Acquire(ctx, name, caller)
-	if err != nil {
-		return nil, err
-	}
-	defer lease.Release()
-	return lease.Catalog(), nil
+	return pool.Probe(ctx, name, caller)
 }

@@ -98,3 +98,37 @@ func TestInteropConcurrentRunsLoseNoWrite(t *testing.T) {
 		require.Contains(t, stored, fmt.Sprintf(`"fact %d"`, i))
 	}
 }
+
+func TestInteropUsersKeepTheirOwnMemory(t *testing.T) {
+	t.Parallel()
+	p := e2etest.New(t, "")
+	model := modeltest.Start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
+		switch {
+		case len(c.Results()) > 0:
+			return modeltest.Say(c.Last().Text)
+		case c.Input() == "recall":
+			return modeltest.Call("memory__read_graph", "{}")
+		}
+		return modeltest.Call("memory__create_entities", fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
+	})
+	// The cap makes the processes come and go, so what a user recalls has to come from their file.
+	writeFleetConfig(p, model, fmt.Sprintf(
+		`memory: {command: %q, scope: user, max_connections: 2, dir: "users/${user}", env: {MEMORY_FILE_PATH: %q}}`,
+		testkit.Interop(t, "node_modules/.bin/mcp-server-memory"), filepath.Join(p.Dir, "users/${user}/memory.jsonl")))
+	server, _ := startFleet(t, p)
+	api := server.Dial()
+	ask := func(user, input string) string {
+		return api.Do(t, &runnelv1.CreateRunRequest{Agent: "agent", User: user, Input: input}).GetOutput()
+	}
+
+	users := []string{"kim", "Kim", "kim@example.com", "auth0|123", "../x", "${tenant}", strings.Repeat("é", 128)}
+	for i, user := range users {
+		ask(user, fmt.Sprint("secret-", i))
+	}
+	for i, user := range users {
+		recalled := ask(user, "recall")
+		require.Contains(t, recalled, fmt.Sprint("secret-", i), user)
+		require.Equal(t, 1, strings.Count(recalled, "secret-"), user)
+	}
+	require.Contains(t, p.Read("users/kim/memory.jsonl"), "secret-0")
+}

@@ -70,8 +70,8 @@ func (a *App) checkTools(ctx context.Context, cfg *config.Config) error {
 	var errs []error
 	for _, status := range a.pool.Status() {
 		if status.Health == mcppool.HealthUp && cfg.CheckTools(status.Name, nil) != nil {
-			if server, err := cfg.Server(status.Name); err != nil || server.UserTokenURL != "" {
-				continue // its tools differ from user to user
+			if server, err := cfg.Server(status.Name); err != nil || server.NeedsUser() {
+				continue // its tools may differ from user to user
 			}
 			if lease, err := a.pool.Acquire(ctx, status.Name, caller); err == nil {
 				var tools []string

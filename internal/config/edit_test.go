@@ -128,7 +128,7 @@ func TestImportServers(t *testing.T) {
 			"off": {"command": "x", "disabled": true},
 			"taken": {"command": "y"},
 		}
-	}`), "mcp.json")
+	}`), "mcp.json", "")
 	require.NoError(t, err)
 	require.Equal(t, Imported{Added: []string{"Web-Search", "files"}, Notes: []string{
 		"Web Search: renamed to Web-Search", "set the environment variable WEB_KEY, which stands for ${input:web-key}",
@@ -151,7 +151,7 @@ func TestImportServers(t *testing.T) {
 `
 	require.Equal(t, want, read(t, path))
 
-	_, err = ImportServers(path, []byte(`{"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}`), "claude.json")
+	_, err = ImportServers(path, []byte(`{"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}`), "claude.json", "")
 	require.EqualError(t, err, "claude.json:1: mcpServers.bad: expected a command or a url")
 	require.Equal(t, want, read(t, path))
 }
@@ -208,7 +208,7 @@ func TestImportFromUTF16(t *testing.T) {
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("{// mine\r\n" + `"servers": {"a": {"command": "é"},}}`)
 	require.NoError(t, err)
 	path := write(t, "")
-	_, err = ImportServers(path, []byte(wide), "mcp.json")
+	_, err = ImportServers(path, []byte(wide), "mcp.json", "")
 	require.NoError(t, err)
 	require.Equal(t, "mcp_servers:\n  a:\n    command: é\n", read(t, path))
 }

@@ -40,7 +40,7 @@ type ServerSpec struct {
 	Command string            `yaml:"command" doc:"The program of a stdio server."`
 	Args    []string          `yaml:"args"`
 	Env     map[string]string `yaml:"env" doc:"Added to a minimal environment."`
-	Dir     string            `yaml:"dir" doc:"The working directory. Default: the folder of this file."`
+	Dir     string            `yaml:"dir" doc:"The working directory, which is created if it holds ${user}. Default: the folder of this file."`
 
 	URL              string            `yaml:"url" doc:"The address of an HTTP server."`
 	Headers          map[string]string `yaml:"headers"`
@@ -50,7 +50,7 @@ type ServerSpec struct {
 	UserTokenHeaders map[string]string `yaml:"user_token_headers" doc:"Sent to user_token_url."`
 
 	Protocol           string `yaml:"protocol" doc:"The MCP revision to ask for, such as 2025-11-25. Default: the newest."`
-	Scope              string `yaml:"scope" enum:"shared,session,run" doc:"Who shares a connection. Default: shared."`
+	Scope              string `yaml:"scope" enum:"shared,user,session,run" doc:"Who shares a connection. Default: shared, but a stdio server must state it where credentials name end users."`
 	Lazy               bool   `yaml:"lazy" doc:"Connect on first use, not at start-up."`
 	Optional           bool   `yaml:"optional" doc:"While it is down, runs go on without it."`
 	ShareAcrossTenants bool   `yaml:"share_across_tenants" doc:"Let all tenants use the same connections."`

@@ -22,7 +22,8 @@ type Imported struct {
 
 // ImportServers adds the servers of another program's file: the mcpServers of Claude Desktop and
 // Cursor, or the servers of VS Code. It skips names that are taken, and adds the rest or nothing.
-func ImportServers(path string, data []byte, filename string) (Imported, error) {
+// The stdio servers get stdioScope, which may be empty.
+func ImportServers(path string, data []byte, filename, stdioScope string) (Imported, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // comments cannot be found in UTF-16
 	if err != nil {
 		return Imported{}, fmt.Errorf("%s: %w", filename, err)
@@ -37,7 +38,7 @@ func ImportServers(path string, data []byte, filename string) (Imported, error) 
 	if found < 0 {
 		return Imported{}, fmt.Errorf(`%s has neither "mcpServers" nor "servers"`, filename)
 	}
-	var im importer
+	im := importer{stdioScope: stdioScope}
 	source.Expand = im.translate
 	err = edit(path, func(doc *document.Document) ([]byte, error) {
 		specs := im.read(sections[found], doc.Root().Key("mcp_servers").Keys())
@@ -52,7 +53,10 @@ func ImportServers(path string, data []byte, filename string) (Imported, error) 
 	return im.Imported, nil
 }
 
-type importer struct{ Imported }
+type importer struct {
+	Imported
+	stdioScope string
+}
 
 func (im *importer) note(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(im.Notes, note) {
@@ -105,6 +109,9 @@ func (im *importer) server(at document.Node, name string) ServerSpec {
 	}
 	if cmp.Or(spec.Command, spec.URL) == "" {
 		at.Errorf("expected a command or a url")
+	}
+	if spec.Command != "" {
+		spec.Scope = im.stdioScope
 	}
 	if spec.Transport = kind; strings.HasPrefix(kind, "streamable") {
 		spec.Transport = "http"

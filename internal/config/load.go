@@ -124,6 +124,7 @@ func (l *loader) load() *Config {
 	l.loadListeners(root, f.TLS, f.HTTP)
 	l.loadTenants(root.Key("tenants"), f.Tenants)
 	l.loadAuth(root.Key("auth"), f.Auth, root.Key("tls").Key("client_ca").Present())
+	l.requireScopes(root.Key("mcp_servers"), f.Servers)
 	l.loadWebhooks(root.Key("webhooks"), f.Webhooks)
 
 	l.secrets = l.found.secrets()

@@ -38,7 +38,7 @@ func (l *loader) expand(at document.Node, text string) (string, bool) {
 		case name == "tenant" && (fallback != "" || !leftForPool(path, name)):
 			refuse("${tenant} takes no default, and works only in an MCP server's args, env, dir, url, headers and inject")
 		case name == "user" && (fallback != "" || !leftForPool(path, name)):
-			refuse("${user} takes no default, and works only in an MCP server's inject")
+			refuse("${user} takes no default, and works only in an MCP server's args, env, dir and inject")
 		case name == "tenant" || name == "user":
 		case within(path, "agents") && secretName(name):
 			refuse("${%s} is named like a secret, and an agent's settings are stored with its runs: give it to an MCP server instead", name)
@@ -66,8 +66,15 @@ func leftForPool(path []string, name string) bool {
 		return false
 	}
 	injected := path[2] == "inject" || path[2] == "tools" && len(path) > 4 && path[4] == "inject"
-	shapes := slices.Contains([]string{"args", "env", "dir", "url", "headers"}, path[2])
-	return name == "user" && injected || name == "tenant" && (injected || shapes)
+	inCommand := slices.Contains([]string{"args", "env", "dir"}, path[2])
+	inRequest := path[2] == "url" || path[2] == "headers"
+	switch name {
+	case "user":
+		return injected || inCommand
+	case "tenant":
+		return injected || inCommand || inRequest
+	}
+	return false
 }
 
 // reachesOut reports whether a place says how to reach a provider or an MCP server.

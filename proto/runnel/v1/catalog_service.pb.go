@@ -338,7 +338,7 @@ type ServerStatus struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// "stdio", "http" or "sse".
 	Transport string `protobuf:"bytes,2,opt,name=transport,proto3" json:"transport,omitempty"`
-	// "shared", "session" or "run".
+	// "shared", "user", "session" or "run".
 	Scope string `protobuf:"bytes,3,opt,name=scope,proto3" json:"scope,omitempty"`
 	// "idle", "connecting", "up", "degraded" or "down".
 	Health string `protobuf:"bytes,4,opt,name=health,proto3" json:"health,omitempty"`
