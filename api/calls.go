@@ -64,7 +64,26 @@ func (s *runService) ResolveToolCall(ctx context.Context, request *runnelv1.Reso
 	if err != nil {
 		return nil, err
 	}
-	return s.get(ctx, request.GetRunId())
+	run, err := s.get(ctx, request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	if !caller(ctx).has(follow...) {
+		return receipt(run, request.GetCallId()), nil
+	}
+	return run, nil
+}
+
+// receipt is the reply to a caller who may answer a call but not read its run. It copies the fields
+// that may be shown, so that one added to Run later stays hidden.
+func receipt(run *runnelv1.Run, callID string) *runnelv1.Run {
+	answered := &runnelv1.ToolCall{Id: callID}
+	for _, call := range run.GetToolCalls() {
+		if call.GetId() == callID {
+			answered.State = call.GetState()
+		}
+	}
+	return &runnelv1.Run{Id: run.GetId(), State: run.GetState(), ToolCalls: []*runnelv1.ToolCall{answered}}
 }
 
 func (s *runService) resolve(ctx context.Context, request *runnelv1.ResolveToolCallRequest) error {
