@@ -3,6 +3,7 @@ module github.com/runnel-dev/runnel
 go 1.26.0
 
 require (
+	github.com/MicahParks/jwkset v0.12.0
 	github.com/MicahParks/keyfunc/v3 v3.9.2
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/alicebob/miniredis/v2 v2.40.0
@@ -53,7 +54,6 @@ require (
 )
 
 require (
-	github.com/MicahParks/jwkset v0.12.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cenkalti/backoff/v7 v7.0.3 // indirect
 	github.com/go-logr/logr v1.4.4 // indirect

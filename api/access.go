@@ -26,6 +26,10 @@ var Local = &Identity{Name: "local", Tenant: config.DefaultTenant, Scopes: []str
 // caller, as UNAUTHENTICATED unless they are statuses.
 type Authenticator interface {
 	Authenticate(context.Context) (*Identity, error)
+	// Track takes the context of a call that Authenticate accepted. The function that it returns says
+	// whom the credential names now, or why it is no longer good. One goroutine calls it every second
+	// for every open stream, so it must be cheap and never wait for the network.
+	Track(context.Context) func() (*Identity, error)
 }
 
 // has reports whether the caller has one of the scopes. admin includes all.
@@ -106,7 +110,7 @@ func (s *Server) admit(ctx context.Context, method string) (*Identity, error) {
 	return who, nil
 }
 
-func lacksScope(scopes ...string) error {
+func lacksScope(scopes ...string) *refusal {
 	return refuse(codes.PermissionDenied, "SCOPE_MISSING", "the credential needs the scope %s", strings.Join(scopes, " or "))
 }
 

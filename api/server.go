@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,14 +48,13 @@ type Server struct {
 	life context.Context // ends when the frontend begins to stop
 	stop context.CancelFunc
 
-	mu      sync.Mutex
-	streams map[string]int // open, by tenant
+	lasting *lastingCalls
 }
 
 // New returns a frontend. Call Stop when done.
 func New(cfg *config.Config, opts Options) *Server {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{opts: opts, queue: opts.Queue, health: health.NewServer(), streams: map[string]int{}}
+	s := &Server{opts: opts, queue: opts.Queue, health: health.NewServer(), lasting: newLastingCalls()}
 	s.config.Store(cfg)
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.reportHealth()
@@ -65,6 +63,9 @@ func New(cfg *config.Config, opts Options) *Server {
 			s.reportHealth()
 		}
 	}()
+	if opts.Authenticator != nil {
+		go s.recheckCredentials()
+	}
 	return s
 }
 
@@ -109,30 +110,30 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 }
 
 func (s *Server) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
-	err = s.serve(ctx, info.FullMethod, info.FullMethod == runnelv1.RunService_WaitRun_FullMethodName, func(ctx context.Context) error {
-		reply, err = handle(ctx, request)
-		return err
+	err = s.serve(ctx, info.FullMethod, func(ctx context.Context) error {
+		if info.FullMethod != runnelv1.RunService_WaitRun_FullMethodName {
+			reply, err = handle(ctx, request)
+			return err
+		}
+		return s.serveLasting(ctx, info.FullMethod, func(call *lastingCall) error {
+			reply, err = handle(call.ctx, request)
+			return err
+		})
 	})
 	return reply, err
 }
 
 func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	stack.Grow()
-	return s.serve(stream.Context(), info.FullMethod, true, func(ctx context.Context) error {
-		return handle(service, &streamIn{stream, ctx})
+	return s.serve(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+		return s.serveLasting(ctx, info.FullMethod, func(call *lastingCall) error {
+			return handle(service, &lastingStream{ServerStream: stream, call: call, upload: info.IsClientStream})
+		})
 	})
 }
 
-// streamIn is a stream in another context.
-type streamIn struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s *streamIn) Context() context.Context { return s.ctx }
-
-// serve is the one way into every handler. A lasting call is one that may stay open indefinitely.
-func (s *Server) serve(ctx context.Context, method string, lasting bool, handle func(context.Context) error) (err error) {
+// serve is the one way into every handler.
+func (s *Server) serve(ctx context.Context, method string, handle func(context.Context) error) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
 			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
@@ -143,40 +144,5 @@ func (s *Server) serve(ctx context.Context, method string, lasting bool, handle 
 	if err != nil {
 		return err
 	}
-	inner := context.WithValue(ctx, identityKey{}, who)
-	if lasting {
-		if who != nil {
-			if err := s.openStream(who.Tenant); err != nil {
-				return err
-			}
-			defer s.closeStream(who.Tenant)
-		}
-		var cancel context.CancelFunc
-		inner, cancel = context.WithCancel(inner)
-		defer cancel()
-		defer context.AfterFunc(s.life, cancel)()
-	}
-	if err = handle(inner); err != nil && lasting && s.life.Err() != nil {
-		return errStopping
-	}
-	return err
-}
-
-func (s *Server) openStream(tenant string) error {
-	grants, _ := s.config.Load().Tenant(tenant)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if grants.MaxStreams > 0 && s.streams[tenant] >= grants.MaxStreams {
-		return errTooManyStreams
-	}
-	s.streams[tenant]++
-	return nil
-}
-
-func (s *Server) closeStream(tenant string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.streams[tenant]--; s.streams[tenant] == 0 {
-		delete(s.streams, tenant)
-	}
+	return handle(context.WithValue(ctx, identityKey{}, who))
 }

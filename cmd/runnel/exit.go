@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -125,6 +126,9 @@ func explain(s *status.Status) (code int, message string) {
 		}
 		return exitUnreachable, fmt.Sprintf("cannot reach a server at %s: %s\n%s", serverAddress(), cause, hint)
 	case codes.Unauthenticated:
+		if connection.Cert != "" && os.Getenv("RUNNEL_API_KEY") == "" {
+			return exitDenied, s.Message() + "\nGive --tls-cert a certificate that this server accepts, or set RUNNEL_API_KEY."
+		}
 		return exitDenied, s.Message() + "\nSet RUNNEL_API_KEY to a key that this server knows."
 	case codes.PermissionDenied:
 		return exitDenied, s.Message()

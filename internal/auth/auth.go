@@ -6,19 +6,20 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
+	"time"
 
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/trust"
 )
 
 // KeyPrefix starts every key that [NewKey] makes, so that a secret scanner can find a leaked one.
@@ -45,9 +46,25 @@ type Authenticator struct {
 
 // rules is one configuration, made ready for use.
 type rules struct {
-	keys     map[digest]*api.Identity
-	subjects map[string]*api.Identity
-	tokens   *tokens // nil without auth.jwt
+	keys        map[digest]*api.Identity
+	subjects    map[string]*api.Identity
+	authorities *x509.CertPool // nil without subjects
+	tokens      *tokens        // nil without auth.jwt
+}
+
+// verdict is whom a credential names under one configuration, and for how long.
+type verdict struct {
+	who   *api.Identity
+	until time.Time // zero for an API key
+
+	// A token's verdict also rests on one version of the signing keys.
+	keys    *keySet
+	version int64
+}
+
+func (v verdict) holds() bool {
+	expired := !v.until.IsZero() && !time.Now().Before(v.until)
+	return !expired && (v.keys == nil || v.keys.version() == v.version)
 }
 
 // New returns an Authenticator for a configuration. It starts even while the identity provider is
@@ -70,6 +87,11 @@ func (a *Authenticator) Reload(cfg *config.Config) (err error) {
 	}
 	for _, cert := range cfg.Auth.ClientCerts {
 		next.subjects[cert.Subject] = &api.Identity{Name: cert.Subject, Tenant: cert.Tenant, Scopes: cert.Scopes}
+	}
+	if len(next.subjects) > 0 {
+		if next.authorities, err = trust.Authorities(cfg.TLS.ClientCA); err != nil {
+			return fmt.Errorf("tls.client_ca: %w", err)
+		}
 	}
 	var before, after *keySet
 	if old := a.rules.Load().tokens; old != nil {
@@ -103,47 +125,50 @@ var (
 	errUnknownKey   = errors.New("the API key is not known; it may have been revoked")
 )
 
-// Authenticate identifies a caller. A bearer credential decides alone, even if it is wrong: behind
-// a proxy, the certificate is the proxy's. No error repeats the credential.
+// Authenticate identifies a caller. No error repeats the credential.
 func (a *Authenticator) Authenticate(ctx context.Context) (*api.Identity, error) {
-	rules := a.rules.Load()
+	found, err := a.rules.Load().judge(ctx, (*tokens).identify)
+	return found.who, err
+}
+
+// Track follows the credential of an open call. It judges it again only after a reload, the
+// credential's expiry or the withdrawal of a signing key.
+func (a *Authenticator) Track(ctx context.Context) func() (*api.Identity, error) {
+	var last verdict
+	var judgedBy *rules
+	return func() (*api.Identity, error) {
+		current := a.rules.Load()
+		if current == judgedBy && last.holds() {
+			return last.who, nil
+		}
+		next, err := current.judge(ctx, (*tokens).confirm)
+		if err != nil {
+			return nil, err
+		}
+		last, judgedBy = next, current
+		return last.who, nil
+	}
+}
+
+// judge finds a call's credential and checks it. A bearer credential decides alone, even if it is
+// wrong: behind a proxy, the certificate is the proxy's.
+func (r *rules) judge(ctx context.Context, checkToken func(*tokens, digest, string) (verdict, error)) (verdict, error) {
 	headers := metadata.ValueFromIncomingContext(ctx, "authorization")
 	if len(headers) == 0 {
-		return rules.byCertificate(ctx)
+		return r.byCertificate(ctx)
 	}
 	scheme, credential, _ := strings.Cut(headers[0], " ")
-	if credential = strings.TrimSpace(credential); len(headers) > 1 || !strings.EqualFold(scheme, "bearer") || credential == "" {
-		return nil, errMalformed
+	credential = strings.TrimSpace(credential)
+	if len(headers) > 1 || !strings.EqualFold(scheme, "bearer") || credential == "" {
+		return verdict{}, errMalformed
 	}
 	// The look-up's timing can tell of a hash at most, and a hash does not lead to its key.
 	sum := sha256.Sum256([]byte(credential))
-	if who := rules.keys[sum]; who != nil {
-		return who, nil
+	if who := r.keys[sum]; who != nil {
+		return verdict{who: who}, nil
 	}
-	if rules.tokens == nil || strings.Count(credential, ".") != 2 {
-		return nil, errUnknownKey
+	if r.tokens == nil || strings.Count(credential, ".") != 2 {
+		return verdict{}, errUnknownKey
 	}
-	return rules.tokens.identify(sum, credential)
-}
-
-func (r *rules) byCertificate(ctx context.Context) (*api.Identity, error) {
-	var connection credentials.TLSInfo
-	if from, ok := peer.FromContext(ctx); ok {
-		connection, _ = from.AuthInfo.(credentials.TLSInfo)
-	}
-	if len(connection.State.VerifiedChains) == 0 || len(r.subjects) == 0 {
-		return nil, errNoCredential
-	}
-	cert := connection.State.VerifiedChains[0][0]
-	var names []string
-	for _, uri := range cert.URIs {
-		names = append(names, uri.String())
-	}
-	names = append(append(names, cert.DNSNames...), cert.Subject.CommonName)
-	for _, name := range names {
-		if who := r.subjects[name]; who != nil && name != "" {
-			return who, nil
-		}
-	}
-	return nil, fmt.Errorf("auth.client_certs lists none of the certificate's names: %q", names)
+	return checkToken(r.tokens, sum, credential)
 }

@@ -88,6 +88,7 @@ func fail(w http.ResponseWriter, err error) {
 	}
 	if f.status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")
+		w.Header().Set("Connection", "close") // a client can present a renewed certificate only on a new one
 	}
 	writeJSON(w, f.status, f.json())
 }

@@ -3,18 +3,14 @@ package web
 import (
 	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"github.com/grpc-ecosystem/grpc-gateway/v2/utilities"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -131,55 +127,4 @@ func checkUTF8(field, text string) error {
 		return invalid(field, "is not valid UTF-8")
 	}
 	return nil
-}
-
-// upload sends each JSON value of the body as one message. The limits of size and time hold for
-// each of them, so an upload can be of any length and is never in memory whole.
-func (m method) upload(ctx context.Context, x exchange) error {
-	stream, err := x.bridge.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, m.name)
-	if err != nil {
-		return err
-	}
-	body := &uploadBody{exchange: x}
-	for decoder := json.NewDecoder(body); ; {
-		body.limit = decoder.InputOffset() + maxBody
-		var data json.RawMessage
-		message := m.request.New().Interface()
-		if err = decoder.Decode(&data); errors.Is(err, io.EOF) {
-			break
-		} else if err == nil {
-			err = protojson.Unmarshal(data, message)
-		}
-		if err != nil {
-			return badBody(err) // the stream is cancelled, not closed, so no half of a batch starts
-		}
-		if stream.SendMsg(message) != nil {
-			break // the server has answered, and RecvMsg says how
-		}
-	}
-	reply := m.reply.New().Interface()
-	_ = stream.CloseSend() // its errors come from RecvMsg
-	if err := stream.RecvMsg(reply); err != nil {
-		return err
-	}
-	return x.reply(http.StatusOK, reply)
-}
-
-// uploadBody reads a body up to a limit that moves on with each message.
-type uploadBody struct {
-	exchange
-	read, limit, timed int64
-}
-
-func (b *uploadBody) Read(p []byte) (int, error) {
-	if b.read >= b.limit {
-		return 0, &http.MaxBytesError{Limit: maxBody}
-	}
-	if b.timed != b.limit {
-		b.timed = b.limit
-		_ = http.NewResponseController(b.w).SetReadDeadline(time.Now().Add(bodyTimeout)) // if it fails, so will the read
-	}
-	n, err := b.r.Body.Read(p[:min(int64(len(p)), b.limit-b.read)])
-	b.read += int64(n)
-	return n, err
 }

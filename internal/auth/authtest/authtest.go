@@ -19,6 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const lifetime = 24 * time.Hour
+
 // Cert is a certificate with its key, in memory and in PEM files.
 type Cert struct {
 	tls.Certificate
@@ -28,14 +30,23 @@ type Cert struct {
 // Authority returns a new certificate authority.
 func Authority(t testing.TB) *Cert {
 	t.Helper()
-	return sign(t, &x509.Certificate{Subject: pkix.Name{CommonName: "test authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}, nil)
+	return sign(t, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test authority"}, NotAfter: time.Now().Add(lifetime),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}, nil)
 }
 
 // Issue signs a certificate that suits a client, or a server on 127.0.0.1.
 func (c *Cert) Issue(t testing.TB, commonName string, uris ...*url.URL) *Cert {
 	t.Helper()
+	return c.IssueUntil(t, time.Now().Add(lifetime), commonName, uris...)
+}
+
+// IssueUntil is Issue with a time of expiry.
+func (c *Cert) IssueUntil(t testing.TB, expiry time.Time, commonName string, uris ...*url.URL) *Cert {
+	t.Helper()
 	return sign(t, &x509.Certificate{
-		Subject: pkix.Name{CommonName: commonName}, URIs: uris, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		Subject: pkix.Name{CommonName: commonName}, NotAfter: expiry, URIs: uris, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, c)
 }
@@ -53,7 +64,7 @@ func (c *Cert) Client(own *Cert) *tls.Config {
 func sign(t testing.TB, template *x509.Certificate, by *Cert) *Cert {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	template.NotBefore = time.Now().Add(-time.Hour)
 	parent, signer := template, any(key)
 	if by != nil {
 		parent, signer = by.Leaf, by.PrivateKey
