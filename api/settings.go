@@ -88,7 +88,7 @@ func checkSettings(cfg *config.Config, who *Identity, r *runnelv1.CreateRunReque
 		checkLimits(cfg, definition, r),
 		checkTools(cfg, definition, r),
 		checkCallerTools(r.GetCallerTools()),
-		checkAttachments(r.GetAttachments()),
+		checkAttachments(r),
 		checkOutputSchema(definition, r.GetOutputSchemaJson()),
 	)
 }
@@ -155,26 +155,6 @@ func checkCallerTools(tools []*runnelv1.CallerTool) error {
 			if err := checkJSON("caller_tools.input_schema_json", schema, true); err != nil {
 				return err
 			}
-		}
-	}
-	return nil
-}
-
-func checkAttachments(attachments []*runnelv1.Attachment) error {
-	if len(attachments) > maxAttachments {
-		return tooLarge("attachments", "has more than %d files", maxAttachments)
-	}
-	for _, attachment := range attachments {
-		mediaType, _, _ := strings.Cut(strings.ToLower(attachment.GetMediaType()), ";")
-		attachment.MediaType = strings.TrimSpace(mediaType)
-		if !slices.Contains(mediaTypes, attachment.GetMediaType()) && !agent.IsTextType(attachment.GetMediaType()) {
-			return invalid("attachments.media_type", "%q is not text, JSON or one of %s", agent.Cut(mediaType, 100), strings.Join(mediaTypes, ", "))
-		}
-		if len(attachment.GetData()) == 0 {
-			return invalid("attachments.data", "is required")
-		}
-		if err := cmp.Or(checkName("attachments.name", attachment.GetName()), checkName("attachments.media_type", mediaType)); err != nil {
-			return err
 		}
 	}
 	return nil

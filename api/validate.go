@@ -27,7 +27,6 @@ const (
 var (
 	labelKey   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$`)
 	callerName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-	mediaTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"}
 )
 
 // checkName accepts what is safe in a key, a header and a log line. It accepts an empty name.

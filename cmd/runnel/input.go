@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,8 +12,6 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -30,6 +27,19 @@ func fileName(path string) string {
 
 // readFile reads a file, or standard input for "-". It stops at once at the limit or an interrupt.
 func readFile(ctx context.Context, path string, limit int) ([]byte, error) {
+	data, err := readStart(ctx, path, limit+1)
+	if err == nil && len(data) > limit {
+		return nil, overLimit(path, limit)
+	}
+	return data, err
+}
+
+func overLimit(path string, limit int) error {
+	return fmt.Errorf("%s is over the limit of %d MiB", fileName(path), limit>>20)
+}
+
+// readStart reads at most size bytes.
+func readStart(ctx context.Context, path string, size int) ([]byte, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() { // even opening can block, on a named pipe
@@ -42,9 +52,7 @@ func readFile(ctx context.Context, path string, limit int) ([]byte, error) {
 			}
 			defer file.Close()
 		}
-		if data, err = io.ReadAll(io.LimitReader(file, int64(limit)+1)); len(data) > limit {
-			err = fmt.Errorf("%s is over the limit of %d MiB", fileName(path), limit>>20)
-		}
+		data, err = io.ReadAll(io.LimitReader(file, int64(size)))
 		done <- err
 	}()
 	select {
@@ -57,16 +65,24 @@ func readFile(ctx context.Context, path string, limit int) ([]byte, error) {
 
 var errNotText = errors.New("not UTF-8 text")
 
-// readText reads UTF-8, or the UTF-16 that a byte-order mark announces.
+// readText reads UTF-8, or the UTF-16 that a byte-order mark announces. The limit is on the UTF-8.
 func readText(ctx context.Context, path string) (string, error) {
-	data, err := readFile(ctx, path, agent.MaxText)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	const longest = 2*agent.MaxText + 2 // the longest text, as UTF-16 with its mark
+	data, err := readStart(ctx, path, longest+1)
+	if err != nil {
+		return "", err
 	}
-	if err == nil && !utf8.Valid(data) {
-		err = usagef("%s is %w", fileName(path), errNotText)
+	if len(data) > longest {
+		return "", overLimit(path, agent.MaxText)
 	}
-	return string(data), err
+	text, err := api.DecodeText(data, "")
+	if err != nil {
+		return "", usagef("%s is %w: %v", fileName(path), errNotText, err)
+	}
+	if len(text) > agent.MaxText {
+		return "", overLimit(path, agent.MaxText)
+	}
+	return string(text), nil
 }
 
 // readSchema reads the file of --output-schema, if there is one.
@@ -114,14 +130,19 @@ func readAttachment(ctx context.Context, path string) (*runnelv1.Attachment, err
 	if err != nil {
 		return nil, err
 	}
-	mediaType, _, _ := strings.Cut(http.DetectContentType(data), ";")
-	switch {
-	case len(data) == 0:
-		return nil, fmt.Errorf("%s is empty", fileName(path))
-	case mediaType != "application/pdf" && utf8.Valid(data) && !strings.Contains(string(data), "\x00"):
+	const unusable = "%s is not an image, a PDF or UTF-8 text"
+	mediaType := api.DetectMediaType(data)
+	if agent.IsTextType(mediaType) {
 		mediaType = "text/plain"
-	case mediaType != "application/pdf" && !strings.HasPrefix(mediaType, "image/"):
-		return nil, fmt.Errorf("%s is not an image, a PDF or UTF-8 text", fileName(path))
+		data, err = api.DecodeText(data, "")
+		if err != nil {
+			return nil, fmt.Errorf(unusable+": %w; if it is text, save it as UTF-8", fileName(path), err)
+		}
+	} else if mediaType != "application/pdf" && !strings.HasPrefix(mediaType, "image/") {
+		return nil, fmt.Errorf(unusable, fileName(path))
+	}
+	if len(data) == 0 {
+		return nil, fmt.Errorf("%s is empty", fileName(path))
 	}
 	return &runnelv1.Attachment{MediaType: mediaType, Name: filepath.Base(path), Data: data}, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/runnel-dev/runnel/api"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -85,7 +86,7 @@ func (f *form) readEncoded(r *http.Request) error {
 	}
 	for name, values := range r.PostForm {
 		for _, value := range values {
-			if err := f.set(name, value); err != nil {
+			if err := f.set(name, r.Header.Get("Content-Type"), []byte(value)); err != nil {
 				return err
 			}
 		}
@@ -113,7 +114,7 @@ func (f *form) readParts(r *http.Request) error {
 		if part.FormName() == "files" && part.FileName() != "" {
 			err = f.attach(part.FileName(), part.Header.Get("Content-Type"), data)
 		} else {
-			err = f.set(part.FormName(), string(data))
+			err = f.set(part.FormName(), part.Header.Get("Content-Type"), data)
 		}
 		if err != nil {
 			return err
@@ -124,17 +125,22 @@ func (f *form) readParts(r *http.Request) error {
 
 func (f *form) attach(name, mediaType string, data []byte) error {
 	if mediaType == "" || mediaType == "application/octet-stream" { // what curl says of most extensions
-		mediaType = http.DetectContentType(data)
+		mediaType = api.DetectMediaType(data)
 	}
 	f.run.Attachments = append(f.run.Attachments, &runnelv1.Attachment{Name: name, MediaType: mediaType, Data: data})
 	return checkUTF8("files", name+" "+mediaType)
 }
 
-func (f *form) set(name, value string) (err error) {
+// set takes a text field. Its content type is that of its part, or else of the whole body.
+func (f *form) set(name, contentType string, data []byte) error {
 	if f.given[name] {
 		return invalid(name, "is given twice")
 	}
 	f.given[name] = true
+	_, parameters, _ := mime.ParseMediaType(contentType) // a malformed one declares nothing, so UTF-8 is required
+	text, unreadable := api.DecodeText(data, parameters["charset"])
+	value := string(text)
+	var notBool error
 	switch name {
 	case "message":
 		f.run.Input = value
@@ -145,16 +151,19 @@ func (f *form) set(name, value string) (err error) {
 	case "request_id":
 		f.run.RequestId = value
 	case "stream":
-		f.stream, err = strconv.ParseBool(value)
+		f.stream, notBool = strconv.ParseBool(value)
 	case "background":
-		f.background, err = strconv.ParseBool(value)
+		f.background, notBool = strconv.ParseBool(value)
 	case "files":
 		return invalid(name, "must be a file, as in: curl -F files=@report.pdf")
 	default:
 		return invalid(name, "is not a field of the form, which has message, session_id, user_id, request_id, stream, background and files")
 	}
-	if err != nil {
+	if unreadable != nil {
+		return invalid(name, "cannot be read as text: %v; send UTF-8, or name the charset in the Content-Type", unreadable)
+	}
+	if notBool != nil {
 		return invalid(name, "must be true or false")
 	}
-	return checkUTF8(name, value)
+	return nil
 }

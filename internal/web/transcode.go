@@ -84,6 +84,9 @@ func (x exchange) decode(request proto.Message) error {
 // decodeBody reads JSON whatever the Content-Type says, so that a bare `curl -d` works.
 func (x exchange) decodeBody(request proto.Message) error {
 	data, err := io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, maxBody))
+	if err == nil {
+		data, err = api.DecodeText(data, "") // JSON has no charset, but a saved file may have a byte-order mark
+	}
 	if err == nil && len(bytes.TrimSpace(data)) > 0 {
 		err = protojson.Unmarshal(data, request)
 	}

@@ -9,6 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
 )
@@ -26,24 +29,26 @@ func (m method) upload(ctx context.Context, x exchange) error {
 	if err != nil {
 		return err
 	}
-	body := &uploadBody{source: x.r.Body, control: http.NewResponseController(x.w)}
+	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+	text := transform.NewReader(x.r.Body, unicode.BOMOverride(transform.Nop))
+	body := &uploadBody{source: text, control: http.NewResponseController(x.w)}
 	reply := m.reply.New().Interface()
 	// The server can refuse while the client is quiet, as when its key is revoked.
-	answer := make(chan error, 1)
-	go func() {
+	var answer errgroup.Group
+	answer.Go(func() error {
 		err := stream.RecvMsg(reply)
 		if err != nil && ctx.Err() == nil {
 			body.refuse()
 		}
-		answer <- err
-	}()
+		return err
+	})
 
 	if err := m.sendAll(stream, body); err != nil && !body.isRefused() {
-		cancel() // the stream is cancelled, not closed, so no half of a batch starts
-		<-answer
+		cancel()          // the stream is cancelled, not closed, so no half of a batch starts
+		_ = answer.Wait() // nothing may use the response after the handler has returned
 		return badBody(err)
 	}
-	if err := <-answer; err != nil {
+	if err := answer.Wait(); err != nil {
 		return err
 	}
 	return x.reply(http.StatusOK, reply)
