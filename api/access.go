@@ -60,6 +60,7 @@ var scopes = map[string][]string{
 	runnelv1.RunService_WaitRun_FullMethodName:         follow,
 	runnelv1.RunService_ReadToolResult_FullMethodName:  follow,
 	runnelv1.RunService_CancelRun_FullMethodName:       run,
+	runnelv1.RunService_RetryRun_FullMethodName:        run,
 	runnelv1.RunService_UpdateRunBudget_FullMethodName: run,
 	runnelv1.RunService_ResolveToolCall_FullMethodName: {config.ScopeRun, config.ScopeApprove}, // the question decides which
 	runnelv1.RunService_ListRuns_FullMethodName:        read,

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -142,6 +141,7 @@ func result(index int64, summary queue.Summary) *runnelv1.BatchResult {
 		RunId: summary.First.GetEvent().GetRunId(), Input: summary.First.GetEvent().GetRunCreated().GetInput(),
 		State: summary.State, Output: end.GetOutput(), Error: end.GetError(), EndReason: end.GetEndReason(),
 		Usage: end.GetUsage(), Structured: summary.Last.GetStructured(),
+		UnknownCallCount: end.GetUnknownCallCount(), DeniedCallCount: end.GetDeniedCallCount(),
 	}
 }
 
@@ -197,11 +197,8 @@ func (s *batchService) retry(ctx context.Context, tenant, runID string, index in
 	if err != nil {
 		return err
 	}
-	if err := s.queue.LoadPayloads(ctx, log.Entries); err != nil {
-		return err
-	}
-	limit := s.itemLimit(ctx)
-	return overLimit(s.queue.RetryItem(ctx, runID, index, agent.Retried(log.Entries, time.Now()), limit), limit)
+	_, err = s.retryItem(ctx, log, index)
+	return err
 }
 
 func (s *batchService) DeleteBatch(ctx context.Context, request *runnelv1.DeleteBatchRequest) (*emptypb.Empty, error) {

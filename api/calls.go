@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"time"
 	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
@@ -116,14 +115,18 @@ func (s *runService) resolve(ctx context.Context, request *runnelv1.ResolveToolC
 }
 
 func (s *Server) signal(ctx context.Context, runID, key string, signal *storev1.Signal) (string, error) {
-	who := caller(ctx)
-	signal.By = s.opts.Redactor.String(who.Name)
-	data, err := proto.Marshal(signal)
+	value, err := s.encodeSignal(ctx, signal)
 	if err != nil {
 		return "", err
 	}
-	standing, err := s.queue.Signal(ctx, who.Tenant, runID, key, string(data))
+	standing, err := s.queue.Signal(ctx, caller(ctx).Tenant, runID, key, value)
 	return standing, missingRun(err, runID)
+}
+
+func (s *Server) encodeSignal(ctx context.Context, signal *storev1.Signal) (string, error) {
+	signal.By = s.opts.Redactor.String(caller(ctx).Name)
+	data, err := proto.Marshal(signal)
+	return string(data), err
 }
 
 func (s *runService) UpdateRunBudget(ctx context.Context, request *runnelv1.UpdateRunBudgetRequest) (*runnelv1.Run, error) {
@@ -147,8 +150,12 @@ func (s *runService) UpdateRunBudget(ctx context.Context, request *runnelv1.Upda
 	if err := checkWithinAgent(definition, request.GetBudget()); err != nil && !caller(ctx).has(config.ScopeAdmin) {
 		return nil, refuse(codes.PermissionDenied, "SCOPE_MISSING", "only the scope admin can raise it above the agent's own").about("budget")
 	}
-	if _, err := s.signal(ctx, run.GetId(), agent.BudgetKey(time.Now()), signal); err != nil {
+	value, err := s.encodeSignal(ctx, signal)
+	if err != nil {
 		return nil, err
+	}
+	if err := s.queue.SignalNext(ctx, caller(ctx).Tenant, run.GetId(), agent.BudgetKeyPrefix, value); err != nil {
+		return nil, missingRun(err, run.GetId())
 	}
 	return s.get(ctx, run.GetId())
 }

@@ -91,6 +91,7 @@ var known = []struct {
 	{queue.ErrEnded, refusal{code: codes.FailedPrecondition, reason: "RUN_ENDED"}},
 	{queue.ErrActive, refusal{code: codes.FailedPrecondition, reason: "NOT_ENDED"}},
 	{queue.ErrInBatch, refusal{code: codes.FailedPrecondition, reason: "RUN_IN_BATCH"}},
+	{queue.ErrRetried, refusal{code: codes.FailedPrecondition, reason: "ALREADY_RETRIED", field: "run_id"}},
 	{queue.ErrPastEnd, refusal{code: codes.OutOfRange, reason: "PAST_END", field: "after_sequence"}},
 	{queue.ErrGap, refusal{code: codes.OutOfRange, reason: "PAST_END", field: "first_index"}},
 	{queue.ErrDuplicate, refusal{code: codes.InvalidArgument, reason: "INVALID_FIELD", field: "custom_id"}},

@@ -99,7 +99,9 @@ func view(log *queue.Log) (*runnelv1.Run, error) {
 	for _, answer := range record.Answers(log.Signals) {
 		record.Apply(answer)
 	}
-	return fit(record.Run(log.State)), nil
+	run := record.Run(log.State)
+	run.RetriedBy = log.RetriedBy
+	return fit(run), nil
 }
 
 func (s *Server) get(ctx context.Context, id string) (*runnelv1.Run, error) {
@@ -246,7 +248,7 @@ func summarize(summary queue.Summary) (*runnelv1.Run, error) {
 	}
 	record.Sequence = summary.Last.GetEvent().GetSequence()
 	last := summary.Last.GetEvent()
-	if last.GetRunFinished() != nil || last.GetRunWaiting() != nil {
+	if last.GetRunFinished() != nil || last.GetRunWaiting() != nil || last.GetRunDelayed() != nil {
 		record.Apply(summary.Last)
 	}
 	run := record.Run(summary.State)

@@ -116,7 +116,7 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 	return id, overLimit(err, limit)
 }
 
-func (s *batchService) itemLimit(ctx context.Context) int {
+func (s *Server) itemLimit(ctx context.Context) int {
 	grants, _ := s.config.Load().Tenant(caller(ctx).Tenant)
 	return grants.MaxBatchItems
 }

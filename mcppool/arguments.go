@@ -42,6 +42,7 @@ func (t *tool) hide(schema gjson.Result, forServer, forTool map[string]json.RawM
 	if t.OperationIDArgument != "" {
 		t.hidden = append(t.hidden, t.OperationIDArgument)
 	}
+	slices.Sort(t.hidden)
 	t.Schema = json.RawMessage(schema.Raw)
 	if len(t.hidden) > 0 {
 		t.Schema = t.visibleSchema(schema)

@@ -67,6 +67,7 @@ func (s *server) occupy(ctx context.Context, c Caller) (*slot, error) {
 	var waitedOut <-chan time.Time
 	if vacancy != nil {
 		waitedOut = time.After(s.WaitTimeout)
+		waitOf(ctx).report(s.unavailable(fmt.Errorf("%w: all %d are in use", ErrFull, s.MaxConnections)))
 	}
 	for vacancy != nil {
 		select {
@@ -86,7 +87,7 @@ func (s *server) claim(key slotKey) (*slot, <-chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.retired {
-		return nil, nil, errRetired
+		return nil, nil, ErrRetired
 	}
 	if sl := s.slots[key]; sl != nil {
 		sl.leases++

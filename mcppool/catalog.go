@@ -56,6 +56,14 @@ func (c *Catalog) Lookup(name string) (Tool, bool) {
 	return Tool{}, false
 }
 
+// HiddenArguments returns the names of a tool's arguments that the pool sets. The result must not be changed.
+func (c *Catalog) HiddenArguments(name string) []string {
+	if t := c.byName[name]; t != nil {
+		return t.hidden
+	}
+	return nil
+}
+
 // tool adds what a call needs, worked out once.
 type tool struct {
 	Tool

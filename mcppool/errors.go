@@ -16,6 +16,12 @@ var (
 	ErrTooLarge = wire.ErrTooLarge
 	// ErrFull matches the error of a caller that found every connection in use for all of its wait.
 	ErrFull = errors.New("no connection is free")
+	// ErrBusy matches the cause of a wait for the write turn.
+	ErrBusy = errors.New("other writes have the turn")
+	// ErrRetired matches the error of a lease's wait for a server that an update has replaced.
+	ErrRetired = errors.New("the server's settings have been replaced")
+	// ErrBadCall matches the error of a call that can never be sent as it is. It also matches ErrNotSent.
+	ErrBadCall = errors.New("the call cannot be sent")
 	// ErrUnknownServer is returned for a name that is not configured.
 	ErrUnknownServer = errors.New("unknown MCP server")
 	// ErrUnknownTool is returned for a name that is not in the catalog.
@@ -27,6 +33,10 @@ var (
 // RPCError is a JSON-RPC error that a server answered a call with. Its fields
 // are Code, Message and Data (raw JSON, or nil).
 type RPCError = wire.RPCError
+
+// StatusError is an HTTP reply to a call that is neither a result nor a JSON-RPC error. Its fields
+// are Code and RetryAfter. A 4xx also matches [ErrNotSent].
+type StatusError = wire.StatusError
 
 // UnavailableError says that no connection to a server could be had. It matches
 // [ErrNotSent].

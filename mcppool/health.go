@@ -34,10 +34,12 @@ func (sl *slot) watch(ctx context.Context, conn *wire.Conn) error {
 		case <-time.After(wait):
 		}
 
+		doubt := conn.Doubt()
 		catalog, err := sl.check(ctx, conn)
 		switch {
 		case err == nil || wire.Answered(err):
 			failures = 0
+			conn.Settle(doubt)
 			if err == nil && catalog != sl.state.Load().catalog {
 				sl.publish(ctx, &state{conn: conn, catalog: catalog})
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 
@@ -44,6 +45,8 @@ type Call struct {
 	OnInput func(context.Context, InputRequest) (json.RawMessage, error)
 	// Resume continues a call whose result was InputRequired.
 	Resume *Resume
+	// NoWait makes the call fail with [ErrNotSent], and not wait, if the lease has no connection.
+	NoWait bool
 }
 
 // Progress is a server's report on a call. Its fields are Progress, Total (0 if
@@ -80,6 +83,16 @@ func (l *Lease) Release() {
 // Scope returns the server's scope.
 func (l *Lease) Scope() Scope { return l.slot.server.Scope }
 
+// Retired reports whether an update has changed or removed the server since the lease began.
+func (l *Lease) Retired() bool {
+	select {
+	case <-l.slot.server.retiring:
+		return true
+	default:
+		return false
+	}
+}
+
 // Catalog returns the server's tools. The pointer changes only when they do.
 func (l *Lease) Catalog() *Catalog { return l.slot.state.Load().catalog }
 
@@ -88,22 +101,32 @@ func (l *Lease) Catalog() *Catalog { return l.slot.state.Load().catalog }
 // It is empty for an HTTP server without sessions, which has no such state.
 func (l *Lease) Instance() string { return l.slot.state.Load().instance }
 
-// Turn waits, for at most WaitTimeout, until the tool may be called without
-// overlapping other writes to its server. Call done after the call. It returns at
-// once for a tool that needs no turn. Its errors match [ErrNotSent].
-func (l *Lease) Turn(ctx context.Context, tool string) (done func(), err error) {
-	if l.slot.turn == nil {
-		return func() {}, nil
+// TurnLimit returns how many calls may have the write turn at once, or 0 if the tool needs no turn.
+func (l *Lease) TurnLimit(tool string) int {
+	if t := l.Catalog().byName[tool]; l.slot.turn == nil || t != nil && t.ReadOnly {
+		return 0
 	}
-	if t := l.Catalog().byName[tool]; t != nil && t.ReadOnly {
-		return func() {}, nil
-	}
-	s := l.slot.server
-	ctx, cancel := context.WithTimeoutCause(ctx, s.WaitTimeout, errWaitedOut)
-	defer cancel()
-	defer context.AfterFunc(l.slot.ctx, cancel)()
+	return l.slot.server.MaxConcurrentWrites
+}
 
-	done, err = l.slot.turn.Take(ctx)
+// Turn waits until the tool may be called without overlapping other writes to its
+// server: for at most WaitTimeout, unless ctx has a [Wait]. Call done after the call. It
+// returns at once for a tool that needs no turn. Its errors match [ErrNotSent].
+func (l *Lease) Turn(ctx context.Context, tool string) (done func(), err error) {
+	if l.TurnLimit(tool) == 0 {
+		return func() {}, nil
+	}
+	s, wait := l.slot.server, waitOf(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(l.slot.ctx, func() { cancel(nil) })()
+	if wait == nil {
+		defer time.AfterFunc(s.WaitTimeout, func() { cancel(errWaitedOut) }).Stop()
+	}
+
+	done, err = l.slot.turn.Take(ctx, wait != nil && wait.Background, func() {
+		wait.report(fmt.Errorf("MCP server %q takes its writes in turns, and %w", s.Name, ErrBusy))
+	})
 	switch {
 	case err == nil:
 		return done, nil
@@ -122,13 +145,16 @@ func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
 		return nil, wire.NotSent(ErrClosed)
 	}
 	for sends := 1; ; sends++ {
+		if call.NoWait && !l.slot.state.Load().up() {
+			return nil, l.slot.server.unavailable(l.slot.whyDown())
+		}
 		state, err := l.slot.connection(ctx)
 		if err != nil {
 			return nil, wire.NotSent(err)
 		}
 		request, err := l.request(state, &call)
 		if err != nil {
-			return nil, l.callError(call.Tool, wire.NotSent(err))
+			return nil, l.callError(call.Tool, wire.NotSent(wire.Mark(err, ErrBadCall)))
 		}
 		raw, err := state.conn.Call(ctx, request)
 		if errors.Is(err, ErrNotSent) && !state.up() && ctx.Err() == nil && sends < maxSends {

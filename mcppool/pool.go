@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,8 +25,10 @@ type Pool struct {
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 
-	updating sync.Mutex
+	staging  sync.Mutex                         // held from Stage to Commit or Abort
+	updating sync.Mutex                         // keeps servers from starting while the pool closes
 	servers  atomic.Pointer[map[string]*server] // replaced, never changed
+	staged   map[string]*server                 // guarded by updating
 }
 
 // New checks the settings and starts connecting, in the background, to every
@@ -53,41 +54,13 @@ func New(servers []Server, opts ...Option) (*Pool, error) {
 
 // Update replaces the set of servers. An unchanged server keeps its connections.
 // A changed or removed one serves its open leases as before, then closes. On an
-// error nothing changes.
+// error nothing changes. To try the new servers first, see [Pool.Stage].
 func (p *Pool) Update(servers []Server) error {
-	p.updating.Lock()
-	defer p.updating.Unlock()
-	if p.ctx.Err() != nil {
-		return ErrClosed
+	staged, err := p.Stage(servers)
+	if err != nil {
+		return err
 	}
-
-	old, next := *p.servers.Load(), make(map[string]*server, len(servers))
-	for _, settings := range servers {
-		if err := settings.Validate(); err != nil {
-			return err
-		}
-		if next[settings.Name] != nil {
-			return fmt.Errorf("MCP server %q is defined twice", settings.Name)
-		}
-		settings = settings.clone().withDefaults(len(p.tenants))
-		if s := old[settings.Name]; s != nil && reflect.DeepEqual(s.Server, settings) {
-			next[settings.Name] = s
-		} else {
-			next[settings.Name] = newServer(p, settings)
-		}
-	}
-
-	p.servers.Store(&next)
-	for name, s := range old {
-		if next[name] != s {
-			s.retire()
-		}
-	}
-	for name, s := range next {
-		if old[name] != s && !s.Lazy {
-			s.prestart()
-		}
-	}
+	staged.Commit()
 	return nil
 }
 
@@ -96,9 +69,8 @@ func (p *Pool) Update(servers []Server) error {
 func (p *Pool) Close() error {
 	p.updating.Lock()
 	p.cancel(ErrClosed)
-	for _, s := range *p.servers.Load() {
-		s.retire()
-	}
+	retireExcept(*p.servers.Load(), nil)
+	retireExcept(p.staged, nil)
 	p.updating.Unlock()
 	p.running.Wait()
 	return nil
@@ -167,7 +139,7 @@ func (p *Pool) warm(ctx context.Context, names []string, replace bool) error {
 }
 
 // Acquire leases the connection that the server's scope gives this caller. While
-// a required server is down it waits up to WaitTimeout; for an optional one it
+// a required server is down it waits up to WaitTimeout, or see [WithWait]; for an optional one it
 // waits only for a start, 10 seconds at most. Either way the error is an
 // [*UnavailableError]. Ending ctx abandons only this caller's wait.
 func (p *Pool) Acquire(ctx context.Context, server string, c Caller) (*Lease, error) {
@@ -177,7 +149,7 @@ func (p *Pool) Acquire(ctx context.Context, server string, c Caller) (*Lease, er
 			return nil, err
 		}
 		lease, err := s.acquire(ctx, c.withTenant())
-		if !errors.Is(err, errRetired) {
+		if !errors.Is(err, ErrRetired) {
 			return lease, err
 		}
 	}

@@ -14,7 +14,7 @@ func (p *Pool) Probe(ctx context.Context, server string, c Caller) (*Catalog, er
 			return nil, err
 		}
 		catalog, err := s.probe(ctx, c.withTenant())
-		if !errors.Is(err, errRetired) {
+		if !errors.Is(err, ErrRetired) {
 			return catalog, err
 		}
 	}

@@ -16,9 +16,6 @@ import (
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
-// errRetired tells Acquire that an Update or Close overtook it.
-var errRetired = errors.New("server retired")
-
 // server is one configured server and all of its connections.
 type server struct {
 	Server
@@ -30,7 +27,9 @@ type server struct {
 	http       *http.Transport
 	// open holds a token for each connection until it has fully closed, so that
 	// MaxConnections also counts processes that are still draining or exiting.
-	open chan struct{}
+	open     chan struct{}
+	retries  *retries
+	retiring chan struct{} // closed when retired is set
 
 	building sync.Mutex
 	catalog  atomic.Pointer[Catalog] // the latest, reused by every connection that lists the same tools
@@ -59,6 +58,8 @@ func newServer(p *Pool, settings Server) *server {
 		dirPerUser:  strings.Contains(settings.Dir, userVariable),
 		keptWarm:    settings.warmPerTenant(),
 		open:        make(chan struct{}, settings.MaxConnections),
+		retries:     newRetries(),
+		retiring:    make(chan struct{}),
 		slots:       map[slotKey]*slot{},
 		oauth:       map[string]auth.Source{},
 		writeQueues: map[string]*turn.Queue{},
@@ -182,7 +183,10 @@ func (s *server) holds(c Caller) bool {
 func (s *server) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.retired = true
+	if !s.retired {
+		s.retired = true
+		close(s.retiring)
+	}
 	s.eachPersonLocked((*auth.Person).StopAsking)
 	for _, sl := range s.slots {
 		s.removeLocked(sl)

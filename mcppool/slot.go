@@ -92,6 +92,9 @@ func (sl *slot) connection(ctx context.Context) (*state, error) {
 	if state.up() {
 		return state, nil
 	}
+	if waitOf(ctx) != nil && !s.Optional {
+		return sl.await(ctx, true)
+	}
 	limit := s.WaitTimeout
 	if s.Optional && state.conn == nil {
 		limit = min(limit, max(0, optionalStart-time.Since(state.since)).Round(time.Second))
@@ -103,11 +106,20 @@ func (sl *slot) connection(ctx context.Context) (*state, error) {
 		return state, err
 	}
 
-	cause := cmp.Or(sl.state.Load().err, errors.New("it has not finished starting"))
+	return nil, s.unavailable(fmt.Errorf("waited %v: %w", limit, sl.whyDown()))
+}
+
+// whyDown says why the slot has no connection.
+func (sl *slot) whyDown() error {
+	state := sl.state.Load()
+	cause := cmp.Or(state.err, errStarting)
+	if state.conn != nil {
+		cause = cmp.Or(state.conn.Err(), cause)
+	}
 	if conn := sl.latest.Load(); conn != nil {
 		cause = conn.Explain(cause)
 	}
-	return nil, s.unavailable(fmt.Errorf("waited %v: %w", limit, cause))
+	return cause
 }
 
 // await waits for a connection. A patient caller sits through failed attempts.
@@ -126,7 +138,14 @@ func (sl *slot) await(ctx context.Context, patient bool) (*state, error) {
 				return nil, sl.server.unavailable(state.err)
 			}
 		}
+		var retiring <-chan struct{}
+		if wait := waitOf(ctx); wait != nil {
+			wait.report(sl.server.unavailable(sl.whyDown()))
+			retiring = sl.server.retiring
+		}
 		select {
+		case <-retiring:
+			return nil, ErrRetired
 		case <-state.replaced:
 		case <-sl.ctx.Done():
 			return nil, ErrClosed
@@ -182,6 +201,9 @@ func (sl *slot) supervise() {
 			backoff = 0
 		}
 		sl.pause(round, backoff)
+		if sl.state.Load().failed {
+			sl.server.retries.await(round)
+		}
 		if backoff = min(max(2*backoff, minBackoff), maxBackoff); round.Err() != nil {
 			backoff = 0
 		}
@@ -205,6 +227,7 @@ func (sl *slot) serve(round context.Context) time.Duration {
 	defer sl.dispose(conn)
 
 	since := time.Now()
+	sl.server.retries.succeeded()
 	sl.publish(round, &state{conn: conn, catalog: catalog})
 	sl.lose(round, &state{err: sl.watch(round, conn)})
 	return time.Since(since)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -37,7 +38,9 @@ type batchRecord struct {
 type batchProgress struct {
 	State                                        string
 	Items, Succeeded, Failed, Cancelled, Waiting int64
-	Created, Ended                               int64
+	Created, Ended, Delayed, Unknown             int64
+	Denied                                       int64
+	Delay                                        string
 	Input, Output, Cost                          float64
 	Expired, Resting                             bool
 }
@@ -52,7 +55,22 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled, WaitingCount: b.Waiting,
 		Usage:      &runnelv1.Usage{InputTokens: int64(b.Input), OutputTokens: int64(b.Output), CostUsd: b.Cost},
 		CreateTime: timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
+		DelayedCount: b.Delayed, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown, DeniedCount: b.Denied,
 	}
+}
+
+// encodeDelay returns a delay as a batch's record keeps it.
+func encodeDelay(delay *runnelv1.Delay) string {
+	data, _ := protojson.Marshal(delay) // its event has just been encoded
+	return string(data)
+}
+
+func decodeDelay(text string) *runnelv1.Delay {
+	delay := new(runnelv1.Delay)
+	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(text), delay) != nil {
+		return nil // there is none
+	}
+	return delay
 }
 
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
@@ -161,21 +179,28 @@ func (q *Queue) deleteBatch(ctx context.Context, tenant, id string, ended bool) 
 	}
 }
 
-// RetryItem replaces a failed item with a new run whose log starts with entries, payloads included.
-// It does nothing if the item has been replaced meanwhile. The batch cannot end until EndRetry is
-// called, or half a minute has passed.
-func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry, limit int) error {
+// RetryItem replaces a failed item with a new run whose log starts with entries, payloads included,
+// and returns its ID, or that of the run which replaced the item before. A negative index has the item
+// searched for. The batch cannot end until EndRetry is called, or half a minute has passed.
+func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry, limit int) (string, error) {
 	p, err := q.locate(runKind, failedRunID)
 	if err != nil {
-		return err
+		return "", err
 	}
 	id := p.newID(runKind)
 	writes, size, err := encodeAll(id, 0, entries)
 	if err != nil {
-		return err
+		return "", err
 	}
-	_, err = p.call(ctx, "batch_retry", appendWrites([]any{id, failedRunID, index, flag(!q.admit(size)), limit}, writes)...)
-	return err
+	args := []any{id, failedRunID, index, flag(!q.admit(size)), limit}
+	if index < 0 {
+		args[2] = ""
+	}
+	r, err := p.call(ctx, "batch_retry", appendWrites(args, writes)...)
+	if err != nil {
+		return "", err
+	}
+	return r.text(0), nil
 }
 
 // EndRetry says that no more of a batch's items are about to be replaced.

@@ -22,6 +22,8 @@ type Claim struct {
 	RunID    string
 	Takeover bool // the run's last worker died or froze
 	Crashes  int  // workers lost since the run last completed a step
+	// Guards are those that the earlier runs of its session have left, or nil.
+	Guards *storev1.Guards
 
 	p      *partition
 	token  int64
@@ -54,7 +56,11 @@ type change struct {
 	Input    int64   `json:"input,omitempty"`
 	Output   int64   `json:"output,omitempty"`
 	Cost     float64 `json:"cost,omitempty"`
-	Affinity bool    `json:"affinity,omitempty"`
+	Unknown  int64   `json:"unknown,omitempty"`
+	Denied   int64   `json:"denied,omitempty"`
+	Delay    *string `json:"delay,omitempty"`
+	Affinity string  `json:"affinity,omitempty"`
+	Guards   string  `json:"guards,omitempty"`
 	To       string  `json:"to,omitempty"`
 	Hold     bool    `json:"hold,omitempty"`
 	Seen     int     `json:"seen,omitempty"`
@@ -112,15 +118,24 @@ func (c *Claim) Stage(entries ...*storev1.Entry) {
 // Finish appends the run's last entries, the very last being run_finished, and ends the claim.
 // turn is what the run adds to its session. With affinity, the session's next run comes to this worker.
 func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Turn, affinity bool) {
-	state := entries[len(entries)-1].GetEvent().GetRunFinished().GetState()
-	c.add(entries, change{To: stateName(state), Affinity: affinity}, turn)
+	last := entries[len(entries)-1]
+	state := stateName(last.GetEvent().GetRunFinished().GetState())
+	c.add(entries, change{To: state, Affinity: c.ownNode(affinity), Guards: encodeGuards(last.GetGuards())}, turn)
+}
+
+// ownNode returns this worker's ID if it is wanted, and otherwise nothing.
+func (c *Claim) ownNode(wanted bool) string {
+	if wanted {
+		return c.p.node
+	}
+	return ""
 }
 
 // Park appends a run_waiting and ends the claim. The run is queued again by its next signal, by one
 // that Signals has not returned yet, or after wake if that is positive. With affinity, it comes
 // back to this worker.
 func (c *Claim) Park(waiting *storev1.Entry, wake time.Duration, affinity bool) {
-	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: affinity}, nil)
+	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: c.ownNode(affinity)}, nil)
 }
 
 // Hold is Park for a run that must keep its worker. The next signal, or Resume, ends the wait.
@@ -132,7 +147,10 @@ func (c *Claim) Hold(waiting *storev1.Entry) {
 func (c *Claim) Resume() { c.add(nil, change{To: "running"}, nil) }
 
 // Release ends the claim and queues the run for another worker. That counts as no crash.
-func (c *Claim) Release(affinity bool) { c.add(nil, change{To: "queued", Affinity: affinity}, nil) }
+func (c *Claim) Release(affinity bool) { c.HandTo(c.ownNode(affinity)) }
+
+// HandTo is Release to one worker. If that one leaves, any other may take the run.
+func (c *Claim) HandTo(worker string) { c.add(nil, change{To: "queued", Affinity: worker}, nil) }
 
 // Drop ends a claim that has not been ended otherwise. The next heartbeat queues its run again.
 func (c *Claim) Drop() {
@@ -268,6 +286,7 @@ func (c *Claim) commit() (o op, writes []write, size int, more bool) {
 		size += w.size
 		if w.change != nil {
 			w.change.Progress, w.change.Input, w.change.Output, w.change.Cost = sum.Progress, sum.Input, sum.Output, sum.Cost
+			w.change.Delay = sum.Delay
 			sum = *w.change
 		}
 		c.account(&sum, w.event)
@@ -294,6 +313,14 @@ func (c *Claim) account(sum *change, event *runnelv1.Event) {
 	}
 	if c.item {
 		sum.Input, sum.Output, sum.Cost = sum.Input+usage.GetInputTokens(), sum.Output+usage.GetOutputTokens(), sum.Cost+usage.GetCostUsd()
+		if delay := event.GetRunDelayed(); delay != nil {
+			sum.Delay = new(encodeDelay(delay))
+		} else if event.GetRunResumed() != nil {
+			sum.Delay = new("")
+		}
+		if end := event.GetRunFinished(); end.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
+			sum.Unknown, sum.Denied = int64(min(end.GetUnknownCallCount(), 1)), int64(min(end.GetDeniedCallCount(), 1))
+		}
 	}
 	if c.Crashes > 0 && (event.GetTurnFinished() != nil || event.GetToolCallFinished() != nil) {
 		sum.Progress = true

@@ -145,11 +145,11 @@ func (c *Consumer) reserve() (seats, []any) {
 		suspect: suspectSeats - c.used.suspect, alone: aloneSeats - c.used.alone,
 	}
 	c.used.add(room, 1)
-	args := append(make([]any, 0, 12), runs, c.caps, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
+	args := append(make([]any, 0, 14), runs, c.caps, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
 	if c.claims++; c.claims%batchTurn == 0 {
-		return room, append(args, "batch", room.items, "interactive", runs)
+		return room, append(args, "items-"+c.q.node, room.items, "batch", room.items, "interactive", runs)
 	}
-	return room, append(args, "interactive", runs, "batch", room.items)
+	return room, append(args, "interactive", runs, "items-"+c.q.node, room.items, "batch", room.items)
 }
 
 // settle exchanges a reservation for the room that its claims took.

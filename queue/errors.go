@@ -14,6 +14,7 @@ var (
 	ErrEnded       = errors.New("the run has ended")
 	ErrActive      = errors.New("it has not ended")
 	ErrInBatch     = errors.New("the run is an item of a batch, and is deleted with it")
+	ErrRetried     = errors.New("the run has been retried before")
 	ErrPastEnd     = errors.New("the run has no event with that sequence")
 	ErrGap         = errors.New("the items before it are not stored")
 	ErrDuplicate   = errors.New("an earlier item has the same custom_id")
@@ -34,6 +35,7 @@ var refusals = map[string]error{
 	"ended":      ErrEnded,
 	"active":     ErrActive,
 	"in_batch":   ErrInBatch,
+	"retried":    ErrRetried,
 	"gap":        ErrGap,
 	"duplicate":  ErrDuplicate,
 	"lost":       ErrLost,

@@ -48,6 +48,8 @@ const (
 	TopicStatus = "status"
 	// TopicTools takes a tenant, a user and servers, a line each, and gives a runnel.v1.ListToolsResponse.
 	TopicTools = "tools"
+	// TopicCanRun takes what a run needs, and gives something only if the worker has all of it.
+	TopicCanRun = "can_run"
 )
 
 // Handler answers a question from another process.

@@ -63,7 +63,7 @@ func (w *writer) adopt(r reply) *Claim {
 		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
 		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p, wake: make(chan struct{}, 1),
 	}
-	c.item = c.seat.item
+	c.item, c.Guards = c.seat.item, decodeGuards(r.text(9))
 	if class := r.text(2); class == "suspect" || class == "alone" {
 		c.seat.suspicion = class
 	}

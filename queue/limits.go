@@ -35,9 +35,10 @@ type Demand struct {
 
 // Refusal is a provider's 429.
 type Refusal struct {
-	Struck     int64 `json:"struck"` // the latest Grant.Struck when the call began
-	Active     int64 `json:"active"` // the worker's calls in flight, this one included
-	WaitMillis int64 `json:"wait"`   // as the provider asked, or 0
+	Message    string `json:"message"` // the provider's words, redacted
+	Struck     int64  `json:"struck"`  // the latest Grant.Struck when the call began
+	Active     int64  `json:"active"`  // the worker's calls in flight, this one included
+	WaitMillis int64  `json:"wait"`    // as the provider asked, or 0
 }
 
 // Grant is the answer to a [Demand].
@@ -45,7 +46,8 @@ type Grant struct {
 	Interactive, Batch int           // how many of the waiting calls may start
 	Wait               time.Duration // until a cooldown ends or a rate allows more; 0 if neither is in the way
 	Struck             int64         // names the latest cooldown
-	Spell              time.Duration // during a cooldown: from the first of an unbroken series of refusals to its end
+	Cooldown           time.Duration // what is left of it
+	Message            string        // the provider's words for the latest refusal, while that still slows calls down
 	Paced              bool          // if not, calls need not ask until the next refusal
 }
 
@@ -57,6 +59,19 @@ func (q *Queue) Pace(ctx context.Context, provider string, demand Demand) (Grant
 	}
 	return Grant{
 		Interactive: int(r.int(0)), Batch: int(r.int(1)), Wait: time.Duration(r.int(2)) * time.Millisecond,
-		Struck: r.int(3), Paced: r.int(4) == 1, Spell: time.Duration(r.int(5)) * time.Millisecond,
+		Struck: r.int(3), Paced: r.int(4) == 1, Cooldown: time.Duration(r.int(5)) * time.Millisecond, Message: r.text(6),
 	}, nil
+}
+
+// TopicRecovered is announced with "<provider>/<model>" when a model that was down has answered.
+const TopicRecovered = "recovered"
+
+// Probe asks for the fleet's one try at a model that is down. It returns 0 if the caller has it, and
+// then keeps all others from trying for a pause. Otherwise it returns how long until anyone may try.
+func (q *Queue) Probe(ctx context.Context, ref string, pause time.Duration) (time.Duration, error) {
+	r, err := q.partitions[0].call(ctx, "probe", ref, millis(pause))
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(r.int(0)) * time.Millisecond, nil
 }

@@ -22,6 +22,9 @@ func (q *Queue) place(tenant, key string) *partition {
 
 func (q *Queue) placeRun(run NewRun) *partition {
 	origin := run.Created.GetOrigin()
+	if p, err := q.locate(runKind, origin.GetRetryOf()); err == nil {
+		return p // one step stores a retry and marks the failed run
+	}
 	key := cmp.Or(origin.GetRequest().GetSessionId(), origin.GetRequest().GetRequestId())
 	// A tenant's limits are divided among the partitions, so a streak would meet a tight one early.
 	tight := run.Capped || run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*streak

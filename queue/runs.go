@@ -11,10 +11,11 @@ import (
 
 // NewRun is a run to be stored. Its names must be free of control characters.
 type NewRun struct {
-	Created     *storev1.Entry // the first entry, with its origin
-	Fingerprint string         // tells a repeated request from another with the same request ID
-	MaxQueued   int            // the tenant's limit on queued runs; 0 is none
-	Capped      bool           // the tenant has a limit on running runs
+	Created     *storev1.Entry   // the first entry, with its origin
+	Rest        []*storev1.Entry // for a retry: the entries that follow it, payloads included
+	Fingerprint string           // tells a repeated request from another with the same request ID
+	MaxQueued   int              // the tenant's limit on queued runs; 0 is none
+	Capped      bool             // the tenant has a limit on running runs
 }
 
 // runRecord is the part of a run's record that Go writes: see lua/lib/3_runs.lua.
@@ -27,6 +28,7 @@ type runRecord struct {
 	Request     string `json:"request,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"`
 	Watchers    string `json:"watchers,omitempty"`
+	RetryOf     string `json:"retry_of,omitempty"`
 }
 
 func (n NewRun) record() runRecord {
@@ -34,7 +36,7 @@ func (n NewRun) record() runRecord {
 	request := origin.GetRequest()
 	record := runRecord{
 		Tenant: origin.GetTenant(), Agent: n.Created.GetEvent().GetRunCreated().GetAgent(),
-		Session: request.GetSessionId(), Batch: origin.GetBatchId(),
+		Session: request.GetSessionId(), Batch: origin.GetBatchId(), RetryOf: origin.GetRetryOf(),
 		Labels: strings.Join(labelLines(request.GetLabels(), request.GetUser()), "\n"), Fingerprint: n.Fingerprint,
 	}
 	if request.GetRequestId() != "" {
@@ -66,7 +68,7 @@ var busyPolicies = map[runnelv1.BusyPolicy]string{
 }
 
 // Create stores a run and returns its ID. If its request ID is taken by the same request, it
-// returns that run's ID instead, and created is false.
+// returns that run's ID instead, and created is false. The same goes for a second retry of one run.
 func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool, err error) {
 	p := q.placeRun(run)
 	fresh := p.newID(runKind)
@@ -95,30 +97,31 @@ func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(Event)
 }
 
 func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, Event, error) {
-	w, err := encode(id, 1, run.Created)
+	writes, size, err := encodeAll(id, 0, append([]*storev1.Entry{run.Created}, run.Rest...))
 	if err != nil {
 		return "", Event{}, err
 	}
 	record := run.record()
 	record.Watchers = watcher
 	limit := p.share(run.MaxQueued)
-	if !p.admit(w.size) {
+	if !p.admit(size) {
 		limit = -1
 	}
 	request := run.Created.GetOrigin().GetRequest()
 	args := append(make([]any, 0, 7), id, toJSON(record), request.GetUser(), busyPolicies[request.GetOnBusy()], limit)
-	r, err := p.writer.submit(ctx, op{"create", appendWrites(args, []write{w})}, w.size)
+	r, err := p.writer.submit(ctx, op{"create", appendWrites(args, writes)}, size)
 	if err != nil {
 		return "", Event{}, err
 	}
-	return r.text(0), Event{w.event, w.entry}, nil
+	return r.text(0), Event{writes[0].event, writes[0].entry}, nil
 }
 
 // Log is a run as stored.
 type Log struct {
-	State   runnelv1.RunState
-	Entries []*storev1.Entry // without the payloads that LoadPayloads fetches
-	Signals Signals
+	State     runnelv1.RunState
+	Entries   []*storev1.Entry // without the payloads that LoadPayloads fetches
+	Signals   Signals
+	RetriedBy string // the run that continues it, if any
 }
 
 // Signals are requests to a run's owner, by key. The first value stored under a key stands.
@@ -159,7 +162,7 @@ func (p *partition) page(ctx context.Context, tenant, id string, after int64, wa
 	if err != nil {
 		return nil, 0, err
 	}
-	log := &Log{State: states[r.text(0)], Signals: toSignals(r.list(2))}
+	log := &Log{State: states[r.text(0)], Signals: toSignals(r.list(2)), RetriedBy: r.text(4)}
 	entries := r.list(3)
 	for i := range entries {
 		entry, err := decode(id, after+int64(i)+1, entries.bytes(i))
@@ -194,11 +197,18 @@ func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log,
 // Signal stores a request for a run's owner, waking the run if it waits, and returns the value
 // that stands under the key.
 func (q *Queue) Signal(ctx context.Context, tenant, id, key, value string) (string, error) {
-	r, err := q.callRun(ctx, id, "signal", tenant, id, key, value)
+	r, err := q.callRun(ctx, id, "signal", tenant, id, key, value, flag(false))
 	if err != nil {
 		return "", err
 	}
 	return r.text(0), nil
+}
+
+// SignalNext is Signal under a new key: the prefix and a number from Redis. Keys with one prefix sort
+// in the order in which they were stored, whatever the senders' clocks say.
+func (q *Queue) SignalNext(ctx context.Context, tenant, id, prefix, value string) error {
+	_, err := q.callRun(ctx, id, "signal", tenant, id, prefix, value, flag(true))
+	return err
 }
 
 // End appends a run's last entries in place of a worker. It fails with ErrLost if the run has an
@@ -217,7 +227,8 @@ func (q *Queue) End(ctx context.Context, id string, after int64, entries []*stor
 		return err
 	}
 	state := stateName(last.event.GetRunFinished().GetState())
-	if _, err := p.call(ctx, "close", appendWrites([]any{id, after, state}, writes)...); err != nil {
+	guards := encodeGuards(entries[len(entries)-1].GetGuards())
+	if _, err := p.call(ctx, "close", appendWrites([]any{id, after, state, guards}, writes)...); err != nil {
 		return err
 	}
 	p.hub.deliverWrites(id, writes)

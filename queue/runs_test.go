@@ -244,7 +244,7 @@ func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
 		<-third.Context().Done()
 		succeed(t, third, turnOf("three"))
 		require.NoError(t, (<-claims).Context().Err())
-		history, err := q.History(t.Context(), "default", "s", last)
+		history, err := q.History(t.Context(), "default", "s", last, "")
 		require.NoError(t, err)
 		require.Len(t, history, 2)
 		require.Equal(t, "three", history[1].GetMessages()[0].GetText())
@@ -263,7 +263,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			}
 			succeed(t, <-claims, turn)
 		}
-		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}))
+		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}), "")
 		require.NoError(t, err)
 		require.Len(t, history, 285)
 		for i, turn := range history {

@@ -78,15 +78,19 @@ func (q *Queue) Turns(ctx context.Context, tenant, session, from string) iter.Se
 }
 
 // History returns the turns that a run builds on, oldest first: those before it, back to where
-// the conversation was last trimmed.
-func (q *Queue) History(ctx context.Context, tenant, session, runID string) ([]*storev1.Turn, error) {
+// the conversation was last trimmed. It leaves out that of retryOf, the failed run whose log it has.
+func (q *Queue) History(ctx context.Context, tenant, session, runID, retryOf string) ([]*storev1.Turn, error) {
 	var turns []*storev1.Turn
 	most := math.MaxInt
 	for turn, err := range q.walkTurns(ctx, tenant, session, runID, -1) {
 		if err != nil {
 			return nil, err
 		}
-		if turns = append(turns, turn.Turn); turn.KeptTurns != nil {
+		if turn.RunID == retryOf {
+			continue
+		}
+		turns = append(turns, turn.Turn)
+		if turn.KeptTurns != nil {
 			most = min(most, len(turns)+int(turn.GetKeptTurns()))
 		}
 		if len(turns) == most {
@@ -120,4 +124,20 @@ func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, ste
 			}
 		}
 	}
+}
+
+// encodeGuards returns guards as a session's record keeps them, or nothing for nil.
+func encodeGuards(guards *storev1.Guards) string {
+	if guards == nil {
+		return ""
+	}
+	return string(toJSON(guards.GetTools()))
+}
+
+func decodeGuards(text string) *storev1.Guards {
+	var tools map[string]string
+	if text == "" || json.Unmarshal([]byte(text), &tools) != nil || len(tools) == 0 {
+		return nil
+	}
+	return &storev1.Guards{Tools: tools}
 }

@@ -9,79 +9,207 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/outage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// How a failing model is tried again, unless the agent says otherwise.
-const (
-	defaultAttempts   = 4
-	defaultBackoff    = 500 * time.Millisecond
-	defaultMaxBackoff = 30 * time.Second
-)
-
-// How long a model may give nothing but rate limits before a call stops waiting for it.
-const (
-	// lastPatience is for a run with nothing else to try. An item's clock stands still meanwhile, so
-	// without it a batch might never end.
-	lastPatience = 30 * time.Minute
-	// retryPatience keeps the cooldown after a run's own attempt from using up its next one.
-	retryPatience = time.Second
-)
-
-// cooling is a rate limit that the limiter reports, with no call made.
-type cooling struct{ error }
-
-func (c cooling) Unwrap() error { return c.error }
-
 var errPaused = errors.New("the batch has spent its budget")
 
-// ask gets a turn from the first model that gives one. It returns nil once it has recorded
-// something that changes the next step.
+// modelRound is the effort to get one turn, over all of the agent's models.
+type modelRound struct {
+	x     *execution
+	ask   *agent.Ask
+	delay *delay
+	// troubleBegan is when the first attempt failed or met an outage. Waits for several models run side by side.
+	troubleBegan atomic.Pointer[time.Time]
+}
+
+// candidate is a model that a round has come to.
+type candidate struct {
+	ref       string
+	outage    *outage.Request
+	failures  failures
+	last      *model.Error // nil until it has failed
+	notBefore time.Time
+}
+
+// errTurnMoved ends a round that has recorded something which changes the next step: the turn, or a trim.
+var errTurnMoved = errors.New("the next step has changed")
+
+// ask gets a turn from the first model that gives one. It tries each in order, and then waits for any that
+// is only down or busy. It returns nil once it has recorded something that changes the next step.
 func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
 	if x.claim.Paused() {
 		return errPaused
 	}
-	var failed *model.Error
-	for i, ref := range ask.Models {
-		if i > 0 {
-			notice := agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK, ref, x.w.Redactor.String(describe(ask.Models[i-1], failed)))
-			x.locked(func() { x.commit(notice) })
+	r := &modelRound{x: x, ask: ask, delay: x.newDelay()}
+	defer r.delay.end()
+	if err := r.run(ctx); !errors.Is(err, errTurnMoved) {
+		return err
+	}
+	return nil
+}
+
+func (r *modelRound) run(ctx context.Context) error {
+	var c *candidate
+	var awaited []*candidate
+	for i, ref := range r.ask.Models {
+		if c != nil {
+			notice := agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK, ref, describe(c))
+			r.x.locked(func() { r.x.commit(notice) })
 		}
 		// Trimming well below the window keeps the prompt's start, and so its cache, for many turns.
-		if window := x.settings.Model(ref).ContextWindow; window > 0 && ask.Tokens > window*85/100 && x.shrink(ask, window*6/10) {
-			return nil
+		window := r.x.settings.Model(ref).ContextWindow
+		if window > 0 && r.ask.Tokens > window*85/100 && r.x.shrink(r.ask, window*6/10) {
+			return errTurnMoved
 		}
-		err := x.askModel(ctx, ask, ref, i == len(ask.Models)-1)
-		var ok bool
-		if failed, ok = errors.AsType[*model.Error](err); !ok {
+		// A harness's place is taken before one under the provider's limits, which would lie idle meanwhile.
+		if _, err := r.x.provider(ctx, ref); err != nil {
 			return err
 		}
-		switch failed.Failure {
-		case model.TooLong:
-			if x.shrink(ask, ask.Tokens*6/10) {
-				return nil
+		c = &candidate{ref: ref, outage: r.x.w.Outages.Request(ref)}
+		next := waitItOut
+		if i < len(r.ask.Models)-1 || r.ask.Retry.Attempts > 0 {
+			var err error
+			if next, err = r.tryBriefly(ctx, c); err != nil {
+				return err
 			}
-		case model.Refused:
-			return agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s", describe(ref, failed))
-		case model.Truncated:
-			return agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "%s", describe(ref, failed))
+		}
+		if next == waitItOut {
+			awaited = append(awaited, c)
+		}
+	}
+
+	for len(awaited) > 0 {
+		admitted, err := r.admitAny(ctx, awaited)
+		c = admitted.candidate
+		if outlasted, ok := errors.AsType[*model.Error](err); ok {
+			c.last = outlasted
+			patience := r.x.patience(r.x.machine.Definition())
+			return agent.Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "%s (the run waits for at most %v)", describe(c), patience)
+		} else if err != nil {
+			return err
+		}
+		next, err := r.try(ctx, admitted)
+		if err != nil {
+			return err
+		}
+		if next == giveUp {
+			awaited = slices.DeleteFunc(awaited, func(other *candidate) bool { return other == c })
 		}
 	}
 	reason := runnelv1.EndReason_END_REASON_MODEL_ERROR
-	if failed.Failure == model.TooLong {
+	if c.last.Failure == model.TooLong {
 		reason = runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG
 	}
-	return agent.Failf(reason, "%s", describe(ask.Models[len(ask.Models)-1], failed))
+	return agent.Failf(reason, "%s", describe(c))
 }
 
-// describe names the model in an error that may name only its provider.
-func describe(ref string, failed *model.Error) string {
+// tryBriefly tries a model until it is time to turn to the next.
+func (r *modelRound) tryBriefly(ctx context.Context, c *candidate) (verdict, error) {
+	for {
+		admitted, err := r.admitSoon(ctx, c)
+		var next verdict
+		if held, ok := errors.AsType[*model.Error](err); ok {
+			next, err = r.setBack(c, setback{Error: held, blame: outage.ModelDown}), nil
+		} else if err == nil {
+			next, err = r.try(ctx, admitted)
+		}
+		if err != nil || next != tryAgain {
+			return next, err
+		}
+	}
+}
+
+// try makes one attempt. An error ends the round.
+func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
+	x, c := r.x, a.candidate
+	if c.last == nil {
+		r.delay.end() // it only waited in line
+	}
+	provider, err := x.provider(ctx, c.ref)
+	if err == nil && x.claim.Paused() {
+		err = errPaused
+	}
+	if err != nil {
+		a.done(model.Usage{}, err)
+		return giveUp, err
+	}
+	request := r.ask.Request(c.ref)
+	x.reportOmissions(provider, request.Tools)
+	if x.textOnly == c.ref {
+		dropMedia(request)
+	}
+
+	began, err := r.attempt(ctx, a, provider, request)
+	failed, ok := errors.AsType[*model.Error](err)
+	if !ok {
+		return giveUp, cmp.Or(err, errTurnMoved)
+	}
+	c.last = failed
+	switch failed.Failure {
+	case model.Transient, model.RateLimited:
+		s := setback{Error: failed, paid: began || failed.Usage.Output > 0}
+		if failed.Unavailable && r.ask.Retry.Attempts == 0 {
+			c.outage.Check(func() bool { return x.answersAtAll(ctx, c.ref) })
+			s.blame = c.outage.Failed(failed)
+		}
+		return r.setBack(c, s), nil
+	case model.Rejected:
+		// No protocol tells a model without vision, or a damaged image, from any other bad request.
+		if failed.Status != http.StatusUnauthorized && dropMedia(request) {
+			x.textOnly = c.ref
+			x.locked(func() { x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, c.ref, failed.Message)) })
+			return tryAgain, nil
+		}
+	case model.TooLong:
+		if x.shrink(r.ask, r.ask.Tokens*6/10) {
+			return giveUp, errTurnMoved
+		}
+	case model.Refused:
+		return giveUp, agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s", describe(c))
+	case model.Truncated:
+		return giveUp, agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "%s", describe(c))
+	}
+	return giveUp, nil
+}
+
+// setBack decides what follows a setback, and when the model may next be tried.
+func (r *modelRound) setBack(c *candidate, s setback) verdict {
+	policy := r.ask.Retry
+	c.last = s.Error
+	next, backoff := c.failures.judge(policy, s)
+	if next == giveUp {
+		return next
+	}
+	asked := s.RetryAfter
+	switch hasFallback := c.ref != r.ask.Models[len(r.ask.Models)-1]; {
+	case s.Failure != model.RateLimited:
+		if hasFallback && policy.Attempts == 0 && asked > outageMaxBackoff {
+			next = waitItOut
+		}
+	case policy.Attempts == 0 || hasFallback:
+		asked = policy.RateLimitWait // the limiter sees to it that nothing is sent too early
+	default:
+		asked = max(min(asked, cmp.Or(policy.MaxBackoff, defaultMaxBackoff)), policy.RateLimitWait)
+	}
+	c.notBefore = time.Now().Add(max(asked, backoff/2) + rand.N(backoff/2+1))
+	r.noteTrouble(c)
+	return next
+}
+
+// describe returns a model's latest error, with the model's name.
+func describe(c *candidate) string { return c.ref + ": " + withoutProvider(c.ref, c.last.Message) }
+
+// withoutProvider drops the provider's name from the start of an adapter's message.
+func withoutProvider(ref, message string) string {
 	provider, _, _ := strings.Cut(ref, "/")
-	return ref + ": " + strings.TrimPrefix(failed.Message, provider+": ")
+	return strings.TrimPrefix(message, provider+": ")
 }
 
 func (x *execution) shrink(ask *agent.Ask, tokens int) bool {
@@ -92,67 +220,6 @@ func (x *execution) shrink(ask *agent.Ask, tokens int) bool {
 		x.commit(trim)
 	}
 	return trim != nil
-}
-
-// askModel tries one model for as long as that is worth it. A rate limit is waited out,
-// unless there is another model to turn to or the agent limits its attempts.
-func (x *execution) askModel(ctx context.Context, ask *agent.Ask, ref string, last bool) error {
-	provider, err := x.provider(ctx, ref)
-	if err != nil {
-		return err
-	}
-	request := ask.Request(ref)
-	x.reportOmissions(provider, request.Tools)
-
-	retry := ask.Retry
-	backoff := cmp.Or(retry.Backoff, defaultBackoff)
-	if x.textOnly == ref {
-		dropMedia(request)
-	}
-	patient, patience := last && retry.Attempts == 0, time.Duration(0)
-	if patient {
-		patience = lastPatience
-	}
-	for failures := 0; ; {
-		err := x.attemptTurn(ctx, ask, ref, provider, request, patience)
-		failed, ok := errors.AsType[*model.Error](err)
-		// No protocol tells a model without vision, or a damaged image, from any other bad request.
-		if ok && failed.Failure == model.Rejected && failed.Status != http.StatusUnauthorized && dropMedia(request) {
-			x.textOnly = ref
-			x.locked(func() {
-				x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, ref, x.w.Redactor.String(failed.Message)))
-			})
-			continue
-		}
-		if !ok || failed.Failure != model.Transient && failed.Failure != model.RateLimited {
-			return err
-		}
-		limited := failed.Failure == model.RateLimited
-		if _, gaveUp := errors.AsType[cooling](err); !limited || !patient || gaveUp {
-			if failures++; failures >= cmp.Or(retry.Attempts, defaultAttempts) || limited && retry.Attempts == 0 {
-				return err
-			}
-		}
-		longest, asked := cmp.Or(retry.MaxBackoff, defaultMaxBackoff), failed.RetryAfter
-		paced := limited && x.w.Limiter != nil // so nothing is sent too early, however short the pause
-		if paced && last {
-			asked = min(asked, longest)
-		} else if paced {
-			asked = 0
-		}
-		pause := max(asked, backoff/2) + rand.N(backoff/2+1)
-		if backoff = min(2*backoff, longest); paced && patient {
-			pause = 0
-		}
-		if limited {
-			pause, patience = max(pause, retry.RateLimitWait), max(patience, retryPatience)
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 }
 
 // dropMedia replaces media by their names, and reports whether there were any. It spares what the
@@ -173,28 +240,45 @@ func dropMedia(request *model.Request) (dropped bool) {
 	return dropped
 }
 
+// providerSettings returns the configuration that has a model's provider. That is the one in force if it
+// can be, so that a reload which mends an address or a key reaches the runs that wait for it.
+func (x *execution) providerSettings(ctx context.Context, ref string) (s *settings, name string, err error) {
+	name, _, _ = strings.Cut(ref, "/")
+	if x.w.current().providers[name] == nil && x.settings.providers[name] != nil {
+		return x.settings, name, nil
+	}
+	if s, err = x.require(ctx, need{Provider: name}); err == nil {
+		x.settings = s
+	}
+	return s, name, err
+}
+
+// provider returns what a model's turns are streamed from: its provider, or the agent's harness.
 func (x *execution) provider(ctx context.Context, ref string) (model.Provider, error) {
-	name, _, _ := strings.Cut(ref, "/")
-	provider, harness := x.settings.providers[name], x.machine.Definition().Harness
+	s, name, err := x.providerSettings(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	harness := x.machine.Definition().Harness
 	switch {
-	case provider == nil:
-		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker's configuration has no provider %q", name)
 	case harness == nil:
-		return provider, nil
+		return s.providers[name], nil
 	case x.w.Harnesses == nil:
 		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker runs no harnesses")
-	case x.engine == nil:
-		var engine Engine
-		var err error
-		x.waitInLine(func(batch bool) { engine, err = x.w.Harnesses.Open(ctx, harness, x.settings.Providers[name], batch) })
-		if ctx.Err() != nil && err != nil {
-			return nil, context.Cause(ctx)
-		} else if err != nil {
-			return nil, agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%v", err)
-		}
-		x.engine = engine
+	case x.engine != nil:
+		return x.engine, nil
 	}
-	return x.engine, nil
+	delay := x.newDelay()
+	defer delay.end()
+	delay.note(runnelv1.DelayCause_DELAY_CAUSE_HARNESS_BUSY, harness.Kind, "other runs have all of worker.max_harnesses", time.Time{})
+	engine, err := x.w.Harnesses.Open(ctx, harness, s.Providers[name], x.item)
+	if ctx.Err() != nil && err != nil {
+		return nil, context.Cause(ctx)
+	} else if err != nil {
+		return nil, agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%v", err)
+	}
+	x.engine = engine
+	return engine, nil
 }
 
 // firstMention reports whether this claim has yet to say that something is left out.

@@ -3,13 +3,8 @@ package worker
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
-	"sync"
-	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/mcppool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -31,7 +26,8 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	var history []*storev1.Turn
 	if x.caller.Session != "" {
 		var err error
-		if history, err = x.w.Queue.History(ctx, x.caller.Tenant, x.caller.Session, x.claim.RunID); err != nil {
+		history, err = x.w.Queue.History(ctx, x.caller.Tenant, x.caller.Session, x.claim.RunID, x.record.Origin.GetRetryOf())
+		if err != nil {
 			return x.storeError(ctx, "the session's history", err)
 		}
 	}
@@ -47,9 +43,11 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if tool := machine.UnknownTool(); tool != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the request names the tool %q, which its server does not have", tool)
 	}
+	machine.Obey(rules{x.w, x.agent})
 	if first {
 		x.claim.KeepPlan(plan.Hash, plan.Content)
 		started.Plan, started.Instances = plan.Hash, x.sessionInstances(history)
+		started.Guards = x.sessionGuards()
 	}
 
 	x.mu.Lock()
@@ -64,7 +62,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 			x.commit(notice)
 		}
 	}
-	x.startClock()
+	x.setRunClock()
 	return nil
 }
 
@@ -76,145 +74,6 @@ func (x *execution) storeError(ctx context.Context, what string, err error) erro
 		return err
 	}
 	return agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%s cannot be read: %v", what, err)
-}
-
-func (x *execution) startClock() {
-	limit, used := x.machine.Timeout()
-	x.deadline = time.Now().Add(limit - used)
-	x.timeout = time.AfterFunc(limit-used, func() {
-		x.abort(agent.Failf(runnelv1.EndReason_END_REASON_TIMEOUT, "the run took longer than its timeout of %v", limit))
-	})
-}
-
-// plan leases the run's servers, and returns the plan that it started with or else makes one.
-func (x *execution) plan(ctx context.Context) (*agent.Plan, []*agent.Entry, error) {
-	if hash := x.record.PlanHash; hash != nil {
-		plan, err := x.storedPlan(ctx, hash)
-		if err != nil {
-			return nil, nil, x.storeError(ctx, "the run's plan", err)
-		}
-		// It may need no server again, so each call gets its own. Those with state are worth a brief try
-		// now, to learn whether that state is still there.
-		brief, cancel := context.WithTimeout(ctx, 2*time.Second)
-		defer cancel()
-		x.leases = map[string]*mcppool.Lease{}
-		for server := range x.record.Instances {
-			_, _ = x.leaseOf(brief, server)
-		}
-		return plan, nil, nil
-	}
-
-	name := x.record.Agent()
-	definition := x.settings.Agents[name]
-	if definition == nil {
-		return nil, nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the worker's configuration has no agent %q", name)
-	}
-	omitted, notices, err := x.lease(ctx, x.settings.servers[name])
-	if err != nil {
-		return nil, nil, err
-	}
-	key := name + " " + strings.Join(omitted, ",")
-	var catalogs []*mcppool.Catalog
-	for _, server := range x.settings.servers[name] {
-		if lease := x.leases[server]; lease != nil {
-			catalogs = append(catalogs, lease.Catalog())
-			key += " " + catalogs[len(catalogs)-1].Hash
-		}
-	}
-	if plan, ok := x.settings.plans.Get(key); ok {
-		return plan, notices, nil
-	}
-	plan, err := x.newPlan(definition, catalogs, omitted)
-	if err != nil {
-		return nil, nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "agent %q: %v", name, err)
-	}
-	x.settings.plans.Add(key, plan)
-	return plan, notices, nil
-}
-
-func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string) (*agent.Plan, error) {
-	var tools []agent.Tool
-	for _, catalog := range catalogs {
-		for _, tool := range catalog.Tools {
-			tools = append(tools, agent.Tool{Name: tool.Name, Description: tool.Description, Schema: string(x.w.Redactor.Bytes(tool.Schema))})
-		}
-	}
-	// Start-up could check only the servers that were up and are the same for every user.
-	if err := config.CheckGuards(definition, tools); err != nil {
-		return nil, err
-	}
-	content, err := agent.EncodePlan(definition, tools, omitted)
-	if err != nil {
-		return nil, err
-	}
-	return agent.LoadPlan(x.w.Redactor.Bytes(content))
-}
-
-func (x *execution) storedPlan(ctx context.Context, hash []byte) (*agent.Plan, error) {
-	if plan, ok := x.w.storedPlans.Get(string(hash)); ok {
-		return plan, nil
-	}
-	content, err := x.w.Queue.Plan(ctx, x.claim.RunID, hash)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := agent.LoadPlan(content)
-	if err == nil {
-		x.w.storedPlans.Add(string(hash), plan)
-	}
-	return plan, err
-}
-
-// lease acquires servers in parallel. It returns the optional ones that are down, with a notice
-// for each.
-func (x *execution) lease(ctx context.Context, servers []string) (omitted []string, notices []*agent.Entry, err error) {
-	if narrowed := agent.Selector(x.record.Origin.GetRequest().GetTools()); len(narrowed) > 0 {
-		servers = slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return !narrowed.Reaches(server) })
-	}
-	x.leases = make(map[string]*mcppool.Lease, len(servers))
-	errs := make([]error, len(servers))
-	var group sync.WaitGroup
-	for i, server := range servers {
-		acquire := func() { _, errs[i] = x.leaseOf(ctx, server) }
-		if i == len(servers)-1 {
-			acquire() // the usual single server needs no goroutine
-		} else {
-			group.Go(acquire)
-		}
-	}
-	group.Wait()
-	if ctx.Err() != nil {
-		return nil, nil, context.Cause(ctx)
-	}
-	for i, err := range errs {
-		if errors.Is(err, mcppool.ErrFull) {
-			return nil, nil, err // the server is well, so the run goes back to the queue
-		} else if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok && down.Optional {
-			omitted = append(omitted, servers[i])
-			notices = append(notices, agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED, servers[i], x.w.Redactor.String(err.Error())))
-		} else if err != nil {
-			return nil, nil, agent.Failf(runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, "%v", err)
-		}
-	}
-	return omitted, notices, nil
-}
-
-// leaseOf returns the run's lease of a server, acquiring it if need be.
-func (x *execution) leaseOf(ctx context.Context, server string) (lease *mcppool.Lease, err error) {
-	if x.locked(func() { lease = x.leases[server] }); lease != nil {
-		return lease, nil
-	}
-	if lease, err = x.w.Pool.Acquire(ctx, server, x.caller); err != nil {
-		return nil, err
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if other := x.leases[server]; other != nil {
-		lease.Release()
-		return other, nil
-	}
-	x.leases[server] = lease
-	return lease, nil
 }
 
 // sessionInstances returns the servers whose state the session's last turn left behind.
@@ -229,6 +88,18 @@ func (x *execution) sessionInstances(history []*storev1.Turn) map[string]string 
 		}
 	}
 	return instances
+}
+
+// sessionGuards returns the guards that the session's earlier runs have left, under their tools' present names.
+func (x *execution) sessionGuards() *storev1.Guards {
+	if x.claim.Guards == nil {
+		return nil
+	}
+	guards := &storev1.Guards{Tools: map[string]string{}}
+	for tool, operationID := range x.claim.Guards.GetTools() {
+		guards.Tools[x.settings.presentName(tool)] = operationID
+	}
+	return guards
 }
 
 // stateLost returns a notice if the server that the run has been talking to has been replaced.

@@ -18,8 +18,9 @@ import (
 // another.
 type execution struct {
 	w        *Worker
-	settings *settings
+	settings *settings // the latest that had the run's provider; only the run's own goroutine uses it
 	claim    *queue.Claim
+	agent    string
 	caller   mcppool.Caller
 	item     bool // of a batch
 
@@ -27,8 +28,6 @@ type execution struct {
 	// with it, and also when the worker drains. Tool calls in flight heed only hard.
 	hard, soft       context.Context
 	abort, interrupt context.CancelCauseFunc
-	timeout          *time.Timer
-	deadline         time.Time // when timeout fires
 	attempt          attempt
 
 	engine   Engine
@@ -37,27 +36,22 @@ type execution struct {
 	callDone chan struct{}   // a call has ended, or asks something
 	calls    sync.WaitGroup
 
-	mu         sync.Mutex
-	record     *agent.Record
-	machine    *agent.Machine // nil until the run's plan is at hand
-	leases     map[string]*mcppool.Lease
-	inFlight   map[*agent.Call]*flight
-	lastInLine map[string]chan struct{} // by server: see flight
-	answered   chan struct{}            // closed when answers may have been recorded; nil while no one waits for that
-	failure    *agent.Failure           // ends the run once no call is in flight
-	idle       time.Duration            // spent waiting for the limiter since the last entry
-	end        *runnelv1.RunFinished
-}
-
-// attempt is the contexts for one attempt at a task, which may have a time limit of its own.
-type attempt struct {
-	serial     int
-	hard, soft context.Context
-	release    func()
+	mu        sync.Mutex
+	record    *agent.Record
+	machine   *agent.Machine            // nil until the run's plan is at hand
+	leases    map[string]*mcppool.Lease // by the server's name in the run's plan
+	oldLeases []*mcppool.Lease          // replaced after a reload, and perhaps still in use by a call
+	inFlight  map[*agent.Call]*flight
+	lines     map[string]*callLine // by server
+	answered  chan struct{}        // closed when answers may have been recorded; nil while no one waits for that
+	failure   *agent.Failure       // ends the run once no call is in flight
+	delays    delays
+	clocks    clocks
+	end       *runnelv1.RunFinished
 }
 
 func newExecution(w *Worker, claim *queue.Claim) *execution {
-	x := &execution{w: w, settings: w.settings.Load(), claim: claim, callDone: make(chan struct{}, 1)}
+	x := &execution{w: w, settings: w.current(), claim: claim, callDone: make(chan struct{}, 1)}
 	x.hard, x.abort = context.WithCancelCause(claim.Context())
 	x.soft, x.interrupt = context.WithCancelCause(x.hard)
 	return x
@@ -75,7 +69,7 @@ func (x *execution) run() {
 		return
 	}
 	origin := x.record.Origin
-	x.item = origin.GetBatchId() != ""
+	x.agent, x.item = x.record.Agent(), origin.GetBatchId() != ""
 	x.caller = mcppool.Caller{Tenant: origin.GetTenant(), User: origin.GetRequest().GetUser(), Session: origin.GetRequest().GetSessionId(), Run: x.claim.RunID}
 	x.attempt.hard, x.attempt.soft = x.hard, x.soft
 	if observer := x.w.Observer; observer != nil {
@@ -203,26 +197,7 @@ func (x *execution) next(ctx context.Context) (agent.Step, error) {
 	return step, nil
 }
 
-func (x *execution) beginAttempt(ctx context.Context) {
-	serial, task, limit := x.machine.Attempt()
-	if serial == x.attempt.serial {
-		return
-	}
-	if x.attempt.release != nil {
-		x.attempt.release()
-	}
-	x.attempt = attempt{serial: serial, hard: x.hard, soft: ctx}
-	if limit > 0 {
-		late := agent.Failf(runnelv1.EndReason_END_REASON_TIMEOUT, "%s took longer than its timeout of %v", task, limit)
-		deadline := time.Now().Add(limit)
-		soft, releaseSoft := context.WithDeadlineCause(ctx, deadline, late)
-		hard, releaseHard := context.WithDeadlineCause(x.hard, deadline, late)
-		x.attempt = attempt{serial, hard, soft, func() { releaseSoft(); releaseHard() }}
-	}
-}
-
 func (x *execution) apply(entries []*agent.Entry) {
-	entries[0].IdleMillis, x.idle = x.idle.Milliseconds(), 0
 	if x.machine != nil {
 		agent.Stamp(time.Now(), x.machine.Apply, entries...)
 	} else {
@@ -274,22 +249,22 @@ func (x *execution) stop(ctx context.Context, cause error) {
 		if void := x.record.Void(cause.Error(), nil); void != nil {
 			x.stage(void)
 		}
-		x.claim.Release(x.w.Pool.Holds(x.caller))
+		if to, ok := errors.AsType[handOver](cause); ok {
+			x.claim.HandTo(to.worker)
+		} else {
+			x.claim.Release(x.w.Pool.Holds(x.caller))
+		}
 	}
 }
 
 func (x *execution) cleanUp() {
-	if x.timeout != nil {
-		x.timeout.Stop()
-	}
-	if x.attempt.release != nil {
-		x.attempt.release()
-	}
+	x.locked(func() {
+		x.clocks.run.cancel()
+		x.endAttempt()
+	})
 	x.closeEngine()
-	for _, lease := range x.leases {
-		lease.Release()
-	}
-	if x.settings.scoped && x.end != nil {
+	x.releaseLeases()
+	if x.end != nil && (x.settings.scoped || x.w.current().scoped) {
 		x.w.Pool.EndRun(x.caller)
 	}
 }

@@ -79,6 +79,7 @@ func (f *flight) askLive(ctx context.Context, request mcppool.InputRequest) (jso
 		return nil, errors.New("the server asks too often, or for too much")
 	}
 	f.asking = true
+	f.wait.delay.endLocked()
 	f.commit(f.call.Asks(agent.Question{JSON: string(f.w.Redactor.Bytes(request.Params)), Live: true}))
 	key, expiry := f.call.Expiry(liveWait)
 	f.mu.Unlock()

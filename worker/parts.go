@@ -10,15 +10,6 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Limiter paces the calls to each model.
-type Limiter interface {
-	// Acquire waits until a call of about so many input tokens may be made. done must be called with
-	// what the call used and how it failed, if it did. After a rate limit, the limiter does the
-	// waiting: the worker asks again at once. It fails with a rate limit's *model.Error if a cooldown
-	// would end more than patience after the model's refusals began.
-	Acquire(ctx context.Context, ref string, tokens int, batch bool, patience time.Duration) (done func(model.Usage, error), err error)
-}
-
 // Harnesses starts the CLIs that some agents use in place of a model.
 type Harnesses interface {
 	// Open returns the engine for one claim of one run. It may wait for room.
@@ -43,6 +34,8 @@ type Observer interface {
 	// Tool is one sending of a call. meta goes to the server. Its end gets UNSPECIFIED if the call
 	// has not ended.
 	Tool(ctx context.Context, name, callID string) (meta map[string]string, end func(runnelv1.ToolCallState))
+	// Delay is a run that waits for one thing.
+	Delay(cause runnelv1.DelayCause, subject string) (end func())
 }
 
 // RunInfo describes a run to an [Observer].

@@ -19,7 +19,7 @@ import (
 func (w *Worker) status(ctx context.Context, reconnect string) []byte {
 	host, _ := os.Hostname() // it is only for show
 	status := &runnelv1.Worker{
-		Id: w.Queue.Node(), Host: host, StartTime: timestamppb.New(w.started), MaxRuns: int32(w.settings.Load().Worker.MaxRuns),
+		Id: w.Queue.Node(), Host: host, StartTime: timestamppb.New(w.started), MaxRuns: int32(w.current().Worker.MaxRuns),
 	}
 	if reconnect != "" {
 		if err := w.Pool.Reconnect(ctx, reconnect); err != nil {

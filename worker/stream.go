@@ -20,6 +20,7 @@ const (
 // guards it.
 type stream struct {
 	x         *execution
+	onFirst   func() // called with the mutex held, before the first delta is recorded
 	first     time.Time
 	buffer    []byte
 	reasoning bool // what the buffer holds
@@ -51,6 +52,7 @@ func (s *stream) add(delta model.Delta) {
 	switch first := s.first.IsZero(); {
 	case first:
 		s.first = time.Now()
+		s.onFirst()
 		x.flusher().open.Add(1)
 		s.send(false)
 	case switched || len(s.buffer) >= maxDelta:

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -16,17 +15,11 @@ import (
 )
 
 const (
-	// maxSends bounds how often one worker sends a call that is safe to repeat.
-	maxSends = 3
 	// progressInterval is the least time between two progress events of a call.
 	progressInterval = 100 * time.Millisecond
 	// maxMedium is the largest image or document that is passed to a model. Providers reject a
 	// whole request over one that is too large.
 	maxMedium = 3<<20 + 768<<10
-
-	// With these JSON-RPC codes, a proxy says that it does not know what became of the call either.
-	connectionClosed = -32000
-	requestTimedOut  = -32001
 )
 
 // flight is a call that this worker is seeing to.
@@ -34,22 +27,20 @@ type flight struct {
 	*execution
 	call           *agent.Call
 	hard, soft     context.Context
-	server         string
-	asking, queued bool // the server waits for an answer; the call waits for its turn. The execution's mutex guards both.
+	server, tool   string // as the run's plan and the server name them
+	asking, queued bool   // the server waits for an answer; the call waits for its turn. The execution's mutex guards both.
 	reported       time.Time
-	// A call asks for its server's write turn only once the model's previous call of that server
-	// has, so that writes which take turns keep the model's order.
-	after, inLine chan struct{}
+	wait           serverWait
+	misses         misses
+	place          placeInLine
 }
 
 // startCall is called with the mutex held.
 func (x *execution) startCall(call *agent.Call) {
-	server, _, _ := strings.Cut(call.Name, "__")
-	f := &flight{execution: x, call: call, server: server, hard: x.attempt.hard, soft: x.attempt.soft, queued: true, inLine: make(chan struct{})}
-	if f.after = x.lastInLine[server]; x.lastInLine == nil {
-		x.lastInLine = map[string]chan struct{}{}
-	}
-	x.lastInLine[server] = f.inLine
+	f := &flight{execution: x, call: call, hard: x.attempt.hard, soft: x.attempt.soft, queued: true}
+	f.server, f.tool = serverOf(call.Name)
+	f.wait = serverWait{x: x, delay: x.newDelay(), patience: x.patience(x.machine.Definition())}
+	f.place = x.joinLine(f.server)
 	if x.inFlight == nil {
 		x.inFlight = map[*agent.Call]*flight{}
 	}
@@ -63,6 +54,7 @@ func (x *execution) startCall(call *agent.Call) {
 				x.failure = failure
 			}
 		})
+		f.place.leave() // after the failure is known, so that no later write overtakes one that was not made
 		x.news()
 	})
 }
@@ -77,89 +69,142 @@ func (x *execution) news() {
 // run sends the call and records its outcome. If the run is stopping it may record nothing, and
 // leave the call to whoever reads the log next. An error is a failure of the whole run.
 func (f *flight) run() error {
-	// The turn comes before the intent, so that a worker which dies while it waits leaves no doubt.
-	lease, done, err := f.takeTurn()
-	if err != nil {
-		return f.unsent(err, f.wasSent())
-	}
-	defer done()
-
-	tool, _ := lease.Catalog().Lookup(f.call.Name)
-	for sends := 1; f.soft.Err() == nil; sends++ {
-		sentBefore := f.wasSent()
-		request, ok := f.intend(tool.Repeatable())
-		if !ok || f.claim.Sync() != nil {
-			return nil
+	defer f.wait.delay.end()
+	f.place.awaitEarlier()
+	for f.soft.Err() == nil {
+		// All waiting comes before the intent, so that a worker which dies meanwhile leaves no doubt.
+		lease, done, err := f.prepare()
+		if overtaken(err) {
+			continue
+		} else if err != nil {
+			return f.cannotSend(err)
 		}
-		began := time.Now()
-		result, observed, err := f.send(lease, request)
-		state := runnelv1.ToolCallState_TOOL_CALL_STATE_UNSPECIFIED
-		refused, isRefusal := errors.AsType[*mcppool.RPCError](err)
-		again := false
-		switch {
-		case err == nil && result.InputRequired != nil:
-			state = f.outcome(f.server, f.question(result.InputRequired))
-		case err == nil:
-			state = f.outcome(f.server, f.returned(result, time.Since(began)))
-		case isRefusal && refused.Code != connectionClosed && refused.Code != requestTimedOut:
-			state = f.outcome(f.server, f.call.Failed(f.w.Redactor.String(fmt.Sprintf("The server answered with an error: %s (code %d) %s", refused.Message, refused.Code, refused.Data))))
-		case errors.Is(err, mcppool.ErrNotSent):
-			observed(runnelv1.ToolCallState_TOOL_CALL_STATE_FAILED)
-			return f.notSent(err, sentBefore)
-		case f.hard.Err() != nil:
-		case tool.Repeatable() && sends < maxSends && !isRefusal && !errors.Is(err, mcppool.ErrTimeout) && !errors.Is(err, mcppool.ErrTooLarge):
-			again = true
-		default:
-			state = f.outcome(f.server, f.call.Unknown(f.w.Redactor.String("no result came back ("+err.Error()+")")))
-		}
-		if observed(state); !again {
-			break
+		again, err := f.sendOnce(lease, done)
+		if !again {
+			return err
 		}
 	}
 	return nil
 }
 
-func (f *flight) takeTurn() (lease *mcppool.Lease, done func(), err error) {
-	defer close(f.inLine)
-	if f.after != nil {
-		<-f.after // that call's own wait is bounded
-	}
-	if lease, err = f.leaseOf(f.soft, f.server); err != nil {
+// errNotReady says that something changed while a call waited, so that it must prepare again.
+var errNotReady = fmt.Errorf("the call must prepare again: %w", mcppool.ErrRetired)
+
+// prepare waits until the call can leave at once: the configuration in force allows it, its server is up,
+// and it has the write turn if it needs one. done gives the turn back.
+func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
+	n := need{Tenant: f.caller.Tenant, Agent: f.agent, Tool: f.call.Name, Executed: f.machine.Definition().Executes(f.call.Name)}
+	s, err := f.require(f.soft, n)
+	if err != nil {
 		return nil, nil, err
 	}
-	// The wait starts over for as long as a sibling keeps the turn only because its question is open.
-	for again := true; again; {
-		done, err = lease.Turn(f.soft, f.call.Name)
-		f.locked(func() {
-			again = err != nil && f.soft.Err() == nil && f.asks(f.server)
-			f.queued = again
-		})
+	f.wait.server = s.servers[s.presentName(f.server)]
+	err = f.wait.during(f.soft, func(ctx context.Context) (err error) {
+		if lease, err = f.leaseOf(ctx, f.server, f.wait.server.Name); err != nil {
+			return err
+		}
+		return lease.Ready(ctx)
+	})
+	if err != nil {
+		return nil, nil, err
 	}
-	return lease, done, err
+	if f.misses.inARow == 0 {
+		f.wait.downSince = time.Time{}
+	}
+
+	if err := f.place.awaitWrite(f.soft, lease.TurnLimit(f.tool)); err != nil {
+		return nil, nil, err
+	}
+	err = f.wait.during(f.soft, func(ctx context.Context) (err error) {
+		done, err = lease.Turn(ctx, f.tool)
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	// The turn is shared with other tenants' connections, so it is never kept through a wait for this one.
+	if now := f.w.current(); !lease.IsReady() || now != s && (!usable(lease) || now.lacks(n) != nil) {
+		done()
+		return nil, nil, errNotReady
+	}
+	f.place.letNextGo()
+	f.locked(func() { f.queued = false })
+	return lease, done, nil
 }
 
-// wasSent reports whether an earlier sending of the call has an unknown outcome.
-func (f *flight) wasSent() (yes bool) {
+// sendOnce sends the call and gives the turn back. again reports that the call is to be sent once more.
+func (f *flight) sendOnce(lease *mcppool.Lease, done func()) (again bool, _ error) {
+	defer done()
+	tool, _ := lease.Catalog().Lookup(f.tool)
+	repeat, inDoubt := repeatOf(tool), f.inDoubt()
+	request, ok := f.intend(repeat)
+	if !ok || f.claim.Sync() != nil {
+		return false, nil
+	}
+
+	began := time.Now()
+	result, observed, err := f.send(lease, request)
+	answer, answered := errors.AsType[*mcppool.RPCError](err)
+	switch {
+	case err == nil && result.InputRequired != nil:
+		observed(f.outcome(f.server, f.question(result.InputRequired)))
+	case err == nil:
+		f.w.lastResults.Add(f.call.Name, began)
+		observed(f.outcome(f.server, f.returned(result, time.Since(began))))
+	case answered && answer.Code != connectionClosed && answer.Code != requestTimedOut:
+		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s", answer.Message, answer.Code, answer.Data)
+		observed(f.outcome(f.server, f.call.Failed(f.w.Redactor.String(why))))
+	default:
+		done()
+		if errors.Is(err, mcppool.ErrNotSent) {
+			observed(runnelv1.ToolCallState_TOOL_CALL_STATE_FAILED)
+		} else {
+			observed(runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN)
+		}
+		return f.missed(err, began, repeat, inDoubt)
+	}
+	return false, nil
+}
+
+func repeatOf(tool mcppool.Tool) agent.Repeat {
+	switch {
+	case tool.ReadOnly || tool.Idempotent:
+		return agent.RepeatFreely
+	case tool.OperationIDArgument != "":
+		return agent.RepeatWithOperationID
+	default:
+		return agent.RepeatNever
+	}
+}
+
+// inDoubt reports whether a sending of the call has an unknown outcome.
+func (f *flight) inDoubt() (yes bool) {
 	f.locked(func() { yes = f.call.InFlight() })
 	return yes
 }
 
 // intend commits the call's intent, and returns what to send once that is stored.
-func (f *flight) intend(repeatable bool) (request mcppool.Call, ok bool) {
+func (f *flight) intend(repeat agent.Repeat) (request mcppool.Call, ok bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.call.InFlight() && !repeatable { // the configuration has changed since it was sent
+	if f.failure != nil || f.soft.Err() != nil {
+		return request, false
+	}
+	if f.misses.inARow == 0 { // otherwise the trouble lasts until a sending gets through
+		f.wait.delay.endLocked()
+	}
+	if f.call.InFlight() && !f.machine.MayResend(f.call, repeat) {
 		f.commit(f.call.Unknown("its result was never recorded"))
 		return request, false
 	}
-	intent := f.machine.Intent(f.call, repeatable)
+	intent := f.machine.Intent(f.call, repeat)
 	if intent == nil {
 		return request, false
 	}
 	f.commit(intent)
 	return mcppool.Call{
-		Tool: f.call.Name, Arguments: json.RawMessage(f.call.Arguments), OperationID: f.call.OperationID,
-		OnProgress: f.progress, OnInput: f.askLive, Resume: resume(f.call.Input()),
+		Tool: f.tool, Arguments: json.RawMessage(f.call.Arguments), OperationID: f.call.OperationID,
+		OnProgress: f.progress, OnInput: f.askLive, Resume: resume(f.call.Input()), NoWait: true,
 	}, true
 }
 
@@ -177,34 +222,11 @@ func (f *flight) send(lease *mcppool.Lease, request mcppool.Call) (result *mcppo
 	return result, observed, err
 }
 
-// unsent handles a failure before the intent. If the run is stopping there is nothing to record.
-func (f *flight) unsent(err error, sentBefore bool) error {
-	if errors.Is(err, mcppool.ErrFull) {
-		f.interrupt(err) // the server is well, so the run goes back to the queue
-	}
-	if f.soft.Err() != nil {
-		return nil
-	}
-	return f.notSent(err, sentBefore)
-}
-
-func (f *flight) notSent(err error, sentBefore bool) error {
-	why := f.w.Redactor.String(err.Error())
-	if sentBefore {
-		f.outcome("", f.call.Unknown("no result came back, and it could not be sent again ("+why+")"))
-	} else {
-		f.outcome("", f.call.NotSent(why))
-	}
-	if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok && !down.Optional && f.hard.Err() == nil {
-		return agent.Failf(runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, "%v", err)
-	}
-	return nil
-}
-
 // outcome commits what came of a sending, with a note of the server's instance that gave it.
 func (f *flight) outcome(server string, entry *agent.Entry) runnelv1.ToolCallState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.wait.delay.endLocked()
 	if notice := f.stateLost(server); notice != nil {
 		f.commit(notice)
 	} else if lease := f.leases[server]; lease != nil && f.record.Instances[server] == "" && lease.Instance() != "" {

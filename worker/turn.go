@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,34 +9,40 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/limit"
 	"github.com/runnel-dev/runnel/internal/model"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// attemptTurn streams one attempt, and records either the whole turn or that its deltas are void.
-func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string, provider model.Provider, request *model.Request, patience time.Duration) error {
+var errPanicked = errors.New("the attempt panicked")
+
+// attempt streams one attempt, and records either the whole turn or that its deltas are void. began
+// reports whether there were any.
+func (r *modelRound) attempt(ctx context.Context, a admission, provider model.Provider, request *model.Request) (began bool, err error) {
+	x, ask, ref := r.x, r.ask, a.ref
 	name, _, _ := strings.Cut(ref, "/")
 	var used model.Usage
-	var err error
-	if x.w.Limiter != nil {
-		done, waitErr := x.acquire(ctx, ref, ask.Tokens, patience)
-		if waitErr != nil {
-			return cmp.Or[error](context.Cause(ctx), cooling{waitErr})
-		}
-		defer func() { done(used, err) }()
-	}
+	streamErr := errPanicked
+	a.outage.Begin()
+	defer func() {
+		a.outage.End(streamErr == nil)
+		a.done(used, streamErr)
+	}()
 	observed := func(ModelOutcome) {}
 	if x.w.Observer != nil {
 		ctx, observed = x.w.Observer.Model(ctx, name, request.Model)
 	}
-
-	stream := &stream{x: x}
+	stream := &stream{x: x, onFirst: func() {
+		a.outage.Streaming()
+		r.delay.endLocked()
+	}}
 	defer stream.close()
-	response, err := provider.Stream(ctx, request, stream.add)
-	outcome := ModelOutcome{FirstDelta: stream.first, Err: err}
-	if failed, ok := errors.AsType[*model.Error](err); ok {
-		used = failed.Usage
-	} else if err == nil {
+
+	response, streamErr := provider.Stream(ctx, request, stream.add)
+	outcome := ModelOutcome{FirstDelta: stream.first, Err: streamErr}
+	if failed, ok := errors.AsType[*model.Error](streamErr); ok {
+		used, failed.Message = failed.Usage, x.w.Redactor.String(failed.Message)
+	} else if streamErr == nil {
 		used, outcome.Calls = response.Usage, len(response.Calls)
 		if used.Input+used.Output == 0 && x.engine == nil { // a harness may report its usage with another turn
 			used = x.estimate(ctx, ask, ref, stream, response)
@@ -48,21 +53,54 @@ func (x *execution) attemptTurn(ctx context.Context, ask *agent.Ask, ref string,
 
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	broken := err
-	if stream.overflow != nil {
+	broken := streamErr
+	switch {
+	case stream.overflow != nil:
 		broken = stream.overflow
-	} else if err == nil {
-		if broken = x.finishTurn(stream, ask, ref, response, outcome.Usage); broken == nil {
-			return nil
-		}
-	} else if ctx.Err() != nil {
+	case streamErr == nil:
+		r.delay.endLocked()
+		broken = x.finishTurn(stream, ask, ref, response, outcome.Usage)
+	case ctx.Err() != nil:
 		broken = context.Cause(ctx)
 	}
-	stream.discard()
-	if void := x.record.Void(x.w.Redactor.String(broken.Error()), outcome.Usage); void != nil {
-		x.commit(void)
+	if broken != nil {
+		stream.discard()
+		if void := x.record.Void(x.w.Redactor.String(broken.Error()), outcome.Usage); void != nil {
+			x.commit(void)
+		}
 	}
-	return broken
+	return !stream.first.IsZero(), broken
+}
+
+// checkTimeout bounds a check of a model, which asks for next to nothing.
+const checkTimeout = 30 * time.Second
+
+// answersAtAll makes a minimal request, and reports whether the model answered it. The run pays for it.
+func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	done, err := x.w.Limiter.Acquire(ctx, limit.Call{Ref: ref, Tokens: 1, Batch: x.item, Until: time.Now()})
+	if err != nil {
+		return false
+	}
+	provider, name, _ := strings.Cut(ref, "/")
+	request := &model.Request{Model: name, MaxTokens: 16, Messages: []model.Message{{Role: model.User, Text: "Say OK."}}}
+	response, err := x.settings.providers[provider].Stream(ctx, request, func(model.Delta) {})
+	var used model.Usage
+	answered := err == nil
+	if failed, ok := errors.AsType[*model.Error](err); ok {
+		used, failed.Message = failed.Usage, x.w.Redactor.String(failed.Message)
+		answered = failed.Failure == model.Truncated // a model that reasons may need more tokens
+	} else if answered {
+		used = response.Usage
+	}
+	done(used, err)
+	x.locked(func() {
+		if void := x.record.Void("a check of whether the model answers at all", price(used, x.settings.Model(ref).Price)); void != nil {
+			x.commit(void)
+		}
+	})
+	return answered
 }
 
 const usageEstimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
@@ -92,27 +130,6 @@ func (x *execution) estimatedBefore(ctx context.Context) bool {
 	}
 	log, err := x.w.Queue.Read(ctx, x.caller.Tenant, x.claim.RunID, 0)
 	return err == nil && slices.ContainsFunc(log.Entries, func(e *agent.Entry) bool { return e.GetEvent().GetNotice().GetKind() == usageEstimated })
-}
-
-// acquire waits for the provider's limits.
-func (x *execution) acquire(ctx context.Context, ref string, tokens int, patience time.Duration) (done func(model.Usage, error), err error) {
-	x.waitInLine(func(batch bool) { done, err = x.w.Limiter.Acquire(ctx, ref, tokens, batch, patience) })
-	return done, err
-}
-
-// waitInLine waits for something scarce. A batch item's clock stands still meanwhile: thousands may
-// be waiting their turn, and the batch has a deadline of its own.
-func (x *execution) waitInLine(wait func(batch bool)) {
-	batch := x.item
-	if batch && x.timeout.Stop() {
-		defer func(began time.Time) {
-			waited := time.Since(began)
-			x.deadline = x.deadline.Add(waited)
-			x.timeout.Reset(time.Until(x.deadline))
-			x.locked(func() { x.idle += waited })
-		}(time.Now())
-	}
-	wait(batch)
 }
 
 func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage) error {

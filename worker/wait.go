@@ -82,10 +82,10 @@ func (x *execution) await(limit time.Duration) error {
 }
 
 func (x *execution) hold(limit time.Duration, asking bool) error {
-	x.timeout.Stop()
+	x.locked(x.clocks.run.cancel)
 	defer func() { // also after an error: a run can outlive its task's timeout
 		x.claim.Resume()
-		x.locked(x.startClock)
+		x.locked(x.setRunClock)
 	}()
 	keep := x.settings.Worker.HarnessHold
 	if limit == 0 || limit > keep {

@@ -6,32 +6,31 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/limit"
+	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/secret"
 	"github.com/runnel-dev/runnel/internal/stack"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// Options are a worker's parts. Queue and Pool are required.
+// Options are a worker's parts. Queue, Pool, Limiter and Outages are required.
 type Options struct {
 	Queue     *queue.Queue
 	Pool      *mcppool.Pool
 	Redactor  *secret.Redactor
 	Logger    *slog.Logger
-	Limiter   Limiter
+	Limiter   *limit.Limiter
+	Outages   *outage.Watch
 	Harnesses Harnesses
 	Observer  Observer
 }
@@ -39,11 +38,16 @@ type Options struct {
 // Worker runs claimed runs, each on a goroutine of its own.
 type Worker struct {
 	Options
-	settings             atomic.Pointer[settings]
+	fleet                *fleet
+	lastResults          *lru.Cache[string, time.Time]   // by tool: when the latest call that got a result was sent
 	storedPlans          *lru.Cache[string, *agent.Plan] // by hash
 	consumer             *queue.Consumer
 	flusher, itemFlusher flusher
 	started              time.Time
+
+	// switching is held while a reload changes the settings and the pool, so that no run sees one without the other.
+	switching sync.RWMutex
+	settings  *settings
 
 	mu       sync.Mutex
 	running  map[*execution]struct{}
@@ -51,24 +55,16 @@ type Worker struct {
 	idle     chan struct{} // closed once draining has emptied running
 }
 
-// settings is one configuration, made ready for use. A run keeps the one that it was claimed under.
-type settings struct {
-	*config.Config
-	providers map[string]model.Provider
-	servers   map[string][]string             // by agent
-	plans     *lru.Cache[string, *agent.Plan] // by agent and catalogs
-	scoped    bool                            // some server has connections per session or run
-}
-
-const planCache = 256
-
 // Start begins to claim runs. The pool should be warm by then.
 func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{}), started: time.Now()}
 	w.itemFlusher.least = time.Second
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
-	if err := w.configure(cfg); err != nil {
+	w.lastResults, _ = lru.New[string, time.Time](4096)        // the size is valid
+	w.fleet = newFleet(w.Queue)
+	var err error
+	if w.settings, err = newSettings(cfg, nil); err != nil {
 		return nil, err
 	}
 	for topic, end := range map[string]func(mcppool.Caller){queue.SessionDeleted: w.Pool.EndSession, queue.RunEnded: w.Pool.EndRun} {
@@ -79,36 +75,37 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	}
 	w.Queue.Handle(queue.TopicStatus, w.status)
 	w.Queue.Handle(queue.TopicTools, w.tools)
+	w.Queue.Handle(queue.TopicCanRun, w.canRun)
 	w.consumer = w.Queue.Consume(capacity(cfg), w.start)
 	return w, nil
 }
 
-// Reload makes runs claimed from now on use another configuration.
-func (w *Worker) Reload(cfg *config.Config) error {
-	if err := w.configure(cfg); err != nil {
+// Reload switches to another configuration, and the pool to its servers, in one step. On an error
+// nothing changes.
+func (w *Worker) Reload(cfg *config.Config, servers *mcppool.Staged) error {
+	next, err := newSettings(cfg, w.current())
+	if err != nil {
 		return err
 	}
+	w.switching.Lock()
+	w.settings = next
+	servers.Commit()
+	w.switching.Unlock()
 	w.consumer.SetCapacity(capacity(cfg))
 	return nil
 }
 
-func (w *Worker) configure(cfg *config.Config) error {
-	s := &settings{Config: cfg, providers: map[string]model.Provider{}, servers: map[string][]string{}}
-	s.plans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
-	for name, provider := range cfg.Providers {
-		var err error
-		if s.providers[name], err = providers.New(provider.Config); err != nil {
-			return fmt.Errorf("provider %q: %w", name, err)
-		}
-	}
-	for _, server := range cfg.Servers {
-		s.scoped = s.scoped || server.Scope == mcppool.ScopeSession || server.Scope == mcppool.ScopeRun
-	}
-	for name, definition := range cfg.Agents {
-		s.servers[name] = cfg.ServersOf(definition)
-	}
-	w.settings.Store(s)
-	return nil
+// current returns the configuration in force.
+func (w *Worker) current() *settings {
+	w.switching.RLock()
+	defer w.switching.RUnlock()
+	return w.settings
+}
+
+func (w *Worker) isDraining() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.draining
 }
 
 func capacity(cfg *config.Config) queue.Capacity {

@@ -69,8 +69,24 @@ func printBatch(batch *runnelv1.Batch) error {
 		"ID", batch.GetId(), "State", batchState(batch), "Agent", batch.GetSpec().GetRun().GetAgent(), "Request", batch.GetSpec().GetRequestId(),
 		"Items", fmt.Sprint(batch.GetStoredCount()), "Succeeded", fmt.Sprint(batch.GetSucceededCount()), "Failed", fmt.Sprint(batch.GetFailedCount()),
 		"Cancelled", fmt.Sprint(batch.GetCancelledCount()), "Waiting", fmt.Sprint(batch.GetWaitingCount()), "Spent", batchSpending(batch),
+		"Delayed", delayedText(batch), "Unknown outcomes", nonZero(batch.GetUnknownOutcomeCount()),
+		"With denied calls", nonZero(batch.GetDeniedCount()),
 		"Created", timeText(batch.GetCreateTime()), "Ended", timeText(batch.GetEndTime()),
 	)
+}
+
+func delayedText(batch *runnelv1.Batch) string {
+	if batch.GetDelay() == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d, %s", batch.GetDelayedCount(), delayText(batch.GetDelay()))
+}
+
+func nonZero(n int64) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprint(n)
 }
 
 func batchGetCommand() *cobra.Command {

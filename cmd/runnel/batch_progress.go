@@ -95,5 +95,28 @@ func batchDetails(batch *runnelv1.Batch) string {
 	if n := batch.GetWaitingCount(); n > 0 {
 		text += fmt.Sprintf("%d waiting, ", n)
 	}
+	if n := batch.GetDelayedCount(); n > 0 {
+		text += fmt.Sprintf("%d delayed, ", n)
+	}
 	return text + batchSpending(batch)
+}
+
+// delayNotices says what a batch waits for: when that changes, and otherwise now and then.
+type delayNotices struct {
+	latest *runnelv1.Delay
+	shown  time.Time
+}
+
+func (n *delayNotices) show(delay *runnelv1.Delay) {
+	if delay == nil {
+		return
+	}
+	same := delay.GetCause() == n.latest.GetCause() && delay.GetSubject() == n.latest.GetSubject()
+	since := time.Since(n.shown)
+	if same && (delay.GetMessage() == n.latest.GetMessage() || since < logInterval) || since < time.Second {
+		return
+	}
+	n.latest, n.shown = delay, time.Now()
+	clearProgress()
+	notice("Items are %s. The batch goes on by itself.", delayText(delay))
 }

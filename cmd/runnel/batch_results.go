@@ -150,6 +150,9 @@ func (r *resultsFile) stream(ctx context.Context, link *client.Link, batch *runn
 			if err := writer.Write(result); err != nil {
 				return err
 			}
+			if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
+				notice("Item %s has a call with an unknown outcome: %s", oneLine(result.GetCustomId(), 0), commandLine("runs get", result.GetRunId()))
+			}
 		}
 	})
 	if err != nil {

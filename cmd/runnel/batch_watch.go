@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/client"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -76,7 +77,11 @@ func batchWatchCommand() *cobra.Command {
 func batchRetryCommand() *cobra.Command {
 	f := new(batchFollower)
 	cmd := f.command("retry", "Run the failed items again, repeating no finished tool call", func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-		return f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+		batch, err := f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+		if err == nil {
+			notice("Each failed item is %s.", agent.RetryMessage)
+		}
+		return batch, err
 	})
 	f.detachFlag(cmd)
 	return cmd
@@ -98,6 +103,12 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 	clearProgress()
 	if err == nil {
 		stderr.Printf("%s: %d of %d succeeded, %s\n", batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
+		if n := int(batch.GetUnknownOutcomeCount()); n > 0 {
+			notice("Of those that succeeded, %d made a tool call whose outcome is unknown: it may not have taken effect.", n)
+		}
+		if n := int(batch.GetDeniedCount()); n > 0 {
+			notice("Of those that succeeded, %d had a tool call denied, which was not made. A batch waits for approvals only with --wait-for-approval.", n)
+		}
 		switch tooMany := stdout.Terminal && batch.GetStoredCount() > terminalResults; {
 		case f.out.path != "" || f.printResults && !tooMany:
 			err = f.out.write(ctx, f.Link, batch)
@@ -105,7 +116,7 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 			notice("For the results: %s", commandLine("batch results", id, "--out results.csv"))
 		}
 	}
-	if err != nil && (ctx.Err() != nil || client.Unavailable(err)) {
+	if err != nil && (ctx.Err() != nil || client.CutOff(err)) {
 		notice("Detached; the batch goes on. To come back: %s", commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
 	}
 	if err == nil && *f.asJSON {
@@ -137,7 +148,7 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 	if deadline := batch.GetSpec().GetDeadline().AsDuration(); deadline > 0 {
 		defer time.AfterFunc(deadline+f.Patience, func() { cancel(errOverdue) }).Stop()
 	}
-	bar := newProgressBar()
+	bar, delays := newProgressBar(), new(delayNotices)
 	err := f.Persist(ctx, func() error {
 		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
 		for err == nil {
@@ -147,6 +158,7 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 					return nil
 				}
 				f.Heard()
+				delays.show(batch.GetDelay())
 				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()), batchDetails(batch))
 			}
 		}

@@ -73,10 +73,10 @@ func (f *following) leave(ctx context.Context, err error) error {
 		stderr.Printf("\n") // after the ^C
 	}
 	switch {
-	case f.private || ctx.Err() == nil && !client.Unavailable(err):
-	case f.RunID != "":
+	case f.private || ctx.Err() == nil && !client.CutOff(err):
+	case f.RunID != "" && (f.Reached || client.Unavailable(err) || ctx.Err() != nil):
 		notice("The run goes on. To come back to it, or to end it:\n  %s\n  %s", commandLine("runs watch", f.RunID), commandLine("runs cancel", f.RunID))
-	case f.Reached:
+	case f.RunID == "" && f.Reached && (ctx.Err() != nil || client.Unavailable(err)):
 		notice("The run may have been stored. Repeat the command with --request-id %s to get it, and not a second one.", shellWord(f.Request.GetRequestId()))
 	}
 	return err
@@ -102,6 +102,9 @@ func (f *following) conclude(ctx context.Context) error {
 		return nil
 	case runnelv1.RunState_RUN_STATE_CANCELLED:
 		return exitWith(exitCancelled, fmt.Errorf("the run was cancelled: %s", f.end.GetError()))
+	}
+	if !f.private {
+		notice("To go on from where it stopped: %s", commandLine("runs retry", f.RunID))
 	}
 	return fmt.Errorf("the run failed: %s", f.end.GetError())
 }

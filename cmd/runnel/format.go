@@ -46,6 +46,25 @@ func usageText(usage *runnelv1.Usage) string {
 	return text
 }
 
+// delayText says what a run or a batch waits for. It is empty for nil.
+func delayText(delay *runnelv1.Delay) string {
+	if delay == nil {
+		return ""
+	}
+	what := delay.GetSubject()
+	switch delay.GetCause() {
+	case runnelv1.DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE, runnelv1.DelayCause_DELAY_CAUSE_SERVER_BUSY:
+		what = "the MCP server " + what
+	case runnelv1.DelayCause_DELAY_CAUSE_NO_WORKER:
+		what = "a worker that can run " + what
+	}
+	text := fmt.Sprintf("waiting for %s: %s", what, oneLine(delay.GetMessage(), 0))
+	if giveUp := delay.GetGiveUpTime(); giveUp != nil {
+		text += fmt.Sprintf(" (until %s at the latest)", giveUp.AsTime().Local().Format(time.TimeOnly))
+	}
+	return text
+}
+
 func labelsText(labels map[string]string) string {
 	var texts []string
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
@@ -99,6 +118,9 @@ func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolC
 	for _, call := range calls {
 		switch {
 		case awaitsApproval(call):
+			if reason := call.GetApprovalReason(); reason != "" {
+				fmt.Fprintf(&b, "%s\n", oneLine(reason, 0))
+			}
 			fmt.Fprintf(&b, "%s needs approval: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(call.GetArgumentsJson(), 0), commandLine("runs approve", runID, call.GetId()))
 		case awaitsAnswer(call):
 			question := cmp.Or(call.GetInputRequestJson(), call.GetArgumentsJson())
@@ -115,6 +137,7 @@ func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolC
 func printRun(run *runnelv1.Run) error {
 	err := fields(
 		"Run", run.GetId(), "State", stateWord(run.GetState()), "Agent", run.GetAgent(),
+		"Retry of", run.GetRetryOf(), "Retried by", run.GetRetriedBy(),
 		"Session", run.GetSessionId(), "Batch", run.GetBatchId(), "User", run.GetUser(), "Labels", labelsText(run.GetLabels()),
 		"Created", timeText(run.GetCreateTime()), "Ended", timeText(run.GetEndTime()), "Usage", usageText(run.GetUsage()),
 	)
@@ -128,6 +151,7 @@ func printRun(run *runnelv1.Run) error {
 	section("Tool calls", callsText(run.GetToolCalls()))
 	section("Output", run.GetOutput())
 	section("Error", run.GetError())
+	section("Delayed", delayText(run.GetDelay()))
 	section("Waiting", nextSteps(run.GetId(), run.GetWaitReason(), run.GetToolCalls()))
 	if run.GetAbridged() {
 		notice("Some text was cut; `%s` has everything.", commandLine("runs watch --json", run.GetId()))

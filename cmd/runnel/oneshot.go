@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/test/bufconn"
@@ -15,6 +17,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/client"
 	"github.com/runnel-dev/runnel/internal/config"
 )
+
+// oneShotPatience is short because someone is waiting at the command, and can simply run it again.
+const oneShotPatience = time.Minute
 
 // runOnce carries out a run on a whole service that only this process can reach.
 func runOnce(ctx context.Context, path string, choice config.Choice, f *following) error {
@@ -38,6 +43,7 @@ func runOnce(ctx context.Context, path string, choice config.Choice, f *followin
 	if timeout := f.Request.GetTimeout().AsDuration(); timeout > 0 {
 		definition.Timeout = timeout
 	}
+	definition.Patience = cmp.Or(definition.Patience, oneShotPatience)
 
 	listener := bufconn.Listen(64 << 10)
 	opts := app.Options{Redis: app.Memory, Listener: listener, Version: buildVersion()}

@@ -88,6 +88,9 @@ func (k keyboard) askAbout(ctx context.Context, call *runnelv1.ToolCall, answer 
 	switch call.GetState() {
 	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL:
 		showCall("The agent wants to call "+name, call)
+		if why := call.GetApprovalReason(); why != "" {
+			stderr.Paint(yellow, "%s\n", oneLine(why, 0))
+		}
 		yes, reason, err = k.confirm(ctx, "Allow it?")
 	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT:
 		stderr.Paint(yellow, "%s asks:\n", name)

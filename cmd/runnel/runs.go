@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/client"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -19,7 +20,7 @@ import (
 func init() {
 	cmd := &cobra.Command{
 		Use:   "runs",
-		Short: "List, follow, answer and cancel a server's runs",
+		Short: "List, follow, answer, cancel and retry a server's runs",
 		Example: `  runnel runs list --state waiting
   runnel runs watch RUN --trace
   runnel runs approve RUN`,
@@ -28,7 +29,7 @@ func init() {
 	serverFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	for _, add := range []func(*bool) *cobra.Command{
-		runsList, runsGet, runsWatch, runsCancel, runsApprove, runsDeny, runsAnswer, runsBudget, runsResult, runsDelete,
+		runsList, runsGet, runsWatch, runsCancel, runsRetry, runsApprove, runsDeny, runsAnswer, runsBudget, runsResult, runsDelete,
 	} {
 		sub := add(asJSON)
 		if sub.Args = arguments; sub.ValidArgsFunction == nil {
@@ -57,7 +58,11 @@ func runsList(asJSON *bool) *cobra.Command {
 		return listing[*runnelv1.Run]{
 			JSON: *asJSON, Limit: *limit, Empty: "No runs.", Headings: []any{"ID", "STATE", "AGENT", "CREATED", "INPUT"},
 			Row: func(run *runnelv1.Run) []any {
-				return []any{run.GetId(), stateWord(run.GetState()), run.GetAgent(), timeText(run.GetCreateTime()), oneLine(run.GetInput(), 40)}
+				state := stateWord(run.GetState())
+				if run.GetDelay() != nil {
+					state += " (delayed)"
+				}
+				return []any{run.GetId(), state, run.GetAgent(), timeText(run.GetCreateTime()), oneLine(run.GetInput(), 40)}
 			},
 		}.printPages(func(size int32, token string) ([]*runnelv1.Run, string, error) {
 			filter.PageSize, filter.PageToken = size, token
@@ -97,6 +102,40 @@ func runsWatch(asJSON *bool) *cobra.Command {
 			return usagef("RUN is empty")
 		}
 		f.prepare(c)
+		return f.follow(cmd.Context())
+	})
+	return cmd
+}
+
+func runsRetry(asJSON *bool) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "retry RUN", Short: "Continue a failed run from where it stopped, and follow it",
+		Long: `Continue a failed run from where it stopped, as a new run, and follow that.
+
+No tool call that has finished is repeated, and one that was never sent is sent. The new run has the
+agent's current instructions, model and tools. In a session it takes the failed run's place, as the
+latest turn. A run is continued only once: the same command again comes back to the same new run.`,
+		Example: `  runnel runs retry RUN
+  runnel runs retry RUN --detach`,
+	}
+	f := followFlags(cmd, asJSON)
+	detach := cmd.Flags().Bool("detach", false, "print the new run's ID and return at once")
+	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+		f.prepare(c)
+		var run *runnelv1.Run
+		err := f.Persist(cmd.Context(), func() (err error) {
+			run, err = c.RetryRun(cmd.Context(), &runnelv1.RetryRunRequest{RunId: args[0]})
+			return err
+		})
+		if err != nil {
+			return err
+		} else if *detach {
+			notice("%s: %s", run.GetId(), agent.RetryMessage)
+			return printOutcome(*asJSON, run, "%s", run.GetId())
+		}
+		f.Heard()
+		f.RunID = run.GetId()
+		notice("%s continues as %s.", args[0], f.RunID)
 		return f.follow(cmd.Context())
 	})
 	return cmd

@@ -32,6 +32,9 @@ func (v *view) show(event *runnelv1.Event) error {
 	if n := event.GetNotice(); n != nil {
 		v.say(yellow, "%s", noticeText(n))
 	}
+	if delay := event.GetRunDelayed(); delay != nil {
+		v.say(yellow, "%s", delayText(delay))
+	}
 	if v.events {
 		return printJSON(event)
 	}
@@ -128,6 +131,10 @@ func (v *view) traceEvent(event *runnelv1.Event) {
 	case *runnelv1.Event_ToolCallStarted:
 		call := kind.ToolCallStarted
 		v.traceCall(call.GetCallId(), call.GetName(), call.GetArgumentsJson())
+	case *runnelv1.Event_ToolCallUnsent:
+		v.say(dim, "  %s did not reach its tool: %s", kind.ToolCallUnsent.GetCallId(), oneLine(kind.ToolCallUnsent.GetReason(), 200))
+	case *runnelv1.Event_RunResumed:
+		v.say(dim, "going on")
 	case *runnelv1.Event_ToolCallProgress:
 		p := kind.ToolCallProgress
 		done := fmt.Sprint(p.GetProgress())

@@ -35,29 +35,21 @@ func TestACoolingModelIsPassedOver(t *testing.T) {
 	for _, agent := range []string{"spare", "spare", "trying", "priced"} {
 		require.Equal(t, "re: q", w.Do(t, &runnelv1.CreateRunRequest{Agent: agent, Input: "q"}).GetOutput(), agent)
 	}
-	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "once", Input: "q"}).GetError(), "local/free: rate limited")
+	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "once", Input: "q"}).GetError(), "local/free: HTTP 429: later (rate limited")
 	require.EqualValues(t, 1, refused.Load())
 }
 
-func TestALastingRateLimitFailsItemsForARetry(t *testing.T) {
+func TestALastingRateLimitHoldsItemsAndFailsRuns(t *testing.T) {
 	t.Parallel()
-	var over atomic.Bool
-	w := newWorld(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
-		if over.Load() {
-			return echo(ctx, c)
-		}
-		return modeltest.Fail(429, "tomorrow", "Retry-After", "3600")
-	}, "")
-	w.start(app.All)
-	id := w.submit(spec("plain"), numbered("q", 20))
-	require.EqualValues(t, 20, w.rest(id, completed).GetFailedCount())
-	require.Contains(t, w.results(id, 0, false)[19].GetError(), "rate limited (HTTP 429)")
+	w := serve(t, modeltest.Steps(modeltest.Fail(429, "tomorrow", "Retry-After", "3600")), "")
+	id := w.submit(spec("plain"), numbered("q", 10))
+	w.eventually(func() bool { return w.get(id).GetDelayedCount() == 10 })
+	require.Equal(t, runnelv1.DelayCause_DELAY_CAUSE_MODEL_BUSY, w.get(id).GetDelay().GetCause())
+	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"}).GetError(), "HTTP 429: tomorrow")
 
-	over.Store(true)
-	require.NoError(t, w.redis.Client().Del(w.ctx, "runnel:{0}:limit:local").Err()) // as if the hour had passed
-	_, err := w.RetryBatch(w.ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+	_, err := w.CancelBatch(w.ctx, &runnelv1.CancelBatchRequest{BatchId: id})
 	require.NoError(t, err)
-	require.EqualValues(t, 20, w.rest(id, completed).GetSucceededCount())
+	require.Nil(t, w.rest(id, cancelled).GetDelay())
 }
 
 func TestBudgetsHoldWithoutReportedUsage(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -22,9 +23,10 @@ import (
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/limit"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -241,18 +243,16 @@ func TestAQuietConnectionIsPinged(t *testing.T) {
 // faulty is a worker's part that panics, before a call to the model "bad/m" and before any tool call.
 type faulty struct{}
 
-func (faulty) Acquire(_ context.Context, ref string, _ int, _ bool, _ time.Duration) (func(model.Usage, error), error) {
-	if ref == "bad/m" {
-		panic("a fault before a model call")
-	}
-	return func(model.Usage, error) {}, nil
-}
-
 func (faulty) Run(ctx context.Context, _ worker.RunInfo) (context.Context, func(*runnelv1.RunFinished)) {
 	return ctx, func(*runnelv1.RunFinished) {}
 }
 
-func (faulty) Model(ctx context.Context, _, _ string) (context.Context, func(worker.ModelOutcome)) {
+func (faulty) Delay(runnelv1.DelayCause, string) func() { return func() {} }
+
+func (faulty) Model(ctx context.Context, provider, _ string) (context.Context, func(worker.ModelOutcome)) {
+	if provider == "bad" {
+		panic("a fault before a model call")
+	}
 	return ctx, func(worker.ModelOutcome) {}
 }
 
@@ -275,7 +275,10 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	pool, err := mcppool.New(cfg.Servers)
 	require.NoError(t, err)
 	defer pool.Close()
-	w, err := worker.Start(cfg, worker.Options{Queue: q, Pool: pool, Limiter: faulty{}, Observer: faulty{}})
+	log := slog.New(slog.DiscardHandler)
+	limiter := limit.New(q, cfg.Providers, log)
+	defer limiter.Close()
+	w, err := worker.Start(cfg, worker.Options{Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{}})
 	require.NoError(t, err)
 
 	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {

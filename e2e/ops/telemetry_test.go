@@ -121,7 +121,7 @@ func TestMetricsAndLogsWithoutACollector(t *testing.T) {
 	}
 	store := redistest.Start(t, "--maxmemory", "100000000").URL()
 	project := e2etest.New(t, provider(t, script)+keys("acme/run/someone")+fmt.Sprintf(`
-mcp_servers: {tools: {url: %q}, broken: {command: "false", optional: true}}
+mcp_servers: {tools: {url: %q}, broken: {command: "false", optional: true, scope: shared}}
 agents: {a: {model: test/m, tools: [tools]}}
 `, serve(t, toolsHandler(nil))))
 	front := project.Serve("--role", "api", "--redis", store)

@@ -15,7 +15,11 @@ import (
 // Only a run's owner appends to its log, so an answer is first stored beside the log as a signal,
 // under a key that names the question. The first signal under a key stands.
 
-const budgetKeyPrefix = "budget/"
+// BudgetKeyPrefix starts the key of each new budget. The store adds a rising number, and the greatest
+// key counts. The "n" sorts after the timestamps that 0.1.0 put there.
+const BudgetKeyPrefix = anyBudgetKey + "n"
+
+const anyBudgetKey = "budget/"
 
 // CancelFailure returns what a run ends with when it is cancelled for one of the queue's causes.
 func CancelFailure(cause string) *Failure {
@@ -28,9 +32,6 @@ func CancelFailure(cause string) *Failure {
 		return &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run was cancelled"}
 	}
 }
-
-// BudgetKey returns the key for a new budget. The greatest key counts.
-func BudgetKey(now time.Time) string { return fmt.Sprintf("%s%020d", budgetKeyPrefix, now.UnixNano()) }
 
 func (c *Call) key(round int32) string { return fmt.Sprintf("%s/%d", c.ID, round) }
 
@@ -56,7 +57,7 @@ func (r *Record) Answers(signals map[string]string) []*Entry {
 	}
 	latest := r.budgetKey
 	for key := range signals {
-		if strings.HasPrefix(key, budgetKeyPrefix) {
+		if strings.HasPrefix(key, anyBudgetKey) {
 			latest = max(latest, key)
 		}
 	}

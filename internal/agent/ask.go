@@ -58,11 +58,16 @@ func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage
 }
 
 func (m *Machine) turn(ref string, usage *runnelv1.Usage) *Entry {
-	turn := &runnelv1.TurnFinished{Model: ref, Usage: usage}
-	if m.plan.Definition.ChainID != "" {
-		turn.Task = m.task.ID
-	}
+	turn := &runnelv1.TurnFinished{Model: ref, Usage: usage, Task: m.taskName()}
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TurnFinished{TurnFinished: turn}}}
+}
+
+// taskName is the current task as events show it. A plain agent's tasks have no names.
+func (m *Machine) taskName() string {
+	if m.plan.Definition.ChainID == "" {
+		return ""
+	}
+	return m.task.ID
 }
 
 // newCall numbers the i-th call of the turn that is being finished.

@@ -22,18 +22,53 @@ type Call struct {
 	providerID string
 	task       *task // the one that asked for it; nil in a Record
 	state      runnelv1.ToolCallState
-	cleared    bool // approved, or already sent once
-	repeatable bool
-	orphaned   bool // in flight, but whoever sent it no longer waits for it
+	repeat     Repeat // as of its latest intent
+	checked    bool   // its arguments have been found to satisfy its tool's schema
+	orphaned   bool   // in flight, but whoever sent it no longer waits for it
 
-	question   *Entry // the latest tool_call_pending
-	answers    map[int32]*Entry
-	resolvedBy string
+	question          *Entry // the latest tool_call_pending
+	answers           map[int32]*Entry
+	resolvedBy        string
+	unknownsWhenAsked int // see guards
 
 	finish *Entry
 	result *runnelv1.ToolResult
 	media  []byte // the whole result, if the model is to see its media
 	loaded *loadedMedia
+}
+
+// Repeat says whether a call may be sent again when its outcome is unknown.
+type Repeat uint8
+
+// The ways in which a call can be safe to repeat.
+const (
+	RepeatNever Repeat = iota
+	// RepeatWithOperationID is for a tool that recognises a repeat by its operation ID. A new call has
+	// another ID, and so acts again.
+	RepeatWithOperationID
+	// RepeatFreely is for a tool that is read-only or idempotent.
+	RepeatFreely
+)
+
+func repeatOf(intent *Entry) Repeat {
+	switch {
+	case !intent.GetRepeatable():
+		return RepeatNever
+	case intent.GetNeedsOperationId():
+		return RepeatWithOperationID
+	default:
+		return RepeatFreely
+	}
+}
+
+// approved reports whether a person has let the call go.
+func (c *Call) approved() bool {
+	answer := c.answers[0].GetEvent().GetToolCallResolved()
+	return answer != nil && !answer.GetDenied()
+}
+
+func (c *Call) approvalReason() string {
+	return c.question.GetEvent().GetToolCallPending().GetCall().GetApprovalReason()
 }
 
 // Finished reports whether the call has its result.
@@ -56,7 +91,8 @@ func (c *Call) round() int32 {
 func (c *Call) view() *runnelv1.ToolCall {
 	view := &runnelv1.ToolCall{
 		Id: c.ID, Name: c.Name, ArgumentsJson: c.Arguments, State: c.state, Result: c.result, OperationId: c.OperationID,
-		ResolvedBy: c.resolvedBy, InputRound: c.round(), Duration: c.finish.GetEvent().GetToolCallFinished().GetDuration(),
+		ApprovalReason: c.approvalReason(),
+		ResolvedBy:     c.resolvedBy, InputRound: c.round(), Duration: c.finish.GetEvent().GetToolCallFinished().GetDuration(),
 	}
 	if c.state == awaitingInput {
 		view.InputRequestJson = c.question.GetEvent().GetToolCallPending().GetCall().GetInputRequestJson()
@@ -78,6 +114,7 @@ func (r *Record) applyToCall(entry *Entry) {
 	case *runnelv1.Event_ToolCallPending:
 		if call := r.Call(kind.ToolCallPending.GetCall().GetId()); call != nil {
 			call.state, call.question = kind.ToolCallPending.GetCall().GetState(), entry
+			call.unknownsWhenAsked = r.guards.unknowns
 		}
 	case *runnelv1.Event_ToolCallResolved:
 		if call := r.Call(kind.ToolCallResolved.GetCallId()); call != nil {
@@ -85,15 +122,22 @@ func (r *Record) applyToCall(entry *Entry) {
 				call.answers = map[int32]*Entry{}
 			}
 			call.answers[call.round()], call.resolvedBy = entry, kind.ToolCallResolved.GetResolvedBy()
-			call.cleared = call.cleared || !kind.ToolCallResolved.GetDenied()
-			if call.state = requested; call.question.GetLive() {
+			if call.state == awaitingApproval && call.approved() {
+				r.guards.noteApproval(call)
+			}
+			call.state = requested
+			if call.question.GetLive() {
 				call.state = running
 			}
 		}
 	case *runnelv1.Event_ToolCallStarted:
 		if call := r.Call(kind.ToolCallStarted.GetCallId()); call != nil {
-			call.state, call.cleared, call.orphaned = running, true, false
-			call.OperationID, call.repeatable = kind.ToolCallStarted.GetOperationId(), entry.GetRepeatable()
+			call.state, call.orphaned = running, false
+			call.OperationID, call.repeat = kind.ToolCallStarted.GetOperationId(), repeatOf(entry)
+		}
+	case *runnelv1.Event_ToolCallUnsent:
+		if call := r.Call(kind.ToolCallUnsent.GetCallId()); call != nil {
+			call.state = requested
 		}
 	case *runnelv1.Event_ToolCallFinished:
 		if call := r.Call(kind.ToolCallFinished.GetCallId()); call != nil {
@@ -101,11 +145,11 @@ func (r *Record) applyToCall(entry *Entry) {
 			if entry.GetHasMedia() {
 				call.media = entry.GetPayload()
 			}
-			if call.state == unknown && !call.repeatable {
-				if r.tainted == nil {
-					r.tainted = map[string]bool{}
-				}
-				r.tainted[call.Name] = true
+			switch call.state {
+			case unknown:
+				r.guards.noteUnknown(call)
+			case succeeded:
+				r.guards.noteSuccess(call)
 			}
 		}
 	}
@@ -145,7 +189,16 @@ func (c *Call) Returned(result Result) *Entry {
 	return entry
 }
 
-// NotSent is the entry for a call that provably did not run.
+// Unsent is the entry for a call that did not reach its tool after its intent was stored. The call is
+// still to be made. It is not for one that an earlier sending may have carried out.
+func (c *Call) Unsent(why string) *Entry { return unsent(c.ID, why) }
+
+func unsent(callID, why string) *Entry {
+	event := &runnelv1.ToolCallUnsent{CallId: callID, Reason: Cut(why, maxMessage)}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallUnsent{ToolCallUnsent: event}}}
+}
+
+// NotSent is the entry for a call that did not run and never will. The model is told why.
 func (c *Call) NotSent(why string) *Entry {
 	entry := c.end(failed, "The call was not made: "+Cut(why, maxMessage))
 	entry.NotSent = true

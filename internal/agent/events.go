@@ -84,21 +84,16 @@ func Notice(kind runnelv1.NoticeKind, subject, message string) *Entry {
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_Notice{Notice: notice}}}
 }
 
-// Retried returns the start of the log of a run that goes on where a failed one stopped. One that
-// never got an answer from a model starts afresh, and so with the agent's current definition.
-func Retried(failedLog []*Entry, now time.Time) []*Entry {
-	var entries []*Entry
-	progressed := false
-	for _, entry := range failedLog {
-		if !entry.GetClosing() {
-			entries = append(entries, entry)
-			progressed = progressed || entry.GetEvent().GetTurnFinished() != nil
-		}
-	}
-	if !progressed {
-		entries = entries[:1]
-	}
-	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_RETRIED, failedLog[0].GetEvent().GetRunId(), "continuing after a failure")
-	notice.Event.Time = timestamppb.New(now)
-	return append(entries, notice)
+// Delayed says what a run has begun to wait for.
+func Delayed(delay *runnelv1.Delay) *Entry {
+	delay.Message = Cut(delay.GetMessage(), MaxDelayMessage)
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunDelayed{RunDelayed: delay}}}
+}
+
+// MaxDelayMessage bounds the message of a delay. It is small because a batch's record keeps one, and is read with each of its commits.
+const MaxDelayMessage = 2 << 10
+
+// Resumed says that a run's delay is over.
+func Resumed() *Entry {
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunResumed{RunResumed: new(runnelv1.RunResumed)}}}
 }

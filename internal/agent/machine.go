@@ -24,6 +24,7 @@ const (
 type Machine struct {
 	*Record
 	plan      *Plan
+	rules     Rules // nil if there are none
 	schema    *Schema
 	history   [][]*message // the session's earlier turns
 	readMedia func(result []byte) []model.Media
@@ -66,6 +67,9 @@ func NewMachine(plan *Plan, history []*storev1.Turn, log []*Entry, readMedia fun
 		m.history = append(m.history, fromTurn(turn))
 	}
 	for _, entry := range log[1:] {
+		if m.Origin.GetRetryOf() != "" && !m.fits(entry) {
+			return nil, errChanged
+		}
 		m.Apply(entry)
 	}
 	return m, nil
@@ -104,6 +108,9 @@ func (m *Machine) noticed(notice *runnelv1.Notice) {
 	case runnelv1.NoticeKind_NOTICE_KIND_PRINT:
 		m.prints = m.prints[min(1, len(m.prints)):]
 	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
+		if m.output != nil { // a retry's schema accepts what the failed run's did not
+			m.input, m.output = *m.output, nil
+		}
 		m.input, m.invalid = m.input.with(&message{text: notice.GetMessage()}), nil
 		m.repairs++
 	case runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED:
@@ -192,8 +199,13 @@ func (m *Machine) waitFor(wait *runnelv1.RunWaiting) *Entry {
 
 // Timeout returns the run's limit on running time, and how much of it the log has used.
 func (m *Machine) Timeout() (limit, used time.Duration) {
-	_, limit = m.plan.Definition.Limits()
-	return least(limit, m.Origin.GetRequest().GetTimeout().AsDuration()), m.active
+	return m.TimeLimit(m.plan.Definition), m.active
+}
+
+// TimeLimit returns the limit on running time that a definition and the run's request set.
+func (r *Record) TimeLimit(definition *Definition) time.Duration {
+	_, limit := definition.Limits()
+	return least(limit, r.Origin.GetRequest().GetTimeout().AsDuration())
 }
 
 // Attempt identifies the current attempt at the current task, and returns its time limit, if any.

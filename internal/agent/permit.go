@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,12 +9,23 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/runnel-dev/runnel/internal/secret"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // This file decides whether a call may be sent. It is the only way to an intent, so hiding a tool
 // from the model is never what keeps it from being called.
+
+// Rules are the configuration now in force, which may be stricter than the run's plan. The stricter
+// of the two applies to each call.
+type Rules interface {
+	// NeedsApproval reports whether a tool, named as in the plan, is under ask.
+	NeedsApproval(tool string) bool
+	// DeniesAsks reports whether whatever needs an answer is denied at once.
+	DeniesAsks() bool
+}
+
+// Obey makes the machine check calls against rules as well as against its plan.
+func (m *Machine) Obey(rules Rules) { m.rules = rules }
 
 // UnknownTool returns a tool that the request names and that its server, though up, does not have.
 // A slip there would leave a tool allowed, or a call without its operation ID.
@@ -63,7 +73,7 @@ func (m *Machine) offer(t *task) *offer {
 // recorded before anything else, whichever task has them, because they change what later calls need.
 func (m *Machine) unknownOutcomes() (entries []*Entry) {
 	for _, call := range m.calls {
-		if call.state == running && call.orphaned && !call.repeatable {
+		if call.state == running && call.orphaned && call.repeat == RepeatNever {
 			entries = append(entries, call.Unknown("its result was never recorded"))
 		}
 	}
@@ -102,7 +112,12 @@ func (m *Machine) nextForCalls() Step {
 }
 
 func (m *Machine) deniesAsks() bool {
-	return m.plan.Definition.DenyAsks || m.Origin.GetRequest().GetOnAsk() == runnelv1.AskPolicy_ASK_POLICY_DENY
+	return m.plan.Definition.DenyAsks || m.Origin.GetRequest().GetOnAsk() == runnelv1.AskPolicy_ASK_POLICY_DENY ||
+		m.rules != nil && m.rules.DeniesAsks()
+}
+
+func (m *Machine) underAsk(tool string) bool {
+	return m.plan.Definition.Ask.Has(tool) || m.rules != nil && m.rules.NeedsApproval(tool)
 }
 
 // mayRun applies the current task's restrictions to a call that its own task was offered. A chat
@@ -130,14 +145,12 @@ func (m *Machine) obstacle(call *Call) *Entry {
 	if tool == nil || !m.mayRun(call, tool) {
 		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
 	}
-	if !strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") || !json.Valid([]byte(call.Arguments)) {
-		return call.NotSent("its arguments are not a JSON object.")
-	}
-	if strings.Contains(call.Arguments, secret.Mask) {
-		return call.NotSent("its arguments hold " + secret.Mask + ", which stands for a secret that was removed. Sending that could overwrite the real value.")
+	if fault := argumentFault(call, tool); fault != "" {
+		return call.NotSent(fault)
 	}
 
 	answer := call.answers[0]
+	guarded := m.guards.session != nil && m.guards.stop(call.Name, m.operationID(call))
 	switch {
 	case answer.GetEvent().GetToolCallResolved().GetDenied():
 		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")
@@ -145,27 +158,44 @@ func (m *Machine) obstacle(call *Call) *Entry {
 		return call.await(awaitingResult)
 	case tool.caller:
 		return call.Returned(Result{Text: string(answer.GetPayload()), IsError: answer.GetIsError()})
-	case call.cleared || !m.tainted[call.Name] && !m.plan.Definition.Ask.Has(call.Name):
+	case call.approved() || call.round() > 0: // a call that has asked for input is under way already
+		return nil
+	case !guarded && !m.underAsk(call.Name):
 		return nil
 	case m.deniesAsks():
 		return call.end(denied, "The call was denied: it needs approval, and no one is there to give it.")
-	default:
-		return call.await(awaitingApproval)
 	}
+	pending := call.await(awaitingApproval)
+	if guarded {
+		pending.GetEvent().GetToolCallPending().GetCall().ApprovalReason = guardReason
+	}
+	return pending
+}
+
+// operationID is the request's own for the call's tool, or else names the run and the call.
+func (m *Machine) operationID(call *Call) string {
+	if id := cmp.Or(call.OperationID, m.Origin.GetRequest().GetOperationIds()[call.Name]); id != "" {
+		return id
+	}
+	return strings.TrimPrefix(m.ID, "run_") + "-" + strings.TrimPrefix(call.ID, callPrefix)
+}
+
+// MayResend reports whether a call with an unknown outcome may be sent again. repeat is what the
+// configuration says of its tool now, which can differ from what it said at the first sending.
+func (m *Machine) MayResend(call *Call, repeat Repeat) bool {
+	return call.state == running && call.repeat != RepeatNever && repeat != RepeatNever &&
+		(call.approved() || !m.underAsk(call.Name))
 }
 
 // Intent returns the entry that must be stored before a call is sent, or nil if the call may no
-// longer be sent: a sibling's unknown outcome can come between Next and here.
-//
-// The operation ID is the request's own for that tool, or else names the run and the call.
-func (m *Machine) Intent(call *Call, repeatable bool) *Entry {
-	if call.state != requested && (call.state != running || !call.repeatable) || m.obstacle(call) != nil {
+// longer be sent: a sibling's unknown outcome or a reload can come between Next and here.
+func (m *Machine) Intent(call *Call, repeat Repeat) *Entry {
+	if call.state != requested && !m.MayResend(call, repeat) || m.obstacle(call) != nil {
 		return nil
 	}
-	operation := cmp.Or(call.OperationID, m.Origin.GetRequest().GetOperationIds()[call.Name])
-	if operation == "" {
-		operation = strings.TrimPrefix(m.ID, "run_") + "-" + strings.TrimPrefix(call.ID, callPrefix)
+	started := &runnelv1.ToolCallStarted{CallId: call.ID, Name: call.Name, ArgumentsJson: call.Arguments, OperationId: m.operationID(call)}
+	return &Entry{
+		Event:      &runnelv1.Event{Kind: &runnelv1.Event_ToolCallStarted{ToolCallStarted: started}},
+		Repeatable: repeat != RepeatNever, NeedsOperationId: repeat == RepeatWithOperationID,
 	}
-	started := &runnelv1.ToolCallStarted{CallId: call.ID, Name: call.Name, ArgumentsJson: call.Arguments, OperationId: operation}
-	return &Entry{Repeatable: repeatable, Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallStarted{ToolCallStarted: started}}}
 }

@@ -15,9 +15,10 @@ import (
 
 // Tool is a tool as a plan keeps it.
 type Tool struct {
-	Name        string `json:"name"`
-	Description string `json:"description,omitempty"`
-	Schema      string `json:"schema"` // a string, so that its bytes are kept
+	Name        string   `json:"name"`
+	Description string   `json:"description,omitempty"`
+	Schema      string   `json:"schema"`           // a string, so that its bytes are kept
+	Hidden      []string `json:"hidden,omitempty"` // the arguments that the operator sets
 
 	caller bool // the request declared it
 }

@@ -27,12 +27,13 @@ type Record struct {
 	created  *runnelv1.Event
 	finished *runnelv1.Event
 	waiting  *runnelv1.RunWaiting // while that is the latest event
+	delay    *runnelv1.Delay      // until an event ends it
 	started  time.Time
 
 	input    *message
 	messages []*message // the run's own part of the conversation, input first
 	calls    []*Call
-	tainted  map[string]bool // tools that are not safe to repeat and had an unknown outcome
+	guards   guards
 
 	text      strings.Builder // of the turn that is streaming
 	streaming bool
@@ -85,7 +86,8 @@ func (r *Record) Call(id string) *Call {
 func (r *Record) Apply(entry *Entry) {
 	event := entry.GetEvent()
 	r.Sequence, r.waiting = max(r.Sequence, event.GetSequence()), event.GetRunWaiting()
-	r.keepTime(event, time.Duration(entry.GetIdleMillis())*time.Millisecond)
+	r.keepTime(entry)
+	r.keepDelay(event)
 	if len(entry.GetInstances()) > 0 {
 		if r.Instances == nil {
 			r.Instances = map[string]string{}
@@ -98,6 +100,7 @@ func (r *Record) Apply(entry *Entry) {
 		if r.PlanHash == nil {
 			r.PlanHash, r.started = entry.GetPlan(), event.GetTime().AsTime()
 		}
+		r.guards.inherit(entry.GetGuards())
 		r.orphanCalls()
 	case *runnelv1.Event_TextDelta:
 		r.text.WriteString(kind.TextDelta.GetText())
@@ -119,16 +122,32 @@ func (r *Record) Apply(entry *Entry) {
 	}
 }
 
-// keepTime adds up running time. Time in the queue, waiting, or on a dead worker does not count.
-func (r *Record) keepTime(event *runnelv1.Event, idle time.Duration) {
+// keepTime adds up running time. Time in the queue, waiting for an answer or on a dead worker does
+// not count, and neither do the delays of a batch's item.
+func (r *Record) keepTime(entry *Entry) {
+	event := entry.GetEvent()
 	now := event.GetTime().AsTime()
-	if !r.tick.IsZero() && event.GetRunStarted() == nil {
-		r.active += max(now.Sub(r.tick)-idle, 0)
+	itemDelayed := r.delay != nil && r.Origin.GetBatchId() != ""
+	if r.PlanHash != nil && !r.tick.IsZero() && event.GetRunStarted() == nil && !itemDelayed {
+		r.active += max(now.Sub(r.tick)-time.Duration(entry.GetIdleMillis())*time.Millisecond, 0)
 	}
-	if r.tick = now; event.GetRunWaiting() != nil {
+	r.tick = now
+	if event.GetRunWaiting() != nil {
 		r.tick = time.Time{}
 	}
 }
+
+func (r *Record) keepDelay(event *runnelv1.Event) {
+	switch kind := event.GetKind().(type) {
+	case *runnelv1.Event_RunDelayed:
+		r.delay = kind.RunDelayed
+	case *runnelv1.Event_RunResumed, *runnelv1.Event_RunStarted, *runnelv1.Event_RunWaiting, *runnelv1.Event_RunFinished:
+		r.delay = nil
+	}
+}
+
+// Delay returns what holds the run up, or nil.
+func (r *Record) Delay() *runnelv1.Delay { return r.delay }
 
 func (r *Record) endTurn(usage *runnelv1.Usage) {
 	r.text.Reset()
@@ -169,6 +188,7 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 		r.orphanCalls()
 	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
 		r.steps, r.active = 0, 0
+		r.budgetKey = "" // the new run numbers its signals afresh
 	}
 }
 
@@ -196,17 +216,29 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	if void := r.Void("the run ended", nil); void != nil {
 		entries = append(entries, void)
 	}
+	left := r.guards.cloneSession()
 	for _, call := range r.calls {
 		switch {
+		case call.state == unknown:
+			end.UnknownCallCount++
+		case call.state == denied:
+			end.DeniedCallCount++
 		case call.Finished():
 		case call.InFlight():
+			end.UnknownCallCount++
+			left.noteUnknown(call)
 			entries = append(entries, call.Unknown("the run ended first"))
 		default:
 			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))
 		}
 	}
 	end.Usage = r.usage()
-	entries = append(entries, &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}})
+	last := &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}}
+	// A run that never started has not seen its session's guards, so it must not replace them.
+	if r.PlanHash != nil && left.session != nil && r.Origin.GetRequest().GetSessionId() != "" {
+		last.Guards = &storev1.Guards{Tools: left.session}
+	}
+	entries = append(entries, last)
 	for _, entry := range entries {
 		entry.Closing = true
 	}
@@ -229,7 +261,7 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 		Id: r.ID, State: state, Agent: r.Agent(), Input: r.input.text, Usage: r.usage(),
 		SessionId: request.GetSessionId(), RequestId: request.GetRequestId(), User: request.GetUser(), Labels: request.GetLabels(),
 		BatchId: r.Origin.GetBatchId(), LastSequence: r.Sequence, CreateTime: r.created.GetTime(), EndTime: r.finished.GetTime(),
-		Budget: r.budget,
+		Budget: r.budget, Delay: r.delay, RetryOf: r.Origin.GetRetryOf(),
 	}
 	for _, call := range r.calls {
 		run.ToolCalls = append(run.ToolCalls, call.view())

@@ -77,7 +77,7 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 					!before(func(e *runnelv1.Event) bool { return e.GetToolCallFinished().GetCallId() == call.GetId() })
 				sends := calm.sent[call.GetId()]
 				switch {
-				case inFlight && !w.safe[call.GetName()]:
+				case inFlight && w.repeat[call.GetName()] == agent.RepeatNever:
 					unknowns, doubted = unknowns+1, true
 					require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN, call.GetState(), where)
 				case inFlight:

@@ -31,6 +31,17 @@ func CompileSchema(raw []byte) (*Schema, error) {
 	if schema, ok := schemas.Get(string(raw)); ok {
 		return schema, nil
 	}
+	compiled, err := compile(raw, nil)
+	if err != nil {
+		return nil, err
+	}
+	schema := &Schema{raw: raw, compiled: compiled}
+	schemas.Add(string(raw), schema)
+	return schema, nil
+}
+
+// compile makes a validator that also checks formats, such as dates. A nil engine is Go's own.
+func compile(raw []byte, patterns jsonschema.RegexpEngine) (*jsonschema.Schema, error) {
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(raw))
 	if err != nil {
 		return nil, fmt.Errorf("not JSON: %w", err)
@@ -38,9 +49,11 @@ func CompileSchema(raw []byte) (*Schema, error) {
 	if _, ok := document.(map[string]any); !ok {
 		return nil, errors.New("not a JSON object")
 	}
-	const name = "runnel:///output"
+	const name = "runnel:///schema"
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
+	compiler.UseRegexpEngine(patterns)
+	compiler.AssertFormat()
 	if err := compiler.AddResource(name, document); err != nil {
 		return nil, err
 	}
@@ -48,9 +61,17 @@ func CompileSchema(raw []byte) (*Schema, error) {
 	if err != nil {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), name, "schema"))
 	}
-	schema := &Schema{raw: raw, compiled: compiled}
-	schemas.Add(string(raw), schema)
-	return schema, nil
+	return compiled, nil
+}
+
+// validate returns an error that lists each way in which a document breaks a schema.
+func validate(schema *jsonschema.Schema, document any) error {
+	err := schema.Validate(document)
+	if err == nil {
+		return nil
+	}
+	_, causes, _ := strings.Cut(err.Error(), "\n") // the first line only names the schema
+	return errors.New(strings.TrimSpace(causes))
 }
 
 // check returns the JSON of an answer that satisfies the schema. Models without native support
@@ -64,9 +85,8 @@ func (s *Schema) check(answer string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("it is not JSON: %w", err)
 	}
-	if err := s.compiled.Validate(document); err != nil {
-		_, causes, _ := strings.Cut(err.Error(), "\n")
-		return "", errors.New(strings.TrimSpace(causes))
+	if err := validate(s.compiled, document); err != nil {
+		return "", err
 	}
 	return answer, nil
 }

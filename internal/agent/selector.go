@@ -54,6 +54,20 @@ func (t *Task) offers(tool string) bool {
 	return t.Handler == DirectTool && tool == ToolName(t.Tool) || t.Handler == Chat && t.Tools.Has(tool)
 }
 
+// Executes reports whether some RunTools task lets a tool through, or there is no such task.
+func (d *Definition) Executes(tool string) bool {
+	executes := true
+	for i := range d.Tasks {
+		if task := &d.Tasks[i]; task.Handler == RunTools {
+			if task.Tools == nil || task.Tools.Has(tool) {
+				return true
+			}
+			executes = false
+		}
+	}
+	return executes
+}
+
 // Uses reports whether a run of the agent can call a server.
 func (d *Definition) Uses(server string) bool {
 	if !d.Tools.Reaches(server) {

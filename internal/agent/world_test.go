@@ -28,7 +28,7 @@ type world struct {
 	tool   func(*agent.Call) agent.Result
 	answer func(*runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest // nil leaves the run waiting
 
-	safe     map[string]bool
+	repeat   map[string]agent.Repeat
 	signals  map[string]string
 	requests []*model.Request
 	sent     map[string]int // by call
@@ -57,7 +57,7 @@ func newWorld(t *testing.T, definition *agent.Definition, input string, request 
 	require.NoError(t, err)
 	w := &world{
 		t: t, plan: plan, now: time.Date(2030, 5, 6, 7, 8, 9, 0, time.UTC),
-		safe: map[string]bool{"desk__read": true}, signals: map[string]string{}, sent: map[string]int{},
+		repeat: map[string]agent.Repeat{"desk__read": agent.RepeatFreely}, signals: map[string]string{}, sent: map[string]int{},
 		tool: func(call *agent.Call) agent.Result { return agent.Result{Text: "result of " + call.Arguments} },
 	}
 	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a", Input: input}}
@@ -188,7 +188,7 @@ func (w *world) ask(ask *agent.Ask) bool {
 // call sends all calls before it records any result, as a worker does.
 func (w *world) call(ready []*agent.Call) bool {
 	for _, call := range ready {
-		intent := w.m.Intent(call, w.safe[call.Name])
+		intent := w.m.Intent(call, w.repeat[call.Name])
 		require.NotNil(w.t, intent)
 		if !w.append(intent) {
 			return false

@@ -59,15 +59,19 @@ func (a *App) apply(cfg *config.Config) error {
 	return nil
 }
 
+// reloadWorker starts the new servers beside the old ones, switches to them together with the agents, and
+// only then retires the old ones. Runs are served throughout, and a failure changes nothing.
 func (a *App) reloadWorker(cfg *config.Config) error {
-	if err := a.pool.Update(cfg.Servers); err != nil {
+	servers, err := a.pool.Stage(cfg.Servers)
+	if err != nil {
 		return err
 	}
+	defer servers.Abort()
 	ctx, cancel := context.WithTimeout(a.serving, 10*time.Second)
 	defer cancel()
-	_ = a.pool.Warm(ctx) // the pool logs a server that is down, and keeps trying it
-	if err := errors.Join(a.serving.Err(), a.checkTools(ctx, cfg)); err != nil {
+	_ = servers.Warm(ctx) // the pool logs a server that is down, and keeps trying it
+	if err := errors.Join(a.serving.Err(), checkTools(ctx, cfg, servers)); err != nil {
 		return err
 	}
-	return a.worker.Reload(cfg)
+	return a.worker.Reload(cfg, servers)
 }

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
 	"github.com/runnel-dev/runnel/internal/auth"
 	"github.com/runnel-dev/runnel/internal/config"
@@ -20,7 +19,7 @@ func (a *App) secure(cfg *config.Config) error {
 		}
 		a.onReload(files.Load)
 		a.tls = files.Config()
-		a.grpcOptions = append(a.grpcOptions, grpc.Creds(credentials.NewTLS(a.tls)))
+		a.grpcOptions = append(a.grpcOptions, grpc.Creds(auth.Credentials(a.tls)))
 	}
 	if !cfg.Auth.Enabled() || a.opts.Role == Worker {
 		return nil

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"slices"
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/harness"
 	"github.com/runnel-dev/runnel/internal/limit"
+	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/webhook"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/worker"
@@ -48,12 +50,12 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
 	// A server that is down holds up only the runs that need it. A private service has no others.
 	if err := a.pool.Warm(ctx); ctx.Err() != nil {
 		return ctx.Err()
-	} else if err != nil && a.opts.Listener != nil {
+	} else if a.opts.Listener != nil && misconfigured(cfg, err) != nil {
 		return err
 	} else if err != nil {
 		a.Logger.Warn("some MCP servers are down; the pool keeps trying them", "error", err)
 	}
-	if err := a.checkTools(ctx, cfg); err != nil {
+	if err := checkTools(ctx, cfg, a.pool); err != nil {
 		return err
 	}
 	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
@@ -61,19 +63,43 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
 	return err
 }
 
+// misconfigured returns the errors among those of [mcppool.Pool.Warm] that are no outage: a program of our
+// own that does not start, or a server that refuses our address or credentials.
+func misconfigured(cfg *config.Config, warmErr error) error {
+	joined, ok := warmErr.(interface{ Unwrap() []error })
+	if !ok {
+		return warmErr
+	}
+	return errors.Join(slices.DeleteFunc(slices.Clone(joined.Unwrap()), func(err error) bool {
+		down, ok := errors.AsType[*mcppool.UnavailableError](err)
+		if !ok {
+			return false
+		}
+		server, _ := cfg.Server(down.Server) // it is configured, or the pool would not have it
+		status, answered := errors.AsType[*mcppool.StatusError](err)
+		return server.Command == "" && (!answered || status.Temporary() || status.Code >= http.StatusInternalServerError)
+	})...)
+}
+
+// serverSet is a pool, or the servers that are staged for one.
+type serverSet interface {
+	Status() []mcppool.Status
+	Acquire(ctx context.Context, server string, c mcppool.Caller) (*mcppool.Lease, error)
+}
+
 // checkTools compares the tools that agents name with those of the servers that are up.
-func (a *App) checkTools(ctx context.Context, cfg *config.Config) error {
+func checkTools(ctx context.Context, cfg *config.Config, servers serverSet) error {
 	caller := mcppool.Caller{}
 	if tenants := knownTenants(cfg); len(tenants) > 0 {
 		caller.Tenant = tenants[0]
 	}
 	var errs []error
-	for _, status := range a.pool.Status() {
+	for _, status := range servers.Status() {
 		if status.Health == mcppool.HealthUp && cfg.CheckTools(status.Name, nil) != nil {
 			if server, err := cfg.Server(status.Name); err != nil || server.NeedsUser() {
 				continue // its tools may differ from user to user
 			}
-			if lease, err := a.pool.Acquire(ctx, status.Name, caller); err == nil {
+			if lease, err := servers.Acquire(ctx, status.Name, caller); err == nil {
 				var tools []string
 				for _, tool := range lease.Catalog().Tools {
 					tools = append(tools, tool.Name)
@@ -101,7 +127,7 @@ func (a *App) startHarnesses(ctx context.Context, cfg *config.Config) error {
 func (a *App) startPacing(cfg *config.Config) {
 	limiter := limit.New(a.queue, cfg.Providers, a.Logger)
 	sender := webhook.Start(cfg.Webhooks, webhook.Options{Queue: a.queue, Logger: a.Logger})
-	a.workerOptions.Limiter = limiter
+	a.workerOptions.Limiter, a.workerOptions.Outages = limiter, outage.New(a.queue, a.Logger)
 	a.onReload(func(cfg *config.Config) error {
 		limiter.Reload(cfg.Providers)
 		sender.Reload(cfg.Webhooks)

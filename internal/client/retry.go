@@ -26,6 +26,12 @@ func Reason(err error) string {
 // Unavailable reports whether an error is an outage of the frontend, its store or the network.
 func Unavailable(err error) bool { return status.Code(err) == codes.Unavailable }
 
+// CutOff reports whether an error ended a call although its run or batch goes on: an outage, or a
+// credential that is no longer good.
+func CutOff(err error) bool {
+	return Unavailable(err) || status.Code(err) == codes.Unauthenticated || status.Code(err) == codes.PermissionDenied
+}
+
 // Link is a client that rides out outages. A server that it has never reached is no outage, so a
 // wrong address fails at once.
 type Link struct {

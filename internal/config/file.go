@@ -61,7 +61,7 @@ type ServerSpec struct {
 
 	IdleTimeout    time.Duration `yaml:"idle_timeout" min:"1ms" doc:"Closes an unused connection that is not kept warm. Default: 10m."`
 	ConnectTimeout time.Duration `yaml:"connect_timeout" min:"1ms" doc:"Bounds a start and a health check. Default: 1m."`
-	WaitTimeout    time.Duration `yaml:"wait_timeout" min:"1ms" doc:"Bounds a run's wait for a connection or a turn to write. Default: 30s."`
+	WaitTimeout    time.Duration `yaml:"wait_timeout" min:"1ms" doc:"Bounds a run's wait for a connection or a turn to write. Default: the agent's patience."`
 	CallTimeout    time.Duration `yaml:"call_timeout" min:"1ms" doc:"Bounds a tool call. Default: 5m."`
 	HealthInterval time.Duration `yaml:"health_interval" min:"1ms" doc:"The time between health checks. Default: 30s."`
 
@@ -104,6 +104,7 @@ type agentSpec struct {
 
 	MaxSteps int           `yaml:"max_steps" min:"1" doc:"The step limit of a run. Default: 50."`
 	Timeout  time.Duration `yaml:"timeout" min:"1ms" doc:"The time limit of a run, apart from waiting. Default: 1h."`
+	Patience time.Duration `yaml:"patience" min:"1ms" doc:"How long a run waits for a model or MCP server that is down or busy. Default: 10m; a batch waits for as long as it takes."`
 	Budget   struct {
 		Tokens  int64   `yaml:"tokens" min:"1"`
 		CostUSD float64 `yaml:"cost_usd" doc:"Needs a price for each of the agent's models."`
@@ -113,7 +114,7 @@ type agentSpec struct {
 	Reasoning   string   `yaml:"reasoning" enum:"off,minimal,low,medium,high,xhigh" doc:"Default: the model's own."`
 	MaxTokens   int      `yaml:"max_tokens" min:"1" doc:"The output limit of each model call."`
 	Retry       struct {
-		Attempts      int           `yaml:"attempts" min:"1" doc:"Tries of each model before the next."`
+		Attempts      int           `yaml:"attempts" min:"1" doc:"Tries of each model before the next. If it is set, a run does not wait out an outage."`
 		Backoff       time.Duration `yaml:"backoff" doc:"The first pause, which then doubles."`
 		MaxBackoff    time.Duration `yaml:"max_backoff" doc:"The longest pause."`
 		RateLimitWait time.Duration `yaml:"rate_limit_wait" doc:"The shortest pause after a 429."`

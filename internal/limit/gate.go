@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -35,13 +36,14 @@ type gate struct {
 	totals             queue.Demand   // only its model, serial and totals are kept up
 	refusal            *queue.Refusal // not yet reported
 	struck             int64
-	stale              bool // something since the last report forbids opening on its answer
+	message            string // the provider's words, while its latest refusal still slows calls down
+	stale              bool   // something since the last report forbids opening on its answer
 }
 
 type waiter struct {
 	tokens   int
 	struck   int64
-	patience time.Duration
+	until    time.Time
 	answered chan struct{}
 	refused  error // nil if it was admitted
 }
@@ -76,24 +78,37 @@ func (g *gate) hinted() {
 	}
 }
 
-func (g *gate) await(ctx context.Context, tokens int, batch bool, patience time.Duration) (func(model.Usage, error), error) {
-	line, w := &g.interactive, &waiter{tokens: tokens, patience: patience, answered: make(chan struct{})}
-	if batch {
+// firstReport is how long a call waits before it is told why. Most are admitted sooner.
+const firstReport = 50 * time.Millisecond
+
+func (g *gate) await(ctx context.Context, call Call) (func(model.Usage, error), error) {
+	tokens, line := call.Tokens, &g.interactive
+	if call.Batch {
 		line = &g.batch
 	}
+	w := &waiter{tokens: tokens, until: call.Until, answered: make(chan struct{})}
 	g.mu.Lock()
 	place := line.PushBack(w)
 	g.waitingTokens += tokens
 	g.mu.Unlock()
 	g.poke()
 
-	select {
-	case <-w.answered:
-		if w.refused != nil {
-			return nil, w.refused
+	report := time.NewTimer(firstReport)
+	defer report.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-w.answered:
+			if w.refused != nil {
+				return nil, w.refused
+			}
+			return func(used model.Usage, err error) { g.release(w, used, err) }, nil
+		case <-report.C:
+			if call.Waiting != nil {
+				call.Waiting(g.whyClosed())
+				report.Reset(5 * time.Second)
+			}
+		case <-ctx.Done():
 		}
-		return func(used model.Usage, err error) { g.release(w, used, err) }, nil
-	case <-ctx.Done():
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -113,6 +128,12 @@ func (g *gate) await(ctx context.Context, tokens int, batch bool, patience time.
 	return nil, context.Cause(ctx)
 }
 
+func (g *gate) whyClosed() string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return cmp.Or(g.message, "other calls are using up the provider's limits")
+}
+
 // release ends a call that the store has counted, or should hear of.
 func (g *gate) release(w *waiter, used model.Usage, err error) {
 	g.mu.Lock()
@@ -127,7 +148,8 @@ func (g *gate) release(w *waiter, used model.Usage, err error) {
 		if r := g.refusal; r != nil {
 			refusal = queue.Refusal{Struck: max(r.Struck, w.struck), Active: max(r.Active, active), WaitMillis: max(r.WaitMillis, refusal.WaitMillis)}
 		}
-		g.refusal = &refusal
+		refusal.Message = failed.Message
+		g.refusal, g.message = &refusal, failed.Message
 		g.shut()
 	} else if err == nil {
 		g.totals.Successes++
@@ -181,7 +203,7 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if demand.Refusal != nil && demand.Refusal.Struck == g.struck && grant.Struck != g.struck {
-		g.log.Warn("a provider is rate limiting; calls wait", "provider", g.provider, "model", demand.Model, "wait", grant.Wait)
+		g.log.Warn("a provider is rate limiting; calls wait", "provider", g.provider, "model", demand.Model, "wait", grant.Wait, "error", grant.Message)
 	}
 	if g.refusal == demand.Refusal {
 		g.refusal = nil
@@ -189,6 +211,7 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 	if g.struck = grant.Struck; g.refusal != nil {
 		return true // the grant is older than a refusal, whose report follows at once
 	}
+	g.message = grant.Message
 	if !grant.Paced && !g.stale {
 		g.admit(&g.interactive, g.interactive.Len())
 		g.admit(&g.batch, g.batch.Len())
@@ -196,7 +219,7 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 		return false
 	}
 	g.open.Store(nil)
-	if grant.Spell > 0 {
+	if grant.Cooldown > 0 {
 		g.turnAway(&g.interactive, grant)
 		g.turnAway(&g.batch, grant)
 	}
@@ -222,11 +245,12 @@ func (g *gate) admit(line *list.List, most int) (count int) {
 
 // turnAway ends the waiting of the calls for which a cooldown lasts too long.
 func (g *gate) turnAway(line *list.List, grant queue.Grant) {
-	refused := &model.Error{Failure: model.RateLimited, RetryAfter: grant.Wait, Message: fmt.Sprintf(
-		"rate limited (HTTP 429) for %v now, and no call may go for another %v", max(grant.Spell-grant.Wait, 0).Round(time.Second), grant.Wait.Round(100*time.Millisecond))}
+	refused := &model.Error{Failure: model.RateLimited, RetryAfter: grant.Cooldown, Message: fmt.Sprintf(
+		"%s (rate limited: no call may go for another %v)", grant.Message, grant.Cooldown.Round(100*time.Millisecond))}
+	end := time.Now().Add(grant.Cooldown)
 	for place := line.Front(); place != nil; {
 		w, next := place.Value.(*waiter), place.Next()
-		if grant.Spell > w.patience {
+		if !w.until.IsZero() && end.After(w.until) {
 			line.Remove(place)
 			g.waitingTokens -= w.tokens
 			w.refused = refused

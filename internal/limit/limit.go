@@ -84,19 +84,30 @@ func (l *Limiter) addGate(ref string) *gate {
 	return gates[ref]
 }
 
-// Acquire waits until a call of about so many input tokens may be made to a provider/model. done must
-// be called once, with what the call used and how it failed. It gives up with a rate limit's
-// *model.Error if a cooldown would end more than patience after the model's refusals began.
-func (l *Limiter) Acquire(ctx context.Context, ref string, tokens int, batch bool, patience time.Duration) (done func(model.Usage, error), err error) {
-	g := (*l.gates.Load())[ref]
+// Call is a call that is about to be made.
+type Call struct {
+	Ref    string // "provider/model"
+	Tokens int    // an estimate of its input
+	Batch  bool
+	// Until is the latest end of a cooldown that the call waits for. Zero is any.
+	Until time.Time
+	// Waiting is told, now and then, why the call has not been admitted yet. It may be nil.
+	Waiting func(why string)
+}
+
+// Acquire waits until a call may be made. done must be called once, with what the call used and how it
+// failed; a rate limit's message must hold no secret, since other workers get it. Acquire gives up
+// with a rate limit's *model.Error if a cooldown lasts beyond call.Until.
+func (l *Limiter) Acquire(ctx context.Context, call Call) (done func(model.Usage, error), err error) {
+	g := (*l.gates.Load())[call.Ref]
 	if g == nil {
-		g = l.addGate(ref)
+		g = l.addGate(call.Ref)
 	}
 	if done := g.open.Load(); done != nil {
 		g.active.Add(1)
 		return *done, nil
 	}
-	return g.await(ctx, tokens, batch, patience)
+	return g.await(ctx, call)
 }
 
 // Close stops the gates. The worker must have stopped first.

@@ -22,8 +22,6 @@ import (
 
 type done = func(model.Usage, error)
 
-const forever = 1000 * time.Hour
-
 // node is a worker as far as limits go.
 type node struct {
 	*limit.Limiter
@@ -58,7 +56,7 @@ func eachStore(t *testing.T, test func(*testing.T, queue.Options)) {
 }
 
 func (n node) acquire(tokens int, batch bool) done {
-	end, err := n.Acquire(n.t.Context(), "p/m", tokens, batch, forever)
+	end, err := n.Acquire(n.t.Context(), limit.Call{Ref: "p/m", Tokens: tokens, Batch: batch})
 	if err != nil {
 		return func(model.Usage, error) {} // the test has ended
 	}
@@ -69,7 +67,7 @@ func (n node) acquire(tokens int, batch bool) done {
 func (n node) blocked() bool {
 	ctx, cancel := context.WithTimeout(n.t.Context(), 100*time.Millisecond)
 	defer cancel()
-	end, err := n.Acquire(ctx, "p/m", 1, false, forever)
+	end, err := n.Acquire(ctx, limit.Call{Ref: "p/m", Tokens: 1})
 	if err == nil {
 		end(model.Usage{}, nil)
 	}
@@ -77,7 +75,7 @@ func (n node) blocked() bool {
 }
 
 func tooMany(wait time.Duration) error {
-	return &model.Error{Failure: model.RateLimited, RetryAfter: wait}
+	return &model.Error{Failure: model.RateLimited, RetryAfter: wait, Message: "HTTP 429: slow down"}
 }
 
 func TestAnOpenGateNeedsNoStoreAndNoMemory(t *testing.T) {
@@ -89,7 +87,7 @@ func TestAnOpenGateNeedsNoStoreAndNoMemory(t *testing.T) {
 	defer server.Resume()
 	ctx := t.Context()
 	require.Zero(t, testing.AllocsPerRun(1000, func() {
-		end, _ := n.Acquire(ctx, "p/m", 100, true, forever)
+		end, _ := n.Acquire(ctx, limit.Call{Ref: "p/m", Tokens: 100, Batch: true})
 		end(model.Usage{Input: 100}, nil)
 	}))
 }
@@ -227,14 +225,14 @@ func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
 	eachStore(t, func(t *testing.T, store queue.Options) {
 		n := join(t, store, config.Limits{})
 		other := func(ref string) done {
-			end, err := n.Acquire(t.Context(), ref, 1, false, 0)
+			end, err := n.Acquire(t.Context(), limit.Call{Ref: ref, Tokens: 1, Until: time.Now()})
 			require.NoError(t, err)
 			return end
 		}
 		other("p/cold")(model.Usage{}, tooMany(time.Hour))
 		n.acquire(1, false)(model.Usage{}, nil)
 		for _, patience := range []time.Duration{0, 30 * time.Minute} {
-			_, err := n.Acquire(t.Context(), "p/cold", 1, true, patience)
+			_, err := n.Acquire(t.Context(), limit.Call{Ref: "p/cold", Tokens: 1, Until: time.Now().Add(patience)})
 			require.ErrorContains(t, err, "rate limited")
 		}
 
@@ -246,23 +244,23 @@ func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
 	})
 }
 
-func TestAnUnbrokenSeriesOfRefusalsExhaustsPatience(t *testing.T) {
+func TestAWaitingCallOnAnotherWorkerIsToldTheProvidersWords(t *testing.T) {
 	t.Parallel()
-	n := join(t, onRedis(t), config.Limits{})
-	for refusals := 0; ; refusals++ {
-		end, err := n.Acquire(t.Context(), "p/m", 1, true, 500*time.Millisecond)
-		if err != nil {
-			require.ErrorContains(t, err, "rate limited")
-			require.Greater(t, refusals, 1, "one cooldown alone is short enough")
-			break
-		}
-		require.Less(t, refusals, 100)
-		end(model.Usage{}, tooMany(200*time.Millisecond))
-	}
-	n.acquire(1, true)(model.Usage{}, nil)
-	n.acquire(1, true)(model.Usage{}, tooMany(200*time.Millisecond))
-	_, err := n.Acquire(t.Context(), "p/m", 1, true, 500*time.Millisecond)
-	require.NoError(t, err, "a success starts the count again")
+	eachStore(t, func(t *testing.T, store queue.Options) {
+		a := join(t, store, config.Limits{})
+		a.acquire(1, false)(model.Usage{}, tooMany(time.Hour))
+		_, err := a.Acquire(t.Context(), limit.Call{Ref: "p/m", Until: time.Now()})
+		require.ErrorContains(t, err, "slow down")
+
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		_, err = join(t, store, config.Limits{}).Acquire(ctx, limit.Call{Ref: "p/m", Waiting: func(why string) {
+			if why == "HTTP 429: slow down" {
+				cancel()
+			}
+		}})
+		require.ErrorIs(t, err, context.Canceled)
+	})
 }
 
 func TestCallsComeBackGradually(t *testing.T) {

@@ -119,11 +119,14 @@ const (
 
 // Error is a failed attempt. It never holds the request or its headers.
 type Error struct {
-	Failure    Failure
-	Status     int // HTTP status, if there was a reply
-	Message    string
-	RetryAfter time.Duration // as the provider asked; 0 if it did not
-	Usage      Usage         // what the attempt cost, if known
+	Failure Failure
+	// Unavailable marks a Transient failure of the kind that an outage causes: the provider could not be
+	// reached, fell silent or reported a fault of its own. A reply that makes no sense is not one.
+	Unavailable bool
+	Status      int // HTTP status, if there was a reply
+	Message     string
+	RetryAfter  time.Duration // as the provider asked; 0 if it did not
+	Usage       Usage         // what the attempt cost, if known
 }
 
 func (e *Error) Error() string { return e.Message }

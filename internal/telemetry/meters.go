@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ type meters struct {
 	finished, takeovers                     metric.Int64Counter
 	cached                                  metric.Int64Counter
 	cost                                    metric.Float64Counter
+	delayed                                 metric.Int64UpDownCounter
 	tokens                                  metric.Int64Histogram
 	runTime, queueTime                      metric.Float64Histogram
 	modelTime, firstChunkTime, toolCallTime metric.Float64Histogram
@@ -58,11 +60,12 @@ func newMeters(meter metric.Meter, opts Options) (*meters, error) {
 		firstChunkTime: seconds(metricFirstChunk, "From a request to the first token of text or reasoning."),
 		toolCallTime:   seconds(metricToolDuration, "One sending of a tool call."),
 	}
-	var tokensErr, costErr error
+	var tokensErr, costErr, delayedErr error
+	m.delayed, delayedErr = meter.Int64UpDownCounter("runnel.runs.delayed", metric.WithDescription("Runs on this worker that wait out some trouble."))
 	m.tokens, tokensErr = meter.Int64Histogram(metricTokens, metric.WithDescription("Tokens of one attempt at a turn."),
 		metric.WithUnit("{token}"), metric.WithExplicitBucketBoundaries(tokenBuckets...))
 	m.cost, costErr = meter.Float64Counter("runnel.model.cost_usd", metric.WithDescription("Spent on models that have a price."))
-	if err := errors.Join(append(errs, tokensErr, costErr, observeGauges(meter, opts, &m.running))...); err != nil {
+	if err := errors.Join(append(errs, tokensErr, costErr, delayedErr, observeGauges(meter, opts, &m.running))...); err != nil {
 		return nil, err
 	}
 	m.takeovers.Add(context.Background(), 0) // Prometheus sees no increase in a series' first sample
@@ -144,6 +147,17 @@ func (m *meters) ended(info *worker.RunInfo, end *runnelv1.RunFinished) {
 	series := m.runs.get(runKey{info.Agent, end.GetState(), end.GetEndReason()}, runKey.labels)
 	m.finished.Add(context.Background(), 1, series.outcome...)
 	m.runTime.Record(context.Background(), since(info.Created), series.agent...)
+}
+
+// delay counts a run as delayed until end is called.
+func (m *meters) delay(cause runnelv1.DelayCause, subject string) (end func()) {
+	if m == nil {
+		return func() {}
+	}
+	name := strings.ToLower(strings.TrimPrefix(cause.String(), "DELAY_CAUSE_"))
+	series := labels("", keyCause.String(name), keySubject.String(subject))
+	m.delayed.Add(context.Background(), 1, series)
+	return func() { m.delayed.Add(context.Background(), -1, series) }
 }
 
 // since is for a time from another machine, whose clock may be ahead.

@@ -47,6 +47,8 @@ const (
 	keyState    = attribute.Key("state")
 	keyReason   = attribute.Key("reason")
 	keyServer   = attribute.Key("server")
+	keyCause    = attribute.Key("cause")
+	keySubject  = attribute.Key("subject")
 	keyPriority = attribute.Key("priority")
 )
 

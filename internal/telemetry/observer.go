@@ -53,6 +53,11 @@ func (t *Telemetry) Run(ctx context.Context, info worker.RunInfo) (context.Conte
 	}
 }
 
+// Delay implements [worker.Observer].
+func (t *Telemetry) Delay(cause runnelv1.DelayCause, subject string) (end func()) {
+	return t.meters.delay(cause, subject)
+}
+
 // Ended reports a run that a frontend has ended without a worker.
 func (t *Telemetry) Ended(run *runnelv1.Run, tenant, traceparent string) {
 	info := &worker.RunInfo{

@@ -22,6 +22,7 @@ var routes = map[string]string{
 	runnelv1.RunService_WatchRun_FullMethodName:        "GET /v1/runs/{run_id}:watch",
 	runnelv1.RunService_WaitRun_FullMethodName:         "GET /v1/runs/{run_id}:wait",
 	runnelv1.RunService_CancelRun_FullMethodName:       "POST /v1/runs/{run_id}:cancel",
+	runnelv1.RunService_RetryRun_FullMethodName:        "POST /v1/runs/{run_id}:retry",
 	runnelv1.RunService_UpdateRunBudget_FullMethodName: "PATCH /v1/runs/{run_id}",
 	runnelv1.RunService_DeleteRun_FullMethodName:       "DELETE /v1/runs/{run_id}",
 	runnelv1.RunService_ResolveToolCall_FullMethodName: "POST /v1/runs/{run_id}/calls/{call_id}:resolve",

@@ -28,8 +28,9 @@ local function wake_worker(worker)
 end
 for class in pairs(filled_classes) do
   if call('EXISTS', READY .. class) == 1 then
-    if string.sub(class, 1, 3) == 'to-' then
-      wake_worker(string.sub(class, 4))
+    local worker = string.match(class, '%-(.+)')
+    if worker then
+      wake_worker(worker)
     elseif class == 'interactive' then
       wake_one = true
     else -- few workers may have a seat for it, and a batch's runs come many at a time

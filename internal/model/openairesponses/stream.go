@@ -123,7 +123,7 @@ func (d *decoder) finish(e *event) error {
 	case wire.Present(r.Error):
 		return wire.StreamError(r.Error)
 	case e.Type == "response.failed":
-		return wire.Fail(model.Transient, "the response failed, with no reason given")
+		return wire.Unavailable("the response failed, with no reason given")
 	case reason == "max_output_tokens":
 		return wire.Truncated()
 	case d.Request.MaxTokens > 0 && u.Output == int64(outputLimit(d.Request)): // llama.cpp calls this completed

@@ -155,7 +155,7 @@ func asError(err error, watch *watchdog) *model.Error {
 		return failed
 	}
 	if watch.expired.Load() {
-		return Fail(model.Transient, "nothing arrived for %s", watch.limit)
+		return Unavailable("nothing arrived for %s", watch.limit)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return Fail(model.Rejected, "%v", err)
@@ -163,7 +163,7 @@ func asError(err error, watch *watchdog) *model.Error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return Fail(model.Rejected, "the server does not speak HTTPS: %v", err)
 	}
-	return Fail(model.Transient, "the connection failed: %v", err)
+	return Unavailable("the connection failed: %v", err)
 }
 
 const maxMessage = 2000
@@ -183,4 +183,11 @@ func (c *Client) scrub(message string) string {
 // Fail makes an error of the given kind.
 func Fail(kind model.Failure, format string, args ...any) *model.Error {
 	return &model.Error{Failure: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// Unavailable makes the error for a failure that an outage could have caused.
+func Unavailable(format string, args ...any) *model.Error {
+	failed := Fail(model.Transient, format, args...)
+	failed.Unavailable = true
+	return failed
 }

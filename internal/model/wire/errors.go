@@ -87,7 +87,7 @@ func (p problem) classify(status int) model.Failure {
 		return model.Refused
 	case strings.Contains(p.message, "input is not supported"): // llama.cpp, under HTTP 500
 		return model.Rejected
-	case p.code == "tool_use_failed": // the model wrote a bad call, and may not next time
+	case p.blamesModel():
 		return model.Transient
 	case status == 0, status == http.StatusRequestTimeout, status == http.StatusConflict,
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented:
@@ -95,6 +95,9 @@ func (p problem) classify(status int) model.Failure {
 	}
 	return model.Rejected
 }
+
+// blamesModel reports whether the model wrote a bad call, which it may not do next time.
+func (p problem) blamesModel() bool { return p.code == "tool_use_failed" }
 
 func holdsError(body []byte) bool {
 	return len(body) > 0 && (gjson.GetBytes(body, "error").Type != gjson.Null || gjson.GetBytes(body, "0.error").IsObject())
@@ -107,7 +110,8 @@ func StreamError(body []byte) error {
 	if status < 400 || status > 599 {
 		status = cmp.Or(namedStatus[p.code], namedStatus[p.kind])
 	}
-	return &model.Error{Failure: p.classify(status), Message: p.message, RetryAfter: p.delay}
+	failure := p.classify(status)
+	return &model.Error{Failure: failure, Unavailable: failure == model.Transient && !p.blamesModel(), Message: p.message, RetryAfter: p.delay}
 }
 
 func statusError(resp *http.Response, body []byte) error {
@@ -126,6 +130,7 @@ func statusError(resp *http.Response, body []byte) error {
 	case advice == "false" && (e.Failure == model.Transient || e.Failure == model.RateLimited):
 		e.Failure = model.Rejected
 	}
+	e.Unavailable = e.Failure == model.Transient && !p.blamesModel()
 	return e
 }
 

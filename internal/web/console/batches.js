@@ -46,6 +46,7 @@ function card(batch, failure) {
     Failed: count(parts.failed),
     Cancelled: parts.cancelled > 0 && count(parts.cancelled),
     Waiting: batch.waiting_count !== "0" && h("a", { href: "#/inbox" }, count(batch.waiting_count)),
+    Delayed: batch.delay && `${count(batch.delayed_count)}, waiting for ${batch.delay.subject}: ${batch.delay.message}`,
     Tokens: tokens(batch.usage),
     Cost: cost(batch.usage?.cost_usd),
   });

@@ -31,6 +31,7 @@ export class CallCard {
     this.#acceptance = call.state === "TOOL_CALL_STATE_AWAITING_APPROVAL" ? "approved" : "answered";
     this.#set(call.state, isPending(call) && answerForm(this.#runID, call));
     fill(this.#arguments, verbatim(call.arguments_json));
+    if (call.approval_reason) fill(this.#note, call.approval_reason);
   }
 
   /**
@@ -48,6 +49,11 @@ export class CallCard {
   start(json) {
     this.#set("running");
     if (!this.#arguments.firstChild) fill(this.#arguments, verbatim(json));
+  }
+
+  /** The call did not reach its tool, and will be sent again. */
+  unsend() {
+    this.#set("TOOL_CALL_STATE_REQUESTED");
   }
 
   /** @param {NonNullable<RunEvent["tool_call_progress"]>} report */

@@ -44,6 +44,7 @@ export class Timeline {
     else if (event.turn_finished) this.#finishTurn(event.turn_finished);
     else if (event.turn_voided) this.#voidTurn(event.turn_voided);
     else if (event.notice) this.#remark(joined(event.notice.subject, event.notice.message));
+    else if (event.run_delayed) this.#remark(`Waiting for ${event.run_delayed.subject}: ${event.run_delayed.message}`);
     else {
       this.#applyToCall(event);
       this.#applyToRun(event);
@@ -57,6 +58,7 @@ export class Timeline {
     if (pending) this.#call(pending.call.id, pending.call.name).show(pending.call);
     else if (resolved) this.#calls.get(resolved.call_id)?.resolve(resolved.denied, resolved.resolved_by);
     else if (started) this.#call(started.call_id, started.name).start(started.arguments_json);
+    else if (event.tool_call_unsent) this.#calls.get(event.tool_call_unsent.call_id)?.unsend();
     else if (progress) this.#calls.get(progress.call_id)?.progress(progress);
     else if (finished) this.#call(finished.call_id, finished.name).finish(finished);
   }

@@ -26,6 +26,12 @@ interface ToolCall {
   state: string;
   input_request_json: string;
   input_round: number;
+  approval_reason: string;
+}
+
+interface Delay {
+  subject: string;
+  message: string;
 }
 
 interface Run {
@@ -64,6 +70,8 @@ interface RunEvent {
   run_finished?: { state: string; output: string; error: string; usage?: Usage };
   notice?: { subject: string; message: string };
   budget_changed?: Budget;
+  run_delayed?: Delay;
+  tool_call_unsent?: { call_id: string };
 }
 
 interface ToolCallFinished {
@@ -93,6 +101,8 @@ interface Batch {
   failed_count: string;
   cancelled_count: string;
   waiting_count: string;
+  delayed_count: string;
+  delay?: Delay;
   usage?: Usage;
   create_time: string;
 }

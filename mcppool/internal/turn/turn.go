@@ -1,7 +1,7 @@
 // Package turn limits how many callers, in all of a user's processes on a host,
 // use something at once.
 //
-// Within a process callers queue in order. Between processes they hold file
+// Within a process callers queue in order, those in the background behind the others. Between processes they hold file
 // locks, which the kernel frees when a process dies.
 package turn
 
@@ -30,7 +30,7 @@ type Queue struct {
 	dir   string
 	gate  []string
 	seats []string
-	local chan struct{}
+	local *line
 }
 
 // New returns a queue with limit turns, shared with every queue of the same
@@ -41,43 +41,42 @@ func New(dir, key string, limit int) *Queue {
 	}
 	sum := sha256.Sum256([]byte(key)) // The key may hold secrets.
 	base := filepath.Join(dir, fmt.Sprintf("%x", sum[:16]))
-	q := &Queue{dir: dir, gate: []string{base + ".gate"}, local: make(chan struct{}, limit)}
+	q := &Queue{dir: dir, gate: []string{base + ".gate"}, local: &line{free: limit}}
 	for i := range limit {
 		q.seats = append(q.seats, fmt.Sprintf("%s.%d", base, i))
 	}
 	return q
 }
 
-// Take waits for a turn. Calling done more than once is harmless.
-func (q *Queue) Take(ctx context.Context) (done func(), err error) {
-	select {
-	case q.local <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// Take waits for a turn, and calls waiting if that takes any time. Calling done more than once is harmless.
+func (q *Queue) Take(ctx context.Context, background bool, waiting func()) (done func(), err error) {
+	waiting = sync.OnceFunc(waiting)
+	if err := q.local.enter(ctx, background, waiting); err != nil {
+		return nil, err
 	}
-	seat, err := q.takeSeat(ctx)
+	seat, err := q.takeSeat(ctx, waiting)
 	if err != nil {
-		<-q.local
+		q.local.leave()
 		return nil, fmt.Errorf("take the write turn: %w", err)
 	}
 	return sync.OnceFunc(func() {
 		unlock(seat)
-		<-q.local
+		q.local.leave()
 	}), nil
 }
 
 // takeSeat waits for a seat while holding the gate. A busy process must pass the
 // gate again for its next turn, so it cannot starve one that polls.
-func (q *Queue) takeSeat(ctx context.Context) (*os.File, error) {
+func (q *Queue) takeSeat(ctx context.Context, waiting func()) (*os.File, error) {
 	if err := q.checkDir(); err != nil {
 		return nil, err
 	}
-	gate, err := lockAny(ctx, q.gate)
+	gate, err := lockAny(ctx, q.gate, waiting)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock(gate)
-	return lockAny(ctx, q.seats)
+	return lockAny(ctx, q.seats, waiting)
 }
 
 // checkDir runs for every turn because cleaners empty the temporary directory.
@@ -95,7 +94,7 @@ func (q *Queue) checkDir() error {
 	return nil
 }
 
-func lockAny(ctx context.Context, paths []string) (*os.File, error) {
+func lockAny(ctx context.Context, paths []string, waiting func()) (*os.File, error) {
 	for pause := firstPoll; ; pause = min(2*pause, lastPoll) {
 		for _, path := range paths {
 			file, err := tryLock(path)
@@ -103,6 +102,7 @@ func lockAny(ctx context.Context, paths []string) (*os.File, error) {
 				return file, err
 			}
 		}
+		waiting()
 		if err := sleep.For(ctx, pause); err != nil {
 			return nil, err
 		}

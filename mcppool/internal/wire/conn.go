@@ -65,6 +65,7 @@ type Conn struct {
 	stale   chan struct{}
 	child   atomic.Pointer[stdio]
 	answers atomic.Int64
+	doubt   atomic.Pointer[Doubt]
 
 	// Set by Open, which then closes opened.
 	opened    chan struct{}
@@ -211,6 +212,27 @@ func (c *Conn) markStale() {
 	select {
 	case c.stale <- struct{}{}:
 	default:
+	}
+}
+
+// Doubt is a reason to think that the server is down although the connection stands.
+type Doubt struct {
+	Cause   error
+	Settled chan struct{} // closed when the server has answered a check
+}
+
+// Doubt returns the doubt that no check has settled yet, or nil.
+func (c *Conn) Doubt() *Doubt { return c.doubt.Load() }
+
+func (c *Conn) raiseDoubt(cause error) {
+	c.doubt.CompareAndSwap(nil, &Doubt{Cause: cause, Settled: make(chan struct{})})
+	c.markStale()
+}
+
+// Settle ends a doubt, or does nothing for nil, after a check that began later has been answered.
+func (c *Conn) Settle(doubt *Doubt) {
+	if doubt != nil && c.doubt.CompareAndSwap(doubt, nil) {
+		close(doubt.Settled)
 	}
 }
 

@@ -35,6 +35,9 @@ type marked struct {
 func (m marked) Unwrap() error        { return m.error }
 func (m marked) Is(target error) bool { return target == m.mark }
 
+// Mark makes err match a sentinel as well.
+func Mark(err, sentinel error) error { return marked{err, sentinel} }
+
 // NotSent makes err match [ErrNotSent].
 func NotSent(err error) error { return marked{err, ErrNotSent} }
 

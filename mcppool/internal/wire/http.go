@@ -97,15 +97,17 @@ func sameOrigin(a, b *url.URL) bool {
 	return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host)
 }
 
-// statusError is an HTTP reply that is not a success.
-type statusError struct {
-	code int
-	body []byte
+// StatusError is an HTTP reply that is not a success.
+type StatusError struct {
+	Code int
+	// RetryAfter is the pause that the server asked for, or 0.
+	RetryAfter time.Duration
+	body       []byte
 }
 
-func (e *statusError) Error() string {
-	text := fmt.Sprintf("HTTP %d %s", e.code, http.StatusText(e.code))
-	if e.code < http.StatusBadRequest {
+func (e *StatusError) Error() string {
+	text := fmt.Sprintf("HTTP %d %s", e.Code, http.StatusText(e.Code))
+	if e.Code < http.StatusBadRequest {
 		return text + ": a redirect to another origin or method is not followed"
 	}
 	// Cut between words: half of an echoed secret would escape redaction.
@@ -124,49 +126,61 @@ func (e *statusError) Error() string {
 	return text + ":" + excerpt
 }
 
+// Temporary reports whether the status is that of a server, or its gateway, that cannot serve just now.
+func (e *StatusError) Temporary() bool {
+	const firstCloudflare, lastCloudflare = 520, 530 // for an origin that is out of reach
+	switch e.Code {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return e.Code >= firstCloudflare && e.Code <= lastCloudflare
+}
+
 // Answered reports whether a request's error shows the server to be alive and listening.
 func Answered(err error) bool {
 	_, answered := errors.AsType[*RPCError](err)
-	status, refused := errors.AsType[*statusError](err)
-	return answered || refused && status.code == http.StatusTooManyRequests
+	status, refused := errors.AsType[*StatusError](err)
+	return answered || refused && status.Code == http.StatusTooManyRequests
 }
 
 // lastRefusal keeps, for the handshake, the status that mcp-go would misreport.
-type lastRefusal = atomic.Pointer[statusError]
+type lastRefusal = atomic.Pointer[StatusError]
 
 type refusalKey struct{}
 
 // refused classifies a request that was answered with a status of 300 or more.
 func (c *Conn) refused(x *exchange) error {
 	status := x.post.refusal
-	clientError := status.code >= http.StatusBadRequest && status.code < http.StatusInternalServerError
+	clientError := status.Code >= http.StatusBadRequest && status.Code < http.StatusInternalServerError
 	if clientError && c.instance != "" && status.endsSession() {
 		c.retire(errSessionExpired)
 		return NotSent(fmt.Errorf("%w: %w", errSessionExpired, status))
 	}
 
-	// An error with this request's ID is the server's own answer to it.
+	// An error with this request's ID is the server's own answer to it, unless the status says to come back later.
 	reply := gjson.ParseBytes(status.body)
-	if failure := reply.Get("error"); json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
+	failure := reply.Get("error")
+	if !status.Temporary() && json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
 		answer := &RPCError{Code: int(failure.Get("code").Int()), Message: failure.Get("message").Str}
 		if data := failure.Get("data"); data.Exists() {
 			answer.Data = json.RawMessage(data.Raw)
 		}
 		return answer
 	}
-	if x.isCall && status.code != http.StatusTooManyRequests {
-		c.markStale()
+	if x.isCall && status.Code != http.StatusTooManyRequests {
+		c.raiseDoubt(status)
 	}
-	if clientError || status.code == http.StatusTemporaryRedirect || status.code == http.StatusPermanentRedirect {
+	if clientError || status.Code == http.StatusTemporaryRedirect || status.Code == http.StatusPermanentRedirect {
 		return NotSent(status)
 	}
 	return status // A gateway's 5xx can come after the tool has run.
 }
 
 // endsSession allows for servers that say 400 or 401 where the protocol says 404.
-func (e *statusError) endsSession() bool {
-	if e.code != http.StatusBadRequest && e.code != http.StatusUnauthorized {
-		return e.code == http.StatusNotFound || e.code == http.StatusGone
+func (e *StatusError) endsSession() bool {
+	if e.Code != http.StatusBadRequest && e.Code != http.StatusUnauthorized {
+		return e.Code == http.StatusNotFound || e.Code == http.StatusGone
 	}
 	body := bytes.ToLower(e.body)
 	return bytes.Contains(body, []byte("session")) || bytes.Contains(body, []byte("not initialized"))

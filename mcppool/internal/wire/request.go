@@ -206,7 +206,9 @@ func (c *Conn) failed(x *exchange, err error) error {
 	default:
 		err = auth.WithoutURL(err)
 	}
-	if x.isCall {
+	if x.isCall && !abandoned && c.http != nil {
+		c.raiseDoubt(err)
+	} else if x.isCall {
 		c.markStale()
 	}
 	if !x.sent.Load() {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,7 +31,7 @@ type httpState struct {
 	redirected  atomic.Bool
 	trace       httptrace.ClientTrace
 	unreachable bool
-	refusal     *statusError
+	refusal     *StatusError
 	body        *drainingBody
 }
 
@@ -146,11 +147,12 @@ func (rt roundTripper) send(request *http.Request, token string, x *exchange) (*
 }
 
 // readRefusal reads a reply's body and leaves a copy in its place.
-func readRefusal(response *http.Response) *statusError {
+func readRefusal(response *http.Response) *StatusError {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBodyBytes)) // The status stands without it.
 	_ = response.Body.Close()
 	response.Body = io.NopCloser(bytes.NewReader(body))
-	return &statusError{code: response.StatusCode, body: rawjson.Repair(body)}
+	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16) // Anything else asks for no pause.
+	return &StatusError{Code: response.StatusCode, RetryAfter: time.Duration(seconds) * time.Second, body: rawjson.Repair(body)}
 }
 
 // drainingBody reads on to its end, in the background, when it is closed. The

@@ -120,8 +120,16 @@ type Batch struct {
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// The deadline cancelled it.
 	DeadlineExceeded bool `protobuf:"varint,12,opt,name=deadline_exceeded,json=deadlineExceeded,proto3" json:"deadline_exceeded,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How many items are held up by trouble that they wait out. While many are, no further item starts.
+	DelayedCount int64 `protobuf:"varint,13,opt,name=delayed_count,json=delayedCount,proto3" json:"delayed_count,omitempty"`
+	// What the latest of those waits for.
+	Delay *Delay `protobuf:"bytes,14,opt,name=delay,proto3" json:"delay,omitempty"`
+	// How many of the items that succeeded have a call with an unknown outcome.
+	UnknownOutcomeCount int64 `protobuf:"varint,15,opt,name=unknown_outcome_count,json=unknownOutcomeCount,proto3" json:"unknown_outcome_count,omitempty"`
+	// How many of the items that succeeded have a call that was denied.
+	DeniedCount   int64 `protobuf:"varint,16,opt,name=denied_count,json=deniedCount,proto3" json:"denied_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Batch) Reset() {
@@ -236,6 +244,34 @@ func (x *Batch) GetDeadlineExceeded() bool {
 		return x.DeadlineExceeded
 	}
 	return false
+}
+
+func (x *Batch) GetDelayedCount() int64 {
+	if x != nil {
+		return x.DelayedCount
+	}
+	return 0
+}
+
+func (x *Batch) GetDelay() *Delay {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *Batch) GetUnknownOutcomeCount() int64 {
+	if x != nil {
+		return x.UnknownOutcomeCount
+	}
+	return 0
+}
+
+func (x *Batch) GetDeniedCount() int64 {
+	if x != nil {
+		return x.DeniedCount
+	}
+	return 0
 }
 
 // What all items of a batch share.
@@ -511,9 +547,13 @@ type BatchResult struct {
 	// The output is JSON that satisfies an output schema.
 	Structured bool `protobuf:"varint,10,opt,name=structured,proto3" json:"structured,omitempty"`
 	// Why it failed or was cancelled, for programs.
-	EndReason     EndReason `protobuf:"varint,11,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndReason EndReason `protobuf:"varint,11,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
+	// How many of its calls have an unknown outcome, once it has ended.
+	UnknownCallCount int32 `protobuf:"varint,12,opt,name=unknown_call_count,json=unknownCallCount,proto3" json:"unknown_call_count,omitempty"`
+	// How many of its calls were denied, once it has ended.
+	DeniedCallCount int32 `protobuf:"varint,13,opt,name=denied_call_count,json=deniedCallCount,proto3" json:"denied_call_count,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *BatchResult) Reset() {
@@ -621,6 +661,20 @@ func (x *BatchResult) GetEndReason() EndReason {
 		return x.EndReason
 	}
 	return EndReason_END_REASON_UNSPECIFIED
+}
+
+func (x *BatchResult) GetUnknownCallCount() int32 {
+	if x != nil {
+		return x.UnknownCallCount
+	}
+	return 0
+}
+
+func (x *BatchResult) GetDeniedCallCount() int32 {
+	if x != nil {
+		return x.DeniedCallCount
+	}
+	return 0
 }
 
 // Which batch to return.
@@ -1086,7 +1140,7 @@ var File_runnel_v1_batch_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xf4\x03\n" +
+	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x98\x05\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.runnel.v1.BatchStateR\x05state\x12(\n" +
@@ -1101,7 +1155,11 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x125\n" +
 	"\bend_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12+\n" +
-	"\x11deadline_exceeded\x18\f \x01(\bR\x10deadlineExceeded\"\xc5\x02\n" +
+	"\x11deadline_exceeded\x18\f \x01(\bR\x10deadlineExceeded\x12#\n" +
+	"\rdelayed_count\x18\r \x01(\x03R\fdelayedCount\x12&\n" +
+	"\x05delay\x18\x0e \x01(\v2\x10.runnel.v1.DelayR\x05delay\x122\n" +
+	"\x15unknown_outcome_count\x18\x0f \x01(\x03R\x13unknownOutcomeCount\x12!\n" +
+	"\fdenied_count\x18\x10 \x01(\x03R\vdeniedCount\"\xc5\x02\n" +
 	"\tBatchSpec\x12-\n" +
 	"\x03run\x18\x01 \x01(\v2\x1b.runnel.v1.CreateRunRequestR\x03run\x12\x1d\n" +
 	"\n" +
@@ -1125,7 +1183,7 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x14.runnel.v1.BatchSpecR\x04spec\x12*\n" +
 	"\x05items\x18\x02 \x03(\v2\x14.runnel.v1.BatchItemR\x05items\x12\x1f\n" +
 	"\vfirst_index\x18\x03 \x01(\x03R\n" +
-	"firstIndex\"\xe8\x02\n" +
+	"firstIndex\"\xc2\x03\n" +
 	"\vBatchResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x1b\n" +
 	"\tcustom_id\x18\x02 \x01(\tR\bcustomId\x12\x15\n" +
@@ -1141,7 +1199,9 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"structured\x123\n" +
 	"\n" +
-	"end_reason\x18\v \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\",\n" +
+	"end_reason\x18\v \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\x12,\n" +
+	"\x12unknown_call_count\x18\f \x01(\x05R\x10unknownCallCount\x12*\n" +
+	"\x11denied_call_count\x18\r \x01(\x05R\x0fdeniedCallCount\",\n" +
 	"\x0fGetBatchRequest\x12\x19\n" +
 	"\bbatch_id\x18\x01 \x01(\tR\abatchId\"P\n" +
 	"\x12ListBatchesRequest\x12\x1b\n" +
@@ -1223,12 +1283,13 @@ var file_runnel_v1_batch_service_proto_goTypes = []any{
 	nil,                               // 15: runnel.v1.BatchItem.VariablesEntry
 	(*Usage)(nil),                     // 16: runnel.v1.Usage
 	(*timestamppb.Timestamp)(nil),     // 17: google.protobuf.Timestamp
-	(*CreateRunRequest)(nil),          // 18: runnel.v1.CreateRunRequest
-	(*Budget)(nil),                    // 19: runnel.v1.Budget
-	(*durationpb.Duration)(nil),       // 20: google.protobuf.Duration
-	(RunState)(0),                     // 21: runnel.v1.RunState
-	(EndReason)(0),                    // 22: runnel.v1.EndReason
-	(*emptypb.Empty)(nil),             // 23: google.protobuf.Empty
+	(*Delay)(nil),                     // 18: runnel.v1.Delay
+	(*CreateRunRequest)(nil),          // 19: runnel.v1.CreateRunRequest
+	(*Budget)(nil),                    // 20: runnel.v1.Budget
+	(*durationpb.Duration)(nil),       // 21: google.protobuf.Duration
+	(RunState)(0),                     // 22: runnel.v1.RunState
+	(EndReason)(0),                    // 23: runnel.v1.EndReason
+	(*emptypb.Empty)(nil),             // 24: google.protobuf.Empty
 }
 var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	0,  // 0: runnel.v1.Batch.state:type_name -> runnel.v1.BatchState
@@ -1236,41 +1297,42 @@ var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	16, // 2: runnel.v1.Batch.usage:type_name -> runnel.v1.Usage
 	17, // 3: runnel.v1.Batch.create_time:type_name -> google.protobuf.Timestamp
 	17, // 4: runnel.v1.Batch.end_time:type_name -> google.protobuf.Timestamp
-	18, // 5: runnel.v1.BatchSpec.run:type_name -> runnel.v1.CreateRunRequest
-	19, // 6: runnel.v1.BatchSpec.budget:type_name -> runnel.v1.Budget
-	20, // 7: runnel.v1.BatchSpec.deadline:type_name -> google.protobuf.Duration
-	20, // 8: runnel.v1.BatchSpec.retention:type_name -> google.protobuf.Duration
-	15, // 9: runnel.v1.BatchItem.variables:type_name -> runnel.v1.BatchItem.VariablesEntry
-	2,  // 10: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
-	3,  // 11: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
-	21, // 12: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
-	16, // 13: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
-	22, // 14: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
-	1,  // 15: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
-	19, // 16: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
-	4,  // 17: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
-	6,  // 18: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
-	7,  // 19: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
-	9,  // 20: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
-	10, // 21: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
-	11, // 22: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
-	12, // 23: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
-	13, // 24: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
-	14, // 25: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
-	1,  // 26: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
-	1,  // 27: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
-	8,  // 28: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
-	1,  // 29: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
-	5,  // 30: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
-	1,  // 31: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
-	1,  // 32: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
-	1,  // 33: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
-	23, // 34: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
-	26, // [26:35] is the sub-list for method output_type
-	17, // [17:26] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	18, // 5: runnel.v1.Batch.delay:type_name -> runnel.v1.Delay
+	19, // 6: runnel.v1.BatchSpec.run:type_name -> runnel.v1.CreateRunRequest
+	20, // 7: runnel.v1.BatchSpec.budget:type_name -> runnel.v1.Budget
+	21, // 8: runnel.v1.BatchSpec.deadline:type_name -> google.protobuf.Duration
+	21, // 9: runnel.v1.BatchSpec.retention:type_name -> google.protobuf.Duration
+	15, // 10: runnel.v1.BatchItem.variables:type_name -> runnel.v1.BatchItem.VariablesEntry
+	2,  // 11: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
+	3,  // 12: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
+	22, // 13: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
+	16, // 14: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
+	23, // 15: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
+	1,  // 16: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
+	20, // 17: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
+	4,  // 18: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
+	6,  // 19: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
+	7,  // 20: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
+	9,  // 21: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
+	10, // 22: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
+	11, // 23: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
+	12, // 24: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
+	13, // 25: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
+	14, // 26: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
+	1,  // 27: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
+	1,  // 28: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
+	8,  // 29: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
+	1,  // 30: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
+	5,  // 31: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
+	1,  // 32: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
+	1,  // 33: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
+	1,  // 34: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
+	24, // 35: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
+	27, // [27:36] is the sub-list for method output_type
+	18, // [18:27] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_batch_service_proto_init() }

@@ -52,6 +52,7 @@ type BatchServiceClient interface {
 	// Replaces a batch's budget. A paused batch goes on if the new one allows.
 	UpdateBatch(ctx context.Context, in *UpdateBatchRequest, opts ...grpc.CallOption) (*Batch, error)
 	// Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
+	// All of them get the agent's current instructions, model and tools.
 	RetryBatch(ctx context.Context, in *RetryBatchRequest, opts ...grpc.CallOption) (*Batch, error)
 	// Cancels every item that has not ended.
 	CancelBatch(ctx context.Context, in *CancelBatchRequest, opts ...grpc.CallOption) (*Batch, error)
@@ -199,6 +200,7 @@ type BatchServiceServer interface {
 	// Replaces a batch's budget. A paused batch goes on if the new one allows.
 	UpdateBatch(context.Context, *UpdateBatchRequest) (*Batch, error)
 	// Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
+	// All of them get the agent's current instructions, model and tools.
 	RetryBatch(context.Context, *RetryBatchRequest) (*Batch, error)
 	// Cancels every item that has not ended.
 	CancelBatch(context.Context, *CancelBatchRequest) (*Batch, error)

@@ -45,7 +45,7 @@ const (
 	NoticeKind_NOTICE_KIND_PRINT NoticeKind = 7
 	// A chain's task failed, and is retried or handed to its on_failure task.
 	NoticeKind_NOTICE_KIND_TASK_FAILED NoticeKind = 8
-	// The run continues the log of a failed batch item, named by the subject.
+	// The run continues the log of the failed run that the subject names, with the agent as it is now.
 	NoticeKind_NOTICE_KIND_RETRIED NoticeKind = 9
 	// The model rejected the images or documents of tool results or earlier turns, so it gets only their names.
 	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
@@ -140,6 +140,9 @@ type Event struct {
 	//	*Event_RunFinished
 	//	*Event_Notice
 	//	*Event_BudgetChanged
+	//	*Event_RunDelayed
+	//	*Event_RunResumed
+	//	*Event_ToolCallUnsent
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -338,6 +341,33 @@ func (x *Event) GetBudgetChanged() *Budget {
 	return nil
 }
 
+func (x *Event) GetRunDelayed() *Delay {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_RunDelayed); ok {
+			return x.RunDelayed
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetRunResumed() *RunResumed {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_RunResumed); ok {
+			return x.RunResumed
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolCallUnsent() *ToolCallUnsent {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolCallUnsent); ok {
+			return x.ToolCallUnsent
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -417,6 +447,21 @@ type Event_BudgetChanged struct {
 	BudgetChanged *Budget `protobuf:"bytes,18,opt,name=budget_changed,json=budgetChanged,proto3,oneof"`
 }
 
+type Event_RunDelayed struct {
+	// The run waits out some trouble. A later one replaces it.
+	RunDelayed *Delay `protobuf:"bytes,19,opt,name=run_delayed,json=runDelayed,proto3,oneof"`
+}
+
+type Event_RunResumed struct {
+	// Nothing holds the run up any more.
+	RunResumed *RunResumed `protobuf:"bytes,20,opt,name=run_resumed,json=runResumed,proto3,oneof"`
+}
+
+type Event_ToolCallUnsent struct {
+	// A call that was about to be sent did not reach its tool.
+	ToolCallUnsent *ToolCallUnsent `protobuf:"bytes,21,opt,name=tool_call_unsent,json=toolCallUnsent,proto3,oneof"`
+}
+
 func (*Event_RunCreated) isEvent_Kind() {}
 
 func (*Event_RunStarted) isEvent_Kind() {}
@@ -446,6 +491,12 @@ func (*Event_RunFinished) isEvent_Kind() {}
 func (*Event_Notice) isEvent_Kind() {}
 
 func (*Event_BudgetChanged) isEvent_Kind() {}
+
+func (*Event_RunDelayed) isEvent_Kind() {}
+
+func (*Event_RunResumed) isEvent_Kind() {}
+
+func (*Event_ToolCallUnsent) isEvent_Kind() {}
 
 // The run was accepted.
 type RunCreated struct {
@@ -914,6 +965,61 @@ func (x *ToolCallStarted) GetOperationId() string {
 	return ""
 }
 
+// A call provably did not reach its tool after its latest tool_call_started, which no longer counts.
+type ToolCallUnsent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's ID.
+	CallId string `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// What stood in its way.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallUnsent) Reset() {
+	*x = ToolCallUnsent{}
+	mi := &file_runnel_v1_event_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallUnsent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallUnsent) ProtoMessage() {}
+
+func (x *ToolCallUnsent) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_event_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallUnsent.ProtoReflect.Descriptor instead.
+func (*ToolCallUnsent) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ToolCallUnsent) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *ToolCallUnsent) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // A server's report on a call that is running.
 type ToolCallProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -931,7 +1037,7 @@ type ToolCallProgress struct {
 
 func (x *ToolCallProgress) Reset() {
 	*x = ToolCallProgress{}
-	mi := &file_runnel_v1_event_proto_msgTypes[9]
+	mi := &file_runnel_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1049,7 @@ func (x *ToolCallProgress) String() string {
 func (*ToolCallProgress) ProtoMessage() {}
 
 func (x *ToolCallProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_event_proto_msgTypes[9]
+	mi := &file_runnel_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1062,7 @@ func (x *ToolCallProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallProgress.ProtoReflect.Descriptor instead.
 func (*ToolCallProgress) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolCallProgress) GetCallId() string {
@@ -1006,7 +1112,7 @@ type ToolCallFinished struct {
 
 func (x *ToolCallFinished) Reset() {
 	*x = ToolCallFinished{}
-	mi := &file_runnel_v1_event_proto_msgTypes[10]
+	mi := &file_runnel_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1124,7 @@ func (x *ToolCallFinished) String() string {
 func (*ToolCallFinished) ProtoMessage() {}
 
 func (x *ToolCallFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_event_proto_msgTypes[10]
+	mi := &file_runnel_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1137,7 @@ func (x *ToolCallFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallFinished.ProtoReflect.Descriptor instead.
 func (*ToolCallFinished) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ToolCallFinished) GetCallId() string {
@@ -1086,7 +1192,7 @@ type RunWaiting struct {
 
 func (x *RunWaiting) Reset() {
 	*x = RunWaiting{}
-	mi := &file_runnel_v1_event_proto_msgTypes[11]
+	mi := &file_runnel_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1204,7 @@ func (x *RunWaiting) String() string {
 func (*RunWaiting) ProtoMessage() {}
 
 func (x *RunWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_event_proto_msgTypes[11]
+	mi := &file_runnel_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1217,7 @@ func (x *RunWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWaiting.ProtoReflect.Descriptor instead.
 func (*RunWaiting) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunWaiting) GetReason() WaitReason {
@@ -1142,6 +1248,43 @@ func (x *RunWaiting) GetUsage() *Usage {
 	return nil
 }
 
+// The run's delay is over. A run_started, run_waiting or run_finished also ends a delay.
+type RunResumed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunResumed) Reset() {
+	*x = RunResumed{}
+	mi := &file_runnel_v1_event_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunResumed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunResumed) ProtoMessage() {}
+
+func (x *RunResumed) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_event_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunResumed.ProtoReflect.Descriptor instead.
+func (*RunResumed) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{13}
+}
+
 // The run ended.
 type RunFinished struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1154,14 +1297,18 @@ type RunFinished struct {
 	// What the whole run spent.
 	Usage *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Why the run failed or was cancelled, for programs.
-	EndReason     EndReason `protobuf:"varint,5,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndReason EndReason `protobuf:"varint,5,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
+	// How many of the run's calls have an unknown outcome. A run can succeed with some, as the model is told of them.
+	UnknownCallCount int32 `protobuf:"varint,6,opt,name=unknown_call_count,json=unknownCallCount,proto3" json:"unknown_call_count,omitempty"`
+	// How many were denied.
+	DeniedCallCount int32 `protobuf:"varint,7,opt,name=denied_call_count,json=deniedCallCount,proto3" json:"denied_call_count,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RunFinished) Reset() {
 	*x = RunFinished{}
-	mi := &file_runnel_v1_event_proto_msgTypes[12]
+	mi := &file_runnel_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1320,7 @@ func (x *RunFinished) String() string {
 func (*RunFinished) ProtoMessage() {}
 
 func (x *RunFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_event_proto_msgTypes[12]
+	mi := &file_runnel_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1333,7 @@ func (x *RunFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFinished.ProtoReflect.Descriptor instead.
 func (*RunFinished) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunFinished) GetState() RunState {
@@ -1224,6 +1371,20 @@ func (x *RunFinished) GetEndReason() EndReason {
 	return EndReason_END_REASON_UNSPECIFIED
 }
 
+func (x *RunFinished) GetUnknownCallCount() int32 {
+	if x != nil {
+		return x.UnknownCallCount
+	}
+	return 0
+}
+
+func (x *RunFinished) GetDeniedCallCount() int32 {
+	if x != nil {
+		return x.DeniedCallCount
+	}
+	return 0
+}
+
 // Something worth knowing that needs no answer.
 type Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1239,7 +1400,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_runnel_v1_event_proto_msgTypes[13]
+	mi := &file_runnel_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1412,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_event_proto_msgTypes[13]
+	mi := &file_runnel_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1425,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_runnel_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Notice) GetKind() NoticeKind {
@@ -1292,7 +1453,7 @@ var File_runnel_v1_event_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x15runnel/v1/event.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\"\xb3\b\n" +
+	"\x15runnel/v1/event.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\"\xe9\t\n" +
 	"\x05Event\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x03R\bsequence\x12.\n" +
@@ -1317,7 +1478,12 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"runWaiting\x12;\n" +
 	"\frun_finished\x18\x10 \x01(\v2\x16.runnel.v1.RunFinishedH\x00R\vrunFinished\x12+\n" +
 	"\x06notice\x18\x11 \x01(\v2\x11.runnel.v1.NoticeH\x00R\x06notice\x12:\n" +
-	"\x0ebudget_changed\x18\x12 \x01(\v2\x11.runnel.v1.BudgetH\x00R\rbudgetChangedB\x06\n" +
+	"\x0ebudget_changed\x18\x12 \x01(\v2\x11.runnel.v1.BudgetH\x00R\rbudgetChanged\x123\n" +
+	"\vrun_delayed\x18\x13 \x01(\v2\x10.runnel.v1.DelayH\x00R\n" +
+	"runDelayed\x128\n" +
+	"\vrun_resumed\x18\x14 \x01(\v2\x15.runnel.v1.RunResumedH\x00R\n" +
+	"runResumed\x12E\n" +
+	"\x10tool_call_unsent\x18\x15 \x01(\v2\x19.runnel.v1.ToolCallUnsentH\x00R\x0etoolCallUnsentB\x06\n" +
 	"\x04kind\"8\n" +
 	"\n" +
 	"RunCreated\x12\x14\n" +
@@ -1350,7 +1516,10 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\x12!\n" +
-	"\foperation_id\x18\x04 \x01(\tR\voperationId\"w\n" +
+	"\foperation_id\x18\x04 \x01(\tR\voperationId\"A\n" +
+	"\x0eToolCallUnsent\x12\x17\n" +
+	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"w\n" +
 	"\x10ToolCallProgress\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x1a\n" +
 	"\bprogress\x18\x02 \x01(\x01R\bprogress\x12\x14\n" +
@@ -1367,14 +1536,18 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.runnel.v1.WaitReasonR\x06reason\x128\n" +
 	"\rpending_calls\x18\x02 \x03(\v2\x13.runnel.v1.ToolCallR\fpendingCalls\x126\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12&\n" +
-	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\"\xc3\x01\n" +
+	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\"\f\n" +
+	"\n" +
+	"RunResumed\"\x9d\x02\n" +
 	"\vRunFinished\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x14\n" +
 	"\x05error\x18\x03 \x01(\tR\x05error\x12&\n" +
 	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\x123\n" +
 	"\n" +
-	"end_reason\x18\x05 \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\"g\n" +
+	"end_reason\x18\x05 \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\x12,\n" +
+	"\x12unknown_call_count\x18\x06 \x01(\x05R\x10unknownCallCount\x12*\n" +
+	"\x11denied_call_count\x18\a \x01(\x05R\x0fdeniedCallCount\"g\n" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
@@ -1409,7 +1582,7 @@ func file_runnel_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_runnel_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_runnel_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_runnel_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_runnel_v1_event_proto_goTypes = []any{
 	(NoticeKind)(0),               // 0: runnel.v1.NoticeKind
 	(*Event)(nil),                 // 1: runnel.v1.Event
@@ -1421,24 +1594,27 @@ var file_runnel_v1_event_proto_goTypes = []any{
 	(*ToolCallPending)(nil),       // 7: runnel.v1.ToolCallPending
 	(*ToolCallResolved)(nil),      // 8: runnel.v1.ToolCallResolved
 	(*ToolCallStarted)(nil),       // 9: runnel.v1.ToolCallStarted
-	(*ToolCallProgress)(nil),      // 10: runnel.v1.ToolCallProgress
-	(*ToolCallFinished)(nil),      // 11: runnel.v1.ToolCallFinished
-	(*RunWaiting)(nil),            // 12: runnel.v1.RunWaiting
-	(*RunFinished)(nil),           // 13: runnel.v1.RunFinished
-	(*Notice)(nil),                // 14: runnel.v1.Notice
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Budget)(nil),                // 16: runnel.v1.Budget
-	(*Usage)(nil),                 // 17: runnel.v1.Usage
-	(*ToolCall)(nil),              // 18: runnel.v1.ToolCall
-	(ToolCallState)(0),            // 19: runnel.v1.ToolCallState
-	(*ToolResult)(nil),            // 20: runnel.v1.ToolResult
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(WaitReason)(0),               // 22: runnel.v1.WaitReason
-	(RunState)(0),                 // 23: runnel.v1.RunState
-	(EndReason)(0),                // 24: runnel.v1.EndReason
+	(*ToolCallUnsent)(nil),        // 10: runnel.v1.ToolCallUnsent
+	(*ToolCallProgress)(nil),      // 11: runnel.v1.ToolCallProgress
+	(*ToolCallFinished)(nil),      // 12: runnel.v1.ToolCallFinished
+	(*RunWaiting)(nil),            // 13: runnel.v1.RunWaiting
+	(*RunResumed)(nil),            // 14: runnel.v1.RunResumed
+	(*RunFinished)(nil),           // 15: runnel.v1.RunFinished
+	(*Notice)(nil),                // 16: runnel.v1.Notice
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Budget)(nil),                // 18: runnel.v1.Budget
+	(*Delay)(nil),                 // 19: runnel.v1.Delay
+	(*Usage)(nil),                 // 20: runnel.v1.Usage
+	(*ToolCall)(nil),              // 21: runnel.v1.ToolCall
+	(ToolCallState)(0),            // 22: runnel.v1.ToolCallState
+	(*ToolResult)(nil),            // 23: runnel.v1.ToolResult
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(WaitReason)(0),               // 25: runnel.v1.WaitReason
+	(RunState)(0),                 // 26: runnel.v1.RunState
+	(EndReason)(0),                // 27: runnel.v1.EndReason
 }
 var file_runnel_v1_event_proto_depIdxs = []int32{
-	15, // 0: runnel.v1.Event.time:type_name -> google.protobuf.Timestamp
+	17, // 0: runnel.v1.Event.time:type_name -> google.protobuf.Timestamp
 	2,  // 1: runnel.v1.Event.run_created:type_name -> runnel.v1.RunCreated
 	3,  // 2: runnel.v1.Event.run_started:type_name -> runnel.v1.RunStarted
 	4,  // 3: runnel.v1.Event.text_delta:type_name -> runnel.v1.TextDelta
@@ -1448,32 +1624,35 @@ var file_runnel_v1_event_proto_depIdxs = []int32{
 	7,  // 7: runnel.v1.Event.tool_call_pending:type_name -> runnel.v1.ToolCallPending
 	8,  // 8: runnel.v1.Event.tool_call_resolved:type_name -> runnel.v1.ToolCallResolved
 	9,  // 9: runnel.v1.Event.tool_call_started:type_name -> runnel.v1.ToolCallStarted
-	10, // 10: runnel.v1.Event.tool_call_progress:type_name -> runnel.v1.ToolCallProgress
-	11, // 11: runnel.v1.Event.tool_call_finished:type_name -> runnel.v1.ToolCallFinished
-	12, // 12: runnel.v1.Event.run_waiting:type_name -> runnel.v1.RunWaiting
-	13, // 13: runnel.v1.Event.run_finished:type_name -> runnel.v1.RunFinished
-	14, // 14: runnel.v1.Event.notice:type_name -> runnel.v1.Notice
-	16, // 15: runnel.v1.Event.budget_changed:type_name -> runnel.v1.Budget
-	17, // 16: runnel.v1.TurnVoided.usage:type_name -> runnel.v1.Usage
-	18, // 17: runnel.v1.TurnFinished.tool_calls:type_name -> runnel.v1.ToolCall
-	17, // 18: runnel.v1.TurnFinished.usage:type_name -> runnel.v1.Usage
-	18, // 19: runnel.v1.ToolCallPending.call:type_name -> runnel.v1.ToolCall
-	19, // 20: runnel.v1.ToolCallFinished.state:type_name -> runnel.v1.ToolCallState
-	20, // 21: runnel.v1.ToolCallFinished.result:type_name -> runnel.v1.ToolResult
-	21, // 22: runnel.v1.ToolCallFinished.duration:type_name -> google.protobuf.Duration
-	22, // 23: runnel.v1.RunWaiting.reason:type_name -> runnel.v1.WaitReason
-	18, // 24: runnel.v1.RunWaiting.pending_calls:type_name -> runnel.v1.ToolCall
-	15, // 25: runnel.v1.RunWaiting.deadline:type_name -> google.protobuf.Timestamp
-	17, // 26: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
-	23, // 27: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
-	17, // 28: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
-	24, // 29: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
-	0,  // 30: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	11, // 10: runnel.v1.Event.tool_call_progress:type_name -> runnel.v1.ToolCallProgress
+	12, // 11: runnel.v1.Event.tool_call_finished:type_name -> runnel.v1.ToolCallFinished
+	13, // 12: runnel.v1.Event.run_waiting:type_name -> runnel.v1.RunWaiting
+	15, // 13: runnel.v1.Event.run_finished:type_name -> runnel.v1.RunFinished
+	16, // 14: runnel.v1.Event.notice:type_name -> runnel.v1.Notice
+	18, // 15: runnel.v1.Event.budget_changed:type_name -> runnel.v1.Budget
+	19, // 16: runnel.v1.Event.run_delayed:type_name -> runnel.v1.Delay
+	14, // 17: runnel.v1.Event.run_resumed:type_name -> runnel.v1.RunResumed
+	10, // 18: runnel.v1.Event.tool_call_unsent:type_name -> runnel.v1.ToolCallUnsent
+	20, // 19: runnel.v1.TurnVoided.usage:type_name -> runnel.v1.Usage
+	21, // 20: runnel.v1.TurnFinished.tool_calls:type_name -> runnel.v1.ToolCall
+	20, // 21: runnel.v1.TurnFinished.usage:type_name -> runnel.v1.Usage
+	21, // 22: runnel.v1.ToolCallPending.call:type_name -> runnel.v1.ToolCall
+	22, // 23: runnel.v1.ToolCallFinished.state:type_name -> runnel.v1.ToolCallState
+	23, // 24: runnel.v1.ToolCallFinished.result:type_name -> runnel.v1.ToolResult
+	24, // 25: runnel.v1.ToolCallFinished.duration:type_name -> google.protobuf.Duration
+	25, // 26: runnel.v1.RunWaiting.reason:type_name -> runnel.v1.WaitReason
+	21, // 27: runnel.v1.RunWaiting.pending_calls:type_name -> runnel.v1.ToolCall
+	17, // 28: runnel.v1.RunWaiting.deadline:type_name -> google.protobuf.Timestamp
+	20, // 29: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
+	26, // 30: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
+	20, // 31: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
+	27, // 32: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
+	0,  // 33: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_event_proto_init() }
@@ -1498,6 +1677,9 @@ func file_runnel_v1_event_proto_init() {
 		(*Event_RunFinished)(nil),
 		(*Event_Notice)(nil),
 		(*Event_BudgetChanged)(nil),
+		(*Event_RunDelayed)(nil),
+		(*Event_RunResumed)(nil),
+		(*Event_ToolCallUnsent)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1505,7 +1687,7 @@ func file_runnel_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_event_proto_rawDesc), len(file_runnel_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,75 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What a delayed run waits for.
+type DelayCause int32
+
+const (
+	// Never sent.
+	DelayCause_DELAY_CAUSE_UNSPECIFIED DelayCause = 0
+	// A model that fails or cannot be reached.
+	DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE DelayCause = 1
+	// A model's rate limit: the provider's own, or one from the configuration.
+	DelayCause_DELAY_CAUSE_MODEL_BUSY DelayCause = 2
+	// An MCP server that fails or cannot be reached.
+	DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE DelayCause = 3
+	// An MCP server's turn to write, or a free connection to it.
+	DelayCause_DELAY_CAUSE_SERVER_BUSY DelayCause = 4
+	// A worker whose configuration has what the run needs.
+	DelayCause_DELAY_CAUSE_NO_WORKER DelayCause = 5
+	// A place among the worker's harness processes.
+	DelayCause_DELAY_CAUSE_HARNESS_BUSY DelayCause = 6
+)
+
+// Enum value maps for DelayCause.
+var (
+	DelayCause_name = map[int32]string{
+		0: "DELAY_CAUSE_UNSPECIFIED",
+		1: "DELAY_CAUSE_MODEL_UNAVAILABLE",
+		2: "DELAY_CAUSE_MODEL_BUSY",
+		3: "DELAY_CAUSE_SERVER_UNAVAILABLE",
+		4: "DELAY_CAUSE_SERVER_BUSY",
+		5: "DELAY_CAUSE_NO_WORKER",
+		6: "DELAY_CAUSE_HARNESS_BUSY",
+	}
+	DelayCause_value = map[string]int32{
+		"DELAY_CAUSE_UNSPECIFIED":        0,
+		"DELAY_CAUSE_MODEL_UNAVAILABLE":  1,
+		"DELAY_CAUSE_MODEL_BUSY":         2,
+		"DELAY_CAUSE_SERVER_UNAVAILABLE": 3,
+		"DELAY_CAUSE_SERVER_BUSY":        4,
+		"DELAY_CAUSE_NO_WORKER":          5,
+		"DELAY_CAUSE_HARNESS_BUSY":       6,
+	}
+)
+
+func (x DelayCause) Enum() *DelayCause {
+	p := new(DelayCause)
+	*p = x
+	return p
+}
+
+func (x DelayCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DelayCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_runnel_v1_run_proto_enumTypes[0].Descriptor()
+}
+
+func (DelayCause) Type() protoreflect.EnumType {
+	return &file_runnel_v1_run_proto_enumTypes[0]
+}
+
+func (x DelayCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DelayCause.Descriptor instead.
+func (DelayCause) EnumDescriptor() ([]byte, []int) {
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{0}
+}
+
 // Where a run is in its life.
 type RunState int32
 
@@ -76,11 +145,11 @@ func (x RunState) String() string {
 }
 
 func (RunState) Descriptor() protoreflect.EnumDescriptor {
-	return file_runnel_v1_run_proto_enumTypes[0].Descriptor()
+	return file_runnel_v1_run_proto_enumTypes[1].Descriptor()
 }
 
 func (RunState) Type() protoreflect.EnumType {
-	return &file_runnel_v1_run_proto_enumTypes[0]
+	return &file_runnel_v1_run_proto_enumTypes[1]
 }
 
 func (x RunState) Number() protoreflect.EnumNumber {
@@ -89,7 +158,7 @@ func (x RunState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RunState.Descriptor instead.
 func (RunState) EnumDescriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{0}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{1}
 }
 
 // Why a run ended without an answer.
@@ -116,13 +185,13 @@ const (
 	EndReason_END_REASON_CONTEXT_TOO_LONG EndReason = 8
 	// The answer still broke the output schema after repair.
 	EndReason_END_REASON_INVALID_OUTPUT EndReason = 9
-	// A required MCP server stayed down.
+	// A required MCP server stayed down or busy.
 	EndReason_END_REASON_SERVER_UNAVAILABLE EndReason = 10
 	// A task of a chain failed.
 	EndReason_END_REASON_TASK_FAILED EndReason = 11
 	// Workers kept dying while they ran it.
 	EndReason_END_REASON_WORKER_CRASHES EndReason = 12
-	// The worker's configuration cannot run it.
+	// No worker's configuration can run it.
 	EndReason_END_REASON_CONFIGURATION EndReason = 13
 	// The agent's harness crashed, hung or reported an error.
 	EndReason_END_REASON_HARNESS_ERROR EndReason = 14
@@ -181,11 +250,11 @@ func (x EndReason) String() string {
 }
 
 func (EndReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_runnel_v1_run_proto_enumTypes[1].Descriptor()
+	return file_runnel_v1_run_proto_enumTypes[2].Descriptor()
 }
 
 func (EndReason) Type() protoreflect.EnumType {
-	return &file_runnel_v1_run_proto_enumTypes[1]
+	return &file_runnel_v1_run_proto_enumTypes[2]
 }
 
 func (x EndReason) Number() protoreflect.EnumNumber {
@@ -194,7 +263,7 @@ func (x EndReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EndReason.Descriptor instead.
 func (EndReason) EnumDescriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{1}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{2}
 }
 
 // What a run waits for.
@@ -234,11 +303,11 @@ func (x WaitReason) String() string {
 }
 
 func (WaitReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_runnel_v1_run_proto_enumTypes[2].Descriptor()
+	return file_runnel_v1_run_proto_enumTypes[3].Descriptor()
 }
 
 func (WaitReason) Type() protoreflect.EnumType {
-	return &file_runnel_v1_run_proto_enumTypes[2]
+	return &file_runnel_v1_run_proto_enumTypes[3]
 }
 
 func (x WaitReason) Number() protoreflect.EnumNumber {
@@ -247,7 +316,7 @@ func (x WaitReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WaitReason.Descriptor instead.
 func (WaitReason) EnumDescriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{2}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{3}
 }
 
 // Where a tool call is in its life.
@@ -268,7 +337,7 @@ const (
 	ToolCallState_TOOL_CALL_STATE_RUNNING ToolCallState = 5
 	// The tool returned a result.
 	ToolCallState_TOOL_CALL_STATE_SUCCEEDED ToolCallState = 6
-	// The tool returned an error, or the call could not be made.
+	// The tool returned an error, or the model's call was wrong.
 	ToolCallState_TOOL_CALL_STATE_FAILED ToolCallState = 7
 	// Refused, and never sent.
 	ToolCallState_TOOL_CALL_STATE_DENIED ToolCallState = 8
@@ -319,11 +388,11 @@ func (x ToolCallState) String() string {
 }
 
 func (ToolCallState) Descriptor() protoreflect.EnumDescriptor {
-	return file_runnel_v1_run_proto_enumTypes[3].Descriptor()
+	return file_runnel_v1_run_proto_enumTypes[4].Descriptor()
 }
 
 func (ToolCallState) Type() protoreflect.EnumType {
-	return &file_runnel_v1_run_proto_enumTypes[3]
+	return &file_runnel_v1_run_proto_enumTypes[4]
 }
 
 func (x ToolCallState) Number() protoreflect.EnumNumber {
@@ -332,7 +401,7 @@ func (x ToolCallState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolCallState.Descriptor instead.
 func (ToolCallState) EnumDescriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{3}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{4}
 }
 
 // One execution of an agent. It is a summary of the run's events.
@@ -377,7 +446,13 @@ type Run struct {
 	// Some text or calls were cut to keep the reply small. The events hold everything.
 	Abridged bool `protobuf:"varint,19,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	// The budget from the request or from UpdateRunBudget, if any. ListRuns leaves it out.
-	Budget        *Budget `protobuf:"bytes,20,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget *Budget `protobuf:"bytes,20,opt,name=budget,proto3" json:"budget,omitempty"`
+	// What holds the run up just now, if anything does. The run goes on by itself.
+	Delay *Delay `protobuf:"bytes,21,opt,name=delay,proto3" json:"delay,omitempty"`
+	// The failed run that this one continues, if any.
+	RetryOf string `protobuf:"bytes,22,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
+	// The run that continues this failed one, if any. ListRuns leaves it out.
+	RetriedBy     string `protobuf:"bytes,23,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +627,109 @@ func (x *Run) GetBudget() *Budget {
 	return nil
 }
 
+func (x *Run) GetDelay() *Delay {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
+func (x *Run) GetRetryOf() string {
+	if x != nil {
+		return x.RetryOf
+	}
+	return ""
+}
+
+func (x *Run) GetRetriedBy() string {
+	if x != nil {
+		return x.RetriedBy
+	}
+	return ""
+}
+
+// Trouble that a run waits out. Nobody has to answer, so the run is not WAITING.
+type Delay struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The kind of trouble.
+	Cause DelayCause `protobuf:"varint,1,opt,name=cause,proto3,enum=runnel.v1.DelayCause" json:"cause,omitempty"`
+	// The model, MCP server or agent concerned.
+	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	// The details, in the provider's or the server's own words where it gave any.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// When the wait began.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// When the run fails if the trouble lasts. Unset if it waits for as long as it takes.
+	GiveUpTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=give_up_time,json=giveUpTime,proto3" json:"give_up_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delay) Reset() {
+	*x = Delay{}
+	mi := &file_runnel_v1_run_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delay) ProtoMessage() {}
+
+func (x *Delay) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delay.ProtoReflect.Descriptor instead.
+func (*Delay) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Delay) GetCause() DelayCause {
+	if x != nil {
+		return x.Cause
+	}
+	return DelayCause_DELAY_CAUSE_UNSPECIFIED
+}
+
+func (x *Delay) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Delay) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Delay) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Delay) GetGiveUpTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.GiveUpTime
+	}
+	return nil
+}
+
 // Tokens and money, counted alike for every provider.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -573,7 +751,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_runnel_v1_run_proto_msgTypes[1]
+	mi := &file_runnel_v1_run_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +763,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[1]
+	mi := &file_runnel_v1_run_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +776,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{1}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Usage) GetInputTokens() int64 {
@@ -656,7 +834,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_runnel_v1_run_proto_msgTypes[2]
+	mi := &file_runnel_v1_run_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +846,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[2]
+	mi := &file_runnel_v1_run_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +859,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{2}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Budget) GetTokens() int64 {
@@ -720,14 +898,16 @@ type ToolCall struct {
 	// How many times the server has asked for input.
 	InputRound int32 `protobuf:"varint,9,opt,name=input_round,json=inputRound,proto3" json:"input_round,omitempty"`
 	// How long the tool took.
-	Duration      *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Duration *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
+	// Why the call needs approval, if that is for another reason than the agent's `ask`.
+	ApprovalReason string `protobuf:"bytes,11,opt,name=approval_reason,json=approvalReason,proto3" json:"approval_reason,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_runnel_v1_run_proto_msgTypes[3]
+	mi := &file_runnel_v1_run_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +919,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[3]
+	mi := &file_runnel_v1_run_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +932,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{3}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ToolCall) GetId() string {
@@ -825,6 +1005,13 @@ func (x *ToolCall) GetDuration() *durationpb.Duration {
 	return nil
 }
 
+func (x *ToolCall) GetApprovalReason() string {
+	if x != nil {
+		return x.ApprovalReason
+	}
+	return ""
+}
+
 // The outcome of a tool call.
 type ToolResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -842,7 +1029,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	mi := &file_runnel_v1_run_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1041,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	mi := &file_runnel_v1_run_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1054,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{4}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ToolResult) GetText() string {
@@ -902,7 +1089,7 @@ var File_runnel_v1_run_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x06\n" +
+	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
@@ -930,10 +1117,22 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\vwait_reason\x18\x12 \x01(\x0e2\x15.runnel.v1.WaitReasonR\n" +
 	"waitReason\x12\x1a\n" +
 	"\babridged\x18\x13 \x01(\bR\babridged\x12)\n" +
-	"\x06budget\x18\x14 \x01(\v2\x11.runnel.v1.BudgetR\x06budget\x1a9\n" +
+	"\x06budget\x18\x14 \x01(\v2\x11.runnel.v1.BudgetR\x06budget\x12&\n" +
+	"\x05delay\x18\x15 \x01(\v2\x10.runnel.v1.DelayR\x05delay\x12\x19\n" +
+	"\bretry_of\x18\x16 \x01(\tR\aretryOf\x12\x1d\n" +
+	"\n" +
+	"retried_by\x18\x17 \x01(\tR\tretriedBy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x01\n" +
+	"\x05Delay\x12+\n" +
+	"\x05cause\x18\x01 \x01(\x0e2\x15.runnel.v1.DelayCauseR\x05cause\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x129\n" +
+	"\n" +
+	"start_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12<\n" +
+	"\fgive_up_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"giveUpTime\"\xef\x01\n" +
 	"\x05Usage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
 	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens\x12*\n" +
@@ -943,7 +1142,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bcost_usd\x18\x06 \x01(\x01R\acostUsd\";\n" +
 	"\x06Budget\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\x03R\x06tokens\x12\x19\n" +
-	"\bcost_usd\x18\x02 \x01(\x01R\acostUsd\"\xfe\x02\n" +
+	"\bcost_usd\x18\x02 \x01(\x01R\acostUsd\"\xa7\x03\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -957,14 +1156,24 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\vinput_round\x18\t \x01(\x05R\n" +
 	"inputRound\x125\n" +
 	"\bduration\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\bduration\"x\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\bduration\x12'\n" +
+	"\x0fapproval_reason\x18\v \x01(\tR\x0eapprovalReason\"x\n" +
 	"\n" +
 	"ToolResult\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x19\n" +
 	"\bis_error\x18\x02 \x01(\bR\aisError\x12\x1c\n" +
 	"\ttruncated\x18\x03 \x01(\bR\ttruncated\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xb1\x01\n" +
+	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xe2\x01\n" +
+	"\n" +
+	"DelayCause\x12\x1b\n" +
+	"\x17DELAY_CAUSE_UNSPECIFIED\x10\x00\x12!\n" +
+	"\x1dDELAY_CAUSE_MODEL_UNAVAILABLE\x10\x01\x12\x1a\n" +
+	"\x16DELAY_CAUSE_MODEL_BUSY\x10\x02\x12\"\n" +
+	"\x1eDELAY_CAUSE_SERVER_UNAVAILABLE\x10\x03\x12\x1b\n" +
+	"\x17DELAY_CAUSE_SERVER_BUSY\x10\x04\x12\x19\n" +
+	"\x15DELAY_CAUSE_NO_WORKER\x10\x05\x12\x1c\n" +
+	"\x18DELAY_CAUSE_HARNESS_BUSY\x10\x06*\xb1\x01\n" +
 	"\bRunState\x12\x19\n" +
 	"\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10RUN_STATE_QUEUED\x10\x01\x12\x15\n" +
@@ -1023,40 +1232,46 @@ func file_runnel_v1_run_proto_rawDescGZIP() []byte {
 	return file_runnel_v1_run_proto_rawDescData
 }
 
-var file_runnel_v1_run_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_runnel_v1_run_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_runnel_v1_run_proto_goTypes = []any{
-	(RunState)(0),                 // 0: runnel.v1.RunState
-	(EndReason)(0),                // 1: runnel.v1.EndReason
-	(WaitReason)(0),               // 2: runnel.v1.WaitReason
-	(ToolCallState)(0),            // 3: runnel.v1.ToolCallState
-	(*Run)(nil),                   // 4: runnel.v1.Run
-	(*Usage)(nil),                 // 5: runnel.v1.Usage
-	(*Budget)(nil),                // 6: runnel.v1.Budget
-	(*ToolCall)(nil),              // 7: runnel.v1.ToolCall
-	(*ToolResult)(nil),            // 8: runnel.v1.ToolResult
-	nil,                           // 9: runnel.v1.Run.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	(DelayCause)(0),               // 0: runnel.v1.DelayCause
+	(RunState)(0),                 // 1: runnel.v1.RunState
+	(EndReason)(0),                // 2: runnel.v1.EndReason
+	(WaitReason)(0),               // 3: runnel.v1.WaitReason
+	(ToolCallState)(0),            // 4: runnel.v1.ToolCallState
+	(*Run)(nil),                   // 5: runnel.v1.Run
+	(*Delay)(nil),                 // 6: runnel.v1.Delay
+	(*Usage)(nil),                 // 7: runnel.v1.Usage
+	(*Budget)(nil),                // 8: runnel.v1.Budget
+	(*ToolCall)(nil),              // 9: runnel.v1.ToolCall
+	(*ToolResult)(nil),            // 10: runnel.v1.ToolResult
+	nil,                           // 11: runnel.v1.Run.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
 }
 var file_runnel_v1_run_proto_depIdxs = []int32{
-	0,  // 0: runnel.v1.Run.state:type_name -> runnel.v1.RunState
-	1,  // 1: runnel.v1.Run.end_reason:type_name -> runnel.v1.EndReason
-	5,  // 2: runnel.v1.Run.usage:type_name -> runnel.v1.Usage
-	7,  // 3: runnel.v1.Run.tool_calls:type_name -> runnel.v1.ToolCall
-	9,  // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
-	10, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	10, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
-	2,  // 7: runnel.v1.Run.wait_reason:type_name -> runnel.v1.WaitReason
-	6,  // 8: runnel.v1.Run.budget:type_name -> runnel.v1.Budget
-	3,  // 9: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
-	8,  // 10: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
-	11, // 11: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	1,  // 0: runnel.v1.Run.state:type_name -> runnel.v1.RunState
+	2,  // 1: runnel.v1.Run.end_reason:type_name -> runnel.v1.EndReason
+	7,  // 2: runnel.v1.Run.usage:type_name -> runnel.v1.Usage
+	9,  // 3: runnel.v1.Run.tool_calls:type_name -> runnel.v1.ToolCall
+	11, // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
+	12, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	12, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	3,  // 7: runnel.v1.Run.wait_reason:type_name -> runnel.v1.WaitReason
+	8,  // 8: runnel.v1.Run.budget:type_name -> runnel.v1.Budget
+	6,  // 9: runnel.v1.Run.delay:type_name -> runnel.v1.Delay
+	0,  // 10: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
+	12, // 11: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
+	12, // 12: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
+	4,  // 13: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
+	10, // 14: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
+	13, // 15: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_proto_init() }
@@ -1069,8 +1284,8 @@ func file_runnel_v1_run_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_run_proto_rawDesc), len(file_runnel_v1_run_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   6,
+			NumEnums:      5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -654,6 +654,52 @@ func (x *CancelRunRequest) GetRunId() string {
 	return ""
 }
 
+// Which run to continue.
+type RetryRunRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The ID of a run that has failed.
+	RunId         string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryRunRequest) Reset() {
+	*x = RetryRunRequest{}
+	mi := &file_runnel_v1_run_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryRunRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryRunRequest) ProtoMessage() {}
+
+func (x *RetryRunRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryRunRequest.ProtoReflect.Descriptor instead.
+func (*RetryRunRequest) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RetryRunRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
 // The answer to a pending call.
 type ResolveToolCallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -678,7 +724,7 @@ type ResolveToolCallRequest struct {
 
 func (x *ResolveToolCallRequest) Reset() {
 	*x = ResolveToolCallRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[7]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -690,7 +736,7 @@ func (x *ResolveToolCallRequest) String() string {
 func (*ResolveToolCallRequest) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[7]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -703,7 +749,7 @@ func (x *ResolveToolCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveToolCallRequest.ProtoReflect.Descriptor instead.
 func (*ResolveToolCallRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{7}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResolveToolCallRequest) GetRunId() string {
@@ -800,7 +846,7 @@ type UpdateRunBudgetRequest struct {
 
 func (x *UpdateRunBudgetRequest) Reset() {
 	*x = UpdateRunBudgetRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[8]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +858,7 @@ func (x *UpdateRunBudgetRequest) String() string {
 func (*UpdateRunBudgetRequest) ProtoMessage() {}
 
 func (x *UpdateRunBudgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[8]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +871,7 @@ func (x *UpdateRunBudgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateRunBudgetRequest.ProtoReflect.Descriptor instead.
 func (*UpdateRunBudgetRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UpdateRunBudgetRequest) GetRunId() string {
@@ -857,7 +903,7 @@ type ReadToolResultRequest struct {
 
 func (x *ReadToolResultRequest) Reset() {
 	*x = ReadToolResultRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[9]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +915,7 @@ func (x *ReadToolResultRequest) String() string {
 func (*ReadToolResultRequest) ProtoMessage() {}
 
 func (x *ReadToolResultRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[9]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +928,7 @@ func (x *ReadToolResultRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadToolResultRequest.ProtoReflect.Descriptor instead.
 func (*ReadToolResultRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{9}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReadToolResultRequest) GetRunId() string {
@@ -922,7 +968,7 @@ type ReadToolResultResponse struct {
 
 func (x *ReadToolResultResponse) Reset() {
 	*x = ReadToolResultResponse{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[10]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +980,7 @@ func (x *ReadToolResultResponse) String() string {
 func (*ReadToolResultResponse) ProtoMessage() {}
 
 func (x *ReadToolResultResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[10]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +993,7 @@ func (x *ReadToolResultResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadToolResultResponse.ProtoReflect.Descriptor instead.
 func (*ReadToolResultResponse) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{10}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReadToolResultResponse) GetResultJson() string {
@@ -994,7 +1040,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[11]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1052,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[11]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1065,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{11}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListRunsRequest) GetPageSize() int32 {
@@ -1084,7 +1130,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[12]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1142,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[12]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1155,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{12}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -1137,7 +1183,7 @@ type DeleteRunRequest struct {
 
 func (x *DeleteRunRequest) Reset() {
 	*x = DeleteRunRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1195,7 @@ func (x *DeleteRunRequest) String() string {
 func (*DeleteRunRequest) ProtoMessage() {}
 
 func (x *DeleteRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1208,7 @@ func (x *DeleteRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRunRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRunRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{13}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteRunRequest) GetRunId() string {
@@ -1181,7 +1227,7 @@ type ResolveToolCallRequest_Approve struct {
 
 func (x *ResolveToolCallRequest_Approve) Reset() {
 	*x = ResolveToolCallRequest_Approve{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1239,7 @@ func (x *ResolveToolCallRequest_Approve) String() string {
 func (*ResolveToolCallRequest_Approve) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Approve) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1252,7 @@ func (x *ResolveToolCallRequest_Approve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveToolCallRequest_Approve.ProtoReflect.Descriptor instead.
 func (*ResolveToolCallRequest_Approve) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{7, 0}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8, 0}
 }
 
 // Refuses the call, or declines the server's request for input.
@@ -1220,7 +1266,7 @@ type ResolveToolCallRequest_Deny struct {
 
 func (x *ResolveToolCallRequest_Deny) Reset() {
 	*x = ResolveToolCallRequest_Deny{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1278,7 @@ func (x *ResolveToolCallRequest_Deny) String() string {
 func (*ResolveToolCallRequest_Deny) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Deny) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1291,7 @@ func (x *ResolveToolCallRequest_Deny) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveToolCallRequest_Deny.ProtoReflect.Descriptor instead.
 func (*ResolveToolCallRequest_Deny) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{7, 1}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8, 1}
 }
 
 func (x *ResolveToolCallRequest_Deny) GetReason() string {
@@ -1268,7 +1314,7 @@ type ResolveToolCallRequest_Result struct {
 
 func (x *ResolveToolCallRequest_Result) Reset() {
 	*x = ResolveToolCallRequest_Result{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1326,7 @@ func (x *ResolveToolCallRequest_Result) String() string {
 func (*ResolveToolCallRequest_Result) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1339,7 @@ func (x *ResolveToolCallRequest_Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveToolCallRequest_Result.ProtoReflect.Descriptor instead.
 func (*ResolveToolCallRequest_Result) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{7, 2}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8, 2}
 }
 
 func (x *ResolveToolCallRequest_Result) GetText() string {
@@ -1365,6 +1411,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\x0eWaitRunRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\")\n" +
 	"\x10CancelRunRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"(\n" +
+	"\x0fRetryRunRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xa0\x03\n" +
 	"\x16ResolveToolCallRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x17\n" +
@@ -1422,7 +1470,7 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\tAskPolicy\x12\x1a\n" +
 	"\x16ASK_POLICY_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fASK_POLICY_WAIT\x10\x01\x12\x13\n" +
-	"\x0fASK_POLICY_DENY\x10\x022\xfb\x05\n" +
+	"\x0fASK_POLICY_DENY\x10\x022\xb8\x06\n" +
 	"\n" +
 	"RunService\x128\n" +
 	"\tCreateRun\x12\x1b.runnel.v1.CreateRunRequest\x1a\x0e.runnel.v1.Run\x12<\n" +
@@ -1430,7 +1478,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\bWatchRun\x12\x1a.runnel.v1.WatchRunRequest\x1a\x10.runnel.v1.Event\"\x03\x90\x02\x010\x01\x127\n" +
 	"\x06GetRun\x12\x18.runnel.v1.GetRunRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x01\x129\n" +
 	"\aWaitRun\x12\x19.runnel.v1.WaitRunRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x01\x12=\n" +
-	"\tCancelRun\x12\x1b.runnel.v1.CancelRunRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12I\n" +
+	"\tCancelRun\x12\x1b.runnel.v1.CancelRunRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12;\n" +
+	"\bRetryRun\x12\x1a.runnel.v1.RetryRunRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12I\n" +
 	"\x0fResolveToolCall\x12!.runnel.v1.ResolveToolCallRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12I\n" +
 	"\x0fUpdateRunBudget\x12!.runnel.v1.UpdateRunBudgetRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12Z\n" +
 	"\x0eReadToolResult\x12 .runnel.v1.ReadToolResultRequest\x1a!.runnel.v1.ReadToolResultResponse\"\x03\x90\x02\x01\x12H\n" +
@@ -1451,7 +1500,7 @@ func file_runnel_v1_run_service_proto_rawDescGZIP() []byte {
 }
 
 var file_runnel_v1_run_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runnel_v1_run_service_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_runnel_v1_run_service_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_runnel_v1_run_service_proto_goTypes = []any{
 	(BusyPolicy)(0),                        // 0: runnel.v1.BusyPolicy
 	(AskPolicy)(0),                         // 1: runnel.v1.AskPolicy
@@ -1462,68 +1511,71 @@ var file_runnel_v1_run_service_proto_goTypes = []any{
 	(*GetRunRequest)(nil),                  // 6: runnel.v1.GetRunRequest
 	(*WaitRunRequest)(nil),                 // 7: runnel.v1.WaitRunRequest
 	(*CancelRunRequest)(nil),               // 8: runnel.v1.CancelRunRequest
-	(*ResolveToolCallRequest)(nil),         // 9: runnel.v1.ResolveToolCallRequest
-	(*UpdateRunBudgetRequest)(nil),         // 10: runnel.v1.UpdateRunBudgetRequest
-	(*ReadToolResultRequest)(nil),          // 11: runnel.v1.ReadToolResultRequest
-	(*ReadToolResultResponse)(nil),         // 12: runnel.v1.ReadToolResultResponse
-	(*ListRunsRequest)(nil),                // 13: runnel.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),               // 14: runnel.v1.ListRunsResponse
-	(*DeleteRunRequest)(nil),               // 15: runnel.v1.DeleteRunRequest
-	nil,                                    // 16: runnel.v1.CreateRunRequest.LabelsEntry
-	nil,                                    // 17: runnel.v1.CreateRunRequest.VariablesEntry
-	nil,                                    // 18: runnel.v1.CreateRunRequest.OperationIdsEntry
-	(*ResolveToolCallRequest_Approve)(nil), // 19: runnel.v1.ResolveToolCallRequest.Approve
-	(*ResolveToolCallRequest_Deny)(nil),    // 20: runnel.v1.ResolveToolCallRequest.Deny
-	(*ResolveToolCallRequest_Result)(nil),  // 21: runnel.v1.ResolveToolCallRequest.Result
-	nil,                                    // 22: runnel.v1.ListRunsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),            // 23: google.protobuf.Duration
-	(*Budget)(nil),                         // 24: runnel.v1.Budget
-	(RunState)(0),                          // 25: runnel.v1.RunState
-	(*Run)(nil),                            // 26: runnel.v1.Run
-	(*Event)(nil),                          // 27: runnel.v1.Event
-	(*emptypb.Empty)(nil),                  // 28: google.protobuf.Empty
+	(*RetryRunRequest)(nil),                // 9: runnel.v1.RetryRunRequest
+	(*ResolveToolCallRequest)(nil),         // 10: runnel.v1.ResolveToolCallRequest
+	(*UpdateRunBudgetRequest)(nil),         // 11: runnel.v1.UpdateRunBudgetRequest
+	(*ReadToolResultRequest)(nil),          // 12: runnel.v1.ReadToolResultRequest
+	(*ReadToolResultResponse)(nil),         // 13: runnel.v1.ReadToolResultResponse
+	(*ListRunsRequest)(nil),                // 14: runnel.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),               // 15: runnel.v1.ListRunsResponse
+	(*DeleteRunRequest)(nil),               // 16: runnel.v1.DeleteRunRequest
+	nil,                                    // 17: runnel.v1.CreateRunRequest.LabelsEntry
+	nil,                                    // 18: runnel.v1.CreateRunRequest.VariablesEntry
+	nil,                                    // 19: runnel.v1.CreateRunRequest.OperationIdsEntry
+	(*ResolveToolCallRequest_Approve)(nil), // 20: runnel.v1.ResolveToolCallRequest.Approve
+	(*ResolveToolCallRequest_Deny)(nil),    // 21: runnel.v1.ResolveToolCallRequest.Deny
+	(*ResolveToolCallRequest_Result)(nil),  // 22: runnel.v1.ResolveToolCallRequest.Result
+	nil,                                    // 23: runnel.v1.ListRunsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),            // 24: google.protobuf.Duration
+	(*Budget)(nil),                         // 25: runnel.v1.Budget
+	(RunState)(0),                          // 26: runnel.v1.RunState
+	(*Run)(nil),                            // 27: runnel.v1.Run
+	(*Event)(nil),                          // 28: runnel.v1.Event
+	(*emptypb.Empty)(nil),                  // 29: google.protobuf.Empty
 }
 var file_runnel_v1_run_service_proto_depIdxs = []int32{
-	16, // 0: runnel.v1.CreateRunRequest.labels:type_name -> runnel.v1.CreateRunRequest.LabelsEntry
+	17, // 0: runnel.v1.CreateRunRequest.labels:type_name -> runnel.v1.CreateRunRequest.LabelsEntry
 	0,  // 1: runnel.v1.CreateRunRequest.on_busy:type_name -> runnel.v1.BusyPolicy
-	17, // 2: runnel.v1.CreateRunRequest.variables:type_name -> runnel.v1.CreateRunRequest.VariablesEntry
+	18, // 2: runnel.v1.CreateRunRequest.variables:type_name -> runnel.v1.CreateRunRequest.VariablesEntry
 	3,  // 3: runnel.v1.CreateRunRequest.attachments:type_name -> runnel.v1.Attachment
 	4,  // 4: runnel.v1.CreateRunRequest.caller_tools:type_name -> runnel.v1.CallerTool
-	18, // 5: runnel.v1.CreateRunRequest.operation_ids:type_name -> runnel.v1.CreateRunRequest.OperationIdsEntry
-	23, // 6: runnel.v1.CreateRunRequest.timeout:type_name -> google.protobuf.Duration
-	24, // 7: runnel.v1.CreateRunRequest.budget:type_name -> runnel.v1.Budget
+	19, // 5: runnel.v1.CreateRunRequest.operation_ids:type_name -> runnel.v1.CreateRunRequest.OperationIdsEntry
+	24, // 6: runnel.v1.CreateRunRequest.timeout:type_name -> google.protobuf.Duration
+	25, // 7: runnel.v1.CreateRunRequest.budget:type_name -> runnel.v1.Budget
 	1,  // 8: runnel.v1.CreateRunRequest.on_ask:type_name -> runnel.v1.AskPolicy
-	19, // 9: runnel.v1.ResolveToolCallRequest.approve:type_name -> runnel.v1.ResolveToolCallRequest.Approve
-	20, // 10: runnel.v1.ResolveToolCallRequest.deny:type_name -> runnel.v1.ResolveToolCallRequest.Deny
-	21, // 11: runnel.v1.ResolveToolCallRequest.result:type_name -> runnel.v1.ResolveToolCallRequest.Result
-	24, // 12: runnel.v1.UpdateRunBudgetRequest.budget:type_name -> runnel.v1.Budget
-	25, // 13: runnel.v1.ListRunsRequest.state:type_name -> runnel.v1.RunState
-	22, // 14: runnel.v1.ListRunsRequest.labels:type_name -> runnel.v1.ListRunsRequest.LabelsEntry
-	26, // 15: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
+	20, // 9: runnel.v1.ResolveToolCallRequest.approve:type_name -> runnel.v1.ResolveToolCallRequest.Approve
+	21, // 10: runnel.v1.ResolveToolCallRequest.deny:type_name -> runnel.v1.ResolveToolCallRequest.Deny
+	22, // 11: runnel.v1.ResolveToolCallRequest.result:type_name -> runnel.v1.ResolveToolCallRequest.Result
+	25, // 12: runnel.v1.UpdateRunBudgetRequest.budget:type_name -> runnel.v1.Budget
+	26, // 13: runnel.v1.ListRunsRequest.state:type_name -> runnel.v1.RunState
+	23, // 14: runnel.v1.ListRunsRequest.labels:type_name -> runnel.v1.ListRunsRequest.LabelsEntry
+	27, // 15: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
 	2,  // 16: runnel.v1.RunService.CreateRun:input_type -> runnel.v1.CreateRunRequest
 	2,  // 17: runnel.v1.RunService.StreamRun:input_type -> runnel.v1.CreateRunRequest
 	5,  // 18: runnel.v1.RunService.WatchRun:input_type -> runnel.v1.WatchRunRequest
 	6,  // 19: runnel.v1.RunService.GetRun:input_type -> runnel.v1.GetRunRequest
 	7,  // 20: runnel.v1.RunService.WaitRun:input_type -> runnel.v1.WaitRunRequest
 	8,  // 21: runnel.v1.RunService.CancelRun:input_type -> runnel.v1.CancelRunRequest
-	9,  // 22: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
-	10, // 23: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
-	11, // 24: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
-	13, // 25: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
-	15, // 26: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
-	26, // 27: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
-	27, // 28: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
-	27, // 29: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
-	26, // 30: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
-	26, // 31: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
-	26, // 32: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
-	26, // 33: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
-	26, // 34: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
-	12, // 35: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
-	14, // 36: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
-	28, // 37: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
-	27, // [27:38] is the sub-list for method output_type
-	16, // [16:27] is the sub-list for method input_type
+	9,  // 22: runnel.v1.RunService.RetryRun:input_type -> runnel.v1.RetryRunRequest
+	10, // 23: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
+	11, // 24: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
+	12, // 25: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
+	14, // 26: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
+	16, // 27: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
+	27, // 28: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
+	28, // 29: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
+	28, // 30: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
+	27, // 31: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
+	27, // 32: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
+	27, // 33: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
+	27, // 34: runnel.v1.RunService.RetryRun:output_type -> runnel.v1.Run
+	27, // 35: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
+	27, // 36: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
+	13, // 37: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
+	15, // 38: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
+	29, // 39: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
+	28, // [28:40] is the sub-list for method output_type
+	16, // [16:28] is the sub-list for method input_type
 	16, // [16:16] is the sub-list for extension type_name
 	16, // [16:16] is the sub-list for extension extendee
 	0,  // [0:16] is the sub-list for field type_name
@@ -1536,7 +1588,7 @@ func file_runnel_v1_run_service_proto_init() {
 	}
 	file_runnel_v1_event_proto_init()
 	file_runnel_v1_run_proto_init()
-	file_runnel_v1_run_service_proto_msgTypes[7].OneofWrappers = []any{
+	file_runnel_v1_run_service_proto_msgTypes[8].OneofWrappers = []any{
 		(*ResolveToolCallRequest_Approve_)(nil),
 		(*ResolveToolCallRequest_Deny_)(nil),
 		(*ResolveToolCallRequest_Result_)(nil),
@@ -1547,7 +1599,7 @@ func file_runnel_v1_run_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_run_service_proto_rawDesc), len(file_runnel_v1_run_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

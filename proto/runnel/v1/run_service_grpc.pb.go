@@ -26,6 +26,7 @@ const (
 	RunService_GetRun_FullMethodName          = "/runnel.v1.RunService/GetRun"
 	RunService_WaitRun_FullMethodName         = "/runnel.v1.RunService/WaitRun"
 	RunService_CancelRun_FullMethodName       = "/runnel.v1.RunService/CancelRun"
+	RunService_RetryRun_FullMethodName        = "/runnel.v1.RunService/RetryRun"
 	RunService_ResolveToolCall_FullMethodName = "/runnel.v1.RunService/ResolveToolCall"
 	RunService_UpdateRunBudget_FullMethodName = "/runnel.v1.RunService/UpdateRunBudget"
 	RunService_ReadToolResult_FullMethodName  = "/runnel.v1.RunService/ReadToolResult"
@@ -47,11 +48,15 @@ type RunServiceClient interface {
 	WatchRun(ctx context.Context, in *WatchRunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Event], error)
 	// Returns a run as it is now.
 	GetRun(ctx context.Context, in *GetRunRequest, opts ...grpc.CallOption) (*Run, error)
-	// Returns a run once it has ended or is waiting.
+	// Returns a run once it has ended, or is waiting for someone to act. A delay does not end the call.
 	WaitRun(ctx context.Context, in *WaitRunRequest, opts ...grpc.CallOption) (*Run, error)
 	// Ends a run early. The request is stored before the reply, which normally shows the run ended.
 	// A run that has already ended is returned unchanged.
 	CancelRun(ctx context.Context, in *CancelRunRequest, opts ...grpc.CallOption) (*Run, error)
+	// Continues a failed run from its log as a new run, and returns that. No finished call is repeated,
+	// and the agent's current instructions, model and tools apply. A run is continued only once:
+	// asking again returns the same new run.
+	RetryRun(ctx context.Context, in *RetryRunRequest, opts ...grpc.CallOption) (*Run, error)
 	// Answers a pending call. The first answer stands: the same one again succeeds, and a different
 	// one is FAILED_PRECONDITION.
 	ResolveToolCall(ctx context.Context, in *ResolveToolCallRequest, opts ...grpc.CallOption) (*Run, error)
@@ -151,6 +156,16 @@ func (c *runServiceClient) CancelRun(ctx context.Context, in *CancelRunRequest, 
 	return out, nil
 }
 
+func (c *runServiceClient) RetryRun(ctx context.Context, in *RetryRunRequest, opts ...grpc.CallOption) (*Run, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Run)
+	err := c.cc.Invoke(ctx, RunService_RetryRun_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runServiceClient) ResolveToolCall(ctx context.Context, in *ResolveToolCallRequest, opts ...grpc.CallOption) (*Run, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Run)
@@ -215,11 +230,15 @@ type RunServiceServer interface {
 	WatchRun(*WatchRunRequest, grpc.ServerStreamingServer[Event]) error
 	// Returns a run as it is now.
 	GetRun(context.Context, *GetRunRequest) (*Run, error)
-	// Returns a run once it has ended or is waiting.
+	// Returns a run once it has ended, or is waiting for someone to act. A delay does not end the call.
 	WaitRun(context.Context, *WaitRunRequest) (*Run, error)
 	// Ends a run early. The request is stored before the reply, which normally shows the run ended.
 	// A run that has already ended is returned unchanged.
 	CancelRun(context.Context, *CancelRunRequest) (*Run, error)
+	// Continues a failed run from its log as a new run, and returns that. No finished call is repeated,
+	// and the agent's current instructions, model and tools apply. A run is continued only once:
+	// asking again returns the same new run.
+	RetryRun(context.Context, *RetryRunRequest) (*Run, error)
 	// Answers a pending call. The first answer stands: the same one again succeeds, and a different
 	// one is FAILED_PRECONDITION.
 	ResolveToolCall(context.Context, *ResolveToolCallRequest) (*Run, error)
@@ -258,6 +277,9 @@ func (UnimplementedRunServiceServer) WaitRun(context.Context, *WaitRunRequest) (
 }
 func (UnimplementedRunServiceServer) CancelRun(context.Context, *CancelRunRequest) (*Run, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelRun not implemented")
+}
+func (UnimplementedRunServiceServer) RetryRun(context.Context, *RetryRunRequest) (*Run, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryRun not implemented")
 }
 func (UnimplementedRunServiceServer) ResolveToolCall(context.Context, *ResolveToolCallRequest) (*Run, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveToolCall not implemented")
@@ -389,6 +411,24 @@ func _RunService_CancelRun_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RunService_RetryRun_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryRunRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunServiceServer).RetryRun(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RunService_RetryRun_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunServiceServer).RetryRun(ctx, req.(*RetryRunRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _RunService_ResolveToolCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ResolveToolCallRequest)
 	if err := dec(in); err != nil {
@@ -501,6 +541,10 @@ var RunService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CancelRun",
 			Handler:    _RunService_CancelRun_Handler,
+		},
+		{
+			MethodName: "RetryRun",
+			Handler:    _RunService_RetryRun_Handler,
 		},
 		{
 			MethodName: "ResolveToolCall",

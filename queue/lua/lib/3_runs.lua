@@ -8,7 +8,9 @@
 --   signals                         the size of its SIGNALS hash
 --   crashes, orphaned               workers lost since it last made progress; lost since its last entry
 --   claimed                         when, if it was claimed from the class "alone"
---   affinity                        the worker that holds its MCP connections
+--   affinity                        the worker that should take it next
+--   delayed                         it is a running item that waits out some trouble
+--   retry_of, retried_by            the failed run that it continues; the run that continues it
 --   capped                          it counts against its tenant's cap
 --   ended                           when
 local ENDED = {succeeded = true, failed = true, cancelled = true}
@@ -18,7 +20,22 @@ local ENDED = {succeeded = true, failed = true, cancelled = true}
 local filed, additions = {}, {}
 local changed_batches = {}
 
+-- Notes what holds an item up, or with an empty delay that nothing does any more.
+local function set_delay(id, run, delay)
+  local batch, delayed = load(BATCH .. run.batch), delay ~= ''
+  batch.delayed = (batch.delayed or 0) - (run.delayed and 1 or 0) + (delayed and 1 or 0)
+  if delayed then
+    batch.delay = delay
+  elseif batch.delayed == 0 then
+    batch.delay = nil
+  end
+  changed_batches[run.batch] = batch
+  run.delayed = delayed or nil
+  save(RUN .. id, run)
+end
+
 local function move(id, run, state, owner)
+  if run.delayed and state ~= 'running' then set_delay(id, run, '') end
   filed[id] = filed[id] or {run.state or false, run.owner or false}
   if run.batch and run.state ~= state then
     local batch = load(BATCH .. run.batch)

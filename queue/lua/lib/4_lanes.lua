@@ -1,6 +1,7 @@
 -- Runnable runs wait in one stream per class and tenant, so that a claim can rank the classes and
 -- take from the tenants in turn. The classes:
---   to-<node>       runs whose MCP connections that worker holds
+--   to-<node>       runs that need that worker, for its MCP connections or its configuration
+--   items-<node>    the same for items of batches
 --   alone, suspect  runs that have lost three or more workers, or two; a worker takes few of them,
 --                   which separates the run that kills workers from those that only shared them
 --   interactive, batch
@@ -15,8 +16,12 @@ local function class_of(run)
   if crashes >= 3 then return 'alone' end
   if crashes == 2 then return 'suspect' end
   local worker = run.affinity or run.session and load(SESSION .. session_of(run)).affinity
-  if worker and call('SISMEMBER', ACCEPTING, worker) == 1 then return 'to-' .. worker end
+  if worker and call('SISMEMBER', ACCEPTING, worker) == 1 then return (run.batch and 'items-' or 'to-') .. worker end
   return run.batch and 'batch' or 'interactive'
+end
+
+local function holds_items(class)
+  return class == 'batch' or string.sub(class, 1, 6) == 'items-'
 end
 
 local function hold(id, run)
@@ -84,11 +89,12 @@ end
 -- Sends the runs that wait for one worker back to the common lanes.
 local function stop_accepting(worker)
   if call('SREM', ACCEPTING, worker) == 0 then return end
-  local class = 'to-' .. worker
-  for _, tenant in ipairs(call('ZRANGE', READY .. class, 0, -1)) do
-    for _, id in ipairs(take(class, tenant, call('XLEN', LANE .. class .. ':' .. tenant))) do
-      local run = load(RUN .. id)
-      if run and run.state == 'queued' then enqueue(id, run) end
+  for _, class in ipairs({'to-' .. worker, 'items-' .. worker}) do
+    for _, tenant in ipairs(call('ZRANGE', READY .. class, 0, -1)) do
+      for _, id in ipairs(take(class, tenant, call('XLEN', LANE .. class .. ':' .. tenant))) do
+        local run = load(RUN .. id)
+        if run and run.state == 'queued' then enqueue(id, run) end
+      end
     end
   end
 end

@@ -4,6 +4,9 @@
 --   state                            uploading, running, paused, cancelling, completed, cancelled or deleting
 --   items                            how many are stored
 --   held, queued, … cancelled        how many are in each of a run's states
+--   delayed, delay                   how many running items wait out some trouble; the latest runnel.v1.Delay, as JSON
+--   unknown, denied                  how many have succeeded with a call whose outcome is unknown, or that was denied
+--   pace                             see paced
 --   input, output, cost              spent so far
 --   max_tokens, max_cost             the budget
 --   deadline, retention              in milliseconds
@@ -19,6 +22,10 @@ local WINDOW = 256
 
 -- A batch with a budget starts with this many items in progress, and ends with as few as that.
 local FIRST_ITEMS, LAST_ITEMS = 16, 4
+
+-- While more of a batch's items than this are delayed, no further item starts. That many are enough
+-- to keep whatever they wait for busy.
+local MOST_DELAYED = 16
 
 -- The id of the latest item that batch_add has accepted in this call.
 local accepted_item
@@ -73,6 +80,19 @@ local function affordable(batch)
   return math.max(most, LAST_ITEMS)
 end
 
+local function ended_items(batch)
+  return (batch.succeeded or 0) + (batch.failed or 0) + (batch.cancelled or 0)
+end
+
+-- How many items may be in progress, so that they start no faster than they can go on. Once too
+-- many have been delayed, it is the number then in progress, and one more for each that has ended since.
+local function paced(batch)
+  if batch.state == 'cancelling' then return math.huge end
+  local running = batch.running or 0
+  if math.min(batch.delayed or 0, running) > MOST_DELAYED then batch.pace = running - ended_items(batch) end
+  return batch.pace and math.max(batch.pace + ended_items(batch), MOST_DELAYED + 1) or math.huge
+end
+
 -- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
 local function advance_batch(id, batch)
   save(BATCH .. id, batch)
@@ -81,7 +101,7 @@ local function advance_batch(id, batch)
   local state = batch.state
   if state ~= 'running' and state ~= 'paused' and state ~= 'cancelling' then return end
 
-  if (batch.succeeded or 0) + (batch.failed or 0) + (batch.cancelled or 0) == batch.items then
+  if ended_items(batch) == batch.items then
     if batch.retrying then return end
     batch.resting = nil
     batch.state, batch.ended = state == 'cancelling' and 'cancelled' or 'completed', now()
@@ -102,7 +122,7 @@ local function advance_batch(id, batch)
     end
   end
   batch.resting = nil
-  local room = math.min(WINDOW, affordable(batch) - (batch.running or 0))
+  local room = math.min(WINDOW, math.min(affordable(batch), paced(batch)) - (batch.running or 0))
   while (batch.held or 0) > 0 and (batch.queued or 0) < room do
     local item = call('LPOP', HELD .. id)
     local run = load(RUN .. item)
@@ -115,7 +135,7 @@ local function advance_batch(id, batch)
 end
 
 local function start_batch(id, batch)
-  batch.state, batch.ended, batch.expired = 'running', nil, nil
+  batch.state, batch.ended, batch.expired, batch.pace = 'running', nil, nil, nil
   changed_batches[id] = batch
   call('ZREM', TIMERS, 'delete ' .. id)
   if batch.deadline then call('ZADD', TIMERS, now() + batch.deadline, 'deadline ' .. id) end

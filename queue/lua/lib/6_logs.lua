@@ -24,8 +24,9 @@ local function append(id, run, after, at, last)
   return length
 end
 
--- Ends a run whose log has just got its run_finished, and lets its session's next run go.
-local function finish(id, run, state, sequence, affinity)
+-- Ends a run whose log has just got its run_finished, and lets its session's next run go. guards,
+-- unless it is empty, replaces the session's.
+local function finish(id, run, state, sequence, affinity, guards)
   if run.state == 'waiting' then call('ZREM', TIMERS, 'wake ' .. id) end
   if run.signals then call('DEL', SIGNALS .. id) end
   disown(run)
@@ -41,7 +42,10 @@ local function finish(id, run, state, sequence, affinity)
     local name = session_of(run)
     local session = load(SESSION .. name)
     session.updated, session.affinity = now(), affinity or session.affinity
+    if guards ~= '' then session.guards = guards end
     save(SESSION .. name, session)
+    -- A retry's turn holds all that the failed run's did.
+    if run.retry_of then call('HDEL', DATA .. run.retry_of, 'turn') end
     local was_first = call('LINDEX', OPEN .. name, 0) == id
     call('LREM', OPEN .. name, 1, id)
     local following = was_first and call('LINDEX', OPEN .. name, 0)

@@ -1,19 +1,25 @@
--- batch_retry(id, failed, index, full, limit, writes…) puts a new run in the place of a failed item.
--- It does nothing if another has taken that place. Refusals: missing, active (being cancelled), full,
+-- batch_retry(id, failed, index, full, limit, writes…) -> the ID of the run that takes the place of a
+-- failed item: `id`, unless another has taken it before. With an empty index, the item is searched for.
+-- Refusals: missing, active (being cancelled), retried (by a run that is not on record), full,
 -- queue_full (as for batch_add).
-local id, failed, index = ARGV[at], load(RUN .. ARGV[at + 1]), ARGV[at + 2]
+local id, failed_id, index = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+local failed = load(RUN .. failed_id)
 local batch = failed and load_batch('', failed.batch)
 if not batch then return {'missing'} end
+if failed.retried_by then return {'ok', failed.retried_by} end
 if batch.state == 'cancelling' then return {'active'} end
-if failed.state ~= 'failed' or call('LINDEX', ITEMS .. failed.batch, index) ~= ARGV[at + 1] then return {'ok'} end
+if index == '' then index = call('LPOS', ITEMS .. failed.batch, failed_id) end
+if not index or call('LINDEX', ITEMS .. failed.batch, index) ~= failed_id then return {'retried'} end
 if ARGV[at + 3] == '1' then return {'full'} end
 if count_items(batch.tenant, 'unfinished') >= tonumber(ARGV[at + 4]) then return {'queue_full'} end
 if batch.ended then start_batch(failed.batch, batch) end
 batch.failed, batch.retrying = batch.failed - 1, true
 call('ZADD', TIMERS, now() + 30000, 'retried ' .. failed.batch)
 call('LSET', ITEMS .. failed.batch, index, id)
-call('RPUSH', RETIRED .. failed.batch, ARGV[at + 1])
+call('RPUSH', RETIRED .. failed.batch, failed_id)
 call('RPUSH', HELD .. failed.batch, id)
+failed.retried_by = id
+save(RUN .. failed_id, failed)
 local run = {tenant = failed.tenant, agent = failed.agent, labels = failed.labels, batch = failed.batch, fingerprint = failed.fingerprint}
 store_run(id, run, 'held', at + 5, last)
-return {'ok'}
+return {'ok', id}

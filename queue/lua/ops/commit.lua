@@ -5,7 +5,10 @@
 -- change is empty or a JSON object:
 --   progress             a step was completed, so earlier crashes were not this run's doing
 --   input, output, cost  what the entries spent
---   affinity             the caller holds MCP connections for the run or its session
+--   unknown, denied      1 if they end an item with success, although a call has an unknown outcome, or was denied
+--   delay                for an item: what holds it up now, or an empty text
+--   affinity             the worker that should take the run, or its session, next
+--   guards               with a state that ends the run: its session's guards from now on
 --   to                   a state that ends the run; "queued" to hand it over; "waiting"; or "running"
 --   hold                 with "waiting": the caller keeps the run meanwhile
 --   seen                 with "waiting": how many signals the caller had read
@@ -33,15 +36,16 @@ if change.progress and run.crashes then
 end
 if run.batch then
   local batch = load(BATCH .. run.batch)
-  for _, field in ipairs({'input', 'output', 'cost'}) do batch[field] = (batch[field] or 0) + (change[field] or 0) end
+  for _, field in ipairs({'input', 'output', 'cost', 'unknown', 'denied'}) do batch[field] = (batch[field] or 0) + (change[field] or 0) end
   changed_batches[run.batch] = batch
   stop = batch.state ~= 'cancelling' and over_budget(batch)
+  if change.delay then set_delay(id, run, change.delay) end
 end
 
-local to, affinity = change.to, change.affinity and node or nil
+local to, affinity = change.to, change.affinity
 local unread = (run.signals or 0) ~= (change.seen or 0)
 if ENDED[to or ''] then
-  finish(id, run, to, sequence, affinity)
+  finish(id, run, to, sequence, affinity, change.guards or '')
 elseif to == 'running' or change.hold and unread then
   move(id, run, 'running', node)
 elseif change.hold then

@@ -1,7 +1,8 @@
 -- create(id, record, user, on_busy, max_queued, writes…) -> the run's ID.
 -- Items of batches do not count against max_queued. -1 says that the store is full; a repeated
 -- request is answered even then.
--- Refusals: conflict, full, queue_full, other_user, busy.
+-- A retry of a run that has been retried before is answered with the earlier retry's ID.
+-- Refusals: missing (the run to retry), conflict, full, queue_full, other_user, busy.
 local id, run, user, on_busy, max_queued = ARGV[at], cjson.decode(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3], tonumber(ARGV[at + 4])
 if load(RUN .. id) then return {'ok', id} end -- a resend
 local earlier = run.request and call('HGET', REQUESTS, run.request)
@@ -9,6 +10,9 @@ if earlier then
   if load(RUN .. earlier).fingerprint ~= run.fingerprint then return {'conflict'} end
   return {'ok', earlier}
 end
+local failed = run.retry_of and load(RUN .. run.retry_of)
+if run.retry_of and not failed then return {'missing'} end
+if failed and failed.retried_by then return {'ok', failed.retried_by} end
 if max_queued < 0 then return {'full'} end
 local tenant = run.tenant
 if not depths[tenant] then
@@ -40,6 +44,10 @@ end
 
 depths[tenant] = depths[tenant] + 1
 if run.request then call('HSET', REQUESTS, run.request, id) end
+if failed then
+  failed.retried_by = id
+  save(RUN .. run.retry_of, failed)
+end
 store_run(id, run, 'queued', at + 5, last)
 if ahead == 0 then enqueue(id, run) end
 return {'ok', id}

@@ -29,7 +29,8 @@ for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now(), 'LIMIT', 0, 
 end
 
 refile()
-local waiting = call('EXISTS', READY .. 'interactive', READY .. 'batch', READY .. 'suspect', READY .. 'alone', READY .. 'to-' .. node)
+local waiting = call('EXISTS', READY .. 'interactive', READY .. 'batch', READY .. 'suspect', READY .. 'alone',
+  READY .. 'to-' .. node, READY .. 'items-' .. node)
 local reply = {'ok', waiting, call('SMEMBERS', SIGNALLED .. node)}
 if call('SCARD', OWNED .. node) ~= tonumber(ARGV[at + 3]) then reply[4] = call('SMEMBERS', OWNED .. node) end
 return reply

@@ -1,7 +1,7 @@
 -- limit(provider, report) -> how many of the caller's interactive calls may start, and how many of
 -- its batch calls; the milliseconds until time alone may free more; when the model's latest cooldown
--- began; whether calls must go on asking; and during a cooldown, the milliseconds from the first of
--- an unbroken series of refusals to the cooldown's end. The report is a Demand: see ../../limits.go.
+-- began; whether calls must go on asking; the milliseconds left of a cooldown; and the provider's words
+-- for the latest refusal. The report is a Demand: see ../../limits.go.
 --
 -- A provider's record, which exists only while some of its calls are paced:
 --   gates                      each worker's latest report on each model, with what it was granted added
@@ -9,7 +9,7 @@
 --   turn                       a count of grants
 --   models                     for each model that has lately been refused:
 --     struck, cool, strikes    when the latest cooldown began and when it ends; how many came with no success between
---     since                    when the refusals began, if no call has succeeded after that
+--     message                  the provider's words
 --     window, safe             the calls allowed at once, and how many are thought to be safe
 --     grown, patience, step    when the window last grew; how long until it grows beyond `safe`, and by how much
 --     seen                     the latest report
@@ -20,7 +20,7 @@ local pace = limit.models[model] or {struck = 0, strikes = 0, cool = 0}
 local configured = report.concurrency + report.requests_per_minute + report.tokens_per_minute > 0
 
 local before = limit.gates[gate] or report
-if before.serial > report.serial then return {'ok', 0, 0, 0, pace.struck, 1, 0} end -- overtaken on its way
+if before.serial > report.serial then return {'ok', 0, 0, 0, pace.struck, 1, 0, ''} end -- overtaken on its way
 report.node, report.seen, report.served, limit.gates[gate] = node, now(), before.served or 0, report
 
 -- The calls to all of the provider's models, those in flight to each, and those that wait for this one.
@@ -51,8 +51,7 @@ limit.filled = now()
 
 local successes, refusal, hints = report.successes - before.successes, report.refusal, {}
 if successes > 0 and now() >= pace.cool then pace.strikes = 0 end
-if successes > 0 or now() > pace.cool + 60000 then pace.since = nil end
-if refusal then pace.since = pace.since or now() end
+if refusal then pace.message = refusal.message end
 if refusal and refusal.struck >= pace.struck then
   -- The call began after the latest cooldown did, so this is news.
   local crowd = refusal.active + active - report.active
@@ -89,7 +88,7 @@ end
 if not configured and not pace.window then
   limit.gates[gate] = nil
   if next(limit.models) then save(key, limit) else erase(key) end
-  return {'ok', report.interactive, report.batch, 0, pace.struck, 0, 0}
+  return {'ok', report.interactive, report.batch, 0, pace.struck, 0, 0, ''}
 end
 
 -- Deals out the room in turns. What falls to another gate is left for it to come and take.
@@ -135,7 +134,7 @@ save(key, limit)
 for name in pairs(hints) do call(publish, FLEET, 'limit ' .. provider .. '/' .. name) end
 
 local wait = math.max(pace.cool - now(), 0)
-local spell = wait > 0 and pace.cool - (pace.since or now()) or 0
+local cooldown = wait
 if report.requests_per_minute > 0 then wait = math.max(wait, (1 - requests) * 60000 / report.requests_per_minute) end
 if report.tokens_per_minute > 0 then wait = math.max(wait, (1 - tokens) * 60000 / report.tokens_per_minute) end
-return {'ok', granted.interactive, granted.batch, math.ceil(wait), pace.struck, 1, spell}
+return {'ok', granted.interactive, granted.batch, math.ceil(wait), pace.struck, 1, cooldown, pace.window and pace.message or ''}

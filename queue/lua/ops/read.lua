@@ -1,5 +1,5 @@
--- read(tenant, id, after, watch) -> the run's state, its log's length, its signals, and a page of
--- the entries after a sequence. With watch, later entries are published to the caller.
+-- read(tenant, id, after, watch) -> the run's state, its log's length, its signals, a page of the
+-- entries after a sequence, and the run that continues it or ''. With watch, later entries are published to the caller.
 -- Refusal: missing.
 local id, after = ARGV[at + 1], tonumber(ARGV[at + 2])
 local run = load_for(ARGV[at], RUN .. id)
@@ -16,4 +16,4 @@ while after + #entries < length and #entries < 1024 and room do
     entries[#entries + 1], room = entry, room_after(#entry)
   end
 end
-return {'ok', run.state, length, run.signals and call('HGETALL', SIGNALS .. id) or {}, entries}
+return {'ok', run.state, length, run.signals and call('HGETALL', SIGNALS .. id) or {}, entries, run.retried_by or ''}

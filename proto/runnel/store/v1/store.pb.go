@@ -4,7 +4,7 @@
 // 	protoc        (unknown)
 // source: runnel/store/v1/store.proto
 
-package runnelv1
+package storev1
 
 import (
 	v1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -59,14 +59,18 @@ type Entry struct {
 	HasMedia bool `protobuf:"varint,16,opt,name=has_media,json=hasMedia,proto3" json:"has_media,omitempty"`
 	// tool_call_pending: the call is still in flight, so the answer must reach the same worker.
 	Live bool `protobuf:"varint,17,opt,name=live,proto3" json:"live,omitempty"`
-	// How much of the time since the entry before was spent waiting for a provider's limits.
+	// In logs from 0.1.0: how much of the time since the entry before was spent waiting for a provider's limits.
 	IdleMillis int64 `protobuf:"varint,18,opt,name=idle_millis,json=idleMillis,proto3" json:"idle_millis,omitempty"`
 	// tool_call_finished: the call provably never ran.
 	NotSent bool `protobuf:"varint,19,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
 	// budget_changed: the key of the signal that it answers.
-	Signal        string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Signal string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
+	// run_started: the guards that the run takes over from its session. run_finished: those that it leaves.
+	Guards *Guards `protobuf:"bytes,20,opt,name=guards,proto3" json:"guards,omitempty"`
+	// tool_call_started: the call is safe to repeat only under the same operation ID.
+	NeedsOperationId bool `protobuf:"varint,21,opt,name=needs_operation_id,json=needsOperationId,proto3" json:"needs_operation_id,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
@@ -232,6 +236,66 @@ func (x *Entry) GetSignal() string {
 	return ""
 }
 
+func (x *Entry) GetGuards() *Guards {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
+func (x *Entry) GetNeedsOperationId() bool {
+	if x != nil {
+		return x.NeedsOperationId
+	}
+	return false
+}
+
+// The tools that need approval because a call of theirs has an unknown outcome.
+type Guards struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By tool: the operation ID under which a call is a safe repeat, or nothing if there is none.
+	Tools         map[string]string `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Guards) Reset() {
+	*x = Guards{}
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Guards) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Guards) ProtoMessage() {}
+
+func (x *Guards) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Guards.ProtoReflect.Descriptor instead.
+func (*Guards) Descriptor() ([]byte, []int) {
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Guards) GetTools() map[string]string {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
 // Who asked for what.
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -246,14 +310,16 @@ type Origin struct {
 	// The item's custom_id.
 	CustomId string `protobuf:"bytes,5,opt,name=custom_id,json=customId,proto3" json:"custom_id,omitempty"`
 	// The item's metadata_json.
-	MetadataJson  string `protobuf:"bytes,6,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	MetadataJson string `protobuf:"bytes,6,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	// The failed run whose log this one continues.
+	RetryOf       string `protobuf:"bytes,7,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +331,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +344,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Origin) GetTenant() string {
@@ -323,6 +389,13 @@ func (x *Origin) GetMetadataJson() string {
 	return ""
 }
 
+func (x *Origin) GetRetryOf() string {
+	if x != nil {
+		return x.RetryOf
+	}
+	return ""
+}
+
 // A run's attachments.
 type Payload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -334,7 +407,7 @@ type Payload struct {
 
 func (x *Payload) Reset() {
 	*x = Payload{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -346,7 +419,7 @@ func (x *Payload) String() string {
 func (*Payload) ProtoMessage() {}
 
 func (x *Payload) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -359,7 +432,7 @@ func (x *Payload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payload.ProtoReflect.Descriptor instead.
 func (*Payload) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Payload) GetAttachments() []*v1.Attachment {
@@ -382,7 +455,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -394,7 +467,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -407,7 +480,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Trim) GetKeptTurns() int32 {
@@ -439,7 +512,7 @@ type Turn struct {
 
 func (x *Turn) Reset() {
 	*x = Turn{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +524,7 @@ func (x *Turn) String() string {
 func (*Turn) ProtoMessage() {}
 
 func (x *Turn) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +537,7 @@ func (x *Turn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Turn.ProtoReflect.Descriptor instead.
 func (*Turn) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Turn) GetMessages() []*Message {
@@ -509,7 +582,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +594,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +607,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Message) GetAssistant() bool {
@@ -594,7 +667,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +679,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +692,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Exchange) GetCall() *v1.ToolCall {
@@ -661,7 +734,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +746,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +759,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Signal) GetKind() isSignal_Kind {
@@ -743,7 +816,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xb5\x05\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x94\x06\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -769,17 +842,26 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\vidle_millis\x18\x12 \x01(\x03R\n" +
 	"idleMillis\x12\x19\n" +
 	"\bnot_sent\x18\x13 \x01(\bR\anotSent\x12\x16\n" +
-	"\x06signal\x18\x0e \x01(\tR\x06signal\x1a<\n" +
+	"\x06signal\x18\x0e \x01(\tR\x06signal\x12/\n" +
+	"\x06guards\x18\x14 \x01(\v2\x17.runnel.store.v1.GuardsR\x06guards\x12,\n" +
+	"\x12needs_operation_id\x18\x15 \x01(\bR\x10needsOperationId\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
+	"\x06Guards\x128\n" +
+	"\x05tools\x18\x01 \x03(\v2\".runnel.store.v1.Guards.ToolsEntryR\x05tools\x1a8\n" +
+	"\n" +
+	"ToolsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x01\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x125\n" +
 	"\arequest\x18\x02 \x01(\v2\x1b.runnel.v1.CreateRunRequestR\arequest\x12 \n" +
 	"\vtraceparent\x18\x03 \x01(\tR\vtraceparent\x12\x19\n" +
 	"\bbatch_id\x18\x04 \x01(\tR\abatchId\x12\x1b\n" +
 	"\tcustom_id\x18\x05 \x01(\tR\bcustomId\x12#\n" +
-	"\rmetadata_json\x18\x06 \x01(\tR\fmetadataJson\"B\n" +
+	"\rmetadata_json\x18\x06 \x01(\tR\fmetadataJson\x12\x19\n" +
+	"\bretry_of\x18\a \x01(\tR\aretryOf\"B\n" +
 	"\aPayload\x127\n" +
 	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\"J\n" +
 	"\x04Trim\x12\x1d\n" +
@@ -811,7 +893,7 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\aresolve\x18\x01 \x01(\v2!.runnel.v1.ResolveToolCallRequestH\x00R\aresolve\x12+\n" +
 	"\x06budget\x18\x02 \x01(\v2\x11.runnel.v1.BudgetH\x00R\x06budget\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\tR\x02byB\x06\n" +
-	"\x04kindB=Z;github.com/runnel-dev/runnel/proto/runnel.store.v1;runnelv1b\x06proto3"
+	"\x04kindB<Z:github.com/runnel-dev/runnel/proto/runnel/store/v1;storev1b\x06proto3"
 
 var (
 	file_runnel_store_v1_store_proto_rawDescOnce sync.Once
@@ -825,44 +907,48 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
-	(*Origin)(nil),                    // 1: runnel.store.v1.Origin
-	(*Payload)(nil),                   // 2: runnel.store.v1.Payload
-	(*Trim)(nil),                      // 3: runnel.store.v1.Trim
-	(*Turn)(nil),                      // 4: runnel.store.v1.Turn
-	(*Message)(nil),                   // 5: runnel.store.v1.Message
-	(*Exchange)(nil),                  // 6: runnel.store.v1.Exchange
-	(*Signal)(nil),                    // 7: runnel.store.v1.Signal
-	nil,                               // 8: runnel.store.v1.Entry.InstancesEntry
-	nil,                               // 9: runnel.store.v1.Turn.InstancesEntry
-	(*v1.Event)(nil),                  // 10: runnel.v1.Event
-	(*v1.CreateRunRequest)(nil),       // 11: runnel.v1.CreateRunRequest
-	(*v1.Attachment)(nil),             // 12: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 13: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 14: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 15: runnel.v1.Budget
+	(*Guards)(nil),                    // 1: runnel.store.v1.Guards
+	(*Origin)(nil),                    // 2: runnel.store.v1.Origin
+	(*Payload)(nil),                   // 3: runnel.store.v1.Payload
+	(*Trim)(nil),                      // 4: runnel.store.v1.Trim
+	(*Turn)(nil),                      // 5: runnel.store.v1.Turn
+	(*Message)(nil),                   // 6: runnel.store.v1.Message
+	(*Exchange)(nil),                  // 7: runnel.store.v1.Exchange
+	(*Signal)(nil),                    // 8: runnel.store.v1.Signal
+	nil,                               // 9: runnel.store.v1.Entry.InstancesEntry
+	nil,                               // 10: runnel.store.v1.Guards.ToolsEntry
+	nil,                               // 11: runnel.store.v1.Turn.InstancesEntry
+	(*v1.Event)(nil),                  // 12: runnel.v1.Event
+	(*v1.CreateRunRequest)(nil),       // 13: runnel.v1.CreateRunRequest
+	(*v1.Attachment)(nil),             // 14: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 15: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 16: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 17: runnel.v1.Budget
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	10, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
-	1,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
-	8,  // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
-	3,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
-	11, // 4: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	12, // 5: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	5,  // 6: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
-	9,  // 7: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
-	12, // 8: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	6,  // 9: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
-	13, // 10: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
-	14, // 11: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	15, // 12: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	12, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	2,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
+	9,  // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
+	4,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
+	1,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
+	10, // 5: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
+	13, // 6: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	14, // 7: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	6,  // 8: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
+	11, // 9: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
+	14, // 10: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	7,  // 11: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
+	15, // 12: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
+	16, // 13: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	17, // 14: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -870,8 +956,8 @@ func file_runnel_store_v1_store_proto_init() {
 	if File_runnel_store_v1_store_proto != nil {
 		return
 	}
-	file_runnel_store_v1_store_proto_msgTypes[4].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[7].OneofWrappers = []any{
+	file_runnel_store_v1_store_proto_msgTypes[5].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[8].OneofWrappers = []any{
 		(*Signal_Resolve)(nil),
 		(*Signal_Budget)(nil),
 	}
@@ -881,7 +967,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

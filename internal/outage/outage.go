@@ -1,0 +1,110 @@
+// Package outage tells a model that is down from a request that a model cannot answer, and holds calls
+// back while a model is down.
+//
+// Each worker decides for itself that a model is down, from its own calls. From then on only probes
+// go: ordinary calls, for which the store gives the whole fleet one turn at a time. The first call that
+// gets an answer ends the outage on every worker.
+package outage
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// A model is down once so many calls of so many different requests have failed, with none answered
+// between them. A few requests that always fail must not hold up all others.
+const (
+	leastFailures = 5
+	leastRequests = 3
+)
+
+// forgetAfter ends an outage that no call has met for this long, since nothing says that it still lasts.
+const forgetAfter = 30 * time.Second
+
+// Watch is what one worker knows of the health of its models.
+type Watch struct {
+	queue  *queue.Queue
+	log    *slog.Logger
+	models *lru.Cache[string, *health]
+}
+
+// New returns a watch that shares probes and recoveries through the store.
+func New(q *queue.Queue, log *slog.Logger) *Watch {
+	w := &Watch{queue: q, log: log}
+	w.models, _ = lru.New[string, *health](1024) // the size is valid
+	q.Listen(queue.TopicRecovered, func(ref string) {
+		if h, ok := w.models.Peek(ref); ok {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			h.reset()
+		}
+	})
+	return w
+}
+
+func (w *Watch) health(ref string) *health {
+	if h, ok := w.models.Get(ref); ok {
+		return h
+	}
+	fresh := &health{watch: w, ref: ref}
+	if h, found, _ := w.models.PeekOrAdd(ref, fresh); found {
+		return h
+	}
+	return fresh
+}
+
+// health is what a worker knows of one model.
+type health struct {
+	watch *Watch
+	ref   string
+
+	mu         sync.Mutex
+	succeeded  time.Time // the latest start of a call that succeeded
+	checkBegan time.Time // the latest start of a check
+	checkWent  time.Time // the latest start of a check that was answered
+	series     *series   // nil unless the latest news of the model is a failure
+	down       *downtime // nil unless the model is down
+}
+
+// series is an unbroken series of failures. Only calls that began after its first failure say anything
+// about it: a long answer that began earlier can end well in the midst of an outage.
+type series struct {
+	since    time.Time
+	pending  int // calls in flight
+	failures int
+	requests int // that have failed, the first included
+}
+
+func (s *series) covers(began time.Time) bool { return s != nil && !began.Before(s.since) }
+
+// meansOutage waits for the calls in flight if they are the majority, since errors come sooner than answers.
+func (s *series) meansOutage() bool {
+	return s.requests >= leastRequests && s.failures >= leastFailures && s.failures > s.pending
+}
+
+// answered notes that a call has got an answer, or the start of one. The caller holds the mutex.
+func (h *health) answered(began time.Time) {
+	if !h.series.covers(began) {
+		return
+	}
+	if down := h.down; down != nil {
+		h.watch.log.Info("a model is back", "model", h.ref, "after", time.Since(down.since).Round(time.Second))
+		// A worker that misses this finds out with its own next probe.
+		go func() { _ = h.watch.queue.Announce(context.Background(), queue.TopicRecovered, h.ref) }()
+	}
+	h.reset()
+}
+
+// reset forgets the failures so far, and lets waiting calls go. The caller holds the mutex.
+func (h *health) reset() {
+	if h.down != nil {
+		close(h.down.over)
+	}
+	h.series, h.down = nil, nil
+}

@@ -1,0 +1,178 @@
+package outage
+
+import (
+	"context"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/model"
+)
+
+const (
+	// checkAfter is how long a request fails, with nothing to compare it with, before the model is checked.
+	checkAfter = 10 * time.Second
+	// checkSpacing is the least time between two of a worker's checks of one model.
+	checkSpacing = 30 * time.Second
+)
+
+// Request is one request to one model, over all of its attempts. It is not safe for concurrent use.
+type Request struct {
+	health *health
+
+	began        time.Time // of the attempt in flight
+	pendingIn    *series   // the series that counts that attempt as pending
+	countedIn    *series   // the latest series that counts this request
+	firstFailure time.Time // when the first attempt that failed began
+	waited       bool      // it has waited for an outage since its last failure
+}
+
+// Request begins a request to a "provider/model".
+func (w *Watch) Request(ref string) *Request { return &Request{health: w.health(ref)} }
+
+// Down returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
+// caller that has another model to turn to.
+func (r *Request) Down(ctx context.Context) *model.Error {
+	down, latest := r.health.meet()
+	if down == nil || r.health.takeProbe(ctx, down) == 0 {
+		return nil
+	}
+	return latest
+}
+
+// Wait returns once an attempt may be made: at once, unless the model is down. Before it waits, it tells
+// waiting the model's latest error, and gets back when to give up, or zero for never. It gives up with the
+// model's latest error.
+func (r *Request) Wait(ctx context.Context, waiting func(*model.Error) (giveUp time.Time)) error {
+	var expired <-chan time.Time
+	for {
+		down, latest := r.health.meet()
+		if down == nil {
+			return nil
+		}
+		r.waited = true
+		if giveUp := waiting(latest); expired == nil && !giveUp.IsZero() {
+			expired = time.After(time.Until(giveUp))
+		}
+		own := &down.untried
+		if !r.firstFailure.IsZero() {
+			own = &down.tried
+		}
+		if probe, err := r.health.await(ctx, down, own, expired); probe || err != nil {
+			return err
+		}
+	}
+}
+
+// Begin notes the start of an attempt. End must follow.
+func (r *Request) Begin() {
+	h := r.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r.began, r.pendingIn = time.Now(), h.series
+	if r.pendingIn != nil {
+		r.pendingIn.pending++
+	}
+}
+
+// Streaming notes that the attempt's answer has begun. That ends an outage, as the rest may take minutes.
+func (r *Request) Streaming() {
+	r.health.mu.Lock()
+	defer r.health.mu.Unlock()
+	r.health.answered(r.began)
+}
+
+// End notes the end of an attempt, and whether it gave a whole turn.
+func (r *Request) End(succeeded bool) {
+	h := r.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r.pendingIn != nil {
+		r.pendingIn.pending--
+	}
+	if succeeded {
+		h.answered(r.began)
+		if r.began.After(h.succeeded) {
+			h.succeeded = r.began
+		}
+	}
+}
+
+// Blame says whose fault a failure is, as far as anyone can tell.
+type Blame uint8
+
+// The kinds of blame.
+const (
+	// Unclear means that no other call says anything about the model.
+	Unclear Blame = iota
+	// ModelDown means that other requests fail too, or did until just now.
+	ModelDown
+	// OwnFault means that the model has answered others since this request first failed.
+	OwnFault
+)
+
+// Failed takes the error of the attempt that has just ended, if an outage could have caused it. Its
+// message must hold no secret, since other runs show it.
+func (r *Request) Failed(failed *model.Error) Blame {
+	h := r.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if r.firstFailure.IsZero() {
+		r.firstFailure = r.began
+	}
+	waited := r.waited
+	r.waited = false
+	if h.checkWent.After(r.firstFailure) {
+		return OwnFault // and it does not count, or many such requests would pass for an outage again
+	}
+	r.count(failed)
+	switch {
+	case h.down != nil || waited:
+		return ModelDown
+	case h.succeeded.After(r.firstFailure):
+		return OwnFault
+	default:
+		return Unclear
+	}
+}
+
+// count adds a failure to the model's series. The caller holds the mutex.
+func (r *Request) count(failed *model.Error) {
+	h := r.health
+	if h.series == nil {
+		h.series = &series{since: time.Now()}
+	}
+	if r.countedIn != h.series {
+		r.countedIn = h.series
+		h.series.requests++
+	}
+	if h.series.covers(r.began) {
+		h.series.failures++
+	}
+	if h.down == nil && h.series.meansOutage() {
+		h.down = newDowntime(h.series.since)
+		h.watch.log.Warn("a model is down; calls wait for it", "model", h.ref, "error", failed.Message)
+	}
+	if h.down != nil {
+		h.down.latest = failed
+	}
+}
+
+// Check calls answers, if this request has been failing for long and no other check is recent. answers
+// makes a minimal request and reports whether the model answered it. Without that, a request that fails
+// by its own fault, with no other traffic, could not be told from an outage, and a batch would hold its
+// last item for ever.
+func (r *Request) Check(answers func() bool) {
+	h, began := r.health, time.Now()
+	h.mu.Lock()
+	due := !r.firstFailure.IsZero() && began.Sub(r.firstFailure) >= checkAfter && began.Sub(h.checkBegan) >= checkSpacing
+	if due {
+		h.checkBegan = began
+	}
+	h.mu.Unlock()
+	if !due || !answers() {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.checkWent = began
+	h.answered(began)
+}
