@@ -27,7 +27,7 @@ import (
 // allowed lists the scopes besides admin that may call each method. The test takes the methods from
 // the descriptors, so a new one fails until it is entered here.
 var allowed = map[protoreflect.Name]string{
-	"CreateRun": "run", "StreamRun": "run", "CancelRun": "run", "UpdateRunBudget": "run", "ResolveToolCall": "approve",
+	"CreateRun": "run", "StreamRun": "run", "CancelRun": "run", "RetryRun": "run", "UpdateRunBudget": "run", "ResolveToolCall": "approve",
 	"GetRun": "run read", "WatchRun": "run read", "WaitRun": "run read", "ReadToolResult": "run read", "ListRuns": "read", "DeleteRun": "",
 	"GetSession": "read", "ListSessions": "read", "ListMessages": "read", "DeleteSession": "",
 	"CreateBatch": "run", "UpdateBatch": "run", "RetryBatch": "run", "CancelBatch": "run", "ListBatches": "read", "DeleteBatch": "",

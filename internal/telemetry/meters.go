@@ -68,7 +68,8 @@ func newMeters(meter metric.Meter, opts Options) (*meters, error) {
 	if err := errors.Join(append(errs, tokensErr, costErr, delayedErr, observeGauges(meter, opts, &m.running))...); err != nil {
 		return nil, err
 	}
-	m.takeovers.Add(context.Background(), 0) // Prometheus sees no increase in a series' first sample
+	m.takeovers.Add(context.Background(), 0)                         // Prometheus sees no increase in a series' first sample
+	m.delay(runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE, "")() // so that a sum is 0, and not absent
 	return m, nil
 }
 
