@@ -16,6 +16,7 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
+	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
@@ -44,8 +45,9 @@ type desk struct {
 
 	mu       sync.Mutex
 	ledger   []mcp.CallToolRequest
-	timesOut bool // calls are answered as by a proxy that gave up on the server
-	cuts     int  // how many replies are still to be swallowed
+	timesOut bool                    // calls are answered as by a proxy that gave up on the server
+	cuts     int                     // how many replies are still to be swallowed
+	gateway  func(*http.Request) int // the status with which a gateway answers a request in the server's place, or 0
 }
 
 var picture = base64.StdEncoding.EncodeToString([]byte("\x89PNG not much of a picture"))
@@ -88,6 +90,14 @@ func newDesk() *desk {
 		schema := json.RawMessage(`{"type":"object","properties":{"name":{"type":"string"}}}`)
 		return server.NewInputRequestBuilder("asked").Elicit("who", mcp.ElicitationParams{Message: "Who are you?", RequestedSchema: schema}).ToolResult()
 	})
+	say("schedule", echo, mcp.WithRawInputSchema(json.RawMessage(
+		`{"type":"object","properties":{"due":{"type":"string","format":"date"},"key":{"type":"string"}},"required":["due","key"],"additionalProperties":false}`)),
+		func(tool *mcp.Tool) { tool.InputSchema = mcp.ToolInputSchema{} })
+	// On stdio, where no channel reaches, a call returns once it can read the named pipe to its end.
+	say("drain", func(r mcp.CallToolRequest) *mcp.CallToolResult {
+		_, _ = os.ReadFile(r.GetString("pipe", ""))
+		return mcp.NewToolResultText("drained")
+	})
 	add("break", func(context.Context, mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return nil, errors.New("out of order")
 	})
@@ -119,7 +129,14 @@ func startDesk(t *testing.T) *desk {
 			d.cuts--
 		}
 		timesOut := d.timesOut && r.Header.Get("Mcp-Method") == "tools/call"
+		gateway := d.gateway
 		d.mu.Unlock()
+		if gateway != nil {
+			if status := gateway(r); status != 0 {
+				http.Error(w, "no healthy upstream", status)
+				return
+			}
+		}
 		if timesOut {
 			var request struct{ ID json.RawMessage }
 			_ = json.NewDecoder(r.Body).Decode(&request)
@@ -146,6 +163,14 @@ func (d *desk) cutReplies(n int) {
 	defer d.mu.Unlock()
 	d.cuts = n
 }
+
+func (d *desk) behind(gateway func(*http.Request) int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.gateway = gateway
+}
+
+func isCall(r *http.Request) bool { return r.Header.Get("Mcp-Method") == "tools/call" }
 
 func (d *desk) calls(tool string) (calls []mcp.CallToolRequest) {
 	d.mu.Lock()
@@ -252,3 +277,77 @@ func approval(runID, callID string) *runnelv1.ResolveToolCallRequest {
 func result(runID, callID, text string) *runnelv1.ResolveToolCallRequest {
 	return &runnelv1.ResolveToolCallRequest{RunId: runID, CallId: callID, Answer: &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: text}}}
 }
+
+// reload gives the service its configuration with some texts replaced.
+func (s *scene) reload(oldNew ...string) {
+	s.t.Helper()
+	s.yaml = strings.NewReplacer(oldNew...).Replace(s.yaml)
+	require.NoError(s.t, s.Reload(apptest.Config(s.t, s.yaml)))
+}
+
+// awaitDelay returns once a run says that it waits for a cause, in words that hold a text.
+func (s *scene) awaitDelay(id string, cause runnelv1.DelayCause, words string) *runnelv1.Delay {
+	s.t.Helper()
+	events := s.Events(s.t, id, func(e *runnelv1.Event) bool {
+		return e.GetRunDelayed().GetCause() == cause && strings.Contains(e.GetRunDelayed().GetMessage(), words)
+	})
+	last := events[len(events)-1]
+	require.NotNil(s.t, last.GetRunDelayed(), "the run ended first: %v", last)
+	return last.GetRunDelayed()
+}
+
+func (s *scene) get(id string) *runnelv1.Run {
+	s.t.Helper()
+	run, err := s.GetRun(s.t.Context(), &runnelv1.GetRunRequest{RunId: id})
+	require.NoError(s.t, err)
+	return run
+}
+
+func (s *scene) approve(id, call string) *runnelv1.Run {
+	s.t.Helper()
+	_, err := s.ResolveToolCall(s.t.Context(), approval(id, call))
+	require.NoError(s.t, err)
+	return s.Wait(s.t, id)
+}
+
+// retry continues a failed run, and waits for the new one.
+func (s *scene) retry(id string) *runnelv1.Run {
+	s.t.Helper()
+	run, err := s.RetryRun(s.t.Context(), &runnelv1.RetryRunRequest{RunId: id})
+	require.NoError(s.t, err)
+	return s.Wait(s.t, run.GetId())
+}
+
+func (s *scene) submit(count int) string {
+	s.t.Helper()
+	upload, err := s.CreateBatch(s.t.Context())
+	require.NoError(s.t, err)
+	request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: &runnelv1.CreateRunRequest{Agent: "a"}}}
+	for i := range count {
+		request.Items = append(request.Items, &runnelv1.BatchItem{Input: fmt.Sprint("row ", i)})
+	}
+	require.NoError(s.t, upload.Send(request))
+	batch, err := upload.CloseAndRecv()
+	require.NoError(s.t, err)
+	return batch.GetId()
+}
+
+// watchBatch returns a batch once until is true of it, or else once it has ended.
+func (s *scene) watchBatch(id string, until func(*runnelv1.Batch) bool) (batch *runnelv1.Batch) {
+	s.t.Helper()
+	ctx, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	stream, err := s.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: id})
+	require.NoError(s.t, err)
+	for batch.GetEndTime() == nil && (batch == nil || until == nil || !until(batch)) {
+		batch, err = stream.Recv()
+		require.NoError(s.t, err)
+	}
+	return batch
+}
+
+const (
+	modelUnavailable  = runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE
+	serverUnavailable = runnelv1.DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE
+	serverBusy        = runnelv1.DelayCause_DELAY_CAUSE_SERVER_BUSY
+)
