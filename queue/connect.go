@@ -2,9 +2,10 @@ package queue
 
 import (
 	"cmp"
-	"crypto/tls"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 
@@ -13,8 +14,8 @@ import (
 
 // connect makes a client from a URL: redis://, rediss:// or unix:// for one server,
 // redis+cluster://host,host and redis+sentinel://host,host/master[/db], each also with rediss.
-func connect(rawURL string, tlsConfig *tls.Config, partitions int) (redis.UniversalClient, error) {
-	scheme, rest, _ := strings.Cut(rawURL, "://")
+func connect(opts Options) (redis.UniversalClient, error) {
+	scheme, rest, _ := strings.Cut(opts.URL, "://")
 	scheme, topology, _ := strings.Cut(scheme, "+")
 	var hosts []string
 	var master string
@@ -43,11 +44,11 @@ func connect(rawURL string, tlsConfig *tls.Config, partitions int) (redis.Univer
 	if err != nil {
 		return nil, fmt.Errorf("the Redis URL: %w", err)
 	}
-	if tlsConfig != nil {
+	if opts.TLS != nil {
 		if one.TLSConfig == nil {
 			return nil, errors.New("store.tls is set, but the Redis URL does not start with rediss")
 		}
-		one.TLSConfig = tlsConfig.Clone()
+		one.TLSConfig = opts.TLS.Clone()
 	} else if one.TLSConfig != nil {
 		one.TLSConfig.ServerName = "" // each node is checked against its own name
 	}
@@ -58,21 +59,30 @@ func connect(rawURL string, tlsConfig *tls.Config, partitions int) (redis.Univer
 		SentinelUsername: sentinelUser, SentinelPassword: sentinelPassword, TLSConfig: one.TLSConfig,
 		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true, Protocol: 2, DisableIdentity: true,
 		DialTimeout: callTimeout, ReadTimeout: callTimeout, WriteTimeout: callTimeout,
-		PoolSize: max(one.PoolSize, (1+callers)*max(partitions, 1)), MinIdleConns: 1 + callers,
+		PoolSize: max(one.PoolSize, (1+callers)*max(opts.Partitions, 1)), MinIdleConns: 1 + callers,
 	}
 	switch {
 	case topology == "":
 		simple := common.Simple()
 		simple.Network, simple.Addr = one.Network, one.Addr
+		if opts.Dial != nil {
+			simple.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) { return opts.Dial(ctx) }
+		}
 		return redis.NewClient(simple), nil
 	case topology == "cluster":
-		common.PoolSize = max(one.PoolSize, (1+callers)*cmp.Or(partitions, clusterPartitions))
+		common.PoolSize = max(one.PoolSize, (1+callers)*cmp.Or(opts.Partitions, clusterPartitions))
 		return redis.NewClusterClient(common.Cluster()), nil
 	case topology == "sentinel" && master != "":
 		return redis.NewFailoverClient(common.Failover()), nil
 	default:
 		return nil, errors.New("the Redis URL must be redis://host, redis+cluster://host,host or redis+sentinel://host,host/master")
 	}
+}
+
+// failsOver reports whether the URL names Sentinel or Cluster.
+func (q *Queue) failsOver() bool {
+	scheme, _, _ := strings.Cut(q.opts.URL, "://")
+	return strings.Contains(scheme, "+")
 }
 
 func (q *Queue) clustered() bool {

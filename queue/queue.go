@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,9 @@ type Options struct {
 	Lease         time.Duration // how long a silent worker keeps its runs; 5 s by default
 	Retention     time.Duration // how long ended runs are kept; 0 is for ever
 	Webhooks      []string      // the endpoints to queue notifications for
+
+	// Dial, if set, makes the connections to the one server that URL names.
+	Dial func(context.Context) (net.Conn, error)
 
 	Logger *slog.Logger
 }
@@ -64,6 +68,7 @@ type Queue struct {
 }
 
 // Open connects to the store, checks that it is safe to keep runs in, and subscribes.
+// It tries once; [NotReady] says whether another try may succeed.
 func Open(ctx context.Context, opts Options) (*Queue, error) {
 	opts.Prefix = cmp.Or(opts.Prefix, "runnel")
 	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
@@ -73,7 +78,7 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	if opts.Partitions < 0 || opts.Partitions > maxPartitions {
 		return nil, fmt.Errorf("the store can have 1 to %d partitions, not %d", maxPartitions, opts.Partitions)
 	}
-	client, err := connect(opts.URL, opts.TLS, opts.Partitions)
+	client, err := connect(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +95,13 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	q.streaks.Store(random()) // or frontends that start together would move in step
 	q.room.Store(math.MaxInt64)
 	q.life, q.stop = context.WithCancel(context.WithoutCancel(ctx))
-	if err := q.start(ctx); err != nil {
+	// go-redis heeds a context's deadline, but only closing it cuts a call short.
+	keepOpen := context.AfterFunc(ctx, func() { _ = client.Close() })
+	err = q.start(ctx)
+	if !keepOpen() {
+		err = ctx.Err()
+	}
+	if err != nil {
 		_ = q.Close() // the first error says more
 		return nil, err
 	}
@@ -99,7 +110,10 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 
 func (q *Queue) start(ctx context.Context) error {
 	if !q.opts.InProcess {
-		if err := cmp.Or(q.checkServers(ctx), q.measureMemory(ctx)); err != nil {
+		if err := q.checkServers(ctx); err != nil {
+			return err
+		}
+		if err := q.measureMemory(ctx); err != nil {
 			return err
 		}
 		q.every(250*time.Millisecond, func() {

@@ -132,8 +132,7 @@ func (p *partition) exec(ops []op) (reply, error) {
 		replies, err = p.send(bounded, args)
 	}
 	if err != nil {
-		// The cause is only quoted: a timeout of Redis must not pass for the caller's own.
-		return nil, fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+		return nil, &callError{err}
 	}
 	return replies, nil
 }
@@ -166,7 +165,7 @@ func (p *partition) send(ctx context.Context, args []any) (reply, error) {
 		return nil, err
 	}
 	if n, _ := wait.Int(); n < p.opts.WaitReplicas {
-		return nil, fmt.Errorf("%d of %d replicas confirmed the write", n, p.opts.WaitReplicas)
+		return nil, notReadyError(fmt.Sprintf("%d of %d replicas confirmed the write", n, p.opts.WaitReplicas))
 	}
 	return cmd.Val(), nil
 }

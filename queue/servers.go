@@ -90,22 +90,50 @@ func (q *Queue) shedTornWrites() {
 // checkServers refuses a Redis that would lose runs without a word.
 func (q *Queue) checkServers(ctx context.Context) error {
 	infos, err := q.masters(ctx)
-	if err != nil {
+	switch {
+	case errors.Is(err, redis.Nil):
+		return notReady("the sentinels know no master of the name in the URL")
+	case err != nil:
 		return err
+	case len(infos) == 0:
+		return notReady("the Cluster has no masters")
 	}
 	for _, server := range infos {
-		major, _, _ := strings.Cut(server["redis_version"], ".")
-		switch n, _ := strconv.Atoi(major); {
-		case n < 7:
-			return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later", server["redis_version"])
-		case server["cluster_enabled"] == "1" && !q.clustered():
-			return errors.New("the store is a Redis Cluster; name it with redis+cluster://")
-		case strings.HasPrefix(server["maxmemory_policy"], "allkeys-"):
-			return fmt.Errorf("the store's maxmemory-policy is %s, which would evict runs; set it to noeviction", server["maxmemory_policy"])
-		case server["aof_enabled"] != "1" && server.number("connected_slaves") == 0 && !q.opts.AllowVolatile:
-			return errors.New("the store has neither an append-only file nor a replica, so a restart would lose runs; " +
-				"start Redis with --appendonly yes, or set store.allow_volatile if that is meant")
+		if err := q.checkServer(server); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (q *Queue) checkServer(server info) error {
+	// replicaGrace is how many seconds replicas get to find a master that has just started.
+	const replicaGrace = 60
+	major, _, _ := strings.Cut(server["redis_version"], ".")
+	version, _ := strconv.Atoi(major)
+	volatile := server["aof_enabled"] != "1" && server.number("connected_slaves") == 0 && !q.opts.AllowVolatile
+	switch {
+	case version < 7:
+		return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later", server["redis_version"])
+	case server["redis_mode"] == "sentinel" || server["server_mode"] == "sentinel":
+		return errors.New("the store is a Sentinel; name it with redis+sentinel://host/master")
+	case server["cluster_enabled"] == "1" && !q.clustered():
+		return errors.New("the store is a Redis Cluster; name it with redis+cluster://")
+	case strings.HasPrefix(server["maxmemory_policy"], "allkeys-"):
+		return fmt.Errorf("the store's maxmemory-policy is %s, which would evict runs; set it to noeviction",
+			server["maxmemory_policy"])
+	case server["loading"] == "1":
+		// Meanwhile Redis reports its append-only file as off.
+		return notReady("Redis is LOADING its data")
+	case server["role"] == "slave" && q.failsOver():
+		return notReady("the master is still a replica")
+	case server["slave_read_only"] == "1":
+		return errors.New("the store is a read-only replica; name its master")
+	case volatile && q.failsOver() && server.number("uptime_in_seconds") < replicaGrace:
+		return notReady("a master that has just started has no append-only file, and no replica yet")
+	case volatile:
+		return errors.New("the store has neither an append-only file nor a replica, so a restart would lose runs; " +
+			"start Redis with --appendonly yes, or set store.allow_volatile if that is meant")
 	}
 	return nil
 }
