@@ -27,12 +27,15 @@ services:
   redis:
     image: redis:7.4-alpine
     restart: unless-stopped
+    # The script takes the place of the image's entrypoint, which would have changed to this user.
+    user: redis
+    entrypoint: [sh, /etc/runnel-redis/start-redis.sh]
     command:
       [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 1gb,
        --maxmemory-policy, noeviction, --aof-load-truncated, "no", --requirepass, "${REDIS_PASSWORD}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
-    volumes: ["store:/data"]
+    volumes: ["store:/data", "../kubernetes/start-redis.sh:/etc/runnel-redis/start-redis.sh:ro"]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 2s

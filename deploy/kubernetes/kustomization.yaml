@@ -6,6 +6,8 @@ resources: [api.yaml, worker.yaml, redis.yaml]
 configMapGenerator:
   - name: runnel
     files: [runnel.yaml]
+  - name: runnel-redis
+    files: [start-redis.sh]
 images:
   - name: runnel
     newName: registry.example.com/runnel

@@ -18,10 +18,14 @@ spec:
         runAsUser: 999
         fsGroup: 999
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - {name: start, configMap: {name: runnel-redis}}
       containers:
         - name: redis
           image: redis:7.4-alpine
-          command:
+          # Not an init container, which would not run again when only Redis has crashed.
+          command: [sh, /etc/runnel-redis/start-redis.sh]
+          args:
             [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 2gb,
              --maxmemory-policy, noeviction, --aof-load-truncated, "no", --requirepass, $(REDISCLI_AUTH)]
           env:
@@ -42,6 +46,7 @@ spec:
             limits: {memory: 4Gi}
           volumeMounts:
             - {name: store, mountPath: /data}
+            - {name: start, mountPath: /etc/runnel-redis, readOnly: true}
   volumeClaimTemplates:
     - metadata: {name: store}
       spec:

@@ -44,7 +44,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          # A worker answers once its MCP servers are warm, which npx can make slow.
+          # A worker answers once its MCP servers are warm, which npx can make slow, or while it waits for Redis.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -1,13 +1,16 @@
 package ops
 
 import (
+	"fmt"
 	"net/url"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
@@ -15,6 +18,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
 	"github.com/runnel-dev/runnel/internal/telemetry/otlptest"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -62,6 +66,83 @@ func topology(t *testing.T, config string, front container, workers ...container
 	})
 	for _, server := range servers {
 		server.Stop().OK()
+	}
+}
+
+// deployedRedis returns the command of the Redis container in each deployment, with its script's path here.
+func deployedRedis(t *testing.T) map[string][]string {
+	var compose struct {
+		Services struct {
+			Redis struct{ Entrypoint, Command, Volumes []string }
+		}
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/compose/compose.yaml")), &compose))
+	service := compose.Services.Redis
+	mount := strings.Split(service.Volumes[1], ":")
+	require.Equal(t, mount[1], service.Entrypoint[1])
+	service.Entrypoint[1] = filepath.Join(testkit.Root(), "deploy/compose", mount[0])
+
+	var set struct {
+		Spec struct {
+			Template struct {
+				Spec struct {
+					Containers []struct{ Command, Args []string }
+				}
+			}
+		}
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/redis.yaml")), &set))
+	pod := set.Spec.Template.Spec.Containers[0]
+	script := filepath.Base(pod.Command[1])
+	require.Contains(t, readRepo(t, "deploy/kubernetes/kustomization.yaml"), "files: ["+script+"]")
+	pod.Command[1] = filepath.Join(testkit.Root(), "deploy/kubernetes", script)
+
+	return map[string][]string{
+		"compose":    slices.Concat(service.Entrypoint, service.Command),
+		"kubernetes": slices.Concat(pod.Command, pod.Args),
+	}
+}
+
+func TestTheDeployedRedisComesUpAfterACrash(t *testing.T) {
+	t.Parallel()
+	for name, command := range deployedRedis(t) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testkit.Need(t, "redis-server")
+			testkit.Need(t, "truncate")
+			const file = "appendonlydir/appendonly.aof.1.incr.aof"
+			project, port := e2etest.New(t, ""), fmt.Sprint(testkit.FreePort(t))
+			args := slices.Concat(command[1:], []string{"--bind", "127.0.0.1", "--port", port})
+			start := func() *e2etest.Process { return e2etest.Launch(t, project.Program(command[0], args...)) }
+			password := command[slices.Index(command, "--requirepass")+1]
+			client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + port, Password: password})
+			defer client.Close()
+			writeAndCrash := func(name string) *e2etest.Process {
+				store := start()
+				store.Stdout.Await("Ready to accept")
+				const script = `redis.call('SET', KEYS[1], 1) return redis.call('SET', KEYS[2], 1)`
+				require.NoError(t, client.Eval(t.Context(), script, []string{name + "-1", name + "-2"}).Err())
+				store.Kill()
+				return store
+			}
+
+			writeAndCrash("early")
+			writeAndCrash("torn")
+			content := project.Read(file)
+			project.Write(file, content[:len(content)-20]) // within the second SET
+			require.Contains(t, writeAndCrash("late").Stderr.String(), "last-torn-write")
+
+			// Half a script that was still in the file would be applied now.
+			store := start()
+			store.Stdout.Await("Ready to accept")
+			require.ElementsMatch(t, []string{"early-1", "early-2", "late-1", "late-2"}, client.Keys(t.Context(), "*").Val())
+			store.Kill()
+
+			damaged := strings.Replace(project.Read(file), "$7\r\nearly-2", "$7000\r\nearly-2", 1)
+			project.Write(file, damaged)
+			start().Wait().Fails(1, "more damage than a torn last write")
+			require.Equal(t, damaged, project.Read(file))
+		})
 	}
 }
 

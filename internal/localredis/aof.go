@@ -3,68 +3,94 @@ package localredis
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
 )
 
-// Redis appends to the last such file in its manifest.
-var incrementalFile = regexp.MustCompile(`(?m)^file (\S+) seq \d+ type i\b`)
-
-var transactionEnd = regexp.MustCompile(`\r\n\*1\r\n\$4\r\n(?i:EXEC)\r\n`)
+// commandStart finds the head of a command in what should be the text of one argument.
+var commandStart = regexp.MustCompile(`\r\n\*\d+\r\n\$\d+\r\n`)
 
 var errMalformed = errors.New("not an append-only file")
 
 // DropTornWrite removes what a crash has left of an unfinished write from the append-only file of
 // a stopped Redis that works in dir. No client was told of that write. Other damage is left for
-// Redis to report.
+// Redis to report. deploy/kubernetes/start-redis.sh follows the same rules where Runnel is absent.
 //
 // Redis's own aof-load-truncated removes only the last, partial command. That leaves the first half
 // of a script's transaction in the file, where the next EXEC completes it: so it is applied one
 // restart later, and a session can be left waiting behind a run that does not exist.
 func DropTornWrite(dir string) error {
-	dir = filepath.Join(dir, "appendonlydir")
-	manifest, err := os.ReadFile(filepath.Join(dir, "appendonly.aof.manifest"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	_, err := dropTornWrite(dir)
+	return err
+}
+
+func dropTornWrite(dir string) (dropped int64, err error) {
+	path, err := lastListed(dir, incrementalFile)
+	if err != nil || path == "" {
+		return 0, err
 	}
-	names := incrementalFile.FindAllSubmatch(manifest, -1)
-	if names == nil {
-		return nil
-	}
-	file, err := os.OpenFile(filepath.Join(dir, string(names[len(names)-1][1])), os.O_RDWR, 0)
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	written, err := sizeWithoutZeros(file, info.Size())
+	if err != nil {
+		return 0, err
+	}
 
-	aof := aofReader{in: bufio.NewReaderSize(file, 64<<10)}
+	aof := aofReader{in: bufio.NewReaderSize(io.NewSectionReader(file, 0, written), 64<<10)}
 	whole, err := aof.wholeWrites()
-	if errors.Is(err, errMalformed) || err == nil && whole == aof.offset {
-		return nil
-	} else if err != nil {
-		return err
+	if errors.Is(err, errMalformed) {
+		return 0, nil
 	}
-	// A damaged length can also make a command seem to run past the end. Then finished transactions follow.
-	if transactionEnd.MatchReader(bufio.NewReader(io.NewSectionReader(file, whole, aof.offset-whole))) {
-		return nil
+	if err != nil || whole == info.Size() {
+		return 0, err
 	}
-	// That is no proof, since a lone command has no transaction. So what is cut is kept.
-	cut, err := io.ReadAll(io.NewSectionReader(file, whole, aof.offset-whole))
-	if err = cmp.Or(err, os.WriteFile(filepath.Join(dir, "last-torn-write"), cut, 0o600)); err != nil {
-		return err
+	// A damaged length can also make an argument seem to run past the end. Then commands follow it.
+	if commandStart.MatchReader(bufio.NewReader(io.NewSectionReader(file, aof.next, written-aof.next))) {
+		return 0, nil
 	}
-	return errors.Join(file.Truncate(whole), file.Sync())
+	// Damage to the very last write cannot be told from a tear, so what is cut is kept.
+	cut, err := io.ReadAll(io.NewSectionReader(file, whole, info.Size()-whole))
+	if err != nil {
+		return 0, err
+	}
+	if err := os.WriteFile(filepath.Join(dir, aofDir, tornWriteName), cut, 0o600); err != nil {
+		return 0, err
+	}
+	return int64(len(cut)), errors.Join(file.Truncate(whole), file.Sync())
+}
+
+// sizeWithoutZeros leaves out the zeros that end a file whose new size reached the disk before a
+// power cut, and whose new content did not.
+func sizeWithoutZeros(file io.ReaderAt, size int64) (int64, error) {
+	buffer := make([]byte, 4<<10)
+	for size > 0 {
+		block := buffer[:min(size, int64(len(buffer)))]
+		size -= int64(len(block))
+		if _, err := file.ReadAt(block, size); err != nil {
+			return 0, err
+		}
+		if content := bytes.TrimRight(block, "\x00"); len(content) > 0 {
+			return size + int64(len(content)), nil
+		}
+	}
+	return 0, nil
 }
 
 type aofReader struct {
 	in     *bufio.Reader
 	offset int64
+	next   int64 // where the last whole header or argument ends
 }
 
 // wholeWrites reads to the end, and returns where the last finished command or transaction ends.
@@ -101,6 +127,7 @@ func (r *aofReader) command() (name string, err error) {
 		if r.offset += int64(skipped); err != nil {
 			return "", err
 		}
+		r.next = r.offset
 	}
 	return name, nil
 }
@@ -118,5 +145,6 @@ func (r *aofReader) header(kind byte) (int, error) {
 	if err != nil {
 		return 0, errMalformed
 	}
+	r.next = r.offset
 	return int(n), nil
 }

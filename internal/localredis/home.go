@@ -40,13 +40,11 @@ type home struct {
 	lock    *os.File
 }
 
-func claim(ctx context.Context, dataDir string) (*home, error) {
-	data, err := filepath.Abs(filepath.Join(dataDir, "redis"))
-	if err != nil {
-		return nil, err
-	}
+// claim takes the directory of Redis's files, given by its absolute path.
+func claim(ctx context.Context, data string) (*home, error) {
 	h := &home{data: data}
 	if err := h.take(ctx); err != nil {
+		err = nameDiskError(data, err)
 		return nil, errors.Join(fmt.Errorf("data directory %s: %w", filepath.Dir(data), err), h.release())
 	}
 	return h, nil
@@ -114,22 +112,72 @@ func vacant(private string) error {
 	return errHeld
 }
 
-func (h *home) makePrivate() (err error) {
+// makeTempDir makes a directory in which a socket's path is short enough.
+func makeTempDir() (string, error) {
 	parent := os.TempDir()
 	if len(parent) > maxTempDir || !filepath.IsAbs(parent) {
 		parent = "/tmp"
 	}
-	if h.private, err = os.MkdirTemp(parent, "runnel-"); err != nil {
-		return err
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return "", nameDiskError(parent, err)
 	}
-	if err := syscall.Mkfifo(filepath.Join(h.private, presenceName), 0o600); err != nil {
-		return os.NewSyscallError("mkfifo", err)
+	dir, err := os.MkdirTemp(parent, "runnel-")
+	return dir, nameDiskError(parent, err)
+}
+
+func (h *home) makePrivate() (err error) {
+	if h.private, err = makeTempDir(); err != nil {
+		return err
 	}
 	if err := h.lock.Truncate(0); err != nil {
 		return err
 	}
 	_, err = h.lock.WriteString(h.private)
 	return err
+}
+
+// preparePrivate makes what Redis needs in the private directory, and the directory itself if a
+// cleaner of temporary files has removed it.
+func (h *home) preparePrivate() error {
+	if err := os.MkdirAll(h.private, 0o700); err != nil {
+		return nameDiskError(h.private, fmt.Errorf("make the folder for Redis's socket: %w", err))
+	}
+	if err := h.checkPrivate(); err != nil {
+		return err
+	}
+	err := syscall.Mkfifo(filepath.Join(h.private, presenceName), 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	return nameDiskError(h.private, os.NewSyscallError("mkfifo", err))
+}
+
+// checkPrivate requires that the private directory admits only this user. Once it has been removed,
+// anyone can make another of that name, and put a socket of their own in it.
+func (h *home) checkPrivate() error {
+	var dir syscall.Stat_t
+	if err := syscall.Lstat(h.private, &dir); err != nil {
+		return &os.PathError{Op: "lstat", Path: h.private, Err: err}
+	}
+	if dir.Mode&syscall.S_IFMT != syscall.S_IFDIR || dir.Mode&0o077 != 0 || int(dir.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s, the folder for Redis's socket, is no longer private; restart Runnel", h.private)
+	}
+	return nil
+}
+
+// touchPrivate keeps the private directory from looking old to a cleaner of temporary files. It fails
+// if something in it has been removed all the same.
+func (h *home) touchPrivate() error {
+	if err := h.checkPrivate(); err != nil {
+		return err
+	}
+	now := time.Now()
+	for _, name := range []string{socketName, presenceName} {
+		if err := os.Chtimes(filepath.Join(h.private, name), now, now); errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (h *home) socket() string { return filepath.Join(h.private, socketName) }
@@ -147,7 +195,7 @@ func (h *home) tenant(program string, args ...string) proc.Spec {
 
 // release gives the directory up. Redis must have ended.
 func (h *home) release() (err error) {
-	if h.private != "" {
+	if h.private != "" && h.checkPrivate() == nil {
 		err = removePrivate(h.private)
 	}
 	if h.lock != nil {

@@ -3,31 +3,25 @@
 package localredis
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/url"
-	"strconv"
+	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
 
-	"github.com/runnel-dev/runnel/internal/proc"
 	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
-const (
-	pollInterval = 5 * time.Millisecond
-	minBackoff   = 100 * time.Millisecond
-	maxBackoff   = 5 * time.Second
-)
+const pollInterval = 5 * time.Millisecond
 
 // Options adjust Start. The zero value is ready to use.
 type Options struct {
@@ -39,8 +33,17 @@ type Options struct {
 
 // Server is a running store.
 type Server struct {
-	url   string
-	close func() error
+	url        string
+	close      func() error
+	supervisor *supervisor // nil for the in-process store
+}
+
+// Problem is why Redis is down and has not come back.
+type Problem struct {
+	// Cause is one line that holds nothing of what is stored.
+	Cause string
+	// Disk says that a disk takes no writes, which restarting this process would not change.
+	Disk bool
 }
 
 // URL returns the address in the form that redis.ParseURL reads. It holds until Close,
@@ -64,18 +67,24 @@ func Memory() (*Server, error) {
 
 // Start runs redis-server or valkey-server on the data under dataDir, and returns once that
 // data is loaded. Every write is on disk before it is acknowledged. The server is restarted
-// if it dies, and ends with this process. ctx bounds the start only.
+// if it dies or loses its socket, and ends with this process. ctx bounds the start only.
 func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
-	program, err := findProgram(ctx)
+	data, err := filepath.Abs(filepath.Join(dataDir, "redis"))
 	if err != nil {
 		return nil, err
 	}
-	home, err := claim(ctx, dataDir)
+	log := cmp.Or(opts.Logger, slog.Default())
+	// The choice comes first, so that a folder which no program can read is left as it is.
+	program, err := chooseProgram(ctx, data, log)
 	if err != nil {
 		return nil, err
 	}
-	s := &supervisor{program: program, maxMemory: opts.MaxMemory, home: home, log: cmp.Or(opts.Logger, slog.Default())}
-	child, err := s.launch(ctx)
+	home, err := claim(ctx, data)
+	if err != nil {
+		return nil, err
+	}
+	s := &supervisor{maxMemory: opts.MaxMemory, home: home, log: log}
+	child, err := s.launchFirst(ctx, program)
 	if err != nil {
 		return nil, errors.Join(err, home.release())
 	}
@@ -84,100 +93,37 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	var running sync.WaitGroup
 	running.Go(func() { s.keepAlive(ctx, child) })
 	address := url.URL{Scheme: "unix", Path: home.socket()}
-	return &Server{url: address.String(), close: sync.OnceValue(func() error {
+	return &Server{url: address.String(), supervisor: s, close: sync.OnceValue(func() error {
 		stop()
 		running.Wait()
 		return home.release()
 	})}, nil
 }
 
-// supervisor keeps one Redis running in a home.
-type supervisor struct {
-	program   string
-	maxMemory int64
-	home      *home
-	log       *slog.Logger
+// Problem returns nil while Redis runs, and during a restart that nothing is known to hinder.
+func (s *Server) Problem() *Problem {
+	if s.supervisor == nil {
+		return nil
+	}
+	return s.supervisor.problem.Load()
 }
 
-// keepAlive replaces child whenever it exits, and stops it when ctx ends.
-func (s *supervisor) keepAlive(ctx context.Context, child *proc.Process) {
+// Dial connects to the Redis that Start runs. It waits for a restart, so that clients do not notice
+// a quick one, but fails at once with the cause of a [Problem].
+func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
+	home := s.supervisor.home
 	for {
-		select {
-		case <-ctx.Done():
-			child.Stop()
-			return
-		case <-child.Exited():
+		if problem := s.Problem(); problem != nil {
+			return nil, errors.New(problem.Cause)
 		}
-		child.Stop()
-		s.log.Error("Redis exited; restarting it", "status", proc.ExitStatus(child.Wait()), "output", child.Stderr())
-		if child = s.relaunch(ctx); child == nil {
-			return
+		if s.supervisor.up.Load() && home.checkPrivate() == nil {
+			conn, err := new(net.Dialer).DialContext(ctx, "unix", home.socket())
+			if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.ENOENT) {
+				return conn, err
+			}
 		}
-		s.log.Info("Redis is back")
-	}
-}
-
-// relaunch tries until it succeeds, or returns nil when ctx ends.
-func (s *supervisor) relaunch(ctx context.Context) *proc.Process {
-	for backoff := minBackoff; sleep.For(ctx, backoff) == nil; backoff = min(2*backoff, maxBackoff) {
-		child, err := s.launch(ctx)
-		if err == nil {
-			return child
-		}
-		if ctx.Err() == nil {
-			s.log.Error("Redis did not restart", "error", err)
+		if err := sleep.For(ctx, pollInterval); err != nil {
+			return nil, fmt.Errorf("wait for Redis to restart: %w", err)
 		}
 	}
-	return nil
-}
-
-// launch starts Redis and waits until it has loaded its data, however long that takes.
-func (s *supervisor) launch(ctx context.Context) (*proc.Process, error) {
-	if err := DropTornWrite(s.home.data); err != nil {
-		return nil, fmt.Errorf("check the append-only file in %s: %w", s.home.data, err)
-	}
-	// There is no password to leak: the socket's directory admits only this user.
-	child, err := proc.Start(s.home.tenant(s.program,
-		"--port", "0",
-		"--unixsocket", s.home.socket(),
-		"--unixsocketperm", "600",
-		"--appendonly", "yes",
-		"--appendfsync", "always",
-		"--aof-load-truncated", "no",
-		"--save", "",
-		"--maxmemory", strconv.FormatInt(s.maxMemory, 10),
-		"--maxmemory-policy", "noeviction",
-		"--loglevel", "warning",
-	))
-	if err != nil {
-		return nil, err
-	}
-	for !answersPing(s.home.socket()) {
-		select {
-		case <-child.Exited():
-			child.Stop()
-			return nil, fmt.Errorf("%s stopped while starting in %s (%s):\n%s",
-				s.program, s.home.data, proc.ExitStatus(child.Wait()), child.Stderr())
-		case <-ctx.Done():
-			child.Stop()
-			return nil, fmt.Errorf("wait for Redis to load %s: %w", s.home.data, ctx.Err())
-		case <-time.After(pollInterval):
-		}
-	}
-	return child, nil
-}
-
-// answersPing is false while Redis is loading. It does without go-redis, whose
-// pool logs failed dials and backs off after them.
-func answersPing(socket string) bool {
-	conn, err := net.Dial("unix", socket)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	// If either of these fails, so does the read.
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	_, _ = io.WriteString(conn, "PING\r\n")
-	reply, _ := bufio.NewReader(conn).ReadString('\n')
-	return reply == "+PONG\r\n"
 }

@@ -226,9 +226,9 @@ func TestChoiceOfProgram(t *testing.T) {
 	require.ErrorContains(t, err, "redis-server is version 6.2.14")
 
 	install("valkey-server", "Valkey server v=10.0.1 sha=0")
-	program, err := findProgram(t.Context())
+	program, err := chooseProgram(t.Context(), t.TempDir(), slog.Default())
 	require.NoError(t, err)
-	require.Equal(t, filepath.Join(bin, "valkey-server"), program)
+	require.Equal(t, filepath.Join(bin, "valkey-server"), program.path)
 }
 
 func TestMemoryNeedsItsPassword(t *testing.T) {
