@@ -28,6 +28,7 @@ func init() {
 		Long: `Run the service: the gRPC frontend, a worker and their store.
 
 Without --redis it starts a durable Redis of its own under --data-dir.
+With --redis it waits for a Redis that is not up yet.
 SIGHUP reloads the configuration. SIGTERM or Ctrl-C lets tool calls finish and
 hands runs over; a second signal stops waiting for those calls.`,
 		Example: `  runnel serve
@@ -95,6 +96,10 @@ func serve(ctx context.Context, path string, opts app.Options) error {
 		return err
 	}
 	service, err := app.Start(ctx, cfg, opts)
+	if err != nil && ctx.Err() != nil {
+		slog.New(opts.Logs).Info("stopped before it was ready")
+		return nil
+	}
 	if err != nil {
 		return err
 	}

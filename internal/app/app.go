@@ -19,6 +19,7 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/localredis"
 	"github.com/runnel-dev/runnel/internal/secret"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -64,6 +65,7 @@ type App struct {
 	opts     Options
 	config   atomic.Pointer[config.Config]
 	redactor *secret.Redactor
+	ownStore *localredis.Server // nil with an outside Redis
 	queue    *queue.Queue
 	pool     *mcppool.Pool
 	worker   *worker.Worker
@@ -88,7 +90,7 @@ type App struct {
 }
 
 // Start returns once the service is ready: its MCP servers are warm and its listeners accept
-// calls. ctx bounds the start only.
+// calls. It waits for a Redis that is not ready. ctx bounds the start only.
 func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) {
 	opts.Role = cmp.Or(opts.Role, All)
 	switch {
@@ -128,7 +130,9 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 			return err
 		}
 	}
-	if err := a.openStore(ctx, cfg); err != nil {
+	var waiting standIn
+	defer waiting.stop()
+	if err := a.openStore(ctx, cfg, func() { a.startStandIn(&waiting, listener, httpListener) }); err != nil {
 		return err
 	}
 	if err := a.observe(ctx); err != nil {
@@ -139,6 +143,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 			return err
 		}
 	}
+	waiting.stop()
 	if a.opts.Role != Worker {
 		a.apiOptions.Queue, a.apiOptions.Redactor, a.apiOptions.Logger = a.queue, a.redactor, a.Logger
 		a.api = api.New(cfg, a.apiOptions)
@@ -158,7 +163,9 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 func (a *App) onClose(closer func(context.Context) error) { a.closers = append(a.closers, closer) }
 
 // Ready reports whether the process can do its work just now.
-func (a *App) Ready() bool { return a.serving.Err() == nil && a.queue.Healthy() }
+func (a *App) Ready() bool {
+	return a.serving.Err() == nil && a.queue.Healthy() && a.storeProblem() == nil
+}
 
 // Stop ends streams, hands runs over and closes everything. Tool calls in flight may finish until
 // the drain timeout passes or ctx ends. It may be called many times.

@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"net"
+	"net/http"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -10,13 +11,17 @@ import (
 	"github.com/runnel-dev/runnel/internal/web"
 )
 
-func (a *App) serveHTTP(listener net.Listener) error {
-	opts := web.Options{
-		Ops:          a.ops,
+func (a *App) webOptions(ops http.Handler) web.Options {
+	return web.Options{
+		Ops:          ops,
 		AllowedHosts: func() []string { return a.config.Load().HTTP.AllowedHosts },
 		TLS:          a.tls.Clone(),
 		Logger:       a.Logger,
 	}
+}
+
+func (a *App) serveHTTP(listener net.Listener) error {
+	opts := a.webOptions(a.ops)
 	if a.api != nil {
 		opts.GRPC = func(more ...grpc.ServerOption) *grpc.Server { return a.api.GRPC(slices.Concat(a.grpcOptions, more)...) }
 	}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/runnel-dev/runnel/internal/localredis"
 	"github.com/runnel-dev/runnel/internal/telemetry"
 )
 
@@ -27,19 +28,42 @@ func (a *App) observe(ctx context.Context) error {
 
 	pages := http.NewServeMux()
 	pages.Handle("GET /metrics", observer.Metrics)
-	// Restarting the process would not bring Redis back, so only readiness depends on it.
-	pages.Handle("GET /healthz", probe(func() bool { return true }))
-	pages.Handle("GET /readyz", probe(a.Ready))
+	pages.HandleFunc("GET /healthz", a.serveLiveness)
+	pages.HandleFunc("GET /readyz", a.serveReadiness)
 	a.ops = pages
 	return nil
 }
 
-func probe(passes func() bool) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if w.Header().Set("Cache-Control", "no-store"); passes() {
-			_, _ = io.WriteString(w, "ok\n") // the prober has left
-		} else {
-			http.Error(w, "not ready: the store does not answer, or the process is stopping", http.StatusServiceUnavailable)
-		}
+// serveLiveness fails only where restarting the process could help. That would neither bring an
+// outside Redis back nor make room on a disk, and it would lose the results that wait to be stored.
+func (a *App) serveLiveness(w http.ResponseWriter, _ *http.Request) {
+	switch problem := a.storeProblem(); {
+	case problem == nil:
+		answerProbe(w, http.StatusOK, "ok")
+	case problem.Disk:
+		answerProbe(w, http.StatusOK, "ok, but "+a.describe(problem))
+	default:
+		answerProbe(w, http.StatusServiceUnavailable, "not healthy: "+a.describe(problem))
 	}
+}
+
+func (a *App) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	switch problem := a.storeProblem(); {
+	case problem != nil:
+		answerProbe(w, http.StatusServiceUnavailable, "not ready: "+a.describe(problem))
+	case !a.Ready():
+		answerProbe(w, http.StatusServiceUnavailable, "not ready: the store does not answer, or the process is stopping")
+	default:
+		answerProbe(w, http.StatusOK, "ok")
+	}
+}
+
+func (a *App) describe(problem *localredis.Problem) string {
+	return "the private Redis is down: " + a.redactor.String(problem.Cause)
+}
+
+func answerProbe(w http.ResponseWriter, status int, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, text+"\n") // the prober has left
 }

@@ -9,11 +9,14 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/localredis"
+	"github.com/runnel-dev/runnel/internal/lograte"
+	"github.com/runnel-dev/runnel/internal/sleep"
 	"github.com/runnel-dev/runnel/internal/trust"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -21,35 +24,93 @@ import (
 // go-redis would print each failed dial to stderr. The queue logs an outage once.
 func init() { logging.Disable() }
 
-func (a *App) openStore(ctx context.Context, cfg *config.Config) (err error) {
-	store := cfg.Store
-	opts := queue.Options{
-		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix, Partitions: store.Partitions,
-		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease, Retention: store.Retention,
-		Webhooks: slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
+const (
+	// standInDelay is how long callers are left waiting for an outside Redis before they are refused.
+	// So a start that meets no trouble refuses nobody.
+	standInDelay = 250 * time.Millisecond
+
+	minStorePause = 100 * time.Millisecond
+	maxStorePause = time.Second
+)
+
+// openStore returns once the store answers. It calls slow if an outside Redis does not do so at once.
+func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) error {
+	opts, err := a.prepareStore(ctx, cfg)
+	if err != nil {
+		return err
 	}
-	var own *localredis.Server
-	switch a.opts.Redis {
-	case Memory:
-		own, err = localredis.Memory()
-	case "":
-		own, err = localredis.Start(ctx, a.opts.DataDir, localredis.Options{MaxMemory: int64(store.MaxMemory), Logger: a.Logger})
-	default:
-		opts.TLS, err = storeTLS(store.TLS)
+	opened := make(chan struct{})
+	go func() {
+		defer close(opened)
+		a.queue, err = a.awaitQueue(ctx, opts)
+	}()
+	select {
+	case <-opened:
+	case <-time.After(standInDelay):
+		if a.ownStore == nil {
+			slow()
+		}
+		<-opened
 	}
 	if err != nil {
 		return err
 	}
-	if own != nil {
-		a.onClose(func(context.Context) error { return own.Close() })
-		if opts.URL = own.URL(); store.WaitReplicas > 0 {
-			return errors.New("store.wait_replicas needs --redis URL: Runnel's own store has no replicas")
+	a.onClose(func(context.Context) error { return a.queue.Close() })
+	return nil
+}
+
+// prepareStore starts the store if it is Runnel's own, and returns how to reach it.
+func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts queue.Options, err error) {
+	store := cfg.Store
+	opts = queue.Options{
+		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix, Partitions: store.Partitions,
+		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease, Retention: store.Retention,
+		Webhooks: slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
+	}
+	switch a.opts.Redis {
+	case Memory:
+		a.ownStore, err = localredis.Memory()
+	case "":
+		own := localredis.Options{MaxMemory: int64(store.MaxMemory), Logger: a.Logger}
+		a.ownStore, err = localredis.Start(ctx, a.opts.DataDir, own)
+		opts.Dial = a.ownStore.Dial
+	default:
+		opts.TLS, err = storeTLS(store.TLS)
+	}
+	if err != nil || a.ownStore == nil {
+		return opts, err
+	}
+	a.onClose(func(context.Context) error { return a.ownStore.Close() })
+	if store.WaitReplicas > 0 {
+		return opts, errors.New("store.wait_replicas needs --redis URL: Runnel's own store has no replicas")
+	}
+	opts.URL = a.ownStore.URL()
+	return opts, nil
+}
+
+// awaitQueue tries to open the queue for as long as waiting may help.
+func (a *App) awaitQueue(ctx context.Context, opts queue.Options) (*queue.Queue, error) {
+	var reports lograte.Limiter
+	for pause := minStorePause; ; pause = min(2*pause, maxStorePause) {
+		q, err := queue.Open(ctx, opts)
+		if !queue.NotReady(err) {
+			return q, err
+		}
+		if reports.Allow(err) {
+			a.Logger.Warn("waiting for the store", "error", err)
+		}
+		if err := sleep.For(ctx, pause); err != nil {
+			return nil, err
 		}
 	}
-	if a.queue, err = queue.Open(ctx, opts); err == nil {
-		a.onClose(func(context.Context) error { return a.queue.Close() })
+}
+
+// storeProblem returns why the private Redis is down and has not come back, or nil.
+func (a *App) storeProblem() *localredis.Problem {
+	if a.ownStore == nil {
+		return nil
 	}
-	return err
+	return a.ownStore.Problem()
 }
 
 func storeTLS(files config.StoreTLS) (*tls.Config, error) {
