@@ -80,8 +80,13 @@ func (r *modelRound) admitAny(ctx context.Context, candidates []*candidate) (adm
 
 func (r *modelRound) admitPatiently(ctx context.Context, c *candidate) (admission, error) {
 	refused := admission{candidate: c}
-	if giveUp := r.giveUpTime(); c.last != nil && !giveUp.IsZero() && later(c.notBefore, time.Now()).After(giveUp) {
-		return refused, c.last
+	if giveUp := r.giveUpTime(); c.last != nil && !giveUp.IsZero() {
+		if time.Now().Add(c.last.RetryAfter).After(giveUp) && !c.notBefore.Before(giveUp) || time.Now().After(giveUp) {
+			return refused, c.last
+		}
+		if c.notBefore.After(giveUp) {
+			c.notBefore = giveUp // the last attempt comes at the very end of the patience
+		}
 	}
 	if err := r.backOff(ctx, c); err != nil {
 		return refused, err
@@ -97,13 +102,6 @@ func (r *modelRound) admitPatiently(ctx context.Context, c *candidate) (admissio
 		return refused, err
 	}
 	return r.withinLimits(ctx, c, r.giveUpTime())
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 func (r *modelRound) backOff(ctx context.Context, c *candidate) error {
