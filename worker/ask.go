@@ -162,7 +162,7 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 		return r.setBack(c, s), nil
 	case model.Rejected:
 		// No protocol tells a model without vision, or a damaged image, from any other bad request.
-		if failed.Status != http.StatusUnauthorized && dropMedia(request) {
+		if failed.Status != http.StatusUnauthorized && !failed.NoQuota && dropMedia(request) {
 			x.textOnly = c.ref
 			x.locked(func() { x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, c.ref, failed.Message)) })
 			return tryAgain, nil

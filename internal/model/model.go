@@ -123,10 +123,14 @@ type Error struct {
 	// Unavailable marks a Transient failure of the kind that an outage causes: the provider could not be
 	// reached, fell silent or reported a fault of its own. A reply that makes no sense is not one.
 	Unavailable bool
-	Status      int // HTTP status, if there was a reply
-	Message     string
-	RetryAfter  time.Duration // as the provider asked; 0 if it did not
-	Usage       Usage         // what the attempt cost, if known
+	// NoQuota marks a Rejected failure that is the account's: a spending cap, no credit or a daily quota.
+	NoQuota bool
+	// Window is the most tokens that a request may have, if a TooLong failure says so; otherwise 0.
+	Window     int
+	Status     int // HTTP status, if there was a reply
+	Message    string
+	RetryAfter time.Duration // as the provider asked; 0 if it did not
+	Usage      Usage         // what the attempt cost, if known
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -143,6 +143,8 @@ func (d *decoder) End() error {
 		return wire.Refused(cmp.Or(d.why, "no reason was given"))
 	case "model_context_window_exceeded":
 		return wire.Fail(model.TooLong, "the answer ran into the end of the context window")
+	case "schema_enforcement_failed":
+		return wire.Fail(model.Transient, "the model's answer did not match the schema")
 	default:
 		return wire.Stopped(d.reason)
 	}

@@ -60,6 +60,7 @@ type decoder struct {
 	streamed  bool // some of the answer came as deltas
 	refusal   string
 	completed bool
+	failed    bool // with no reason yet: Azure gives it in a later event
 }
 
 func (d *decoder) Event(name, data []byte) (bool, error) {
@@ -86,8 +87,9 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 		}
 	case "response.output_item.done": // the item in output_item.added may hold half of its encrypted content
 		return false, d.addItem(e.Item)
-	case "response.completed", "response.incomplete", "response.failed":
-		return true, d.finish(e)
+	case "response.completed", "response.incomplete", "response.failed", "response.done":
+		err := d.finish(e)
+		return !d.failed, err
 	}
 	return false, nil
 }
@@ -122,15 +124,16 @@ func (d *decoder) finish(e *event) error {
 	switch reason := r.Incomplete.Reason; {
 	case wire.Present(r.Error):
 		return wire.StreamError(r.Error)
-	case e.Type == "response.failed":
-		return wire.Unavailable("the response failed, with no reason given")
+	case e.Type == "response.failed" || r.Status == "failed":
+		d.failed = true
+		return nil
 	case reason == "max_output_tokens":
 		return wire.Truncated()
 	case d.Request.MaxTokens > 0 && u.Output == int64(outputLimit(d.Request)): // llama.cpp calls this completed
 		return wire.Truncated()
 	case reason == "content_filter":
 		return wire.Refused("the content filter stopped it")
-	case e.Type != "response.completed" || cmp.Or(r.Status, "completed") != "completed":
+	case e.Type == "response.incomplete" || cmp.Or(r.Status, "completed") != "completed":
 		return wire.Stopped(cmp.Or(reason, r.Status))
 	}
 	if len(d.items) == 0 { // some compatible servers give their items only here
@@ -145,6 +148,9 @@ func (d *decoder) finish(e *event) error {
 }
 
 func (d *decoder) End() error {
+	if d.failed {
+		return wire.Unavailable("the response failed, with no reason given")
+	}
 	if !d.completed {
 		return wire.Cut()
 	}

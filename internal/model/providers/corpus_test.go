@@ -1,6 +1,7 @@
 package providers_test
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -12,10 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
-// corpus is a folder of recordings of real providers. They are other projects' work and not part of this one.
-var corpus = os.Getenv("RUNNEL_RECORDINGS")
+// corpus is a folder of recordings of real providers. They are other projects' work and not part of
+// this repository; a copy beside it is used if there is one.
+var corpus = cmp.Or(os.Getenv("RUNNEL_RECORDINGS"), filepath.Join(testkit.Root(), "..", "shared", "corpus", "streams"))
 
 type recording struct {
 	file, kind      string
@@ -49,8 +52,8 @@ var recordings = []recording{
 
 func eachRecording(t *testing.T, test func(t *testing.T, r recording, stream string)) {
 	t.Parallel()
-	if corpus == "" {
-		t.Skip("RUNNEL_RECORDINGS is not set")
+	if _, err := os.Stat(corpus); err != nil && os.Getenv("RUNNEL_RECORDINGS") == "" {
+		t.Skip("no corpus of recordings")
 	}
 	for _, r := range recordings {
 		t.Run(r.file, func(t *testing.T) {

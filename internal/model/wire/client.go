@@ -4,6 +4,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -111,9 +112,14 @@ func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *w
 
 	if resp.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(watch, maxErrorBody)) // the status is enough to go on
-		return resp.StatusCode, statusError(resp, text)
+		err = statusError(resp, text)
+	} else {
+		err = decode(watch, resp.Header, d)
 	}
-	return resp.StatusCode, decode(watch, resp.Header, d)
+	if failed, ok := errors.AsType[*model.Error](err); ok { // Azure asks for a wait under HTTP 200 too
+		failed.RetryAfter = cmp.Or(retryAfter(resp.Header), failed.RetryAfter)
+	}
+	return resp.StatusCode, err
 }
 
 func decode(body *watchdog, header http.Header, d Decoder) error {

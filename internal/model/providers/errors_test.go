@@ -1,0 +1,162 @@
+package providers_test
+
+import (
+	"encoding/json"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+)
+
+func errorSaying(message string) string {
+	quoted, _ := json.Marshal(message)
+	return `{"error":{"message":` + string(quoted) + `}}`
+}
+
+func httpFailure(t *testing.T, status int, body string, want model.Failure, headers ...string) model.Error {
+	t.Helper()
+	return failure(t, serve(t, providers.Config{}, replying(status, body, headers...)), want)
+}
+
+func failedResponse(code string) *canned {
+	return events(`{"type":"response.failed","response":{"error":{"code":"` + code + `","message":"m"}}}`)
+}
+
+func TestASafetyStopIsARefusal(t *testing.T) {
+	t.Parallel()
+	for _, code := range []string{
+		"misalignment_policy_violation", "bio_policy", "cyber_policy", "image_content_policy_violation",
+	} {
+		body := `{"error":{"type":"invalid_request_error","code":"` + code + `","message":"Mind the context window."}}`
+		httpFailure(t, http.StatusForbidden, body, model.Refused, "X-Should-Retry", "true")
+		failure(t, failedResponse(code).provider("openai-responses", ""), model.Refused)
+		failure(t, events(body).provider("openai-chat", ""), model.Refused)
+	}
+}
+
+func TestABadInputInAStreamIsNotRetried(t *testing.T) {
+	t.Parallel()
+	for _, code := range []string{
+		"invalid_image", "invalid_base64_image", "image_too_large", "image_parse_error", "empty_image_file",
+		"unsupported_image_media_type", "data_residency_mismatch",
+	} {
+		failure(t, failedResponse(code).provider("openai-responses", ""), model.Rejected)
+	}
+}
+
+func TestARateLimitUnderHTTP200(t *testing.T) {
+	t.Parallel()
+	const (
+		failed = `{"type":"response.failed","response":{"error":null}}`
+		reason = `{"type":"error","error":{"type":"too_many_requests","code":"too_many_requests","message":"Slow."}}`
+	)
+	for _, stream := range []*canned{events(failed, reason), events(reason), failedResponse("too_many_requests")} {
+		handler := replying(http.StatusOK, stream.stream, "Content-Type", "text/event-stream", "Retry-After", "20")
+		got := failure(t, serve(t, providers.Config{Type: "openai-responses"}, handler), model.RateLimited)
+		require.Equal(t, 20*time.Second, got.RetryAfter)
+	}
+	worded := events(errorSaying("You have exceeded the token rate limit. Please retry after 7 seconds."))
+	require.Equal(t, 7*time.Second, failure(t, worded.provider("openai-chat", ""), model.RateLimited).RetryAfter)
+	require.Contains(t, failure(t, events(failed).provider("openai-responses", ""), model.Transient).Message, "no reason")
+}
+
+func TestASpendingCapOrDailyQuotaIsNamed(t *testing.T) {
+	t.Parallel()
+	geminiQuota := func(period string) string {
+		return `{"error":{"code":429,"status":"RESOURCE_EXHAUSTED","message":"You exceeded your current quota, please ` +
+			`check your plan and billing details. Please retry in 58s.","details":[{"links":[]},` +
+			`{"violations":[{"quotaId":"GenerateRequestsPer` + period + `PerProjectPerModel"}]}]}}`
+	}
+	const spending, daily = "spending cap or has no credit", "daily quota"
+	for body, want := range map[string]string{
+		`{"error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`: spending,
+		`{"error":{"code":"credit_balance_exhausted","message":"m"}}`:                                   spending,
+		`{"error":{"code":"project_spend_limit_exceeded","message":"m"}}`:                               spending,
+		`{"error":{"code":"organization_usage_limit_exceeded","message":"m"}}`:                          spending,
+		errorSaying("Your project has exceeded its monthly spending cap."):                              spending,
+		errorSaying("Your prepayment credits are depleted."):                                            spending,
+		geminiQuota("Day"): daily,
+		errorSaying("Rate limit reached on tokens per day (TPD). Please try again in 7m1s."): daily,
+		errorSaying("Rate limit exceeded: free-models-per-day"):                              daily,
+	} {
+		failed := httpFailure(t, http.StatusTooManyRequests, body, model.Rejected, "X-Should-Retry", "true")
+		require.Contains(t, failed.Message, want)
+		require.True(t, failed.NoQuota)
+		require.Contains(t, failure(t, events(body).provider("openai-chat", ""), model.Rejected).Message, want)
+	}
+	require.True(t, httpFailure(t, http.StatusPaymentRequired, "", model.Rejected).NoQuota)
+	httpFailure(t, http.StatusTooManyRequests, geminiQuota("Minute"), model.RateLimited)
+}
+
+func TestOnlyWhatAnOutageCausesIsUnavailable(t *testing.T) {
+	t.Parallel()
+	for body, want := range map[string]bool{
+		`{"error":{"type":"server_error"}}`:     true,
+		`{"error":{"type":"overloaded_error"}}`: true,
+		`{"error":{"code":502}}`:                true,
+		`{"error":{"code":"something_new"}}`:    false,
+		`{"error":{"code":"tool_use_failed"}}`:  false,
+	} {
+		require.Equal(t, want, failure(t, events(body).provider("openai-chat", ""), model.Transient).Unavailable, body)
+	}
+	require.False(t, httpFailure(t, 500, errorSaying("error parsing tool call: raw='{'"), model.Transient).Unavailable)
+	httpFailure(t, 500, errorSaying("Conversation roles must alternate user/assistant"), model.Rejected)
+
+	mismatch := events(`{"type":"message_delta","delta":{"stop_reason":"schema_enforcement_failed"}}`, `{"type":"message_stop"}`)
+	require.False(t, failure(t, mismatch.provider("anthropic", ""), model.Transient).Unavailable)
+}
+
+func TestAnOverflowInAnyWording(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		window  int
+		message string
+	}{
+		{200000, "prompt is too long: 213462 tokens > 200000 maximum"},
+		{200000, "input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000, decrease input length"},
+		{8192, "This model's maximum context length is 8192 tokens. However, your messages resulted in 8545 tokens."},
+		{272000, "Input tokens exceed the configured limit of 272000 tokens. Your messages resulted in 300000 tokens."},
+		{1048575, "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)."},
+		{131072, "This model's maximum prompt length is 131072 but the request contains 537812 tokens."},
+		{32768, "Prompt contains 40000 tokens, too large for model with 32768 maximum context length"},
+		{200000, "The input (210000 tokens) is longer than the model's context length (200000 tokens)."},
+		{4096, "request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it"},
+		{4096, "Trying to keep the first 9000 tokens. The model is loaded with context length of only 4096 tokens"},
+		{8000, "prompt token count of 12000 exceeds the limit of 8000"},
+		{262144, "Input length 265330 exceeds the maximum allowed input length of 262,144 tokens."},
+		{262144, "Your request exceeded model token limit: 262144 (requested: 291351)"},
+		{129024, "Range of input length should be [1, 129024]"},
+		{8192, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens"},
+		{8192, "Please reduce the length of the messages or completion. Current length is 9000 while limit is 8192"},
+		{16000, "prompt (20000 tokens) + max tokens (4000) exceeds the context (16000)"},
+		{4096, "The decoder prompt (length 5000) is longer than the maximum model length of 4096."},
+		{0, "Your input exceeds the context window of this model."},
+		{0, "Input is too long for requested model."},
+		{0, "Prompt exceeds max length"},
+		{0, "Total tokens of image and text exceed max message tokens."},
+		{0, "too many tokens: size limit exceeded by 11326 tokens"},
+		{0, "invalid params, context window exceeds limit (2013)"},
+		{0, "Request payload size exceeds the maximum size: 20971520 bytes."},
+	} {
+		body := errorSaying(c.message)
+		require.Equal(t, c.window, httpFailure(t, http.StatusBadRequest, body, model.TooLong).Window, c.message)
+		httpFailure(t, http.StatusInternalServerError, body, model.TooLong)
+		failure(t, events(body).provider("openai-chat", ""), model.TooLong)
+	}
+	numbered := `{"error":{"type":"exceed_context_size_error","message":"m","n_ctx":512}}`
+	require.Equal(t, 512, httpFailure(t, http.StatusBadRequest, numbered, model.TooLong).Window)
+
+	for _, message := range []string{
+		"context deadline exceeded",
+		"max_tokens: 200000 > 128000, which is the maximum allowed number of output tokens",
+		"`max_tokens` must be less than or equal to `32768`, the maximum value for `max_tokens` is less than the `context_window`",
+		"Invalid 'tools[0].function.name': string too long.",
+	} {
+		httpFailure(t, http.StatusBadRequest, errorSaying(message), model.Rejected)
+	}
+	httpFailure(t, http.StatusTooManyRequests, errorSaying("Too many tokens, please wait."), model.RateLimited)
+}

@@ -1,0 +1,60 @@
+package wire
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Every provider words an overflow differently, so these match what the wordings are made of.
+var overflowWords = regexp.MustCompile(`(?i)` + strings.Join([]string{
+	`context[ _-]?(length|window|size|limit|overflow)`,
+	`\b(prompt|input|inputs|messages?|conversation|request|context)( is| was| are)? too (long|large|big)`,
+	`\b(prompt|input|request|messages|conversation)\b[^.]{0,80}\b(exceed|(long|larg|great)er than)[^.]{0,60}` +
+		`(token|context|max(imum)? (\w+ ){0,2}(length|size))`,
+	`\b(prompt|input|total)[ _](token|length)[^.]{0,60}(exceed|(long|larg|great)er than|must be|should be)`,
+	`max(imum)?[ _](allowed )?(prompt|model|input|seq|sequence)[ _](len|token)`,
+	`exceed\w* (the )?(model'?s? )?(max(imum)? )?(message )?(context\b[^ ]* ?\(|tokens?\b)`,
+	`too many (input |prompt |total text )?(tokens|bytes)|token limit exceeded`,
+	`(request|payload)_too_large|tokens_limit_reached|string_above_max_length.*\.(content|output)`,
+	`reduce the length of the (messages|prompt|input)`,
+	`tokens \+ .?max_new_tokens|no room to answer|current length is \d+ while limit`,
+}, "|"))
+
+// Some messages about the output limit alone use the same words. No trimming would help there.
+var outputLimitWords = regexp.MustCompile(`(?i)maximum value for .?max_|allowed number of output tokens|` +
+	`(output|completion) token limit|max(imum)?[ _](output|completion)[ _]tokens (of|is) \d`)
+
+func overflows(text string) bool {
+	return overflowWords.MatchString(text) && !outputLimitWords.MatchString(text)
+}
+
+const number = `(\d[\d,]*\d)`
+
+// windowWords find the window in a message. The first that matches counts.
+var windowWords = []*regexp.Regexp{
+	regexp.MustCompile(`(?i)\d(?: tokens)? > ` + number),
+	regexp.MustCompile(`(?i)` + number + ` maximum context`),
+	regexp.MustCompile(`(?i)(?:context|(?:maximum|max)[ _](?:allowed )?(?:prompt|model|input|sequence))` +
+		`(?:[ _](?:length|len|window|size|limit))?(?: is| of| only|:| )*\(?` + number),
+	regexp.MustCompile(`(?i)(?:limit|tokens allowed|max size|must be <=|should be \[1,)(?: is| of|:| )*\(?` + number),
+}
+
+// These give a size in other units, or MiniMax's error code, where a window would stand.
+var notAWindow = regexp.MustCompile(`bytes|characters|\(2013\)`)
+
+// statedWindow returns the most tokens that an overflow's message says a request may have, or 0.
+func statedWindow(message string) int {
+	if notAWindow.MatchString(message) {
+		return 0
+	}
+	for _, words := range windowWords {
+		if m := words.FindStringSubmatch(message); m != nil {
+			window, err := strconv.ParseInt(strings.ReplaceAll(m[1], ",", ""), 10, 32)
+			if err == nil {
+				return int(window)
+			}
+		}
+	}
+	return 0
+}
