@@ -206,7 +206,7 @@ func TestAStreamEndsWithItsToken(t *testing.T) {
 	agent, release := heldAgent(t)
 	service := apptest.Start(t, agent+"auth: {jwt: {"+issuer.Settings()+"}}", app.Options{})
 	open := func(expiry time.Duration) grpc.ServerStreamingClient[runnelv1.Event] {
-		return openRun(t, as(t, service.Addr, issuer.Token(t, map[string]any{"scope": "run", "exp": time.Now().Add(expiry).Unix()})))
+		return openRun(t, as(t, service.Addr, issuer.Token(t, map[string]any{"scope": "runnel:run", "exp": time.Now().Add(expiry).Unix()})))
 	}
 
 	withdrawn := open(time.Hour)

@@ -35,7 +35,7 @@ auth: {jwt: {%s}}
 `, serve(t, toolsHandler(nil)), issuer.Settings()), app.Options{})
 
 	for tenant, granted := range map[string][]string{"acme": {"public"}, "globex": {"private", "public"}, "unlisted": nil} {
-		c := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "admin"}))
+		c := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "runnel:admin"}))
 		agents, err := c.ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
 		require.NoError(t, err)
 		require.Len(t, agents.GetAgents(), len(granted))
@@ -50,7 +50,7 @@ auth: {jwt: {%s}}
 		}
 	}
 	for _, tenant := range []any{nil, "../acme", "acme:x"} {
-		_, err := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "admin"})).ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
+		_, err := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "runnel:admin"})).ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
 		requireRefusal(t, err, codes.Unauthenticated, "UNAUTHENTICATED")
 	}
 }

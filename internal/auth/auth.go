@@ -99,10 +99,9 @@ func (a *Authenticator) Reload(cfg *config.Config) (err error) {
 	}
 	if jwt := cfg.Auth.JWT; jwt != nil {
 		// The keys are kept, so that a reload during the provider's outage locks no one out.
-		if after = before; before == nil || before.url != jwt.JWKSURL {
-			if after, err = newKeySet(jwt.JWKSURL, a.log); err != nil {
-				return err
-			}
+		after = before
+		if before == nil || before.url != jwt.JWKSURL {
+			after = newKeySet(jwt.JWKSURL, a.log)
 		}
 		next.tokens = newTokens(*jwt, after, cfg.Tenants != nil)
 	}

@@ -75,10 +75,10 @@ func TestTokenClaims(t *testing.T) {
 	plain := start(t, "auth: {jwt: {%s}}", issuer.Settings())
 	strict := start(t, "tenants: {acme: {}}\nauth: {jwt: {%s, tenant_claim: org, scope_claim: scp, user_claim: sub}}", issuer.Settings())
 
-	who, err := plain.Authenticate(bearer(issuer.Token(t, claims{"scope": "openid run read administrator", "aud": []string{"other", "runnel"}})))
+	who, err := plain.Authenticate(bearer(issuer.Token(t, claims{"scope": "openid runnel:run runnel:read runnel:administrator", "aud": []string{"other", "runnel"}})))
 	require.NoError(t, err)
 	require.Equal(t, &api.Identity{Name: "jwt", Tenant: "default", Scopes: []string{"run", "read"}}, who)
-	who, err = strict.Authenticate(bearer(issuer.Token(t, claims{"org": "acme", "sub": "ann", "scope": "admin", "scp": []any{"approve", 7, claims{}}})))
+	who, err = strict.Authenticate(bearer(issuer.Token(t, claims{"org": "acme", "sub": "ann", "scope": "runnel:admin", "scp": []any{"runnel:approve", 7, claims{}}})))
 	require.NoError(t, err)
 	require.Equal(t, &api.Identity{Name: "jwt:ann", Tenant: "acme", User: "ann", Scopes: []string{"approve"}}, who)
 
@@ -95,7 +95,6 @@ func TestTokenClaims(t *testing.T) {
 		{plain, claims{"iss": "elsewhere"}, "invalid issuer"},
 		{plain, claims{"aud": "another-service"}, "invalid audience"},
 		{plain, claims{"tenant": ""}, "must name a tenant"},
-		{plain, claims{"tenant": []string{"acme"}}, "must name a tenant"},
 		{plain, claims{"padding": strings.Repeat("x", 16<<10)}, "larger than 16 KiB"},
 		{strict, claims{"sub": "ann", "scp": "admin"}, `"org" claim must name a tenant`},
 		{strict, claims{"org": "acme"}, `"sub" claim must name a user`},

@@ -4,91 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
-	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/MicahParks/jwkset"
-	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
-	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/runnel-dev/runnel/internal/lograte"
 )
 
 // errNoKeys is not UNAUTHENTICATED, on which a client would throw a good token away.
-var errNoKeys = func() error {
-	s, _ := status.New(codes.Unavailable, "the identity provider's signing keys could not be fetched; the frontend's log says why").
-		WithDetails(&errdetails.ErrorInfo{Reason: "JWKS_UNAVAILABLE", Domain: "runnel.dev"}) // it fails only for OK
-	return s.Err()
-}()
+var errNoKeys = &statusError{
+	code: codes.Unavailable, reason: "JWKS_UNAVAILABLE",
+	message: "the identity provider's signing keys could not be fetched; the frontend's log says why",
+}
 
 var errUnknownSigner = errors.New("the identity provider has no key with the token's ID and algorithm")
 
 const (
 	// refreshInterval is how long a withdrawn key can stay in use.
 	refreshInterval = 10 * time.Second
+	fetchTimeout    = 5 * time.Second
+	maxKeySetBytes  = 4 << 20
 	// neverFetched is the version of a key set until the identity provider first answers.
 	neverFetched = 0
 )
 
-// keySet is an identity provider's signing keys. They are fetched again at intervals, which drops
-// withdrawn ones, and when a token names an unknown one, at most once a second.
-type keySet struct {
-	url      string
-	store    *keyStore
-	stored   keyfunc.Keyfunc // reads memory only
-	fetching keyfunc.Keyfunc
-	lookups  singleflight.Group
-	close    context.CancelFunc
-}
-
-func newKeySet(url string, log *slog.Logger) (*keySet, error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	s := &keySet{url: url, store: &keyStore{Storage: jwkset.NewMemoryStorage()}, close: cancel}
-	if err := s.start(ctx, log); err != nil {
-		cancel()
-		return nil, fmt.Errorf("auth.jwt.jwks_url: %w", err)
-	}
-	return s, nil
-}
-
-func (s *keySet) start(ctx context.Context, log *slog.Logger) error {
-	remote, err := jwkset.NewStorageFromHTTP(s.url, jwkset.HTTPClientStorageOptions{
-		Ctx:                       ctx,
-		Storage:                   s.store,
-		Client:                    &http.Client{CheckRedirect: onlyToHTTPS},
-		HTTPTimeout:               5 * time.Second,
-		RefreshInterval:           refreshInterval,
-		NoErrorReturnFirstHTTPReq: true,
-		RefreshErrorHandler: func(_ context.Context, err error) {
-			log.Warn("the identity provider's signing keys could not be fetched", "error", err)
-		},
-	})
-	if err != nil {
-		return err
-	}
-	client, err := jwkset.NewHTTPClient(jwkset.HTTPClientOptions{
-		HTTPURLs:          map[string]jwkset.Storage{s.url: remote},
-		RefreshUnknownKID: rate.NewLimiter(rate.Every(time.Second), 1),
-		RateLimitWaitMax:  3 * time.Second,
-	})
-	if err != nil {
-		return err
-	}
-	s.fetching, err = keyfunc.New(keyfunc.Options{Ctx: ctx, Storage: client})
-	if err != nil {
-		return err
-	}
-	s.stored, err = keyfunc.New(keyfunc.Options{Ctx: ctx, Storage: s.store})
-	return err
-}
+var keyClient = &http.Client{CheckRedirect: onlyToHTTPS, Timeout: fetchTimeout}
 
 func onlyToHTTPS(next *http.Request, via []*http.Request) error {
 	if next.URL.Scheme != "https" || len(via) > 5 {
@@ -97,58 +45,140 @@ func onlyToHTTPS(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
+// keySet is an identity provider's signing keys. They are fetched again at intervals, which drops
+// withdrawn ones, and when a token names an unknown one, at most once a second.
+type keySet struct {
+	url     string
+	log     *slog.Logger
+	life    context.Context
+	close   context.CancelFunc
+	current atomic.Pointer[fetchedKeys]
+
+	// fetching is held during a fetch, and guards the fields below.
+	fetching  sync.Mutex
+	lastBegan time.Time
+	onDemand  *rate.Limiter
+	failures  lograte.Limiter
+}
+
+// fetchedKeys is the outcome of the last fetch that succeeded. It is never changed.
+type fetchedKeys struct {
+	keys     []signingKey
+	unusable []string
+	version  int64
+}
+
+// newKeySet returns after the first fetch, whether or not that succeeds.
+func newKeySet(url string, log *slog.Logger) *keySet {
+	s := &keySet{url: url, log: log, onDemand: rate.NewLimiter(rate.Every(time.Second), 1)}
+	s.life, s.close = context.WithCancel(context.Background())
+	s.current.Store(new(fetchedKeys))
+	s.refresh()
+	go s.keepFresh()
+	return s
+}
+
+func (s *keySet) keepFresh() {
+	ticker := time.NewTicker(refreshInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.fetching.Lock()
+			s.refresh()
+			s.fetching.Unlock()
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
 // version changes when the first keys arrive, and whenever one is withdrawn. A signature that was
 // good stays good for as long as it does not.
-func (s *keySet) version() int64 { return s.store.version.Load() }
+func (s *keySet) version() int64 { return s.current.Load().version }
 
-// find returns the key that a token names, if it is at hand.
+// find returns the keys at hand that may have signed a token. Several keys may share an ID, and a
+// token need not name one.
 func (s *keySet) find(token *jwt.Token) (any, error) {
-	key, err := s.stored.Keyfunc(token)
-	if err != nil {
-		return nil, errUnknownSigner
-	}
-	return key, nil
-}
-
-// findOrFetch returns the key that a token names. After a rotation many callers bring the new key's
-// ID at once; they share one fetch, or the rate limit would refuse most of them.
-func (s *keySet) findOrFetch(token *jwt.Token) (any, error) {
-	key, err, _ := s.lookups.Do(fmt.Sprintf("%s %#v", token.Method.Alg(), token.Header["kid"]), func() (any, error) {
-		return s.fetching.Keyfunc(token)
-	})
-	switch {
-	case err == nil:
-		return key, nil
-	case s.version() == neverFetched:
+	current := s.current.Load()
+	if current.version == neverFetched {
 		return nil, errNoKeys
-	default:
+	}
+	id, named := token.Header["kid"]
+	var found jwt.VerificationKeySet
+	for _, key := range current.keys {
+		if (!named || id == key.ID) && (key.Algorithm == "" || key.Algorithm == token.Method.Alg()) {
+			found.Keys = append(found.Keys, key.public)
+		}
+	}
+	if len(found.Keys) == 0 {
 		return nil, errUnknownSigner
 	}
+	return found, nil
 }
 
-// keyStore holds the keys of the last fetch that succeeded, and counts their versions.
-type keyStore struct {
-	jwkset.Storage
-	replacing sync.Mutex
-	version   atomic.Int64
+// findOrFetch is find, but it fetches the keys if the token's is not at hand. After a rotation many
+// callers bring the new key's ID at once, and they share one fetch.
+func (s *keySet) findOrFetch(token *jwt.Token) (any, error) {
+	if found, err := s.find(token); err == nil {
+		return found, nil
+	}
+	asked := time.Now()
+	s.fetching.Lock()
+	defer s.fetching.Unlock()
+	found, err := s.find(token)
+	if err == nil || s.lastBegan.After(asked) {
+		return found, err
+	}
+	if s.onDemand.Wait(s.life) == nil {
+		s.refresh()
+	}
+	return s.find(token)
 }
 
-// KeyReplaceAll is how the library stores what it has fetched.
-func (s *keyStore) KeyReplaceAll(ctx context.Context, next []jwkset.JWK) error {
-	s.replacing.Lock()
-	defer s.replacing.Unlock()
-	previous, err := s.KeyReadAll(ctx)
+// refresh replaces the keys, or keeps them if the identity provider gives no key set.
+func (s *keySet) refresh() {
+	s.lastBegan = time.Now()
+	next, err := s.fetch()
 	if err != nil {
-		return err
+		if s.life.Err() == nil && s.failures.Allow(err) {
+			s.log.Warn("the identity provider's signing keys could not be fetched", "error", err)
+		}
+		return
 	}
-	if err := s.Storage.KeyReplaceAll(ctx, next); err != nil {
-		return err
+	previous := s.current.Load()
+	withdrawn := func(old signingKey) bool {
+		return !slices.ContainsFunc(next.keys, func(key signingKey) bool { return key.keyFields == old.keyFields })
 	}
-	withdrawn := func(old jwkset.JWK) bool {
-		return !slices.ContainsFunc(next, func(key jwkset.JWK) bool { return reflect.DeepEqual(key.Marshal(), old.Marshal()) })
+	next.version = previous.version
+	if previous.version == neverFetched || slices.ContainsFunc(previous.keys, withdrawn) {
+		next.version++
 	}
-	if s.version.Load() == neverFetched || slices.ContainsFunc(previous, withdrawn) {
-		s.version.Add(1)
+	s.current.Store(next)
+	for _, problem := range next.unusable {
+		if !slices.Contains(previous.unusable, problem) {
+			s.log.Warn("one of the identity provider's keys cannot be used, and is left out", "error", problem)
+		}
 	}
-	return nil
+}
+
+func (s *keySet) fetch() (*fetchedKeys, error) {
+	request, err := http.NewRequestWithContext(s.life, http.MethodGet, s.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := keyClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("auth.jwt.jwks_url answered HTTP %d", response.StatusCode)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxKeySetBytes))
+	if err != nil {
+		return nil, fmt.Errorf("read the key set: %w", err)
+	}
+	keys, unusable, err := parseKeySet(body)
+	return &fetchedKeys{keys: keys, unusable: unusable}, err
 }

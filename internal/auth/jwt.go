@@ -1,18 +1,12 @@
 package auth
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/golang-jwt/jwt/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
@@ -27,21 +21,20 @@ var algorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", 
 
 // tokens verifies JWTs. A signature costs a good part of a whole run, so the verdict is cached.
 type tokens struct {
-	config.JWT
-	keys       *keySet
-	parser     *jwt.Parser
-	validator  *jwt.Validator // the parser's rules for claims
-	needTenant bool
-	verified   *lru.Cache[digest, verdict]
+	claimRules
+	keys      *keySet
+	parser    *jwt.Parser
+	validator *jwt.Validator // the parser's rules for claims
+	verified  *lru.Cache[digest, verdict]
 }
 
 func newTokens(settings config.JWT, keys *keySet, needTenant bool) *tokens {
 	options := []jwt.ParserOption{
 		jwt.WithValidMethods(algorithms), jwt.WithExpirationRequired(), jwt.WithLeeway(clockSkew),
-		jwt.WithIssuer(settings.Issuer), jwt.WithAudience(settings.Audience),
+		jwt.WithIssuer(settings.Issuer),
 	}
 	t := &tokens{
-		JWT: settings, keys: keys, needTenant: needTenant,
+		claimRules: claimRules{JWT: settings, needTenant: needTenant}, keys: keys,
 		parser: jwt.NewParser(options...), validator: jwt.NewValidator(options...),
 	}
 	t.verified, _ = lru.New[digest, verdict](cachedTokens) // the size is valid
@@ -77,8 +70,8 @@ func (t *tokens) verify(sum digest, token string, findKey jwt.Keyfunc) (verdict,
 	switch {
 	case len(token) > maxTokenBytes:
 		return verdict{}, errors.New("the token is larger than 16 KiB")
-	case t.Issuer == "" || t.Audience == "": // the parser would skip the check
-		return verdict{}, errors.New("the server's auth.jwt has no issuer or no audience")
+	case t.Issuer == "": // the parser would skip the check
+		return verdict{}, errors.New("the server's auth.jwt has no issuer")
 	}
 	version := t.keys.version() // read first, so that a key withdrawn meanwhile outdates the verdict
 	claims := jwt.MapClaims{}
@@ -102,37 +95,4 @@ func (t *tokens) verdict(claims jwt.MapClaims, version int64) (verdict, error) {
 	}
 	expires, _ := claims.GetExpirationTime() // valid claims have it
 	return verdict{who: who, until: expires.Add(clockSkew), keys: t.keys, version: version}, nil
-}
-
-// identity refuses a token that lacks a claim, wherever going without would give it more: the
-// default tenant is the operator's, and a caller without a user sees every user.
-func (t *tokens) identity(claims jwt.MapClaims) (*api.Identity, error) {
-	who := &api.Identity{Name: "jwt", Scopes: scopesIn(claims[t.ScopeClaim])}
-	if subject, _ := claims.GetSubject(); subject != "" && len(subject) <= 256 && !strings.ContainsFunc(subject, unicode.IsControl) {
-		who.Name = "jwt:" + subject
-	}
-	tenant, present := claims[t.TenantClaim]
-	if who.Tenant, _ = tenant.(string); who.Tenant == "" && (present || t.needTenant) {
-		return nil, fmt.Errorf("the token's %q claim must name a tenant", t.TenantClaim)
-	}
-	who.Tenant = cmp.Or(who.Tenant, config.DefaultTenant)
-	if t.UserClaim != "" {
-		if who.User, _ = claims[t.UserClaim].(string); who.User == "" {
-			return nil, fmt.Errorf("the token's %q claim must name a user", t.UserClaim)
-		}
-	}
-	return who, nil
-}
-
-// scopesIn reads a list, or words between spaces, and keeps the scopes that are Runnel's.
-func scopesIn(claim any) (scopes []string) {
-	listed, _ := claim.([]any)
-	text, _ := claim.(string)
-	words := strings.Fields(text)
-	for _, scope := range []string{config.ScopeRun, config.ScopeRead, config.ScopeApprove, config.ScopeAdmin} {
-		if slices.Contains(words, scope) || slices.Contains(listed, any(scope)) {
-			scopes = append(scopes, scope)
-		}
-	}
-	return scopes
 }

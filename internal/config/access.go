@@ -51,12 +51,17 @@ type APIKey struct {
 
 // JWT says which tokens are accepted and how they are read.
 type JWT struct {
-	JWKSURL     string `yaml:"jwks_url" required:"true" doc:"Where the signing keys are: https, or http on loopback."`
-	Issuer      string `yaml:"issuer" required:"true"`
-	Audience    string `yaml:"audience" required:"true"`
-	TenantClaim string `yaml:"tenant_claim" doc:"Default: tenant."`
-	ScopeClaim  string `yaml:"scope_claim" doc:"Default: scope."`
-	UserClaim   string `yaml:"user_claim" doc:"The claim that names the end user, such as sub. Default: none."`
+	JWKSURL   string   `yaml:"jwks_url" required:"true" doc:"Where the signing keys are: https, or http on loopback."`
+	Issuer    string   `yaml:"issuer" required:"true"`
+	Audience  string   `yaml:"audience" doc:"What a token's aud must hold. Required unless client_ids is set."`
+	ClientIDs []string `yaml:"client_ids" doc:"Accept only tokens with one of these as client_id, also without aud."`
+
+	TenantClaim string   `yaml:"tenant_claim" doc:"A claim's name, or a path with dots. Default: tenant."`
+	ScopeClaims []string `yaml:"scope_claim" single:"true" doc:"One claim or several. Default: scope."`
+	UserClaim   string   `yaml:"user_claim" doc:"The claim that names the end user, such as sub. Default: none."`
+
+	ScopePrefixes []string `yaml:"scope_prefix" single:"true" doc:"What Runnel's scopes start with. Default: runnel and a colon, slash or dot."`
+	BareScopes    bool     `yaml:"bare_scopes" doc:"Also take run, read, approve and admin without a prefix as Runnel's scopes."`
 }
 
 // ClientCert gives a client certificate its rights.

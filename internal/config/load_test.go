@@ -107,7 +107,10 @@ func TestFullFile(t *testing.T) {
 	require.Equal(t, Store{MaxMemory: 512 << 20, Retention: 720 * time.Hour, Lease: 5 * time.Second, Prefix: "runnel", TLS: StoreTLS{CA: "/etc/ca.pem"}}, c.Store)
 	require.Equal(t, TLS{dir + "/cert.pem", dir + "/key.pem", dir + "/ca.pem"}, c.TLS)
 	require.Equal(t, []APIKey{{Name: "ci", Hash: "sha256:" + strings.Repeat("ab", 32), Tenant: "default", Scopes: []string{"run", "read"}}}, c.Auth.APIKeys)
-	require.Equal(t, &JWT{"https://id.example.com/keys", "https://id.example.com", "runnel", "tenant", "scope", ""}, c.Auth.JWT)
+	require.Equal(t, &JWT{
+		JWKSURL: "https://id.example.com/keys", Issuer: "https://id.example.com", Audience: "runnel",
+		TenantClaim: "tenant", ScopeClaims: []string{"scope"}, ScopePrefixes: []string{"runnel:", "runnel/", "runnel."},
+	}, c.Auth.JWT)
 
 	acme, _ := c.Tenant("acme")
 	require.Equal(t, Tenant{[]string{"explorer"}, 5, 100000, 1000000, 20000}, acme)

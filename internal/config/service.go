@@ -129,15 +129,42 @@ func (l *loader) loadAuth(section document.Node, auth Auth, hasClientCA bool) {
 			section.Key("client_certs").Errorf("needs tls.client_ca")
 		}
 	}
-	if jwt := auth.JWT; jwt != nil {
-		at := section.Key("jwt").Key("jwks_url")
-		u := checkURL(at, jwt.JWKSURL)
-		if u != nil && u.Scheme == "http" && !trust.Loopback(u.Hostname()) {
-			at.Errorf("must be https unless it is on loopback: whoever can alter these keys can sign in")
-		}
-		jwt.TenantClaim, jwt.ScopeClaim = cmp.Or(jwt.TenantClaim, "tenant"), cmp.Or(jwt.ScopeClaim, "scope")
+	if auth.JWT != nil {
+		loadJWT(section.Key("jwt"), auth.JWT)
 	}
 	l.Auth = auth
+}
+
+func loadJWT(at document.Node, jwt *JWT) {
+	u := checkURL(at.Key("jwks_url"), jwt.JWKSURL)
+	if u != nil && u.Scheme == "http" && !trust.Loopback(u.Hostname()) {
+		at.Key("jwks_url").Errorf("must be https unless it is on loopback: whoever can alter these keys can sign in")
+	}
+	switch audience := at.Key("audience"); {
+	case audience.Present() && jwt.Audience == "":
+		audience.Errorf("cannot be empty")
+	case at.IsMapping() && !audience.Present() && !at.Key("client_ids").Present():
+		audience.Errorf("is required, unless client_ids is set")
+	}
+	// An empty variable must not stand for a token's missing client_id, or make bare words scopes.
+	noneEmpty(at.Key("client_ids"), jwt.ClientIDs)
+	noneEmpty(at.Key("scope_prefix"), jwt.ScopePrefixes)
+
+	jwt.TenantClaim = cmp.Or(jwt.TenantClaim, "tenant")
+	if cmp.Or(jwt.ScopeClaims...) == "" {
+		jwt.ScopeClaims = []string{"scope"}
+	}
+	if len(jwt.ScopePrefixes) == 0 {
+		jwt.ScopePrefixes = []string{"runnel:", "runnel/", "runnel."}
+	}
+}
+
+// noneEmpty refuses an empty list, and an empty value in one.
+func noneEmpty(at document.Node, list []string) {
+	notEmpty(at, list)
+	if at.Whole() && slices.Contains(list, "") {
+		at.Errorf("cannot be empty")
+	}
 }
 
 func notEmpty(at document.Node, list []string) {

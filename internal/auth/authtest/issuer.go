@@ -60,7 +60,9 @@ func (i *Issuer) Settings() string {
 
 // Claims returns valid claims with some changes. A nil value removes a claim.
 func Claims(changes map[string]any) jwt.MapClaims {
-	claims := jwt.MapClaims{"iss": "test-issuer", "aud": "runnel", "exp": time.Now().Add(time.Hour).Unix()}
+	claims := jwt.MapClaims{
+		"iss": "test-issuer", "aud": "runnel", "exp": time.Now().Add(time.Hour).Unix(), "scope": "runnel:read",
+	}
 	maps.Copy(claims, changes)
 	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
 	return claims

@@ -27,7 +27,7 @@ var (
 //
 // A struct field's key is its `yaml` tag. The tags `enum` (values between commas), `min` and `max`
 // bound it or its items, `required` demands it, and `doc` describes it in [Schema]. Numbers and
-// durations are not negative unless `min` says so.
+// durations are not negative unless `min` says so. With `single`, one value stands for a list of it.
 func (n Node) Decode(target any) { n.decode(reflect.ValueOf(target).Elem(), "") }
 
 func (n Node) decode(v reflect.Value, tag reflect.StructTag) {
@@ -49,6 +49,8 @@ func (n Node) decode(v reflect.Value, tag reflect.StructTag) {
 				v.SetMapIndex(reflect.ValueOf(key), n.Key(key).item(v.Type().Elem(), tag))
 			}
 		}
+	case tag.Get("single") != "" && v.Kind() == reflect.Slice && n.value.Kind == yaml.ScalarNode:
+		v.Set(reflect.Append(reflect.Zero(v.Type()), n.item(v.Type().Elem(), tag)))
 	case v.Kind() == reflect.Slice:
 		if n.is(yaml.SequenceNode, "a list") {
 			v.Set(reflect.MakeSlice(v.Type(), 0, len(n.value.Content)))

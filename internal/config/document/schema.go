@@ -39,6 +39,9 @@ func schemaOf(t reflect.Type, tag reflect.StructTag) map[string]any {
 		return structSchema(t)
 	case t.Kind() == reflect.Map:
 		return map[string]any{"type": []string{"object", "null"}, "additionalProperties": schemaOf(t.Elem(), tag)}
+	case t.Kind() == reflect.Slice && tag.Get("single") != "":
+		item := schemaOf(t.Elem(), tag)
+		return map[string]any{"anyOf": []any{item, map[string]any{"type": []string{"array", "null"}, "items": item}}}
 	case t.Kind() == reflect.Slice:
 		return map[string]any{"type": []string{"array", "null"}, "items": schemaOf(t.Elem(), tag)}
 	case t.Kind() == reflect.Bool:
