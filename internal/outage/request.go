@@ -22,6 +22,7 @@ type Request struct {
 	pendingIn    *series   // the series that counts that attempt as pending
 	countedIn    *series   // the latest series that counts this request
 	firstFailure time.Time // when the first attempt that failed began
+	lastFailure  time.Time // when the latest attempt that failed ended
 	waited       bool      // it has waited for an outage since its last failure
 }
 
@@ -105,7 +106,8 @@ const (
 	Unclear Blame = iota
 	// ModelDown means that other requests fail too, or did until just now.
 	ModelDown
-	// OwnFault means that the model has answered others since this request first failed.
+	// OwnFault means that the model has answered others since this request last failed. An earlier answer
+	// says nothing about this failure, since an outage may have begun in between.
 	OwnFault
 )
 
@@ -118,8 +120,8 @@ func (r *Request) Failed(failed *model.Error) Blame {
 	if r.firstFailure.IsZero() {
 		r.firstFailure = r.began
 	}
-	waited := r.waited
-	r.waited = false
+	waited, previous := r.waited, r.lastFailure
+	r.waited, r.lastFailure = false, time.Now()
 	if h.checkWent.After(r.firstFailure) {
 		return OwnFault // and it does not count, or many such requests would pass for an outage again
 	}
@@ -127,7 +129,7 @@ func (r *Request) Failed(failed *model.Error) Blame {
 	switch {
 	case h.down != nil || waited:
 		return ModelDown
-	case h.succeeded.After(r.firstFailure):
+	case !previous.IsZero() && h.succeeded.After(previous):
 		return OwnFault
 	default:
 		return Unclear
