@@ -2,6 +2,8 @@ package agent
 
 import (
 	"maps"
+	"slices"
+	"strings"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
@@ -78,4 +80,27 @@ func (g *guards) stop(tool, operationID string) bool {
 		}
 	}
 	return false
+}
+
+// guardedAsRenamed reports whether the run has a guard on what may be a call's tool under an earlier name.
+// That happens in a retry, whose plan is newer than its log.
+func (m *Machine) guardedAsRenamed(call *Call) bool {
+	for tool := range m.guards.run {
+		namesakes := m.plan.Namesakes(tool)
+		if !slices.Contains(namesakes, tool) && slices.Contains(namesakes, call.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Namesakes returns the plan's tools that have a tool's own name, on whichever server.
+func (p *Plan) Namesakes(tool string) (names []string) {
+	_, wanted, _ := strings.Cut(tool, "__")
+	for _, candidate := range p.Tools {
+		if _, own, _ := strings.Cut(candidate.Name, "__"); own == wanted {
+			names = append(names, candidate.Name)
+		}
+	}
+	return names
 }
