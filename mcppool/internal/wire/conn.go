@@ -29,8 +29,9 @@ const (
 	// probeTimeout is how long a server may ignore server/discover before it is
 	// taken for one that needs initialize.
 	probeTimeout = 5 * time.Second
-	// firstID is above the IDs that mcp-go's client uses in the handshake.
-	firstID = 100
+	// firstID is above the IDs of handshakes, which mcp-go counts over the whole process, so
+	// that a late answer to one is never taken for a call's. It still fits in 32 bits.
+	firstID = 1 << 30
 
 	clientName, clientVersion = "runnel", "1"
 )

@@ -100,7 +100,8 @@ func (c *Conn) onRequest(ctx context.Context, request transport.JSONRPCRequest) 
 			response = transport.NewJSONRPCErrorResponse(request.ID, mcp.INTERNAL_ERROR, err.Error(), nil)
 		}
 		if c.http != nil {
-			// mcp-go would send it on ctx, which it ends after 30 seconds. People take longer.
+			// mcp-go would send it on ctx, which ends with the stream that brought the question.
+			// Proxies cut a quiet stream sooner than a person answers.
 			return nil, c.postResponse(response)
 		}
 		return response, nil
