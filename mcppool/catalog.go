@@ -93,6 +93,9 @@ func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
 
 	hash := sha256.New()
 	for _, definition := range listed {
+		if onlyForApps(definition) {
+			continue
+		}
 		name := definition.Get("name").Str
 		t, err := newTool(s, definition, mirrorHeaders)
 		if short, ok := strings.CutPrefix(name, s.Name+nameSeparator); ok && offered[short] {
@@ -121,6 +124,12 @@ func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
 	}
 	c.Hash = hex.EncodeToString(hash.Sum(nil)[:16])
 	return c
+}
+
+// onlyForApps reports whether a tool is meant for the server's own user interface, and not for a model.
+func onlyForApps(definition gjson.Result) bool {
+	visibility := definition.Get("_meta.ui.visibility")
+	return visibility.IsArray() && !visibility.Get(`#(=="model")`).Exists()
 }
 
 func newTool(s *Server, definition gjson.Result, mirrorHeaders bool) (*tool, error) {

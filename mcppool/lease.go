@@ -152,11 +152,13 @@ func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
 		if err != nil {
 			return nil, wire.NotSent(err)
 		}
-		request, err := l.request(state, &call)
-		if err != nil {
-			return nil, l.callError(call.Tool, wire.NotSent(wire.Mark(err, ErrBadCall)))
+		raw, err := l.send(ctx, state.conn, state.catalog, &call)
+		if errors.Is(err, wire.ErrHeaderMismatch) {
+			// The tool's schema may have changed unannounced, and with it the headers to send.
+			if fresh := l.listAgain(ctx, state.conn); fresh != nil && fresh != state.catalog {
+				raw, err = l.send(ctx, state.conn, fresh, &call)
+			}
 		}
-		raw, err := state.conn.Call(ctx, request)
 		if errors.Is(err, ErrNotSent) && !state.up() && ctx.Err() == nil && sends < maxSends {
 			continue
 		}
@@ -171,12 +173,28 @@ func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
 	}
 }
 
+// listAgain returns nil if the server does not list its tools in time.
+func (l *Lease) listAgain(ctx context.Context, conn *wire.Conn) *Catalog {
+	ctx, cancel := context.WithTimeout(ctx, l.slot.server.ConnectTimeout)
+	defer cancel()
+	catalog, _ := l.slot.list(ctx, conn) // The call's own error says more.
+	return catalog
+}
+
+func (l *Lease) send(ctx context.Context, conn *wire.Conn, catalog *Catalog, call *Call) (json.RawMessage, error) {
+	request, err := l.request(conn, catalog, call)
+	if err != nil {
+		return nil, wire.NotSent(wire.Mark(err, ErrBadCall))
+	}
+	return conn.Call(ctx, request)
+}
+
 func (l *Lease) callError(tool string, err error) error {
 	return fmt.Errorf("tool %q of MCP server %q: %w", tool, l.slot.server.Name, err)
 }
 
-func (l *Lease) request(state *state, call *Call) (wire.Request, error) {
-	t := state.catalog.byName[call.Tool]
+func (l *Lease) request(conn *wire.Conn, catalog *Catalog, call *Call) (wire.Request, error) {
+	t := catalog.byName[call.Tool]
 	if t == nil {
 		return wire.Request{}, ErrUnknownTool
 	}
@@ -194,7 +212,7 @@ func (l *Lease) request(state *state, call *Call) (wire.Request, error) {
 		Params: params, Meta: l.meta(call), Timeout: t.timeout,
 		Owner: &l.caller, OnProgress: call.OnProgress, OnInput: call.OnInput,
 	}
-	if state.conn.MirrorsHeaders() {
+	if conn.MirrorsHeaders() {
 		name, _ := mcp.EncodeHeaderValue(t.Tool.Tool)
 		request.Header = http.Header{mcp.HeaderName: {name}}
 		if t.mirrored != nil {

@@ -21,6 +21,9 @@ var (
 	// ErrDiedOnProbe matches the error of an Open during which the child exited,
 	// perhaps because it was asked which revisions it speaks.
 	ErrDiedOnProbe = errors.New("died on the version probe")
+	// ErrHeaderMismatch matches the error of a request that the server turned away, unrun,
+	// because its headers are not those that the tool's schema asks for.
+	ErrHeaderMismatch = errors.New("header mismatch")
 
 	errClosed    = errors.New("the connection was closed")
 	errExplained = errors.New("has stderr")

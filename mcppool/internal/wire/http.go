@@ -177,6 +177,10 @@ func (c *Conn) refused(x *exchange) error {
 	return status // A gateway's 5xx can come after the tool has run.
 }
 
+func (e *StatusError) blamesHeaders() bool {
+	return e.Code == http.StatusBadRequest && gjson.GetBytes(e.body, "error.code").Int() == mcp.HEADER_MISMATCH
+}
+
 // endsSession allows for servers that say 400 or 401 where the protocol says 404.
 func (e *StatusError) endsSession() bool {
 	if e.Code != http.StatusBadRequest && e.Code != http.StatusUnauthorized {

@@ -110,6 +110,10 @@ func (c *Conn) send(ctx context.Context, method mcp.MCPMethod, request Request) 
 	switch {
 	case x.post.refusal != nil:
 		err = c.refused(x)
+		if x.post.refusal.blamesHeaders() {
+			c.markStale()
+			err = Mark(err, ErrHeaderMismatch)
+		}
 	case err != nil:
 		err = c.failed(x, err)
 	case response.Error != nil:
