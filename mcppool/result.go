@@ -22,7 +22,7 @@ type Result struct {
 	IsError bool
 	// Text joins, by line breaks, the text blocks, embedded text resources and
 	// resource links, and names blocks that cannot be read. Structured content
-	// is added if there is no text block.
+	// is added if there is no text block. For a model, see [Result.WithData].
 	Text string
 	// Media holds images, audio and embedded binary resources.
 	Media []Media

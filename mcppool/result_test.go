@@ -63,6 +63,8 @@ func FuzzParseResult(f *testing.F) {
 			return
 		}
 		require.True(t, utf8.Valid(result.Raw) && utf8.ValidString(result.Text))
+		text, _ := result.WithData()
+		require.True(t, utf8.ValidString(text))
 		again, err := mcppool.ParseResult(result.Raw)
 		require.NoError(t, err)
 		require.Equal(t, result, again)

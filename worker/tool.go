@@ -239,7 +239,8 @@ func (f *flight) outcome(server string, entry *agent.Entry) runnelv1.ToolCallSta
 }
 
 func (f *flight) returned(result *mcppool.Result, took time.Duration) *agent.Entry {
-	stored := agent.Result{Text: f.w.Redactor.String(result.Text), IsError: result.IsError, Took: took}
+	text, data := result.WithData()
+	stored := agent.Result{Text: f.w.Redactor.String(text), Data: f.w.Redactor.Bytes(data), IsError: result.IsError, Took: took}
 	if !result.Plain || len(stored.Text) > agent.PreviewBytes {
 		stored.Whole = f.w.Redactor.Bytes(result.Raw)
 	}

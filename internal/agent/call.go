@@ -158,6 +158,7 @@ func (r *Record) applyToCall(entry *Entry) {
 // Result is what a tool returned.
 type Result struct {
 	Text     string
+	Data     []byte // JSON: what Text says, for a program; nil if there is only Text
 	IsError  bool
 	Whole    []byte // the MCP result; nil if Text and IsError are all of it
 	HasMedia bool
@@ -180,6 +181,9 @@ func (c *Call) Returned(result Result) *Entry {
 		preview := Cut(result.Text, limit)
 		finished.Result.Truncated = true
 		finished.Result.Text = fmt.Sprintf("%s\n\n[Truncated: these are the first %d of %d bytes.]", preview, len(preview), len(result.Text))
+	}
+	if c.task.handler() == DirectTool && !finished.Result.Truncated && string(result.Data) != result.Text {
+		entry.DataJson = string(result.Data)
 	}
 	if result.Took > 0 {
 		finished.Duration = durationpb.New(result.Took.Round(time.Microsecond))

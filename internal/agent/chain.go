@@ -369,6 +369,7 @@ func (m *Machine) directCall() *Entry {
 
 func (m *Machine) directResult() (output value, transition string, done bool) {
 	result := m.direct.result
+	returned := toolValue(result.GetText(), m.direct.finish.GetDataJson())
 	switch {
 	case result.GetIsError():
 		m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "%s: %s", m.direct.Name, result.GetText())
@@ -377,9 +378,9 @@ func (m *Machine) directResult() (output value, transition string, done bool) {
 		m.abort("the result of %s is larger than 1 MiB, which a chain cannot pass on whole", m.direct.Name)
 		return value{}, "", false
 	case m.task.output == nil:
-		return toolValue(result.GetText()), OnToolsExecuted, true
+		return returned, OnToolsExecuted, true
 	}
-	text, err := (&scope{m: m, task: m.task}).render(m.task.output, toolValue(result.GetText()).forTemplate())
+	text, err := (&scope{m: m, task: m.task}).render(m.task.output, returned.forTemplate())
 	if err != nil {
 		m.abort("output_template: %v", err)
 	}

@@ -14,7 +14,7 @@ import (
 // is both a text and a conversation.
 type value struct {
 	text string // of a conversation, its last message that has any
-	data any    // the parsed text, if that is a JSON object or array from a tool
+	data any    // a tool's structured content or parsed text, if that is a JSON object or array
 
 	messages []*message // nil unless it is a conversation
 	system   []string   // the instructions of the chat tasks that it has passed, latest first
@@ -56,11 +56,22 @@ func (o object) String() string {
 	return string(data)
 }
 
-// toolValue parses a result for templates. Numbers keep their digits.
-func toolValue(text string) value {
+// list is to an array what object is to an object.
+type list []any
+
+func (l list) String() string {
+	data, _ := json.Marshal([]any(l)) // it was parsed from JSON
+	return string(data)
+}
+
+// toolValue parses a result for templates: its structured content, or else its text. Numbers keep their digits.
+func toolValue(text, structured string) value {
 	v := value{text: text}
-	if strings.HasPrefix(strings.TrimSpace(text), "{") || strings.HasPrefix(strings.TrimSpace(text), "[") {
-		v.data, _ = jsonschema.UnmarshalJSON(strings.NewReader(text)) // else it is only text
+	for _, source := range []string{structured, strings.TrimSpace(text)} {
+		if strings.HasPrefix(source, "{") || strings.HasPrefix(source, "[") {
+			v.data, _ = jsonschema.UnmarshalJSON(strings.NewReader(source)) // else it is only text
+			break
+		}
 	}
 	return v
 }
@@ -70,7 +81,7 @@ func (v value) forTemplate() any {
 	case map[string]any:
 		return object(data)
 	case []any:
-		return data
+		return list(data)
 	default:
 		return v.text
 	}

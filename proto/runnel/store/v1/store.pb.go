@@ -69,8 +69,10 @@ type Entry struct {
 	Guards *Guards `protobuf:"bytes,20,opt,name=guards,proto3" json:"guards,omitempty"`
 	// tool_call_started: the call is safe to repeat only under the same operation ID.
 	NeedsOperationId bool `protobuf:"varint,21,opt,name=needs_operation_id,json=needsOperationId,proto3" json:"needs_operation_id,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// tool_call_finished, of a chain's direct call: the result's structured content, unless that is its text.
+	DataJson      string `protobuf:"bytes,22,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
@@ -248,6 +250,13 @@ func (x *Entry) GetNeedsOperationId() bool {
 		return x.NeedsOperationId
 	}
 	return false
+}
+
+func (x *Entry) GetDataJson() string {
+	if x != nil {
+		return x.DataJson
+	}
+	return ""
 }
 
 // The tools that need approval because a call of theirs has an unknown outcome.
@@ -816,7 +825,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x94\x06\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xb1\x06\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -844,7 +853,8 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\bnot_sent\x18\x13 \x01(\bR\anotSent\x12\x16\n" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x12/\n" +
 	"\x06guards\x18\x14 \x01(\v2\x17.runnel.store.v1.GuardsR\x06guards\x12,\n" +
-	"\x12needs_operation_id\x18\x15 \x01(\bR\x10needsOperationId\x1a<\n" +
+	"\x12needs_operation_id\x18\x15 \x01(\bR\x10needsOperationId\x12\x1b\n" +
+	"\tdata_json\x18\x16 \x01(\tR\bdataJson\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +

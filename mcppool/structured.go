@@ -1,0 +1,165 @@
+package mcppool
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// WithData reads the result together with its structured content, which a server need not repeat as text.
+//
+// text is for a model, and says everything once. It is Text if that holds the structured content, in
+// any formatting. Otherwise the structured content follows Text, or replaces a Text that it holds.
+//
+// data is for a program. It is the structured content, with the server's own digits, or nil if there is
+// none. If that only wraps what Text says in one member, as in {"result": [1, 2]}, data is that member.
+func (r *Result) WithData() (text string, data json.RawMessage) {
+	if r.Plain || r.InputRequired != nil {
+		return r.Text, nil
+	}
+	structured := gjson.GetBytes(r.Raw, "structuredContent")
+	if structured.Type == gjson.Null {
+		return r.Text, nil
+	}
+	data = compact(structured.Raw)
+	if r.Text == structured.Raw && len(r.Media) == 0 { // The usual case needs no decoding.
+		return r.Text, data
+	}
+
+	value, _ := decodeJSON(structured.Raw) // Raw is valid.
+	texts := blockTexts(r.Raw)
+	if holds(texts, value) {
+		return r.Text, data
+	}
+	members, isObject := value.(map[string]any)
+	if isObject && len(members) == 0 {
+		return r.Text, nil
+	}
+	if len(members) == 1 {
+		if structured.Get("content").IsArray() && gives(gjson.GetBytes(r.Raw, "content").Raw, members["content"]) {
+			// It only repeats the blocks, such as an image in base64.
+			return strings.TrimSuffix(strings.TrimSuffix(r.Text, structured.Raw), "\n"), nil
+		}
+		for name, member := range structured.ForEach {
+			if holds(texts, members[name.Str]) {
+				return r.Text, compact(member.Raw)
+			}
+		}
+	}
+	switch {
+	case strings.HasSuffix(r.Text, structured.Raw): // There is no text block, so Text has it already.
+		return r.Text, data
+	case hasString(value, r.Text):
+		return string(data), data
+	}
+	return r.Text + "\n" + string(data), data
+}
+
+func compact(valid string) json.RawMessage {
+	var out bytes.Buffer
+	_ = json.Compact(&out, []byte(valid)) // It fails only on invalid JSON.
+	return out.Bytes()
+}
+
+// blockTexts returns the texts of a result's text blocks and embedded resources.
+func blockTexts(result []byte) (texts []string) {
+	for _, block := range gjson.GetBytes(result, "content").Array() {
+		text := block.Get("text")
+		if block.Get("type").Str == "resource" {
+			text = block.Get("resource.text")
+		}
+		if text.Type == gjson.String {
+			texts = append(texts, text.Str)
+		}
+	}
+	return texts
+}
+
+// holds reports whether one of the texts gives the value, or each gives one of its items, which is
+// how the Python SDK writes a list.
+func holds(texts []string, value any) bool {
+	if slices.ContainsFunc(texts, func(text string) bool { return gives(text, value) }) {
+		return true
+	}
+	items, _ := value.([]any)
+	return len(items) > 0 && slices.EqualFunc(texts, items, gives)
+}
+
+// gives reports whether a text is the value, or its JSON. An object or a list may have words or a
+// code fence around it.
+func gives(text string, value any) bool {
+	switch value := value.(type) {
+	case string:
+		if strings.TrimSpace(text) == strings.TrimSpace(value) {
+			return true
+		}
+	case map[string]any:
+		text = between(text, "{", "}")
+	case []any:
+		text = between(text, "[", "]")
+	}
+	written, ok := decodeJSON(text)
+	return ok && sameJSON(written, value)
+}
+
+// between returns the text from the first opening bracket to the last closing one, or "".
+func between(text, opening, closing string) string {
+	from, to := strings.Index(text, opening), strings.LastIndex(text, closing)
+	if from < 0 || to < from {
+		return ""
+	}
+	return text[from : to+len(closing)]
+}
+
+// decodeJSON keeps the digits of numbers.
+func decodeJSON(text string) (value any, ok bool) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil {
+		return nil, false
+	}
+	return value, strings.TrimSpace(text[decoder.InputOffset():]) == ""
+}
+
+func sameJSON(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, sameJSON)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, sameJSON)
+	case json.Number:
+		b, ok := b.(json.Number)
+		return ok && sameNumber(string(a), string(b))
+	}
+	return a == b
+}
+
+// sameNumber takes 5 and 5.0 for the same, but never a number and its rounding.
+func sameNumber(a, b string) bool {
+	const maxDigits, bits = 100, 512
+	if a == b || max(len(a), len(b)) > maxDigits {
+		return a == b
+	}
+	x, okX := new(big.Float).SetPrec(bits).SetString(a)
+	y, okY := new(big.Float).SetPrec(bits).SetString(b)
+	return okX && okY && x.Cmp(y) == 0
+}
+
+// hasString reports whether a value has the text as one of its strings, at any depth.
+func hasString(value any, text string) bool {
+	has := func(member any) bool { return hasString(member, text) }
+	switch value := value.(type) {
+	case map[string]any:
+		return slices.ContainsFunc(slices.Collect(maps.Values(value)), has)
+	case []any:
+		return slices.ContainsFunc(value, has)
+	}
+	return value == text
+}
