@@ -14,12 +14,17 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
 // Catalog is a server's tools at one moment. It must not be changed.
 type Catalog struct {
-	// Hash is the same, in any process, for the same Tools.
+	// Hash is the same, in any process, for the same Tools and Instructions.
 	Hash string
+	// Instructions is what the server says of how to use its tools. Like their descriptions, it is
+	// only as trustworthy as the server.
+	Instructions string
 	// Tools is sorted by name.
 	Tools []Tool
 	// Warnings names tools that were left out and settings that match nothing.
@@ -73,9 +78,9 @@ type tool struct {
 	mirrored *mcp.Tool // set if arguments are copied into HTTP headers
 }
 
-func fingerprint(listed []gjson.Result, mirrorHeaders bool) [sha256.Size]byte {
+func fingerprint(listed []gjson.Result, conn *wire.Conn) [sha256.Size]byte {
 	hash := sha256.New()
-	fmt.Fprint(hash, mirrorHeaders)
+	fmt.Fprintf(hash, "%t %q", conn.MirrorsHeaders(), conn.Instructions())
 	for _, definition := range listed {
 		hash.Write([]byte(definition.Raw))
 	}
@@ -83,8 +88,8 @@ func fingerprint(listed []gjson.Result, mirrorHeaders bool) [sha256.Size]byte {
 }
 
 // newCatalog takes definitions sorted by name. One bad tool costs only itself.
-func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
-	c := &Catalog{source: fingerprint(listed, mirrorHeaders), byName: map[string]*tool{}}
+func newCatalog(s *Server, listed []gjson.Result, conn *wire.Conn) *Catalog {
+	c := &Catalog{source: fingerprint(listed, conn), byName: map[string]*tool{}}
 	warn := func(format string, args ...any) { c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...)) }
 	offered := map[string]bool{}
 	for _, definition := range listed {
@@ -97,7 +102,7 @@ func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
 			continue
 		}
 		name := definition.Get("name").Str
-		t, err := newTool(s, definition, mirrorHeaders)
+		t, err := newTool(s, definition, conn.MirrorsHeaders())
 		if short, ok := strings.CutPrefix(name, s.Name+nameSeparator); ok && offered[short] {
 			warn("tool %q is left out: that is the full name of tool %q", name, short)
 			continue
@@ -121,6 +126,10 @@ func newCatalog(s *Server, listed []gjson.Result, mirrorHeaders bool) *Catalog {
 		if !offered[name] {
 			warn("there are settings for tool %q, which the server does not offer", name)
 		}
+	}
+	if !s.IgnoreInstructions {
+		c.Instructions = conn.Instructions()
+		hash.Write([]byte(c.Instructions))
 	}
 	c.Hash = hex.EncodeToString(hash.Sum(nil)[:16])
 	return c

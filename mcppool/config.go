@@ -72,6 +72,8 @@ type Server struct {
 	Optional bool
 	// ShareAcrossTenants lets all tenants use the same connections.
 	ShareAcrossTenants bool
+	// IgnoreInstructions keeps the server's own instructions out of its [Catalog].
+	IgnoreInstructions bool
 
 	// Spares is how many connections wait, per tenant, for the next session or
 	// run. The default is 1; -1 keeps none.

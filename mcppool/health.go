@@ -89,7 +89,7 @@ func (sl *slot) list(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list tools: %w", err)
 	}
-	s, source := sl.server, fingerprint(listed, conn.MirrorsHeaders())
+	s, source := sl.server, fingerprint(listed, conn)
 	if own := sl.state.Load().catalog; own != nil && own.source == source {
 		return own, nil
 	}
@@ -98,7 +98,7 @@ func (sl *slot) list(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 	defer s.building.Unlock()
 	catalog := s.catalog.Load()
 	if catalog == nil || catalog.source != source {
-		catalog = newCatalog(&s.Server, listed, conn.MirrorsHeaders())
+		catalog = newCatalog(&s.Server, listed, conn)
 		for _, warning := range catalog.Warnings {
 			s.pool.logger.Warn("MCP tool needs attention", "server", s.Name, "warning", warning)
 		}

@@ -111,7 +111,12 @@ func (x *execution) planFor(s *settings, omitted []string) (*agent.Plan, error) 
 
 func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string) (*agent.Plan, error) {
 	var tools []agent.Tool
+	var guides []agent.Guide
 	for _, catalog := range catalogs {
+		if catalog.Instructions != "" && len(catalog.Tools) > 0 {
+			// Redacted first, since cutting or quoting a secret would hide it from the redactor.
+			guides = append(guides, agent.NewGuide(catalog.Tools[0].Server, x.w.Redactor.String(catalog.Instructions)))
+		}
 		for _, tool := range catalog.Tools {
 			tools = append(tools, agent.Tool{
 				Name: tool.Name, Description: tool.Description, Schema: string(x.w.Redactor.Bytes(tool.Schema)),
@@ -123,7 +128,7 @@ func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Ca
 	if err := config.CheckGuards(definition, tools); err != nil {
 		return nil, err
 	}
-	content, err := agent.EncodePlan(definition, tools, omitted)
+	content, err := agent.EncodePlan(definition, tools, omitted, guides...)
 	if err != nil {
 		return nil, err
 	}

@@ -143,6 +143,7 @@ func (m *Machine) newAsk() (*Ask, error) {
 		}
 		ask.conversation = []*message{question}
 	}
+	system = append(slices.Clip(system), m.plan.guidesFor(ask.offer)...)
 	if omitted := m.plan.Omitted; len(omitted) > 0 && t.Handler == Chat {
 		system = append(slices.Clip(system), "These tool servers are unavailable just now: "+strings.Join(omitted, ", ")+".")
 	}

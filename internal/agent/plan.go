@@ -28,6 +28,7 @@ type planContent struct {
 	Definition *Definition `json:"definition"`
 	Tools      []Tool      `json:"tools,omitempty"`
 	Omitted    []string    `json:"omitted,omitempty"` // optional servers that were down
+	Guides     []Guide     `json:"guides,omitempty"`
 	OS         string      `json:"os"`
 	Arch       string      `json:"arch"`
 }
@@ -84,11 +85,11 @@ func keepTools(tools []Tool, keep func(name string) bool) []Tool {
 	return slices.DeleteFunc(slices.Clone(tools), func(tool Tool) bool { return !keep(tool.Name) })
 }
 
-// EncodePlan returns the stored form of an agent with the tools of its servers.
-func EncodePlan(definition *Definition, tools []Tool, omitted []string) ([]byte, error) {
+// EncodePlan returns the stored form of an agent with the tools and guides of its servers.
+func EncodePlan(definition *Definition, tools []Tool, omitted []string, guides ...Guide) ([]byte, error) {
 	tools = keepTools(tools, definition.Tools.Has)
 	slices.SortFunc(tools, func(a, b Tool) int { return strings.Compare(a.Name, b.Name) })
-	return json.Marshal(planContent{definition, tools, omitted, runtime.GOOS, runtime.GOARCH})
+	return json.Marshal(planContent{definition, tools, omitted, guides, runtime.GOOS, runtime.GOARCH})
 }
 
 // LoadPlan compiles a plan from its stored form. A new plan takes the same way as a recovered one,

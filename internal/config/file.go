@@ -54,6 +54,7 @@ type ServerSpec struct {
 	Lazy               bool   `yaml:"lazy" doc:"Connect on first use, not at start-up."`
 	Optional           bool   `yaml:"optional" doc:"While it is down, runs go on without it."`
 	ShareAcrossTenants bool   `yaml:"share_across_tenants" doc:"Let all tenants use the same connections."`
+	IgnoreInstructions bool   `yaml:"ignore_instructions" doc:"Keep the server's own instructions from the model."`
 
 	Spares              *int `yaml:"spares" doc:"Connections kept ready for the next session or run. Default: 1."`
 	MaxConnections      int  `yaml:"max_connections" min:"1" doc:"Default: 32 for stdio and 1024 otherwise, plus those kept warm."`

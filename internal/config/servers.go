@@ -50,7 +50,7 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 		Spares: poolCount(spec.Spares), MaxConnections: spec.MaxConnections, MaxConcurrentWrites: poolCount(spec.MaxConcurrentWrites),
 		IdleTimeout: spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
 		CallTimeout: spec.CallTimeout, HealthInterval: spec.HealthInterval,
-		Inject: spec.Inject,
+		Inject: spec.Inject, IgnoreInstructions: spec.IgnoreInstructions,
 	}
 	if s.Command != "" {
 		s.Dir = cmp.Or(s.Dir, l.dir)

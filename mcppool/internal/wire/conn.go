@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,13 +70,14 @@ type Conn struct {
 	doubt   atomic.Pointer[Doubt]
 
 	// Set by Open, which then closes opened.
-	opened    chan struct{}
-	transport transport.Interface
-	http      *http.Client
-	protocol  string
-	modern    bool
-	instance  string
-	meta      rawjson.Object // what every request carries
+	opened       chan struct{}
+	transport    transport.Interface
+	http         *http.Client
+	protocol     string
+	modern       bool
+	instance     string
+	instructions string
+	meta         rawjson.Object // what every request carries
 
 	mu       sync.Mutex
 	lastID   int64
@@ -120,6 +122,7 @@ func (c *Conn) Open(ctx context.Context) (err error) {
 	if mcp.IsModernProtocol(c.config.Protocol) && !c.modern {
 		return fmt.Errorf("the server speaks revision %s, not %s", c.protocol, c.config.Protocol)
 	}
+	c.instructions = strings.TrimSpace(result.Instructions)
 	if c.hasState() {
 		c.instance = rand.Text()
 	}
@@ -187,6 +190,9 @@ func (c *Conn) hasState() bool {
 
 // Protocol returns the agreed revision.
 func (c *Conn) Protocol() string { return c.protocol }
+
+// Instructions returns what the server said, in the handshake, of how to use it.
+func (c *Conn) Instructions() string { return c.instructions }
 
 // Instance is unique to this connection, or empty if the server keeps no state for it.
 func (c *Conn) Instance() string { return c.instance }
