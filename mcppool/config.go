@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
 // Transport is the way to reach a server.
@@ -120,6 +122,9 @@ type ToolSettings struct {
 	Inject map[string]json.RawMessage
 }
 
+// NoResource is the OAuth.Resource for an authorization server that refuses the parameter.
+const NoResource = auth.NoResource
+
 // OAuth configures the client credentials grant, which needs ClientID and one of
 // ClientSecret and PrivateKey, or else, with SignIn, the authorization code grant.
 type OAuth struct {
@@ -138,6 +143,11 @@ type OAuth struct {
 	Issuer string
 	// Scopes default to those that the MCP server asks for.
 	Scopes []string
+	// Resource replaces the MCP server's address as the "resource" parameter, and
+	// [NoResource] leaves that out. So does setting Scopes, with Microsoft Entra.
+	Resource string
+	// Audience is sent as the "audience" parameter, by which Auth0 names an API.
+	Audience string
 	// SignIn gets the tokens from a person at a browser. ClientID, with its secret
 	// or key if it has one, is then needed only for a client registered beforehand.
 	SignIn *SignIn

@@ -86,7 +86,8 @@ func (s Server) validateCredentials() error {
 func (o *OAuth) client() auth.Client {
 	return auth.Client{
 		ClientID: o.ClientID, ClientSecret: o.ClientSecret, PrivateKey: o.PrivateKey, KeyID: o.KeyID, Algorithm: o.Algorithm,
-		TokenURL: o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, SignIn: (*auth.SignIn)(o.SignIn),
+		TokenURL: o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, Resource: o.Resource, Audience: o.Audience,
+		SignIn: (*auth.SignIn)(o.SignIn),
 	}
 }
 

@@ -80,6 +80,8 @@ type OAuthSpec struct {
 	TokenURL     string   `yaml:"token_url" doc:"Default: discovered from the MCP server."`
 	Issuer       string   `yaml:"issuer" doc:"The only authorization server that discovery may name."`
 	Scopes       []string `yaml:"scopes" doc:"Default: those that the MCP server asks for."`
+	Resource     string   `yaml:"resource" doc:"The resource parameter, or none to leave it out. Default: the server's URL; none for Microsoft Entra, if scopes is set."`
+	Audience     string   `yaml:"audience" doc:"The audience parameter, by which Auth0 names an API."`
 }
 
 // ToolSpec is an entry of the tools of a [ServerSpec].

@@ -72,6 +72,7 @@ func poolOAuth(spec *OAuthSpec) *mcppool.OAuth {
 	return &mcppool.OAuth{
 		ClientID: spec.ClientID, ClientSecret: spec.ClientSecret, PrivateKey: spec.PrivateKey, KeyID: spec.KeyID,
 		Algorithm: spec.Algorithm, TokenURL: spec.TokenURL, Issuer: spec.Issuer, Scopes: spec.Scopes,
+		Resource: spec.Resource, Audience: spec.Audience,
 	}
 }
 
@@ -92,6 +93,9 @@ func checkServer(at document.Node, s mcppool.Server) {
 	}
 	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", DefaultTenant))
 	checkURL(at.Key("user_token_url"), s.UserTokenURL)
+	if resource := at.Key("oauth").Key("resource"); resource.Present() && resource.Source() == "" {
+		resource.Errorf("cannot be empty: write %s to leave the parameter out", mcppool.NoResource)
+	}
 	if s.Protocol != "" {
 		at.Key("protocol").OneOf("revision", s.Protocol, mcp.ValidProtocolVersions)
 	}

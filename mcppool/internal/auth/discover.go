@@ -97,6 +97,9 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	}, &metadata); err != nil {
 		return nil, err
 	}
+	// Entra's metadata for many tenants has a placeholder where its address has "common" or "organizations".
+	directory, _, _ := strings.Cut(strings.TrimPrefix(path(u), "/"), "/")
+	metadata.Issuer = strings.Replace(metadata.Issuer, "{tenantid}", directory, 1)
 	if !sameIssuer(metadata.Issuer, issuer) {
 		return nil, fmt.Errorf("it names another issuer, %q", metadata.Issuer)
 	}

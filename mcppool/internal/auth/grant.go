@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -17,6 +17,12 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
+// NoResource is the [Client.Resource] that leaves the parameter out.
+const NoResource = "none"
+
+// entraTokenPath ends the token URLs of Microsoft Entra's v2.0 endpoint, in all of its clouds.
+const entraTokenPath = "/oauth2/v2.0/token"
+
 // Client holds the settings of an OAuth client; mcppool.OAuth documents them.
 type Client struct {
 	ClientID     string
@@ -27,6 +33,8 @@ type Client struct {
 	TokenURL     string
 	Issuer       string
 	Scopes       []string
+	Resource     string
+	Audience     string
 	SignIn       *SignIn
 }
 
@@ -65,28 +73,29 @@ func newGrant(client Client, serverURL string, transport http.RoundTripper, onSe
 	return grant{client: client, resource: resource, http: transport, onSecret: onSecret}
 }
 
-// tokenError keeps only the code of a refusal: the rest may echo the credentials.
-type tokenError struct {
-	status int
-	code   string
-}
-
-func (e *tokenError) Error() string {
-	return fmt.Sprintf("the token endpoint answered %d %q", e.status, e.code)
-}
-
-func (e *tokenError) temporary() bool {
-	return e.status >= http.StatusInternalServerError || e.status == http.StatusTooManyRequests
-}
-
-func (e *tokenError) blamesClient() bool {
-	return e.code == "invalid_client" || e.code == "unauthorized_client"
+// target returns the parameters that say which server a token is for.
+func (g *grant) target(found *endpoint) url.Values {
+	parameters := url.Values{}
+	switch {
+	case g.client.Resource == NoResource:
+	case g.client.Resource != "":
+		parameters.Set("resource", g.client.Resource)
+	case strings.HasSuffix(found.tokenURL, entraTokenPath) && len(g.client.Scopes) > 0:
+		// Entra reads the resource from the scopes, and refuses a parameter that differs. The scopes
+		// must be the operator's: a server could otherwise ask for a token that is meant for another.
+	default:
+		parameters.Set("resource", found.resource)
+	}
+	if g.client.Audience != "" {
+		parameters.Set("audience", g.client.Audience)
+	}
+	return parameters
 }
 
 // requestToken uses client credentials unless form has another grant_type. Every
 // grant goes this way, since oauth2.Config cannot name a resource in a refresh.
 func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string) (*oauth2.Token, error) {
-	form.Set("resource", found.resource)
+	maps.Copy(form, g.target(found))
 	config := clientcredentials.Config{
 		ClientID: client.ClientID, ClientSecret: client.ClientSecret, Scopes: scopes,
 		TokenURL: found.tokenURL, AuthStyle: found.style, EndpointParams: form,
@@ -106,7 +115,7 @@ func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint
 
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(g.http)))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, &tokenError{status: refusal.Response.StatusCode, code: refusal.ErrorCode}
+		return nil, newTokenError(refusal.Response.StatusCode, refusal.ErrorCode, refusal.ErrorDescription, client, form)
 	}
 	return token, WithoutURL(err)
 }

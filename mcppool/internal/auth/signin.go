@@ -51,12 +51,14 @@ func NewBrowser() Browser { return make(Browser, 1) }
 // checkOffers vets an authorization server before a person or a credential is sent there.
 func (p *Person) checkOffers(found *endpoint) error {
 	server, err := url.Parse(p.resource)
+	// Entra and Cognito take PKCE and do not say so. Whoever registered a client there has chosen them.
+	vouchedFor := found.offers.ChallengeMethods == nil && p.client.ClientID != ""
 	switch {
 	case err != nil:
 		return WithoutURL(err)
 	case !slices.Contains(found.issuers, found.issuer):
 		return fmt.Errorf("the issuer %q is not spelled as in the resource metadata, %q", found.issuer, found.issuers)
-	case !slices.Contains(found.offers.ChallengeMethods, "S256"):
+	case !slices.Contains(found.offers.ChallengeMethods, "S256") && !vouchedFor:
 		return fmt.Errorf("%q does not offer PKCE with S256", found.issuer)
 	case found.offers.AuthorizationURL == "":
 		return fmt.Errorf("%q names no authorization endpoint", found.issuer)
@@ -77,7 +79,11 @@ func (p *Person) signIn(ctx context.Context, found *endpoint, scopes []string) (
 		Endpoint: oauth2.Endpoint{AuthURL: found.offers.AuthorizationURL},
 	}
 	state, verifier := rand.Text(), oauth2.GenerateVerifier()
-	redirectedTo, err := p.ask(config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("resource", found.resource)))
+	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
+	for name, values := range p.target(found) {
+		options = append(options, oauth2.SetAuthURLParam(name, values[0]))
+	}
+	redirectedTo, err := p.ask(config.AuthCodeURL(state, options...))
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +127,7 @@ func readRedirect(address, state string, found *endpoint) (code string, err erro
 	case (query.Has("iss") || found.offers.SendsIssuer) && query.Get("iss") != found.issuer:
 		return "", fmt.Errorf("the redirect names the issuer %q, not %q", query.Get("iss"), found.issuer)
 	case query.Has("error"):
-		return "", fmt.Errorf("the authorization server answered %q", query.Get("error"))
+		return "", fmt.Errorf("the authorization server answered %s", describe(query.Get("error"), query.Get("error_description")))
 	case query.Get("code") == "":
 		return "", errors.New("the redirect has no code")
 	default:
