@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -61,6 +62,15 @@ func connect(opts Options) (redis.UniversalClient, error) {
 		DialTimeout: callTimeout, ReadTimeout: callTimeout, WriteTimeout: callTimeout,
 		PoolSize: max(one.PoolSize, (1+callers)*max(opts.Partitions, 1)), MinIdleConns: 1 + callers,
 	}
+	if opts.PasswordFile != "" {
+		if one.Password != "" {
+			return nil, errors.New("store.password_file is set, so the Redis URL must hold no password")
+		}
+		common.CredentialsProviderContext = func(context.Context) (string, string, error) {
+			password, err := readPassword(opts.PasswordFile)
+			return one.Username, password, err
+		}
+	}
 	switch {
 	case topology == "":
 		simple := common.Simple()
@@ -77,6 +87,19 @@ func connect(opts Options) (redis.UniversalClient, error) {
 	default:
 		return nil, errors.New("the Redis URL must be redis://host, redis+cluster://host,host or redis+sentinel://host,host/master")
 	}
+}
+
+// readPassword reads a file that another program keeps current, and may not have written yet.
+func readPassword(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", fmt.Errorf("store.password_file: %w", err)
+	}
+	password := strings.TrimRight(string(content), "\r\n")
+	if password == "" {
+		return "", notReadyError("store.password_file: " + path + " is empty")
+	}
+	return password, nil
 }
 
 // failsOver reports whether the URL names Sentinel or Cluster.

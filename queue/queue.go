@@ -36,6 +36,10 @@ type Options struct {
 	Retention     time.Duration // how long ended runs are kept; 0 is for ever
 	Webhooks      []string      // the endpoints to queue notifications for
 
+	PasswordFile    string // holds the password, and is read for each new connection
+	MaxMemory       int64  // the limit of a master that states none
+	AllowUnmeasured bool   // accept a store that cannot be told to be full
+
 	// Dial, if set, makes the connections to the one server that URL names.
 	Dial func(context.Context) (net.Conn, error)
 
@@ -56,8 +60,8 @@ type Queue struct {
 
 	rotation, streaks atomic.Uint64 // see place.go
 
-	room, usedBytes, limitBytes atomic.Int64
-	shedAt                      atomic.Pointer[time.Time] // when shedTornWrites is next due, if ever
+	memory memoryWatch
+	shedAt atomic.Pointer[time.Time] // when shedTornWrites is next due, if ever
 
 	consumer atomic.Pointer[Consumer]
 	fleet    fleet
@@ -93,7 +97,7 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 		q.publish = "SPUBLISH"
 	}
 	q.streaks.Store(random()) // or frontends that start together would move in step
-	q.room.Store(math.MaxInt64)
+	q.memory.room.Store(math.MaxInt64)
 	q.life, q.stop = context.WithCancel(context.WithoutCancel(ctx))
 	// go-redis heeds a context's deadline, but only closing it cuts a call short.
 	keepOpen := context.AfterFunc(ctx, func() { _ = client.Close() })
@@ -116,10 +120,7 @@ func (q *Queue) start(ctx context.Context) error {
 		if err := q.measureMemory(ctx); err != nil {
 			return err
 		}
-		q.every(250*time.Millisecond, func() {
-			_ = q.measureMemory(q.life) // the writers report an outage
-			q.shedTornWrites()
-		})
+		q.every(250*time.Millisecond, q.shedTornWrites)
 	}
 	count := q.opts.Partitions
 	if count == 0 && q.clustered() {

@@ -1,10 +1,10 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +19,24 @@ type info map[string]string
 func (i info) number(field string) int64 {
 	n, _ := strconv.ParseInt(i[field], 10, 64)
 	return n
+}
+
+// The servers and services that need rules of their own name themselves in INFO.
+func (i info) isDragonfly() bool { return i["dragonfly_version"] != "" }
+func (i info) isUpstash() bool   { return i["upstash_version"] != "" }
+func (i info) isMemoryDB() bool  { return strings.Contains(i["os"], "MemoryDB") }
+
+// durable reports whether the data would outlast a restart. MemoryDB has a transaction log instead
+// of an append-only file.
+func (i info) durable() bool {
+	return i["aof_enabled"] == "1" || i.number("connected_slaves") > 0 || i.isMemoryDB()
+}
+
+// evictsAnyKey reports whether a full store would drop keys that have no expiry. Upstash's
+// optimistic-volatile does so once the others are gone.
+func (i info) evictsAnyKey() bool {
+	policy := i["maxmemory_policy"]
+	return strings.HasPrefix(policy, "allkeys-") || policy == "optimistic-volatile"
 }
 
 func readInfo(ctx context.Context, client *redis.Client, sections ...string) (info, error) {
@@ -111,15 +129,19 @@ func (q *Queue) checkServer(server info) error {
 	const replicaGrace = 60
 	major, _, _ := strings.Cut(server["redis_version"], ".")
 	version, _ := strconv.Atoi(major)
-	volatile := server["aof_enabled"] != "1" && server.number("connected_slaves") == 0 && !q.opts.AllowVolatile
+	volatile := !server.durable() && !q.opts.AllowVolatile
 	switch {
+	case server.isDragonfly():
+		return errors.New("the store is Dragonfly, which by default refuses scripts that build the names of their keys, " +
+			"as Runnel's does; use Redis 7.0 or later, or Valkey")
 	case version < 7:
-		return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later", server["redis_version"])
+		return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later, or Valkey",
+			cmp.Or(server["redis_version"], "of no stated version"))
 	case server["redis_mode"] == "sentinel" || server["server_mode"] == "sentinel":
 		return errors.New("the store is a Sentinel; name it with redis+sentinel://host/master")
 	case server["cluster_enabled"] == "1" && !q.clustered():
 		return errors.New("the store is a Redis Cluster; name it with redis+cluster://")
-	case strings.HasPrefix(server["maxmemory_policy"], "allkeys-"):
+	case server.evictsAnyKey():
 		return fmt.Errorf("the store's maxmemory-policy is %s, which would evict runs; set it to noeviction",
 			server["maxmemory_policy"])
 	case server["loading"] == "1":
@@ -129,46 +151,18 @@ func (q *Queue) checkServer(server info) error {
 		return notReady("the master is still a replica")
 	case server["slave_read_only"] == "1":
 		return errors.New("the store is a read-only replica; name its master")
+	case volatile && server.isUpstash():
+		return errors.New("the store is Upstash, which is only eventually consistent, so it could lose writes or give " +
+			"a run two owners; use Redis or Valkey, or set store.allow_volatile to take that risk")
 	case volatile && q.failsOver() && server.number("uptime_in_seconds") < replicaGrace:
 		return notReady("a master that has just started has no append-only file, and no replica yet")
 	case volatile:
 		return errors.New("the store has neither an append-only file nor a replica, so a restart would lose runs; " +
-			"start Redis with --appendonly yes, or set store.allow_volatile if that is meant")
+			"start Redis with --appendonly yes, add a replica where a service such as ElastiCache has no such file, " +
+			"or set store.allow_volatile if that is meant")
+	}
+	if problem := q.memoryOf(server).problem(); problem != "" && !q.opts.AllowUnmeasured {
+		return fmt.Errorf("%s, or set store.allow_unmeasured and watch its size yourself", problem)
 	}
 	return nil
 }
-
-// measureMemory notes how much more the fullest master can admit before it reaches 80% of its
-// maxmemory. The rest is for running work to finish in.
-func (q *Queue) measureMemory(ctx context.Context) error {
-	infos, err := q.masters(ctx, "memory")
-	if err != nil {
-		return err
-	}
-	room, used, limit := int64(math.MaxInt64), int64(0), int64(0)
-	for _, server := range infos {
-		used += server.number("used_memory")
-		if most := server.number("maxmemory"); most > 0 {
-			limit += most
-			room = min(room, most/5*4-server.number("used_memory"))
-		}
-	}
-	q.room.Store(room)
-	q.usedBytes.Store(used)
-	q.limitBytes.Store(limit)
-	return nil
-}
-
-// admit charges a new run against the room, so that a burst between two measurements cannot pass it.
-func (q *Queue) admit(size int) bool {
-	const overhead = 3 << 10
-	charge := int64(size + overhead)
-	if q.room.Add(-charge) >= 0 {
-		return true
-	}
-	q.room.Add(charge)
-	return false
-}
-
-// Memory returns the bytes that the store uses and may use. A limit of 0 is none.
-func (q *Queue) Memory() (used, limit int64) { return q.usedBytes.Load(), q.limitBytes.Load() }

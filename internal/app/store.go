@@ -75,6 +75,11 @@ func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts queue.
 		a.ownStore, err = localredis.Start(ctx, a.opts.DataDir, own)
 		opts.Dial = a.ownStore.Dial
 	default:
+		opts.PasswordFile = store.PasswordFile
+		opts.AllowUnmeasured = store.AllowUnmeasured
+		if store.MaxMemorySet {
+			opts.MaxMemory = int64(store.MaxMemory)
+		}
 		opts.TLS, err = storeTLS(store.TLS)
 	}
 	if err != nil || a.ownStore == nil {

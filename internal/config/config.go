@@ -93,7 +93,7 @@ func (w Worker) MaxBatchRuns() int { return max(1, int(math.Round(w.BatchShare*f
 
 // Store says how Redis is used.
 type Store struct {
-	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis. Default: 2GiB."`
+	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis, by default 2GiB. If set, also the limit of a Redis that states none."`
 	Partitions    int           `yaml:"partitions" max:"1024" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
 	Retention     time.Duration `yaml:"retention" doc:"How long finished runs are kept. Default: for ever."`
 	WaitReplicas  int           `yaml:"wait_replicas" doc:"Replicas that must hold a write before it counts."`
@@ -101,6 +101,11 @@ type Store struct {
 	Lease         time.Duration `yaml:"lease" min:"1s" doc:"How long a silent worker keeps its runs. Default: 5s."`
 	Prefix        string        `yaml:"prefix" doc:"The start of every Redis key. Default: runnel."`
 	TLS           StoreTLS      `yaml:"tls" doc:"Files for a rediss:// URL."`
+
+	PasswordFile    string `yaml:"password_file" doc:"A file with Redis's password, read for each new connection."`
+	AllowUnmeasured bool   `yaml:"allow_unmeasured" doc:"Accept a Redis that does not report how full it is."`
+
+	MaxMemorySet bool // the file states max_memory; the default is for the private Redis alone
 }
 
 // Size is a number of bytes.

@@ -104,7 +104,7 @@ func TestFullFile(t *testing.T) {
 
 	require.Equal(t, Worker{100, 0.8, 25 * time.Second, 8, 5 * time.Minute, map[string]string{"claude": dir + "/bin/claude", "codex": "codex"}}, c.Worker)
 	require.Equal(t, 80, c.Worker.MaxBatchRuns())
-	require.Equal(t, Store{MaxMemory: 512 << 20, Retention: 720 * time.Hour, Lease: 5 * time.Second, Prefix: "runnel", TLS: StoreTLS{CA: "/etc/ca.pem"}}, c.Store)
+	require.Equal(t, Store{MaxMemory: 512 << 20, MaxMemorySet: true, Retention: 720 * time.Hour, Lease: 5 * time.Second, Prefix: "runnel", TLS: StoreTLS{CA: "/etc/ca.pem"}}, c.Store)
 	require.Equal(t, TLS{dir + "/cert.pem", dir + "/key.pem", dir + "/ca.pem"}, c.TLS)
 	require.Equal(t, []APIKey{{Name: "ci", Hash: "sha256:" + strings.Repeat("ab", 32), Tenant: "default", Scopes: []string{"run", "read"}}}, c.Auth.APIKeys)
 	require.Equal(t, &JWT{

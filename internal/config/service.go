@@ -31,6 +31,8 @@ func (l *loader) loadStore(at document.Node, s Store) {
 	if !keyPrefix.MatchString(s.Prefix) {
 		at.Key("prefix").Errorf(`expected 1 to 64 letters, digits, ".", "_", ":" or "-"`)
 	}
+	s.MaxMemorySet = at.Key("max_memory").Present()
+	s.PasswordFile = l.path(s.PasswordFile)
 	s.TLS.CA = l.path(s.TLS.CA)
 	l.keyPair(at.Key("tls"), &s.TLS.Cert, &s.TLS.Key)
 	l.Store = s
