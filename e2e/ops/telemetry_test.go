@@ -86,6 +86,7 @@ store: {lease: 2s}
 		case "chat m":
 			require.Subset(t, span.Attributes, map[string]string{"gen_ai.operation.name": "chat", "gen_ai.provider.name": "test", "gen_ai.request.model": "m"})
 			require.Contains(t, span.Attributes, "gen_ai.usage.input_tokens")
+			require.Contains(t, span.Attributes, "gen_ai.usage.cache_creation.input_tokens")
 		case "execute_tool tools__whoami":
 			require.Equal(t, "tools/call", span.Attributes["mcp.method.name"])
 			require.Equal(t, "00-"+callerTrace+"-"+span.ID+"-01", <-served, "the server's parent is this span")

@@ -6,25 +6,28 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
+	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// The GenAI and MCP conventions are still in development. These are the names of semantic
-// conventions 1.41, kept in one place for when they change.
+// The GenAI and MCP conventions are still in development, and 1.41 is their last release. The
+// attributes come from that version's package, so that no name of another version slips in.
 const (
-	keyOperation    = attribute.Key("gen_ai.operation.name")
-	keyAgent        = attribute.Key("gen_ai.agent.name")
-	keyConversation = attribute.Key("gen_ai.conversation.id")
-	keyProvider     = attribute.Key("gen_ai.provider.name")
-	keyModel        = attribute.Key("gen_ai.request.model")
-	keyFirstChunk   = attribute.Key("gen_ai.response.time_to_first_chunk")
-	keyTokenType    = attribute.Key("gen_ai.token.type")
-	keyTool         = attribute.Key("gen_ai.tool.name")
-	keyCall         = attribute.Key("gen_ai.tool.call.id")
-	keyMethod       = attribute.Key("mcp.method.name")
-	keyError        = attribute.Key("error.type")
+	schemaURL = semconv.SchemaURL
+
+	keyOperation    = semconv.GenAIOperationNameKey
+	keyAgent        = semconv.GenAIAgentNameKey
+	keyConversation = semconv.GenAIConversationIDKey
+	keyProvider     = semconv.GenAIProviderNameKey
+	keyModel        = semconv.GenAIRequestModelKey
+	keyFirstChunk   = semconv.GenAIResponseTimeToFirstChunkKey
+	keyTokenType    = semconv.GenAITokenTypeKey
+	keyTool         = semconv.GenAIToolNameKey
+	keyCall         = semconv.GenAIToolCallIDKey
+	keyMethod       = semconv.McpMethodNameKey
+	keyError        = semconv.ErrorTypeKey
 
 	metricModelDuration = "gen_ai.client.operation.duration"
 	metricFirstChunk    = "gen_ai.client.operation.time_to_first_chunk"
@@ -54,11 +57,11 @@ const (
 
 func usageAttributes(usage *runnelv1.Usage) []attribute.KeyValue {
 	return []attribute.KeyValue{
-		attribute.Int64("gen_ai.usage.input_tokens", usage.GetInputTokens()),
-		attribute.Int64("gen_ai.usage.output_tokens", usage.GetOutputTokens()),
-		attribute.Int64("gen_ai.usage.cache_read.input_tokens", usage.GetCacheReadTokens()),
-		attribute.Int64("gen_ai.usage.cache_write.input_tokens", usage.GetCacheWriteTokens()),
-		attribute.Int64("gen_ai.usage.reasoning.output_tokens", usage.GetReasoningTokens()),
+		semconv.GenAIUsageInputTokensKey.Int64(usage.GetInputTokens()),
+		semconv.GenAIUsageOutputTokensKey.Int64(usage.GetOutputTokens()),
+		semconv.GenAIUsageCacheReadInputTokensKey.Int64(usage.GetCacheReadTokens()),
+		semconv.GenAIUsageCacheCreationInputTokensKey.Int64(usage.GetCacheWriteTokens()),
+		semconv.GenAIUsageReasoningOutputTokensKey.Int64(usage.GetReasoningTokens()),
 		keyCost.Float64(usage.GetCostUsd()),
 	}
 }

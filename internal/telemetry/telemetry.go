@@ -24,6 +24,7 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -128,7 +129,8 @@ func (t *Telemetry) startTraces(ctx context.Context, protocol string, identity *
 		return err
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(identity), sdktrace.WithIDGenerator(idGenerator{}))
-	t.tracer, t.shutdowns = provider.Tracer(scope), append(t.shutdowns, provider.Shutdown)
+	t.tracer = provider.Tracer(scope, trace.WithSchemaURL(schemaURL))
+	t.shutdowns = append(t.shutdowns, provider.Shutdown)
 	return nil
 }
 
@@ -163,7 +165,7 @@ func (t *Telemetry) startMetrics(ctx context.Context, protocol string, identity 
 	}
 	provider := sdkmetric.NewMeterProvider(options...)
 	t.shutdowns = append(t.shutdowns, provider.Shutdown)
-	t.meters, err = newMeters(provider.Meter(scope), t.opts)
+	t.meters, err = newMeters(provider.Meter(scope, metric.WithSchemaURL(schemaURL)), t.opts)
 	return err
 }
 
