@@ -127,15 +127,20 @@ func TestASlowEndpointHoldsUpNoOther(t *testing.T) {
 	require.Empty(t, slow.deliveries, "no more are in flight")
 }
 
+// queueWebhook ends a run without a worker, and deletes it.
+func (w *world) queueWebhook() {
+	id := w.Begin(w.t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
+	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
+	require.NoError(w.t, err)
+	_, err = w.DeleteRun(w.ctx, &runnelv1.DeleteRunRequest{RunId: id})
+	require.NoError(w.t, err)
+}
+
 // queued leaves one webhook in the store, with no worker to send it, and returns a way to start senders.
 func queued(t *testing.T, r *receiver) (*world, func(webhook.Options) (*webhook.Sender, *queue.Queue)) {
 	w := newWorld(t, echo, "webhooks:"+r.entry("hook", ""))
 	w.start(app.API)
-	id := w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
-	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
-	require.NoError(t, err)
-	_, err = w.DeleteRun(w.ctx, &runnelv1.DeleteRunRequest{RunId: id})
-	require.NoError(t, err)
+	w.queueWebhook()
 	return w, func(opts webhook.Options) (*webhook.Sender, *queue.Queue) {
 		q, err := queue.Open(w.ctx, queue.Options{URL: w.redis.URL()})
 		require.NoError(t, err)
@@ -193,4 +198,106 @@ func TestAnotherWorkerRedoesADeadOnesWebhook(t *testing.T) {
 	send(webhook.Options{})
 	require.Equal(t, first, w.next(r))
 	w.awaitEmptyOutbox()
+}
+
+// awaitDue waits until so many webhooks are due after the first time from now, and before the second.
+// A test keeps that range clear of the 30 seconds for which a webhook is leased.
+func (w *world) awaitDue(count int64, after, before time.Duration) {
+	client := w.redis.Client()
+	score := func(d time.Duration) string { return fmt.Sprint(time.Now().Add(d).UnixMilli()) }
+	w.eventually(func() bool {
+		return client.ZCount(w.ctx, "runnel:{0}:outbox:hook", score(after), score(before)).Val() == count
+	})
+}
+
+func TestRetryAfterPutsAWebhookOff(t *testing.T) {
+	t.Parallel()
+	answers := make(chan string, 1)
+	r := receive(t, func(w http.ResponseWriter, _ *http.Request) {
+		select {
+		case value := <-answers:
+			w.Header().Set("Retry-After", value)
+		default:
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+	})
+	answers <- "600"
+	w, send := queued(t, r)
+	send(webhook.Options{})
+	w.awaitDue(1, 8*time.Minute, 10*time.Minute)
+
+	answers <- time.Now().Add(20 * time.Minute).UTC().Format(http.TimeFormat)
+	w.queueWebhook()
+	w.awaitDue(1, 18*time.Minute, 20*time.Minute)
+
+	answers <- "99999999999999999999"
+	w.queueWebhook()
+	w.awaitDue(1, 58*time.Minute, time.Hour)
+}
+
+func TestAnOverloadedEndpointGetsAPauseAndThenOnePostAtATime(t *testing.T) {
+	t.Parallel()
+	arrivals := make(chan time.Time, 100)
+	var attempts atomic.Int64
+	r := receive(t, func(w http.ResponseWriter, _ *http.Request) {
+		arrivals <- time.Now()
+		if attempts.Add(1) <= 2 {
+			w.Header().Set("Retry-After", "1")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	})
+	w, send := queued(t, r)
+	send(webhook.Options{FirstRetry: time.Millisecond})
+	w.next(r)
+	w.awaitDue(1, -time.Hour, 10*time.Second)
+	for range 5 {
+		w.queueWebhook()
+	}
+	w.awaitEmptyOutbox()
+	first, second, third := <-arrivals, <-arrivals, <-arrivals
+	require.GreaterOrEqual(t, second.Sub(first), time.Second)
+	require.GreaterOrEqual(t, third.Sub(second), time.Second)
+	require.EqualValues(t, 8, attempts.Load())
+}
+
+func TestAnOverloadedEndpointsBacklogStillExpires(t *testing.T) {
+	t.Parallel()
+	r := receive(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	w, send := queued(t, r)
+	for range 20 {
+		w.queueWebhook()
+	}
+	send(webhook.Options{GiveUpAfter: time.Nanosecond})
+	w.awaitEmptyOutbox()
+	require.Len(t, r.deliveries, 16, "only those that were in flight before the first answer")
+}
+
+func TestAnEndpointThatIsGoneGetsNothingUntilAReload(t *testing.T) {
+	t.Parallel()
+	var attempts atomic.Int64
+	r := receive(t, func(w http.ResponseWriter, _ *http.Request) {
+		if attempts.Add(1) == 1 {
+			w.WriteHeader(http.StatusGone)
+		}
+	})
+	w, send := queued(t, r)
+	sender, _ := send(webhook.Options{FirstRetry: 3 * time.Second})
+	w.next(r)
+	w.awaitDue(1, time.Second, 20*time.Second)
+	w.queueWebhook()
+	w.awaitDue(2, time.Second, 20*time.Second)
+	require.Empty(t, r.deliveries)
+
+	sender.Reload(apptest.Config(t, w.yaml).Webhooks)
+	require.NotEqual(t, w.next(r).id, w.next(r).id, "neither is lost")
+}
+
+func TestEachSecretSigns(t *testing.T) {
+	t.Parallel()
+	const otherSecret = "whsec_YW5vdGhlciBvbmUgdGhhdCBpcyBvbmx5IGZvciB0ZXN0cw=="
+	first, second := receive(t, nil), receive(t, nil)
+	w := serve(t, echo, fmt.Sprintf("webhooks: {first: {url: %q, secret: [%[3]s, %[4]s]}, second: {url: %[2]q, secret: [%[4]s, %[3]s]}}",
+		first.url, second.url, hookSecret, otherSecret))
+	w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
+	require.Equal(t, w.next(first), w.next(second)) // each has checked the signature
 }

@@ -131,7 +131,7 @@ type StoreTLS struct {
 // Webhook is an endpoint that is told when runs and batches end or wait.
 type Webhook struct {
 	URL     string   `yaml:"url" required:"true"`
-	Secret  string   `yaml:"secret" required:"true" doc:"whsec_ and at least 24 random bytes in base64."`
+	Secrets []string `yaml:"secret" single:"true" required:"true" doc:"whsec_ and at least 24 random bytes in base64. With a list, each signs."`
 	Events  []string `yaml:"events" enum:"run.finished,run.waiting,batch.finished,batch.paused" doc:"Default: all."`
 	Tenants []string `yaml:"tenants" doc:"Only these tenants' events. Default: all."`
 	Agents  []string `yaml:"agents" doc:"Only these agents' events. Default: all."`

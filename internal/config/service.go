@@ -180,13 +180,7 @@ func (l *loader) loadWebhooks(section document.Node, hooks map[string]Webhook) {
 		at := section.Key(name)
 		checkName(at, name)
 		checkURL(at.Key("url"), hook.URL)
-		hook.Secret = strings.TrimSpace(hook.Secret)
-		encoded, prefixed := strings.CutPrefix(hook.Secret, "whsec_")
-		if key, err := base64.StdEncoding.DecodeString(encoded); at.OK() && (!prefixed || err != nil || len(key) < 24) {
-			at.Key("secret").Errorf("expected whsec_ and at least 24 bytes in base64, as from: echo whsec_$(openssl rand -base64 32)")
-		}
-		l.found.credential(hook.Secret)
-		l.found.credential(encoded)
+		l.loadWebhookSecrets(at.Key("secret"), hook.Secrets)
 		l.found.address(hook.URL)
 
 		notEmpty(at.Key("events"), hook.Events)
@@ -204,4 +198,18 @@ func (l *loader) loadWebhooks(section document.Node, hooks map[string]Webhook) {
 		hooks[name] = hook
 	}
 	l.Webhooks = hooks
+}
+
+func (l *loader) loadWebhookSecrets(at document.Node, secrets []string) {
+	notEmpty(at, secrets)
+	for i := range secrets {
+		secrets[i] = strings.TrimSpace(secrets[i])
+		encoded, prefixed := strings.CutPrefix(secrets[i], "whsec_")
+		key, err := base64.StdEncoding.DecodeString(encoded)
+		if at.Whole() && (!prefixed || err != nil || len(key) < 24) {
+			at.Errorf("expected whsec_ and at least 24 bytes in base64, as from: echo whsec_$(openssl rand -base64 32)")
+		}
+		l.found.credential(secrets[i])
+		l.found.credential(encoded)
+	}
 }

@@ -71,6 +71,23 @@ func messageID(n *queue.Notification) string {
 	return fmt.Sprintf("%s_%d_%s", n.ID, n.Sequence, what)
 }
 
+// sign returns one signature for each secret. A receiver needs only one to match, so it can change
+// its secret while both are in use.
+func sign(secrets []string, id string, now time.Time, body []byte) (string, error) {
+	signatures := make([]string, len(secrets))
+	for i, secret := range secrets {
+		signer, err := standardwebhooks.NewWebhook(secret)
+		if err != nil {
+			return "", err
+		}
+		signatures[i], err = signer.Sign(id, now, body)
+		if err != nil {
+			return "", err
+		}
+	}
+	return strings.Join(signatures, " "), nil
+}
+
 // post makes one attempt.
 func (s *Sender) post(ctx context.Context, hook *config.Webhook, n *queue.Notification) error {
 	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
@@ -79,12 +96,8 @@ func (s *Sender) post(ctx context.Context, hook *config.Webhook, n *queue.Notifi
 	if err != nil {
 		return err
 	}
-	signer, err := standardwebhooks.NewWebhook(hook.Secret)
-	if err != nil {
-		return err
-	}
 	id, now := messageID(n), time.Now()
-	signature, err := signer.Sign(id, now, body)
+	signature, err := sign(hook.Secrets, id, now, body)
 	if err != nil {
 		return err
 	}
@@ -107,7 +120,7 @@ func (s *Sender) post(ctx context.Context, hook *config.Webhook, n *queue.Notifi
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // only so that the connection can be used again
 	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("HTTP %d", response.StatusCode)
+		return &refusal{status: response.StatusCode, retryAfter: retryAfter(response.Header)}
 	}
 	return nil
 }

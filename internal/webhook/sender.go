@@ -32,7 +32,7 @@ type Options struct {
 
 	Timeout     time.Duration // for one attempt; 15 s by default. A lease lasts twice as long.
 	FirstRetry  time.Duration // 1 s by default
-	GiveUpAfter time.Duration // 24 h by default
+	GiveUpAfter time.Duration // 4 days by default
 }
 
 // Sender serves each endpoint from a loop of its own, so that a slow one holds up no other.
@@ -46,16 +46,28 @@ type Sender struct {
 type endpoint struct {
 	*Sender
 	name    string
-	hook    atomic.Pointer[config.Webhook]
+	target  atomic.Pointer[target]
 	failing atomic.Bool
 	stop    context.CancelFunc
 }
+
+// target is an endpoint's settings, and what its answers have asked for. A reload starts it afresh.
+type target struct {
+	hook config.Webhook
+	gone atomic.Bool // it has answered 410
+	pace pace
+}
+
+var (
+	errGone       = errors.New("the endpoint has answered HTTP 410")
+	errOverloaded = errors.New("the endpoint is overloaded")
+)
 
 // Start begins to deliver to the given endpoints.
 func Start(hooks map[string]config.Webhook, opts Options) *Sender {
 	opts.Timeout = cmp.Or(opts.Timeout, 15*time.Second)
 	opts.FirstRetry = cmp.Or(opts.FirstRetry, time.Second)
-	opts.GiveUpAfter = cmp.Or(opts.GiveUpAfter, 24*time.Hour)
+	opts.GiveUpAfter = cmp.Or(opts.GiveUpAfter, 4*24*time.Hour)
 	s := &Sender{opts: opts, endpoints: map[string]*endpoint{}, client: &http.Client{
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: atOnce, IdleConnTimeout: time.Minute},
 		// Only the operator names addresses.
@@ -76,12 +88,12 @@ func (s *Sender) Reload(hooks map[string]config.Webhook) {
 	}
 	for name, hook := range hooks {
 		if e := s.endpoints[name]; e != nil {
-			e.hook.Store(&hook)
+			e.target.Store(&target{hook: hook})
 			continue
 		}
 		ctx, stop := context.WithCancel(context.Background())
 		e := &endpoint{Sender: s, name: name, stop: stop}
-		e.hook.Store(&hook)
+		e.target.Store(&target{hook: hook})
 		s.endpoints[name] = e
 		s.wg.Go(func() { e.run(ctx) })
 	}
@@ -100,7 +112,7 @@ func (e *endpoint) run(ctx context.Context) {
 	defer ticker.Stop()
 	results, inFlight, more := make(chan *queue.Notification, atOnce), 0, true
 	for ctx.Err() == nil {
-		if room := atOnce - inFlight; more && room > 0 {
+		if room := e.target.Load().pace.limit() - inFlight; more && room > 0 {
 			taken, err := q.TakeNotifications(ctx, e.name, room, 2*e.opts.Timeout)
 			e.report(err)
 			inFlight, more = inFlight+len(taken), len(taken) == room
@@ -140,27 +152,55 @@ func (e *endpoint) report(err error) {
 
 // deliver returns how long until the next attempt, or 0 if there is to be none.
 func (e *endpoint) deliver(ctx context.Context, n *queue.Notification) time.Duration {
-	hook, log := e.hook.Load(), e.opts.Logger
-	if !hook.Wants(n.Event, n.Tenant, n.Agent) {
+	to, log := e.target.Load(), e.opts.Logger
+	if !to.hook.Wants(n.Event, n.Tenant, n.Agent) {
 		return 0
 	}
-	switch err := e.post(ctx, hook, n); {
-	case err == nil:
+	expired := n.Age >= e.opts.GiveUpAfter
+	var err error
+	switch {
+	case to.gone.Load():
+		err = errGone
+	case expired && to.pace.slowed():
+		err = errOverloaded // a last attempt for each, one to a pause, would let the backlog grow without end
+	default:
+		err = e.post(ctx, &to.hook, n)
+	}
+	if err == nil {
+		to.pace.succeeded()
 		if e.failing.Swap(false) {
 			log.Info("a webhook endpoint is back", "webhook", e.name)
 		}
 		return 0
-	case ctx.Err() != nil:
+	}
+	if ctx.Err() != nil {
 		return time.Millisecond
-	case n.Age >= e.opts.GiveUpAfter:
+	}
+	asked := e.heed(to, err)
+	if expired {
 		log.Error("giving up on a webhook", "webhook", e.name, "id", messageID(n), "error", err)
 		return 0
-	default:
-		if !e.failing.Swap(true) {
-			log.Warn("a webhook endpoint is failing; its webhooks are kept and tried again", "webhook", e.name, "error", err)
-		}
-		// Waiting for as long as it has already waited doubles the pause each time, with no count to keep.
-		pause := min(max(n.Age, e.opts.FirstRetry), longestRetry)
-		return pause - rand.N(pause/4+1)
 	}
+	if !e.failing.Swap(true) {
+		log.Warn("a webhook endpoint is failing; its webhooks are kept and tried again", "webhook", e.name, "error", err)
+	}
+	// Waiting for as long as it has already waited doubles the pause each time, with no count to keep.
+	pause := min(max(n.Age, e.opts.FirstRetry), longestRetry)
+	return max(pause-rand.N(pause/4+1), asked)
+}
+
+// heed does what an endpoint's refusal asks for, and returns the least pause before the next attempt.
+func (e *endpoint) heed(to *target, failure error) time.Duration {
+	answer, ok := errors.AsType[*refusal](failure)
+	if !ok {
+		return 0
+	}
+	if answer.overloaded() {
+		to.pace.pause(max(answer.retryAfter, e.opts.FirstRetry))
+	}
+	if answer.status == http.StatusGone && !to.gone.Swap(true) {
+		e.opts.Logger.Error("a webhook endpoint answered 410 Gone, and gets no more posts until a reload; "+
+			"correct its url or remove it", "webhook", e.name)
+	}
+	return answer.retryAfter
 }
