@@ -14,6 +14,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/model"
 )
 
 var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
@@ -22,27 +23,33 @@ var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 // missing or unsupported, or a setting that it cannot follow. It runs only the CLIs that are used.
 func Check(ctx context.Context, cfg *config.Config) error {
 	var errs []error
-	checked := map[string]bool{}
+	byKind := map[string][]string{} // the names of the agents
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
 		def := cfg.Agents[name]
 		if def.Harness == nil {
 			continue
 		}
-		kind, cli := def.Harness.Kind, clis[def.Harness.Kind]
 		for _, ref := range config.ModelsOf(def) {
 			provider, _, _ := strings.Cut(ref, "/")
-			if err := cli.accepts(def.Harness, cfg.Providers[provider]); err != nil {
+			if err := clis[def.Harness.Kind].accepts(def.Harness, cfg.Providers[provider]); err != nil {
 				errs = append(errs, fmt.Errorf("agent %s: %w", name, err))
 				break
 			}
 		}
-		if checked[kind] {
-			continue
+		byKind[def.Harness.Kind] = append(byKind[def.Harness.Kind], name)
+	}
+	// A trial with a mistaken setting would blame the CLI.
+	settingsOK := len(errs) == 0
+	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+		cli, program, agents := clis[kind], newProgram(cfg, kind), byKind[kind]
+		version, err := cli.supportedVersion(ctx, program)
+		if err == nil && version != cli.version && settingsOK {
+			err = cli.tryAgents(ctx, program, version, cfg, agents)
 		}
-		checked[kind] = true
-		if err := cli.supports(ctx, newProgram(cfg, kind)); err != nil {
-			errs = append(errs, fmt.Errorf("agent %s needs %s: %w; install it with `npm install -g %s@%s`, or set worker.harness_commands.%s",
-				name, cli.title, err, cli.npm, cli.version, kind))
+		if err != nil {
+			errs = append(errs, fmt.Errorf(
+				"agent %s needs %s: %w; install it with `npm install -g %s@%s`, or set worker.harness_commands.%s",
+				agents[0], cli.title, err, cli.npm, cli.version, kind))
 		}
 	}
 	return errors.Join(errs...)
@@ -66,18 +73,65 @@ func (c *cli) accepts(harness *agent.Harness, provider config.Provider) error {
 	return nil
 }
 
-// supports accepts the version that the tests pin, and later ones of the same major version.
-func (c *cli) supports(ctx context.Context, p *program) error {
+// supportedVersion accepts the version that the tests pin, and later ones of the same major version.
+func (c *cli) supportedVersion(ctx context.Context, p *program) (string, error) {
 	output, err := p.output(ctx, "--version")
+	if err != nil {
+		return "", err
+	}
+	found := string(versionNumber.Find(output))
+	if found == "" {
+		return "", fmt.Errorf("%s --version printed no version: %.200q", p.command, output)
+	}
+	have, want := "v"+found, "v"+c.version
+	if semver.Compare(have, want) < 0 || semver.Major(have) != semver.Major(want) {
+		return "", fmt.Errorf("version %s is not supported", found)
+	}
+	return found, nil
+}
+
+// tryAgents starts a version that the tests have not seen, once for each different set-up of the agents.
+// A release may drop a setting or a flag that Runnel passes, and would then fail every run.
+func (c *cli) tryAgents(ctx context.Context, p *program, version string, cfg *config.Config, agents []string) error {
+	tried := map[string]bool{}
+	for _, name := range agents {
+		harness := *cfg.Agents[name].Harness
+		harness.Dir = "" // a trial leaves the agent's own folder alone
+		_, modelName, _ := strings.Cut(cfg.Agents[name].Model, "/")
+		setup := fmt.Sprint(harness, modelName)
+		if tried[setup] {
+			continue
+		}
+		tried[setup] = true
+		err := c.try(ctx, &launch{
+			Harness: &harness, program: p, model: modelName, system: "This is a trial.",
+			messages: []model.Message{{Role: model.User, Text: "Hello."}},
+		})
+		if err != nil {
+			return fmt.Errorf("version %s does not start as Runnel sets it up for %s: %w", version, name, err)
+		}
+	}
+	return nil
+}
+
+// try takes a CLI as far as its first request for a turn, which is never sent to a model.
+func (c *cli) try(ctx context.Context, l *launch) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	process, err := c.start(ctx, l, []listedTool{placeholder})
 	if err != nil {
 		return err
 	}
-	found := versionNumber.Find(output)
-	if found == nil {
-		return fmt.Errorf("%s --version printed no version: %.200q", p.command, output)
+	select {
+	case <-process.requests:
+	case <-process.ended.Done():
+		err = context.Cause(process.ended)
+	case <-ctx.Done():
+		err = fmt.Errorf("did not ask for a turn: %w", ctx.Err())
 	}
-	if have, want := "v"+string(found), "v"+c.version; semver.Compare(have, want) < 0 || semver.Major(have) != semver.Major(want) {
-		return fmt.Errorf("version %s is not supported", found)
+	process.stop()
+	if err != nil {
+		return fmt.Errorf("%w%s", err, lastWords(process.child))
 	}
 	return nil
 }

@@ -51,18 +51,19 @@ func TestCheck(t *testing.T) {
 		version, agent string
 		want           []string
 	}{
-		"the tested version": {supported, claude + `, builtin_tools: ["Bash(git log *)"]`, nil},
-		"a later version":    {"2.10.0", claude, nil},
-		"missing but unused": {"", "model: local/m", nil},
-		"missing":            {"", claude, []string{"agent desk needs Claude Code", "was not found", install}},
-		"missing codex":      {"", "harness: codex, model: m", []string{"npm install -g @openai/codex@"}},
-		"too old":            {"2.1.99", claude, []string{"version 2.1.99 is not supported", install}},
-		"the next major":     {"3.0.0", claude, []string{"version 3.0.0 is not supported", install}},
-		"no version":         {"unknown", claude, []string{"printed no version", install}},
-		"broken":             {"broken", claude, []string{"exit status 3", "out of memory", install}},
-		"another protocol":   {supported, claude + ", models: [chat/m]", []string{"needs a provider of type anthropic, and chat is of type openai-chat"}},
-		"an unknown tool":    {supported, claude + ", builtin_tools: [shell]", []string{`no built-in tool "shell": choose among Bash, Edit, Read`}},
-		"no such folder":     {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
+		"the tested version":     {supported, claude + `, builtin_tools: ["Bash(git log *)"]`, nil},
+		"a later version":        {"2.10.0", claude, nil},
+		"a later one that fails": {"2.10.0", "harness: claude, model: local/crash", []string{"version 2.10.0 does not start", "out of memory", install}},
+		"missing but unused":     {"", "model: local/m", nil},
+		"missing":                {"", claude, []string{"agent desk needs Claude Code", "was not found", install}},
+		"missing codex":          {"", "harness: codex, model: m", []string{"npm install -g @openai/codex@"}},
+		"too old":                {"2.1.99", claude, []string{"version 2.1.99 is not supported", install}},
+		"the next major":         {"3.0.0", claude, []string{"version 3.0.0 is not supported", install}},
+		"no version":             {"unknown", claude, []string{"printed no version", install}},
+		"broken":                 {"broken", claude, []string{"exit status 3", "out of memory", install}},
+		"another protocol":       {supported, claude + ", models: [chat/m]", []string{"needs a provider of type anthropic, and chat is of type openai-chat"}},
+		"an unknown tool":        {supported, claude + ", builtin_tools: [shell]", []string{`no built-in tool "shell": choose among Bash, Edit, Read`}},
+		"no such folder":         {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
