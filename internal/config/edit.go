@@ -13,7 +13,6 @@ import (
 	"slices"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
@@ -95,7 +94,7 @@ func edit(path string, change func(*document.Document) ([]byte, error)) error {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		target = resolved
 	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
 	// The lock is on the folder because the file is replaced.
@@ -123,7 +122,7 @@ func edit(path string, change func(*document.Document) ([]byte, error)) error {
 	if bytes.Contains(before, []byte("\r\n")) {
 		after = bytes.ReplaceAll(after, []byte("\n"), []byte("\r\n"))
 	}
-	return renameio.WriteFile(target, after, 0o600, renameio.WithTempDir(filepath.Dir(target))) // an existing file keeps its mode
+	return save(target, before, after)
 }
 
 // addedProblems ignores what was wrong already, since this edit may be one of several that mend it.

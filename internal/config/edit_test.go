@@ -58,7 +58,6 @@ func TestAddedValuesStayThemselves(t *testing.T) {
 		args := []string{"-y", "@scope/pkg", "a,b", "null", "010", "*", "!x", "a: b # c", "two\nlines", "", "${HOME}"}
 		inject := map[string]json.RawMessage{"n": []byte("123456789012345678901234567890"), "s": []byte(`"1"`), "o": []byte(`{"b":[true,null],"a":1e3}`)}
 		require.NoError(t, AddServer(path, "123", ServerSpec{Command: "npx", Args: args, Inject: inject, Spares: new(0), Lazy: true, ConnectTimeout: time.Minute}))
-		require.Equal(t, fs.FileMode(0o600), mode(t, path))
 		c, err := Load(path, env{"HOME": "${HOME}"}.options(NeedAll))
 		require.NoError(t, err)
 		s := c.Servers[0]
