@@ -114,8 +114,9 @@ func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRe
 		if len(runs) == 0 && (!waits || batch.GetState() != runnelv1.BatchState_BATCH_STATE_UPLOADING) {
 			return nil
 		}
-		first := next
+		first, firstFound := next, false
 		err = s.queue.Summarize(ctx, runs, func(i int, summary queue.Summary) error {
+			firstFound = firstFound || i == 0
 			if first+int64(i) != next || waits && !ended(summary.State) {
 				return errEnough
 			}
@@ -125,6 +126,13 @@ func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRe
 		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
+		if len(runs) > 0 && !firstFound {
+			if err := s.sendLost(stream, batch.GetId(), next, runs[0]); err != nil {
+				return err
+			}
+			next++
+			continue
+		}
 		// Behind a slow item there is no use in reading many.
 		if count = min(2*int(next-first)+1, itemPage); len(runs) == 0 || next < first+int64(len(runs)) {
 			if err := sleep.For(ctx, batchPoll/2); err != nil {
@@ -132,6 +140,19 @@ func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRe
 			}
 		}
 	}
+}
+
+// sendLost gives a result for an item that the store no longer has, so that those behind it get theirs.
+func (s *batchService) sendLost(
+	stream runnelv1.BatchService_StreamBatchResultsServer, batchID string, index int64, runID string,
+) error {
+	if _, err := s.find(stream.Context(), batchID); err != nil {
+		return err // the item has gone with its batch
+	}
+	return stream.Send(&runnelv1.BatchResult{
+		Index: index, RunId: runID, State: runnelv1.RunState_RUN_STATE_FAILED,
+		EndReason: runnelv1.EndReason_END_REASON_INTERNAL, Error: "the item's run is missing from the store, or damaged",
+	})
 }
 
 func result(index int64, summary queue.Summary) *runnelv1.BatchResult {

@@ -19,7 +19,7 @@ import (
 // checkBudget refuses money that could not be counted.
 func checkBudget(field string, cfg *config.Config, definition *agent.Definition, budget *runnelv1.Budget) error {
 	if cost := budget.GetCostUsd(); budget.GetTokens() < 0 || !(cost >= 0) || math.IsInf(cost, 0) {
-		return invalid(field, "must not be negative")
+		return invalid(field, "must be a finite number, and not negative")
 	}
 	if budget.GetCostUsd() > 0 && definition != nil {
 		for _, ref := range config.ModelsOf(definition) {

@@ -116,8 +116,11 @@ func checkVariables(field string, variables map[string]string) error {
 }
 
 func checkDuration(field string, d *durationpb.Duration) error {
-	if d != nil && (!d.IsValid() || d.AsDuration() < 0) {
+	switch {
+	case d.AsDuration() < 0:
 		return invalid(field, "must not be negative")
+	case d != nil && !d.IsValid():
+		return invalid(field, "must be a valid duration of at most 10,000 years")
 	}
 	return nil
 }

@@ -22,16 +22,39 @@ const uploadGrace = 10 * time.Minute
 
 // batchRecord is described in lua/lib/5_batches.lua.
 type batchRecord struct {
-	Tenant      string  `json:"tenant"`
-	Agent       string  `json:"agent"`
-	Labels      string  `json:"labels,omitempty"`
-	Request     string  `json:"request,omitempty"`
-	Fingerprint string  `json:"fingerprint,omitempty"`
-	MaxTokens   float64 `json:"max_tokens,omitempty"`
-	MaxCost     float64 `json:"max_cost,omitempty"`
-	Deadline    int64   `json:"deadline,omitempty"`
-	Retention   int64   `json:"retention,omitempty"`
-	Linger      int64   `json:"linger,omitempty"`
+	Tenant      string `json:"tenant"`
+	Agent       string `json:"agent"`
+	Labels      string `json:"labels,omitempty"`
+	Request     string `json:"request,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+	Deadline    int64  `json:"deadline,omitempty"`
+	Retention   int64  `json:"retention,omitempty"`
+	Linger      int64  `json:"linger,omitempty"`
+	budgetRecord
+}
+
+// budgetRecord is a batch's budget. The script compares with the numbers, which it rounds when it
+// writes them back, so the budget is read from a text that it leaves alone.
+type budgetRecord struct {
+	MaxTokens float64 `json:"max_tokens,omitempty"`
+	MaxCost   float64 `json:"max_cost,omitempty"`
+	Exact     string  `json:"budget,omitempty"`
+}
+
+func newBudgetRecord(budget *runnelv1.Budget) budgetRecord {
+	if budget.GetTokens() == 0 && budget.GetCostUsd() == 0 {
+		return budgetRecord{}
+	}
+	exact, _ := protojson.Marshal(budget) // it holds only numbers
+	return budgetRecord{MaxTokens: float64(budget.GetTokens()), MaxCost: budget.GetCostUsd(), Exact: string(exact)}
+}
+
+func (b budgetRecord) budget() *runnelv1.Budget {
+	budget := new(runnelv1.Budget)
+	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(b.Exact), budget) != nil {
+		return &runnelv1.Budget{Tokens: toCount(b.MaxTokens), CostUsd: b.MaxCost} // 0.1.0 stored only the numbers
+	}
+	return budget
 }
 
 // batchProgress is the part of the record that only the script writes.
@@ -53,7 +76,7 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 	return &runnelv1.Batch{
 		Id: id, Spec: spec, State: state,
 		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled, WaitingCount: b.Waiting,
-		Usage:      &runnelv1.Usage{InputTokens: int64(b.Input), OutputTokens: int64(b.Output), CostUsd: b.Cost},
+		Usage:      &runnelv1.Usage{InputTokens: toCount(b.Input), OutputTokens: toCount(b.Output), CostUsd: b.Cost},
 		CreateTime: timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
 		DelayedCount: b.Delayed, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown, DeniedCount: b.Denied,
 	}
@@ -83,9 +106,9 @@ func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.B
 	}
 	record := batchRecord{
 		Tenant: tenant, Agent: spec.GetRun().GetAgent(), Fingerprint: fingerprint,
-		Labels:    strings.Join(labelLines(spec.GetRun().GetLabels(), spec.GetRun().GetUser()), "\n"),
-		MaxTokens: float64(spec.GetBudget().GetTokens()), MaxCost: spec.GetBudget().GetCostUsd(),
-		Deadline: millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
+		Labels:       strings.Join(labelLines(spec.GetRun().GetLabels(), spec.GetRun().GetUser()), "\n"),
+		budgetRecord: newBudgetRecord(spec.GetBudget()),
+		Deadline:     millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
 	}
 	if retention := cmp.Or(spec.GetRetention().AsDuration(), q.opts.Retention); retention > 0 {
 		record.Linger = millis(max(retention, uploadGrace))
@@ -147,7 +170,7 @@ func (q *Queue) StartBatch(ctx context.Context, tenant, id string, count int64) 
 
 // SetBatchBudget replaces a batch's budget.
 func (q *Queue) SetBatchBudget(ctx context.Context, tenant, id string, budget *runnelv1.Budget) error {
-	_, err := q.callBatch(ctx, "batch_budget", tenant, id, budget.GetTokens(), budget.GetCostUsd())
+	_, err := q.callBatch(ctx, "batch_budget", tenant, id, toJSON(newBudgetRecord(budget)))
 	return err
 }
 
@@ -223,7 +246,7 @@ func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count
 	if err := errors.Join(json.Unmarshal([]byte(r.text(0)), &record), proto.Unmarshal([]byte(r.text(1)), spec)); err != nil {
 		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
-	spec.Budget = &runnelv1.Budget{Tokens: int64(record.MaxTokens), CostUsd: record.MaxCost}
+	spec.Budget = record.budget()
 	return record.batch(id, spec), r.list(2).texts(), nil
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +25,9 @@ type Claim struct {
 	Crashes  int  // workers lost since the run last completed a step
 	// Guards are those that the earlier runs of its session have left, or nil.
 	Guards *storev1.Guards
+	// Failure, unless it is empty, is why the holder must fail the run without taking another step:
+	// its commits keep breaking, or its record was lost.
+	Failure string
 
 	p      *partition
 	token  int64
@@ -44,6 +48,7 @@ type Claim struct {
 	unsynced int   // writes appended and not yet stored
 	listed   bool  // it is among the writer's dirty claims
 	closed   bool  // its last write has been appended
+	faulted  bool  // a commit has failed, and the store is being told
 	paused   bool
 	signals  Signals
 	seen     int
@@ -53,11 +58,12 @@ type Claim struct {
 // change is described in lua/ops/commit.lua.
 type change struct {
 	Progress bool    `json:"progress,omitempty"`
-	Input    int64   `json:"input,omitempty"`
-	Output   int64   `json:"output,omitempty"`
+	Input    float64 `json:"input,omitempty"`
+	Output   float64 `json:"output,omitempty"`
 	Cost     float64 `json:"cost,omitempty"`
 	Unknown  int64   `json:"unknown,omitempty"`
 	Denied   int64   `json:"denied,omitempty"`
+	Serial   int64   `json:"serial,omitempty"`
 	Delay    *string `json:"delay,omitempty"`
 	Affinity string  `json:"affinity,omitempty"`
 	Guards   string  `json:"guards,omitempty"`
@@ -69,16 +75,18 @@ type change struct {
 
 func (c *change) letsGo() bool { return c != nil && c.To != "" && c.To != "running" && !c.Hold }
 
-// millis rounds up, so that a short time does not become none.
-func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
+func (c *change) addsToBatch() bool { return c.Input+c.Output+c.Cost > 0 || c.Unknown+c.Denied > 0 }
 
 // Context ends when the run is to be cancelled, with a [Cancelled] as its cause, or when the claim
 // is lost or ended, with ErrLost.
 func (c *Claim) Context() context.Context { return c.ctx }
 
 // Log returns the entries that the run had when it was claimed, and if asked the payloads that
-// continuing it needs.
+// continuing it needs. If only those cannot be read, it returns the entries with the error.
 func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {
+	if c.length == 0 {
+		return nil, errNoLog(c.RunID)
+	}
 	if len(c.first) > 0 { // a large one does not come with the claim
 		first, err := decode(c.RunID, 1, c.first)
 		if err != nil {
@@ -118,9 +126,27 @@ func (c *Claim) Stage(entries ...*storev1.Entry) {
 // Finish appends the run's last entries, the very last being run_finished, and ends the claim.
 // turn is what the run adds to its session. With affinity, the session's next run comes to this worker.
 func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Turn, affinity bool) {
-	last := entries[len(entries)-1]
-	state := stateName(last.GetEvent().GetRunFinished().GetState())
-	c.add(entries, change{To: state, Affinity: c.ownNode(affinity), Guards: encodeGuards(last.GetGuards())}, turn)
+	then := endingOf(entries[len(entries)-1])
+	then.Affinity = c.ownNode(affinity)
+	c.add(entries, then, turn)
+}
+
+// FinishIfEnded is for a run that was claimed although its log has a run_finished, as 0.1.0 could
+// leave one. It ends the claim, gives the run the state that the log says, and appends nothing.
+func (c *Claim) FinishIfEnded(log []*storev1.Entry) (ended bool) {
+	for _, entry := range slices.Backward(log) {
+		if entry.GetEvent().GetRunFinished() != nil {
+			c.add(nil, endingOf(entry), nil)
+			return true
+		}
+	}
+	return false
+}
+
+// endingOf returns the change that goes with a run_finished.
+func endingOf(last *storev1.Entry) change {
+	state := last.GetEvent().GetRunFinished().GetState()
+	return change{To: stateName(state), Guards: encodeGuards(last.GetGuards())}
 }
 
 // ownNode returns this worker's ID if it is wanted, and otherwise nothing.
@@ -159,11 +185,11 @@ func (c *Claim) Drop() {
 	}
 }
 
-// ending reports whether the commit that ends the claim is on its way.
+// ending reports whether the operation that ends the claim is on its way.
 func (c *Claim) ending() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.closed
+	return c.closed || c.faulted
 }
 
 func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Turn) {
@@ -192,10 +218,12 @@ func (c *Claim) buffer(entries []*storev1.Entry, then change, turn *storev1.Turn
 	before := len(c.pending)
 	err := c.encode(entries, then, turn)
 	c.unsynced += len(c.pending) - before
+	if err != nil {
+		c.faulted, c.err, c.pending = true, err, nil // at once, so that nothing is stored around the gap
+	}
 	c.mu.Unlock()
 	if err != nil {
-		c.p.log.Error("dropping a run", "run_id", c.RunID, "error", err)
-		c.p.writer.forget(c, err)
+		c.p.writer.fault(c, err)
 	}
 	return err == nil
 }
@@ -296,6 +324,10 @@ func (c *Claim) commit() (o op, writes []write, size int, more bool) {
 	if n == 0 {
 		return op{}, nil, 0, false
 	}
+	if sum.addsToBatch() {
+		c.p.writer.serial++
+		sum.Serial = c.p.writer.serial
+	}
 	args := append(make([]any, 0, 5+n), c.RunID, c.token, c.taken, "")
 	if sum != (change{}) {
 		args[3] = toJSON(sum)
@@ -312,7 +344,9 @@ func (c *Claim) account(sum *change, event *runnelv1.Event) {
 		usage = event.GetTurnVoided().GetUsage()
 	}
 	if c.item {
-		sum.Input, sum.Output, sum.Cost = sum.Input+usage.GetInputTokens(), sum.Output+usage.GetOutputTokens(), sum.Cost+usage.GetCostUsd()
+		sum.Input = addSpent(sum.Input, float64(usage.GetInputTokens()))
+		sum.Output = addSpent(sum.Output, float64(usage.GetOutputTokens()))
+		sum.Cost = addSpent(sum.Cost, usage.GetCostUsd())
 		if delay := event.GetRunDelayed(); delay != nil {
 			sum.Delay = new(encodeDelay(delay))
 		} else if event.GetRunResumed() != nil {
@@ -337,14 +371,30 @@ func (c *Claim) committed(writes []write, paused bool) {
 	c.stored.Broadcast()
 }
 
-// end wakes everyone who waits on the claim, and returns its seat the first time.
-func (c *Claim) end(err error) (s seat) {
+// fail stops the claim's holder. The claim keeps its seat until it ends.
+func (c *Claim) fail(err error) {
+	c.mu.Lock()
+	c.faulted = true
+	c.mu.Unlock()
+	c.stop(err)
+}
+
+// stop refuses further writes, and wakes everyone who waits on the claim.
+func (c *Claim) stop(err error) {
 	c.mu.Lock()
 	if c.err == nil {
-		s, c.seat, c.err, c.pending = c.seat, seat{}, err, nil
+		c.err, c.pending = err, nil
 	}
 	c.mu.Unlock()
 	c.cancel(ErrLost)
 	c.stored.Broadcast()
+}
+
+// end stops the claim, and returns its seat the first time.
+func (c *Claim) end(err error) (s seat) {
+	c.stop(err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s, c.seat = c.seat, seat{}
 	return s
 }

@@ -96,6 +96,8 @@ func decode(runID string, sequence int64, data []byte) (*storev1.Entry, error) {
 	return entry, nil
 }
 
+func errNoLog(runID string) error { return fmt.Errorf("the events of %s are missing", runID) }
+
 func chunkField(sequence, n int64) string {
 	return strconv.FormatInt(sequence, 10) + ":" + strconv.FormatInt(n, 10)
 }

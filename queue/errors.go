@@ -22,7 +22,7 @@ var (
 )
 
 // errScript is a fault in the Lua, or a key that something else has changed.
-var errScript = errors.New("redis script")
+var errScript = errors.New("the store's script failed")
 
 // refusals maps the script's words to errors.
 var refusals = map[string]error{

@@ -2,6 +2,13 @@ package queue
 
 import (
 	"context"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // This file is how a writer takes claims, keeps track of them and lets them go.
@@ -64,6 +71,9 @@ func (w *writer) adopt(r reply) *Claim {
 		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p, wake: make(chan struct{}, 1),
 	}
 	c.item, c.Guards = c.seat.item, decodeGuards(r.text(9))
+	if cause := r.text(10); cause != "" {
+		c.Failure = faultMessage(cause)
+	}
 	if class := r.text(2); class == "suspect" || class == "alone" {
 		c.seat.suspicion = class
 	}
@@ -91,6 +101,26 @@ func (w *writer) forget(c *Claim, why error) {
 	w.mu.Unlock()
 	w.p.consumer.Load().vacate(c.end(why))
 }
+
+// fault ends a claim whose commit could not be encoded or broke, and has the store count that against
+// the run: see lua/ops/fault.lua. The run stays held until then, or a heartbeat would give it back uncounted.
+func (w *writer) fault(c *Claim, err error) {
+	w.p.log.Error("a run's events could not be stored", "run_id", c.RunID, "error", err)
+	c.fail(err)
+	cause := strings.ToValidUTF8(err.Error(), "")
+	end := &runnelv1.RunFinished{
+		State: runnelv1.RunState_RUN_STATE_FAILED, EndReason: runnelv1.EndReason_END_REASON_INTERNAL,
+		Error: faultMessage(cause),
+	}
+	event := &runnelv1.Event{Time: timestamppb.Now(), Kind: &runnelv1.Event_RunFinished{RunFinished: end}}
+	entry, _ := proto.Marshal(&storev1.Entry{Event: event, Closing: true}) // its one text is valid
+	w.enqueue(job{
+		op: newOp("fault", c.RunID, c.token, cause, entry), lasting: true,
+		done: func(reply, error) { w.forget(c, err) },
+	})
+}
+
+func faultMessage(cause string) string { return "the run could not be kept in the store: " + cause }
 
 func (w *writer) forgetAll() {
 	all, _ := w.compare(nil)

@@ -58,8 +58,8 @@ func (q *Queue) Pace(ctx context.Context, provider string, demand Demand) (Grant
 		return Grant{}, err
 	}
 	return Grant{
-		Interactive: int(r.int(0)), Batch: int(r.int(1)), Wait: time.Duration(r.int(2)) * time.Millisecond,
-		Struck: r.int(3), Paced: r.int(4) == 1, Cooldown: time.Duration(r.int(5)) * time.Millisecond, Message: r.text(6),
+		Interactive: int(r.int(0)), Batch: int(r.int(1)), Wait: fromMillis(r.int(2)),
+		Struck: r.int(3), Paced: r.int(4) == 1, Cooldown: fromMillis(r.int(5)), Message: r.text(6),
 	}, nil
 }
 
@@ -73,5 +73,5 @@ func (q *Queue) Probe(ctx context.Context, ref string, pause time.Duration) (tim
 	if err != nil {
 		return 0, err
 	}
-	return time.Duration(r.int(0)) * time.Millisecond, nil
+	return fromMillis(r.int(0)), nil
 }

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -65,6 +66,7 @@ type Queue struct {
 
 	consumer atomic.Pointer[Consumer]
 	fleet    fleet
+	problems *lru.Cache[string, time.Time] // what the script has reported, and when that was logged
 
 	life context.Context
 	stop context.CancelFunc
@@ -74,6 +76,10 @@ type Queue struct {
 // Open connects to the store, checks that it is safe to keep runs in, and subscribes.
 // It tries once; [NotReady] says whether another try may succeed.
 func Open(ctx context.Context, opts Options) (*Queue, error) {
+	return open(ctx, opts, assemble(!opts.InProcess))
+}
+
+func open(ctx context.Context, opts Options, source string) (*Queue, error) {
 	opts.Prefix = cmp.Or(opts.Prefix, "runnel")
 	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
 	if strings.ContainsAny(opts.Prefix, "{}") {
@@ -88,9 +94,10 @@ func Open(ctx context.Context, opts Options) (*Queue, error) {
 	}
 	q := &Queue{
 		opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), client: client,
-		source: assemble(!opts.InProcess), node: string(appendDigits(nil, random(), 10)),
+		source: source, node: string(appendDigits(nil, random(), 10)),
 		publish: "PUBLISH",
 	}
+	q.problems, _ = lru.New[string, time.Time](1024) // the size is valid
 	q.SetWebhooks(opts.Webhooks)
 	q.script = redis.NewScript(q.source)
 	if q.clustered() {
@@ -146,7 +153,9 @@ func (q *Queue) start(ctx context.Context) error {
 		}
 		q.wg.Go(func() { p.listen(subscription) })
 		q.wg.Go(p.writer.run)
+		q.wg.Go(p.sweepWhenDue)
 	}
+	q.every(sweepInterval, q.sweepInTurn)
 	q.every(recheckInterval, func() {
 		for _, p := range q.partitions {
 			p.recheck()
@@ -162,6 +171,7 @@ func (q *Queue) newPartition(index int) *partition {
 	p := &partition{Queue: q, index: index, prefix: fmt.Sprintf("%s:{%d}:", q.opts.Prefix, index), hub: newHub()}
 	p.meta, p.absent = p.prefix+"meta", p.prefix+"absent"
 	p.writer = newWriter(p)
+	p.sweepDue = make(chan struct{}, 1)
 	return p
 }
 

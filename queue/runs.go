@@ -187,6 +187,9 @@ func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log,
 		if err != nil {
 			return nil, err
 		}
+		if length == 0 && after == 0 {
+			return nil, errNoLog(id)
+		}
 		if entries = append(entries, log.Entries...); after+int64(len(entries)) >= length {
 			log.Entries = entries
 			return log, nil
@@ -212,11 +215,19 @@ func (q *Queue) SignalNext(ctx context.Context, tenant, id, prefix, value string
 }
 
 // End appends a run's last entries in place of a worker. It fails with ErrLost if the run has an
-// owner, or if its log no longer ends at after.
+// owner, or if its log no longer ends at after. So it does if the log has already ended, which a
+// worker must see to: see [Claim.FinishIfEnded].
 func (q *Queue) End(ctx context.Context, id string, after int64, entries []*storev1.Entry, turn *storev1.Turn) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
 		return err
+	}
+	tail, _, err := p.page(ctx, "", id, max(after-1, 0), false)
+	if err != nil {
+		return err
+	}
+	if len(tail.Entries) > 0 && tail.Entries[0].GetEvent().GetRunFinished() != nil {
+		return ErrLost
 	}
 	writes, _, err := encodeAll(id, after, entries)
 	if err != nil {
@@ -226,9 +237,8 @@ func (q *Queue) End(ctx context.Context, id string, after int64, entries []*stor
 	if err := last.addTurn(turn); err != nil {
 		return err
 	}
-	state := stateName(last.event.GetRunFinished().GetState())
-	guards := encodeGuards(entries[len(entries)-1].GetGuards())
-	if _, err := p.call(ctx, "close", appendWrites([]any{id, after, state, guards}, writes)...); err != nil {
+	then := endingOf(entries[len(entries)-1])
+	if _, err := p.call(ctx, "close", appendWrites([]any{id, after, then.To, then.Guards}, writes)...); err != nil {
 		return err
 	}
 	p.hub.deliverWrites(id, writes)

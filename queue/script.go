@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -94,7 +95,10 @@ func (r reply) result() (reply, error) {
 	case "error":
 		return nil, fmt.Errorf("%w: %s", errScript, r.text(1))
 	default:
-		return r[1:], refusals[status]
+		if refusal, ok := refusals[status]; ok {
+			return r[1:], refusal
+		}
+		return nil, fmt.Errorf("%w: unknown refusal %q", errScript, status)
 	}
 }
 
@@ -108,6 +112,7 @@ type partition struct {
 	writer       *writer
 	caller       caller
 	hub          *hub
+	sweepDue     chan struct{}
 }
 
 // exec runs operations in one script call. After an error, they may or may not have been applied.
@@ -131,10 +136,25 @@ func (p *partition) exec(ops []op) (reply, error) {
 		args[0], args[1] = "eval", p.source
 		replies, err = p.send(bounded, args)
 	}
+	if isScriptError(err) {
+		return nil, fmt.Errorf("%w: %s", errScript, err.Error())
+	}
 	if err != nil {
 		return nil, &callError{err}
 	}
+	if len(replies) > len(ops) {
+		p.noteProblems(replies.list(len(ops)).texts())
+	}
 	return replies, nil
+}
+
+// isScriptError tells a script that ran and broke from a store that did not run it. Redis names
+// the place in "user_script", and miniredis calls every such error one of compiling.
+func isScriptError(err error) bool {
+	if _, replied := errors.AsType[redis.Error](err); !replied {
+		return false
+	}
+	return strings.Contains(err.Error(), "user_script") || strings.Contains(err.Error(), "Error compiling script")
 }
 
 func (p *partition) send(ctx context.Context, args []any) (reply, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
@@ -50,14 +51,92 @@ func (s *store) process(change ...func(*queue.Options)) *queue.Queue {
 	return q
 }
 
-func (s *store) keys() []string {
+// client reaches the store directly.
+func (s *store) client() *redis.Client {
 	opts, err := redis.ParseURL(s.opts.URL)
 	require.NoError(s.t, err)
 	client := redis.NewClient(opts)
+	s.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (s *store) keys() []string {
+	client := s.client()
 	defer func() { _ = client.Close() }()
 	keys, err := client.Keys(s.t.Context(), "*").Result()
 	require.NoError(s.t, err)
 	return keys
+}
+
+// key returns the one key that ends in a suffix.
+func (s *store) key(suffix string) string {
+	s.t.Helper()
+	keys := s.client().Keys(s.t.Context(), "*}:"+suffix).Val()
+	require.Len(s.t, keys, 1, suffix)
+	return keys[0]
+}
+
+// receive is a receive that fails the test, and does not hang it, if nothing comes.
+func receive[T any](t *testing.T, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing came")
+	}
+	return value
+}
+
+const patience = 30 * time.Second
+
+func eventually(t *testing.T, holds func() bool, message ...any) {
+	t.Helper()
+	require.Eventually(t, holds, patience, 5*time.Millisecond, message...)
+}
+
+func itemsOf(tenant, batch string, first, count int) (items []queue.NewRun) {
+	for i := range count {
+		item := runOf(tenant, "a", nil)
+		item.Created.Origin.BatchId, item.Created.Origin.CustomId = batch, fmt.Sprint(first+i)
+		items = append(items, item)
+	}
+	return items
+}
+
+// upload stores a batch without starting it, and returns it and its items' runs.
+func upload(t *testing.T, q *queue.Queue, spec *runnelv1.BatchSpec, count int) (string, []string) {
+	t.Helper()
+	id, err := q.CreateBatch(t.Context(), "default", spec, "", 1_000_000)
+	require.NoError(t, err)
+	require.NoError(t, q.AddItems(t.Context(), id, 0, itemsOf("default", id, 0, count), 1_000_000))
+	_, items, err := q.Batch(t.Context(), "default", id, 0, count)
+	require.NoError(t, err)
+	return id, items
+}
+
+func submit(t *testing.T, q *queue.Queue, spec *runnelv1.BatchSpec, count int) (string, []string) {
+	t.Helper()
+	id, items := upload(t, q, spec, count)
+	require.NoError(t, q.StartBatch(t.Context(), "default", id, int64(count)))
+	return id, items
+}
+
+func batchOf(t *testing.T, q *queue.Queue, id string) *runnelv1.Batch {
+	t.Helper()
+	batch, _, err := q.Batch(t.Context(), "default", id, 0, 0)
+	require.NoError(t, err)
+	return batch
+}
+
+func endedBatch(t *testing.T, q *queue.Queue, id string) *runnelv1.Batch {
+	t.Helper()
+	eventually(t, func() bool { return batchOf(t, q, id).GetEndTime() != nil }, "the batch has not ended")
+	return batchOf(t, q, id)
+}
+
+func spending(usage *runnelv1.Usage) *storev1.Entry {
+	turn := &runnelv1.Event_TurnFinished{TurnFinished: &runnelv1.TurnFinished{Usage: usage}}
+	return &storev1.Entry{Event: &runnelv1.Event{Kind: turn}}
 }
 
 // consume makes a process a worker with room for so many runs, and returns its claims as they come.

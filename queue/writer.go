@@ -35,7 +35,9 @@ type writer struct {
 	passing   atomic.Bool           // a wake-up for the others is on its way
 	starved   atomic.Bool           // the last claim was not sent, for want of room
 
-	unknown []string // owned runs that have no claim here; only the writer's goroutine touches it
+	// Only the writer's goroutine touches these.
+	unknown []string // owned runs that have no claim here
+	serial  int64    // of the latest commit that adds to a batch's sums
 
 	mu         sync.Mutex
 	requests   []job
@@ -214,6 +216,9 @@ func (w *writer) send(group []job) (left []job) {
 		}
 		replies, err = w.p.exec(ops)
 	}
+	if errors.Is(err, errScript) {
+		return w.sendSingly(group, err)
+	}
 	if err == nil {
 		if w.outage.Swap(nil) != nil {
 			w.p.log.Info("the store is back", "partition", w.p.index)
@@ -246,7 +251,35 @@ func (w *writer) send(group []job) (left []job) {
 	return left
 }
 
+// sendSingly is for a group that has broken the script as a whole. Only the job at fault fails.
+func (w *writer) sendSingly(group []job, err error) (left []job) {
+	w.doubt()
+	if len(group) <= 1 {
+		for _, j := range group {
+			w.p.log.Error("an operation failed", "operation", j.op.name, "error", err)
+			j.done(nil, err)
+		}
+		w.p.sleep(100 * time.Millisecond) // doubt has made a heartbeat due, which may be what breaks
+		return nil
+	}
+	for _, j := range group {
+		switch {
+		case j.op.name == "claim" || len(left) > 0 && !j.lasting:
+			j.done(nil, err)
+		case len(left) > 0: // the store has gone meanwhile, and commits must keep their order
+			left = append(left, j)
+		default:
+			left = w.send([]job{j})
+		}
+	}
+	return left
+}
+
 func (w *writer) committed(c *Claim, writes []write, r reply, err error) {
+	if errors.Is(err, errScript) {
+		w.fault(c, err)
+		return
+	}
 	if err != nil {
 		w.forget(c, err)
 		return

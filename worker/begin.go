@@ -23,6 +23,9 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if x.claim.Crashes >= maxCrashes {
 		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES, "%d or more workers in a row died while running the same step of this run", x.claim.Crashes)
 	}
+	if x.claim.Failure != "" {
+		return agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%s", x.claim.Failure)
+	}
 	var history []*storev1.Turn
 	if x.caller.Session != "" {
 		var err error

@@ -61,6 +61,11 @@ func (x *execution) run() {
 	defer x.claim.Drop()
 	defer x.abort(nil)
 	log, err := x.claim.Log(context.WithoutCancel(x.hard), x.claim.Crashes < maxCrashes) // its payloads may be what kills
+	if x.claim.FinishIfEnded(log) {
+		x.w.Logger.Warn("a run had ended, but was not marked so", "run_id", x.claim.RunID)
+		_ = x.claim.Sync() // if it is lost, the next worker finds the same
+		return
+	}
 	if err == nil {
 		x.record, err = agent.NewRecord(log)
 	}
@@ -86,9 +91,11 @@ func (x *execution) run() {
 		x.stop(traced, err)
 	}
 	x.cleanUp()
-	if x.claim.Sync() != nil {
-		x.end = nil // it was not stored, so it did not happen
-		x.w.Logger.WarnContext(traced, "another worker has taken the run", "run_id", x.claim.RunID)
+	if err := x.claim.Sync(); err != nil {
+		x.end = nil                        // it was not stored, so it did not happen
+		if errors.Is(err, queue.ErrLost) { // the queue has logged any other cause
+			x.w.Logger.WarnContext(traced, "another worker has taken the run", "run_id", x.claim.RunID)
+		}
 	} else if x.end.GetState() == runnelv1.RunState_RUN_STATE_FAILED {
 		x.w.Logger.WarnContext(traced, "the run failed", "run_id", x.claim.RunID, "agent", x.record.Agent(), "reason", x.end.GetEndReason().String(), "error", x.end.GetError())
 	}

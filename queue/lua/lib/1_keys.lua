@@ -29,7 +29,8 @@ local SIGNALLED = P .. 'signalled:' -- <node>: set of its runs with signals that
 local TIMERS = P .. 'timers'        -- sorted set: "<action> <ID>" -> when
 local OUTBOX = P .. 'outbox:'       -- <endpoint>: sorted set: webhooks to send, as JSON -> when
 local LIMIT = P .. 'limit:'         -- <provider>: JSON: what the fleet is using of its limits; partition 0 only
-local PROBES = P .. 'probes'        -- sorted set: a model that is down -> when it may next be tried; partition 0 only
+local PROBES = P .. 'probes'        -- sorted set: a model that is down, or "sweep" -> when it may next be tried;
+                                    -- partition 0 only
 local SESSION = P .. 'session:'     -- <tenant>:<session>: JSON: user, created, updated, affinity, guards
 local TURNS = P .. 'turns:'         -- <tenant>:<session>: list of its runs
 local OPEN = P .. 'open:'           -- <tenant>:<session>: list of those not ended; only the first may run

@@ -8,13 +8,16 @@
 --   unknown, denied                  how many have succeeded with a call whose outcome is unknown, or that was denied
 --   pace                             see paced
 --   input, output, cost              spent so far
---   max_tokens, max_cost             the budget
+--   counted                          node -> the serial of its latest commit whose spending is in those
+--   max_tokens, max_cost             the budget, to the 14 digits that cjson keeps
+--   budget                           the same as it was given, in JSON
 --   deadline, retention              in milliseconds
 --   created, ended, expired          when; and whether the deadline cancelled it
 --   changes                          a count that tells one webhook from the next
 --   resting                          it is paused, and none of its runs is running any more
 --   retrying                         failed items are being replaced, so it must not end yet
 --   tallied                          what it has added to its tenant's TALLY
+--   refilled                         HELD was lost and has been made again, and no item has left it since
 --   linger                           for how many milliseconds an upload is kept after its latest item
 
 -- How many of a batch's runs wait in the lane. Enough for a few claims, so workers never starve.
@@ -27,10 +30,19 @@ local FIRST_ITEMS, LAST_ITEMS = 16, 4
 -- to keep whatever they wait for busy.
 local MOST_DELAYED = 16
 
--- The id of the latest item that batch_add has accepted in this call.
-local accepted_item
+-- Its field `id` is the latest item that batch_add has accepted in this call.
+local accepted_item = {}
 
-local function tally(batch)
+-- When one of a batch's durations will have passed. 0.1.0 stored the longest with the wrong sign.
+local function time_after(duration)
+  return now() + math.abs(duration)
+end
+
+local function add_to_tally(tenant, field, change)
+  if call('HINCRBY', TALLY .. tenant, field, change) == 0 then try('HDEL', TALLY .. tenant, field) end
+end
+
+local function tally(id, batch)
   local counts, before = {}, batch.tallied or {}
   if batch.state ~= 'deleting' then
     counts = {queued = batch.queued or 0, running = batch.running or 0}
@@ -38,22 +50,27 @@ local function tally(batch)
   end
   for _, field in ipairs({'unfinished', 'queued', 'running'}) do
     local change = (counts[field] or 0) - (before[field] or 0)
-    if change ~= 0 and call('HINCRBY', TALLY .. batch.tenant, field, change) == 0 then call('HDEL', TALLY .. batch.tenant, field) end
+    if change ~= 0 then
+      add_to_tally(batch.tenant, field, change)
+      on_failure(function() add_to_tally(batch.tenant, field, -change) end)
+    end
   end
   batch.tallied = counts
+  save(BATCH .. id, batch)
 end
 
 -- One of a tenant's counts, with the changes of this call so far.
 local function count_items(tenant, field)
-  for _, batch in pairs(changed_batches) do
-    if batch.tenant == tenant then tally(batch) end
+  for id in pairs(changed_batches) do
+    local batch = load(BATCH .. id)
+    if batch and batch.tenant == tenant then tally(id, batch) end
   end
   return tonumber(call('HGET', TALLY .. tenant, field) or 0)
 end
 
 -- Puts off the deletion of an upload that is still going on.
 local function keep_upload(id, batch)
-  if batch.linger and batch.state == 'uploading' then call('ZADD', TIMERS, now() + batch.linger, 'delete ' .. id) end
+  if batch.linger and batch.state == 'uploading' then set_timer('delete ' .. id, time_after(batch.linger)) end
 end
 
 local function announce_batch(id, batch, event)
@@ -93,22 +110,58 @@ local function paced(batch)
   return batch.pace and math.max(batch.pace + ended_items(batch), MOST_DELAYED + 1) or math.huge
 end
 
+-- HELD has run out before the count of held items has. ITEMS says which they are. If none of those
+-- is held either, they are lost.
+local function refill_held(id, batch)
+  report(HELD .. id .. ' lacks items')
+  if batch.refilled then
+    batch.failed, batch.held, batch.refilled = (batch.failed or 0) + batch.held, 0, nil
+  else
+    local items = call('LRANGE', ITEMS .. id, 0, -1)
+    in_slices(call, 'RPUSH', HELD .. id, items, 1, #items)
+    batch.refilled = true
+  end
+end
+
+-- Moves held items to the lane until `room` wait there. A timer sees to what would take too long.
+local function feed_batch(id, batch, room)
+  for _ = 1, 4 * WINDOW do
+    if (batch.held or 0) <= 0 or (batch.queued or 0) >= room then return end
+    local item = pop(HELD .. id)
+    if not item then
+      refill_held(id, batch)
+      break
+    end
+    local run = load(RUN .. item)
+    if not run and call('ZSCORE', state_index(batch.tenant, 'held'), item) then
+      run = replace_lost_run(item, batch.tenant, 'held', id)
+    end
+    if run and run.state == 'held' then -- else it was cancelled where it stood
+      batch.refilled = nil
+      add_member(FED .. id, item)
+      enqueue(item, run)
+    end
+  end
+  set_timer('advance ' .. id, now())
+end
+
 -- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
-local function advance_batch(id, batch)
-  save(BATCH .. id, batch)
-  tally(batch)
+local function advance_batch(id)
+  local batch = load(BATCH .. id)
+  if not batch then return end -- a later operation deleted it
+  tally(id, batch)
   keep_upload(id, batch)
   local state = batch.state
   if state ~= 'running' and state ~= 'paused' and state ~= 'cancelling' then return end
 
-  if ended_items(batch) == batch.items then
+  if ended_items(batch) >= batch.items then
     if batch.retrying then return end
-    batch.resting = nil
+    batch.resting, batch.counted, batch.delayed, batch.delay = nil, nil, nil, nil
     batch.state, batch.ended = state == 'cancelling' and 'cancelled' or 'completed', now()
-    call('DEL', HELD .. id)
-    call('ZREM', TIMERS, 'deadline ' .. id)
-    if batch.retention then call('ZADD', TIMERS, now() + batch.retention, 'delete ' .. id) end
-    return announce_batch(id, batch, 'batch.finished')
+    set_timer('deadline ' .. id, nil)
+    if batch.retention then set_timer('delete ' .. id, time_after(batch.retention)) end
+    announce_batch(id, batch, 'batch.finished')
+    return try('DEL', HELD .. id)
   end
   if state ~= 'cancelling' then
     local spent = over_budget(batch)
@@ -122,53 +175,51 @@ local function advance_batch(id, batch)
     end
   end
   batch.resting = nil
-  local room = math.min(WINDOW, math.min(affordable(batch), paced(batch)) - (batch.running or 0))
-  while (batch.held or 0) > 0 and (batch.queued or 0) < room do
-    local item = call('LPOP', HELD .. id)
-    local run = load(RUN .. item)
-    if run.state == 'held' then -- else it was cancelled where it stood
-      call('SADD', FED .. id, item)
-      enqueue(item, run)
-    end
-  end
-  tally(batch)
+  feed_batch(id, batch, math.min(WINDOW, math.min(affordable(batch), paced(batch)) - (batch.running or 0)))
+  tally(id, batch)
 end
 
-local function start_batch(id, batch)
+local function start_batch(id)
+  local batch = change_batch(id)
   batch.state, batch.ended, batch.expired, batch.pace = 'running', nil, nil, nil
-  changed_batches[id] = batch
-  call('ZREM', TIMERS, 'delete ' .. id)
-  if batch.deadline then call('ZADD', TIMERS, now() + batch.deadline, 'deadline ' .. id) end
+  set_timer('delete ' .. id, nil)
+  if batch.deadline then set_timer('deadline ' .. id, time_after(batch.deadline)) end
 end
 
 -- Held items are cancelled as they pass through the window, so the cost here is bounded.
 local function cancel_batch(id, batch)
   if batch.state ~= 'uploading' and batch.state ~= 'running' and batch.state ~= 'paused' then return end
-  batch.state = 'cancelling'
-  call('ZREM', TIMERS, 'delete ' .. id) -- an upload's
-  changed_batches[id] = batch
-  call('DEL', NAMES .. id)
-  for _, item in ipairs(call('SMEMBERS', FED .. id)) do signal(item, load(RUN .. item), 'cancel', 'batch') end
+  change_batch(id).state = 'cancelling'
+  set_timer('delete ' .. id, nil) -- an upload's
+  local items = call('SMEMBERS', FED .. id)
+  try('DEL', NAMES .. id)
+  for _, item in ipairs(items) do guard(cancel_run, item, 'batch') end
+end
+
+-- Deletes all of a batch but its items.
+local function erase_batch(id, tenant)
+  call('DEL', SPEC .. id, ITEMS .. id, RETIRED .. id, HELD .. id, FED .. id, NAMES .. id)
+  try('ZREM', BATCHES .. tenant, id)
+  try('ZREM', TIMERS, 'delete ' .. id, 'deadline ' .. id, 'retried ' .. id, 'advance ' .. id)
+  erase(BATCH .. id)
 end
 
 -- Deletes a slice of a batch and reports whether all is gone. A timer sees to the rest.
 local function delete_batch(id, batch)
   batch.state = 'deleting'
-  tally(batch)
+  tally(id, batch)
+  set_timer('delete ' .. id, now())
+  begin_step() -- with any item gone, it must stay "deleting"
   for _ = 1, 500 do
-    local item = call('RPOP', ITEMS .. id) or call('RPOP', RETIRED .. id)
+    local item = try('RPOP', ITEMS .. id) or try('RPOP', RETIRED .. id)
     if not item then
-      if batch.request then call('HDEL', REQUESTS, batch.request) end
-      call('DEL', SPEC .. id, HELD .. id, NAMES .. id)
-      call('ZREM', BATCHES .. batch.tenant, id)
-      call('ZREM', TIMERS, 'delete ' .. id)
-      erase(BATCH .. id)
+      if batch.request then try('HDEL', REQUESTS, batch.request) end
+      erase_batch(id, batch.tenant)
       return true
     end
-    delete_run(item, load(RUN .. item))
+    if not load(RUN .. item) then try('ZREM', state_index(batch.tenant, 'held'), item) end
+    guard(delete_run, item)
   end
-  save(BATCH .. id, batch)
-  call('ZADD', TIMERS, now(), 'delete ' .. id)
   return false
 end
 
@@ -179,13 +230,14 @@ end
 
 -- Acts on one of a batch's timers, and reports whether there is time for more in this call.
 local function fire_batch_timer(action, id)
-  local batch = load(BATCH .. id)
+  local batch = change_batch(id) -- which is all that "advance" asks for
+  if not batch then return true end
   if action == 'delete' then return delete_batch(id, batch) end
   if action == 'deadline' then
     batch.expired = batch.state ~= 'cancelling' or nil
     cancel_batch(id, batch)
-  else -- "retried": the frontend that was replacing its failed items has gone
-    batch.retrying, changed_batches[id] = nil, batch
+  elseif action == 'retried' then -- the frontend that was replacing its failed items has gone
+    batch.retrying = nil
   end
   return true
 end

@@ -3,4 +3,5 @@
 local id, from, count = ARGV[at + 1], tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3])
 local batch = load_batch(ARGV[at], id)
 if not batch then return {'missing'} end
-return {'ok', cjson.encode(batch), call('GET', SPEC .. id), count > 0 and call('LRANGE', ITEMS .. id, from, from + count - 1) or {}}
+local items = count > 0 and from < batch.items and call('LRANGE', ITEMS .. id, from, from + count - 1) or {}
+return {'ok', cjson.encode(batch), call('GET', SPEC .. id), items}

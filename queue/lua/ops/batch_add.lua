@@ -6,21 +6,23 @@
 local id, run, index = ARGV[at], cjson.decode(ARGV[at + 1]), tonumber(ARGV[at + 2])
 local batch = load_batch(run.tenant, run.batch)
 if not batch then return {'missing'} end
-if ARGV[at + 5] ~= '' and ARGV[at + 5] ~= accepted_item then return {'gap'} end
+if ARGV[at + 5] ~= '' and ARGV[at + 5] ~= accepted_item.id then return {'gap'} end
 if index < batch.items then
-  if load(RUN .. call('LINDEX', ITEMS .. run.batch, index)).fingerprint ~= run.fingerprint then return {'conflict'} end
-  accepted_item = id
+  local stored = expect(RUN .. call('LINDEX', ITEMS .. run.batch, index))
+  if stored and stored.fingerprint ~= run.fingerprint then return {'conflict'} end
+  accepted_item.id = id
   return {'ok'}
 end
 if batch.state ~= 'uploading' then return {'conflict'} end
 if index > batch.items then return {'gap'} end
 if ARGV[at + 4] == '1' then return {'full'} end
 if count_items(run.tenant, 'unfinished') >= tonumber(ARGV[at + 6]) then return {'queue_full'} end
-if call('HSETNX', NAMES .. run.batch, ARGV[at + 3], index) == 0 then
+if not add_field('HSETNX', NAMES .. run.batch, ARGV[at + 3], index) then
   return {'duplicate', call('HGET', NAMES .. run.batch, ARGV[at + 3])}
 end
-batch.items, accepted_item = index + 1, id
-call('RPUSH', ITEMS .. run.batch, id)
-call('RPUSH', HELD .. run.batch, id)
+batch.items = index + 1
+push(ITEMS .. run.batch, id)
+push(HELD .. run.batch, id)
 store_run(id, run, 'held', at + 7, last)
+accepted_item.id = id
 return {'ok'}

@@ -1,7 +1,6 @@
--- batch_budget(tenant, id, tokens, cost) replaces a batch's budget. 0 is no limit. Refusal: missing.
-local batch = load_batch(ARGV[at], ARGV[at + 1])
-if not batch then return {'missing'} end
-local tokens, cost = tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3])
-batch.max_tokens, batch.max_cost = tokens > 0 and tokens or nil, cost > 0 and cost or nil
-changed_batches[ARGV[at + 1]] = batch
+-- batch_budget(tenant, id, budget) replaces a batch's budget with the fields of its record that a
+-- JSON object gives. Refusal: missing.
+if not load_batch(ARGV[at], ARGV[at + 1]) then return {'missing'} end
+local batch, given = change_batch(ARGV[at + 1]), cjson.decode(ARGV[at + 2])
+batch.max_tokens, batch.max_cost, batch.budget = given.max_tokens, given.max_cost, given.budget
 return {'ok'}

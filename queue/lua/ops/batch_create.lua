@@ -3,8 +3,9 @@
 local id, batch = ARGV[at], cjson.decode(ARGV[at + 1])
 if load(BATCH .. id) then return {'ok', id} end -- a resend
 local earlier = batch.request and call('HGET', REQUESTS, batch.request)
-if earlier then
-  if load(BATCH .. earlier).fingerprint ~= batch.fingerprint then return {'conflict'} end
+local same = earlier and expect(BATCH .. earlier)
+if same then
+  if same.fingerprint ~= batch.fingerprint then return {'conflict'} end
   return {'ok', earlier}
 end
 if ARGV[at + 3] == '1' then return {'full'} end
@@ -13,7 +14,8 @@ batch.state, batch.items, batch.created = 'uploading', 0, now()
 save(BATCH .. id, batch)
 keep_upload(id, batch)
 call('SET', SPEC .. id, ARGV[at + 2])
-call('ZADD', BATCHES .. batch.tenant, 0, id)
+undo_with('DEL', SPEC .. id)
+add_scored(BATCHES .. batch.tenant, 0, id)
 call('SADD', TENANTS, batch.tenant)
 if batch.request then call('HSET', REQUESTS, batch.request, id) end
 return {'ok', id}

@@ -12,12 +12,13 @@ if index == '' then index = call('LPOS', ITEMS .. failed.batch, failed_id) end
 if not index or call('LINDEX', ITEMS .. failed.batch, index) ~= failed_id then return {'retried'} end
 if ARGV[at + 3] == '1' then return {'full'} end
 if count_items(batch.tenant, 'unfinished') >= tonumber(ARGV[at + 4]) then return {'queue_full'} end
-if batch.ended then start_batch(failed.batch, batch) end
+if batch.ended then start_batch(failed.batch) end
 batch.failed, batch.retrying = batch.failed - 1, true
-call('ZADD', TIMERS, now() + 30000, 'retried ' .. failed.batch)
+set_timer('retried ' .. failed.batch, now() + 30000)
 call('LSET', ITEMS .. failed.batch, index, id)
-call('RPUSH', RETIRED .. failed.batch, failed_id)
-call('RPUSH', HELD .. failed.batch, id)
+undo_with('LSET', ITEMS .. failed.batch, index, failed_id)
+push(RETIRED .. failed.batch, failed_id)
+push(HELD .. failed.batch, id)
 failed.retried_by = id
 save(RUN .. failed_id, failed)
 local run = {tenant = failed.tenant, agent = failed.agent, labels = failed.labels, batch = failed.batch, fingerprint = failed.fingerprint}

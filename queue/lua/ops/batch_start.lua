@@ -5,7 +5,7 @@ local batch = load_batch(ARGV[at], id)
 if not batch then return {'missing'} end
 if batch.items ~= tonumber(ARGV[at + 2]) then return {'conflict'} end
 if batch.state == 'uploading' then
-  call('DEL', NAMES .. id)
-  start_batch(id, batch)
+  start_batch(id)
+  try('DEL', NAMES .. id)
 end
 return {'ok'}

@@ -1,65 +1,83 @@
 -- claim(room, caps, (class, most)…) -> whether runs are left waiting, then for each run claimed:
 -- {ID, claim, class, is an item, crashes, orphaned, log length, first entry if it fits, signals,
--- its session's guards}.
+-- its session's guards, the fault that it is to be failed for or ''}.
 -- It takes up to `room` runs from the classes in order, and within a class from the tenants in
 -- turn. Items already taken count against the `most` of a later class of items.
 -- caps is a JSON object, or empty: tenant -> the most it may have running here, and
 -- '' -> the fraction of that which items may fill. They always leave one seat, if there are two.
-local room, caps = tonumber(ARGV[at]), ARGV[at + 1] ~= '' and cjson.decode(ARGV[at + 1])
-local reply, items = {'ok', 0}, 0
+local caps = ARGV[at + 1] ~= '' and cjson.decode(ARGV[at + 1])
+local RUNS_LEFT, LANE_MOVED = 1, 2 -- the second, although no claim came of it
+local reply, progress = {'ok', 0}, {room = tonumber(ARGV[at]), items = 0}
 
-local function claim(id, class, capped)
-  local run = load(RUN .. id)
-  if not run or run.state ~= 'queued' then return false end -- cancelled while it waited
-  local batch = run.batch and load(BATCH .. run.batch)
-  if paused(run) or batch and run.claim == 0 and (batch.running or 0) >= paced(batch) then
-    hold(id, run)
-    return false
-  end
-  local signals = run.signals and call('HGETALL', SIGNALS .. id) or {}
-  if batch and batch.state == 'cancelling' then
+-- Returns the run's part of the reply, or nothing if it is not to run now.
+local function claim(id, class, tenant)
+  local run = load_queued(id, tenant)
+  if not run then return end
+  local batch = batch_of(run)
+  if paused(run) or batch and run.claim == 0 and (batch.running or 0) >= paced(batch) then return hold(id, run) end
+
+  local fault, signals = (run.faults or 0) >= MOST_FAULTS and run.fault or '', {}
+  if run.batch and (not batch or batch.state == 'cancelling') then -- a lost batch has no budget to spend
     signals = {'cancel', 'batch'}
+  elseif run.signals and fault == '' then
+    signals = call('HGETALL', SIGNALS .. id)
   end
   local length = first_entries[id] and 1 or call('LLEN', LOG .. id)
   local first = first_entries[id] or room_after(0) and call('LINDEX', LOG .. id, 0) or ''
-  run.claim, run.capped = run.claim + 1, capped
-  reply[#reply + 1] = {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
-    length, room_after(#first) and first or '', signals, run.session and load(SESSION .. session_of(run)).guards or ''}
-  if batch then items = items + 1 end
-  if class == 'alone' then run.claimed, room = now(), 1 end -- and nothing else
+  local session = run.session and load_session(session_of(run))
+  run.claim, run.capped = run.claim + 1, caps and caps[tenant] and true or nil
+  if class == 'alone' then run.claimed = now() end
   move(id, run, 'running', node)
-  return true
+  return {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
+    length, room_after(#first) and first or '', signals, session and session.guards or '', fault}
+end
+
+local function could_not_claim(id, cause)
+  local run = load(RUN .. id)
+  if run and run.state == 'queued' then count_fault(id, run, cause) end
+end
+
+local function room_under_cap(tenant, class)
+  local cap = caps[tenant]
+  refile()
+  local room = cap - call('ZCARD', state_index(tenant, 'running'))
+  if room > 0 and holds_items(class) then
+    local seats = math.max(math.min(math.floor(cap * caps[''] + 0.5), cap - 1), 1)
+    room = math.min(room, seats - count_items(tenant, 'running'))
+  end
+  return room
+end
+
+-- Claims up to `most` runs from one lane.
+local function serve(tenant, class, most)
+  if most > 0 and caps and caps[tenant] then most = math.min(most, room_under_cap(tenant, class)) end
+  local ids, emptied = {}, false
+  if most > 0 then ids, emptied = take(class, tenant, most) end
+  for _, id in ipairs(ids) do
+    local ok, result = guard(claim, id, class, tenant)
+    if ok and result then
+      reply[#reply + 1] = result
+      progress.items = progress.items + result[4]
+      progress.room = class == 'alone' and 0 or progress.room - 1 -- such a run is claimed with no other
+    else
+      if not ok then guard(could_not_claim, id, result) end
+      reply[2] = LANE_MOVED
+    end
+  end
+  if not emptied then reply[2] = math.max(reply[2], RUNS_LEFT) end
 end
 
 for i = at + 2, last, 2 do
-  local class = ARGV[i]
-  local most = math.min(tonumber(ARGV[i + 1]) - (holds_items(class) and items or 0), room)
-  local tenants = call('ZRANGE', READY .. class, 0, -1)
+  local class, claimed_before = ARGV[i], #reply
+  local most = math.min(tonumber(ARGV[i + 1]) - (holds_items(class) and progress.items or 0), progress.room)
+  local tenants = try('ZRANGE', READY .. class, 0, -1) or {}
   for n, tenant in ipairs(tenants) do
-    local share, cap = math.ceil(most / (#tenants - n + 1)), caps and caps[tenant]
-    if cap then
-      refile()
-      share = math.min(share, cap - call('ZCARD', INDEX .. tenant .. ':state:running'))
-      if holds_items(class) and share > 0 then
-        local seats = math.max(math.min(math.floor(cap * caps[''] + 0.5), cap - 1), 1)
-        share = math.min(share, seats - count_items(tenant, 'running'))
-      end
-    end
-    if share > 0 then
-      for _, id in ipairs(take(class, tenant, share)) do
-        if claim(id, class, cap and true or nil) then
-          most, room = most - 1, room - 1
-        else
-          reply[2] = 2 -- the lane moved although nothing came of it
-        end
-      end
-    end
+    guard(serve, tenant, class, math.ceil((most - (#reply - claimed_before)) / (#tenants - n + 1)))
   end
-  if reply[2] == 0 and #tenants > 0 then reply[2] = call('EXISTS', READY .. class) end
 end
 -- Whoever owns a run must be among the workers, or no one would notice its death.
 if #reply > 2 then
   call('ZADD', WORKERS, now(), node)
-  wake_one = wake_one or reply[2] ~= 0
+  if reply[2] ~= 0 then to_wake.one = true end
 end
 return reply

@@ -7,8 +7,10 @@ local id, run, user, on_busy, max_queued = ARGV[at], cjson.decode(ARGV[at + 1]),
 if load(RUN .. id) then return {'ok', id} end -- a resend
 local earlier = run.request and call('HGET', REQUESTS, run.request)
 if earlier then
-  if load(RUN .. earlier).fingerprint ~= run.fingerprint then return {'conflict'} end
-  return {'ok', earlier}
+  local same = expect(RUN .. earlier)
+  if same and same.fingerprint and same.fingerprint ~= run.fingerprint then return {'conflict'} end
+  -- One whose record is lost is not made again if it has begun, since it may have had effects.
+  if same or call('LLEN', LOG .. earlier) > 1 then return {'ok', earlier} end
 end
 local failed = run.retry_of and load(RUN .. run.retry_of)
 if run.retry_of and not failed then return {'missing'} end
@@ -24,30 +26,35 @@ if max_queued > 0 and depths[tenant] >= max_queued then
   if call('ZCARD', INDEX .. tenant .. ':state:queued') - count_items(tenant, 'queued') >= max_queued then return {'queue_full'} end
 end
 
-local name, ahead = run.session and session_of(run), 0
+local name, busy = run.session and session_of(run), false
 if name then
-  local session = load(SESSION .. name) or {user = user, created = now()}
-  if session.user ~= user then return {'other_user'} end
-  ahead = call('LLEN', OPEN .. name)
-  if ahead > 0 and on_busy == 'reject' then return {'busy'} end
-  if on_busy == 'interrupt' then
-    for _, other in ipairs(call('LRANGE', OPEN .. name, 0, -1)) do signal(other, load(RUN .. other), 'cancel', 'interrupt') end
+  local session = load_session(name)
+  if session then
+    if session.user ~= user then return {'other_user'} end
+    busy = advance_session(name, false)
+  else
+    session = {user = user, created = now()}
+  end
+  if busy and on_busy == 'reject' then return {'busy'} end
+  if busy and on_busy == 'interrupt' then
+    for _, other in ipairs(call('LRANGE', OPEN .. name, 0, -1)) do cancel_run(other, 'interrupt') end
   end
   session.updated = now()
   save(SESSION .. name, session)
-  call('RPUSH', OPEN .. name, id)
-  if call('RPUSH', TURNS .. name, id) == 1 then
-    call('ZADD', SESSIONS .. tenant, 0, run.session)
-    if user ~= '' then call('ZADD', SESSIONS .. tenant .. ':' .. user, 0, run.session) end
+  push(OPEN .. name, id)
+  if push(TURNS .. name, id) == 1 then
+    add_scored(SESSIONS .. tenant, 0, run.session)
+    if user ~= '' then add_scored(SESSIONS .. tenant .. ':' .. user, 0, run.session) end
   end
 end
 
 depths[tenant] = depths[tenant] + 1
-if run.request then call('HSET', REQUESTS, run.request, id) end
+if run.request then add_field('HSET', REQUESTS, run.request, id) end
 if failed then
+  failed = load(RUN .. run.retry_of) -- again, since refile has begun a new step
   failed.retried_by = id
   save(RUN .. run.retry_of, failed)
 end
 store_run(id, run, 'queued', at + 5, last)
-if ahead == 0 then enqueue(id, run) end
+if not busy then enqueue(id, run) end
 return {'ok', id}

@@ -1,7 +1,15 @@
--- delete(tenant, id) deletes a run. Refusals: missing, active, in_batch.
-local run = load_for(ARGV[at], RUN .. ARGV[at + 1])
+-- delete(tenant, id) deletes a run, and its session if nothing else is left of that.
+-- Refusals: missing, active, in_batch.
+local id = ARGV[at + 1]
+local run = load_for(ARGV[at], RUN .. id)
 if not run then return {'missing'} end
-if run.batch then return {'in_batch'} end
+if batch_of(run) then return {'in_batch'} end
 if not ENDED[run.state] then return {'active'} end
-delete_run(ARGV[at + 1], run)
+local name = run.session and session_of(run)
+local session = name and load_session(name)
+delete_run(id)
+if session then
+  call('LREM', TURNS .. name, 1, id)
+  if call('EXISTS', TURNS .. name) == 0 then erase_session(run.tenant, run.session, session) end
+end
 return {'ok'}

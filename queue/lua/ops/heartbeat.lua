@@ -7,23 +7,33 @@ local lease, silence = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
 -- This call may have sat in a socket while Redis was frozen, and then everyone looks late.
 if now() - tonumber(call('ZSCORE', WORKERS, node) or 0) > lease / 2 then lease = 0 end
 call('ZADD', WORKERS, now(), node)
-if ARGV[at] == '1' then call('SADD', ACCEPTING, node) else stop_accepting(node) end
+if ARGV[at] == '1' then call('SADD', ACCEPTING, node) else guard(stop_accepting, node) end
 
 if lease > 0 then
   local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - silence, 'WITHSCORES')
   for i = 1, #late, 2 do
     if tonumber(late[i + 1]) < now() - lease or call(publish, NODE .. late[i], '') == 0 then
-      remove_worker(late[i], true)
+      guard(remove_worker, late[i], true)
     end
   end
 end
 
-for _, timer in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now(), 'LIMIT', 0, 500)) do
-  call('ZREM', TIMERS, timer)
+-- Reports whether there is time for more timers in this call.
+local function fire(timer)
   local action, id = string.match(timer, '(%S+) (%S+)')
-  if action == 'wake' then
-    enqueue(id, load(RUN .. id))
-  elseif not fire_batch_timer(action, id) then
+  if not action then return true end
+  if action ~= 'wake' then return fire_batch_timer(action, id) end
+  local run = expect(RUN .. id)
+  if run and run.state == 'waiting' and not run.owner then enqueue(id, run) end
+  return true
+end
+
+for _, timer in ipairs(try('ZRANGEBYSCORE', TIMERS, '-inf', now(), 'LIMIT', 0, 500) or {}) do
+  call('ZREM', TIMERS, timer)
+  local fired, more = guard(fire, timer)
+  if not fired then
+    call('ZADD', TIMERS, now() + 1000, timer)
+  elseif not more then
     break
   end
 end

@@ -6,6 +6,7 @@ local key, from = INDEX .. ARGV[at] .. ':' .. ARGV[at + 1], ARGV[at + 2] == '' a
 local function matches(id)
   if next(filter) == nil then return true end
   local run = load(RUN .. id)
+  if not run then return false end
   local state = run.state == 'held' and 'queued' or run.state
   if (filter.agent or run.agent) ~= run.agent or (filter.state or state) ~= state then return false end
   if filter.session and filter.session ~= run.session then return false end

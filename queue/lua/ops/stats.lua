@@ -11,7 +11,7 @@ for _, class in ipairs(classes) do
   local depth = holds_items(class) and 4 or 2
   for _, tenant in ipairs(call('ZRANGE', READY .. class, 0, -1)) do
     local lane = LANE .. class .. ':' .. tenant
-    local first = call('XRANGE', lane, '-', '+', 'COUNT', 1)[1]
+    local first = (try('XRANGE', lane, '-', '+', 'COUNT', 1) or {})[1]
     if first then
       reply[depth] = reply[depth] + call('XLEN', lane)
       reply[depth + 1] = math.max(reply[depth + 1], now() - tonumber(string.match(first[1], '^%d+')))
