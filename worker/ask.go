@@ -64,7 +64,7 @@ func (r *modelRound) run(ctx context.Context) error {
 			r.x.locked(func() { r.x.commit(notice) })
 		}
 		// Trimming well below the window keeps the prompt's start, and so its cache, for many turns.
-		window := r.x.settings.Model(ref).ContextWindow
+		window := r.x.window(ctx, ref)
 		if window > 0 && r.ask.Tokens > window*85/100 && r.x.shrink(r.ask, window*6/10) {
 			return errTurnMoved
 		}
@@ -210,6 +210,15 @@ func describe(c *candidate) string { return c.ref + ": " + withoutProvider(c.ref
 func withoutProvider(ref, message string) string {
 	provider, _, _ := strings.Cut(ref, "/")
 	return strings.TrimPrefix(message, provider+": ")
+}
+
+// window returns a model's context window, or 0 if it is not known.
+func (x *execution) window(ctx context.Context, ref string) int {
+	provider, name, _ := strings.Cut(ref, "/")
+	if reporter, ok := x.settings.providers[provider].(model.WindowReporter); ok {
+		return reporter.Window(ctx, name)
+	}
+	return x.settings.Model(ref).ContextWindow
 }
 
 func (x *execution) shrink(ask *agent.Ask, tokens int) bool {

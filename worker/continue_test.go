@@ -65,7 +65,7 @@ func TestARetryBecomesItsSessionsLatestTurn(t *testing.T) {
 	}
 	failed := s.Do(t, inSession("work"))
 	s.Do(t, inSession("chat"))
-	require.Equal(t, []string{"work", "", "{}", "chat"}, inputs())
+	require.Equal(t, []string{"work", "", "{}", "I have the results.", "chat"}, inputs())
 
 	s.reload("first", "mended")
 	require.Equal(t, "done", s.retry(failed.GetId()).GetOutput())

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/limit"
 	"github.com/runnel-dev/runnel/internal/model"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -48,7 +47,7 @@ func (r *modelRound) attempt(ctx context.Context, a admission, provider model.Pr
 			used = x.estimate(ctx, ask, ref, stream, response)
 		}
 	}
-	outcome.Usage = price(used, x.settings.Model(ref).Price)
+	outcome.Usage = x.price(ref, request, used)
 	observed(outcome)
 
 	x.mu.Lock()
@@ -96,7 +95,7 @@ func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 	}
 	done(used, err)
 	x.locked(func() {
-		if void := x.record.Void("a check of whether the model answers at all", price(used, x.settings.Model(ref).Price)); void != nil {
+		if void := x.record.Void("a check of whether the model answers at all", x.price(ref, request, used)); void != nil {
 			x.commit(void)
 		}
 	})
@@ -142,18 +141,20 @@ func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, respo
 	if failure != nil {
 		return failure
 	}
-	x.stage(append(stream.take(true), turn)...)
+	entries := stream.take(true)
+	for _, change := range response.Adapted {
+		if x.firstMention(ref + ": " + change) {
+			entries = append(entries, agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SETTING_ADAPTED, ref, change))
+		}
+	}
+	x.stage(append(entries, turn)...)
 	return nil
 }
 
-func price(used model.Usage, price *config.Price) *runnelv1.Usage {
-	usage := &runnelv1.Usage{
+func (x *execution) price(ref string, request *model.Request, used model.Usage) *runnelv1.Usage {
+	return &runnelv1.Usage{
 		InputTokens: used.Input, OutputTokens: used.Output, ReasoningTokens: used.Reasoning,
 		CacheReadTokens: used.CacheRead, CacheWriteTokens: used.CacheWrite,
+		CostUsd: x.settings.Model(ref).Price.Cost(used, request.ServiceTier()),
 	}
-	if price != nil {
-		usage.CostUsd = (float64(used.Input-used.CacheRead-used.CacheWrite)*price.Input + float64(used.Output)*price.Output +
-			float64(used.CacheRead)*price.CacheRead + float64(used.CacheWrite)*price.CacheWrite) / 1e6
-	}
-	return usage
 }

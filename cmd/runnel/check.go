@@ -34,8 +34,8 @@ func init() {
 		Use:   "check",
 		Short: "Check the configuration, its keys and its MCP servers",
 		Long: `Check the configuration and its chains, that each agent's models have their keys,
-and that each MCP server connects and has the tools that the agents name.
-It calls no model and no tool.`,
+take its settings and are not retired, and that each MCP server connects and has
+the tools that the agents name. It calls no model and no tool.`,
 		Example: `  runnel check
   runnel check --config prod.yaml --offline`,
 		GroupID: groupOperate,
@@ -57,6 +57,7 @@ It calls no model and no tool.`,
 		}
 		c.report(finding{Level: "ok", Subject: cfg.Path, Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server")})
 		c.checkAgents(cfg)
+		c.checkShutdowns(cfg)
 		c.checkUserFiles(cfg)
 		if !*offline {
 			if err := harness.Check(cmd.Context(), cfg); err != nil {
@@ -99,6 +100,7 @@ func (c *checker) checkAgents(cfg *config.Config) {
 				c.report(finding{Level: "error", Subject: subject, Message: models[i] + ": " + problem.Error()})
 			}
 		}
+		c.checkSettings(cfg, subject, cfg.Agents[name])
 		if c.errors == before {
 			c.report(finding{Level: "ok", Subject: subject, Message: cmp.Or(strings.Join(models, ", "), "no model")})
 		}

@@ -31,7 +31,12 @@ type Ask struct {
 // Request returns the request for one of the models.
 func (a *Ask) Request(ref string) *model.Request {
 	request := a.request
-	_, request.Model, _ = strings.Cut(ref, "/")
+	provider, name, _ := strings.Cut(ref, "/")
+	request.Model = name
+	extra := a.m.plan.Definition.ExtraBodies
+	if request.Extra = extra[ref]; request.Extra == nil {
+		request.Extra = extra[provider]
+	}
 	seed := xxhash.Sum64String(ref) ^ 3*xxhash.Sum64String(request.System) ^ 5*a.offer.hash ^ 7*xxhash.Sum64(request.OutputSchema)
 	request.Messages, a.binding = render(a.conversation, seed, a.m.readMedia)
 	return &request
@@ -103,6 +108,14 @@ func (d *Definition) Lists(ref string) bool {
 // Reasoning levels as chains write them.
 var reasoningWords = map[string]string{"true": "medium", "false": "off", "auto": ""}
 
+// ReasoningLevel returns the level that a task's word for it means.
+func ReasoningLevel(word string) string {
+	if level, ok := reasoningWords[word]; ok {
+		return level
+	}
+	return word
+}
+
 func (m *Machine) newAsk() (*Ask, error) {
 	t, s := m.task, &scope{m: m, task: m.task, system: true}
 	ask := &Ask{m: m, Retry: t.Retry, offer: m.offer(t)}
@@ -113,10 +126,7 @@ func (m *Machine) newAsk() (*Ask, error) {
 	request := &ask.request
 	request.Tools, request.Temperature = ask.offer.toolset, t.Temperature
 	request.CacheKey = cmp.Or(m.Origin.GetBatchId(), m.Agent())
-	request.Reasoning = s.expand(t.reasoning)
-	if level, ok := reasoningWords[request.Reasoning]; ok {
-		request.Reasoning = level
-	}
+	request.Reasoning = ReasoningLevel(s.expand(t.reasoning))
 	if limit := s.expand(t.maxTokens); limit != "" {
 		if request.MaxTokens, err = strconv.Atoi(limit); err != nil || request.MaxTokens < 0 {
 			return nil, fmt.Errorf("max_tokens is %q, not a count", limit)

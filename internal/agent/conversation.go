@@ -88,7 +88,8 @@ func (m *message) digest(hash *xxhash.Digest) {
 //
 // Providers sign their native blocks over everything before them, and reject a block whose prefix
 // has changed. So a turn keeps the hash of that prefix (seed covers the model, system text and
-// tools), and its blocks are replayed only where the hash still matches.
+// tools), and its blocks are replayed only where the hash still matches. Elsewhere they are handed
+// over as unbound, since some servers demand their unsigned reasoning back whatever has changed.
 func render(conversation []*message, seed uint64, readMedia func([]byte) []model.Media) ([]model.Message, uint64) {
 	var hash xxhash.Digest
 	hash.ResetWithSeed(seed)
@@ -103,6 +104,8 @@ func render(conversation []*message, seed uint64, readMedia func([]byte) []model
 		if len(m.native) > 0 && m.binding == hash.Sum64() {
 			turn.Native = m.native
 			_, _ = hash.WriteString("native")
+		} else {
+			turn.Unbound = m.native
 		}
 		m.digest(&hash)
 		for _, call := range m.calls {

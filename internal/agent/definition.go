@@ -30,6 +30,9 @@ type Definition struct {
 	TokenLimit   int             `json:"token_limit,omitempty"` // a chain's cap on each model call's input
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
 
+	// ExtraBodies are more fields for the requests to a "provider/model", or else to its provider.
+	ExtraBodies map[string]json.RawMessage `json:"extra_bodies,omitempty"`
+
 	Harness *Harness `json:"harness,omitempty"` // a CLI runs the loop in place of the tasks
 }
 

@@ -34,7 +34,7 @@ var retired = map[string]string{
 	"convert_to_openai_chat_response": "noop",
 }
 
-var thinkLevels = []string{"true", "false", "auto", "off", "minimal", "low", "medium", "high", "xhigh"}
+var thinkLevels = []string{"true", "false", "auto", "off", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 // maxCandidates bounds the product of a task's models and providers.
 const maxCandidates = 64

@@ -51,6 +51,8 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 		def.Fallbacks = append(def.Fallbacks, model(at.Key("fallback_models").Index(i), ref))
 	}
 
+	l.extraBodies(at, def)
+
 	if cost := at.Key("budget").Key("cost_usd"); cost.Present() && def.BudgetUSD == 0 {
 		cost.Errorf("must be more than 0; leave it out for no budget")
 	} else if err := l.checkBudget(def); err != nil && at.Key("model").OK() {
@@ -144,7 +146,8 @@ func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {
 	if spec.Harness == "" {
 		return nil
 	}
-	forbid(at, "does not apply to a harness, which runs its own loop", "chain", "temperature", "max_tokens", "retry", "fallback_models")
+	forbid(at, "does not apply to a harness, which runs its own loop",
+		"chain", "temperature", "max_tokens", "retry", "fallback_models", "extra_body", "extra_body_for")
 	if spec.Harness != "codex" {
 		forbid(at, "applies only to the codex harness: limit claude with builtin_tools", "sandbox")
 	}

@@ -48,7 +48,6 @@ func (c *Config) Secrets() []string { return slices.Clone(c.secrets) }
 type Provider struct {
 	providers.Config
 	Limits Limits
-	Models map[string]Model // by the provider's name for each; a model needs no entry to be used
 }
 
 // Limits hold across all workers. Zero is no limit.
@@ -56,26 +55,6 @@ type Limits struct {
 	Concurrency       int `yaml:"concurrency" doc:"Model calls in flight at once."`
 	RequestsPerMinute int `yaml:"requests_per_minute" doc:"Model calls started in a minute."`
 	TokensPerMinute   int `yaml:"tokens_per_minute" doc:"Tokens used in a minute."`
-}
-
-// Model holds facts about one model.
-type Model struct {
-	Price         *Price `yaml:"price" doc:"US dollars per million tokens."`
-	ContextWindow int    `yaml:"context_window" doc:"Tokens that the model takes in one call."`
-}
-
-// Price is in US dollars per million tokens.
-type Price struct {
-	Input      float64 `yaml:"input" required:"true"`
-	Output     float64 `yaml:"output" required:"true"`
-	CacheRead  float64 `yaml:"cache_read" doc:"Default: the input price."`
-	CacheWrite float64 `yaml:"cache_write" doc:"Default: the input price."`
-}
-
-// Model returns what is configured for "provider/model", which may be nothing.
-func (c *Config) Model(ref string) Model {
-	provider, name, _ := strings.Cut(ref, "/")
-	return c.Providers[provider].Models[name]
 }
 
 // Worker bounds one worker process.

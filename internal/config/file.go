@@ -23,14 +23,41 @@ type file struct {
 }
 
 type providerSpec struct {
-	Type           string            `yaml:"type" enum:"openai-chat,openai-responses,anthropic,gemini" doc:"The wire protocol. Required unless the provider is built in."`
-	BaseURL        string            `yaml:"base_url" doc:"Default: that of the protocol's maker."`
-	APIKey         string            `yaml:"api_key"`
-	Headers        map[string]string `yaml:"headers" doc:"Sent with each request."`
-	IdleTimeout    time.Duration     `yaml:"idle_timeout" doc:"The longest silence before or within a reply. Default: 5m."`
-	MaxTokensField string            `yaml:"max_tokens_field" enum:"max_tokens,max_completion_tokens" doc:"What an openai-chat server calls the output limit. Default: by host."`
-	Limits         Limits            `yaml:"limits" doc:"Held across all workers. Default: none."`
-	Models         map[string]Model  `yaml:"models" doc:"Prices and context windows. A model needs no entry to be used."`
+	Type           string               `yaml:"type" enum:"openai-chat,openai-responses,anthropic,gemini" doc:"The wire protocol. Required unless the provider is built in."`
+	BaseURL        string               `yaml:"base_url" doc:"Default: that of the protocol's maker."`
+	APIKey         string               `yaml:"api_key"`
+	Headers        map[string]string    `yaml:"headers" doc:"Sent with each request."`
+	IdleTimeout    time.Duration        `yaml:"idle_timeout" doc:"The longest silence before or within a reply. Default: 5m."`
+	MaxTokensField string               `yaml:"max_tokens_field" enum:"max_tokens,max_completion_tokens" doc:"What an openai-chat server calls the output limit. Default: by host and model."`
+	Limits         Limits               `yaml:"limits" doc:"Held across all workers. Default: none."`
+	Models         map[string]modelSpec `yaml:"models" doc:"What the built-in table of models lacks or has wrong. A model needs no entry to be used."`
+}
+
+type modelSpec struct {
+	Like          string     `yaml:"like" doc:"The provider/model of the built-in table that this is, for a deployment or a gateway."`
+	Price         *priceSpec `yaml:"price" doc:"US dollars per million tokens."`
+	ContextWindow int        `yaml:"context_window" doc:"Tokens that the model takes in one call."`
+	MaxOutput     int        `yaml:"max_output_tokens" doc:"The most that max_tokens may be."`
+	Levels        []string   `yaml:"reasoning_levels" enum:"off,minimal,low,medium,high,xhigh,max" doc:"Those that the model takes."`
+	Temperature   string     `yaml:"takes_temperature" enum:"always,without_reasoning,reasoning_off,never" doc:"When the model takes a temperature."`
+	Shutdown      string     `yaml:"shutdown" doc:"The day on which the model is retired, as YYYY-MM-DD, or none."`
+}
+
+type priceSpec struct {
+	ratesSpec
+	Long *longPriceSpec `yaml:"long_context" doc:"The price of a call with a long input."`
+}
+
+type longPriceSpec struct {
+	ratesSpec
+	Above int64 `yaml:"above" required:"true" doc:"It holds for a call with more tokens of input than this."`
+}
+
+type ratesSpec struct {
+	Input      float64  `yaml:"input" required:"true"`
+	Output     float64  `yaml:"output" required:"true"`
+	CacheRead  *float64 `yaml:"cache_read" doc:"Default: the input price."`
+	CacheWrite *float64 `yaml:"cache_write" doc:"Default: the input price."`
 }
 
 // ServerSpec is an entry of mcp_servers as it is written: its text may hold ${variables}.
@@ -114,7 +141,7 @@ type agentSpec struct {
 	} `yaml:"budget" doc:"What one run may spend before it pauses."`
 
 	Temperature *float64 `yaml:"temperature" max:"2"`
-	Reasoning   string   `yaml:"reasoning" enum:"off,minimal,low,medium,high,xhigh" doc:"Default: the model's own."`
+	Reasoning   string   `yaml:"reasoning" enum:"off,minimal,low,medium,high,xhigh,max" doc:"Default: the model's own."`
 	MaxTokens   int      `yaml:"max_tokens" min:"1" doc:"The output limit of each model call."`
 	Retry       struct {
 		Attempts      int           `yaml:"attempts" min:"1" doc:"Tries of each model before the next. If it is set, a run does not wait out an outage."`
@@ -123,6 +150,9 @@ type agentSpec struct {
 		RateLimitWait time.Duration `yaml:"rate_limit_wait" doc:"The shortest pause after a 429."`
 	} `yaml:"retry" doc:"How failing model calls are repeated."`
 	OutputSchema document.Node `yaml:"output_schema" doc:"A JSON Schema for the answer, or the path of one."`
+
+	ExtraBody    map[string]json.RawMessage            `yaml:"extra_body" doc:"More fields for each request to the provider of the agent's model, such as service_tier."`
+	ExtraBodyFor map[string]map[string]json.RawMessage `yaml:"extra_body_for" doc:"The same for another provider, or for one provider/model."`
 
 	Chain string `yaml:"chain" doc:"The path of a Contenox chain file."`
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/model/catalog"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/mcppool"
 )
@@ -63,8 +64,10 @@ func TestFullFile(t *testing.T) {
 		Config: providers.Config{
 			Name: "local", Type: "openai-chat", BaseURL: "http://127.0.0.1:18080/v1", APIKey: "a: [b] # ${c}",
 			Headers: map[string]string{"X-Title": "Runnel"}, IdleTimeout: time.Minute, MaxTokensField: "max_tokens",
+			Models: map[string]providers.Model{"org/instant": {Model: catalog.Model{
+				Price: &catalog.Price{Rates: catalog.Rates{Input: 1, Output: 4, CacheRead: 0, CacheWrite: 1}}, ContextWindow: 128000,
+			}}},
 		},
-		Models: map[string]Model{"org/instant": {Price: &Price{Input: 1, Output: 4, CacheRead: 0, CacheWrite: 1}, ContextWindow: 128000}},
 	}, c.Providers["local"])
 	openai := c.Providers["openai"]
 	require.Equal(t, []any{"openai-responses", "sk-from-the-environment", Limits{8, 500, 2000000}}, []any{openai.Type, openai.APIKey, openai.Limits})

@@ -22,6 +22,7 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 	}
 	for name, spec := range specs {
 		l.Providers[name] = l.provider(at.Key(name), name, spec)
+		l.loadModels(at.Key(name).Key("models"), name, spec.Models)
 	}
 }
 
@@ -30,7 +31,7 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec) Prov
 	p := l.Providers[name]
 	p.Name, p.Type = name, cmp.Or(spec.Type, p.Type)
 	p.Headers, p.IdleTimeout, p.MaxTokensField = spec.Headers, spec.IdleTimeout, spec.MaxTokensField
-	p.Limits, p.Models = spec.Limits, spec.Models
+	p.Limits = spec.Limits
 	if spec.BaseURL != "" {
 		checkURL(at.Key("base_url"), strings.TrimSpace(spec.BaseURL))
 		p.BaseURL, p.KeyVariable = spec.BaseURL, "" // a local server or a gateway may need no key
@@ -44,16 +45,6 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec) Prov
 	l.found.credential(spec.APIKey)
 	l.found.address(spec.BaseURL)
 	l.found.settings(spec.Headers)
-
-	for name, model := range p.Models {
-		price := at.Key("models").Key(name).Key("price")
-		if model.Price != nil && !price.Key("cache_read").Present() {
-			model.Price.CacheRead = model.Price.Input
-		}
-		if model.Price != nil && !price.Key("cache_write").Present() {
-			model.Price.CacheWrite = model.Price.Input
-		}
-	}
 
 	if checkName(at, name); p.Type == "" && at.OK() {
 		at.Key("type").Errorf("is required: one of %s", strings.Join(providers.Types(), ", "))

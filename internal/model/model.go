@@ -2,12 +2,17 @@
 // folder of its own; nothing here knows of runs or MCP.
 //
 // A [Provider] makes one attempt. Whether and when to try again is the caller's choice, guided by
-// [Error], because only the caller can void the text that a failed attempt has already streamed.
+// [Error], because only the caller can void the text that a failed attempt has already streamed. (A request
+// that is rejected for a setting streams nothing, so that is mended within the attempt.)
 package model
 
 import (
+	"cmp"
 	"context"
+	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 // Provider streams one model turn.
@@ -22,6 +27,12 @@ type Provider interface {
 	Omitted(tools *Toolset) []Omission
 }
 
+// WindowReporter is a [Provider] that can ask its server for a model's context window.
+type WindowReporter interface {
+	// Window returns the most tokens that the model takes, or 0 if that is not known.
+	Window(ctx context.Context, model string) int
+}
+
 // Request is the input of one turn. Providers do not change it.
 type Request struct {
 	Model    string // as the provider names it
@@ -31,9 +42,21 @@ type Request struct {
 
 	MaxTokens    int      // 0 leaves the limit to the provider, or to a generous default where one is required
 	Temperature  *float64 // nil is not sent
-	Reasoning    string   // "", "off", "minimal", "low", "medium", "high" or "xhigh"
+	Reasoning    string   // "", "off", "minimal", "low", "medium", "high", "xhigh" or "max"
 	OutputSchema []byte   // JSON Schema for the answer; the caller still validates
 	CacheKey     string   // groups requests that share a prefix
+	Extra        []byte   // a JSON object that is merged into the body; the caller has checked its fields
+
+	Quirks Quirks // set on the way to an adapter, not by the caller
+}
+
+// ServiceTier returns the tier that a request asks for in its extra fields, or "".
+func (r *Request) ServiceTier() string {
+	tier := cmp.Or(gjson.GetBytes(r.Extra, "service_tier").Str, gjson.GetBytes(r.Extra, "serviceTier").Str)
+	if tier == "fast" { // OpenAI's other word for it
+		return "priority"
+	}
+	return strings.ToLower(tier)
 }
 
 // Role says who a message is from.
@@ -57,6 +80,9 @@ type Message struct {
 	// Native is the Response.Native that produced an assistant message. The caller leaves it out
 	// unless the provider, the model and everything before the message are as they were then.
 	Native []byte
+	// Unbound holds it instead when Native is left out. An adapter takes from it only what no
+	// signature ties to the provider or to what came before.
+	Unbound []byte
 
 	CallID  string // ToolResult: the Call.ID answered
 	Name    string // ToolResult: the Call.Name answered
@@ -96,6 +122,8 @@ type Response struct {
 	Calls  []Call
 	Native []byte // JSON that the adapter needs to replay the turn unchanged; nil if Text and Calls suffice
 	Usage  Usage
+	// Adapted has a sentence for each setting that was not sent as asked. It is shared: do not change it.
+	Adapted []string
 }
 
 // Usage counts tokens alike for every provider: Input includes CacheRead and CacheWrite, and
@@ -125,6 +153,8 @@ type Error struct {
 	Unavailable bool
 	// NoQuota marks a Rejected failure that is the account's: a spending cap, no credit or a daily quota.
 	NoQuota bool
+	// Streamed says that some of the turn had been passed on.
+	Streamed bool
 	// Window is the most tokens that a request may have, if a TooLong failure says so; otherwise 0.
 	Window     int
 	Status     int // HTTP status, if there was a reply

@@ -49,6 +49,11 @@ func (s *Toolset) Tools() []Tool {
 	return s.tools
 }
 
+// Offers reports whether one of the tools has the given alias.
+func (s *Toolset) Offers(alias string) bool {
+	return s != nil && s.names[alias] != ""
+}
+
 // Encoded returns the toolset as e writes it, which is worked out on first use.
 func (s *Toolset) Encoded(e Encoder) Encoding {
 	if s == nil {

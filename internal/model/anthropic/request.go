@@ -6,7 +6,6 @@ import (
 	"context"
 	"hash/crc32"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,11 +15,14 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// DefaultMaxTokens is sent when a request has no limit: the protocol needs one, and every current model
+// allows this one.
+const DefaultMaxTokens = 32000
+
 const (
-	defaultMaxTokens = 32000 // the protocol needs a limit, and every current model allows this one
-	minBudget        = 1024
-	maxImage         = 5 << 20 / 4 * 3 // 5 MiB as base64
-	cacheControl     = `"cache_control":{"type":"ephemeral"}`
+	minBudget    = 1024
+	maxImage     = 5 << 20 / 4 * 3 // 5 MiB as base64
+	cacheControl = `"cache_control":{"type":"ephemeral"}`
 	// A history with calls needs some tool to be defined, even when none may be called.
 	noTools = `,"tools":[{"name":"unavailable","input_schema":{"type":"object","properties":{}}}],"tool_choice":{"type":"none"}`
 )
@@ -28,8 +30,6 @@ const (
 var (
 	toolFormat = &wire.ToolFormat{Dialect: schema.Anthropic, Open: "{", Close: "}", SchemaKey: "input_schema"}
 	rules      = wire.Rules{ErrorFlag: true, Takes: Takes, ResultTakes: Takes}
-	// takesBudget matches the models up to 4.5, which lack adaptive thinking.
-	takesBudget = regexp.MustCompile(`claude-(3|[a-z]+-4([-.][015])?(-\d{8}|@|$))`)
 )
 
 // Takes reports whether the protocol can carry m.
@@ -72,7 +72,7 @@ func (p *prefix) binding(j *wire.JSON) string {
 // encode returns the body, and the binding of the turn that will answer it.
 func encode(req *model.Request) (body []byte, binding string) {
 	tools := req.Tools.Encoded(toolFormat).JSON
-	messages := rules.Repair(req.Messages)
+	messages := rules.With(req.Quirks).Repair(req.Messages)
 	j := wire.NewBody(req, tools)
 	j.Raw(`{"model":`).Str(req.Model)
 	if tools != nil {
@@ -80,7 +80,7 @@ func encode(req *model.Request) (body []byte, binding string) {
 	} else if slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
 		j.Raw(noTools)
 	}
-	system, format := req.System, schema.ForOutput(req.OutputSchema, schema.Anthropic).JSON
+	system, format := req.System, wire.NativeSchema(req, schema.Anthropic).JSON
 	if format == "" && len(req.OutputSchema) > 0 {
 		system = wire.AskForJSON(req)
 	}
@@ -95,6 +95,9 @@ func encode(req *model.Request) (body []byte, binding string) {
 		m := &messages[i]
 		if m.Role == model.Assistant {
 			blocks := wire.Blocks(m, before.binding(j))
+			if req.Quirks.Has(model.NeedsReasoning) {
+				blocks = anyThinking(m)
+			}
 			writeAssistant(j, m, blocks)
 			if opensTurn {
 				mayThink, opensTurn = blocks != nil, false
@@ -118,24 +121,37 @@ func encode(req *model.Request) (body []byte, binding string) {
 	return j.Raw("}").B, binding
 }
 
+// anyThinking returns a turn's blocks for a model that demands thinking back and checks no signature.
+func anyThinking(m *model.Message) []wire.Block {
+	blocks := wire.UnboundBlocks(m, func(stored string) bool { return strings.HasPrefix(stored, "anthropic ") })
+	if blocks != nil || len(m.Calls) == 0 {
+		return blocks
+	}
+	var lead wire.JSON
+	writeThinking(&lead, wire.NoReasoning, "")
+	writeText(&lead, m.Text)
+	return append([]wire.Block{{JSON: lead.B}}, slices.Repeat([]wire.Block{{Call: true}}, len(m.Calls))...)
+}
+
 // writeOptions writes limits, thinking and the output format. Thinking on a budget cannot begin in
 // the middle of a tool loop, which is when mayThink is false.
 func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool) {
-	maxTokens := cmp.Or(req.MaxTokens, defaultMaxTokens)
+	maxTokens := cmp.Or(req.MaxTokens, DefaultMaxTokens)
 	j.Raw(`,"max_tokens":`).Int(maxTokens)
-	thinks, effort := false, ""
+	effort := ""
 	switch {
 	case req.Reasoning == "":
+	case req.Reasoning == "off" && req.Quirks.Has(model.ThinksBetweenTools):
+		j.Raw(`,"thinking":{"type":"between_tools"}`)
 	case req.Reasoning == "off":
 		j.Raw(`,"thinking":{"type":"disabled"}`)
-	case !takesBudget.MatchString(req.Model):
-		thinks, effort = true, strings.Replace(req.Reasoning, "minimal", "low", 1)
+	case !req.Quirks.Has(model.ThinkingBudget):
+		effort = req.Reasoning
 		j.Raw(`,"thinking":{"type":"adaptive","display":"summarized"}`)
 	case mayThink && maxTokens > minBudget:
-		thinks = true
 		j.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(max(minBudget, min(wire.ThinkingBudget(req.Reasoning), maxTokens/4*3))).Raw("}")
 	}
-	if req.Temperature != nil && !thinks { // the API rejects the two together
+	if req.Temperature != nil {
 		j.Raw(`,"temperature":`).Float(*req.Temperature)
 	}
 	if effort == "" && format == "" {
@@ -171,6 +187,10 @@ func writeText(j *wire.JSON, text string) {
 	if strings.TrimSpace(text) != "" {
 		j.Next(`{"type":"text","text":`).Str(text).Raw("}")
 	}
+}
+
+func writeThinking(j *wire.JSON, text, signature string) {
+	j.Next(`{"type":"thinking","thinking":`).Str(text).Raw(`,"signature":`).Str(signature).Raw("}")
 }
 
 func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {

@@ -53,7 +53,8 @@ type block struct {
 
 	index     int
 	start     wire.Raw
-	body      []byte // the text, the thinking or the arguments
+	body      []byte // the text or the thinking
+	arguments wire.Arguments
 	signature []byte
 }
 
@@ -65,10 +66,14 @@ type decoder struct {
 	blocks      []*block
 	uncached    int64
 	reason, why string
-	stopped     bool
+	// ended says that message_stop has come, or a stop reason with no more of the turn after it.
+	ended bool
 }
 
 func (d *decoder) Event(_, data []byte) (bool, error) {
+	if wire.IsDone(data) {
+		return true, nil
+	}
 	d.event = event{}
 	e := &d.event
 	if err := wire.Decode(data, e); err != nil {
@@ -92,11 +97,13 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 		return false, wire.Fail(model.Transient, "the stream continues block %d, which it never began", e.Index)
 	case "message_delta":
 		d.reason, d.why = cmp.Or(e.Delta.StopReason, d.reason), cmp.Or(e.Delta.StopDetails.Explanation, d.why)
+		d.ended = d.ended || e.Delta.StopReason != ""
 		d.count(e.Usage)
 	case "message_stop":
-		d.stopped = true
+		d.ended = true
+		return true, nil
 	}
-	return d.stopped, nil
+	return false, nil
 }
 
 // count takes running totals, of which an event may give only some.
@@ -125,12 +132,14 @@ func (d *decoder) start(e *event) error {
 func (d *decoder) extend(b *block, c content) {
 	d.Reasoning(c.Thinking)
 	d.Text(c.Text)
-	b.body = append(b.body, cmp.Or(c.Text, c.Thinking, c.PartialJSON)...)
+	d.ended = false
+	b.body = append(b.body, cmp.Or(c.Text, c.Thinking)...)
+	b.arguments.Add(c.PartialJSON)
 	b.signature = append(b.signature, c.Signature...)
 }
 
 func (d *decoder) End() error {
-	if !d.stopped {
+	if !d.ended {
 		return wire.Cut()
 	}
 	switch d.reason {
@@ -142,34 +151,42 @@ func (d *decoder) End() error {
 	case "refusal":
 		return wire.Refused(cmp.Or(d.why, "no reason was given"))
 	case "model_context_window_exceeded":
-		return wire.Fail(model.TooLong, "the answer ran into the end of the context window")
+		return wire.OutOfWindow()
 	case "schema_enforcement_failed":
 		return wire.Fail(model.Transient, "the model's answer did not match the schema")
 	default:
 		return wire.Stopped(d.reason)
 	}
+	kept := d.blocks[:0]
 	for _, b := range d.blocks {
-		if b.Type == "tool_use" {
-			d.Call(b.ID, b.Name, cmp.Or(string(b.body), string(b.Input)))
+		if b.Type != "tool_use" || d.Call(b.ID, b.Name, cmp.Or(b.arguments.String(), string(b.Input))) {
+			kept = append(kept, b)
 		}
 	}
+	d.blocks = kept
 	if slices.ContainsFunc(d.blocks, (*block).signed) {
-		d.keepNative()
+		d.keepNative(d.binding)
+	} else if slices.ContainsFunc(d.blocks, func(b *block) bool { return b.Type == "thinking" }) {
+		d.keepNative(unsigned)
 	}
 	return nil
 }
 
 func (b *block) signed() bool { return len(b.signature) > 0 || b.Type == "redacted_thinking" }
 
-func (d *decoder) keepNative() {
+// unsigned is the binding of thinking that has no signature. Claude would refuse it, but other models
+// that speak this protocol want it back.
+const unsigned = "anthropic unsigned"
+
+func (d *decoder) keepNative(binding string) {
 	var blocks []wire.Block
 	for _, b := range d.blocks {
 		var j wire.JSON
 		switch {
 		case b.Type == "text":
 			writeText(&j, string(b.body))
-		case b.Type == "thinking" && b.signed():
-			j.Raw(`{"type":"thinking","thinking":`).Str(string(b.body)).Raw(`,"signature":`).Str(string(b.signature)).Raw("}")
+		case b.Type == "thinking" && (b.signed() || binding == unsigned):
+			writeThinking(&j, string(b.body), string(b.signature))
 		case b.Type == "redacted_thinking":
 			j.Bytes(b.start)
 		}
@@ -177,5 +194,5 @@ func (d *decoder) keepNative() {
 			blocks = append(blocks, wire.Block{Call: call, JSON: j.B})
 		}
 	}
-	d.Native = wire.Native(d.binding, blocks)
+	d.Native = wire.Native(binding, blocks)
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// maxContinuations bounds the further requests for one turn, each of which is paid for.
+const maxContinuations = 16
+
 // unsigned stands in for the signature of a call that this model did not make.
 var unsigned = []byte(`{"thoughtSignature":"skip_thought_signature_validator"}`)
 
@@ -52,20 +55,29 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	u := p.models
 	u.Path += name + ":streamGenerateContent"
 	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}}
-	return p.client.Stream(ctx, &u, encode(req, strings.HasPrefix(name, "gemini-2")), d, &d.Turn)
+	body := encode(req)
+	response, err := p.client.Stream(ctx, &u, body, d, &d.Turn)
+	for range maxContinuations {
+		token, unfinished := d.resume(err)
+		if !unfinished {
+			break
+		}
+		again := new(wire.JSON).Raw(`{"continuationToken":`).Str(token).Members(body).Raw("}")
+		response, err = p.client.Stream(ctx, &u, again.B, d, &d.Turn)
+	}
+	return response, err
 }
 
 func binding(req *model.Request) string { return "gemini " + req.Model }
 
-// encode writes the body. Gemini 2 has no thinking levels, no media in results, no check of
-// signatures, and no response schema beside tools.
-func encode(req *model.Request, gemini2 bool) []byte {
+func encode(req *model.Request) []byte {
+	gemini2 := req.Quirks.Has(model.Gemini2)
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
 	j.Raw(`{"generationConfig":{`)
-	writeOptions(j, req, gemini2)
+	writeOptions(j, req)
 	system := req.System
-	if out := schema.ForOutput(req.OutputSchema, schema.Gemini); out.JSON != "" && (tools == nil || !gemini2) {
+	if out := wire.NativeSchema(req, schema.Gemini); out.JSON != "" && (tools == nil || !gemini2) {
 		j.Next(`"responseMimeType":"application/json","responseJsonSchema":`).Raw(out.JSON)
 	} else if len(req.OutputSchema) > 0 {
 		system = wire.AskForJSON(req)
@@ -84,7 +96,7 @@ func encode(req *model.Request, gemini2 bool) []byte {
 		ResultTakes: func(m model.Media) bool { return !gemini2 && slices.Contains(resultTypes, m.Type) },
 	}
 	j.Raw(`,"contents":[`)
-	messages, bound := rules.Repair(req.Messages), binding(req)
+	messages, bound := rules.With(req.Quirks).Repair(req.Messages), binding(req)
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
@@ -105,7 +117,7 @@ func encode(req *model.Request, gemini2 bool) []byte {
 	return j.Raw("]}").B
 }
 
-func writeOptions(j *wire.JSON, req *model.Request, gemini2 bool) {
+func writeOptions(j *wire.JSON, req *model.Request) {
 	if req.MaxTokens > 0 {
 		j.Next(`"maxOutputTokens":`).Int(req.MaxTokens)
 	}
@@ -119,10 +131,10 @@ func writeOptions(j *wire.JSON, req *model.Request, gemini2 bool) {
 	if req.Reasoning != "off" {
 		j.Raw(`"includeThoughts":true`)
 	}
-	if gemini2 {
+	if req.Quirks.Has(model.ThinkingBudget) {
 		j.Next(`"thinkingBudget":`).Int(wire.ThinkingBudget(req.Reasoning))
-	} else { // later models always think
-		j.Next(`"thinkingLevel":`).Str(strings.ToUpper(strings.Replace(req.Reasoning, "off", "minimal", 1)))
+	} else {
+		j.Next(`"thinkingLevel":`).Str(strings.ToUpper(req.Reasoning))
 	}
 	j.Raw("}")
 }

@@ -2,6 +2,7 @@ package gemini
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
@@ -14,6 +15,7 @@ type chunk struct {
 			Parts []part `json:"parts"`
 		} `json:"content"`
 		FinishReason string `json:"finishReason"`
+		Continuation string `json:"continuationToken"`
 	} `json:"candidates"`
 	Feedback struct {
 		BlockReason string `json:"blockReason"`
@@ -46,17 +48,27 @@ type decoder struct {
 	plain  strings.Builder // unsigned text since the last of parts
 	signed bool
 	finish string
+	// continuation lets another request go on with a turn that one request was too short for.
+	continuation string
+	spent        model.Usage // by the turn's earlier requests
 }
 
-// Event never reports a last event: the protocol has none, and an error may follow the finish reason.
+// Event does not stop at the finish reason, because an error may follow it.
 func (d *decoder) Event(_, data []byte) (bool, error) {
+	if wire.IsDone(data) {
+		return true, nil
+	}
 	d.chunk = chunk{}
 	c := &d.chunk
 	if err := wire.Decode(data, c); err != nil {
 		return false, err
 	}
 	if u := c.Usage; u.Prompt+u.Candidates+u.Thoughts > 0 {
-		d.Usage = model.Usage{Input: u.Prompt, CacheRead: u.Cached, Output: u.Candidates + u.Thoughts, Reasoning: u.Thoughts}
+		d.Usage = d.spent
+		d.Usage.Input += u.Prompt
+		d.Usage.CacheRead += u.Cached
+		d.Usage.Output += u.Candidates + u.Thoughts
+		d.Usage.Reasoning += u.Thoughts
 	}
 	if wire.Present(c.Error) {
 		return false, wire.StreamError(data)
@@ -71,6 +83,7 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 		return false, wire.TooManyBlocks()
 	}
 	d.finish = cmp.Or(c.Candidates[0].FinishReason, d.finish)
+	d.continuation = cmp.Or(c.Candidates[0].Continuation, d.continuation)
 	return false, nil
 }
 
@@ -99,7 +112,7 @@ func (d *decoder) endPlain() {
 func (d *decoder) End() error {
 	switch d.finish {
 	case "STOP": // also when the model calls tools
-	case "":
+	case "", "FINISH_REASON_UNSPECIFIED":
 		return wire.Cut()
 	case "MAX_TOKENS", "CONTINUATION":
 		return wire.Truncated()
@@ -111,15 +124,32 @@ func (d *decoder) End() error {
 	default:
 		return wire.Stopped(d.finish)
 	}
+	kept := d.parts[:0]
 	for _, p := range d.parts {
-		if p.Call != nil {
-			d.Call(p.Call.ID, p.Call.Name, string(p.Call.Args))
+		if p.Call == nil || d.Call(p.Call.ID, p.Call.Name, string(p.Call.Args)) {
+			kept = append(kept, p)
 		}
 	}
+	d.parts = kept
 	if d.signed {
 		d.keepNative()
 	}
 	return nil
+}
+
+// resume reports whether a turn that failed with err is only unfinished. If so, it readies the decoder
+// for the next request, and returns the token to send with it.
+func (d *decoder) resume(err error) (token string, ok bool) {
+	failed, ok := errors.AsType[*model.Error](err)
+	if !ok || failed.Failure != model.Truncated || d.finish != "CONTINUATION" || d.continuation == "" {
+		return "", false
+	}
+	if limit := d.Request.MaxTokens; limit > 0 && d.Usage.Output >= int64(limit) {
+		return "", false
+	}
+	token = d.continuation
+	d.finish, d.continuation, d.spent = "", "", d.Usage
+	return token, true
 }
 
 func (d *decoder) keepNative() {

@@ -23,8 +23,8 @@ const (
 func (p *pattern) learn(data []byte, d *delta) {
 	p.field = nil
 	key, field := `"content"`, &d.Content
-	if d.ReasoningContent != "" {
-		key, field = `"reasoning_content"`, &d.ReasoningContent
+	if d.ReasoningContent != nil && *d.ReasoningContent != "" {
+		key, field = `"reasoning_content"`, d.ReasoningContent
 	} else if d.Reasoning != "" {
 		key, field = `"reasoning"`, &d.Reasoning
 	}

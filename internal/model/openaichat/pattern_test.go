@@ -35,8 +35,8 @@ func TestAChunkThatFitsThePatternIsNotDecoded(t *testing.T) {
 		var d decoder
 		require.NoError(t, d.decode([]byte(strings.NewReplacer("§", "one", "¶", "x").Replace(form))))
 		require.True(t, d.pattern.fill([]byte(strings.NewReplacer("§", " twö", "¶", "yz").Replace(form))), form)
-		delta := d.chunk.Choices[0].Delta
-		require.Equal(t, " twö", delta.Content+delta.Reasoning+delta.ReasoningContent)
+		delta := &d.chunk.Choices[0].Delta
+		require.Equal(t, " twö", delta.Content+d.reasoning.add(delta))
 	}
 }
 

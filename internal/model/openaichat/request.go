@@ -7,7 +7,6 @@ import (
 	"context"
 	"net/url"
 	"strconv"
-	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
@@ -20,56 +19,48 @@ var (
 	}
 	audioFormats = map[string]string{"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 	rules        = wire.Rules{
-		AnyCallID:   true, // some open models expect their own IDs back, such as functions.add:0
-		Takes:       func(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != "" },
-		ResultTakes: func(model.Media) bool { return false },
+		AnyCallID: true, // some open models expect their own IDs back, such as functions.add:0
+		// Many chat templates raise an error otherwise, and nothing tells which one a server has.
+		NoUserAfterTool: true,
+		Takes:           func(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != "" },
+		ResultTakes:     func(model.Media) bool { return false },
 	}
 )
 
 type provider struct {
 	*wire.ToolFormat
-	client         *wire.Client
-	url            *url.URL
-	maxTokensField string
-	// Some compatible servers reject fields that they do not know, so these get extras and no others.
-	openAI, openRouter, google bool
+	client *wire.Client
+	url    *url.URL
 }
 
-// New returns the provider behind client. An empty maxTokensField picks the name by the host.
-func New(client *wire.Client, maxTokensField string) model.Provider {
-	host := client.Base.Hostname()
-	p := &provider{
-		ToolFormat: toolFormat, client: client, url: client.URL("/chat/completions"),
-		maxTokensField: cmp.Or(maxTokensField, "max_tokens"),
-		openAI:         strings.HasSuffix(host, ".openai.com") || strings.HasSuffix(host, ".openai.azure.com"),
-		openRouter:     host == "openrouter.ai",
-		google:         strings.HasSuffix(host, ".googleapis.com"),
-	}
-	if p.openAI {
-		p.maxTokensField = cmp.Or(maxTokensField, "max_completion_tokens")
-	}
-	return p
+// New returns the provider behind client.
+func New(client *wire.Client) model.Provider {
+	return &provider{ToolFormat: toolFormat, client: client, url: client.URL("/chat/completions")}
 }
 
 func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
 	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}}
-	return p.client.Stream(ctx, p.url, p.encode(req), d, &d.Turn)
+	return p.client.Stream(ctx, p.url, encode(req), d, &d.Turn)
 }
 
 func binding(req *model.Request) string { return "openai-chat " + req.Model }
 
-func (p *provider) encode(req *model.Request) []byte {
+func encode(req *model.Request) []byte {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
-	j.Raw(`{"model":`).Str(req.Model).Raw(`,"stream":true,"stream_options":{"include_usage":true}`)
+	j.Raw(`{"model":`).Str(req.Model).Raw(`,"stream":true`)
+	if !req.Quirks.Has(model.NoStreamOptions) {
+		j.Raw(`,"stream_options":{"include_usage":true}`)
+	}
 	if tools != nil {
 		j.Raw(`,"tools":`).Bytes(tools)
 	}
-	p.writeOptions(j, req)
+	writeOptions(j, req)
 
 	system := req.System
 	// Local servers enforce a format with a grammar, under which the model cannot call a tool.
-	if out := schema.ForOutput(req.OutputSchema, schema.OpenAI); out.JSON != "" && (tools == nil || p.openAI) {
+	out := wire.NativeSchema(req, schema.OpenAI)
+	if out.JSON != "" && (tools == nil || req.Quirks.Has(model.SchemaWithTools)) {
 		j.Raw(`,"response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":`).
 			Raw(strconv.FormatBool(out.Strict)).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
@@ -80,13 +71,13 @@ func (p *provider) encode(req *model.Request) []byte {
 	if system != "" {
 		j.Raw(`{"role":"system","content":`).Str(system).Raw("}")
 	}
-	messages := rules.Repair(req.Messages)
+	messages := rules.With(req.Quirks).Repair(req.Messages)
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
 			writeUser(j, m)
 		case model.Assistant:
-			p.writeAssistant(j, m, req)
+			writeAssistant(j, m, req)
 		case model.ToolResult:
 			j.Next(`{"role":"tool","tool_call_id":`).Str(m.CallID).Raw(`,"content":`).Str(m.Text).Raw("}")
 		}
@@ -94,20 +85,25 @@ func (p *provider) encode(req *model.Request) []byte {
 	return j.Raw("]}").B
 }
 
-func (p *provider) writeOptions(j *wire.JSON, req *model.Request) {
-	if req.MaxTokens > 0 {
-		j.Next("").Str(p.maxTokensField).Raw(":").Int(req.MaxTokens)
+// writeOptions sends no field that not every server knows unless a quirk allows it, as some reject those.
+func writeOptions(j *wire.JSON, req *model.Request) {
+	if req.MaxTokens > 0 && req.Quirks.Has(model.MaxCompletionTokens) {
+		j.Raw(`,"max_completion_tokens":`).Int(req.MaxTokens)
+	} else if req.MaxTokens > 0 {
+		j.Raw(`,"max_tokens":`).Int(req.MaxTokens)
 	}
 	if req.Temperature != nil {
 		j.Raw(`,"temperature":`).Float(*req.Temperature)
 	}
-	if req.Reasoning != "" {
+	if req.Reasoning == "off" && req.Quirks.Has(model.ThinkingSwitch) {
+		j.Raw(`,"thinking":{"type":"disabled"}`)
+	} else if req.Reasoning != "" {
 		j.Raw(`,"reasoning_effort":`).Str(wire.OpenAIEffort(req.Reasoning))
 	}
-	if p.openAI && req.CacheKey != "" {
+	if req.CacheKey != "" && req.Quirks.Has(model.TakesCacheKey) {
 		j.Raw(`,"prompt_cache_key":`).Str(wire.OpenAICacheKey(req.CacheKey))
 	}
-	if p.openRouter && strings.HasPrefix(req.Model, "anthropic/") { // the others cache unasked
+	if req.Quirks.Has(model.TakesCacheControl) {
 		j.Raw(`,"cache_control":{"type":"ephemeral"}`)
 	}
 }
@@ -134,34 +130,4 @@ func writeUser(j *wire.JSON, m *model.Message) {
 		j.Raw("}}")
 	}
 	j.Raw("]}")
-}
-
-// writeAssistant writes a turn. Its native blocks are the message's extra members, then its calls.
-func (p *provider) writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
-	j.Next(`{"role":"assistant","content":`)
-	if m.Text == "" {
-		j.Raw("null")
-	} else {
-		j.Str(m.Text)
-	}
-	var places []wire.Block
-	if blocks := wire.Blocks(m, binding(req)); len(blocks) == 1+len(m.Calls) {
-		j.Members(blocks[0].JSON)
-		places = blocks[1:]
-	}
-	if len(m.Calls) > 0 {
-		j.Raw(`,"tool_calls":[`)
-		for i, c := range m.Calls {
-			j.Next(`{"id":`).Str(c.ID).Raw(`,"type":"function","function":{"name":`).Str(c.Name).
-				Raw(`,"arguments":`).Str(c.Arguments).Raw("}")
-			if places != nil {
-				j.Members(places[i].JSON)
-			} else if p.google && i == 0 { // Gemini 3 rejects a call that another model made, unless told
-				j.Raw(`,"extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}`)
-			}
-			j.Raw("}")
-		}
-		j.Raw("]")
-	}
-	j.Raw("}")
 }

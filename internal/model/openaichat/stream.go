@@ -2,7 +2,10 @@ package openaichat
 
 import (
 	"cmp"
+	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -19,13 +22,17 @@ type chunk struct {
 	Timings struct {
 		Cached int64 `json:"cache_n"` // llama.cpp
 	} `json:"timings"`
+	Groq struct {
+		Usage *usage `json:"usage"`
+		Error string `json:"error"`
+	} `json:"x_groq"`
 }
 
 type delta struct {
 	Content          string   `json:"content"`
 	Refusal          string   `json:"refusal"`
 	Reasoning        string   `json:"reasoning"`
-	ReasoningContent string   `json:"reasoning_content"`
+	ReasoningContent *string  `json:"reasoning_content"`
 	ReasoningDetails wire.Raw `json:"reasoning_details"`
 	ExtraContent     wire.Raw `json:"extra_content"`
 	ToolCalls        wire.Raw `json:"tool_calls"`
@@ -51,24 +58,24 @@ type decoder struct {
 	pattern pattern
 
 	calls     calls
-	details   details
-	reasoning strings.Builder // reasoning_content, which servers that send it want back
+	reasoning reasoning
 	extra     wire.Raw
 	refusal   strings.Builder
 	finish    string
-	done      bool
+	// ended says that the end marker has come, or a finish reason with no more of the turn after it.
+	ended bool
 }
 
 func (d *decoder) Event(name, data []byte) (bool, error) {
-	if data[0] == '[' && strings.TrimSpace(string(data)) == "[DONE]" {
-		d.done = true
+	if wire.IsDone(data) {
+		d.ended = true
 		return true, nil
 	}
 	if err := d.decode(data); err != nil {
 		return false, err
 	}
 	c, choice := &d.chunk, &d.chunk.Choices[0]
-	if u := c.Usage; u != nil {
+	if u := cmp.Or(c.Usage, c.Groq.Usage); u != nil {
 		d.Usage = model.Usage{
 			Input:      u.Prompt,
 			Output:     max(u.Completion, u.Total-u.Prompt), // xAI and Gemini count reasoning only in the total
@@ -77,31 +84,39 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 			Reasoning:  u.CompletionDetails.Reasoning,
 		}
 	}
-	if wire.Present(c.Error) || string(name) == "error" {
+	switch {
+	case wire.Present(c.Error) || string(name) == "error":
 		return false, wire.StreamError(data)
-	}
-	if wire.Present(choice.Error) {
+	case wire.Present(choice.Error):
 		return false, wire.StreamError(choice.Error)
+	case c.Groq.Error != "":
+		return false, wire.StreamError([]byte(c.Groq.Error))
 	}
+	err := d.add(&choice.Delta)
+	if reason := strings.ToLower(choice.FinishReason); reason != "" && reason != "null" {
+		d.ended = true
+		if d.finish == "" || finishError(d.finish) == nil { // a later "stop" does not make a cut answer whole
+			d.finish = reason
+		}
+	}
+	return false, err
+}
 
-	delta := &choice.Delta
-	d.Reasoning(cmp.Or(delta.ReasoningContent, delta.Reasoning))
+func (d *decoder) add(delta *delta) error {
+	d.Reasoning(d.reasoning.add(delta))
 	d.Text(delta.Content)
-	d.reasoning.WriteString(delta.ReasoningContent)
 	d.refusal.WriteString(delta.Refusal)
-	if d.finish != "length" { // a later "stop" does not make a cut answer whole
-		d.finish = cmp.Or(choice.FinishReason, d.finish)
-	}
 	if wire.Present(delta.ExtraContent) {
 		d.extra = delta.ExtraContent
 	}
-	if wire.Present(delta.ReasoningDetails) {
-		d.details.add(delta.ReasoningDetails)
+	hasCalls := wire.Present(delta.ToolCalls) && string(delta.ToolCalls) != "[]"
+	if hasCalls || delta.Content != "" {
+		d.ended = false
 	}
-	if wire.Present(delta.ToolCalls) {
-		return false, d.calls.add(delta.ToolCalls)
+	if hasCalls {
+		return d.calls.add(delta.ToolCalls, d.Request.Tools)
 	}
-	return false, nil
+	return nil
 }
 
 func (d *decoder) decode(data []byte) error {
@@ -109,59 +124,103 @@ func (d *decoder) decode(data []byte) error {
 		return nil
 	}
 	d.chunk = chunk{}
-	err := wire.Decode(data, &d.chunk)
+	if err := wire.Decode(data, &d.chunk); err != nil {
+		return d.decodeParts(data, err)
+	}
 	d.pattern.learn(data, &d.chunk.Choices[0].Delta)
-	return err
+	return nil
+}
+
+// decodeParts reads a chunk whose content is a list of parts and not a string. For any other chunk it
+// returns malformed, the error of the usual decoding.
+func (d *decoder) decodeParts(data []byte, malformed error) error {
+	content := gjson.GetBytes(data, "choices.0.delta.content")
+	if content.Type != gjson.JSON || content.Index == 0 {
+		return malformed
+	}
+	d.chunk, d.pattern.field = chunk{}, nil
+	rest := slices.Concat(data[:content.Index], []byte("null"), data[content.Index+len(content.Raw):])
+	if err := wire.Decode(rest, &d.chunk); err != nil {
+		return err
+	}
+	for _, part := range content.Array() {
+		d.ended = false
+		switch part.Get("type").Str {
+		case "thinking", "reasoning", "reasoning_text":
+			d.Reasoning(d.reasoning.addPart(part))
+		case "refusal":
+			d.refusal.WriteString(part.Get("refusal").Str)
+		default:
+			d.Text(cmp.Or(part.Str, part.Get("text").Str))
+		}
+	}
+	return nil
+}
+
+// finishError returns nil if a finish reason is that of a whole turn. Gateways pass on other protocols' reasons.
+func finishError(reason string) error {
+	switch reason {
+	case "stop", "tool_calls", "tool_call", "tool_use", "function_call", "eos", "eos_token", "end", "end_turn",
+		"stop_sequence", "complete", "completed":
+		return nil
+	case "": // a proxy closes a stream that broke upstream with [DONE] all the same
+		return wire.Cut()
+	case "length", "model_length", "max_tokens", "max_output_tokens":
+		return wire.Truncated()
+	case "model_context_window_exceeded":
+		return wire.OutOfWindow()
+	case "content_filter", "content_filtered", "safety", "sensitive", "refusal", "recitation", "guardrail_intervened":
+		return wire.Refused("the content filter stopped it")
+	case "error", "abort", "network_error", "insufficient_system_resource", "malformed_function_call":
+		return wire.Fail(model.Transient, "the server gave up on the turn: %s", reason)
+	}
+	return wire.Stopped(reason)
 }
 
 func (d *decoder) End() error {
-	if !d.done {
+	if !d.ended {
 		return wire.Cut()
 	}
 	if d.refusal.Len() > 0 {
 		return wire.Refused(d.refusal.String())
 	}
-	switch d.finish {
-	case "stop", "tool_calls", "function_call", "eos", "end_turn":
-	case "": // a proxy closes a stream that broke upstream with [DONE] all the same
-		return wire.Cut()
-	case "length", "model_length":
-		return wire.Truncated()
-	case "content_filter":
-		return wire.Refused("the content filter stopped it")
-	case "error", "abort", "insufficient_system_resource":
-		return wire.Fail(model.Transient, "the server gave up on the turn: %s", d.finish)
-	default:
-		return wire.Stopped(d.finish)
+	if err := finishError(d.finish); err != nil {
+		return err
 	}
-	for _, c := range d.calls {
-		d.Call(c.id, c.name, string(c.arguments))
+	settled, err := d.calls.settle()
+	if err != nil {
+		return err
+	}
+	d.calls = settled[:0]
+	for _, c := range settled {
+		if d.Call(c.id, c.name, c.arguments) {
+			d.calls = append(d.calls, c)
+		}
 	}
 	d.keepNative()
 	return nil
 }
 
+// keepNative keeps the turn's [extras]: a block of the message's, one for each call's, and any lead.
 func (d *decoder) keepNative() {
-	needed := d.reasoning.Len() > 0 || len(d.details) > 0 || d.extra != nil
-	for _, c := range d.calls {
-		needed = needed || c.extra != nil
+	var members wire.JSON
+	d.reasoning.write(&members, len(d.calls) > 0)
+	if d.extra != nil {
+		members.Next(`"extra_content":`).Bytes(d.extra)
 	}
-	if !needed {
+	lead := d.reasoning.thinkingPart()
+	if block := d.ThinkBlock(); block != "" && len(d.calls) > 0 { // the model's plan for its next steps
+		lead = new(wire.JSON).Str(block).B
+	}
+	if members.B == nil && lead == nil && !slices.ContainsFunc(d.calls, func(c call) bool { return c.extra != nil }) {
 		return
 	}
-	j := new(wire.JSON).Raw("{")
-	if d.reasoning.Len() > 0 {
-		j.Next(`"reasoning_content":`).Str(d.reasoning.String())
-	}
-	if len(d.details) > 0 {
-		d.details.write(j.Next(`"reasoning_details":`))
-	}
-	if d.extra != nil {
-		j.Next(`"extra_content":`).Bytes(d.extra)
-	}
-	blocks := []wire.Block{{JSON: j.Raw("}").B}}
+	blocks := []wire.Block{{JSON: slices.Concat([]byte("{"), members.B, []byte("}"))}}
 	for _, c := range d.calls {
 		blocks = append(blocks, wire.Block{Call: true, JSON: c.extra.write(new(wire.JSON)).Raw("}").B})
+	}
+	if lead != nil {
+		blocks = append(blocks, wire.Block{Plain: true, JSON: lead})
 	}
 	d.Native = wire.Native(binding(d.Request), blocks)
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/url"
+	"slices"
 	"strconv"
 
 	"github.com/runnel-dev/runnel/internal/model"
@@ -52,29 +53,42 @@ func encode(req *model.Request) []byte {
 	writeOptions(j, req)
 
 	system := req.System
-	if out := schema.ForOutput(req.OutputSchema, schema.OpenAI); out.JSON != "" {
+	if out := wire.NativeSchema(req, schema.OpenAI); out.JSON != "" {
 		j.Raw(`,"text":{"format":{"type":"json_schema","name":"answer","strict":`).
 			Raw(strconv.FormatBool(out.Strict)).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
 		system = wire.AskForJSON(req)
 	}
-	if system != "" {
-		j.Raw(`,"instructions":`).Str(system)
-	}
-
-	j.Raw(`,"input":[`)
-	messages, bound := rules.Repair(req.Messages), binding(req)
+	openInput(j, system, req.Quirks)
+	messages, bound := rules.With(req.Quirks).Repair(req.Messages), binding(req)
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
 			writeContent(j.Next(`{"role":"user","content":`), m).Raw("}")
 		case model.Assistant:
-			writeAssistant(j, m, bound)
+			writeAssistant(j, m, bound, req.Quirks)
 		case model.ToolResult:
 			writeContent(j.Next(`{"type":"function_call_output","call_id":`).Str(m.CallID).Raw(`,"output":`), m).Raw("}")
 		}
 	}
 	return j.Raw("]}").B
+}
+
+// openInput writes the system text and starts the input. OpenAI's newer models put instructions after
+// the input, where they are never cached, but not every other server knows a developer message.
+func openInput(j *wire.JSON, system string, quirks model.Quirks) {
+	switch {
+	case system == "":
+		j.Raw(`,"input":[`)
+	case !quirks.Has(model.DeveloperMessage):
+		j.Raw(`,"instructions":`).Str(system).Raw(`,"input":[`)
+	default:
+		j.Raw(`,"input":[{"role":"developer","content":[{"type":"input_text","text":`).Str(system)
+		if quirks.Has(model.CacheBreakpoint) { // otherwise only whole requests are cached, which runs do not share
+			j.Raw(`,"prompt_cache_breakpoint":{"mode":"explicit"}`)
+		}
+		j.Raw("}]}")
+	}
 }
 
 func outputLimit(req *model.Request) int { return max(req.MaxTokens, minOutputTokens) }
@@ -88,10 +102,13 @@ func writeOptions(j *wire.JSON, req *model.Request) {
 	}
 	if req.Reasoning != "" {
 		j.Raw(`,"reasoning":{"effort":`).Str(wire.OpenAIEffort(req.Reasoning))
-		if req.Reasoning == "off" {
-			j.Raw("}")
-		} else {
-			j.Raw(`,"summary":"auto"},"include":["reasoning.encrypted_content"]`)
+		reasons := req.Reasoning != "off"
+		if reasons && !req.Quirks.Has(model.NoReasoningSummary) {
+			j.Raw(`,"summary":"auto"`)
+		}
+		j.Raw("}")
+		if reasons {
+			j.Raw(`,"include":["reasoning.encrypted_content"]`)
 		}
 	}
 	if req.CacheKey != "" {
@@ -118,8 +135,14 @@ func writeContent(j *wire.JSON, m *model.Message) *wire.JSON {
 	return j.Raw("]")
 }
 
-func writeAssistant(j *wire.JSON, m *model.Message, binding string) {
-	if blocks := wire.Blocks(m, binding); blocks != nil {
+func writeAssistant(j *wire.JSON, m *model.Message, binding string, quirks model.Quirks) {
+	var blocks []wire.Block
+	if quirks.Has(model.NeedsReasoning) {
+		blocks = wire.UnboundBlocks(m, func(stored string) bool { return stored == binding })
+	} else {
+		blocks = slices.DeleteFunc(wire.Blocks(m, binding), func(b wire.Block) bool { return b.Plain })
+	}
+	if len(blocks) > 0 {
 		j.Replay(blocks, m.Calls, writeCall)
 		return
 	}

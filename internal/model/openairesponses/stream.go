@@ -1,7 +1,9 @@
 package openairesponses
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
@@ -64,7 +66,7 @@ type decoder struct {
 }
 
 func (d *decoder) Event(name, data []byte) (bool, error) {
-	if string(data) == "[DONE]" { // some compatible servers end so, whether or not they finished
+	if wire.IsDone(data) { // some compatible servers end so, whether or not they finished
 		return true, nil
 	}
 	d.event = event{}
@@ -108,6 +110,9 @@ func (d *decoder) addItem(raw wire.Raw) error {
 		d.refusal = cmp.Or(d.refusal, part.Refusal)
 	}
 	it.text = text.String()
+	if it.ID != "" && slices.ContainsFunc(d.items, func(other item) bool { return bytes.Equal(other.raw, raw) }) {
+		return nil // the event came twice
+	}
 	if it.Type == "message" && !d.streamed {
 		d.Text(it.text)
 	}
@@ -157,27 +162,30 @@ func (d *decoder) End() error {
 	if d.refusal != "" {
 		return wire.Refused(d.refusal)
 	}
+	kept := d.items[:0]
 	for _, it := range d.items {
-		if it.Type == "function_call" {
-			d.Call(it.CallID, it.Name, it.Arguments)
+		if it.Type != "function_call" || d.Call(it.CallID, it.Name, it.Arguments) {
+			kept = append(kept, it)
 		}
 	}
+	d.items = kept
 	d.keepNative()
 	return nil
 }
 
 // keepNative keeps the items for replay. An item's ID ties it to the reasoning before it, so unless
-// all of the reasoning can be replayed, neither it nor any ID is kept.
+// all of the reasoning can be replayed, neither it nor any ID is kept. Reasoning in plain text is
+// kept apart from that, for the servers that want it back.
 func (d *decoder) keepNative() {
-	reasoned, sealed, phased := false, true, false
+	reasoned, sealed, needed := false, true, false
 	for _, it := range d.items {
 		if it.Type == "reasoning" {
 			reasoned, sealed = true, sealed && it.Encrypted != ""
 		}
-		phased = phased || it.Phase != ""
+		needed = needed || it.Phase != "" || it.Type == "reasoning" && it.text != ""
 	}
 	whole := reasoned && sealed
-	if !whole && !phased {
+	if !whole && !needed {
 		return
 	}
 	var blocks []wire.Block
@@ -191,6 +199,8 @@ func (d *decoder) keepNative() {
 			blocks = append(blocks, wire.Block{Call: true, JSON: j.B})
 		case whole:
 			blocks = append(blocks, wire.Block{JSON: it.raw})
+		case it.Type == "reasoning" && it.text != "":
+			blocks = append(blocks, wire.Block{Plain: true, JSON: it.raw})
 		case it.Type == "message" && it.text != "":
 			writeText(&j, it.text, it.Phase)
 			blocks = append(blocks, wire.Block{JSON: j.B})

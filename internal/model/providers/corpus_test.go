@@ -89,19 +89,25 @@ func TestRecordingsDecodeInAnyChunking(t *testing.T) {
 	})
 }
 
-func TestEveryTruncatedRecordingIsAnError(t *testing.T) {
+var finishReason = regexp.MustCompile(`"(finish_reason|stop_reason|finishReason)": ?"|"type":"response.completed"`)
+
+func TestATruncatedRecordingIsAnErrorUnlessTheTurnIsWhole(t *testing.T) {
 	eachRecording(t, func(t *testing.T, r recording, stream string) {
-		end := len(stream)
-		if strings.HasSuffix(stream, "\r\n") {
-			end-- // the CR alone ends the line
-		}
-		transport := &canned{}
+		finish := finishReason.FindStringIndex(stream)[0]
+		whole := finish + strings.LastIndex(stream[finish:finish+strings.Index(stream[finish:], "\n")], "}") + 1
+		transport := &canned{stream: stream}
 		p := transport.provider(r.kind, "")
-		for n := range end {
+		want, _ := p.Stream(t.Context(), ask(), nil)
+		for n := range len(stream) {
 			transport.stream = stream[:n]
-			_, err := p.Stream(t.Context(), ask(), nil)
-			if failed, ok := errors.AsType[*model.Error](err); !ok || failed.Failure != model.Transient && failed.Failure != r.failure {
+			got, err := p.Stream(t.Context(), ask(), nil)
+			failed, ok := errors.AsType[*model.Error](err)
+			switch {
+			case ok && (failed.Failure == model.Transient || r.failure != 0):
+			case n < whole || err != nil || want == nil:
 				t.Fatalf("cut after %d bytes: %v", n, err)
+			default:
+				require.Equal(t, []any{want.Text, want.Calls}, []any{got.Text, got.Calls})
 			}
 		}
 	})

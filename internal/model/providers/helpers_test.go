@@ -1,22 +1,16 @@
 package providers_test
 
 import (
+	"cmp"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/model/anthropic"
-	"github.com/runnel-dev/runnel/internal/model/gemini"
-	"github.com/runnel-dev/runnel/internal/model/openaichat"
-	"github.com/runnel-dev/runnel/internal/model/openairesponses"
 	"github.com/runnel-dev/runnel/internal/model/providers"
-	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
 func eachType(t *testing.T, test func(t *testing.T, kind string)) {
@@ -96,11 +90,11 @@ func (c *canned) sent(t *testing.T) string {
 }
 
 func (c *canned) provider(kind, host string) model.Provider {
-	client := &wire.Client{Transport: c, Name: kind, Base: url.URL{Host: host}, Idle: time.Minute}
-	return map[string]model.Provider{
-		"openai-chat": openaichat.New(client, ""), "openai-responses": openairesponses.New(client),
-		"anthropic": anthropic.New(client), "gemini": gemini.New(client),
-	}[kind]
+	p, err := providers.New(providers.Config{Name: kind, Type: kind, BaseURL: "http://" + cmp.Or(host, "local.invalid"), Transport: c})
+	if err != nil {
+		panic(err)
+	}
+	return p
 }
 
 type chopped struct {

@@ -34,7 +34,10 @@ type Config struct {
 	Headers map[string]string // sent with each request; they replace ours of the same name
 
 	IdleTimeout    time.Duration // the longest silence before or within a reply; 0 means [DefaultIdleTimeout]
-	MaxTokensField string        // openai-chat: "max_tokens" or "max_completion_tokens"; empty picks by host
+	MaxTokensField string        // openai-chat: "max_tokens" or "max_completion_tokens"; empty picks by host and model
+
+	// Models replace the table's rows, by the provider's name for each. A model needs no entry to be used.
+	Models map[string]Model
 
 	// Transport sends the requests; nil means [wire.Transport].
 	Transport http.RoundTripper
@@ -48,25 +51,27 @@ type protocol struct {
 	baseURL              string
 	keyHeader, keyPrefix string
 	headers              map[string]string
-	open                 func(*wire.Client, Config) model.Provider
+	open                 func(*wire.Client) model.Provider
+	lacksLevels          []string // of reasoning, when that goes by level
+	ownFields            []string // see [Config.CheckExtra]
 }
 
 var protocols = map[string]protocol{
 	"openai-chat": {
 		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
-		open: func(client *wire.Client, c Config) model.Provider { return openaichat.New(client, c.MaxTokensField) },
+		open: openaichat.New, ownFields: chatFields,
 	},
 	"openai-responses": {
 		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
-		open: func(client *wire.Client, _ Config) model.Provider { return openairesponses.New(client) },
+		open: openairesponses.New, ownFields: responsesFields,
 	},
 	"anthropic": {
 		baseURL: anthropicURL, keyHeader: "X-Api-Key", headers: map[string]string{"Anthropic-Version": "2023-06-01"},
-		open: func(client *wire.Client, _ Config) model.Provider { return anthropic.New(client) },
+		open: anthropic.New, lacksLevels: []string{"minimal"}, ownFields: anthropicFields,
 	},
 	"gemini": {
 		baseURL: geminiURL, keyHeader: "X-Goog-Api-Key",
-		open: func(client *wire.Client, _ Config) model.Provider { return gemini.New(client) },
+		open: gemini.New, lacksLevels: []string{"off", "max"}, ownFields: geminiFields,
 	},
 }
 
@@ -80,7 +85,10 @@ func New(c Config) (model.Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("provider %s: %w", c.Name, err)
 	}
-	p := protocols[c.Type].open(client, c)
+	var p model.Provider = newFitting(protocols[c.Type].open(client), c)
+	if s, _ := c.service(); s.name == "ollama" {
+		p = newOllama(p, c, client)
+	}
 	if err := c.checkKey(); err != nil {
 		return keyless{p, err.Error()}, nil
 	}

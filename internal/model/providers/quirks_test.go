@@ -50,11 +50,6 @@ func TestChatCallFragments(t *testing.T) {
 		require.Equal(t, []string{`aa{"n":1}`, "b{}"}, got, name)
 	}
 
-	const whole = `{"tool_calls":[{"index":0,"function":{"name":"a","arguments":"{}"}}]}`
-	calls := advance(t, chatDeltas(whole, whole).provider("openai-chat", ""), ask()).Calls
-	require.Len(t, calls, 2)
-	require.NotEqual(t, calls[0].ID, calls[1].ID)
-
 	split := chatDeltas(`{"tool_calls":[{"id":"1","function":{"name":"get_"}},{"function":{"name":"time"}}]}`)
 	require.Equal(t, []model.Call{{ID: "1", Name: "get_time", Arguments: "{}"}}, advance(t, split.provider("openai-chat", ""), ask()).Calls)
 }

@@ -73,7 +73,7 @@ func adaptOutput(raw string, d Dialect) Output {
 		if recursive(root) {
 			return Output{}
 		}
-		if raw, err = rewrite(raw, 0, closeForAnthropic); err != nil {
+		if raw, err = rewrite(raw, 0, closeForAnthropic); err != nil || tooComplexForAnthropic(raw) {
 			return Output{}
 		}
 	case Gemini:
@@ -152,6 +152,17 @@ func closeForAnthropic(o *object) error {
 		}
 		o.set("additionalProperties", "false")
 	}
+	if has(*o, "anyOf") && has(*o, "items") {
+		return errUnsupported
+	}
+	for _, value := range append(elements(o.get("enum")), o.get("const")) {
+		if strings.HasPrefix(value, "{") || strings.HasPrefix(value, "[") {
+			return errUnsupported
+		}
+	}
+	if has(*o, "anyOf", "enum", "const") { // a type beside these is refused, and they say enough
+		o.remove("type")
+	}
 	var others []string
 	for _, m := range *o {
 		if !slices.Contains(structural, m.key) {
@@ -163,6 +174,20 @@ func closeForAnthropic(o *object) error {
 	}
 	describe(o, others...)
 	return nil
+}
+
+// tooComplexForAnthropic reports whether a schema is past the limits of what Anthropic compiles.
+func tooComplexForAnthropic(raw string) bool {
+	const maxOptional, maxUnions = 24, 16
+	optional, unions := 0, 0
+	_, _ = rewrite(raw, 0, func(o *object) error { // its depth was checked when it was adapted
+		optional += max(0, len(parse(o.get("properties")))-len(elements(o.get("required"))))
+		if has(*o, "anyOf") || len(elements(o.get("type"))) > 1 {
+			unions++
+		}
+		return nil
+	})
+	return optional > maxOptional || unions > maxUnions
 }
 
 // recursive reports whether the schema may contain itself. It follows references to definitions,

@@ -2,6 +2,7 @@ package schema_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -130,4 +131,42 @@ func FuzzAdapt(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestOpenAIGetsOnlyPatternsThatPythonCompiles(t *testing.T) {
+	t.Parallel()
+	for pattern, kept := range map[string]bool{
+		`^\d{3}-\d{4}$`: true, `^[\w.-]+@[^\s\]]+(?:\.[a-z\u00e9]+)*$`: true, `\\p`: true, `[(?]`: true,
+		`^\p{L}+$`: false, `[\P{Cc}]`: false, `(?<year>\d+)`: false, `\u{1F600}`: false, `[\w-.]`: false, `[^]`: false,
+		`a\z`: false, `(?<=a+)b`: false, `a(?i)b`: false, `(`: false, `\`: false,
+	} {
+		quoted, _ := json.Marshal(pattern)
+		for _, in := range []string{`{"pattern":%s}`, `{"patternProperties":{%s:{}},"additionalProperties":false}`} {
+			got, err := schema.ForTool(fmt.Appendf(nil, `{"properties":{"a":`+in+`}}`, quoted), schema.OpenAI)
+			require.NoError(t, err)
+			require.Equal(t, kept, !strings.Contains(got, "description"), got)
+			require.True(t, kept || !strings.Contains(got, "additionalProperties"), got)
+		}
+	}
+}
+
+func TestAnthropicsRulesForOutput(t *testing.T) {
+	t.Parallel()
+	many := func(n int, property string) string {
+		var properties []string
+		for i := range n {
+			properties = append(properties, fmt.Sprintf(`"p%d":%s`, i, property))
+		}
+		return `{"type":"object","properties":{` + strings.Join(properties, ",") + `},"additionalProperties":false}`
+	}
+	for in, want := range map[string]string{
+		`{"type":["string","null"],"enum":["a",null]}`:                `{"enum":["a",null]}`,
+		`{"type":"string","anyOf":[{"const":"a"},{"type":"string"}]}`: `{"anyOf":[{"const":"a"},{"type":"string"}]}`,
+		`{"enum":[{"a":1}]}`:                   "",
+		many(24, `{"type":"string"}`):          many(24, `{"type":"string"}`),
+		many(25, `{"type":"string"}`):          "",
+		many(17, `{"type":["null","string"]}`): "",
+	} {
+		require.Equal(t, want, schema.ForOutput([]byte(in), schema.Anthropic).JSON, in)
+	}
 }

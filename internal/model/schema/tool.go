@@ -60,7 +60,10 @@ func adapt(raw string, d Dialect) (string, error) {
 		if o.allows("array") && o.get("items") == "" {
 			o.set("items", "{}")
 		}
-		if d == Gemini {
+		switch d {
+		case OpenAI:
+			portablePatterns(o)
+		case Gemini:
 			simplifyForGemini(o)
 		}
 		return nil

@@ -41,7 +41,8 @@ type anthropic struct {
 			Schema json.RawMessage
 		}
 	} `json:"output_config"`
-	Cache object `json:"cache_control"`
+	Cache       object `json:"cache_control"`
+	ServiceTier string `json:"service_tier"`
 
 	prefix string // a digest of what has been read so far
 }
@@ -137,7 +138,8 @@ func (x *anthropic) readOptions(c *Conversation) error {
 	c.OutputSchema = x.Output.Format.Schema
 	var root any
 	_ = json.Unmarshal(c.OutputSchema, &root) // the body was valid
-	return errors.Join(eachSchema(root, closed), eachSchema(root, forbid("oneOf", "minimum", "maximum", "minLength", "maxLength", "maxItems")))
+	unsupported := forbid("oneOf", "minimum", "maximum", "minLength", "maxLength", "maxItems")
+	return errors.Join(eachSchema(root, closed), eachSchema(root, unsupported), checkAnthropicFormat(root))
 }
 
 func (x *anthropic) readUser(c *Conversation, blocks []anthropicBlock) (err error) {

@@ -1,10 +1,12 @@
 package scripted
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
 )
@@ -32,13 +34,19 @@ type chat struct {
 		Type   string
 		Schema *openAIFormat `json:"json_schema"`
 	} `json:"response_format"`
+
+	// Not every server knows these.
+	CacheKey    string `json:"prompt_cache_key"`
+	ServiceTier string `json:"service_tier"`
+	Thinking    struct{ Type string }
+	Cache       object `json:"cache_control"`
 }
 
 type chatMessage struct {
 	Role      string
 	Content   json.RawMessage
-	Reasoning string `json:"reasoning_content"`
-	CallID    string `json:"tool_call_id"`
+	Reasoning *string `json:"reasoning_content"`
+	CallID    string  `json:"tool_call_id"`
 	Calls     []struct {
 		ID, Type string
 		Function struct{ Name, Arguments string }
@@ -84,11 +92,13 @@ func (x *chat) read(c *Conversation) error {
 			c.System = m.Text
 		case m.Role == 0, m.Role != model.ToolResult && n > 0 && c.Messages[n-1].Role == m.Role:
 			return fmt.Errorf("message %d: roles must alternate between user and assistant", i)
+		case m.Role == model.User && n > 0 && c.Messages[n-1].Role == model.ToolResult:
+			return fmt.Errorf("message %d: unexpected role 'user' after role 'tool'", i)
 		default:
 			c.Messages = append(c.Messages, m)
 		}
 	}
-	return x.ResponseFormat.Schema.read(c)
+	return errors.Join(x.checkModel(c), x.ResponseFormat.Schema.read(c))
 }
 
 func (in chatMessage) read(c *Conversation) (model.Message, error) {
@@ -112,16 +122,18 @@ func (in chatMessage) read(c *Conversation) (model.Message, error) {
 	if m.Role == model.ToolResult {
 		markError(&m)
 	}
+	reasoning := strings.TrimSpace(*cmp.Or(in.Reasoning, new("")))
 	for i, call := range in.Calls {
 		m.Calls = append(m.Calls, model.Call{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
-		if signature := call.Extra.Google.Signature; i == 0 && signature+in.Reasoning != "" {
-			if reasoning, _ := c.verify(c.Model, signature); reasoning != in.Reasoning || reasoning == "" {
+		if signature := call.Extra.Google.Signature; i == 0 && signature != "" && signature != skipSignature {
+			signed, invalid := new(Conversation).verify(c.Model, signature)
+			if invalid != nil || in.Reasoning != nil && signed != reasoning {
 				return m, errors.New("invalid signature on the first call")
 			}
 		}
 	}
-	if len(in.Calls) == 0 && in.Reasoning != "" {
-		c.Replayed = append(c.Replayed, in.Reasoning)
+	if reasoning != "" {
+		c.Replayed = append(c.Replayed, reasoning)
 	}
 	return m, err
 }
@@ -144,8 +156,8 @@ func (x *chat) write(s *stream, r Reply) {
 	for i, c := range r.Calls {
 		finish = "tool_calls"
 		head := object{"index": i, "id": c.ID, "type": "function", "function": object{"name": c.Name, "arguments": ""}}
-		if i == 0 && r.Reasoning != "" {
-			head["extra_content"] = object{"google": object{"thought_signature": sign(x.Model, r.Reasoning)}}
+		if i == 0 && (r.Reasoning != "" || strings.HasPrefix(x.Model, "gemini-")) {
+			head["extra_content"] = object{"google": object{"thought_signature": sign(x.Model, strings.TrimSpace(r.Reasoning))}}
 		}
 		delta(object{"tool_calls": []object{head}})
 		for _, half := range halves(c.Arguments) {

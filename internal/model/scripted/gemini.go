@@ -11,6 +11,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
+// skipSignature is what Gemini takes in place of the signature of another model's call.
+const skipSignature = "skip_thought_signature_validator"
+
 // gemini is generateContent. A model is taken for Gemini 3 unless its name starts with gemini-2.
 type gemini struct {
 	SystemInstruction struct{ Parts []geminiPart }
@@ -24,7 +27,9 @@ type gemini struct {
 			Schema            json.RawMessage `json:"parametersJsonSchema"`
 		}
 	}
+	ServiceTier      string
 	GenerationConfig struct {
+		Seed             json.Number
 		MaxOutputTokens  int
 		Temperature      *float64
 		ResponseMIMEType string
@@ -138,7 +143,7 @@ func (x *gemini) readParts(c *Conversation, m *model.Message, parts []geminiPart
 	}
 	for _, p := range parts {
 		needsSignature := p.FunctionCall != nil && len(m.Calls) == 0 && !x.old
-		if (needsSignature || p.ThoughtSignature != "") && p.ThoughtSignature != "skip_thought_signature_validator" {
+		if (needsSignature || p.ThoughtSignature != "") && p.ThoughtSignature != skipSignature {
 			if _, err := c.verify(x.model, p.ThoughtSignature); err != nil {
 				return err
 			}

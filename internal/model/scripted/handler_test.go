@@ -23,6 +23,8 @@ func TestBrokenRequestsAreRejected(t *testing.T) {
 		{"openai-chat", `"properties":{}`, `"properties":{},"oneOf":[]`, "oneOf at its root"},
 		{"openai-chat", `"properties":{}`, `"properties":{"a":{"type":"array"}}`, "items"},
 		{"openai-chat", `"role":"tool"`, `"role":"user"`, "has no result"},
+		{"openai-chat", `"content":"ok"}`, `"content":"ok"},{"role":"user","content":"a"}`, "'user' after role 'tool'"},
+		{"openai-chat", `"properties":{}`, `"properties":{"a":{"pattern":"\\p{L}"}}`, "not a 'regex'"},
 		{"openai-chat", `"tool_call_id":"`, `"tool_call_id":"x`, "answers no call"},
 		{"openai-chat", `"arguments":"{}"`, `"arguments":"{"`, "not a JSON object"},
 		{"openai-chat", `"thought_signature":"`, `"thought_signature":"AAAA`, "signature"},

@@ -1,6 +1,7 @@
 package scripted
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type responses struct {
 	Reasoning       struct{ Effort, Summary string }
 	Text            struct{ Format *openAIFormat }
 	CacheKey        string `json:"prompt_cache_key"`
+	ServiceTier     string `json:"service_tier"`
 
 	namespaces map[string]string // by tool
 }
@@ -42,8 +44,9 @@ type responsesItem struct {
 type responsesPart struct {
 	Type, Text, Detail, Filename string
 	Annotations                  []any
-	Image                        string `json:"image_url"`
-	File                         string `json:"file_data"`
+	Image                        string                 `json:"image_url"`
+	File                         string                 `json:"file_data"`
+	Breakpoint                   *struct{ Mode string } `json:"prompt_cache_breakpoint"`
 }
 
 func (x *responses) read(c *Conversation) error {
@@ -106,6 +109,14 @@ func (item responsesItem) read(c *Conversation) error {
 		err := readResponsesContent(&m, item.Output, "input_text")
 		markError(&m)
 		c.Messages = append(c.Messages, m)
+		return err
+	case item.Role == "developer" && len(c.Messages) == 0:
+		if bytes.Contains(item.Content, []byte(`"prompt_cache_breakpoint":`)) && !named(c, `gpt-5\.6|gpt-[6-9]`) {
+			return errors.New("prompt_cache_breakpoint is not supported on this model")
+		}
+		var system model.Message
+		err := readResponsesContent(&system, item.Content, "input_text")
+		c.System += system.Text
 		return err
 	case item.Role == "assistant":
 		return readResponsesContent(assistant(), item.Content, "output_text")

@@ -30,7 +30,7 @@ func checkConversation(c *Conversation) error {
 	if len(c.Messages) == 0 || c.Messages[0].Role != model.User || c.Last().Role == model.Assistant {
 		return errors.New("the conversation must start and end on the user's side")
 	}
-	if err := checkTools(c); err != nil {
+	if err := errors.Join(checkModel(c), checkTools(c)); err != nil {
 		return err
 	}
 	return checkCalls(c)
@@ -83,13 +83,17 @@ func checkTools(c *Conversation) error {
 	if len(c.Tools) > limit.tools {
 		return fmt.Errorf("there are more than %d tools", limit.tools)
 	}
+	rule := forbid()
+	if strings.HasPrefix(c.Protocol, "openai") {
+		rule = pythonPatterns
+	}
 	seen := map[string]bool{}
 	for _, t := range c.Tools {
 		if !limit.name.MatchString(t.Name) || seen[t.Name] {
 			return fmt.Errorf("the tool name %q is invalid or repeated", t.Name)
 		}
 		seen[t.Name] = true
-		if err := checkSchema(t.Schema, func(object) error { return nil }); err != nil {
+		if err := checkSchema(t.Schema, rule); err != nil {
 			return fmt.Errorf("tool %s: %w", t.Name, err)
 		}
 	}
@@ -179,7 +183,7 @@ func (f *openAIFormat) read(c *Conversation) error {
 	c.OutputSchema = f.Schema
 	return checkSchema(f.Schema, func(s object) error {
 		if !f.Strict {
-			return nil
+			return pythonPatterns(s)
 		}
 		properties, _ := s["properties"].(object)
 		if required, _ := s["required"].([]any); len(required) != len(properties) {

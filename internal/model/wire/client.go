@@ -80,7 +80,7 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 	watch := newWatchdog(c.Idle, cancel)
 	defer watch.stop()
 
-	status, err := c.exchange(attempt, u, body, watch, d)
+	status, err := c.exchange(attempt, u, WithExtra(body, turn.Request.Extra), watch, d)
 	if err == nil {
 		return turn.response(), nil
 	}
@@ -88,9 +88,32 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 		return nil, ctx.Err()
 	}
 	failed := asError(err, watch)
-	failed.Status, failed.Usage = status, turn.Usage
+	failed.Status, failed.Usage, failed.Streamed = status, turn.Usage, turn.streamed
 	failed.Message = c.Name + ": " + c.scrub(failed.Message)
 	return nil, failed
+}
+
+// Fetch gets path, or posts body to it if there is one. A reply other than HTTP 200 is nil and no error.
+func (c *Client) Fetch(ctx context.Context, path string, body []byte) ([]byte, error) {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.URL(path).String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header = c.Header.Clone()
+	req.Header.Set("Accept", "application/json")
+	resp, err := c.Transport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, nil
+	}
+	return io.ReadAll(io.LimitReader(resp.Body, maxEvent))
 }
 
 func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder) (status int, err error) {
@@ -128,7 +151,7 @@ func decode(body *watchdog, header http.Header, d Decoder) error {
 	for {
 		name, data, err := events.next()
 		if errors.Is(err, io.EOF) {
-			return endOfStream(events.stray, header, d)
+			return endOfStream(events, header, d)
 		}
 		if err != nil {
 			return err
@@ -144,13 +167,26 @@ func decode(body *watchdog, header http.Header, d Decoder) error {
 	}
 }
 
-// endOfStream judges a stream that closed with no last event. Stray is what it held beside events.
-func endOfStream(stray []byte, header http.Header, d Decoder) error {
+// endOfStream judges a stream that closed cleanly with no last event.
+func endOfStream(events *eventReader, header http.Header, d Decoder) error {
+	stray := events.stray
 	if holdsError(stray) {
 		return StreamError(stray)
 	}
-	err := d.End()
-	if kind := header.Get("Content-Type"); err != nil && len(stray) > 0 && !strings.HasPrefix(kind, "text/event-stream") {
+	name, data, cut := events.unfinished()
+	if data != nil {
+		if _, err := d.Event(name, data); err != nil {
+			return err
+		}
+	}
+	var err error
+	if cut { // even after a finish reason, since what was lost may be an error
+		err = Cut()
+	} else {
+		err = d.End()
+	}
+	kind := header.Get("Content-Type")
+	if err != nil && data == nil && len(stray) > 0 && !strings.HasPrefix(kind, "text/event-stream") {
 		return Fail(model.Rejected, "the reply is %q and not an event stream; check the base URL: %s", kind, stray)
 	}
 	return err

@@ -64,6 +64,11 @@ func Cut() error { return Fail(model.Transient, "the stream ended before the tur
 // Truncated is the error for an answer that reached the output limit.
 func Truncated() error { return Fail(model.Truncated, "the answer was cut at the output token limit") }
 
+// OutOfWindow is the error for an answer that the context window had no room for.
+func OutOfWindow() error {
+	return Fail(model.TooLong, "the answer ran into the end of the context window")
+}
+
 // Refused is the error for an answer that the model or a filter declined to give.
 func Refused(why string) error { return Fail(model.Refused, "the model declined to answer: %s", why) }
 

@@ -17,6 +17,7 @@ const (
 	emptyResult = "(no output)"
 	carryOn     = "Continue."
 	resultMedia = "The attachments of the tool results above:"
+	resultsSeen = "I have the results."
 	errorPrefix = "Error: "
 	maxCallID   = 40
 )
@@ -27,6 +28,16 @@ type Rules struct {
 	ResultTakes func(model.Media) bool // which of those a tool result may hold; the rest follow in a user message
 	ErrorFlag   bool                   // a tool result can be marked as an error; if not, its text says so
 	AnyCallID   bool                   // a call's ID may hold any character
+
+	ShortCallIDs    bool // see [model.ShortCallIDs]
+	NoUserAfterTool bool // see [model.NoUserAfterTool]
+}
+
+// With returns the rules with a model's own added.
+func (r Rules) With(quirks model.Quirks) Rules {
+	r.ShortCallIDs = r.ShortCallIDs || quirks.Has(model.ShortCallIDs)
+	r.NoUserAfterTool = r.NoUserAfterTool || quirks.Has(model.NoUserAfterTool)
+	return r
 }
 
 // Repair returns messages in a form that the provider accepts, with tools named by their aliases.
@@ -75,6 +86,9 @@ func (h *history) endUserSide() {
 		text := strings.Join(h.texts, "\n\n")
 		if text == "" && len(h.media) == 0 {
 			text = emptyInput
+		}
+		if h.NoUserAfterTool && n > 0 && h.out[n-1].Role == model.ToolResult {
+			h.out = append(h.out, model.Message{Role: model.Assistant, Text: resultsSeen})
 		}
 		h.out = append(h.out, model.Message{Role: model.User, Text: text, Media: h.media})
 		h.texts, h.media, h.hasUser = h.texts[:0], nil, false
@@ -157,6 +171,9 @@ func (h *history) callID(id string) string {
 		h.ids = map[string]bool{}
 	}
 	ok := id != "" && len(id) <= maxCallID && (h.AnyCallID || !strings.ContainsFunc(id, notInCallID))
+	if h.ShortCallIDs {
+		ok = len(id) == 9 && !strings.ContainsFunc(id, notInCallID) && !strings.ContainsAny(id, "_-")
+	}
 	for n := len(h.ids); !ok || h.ids[id]; n++ {
 		id, ok = fmt.Sprintf("c%08d", n), true
 	}

@@ -19,7 +19,7 @@ func NewBody(req *model.Request, tools []byte) *JSON {
 	n := 256 + len(req.System) + len(tools) + len(req.OutputSchema)
 	for i := range req.Messages {
 		m := &req.Messages[i]
-		n += perItem + len(m.Text) + len(m.Native)
+		n += perItem + len(m.Text) + len(m.Native) + len(m.Unbound)
 		for _, c := range m.Calls {
 			n += perItem + len(c.Name) + len(c.Arguments)
 		}

@@ -11,9 +11,13 @@ import (
 // A call is kept as a place with the provider's extra fields, and is written anew from the message.
 // That way its ID, name and arguments get the same repairs as any other call's.
 type Block struct {
-	Call bool `json:"call"`
-	JSON Raw  `json:"json"` // the block; for a call, an object of extra members or nothing
+	Call  bool `json:"call"`
+	Plain bool `json:"plain"` // reasoning in plain text, which is not replayed like other blocks
+	JSON  Raw  `json:"json"`  // the block; for a call, an object of extra members or nothing
 }
+
+// NoReasoning stands in for the reasoning of a turn that had none, where a server demands some.
+const NoReasoning = " "
 
 // Native encodes the blocks of a turn. They are replayed only under the same binding, which names
 // whatever their signatures depend on.
@@ -24,6 +28,9 @@ func Native(binding string, blocks []Block) []byte {
 		j.Next("{")
 		if b.Call {
 			j.Raw(`"call":true`)
+		}
+		if b.Plain {
+			j.Next(`"plain":true`)
 		}
 		if len(b.JSON) > 0 {
 			j.Next(`"json":`).Bytes(b.JSON)
@@ -36,14 +43,27 @@ func Native(binding string, blocks []Block) []byte {
 // Blocks returns the native blocks of m, with one place for each of its calls. It returns nil if
 // there are none that fit, and the message is then written from its text and calls.
 func Blocks(m *model.Message, binding string) []Block {
-	if len(m.Native) == 0 {
+	return readBlocks(m.Native, m, func(stored string) bool { return stored == binding })
+}
+
+// UnboundBlocks is like [Blocks], but also returns blocks whose conversation has changed since, and
+// takes any binding that fits. The caller must leave out what a signature ties to the conversation.
+func UnboundBlocks(m *model.Message, fits func(binding string) bool) []Block {
+	if len(m.Native) > 0 {
+		return readBlocks(m.Native, m, fits)
+	}
+	return readBlocks(m.Unbound, m, fits)
+}
+
+func readBlocks(encoded []byte, m *model.Message, fits func(binding string) bool) []Block {
+	if len(encoded) == 0 {
 		return nil
 	}
 	var native struct {
 		Binding string  `json:"binding"`
 		Blocks  []Block `json:"blocks"`
 	}
-	if json.Unmarshal(m.Native, &native) != nil || native.Binding != binding {
+	if json.Unmarshal(encoded, &native) != nil || !fits(native.Binding) {
 		return nil
 	}
 	calls := 0

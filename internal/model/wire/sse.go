@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"io"
 	"sync"
 	"unicode/utf8"
@@ -69,6 +70,23 @@ func (r *eventReader) next() (name, data []byte, err error) {
 		r.name, r.data = r.name[:0], r.data[:0]
 	}
 }
+
+// unfinished returns the event that the stream ended within, if it lacks only its line ends. If the
+// stream ended within anything else but a comment, it was cut.
+func (r *eventReader) unfinished() (name, data []byte, cut bool) {
+	line := bytes.TrimSpace(r.partial)
+	if bytes.HasPrefix(line, []byte("data:")) {
+		r.field(line)
+	}
+	data = bytes.TrimSpace(r.data)
+	if IsDone(data) || bytes.HasPrefix(data, []byte("{")) && utf8.Valid(data) && json.Valid(data) {
+		return r.name, data, false
+	}
+	return nil, nil, len(data) > 0 || len(r.name) > 0 || len(line) > 0 && line[0] != ':'
+}
+
+// IsDone reports whether an event is Chat Completions' end marker, which gateways send on every protocol.
+func IsDone(data []byte) bool { return string(bytes.TrimSpace(data)) == "[DONE]" }
 
 func (r *eventReader) field(line []byte) {
 	key, value, _ := bytes.Cut(line, []byte(":"))

@@ -60,6 +60,14 @@ func (f *ToolFormat) EncodeTools(tools []model.Tool) model.Encoding {
 // Omitted implements that part of [model.Provider].
 func (f *ToolFormat) Omitted(tools *model.Toolset) []model.Omission { return tools.Encoded(f).Omitted }
 
+// NativeSchema returns the request's output schema as the provider takes it, if it does.
+func NativeSchema(req *model.Request, d schema.Dialect) schema.Output {
+	if req.Quirks.Has(model.SchemaInPrompt) {
+		return schema.Output{}
+	}
+	return schema.ForOutput(req.OutputSchema, d)
+}
+
 // AskForJSON returns the system text with the output schema added, for when the provider cannot be
 // given that schema natively.
 func AskForJSON(req *model.Request) string {
@@ -86,5 +94,8 @@ func OpenAIEffort(reasoning string) string {
 
 // ThinkingBudget is a request's Reasoning in tokens, for models that take a budget and not a level.
 func ThinkingBudget(reasoning string) int {
-	return map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}[reasoning]
+	return budgets[reasoning]
 }
+
+// The largest is the most that Gemini 2.5 Flash takes.
+var budgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}

@@ -22,43 +22,66 @@ type Turn struct {
 	Usage   model.Usage
 	Native  []byte
 
-	text  strings.Builder
-	calls []model.Call
+	text     strings.Builder
+	think    thinkBlock
+	calls    []model.Call
+	streamed bool
 }
 
-// Text adds to the answer.
+// Text adds to the answer. A think block at its start is passed on as reasoning instead.
 func (t *Turn) Text(s string) {
 	if s != "" {
-		t.text.WriteString(s)
-		t.emit(model.Delta{Text: s})
+		t.sortText(s)
 	}
+}
+
+func (t *Turn) answer(s string) {
+	t.think.phase = inAnswer
+	t.text.WriteString(s)
+	t.emit(model.Delta{Text: s})
 }
 
 // Reasoning passes on a piece of the model's reasoning.
 func (t *Turn) Reasoning(s string) {
 	if s != "" {
+		t.think.parsed = true
 		t.emit(model.Delta{Text: s, Reasoning: true})
 	}
 }
 
 func (t *Turn) emit(d model.Delta) {
+	t.streamed = true
 	if t.Emit != nil {
 		t.Emit(d)
 	}
 }
 
-// Call adds a whole call, named as the model named it.
-func (t *Turn) Call(id, alias, arguments string) {
+// Call adds a whole call, named as the model named it, and reports whether it is a new one. It is not
+// if an earlier call has its ID and name, and either has the same arguments or one of them has none.
+func (t *Turn) Call(id, alias, arguments string) (added bool) {
+	if noArguments(arguments) {
+		arguments = "{}"
+	}
+	name := t.Request.RealName(alias)
+	for i := range t.calls {
+		switch earlier := &t.calls[i]; {
+		case earlier.ID != id || earlier.Name != name:
+		case noArguments(earlier.Arguments):
+			earlier.Arguments = arguments
+			return false
+		case noArguments(arguments) || SameArguments(earlier.Arguments, arguments):
+			return false
+		}
+	}
 	if id == "" {
 		id = "call_" + rand.Text()
 	}
-	if blank(arguments) || arguments == "null" {
-		arguments = "{}"
-	}
-	t.calls = append(t.calls, model.Call{ID: id, Name: t.Request.RealName(alias), Arguments: arguments})
+	t.calls = append(t.calls, model.Call{ID: id, Name: name, Arguments: arguments})
+	return true
 }
 
 func (t *Turn) response() *model.Response {
+	t.endText()
 	return &model.Response{Text: t.text.String(), Calls: t.calls, Native: t.Native, Usage: t.Usage}
 }
 

@@ -51,6 +51,8 @@ const (
 	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
 	// The provider reported no usage for a turn, so the run is charged an estimate.
 	NoticeKind_NOTICE_KIND_USAGE_ESTIMATED NoticeKind = 11
+	// The model does not take one of the agent's settings, so it is sent the nearest value or none.
+	NoticeKind_NOTICE_KIND_SETTING_ADAPTED NoticeKind = 12
 )
 
 // Enum value maps for NoticeKind.
@@ -68,6 +70,7 @@ var (
 		9:  "NOTICE_KIND_RETRIED",
 		10: "NOTICE_KIND_MEDIA_OMITTED",
 		11: "NOTICE_KIND_USAGE_ESTIMATED",
+		12: "NOTICE_KIND_SETTING_ADAPTED",
 	}
 	NoticeKind_value = map[string]int32{
 		"NOTICE_KIND_UNSPECIFIED":       0,
@@ -82,6 +85,7 @@ var (
 		"NOTICE_KIND_RETRIED":           9,
 		"NOTICE_KIND_MEDIA_OMITTED":     10,
 		"NOTICE_KIND_USAGE_ESTIMATED":   11,
+		"NOTICE_KIND_SETTING_ADAPTED":   12,
 	}
 )
 
@@ -1551,7 +1555,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xf7\x02\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\x98\x03\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1566,7 +1570,8 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x13NOTICE_KIND_RETRIED\x10\t\x12\x1d\n" +
 	"\x19NOTICE_KIND_MEDIA_OMITTED\x10\n" +
 	"\x12\x1f\n" +
-	"\x1bNOTICE_KIND_USAGE_ESTIMATED\x10\vBH\n" +
+	"\x1bNOTICE_KIND_USAGE_ESTIMATED\x10\v\x12\x1f\n" +
+	"\x1bNOTICE_KIND_SETTING_ADAPTED\x10\fBH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (

@@ -1,0 +1,129 @@
+package providers
+
+import (
+	"regexp"
+	"strconv"
+
+	"github.com/runnel-dev/runnel/internal/model"
+)
+
+// rejection is a request that a provider would not take.
+type rejection struct {
+	message   string
+	limit     int // the output limit that was sent
+	hasSchema bool
+}
+
+// remedy is a change to try when a rejection has certain words. This is how a model that the table
+// lacks, or has wrong, comes to work.
+type remedy struct {
+	words *regexp.Regexp
+	apply func(f *fit, r rejection) // may change nothing, and the next remedy is then tried
+}
+
+func when(words string, apply func(*fit, rejection)) remedy {
+	return remedy{regexp.MustCompile(`(?is)` + words), apply}
+}
+
+func with(quirk model.Quirks) func(*fit, rejection) {
+	return func(f *fit, _ rejection) { f.quirks |= quirk }
+}
+
+func without(quirk model.Quirks) func(*fit, rejection) {
+	return func(f *fit, _ rejection) { f.quirks &^= quirk }
+}
+
+const unknownField = `(unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not allowed|extra_forbidden)`
+
+func about(field, words string) string { return field + `.*` + words + `|` + words + `.*` + field }
+
+var remedies = []remedy{
+	when(`use .?max_completion_tokens`, with(model.MaxCompletionTokens)),
+	when(about(`max_completion_tokens`, unknownField), without(model.MaxCompletionTokens)),
+	when(`stream_options`, with(model.NoStreamOptions)),
+	when(`prompt_cache_breakpoint`, without(model.CacheBreakpoint)),
+	when(`prompt_cache_key`, without(model.TakesCacheKey)),
+	when(about(`\bdeveloper\b`, `role`), without(model.DeveloperMessage)),
+
+	when(`user.{0,20} after .{0,20}tool|roles must alternate`, with(model.NoUserAfterTool)),
+	when(`call.?ids?\b.*(length of 9|length 9|9 (alpha|char))`, with(model.ShortCallIDs)),
+	when(about(`extra_content`, unknownField), without(model.NeedsCallSignature)),
+	when(about(`thought.?signature`, `missing`), with(model.NeedsCallSignature)),
+	when(about(`reasoning_content`, unknownField), func(f *fit, _ rejection) {
+		f.quirks = f.quirks&^model.NeedsReasoning | model.NoReasoningContent
+	}),
+	when(`reasoning_content|must be passed back`, func(f *fit, _ rejection) {
+		if !f.quirks.Has(model.NoReasoningContent) {
+			f.quirks |= model.NeedsReasoning
+		}
+	}),
+	when(about(`messages.*\breasoning\b`, unknownField), with(model.NoReasoningField)),
+
+	when(`response_?format|json_?schema|(output_config|text)\.format|structured output|grammar|schemas? (is too|contains)`,
+		func(f *fit, r rejection) {
+			if r.hasSchema {
+				f.quirks |= model.SchemaInPrompt
+			}
+		}),
+	when(`temperature`, func(f *fit, _ rejection) { f.Temperature, f.HasTemperature = 0, false }),
+	when(`max_?(completion_|output_?|new_)?tokens|maximum tokens`, lowerOutputLimit),
+
+	when(`reasoning.summar`, with(model.NoReasoningSummary)),
+	when(about(`tools`, `reasoning`), func(f *fit, _ rejection) {
+		if f.HasTools {
+			f.turnReasoningOff()
+		}
+	}),
+	when(`between_tools`, with(model.ThinksBetweenTools)),
+	when(`adaptive`, func(f *fit, _ rejection) {
+		if f.reasons() {
+			f.quirks |= model.ThinkingBudget
+		}
+	}),
+	when(`effort|reasoning|think|supported values are.*high`, changeLevel),
+}
+
+// remedied returns f with the first change that a rejection suggests, or as it is.
+func (f fit) remedied(r rejection) fit {
+	for _, remedy := range remedies {
+		if changed := f; remedy.words.MatchString(r.message) {
+			remedy.apply(&changed, r)
+			if !changed.same(f) {
+				return changed
+			}
+		}
+	}
+	return f
+}
+
+func (f fit) same(other fit) bool { return f.Settings == other.Settings && f.quirks == other.quirks }
+
+var wholeNumber = regexp.MustCompile(`(?:^|[^\w.-])(\d{4,7})\b( \(exclusive\))?`)
+
+// lowerOutputLimit takes the largest number in the message that is below the limit which was sent.
+func lowerOutputLimit(f *fit, r rejection) {
+	allowed := 0
+	for _, m := range wholeNumber.FindAllStringSubmatch(r.message, -1) {
+		n, _ := strconv.Atoi(m[1]) // the pattern allows only a few digits
+		if m[2] != "" {
+			n--
+		}
+		if n < r.limit {
+			allowed = max(allowed, n)
+		}
+	}
+	if allowed > 0 {
+		f.MaxTokens = allowed
+	}
+}
+
+// Reasoning is also named when one conversation's blocks are at fault, and no level would mend that.
+var aboutHistory = regexp.MustCompile(`(?i)signature|encrypted|\bitem\b|\bblocks?\b|messages[.\[]|input\[`)
+
+// changeLevel moves a level towards those that most models have, and leaves it out once it is there.
+func changeLevel(f *fit, r rejection) {
+	if aboutHistory.MatchString(r.message) {
+		return
+	}
+	f.Reasoning = map[string]string{"off": "low", "minimal": "low", "xhigh": "high", "max": "xhigh"}[f.Reasoning]
+}

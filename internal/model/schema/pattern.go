@@ -1,0 +1,57 @@
+package schema
+
+import (
+	"regexp"
+	"regexp/syntax"
+	"strings"
+)
+
+// portablePatterns moves into the description each pattern that OpenAI might not compile. It reads
+// them as Python does, and fails a whole request for one that only JavaScript or Go accepts.
+func portablePatterns(o *object) {
+	if pattern := o.get("pattern"); pattern != "" && !portable(unquote(pattern)) {
+		describe(o, "pattern")
+	}
+	for _, named := range parse(o.get("patternProperties")) {
+		if !portable(named.key) {
+			describe(o, "patternProperties")
+			o.remove("additionalProperties") // which would now cover those properties too
+			return
+		}
+	}
+}
+
+var (
+	sharedEscape = regexp.MustCompile(`^\\([dDwWsSbBnrtfv]|x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|[^[:alnum:]])`)
+	// The rest of a class, after its opening bracket.
+	classRest = regexp.MustCompile(`^\^?(\\.|[^\]\\])+\]`)
+	// A range with a whole class at one end, or a named class.
+	oddInClass    = regexp.MustCompile(`\\[dDwWsS]-[^\]]|[^^]-\\[dDwWsS]|\[:`)
+	unicodeEscape = regexp.MustCompile(`\\u([[:xdigit:]]{4})`)
+)
+
+// portable reports whether a pattern keeps to the syntax that all engines share.
+func portable(pattern string) bool {
+	classEnd := 0
+	for i := 0; i < len(pattern); i++ {
+		rest, inClass := pattern[i:], i < classEnd
+		switch {
+		case rest[0] == '\\':
+			if !sharedEscape.MatchString(rest) {
+				return false
+			}
+			i++
+		case inClass:
+		case rest[0] == '[':
+			class := classRest.FindString(rest[1:])
+			if class == "" || strings.HasPrefix(class, "^]") || oddInClass.MatchString(class) {
+				return false
+			}
+			classEnd = i + 1 + len(class)
+		case strings.HasPrefix(rest, "(?") && !strings.HasPrefix(rest, "(?:"):
+			return false
+		}
+	}
+	_, err := syntax.Parse(unicodeEscape.ReplaceAllString(pattern, `\x{$1}`), syntax.Perl)
+	return err == nil
+}

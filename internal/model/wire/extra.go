@@ -1,0 +1,48 @@
+package wire
+
+import (
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// FieldKey is the same for all spellings of a field's name. Gemini takes two, and Go servers any case.
+func FieldKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
+
+// WithExtra returns body with the members of extra, whose bytes are kept. An object in both is merged,
+// and any other value of extra replaces the body's, so no name occurs twice.
+func WithExtra(body, extra []byte) []byte {
+	if len(extra) == 0 {
+		return body
+	}
+	j := &JSON{B: make([]byte, 0, len(body)+len(extra))}
+	merge(j, gjson.ParseBytes(body), gjson.ParseBytes(extra))
+	return j.B
+}
+
+func merge(j *JSON, base, extra gjson.Result) {
+	added := map[string]gjson.Result{}
+	for key, value := range extra.ForEach {
+		added[FieldKey(key.Str)] = value
+	}
+	j.Raw("{")
+	for key, value := range base.ForEach {
+		j.Next(key.Raw).Raw(":")
+		other, both := added[FieldKey(key.Str)]
+		switch {
+		case !both:
+			j.Raw(value.Raw)
+		case value.IsObject() && other.IsObject():
+			merge(j, value, other)
+		default:
+			j.Raw(other.Raw)
+		}
+		delete(added, FieldKey(key.Str))
+	}
+	for key, value := range extra.ForEach {
+		if _, left := added[FieldKey(key.Str)]; left {
+			j.Next(key.Raw).Raw(":").Raw(value.Raw)
+		}
+	}
+	j.Raw("}")
+}
