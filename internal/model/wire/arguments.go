@@ -60,14 +60,24 @@ func (a *Arguments) String() string {
 	if json.Valid(a.text) {
 		return string(a.text)
 	}
+	text, tries := string(a.text), 0
 	for _, cut := range slices.Backward(a.cuts) {
-		last := a.text[cut:]
-		if OpensArguments(string(last[:min(len(last), 16)])) && json.Valid(last) && a.leadsUpTo(cut) {
-			return Unwrapped(string(last))
+		if !OpensArguments(text[cut:]) {
+			continue
+		}
+		if json.Valid(a.text[cut:]) && a.leadsUpTo(cut) {
+			return Unwrapped(text[cut:])
+		}
+		tries++
+		if tries == maxBeginnings {
+			break
 		}
 	}
-	return string(a.text)
+	return text
 }
+
+// maxBeginnings bounds the search for the last new beginning, each step of which may read all the text.
+const maxBeginnings = 128
 
 // withoutDoubles reads a stream that sent every piece twice. Joined as they are, such pieces can make
 // valid JSON with other values.
