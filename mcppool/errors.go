@@ -34,8 +34,8 @@ var (
 // are Code, Message and Data (raw JSON, or nil).
 type RPCError = wire.RPCError
 
-// StatusError is an HTTP reply to a call that is neither a result nor a JSON-RPC error. Its fields
-// are Code and RetryAfter. A 4xx also matches [ErrNotSent].
+// StatusError is an HTTP reply to a call that is no success. Its fields are Code and RetryAfter.
+// A 4xx also matches [ErrNotSent], unless it holds an [RPCError] for the call.
 type StatusError = wire.StatusError
 
 // UnavailableError says that no connection to a server could be had. It matches

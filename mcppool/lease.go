@@ -45,7 +45,7 @@ type Call struct {
 	OnInput func(context.Context, InputRequest) (json.RawMessage, error)
 	// Resume continues a call whose result was InputRequired.
 	Resume *Resume
-	// NoWait makes the call fail with [ErrNotSent], and not wait, if the lease has no connection.
+	// NoWait makes the call fail with [ErrNotSent], and not wait, unless the lease is ready: see [Lease.Ready].
 	NoWait bool
 }
 
@@ -145,7 +145,7 @@ func (l *Lease) Call(ctx context.Context, call Call) (*Result, error) {
 		return nil, wire.NotSent(ErrClosed)
 	}
 	for sends := 1; ; sends++ {
-		if call.NoWait && !l.slot.state.Load().up() {
+		if call.NoWait && !l.IsReady() {
 			return nil, l.slot.server.unavailable(l.slot.whyDown())
 		}
 		state, err := l.slot.connection(ctx)

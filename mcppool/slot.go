@@ -114,6 +114,9 @@ func (sl *slot) whyDown() error {
 	state := sl.state.Load()
 	cause := cmp.Or(state.err, errStarting)
 	if state.conn != nil {
+		if doubt := state.conn.Doubt(); doubt != nil {
+			cause = doubt.Cause
+		}
 		cause = cmp.Or(state.conn.Err(), cause)
 	}
 	if conn := sl.latest.Load(); conn != nil {

@@ -74,7 +74,7 @@ func (l *Lease) Ready(ctx context.Context) error {
 // IsReady reports whether [Lease.Ready] would return at once.
 func (l *Lease) IsReady() bool {
 	state := l.slot.state.Load()
-	return state.up() && state.conn.Doubt() == nil
+	return state.up() && state.conn.Doubt() == nil && !l.released.Load()
 }
 
 // retrySpacing is the least time between two attempts to connect that follow failed ones.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,7 +34,7 @@ func (r *modelRound) admitSoon(ctx context.Context, c *candidate) (admission, er
 	}
 	until := time.Now()
 	if r.ask.Retry.Attempts == 0 {
-		if down := c.outage.Down(ctx); down != nil {
+		if down := c.outage.Held(ctx); down != nil {
 			return admission{}, down
 		}
 	} else if c.last != nil {
@@ -91,8 +92,8 @@ func (r *modelRound) admitPatiently(ctx context.Context, c *candidate) (admissio
 	if err := r.backOff(ctx, c); err != nil {
 		return refused, err
 	}
-	err := c.outage.Wait(ctx, func(down *model.Error) time.Time {
-		c.last = down
+	err := c.outage.Wait(ctx, func(down error) time.Time {
+		c.last, _ = errors.AsType[*model.Error](down) // nothing else is reported of a model
 		r.noteTrouble(c)
 		return r.giveUpTime()
 	})
@@ -146,4 +147,25 @@ func (r *modelRound) giveUpTime() time.Time {
 		since = *began
 	}
 	return giveUpTime(since, r.x.patience(r.x.machine.Definition()))
+}
+
+// withAddedModels gives a run, as its last fallbacks, the models that a reload has given its agent since it
+// started. That is how an operator moves the runs that wait for a dead model to another.
+func (x *execution) withAddedModels(models []string) []string {
+	s, planned := x.w.current(), x.machine.Definition()
+	now := s.Agents[x.agent]
+	if now == nil || planned.Harness != nil || now.Model == planned.Model && slices.Equal(now.Fallbacks, planned.Fallbacks) {
+		return models
+	}
+	added := now.Fallbacks
+	if models[0] == planned.Model && now.Model != "" { // and not a model that the request or a task chose
+		added = append([]string{now.Model}, added...)
+	}
+	for _, ref := range added {
+		evadesBudget := s.Model(models[0]).Price != nil && s.Model(ref).Price == nil
+		if !slices.Contains(models, ref) && !evadesBudget {
+			models = append(models, ref)
+		}
+	}
+	return models
 }

@@ -47,6 +47,7 @@ func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
 	if x.claim.Paused() {
 		return errPaused
 	}
+	ask.Models = x.withAddedModels(ask.Models)
 	r := &modelRound{x: x, ask: ask, delay: x.newDelay()}
 	defer r.delay.end()
 	if err := r.run(ctx); !errors.Is(err, errTurnMoved) {
@@ -116,7 +117,7 @@ func (r *modelRound) tryBriefly(ctx context.Context, c *candidate) (verdict, err
 		admitted, err := r.admitSoon(ctx, c)
 		var next verdict
 		if held, ok := errors.AsType[*model.Error](err); ok {
-			next, err = r.setBack(c, setback{Error: held, blame: outage.ModelDown}), nil
+			next, err = r.setBack(c, setback{Error: held, blame: outage.Down}), nil
 		} else if err == nil {
 			next, err = r.try(ctx, admitted)
 		}
@@ -157,7 +158,9 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 		s := setback{Error: failed, paid: began || failed.Usage.Output > 0}
 		if failed.Unavailable && r.ask.Retry.Attempts == 0 {
 			c.outage.Check(func() bool { return x.answersAtAll(ctx, c.ref) })
-			s.blame = c.outage.Failed(failed)
+			s.blame = c.outage.Failed(failed, failed.RetryAfter)
+		} else if failed.Failure == model.RateLimited && c.outage.PassedOver() {
+			s.blame = outage.OwnFault
 		}
 		return r.setBack(c, s), nil
 	case model.Rejected:

@@ -46,6 +46,9 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if tool := machine.UnknownTool(); tool != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the request names the tool %q, which its server does not have", tool)
 	}
+	if failure := machine.TakeOverCalls(x.settings.presentName); failure != nil {
+		return failure
+	}
 	machine.Obey(rules{x.w, x.agent})
 	if first {
 		x.claim.KeepPlan(plan.Hash, plan.Content)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -75,6 +76,7 @@ func (d *delay) note(cause runnelv1.DelayCause, subject, message string, giveUp 
 		if d.began.Equal(began) {
 			x.delays.announced = append(x.delays.announced, d)
 			x.showDelay()
+			x.leaveIfAgentChanged()
 		}
 	})
 }
@@ -141,6 +143,17 @@ func (x *execution) setShown(view *runnelv1.Delay) {
 	all.shown, all.observed = view, nil
 	if view != nil && x.w.Observer != nil {
 		all.observed = x.w.Observer.Delay(view.GetCause(), view.GetSubject())
+	}
+}
+
+// errAgentChanged is the cause with which a delayed run goes back to the queue. It is no failure.
+var errAgentChanged = errors.New("a reload has changed the run's agent")
+
+// leaveIfAgentChanged has a delayed run start over if a reload has changed its agent, since what it waits for
+// may no longer be needed or allowed. The caller holds the mutex.
+func (x *execution) leaveIfAgentChanged() {
+	if len(x.delays.announced) > 0 && x.w.current().versions[x.agent] != x.agentVersion {
+		x.interrupt(errAgentChanged)
 	}
 }
 

@@ -12,11 +12,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
@@ -29,6 +31,12 @@ const stdioArgument = "serve-desk"
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == stdioArgument {
+		if path := os.Getenv("LOCK"); path != "" { // like a database, it does not start beside another
+			lock, err := syscall.Open(path, syscall.O_CREAT|syscall.O_RDWR, 0o600)
+			if err != nil || syscall.Flock(lock, syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+				os.Exit(1)
+			}
+		}
 		_ = server.ServeStdio(newDesk().MCPServer)
 		return
 	}
@@ -47,6 +55,7 @@ type desk struct {
 	ledger   []mcp.CallToolRequest
 	timesOut bool                    // calls are answered as by a proxy that gave up on the server
 	cuts     int                     // how many replies are still to be swallowed
+	limited  int                     // how many calls are still to run and then be answered with a rate limit
 	gateway  func(*http.Request) int // the status with which a gateway answers a request in the server's place, or 0
 }
 
@@ -129,13 +138,25 @@ func startDesk(t *testing.T) *desk {
 			d.cuts--
 		}
 		timesOut := d.timesOut && r.Header.Get("Mcp-Method") == "tools/call"
-		gateway := d.gateway
+		gateway, limited := d.gateway, d.limited > 0 && isCall(r)
+		if limited {
+			d.limited--
+		}
 		d.mu.Unlock()
 		if gateway != nil {
 			if status := gateway(r); status != 0 {
 				http.Error(w, "no healthy upstream", status)
 				return
 			}
+		}
+		if limited {
+			reply := httptest.NewRecorder()
+			handler.ServeHTTP(reply, r)
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusTooManyRequests)
+			id := gjson.Get(reply.Body.String(), "id").Raw
+			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32603,"message":"upstream limit"}}`, id)
+			return
 		}
 		if timesOut {
 			var request struct{ ID json.RawMessage }
@@ -162,6 +183,12 @@ func (d *desk) cutReplies(n int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.cuts = n
+}
+
+func (d *desk) limitResults(n int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.limited = n
 }
 
 func (d *desk) behind(gateway func(*http.Request) int) {

@@ -17,12 +17,13 @@ import (
 // execution is one claim of one run. Its own goroutine takes the steps, and each tool call has
 // another.
 type execution struct {
-	w        *Worker
-	settings *settings // the latest that had the run's provider; only the run's own goroutine uses it
-	claim    *queue.Claim
-	agent    string
-	caller   mcppool.Caller
-	item     bool // of a batch
+	w            *Worker
+	settings     *settings // the latest that had the run's provider; only the run's own goroutine uses it
+	claim        *queue.Claim
+	agent        string
+	agentVersion int // when the run was claimed: see settings.versions
+	caller       mcppool.Caller
+	item         bool // of a batch
 
 	// hard ends when the run must stop at once: it is cancelled, lost or out of time. soft ends
 	// with it, and also when the worker drains. Tool calls in flight heed only hard.
@@ -36,18 +37,17 @@ type execution struct {
 	callDone chan struct{}   // a call has ended, or asks something
 	calls    sync.WaitGroup
 
-	mu        sync.Mutex
-	record    *agent.Record
-	machine   *agent.Machine            // nil until the run's plan is at hand
-	leases    map[string]*mcppool.Lease // by the server's name in the run's plan
-	oldLeases []*mcppool.Lease          // replaced after a reload, and perhaps still in use by a call
-	inFlight  map[*agent.Call]*flight
-	lines     map[string]*callLine // by server
-	answered  chan struct{}        // closed when answers may have been recorded; nil while no one waits for that
-	failure   *agent.Failure       // ends the run once no call is in flight
-	delays    delays
-	clocks    clocks
-	end       *runnelv1.RunFinished
+	mu       sync.Mutex
+	record   *agent.Record
+	machine  *agent.Machine            // nil until the run's plan is at hand
+	leases   map[string]*mcppool.Lease // by the server's name in the run's plan
+	inFlight map[*agent.Call]*flight
+	lines    map[string]*callLine // by server
+	answered chan struct{}        // closed when answers may have been recorded; nil while no one waits for that
+	failure  *agent.Failure       // ends the run once no call is in flight
+	delays   delays
+	clocks   clocks
+	end      *runnelv1.RunFinished
 }
 
 func newExecution(w *Worker, claim *queue.Claim) *execution {
@@ -75,6 +75,7 @@ func (x *execution) run() {
 	}
 	origin := x.record.Origin
 	x.agent, x.item = x.record.Agent(), origin.GetBatchId() != ""
+	x.agentVersion = x.settings.versions[x.agent]
 	x.caller = mcppool.Caller{Tenant: origin.GetTenant(), User: origin.GetRequest().GetUser(), Session: origin.GetRequest().GetSessionId(), Run: x.claim.RunID}
 	x.attempt.hard, x.attempt.soft = x.hard, x.soft
 	if observer := x.w.Observer; observer != nil {

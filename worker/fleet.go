@@ -41,6 +41,9 @@ func (w *Worker) canRun(_ context.Context, question string) []byte {
 	if n.ServerUp != "" && w.serverHealth(n.ServerUp) != mcppool.HealthUp {
 		return nil
 	}
+	if slices.ContainsFunc(n.NotDown, func(server string) bool { return w.serverHealth(server) == mcppool.HealthDown }) {
+		return nil
+	}
 	return []byte("yes")
 }
 

@@ -147,6 +147,8 @@ func (x *execution) leaseServers(ctx context.Context, s *settings) (omitted []st
 		patience = min(patience, x.record.TimeLimit(s.Agents[x.agent]))
 	}
 
+	required := slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return s.servers[server].Optional })
+
 	// The first server that the run cannot do without ends the wait for the others.
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -154,7 +156,7 @@ func (x *execution) leaseServers(ctx context.Context, s *settings) (omitted []st
 	var group sync.WaitGroup
 	for i, server := range servers {
 		acquire := func() {
-			errs[i] = x.leaseServer(waiting, s.servers[server], patience)
+			errs[i] = x.leaseServer(waiting, &serverWait{x: x, server: s.servers[server], others: required, patience: patience})
 			if errs[i] != nil && !doesWithout(errs[i]) {
 				stop(errs[i])
 			}
@@ -180,11 +182,11 @@ func (x *execution) leaseServers(ctx context.Context, s *settings) (omitted []st
 	return omitted, notices, nil
 }
 
-func (x *execution) leaseServer(ctx context.Context, server *mcppool.Server, patience time.Duration) error {
-	wait := &serverWait{x: x, server: server, delay: x.newDelay(), patience: patience}
+func (x *execution) leaseServer(ctx context.Context, wait *serverWait) error {
+	wait.delay = x.newDelay()
 	defer wait.delay.end()
 	return wait.during(ctx, func(ctx context.Context) error {
-		_, err := x.leaseOf(ctx, server.Name, server.Name)
+		_, err := x.leaseOf(ctx, wait.server.Name, wait.server.Name)
 		return err
 	})
 }

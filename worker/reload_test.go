@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"context"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -160,4 +161,61 @@ func TestARunWaitsForTheReloadThatBringsItsAgent(t *testing.T) {
 	s.awaitDelay(id, runnelv1.DelayCause_DELAY_CAUSE_NO_WORKER, `no agent "b"`)
 	s.reload("{a:", "{b:")
 	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Wait(t, id)))
+}
+
+func TestARunLetsAServerGoThatItsSuccessorWaitsFor(t *testing.T) {
+	t.Parallel()
+	asked, answer := make(chan struct{}, 2), make(chan struct{})
+	s := start(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+		asked <- struct{}{}
+		<-answer
+		return writeAnywhere(ctx, c)
+	}, settings{servers: stdioDesk("env: {LOCK: " + filepath.Join(t.TempDir(), "lock") + ", MODE: first}")})
+	id := s.Begin(t, question())
+	<-asked
+	s.reload("MODE: first", "MODE: second")
+	close(answer)
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Wait(t, id)))
+}
+
+func TestAReloadRescuesABatchThatWaits(t *testing.T) {
+	t.Parallel()
+	const items = 300
+	held := func(batch *runnelv1.Batch) bool { return batch.GetDelayedCount() > 16 }
+	t.Run("for a model", func(t *testing.T) {
+		t.Parallel()
+		s := start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
+			if c.Model == "m" {
+				return overloaded
+			}
+			return modeltest.Say("done")
+		}, settings{})
+		id := s.submit(items)
+		s.watchBatch(id, held)
+		s.reload("p/m", "p/other")
+		require.EqualValues(t, items, s.watchBatch(id, nil).GetSucceededCount())
+	})
+	t.Run("for a server", func(t *testing.T) {
+		t.Parallel()
+		s := start(t, modeltest.Steps(modeltest.Say("done")), settings{server: "lazy: true"})
+		s.desk.behind(failAll(503))
+		id := s.submit(items)
+		s.watchBatch(id, held)
+		s.reload("tools: ['*'], ", "")
+		require.EqualValues(t, items, s.watchBatch(id, nil).GetSucceededCount())
+	})
+}
+
+func TestARetryNeverDropsACallThatWasLeftOpen(t *testing.T) {
+	t.Parallel()
+	s := start(t, writeAnywhere, settings{server: "wait_timeout: 300ms"})
+	s.desk.behind(failCalls(429, 1))
+	id := s.Do(t, question()).GetId()
+
+	s.reload("['*']", "['*', '!desk__write']")
+	refused := s.retry(id)
+	require.Contains(t, refused.GetError(), "no longer has that tool")
+	s.reload(", '!desk__write'", "", "desk:", "table:")
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.retry(refused.GetId())))
+	require.Len(t, s.desk.calls("write"), 1)
 }

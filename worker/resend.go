@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/sleep"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -19,6 +20,8 @@ import (
 const (
 	// maxSends bounds the sendings of a call that may itself be what breaks its server.
 	maxSends = 3
+	// maxLoneSends bounds those of a call that gets HTTP 500 while nothing shows whose fault that is.
+	maxLoneSends = 7
 
 	firstResendPause = 500 * time.Millisecond
 	lastResendPause  = 4 * time.Second
@@ -38,7 +41,7 @@ const (
 	turnedAway
 	// refused: the call did not run, and the server may object to this call alone.
 	refused
-	// unavailable: a server or its gateway said that it cannot serve now, which it can say after the tool has run.
+	// unavailable: a server or its gateway reported a fault of its own, which it can do after the tool has run.
 	unavailable
 	// broken: the connection or the server broke, perhaps because of this call.
 	broken
@@ -57,7 +60,7 @@ func classify(err error) miss {
 		return refused
 	case notSent:
 		return turnedAway
-	case hasStatus && status.Temporary():
+	case hasStatus:
 		return unavailable
 	case errors.Is(err, mcppool.ErrTimeout), errors.Is(err, mcppool.ErrTooLarge), answered && answer.Code == requestTimedOut:
 		return hopeless
@@ -66,13 +69,22 @@ func classify(err error) miss {
 	}
 }
 
-// objectsToCall reports whether a status can be about one call, and not about our address or credentials.
+// objectsToCall reports whether a status can be about a call's arguments, and not about our address or credentials.
 func objectsToCall(status *mcppool.StatusError) bool {
 	switch status.Code {
-	case http.StatusUnauthorized, http.StatusNotFound, http.StatusGone, http.StatusProxyAuthRequired:
+	case http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		return true
+	}
+	return false
+}
+
+// isFinalAnswer reports whether a JSON-RPC error is the call's outcome. One that comes with a status which
+// says to try later is, only if the call must not be sent again.
+func isFinalAnswer(answer *mcppool.RPCError, err error, repeat agent.Repeat) bool {
+	if _, tryLater := errors.AsType[*mcppool.StatusError](err); tryLater && repeat != agent.RepeatNever {
 		return false
 	}
-	return status.Code >= http.StatusBadRequest && !status.Temporary()
+	return answer.Code != connectionClosed && answer.Code != requestTimedOut
 }
 
 // misses counts a call's sendings that got no result.
@@ -85,25 +97,28 @@ type misses struct {
 
 // missed records what it can of a sending that got no result, and waits before the next. again reports
 // whether there is to be one. inDoubt says that an earlier sending may have run.
-func (f *flight) missed(err error, began time.Time, repeat agent.Repeat, inDoubt bool) (again bool, _ error) {
+func (f *flight) missed(err error, repeat agent.Repeat, inDoubt bool) (again bool, _ error) {
 	if f.wait.sawOutage || f.misses.inARow == 0 {
-		f.wait.sawOutage, f.misses.inARow, f.misses.since = false, 0, began
+		f.wait.sawOutage, f.misses.inARow, f.misses.since = false, 0, time.Now()
 	}
 	f.misses.inARow++
-	kind, spent := classify(err), f.misses.inARow >= maxSends
 	if errors.Is(err, mcppool.ErrNotSent) && !inDoubt {
 		f.locked(func() { f.commit(f.call.Unsent(f.w.Redactor.String(err.Error()))) })
 	}
+	kind := classify(err)
+	spent := f.spent(err, kind)
 	switch {
 	case f.hard.Err() != nil:
 		return false, nil
 	case kind == unsendable:
 		return false, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the call of %s was not sent: %v", f.call.Name, err)
-	case kind == refused && f.misses.inARow > 1: // the server has passed a check in between, so this is its answer
+	case kind == refused && spent:
 		f.giveUp(err)
 		return false, nil
+	case kind == turnedAway && spent:
+		return false, f.cannotSend(f.unavailable(err))
 	case kind == turnedAway, kind == refused:
-	case repeat == agent.RepeatNever, kind == hopeless, spent && (kind == broken || f.othersGetResults()):
+	case repeat == agent.RepeatNever, spent:
 		f.outcome(f.server, f.call.Unknown(f.w.Redactor.String("no result came back ("+err.Error()+")")))
 		return false, nil
 	}
@@ -113,10 +128,40 @@ func (f *flight) missed(err error, began time.Time, repeat agent.Repeat, inDoubt
 	return true, nil
 }
 
-// othersGetResults reports whether the tool has answered a call that was sent after this one began to fail.
-func (f *flight) othersGetResults() bool {
-	sent, _ := f.w.lastResults.Peek(f.call.Name)
-	return sent.After(f.misses.since)
+// spent reports whether the misses so far show that the fault is this call's, so that waiting is of no use.
+// It also counts an HTTP error against the tool, which is how an outage of that alone is noticed.
+func (f *flight) spent(err error, kind miss) bool {
+	status, hasStatus := errors.AsType[*mcppool.StatusError](err)
+	switch sends := f.misses.inARow; {
+	case kind == hopeless:
+		return true
+	case kind == broken:
+		return sends >= maxSends
+	case kind == refused:
+		return sends > 1 // the server has passed a check in between, so this is its answer
+	case !hasStatus || status.Code == http.StatusTooManyRequests:
+		return false
+	default:
+		blame := f.outage.Failed(errors.New(f.w.Redactor.String(err.Error())), status.RetryAfter)
+		return blame == outage.OwnFault && sends >= maxSends ||
+			blame == outage.Unclear && kind == unavailable && !status.Temporary() && sends >= maxLoneSends
+	}
+}
+
+// awaitTool waits while the tool's calls keep failing although its server passes its checks, as when
+// something behind the server is down. Otherwise every write of a batch would get an unknown outcome.
+func (f *flight) awaitTool(ctx context.Context) error {
+	if f.outage == nil {
+		name := f.caller.Tenant + " " + f.call.Name
+		if f.wait.server.NeedsUser() {
+			name += " " + f.caller.User
+		}
+		f.outage = f.w.Outages.ToolRequest(name)
+	}
+	return f.outage.Wait(ctx, func(latest error) (never time.Time) {
+		f.wait.note(f.unavailable(latest)) // which ends ctx when the patience is used up
+		return never
+	})
 }
 
 func (f *flight) backOff(cause error, kind miss) error {

@@ -17,10 +17,11 @@ func TestWhatFollowsEachSetback(t *testing.T) {
 	unavailable := &model.Error{Failure: model.Transient, Unavailable: true}
 	setbacks := map[string]setback{
 		"unclear":   {Error: unavailable},
-		"down":      {Error: unavailable, blame: outage.ModelDown},
+		"down":      {Error: unavailable, blame: outage.Down},
 		"own":       {Error: unavailable, blame: outage.OwnFault},
 		"paid":      {Error: unavailable, paid: true},
 		"senseless": {Error: &model.Error{Failure: model.Transient}},
+		"own-429":   {Error: &model.Error{Failure: model.RateLimited}, blame: outage.OwnFault},
 		"429":       {Error: &model.Error{Failure: model.RateLimited}},
 	}
 	letters := map[verdict]string{tryAgain: "t", waitItOut: "w", giveUp: "g"}
@@ -36,6 +37,8 @@ func TestWhatFollowsEachSetback(t *testing.T) {
 		{0, "senseless senseless senseless senseless", "tttg"},
 		{0, "paid paid paid paid paid paid paid paid", "tttwwwwg"},
 		{0, "429 429 429 429 429 senseless", "wwwwwt"},
+		{0, strings.Repeat("own-429 ", 12), "wwwwwwwwwwwg"},
+		{0, "own-429 own-429 " + strings.Repeat("429 ", 40), strings.Repeat("w", 42)},
 		{1, "unclear", "g"},
 		{3, "429 down unclear", "ttg"},
 	} {

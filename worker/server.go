@@ -26,6 +26,7 @@ type serverWait struct {
 	x      *execution
 	server *mcppool.Server
 	delay  *delay
+	others []string // the servers that the run needs at the same time
 	// patience is the agent's, or 0 for none. The server's own wait_timeout replaces it.
 	patience time.Duration
 	// The wait for the server and the wait for its write turn each have the whole patience.
@@ -95,7 +96,7 @@ func (w *serverWait) seekWorker() {
 	if time.Since(w.downSince) < seekAfter || w.server.Optional {
 		return
 	}
-	if worker, _ := w.x.w.fleet.find(need{Agent: w.x.agent, ServerUp: w.server.Name}); worker != "" {
+	if worker, _ := w.x.w.fleet.find(need{Agent: w.x.agent, ServerUp: w.server.Name, NotDown: w.others}); worker != "" {
 		w.cancel(handOver{worker})
 	}
 }
@@ -129,6 +130,8 @@ func (x *execution) leaseOf(ctx context.Context, planned, present string) (*mcpp
 	x.mu.Unlock()
 	if held != nil && usable(held) {
 		return held, nil
+	} else if held != nil {
+		held.Release() // the new process may not start until the old one is gone; calls in flight still finish
 	}
 	lease, err := x.w.Pool.Acquire(ctx, present, x.caller)
 	if err != nil {
@@ -140,9 +143,7 @@ func (x *execution) leaseOf(ctx context.Context, planned, present string) (*mcpp
 		lease.Release()
 		return other, nil
 	}
-	if held != nil {
-		x.oldLeases = append(x.oldLeases, held)
-	} else if x.leases == nil {
+	if x.leases == nil {
 		x.leases = map[string]*mcppool.Lease{}
 	}
 	x.leases[planned] = lease
@@ -160,10 +161,7 @@ func (x *execution) releaseLeases() {
 	for _, lease := range x.leases {
 		lease.Release()
 	}
-	for _, lease := range x.oldLeases {
-		lease.Release()
-	}
-	x.leases, x.oldLeases = nil, nil
+	x.leases = nil
 }
 
 // serverOf splits "server__tool".

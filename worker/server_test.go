@@ -42,6 +42,22 @@ func failCalls(status, times int) func(*http.Request) int {
 	}
 }
 
+// failures makes every call fail, and returns a channel that closes once so many more have.
+func failures(d *desk, status int, count int64) <-chan struct{} {
+	var seen atomic.Int64
+	enough := make(chan struct{})
+	d.behind(func(r *http.Request) int {
+		if !isCall(r) {
+			return 0
+		}
+		if seen.Add(1) == count {
+			close(enough)
+		}
+		return status
+	})
+	return enough
+}
+
 func failAll(status int) func(*http.Request) int { return func(*http.Request) int { return status } }
 
 func TestARunWaitsForItsServerBeforeItStarts(t *testing.T) {
@@ -56,7 +72,7 @@ func TestARunWaitsForItsServerBeforeItStarts(t *testing.T) {
 
 func TestACallThatDidNotRunIsSentLater(t *testing.T) {
 	t.Parallel()
-	for _, status := range []int{401, 404, 408, 429} {
+	for _, status := range []int{401, 403, 404, 408, 429} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
 			t.Parallel()
 			s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{})
@@ -71,7 +87,7 @@ func TestACallThatDidNotRunIsSentLater(t *testing.T) {
 func TestAServersRefusalOfOneCallGoesToTheModel(t *testing.T) {
 	t.Parallel()
 	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{})
-	s.desk.behind(failCalls(403, 1000))
+	s.desk.behind(failCalls(413, 1000))
 	require.Contains(t, s.Do(t, question()).GetOutput(), "The call was not made")
 }
 
@@ -80,6 +96,45 @@ func TestAReadOutlastsAGatewaysErrors(t *testing.T) {
 	s := start(t, reportResults(modeltest.Call("desk__read", `{"a":1}`)), settings{})
 	s.desk.behind(failCalls(503, 4))
 	require.Equal(t, `{"a":1}`, s.Do(t, question()).GetOutput())
+}
+
+func TestAWriteThatTheServerAnswersWithALimitIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	s := start(t, callsItsInput, settings{})
+	s.desk.limitResults(1)
+	require.Contains(t, s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "write"}).GetOutput(), "upstream limit")
+	require.Len(t, s.desk.calls("write"), 1)
+	s.desk.limitResults(1)
+	require.Equal(t, "{}", s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "read"}).GetOutput())
+}
+
+func TestAnOutageOfCallsAloneDoesNotUseUpABatch(t *testing.T) {
+	t.Parallel()
+	for tool, status := range map[string]int{"write": 503, "read": 500} {
+		t.Run(tool, func(t *testing.T) {
+			t.Parallel()
+			const items = 1000
+			s := start(t, reportResults(modeltest.Call("desk__"+tool, `{}`)), settings{})
+			s.desk.behind(failCalls(status, 1<<30))
+			id := s.submit(items)
+			s.watchBatch(id, func(batch *runnelv1.Batch) bool { return batch.GetDelayedCount() > 16 })
+			<-failures(s.desk, status, 4) // the probes
+			s.desk.behind(nil)
+			ended := s.watchBatch(id, nil)
+			require.EqualValues(t, items, ended.GetSucceededCount())
+			require.EqualValues(t, items, int(ended.GetUnknownOutcomeCount())+len(s.desk.calls(tool)))
+			require.Less(t, int(ended.GetUnknownOutcomeCount()), map[string]int{"write": items / 3, "read": 1}[tool])
+		})
+	}
+}
+
+func TestARunDoesNotBounceBetweenWorkersThatEachLackAServer(t *testing.T) {
+	t.Parallel()
+	store, dead := redistest.Start(t).URL(), startDesk(t)
+	dead.behind(failAll(503))
+	s := start(t, writeAnywhere, settings{servers: "one: {url: DESK}, two: {url: " + dead.URL + "}", agent: "patience: 5s", redis: store})
+	apptest.Start(t, strings.NewReplacer("one:", "two:", "two:", "one:").Replace(s.yaml), app.Options{Redis: store, Role: app.Worker})
+	require.Equal(t, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, s.Do(t, question()).GetEndReason())
 }
 
 func TestNoFurtherWriteIsSentIntoAnOutage(t *testing.T) {

@@ -27,6 +27,8 @@ type settings struct {
 	// renamed gives the present name of each server that a reload of this worker has renamed. Runs that
 	// were planned before it still use the old one.
 	renamed map[string]string
+	// versions counts, by agent, the reloads that have changed it.
+	versions map[string]int
 }
 
 const planCache = 256
@@ -52,7 +54,7 @@ func newSettings(cfg *config.Config, before *settings) (*settings, error) {
 		s.agentServers[name] = cfg.ServersOf(definition)
 	}
 	if before != nil {
-		s.renamed = s.findRenames(before)
+		s.renamed, s.versions = s.findRenames(before), s.countChanges(before)
 	}
 	return s, nil
 }
@@ -87,6 +89,17 @@ func (s *settings) findRenames(before *settings) map[string]string {
 	return renamed
 }
 
+func (s *settings) countChanges(before *settings) map[string]int {
+	versions := map[string]int{}
+	maps.Copy(versions, before.versions)
+	for name, definition := range before.Agents {
+		if !reflect.DeepEqual(definition, s.Agents[name]) || !slices.Equal(before.agentServers[name], s.agentServers[name]) {
+			versions[name]++
+		}
+	}
+	return versions
+}
+
 // sameEndpoint reports whether a call would reach the same place, as the same identity, through either.
 func sameEndpoint(a, b *mcppool.Server) bool {
 	return a.Command == b.Command && slices.Equal(a.Args, b.Args) && maps.Equal(a.Env, b.Env) && a.Dir == b.Dir &&
@@ -112,6 +125,7 @@ type need struct {
 	Executed bool     `json:"executed,omitempty"` // and that its chain's execute_tool_calls tasks let through
 	Provider string   `json:"provider,omitempty"`
 	ServerUp string   `json:"server_up,omitempty"` // a server that the worker is connected to
+	NotDown  []string `json:"not_down,omitempty"`  // servers that it has not found down
 }
 
 // lacks returns what the configuration lacks of a need, or nil.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/stack"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -32,6 +33,7 @@ type flight struct {
 	reported       time.Time
 	wait           serverWait
 	misses         misses
+	outage         *outage.Request
 	place          placeInLine
 }
 
@@ -103,10 +105,13 @@ func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
 		if lease, err = f.leaseOf(ctx, f.server, f.wait.server.Name); err != nil {
 			return err
 		}
-		return lease.Ready(ctx)
+		if err := lease.Ready(ctx); err != nil {
+			return err
+		}
+		return f.awaitTool(ctx)
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, letGo(lease, err)
 	}
 	if f.misses.inARow == 0 {
 		f.wait.downSince = time.Time{}
@@ -120,7 +125,7 @@ func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
 		return err
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, letGo(lease, err)
 	}
 	// The turn is shared with other tenants' connections, so it is never kept through a wait for this one.
 	if now := f.w.current(); !lease.IsReady() || now != s && (!usable(lease) || now.lacks(n) != nil) {
@@ -130,6 +135,14 @@ func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
 	f.place.letNextGo()
 	f.locked(func() { f.queued = false })
 	return lease, done, nil
+}
+
+// letGo turns the error of a wait into errNotReady if a sibling gave the lease up after a reload.
+func letGo(lease *mcppool.Lease, err error) error {
+	if errors.Is(err, mcppool.ErrClosed) && lease != nil && !usable(lease) {
+		return errNotReady
+	}
+	return err
 }
 
 // sendOnce sends the call and gives the turn back. again reports that the call is to be sent once more.
@@ -143,15 +156,16 @@ func (f *flight) sendOnce(lease *mcppool.Lease, done func()) (again bool, _ erro
 	}
 
 	began := time.Now()
+	f.outage.Begin()
 	result, observed, err := f.send(lease, request)
+	f.outage.End(err == nil)
 	answer, answered := errors.AsType[*mcppool.RPCError](err)
 	switch {
 	case err == nil && result.InputRequired != nil:
 		observed(f.outcome(f.server, f.question(result.InputRequired)))
 	case err == nil:
-		f.w.lastResults.Add(f.call.Name, began)
 		observed(f.outcome(f.server, f.returned(result, time.Since(began))))
-	case answered && answer.Code != connectionClosed && answer.Code != requestTimedOut:
+	case answered && isFinalAnswer(answer, err, repeat):
 		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s", answer.Message, answer.Code, answer.Data)
 		observed(f.outcome(f.server, f.call.Failed(f.w.Redactor.String(why))))
 	default:
@@ -161,7 +175,7 @@ func (f *flight) sendOnce(lease *mcppool.Lease, done func()) (again bool, _ erro
 		} else {
 			observed(runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN)
 		}
-		return f.missed(err, began, repeat, inDoubt)
+		return f.missed(err, repeat, inDoubt)
 	}
 	return false, nil
 }

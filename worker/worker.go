@@ -39,7 +39,6 @@ type Options struct {
 type Worker struct {
 	Options
 	fleet                *fleet
-	lastResults          *lru.Cache[string, time.Time]   // by tool: when the latest call that got a result was sent
 	storedPlans          *lru.Cache[string, *agent.Plan] // by hash
 	consumer             *queue.Consumer
 	flusher, itemFlusher flusher
@@ -61,7 +60,6 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{}), started: time.Now()}
 	w.itemFlusher.least = time.Second
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
-	w.lastResults, _ = lru.New[string, time.Time](4096)        // the size is valid
 	w.fleet = newFleet(w.Queue)
 	var err error
 	if w.settings, err = newSettings(cfg, nil); err != nil {
@@ -92,6 +90,7 @@ func (w *Worker) Reload(cfg *config.Config, servers *mcppool.Staged) error {
 	servers.Commit()
 	w.switching.Unlock()
 	w.consumer.SetCapacity(capacity(cfg))
+	w.each(func(x *execution) { x.locked(x.leaveIfAgentChanged) })
 	return nil
 }
 

@@ -20,7 +20,9 @@ type Call struct {
 	OperationID         string // set by its first intent
 
 	providerID string
-	task       *task // the one that asked for it; nil in a Record
+	carried    bool   // a failed run asked for it, and left it to its retry
+	renamed    string // for such a call: its tool's name in the retry's plan, if that differs
+	task       *task  // the one that asked for it; nil in a Record
 	state      runnelv1.ToolCallState
 	repeat     Repeat // as of its latest intent
 	checked    bool   // its arguments have been found to satisfy its tool's schema

@@ -127,10 +127,10 @@ func (m *Machine) mayRun(call *Call, tool *Tool) bool {
 	switch {
 	case m.task.Handler == RunTools:
 		narrowings = m.task.narrowings
-	case m.task != call.task && m.offer(m.task).tools[call.Name] == nil:
+	case m.task != call.task && m.offer(m.task).tools[tool.Name] == nil:
 		return false
 	}
-	return tool.caller || !slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(call.Name) })
+	return tool.caller || !slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(tool.Name) })
 }
 
 // obstacle returns the entry that a call needs in place of being sent, or nil.
@@ -141,7 +141,7 @@ func (m *Machine) obstacle(call *Call) *Entry {
 	if call.state != requested {
 		return nil
 	}
-	tool := m.offer(call.task).tools[call.Name]
+	tool := m.offer(call.task).tools[cmp.Or(call.renamed, call.Name)]
 	if tool == nil || !m.mayRun(call, tool) {
 		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
 	}
@@ -160,7 +160,7 @@ func (m *Machine) obstacle(call *Call) *Entry {
 		return call.Returned(Result{Text: string(answer.GetPayload()), IsError: answer.GetIsError()})
 	case call.approved() || call.round() > 0: // a call that has asked for input is under way already
 		return nil
-	case !guarded && !m.underAsk(call.Name):
+	case !guarded && !m.underAsk(tool.Name):
 		return nil
 	case m.deniesAsks():
 		return call.end(denied, "The call was denied: it needs approval, and no one is there to give it.")
@@ -184,7 +184,7 @@ func (m *Machine) operationID(call *Call) string {
 // configuration says of its tool now, which can differ from what it said at the first sending.
 func (m *Machine) MayResend(call *Call, repeat Repeat) bool {
 	return call.state == running && call.repeat != RepeatNever && repeat != RepeatNever &&
-		(call.approved() || !m.underAsk(call.Name))
+		(call.approved() || !m.underAsk(cmp.Or(call.renamed, call.Name)))
 }
 
 // Intent returns the entry that must be stored before a call is sent, or nil if the call may no

@@ -188,6 +188,9 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 		r.orphanCalls()
 	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
 		r.steps, r.active = 0, 0
+		for _, call := range r.calls {
+			call.carried = true
+		}
 		r.budgetKey = "" // the new run numbers its signals afresh
 	}
 }
@@ -228,6 +231,9 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 			end.UnknownCallCount++
 			left.noteUnknown(call)
 			entries = append(entries, call.Unknown("the run ended first"))
+		case call.state == awaitingResult:
+			entries = append(entries, call.end(cancelled,
+				"The run ended before the caller gave this call's result. The caller may have carried it out, so check before calling again."))
 		default:
 			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))
 		}

@@ -23,6 +23,7 @@ func Retried(failedLog []*Entry, now time.Time) []*Entry {
 		request.RequestId, request.OnBusy = "", runnelv1.BusyPolicy_BUSY_POLICY_UNSPECIFIED
 	}
 	reopenUnsentCalls(failedLog)
+	failedLog = reopenLastCall(failedLog)
 	entries := slices.DeleteFunc(failedLog, func(entry *Entry) bool {
 		return entry.GetClosing() || entry.GetEvent().GetRunDelayed() != nil || entry.GetEvent().GetRunResumed() != nil
 	})
@@ -50,6 +51,43 @@ func reopenUnsentCalls(log []*Entry) {
 			log[i].Event.Time = event.GetTime()
 		}
 	}
+}
+
+// reopenLastCall drops the unknown outcome that failed a chain's task, if that call is safe to send again.
+func reopenLastCall(log []*Entry) []*Entry {
+	if log[len(log)-1].GetEvent().GetRunFinished().GetEndReason() != runnelv1.EndReason_END_REASON_TASK_FAILED {
+		return log
+	}
+	for i, entry := range slices.Backward(log) {
+		finished := entry.GetEvent().GetToolCallFinished()
+		repeatable := func(intent *Entry) bool {
+			return intent.GetRepeatable() && intent.GetEvent().GetToolCallStarted().GetCallId() == finished.GetCallId()
+		}
+		switch {
+		case entry.GetEvent().GetTurnFinished() != nil:
+			return log
+		case finished.GetState() == unknown && slices.ContainsFunc(log, repeatable):
+			return slices.Delete(log, i, i+1)
+		}
+	}
+	return log
+}
+
+// TakeOverCalls finds, in a retry's plan, the tools of the calls that the failed run left open. presentName
+// gives a tool's name after any renaming of its server. It fails if one is missing, since the model
+// would otherwise be told that its call was wrong, and the run could succeed without it.
+func (m *Machine) TakeOverCalls(presentName func(tool string) string) *Failure {
+	for _, call := range m.open {
+		if !call.carried || call.Finished() || m.offer(call.task).tools[call.Name] != nil {
+			continue
+		}
+		call.renamed = presentName(call.Name)
+		if m.offer(call.task).tools[call.renamed] == nil {
+			return Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
+				"the call of %s was not sent: the agent no longer has that tool; restore it and retry again, or start a new run", call.Name)
+		}
+	}
+	return nil
 }
 
 var errChanged = errors.New("the agent's chain has changed so much that the failed run's steps do not fit it; " +

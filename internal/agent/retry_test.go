@@ -114,3 +114,17 @@ func TestWhatASchemaCannotCheckIsLeftToTheTool(t *testing.T) {
 		require.Equal(t, "TOOL_CALL_STATE_"+want, run.GetToolCalls()[0].GetState().String(), schema)
 	}
 }
+
+func TestARetrySendsADirectCallAgainOnlyIfThatIsSafe(t *testing.T) {
+	t.Parallel()
+	for tool, sends := range map[string]int{"desk__read": 1, "desk__write": 0} {
+		w := newWorld(t, chain(agent.Task{ID: "call", Handler: agent.DirectTool, Tool: tool}), "q", nil)
+		w.dieAfter = 4 // the intent
+		w.claim()
+		w.append(w.m.Call("call_1").Unknown("no result came back"))
+		require.Equal(t, runnelv1.EndReason_END_REASON_TASK_FAILED, w.run().GetEndReason())
+		clear(w.sent)
+		w.retry(w.plan.Definition).run()
+		require.Equal(t, sends, w.sent["call_1"], tool)
+	}
+}

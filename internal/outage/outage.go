@@ -1,5 +1,5 @@
-// Package outage tells a model that is down from a request that a model cannot answer, and holds calls
-// back while a model is down.
+// Package outage tells a model or a tool that is down from a request that it cannot answer, and holds
+// calls back while it is down. The comments here speak of models; a tool is treated alike.
 //
 // Each worker decides for itself that a model is down, from its own calls. From then on only probes
 // go: ordinary calls, for which the store gives the whole fleet one turn at a time. The first call that
@@ -37,7 +37,7 @@ type Watch struct {
 // New returns a watch that shares probes and recoveries through the store.
 func New(q *queue.Queue, log *slog.Logger) *Watch {
 	w := &Watch{queue: q, log: log}
-	w.models, _ = lru.New[string, *health](1024) // the size is valid
+	w.models, _ = lru.New[string, *health](4096) // the size is valid
 	q.Listen(queue.TopicRecovered, func(ref string) {
 		if h, ok := w.models.Peek(ref); ok {
 			h.mu.Lock()
@@ -48,11 +48,11 @@ func New(q *queue.Queue, log *slog.Logger) *Watch {
 	return w
 }
 
-func (w *Watch) health(ref string) *health {
+func (w *Watch) health(ref string, tool bool) *health {
 	if h, ok := w.models.Get(ref); ok {
 		return h
 	}
-	fresh := &health{watch: w, ref: ref}
+	fresh := &health{watch: w, ref: ref, tool: tool}
 	if h, found, _ := w.models.PeekOrAdd(ref, fresh); found {
 		return h
 	}
@@ -63,6 +63,7 @@ func (w *Watch) health(ref string) *health {
 type health struct {
 	watch *Watch
 	ref   string
+	tool  bool
 
 	mu         sync.Mutex
 	succeeded  time.Time // the latest start of a call that succeeded
@@ -84,7 +85,11 @@ type series struct {
 func (s *series) covers(began time.Time) bool { return s != nil && !began.Before(s.since) }
 
 // meansOutage waits for the calls in flight if they are the majority, since errors come sooner than answers.
-func (s *series) meansOutage() bool {
+// A tool's calls may not be repeated, so there the first few failures are enough.
+func (s *series) meansOutage(tool bool) bool {
+	if tool {
+		return s.requests >= leastRequests && s.requests > s.pending
+	}
 	return s.requests >= leastRequests && s.failures >= leastFailures && s.failures > s.pending
 }
 
@@ -94,7 +99,7 @@ func (h *health) answered(began time.Time) {
 		return
 	}
 	if down := h.down; down != nil {
-		h.watch.log.Info("a model is back", "model", h.ref, "after", time.Since(down.since).Round(time.Second))
+		h.watch.log.Info("an outage is over", "of", h.ref, "after", time.Since(down.since).Round(time.Second))
 		// A worker that misses this finds out with its own next probe.
 		go func() { _ = h.watch.queue.Announce(context.Background(), queue.TopicRecovered, h.ref) }()
 	}

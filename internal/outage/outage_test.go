@@ -2,6 +2,7 @@ package outage_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"testing"
@@ -9,13 +10,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/outage"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-var overloaded = &model.Error{Failure: model.Transient, Unavailable: true, Message: "overloaded"}
+var overloaded = errors.New("overloaded")
 
 func join(t *testing.T, store string) *outage.Watch {
 	q, err := queue.Open(t.Context(), queue.Options{URL: store})
@@ -27,7 +27,7 @@ func join(t *testing.T, store string) *outage.Watch {
 func fail(r *outage.Request) outage.Blame {
 	r.Begin()
 	r.End(false)
-	return r.Failed(overloaded)
+	return r.Failed(overloaded, 0)
 }
 
 func succeed(r *outage.Request) {
@@ -39,10 +39,10 @@ func bringDown(t *testing.T, w *outage.Watch) {
 	for range 5 {
 		require.Equal(t, outage.Unclear, fail(w.Request("p/m")))
 	}
-	require.Equal(t, outage.ModelDown, fail(w.Request("p/m")))
+	require.Equal(t, outage.Down, fail(w.Request("p/m")))
 }
 
-func forEver(*model.Error) time.Time { return time.Time{} }
+func forEver(error) time.Time { return time.Time{} }
 
 func TestWhatIsNoOutage(t *testing.T) {
 	t.Parallel()
@@ -74,8 +74,8 @@ func TestAnAnswerThatBeganEarlierDoesNotEndAnOutage(t *testing.T) {
 	long.Begin()
 	bringDown(t, w)
 	long.End(true)
-	require.Equal(t, outage.ModelDown, fail(w.Request("p/m")))
-	require.Nil(t, w.Request("p/other").Down(t.Context()))
+	require.Equal(t, outage.Down, fail(w.Request("p/m")))
+	require.Nil(t, w.Request("p/other").Held(t.Context()))
 }
 
 func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
@@ -91,7 +91,7 @@ func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
 		for range each {
 			go func() {
 				r, waits := w.Request("p/m"), sync.OnceFunc(waiting.Done)
-				if r.Wait(t.Context(), func(*model.Error) (never time.Time) { waits(); return }) == nil {
+				if r.Wait(t.Context(), func(error) (never time.Time) { waits(); return }) == nil {
 					admitted <- r
 				}
 			}()
@@ -99,7 +99,7 @@ func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
 	}
 	waiting.Wait()
 	for range probes - 1 {
-		require.Equal(t, outage.ModelDown, fail(<-admitted))
+		require.Equal(t, outage.Down, fail(<-admitted))
 	}
 	last := <-admitted
 	require.GreaterOrEqual(t, time.Since(began), (probes-1)*240*time.Millisecond)

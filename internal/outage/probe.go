@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/sleep"
 )
 
@@ -33,7 +32,8 @@ type downtime struct {
 	untried, tried line
 
 	// Guarded by the health's mutex.
-	latest    *model.Error
+	latest    error
+	asked     time.Duration // the pause that came with it
 	nextProbe time.Time
 	lastMet   time.Time
 }
@@ -50,7 +50,7 @@ func newDowntime(since time.Time) *downtime {
 }
 
 // meet returns the outage and its latest error, or nil if the model is not down.
-func (h *health) meet() (*downtime, *model.Error) {
+func (h *health) meet() (_ *downtime, latest error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	down := h.down
@@ -72,7 +72,7 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	if early <= 0 {
 		down.nextProbe = time.Now().Add(leastPause) // so that the others here do not ask the store too
 	}
-	pause := max(min(max(time.Since(down.since)/4, leastPause), mostPause), min(down.latest.RetryAfter, mostAsked))
+	pause := max(min(max(time.Since(down.since)/4, leastPause), mostPause), min(down.asked, mostAsked))
 	h.mu.Unlock()
 	if early > 0 {
 		return early

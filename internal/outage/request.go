@@ -3,8 +3,6 @@ package outage
 import (
 	"context"
 	"time"
-
-	"github.com/runnel-dev/runnel/internal/model"
 )
 
 const (
@@ -18,7 +16,8 @@ const (
 type Request struct {
 	health *health
 
-	began        time.Time // of the attempt in flight
+	began        time.Time // of the latest attempt
+	beganBefore  time.Time // of the one before
 	pendingIn    *series   // the series that counts that attempt as pending
 	countedIn    *series   // the latest series that counts this request
 	firstFailure time.Time // when the first attempt that failed began
@@ -27,11 +26,14 @@ type Request struct {
 }
 
 // Request begins a request to a "provider/model".
-func (w *Watch) Request(ref string) *Request { return &Request{health: w.health(ref)} }
+func (w *Watch) Request(ref string) *Request { return &Request{health: w.health(ref, false)} }
 
-// Down returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
+// ToolRequest begins a call of a tool. The name says whose connection it goes over, as well as which tool it is.
+func (w *Watch) ToolRequest(name string) *Request { return &Request{health: w.health(name, true)} }
+
+// Held returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
 // caller that has another model to turn to.
-func (r *Request) Down(ctx context.Context) *model.Error {
+func (r *Request) Held(ctx context.Context) error {
 	down, latest := r.health.meet()
 	if down == nil || r.health.takeProbe(ctx, down) == 0 {
 		return nil
@@ -42,7 +44,7 @@ func (r *Request) Down(ctx context.Context) *model.Error {
 // Wait returns once an attempt may be made: at once, unless the model is down. Before it waits, it tells
 // waiting the model's latest error, and gets back when to give up, or zero for never. It gives up with the
 // model's latest error.
-func (r *Request) Wait(ctx context.Context, waiting func(*model.Error) (giveUp time.Time)) error {
+func (r *Request) Wait(ctx context.Context, waiting func(error) (giveUp time.Time)) error {
 	var expired <-chan time.Time
 	for {
 		down, latest := r.health.meet()
@@ -68,7 +70,7 @@ func (r *Request) Begin() {
 	h := r.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r.began, r.pendingIn = time.Now(), h.series
+	r.beganBefore, r.began, r.pendingIn = r.began, time.Now(), h.series
 	if r.pendingIn != nil {
 		r.pendingIn.pending++
 	}
@@ -97,6 +99,13 @@ func (r *Request) End(succeeded bool) {
 	}
 }
 
+// PassedOver reports whether the model has answered a call that began between this request's last two attempts.
+func (r *Request) PassedOver() bool {
+	r.health.mu.Lock()
+	defer r.health.mu.Unlock()
+	return !r.beganBefore.IsZero() && r.health.succeeded.After(r.beganBefore)
+}
+
 // Blame says whose fault a failure is, as far as anyone can tell.
 type Blame uint8
 
@@ -104,16 +113,16 @@ type Blame uint8
 const (
 	// Unclear means that no other call says anything about the model.
 	Unclear Blame = iota
-	// ModelDown means that other requests fail too, or did until just now.
-	ModelDown
+	// Down means that other requests fail too, or did until just now.
+	Down
 	// OwnFault means that the model has answered others since this request last failed. An earlier answer
 	// says nothing about this failure, since an outage may have begun in between.
 	OwnFault
 )
 
 // Failed takes the error of the attempt that has just ended, if an outage could have caused it. Its
-// message must hold no secret, since other runs show it.
-func (r *Request) Failed(failed *model.Error) Blame {
+// message must hold no secret, since other runs show it. asked is the pause that the model asked for, or 0.
+func (r *Request) Failed(failed error, asked time.Duration) Blame {
 	h := r.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -125,10 +134,10 @@ func (r *Request) Failed(failed *model.Error) Blame {
 	if h.checkWent.After(r.firstFailure) {
 		return OwnFault // and it does not count, or many such requests would pass for an outage again
 	}
-	r.count(failed)
+	r.count(failed, asked)
 	switch {
 	case h.down != nil || waited:
-		return ModelDown
+		return Down
 	case !previous.IsZero() && h.succeeded.After(previous):
 		return OwnFault
 	default:
@@ -137,7 +146,7 @@ func (r *Request) Failed(failed *model.Error) Blame {
 }
 
 // count adds a failure to the model's series. The caller holds the mutex.
-func (r *Request) count(failed *model.Error) {
+func (r *Request) count(failed error, asked time.Duration) {
 	h := r.health
 	if h.series == nil {
 		h.series = &series{since: time.Now()}
@@ -149,12 +158,12 @@ func (r *Request) count(failed *model.Error) {
 	if h.series.covers(r.began) {
 		h.series.failures++
 	}
-	if h.down == nil && h.series.meansOutage() {
+	if h.down == nil && h.series.meansOutage(h.tool) {
 		h.down = newDowntime(h.series.since)
-		h.watch.log.Warn("a model is down; calls wait for it", "model", h.ref, "error", failed.Message)
+		h.watch.log.Warn("calls keep failing, so they wait for the outage to end", "of", h.ref, "error", failed)
 	}
 	if h.down != nil {
-		h.down.latest = failed
+		h.down.latest, h.down.asked = failed, asked
 	}
 }
 

@@ -158,13 +158,16 @@ func (c *Conn) refused(x *exchange) error {
 		return NotSent(fmt.Errorf("%w: %w", errSessionExpired, status))
 	}
 
-	// An error with this request's ID is the server's own answer to it, unless the status says to come back later.
+	// An error with this request's ID is the server's own answer to it.
 	reply := gjson.ParseBytes(status.body)
 	failure := reply.Get("error")
-	if !status.Temporary() && json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
+	if json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
 		answer := &RPCError{Code: int(failure.Get("code").Int()), Message: failure.Get("message").Str}
 		if data := failure.Get("data"); data.Exists() {
 			answer.Data = json.RawMessage(data.Raw)
+		}
+		if status.Temporary() { // The caller may want to come back later, but the tool can have run.
+			return alsoStatus{answer, status}
 		}
 		return answer
 	}
@@ -180,6 +183,14 @@ func (c *Conn) refused(x *exchange) error {
 func (e *StatusError) blamesHeaders() bool {
 	return e.Code == http.StatusBadRequest && gjson.GetBytes(e.body, "error.code").Int() == mcp.HEADER_MISMATCH
 }
+
+// alsoStatus is a JSON-RPC error that also matches the HTTP status which it came with.
+type alsoStatus struct { //nolint:errname // it only joins two errors
+	*RPCError
+	status *StatusError
+}
+
+func (e alsoStatus) Unwrap() []error { return []error{e.RPCError, e.status} }
 
 // endsSession allows for servers that say 400 or 401 where the protocol says 404.
 func (e *StatusError) endsSession() bool {
