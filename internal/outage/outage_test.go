@@ -15,7 +15,7 @@ import (
 	"github.com/runnel-dev/runnel/queue"
 )
 
-var overloaded = errors.New("overloaded")
+var errOverloaded = errors.New("overloaded")
 
 func join(t *testing.T, store string) *outage.Watch {
 	q, err := queue.Open(t.Context(), queue.Options{URL: store})
@@ -27,7 +27,7 @@ func join(t *testing.T, store string) *outage.Watch {
 func fail(r *outage.Request) outage.Blame {
 	r.Begin()
 	r.End(false)
-	return r.Failed(overloaded, 0)
+	return r.Failed(errOverloaded, 0)
 }
 
 func succeed(r *outage.Request) {
