@@ -17,7 +17,7 @@ func TestAnAnswerFromBeforeAnOutageBlamesNoRequest(t *testing.T) {
 		long.Begin()
 		succeed(w.Request("p/cut"))
 		long.End(false)
-		require.Equal(t, outage.Unclear, long.Failed(overloaded))
+		require.Equal(t, outage.Unclear, long.Failed(errOverloaded, 0))
 		require.Equal(t, outage.Unclear, fail(long))
 	})
 	t.Run("more than once", func(t *testing.T) {
