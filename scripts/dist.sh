@@ -12,7 +12,7 @@ for os in linux darwin; do
 		mkdir -p "dist/$name"
 		CGO_ENABLED=0 GOOS=$os GOARCH=$arch \
 			go build -trimpath -ldflags "-s -w -X main.version=$version" -o "dist/$name/runnel" ./cmd/runnel
-		cp LICENSE README.md "dist/$name"
+		cp LICENSE internal/model/catalog/LICENSE.litellm README.md "dist/$name"
 		tar -C dist -czf "dist/$name.tar.gz" "$name"
 		rm -r "dist/$name"
 	done

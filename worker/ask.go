@@ -31,12 +31,16 @@ type modelRound struct {
 
 // candidate is a model that a round has come to.
 type candidate struct {
-	ref       string
-	outage    *outage.Request
-	failures  failures
-	last      *model.Error // nil until it has failed
-	notBefore time.Time
+	ref          string
+	outage       *outage.Request
+	failures     failures
+	last         *model.Error // nil until it has failed
+	notBefore    time.Time
+	emptyReplies int
 }
+
+// urgeAfter is how many empty replies are put down to chance. Some models then stay silent unless they are told.
+const urgeAfter = 2
 
 // errTurnMoved ends a round that has recorded something which changes the next step: the turn, or a trim.
 var errTurnMoved = errors.New("the next step has changed")
@@ -66,7 +70,7 @@ func (r *modelRound) run(ctx context.Context) error {
 		}
 		// Trimming well below the window keeps the prompt's start, and so its cache, for many turns.
 		window := r.x.window(ctx, ref)
-		if window > 0 && r.ask.Tokens > window*85/100 && r.x.shrink(r.ask, window*6/10) {
+		if window > 0 && r.ask.Tokens > window*85/100 && r.x.shrink(r.ask, window) {
 			return errTurnMoved
 		}
 		// A harness's place is taken before one under the provider's limits, which would lie idle meanwhile.
@@ -146,6 +150,9 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 	if x.textOnly == c.ref {
 		dropMedia(request)
 	}
+	if c.emptyReplies >= urgeAfter {
+		r.ask.Urge(request)
+	}
 
 	began, err := r.attempt(ctx, a, provider, request)
 	failed, ok := errors.AsType[*model.Error](err)
@@ -171,7 +178,7 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 			return tryAgain, nil
 		}
 	case model.TooLong:
-		if x.shrink(r.ask, r.ask.Tokens*6/10) {
+		if x.shrink(r.ask, failed.Window) {
 			return giveUp, errTurnMoved
 		}
 	case model.Refused:
@@ -224,10 +231,16 @@ func (x *execution) window(ctx context.Context, ref string) int {
 	return x.settings.Model(ref).ContextWindow
 }
 
-func (x *execution) shrink(ask *agent.Ask, tokens int) bool {
+// shrink trims a conversation that is too long for a window, and reports whether it could. The window is 0 if
+// it is unknown, and the provider may have found too long what the estimate says would fit it.
+func (x *execution) shrink(ask *agent.Ask, window int) bool {
+	target, limit := ask.Tokens*6/10, ask.Tokens-1
+	if window > 0 && ask.Tokens > window*85/100 {
+		target, limit = window*6/10, window*85/100
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	trim := ask.Shrink(tokens)
+	trim := ask.Shrink(target, limit)
 	if trim != nil {
 		x.commit(trim)
 	}

@@ -120,7 +120,7 @@ func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Ca
 		for _, tool := range catalog.Tools {
 			tools = append(tools, agent.Tool{
 				Name: tool.Name, Description: tool.Description, Schema: string(x.w.Redactor.Bytes(tool.Schema)),
-				Hidden: catalog.HiddenArguments(tool.Name),
+				Hidden: catalog.HiddenArguments(tool.Name), ReadOnly: tool.ReadOnly,
 			})
 		}
 	}

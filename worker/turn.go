@@ -56,6 +56,9 @@ func (r *modelRound) attempt(ctx context.Context, a admission, provider model.Pr
 	switch {
 	case stream.overflow != nil:
 		broken = stream.overflow
+	case streamErr == nil && len(response.Calls) == 0 && strings.TrimSpace(response.Text) == "":
+		a.emptyReplies++
+		broken = &model.Error{Failure: model.Transient, Message: "the model ended its turn with neither an answer nor a call"}
 	case streamErr == nil:
 		r.delay.endLocked()
 		broken = x.finishTurn(stream, ask, ref, response, outcome.Usage)

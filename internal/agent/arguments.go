@@ -32,7 +32,7 @@ func argumentFault(call *Call, tool *Tool) string {
 	// A chain's direct call has no model to mend it, and its values are all text, which servers may convert.
 	if call.task.handler() != DirectTool {
 		if err := tool.validate(arguments); err != nil {
-			return "its arguments do not satisfy the tool's schema:\n" + Cut(err.Error(), maxArgumentFault)
+			return "its arguments do not satisfy the tool's schema:\n" + Cut(causes(err), maxArgumentFault)
 		}
 	}
 	call.checked = true
@@ -57,7 +57,7 @@ func (t *Tool) validate(arguments map[string]any) error {
 	if schema == nil {
 		return nil
 	}
-	return validate(schema, arguments)
+	return schema.Validate(arguments)
 }
 
 // toolSchemas holds compiled schemas by their text, since many plans and requests have the same tools.

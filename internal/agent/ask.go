@@ -11,7 +11,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/runnel-dev/runnel/internal/model"
-	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -42,6 +41,13 @@ func (a *Ask) Request(ref string) *model.Request {
 	return &request
 }
 
+// Urge adds, to the latest Request, a demand for an answer. The conversation does not keep it, so the
+// turn that follows is bound to nothing.
+func (a *Ask) Urge(request *model.Request) {
+	request.Messages[len(request.Messages)-1].Text += "\n\n[Your last reply was empty. Give your answer now.]"
+	a.binding = 0
+}
+
 // Answer returns the entry for the response to the latest Request. Its text must already have
 // been applied as deltas.
 func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage) (*Entry, *Failure) {
@@ -53,7 +59,8 @@ func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage
 	}
 	turn, size := entry.GetEvent().GetTurnFinished(), 0
 	for i, call := range response.Calls {
-		turn.ToolCalls = append(turn.ToolCalls, m.newCall(i, ToolName(call.Name), call.Arguments))
+		name := ToolName(call.Name)
+		turn.ToolCalls = append(turn.ToolCalls, m.newCall(i, name, unwrapArguments(call.Arguments, a.offer.tools[name])))
 		entry.ProviderCallIds, size = append(entry.ProviderCallIds, call.ID), size+len(call.Name)+len(call.Arguments)
 	}
 	if len(response.Calls) > MaxCalls || size > MaxText {
@@ -87,7 +94,7 @@ func (m *Machine) nextAsk() Step {
 	}
 	if limit := m.plan.Definition.TokenLimit; limit > 0 && ask.Tokens > limit {
 		// A session's history always gives way. The run's own steps do only if the task says so.
-		if trim := ask.shrink(limit*3/4, m.task.Shift); trim != nil {
+		if trim := ask.shrink(limit*3/4, limit, m.task.Shift); trim != nil {
 			return Step{Append: []*Entry{trim}}
 		}
 		return Step{Append: m.Fail(Failf(runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG,
@@ -194,64 +201,4 @@ func (m *Machine) models() ([]string, error) {
 		}
 	}
 	return models, s.err
-}
-
-func tokens(messages []*message) (sum int) {
-	for _, m := range messages {
-		sum += m.tokens()
-	}
-	return sum
-}
-
-func (m *Machine) keptTurns() int {
-	if m.trim == nil {
-		return len(m.history)
-	}
-	return min(int(m.trim.GetKeptTurns()), len(m.history))
-}
-
-// droppedSteps is the latest trim's, for as long as the chain stays in the conversation it was made for.
-func (m *Machine) droppedSteps() int {
-	if n := int(m.trim.GetDroppedSteps()); n < len(m.input.messages) && m.input.messages[n] == m.lastDropped {
-		return n
-	}
-	return 0
-}
-
-// sendable returns the chat task's conversation with the session's last kept turns before it, and
-// without its own first dropped steps. Its first and last messages always stay.
-func (m *Machine) sendable(kept, dropped int) []*message {
-	own := m.input.messages
-	if dropped = min(dropped, len(own)-2); dropped > 0 {
-		own = append([]*message{own[0]}, own[1+dropped:]...)
-	}
-	if !m.input.rooted || kept == 0 {
-		return own
-	}
-	return append(slices.Concat(m.history[len(m.history)-kept:]...), own...)
-}
-
-// Shrink returns the entry that trims the conversation to about a number of tokens, oldest turns
-// first, or nil if nothing more can go. What is stored stays whole.
-func (a *Ask) Shrink(target int) *Entry { return a.shrink(target, true) }
-
-func (a *Ask) shrink(target int, ownSteps bool) *Entry {
-	m := a.m
-	if m.task.Handler != Chat {
-		return nil
-	}
-	kept, dropped, size := m.keptTurns(), m.droppedSteps(), a.Tokens
-	for ; size > target && kept > 0 && m.input.rooted; kept-- {
-		size -= tokens(m.history[len(m.history)-kept])
-	}
-	for ; size > target && ownSteps && dropped < len(m.input.messages)-2; dropped++ {
-		size -= m.input.messages[1+dropped].tokens()
-	}
-	if size == a.Tokens {
-		return nil
-	}
-	entry := Notice(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED, "", fmt.Sprintf(
-		"to fit the context window, the model now gets the last %d earlier turns, and not the first %d steps of this run", kept, dropped))
-	entry.Trim = &storev1.Trim{KeptTurns: int32(kept), DroppedSteps: int32(dropped)}
-	return entry
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -33,10 +34,12 @@ type Call struct {
 	resolvedBy        string
 	unknownsWhenAsked int // see guards
 
-	finish *Entry
-	result *runnelv1.ToolResult
-	media  []byte // the whole result, if the model is to see its media
-	loaded *loadedMedia
+	finish     *Entry
+	result     *runnelv1.ToolResult
+	media      []byte // the whole result, if the model is to see its media
+	loaded     *loadedMedia
+	shownBytes int // how much of the result fits the model's context window; 0 is all
+	repeats    int // how many times in a row it has been made with this result, if the model is to be told
 }
 
 // Repeat says whether a call may be sent again when its outcome is unknown.
@@ -75,6 +78,22 @@ func (c *Call) approvalReason() string {
 
 // Finished reports whether the call has its result.
 func (c *Call) Finished() bool { return c.state >= succeeded }
+
+// resultForModel returns the result's text as the model gets it.
+func (c *Call) resultForModel() string {
+	text := c.result.GetText()
+	if c.shownBytes > 0 {
+		shown := Cut(text, c.shownBytes)
+		text = fmt.Sprintf("%s\n\n[Truncated to fit the context window: these are the first %d of %d bytes.]", shown, len(shown), len(text))
+	}
+	if c.repeats > 0 {
+		text += "\n\n[" + repeatWarning(c.repeats) + "]"
+	}
+	return text
+}
+
+// resultSize is about the length of resultForModel.
+func (c *Call) resultSize() int { return cmp.Or(c.shownBytes, len(c.result.GetText())) }
 
 // Outcome returns the call's tool_call_finished, or nil.
 func (c *Call) Outcome() *Entry { return c.finish }

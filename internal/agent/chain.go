@@ -338,6 +338,7 @@ func (m *Machine) settle() {
 	if len(m.open) == 0 || slices.ContainsFunc(m.open, func(c *Call) bool { return !c.Finished() }) {
 		return
 	}
+	m.noteStep(m.open)
 	m.open = nil
 	switch m.task.Handler {
 	case RunTools:

@@ -45,7 +45,7 @@ func (m *message) tokens() int {
 		}
 	}
 	for _, call := range m.calls {
-		size += len(call.Name) + len(call.Arguments) + len(call.result.GetText())
+		size += len(call.Name) + len(call.Arguments) + call.resultSize()
 		if tokens += 2 * framing; call.media != nil {
 			tokens += medium
 		}
@@ -78,7 +78,7 @@ func (m *message) digest(hash *xxhash.Digest) {
 	for _, call := range m.calls {
 		add(call.providerID)
 		add(call.Arguments)
-		add(call.result.GetText())
+		add(call.resultForModel())
 		_, _ = hash.Write(call.media)
 	}
 }
@@ -113,7 +113,7 @@ func render(conversation []*message, seed uint64, readMedia func([]byte) []model
 		}
 		messages = append(messages, turn)
 		for _, call := range m.calls {
-			result := model.Message{Role: model.ToolResult, CallID: call.providerID, Name: call.Name, Text: call.result.GetText(), IsError: call.result.GetIsError()}
+			result := model.Message{Role: model.ToolResult, CallID: call.providerID, Name: call.Name, Text: call.resultForModel(), IsError: call.result.GetIsError()}
 			if !call.Finished() { // a chain went on without running it
 				result.Text, result.IsError = "The call was not made.", true
 			} else if call.media != nil {
@@ -172,7 +172,7 @@ func (r *Record) Turn() *storev1.Turn {
 			stored.Attachments = m.attachments
 		}
 		for _, call := range m.calls {
-			exchange := &storev1.Exchange{Call: call.view(), ProviderId: call.providerID}
+			exchange := &storev1.Exchange{Call: call.view(), ProviderId: call.providerID, ShownBytes: int32(call.shownBytes)}
 			if media -= len(call.media); accepted && media+len(call.media) <= maxTurnMedia {
 				exchange.MediaResult = call.media
 			}
@@ -197,6 +197,7 @@ func fromTurn(turn *storev1.Turn) []*message {
 		for _, exchange := range stored.GetExchanges() {
 			view := exchange.GetCall()
 			call := &Call{Name: view.GetName(), Arguments: view.GetArgumentsJson(), providerID: exchange.GetProviderId(), state: view.GetState(), result: view.GetResult()}
+			call.shownBytes = int(exchange.GetShownBytes())
 			if len(exchange.GetMediaResult()) > 0 {
 				call.media = exchange.GetMediaResult()
 			}

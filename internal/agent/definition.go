@@ -25,6 +25,7 @@ type Definition struct {
 	MaxSteps     int             `json:"max_steps,omitempty"` // 0 is DefaultMaxSteps
 	Timeout      time.Duration   `json:"timeout,omitempty"`   // 0 is DefaultTimeout
 	Patience     time.Duration   `json:"patience,omitempty"`  // for each outage; 0 is DefaultPatience, and none for a batch's item
+	Repeats      RepeatLimits    `json:"repeats,omitzero"`
 	BudgetTokens int64           `json:"budget_tokens,omitempty"`
 	BudgetUSD    float64         `json:"budget_usd,omitempty"`
 	TokenLimit   int             `json:"token_limit,omitempty"` // a chain's cap on each model call's input

@@ -40,6 +40,7 @@ type Machine struct {
 	open        []*Call  // the calls that the task must see to their end
 	lastDropped *message // the latest step that a trim has left out
 	direct      *Call    // a DirectTool task's call
+	repeats     repeats
 
 	// What is owed before anything else happens.
 	prints  []*Entry
@@ -120,7 +121,9 @@ func (m *Machine) noticed(notice *runnelv1.Notice) {
 	case runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
 		m.recover(notice.GetMessage())
 	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
-		m.repairs = 0
+		m.repairs, m.repeats = 0, repeats{}
+	case runnelv1.NoticeKind_NOTICE_KIND_CALL_REPEATED:
+		m.repeats.untold = nil
 	}
 }
 
@@ -140,6 +143,9 @@ type Step struct {
 // entries are applied.
 func (m *Machine) Next() Step {
 	if entries := m.unknownOutcomes(); entries != nil {
+		return Step{Append: entries}
+	}
+	if entries := m.repeatStep(); entries != nil {
 		return Step{Append: entries}
 	}
 	switch {

@@ -19,6 +19,7 @@ type Tool struct {
 	Description string   `json:"description,omitempty"`
 	Schema      string   `json:"schema"`           // a string, so that its bytes are kept
 	Hidden      []string `json:"hidden,omitempty"` // the arguments that the operator sets
+	ReadOnly    bool     `json:"read_only,omitempty"`
 
 	caller bool // the request declared it
 }

@@ -180,6 +180,11 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 	switch notice.GetKind() {
 	case runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED:
 		r.trim = entry.GetTrim()
+		for id, size := range r.trim.GetShownBytes() {
+			if call := r.Call(id); call != nil {
+				call.shownBytes = int(size)
+			}
+		}
 	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
 		if !entry.GetAside() {
 			r.messages = append(r.messages, &message{text: notice.GetMessage()})

@@ -64,14 +64,10 @@ func compile(raw []byte, patterns jsonschema.RegexpEngine) (*jsonschema.Schema, 
 	return compiled, nil
 }
 
-// validate returns an error that lists each way in which a document breaks a schema.
-func validate(schema *jsonschema.Schema, document any) error {
-	err := schema.Validate(document)
-	if err == nil {
-		return nil
-	}
-	_, causes, _ := strings.Cut(err.Error(), "\n") // the first line only names the schema
-	return errors.New(strings.TrimSpace(causes))
+// causes lists each way in which a document breaks a schema.
+func causes(invalid error) string {
+	_, list, _ := strings.Cut(invalid.Error(), "\n") // the first line only names the schema
+	return strings.TrimSpace(list)
 }
 
 // check returns the JSON of an answer that satisfies the schema. Models without native support
@@ -85,8 +81,8 @@ func (s *Schema) check(answer string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("it is not JSON: %w", err)
 	}
-	if err := validate(s.compiled, document); err != nil {
-		return "", err
+	if err := s.compiled.Validate(document); err != nil {
+		return "", errors.New(causes(err))
 	}
 	return answer, nil
 }

@@ -36,7 +36,7 @@ type world struct {
 }
 
 var catalog = []agent.Tool{
-	{Name: "desk__read", Schema: `{"type":"object"}`},
+	{Name: "desk__read", Schema: `{"type":"object"}`, ReadOnly: true},
 	{Name: "desk__write", Schema: `{"type":"object"}`},
 	{Name: "disk__list", Schema: `{"type":"object"}`},
 }

@@ -31,6 +31,7 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 	def.Name, def.Harness = name, l.harness(at, spec)
 	def.Ask, def.DenyAsks, def.AskTimeout = l.selector(at.Key("ask"), spec.Ask), spec.OnAsk == "deny", spec.AskTimeout
 	def.MaxSteps, def.Timeout, def.Patience = spec.MaxSteps, spec.Timeout, spec.Patience
+	def.Repeats = agent.RepeatLimits{WarnAfter: optionalCount(spec.Repeats.WarnAfter), FailAfter: optionalCount(spec.Repeats.FailAfter)}
 	def.BudgetTokens, def.BudgetUSD = spec.Budget.Tokens, spec.Budget.CostUSD
 	def.OutputSchema = l.outputSchema(at.Key("output_schema"))
 

@@ -135,7 +135,11 @@ type agentSpec struct {
 	MaxSteps int           `yaml:"max_steps" min:"1" doc:"The step limit of a run. Default: 50."`
 	Timeout  time.Duration `yaml:"timeout" min:"1ms" doc:"The time limit of a run, apart from waiting. Default: 1h."`
 	Patience time.Duration `yaml:"patience" min:"1ms" doc:"How long a run waits for a model or MCP server that is down or busy. Default: 10m; a batch waits for as long as it takes."`
-	Budget   struct {
+	Repeats  struct {
+		WarnAfter *int `yaml:"warn_after" doc:"The model is told after so many. 0 is never. Default: 3."`
+		FailAfter *int `yaml:"fail_after" doc:"The run fails if it asks for more than so many. 0 is never. Default: 10."`
+	} `yaml:"repeats" doc:"Limits on making the same call, of a tool that is not read-only, and getting the same result."`
+	Budget struct {
 		Tokens  int64   `yaml:"tokens" min:"1"`
 		CostUSD float64 `yaml:"cost_usd" doc:"Needs a price for each of the agent's models."`
 	} `yaml:"budget" doc:"What one run may spend before it pauses."`

@@ -47,7 +47,7 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 		UserTokenURL: spec.UserTokenURL, UserTokenHeaders: spec.UserTokenHeaders,
 		Protocol: spec.Protocol, Scope: mcppool.Scope(spec.Scope),
 		Lazy: spec.Lazy, Optional: spec.Optional, ShareAcrossTenants: spec.ShareAcrossTenants,
-		Spares: poolCount(spec.Spares), MaxConnections: spec.MaxConnections, MaxConcurrentWrites: poolCount(spec.MaxConcurrentWrites),
+		Spares: optionalCount(spec.Spares), MaxConnections: spec.MaxConnections, MaxConcurrentWrites: optionalCount(spec.MaxConcurrentWrites),
 		IdleTimeout: spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
 		CallTimeout: spec.CallTimeout, HealthInterval: spec.HealthInterval,
 		Inject: spec.Inject, IgnoreInstructions: spec.IgnoreInstructions,
@@ -76,8 +76,8 @@ func poolOAuth(spec *OAuthSpec) *mcppool.OAuth {
 	}
 }
 
-// poolCount translates to the pool's way, in which 0 is the default and -1 is what the file calls 0.
-func poolCount(count *int) int {
+// optionalCount translates to the way of the pool and the agent, in which 0 is the default and -1 is what the file calls 0.
+func optionalCount(count *int) int {
 	if count == nil {
 		return 0
 	}

@@ -35,7 +35,7 @@ const (
 	NoticeKind_NOTICE_KIND_SERVER_STATE_LOST NoticeKind = 2
 	// The provider cannot take a tool, so the model is not offered it.
 	NoticeKind_NOTICE_KIND_TOOL_OMITTED NoticeKind = 3
-	// The oldest turns are no longer sent to the model. They stay stored.
+	// The oldest turns, or the ends of the latest results, are no longer sent to the model. They stay stored.
 	NoticeKind_NOTICE_KIND_HISTORY_TRIMMED NoticeKind = 4
 	// A model kept failing, so the next one is tried.
 	NoticeKind_NOTICE_KIND_MODEL_FALLBACK NoticeKind = 5
@@ -53,6 +53,8 @@ const (
 	NoticeKind_NOTICE_KIND_USAGE_ESTIMATED NoticeKind = 11
 	// The model does not take one of the agent's settings, so it is sent the nearest value or none.
 	NoticeKind_NOTICE_KIND_SETTING_ADAPTED NoticeKind = 12
+	// The model keeps making the same call and getting the same result, and is told so.
+	NoticeKind_NOTICE_KIND_CALL_REPEATED NoticeKind = 13
 )
 
 // Enum value maps for NoticeKind.
@@ -71,6 +73,7 @@ var (
 		10: "NOTICE_KIND_MEDIA_OMITTED",
 		11: "NOTICE_KIND_USAGE_ESTIMATED",
 		12: "NOTICE_KIND_SETTING_ADAPTED",
+		13: "NOTICE_KIND_CALL_REPEATED",
 	}
 	NoticeKind_value = map[string]int32{
 		"NOTICE_KIND_UNSPECIFIED":       0,
@@ -86,6 +89,7 @@ var (
 		"NOTICE_KIND_MEDIA_OMITTED":     10,
 		"NOTICE_KIND_USAGE_ESTIMATED":   11,
 		"NOTICE_KIND_SETTING_ADAPTED":   12,
+		"NOTICE_KIND_CALL_REPEATED":     13,
 	}
 )
 
@@ -1555,7 +1559,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\x98\x03\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xb7\x03\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1571,7 +1575,8 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x19NOTICE_KIND_MEDIA_OMITTED\x10\n" +
 	"\x12\x1f\n" +
 	"\x1bNOTICE_KIND_USAGE_ESTIMATED\x10\v\x12\x1f\n" +
-	"\x1bNOTICE_KIND_SETTING_ADAPTED\x10\fBH\n" +
+	"\x1bNOTICE_KIND_SETTING_ADAPTED\x10\f\x12\x1d\n" +
+	"\x19NOTICE_KIND_CALL_REPEATED\x10\rBH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (

@@ -197,6 +197,8 @@ const (
 	EndReason_END_REASON_HARNESS_ERROR EndReason = 14
 	// A fault in Runnel.
 	EndReason_END_REASON_INTERNAL EndReason = 15
+	// The model kept making the same call and getting the same result.
+	EndReason_END_REASON_REPEATED_CALL EndReason = 16
 )
 
 // Enum value maps for EndReason.
@@ -218,6 +220,7 @@ var (
 		13: "END_REASON_CONFIGURATION",
 		14: "END_REASON_HARNESS_ERROR",
 		15: "END_REASON_INTERNAL",
+		16: "END_REASON_REPEATED_CALL",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":        0,
@@ -236,6 +239,7 @@ var (
 		"END_REASON_CONFIGURATION":      13,
 		"END_REASON_HARNESS_ERROR":      14,
 		"END_REASON_INTERNAL":           15,
+		"END_REASON_REPEATED_CALL":      16,
 	}
 )
 
@@ -883,7 +887,8 @@ type ToolCall struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// "server__tool", or the name of a tool that the caller declared.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The arguments as the model wrote them, without those that the operator injects.
+	// The arguments as the model wrote them, without those that the operator injects. A value that the
+	// model wrapped in a string, where the tool's schema takes none, is unwrapped.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	// Where the call is in its life.
 	State ToolCallState `protobuf:"varint,4,opt,name=state,proto3,enum=runnel.v1.ToolCallState" json:"state,omitempty"`
@@ -1181,7 +1186,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x11RUN_STATE_WAITING\x10\x03\x12\x17\n" +
 	"\x13RUN_STATE_SUCCEEDED\x10\x04\x12\x14\n" +
 	"\x10RUN_STATE_FAILED\x10\x05\x12\x17\n" +
-	"\x13RUN_STATE_CANCELLED\x10\x06*\xd8\x03\n" +
+	"\x13RUN_STATE_CANCELLED\x10\x06*\xf6\x03\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14END_REASON_CANCELLED\x10\x01\x12\x1a\n" +
@@ -1199,7 +1204,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x19END_REASON_WORKER_CRASHES\x10\f\x12\x1c\n" +
 	"\x18END_REASON_CONFIGURATION\x10\r\x12\x1c\n" +
 	"\x18END_REASON_HARNESS_ERROR\x10\x0e\x12\x17\n" +
-	"\x13END_REASON_INTERNAL\x10\x0f*]\n" +
+	"\x13END_REASON_INTERNAL\x10\x0f\x12\x1c\n" +
+	"\x18END_REASON_REPEATED_CALL\x10\x10*]\n" +
 	"\n" +
 	"WaitReason\x12\x1b\n" +
 	"\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x1a\n" +

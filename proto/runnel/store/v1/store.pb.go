@@ -457,7 +457,9 @@ type Trim struct {
 	// How many of the session's latest turns are still sent.
 	KeptTurns int32 `protobuf:"varint,1,opt,name=kept_turns,json=keptTurns,proto3" json:"kept_turns,omitempty"`
 	// How many of this run's own earliest model turns are left out.
-	DroppedSteps  int32 `protobuf:"varint,2,opt,name=dropped_steps,json=droppedSteps,proto3" json:"dropped_steps,omitempty"`
+	DroppedSteps int32 `protobuf:"varint,2,opt,name=dropped_steps,json=droppedSteps,proto3" json:"dropped_steps,omitempty"`
+	// By call ID: how many bytes of its result are sent from here on. Earlier trims' still hold.
+	ShownBytes    map[string]int32 `protobuf:"bytes,3,rep,name=shown_bytes,json=shownBytes,proto3" json:"shown_bytes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,6 +506,13 @@ func (x *Trim) GetDroppedSteps() int32 {
 		return x.DroppedSteps
 	}
 	return 0
+}
+
+func (x *Trim) GetShownBytes() map[string]int32 {
+	if x != nil {
+		return x.ShownBytes
+	}
+	return nil
 }
 
 // What one run adds to its session.
@@ -669,7 +678,9 @@ type Exchange struct {
 	// The provider's ID for it.
 	ProviderId string `protobuf:"bytes,2,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	// The whole MCP result, if it holds images, sounds or documents for the model.
-	MediaResult   []byte `protobuf:"bytes,3,opt,name=media_result,json=mediaResult,proto3" json:"media_result,omitempty"`
+	MediaResult []byte `protobuf:"bytes,3,opt,name=media_result,json=mediaResult,proto3" json:"media_result,omitempty"`
+	// How many bytes of the result the model gets, if not all.
+	ShownBytes    int32 `protobuf:"varint,4,opt,name=shown_bytes,json=shownBytes,proto3" json:"shown_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -723,6 +734,13 @@ func (x *Exchange) GetMediaResult() []byte {
 		return x.MediaResult
 	}
 	return nil
+}
+
+func (x *Exchange) GetShownBytes() int32 {
+	if x != nil {
+		return x.ShownBytes
+	}
+	return 0
 }
 
 // A request to a run's owner, kept beside the log until the owner records it.
@@ -873,11 +891,16 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\rmetadata_json\x18\x06 \x01(\tR\fmetadataJson\x12\x19\n" +
 	"\bretry_of\x18\a \x01(\tR\aretryOf\"B\n" +
 	"\aPayload\x127\n" +
-	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\"J\n" +
+	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\"\xd1\x01\n" +
 	"\x04Trim\x12\x1d\n" +
 	"\n" +
 	"kept_turns\x18\x01 \x01(\x05R\tkeptTurns\x12#\n" +
-	"\rdropped_steps\x18\x02 \x01(\x05R\fdroppedSteps\"\xf1\x01\n" +
+	"\rdropped_steps\x18\x02 \x01(\x05R\fdroppedSteps\x12F\n" +
+	"\vshown_bytes\x18\x03 \x03(\v2%.runnel.store.v1.Trim.ShownBytesEntryR\n" +
+	"shownBytes\x1a=\n" +
+	"\x0fShownBytesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xf1\x01\n" +
 	"\x04Turn\x124\n" +
 	"\bmessages\x18\x01 \x03(\v2\x18.runnel.store.v1.MessageR\bmessages\x12\"\n" +
 	"\n" +
@@ -893,12 +916,14 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\vattachments\x18\x03 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x127\n" +
 	"\texchanges\x18\x04 \x03(\v2\x19.runnel.store.v1.ExchangeR\texchanges\x12\x16\n" +
 	"\x06native\x18\x05 \x01(\fR\x06native\x12\x18\n" +
-	"\abinding\x18\x06 \x01(\x06R\abinding\"w\n" +
+	"\abinding\x18\x06 \x01(\x06R\abinding\"\x98\x01\n" +
 	"\bExchange\x12'\n" +
 	"\x04call\x18\x01 \x01(\v2\x13.runnel.v1.ToolCallR\x04call\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
 	"providerId\x12!\n" +
-	"\fmedia_result\x18\x03 \x01(\fR\vmediaResult\"\x8c\x01\n" +
+	"\fmedia_result\x18\x03 \x01(\fR\vmediaResult\x12\x1f\n" +
+	"\vshown_bytes\x18\x04 \x01(\x05R\n" +
+	"shownBytes\"\x8c\x01\n" +
 	"\x06Signal\x12=\n" +
 	"\aresolve\x18\x01 \x01(\v2!.runnel.v1.ResolveToolCallRequestH\x00R\aresolve\x12+\n" +
 	"\x06budget\x18\x02 \x01(\v2\x11.runnel.v1.BudgetH\x00R\x06budget\x12\x0e\n" +
@@ -917,7 +942,7 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
 	(*Guards)(nil),                    // 1: runnel.store.v1.Guards
@@ -930,35 +955,37 @@ var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Signal)(nil),                    // 8: runnel.store.v1.Signal
 	nil,                               // 9: runnel.store.v1.Entry.InstancesEntry
 	nil,                               // 10: runnel.store.v1.Guards.ToolsEntry
-	nil,                               // 11: runnel.store.v1.Turn.InstancesEntry
-	(*v1.Event)(nil),                  // 12: runnel.v1.Event
-	(*v1.CreateRunRequest)(nil),       // 13: runnel.v1.CreateRunRequest
-	(*v1.Attachment)(nil),             // 14: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 15: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 16: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 17: runnel.v1.Budget
+	nil,                               // 11: runnel.store.v1.Trim.ShownBytesEntry
+	nil,                               // 12: runnel.store.v1.Turn.InstancesEntry
+	(*v1.Event)(nil),                  // 13: runnel.v1.Event
+	(*v1.CreateRunRequest)(nil),       // 14: runnel.v1.CreateRunRequest
+	(*v1.Attachment)(nil),             // 15: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 16: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 17: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 18: runnel.v1.Budget
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	12, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	13, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
 	2,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
 	9,  // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
 	4,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
 	1,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
 	10, // 5: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
-	13, // 6: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	14, // 7: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	6,  // 8: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
-	11, // 9: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
-	14, // 10: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	7,  // 11: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
-	15, // 12: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
-	16, // 13: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	17, // 14: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	14, // 6: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	15, // 7: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	11, // 8: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
+	6,  // 9: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
+	12, // 10: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
+	15, // 11: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	7,  // 12: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
+	16, // 13: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
+	17, // 14: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	18, // 15: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -977,7 +1004,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
