@@ -24,7 +24,7 @@ func checkBudget(field string, cfg *config.Config, definition *agent.Definition,
 	if budget.GetCostUsd() > 0 && definition != nil {
 		for _, ref := range config.ModelsOf(definition) {
 			if cfg.Model(ref).Price == nil {
-				return refuse(codes.FailedPrecondition, "MODEL_HAS_NO_PRICE", "the model %q has no known price; use a budget in tokens", ref).about(field + ".cost_usd")
+				return refuse(codes.FailedPrecondition, "MODEL_HAS_NO_PRICE", "the model %q has no price in the model table or the configuration; use a budget in tokens", ref).about(field + ".cost_usd")
 			}
 		}
 	}
