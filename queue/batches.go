@@ -97,8 +97,8 @@ func decodeDelay(text string) *runnelv1.Delay {
 }
 
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
-// request made before. Here and below, limit is the most unfinished items that the tenant may have in
-// the batch's partition, and ErrQueueFull says that there is no room under it.
+// request made before. Here and below, limit is the most unfinished items that the tenant may have,
+// and ErrQueueFull says that there is no room under it.
 func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int) (string, error) {
 	data, err := proto.Marshal(spec)
 	if err != nil {
@@ -117,7 +117,12 @@ func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.B
 		record.Request = tenant + "\n\nbatch\n" + spec.GetRequestId()
 	}
 	p := q.place(tenant, spec.GetRequestId())
-	r, err := p.call(ctx, "batch_create", p.newID(batchKind), toJSON(record), data, flag(!q.admit(len(data))), int64(limit)-max(spec.GetItemCount(), 1))
+	id, full, count := p.newID(batchKind), flag(!q.admit(len(data))), int(max(spec.GetItemCount(), 1))
+	var r reply
+	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count, func(ctx context.Context, within bound) (err error) {
+		r, err = p.call(ctx, "batch_create", id, toJSON(record), data, full, count, within.most, within.isShare)
+		return err
+	})
 	if err != nil {
 		return "", err
 	}
@@ -137,29 +142,47 @@ func (e *ItemError) Unwrap() error { return e.Err }
 // compared by their fingerprints. A refusal is an *ItemError, and the items before it are stored.
 func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []NewRun, limit int) error {
 	p, err := q.locate(batchKind, id)
-	if err != nil {
+	if err != nil || len(items) == 0 {
 		return err
 	}
-	for len(items) > 0 {
-		var ops []op
-		for size, previous := 0, ""; len(ops) < min(len(items), groupOps) && size < groupBytes; {
-			item, runID := items[len(ops)], p.newID(runKind)
-			w, err := encode(runID, 1, item.Created)
+	store := func(ctx context.Context, within bound) error {
+		for len(items) > 0 {
+			stored, err := p.addItems(ctx, first, items, within)
+			first, items = first+int64(stored), items[stored:]
 			if err != nil {
 				return err
 			}
-			args := []any{runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(), flag(!q.admit(w.size)), previous, limit}
-			ops, size, previous = append(ops, op{"batch_add", appendWrites(args, []write{w})}), size+w.size, runID
 		}
-		done, err := p.callAll(ctx, ops)
-		if err != nil && done != nil {
-			return &ItemError{first + int64(len(done)), err}
-		} else if err != nil {
-			return err
-		}
-		first, items = first+int64(len(ops)), items[len(ops):]
+		return nil
 	}
-	return nil
+	of := unfinishedItems(items[0].Created.GetOrigin().GetTenant(), limit)
+	if len(q.partitions) > 1 && limit > 0 && first >= int64(q.share(limit)) {
+		return p.inRound(ctx, of, len(items), store) // the items before these have used up the share
+	}
+	return p.withinQuota(ctx, of, len(items), store)
+}
+
+// addItems stores as many of the items as make one script call, and returns how many it has stored.
+func (p *partition) addItems(ctx context.Context, first int64, items []NewRun, within bound) (int, error) {
+	var ops []op
+	for size, previous := 0, ""; len(ops) < min(len(items), groupOps) && size < groupBytes; {
+		item, runID := items[len(ops)], p.newID(runKind)
+		w, err := encode(runID, 1, item.Created)
+		if err != nil {
+			return 0, err
+		}
+		args := []any{
+			runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(),
+			flag(!p.admit(w.size)), previous, within.most, within.isShare,
+		}
+		ops = append(ops, op{"batch_add", appendWrites(args, []write{w})})
+		size, previous = size+w.size, runID
+	}
+	done, err := p.callAll(ctx, ops)
+	if err != nil && done != nil {
+		err = &ItemError{first + int64(len(done)), err}
+	}
+	return len(done), err
 }
 
 // StartBatch ends the upload of a batch. It fails with ErrConflict unless that holds count items.
@@ -215,11 +238,17 @@ func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, 
 	if err != nil {
 		return "", err
 	}
-	args := []any{id, failedRunID, index, flag(!q.admit(size)), limit}
+	var place any = index
 	if index < 0 {
-		args[2] = ""
+		place = ""
 	}
-	r, err := p.call(ctx, "batch_retry", appendWrites(args, writes)...)
+	full := flag(!q.admit(size))
+	var r reply
+	err = p.withinQuota(ctx, unfinishedItems(entries[0].GetOrigin().GetTenant(), limit), 1, func(ctx context.Context, within bound) (err error) {
+		args := []any{id, failedRunID, place, full, within.most, within.isShare}
+		r, err = p.call(ctx, "batch_retry", appendWrites(args, writes)...)
+		return err
+	})
 	if err != nil {
 		return "", err
 	}

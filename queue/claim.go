@@ -30,6 +30,7 @@ type Claim struct {
 	Failure string
 
 	p      *partition
+	tenant string
 	token  int64
 	item   bool // of a batch
 	first  []byte

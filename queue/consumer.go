@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 )
@@ -30,17 +31,20 @@ const quarantine = 2 * time.Second
 type Consumer struct {
 	q     *Queue
 	start func(*Claim)
+	// Both are nil in a store of one partition.
+	permits  *permits
+	reporter *permitReporter
 
-	mu         sync.Mutex
-	capacity   Capacity
-	caps       []byte
-	used       seats
-	claims     int
-	stopped    bool
-	throttle   throttle
-	items      int // held; used also counts those reserved
-	sampling   bool
-	quietUntil time.Time // while it holds a run of the class "alone"
+	mu          sync.Mutex
+	capacity    Capacity
+	caps        []byte
+	used        seats
+	claims      int
+	stopped     bool
+	throttle    throttle
+	runs, items int // held; used also counts those reserved
+	sampling    bool
+	quietUntil  time.Time // while it holds a run of the class "alone"
 }
 
 // seat is the room that one claim takes up.
@@ -64,6 +68,11 @@ func (s seat) count() seats {
 // block. A queue has at most one consumer.
 func (q *Queue) Consume(capacity Capacity, start func(*Claim)) *Consumer {
 	c := &Consumer{q: q, start: start}
+	if len(q.partitions) > 1 {
+		c.permits = newPermits(q)
+		c.reporter = &permitReporter{permits: c.permits, consumer: c}
+		q.wg.Go(c.reporter.run)
+	}
 	c.SetCapacity(capacity)
 	q.consumer.Store(c)
 	for _, p := range q.partitions {
@@ -75,17 +84,23 @@ func (q *Queue) Consume(capacity Capacity, start func(*Claim)) *Consumer {
 
 // SetCapacity changes how much the worker takes on from now.
 func (c *Consumer) SetCapacity(capacity Capacity) {
-	caps := map[string]float64{}
+	caps := map[string]tenantCap{}
+	itemShare := float64(capacity.BatchRuns) / float64(max(capacity.Runs, 1))
 	for tenant, most := range capacity.TenantCaps {
 		if most > 0 {
-			caps[tenant] = float64(c.q.share(most))
+			most = min(most, math.MaxInt32)
+			// Items always leave one place, if there are two.
+			caps[tenant] = tenantCap{most, max(min(int(math.Round(float64(most)*itemShare)), most-1), 1)}
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.capacity, c.caps = capacity, nil; len(caps) > 0 {
-		caps[""] = float64(capacity.BatchRuns) / float64(max(capacity.Runs, 1)) // see lua/ops/claim.lua
+	c.capacity, c.caps = capacity, nil
+	if len(caps) > 0 {
 		c.caps = toJSON(caps)
+	}
+	if c.permits != nil {
+		c.permits.setCaps(caps)
 	}
 }
 
@@ -110,7 +125,11 @@ func (c *Consumer) Stop() {
 // Leave gives up the lease. Whatever the worker still holds is lost to it and handed over at once.
 func (c *Consumer) Leave(ctx context.Context) error {
 	c.Stop()
-	return eachPartition(ctx, c.q.partitions, func(ctx context.Context, p *partition) error { return p.writer.leave(ctx) })
+	err := eachPartition(ctx, c.q.partitions, func(ctx context.Context, p *partition) error { return p.writer.leave(ctx) })
+	if err == nil && c.reporter != nil {
+		return c.reporter.report(ctx) // or its permits would be free only after a lease
+	}
+	return err
 }
 
 func (c *Consumer) accepting() bool {
@@ -126,30 +145,58 @@ func (c *Consumer) hasRoom() bool {
 }
 
 func (c *Consumer) room() int {
-	if c.stopped || c.used.alone > 0 && time.Now().Before(c.quietUntil) {
+	if c.stopped || c.quarantined() {
 		return 0
 	}
 	return c.capacity.Runs - c.used.runs
 }
 
-// reserve sets room aside for one claim operation, and returns that operation's arguments.
-func (c *Consumer) reserve() (seats, []any) {
+func (c *Consumer) quarantined() bool { return c.used.alone > 0 && time.Now().Before(c.quietUntil) }
+
+func (c *Consumer) itemSeats() int { return min(c.capacity.BatchRuns, c.throttle.limit()) }
+
+// freeSeats returns the room that the worker would have if no claim were on its way.
+func (c *Consumer) freeSeats() (free perKind, accepting bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	runs := min(c.room(), claimSize)
+	runs := c.capacity.Runs - c.runs
+	return perKind{runs, min(c.itemSeats()-c.items, runs)}, !c.stopped && !c.quarantined()
+}
+
+// reservation is what is set aside for one claim operation.
+type reservation struct {
+	seats   seats
+	permits claimPermits
+}
+
+// reserve sets room aside for one claim operation in a partition, and returns that operation's arguments.
+func (c *Consumer) reserve(in *partition) (reservation, []any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	needsPermits := c.permits != nil && c.caps != nil
+	var kept perKind
+	if needsPermits {
+		kept = c.permits.keptFromClaimIn(in)
+	}
+	runs := min(c.room()-kept[interactiveKind], claimSize)
 	if runs <= 0 {
-		return seats{}, nil
+		return reservation{}, nil
 	}
 	room := seats{
-		runs: runs, items: max(min(min(c.capacity.BatchRuns, c.throttle.limit())-c.used.items, runs), 0),
+		runs: runs, items: max(min(c.itemSeats()-c.used.items-kept[itemKind], runs), 0),
 		suspect: suspectSeats - c.used.suspect, alone: aloneSeats - c.used.alone,
 	}
 	c.used.add(room, 1)
-	args := append(make([]any, 0, 14), runs, c.caps, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
-	if c.claims++; c.claims%batchTurn == 0 {
-		return room, append(args, "items-"+c.q.node, room.items, "batch", room.items, "interactive", runs)
+	reserved, permits := reservation{seats: room}, ""
+	if needsPermits {
+		reserved.permits = c.permits.reserve(in, perKind{room.runs, room.items})
+		permits = reserved.permits.encode()
 	}
-	return room, append(args, "interactive", runs, "items-"+c.q.node, room.items, "batch", room.items)
+	args := append(make([]any, 0, 15), runs, c.caps, permits, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
+	if c.claims++; c.claims%batchTurn == 0 {
+		return reserved, append(args, "items-"+c.q.node, room.items, "batch", room.items, "interactive", runs)
+	}
+	return reserved, append(args, "interactive", runs, "items-"+c.q.node, room.items, "batch", room.items)
 }
 
 // settle exchanges a reservation for the room that its claims took.
@@ -157,6 +204,7 @@ func (c *Consumer) settle(reserved, taken seats) {
 	c.mu.Lock()
 	c.used.add(reserved, -1)
 	c.used.add(taken, 1)
+	c.runs += taken.runs
 	if c.items += taken.items; c.items > 0 && !c.sampling {
 		c.sampling = true
 		go c.sample()
@@ -181,6 +229,7 @@ func (c *Consumer) vacate(s seat) {
 	}
 	c.mu.Lock()
 	c.used.add(s.count(), -1)
+	c.runs -= flag(s.run)
 	c.items -= flag(s.item)
 	c.mu.Unlock()
 	c.refill()

@@ -20,3 +20,8 @@ func OpenPatched(ctx context.Context, opts Options, patches ...string) (*Queue, 
 
 // SweepInTurn does now what a worker does every few minutes.
 func (q *Queue) SweepInTurn() { q.sweepInTurn() }
+
+// QueuedRunsHome returns a key of the partition that has the lock on a tenant's queued runs.
+func (q *Queue) QueuedRunsHome(tenant string) string {
+	return q.place(tenant, queuedRuns(tenant, 0).name).prefix + "meta"
+}

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"maps"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -36,32 +37,67 @@ func (w *writer) claim(group []job) []job {
 	// Both are set before reserving, so that room freed from now on brings the writer back.
 	w.backlog.Store(true)
 	w.starved.Store(true)
-	room, args := consumer.reserve()
+	reserved, args := consumer.reserve(w.p)
 	if args == nil {
 		return group
 	}
 	w.starved.Store(false)
 	return append(group, job{op: op{"claim", args}, done: func(r reply, err error) {
 		if err != nil {
-			consumer.settle(room, seats{})
+			consumer.settle(reserved.seats, seats{})
+			if consumer.permits != nil {
+				consumer.permits.settle(w.p, reserved.permits, nil, nil)
+			}
 			return
 		}
-		var taken seats
-		claims := make([]*Claim, len(r)-1)
-		for i := range claims {
-			claims[i] = w.adopt(r.list(i + 1))
-			taken.add(claims[i].seat.count(), 1)
+		w.claimed(consumer, reserved, r)
+	}})
+}
+
+// laneMoved says that a claim took runs from a lane which were not to run: see lua/ops/claim.lua.
+const laneMoved = 2
+
+// claimed handles the reply to a claim.
+func (w *writer) claimed(consumer *Consumer, reserved reservation, r reply) {
+	var taken seats
+	claims := make([]*Claim, len(r)-2)
+	for i := range claims {
+		claims[i] = w.adopt(r.list(i + 2))
+		taken.add(claims[i].seat.count(), 1)
+	}
+	backlog, progressed := r.int(0) != 0, r.int(0) == laneMoved || len(claims) > 0
+	if consumer.permits != nil {
+		waiting := waitingLanes(r.list(1))
+		if !progressed {
+			// More permits would be as useless, so they are not asked for until the next claim.
+			maps.DeleteFunc(waiting, func(key laneKey, _ int) bool { return reserved.permits.byTenant[key.tenant][key.kind] > 0 })
 		}
-		consumer.settle(room, taken)
-		const left, moved = 1, 2
-		w.backlog.Store(r.int(0) != 0)
-		if r.int(0) == moved || r.int(0) == left && len(claims) > 0 {
-			w.wantClaim.Store(true)
-		}
-		for _, c := range claims {
+		backlog = consumer.permits.settle(w.p, reserved.permits, claims, waiting) || backlog
+	}
+	w.backlog.Store(backlog)
+	consumer.settle(reserved.seats, taken)
+	if backlog && progressed {
+		w.wantClaim.Store(true)
+	}
+	for _, c := range claims {
+		if consumer.permits != nil && consumer.permits.lapsed(reserved.permits, c.tenant) {
+			c.Release(false)
+		} else {
 			consumer.start(c)
 		}
-	}})
+	}
+}
+
+func waitingLanes(list reply) map[laneKey]int {
+	if len(list) == 0 {
+		return nil
+	}
+	lengths := map[laneKey]int{}
+	for i := range list {
+		lane := list.list(i)
+		lengths[laneKey{lane.text(0), int(lane.int(1))}] += int(lane.int(2))
+	}
+	return lengths
 }
 
 // adopt turns one item of a claim's reply into a held Claim.
@@ -70,7 +106,7 @@ func (w *writer) adopt(r reply) *Claim {
 		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
 		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p, wake: make(chan struct{}, 1),
 	}
-	c.item, c.Guards = c.seat.item, decodeGuards(r.text(9))
+	c.item, c.Guards, c.tenant = c.seat.item, decodeGuards(r.text(9)), r.text(11)
 	if cause := r.text(10); cause != "" {
 		c.Failure = faultMessage(cause)
 	}
@@ -99,7 +135,11 @@ func (w *writer) forget(c *Claim, why error) {
 		delete(w.held, c.RunID)
 	}
 	w.mu.Unlock()
-	w.p.consumer.Load().vacate(c.end(why))
+	consumer, freed := w.p.consumer.Load(), c.end(why)
+	consumer.vacate(freed)
+	if freed.run && consumer.permits != nil {
+		consumer.permits.release(c.tenant, c.item)
+	}
 }
 
 // fault ends a claim whose commit could not be encoded or broke, and has the store count that against

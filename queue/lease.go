@@ -95,6 +95,8 @@ func (w *writer) beaten(r reply, err error) {
 
 	if r.int(0) > 0 {
 		w.workMayWait()
+	} else if permits := w.p.consumer.Load().permits; permits != nil {
+		permits.noneWait(w.p)
 	}
 	for _, id := range r.list(1).texts() {
 		w.fetchSignals(id)

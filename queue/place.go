@@ -26,7 +26,8 @@ func (q *Queue) placeRun(run NewRun) *partition {
 		return p // one step stores a retry and marks the failed run
 	}
 	key := cmp.Or(origin.GetRequest().GetSessionId(), origin.GetRequest().GetRequestId())
-	// A tenant's limits are divided among the partitions, so a streak would meet a tight one early.
+	// A streak would soon use up a small share of a quota. Permits go to the partitions in turn, so a
+	// capped tenant's runs start in about the order of their coming only if they are spread.
 	tight := run.Capped || run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*streak
 	if key == "" && !tight {
 		// A caller that tries again must not be sent to a master that is down for a whole streak.
@@ -38,6 +39,3 @@ func (q *Queue) placeRun(run NewRun) *partition {
 }
 
 func (q *Queue) partition(n uint64) *partition { return q.partitions[n%uint64(len(q.partitions))] }
-
-// share is a partition's part of a limit for the whole store.
-func (q *Queue) share(limit int) int { return (limit + len(q.partitions) - 1) / len(q.partitions) }

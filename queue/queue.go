@@ -66,6 +66,7 @@ type Queue struct {
 
 	consumer atomic.Pointer[Consumer]
 	fleet    fleet
+	rounds   rounds
 	problems *lru.Cache[string, time.Time] // what the script has reported, and when that was logged
 
 	life context.Context

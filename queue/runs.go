@@ -103,13 +103,14 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 	}
 	record := run.record()
 	record.Watchers = watcher
-	limit := p.share(run.MaxQueued)
-	if !p.admit(size) {
-		limit = -1
-	}
-	request := run.Created.GetOrigin().GetRequest()
-	args := append(make([]any, 0, 7), id, toJSON(record), request.GetUser(), busyPolicies[request.GetOnBusy()], limit)
-	r, err := p.writer.submit(ctx, op{"create", appendWrites(args, writes)}, size)
+	request, encoded, full := run.Created.GetOrigin().GetRequest(), toJSON(record), flag(!p.admit(size))
+	var r reply
+	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1, func(ctx context.Context, within bound) (err error) {
+		args := append(make([]any, 0, 9), id, encoded, request.GetUser(), busyPolicies[request.GetOnBusy()], full)
+		args = append(args, within.most, within.isShare)
+		r, err = p.writer.submit(ctx, op{"create", appendWrites(args, writes)}, size)
+		return err
+	})
 	if err != nil {
 		return "", Event{}, err
 	}

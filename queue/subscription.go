@@ -109,6 +109,10 @@ func (p *partition) unpack(frames string) {
 			p.answered(sequence, rest[:size])
 		case kind == "w":
 			p.writer.chosen()
+		case kind == "p":
+			if consumer := p.consumer.Load(); consumer != nil && consumer.permits != nil {
+				consumer.permits.hint(rest[:size])
+			}
 		case kind == "s":
 			p.writer.fetchSignals(strings.Clone(id))
 		case kind == "e" && p.hub.watched(id):

@@ -1,15 +1,24 @@
 package faults
 
 import (
+	"context"
+	"fmt"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/runnel-dev/runnel/e2e/e2etest"
 	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/model/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 func TestLoadKeepsEveryPromiseThroughAClusterNodeRestart(t *testing.T) {
@@ -71,4 +80,67 @@ func TestTakeoverOnACluster(t *testing.T) {
 	strike(load, worker.Restart)
 	requireClean(t, load)
 	require.Positive(t, rig.Count(load.Runs()...)[rig.Takeover])
+}
+
+func TestATenantsLimitsMeanTheirNumbersOnACluster(t *testing.T) {
+	t.Parallel()
+	const maxRunning, maxQueued = 10, 20
+	var asking atomic.Int64
+	asked, release := make(chan struct{}, 1000), make(chan struct{})
+	model := modeltest.Start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {
+		assert.LessOrEqual(t, asking.Add(1), int64(maxRunning))
+		defer asking.Add(-1)
+		asked <- struct{}{}
+		select {
+		case <-release:
+		case <-ctx.Done():
+		}
+		return modeltest.Say("done")
+	})
+	awaitAsks := func(count int) {
+		for range count {
+			select {
+			case <-asked:
+			case <-time.After(e2etest.Patience):
+				t.Fatalf("only %d runs are in progress", asking.Load())
+			}
+		}
+	}
+	project := e2etest.New(t, fmt.Sprintf(`providers: {p: {type: openai-chat, base_url: %q}}
+agents: {a: {model: p/m}}
+tenants: {default: {agents: [a], max_running: %d, max_queued: %d}}
+store: {lease: 3s}`, model.URL, maxRunning, maxQueued))
+	url := redistest.Cluster(t).URL()
+	client := project.Serve("--role", "api", "--http", "off", "--redis", url).Dial()
+
+	var ids []string
+	for i := range maxQueued {
+		request := &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}
+		if i < 4 {
+			request.SessionId = "s"
+		}
+		ids = append(ids, client.Begin(t, request))
+	}
+	_, err := client.CreateRun(t.Context(), &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"})
+	require.Equal(t, codes.ResourceExhausted, status.Code(err))
+
+	// The first worker has the whole cap, and still most of it when it is killed.
+	first := project.Serve("--role", "worker", "--redis", url)
+	awaitAsks(maxRunning)
+	project.Serve("--role", "worker", "--redis", url)
+	for range maxRunning {
+		ids = append(ids, client.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}))
+	}
+	for range 3 {
+		release <- struct{}{}
+		awaitAsks(1)
+	}
+	first.Kill()
+	require.Eventually(t, func() bool { return asking.Load() < maxRunning }, e2etest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return len(asked) > 0 && asking.Load() == maxRunning }, e2etest.Patience, time.Millisecond)
+
+	close(release)
+	for _, id := range ids {
+		require.Equal(t, "done", client.Wait(t, id).GetOutput())
+	}
 }

@@ -25,12 +25,16 @@ local READY = P .. 'ready:'         -- <class>: tenants with such a lane, in the
 local WORKERS = P .. 'workers'      -- sorted set: node -> its last heartbeat
 local ACCEPTING = P .. 'accepting'  -- set: the workers that are not draining
 local OWNED = P .. 'owned:'         -- <node>: set of the runs that it has claimed
+local KEPT = P .. 'kept:'           -- <tenant>: set of its runs that wait and keep their workers meanwhile
 local SIGNALLED = P .. 'signalled:' -- <node>: set of its runs with signals that it has not read
 local TIMERS = P .. 'timers'        -- sorted set: "<action> <ID>" -> when
 local OUTBOX = P .. 'outbox:'       -- <endpoint>: sorted set: webhooks to send, as JSON -> when
 local LIMIT = P .. 'limit:'         -- <provider>: JSON: what the fleet is using of its limits; partition 0 only
 local PROBES = P .. 'probes'        -- sorted set: a model that is down, or "sweep" -> when it may next be tried;
                                     -- partition 0 only
+local PERMITS = P .. 'permits:'     -- <tenant>: JSON: which workers use its cap; partition 0 of several only
+local NEAR = P .. 'near:'           -- <quota>:<tenant>: exists while it is near its limit, see 7_quotas.lua
+local QUOTA_LOCK = P .. 'lock:'     -- <quota>:<tenant>: the node that is counting it in all partitions
 local SESSION = P .. 'session:'     -- <tenant>:<session>: JSON: user, created, updated, affinity, guards
 local TURNS = P .. 'turns:'         -- <tenant>:<session>: list of its runs
 local OPEN = P .. 'open:'           -- <tenant>:<session>: list of those not ended; only the first may run
@@ -48,7 +52,7 @@ local BATCHES = P .. 'batches:'     -- <tenant>: batch IDs, all with score 0
 -- Channels. What they carry is a hint: the keys are the truth.
 local NODE = P .. 'node:'           -- <node>: frames "<kind> <run> <sequence> <size>\n<body>":
                                     -- e is an entry, s says that a run has signals, w that runs wait;
-                                    -- q and a come from tell
+                                    -- p names a tenant whose permits are free; q and a come from tell
 local FLEET = P .. 'fleet'          -- "work", or "<topic> <text>"
 
 local GROUP = 'workers'             -- the consumer group of every lane

@@ -6,6 +6,7 @@ local function well_formed(key, record)
   if type(record) ~= 'table' then return false end
   local kind = string.match(key, '%a+', #P + 1)
   if kind == 'session' then return type(record.user) == 'string' and type(record.updated) == 'number' end
+  if kind == 'permits' then return type(record.workers) == 'table' end
   if kind == 'limit' then return type(record.gates) == 'table' and type(record.models) == 'table' end
   if type(record.tenant) ~= 'string' or type(record.state) ~= 'string' then return false end
   if kind == 'batch' then return type(record.items) == 'number' end

@@ -11,13 +11,13 @@
 --   affinity                        the worker that should take it next
 --   delayed                         it is a running item that waits out some trouble
 --   retry_of, retried_by            the failed run that it continues; the run that continues it
---   capped                          it counts against its tenant's cap
+--   capped                          its leaving may make room under its tenant's cap, and no permit says so
 --   announced                       the sequence of the latest run_waiting that it was kept by its owner for
 --   faults, fault                   how often it could not be claimed or committed; the latest cause
 --   ended                           when
 local ENDED = {succeeded = true, failed = true, cancelled = true}
 
--- The indexes and OWNED follow the records: `filed` remembers where each changed run stands in
+-- The indexes, OWNED and KEPT follow the records: `filed` remembers where each changed run stands in
 -- them, and refile moves all runs with one command per key.
 local filed = {}
 
@@ -81,6 +81,11 @@ local function fixed_indexes(run)
   return keys
 end
 
+-- Such a run goes on without a claim, so it keeps its place under its tenant's cap.
+local function is_kept(state, owner)
+  return state == 'waiting' and type(owner) == 'string'
+end
+
 -- It cannot be undone, so all that was done before it stands.
 local function refile()
   local removals, additions, given, taken = {}, {}, {}, {}
@@ -101,6 +106,9 @@ local function refile()
     if run and (run.owner or false) ~= owner then
       if owner then add_to(given, OWNED .. owner, id) end
       if run.owner then add_to(taken, OWNED .. run.owner, id) end
+    end
+    if run and is_kept(run.state, run.owner) ~= is_kept(state, owner) then
+      add_to(is_kept(state, owner) and given or taken, KEPT .. run.tenant, id)
     end
   end
   filed = {}

@@ -93,6 +93,3 @@ local function room_after(size)
   replied = replied + size
   return replied < 4194304
 end
-
--- Per script call: how many runs each tenant has queued.
-local depths = {}

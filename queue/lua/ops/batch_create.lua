@@ -1,5 +1,5 @@
--- batch_create(id, record, spec, full, most) -> the batch's ID. `most` is how many unfinished items
--- the tenant may already have. Refusals: conflict, full, queue_full.
+-- batch_create(id, record, spec, full, count, most, is_share) -> the batch's ID. `count` items must fit
+-- the bound, as for batch_add. Refusals: conflict, full, queue_full.
 local id, batch = ARGV[at], cjson.decode(ARGV[at + 1])
 if load(BATCH .. id) then return {'ok', id} end -- a resend
 local earlier = batch.request and call('HGET', REQUESTS, batch.request)
@@ -9,7 +9,7 @@ if same then
   return {'ok', earlier}
 end
 if ARGV[at + 3] == '1' then return {'full'} end
-if count_items(batch.tenant, 'unfinished') > tonumber(ARGV[at + 4]) then return {'queue_full'} end
+if not items_fit(batch.tenant, tonumber(ARGV[at + 4]), at + 5) then return {'queue_full'} end
 batch.state, batch.items, batch.created = 'uploading', 0, now()
 save(BATCH .. id, batch)
 keep_upload(id, batch)

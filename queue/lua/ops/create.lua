@@ -1,10 +1,13 @@
--- create(id, record, user, on_busy, max_queued, writes…) -> the run's ID.
--- Items of batches do not count against max_queued. -1 says that the store is full; a repeated
--- request is answered even then.
+-- create(id, record, user, on_busy, full, most, is_share, writes…) -> the run's ID.
+-- `most` and `is_share` bound the tenant's queued runs, of which items of batches are not: see
+-- 7_quotas.lua. A repeated request is answered even if there is no room, or the store is full.
 -- A retry of a run that has been retried before is answered with the earlier retry's ID.
 -- Refusals: missing (the run to retry), conflict, full, queue_full, other_user, busy.
-local id, run, user, on_busy, max_queued = ARGV[at], cjson.decode(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3], tonumber(ARGV[at + 4])
-if load(RUN .. id) then return {'ok', id} end -- a resend
+local id, run, user, on_busy = ARGV[at], cjson.decode(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3]
+local tenant, most = run.tenant, ARGV[at + 5] ~= '' and tonumber(ARGV[at + 5])
+-- Neither key exists as a rule, so one command looks for both.
+local either = call('EXISTS', RUN .. id, near_key('runs', tenant)) > 0
+if records[RUN .. id] or either and load(RUN .. id) then return {'ok', id} end -- a resend
 local earlier = run.request and call('HGET', REQUESTS, run.request)
 if earlier then
   local same = expect(RUN .. earlier)
@@ -15,16 +18,13 @@ end
 local failed = run.retry_of and load(RUN .. run.retry_of)
 if run.retry_of and not failed then return {'missing'} end
 if failed and failed.retried_by then return {'ok', failed.retried_by} end
-if max_queued < 0 then return {'full'} end
-local tenant = run.tenant
+if ARGV[at + 4] == '1' then return {'full'} end
+if either and ARGV[at + 6] == '1' then return {'queue_full'} end
 if not depths[tenant] then
-  depths[tenant] = call('ZCARD', INDEX .. tenant .. ':state:queued')
+  depths[tenant] = call('ZCARD', state_index(tenant, 'queued'))
   if depths[tenant] == 0 and tenant ~= 'default' then call('SADD', TENANTS, tenant) end
 end
-if max_queued > 0 and depths[tenant] >= max_queued then
-  refile() -- so that the index and the tally agree
-  if call('ZCARD', INDEX .. tenant .. ':state:queued') - count_items(tenant, 'queued') >= max_queued then return {'queue_full'} end
-end
+if most and depths[tenant] >= most and count_queued_runs(tenant) >= most then return {'queue_full'} end
 
 local name, busy = run.session and session_of(run), false
 if name then
@@ -55,6 +55,6 @@ if failed then
   failed.retried_by = id
   save(RUN .. run.retry_of, failed)
 end
-store_run(id, run, 'queued', at + 5, last)
+store_run(id, run, 'queued', at + 7, last)
 if not busy then enqueue(id, run) end
 return {'ok', id}

@@ -45,7 +45,16 @@ local function check(id)
   end
 end
 
+-- A member that stayed would use up a place under the tenant's cap for ever.
+local function check_kept(id)
+  local run = load(RUN .. id)
+  if not run or not is_kept(run.state, run.owner) then call('SREM', KEPT .. tenant, id) end
+end
+
 refile()
+if state == 'waiting' and ARGV[at + 3] == '0' then
+  for _, id in ipairs(call('SMEMBERS', KEPT .. tenant)) do guard(check_kept, id) end
+end
 local ids = call('ZRANGEBYLEX', index, '(' .. ARGV[at + 2], '+', 'LIMIT', 0, 200)
 for _, id in ipairs(ids) do guard(check, id) end
 return {'ok', #ids == 200 and ids[200] or '', began}
