@@ -242,9 +242,9 @@ func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, 
 	if index < 0 {
 		place = ""
 	}
-	full := flag(!q.admit(size))
+	of, full := unfinishedItems(entries[0].GetOrigin().GetTenant(), limit), flag(!q.admit(size))
 	var r reply
-	err = p.withinQuota(ctx, unfinishedItems(entries[0].GetOrigin().GetTenant(), limit), 1, func(ctx context.Context, within bound) (err error) {
+	err = p.withinQuota(ctx, of, 1, func(ctx context.Context, within bound) (err error) {
 		args := []any{id, failedRunID, place, full, within.most, within.isShare}
 		r, err = p.call(ctx, "batch_retry", appendWrites(args, writes)...)
 		return err

@@ -197,7 +197,8 @@ func TestAWorkerThatOtherPartitionsKnowKeepsItsPermits(t *testing.T) {
 	s := withPartitions(t)
 	s.opts.Lease = time.Second
 	const start = "local ops, replies, at = {}, {}, 4"
-	cutOff := s.patched(start, "if redis.call('EXISTS', P .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"+start)
+	const refuse = "if redis.call('EXISTS', P .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"
+	cutOff := s.patched(start, refuse+start)
 	q, fleet, client := s.process(), newFleet(t), s.client()
 	ids := spread(t, q, 2)
 	require.NotContains(t, []string{partitionOf(ids[0]), partitionOf(ids[1])}, "00")
@@ -294,20 +295,27 @@ func TestUnderACapInteractiveRunsGoFirstAndBatchesKeepTheirShare(t *testing.T) {
 func TestACappedTenantGetsSeatsOnAFullWorker(t *testing.T) {
 	s := withPartitions(t)
 	q, fleet := s.process(), newFleet(t)
-	const backlog = 200
-	for range backlog {
+	for range 5 * q.Partitions() {
 		run := runOf("uncapped", "a", nil)
 		run.Capped = true // which spreads them
 		_, _, err := q.Create(t.Context(), run)
 		require.NoError(t, err)
 	}
+	id := spread(t, q, 1)[0]
 	fleet.join(q, cappedAt(1, 1))
 	claim := fleet.take(1)[0]
-	id := spread(t, q, 1)[0]
+	for partitionOf(claim.RunID) != partitionOf(id) {
+		succeed(t, claim, nil)
+		claim = fleet.take(1)[0]
+	}
+
+	// The run has been seen and passed over. The one in its seat outlasts the first permit.
+	client := s.client()
+	eventually(t, func() bool {
+		return strings.Contains(client.Get(t.Context(), "runnel:{0}:permits:default").Val(), `"grants":2`)
+	})
 	for served := 0; claim.RunID != id; served++ {
-		require.Less(t, served, backlog-1, "it waited for the other tenant's whole backlog")
-		claim.Append(delta("x"))
-		require.NoError(t, claim.Sync())
+		require.Less(t, served, 3)
 		succeed(t, claim, nil)
 		claim = fleet.take(1)[0]
 	}

@@ -192,7 +192,8 @@ func (c *Consumer) reserve(in *partition) (reservation, []any) {
 		reserved.permits = c.permits.reserve(in, perKind{room.runs, room.items})
 		permits = reserved.permits.encode()
 	}
-	args := append(make([]any, 0, 15), runs, c.caps, permits, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
+	args := append(make([]any, 0, 15), runs, c.caps, permits)
+	args = append(args, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
 	if c.claims++; c.claims%batchTurn == 0 {
 		return reserved, append(args, "items-"+c.q.node, room.items, "batch", room.items, "interactive", runs)
 	}

@@ -70,7 +70,9 @@ func (w *writer) claimed(consumer *Consumer, reserved reservation, r reply) {
 		waiting := waitingLanes(r.list(1))
 		if !progressed {
 			// More permits would be as useless, so they are not asked for until the next claim.
-			maps.DeleteFunc(waiting, func(key laneKey, _ int) bool { return reserved.permits.byTenant[key.tenant][key.kind] > 0 })
+			maps.DeleteFunc(waiting, func(key laneKey, _ int) bool {
+				return reserved.permits.byTenant[key.tenant][key.kind] > 0
+			})
 		}
 		backlog = consumer.permits.settle(w.p, reserved.permits, claims, waiting) || backlog
 	}

@@ -108,7 +108,7 @@ func (p *permits) setCaps(caps map[string]tenantCap) {
 
 func (p *permits) account(tenant string) *account {
 	if p.accounts[tenant] == nil {
-		p.accounts[tenant] = &account{lastClaimed: p.claimed}
+		p.accounts[tenant] = new(account)
 	}
 	return p.accounts[tenant]
 }
@@ -264,16 +264,21 @@ func (p *permits) allot(a *account, grant perKind, asked time.Time) []*partition
 	return slices.Collect(maps.Keys(ready))
 }
 
-// dropIdle gives up the permits that no claim has come for, and reports whether there were any. Their
-// lanes go too, until a claim finds them again.
-func (p *permits) dropIdle() (dropped bool) {
+// dropIdle gives up the permits that no claim has come for, and reports whether there were any. If the
+// worker lacks room, it asks again behind those that have some. If the lack is not the worker's, the
+// lane goes too, until a claim finds it again.
+func (p *permits) dropIdle(room perKind) (dropped bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, lanes := range p.lanes {
 		for _, lane := range lanes {
-			if lane.permits > 0 && time.Since(lane.granted) > permitIdle {
+			if lane.permits == 0 || time.Since(lane.granted) < permitIdle {
+				continue
+			}
+			dropped = true
+			p.setPermits(lane, 0)
+			if room[lane.kind] > 0 || lane.p.writer.outage.Load() != nil {
 				p.dropLane(lane)
-				dropped = true
 			}
 		}
 	}

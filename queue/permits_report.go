@@ -50,7 +50,8 @@ func (r *permitReporter) run() {
 		select {
 		case <-r.permits.wake:
 		case <-ticker.C:
-			if r.permits.dropIdle() {
+			room, _ := r.consumer.freeSeats()
+			if r.permits.dropIdle(room) {
 				r.consumer.refill() // seats were kept for them
 			}
 			r.confirmDeaths()

@@ -47,7 +47,8 @@ func anywhere(int) *runnelv1.CreateRunRequest { return nil }
 func inOneSession(int) *runnelv1.CreateRunRequest { return &runnelv1.CreateRunRequest{SessionId: "s"} }
 
 func TestMaxQueuedMeansItsNumber(t *testing.T) {
-	for name, request := range map[string]func(int) *runnelv1.CreateRunRequest{"spread": anywhere, "in one session": inOneSession} {
+	places := map[string]func(int) *runnelv1.CreateRunRequest{"spread": anywhere, "in one session": inOneSession}
+	for name, request := range places {
 		// A partition's share is nothing of the first, and something of the second.
 		for _, limit := range []int{2, 100} {
 			t.Run(fmt.Sprint(name, " ", limit), func(t *testing.T) {
@@ -118,7 +119,8 @@ func TestMaxBatchItemsMeansItsNumber(t *testing.T) {
 				ended, failedItems := submit(t, q, &runnelv1.BatchSpec{}, 1)
 				require.NoError(t, q.End(t.Context(), failedItems[0], 1, ending(failed), nil))
 				retry := func() error {
-					_, err := q.RetryItem(t.Context(), failedItems[0], 0, []*storev1.Entry{itemsOf("default", ended, 0, 1)[0].Created}, limit)
+					entries := []*storev1.Entry{itemsOf("default", ended, 0, 1)[0].Created}
+					_, err := q.RetryItem(t.Context(), failedItems[0], 0, entries, limit)
 					return err
 				}
 

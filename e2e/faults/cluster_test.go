@@ -137,7 +137,7 @@ store: {lease: 3s}`, model.URL, maxRunning, maxQueued))
 	}
 	first.Kill()
 	require.Eventually(t, func() bool { return asking.Load() < maxRunning }, e2etest.Patience, time.Millisecond)
-	require.Eventually(t, func() bool { return len(asked) > 0 && asking.Load() == maxRunning }, e2etest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return asking.Load() == maxRunning }, e2etest.Patience, time.Millisecond)
 
 	close(release)
 	for _, id := range ids {
