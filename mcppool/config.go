@@ -126,7 +126,7 @@ type ToolSettings struct {
 const NoResource = auth.NoResource
 
 // OAuth configures the client credentials grant, which needs ClientID and one of
-// ClientSecret and PrivateKey, or else, with SignIn, the authorization code grant.
+// ClientSecret and PrivateKey, or else, with a sign-in, the authorization code grant.
 type OAuth struct {
 	ClientID     string
 	ClientSecret string
@@ -151,6 +151,9 @@ type OAuth struct {
 	// SignIn gets the tokens from a person at a browser. ClientID, with its secret
 	// or key if it has one, is then needed only for a client registered beforehand.
 	SignIn *SignIn
+	// StoredSignIn is like SignIn, for a sign-in that is made apart from the calls
+	// and kept in the store of [WithSignIns].
+	StoredSignIn *StoredSignIn
 }
 
 // SignIn lets the program's user grant access in a browser. Every caller of the

@@ -20,6 +20,7 @@ type Pool struct {
 	onSecret func(string)
 	lockDir  string
 	browser  auth.Browser
+	signIns  *auth.SignIns // nil without WithSignIns
 
 	ctx     context.Context // ends every connection
 	cancel  context.CancelCauseFunc
@@ -65,7 +66,7 @@ func (p *Pool) Update(servers []Server) error {
 }
 
 // Close ends every connection, and any call in flight. It returns when no child
-// process is left.
+// process is left, and the tokens of any refresh under way are stored.
 func (p *Pool) Close() error {
 	p.updating.Lock()
 	p.cancel(ErrClosed)
@@ -73,6 +74,9 @@ func (p *Pool) Close() error {
 	retireExcept(p.staged, nil)
 	p.updating.Unlock()
 	p.running.Wait()
+	if p.signIns != nil {
+		p.signIns.AwaitRefreshes()
+	}
 	return nil
 }
 

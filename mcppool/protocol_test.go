@@ -154,3 +154,12 @@ func TestACallFollowsHeadersThatChangedUnannounced(t *testing.T) {
 	require.ErrorAs(t, err, new(*mcppool.RPCError))
 	require.Equal(t, []int64{2, 1}, []int64{refusals.Load(), runs.Load()}, "the same headers are not sent again")
 }
+
+func TestADemandForATokenIsNoToolsAnswer(t *testing.T) {
+	t.Parallel()
+	_, err := try(t, connect(t, remote(t, "", intercept(func(w http.ResponseWriter, _ *http.Request, id string) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		http.Error(w, `{"jsonrpc":"2.0","id":`+id+`,"error":{"code":-32600,"message":"sign in"}}`, http.StatusUnauthorized)
+	}))), "write", "")
+	require.ErrorIs(t, err, mcppool.ErrNotSent)
+}

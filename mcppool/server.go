@@ -40,8 +40,9 @@ type server struct {
 	vacancy chan struct{} // closed when a slot falls idle or goes; nil if nobody waits
 	retired bool
 
-	oauth       map[string]auth.Source // by tenant
-	writeQueues map[string]*turn.Queue // by the key of their locks
+	oauth       map[string]auth.Source  // by tenant
+	stored      map[string]*auth.Stored // by tenant
+	writeQueues map[string]*turn.Queue  // by the key of their locks
 
 	protocol string
 	restarts int
@@ -62,6 +63,7 @@ func newServer(p *Pool, settings Server) *server {
 		retiring:    make(chan struct{}),
 		slots:       map[slotKey]*slot{},
 		oauth:       map[string]auth.Source{},
+		stored:      map[string]*auth.Stored{},
 		writeQueues: map[string]*turn.Queue{},
 	}
 	if s.Transport != TransportStdio {

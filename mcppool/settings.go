@@ -87,7 +87,7 @@ func (o *OAuth) client() auth.Client {
 	return auth.Client{
 		ClientID: o.ClientID, ClientSecret: o.ClientSecret, PrivateKey: o.PrivateKey, KeyID: o.KeyID, Algorithm: o.Algorithm,
 		TokenURL: o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, Resource: o.Resource, Audience: o.Audience,
-		SignIn: (*auth.SignIn)(o.SignIn),
+		SignIn: (*auth.SignIn)(o.SignIn), StoredSignIn: (*auth.StoredSignIn)(o.StoredSignIn),
 	}
 }
 
@@ -196,6 +196,7 @@ func (s Server) clone() Server {
 	s.Env, s.Headers, s.UserTokenHeaders = maps.Clone(s.Env), maps.Clone(s.Headers), maps.Clone(s.UserTokenHeaders)
 	if s.OAuth = clonePointer(s.OAuth); s.OAuth != nil {
 		s.OAuth.Scopes = slices.Clone(s.OAuth.Scopes) // SignIn holds a function, so only its address can be compared.
+		s.OAuth.StoredSignIn = clonePointer(s.OAuth.StoredSignIn)
 	}
 	s.Inject = mapValues(s.Inject, cloneJSON)
 	s.Tools = mapValues(s.Tools, func(t ToolSettings) ToolSettings {

@@ -39,6 +39,9 @@ func (p *Pool) stage(servers []Server) (map[string]*server, error) {
 		if err := settings.Validate(); err != nil {
 			return nil, err
 		}
+		if settings.OAuth != nil && settings.OAuth.StoredSignIn != nil && p.signIns == nil {
+			return nil, fmt.Errorf("MCP server %q: %w", settings.Name, errNoSignInStore)
+		}
 		if next[settings.Name] != nil {
 			return nil, fmt.Errorf("MCP server %q is defined twice", settings.Name)
 		}

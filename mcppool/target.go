@@ -46,6 +46,8 @@ func (s *server) tokensLocked(id identity, url string) auth.Source {
 			URL: s.UserTokenURL, Headers: s.UserTokenHeaders, HTTP: s.http, OnSecret: s.pool.onSecret,
 			Tenant: id.tenant, User: id.user, Server: s.Name,
 		}
+	case s.pool.signIns != nil && s.TakesStoredSignIn():
+		return s.storedSignInLocked(id.tenant, url)
 	case s.OAuth != nil:
 		return s.oauthLocked(id.tenant, url)
 	}

@@ -1,7 +1,6 @@
 client:
-  # Revision 2025-03-26 had no resource metadata, and its clients guessed where to
-  # sign in. The pool signs in only where a server's resource metadata says to.
-  - auth/2025-03-26-oauth-metadata-backcompat
+  # Without any metadata, clients of revision 2025-03-26 guessed where to sign in.
+  # The pool signs in only where metadata says to.
   - auth/2025-03-26-oauth-endpoint-fallback
   # Proof-of-possession tokens are not implemented.
   - auth/dpop

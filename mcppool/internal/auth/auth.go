@@ -29,6 +29,12 @@ type Source interface {
 	Rejected(token, challenge string) bool
 }
 
+// Adviser is a [Source] that can say what to do about a server's refusal.
+type Adviser interface {
+	// Advice takes a reply's status and WWW-Authenticate header, and may return "".
+	Advice(status int, challenge string) string
+}
+
 // Static is a fixed token.
 type Static string
 

@@ -29,6 +29,7 @@ type endpoint struct {
 type offers struct {
 	AuthorizationURL string   `json:"authorization_endpoint"`
 	RegistrationURL  string   `json:"registration_endpoint"`
+	RevocationURL    string   `json:"revocation_endpoint"`
 	Methods          []string `json:"token_endpoint_auth_methods_supported"`
 	ChallengeMethods []string `json:"code_challenge_methods_supported"`
 	Scopes           []string `json:"scopes_supported"`
@@ -53,11 +54,15 @@ func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 		Issuers  []string `json:"authorization_servers"`
 		Scopes   []string `json:"scopes_supported"`
 	}
-	if err := g.fetchFirst(ctx, server, candidates, &resource); err != nil {
-		if g.client.SignIn != nil {
-			return nil, fmt.Errorf("read the resource metadata: %w", err)
-		}
+	switch err := g.fetchFirst(ctx, server, candidates, &resource); {
+	case err == nil:
+	case !g.client.signsIn():
 		return nil, fmt.Errorf("read the resource metadata (or set a token URL): %w", err)
+	case errors.Is(err, errNoDocument) && metadataURL == "":
+		// In revision 2025-03-26 a server has none, and is its own authorization server.
+		return g.discoverOwnIssuer(ctx, server)
+	default:
+		return nil, fmt.Errorf("read the resource metadata: %w", err)
 	}
 	// Otherwise this server could collect a token that is meant for another.
 	named, err := url.Parse(resource.Resource)
@@ -77,6 +82,18 @@ func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 		return nil, fmt.Errorf("read the metadata of %q: %w", issuer, err)
 	}
 	found.resource, found.scopes, found.issuers = resource.Resource, resource.Scopes, resource.Issuers
+	return found, nil
+}
+
+func (g *grant) discoverOwnIssuer(ctx context.Context, server *url.URL) (*endpoint, error) {
+	found, err := g.discoverIssuer(ctx, server, cmp.Or(g.client.Issuer, origin(server)))
+	if errors.Is(err, errNoDocument) {
+		return nil, errors.New("the server publishes no OAuth metadata, so it offers no sign-in")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the authorization server's metadata: %w", err)
+	}
+	found.resource, found.issuers = g.resource, []string{found.issuer}
 	return found, nil
 }
 
@@ -116,6 +133,8 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	return found, nil
 }
 
+var errNoDocument = errors.New("there is none")
+
 // fetchFirst reads the first candidate that answers. A 404 only means that the
 // document is elsewhere, so any other failure is the one to report.
 func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) error {
@@ -132,7 +151,7 @@ func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []st
 		case err == nil:
 			return nil
 		case status == http.StatusNotFound:
-			absent = err
+			absent = fmt.Errorf("%w: %w", errNoDocument, err)
 		case failed == nil:
 			failed = err
 		}

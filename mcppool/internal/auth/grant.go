@@ -36,11 +36,14 @@ type Client struct {
 	Resource     string
 	Audience     string
 	SignIn       *SignIn
+	StoredSignIn *StoredSignIn
 }
+
+func (c Client) signsIn() bool { return c.SignIn != nil || c.StoredSignIn != nil }
 
 // Validate reports what is wrong with the settings.
 func (c Client) Validate() error {
-	secret, key, unattended := c.ClientSecret != "", c.PrivateKey != "", c.SignIn == nil
+	secret, key, unattended := c.ClientSecret != "", c.PrivateKey != "", !c.signsIn()
 	switch {
 	case c.ClientID == "" && (unattended || secret || key):
 		return errors.New("OAuth needs a client ID")
@@ -56,8 +59,14 @@ func (c Client) Validate() error {
 		return nil
 	case c.TokenURL != "":
 		return errors.New("signing in discovers the token URL; set the issuer to pin it")
+	case c.SignIn != nil && c.StoredSignIn != nil:
+		return errors.New("set only one of a sign-in and a stored sign-in")
+	case c.SignIn != nil:
+		return c.SignIn.validate()
+	case c.StoredSignIn.RedirectURL != "":
+		return checkRedirectURL(c.StoredSignIn.RedirectURL)
 	}
-	return c.SignIn.validate()
+	return nil
 }
 
 // grant is what all ways of getting an OAuth token for one MCP server share.
@@ -103,14 +112,8 @@ func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint
 	if client.ClientSecret == "" {
 		config.AuthStyle = oauth2.AuthStyleInParams
 	}
-	if client.PrivateKey != "" {
-		assertion, err := client.assertion(cmp.Or(found.issuer, found.tokenURL))
-		if err != nil {
-			return nil, err
-		}
-		g.onSecret(assertion)
-		form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
-		form.Set("client_assertion", assertion)
+	if err := g.addAssertion(client, found, form); err != nil {
+		return nil, err
 	}
 
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(g.http)))
@@ -118,6 +121,21 @@ func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint
 		return nil, newTokenError(refusal.Response.StatusCode, refusal.ErrorCode, refusal.ErrorDescription, client, form)
 	}
 	return token, WithoutURL(err)
+}
+
+// addAssertion signs a request, if the client has a key.
+func (g *grant) addAssertion(client Client, found *endpoint, form url.Values) error {
+	if client.PrivateKey == "" {
+		return nil
+	}
+	assertion, err := client.assertion(cmp.Or(found.issuer, found.tokenURL))
+	if err != nil {
+		return err
+	}
+	g.onSecret(assertion)
+	form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
+	form.Set("client_assertion", assertion)
+	return nil
 }
 
 // share waits for the one run of renew that concurrent callers have, and that none can cancel.

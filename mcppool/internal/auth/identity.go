@@ -19,16 +19,17 @@ type identity struct {
 	style oauth2.AuthStyle
 }
 
-func (p *Person) identify(ctx context.Context, found *endpoint) (*identity, error) {
-	switch document := p.client.SignIn.ClientMetadataURL; {
-	case p.client.ClientID != "":
-		return &identity{Client: p.client, style: found.style}, nil
+// identify takes the address of the client's metadata document, or "".
+func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, document string) (*identity, error) {
+	switch {
+	case g.client.ClientID != "":
+		return &identity{Client: g.client, style: found.style}, nil
 	case document != "" && found.offers.ClientDocuments:
 		return &identity{Client: Client{ClientID: document}}, nil
 	case found.offers.RegistrationURL == "":
-		return nil, fmt.Errorf("%q registers no clients: set a client ID", found.issuer)
+		return nil, fmt.Errorf("%q registers no clients: register one there, and set its client ID", found.issuer)
 	}
-	id, err := p.register(ctx, found)
+	id, err := g.register(ctx, found, redirectURL)
 	if err != nil {
 		return nil, fmt.Errorf("register a client: %w", err)
 	}
@@ -36,7 +37,7 @@ func (p *Person) identify(ctx context.Context, found *endpoint) (*identity, erro
 }
 
 // register makes a new client (RFC 7591), without a secret if the server allows that.
-func (p *Person) register(ctx context.Context, found *endpoint) (*identity, error) {
+func (g *grant) register(ctx context.Context, found *endpoint, redirectURL string) (*identity, error) {
 	const none, basic, post = "none", "client_secret_basic", "client_secret_post"
 	method, kind := basic, "web"
 	if slices.Contains(found.offers.Methods, none) {
@@ -44,11 +45,11 @@ func (p *Person) register(ctx context.Context, found *endpoint) (*identity, erro
 	} else if found.style == oauth2.AuthStyleInParams {
 		method = post
 	}
-	if p.client.SignIn.native() {
+	if onThisMachine(redirectURL) {
 		kind = "native"
 	}
 	body, err := json.Marshal(map[string]any{
-		"client_name": "Runnel", "application_type": kind, "redirect_uris": []string{p.client.SignIn.RedirectURL},
+		"client_name": "Runnel", "application_type": kind, "redirect_uris": []string{redirectURL},
 		"grant_types": []string{"authorization_code", "refresh_token"}, "response_types": []string{"code"},
 		"token_endpoint_auth_method": method,
 	})
@@ -65,13 +66,13 @@ func (p *Person) register(ctx context.Context, found *endpoint) (*identity, erro
 		Secret string `json:"client_secret"`
 		Method string `json:"token_endpoint_auth_method"`
 	}
-	if _, err := fetchJSON(p.http, request, &reply); err != nil {
+	if _, err := fetchJSON(g.http, request, &reply); err != nil {
 		return nil, err
 	}
 	if reply.ID == "" {
 		return nil, errors.New("the reply has no client_id")
 	}
-	p.report(reply.Secret)
+	g.report(reply.Secret)
 
 	id := &identity{Client: Client{ClientID: reply.ID}}
 	switch method = cmp.Or(reply.Method, method); method {

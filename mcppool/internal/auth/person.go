@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -179,7 +178,7 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 	}
 
 	if p.refreshToken != "" && len(wanted) == 0 {
-		token, err := p.redeem(ctx, found, url.Values{"grant_type": {"refresh_token"}, "refresh_token": {p.refreshToken}})
+		token, err := p.redeem(ctx, found, refreshGrant(p.refreshToken))
 		// An outage is no reason to trouble the person.
 		if refusal, ok := errors.AsType[*tokenError](err); !ok || refusal.temporary() {
 			return token, err
@@ -187,7 +186,7 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 		p.refreshToken = ""
 	}
 	if p.identity == nil {
-		if p.identity, err = p.identify(ctx, found); err != nil {
+		if p.identity, err = p.identify(ctx, found, p.client.SignIn.RedirectURL, p.client.SignIn.ClientMetadataURL); err != nil {
 			return nil, err
 		}
 	}

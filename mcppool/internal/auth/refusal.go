@@ -46,6 +46,13 @@ func (e *tokenError) blamesClient() bool {
 	return e.code == "invalid_client" || e.code == "unauthorized_client"
 }
 
+// final reports whether a refresh would be refused again, whatever the operator mends in the meantime.
+// A reply without an OAuth error code is more likely a gateway's.
+func (e *tokenError) final(clientRegistered bool) bool {
+	passing := []string{"", "temporarily_unavailable", "server_error", "slow_down"}
+	return !e.temporary() && !slices.Contains(passing, e.code) && (clientRegistered || !e.blamesClient())
+}
+
 // describe quotes an OAuth error's code and description.
 func describe(code, description string) string {
 	// Entra ends each with IDs and a time, which would make one lasting failure look like many.

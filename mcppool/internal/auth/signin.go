@@ -28,8 +28,8 @@ func (s *SignIn) validate() error {
 	if s.Authorize == nil {
 		return errors.New("signing in needs an Authorize function")
 	}
-	if u, err := url.Parse(s.RedirectURL); err != nil || u.Host == "" || u.Fragment != "" || u.Scheme != "https" && (u.Scheme != "http" || !s.native()) {
-		return errors.New("the redirect URL must be https, or http on this machine, and have no fragment")
+	if err := checkRedirectURL(s.RedirectURL); err != nil {
+		return err
 	}
 	if u, err := url.Parse(s.ClientMetadataURL); s.ClientMetadataURL != "" && (err != nil || u.Scheme != "https" || u.Host == "" || path(u) == "") {
 		return errors.New("the client metadata URL must be https and have a path")
@@ -37,8 +37,16 @@ func (s *SignIn) validate() error {
 	return nil
 }
 
-func (s *SignIn) native() bool {
-	u, err := url.Parse(s.RedirectURL)
+func checkRedirectURL(address string) error {
+	u, err := url.Parse(address)
+	if err != nil || u.Host == "" || u.Fragment != "" || u.Scheme != "https" && (u.Scheme != "http" || !onThisMachine(address)) {
+		return errors.New("the redirect URL must be https, or http on this machine, and have no fragment")
+	}
+	return nil
+}
+
+func onThisMachine(address string) bool {
+	u, err := url.Parse(address)
 	return err == nil && trust.Loopback(u.Hostname())
 }
 
@@ -49,10 +57,10 @@ type Browser chan struct{}
 func NewBrowser() Browser { return make(Browser, 1) }
 
 // checkOffers vets an authorization server before a person or a credential is sent there.
-func (p *Person) checkOffers(found *endpoint) error {
-	server, err := url.Parse(p.resource)
+func (g *grant) checkOffers(found *endpoint) error {
+	server, err := url.Parse(g.resource)
 	// Entra and Cognito take PKCE and do not say so. Whoever registered a client there has chosen them.
-	vouchedFor := found.offers.ChallengeMethods == nil && p.client.ClientID != ""
+	vouchedFor := found.offers.ChallengeMethods == nil && g.client.ClientID != ""
 	switch {
 	case err != nil:
 		return WithoutURL(err)
@@ -68,33 +76,64 @@ func (p *Person) checkOffers(found *endpoint) error {
 	return cmp.Or(err, checkDiscovered(server, found.offers.AuthorizationURL))
 }
 
-// signIn sends the person to the authorization server, and redeems the code they bring back.
-func (p *Person) signIn(ctx context.Context, found *endpoint, scopes []string) (*oauth2.Token, error) {
+// attempt is one visit to the authorization server, and what it takes to finish it.
+type attempt struct {
+	RedirectURL string `json:"redirect_url"`
+	State       string `json:"state"`
+	Verifier    string `json:"verifier"`
+	Issuer      string `json:"issuer"`
+	SendsIssuer bool   `json:"sends_issuer"`
+}
+
+// newAttempt also returns the address to send the person to.
+func (g *grant) newAttempt(found *endpoint, clientID, redirectURL string, scopes []string) (attempt, string) {
 	// Alone, it would replace the default scopes that asking for none gets.
 	if offline := "offline_access"; len(scopes) > 0 && slices.Contains(found.offers.Scopes, offline) {
 		scopes = union(scopes, []string{offline})
 	}
-	config := oauth2.Config{
-		ClientID: p.identity.ClientID, RedirectURL: p.client.SignIn.RedirectURL, Scopes: scopes,
-		Endpoint: oauth2.Endpoint{AuthURL: found.offers.AuthorizationURL},
+	a := attempt{
+		RedirectURL: redirectURL, State: rand.Text(), Verifier: oauth2.GenerateVerifier(),
+		Issuer: found.issuer, SendsIssuer: found.offers.SendsIssuer,
 	}
-	state, verifier := rand.Text(), oauth2.GenerateVerifier()
-	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
-	for name, values := range p.target(found) {
+	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(a.Verifier)}
+	for name, values := range g.target(found) {
 		options = append(options, oauth2.SetAuthURLParam(name, values[0]))
 	}
-	redirectedTo, err := p.ask(config.AuthCodeURL(state, options...))
+	config := oauth2.Config{
+		ClientID: clientID, RedirectURL: redirectURL, Scopes: scopes,
+		Endpoint: oauth2.Endpoint{AuthURL: found.offers.AuthorizationURL},
+	}
+	return a, config.AuthCodeURL(a.State, options...)
+}
+
+// codeGrant returns the form that redeems the code of an attempt's redirect.
+func (g *grant) codeGrant(a attempt, redirectedTo string) (url.Values, error) {
+	code, err := a.readRedirect(redirectedTo)
 	if err != nil {
 		return nil, err
 	}
-	code, err := readRedirect(redirectedTo, state, found)
+	g.report(code, a.Verifier)
+	return url.Values{
+		"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {a.Verifier}, "redirect_uri": {a.RedirectURL},
+	}, nil
+}
+
+func refreshGrant(refreshToken string) url.Values {
+	return url.Values{"grant_type": {"refresh_token"}, "refresh_token": {refreshToken}}
+}
+
+// signIn sends the person to the authorization server, and redeems the code they bring back.
+func (p *Person) signIn(ctx context.Context, found *endpoint, scopes []string) (*oauth2.Token, error) {
+	a, authorizationURL := p.newAttempt(found, p.identity.ClientID, p.client.SignIn.RedirectURL, scopes)
+	redirectedTo, err := p.ask(authorizationURL)
 	if err != nil {
 		return nil, err
 	}
-	p.report(code, verifier)
-	return p.redeem(ctx, found, url.Values{
-		"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {verifier}, "redirect_uri": {config.RedirectURL},
-	})
+	form, err := p.codeGrant(a, redirectedTo)
+	if err != nil {
+		return nil, err
+	}
+	return p.redeem(ctx, found, form)
 }
 
 func (p *Person) ask(authorizationURL string) (redirectedTo string, err error) {
@@ -116,16 +155,16 @@ func (p *Person) ask(authorizationURL string) (redirectedTo string, err error) {
 
 // readRedirect believes nothing, not even an error, until state and iss (RFC 9207)
 // show that the redirect answers this request and comes from this issuer.
-func readRedirect(address, state string, found *endpoint) (code string, err error) {
+func (a attempt) readRedirect(address string) (code string, err error) {
 	u, err := url.Parse(address)
 	if err != nil {
 		return "", errors.New("the redirect is not a URL")
 	}
 	switch query := u.Query(); {
-	case query.Get("state") != state:
+	case query.Get("state") != a.State:
 		return "", errors.New("the redirect has the wrong state")
-	case (query.Has("iss") || found.offers.SendsIssuer) && query.Get("iss") != found.issuer:
-		return "", fmt.Errorf("the redirect names the issuer %q, not %q", query.Get("iss"), found.issuer)
+	case (query.Has("iss") || a.SendsIssuer) && query.Get("iss") != a.Issuer:
+		return "", fmt.Errorf("the redirect names the issuer %q, not %q", query.Get("iss"), a.Issuer)
 	case query.Has("error"):
 		return "", fmt.Errorf("the authorization server answered %s", describe(query.Get("error"), query.Get("error_description")))
 	case query.Get("code") == "":
@@ -149,10 +188,10 @@ func (p *Person) redeem(ctx context.Context, found *endpoint, form url.Values) (
 	return token, nil
 }
 
-func (p *Person) report(secrets ...string) {
+func (g *grant) report(secrets ...string) {
 	for _, secret := range secrets {
 		if secret != "" {
-			p.onSecret(secret)
+			g.onSecret(secret)
 		}
 	}
 }

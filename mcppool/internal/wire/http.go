@@ -84,6 +84,27 @@ func (c *Conn) newHTTP() (transport.Interface, error) {
 	return streamable{inner}, nil
 }
 
+// Challenge returns the WWW-Authenticate header with which the server answers a request that has no token.
+func Challenge(ctx context.Context, config Config) (string, error) {
+	method, body := http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/list"}`
+	if config.SSE {
+		method, body = http.MethodGet, ""
+	}
+	request, err := http.NewRequestWithContext(ctx, method, config.URL, strings.NewReader(body))
+	if err != nil {
+		return "", auth.WithoutURL(err)
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Accept", "application/json, text/event-stream")
+	config.Tokens = nil
+	client := http.Client{Transport: roundTripper{&config}, CheckRedirect: checkRedirect, Timeout: replyTimeout}
+	response, err := client.Do(request)
+	if err != nil {
+		return "", auth.WithoutURL(err)
+	}
+	return challengeOf(response), response.Body.Close()
+}
+
 // checkRedirect follows only a redirect that keeps the origin and the method.
 // Credentials are added to every hop, so this is what keeps them at home.
 func checkRedirect(next *http.Request, via []*http.Request) error {
@@ -103,9 +124,18 @@ type StatusError struct {
 	// RetryAfter is the pause that the server asked for, or 0.
 	RetryAfter time.Duration
 	body       []byte
+	wantsToken bool // a 401 with a challenge
+	advice     string
 }
 
 func (e *StatusError) Error() string {
+	if e.advice != "" {
+		return fmt.Sprintf("%s (%s)", e.advice, e.reply())
+	}
+	return e.reply()
+}
+
+func (e *StatusError) reply() string {
 	text := fmt.Sprintf("HTTP %d %s", e.Code, http.StatusText(e.Code))
 	if e.Code < http.StatusBadRequest {
 		return text + ": a redirect to another origin or method is not followed"
@@ -158,10 +188,10 @@ func (c *Conn) refused(x *exchange) error {
 		return NotSent(fmt.Errorf("%w: %w", errSessionExpired, status))
 	}
 
-	// An error with this request's ID is the server's own answer to it.
+	// An error with this request's ID is the server's own answer to it, unless that is a demand for a token.
 	reply := gjson.ParseBytes(status.body)
 	failure := reply.Get("error")
-	if json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
+	if !status.wantsToken && json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
 		answer := &RPCError{Code: int(failure.Get("code").Int()), Message: failure.Get("message").Str}
 		if data := failure.Get("data"); data.Exists() {
 			answer.Data = json.RawMessage(data.Raw)

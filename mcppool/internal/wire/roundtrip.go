@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
 )
 
@@ -55,7 +56,7 @@ func (rt roundTripper) RoundTrip(request *http.Request) (*http.Response, error) 
 	case err != nil:
 		return nil, err
 	case response.StatusCode >= http.StatusMultipleChoices:
-		x.post.refusal = readRefusal(response)
+		x.post.refusal = rt.refusal(response)
 		x.post.redirected.Store(response.StatusCode < http.StatusBadRequest)
 	case response.ContentLength < 0 || strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"):
 		x.post.body = &drainingBody{body: response.Body}
@@ -69,7 +70,7 @@ func (rt roundTripper) sendOther(request *http.Request) (*http.Response, error) 
 	if last, ok := request.Context().Value(refusalKey{}).(*lastRefusal); ok {
 		last.Store(nil)
 		if err == nil && response.StatusCode >= http.StatusMultipleChoices {
-			last.Store(readRefusal(response))
+			last.Store(rt.refusal(response))
 		}
 	}
 	return response, err
@@ -82,32 +83,52 @@ func (rt roundTripper) authorize(request *http.Request, x *exchange) (*http.Resp
 	if tokens == nil {
 		return rt.send(request, "", x)
 	}
-	for retried := false; ; retried = true {
-		token, err := tokens.Token(request.Context())
-		if err != nil {
+	token, err := tokens.Token(request.Context())
+	if err != nil {
+		return nil, err
+	}
+	response, err := rt.send(request, token, x)
+	if err != nil || !rejectsToken(response) || !tokens.Rejected(token, challengeOf(response)) {
+		return response, err
+	}
+
+	_ = readRefusal(response) // Frees the socket.
+	if x != nil {
+		x.sent.Store(false)
+	}
+	next, err := tokens.Token(request.Context())
+	if err != nil {
+		return nil, err
+	}
+	if token == "" && next == "" {
+		return response, nil
+	}
+	if request.GetBody != nil {
+		request = request.WithContext(request.Context())
+		if request.Body, err = request.GetBody(); err != nil {
 			return nil, err
 		}
-		response, err := rt.send(request, token, x)
-		if err != nil || retried {
-			return response, err
-		}
-		challenge := strings.Join(response.Header.Values("WWW-Authenticate"), ", ")
-		rejected := response.StatusCode == http.StatusUnauthorized ||
-			response.StatusCode == http.StatusForbidden && strings.Contains(challenge, "insufficient_scope")
-		if !rejected || !tokens.Rejected(token, challenge) {
-			return response, nil
-		}
-		_ = readRefusal(response) // Frees the socket.
-		if x != nil {
-			x.sent.Store(false)
-		}
-		if request.GetBody != nil {
-			request = request.WithContext(request.Context())
-			if request.Body, err = request.GetBody(); err != nil {
-				return nil, err
-			}
-		}
 	}
+	return rt.send(request, next, x)
+}
+
+func challengeOf(response *http.Response) string {
+	return strings.Join(response.Header.Values("WWW-Authenticate"), ", ")
+}
+
+func rejectsToken(response *http.Response) bool {
+	return response.StatusCode == http.StatusUnauthorized ||
+		response.StatusCode == http.StatusForbidden && strings.Contains(challengeOf(response), "insufficient_scope")
+}
+
+// refusal is readRefusal with the advice of the source of tokens.
+func (rt roundTripper) refusal(response *http.Response) *StatusError {
+	status := readRefusal(response)
+	status.wantsToken = status.Code == http.StatusUnauthorized && challengeOf(response) != ""
+	if adviser, ok := rt.config.Tokens.(auth.Adviser); ok && rejectsToken(response) {
+		status.advice = adviser.Advice(status.Code, challengeOf(response))
+	}
+	return status
 }
 
 func (rt roundTripper) send(request *http.Request, token string, x *exchange) (*http.Response, error) {
