@@ -85,6 +85,9 @@ var scopes = map[string][]string{
 	runnelv1.CatalogService_ListTools_FullMethodName:       follow,
 	runnelv1.CatalogService_ListWorkers_FullMethodName:     admin,
 	runnelv1.CatalogService_ReconnectServer_FullMethodName: admin,
+	runnelv1.CatalogService_BeginSignIn_FullMethodName:     admin,
+	runnelv1.CatalogService_FinishSignIn_FullMethodName:    admin,
+	runnelv1.CatalogService_SignOut_FullMethodName:         admin,
 }
 
 // admit returns who is calling, if they may. Health and reflection are open to all, and have no caller.

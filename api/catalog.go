@@ -121,12 +121,17 @@ func (s *Server) ask(ctx context.Context, worker, topic, question string, limit 
 var errSilent = &refusal{code: codes.Unavailable, reason: "NO_WORKER", message: "the worker did not answer", retry: time.Second}
 
 func (s *Server) askAnyWorker(ctx context.Context, topic, question string, answer proto.Message) error {
+	return s.withAnyWorker(ctx, func(worker string) error { return s.ask(ctx, worker, topic, question, 15*time.Second, answer) })
+}
+
+// withAnyWorker tries the workers until one is still there.
+func (s *Server) withAnyWorker(ctx context.Context, ask func(worker string) error) error {
 	workers, err := s.queue.Workers(ctx)
 	if err != nil {
 		return err
 	}
 	for _, i := range rand.Perm(len(workers)) {
-		if err := s.ask(ctx, workers[i], topic, question, 15*time.Second, answer); !errors.Is(err, queue.ErrGone) {
+		if err := ask(workers[i]); !errors.Is(err, queue.ErrGone) {
 			return err
 		}
 	}

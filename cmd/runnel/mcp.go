@@ -38,7 +38,7 @@ A running service takes them up on SIGHUP.`,
 		GroupID: groupOperate,
 	}
 	m := mcpFlags{configFlag(cmd), jsonFlag(cmd)}
-	for _, sub := range []*cobra.Command{m.list(), m.show(), m.remove(), m.importFile(), m.tools(), m.reconnect()} {
+	for _, sub := range []*cobra.Command{m.list(), m.show(), m.remove(), m.importFile(), m.tools(), m.reconnect(), m.login(), m.logout()} {
 		sub.Args = arguments
 		cmd.AddCommand(sub)
 	}
@@ -101,7 +101,10 @@ func (m mcpFlags) remove() *cobra.Command {
 
 func (m mcpFlags) importFile() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "import FILE", Short: "Add the servers of a Claude Desktop, Cursor or VS Code file",
+		Use: "import FILE", Short: "Add the servers of another program's file",
+		Long: `Add the servers of another program's file: that of Claude Desktop, Claude Code, Cursor,
+VS Code, Windsurf, Gemini CLI, Zed, Cline or OpenCode, or a snippet from a README.
+It starts none of them. What cannot be imported is named, and the rest is added.`,
 		Example: `  runnel mcp import ~/.cursor/mcp.json
   pbpaste | runnel mcp import -`,
 	}

@@ -19,10 +19,11 @@ import (
 // serverInput is a server as the flags of `mcp add` describe it.
 type serverInput struct {
 	spec                                 config.ServerSpec
-	args, env, headers                   []string
+	args, env, headers, scopes           []string
 	inject                               map[string]string
 	authType                             *string
 	timeout, tokenEnv, client, secretEnv string
+	redirectURL                          string
 }
 
 func (m mcpFlags) add() *cobra.Command {
@@ -40,7 +41,8 @@ or in --env gives each their own files.`,
   runnel mcp add memory --transport stdio --command npx --args "-y,@modelcontextprotocol/server-memory"
   runnel mcp add memory --scope user --env 'MEMORY_FILE_PATH=/srv/memory/${user}.jsonl' -- mcp-server-memory
   runnel mcp add github --env GITHUB_TOKEN -- github-mcp-server stdio
-  runnel mcp add support https://support.example.com/mcp --auth-env SUPPORT_TOKEN`,
+  runnel mcp add support https://support.example.com/mcp --auth-env SUPPORT_TOKEN
+  runnel mcp add notes https://notes.example.com/mcp && runnel mcp login notes`,
 	}
 	var in serverInput
 	flags := cmd.Flags()
@@ -50,18 +52,19 @@ or in --env gives each their own files.`,
 	flags.StringArrayVar(&in.env, "env", nil, "a variable for it, as `NAME=value`, or NAME to pass on yours; may be repeated")
 	flags.StringVar(&in.spec.URL, "url", "", "the `address` of an HTTP server")
 	flags.StringArrayVar(&in.headers, "header", nil, "a header for it, as `'Name: value'`; may be repeated")
-	in.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell", "bearer", "oauth")
+	in.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell", "bearer", "oauth", "sign-in")
 	flags.StringVar(&in.spec.BearerToken, "auth-token", "", "a bearer `token`, which is written to the file")
 	flags.StringVar(&in.tokenEnv, "auth-env", "", "the `variable` that holds the bearer token")
-	flags.StringVar(&in.client, "oauth-client-id", "", "the `ID` for OAuth's client credentials grant")
+	flags.StringVar(&in.client, "oauth-client-id", "", "the `ID` of an OAuth client: for client credentials, or for --auth-type sign-in")
 	flags.StringVar(&in.secretEnv, "oauth-client-secret-env", "", "the `variable` that holds that client's secret")
+	flags.StringSliceVar(&in.scopes, "oauth-scopes", nil, "the `scopes` to ask for, separated by commas (default: the server's)")
+	flags.StringVar(&in.redirectURL, "oauth-redirect-url", "", "the redirect `URL` that the client was registered with, for --auth-type sign-in")
 	in.inject = pairsFlag(cmd, "inject", "a text argument that is set on every call and hidden from the model")
 	flags.StringVar(&in.timeout, "timeout", "", "the longest `time` to connect: seconds, or such as 2m")
 	scope := scopeFlag(cmd, "who shares a connection")
 	flags.BoolVar(&in.spec.Lazy, "lazy", false, "connect on first use, not at start-up")
 	flags.BoolVar(&in.spec.Optional, "optional", false, "while it is down, let runs go on without it")
 	cmd.MarkFlagsMutuallyExclusive("auth-token", "auth-env", "oauth-client-id")
-	cmd.MarkFlagsRequiredTogether("oauth-client-id", "oauth-client-secret-env")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
@@ -133,14 +136,18 @@ func (in *serverInput) setAuth() error {
 	if in.tokenEnv != "" {
 		in.spec.BearerToken = variable(in.tokenEnv)
 	}
-	if in.client != "" {
-		in.spec.OAuth = &config.OAuthSpec{ClientID: in.client, ClientSecret: variable(in.secretEnv)}
+	signIn := *in.authType == "sign-in"
+	if signIn || *in.authType == "oauth" || in.client+in.secretEnv+in.redirectURL != "" || in.scopes != nil {
+		in.spec.OAuth = &config.OAuthSpec{SignIn: signIn, ClientID: in.client, Scopes: in.scopes, RedirectURL: in.redirectURL}
+	}
+	if in.secretEnv != "" {
+		in.spec.OAuth.ClientSecret = variable(in.secretEnv)
 	}
 	switch {
 	case *in.authType == "bearer" && in.spec.BearerToken == "":
 		return errors.New("--auth-type bearer needs --auth-env or --auth-token")
-	case *in.authType == "oauth" && in.spec.OAuth == nil:
-		return errors.New("--auth-type oauth needs --oauth-client-id and --oauth-client-secret-env")
+	case in.spec.OAuth != nil && !signIn && (in.client == "" || in.secretEnv == ""):
+		return errors.New("OAuth needs --oauth-client-id and --oauth-client-secret-env, or --auth-type sign-in")
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/signin"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -73,11 +74,22 @@ func readCatalog(ctx context.Context, cfg *config.Config, name string, caller mc
 	if server.NeedsUser() && caller.User == "" {
 		return nil, fmt.Errorf("MCP server %q needs an end user: add --user", name)
 	}
-	server.Lazy, server.Spares = true, -1 // one connection is enough
-	pool, err := mcppool.New([]mcppool.Server{server}, mcppool.WithSecretHook(redactor.AddTransient))
+	pool, err := localPool(cfg, redactor, server)
 	if err != nil {
 		return nil, err
 	}
 	defer pool.Close()
 	return pool.Probe(ctx, name, caller)
+}
+
+// localPool connects only on demand, and with the sign-ins of this machine.
+func localPool(cfg *config.Config, redactor *secret.Redactor, servers ...mcppool.Server) (*mcppool.Pool, error) {
+	for i := range servers {
+		servers[i].Lazy, servers[i].Spares = true, -1 // one connection is enough
+	}
+	store, err := signin.InFolder(signin.FolderIn(config.DataDir(cfg.Path)), redactor.AddTransient)
+	if err != nil {
+		return nil, err
+	}
+	return mcppool.New(servers, mcppool.WithSecretHook(redactor.AddTransient), store.PoolOption(false))
 }

@@ -16,10 +16,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
-const (
-	defaultHTTP    = "127.0.0.1:7777"
-	defaultDataDir = ".runnel"
-)
+const defaultHTTP = "127.0.0.1:7777"
 
 func init() {
 	cmd := &cobra.Command{
@@ -56,7 +53,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 		if opts.DataDir != "" && opts.Redis != "" {
 			return usagef("--data-dir is for the private Redis, so it cannot go with --redis or RUNNEL_REDIS")
 		}
-		opts.DataDir = cmp.Or(opts.DataDir, filepath.Join(filepath.Dir(*path), defaultDataDir))
+		opts.DataDir = cmp.Or(opts.DataDir, config.DataDir(*path))
 		if opts.HTTP == "off" || opts.Role == app.Worker && !flags.Changed("http") {
 			opts.HTTP = ""
 		}
@@ -113,7 +110,7 @@ func serve(ctx context.Context, path string, opts app.Options) error {
 	}
 	switch opts.Redis {
 	case "":
-		if ready = append(ready, "data_dir", opts.DataDir); filepath.Base(opts.DataDir) == defaultDataDir {
+		if ready = append(ready, "data_dir", opts.DataDir); filepath.Base(opts.DataDir) == config.DataDirName {
 			// It lies among the user's sources, and holds every conversation.
 			if err := os.WriteFile(filepath.Join(opts.DataDir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
 				log.Warn("git may see the data directory", "error", err)

@@ -53,6 +53,9 @@ func TestAPIPageCallsEveryMethod(t *testing.T) {
 		}
 	}
 	for _, method := range methods(t) {
+		if strings.HasSuffix(string(method.Name()), "SignIn") {
+			continue // these need a person at a browser
+		}
 		call := fmt.Sprintf(`localhost:7070 %s/%s\b`, method.Parent().FullName(), method.Name())
 		if !regexp.MustCompile(call).MatchString(commands) {
 			t.Errorf("no command calls %s", method.FullName())

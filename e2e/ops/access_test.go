@@ -33,6 +33,7 @@ var allowed = map[protoreflect.Name]string{
 	"CreateBatch": "run", "UpdateBatch": "run", "RetryBatch": "run", "CancelBatch": "run", "ListBatches": "read", "DeleteBatch": "",
 	"GetBatch": "run read", "WatchBatch": "run read", "StreamBatchResults": "run read",
 	"ListAgents": "run read", "ListTools": "run read", "ListWorkers": "", "ReconnectServer": "",
+	"BeginSignIn": "", "FinishSignIn": "", "SignOut": "",
 }
 
 func methods() (all []protoreflect.MethodDescriptor) {
@@ -208,6 +209,12 @@ func TestOnlyTheOperatorSeesTheWorkers(t *testing.T) {
 	_, err := admin.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
 	_, err = admin.ReconnectServer(t.Context(), &runnelv1.ReconnectServerRequest{Server: "tools"})
+	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+	_, err = admin.BeginSignIn(t.Context(), &runnelv1.BeginSignInRequest{Server: "tools", Tenant: "acme", Port: 1})
+	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+	_, err = admin.FinishSignIn(t.Context(), &runnelv1.FinishSignInRequest{Server: "tools", Tenant: "acme", RedirectedTo: "/"})
+	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
+	_, err = admin.SignOut(t.Context(), &runnelv1.SignOutRequest{Server: "tools", Tenant: "acme"})
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
 }
 

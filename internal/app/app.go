@@ -125,7 +125,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	if err := a.secure(cfg); err != nil {
 		return err
 	}
-	if a.opts.Role != API {
+	if a.opts.Role != API && !a.sharesStore() {
 		if err := a.openPool(cfg); err != nil { // it warms while the store starts
 			return err
 		}
@@ -134,6 +134,11 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	defer waiting.stop()
 	if err := a.openStore(ctx, cfg, func() { a.startStandIn(&waiting, listener, httpListener) }); err != nil {
 		return err
+	}
+	if a.opts.Role != API && a.sharesStore() {
+		if err := a.openPool(cfg); err != nil { // it reads its sign-ins from the store, and so closes first
+			return err
+		}
 	}
 	if err := a.observe(ctx); err != nil {
 		return err

@@ -16,8 +16,12 @@ import (
 	"github.com/runnel-dev/runnel/worker"
 )
 
-func (a *App) openPool(cfg *config.Config) (err error) {
-	options := []mcppool.Option{mcppool.WithLogger(a.Logger), mcppool.WithSecretHook(a.redactor.AddTransient)}
+func (a *App) openPool(cfg *config.Config) error {
+	signIns, err := a.signInOption(cfg)
+	if err != nil {
+		return err
+	}
+	options := []mcppool.Option{mcppool.WithLogger(a.Logger), mcppool.WithSecretHook(a.redactor.AddTransient), signIns}
 	if tenants := knownTenants(cfg); len(tenants) > 0 {
 		options = append(options, mcppool.WithTenants(tenants...))
 	}
@@ -47,6 +51,7 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
 		return err
 	}
 	a.startPacing(cfg)
+	a.serveSignIns(cfg)
 	// A server that is down holds up only the runs that need it. A private service has no others.
 	if err := a.pool.Warm(ctx); ctx.Err() != nil {
 		return ctx.Err()
@@ -72,7 +77,7 @@ func misconfigured(cfg *config.Config, warmErr error) error {
 	}
 	return errors.Join(slices.DeleteFunc(slices.Clone(joined.Unwrap()), func(err error) bool {
 		down, ok := errors.AsType[*mcppool.UnavailableError](err)
-		if !ok {
+		if !ok || errors.Is(err, mcppool.ErrSignInNeeded) {
 			return false
 		}
 		server, _ := cfg.Server(down.Server) // it is configured, or the pool would not have it

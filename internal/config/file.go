@@ -72,7 +72,7 @@ type ServerSpec struct {
 	URL              string            `yaml:"url" doc:"The address of an HTTP server."`
 	Headers          map[string]string `yaml:"headers"`
 	BearerToken      string            `yaml:"bearer_token"`
-	OAuth            *OAuthSpec        `yaml:"oauth" doc:"The OAuth client credentials grant."`
+	OAuth            *OAuthSpec        `yaml:"oauth" doc:"The OAuth client credentials grant, or the details of a sign-in."`
 	UserTokenURL     string            `yaml:"user_token_url" doc:"An endpoint that gives out each end user's own token."`
 	UserTokenHeaders map[string]string `yaml:"user_token_headers" doc:"Sent to user_token_url."`
 
@@ -99,7 +99,9 @@ type ServerSpec struct {
 
 // OAuthSpec is the oauth section of a [ServerSpec].
 type OAuthSpec struct {
-	ClientID     string   `yaml:"client_id" required:"true"`
+	SignIn       bool     `yaml:"sign_in" doc:"The tokens come from runnel mcp login, not from client credentials."`
+	RedirectURL  string   `yaml:"redirect_url" doc:"For sign_in: the one that the client was registered with. Default: a free port on 127.0.0.1."`
+	ClientID     string   `yaml:"client_id" doc:"Required, except for sign_in with a server that registers clients."`
 	ClientSecret string   `yaml:"client_secret"`
 	PrivateKey   string   `yaml:"private_key" doc:"A key in PEM form, in place of client_secret."`
 	KeyID        string   `yaml:"key_id" doc:"The kid of the signed assertion."`

@@ -64,15 +64,33 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 	return s
 }
 
-// poolOAuth leaves SignIn unset: the service has no user at a browser.
 func poolOAuth(spec *OAuthSpec) *mcppool.OAuth {
 	if spec == nil {
 		return nil
 	}
-	return &mcppool.OAuth{
+	oauth := &mcppool.OAuth{
 		ClientID: spec.ClientID, ClientSecret: spec.ClientSecret, PrivateKey: spec.PrivateKey, KeyID: spec.KeyID,
 		Algorithm: spec.Algorithm, TokenURL: spec.TokenURL, Issuer: spec.Issuer, Scopes: spec.Scopes,
 		Resource: spec.Resource, Audience: spec.Audience,
+	}
+	if spec.SignIn {
+		oauth.StoredSignIn = &mcppool.StoredSignIn{RedirectURL: spec.RedirectURL}
+	}
+	return oauth
+}
+
+func checkOAuth(at document.Node, oauth *mcppool.OAuth) {
+	if resource := at.Key("resource"); resource.Present() && resource.Source() == "" {
+		resource.Errorf("cannot be empty: write %s to leave the parameter out", mcppool.NoResource)
+	}
+	switch {
+	case oauth == nil || oauth.StoredSignIn != nil || !at.Whole():
+	case at.Key("redirect_url").Present():
+		at.Key("redirect_url").Errorf("needs sign_in: true")
+	case !at.Key("client_id").Present():
+		at.Key("client_id").Errorf("is required, unless sign_in is true")
+	case !at.Key("client_secret").Present() && !at.Key("private_key").Present():
+		at.Errorf("needs a client_secret or a private_key, or sign_in: true to have a person sign in")
 	}
 }
 
@@ -93,9 +111,7 @@ func checkServer(at document.Node, s mcppool.Server) {
 	}
 	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", DefaultTenant))
 	checkURL(at.Key("user_token_url"), s.UserTokenURL)
-	if resource := at.Key("oauth").Key("resource"); resource.Present() && resource.Source() == "" {
-		resource.Errorf("cannot be empty: write %s to leave the parameter out", mcppool.NoResource)
-	}
+	checkOAuth(at.Key("oauth"), s.OAuth)
 	if s.Protocol != "" {
 		at.Key("protocol").OneOf("revision", s.Protocol, mcp.ValidProtocolVersions)
 	}

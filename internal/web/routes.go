@@ -47,6 +47,9 @@ var routes = map[string]string{
 	runnelv1.CatalogService_ListTools_FullMethodName:       "GET /v1/tools",
 	runnelv1.CatalogService_ListWorkers_FullMethodName:     "GET /v1/workers",
 	runnelv1.CatalogService_ReconnectServer_FullMethodName: "POST /v1/servers/{server}:reconnect",
+	runnelv1.CatalogService_BeginSignIn_FullMethodName:     "POST /v1/servers/{server}:beginSignIn",
+	runnelv1.CatalogService_FinishSignIn_FullMethodName:    "POST /v1/servers/{server}:finishSignIn",
+	runnelv1.CatalogService_SignOut_FullMethodName:         "POST /v1/servers/{server}:signOut",
 }
 
 // method is what it takes to call an RPC without its generated client.

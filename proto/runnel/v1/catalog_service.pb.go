@@ -816,6 +816,345 @@ func (x *ReconnectServerRequest) GetServer() string {
 	return ""
 }
 
+// Which sign-in to begin.
+type BeginSignInRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The server's name.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// The tenant whose runs will use it; "default" if empty. Must be empty for a server that is shared across tenants.
+	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// Required. The browser is sent back to http://127.0.0.1:PORT/callback, unless the server has an oauth.redirect_url.
+	Port          int32 `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginSignInRequest) Reset() {
+	*x = BeginSignInRequest{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginSignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginSignInRequest) ProtoMessage() {}
+
+func (x *BeginSignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginSignInRequest.ProtoReflect.Descriptor instead.
+func (*BeginSignInRequest) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *BeginSignInRequest) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *BeginSignInRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *BeginSignInRequest) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// A sign-in that has begun.
+type BeginSignInResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the person signs in. Its redirect_uri and state parameters say what their browser will then request.
+	AuthorizationUrl string `protobuf:"bytes,1,opt,name=authorization_url,json=authorizationUrl,proto3" json:"authorization_url,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *BeginSignInResponse) Reset() {
+	*x = BeginSignInResponse{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginSignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginSignInResponse) ProtoMessage() {}
+
+func (x *BeginSignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginSignInResponse.ProtoReflect.Descriptor instead.
+func (*BeginSignInResponse) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *BeginSignInResponse) GetAuthorizationUrl() string {
+	if x != nil {
+		return x.AuthorizationUrl
+	}
+	return ""
+}
+
+// The end of a visit to the authorization server.
+type FinishSignInRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. As in BeginSignInRequest.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// As in BeginSignInRequest.
+	Tenant string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// Required. The address, with its query, that the browser was sent to.
+	RedirectedTo  string `protobuf:"bytes,3,opt,name=redirected_to,json=redirectedTo,proto3" json:"redirected_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishSignInRequest) Reset() {
+	*x = FinishSignInRequest{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishSignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishSignInRequest) ProtoMessage() {}
+
+func (x *FinishSignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishSignInRequest.ProtoReflect.Descriptor instead.
+func (*FinishSignInRequest) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *FinishSignInRequest) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *FinishSignInRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *FinishSignInRequest) GetRedirectedTo() string {
+	if x != nil {
+		return x.RedirectedTo
+	}
+	return ""
+}
+
+// A sign-in that has been stored.
+type FinishSignInResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many tools the server offers with it.
+	ToolCount int32 `protobuf:"varint,1,opt,name=tool_count,json=toolCount,proto3" json:"tool_count,omitempty"`
+	// What the operator should know, such as a worker that has another key.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishSignInResponse) Reset() {
+	*x = FinishSignInResponse{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishSignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishSignInResponse) ProtoMessage() {}
+
+func (x *FinishSignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishSignInResponse.ProtoReflect.Descriptor instead.
+func (*FinishSignInResponse) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *FinishSignInResponse) GetToolCount() int32 {
+	if x != nil {
+		return x.ToolCount
+	}
+	return 0
+}
+
+func (x *FinishSignInResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// Which sign-in to delete.
+type SignOutRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The server's name. It need not be configured any more.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// As in BeginSignInRequest.
+	Tenant        string `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutRequest) Reset() {
+	*x = SignOutRequest{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutRequest) ProtoMessage() {}
+
+func (x *SignOutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutRequest.ProtoReflect.Descriptor instead.
+func (*SignOutRequest) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SignOutRequest) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *SignOutRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+// What a sign-out did.
+type SignOutResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// There was a sign-in.
+	Found bool `protobuf:"varint,1,opt,name=found,proto3" json:"found,omitempty"`
+	// What the operator should know, such as that the tokens could not be revoked.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutResponse) Reset() {
+	*x = SignOutResponse{}
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutResponse) ProtoMessage() {}
+
+func (x *SignOutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_catalog_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutResponse.ProtoReflect.Descriptor instead.
+func (*SignOutResponse) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *SignOutResponse) GetFound() bool {
+	if x != nil {
+		return x.Found
+	}
+	return false
+}
+
+func (x *SignOutResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 var File_runnel_v1_catalog_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_catalog_service_proto_rawDesc = "" +
@@ -885,13 +1224,36 @@ const file_runnel_v1_catalog_service_proto_rawDesc = "" +
 	"\x13ListWorkersResponse\x12+\n" +
 	"\aworkers\x18\x01 \x03(\v2\x11.runnel.v1.WorkerR\aworkers\"0\n" +
 	"\x16ReconnectServerRequest\x12\x16\n" +
-	"\x06server\x18\x01 \x01(\tR\x06server2\xdb\x02\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\"X\n" +
+	"\x12BeginSignInRequest\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\x05R\x04port\"B\n" +
+	"\x13BeginSignInResponse\x12+\n" +
+	"\x11authorization_url\x18\x01 \x01(\tR\x10authorizationUrl\"j\n" +
+	"\x13FinishSignInRequest\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12#\n" +
+	"\rredirected_to\x18\x03 \x01(\tR\fredirectedTo\"Q\n" +
+	"\x14FinishSignInResponse\x12\x1d\n" +
+	"\n" +
+	"tool_count\x18\x01 \x01(\x05R\ttoolCount\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"@\n" +
+	"\x0eSignOutRequest\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12\x16\n" +
+	"\x06tenant\x18\x02 \x01(\tR\x06tenant\"C\n" +
+	"\x0fSignOutResponse\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\bR\x05found\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings2\xc1\x04\n" +
 	"\x0eCatalogService\x12N\n" +
 	"\n" +
 	"ListAgents\x12\x1c.runnel.v1.ListAgentsRequest\x1a\x1d.runnel.v1.ListAgentsResponse\"\x03\x90\x02\x01\x12K\n" +
 	"\tListTools\x12\x1b.runnel.v1.ListToolsRequest\x1a\x1c.runnel.v1.ListToolsResponse\"\x03\x90\x02\x01\x12Q\n" +
 	"\vListWorkers\x12\x1d.runnel.v1.ListWorkersRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x01\x12Y\n" +
-	"\x0fReconnectServer\x12!.runnel.v1.ReconnectServerRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x02BH\n" +
+	"\x0fReconnectServer\x12!.runnel.v1.ReconnectServerRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x02\x12L\n" +
+	"\vBeginSignIn\x12\x1d.runnel.v1.BeginSignInRequest\x1a\x1e.runnel.v1.BeginSignInResponse\x12O\n" +
+	"\fFinishSignIn\x12\x1e.runnel.v1.FinishSignInRequest\x1a\x1f.runnel.v1.FinishSignInResponse\x12E\n" +
+	"\aSignOut\x12\x19.runnel.v1.SignOutRequest\x1a\x1a.runnel.v1.SignOutResponse\"\x03\x90\x02\x02BH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (
@@ -906,7 +1268,7 @@ func file_runnel_v1_catalog_service_proto_rawDescGZIP() []byte {
 	return file_runnel_v1_catalog_service_proto_rawDescData
 }
 
-var file_runnel_v1_catalog_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_runnel_v1_catalog_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_runnel_v1_catalog_service_proto_goTypes = []any{
 	(*Agent)(nil),                  // 0: runnel.v1.Agent
 	(*Tool)(nil),                   // 1: runnel.v1.Tool
@@ -919,26 +1281,38 @@ var file_runnel_v1_catalog_service_proto_goTypes = []any{
 	(*ListWorkersRequest)(nil),     // 8: runnel.v1.ListWorkersRequest
 	(*ListWorkersResponse)(nil),    // 9: runnel.v1.ListWorkersResponse
 	(*ReconnectServerRequest)(nil), // 10: runnel.v1.ReconnectServerRequest
-	nil,                            // 11: runnel.v1.ListToolsResponse.UnavailableEntry
-	(*timestamppb.Timestamp)(nil),  // 12: google.protobuf.Timestamp
+	(*BeginSignInRequest)(nil),     // 11: runnel.v1.BeginSignInRequest
+	(*BeginSignInResponse)(nil),    // 12: runnel.v1.BeginSignInResponse
+	(*FinishSignInRequest)(nil),    // 13: runnel.v1.FinishSignInRequest
+	(*FinishSignInResponse)(nil),   // 14: runnel.v1.FinishSignInResponse
+	(*SignOutRequest)(nil),         // 15: runnel.v1.SignOutRequest
+	(*SignOutResponse)(nil),        // 16: runnel.v1.SignOutResponse
+	nil,                            // 17: runnel.v1.ListToolsResponse.UnavailableEntry
+	(*timestamppb.Timestamp)(nil),  // 18: google.protobuf.Timestamp
 }
 var file_runnel_v1_catalog_service_proto_depIdxs = []int32{
-	12, // 0: runnel.v1.Worker.start_time:type_name -> google.protobuf.Timestamp
+	18, // 0: runnel.v1.Worker.start_time:type_name -> google.protobuf.Timestamp
 	3,  // 1: runnel.v1.Worker.servers:type_name -> runnel.v1.ServerStatus
 	0,  // 2: runnel.v1.ListAgentsResponse.agents:type_name -> runnel.v1.Agent
 	1,  // 3: runnel.v1.ListToolsResponse.tools:type_name -> runnel.v1.Tool
-	11, // 4: runnel.v1.ListToolsResponse.unavailable:type_name -> runnel.v1.ListToolsResponse.UnavailableEntry
+	17, // 4: runnel.v1.ListToolsResponse.unavailable:type_name -> runnel.v1.ListToolsResponse.UnavailableEntry
 	2,  // 5: runnel.v1.ListWorkersResponse.workers:type_name -> runnel.v1.Worker
 	4,  // 6: runnel.v1.CatalogService.ListAgents:input_type -> runnel.v1.ListAgentsRequest
 	6,  // 7: runnel.v1.CatalogService.ListTools:input_type -> runnel.v1.ListToolsRequest
 	8,  // 8: runnel.v1.CatalogService.ListWorkers:input_type -> runnel.v1.ListWorkersRequest
 	10, // 9: runnel.v1.CatalogService.ReconnectServer:input_type -> runnel.v1.ReconnectServerRequest
-	5,  // 10: runnel.v1.CatalogService.ListAgents:output_type -> runnel.v1.ListAgentsResponse
-	7,  // 11: runnel.v1.CatalogService.ListTools:output_type -> runnel.v1.ListToolsResponse
-	9,  // 12: runnel.v1.CatalogService.ListWorkers:output_type -> runnel.v1.ListWorkersResponse
-	9,  // 13: runnel.v1.CatalogService.ReconnectServer:output_type -> runnel.v1.ListWorkersResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
+	11, // 10: runnel.v1.CatalogService.BeginSignIn:input_type -> runnel.v1.BeginSignInRequest
+	13, // 11: runnel.v1.CatalogService.FinishSignIn:input_type -> runnel.v1.FinishSignInRequest
+	15, // 12: runnel.v1.CatalogService.SignOut:input_type -> runnel.v1.SignOutRequest
+	5,  // 13: runnel.v1.CatalogService.ListAgents:output_type -> runnel.v1.ListAgentsResponse
+	7,  // 14: runnel.v1.CatalogService.ListTools:output_type -> runnel.v1.ListToolsResponse
+	9,  // 15: runnel.v1.CatalogService.ListWorkers:output_type -> runnel.v1.ListWorkersResponse
+	9,  // 16: runnel.v1.CatalogService.ReconnectServer:output_type -> runnel.v1.ListWorkersResponse
+	12, // 17: runnel.v1.CatalogService.BeginSignIn:output_type -> runnel.v1.BeginSignInResponse
+	14, // 18: runnel.v1.CatalogService.FinishSignIn:output_type -> runnel.v1.FinishSignInResponse
+	16, // 19: runnel.v1.CatalogService.SignOut:output_type -> runnel.v1.SignOutResponse
+	13, // [13:20] is the sub-list for method output_type
+	6,  // [6:13] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -955,7 +1329,7 @@ func file_runnel_v1_catalog_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_catalog_service_proto_rawDesc), len(file_runnel_v1_catalog_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,9 @@ const (
 	CatalogService_ListTools_FullMethodName       = "/runnel.v1.CatalogService/ListTools"
 	CatalogService_ListWorkers_FullMethodName     = "/runnel.v1.CatalogService/ListWorkers"
 	CatalogService_ReconnectServer_FullMethodName = "/runnel.v1.CatalogService/ReconnectServer"
+	CatalogService_BeginSignIn_FullMethodName     = "/runnel.v1.CatalogService/BeginSignIn"
+	CatalogService_FinishSignIn_FullMethodName    = "/runnel.v1.CatalogService/FinishSignIn"
+	CatalogService_SignOut_FullMethodName         = "/runnel.v1.CatalogService/SignOut"
 )
 
 // CatalogServiceClient is the client API for CatalogService service.
@@ -40,6 +43,12 @@ type CatalogServiceClient interface {
 	// Replaces an MCP server's connections on every worker, and returns how each then stands. Calls
 	// in flight finish on the old connections.
 	ReconnectServer(ctx context.Context, in *ReconnectServerRequest, opts ...grpc.CallOption) (*ListWorkersResponse, error)
+	// Starts a person's sign-in to an MCP server. Only for an admin of the tenant "default".
+	BeginSignIn(ctx context.Context, in *BeginSignInRequest, opts ...grpc.CallOption) (*BeginSignInResponse, error)
+	// Stores the sign-in that was begun last, in place of any other, and has every worker use it.
+	FinishSignIn(ctx context.Context, in *FinishSignInRequest, opts ...grpc.CallOption) (*FinishSignInResponse, error)
+	// Deletes a sign-in, and asks the authorization server to revoke it.
+	SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error)
 }
 
 type catalogServiceClient struct {
@@ -90,6 +99,36 @@ func (c *catalogServiceClient) ReconnectServer(ctx context.Context, in *Reconnec
 	return out, nil
 }
 
+func (c *catalogServiceClient) BeginSignIn(ctx context.Context, in *BeginSignInRequest, opts ...grpc.CallOption) (*BeginSignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BeginSignInResponse)
+	err := c.cc.Invoke(ctx, CatalogService_BeginSignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *catalogServiceClient) FinishSignIn(ctx context.Context, in *FinishSignInRequest, opts ...grpc.CallOption) (*FinishSignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishSignInResponse)
+	err := c.cc.Invoke(ctx, CatalogService_FinishSignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *catalogServiceClient) SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignOutResponse)
+	err := c.cc.Invoke(ctx, CatalogService_SignOut_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // CatalogServiceServer is the server API for CatalogService service.
 // All implementations must embed UnimplementedCatalogServiceServer
 // for forward compatibility.
@@ -105,6 +144,12 @@ type CatalogServiceServer interface {
 	// Replaces an MCP server's connections on every worker, and returns how each then stands. Calls
 	// in flight finish on the old connections.
 	ReconnectServer(context.Context, *ReconnectServerRequest) (*ListWorkersResponse, error)
+	// Starts a person's sign-in to an MCP server. Only for an admin of the tenant "default".
+	BeginSignIn(context.Context, *BeginSignInRequest) (*BeginSignInResponse, error)
+	// Stores the sign-in that was begun last, in place of any other, and has every worker use it.
+	FinishSignIn(context.Context, *FinishSignInRequest) (*FinishSignInResponse, error)
+	// Deletes a sign-in, and asks the authorization server to revoke it.
+	SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error)
 	mustEmbedUnimplementedCatalogServiceServer()
 }
 
@@ -126,6 +171,15 @@ func (UnimplementedCatalogServiceServer) ListWorkers(context.Context, *ListWorke
 }
 func (UnimplementedCatalogServiceServer) ReconnectServer(context.Context, *ReconnectServerRequest) (*ListWorkersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReconnectServer not implemented")
+}
+func (UnimplementedCatalogServiceServer) BeginSignIn(context.Context, *BeginSignInRequest) (*BeginSignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginSignIn not implemented")
+}
+func (UnimplementedCatalogServiceServer) FinishSignIn(context.Context, *FinishSignInRequest) (*FinishSignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishSignIn not implemented")
+}
+func (UnimplementedCatalogServiceServer) SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignOut not implemented")
 }
 func (UnimplementedCatalogServiceServer) mustEmbedUnimplementedCatalogServiceServer() {}
 func (UnimplementedCatalogServiceServer) testEmbeddedByValue()                        {}
@@ -220,6 +274,60 @@ func _CatalogService_ReconnectServer_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CatalogService_BeginSignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginSignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CatalogServiceServer).BeginSignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CatalogService_BeginSignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CatalogServiceServer).BeginSignIn(ctx, req.(*BeginSignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CatalogService_FinishSignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishSignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CatalogServiceServer).FinishSignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CatalogService_FinishSignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CatalogServiceServer).FinishSignIn(ctx, req.(*FinishSignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CatalogService_SignOut_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignOutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CatalogServiceServer).SignOut(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CatalogService_SignOut_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CatalogServiceServer).SignOut(ctx, req.(*SignOutRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // CatalogService_ServiceDesc is the grpc.ServiceDesc for CatalogService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -242,6 +350,18 @@ var CatalogService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReconnectServer",
 			Handler:    _CatalogService_ReconnectServer_Handler,
+		},
+		{
+			MethodName: "BeginSignIn",
+			Handler:    _CatalogService_BeginSignIn_Handler,
+		},
+		{
+			MethodName: "FinishSignIn",
+			Handler:    _CatalogService_FinishSignIn_Handler,
+		},
+		{
+			MethodName: "SignOut",
+			Handler:    _CatalogService_SignOut_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

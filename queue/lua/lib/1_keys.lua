@@ -47,6 +47,7 @@ local HELD = P .. 'held:'           -- <batch>: list of the runs outside its win
 local FED = P .. 'fed:'             -- <batch>: set of the runs that have left HELD and not ended
 local NAMES = P .. 'names:'         -- <batch>: hash: custom_id -> index, during the upload
 local TALLY = P .. 'tally:'         -- <tenant>: hash: how many of its items are unfinished, queued and running
+local SIGN_INS = P .. 'sign_ins'    -- hash: the sealed sign-ins of MCP servers; partition 0 only
 local BATCHES = P .. 'batches:'     -- <tenant>: batch IDs, all with score 0
 
 -- Channels. What they carry is a hint: the keys are the truth.
