@@ -149,10 +149,6 @@ func TestImportServers(t *testing.T) {
       N: "1"
 `
 	require.Equal(t, want, read(t, path))
-
-	_, err = ImportServers(path, []byte(`{"mcpServers": {"good": {"command": "x"}, "bad": {"args": []}}}`), "claude.json", "")
-	require.EqualError(t, err, "claude.json:1: mcpServers.bad: expected a command or a url")
-	require.Equal(t, want, read(t, path))
 }
 
 func TestRevokeAPIKeyInEachFormOfFile(t *testing.T) {

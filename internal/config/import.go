@@ -2,14 +2,11 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/tidwall/jsonc"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
@@ -20,32 +17,31 @@ type Imported struct {
 	Notes []string `json:"notes"` // what was skipped, renamed or left out, for the user to read
 }
 
-// ImportServers adds the servers of another program's file: the mcpServers of Claude Desktop and
-// Cursor, or the servers of VS Code. It skips names that are taken, and adds the rest or nothing.
-// The stdio servers get stdioScope, which may be empty.
+// ImportServers adds the servers of another program's file, and notes each that it skips. It fails
+// if it adds none and some are unusable. The stdio servers get stdioScope, which may be empty.
+// Neither notes nor errors repeat a value of the file, since any may be a secret.
 func ImportServers(path string, data []byte, filename, stdioScope string) (Imported, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // comments cannot be found in UTF-16
-	if err != nil {
-		return Imported{}, fmt.Errorf("%s: %w", filename, err)
-	}
-	source, err := document.Parse(jsonc.ToJSON(data), filename)
+	root, err := parseForeign(data, filename)
 	if err != nil {
 		return Imported{}, err
 	}
-	root := source.Root()
-	sections := []document.Node{root.Key("mcpServers"), root.Key("servers"), root.Key("mcp").Key("servers")}
-	found := slices.IndexFunc(sections, document.Node.IsMapping)
-	if found < 0 {
-		return Imported{}, fmt.Errorf(`%s has neither "mcpServers" nor "servers"`, filename)
+	entries, found := findEntries(root, filename)
+	if !found {
+		return Imported{}, fmt.Errorf(`%s has no MCP servers: expected "mcpServers", "servers", or entries with a command or a url`, filename)
 	}
-	im := importer{stdioScope: stdioScope}
-	source.Expand = im.translate
+	im := importer{stdioScope: stdioScope, inputs: findInputs(root), specs: map[string]ServerSpec{}, named: map[string]string{}}
 	err = edit(path, func(doc *document.Document) ([]byte, error) {
-		specs := im.read(sections[found], doc.Root().Key("mcp_servers").Keys())
-		if err := source.Problems().Err(); err != nil || len(specs) == 0 {
-			return nil, err
+		im.taken = doc.Root().Key("mcp_servers").Keys()
+		for _, e := range entries {
+			im.add(e)
 		}
-		return doc.Insert([]string{"mcp_servers"}, specs)
+		if len(im.specs) > 0 {
+			return doc.Insert([]string{"mcp_servers"}, im.specs)
+		}
+		if im.unusable > 0 && !im.anyTaken {
+			return nil, fmt.Errorf("%s has no server that can be imported:\n%s", filename, strings.Join(im.Notes, "\n"))
+		}
+		return nil, nil
 	})
 	if err != nil {
 		return Imported{}, err
@@ -56,88 +52,87 @@ func ImportServers(path string, data []byte, filename, stdioScope string) (Impor
 type importer struct {
 	Imported
 	stdioScope string
+	inputs     map[string]input
+	taken      []string // by the configuration
+
+	specs    map[string]ServerSpec
+	named    map[string]string // their name for each of ours
+	unusable int
+	anyTaken bool
 }
 
 func (im *importer) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(im.Notes, note) {
+	if note := maskRandom(fmt.Sprintf(format, args...)); !slices.Contains(im.Notes, note) {
 		im.Notes = append(im.Notes, note)
 	}
 }
 
-var (
-	unfitForName     = regexp.MustCompile(`[^A-Za-z0-9._-]+|__+`)
-	unfitForVariable = regexp.MustCompile(`\W`)
-	foreignVariable  = regexp.MustCompile(`\$\{(env:|input:)?([^}]+)\}`)
-)
+func (im *importer) add(e entry) {
+	if e.disabled() {
+		im.note("%s: skipped, as it is disabled", e.name)
+		return
+	}
+	name := im.nameFor(e.name)
+	if _, added := im.specs[name]; added || slices.Contains(im.taken, name) {
+		im.note("%s: skipped, as there is a server named %s already", e.name, name)
+		im.anyTaken = true
+		return
+	}
 
-func (im *importer) read(section document.Node, taken []string) map[string]ServerSpec {
-	specs := map[string]ServerSpec{}
-	for _, theirs := range section.Keys() {
-		at, name := section.Key(theirs), strings.Trim(unfitForName.ReplaceAllString(theirs, "-"), "-_.")
-		if name == "mcp" || name == "" {
-			name = "mcp-server"
-		}
-		switch {
-		case at.Key("disabled").Source() == "true" || at.Key("enabled").Source() == "false":
-			im.note("%s: skipped, as it is disabled", theirs)
-		case slices.Contains(taken, name) || slices.Contains(im.Added, name):
-			im.note("%s: skipped, as there is a server named %s already", theirs, name)
-		default:
-			if name != theirs {
-				im.note("%s: renamed to %s", theirs, name)
-			}
-			specs[name], im.Added = im.server(at, name), append(im.Added, name)
-		}
-	}
-	return specs
-}
-
-func (im *importer) server(at document.Node, name string) ServerSpec {
-	var spec ServerSpec
-	var kind string
-	targets := map[string]any{
-		"command": &spec.Command, "args": &spec.Args, "env": &spec.Env, "cwd": &spec.Dir, "headers": &spec.Headers,
-		"url": &spec.URL, "serverUrl": &spec.URL, "httpUrl": &spec.URL, "type": &kind, "transport": &kind,
-		"disabled": new(bool), "enabled": new(bool),
-	}
-	for _, key := range at.Keys() {
-		if target := targets[key]; target != nil {
-			at.Key(key).Decode(target)
-		} else {
-			im.note("%s: %q was not imported", name, key)
-		}
-	}
-	if cmp.Or(spec.Command, spec.URL) == "" {
-		at.Errorf("expected a command or a url")
-	}
+	t := translator{name: name, inputs: im.inputs}
+	spec, err := t.server(e)
 	if spec.Command != "" {
 		spec.Scope = im.stdioScope
 	}
-	if spec.Transport = kind; strings.HasPrefix(kind, "streamable") {
-		spec.Transport = "http"
+	if err == nil {
+		err = checkAlone(name, spec)
 	}
-	return spec
+	if err != nil {
+		im.note("%s: skipped: %v", e.name, err)
+		im.unusable++
+		return
+	}
+	if name != e.name {
+		im.note("%s: renamed to %s", e.name, name)
+	}
+	for _, note := range t.notes {
+		im.note("%s", note)
+	}
+	im.specs[name], im.Added = spec, append(im.Added, name)
 }
 
-// translate rewrites the variables of VS Code and Cursor as ours.
-func (im *importer) translate(_ document.Node, text string) (string, bool) {
-	return foreignVariable.ReplaceAllStringFunc(text, func(match string) string {
-		parts := foreignVariable.FindStringSubmatch(match)
-		switch kind, name := parts[1], parts[2]; {
-		case kind == "input:":
-			name = strings.ToUpper(unfitForVariable.ReplaceAllString(name, "_"))
-			im.note("set the environment variable %s, which stands for %s", name, match)
-			return "${" + name + "}"
-		case kind == "env:":
-			return "${" + name + "}"
-		case name == "userHome":
-			return "${HOME}"
-		case name == "workspaceFolder":
-			im.note("%s became the folder of the configuration file", match)
-			return "."
-		case name == "pathSeparator" || name == "/":
-			return "/"
-		}
-		return match
-	}), true
+var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+|__+`)
+
+// nameFor returns a name that Runnel accepts. Different names of the file stay different.
+func (im *importer) nameFor(theirs string) string {
+	const maxStem = 60 // which leaves room for a number
+	stem := theirs
+	if !ValidName(stem) || unfitForName.MatchString(stem) {
+		stem = strings.TrimLeft(unfitForName.ReplaceAllString(theirs, "-"), "-_.")
+		stem = stem[:min(len(stem), maxStem)]
+	}
+	if stem = cmp.Or(strings.Trim(stem, "-_."), "mcp"); stem == "mcp" {
+		stem = "mcp-server"
+	}
+	name := stem
+	for n := 2; cmp.Or(im.named[name], theirs) != theirs; n++ {
+		name = fmt.Sprintf("%s-%d", stem[:min(len(stem), maxStem)], n)
+	}
+	im.named[name] = theirs
+	return name
+}
+
+// checkAlone returns what a configuration with only this server would be refused for.
+func checkAlone(name string, spec ServerSpec) error {
+	empty, _ := document.Parse(nil, DefaultPath) // nothing in it can be wrong
+	text, err := empty.Insert([]string{"mcp_servers"}, map[string]ServerSpec{name: spec})
+	if err != nil {
+		return err
+	}
+	_, err = parse(text, DefaultPath, Options{Needs: NeedNone})
+	problems, ok := errors.AsType[document.Problems](err)
+	if !ok {
+		return err
+	}
+	return errors.New(strings.TrimLeft(strings.TrimPrefix(problems[0].Message, "mcp_servers."+name), ".: "))
 }

@@ -57,6 +57,8 @@ var (
 	embeddedURL = regexp.MustCompile(`[a-z][a-z0-9+.-]*://\S+`)
 	userInfo    = regexp.MustCompile(`(?:^|://)([^\s:/@]*):([^\s/]\S*)@[^\s@]+$`)
 	port        = regexp.MustCompile(`^\d+[/?]`)
+	// A maker's short prefix and a long run, as most keys have.
+	prefixedKey = regexp.MustCompile(`^[a-z]{2,8}[-_][A-Za-z0-9]{32,}$`)
 	// As in "--token=x", "Authorization: Bearer x" and "host=db password=x".
 	pair = regexp.MustCompile(`(?:([A-Za-z][\w.-]*)(?:=-*|: ?)|(?:^|\s)(--[\w-]+) )["']?((?i:bearer |basic |token )?[^\s;&"'-][^\s;&"']*)`)
 )
@@ -108,12 +110,14 @@ func (f *finder) literal(name, value string) (settled bool) {
 			f.credential(value)
 		}
 		return true
+	case value[0] == '"' && gjson.Valid(value): // as where JSON has been quoted for a shell
+		return f.literal(name, gjson.Parse(value).Str)
 	case embeddedURL.FindString(value) == value:
 		f.address(value)
 		return true
 	case isPath(value):
 		return true
-	case secretName(name) || issuedToken.MatchString(value):
+	case secretName(name) || issuedToken.MatchString(value) || prefixedKey.MatchString(value) && !neutralName(name):
 		f.credential(value)
 		settled = true
 	}

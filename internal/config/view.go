@@ -80,7 +80,7 @@ func (f *finder) masker() func(string) string {
 	}
 	replacer := strings.NewReplacer(pairs...)
 	return func(text string) string {
-		return variableDefault.ReplaceAllStringFunc(replacer.Replace(text), func(match string) string {
+		return variableDefault.ReplaceAllStringFunc(maskRandom(replacer.Replace(text)), func(match string) string {
 			var found finder
 			parts := variableDefault.FindStringSubmatch(match)
 			if found.setting(parts[1], parts[2]); len(found.values) > 0 {
@@ -89,6 +89,18 @@ func (f *finder) masker() func(string) string {
 			return match
 		})
 	}
+}
+
+var longRun = regexp.MustCompile(`[A-Za-z0-9]{24,}`)
+
+// maskRandom masks whatever may be a key. What is only shown can lose more than what is redacted.
+func maskRandom(text string) string {
+	return longRun.ReplaceAllStringFunc(text, func(part string) string {
+		if strings.ContainsAny(part, "0123456789") && !ordinaryWords(part) {
+			return secret.Mask
+		}
+		return part
+	})
 }
 
 func mask(value any, all bool, hide func(string) string) any {

@@ -1,0 +1,215 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/jsonc"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/runnel-dev/runnel/internal/config/document"
+)
+
+// This file finds the servers in another program's file.
+
+var (
+	codeFence = regexp.MustCompile("(?m)^```.*$")
+	jsonStart = regexp.MustCompile(`^\s*(?:[{\["]|/[/*])`)
+	// A README often shows members without the braces around them.
+	bareMember = regexp.MustCompile(`^\s*"[^"]*"\s*:\s*[{\["]`)
+)
+
+// parseForeign reads YAML, or JSON as editors allow it and people paste it.
+func parseForeign(data []byte, filename string) (gjson.Result, error) {
+	if strings.EqualFold(filepath.Ext(filename), ".toml") {
+		return gjson.Result{}, fmt.Errorf("%s: only JSON and YAML can be imported, not TOML", filename)
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // comments cannot be found in UTF-16
+	if err != nil {
+		return gjson.Result{}, fmt.Errorf("%s: %w", filename, err)
+	}
+	data = codeFence.ReplaceAll(data, nil)
+	if jsonStart.Match(data) {
+		data = jsonc.ToJSON(data)
+	}
+	if bareMember.Match(data) {
+		data = slices.Concat([]byte("{"), bytes.TrimRight(data, ", \t\r\n"), []byte("}"))
+	}
+	source, err := document.Parse(data, filename)
+	if err != nil {
+		return gjson.Result{}, err
+	}
+	if source.JSON {
+		return gjson.ParseBytes(source.Text), nil // with its duplicate keys, of which the last counts
+	}
+	return gjson.ParseBytes(source.Root().SourceJSON()), nil
+}
+
+type member struct {
+	key   string
+	value gjson.Result
+}
+
+// members returns those of an object, in order.
+func members(object gjson.Result) (all []member) {
+	if !object.IsObject() {
+		return nil
+	}
+	places := map[string]int{}
+	for key, value := range object.ForEach {
+		if at, repeated := places[key.Str]; repeated {
+			all[at].value = value
+			continue
+		}
+		places[key.Str] = len(all)
+		all = append(all, member{key.Str, value})
+	}
+	return all
+}
+
+var wordSeparators = strings.NewReplacer("_", "", "-", "")
+
+// plainKey is the same for serverUrl, serverURL and server_url.
+func plainKey(key string) string { return wordSeparators.Replace(strings.ToLower(key)) }
+
+// entry is one server of the file.
+type entry struct {
+	name     string
+	value    gjson.Result
+	project  string // the folder that Claude Code starts it in, if the file says
+	excluded bool   // by a list elsewhere in the file
+}
+
+func (e entry) disabled() bool {
+	for _, m := range members(e.value) {
+		switch plainKey(m.key) + "=" + m.value.String() {
+		case "disabled=true", "enabled=false", "isactive=false":
+			return true
+		}
+	}
+	return e.excluded
+}
+
+// looksLikeServer tells a server from a collection of them, or from another setting.
+func looksLikeServer(value gjson.Result) bool {
+	return slices.ContainsFunc(members(value), func(m member) bool {
+		key := plainKey(m.key)
+		return key == "command" && (!m.value.IsObject() || m.value.Get("path").Exists()) ||
+			slices.Contains(urlKeys, key) && m.value.Type == gjson.String ||
+			key == "transport" && looksLikeServer(m.value)
+	})
+}
+
+func holdsServers(value gjson.Result) (found bool) {
+	for _, item := range value.ForEach {
+		found = found || looksLikeServer(item)
+	}
+	return found
+}
+
+// findEntries reports whether the file has a place for servers, which may be empty.
+func findEntries(root gjson.Result, filename string) (entries []entry, found bool) {
+	var f entryFinder
+	f.search(root, "", "", 0)
+	switch {
+	case f.found:
+	case looksLikeServer(root):
+		stem := strings.TrimSuffix(filepath.Base(filename), filepath.Ext(filename))
+		f.entries = []entry{{name: shownName(cmp.Or(root.Get("name").Str, stem)), value: root}}
+	case holdsServers(root):
+		f.take(root, root, "")
+		// Without a wrapper, only an object can be told from another setting.
+		f.entries = slices.DeleteFunc(f.entries, func(e entry) bool { return !e.value.IsObject() })
+	default:
+		return nil, false
+	}
+	excluded := texts(root.Get("mcp.excluded")) // Gemini's
+	for i, e := range f.entries {
+		f.entries[i].excluded = e.excluded || slices.Contains(excluded, e.name)
+	}
+	return f.entries, true
+}
+
+type entryFinder struct {
+	entries []entry
+	found   bool
+}
+
+// search looks inside other settings too: those of an editor, a dev container, or each project of Claude Code.
+func (f *entryFinder) search(object gjson.Result, objectKey, project string, depth int) {
+	const maxDepth = 5
+	for _, m := range members(object) {
+		key := plainKey(m.key)
+		switch {
+		case !m.value.IsObject() && !m.value.IsArray(), looksLikeServer(m.value):
+		case key == "mcpservers", strings.HasSuffix(key, ".mcpservers"),
+			key == "contextservers", key == "mcp.servers",
+			key == "servers" && (depth == 0 || objectKey == "mcp"),
+			key == "mcp" && holdsServers(m.value):
+			f.take(m.value, object, project)
+		case objectKey == "projects" && filepath.IsAbs(m.key):
+			f.search(m.value, key, m.key, depth+1)
+		case depth < maxDepth:
+			f.search(m.value, key, project, depth+1)
+		}
+	}
+}
+
+// take adds the servers of an object or a list, which is a member of parent.
+func (f *entryFinder) take(section, parent gjson.Result, project string) {
+	f.found = true
+	all := members(section)
+	if section.IsArray() {
+		for i, item := range section.Array() {
+			all = append(all, member{cmp.Or(item.Get("name").Str, item.Get("id").Str, fmt.Sprint("server-", i+1)), item})
+		}
+	}
+	disabled := texts(parent.Get("disabledMcpServers"))
+	for _, m := range all {
+		if m.value.IsObject() || !isRemark(m.key) {
+			f.entries = append(f.entries, entry{
+				name: shownName(m.key), value: m.value, project: project, excluded: slices.Contains(disabled, m.key),
+			})
+		}
+	}
+}
+
+// isRemark reports whether a key is one that people use for comments, or editors for a schema.
+func isRemark(key string) bool { return strings.IndexAny(key, "_$/#") == 0 }
+
+// shownName keeps a name that is an address from showing a key in its path or query.
+func shownName(name string) string {
+	if u, err := url.Parse(name); err == nil && u.Host != "" {
+		return u.Hostname()
+	}
+	return name
+}
+
+func texts(list gjson.Result) (all []string) {
+	for _, item := range list.Array() {
+		all = append(all, item.String())
+	}
+	return all
+}
+
+// input is a value that VS Code asks its user for.
+type input struct {
+	password bool
+	fallback string
+}
+
+func findInputs(root gjson.Result) map[string]input {
+	inputs := map[string]input{}
+	for _, item := range append(root.Get("inputs").Array(), root.Get("mcp.inputs").Array()...) {
+		inputs[item.Get("id").Str] = input{password: item.Get("password").Bool(), fallback: item.Get("default").String()}
+	}
+	return inputs
+}
