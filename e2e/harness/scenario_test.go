@@ -121,6 +121,7 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		require.Len(f, f.model.Requests(), 2, "the calls were one turn")
 		require.Len(f, f.lastRequest().Replayed, 1)
 		require.Equal(f, "high", f.lastRequest().Reasoning)
+		require.Contains(f, f.lastRequest().System, `The tool server "all" says`)
 		require.Equal(f, []int64{10_000_000, 800, 60, 40}, []int64{
 			run.GetUsage().GetInputTokens(), run.GetUsage().GetCacheReadTokens(), run.GetUsage().GetOutputTokens(), run.GetUsage().GetReasoningTokens(),
 		})
