@@ -371,3 +371,12 @@ func TestASignInWithoutARefreshTokenSaysWhenItEnds(t *testing.T) {
 	f.ExpireTokens()
 	f.requireFailure(pool, "", "to sign in again, run `runnel mcp login notes`")
 }
+
+func TestARefusedRegistrationSaysWhy(t *testing.T) {
+	t.Parallel()
+	pool := newFleet(t).pool(func(s *mcppool.Server) {
+		s.OAuth = &mcppool.OAuth{Scopes: []string{"everything"}, StoredSignIn: new(mcppool.StoredSignIn)}
+	})
+	_, err := pool.BeginSignIn(t.Context(), "notes", "", callback)
+	require.ErrorContains(t, err, `answered 400 "invalid_client_metadata": "the scope must be notes"`)
+}

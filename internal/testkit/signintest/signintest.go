@@ -24,6 +24,11 @@ import (
 	"golang.org/x/oauth2"
 )
 
+const (
+	scope        = "notes"
+	metadataPath = "/.well-known/oauth-protected-resource"
+)
+
 // Behaviour is what a test can change, through [Server.Set].
 type Behaviour struct {
 	Lifetime     int  // of access tokens, in seconds; an hour if 0
@@ -69,8 +74,8 @@ func Start(t testing.TB) *Server {
 		listener.Close()
 	})
 	s := &Server{URL: listener.URL + "/mcp", t: t, origin: listener.URL, clients: map[string]client{}, codes: map[string]url.Values{}}
-	mux.HandleFunc("/resource", func(w http.ResponseWriter, _ *http.Request) {
-		reply(w, http.StatusOK, map[string]any{"resource": s.URL, "authorization_servers": []string{s.origin}})
+	mux.HandleFunc(metadataPath, func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, http.StatusOK, map[string]any{"resource": s.URL, "authorization_servers": []string{s.origin}, "scopes_supported": []string{scope}})
 	})
 	mux.HandleFunc("/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, map[string]any{
@@ -158,8 +163,13 @@ func (s *Server) newSecretLocked() string {
 func (s *Server) register(w http.ResponseWriter, r *http.Request) {
 	var asked struct {
 		RedirectURLs [1]string `json:"redirect_uris"`
+		Scope        string    `json:"scope"`
 	}
 	_ = json.NewDecoder(r.Body).Decode(&asked) // a client without a redirect URL is refused later
+	if asked.Scope != scope {
+		reply(w, http.StatusBadRequest, map[string]any{"error": "invalid_client_metadata", "error_description": "the scope must be " + scope})
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id, secret := s.newSecretLocked(), s.newSecretLocked()
@@ -282,7 +292,7 @@ func (s *Server) tools() http.Handler {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		person := s.personOf(token)
 		if person == "" {
-			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+s.origin+`/resource"`)
+			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+s.origin+metadataPath+`"`)
 			http.Error(w, "sign in first", http.StatusUnauthorized)
 			return
 		}

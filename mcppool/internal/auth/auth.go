@@ -95,7 +95,8 @@ func newClient(transport http.RoundTripper) *http.Client {
 	}
 }
 
-// fetchJSON keeps the URL and the reply, which may hold secrets, out of its errors.
+// fetchJSON keeps the URL and the reply, which may hold secrets, out of its errors. It also decodes
+// the reply to a bad request, which in OAuth says what was wrong.
 func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (status int, err error) {
 	request.Header.Set("Accept", "application/json")
 	response, err := newClient(transport).Do(request)
@@ -103,10 +104,14 @@ func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (st
 		return 0, WithoutURL(err)
 	}
 	defer response.Body.Close()
+	body := json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes))
+	if response.StatusCode == http.StatusBadRequest {
+		_ = body.Decode(into) // The status stands without it.
+	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return response.StatusCode, fmt.Errorf("%s answered %d", request.URL.Host, response.StatusCode)
 	}
-	if json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(into) != nil {
+	if body.Decode(into) != nil {
 		return response.StatusCode, fmt.Errorf("%s did not answer with the expected JSON", request.URL.Host)
 	}
 	return response.StatusCode, nil

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"golang.org/x/oauth2"
 )
@@ -19,8 +20,8 @@ type identity struct {
 	style oauth2.AuthStyle
 }
 
-// identify takes the address of the client's metadata document, or "".
-func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, document string) (*identity, error) {
+// identify takes the address of the client's metadata document, or "", and the scopes to register for, or nil.
+func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, document string, scopes []string) (*identity, error) {
 	switch {
 	case g.client.ClientID != "":
 		return &identity{Client: g.client, style: found.style}, nil
@@ -29,7 +30,7 @@ func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, docu
 	case found.offers.RegistrationURL == "":
 		return nil, fmt.Errorf("%q registers no clients: register one there, and set its client ID", found.issuer)
 	}
-	id, err := g.register(ctx, found, redirectURL)
+	id, err := g.register(ctx, found, redirectURL, scopes)
 	if err != nil {
 		return nil, fmt.Errorf("register a client: %w", err)
 	}
@@ -37,7 +38,7 @@ func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, docu
 }
 
 // register makes a new client (RFC 7591), without a secret if the server allows that.
-func (g *grant) register(ctx context.Context, found *endpoint, redirectURL string) (*identity, error) {
+func (g *grant) register(ctx context.Context, found *endpoint, redirectURL string, scopes []string) (*identity, error) {
 	const none, basic, post = "none", "client_secret_basic", "client_secret_post"
 	method, kind := basic, "web"
 	if slices.Contains(found.offers.Methods, none) {
@@ -48,11 +49,15 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	if onThisMachine(redirectURL) {
 		kind = "native"
 	}
-	body, err := json.Marshal(map[string]any{
+	metadata := map[string]any{
 		"client_name": "Runnel", "application_type": kind, "redirect_uris": []string{redirectURL},
 		"grant_types": []string{"authorization_code", "refresh_token"}, "response_types": []string{"code"},
 		"token_endpoint_auth_method": method,
-	})
+	}
+	if len(scopes) > 0 { // Some servers grant a client only the scopes that it has registered for.
+		metadata["scope"] = strings.Join(scopes, " ")
+	}
+	body, err := json.Marshal(metadata)
 	if err != nil {
 		return nil, err
 	}
@@ -65,8 +70,15 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 		ID     string `json:"client_id"`
 		Secret string `json:"client_secret"`
 		Method string `json:"token_endpoint_auth_method"`
+
+		Error       string `json:"error"`
+		Description string `json:"error_description"`
 	}
-	if _, err := fetchJSON(g.http, request, &reply); err != nil {
+	_, err = fetchJSON(g.http, request, &reply)
+	if err != nil && reply.Error != "" {
+		return nil, fmt.Errorf("%w %s", err, describe(reply.Error, reply.Description))
+	}
+	if err != nil {
 		return nil, err
 	}
 	if reply.ID == "" {

@@ -41,13 +41,13 @@ func (s *Stored) Begin(ctx context.Context, challenge, redirectURL string) (stri
 	if err := s.checkOffers(found); err != nil {
 		return "", err
 	}
-	id, err := s.identify(ctx, found, redirectURL, "")
-	if err != nil {
-		return "", err
-	}
 	scopes := s.client.Scopes
 	if len(scopes) == 0 {
 		scopes = found.scopesFor(parameters)
+	}
+	id, err := s.identify(ctx, found, redirectURL, "", found.withOfflineAccess(scopes))
+	if err != nil {
+		return "", err
 	}
 	a, authorizationURL := s.newAttempt(found, id.ClientID, redirectURL, scopes)
 

@@ -186,7 +186,8 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 		p.refreshToken = ""
 	}
 	if p.identity == nil {
-		if p.identity, err = p.identify(ctx, found, p.client.SignIn.RedirectURL, p.client.SignIn.ClientMetadataURL); err != nil {
+		// It names no scopes, since this client may have to ask for more later.
+		if p.identity, err = p.identify(ctx, found, p.client.SignIn.RedirectURL, p.client.SignIn.ClientMetadataURL, nil); err != nil {
 			return nil, err
 		}
 	}

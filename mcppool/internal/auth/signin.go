@@ -87,10 +87,6 @@ type attempt struct {
 
 // newAttempt also returns the address to send the person to.
 func (g *grant) newAttempt(found *endpoint, clientID, redirectURL string, scopes []string) (attempt, string) {
-	// Alone, it would replace the default scopes that asking for none gets.
-	if offline := "offline_access"; len(scopes) > 0 && slices.Contains(found.offers.Scopes, offline) {
-		scopes = union(scopes, []string{offline})
-	}
 	a := attempt{
 		RedirectURL: redirectURL, State: rand.Text(), Verifier: oauth2.GenerateVerifier(),
 		Issuer: found.issuer, SendsIssuer: found.offers.SendsIssuer,
@@ -100,10 +96,20 @@ func (g *grant) newAttempt(found *endpoint, clientID, redirectURL string, scopes
 		options = append(options, oauth2.SetAuthURLParam(name, values[0]))
 	}
 	config := oauth2.Config{
-		ClientID: clientID, RedirectURL: redirectURL, Scopes: scopes,
+		ClientID: clientID, RedirectURL: redirectURL, Scopes: found.withOfflineAccess(scopes),
 		Endpoint: oauth2.Endpoint{AuthURL: found.offers.AuthorizationURL},
 	}
 	return a, config.AuthCodeURL(a.State, options...)
+}
+
+// withOfflineAccess adds the scope that some servers want before they give a refresh token.
+func (e *endpoint) withOfflineAccess(scopes []string) []string {
+	const offline = "offline_access"
+	// Alone, it would replace the default scopes that asking for none gets.
+	if len(scopes) == 0 || !slices.Contains(e.offers.Scopes, offline) {
+		return scopes
+	}
+	return union(scopes, []string{offline})
 }
 
 // codeGrant returns the form that redeems the code of an attempt's redirect.
