@@ -77,6 +77,8 @@ func checkAccount(ctx context.Context, request account) error {
 	switch {
 	case !caller(ctx).operates():
 		return errNotOperator
+	case caller(ctx).User != "":
+		return refuse(codes.PermissionDenied, "SCOPE_MISSING", "a sign-in serves all of a tenant's users, and this credential is for one")
 	case !config.ValidName(request.GetServer()):
 		return invalid("server", "a name is %s", config.NameRule)
 	case request.GetTenant() != "" && !config.ValidName(request.GetTenant()):

@@ -69,6 +69,7 @@ func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) 
 	}
 	texts := map[protoreflect.Name]string{
 		"budget": `{"tokens":1000000}`, "approve": `{}`, "spec": `{"run":{"agent":"careful"}}`, "items": `[{"input":"hello"}]`,
+		"port": "1", "redirected_to": `"/callback"`,
 	}
 	var members []string
 	for fields, i := method.Input().Fields(), 0; i < fields.Len(); i++ {

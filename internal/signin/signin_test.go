@@ -380,3 +380,13 @@ func TestARefusedRegistrationSaysWhy(t *testing.T) {
 	_, err := pool.BeginSignIn(t.Context(), "notes", "", callback)
 	require.ErrorContains(t, err, `answered 400 "invalid_client_metadata": "the scope must be notes"`)
 }
+
+func TestAMissingScopeIsNamedAndCostsNoRefresh(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	pool := f.pool()
+	f.signIn(pool, "", "ann")
+	f.Set(signintest.Behaviour{WantsMore: true})
+	f.requireFailure(pool, "", `lacks the scope "more"`)
+	require.Zero(t, f.Refreshes())
+}

@@ -73,7 +73,8 @@ func (s Steps) Finish(ctx context.Context, request *runnelv1.FinishSignInRequest
 	}
 	reply := new(runnelv1.FinishSignInResponse)
 	if !ends.IsZero() {
-		reply.Warnings = append(reply.Warnings, "the authorization server gave no refresh token, so the sign-in ends at "+ends.Format(time.RFC3339))
+		warning := "the authorization server gave no refresh token, so the sign-in ends at " + ends.Format(time.RFC3339)
+		reply.Warnings = append(reply.Warnings, warning)
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)

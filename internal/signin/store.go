@@ -120,8 +120,11 @@ func (s *Store) Replace(ctx context.Context, account mcppool.Account, next []byt
 	return existed, err
 }
 
+// decision says what is to replace a sealed record. next is not sealed yet.
+type decision func(sealed []byte) (next []byte, write bool, err error)
+
 // swap starts over whenever another process has written first.
-func (s *Store) swap(ctx context.Context, account mcppool.Account, decide func(sealed []byte) (next []byte, write bool, err error)) error {
+func (s *Store) swap(ctx context.Context, account mcppool.Account, decide decision) error {
 	name := nameOf(account)
 	for {
 		old, err := s.records.SignIn(ctx, name)

@@ -35,6 +35,7 @@ type Behaviour struct {
 	NoRefresh    bool // no refresh tokens are given
 	TokenStatus  int  // if set, the token endpoint answers only with this
 	AcceptsNone  bool // the MCP server turns every token away
+	WantsMore    bool // the MCP server asks for the scope "more"
 	AllowsGuests bool // the MCP server also serves requests without a token
 	// OnRefresh is called after a refresh token has been used up, and before the reply.
 	OnRefresh func()
@@ -294,6 +295,13 @@ func (s *Server) tools() http.Handler {
 		if person == "" {
 			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+s.origin+metadataPath+`"`)
 			http.Error(w, "sign in first", http.StatusUnauthorized)
+			return
+		}
+		wantsMore := false
+		s.locked(func() { wantsMore = s.behaviour.WantsMore })
+		if wantsMore {
+			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="more"`)
+			w.WriteHeader(http.StatusForbidden)
 			return
 		}
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), personKey{}, person+" "+token)))

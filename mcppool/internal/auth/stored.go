@@ -65,12 +65,15 @@ func (v *view) signInID() string {
 
 // NewStored returns the source of an account's tokens. Its work ends with ctx. onChange is called when
 // a sign-in has been made, replaced or removed since the source first looked.
-func NewStored(ctx context.Context, signIns *SignIns, account Account, client Client, transport http.RoundTripper, onSecret func(string), onChange func()) *Stored {
+func NewStored(
+	ctx context.Context, signIns *SignIns, account Account, client Client, transport http.RoundTripper,
+	onSecret func(string), onChange func(),
+) *Stored {
 	configured := client.StoredSignIn != nil
 	client.StoredSignIn = cmp.Or(client.StoredSignIn, new(StoredSignIn))
 	return &Stored{
-		configured: configured,
-		grant:      newGrant(client, account.URL, transport, onSecret), signIns: signIns, account: account, life: ctx, onChange: onChange,
+		grant:   newGrant(client, account.URL, transport, onSecret),
+		signIns: signIns, account: account, configured: configured, life: ctx, onChange: onChange,
 		allowance: rate.NewLimiter(rate.Every(rejectionSpacing), rejectionBurst), takeoverAfter: takeoverAfter,
 	}
 }
