@@ -37,7 +37,9 @@ func (s *catalogService) BeginSignIn(ctx context.Context, request *runnelv1.Begi
 	return reply, s.takeStep(ctx, queue.TopicBeginSignIn, request, reply)
 }
 
-func (s *catalogService) FinishSignIn(ctx context.Context, request *runnelv1.FinishSignInRequest) (*runnelv1.FinishSignInResponse, error) {
+func (s *catalogService) FinishSignIn(
+	ctx context.Context, request *runnelv1.FinishSignInRequest,
+) (*runnelv1.FinishSignInResponse, error) {
 	if err := s.checkSignIn(ctx, request); err != nil {
 		return nil, err
 	}

@@ -31,8 +31,8 @@ const (
 func newNotes(t *testing.T, more string) (*e2etest.Project, *signintest.Server) {
 	notes, model := signintest.Start(t), modeltest.Start(t, reporting(modeltest.Call("notes__whoami", "{}")))
 	home := t.TempDir()
-	p := e2etest.New(t, fmt.Sprintf("providers: {p: {type: openai-chat, base_url: %q}}\nagents: {a: {model: p/m, tools: ['*']}}\n%s", model.URL, more)).
-		With("HOME="+home, "XDG_CONFIG_HOME="+home)
+	const config = "providers: {p: {type: openai-chat, base_url: %q}}\nagents: {a: {model: p/m, tools: ['*']}}\n%s"
+	p := e2etest.New(t, fmt.Sprintf(config, model.URL, more)).With("HOME="+home, "XDG_CONFIG_HOME="+home)
 	p.Run("mcp", "add", "notes", notes.URL).OK()
 	return p, notes
 }
@@ -182,6 +182,7 @@ func TestAFleetSharesOneSignIn(t *testing.T) {
 			}
 		}
 	}
+	notes.Set(signintest.Slow)
 	for round := 1; round <= 3; round++ {
 		notes.ExpireTokens()
 		runOnBothWorkers()

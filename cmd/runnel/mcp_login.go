@@ -14,6 +14,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+const otherStores = "A service with --redis URL or --data-dir keeps its own sign-ins: add --server."
+
 // signInSteps are taken by this process, or by the workers of a named server.
 type signInSteps interface {
 	Begin(context.Context, *runnelv1.BeginSignInRequest) (*runnelv1.BeginSignInResponse, error)
@@ -96,7 +98,7 @@ service with --redis URL need the same ` + signin.KeyVariable + `.`,
 				notice("%s", warning)
 			}
 			if namedServer() == "" {
-				stderr.Paint(dim, "It is kept in %s. A service with --redis URL or --data-dir needs its own: add --server.\n", config.DataDir(*m.path))
+				stderr.Paint(dim, "It is kept in %s. %s\n", config.DataDir(*m.path), otherStores)
 			}
 			return printOutcome(*m.asJSON, reply, "Signed in to %s: %s", args[0], counted(int(reply.GetToolCount()), "tool"))
 		})
@@ -161,7 +163,7 @@ func (m mcpFlags) logout() *cobra.Command {
 			case reply.GetFound():
 				return printOutcome(*m.asJSON, reply, "Signed out of %s", args[0])
 			case namedServer() == "":
-				notice("A service with --redis URL or --data-dir keeps its own sign-ins: add --server.")
+				notice(otherStores)
 			}
 			return printOutcome(*m.asJSON, reply, "There was no sign-in to %s", args[0])
 		})

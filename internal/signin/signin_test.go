@@ -134,7 +134,8 @@ func TestRacingPoolsRefreshOnce(t *testing.T) {
 	f := newFleet(t)
 	pools := []*mcppool.Pool{f.pool(), f.pool(), f.pool(), f.pool()}
 	f.signIn(pools[0], "", "ann")
-	for round := range 5 {
+	f.Set(signintest.Slow)
+	for round := range 4 {
 		var group errgroup.Group
 		for i := range 4 * len(pools) {
 			group.Go(func() error {
@@ -349,7 +350,8 @@ func TestAConfiguredClientsSecretCanBeMended(t *testing.T) {
 	f.AddClient("app", "first", "http://localhost:2/fixed")
 	with := func(id, secret string) *mcppool.Pool {
 		return f.pool(func(s *mcppool.Server) {
-			s.OAuth = &mcppool.OAuth{ClientID: id, ClientSecret: secret, StoredSignIn: &mcppool.StoredSignIn{RedirectURL: "http://localhost:2/fixed"}}
+			signIn := &mcppool.StoredSignIn{RedirectURL: "http://localhost:2/fixed"}
+			s.OAuth = &mcppool.OAuth{ClientID: id, ClientSecret: secret, StoredSignIn: signIn}
 		})
 	}
 	f.signIn(with("app", "first"), "", "ann")

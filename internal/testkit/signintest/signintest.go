@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -40,6 +41,9 @@ type Behaviour struct {
 	// OnRefresh is called after a refresh token has been used up, and before the reply.
 	OnRefresh func()
 }
+
+// Slow takes long enough over a refresh for every other process to want one too.
+var Slow = Behaviour{OnRefresh: func() { time.Sleep(200 * time.Millisecond) }}
 
 // Server is both servers. URL is the MCP server's.
 type Server struct {
@@ -76,7 +80,9 @@ func Start(t testing.TB) *Server {
 	})
 	s := &Server{URL: listener.URL + "/mcp", t: t, origin: listener.URL, clients: map[string]client{}, codes: map[string]url.Values{}}
 	mux.HandleFunc(metadataPath, func(w http.ResponseWriter, _ *http.Request) {
-		reply(w, http.StatusOK, map[string]any{"resource": s.URL, "authorization_servers": []string{s.origin}, "scopes_supported": []string{scope}})
+		reply(w, http.StatusOK, map[string]any{
+			"resource": s.URL, "authorization_servers": []string{s.origin}, "scopes_supported": []string{scope},
+		})
 	})
 	mux.HandleFunc("/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, map[string]any{
