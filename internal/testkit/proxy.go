@@ -2,6 +2,7 @@ package testkit
 
 import (
 	"bytes"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -17,11 +18,13 @@ type FaultProxy struct {
 	// Addr is the host:port for clients to dial.
 	Addr string
 
+	t      testing.TB
 	target string
 	delay  atomic.Int64
 	wg     sync.WaitGroup
 
 	mu       sync.Mutex
+	listener net.Listener // nil while the proxy is stopped
 	links    map[*link]struct{}
 	refusing bool
 	traps    []*trap
@@ -42,9 +45,23 @@ type trap struct {
 // Proxy forwards to target, a host:port, until the test ends.
 func Proxy(t testing.TB, target string) *FaultProxy {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	p := &FaultProxy{Addr: listener.Addr().String(), target: target, links: map[*link]struct{}{}}
+	p := &FaultProxy{Addr: fmt.Sprint("127.0.0.1:", FreePort(t)), t: t, target: target, links: map[*link]struct{}{}}
+	p.Start()
+	t.Cleanup(func() {
+		p.Stop()
+		p.wg.Wait()
+	})
+	return p
+}
+
+// Start listens again after Stop, on the same address.
+func (p *FaultProxy) Start() {
+	p.t.Helper()
+	listener, err := net.Listen("tcp", p.Addr)
+	require.NoError(p.t, err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listener = listener
 	p.wg.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -54,13 +71,18 @@ func Proxy(t testing.TB, target string) *FaultProxy {
 			p.wg.Go(func() { p.serve(client) })
 		}
 	})
-	t.Cleanup(func() {
-		_ = listener.Close()
-		p.Refuse(true)
-		p.Cut()
-		p.wg.Wait()
-	})
-	return p
+}
+
+// Stop closes the port and every open connection, as the target's death would. Unlike with Refuse,
+// a client's dial fails, so the client knows that it has sent nothing.
+func (p *FaultProxy) Stop() {
+	p.mu.Lock()
+	if p.listener != nil {
+		_ = p.listener.Close()
+		p.listener = nil
+	}
+	p.mu.Unlock()
+	p.Cut()
 }
 
 // Cut closes every open connection. New ones are still served.
@@ -121,11 +143,11 @@ func (p *FaultProxy) serve(client net.Conn) {
 	delete(p.links, l)
 }
 
-// open dials under the lock, so that no connection slips between a Refuse and a Cut.
+// open dials under the lock, so that no connection slips between a Refuse or a Stop and its Cut.
 func (p *FaultProxy) open(client net.Conn) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.refusing {
+	if p.refusing || p.listener == nil {
 		return nil
 	}
 	server, err := net.Dial("tcp", p.target)
