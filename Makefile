@@ -49,11 +49,11 @@ interop: interop-deps tool-grpcurl ## Test against third-party servers, CLIs and
 	@scripts/need.sh redis-server chromium jq curl mvn
 	RUNNEL_TEST_ALL=1 go test -tags interop -run '^TestInterop' -timeout 30m ./...
 
-chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes and Redis restarts
+chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes, outages and reloads
 	@scripts/need.sh redis-server
 	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m -run Chaos ./e2e/chaos
 
-chaos-mutants: ## Show that the chaos test fails without fencing, and without the intent record
+chaos-mutants: ## Show that the chaos test fails when one safeguard at a time is taken out
 	@scripts/need.sh redis-server
 	RUNNEL_TEST_ALL=1 go test -tags chaos -count 1 -v -timeout 60m -run Mutants ./e2e/chaos
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,7 +22,20 @@ const (
 	// A round starts its runs within waveSpan, and strikes in the middle of that.
 	waveSpan = 600 * time.Millisecond
 	waveSize = 100
+
+	// Every so many rounds, a session is given a guard and an approval is left to time out. Chance alone
+	// might bring neither.
+	rareEvery = 10
+
+	// maxEncores bounds the further rounds of a fault that has not shown all that it should. No bait can
+	// be sure of which worker will claim it, or be the first to find a server gone.
+	maxEncores = 6
 )
+
+func TestMain(m *testing.M) {
+	rig.ServeStdioIfAsked()
+	os.Exit(m.Run())
+}
 
 func setting(t *testing.T, name, fallback string) int {
 	n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fallback), 10, 31)
@@ -43,9 +57,7 @@ func TestChaos(t *testing.T) {
 
 	for i, score := range scores {
 		require.Positive(t, score.inFlight, "%s hit no run", faults[i].name)
-		for _, effect := range faults[i].leaves {
-			require.Positive(t, rig.Count(score.baits...)[effect], "%s caused no %s", faults[i].name, effect)
-		}
+		require.Empty(t, score.lacks(faults[i]), "%s did not cause these", faults[i].name)
 	}
 	for _, effect := range rig.Effects {
 		require.Positive(t, rig.Count(f.Runs()...)[effect], "there were no %s", effect)
@@ -58,21 +70,43 @@ type score struct {
 	runs, baits       []*rig.Run
 }
 
+// lacks returns the effects that a fault should have left on its baits, and has not.
+func (s score) lacks(f fault) []rig.Effect {
+	tally := rig.Count(s.baits...)
+	return slices.DeleteFunc(slices.Clone(f.leaves), func(effect rig.Effect) bool { return tally[effect] > 0 })
+}
+
 // torment goes through the faults in shuffled passes, at least one for each phase of a bait. After
-// the first pass, half of the rounds add a second fault.
+// the first pass, half of the rounds add a second fault. To keep a short test short, the first pass
+// leaves out the lasting faults.
 func (f *fleet) torment(runs int) []score {
-	scores := make([]score, len(faults))
-	passes := max(2, runs/waveSize/len(faults))
-	rounds := passes * len(faults)
-	for pass := range passes {
+	type plannedRound struct{ pass, kind int }
+	var rounds []plannedRound
+	for pass := range max(2, runs/waveSize/len(faults)) {
 		for _, kind := range f.random.Perm(len(faults)) {
-			share := max(runs/rounds, 1)
-			runs, rounds = runs-share, rounds-1
-			second := f.random.IntN(len(faults))
-			if pass == 0 || f.random.IntN(2) == 0 {
-				second = kind
+			if pass > 0 || !faults[kind].lasting() {
+				rounds = append(rounds, plannedRound{pass, kind})
 			}
-			f.round(scores, kind, second, rig.Phase(pass%2), share)
+		}
+	}
+
+	scores := make([]score, len(faults))
+	for i, round := range rounds {
+		if i%rareEvery == 0 {
+			f.InterruptWrite()
+			f.StartAlike(1, rig.Impatient, rig.Refund)
+		}
+		share := max(runs/(len(rounds)-i), 1)
+		runs -= share
+		second := f.random.IntN(len(faults))
+		if round.pass == 0 || f.random.IntN(2) == 0 {
+			second = round.kind
+		}
+		f.round(scores, round.kind, second, rig.Phase(round.pass%2), share)
+	}
+	for kind, fault := range faults {
+		for encore := 0; encore < maxEncores && len(scores[kind].lacks(fault)) > 0; encore++ {
+			f.round(scores, kind, kind, rig.Phase(encore%2), 1)
 		}
 	}
 	return scores
@@ -81,17 +115,25 @@ func (f *fleet) torment(runs int) []score {
 // round strikes a wave of runs, one of them a bait, and returns once all is healed and the bait has
 // ended. The others may go on into the next round.
 func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs int) {
+	if faults[kind].layer == provider || faults[second].layer == provider {
+		// A request that sleeps through the gaps between outages fails while others succeed, and may give up.
+		f.AwaitBegun()
+	}
 	wave := f.Start(runs-1, waveSpan)
 	time.Sleep(waveSpan / 4)
 	f.linger(waveSpan / 2)
-	bait := f.Bait(phase)
+	bait := f.Bait(phase, faults[kind].then...)
 	own := &scores[kind]
 	own.runs, own.baits = append(append(own.runs, wave...), bait.Run), append(own.baits, bait.Run)
 
 	strike := func(kind int, v victims) (heal func()) {
 		scores[kind].strikes++
 		scores[kind].inFlight += f.InFlight()
-		return faults[kind].strike(f, v)
+		f.witnesses = nil
+		heal = faults[kind].strike(f, v)
+		scores[kind].runs = append(scores[kind].runs, f.witnesses...)
+		scores[kind].baits = append(scores[kind].baits, f.witnesses...)
+		return heal
 	}
 	holder, _ := strconv.Atoi(bait.Worker) // workers are named by their index
 	heals := []func(){strike(kind, victims{holder, bait.Frontend(), bait})}
@@ -106,22 +148,25 @@ func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs in
 	for _, heal := range heals {
 		heal()
 	}
-	bait.Wait()
+	if !faults[kind].lasting() { // after an outage it may be in a long pause, and has shown what it was to
+		bait.Wait()
+	}
 }
 
+// table gives a line for each fault, with the effects on the runs of its rounds.
 func table(scores []score) string {
 	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprint(w, "\tstrikes\tin flight\t")
-	for _, effect := range rig.Effects {
-		fmt.Fprint(w, effect, "\t")
-	}
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "\tstrikes\tin flight\teffects")
 	row := func(name string, s score) {
-		fmt.Fprintf(w, "\n%s\t%d\t%d\t", name, s.strikes, s.inFlight)
+		var effects []string
 		tally := rig.Count(s.runs...)
 		for _, effect := range rig.Effects {
-			fmt.Fprint(w, tally[effect], "\t")
+			if tally[effect] > 0 {
+				effects = append(effects, fmt.Sprint(tally[effect], " ", effect))
+			}
 		}
+		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", name, s.strikes, s.inFlight, strings.Join(effects, ", "))
 	}
 	var all score
 	for i, s := range scores {
@@ -129,7 +174,6 @@ func table(scores []score) string {
 		all = score{strikes: all.strikes + s.strikes, inFlight: all.inFlight + s.inFlight, runs: append(all.runs, s.runs...)}
 	}
 	row("all", all)
-	fmt.Fprintln(w)
 	_ = w.Flush() // a Builder never fails
 	return text.String()
 }

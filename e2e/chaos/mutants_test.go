@@ -43,6 +43,32 @@ end
 		name: "no wait for the intent", breaks: rig.Repeated, file: "worker/tool.go",
 		original: "f.claim.Sync() != nil", patch: "f.hard.Err() != nil",
 	},
+	{
+		name: "a call that could not be sent has failed", breaks: rig.Missing, file: "worker/resend.go",
+		original: "case kind == turnedAway, kind == refused:\n",
+		patch:    "case kind == turnedAway, kind == refused:\nf.giveUp(err)\nreturn false, nil\n",
+	},
+	{
+		name: "a cut call counts as unsent", breaks: rig.FalseUnsent, file: "mcppool/internal/wire/request.go",
+		original: "if !x.sent.Load() {", patch: "if !x.sent.Load() || !abandoned {",
+	},
+	{
+		name: "no guard for the session", breaks: rig.Unguarded, file: "worker/begin.go",
+		original: "started.Guards = ", patch: "_ = ",
+	},
+	{
+		name: "a retry forgets results", breaks: rig.Redone, file: "internal/agent/retry.go",
+		original: "return entry.GetClosing() ||",
+		patch:    "return entry.GetEvent().GetToolCallFinished() != nil || entry.GetClosing() ||",
+	},
+	{
+		name: "no wait for the provider", breaks: rig.WrongEnd, file: "worker/retry.go",
+		original: "case f.senseless >= defaultAttempts,", patch: "case spent, s.blame == outage.ModelDown,",
+	},
+	{
+		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/turn/turn.go",
+		original: "syscall.LOCK_EX|", patch: "syscall.LOCK_SH|",
+	},
 }
 
 // TestMutants shows that the judge can fail: the same faults must expose each mutant.

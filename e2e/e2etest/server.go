@@ -56,6 +56,12 @@ func (s *Server) Restart() {
 func (s *Server) Reload() bool {
 	s.project.t.Helper()
 	s.Signal(syscall.SIGHUP)
+	return s.AwaitReload()
+}
+
+// AwaitReload is the second half of Reload, for a test that has sent the signal itself.
+func (s *Server) AwaitReload() bool {
+	s.project.t.Helper()
 	return s.Stderr.Await(`"msg":"(not )?reloaded`)[1] == ""
 }
 

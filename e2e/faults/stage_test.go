@@ -20,6 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	rig.ServeStdioIfAsked()
 	// These tests mostly wait for leases, so more than one for each core can run at once.
 	_ = flag.Set("test.parallel", "8") // package testing defines it
 	os.Exit(m.Run())

@@ -23,20 +23,26 @@ const stuckAfter = 90 * time.Second
 // Run is one run of a load, and the client that sees it through.
 type Run struct {
 	habits
+	errand
 	load           *Load
-	job            string
 	request        *runnelv1.CreateRunRequest
+	edition        int    // of the servers' settings, when the run was made up
 	earlier        []*Run // in its session
 	mayBeCancelled bool
 
-	frontend                         atomic.Int64
-	accepted, spoke, takenOver, done chan struct{}
+	begun    atomic.Bool
+	frontend atomic.Int64
+	// Each of these is closed when the client gets that far.
+	accepted, spoke, takenOver, delayed, done chan struct{}
 
 	// These are the client's alone until done is closed.
-	id       string
-	events   Stream
+	id       string          // of the latest retry, if there is one
+	events   Stream          // likewise; a retry's begin with a copy of the failed run's
+	failed   []Stream        // of the runs that were retried
+	copying  bool            // the events so far are that copy
 	approved map[string]bool // by call ID
-	resumes  int
+	refused  map[string]bool // by arguments: the client denied the call, or let its approval time out
+	noticed  Tally
 	err      error
 }
 
@@ -59,6 +65,10 @@ func (r *Run) Wait() { <-r.done }
 // WaitForTakeover is Wait, but also returns once the client has seen a takeover.
 func (r *Run) WaitForTakeover() { r.await(r.takenOver) }
 
+// WaitForDelay is Wait, but also returns once the client has seen a delay. Any cause will do, since
+// a run that one fault holds up may never meet another.
+func (r *Run) WaitForDelay() { r.await(r.delayed) }
+
 func (r *Run) await(signal <-chan struct{}) {
 	select {
 	case <-signal:
@@ -76,6 +86,7 @@ func reach(milestone chan struct{}) {
 }
 
 func (l *Load) launch(r *Run) {
+	r.begun.Store(true)
 	l.clients.Go(func() {
 		defer close(r.done)
 		defer reach(r.accepted)
@@ -83,11 +94,41 @@ func (l *Load) launch(r *Run) {
 		defer cancel()
 		for r.err == nil && r.events.End() == nil {
 			r.err = r.persist(ctx, func(frontend Frontend) error { return r.follow(ctx, frontend) })
+			if r.err == nil && r.mayFailWith(r.events.End().GetEndReason()) {
+				r.err = r.persist(ctx, func(frontend Frontend) error { return r.retry(ctx, frontend) })
+			}
 		}
 		if r.id != "" {
 			l.inFlight.Add(-1)
 		}
 	})
+}
+
+// mayFail reports whether the run has a limit of its own that it can reach.
+func (r *Run) mayFail() bool { return r.request.GetMaxSteps() > 0 || r.request.GetAgent() == Hasty }
+
+// mayFailWith reports whether such a limit ends a run for a reason. No other run may ever fail.
+func (r *Run) mayFailWith(reason runnelv1.EndReason) bool {
+	switch reason {
+	case runnelv1.EndReason_END_REASON_STEP_LIMIT:
+		return r.request.GetMaxSteps() > 0
+	case runnelv1.EndReason_END_REASON_MODEL_ERROR, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE:
+		return r.request.GetAgent() == Hasty
+	default:
+		return false
+	}
+}
+
+// retry continues the failed run, and has the client follow the new one from its start.
+func (r *Run) retry(ctx context.Context, frontend Frontend) error {
+	next, err := frontend.RetryRun(ctx, &runnelv1.RetryRunRequest{RunId: r.id})
+	if err != nil {
+		return err
+	}
+	r.failed = append(r.failed, r.events)
+	r.id, r.events, r.copying = next.GetId(), nil, true
+	r.noticed[Retry]++
+	return nil
 }
 
 // persist tries one frontend after another for as long as they are UNAVAILABLE, which is the only
@@ -142,7 +183,7 @@ func (r *Run) follow(ctx context.Context, frontend Frontend) error {
 			return fmt.Errorf("%w: the stream ended without run_finished", errOutOfOrder)
 		} else if err != nil {
 			if received {
-				r.resumes++
+				r.noticed[Resume]++
 			}
 			return err
 		}
@@ -163,12 +204,12 @@ func (r *Run) follow(ctx context.Context, frontend Frontend) error {
 }
 
 func (r *Run) react(ctx context.Context, event *runnelv1.Event) error {
-	if event.GetTextDelta() != nil {
-		reach(r.spoke)
+	if r.copying {
+		notice, failedID := event.GetNotice(), r.failed[len(r.failed)-1][0].GetRunId()
+		r.copying = notice.GetKind() != runnelv1.NoticeKind_NOTICE_KIND_RETRIED || notice.GetSubject() != failedID
+		return nil
 	}
-	if event.GetRunStarted().GetTakeover() {
-		reach(r.takenOver)
-	}
+	r.notice(event)
 	if len(r.events) == r.cancelAt {
 		return r.persist(ctx, func(frontend Frontend) error {
 			_, err := frontend.CancelRun(ctx, &runnelv1.CancelRunRequest{RunId: r.id})
@@ -184,26 +225,31 @@ func (r *Run) react(ctx context.Context, event *runnelv1.Event) error {
 		pending = append(pending, call)
 	}
 	for _, call := range pending {
-		if err := r.resolve(ctx, call.GetId()); err != nil {
+		if err := r.resolve(ctx, call); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *Run) resolve(ctx context.Context, callID string) error {
-	request := &runnelv1.ResolveToolCallRequest{RunId: r.id, CallId: callID}
+func (r *Run) resolve(ctx context.Context, call *runnelv1.ToolCall) error {
+	if r.request.GetAgent() == Impatient {
+		r.refused[call.GetArgumentsJson()] = true
+		return nil
+	}
+	request := &runnelv1.ResolveToolCallRequest{RunId: r.id, CallId: call.GetId()}
 	if r.denies {
+		r.refused[call.GetArgumentsJson()] = true
 		request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{}}
 	} else {
 		request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
-		r.approved[callID] = true
+		r.approved[call.GetId()] = true
 	}
 	err := r.persist(ctx, func(frontend Frontend) error {
 		_, err := frontend.ResolveToolCall(ctx, request)
 		return err
 	})
-	if status.Code(err) == codes.FailedPrecondition && r.mayBeCancelled {
+	if status.Code(err) == codes.FailedPrecondition && (r.mayBeCancelled || r.mayFail()) {
 		return nil
 	}
 	return err
@@ -227,19 +273,4 @@ func (r *Run) replay(ctx context.Context, after int) (events Stream, err error) 
 		return err
 	})
 	return events, err
-}
-
-// Count waits for runs, and adds up the effects on them.
-func Count(runs ...*Run) Tally {
-	sum := Tally{}
-	for _, run := range runs {
-		run.Wait()
-		for effect, n := range run.events.Tally() {
-			sum[effect] += n
-		}
-		if run.resumes > 0 {
-			sum[Resume] += run.resumes
-		}
-	}
-	return sum
 }

@@ -26,6 +26,11 @@ const (
 	Unrecorded  Rule = "a call was executed without a recorded intent"
 	WrongRecord Rule = "the record of a call contradicts the ledger"
 	BadHistory  Rule = "a session's history is wrong"
+	Missing     Rule = "a run succeeded without making a call of its errand"
+	FalseUnsent Rule = "a sending that was recorded as unsent reached the ledger"
+	Unguarded   Rule = "a tool was called unapproved after an unknown outcome earlier in its session"
+	Redone      Rule = "a retry lost or repeated a finished call"
+	Overlap     Rule = "two writes to the stdio server overlapped"
 )
 
 // Violation is one broken promise.
@@ -86,7 +91,13 @@ func (l *Load) Judge() Verdict {
 	l.clients.Wait()
 	var lastTurns []*Run
 	for _, turns := range l.sessions {
-		run := l.newRun(Look)
+		// It calls each tool that the session may have a guard on.
+		tools := []string{Look}
+		for _, turn := range turns {
+			tools = append(tools, turn.events.unknownTools()...)
+		}
+		slices.Sort(tools)
+		run := l.newRun(strings.Join(slices.Compact(tools), "+"))
 		run.earlier, run.request.SessionId = turns, turns[0].request.GetSessionId()
 		lastTurns = append(lastTurns, run)
 	}
@@ -97,17 +108,14 @@ func (l *Load) Judge() Verdict {
 		l.clients.Wait()
 	}
 
-	deliveries := map[string][]Delivery{}
-	for _, d := range l.Ledger.Deliveries() {
-		deliveries[jobOf(d.Key)] = append(deliveries[jobOf(d.Key)], d)
-	}
 	for some := range slices.Chunk(l.runs, 32) {
 		var group sync.WaitGroup
 		for _, run := range some {
-			group.Go(func() { run.judge(deliveries[run.job]) })
+			group.Go(func() { run.judge(l.Ledger.of(run.job)) })
 		}
 		group.Wait()
 	}
+	l.judgeTurns()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.violations)
@@ -128,10 +136,13 @@ func (r *Run) judge(deliveries []Delivery) {
 		return
 	case r.succeeded():
 		r.judgeText()
+		r.judgeErrand(deliveries)
 	case end.GetState() != runnelv1.RunState_RUN_STATE_CANCELLED || !r.mayBeCancelled:
 		r.report(WrongEnd, "%v", end)
 	}
 	r.judgeCalls(deliveries)
+	r.judgeGuards()
+	r.judgeRetries()
 	r.judgeReplay()
 }
 
@@ -175,7 +186,7 @@ func (r *Run) judgeReplay() {
 func (r *Run) judgeText() {
 	var receipts []string
 	for _, call := range r.events.calls() {
-		if call.ended(runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED) {
+		if call.ended(succeeded) {
 			receipts = append(receipts, call.ends[0].GetResult().GetText())
 		}
 	}
@@ -198,98 +209,5 @@ func (r *Run) judgeText() {
 	}
 	if !slices.Equal(seen, due) {
 		r.report(BadHistory, "the model saw %v, not %v", seen, due)
-	}
-}
-
-// call is what a stream says of one tool call.
-type call struct {
-	*runnelv1.ToolCall
-	intents   []string // the operation ID of each
-	ends      []*runnelv1.ToolCallFinished
-	doubted   bool // an unsafe call of its tool had an unknown outcome before its first intent
-	refetched bool // it has an intent after its end
-}
-
-func (c *call) ended(states ...runnelv1.ToolCallState) bool {
-	return len(c.ends) > 0 && slices.Contains(states, c.ends[0].GetState())
-}
-
-// calls returns the calls in the order asked for.
-func (s Stream) calls() (calls []*call) {
-	byID, doubted := map[string]*call{}, map[string]bool{}
-	for _, event := range s {
-		for _, asked := range event.GetTurnFinished().GetToolCalls() {
-			byID[asked.GetId()] = &call{ToolCall: asked}
-			calls = append(calls, byID[asked.GetId()])
-		}
-		if c := byID[event.GetToolCallStarted().GetCallId()]; c != nil {
-			c.doubted, c.refetched = c.doubted || len(c.intents) == 0 && doubted[c.GetName()], len(c.ends) > 0
-			c.intents = append(c.intents, event.GetToolCallStarted().GetOperationId())
-		}
-		if c := byID[event.GetToolCallFinished().GetCallId()]; c != nil {
-			c.ends = append(c.ends, event.GetToolCallFinished())
-			if unsafe(c.GetName()) && c.ended(runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN) {
-				doubted[c.GetName()] = true
-			}
-		}
-	}
-	return calls
-}
-
-// judgeRepeats trusts nothing that Runnel recorded: the ledger counts the effects on each key, and
-// the client counts its approvals.
-func (r *Run) judgeRepeats(deliveries []Delivery) {
-	approvals, effects := map[string]int{}, map[string]int{}
-	for _, call := range r.events.calls() {
-		if r.approved[call.GetId()] {
-			approvals[call.GetArgumentsJson()]++
-		}
-	}
-	for _, d := range deliveries {
-		key := Arguments(d.Key)
-		effects[key]++
-		if allowed := approvals[key]; unsafe(d.Tool) && effects[key] > 1 && (effects[key] > allowed+1 || d.Tool == Refund && effects[key] > allowed) {
-			r.report(Repeated, "%s %s was executed %d times, with %d approvals", d.Tool, d.Key, effects[key], allowed)
-		}
-	}
-}
-
-func (r *Run) judgeCalls(deliveries []Delivery) {
-	unclaimed := map[string][]Delivery{}
-	for _, d := range deliveries {
-		unclaimed[d.OperationID] = append(unclaimed[d.OperationID], d)
-	}
-	for _, c := range r.events.calls() {
-		var own []Delivery
-		if len(c.intents) > 0 {
-			own = unclaimed[c.intents[0]]
-			delete(unclaimed, c.intents[0])
-		}
-		r.judgeCall(c, own)
-	}
-	for _, operation := range unclaimed {
-		r.report(Unrecorded, "%+v", operation[0])
-	}
-}
-
-func (r *Run) judgeCall(c *call, own []Delivery) {
-	const succeeded, unknown = runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN
-	foreign := func(d Delivery) bool {
-		return d.Tool != c.GetName() || Arguments(d.Key) != c.GetArgumentsJson() || d.Tool == Note && d.OperationArgument != d.OperationID
-	}
-	switch {
-	case len(c.ends) != 1 || c.refetched:
-		r.report(WrongRecord, "%s ended %d times, or was sent after its end", c.GetId(), len(c.ends))
-	case unsafe(c.GetName()) && max(len(own), len(c.intents)) > 1:
-		r.report(Repeated, "%s has %d intents and %d deliveries", c.GetId(), len(c.intents), len(own))
-	case len(own) > len(c.intents):
-		r.report(Unrecorded, "%s has %d intents and %d deliveries", c.GetId(), len(c.intents), len(own))
-	case len(c.intents) > 0 && (c.doubted || c.GetName() == Refund) && !r.approved[c.GetId()]:
-		r.report(Unapproved, "%s of %s", c.GetId(), c.GetName())
-	case len(slices.Compact(slices.Clone(c.intents))) > 1 || slices.ContainsFunc(own, foreign):
-		r.report(WrongRecord, "%s has the operation IDs %v, and the ledger has %+v", c.GetId(), c.intents, own)
-	case c.ended(succeeded) && !slices.ContainsFunc(own, func(d Delivery) bool { return d.Receipt == c.ends[0].GetResult().GetText() }),
-		!c.ended(succeeded, unknown) && len(own) > 0:
-		r.report(WrongRecord, "%v, but the ledger has %+v", c.ends[0], own)
 	}
 }

@@ -1,11 +1,10 @@
 package rig
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"strings"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,19 +17,24 @@ import (
 )
 
 // Load is a seeded mix of runs: plain and in sessions, with safe, unsafe and parallel calls,
-// approvals, denials, cancels and interrupts. Its methods are for the test's goroutine.
+// approvals, denials, cancels, interrupts and retries. Its methods are for the test's goroutine.
 type Load struct {
 	*Rig
+	// ModelLink carries every connection to the model.
+	ModelLink *Gateway
 	// Frontends are those that the clients choose among. Set them before the first run.
 	Frontends []Frontend
 
-	t        testing.TB
-	random   *rand.Rand
-	runs     []*Run
-	sessions [][]*Run
-	baits    sync.Map // by job
-	clients  sync.WaitGroup
-	inFlight atomic.Int64
+	t         testing.TB
+	random    *rand.Rand
+	runs      []*Run
+	sessions  [][]*Run
+	baits     sync.Map // by job
+	clients   sync.WaitGroup
+	inFlight  atomic.Int64
+	slowSaves atomic.Bool
+	// toldUnknown holds the arguments of each call whose outcome was unknown to the model when it answered.
+	toldUnknown sync.Map
 
 	mu         sync.Mutex
 	violations []Violation
@@ -40,17 +44,35 @@ type Load struct {
 func NewLoad(t testing.TB, seed uint64, settings string) *Load {
 	t.Helper()
 	l := &Load{t: t, random: rand.New(rand.NewPCG(seed, 0))}
-	model := scripted.Handler{Script: l.script, Rejected: func(err error) { l.report(BadHistory, nil, "the model rejected a request: %v", err) }}
-	l.Rig = New(t, model, NewLedger(l.work), settings)
+	l.ModelLink = newGateway(t, scripted.Handler{
+		Script:   l.script,
+		Rejected: func(err error) { l.report(BadHistory, nil, "the model rejected a request: %v", err) },
+	})
+	ledger := NewLedger(l.work)
+	stdioTarget := "http://" + serve(t, http.HandlerFunc(ledger.takeForwarded))
+	l.Rig = newRig(t, ledger, Config{modelAddr: l.ModelLink.Addr, stdioTarget: stdioTarget, more: settings})
+	l.Env = append(l.Env, "TMPDIR="+t.TempDir()) // for the lock files of write turns
 	t.Cleanup(l.clients.Wait)
 	return l
 }
 
 // The model and the tools take a while, so that a fault finds runs in every phase.
 func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Reply {
-	job, reply := carryOut(c)
+	if c.Input() == "Say OK." { // a worker checks whether the model is back
+		return scripted.Say("OK.")
+	}
+	p := progressOf(c)
+	if p == nil {
+		return scripted.Fail(http.StatusBadRequest, "the conversation has lost its input")
+	}
+	reply := p.nextTurn()
+	for arguments, unknown := range p.unknown {
+		if unknown && len(reply.Calls) == 0 {
+			l.toldUnknown.Store(arguments, true)
+		}
+	}
 	reply.After = func(int) {
-		l.spring(ctx, job, InStream, WorkerOf(c.Header))
+		l.spring(ctx, p.job, InStream, WorkerOf(c.Header))
 		_ = sleep.For(ctx, rand.N(30*time.Millisecond))
 	}
 	return reply.Thinking("Let me see.")
@@ -58,13 +80,15 @@ func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Rep
 
 func (l *Load) work(ctx context.Context, d Delivery) {
 	l.spring(ctx, jobOf(d.Key), InTool, d.Worker)
-	_ = sleep.For(ctx, rand.N(150*time.Millisecond))
+	took := rand.N(150 * time.Millisecond)
+	if d.Tool == Save && l.slowSaves.Load() {
+		took += 300 * time.Millisecond
+	}
+	_ = sleep.For(ctx, took)
 }
 
-func jobOf(key string) string {
-	job, _, _ := strings.Cut(key, "/")
-	return job
-}
+// SlowSaves sets whether each call of [Save] takes five times as long as usual.
+func (l *Load) SlowSaves(on bool) { l.slowSaves.Store(on) }
 
 // InFlight returns how many runs have been accepted and not seen to end.
 func (l *Load) InFlight() int { return int(l.inFlight.Load()) }
@@ -97,14 +121,41 @@ func (l *Load) Start(n int, span time.Duration) []*Run {
 	return l.runs[first:]
 }
 
+// StartAlike begins n runs of an agent at once, which call some tools one after another.
+func (l *Load) StartAlike(n int, agent string, tools ...string) []*Run {
+	first := len(l.runs)
+	for range n {
+		run := l.newRun(tools...)
+		run.request.Agent = agent
+		l.launch(run)
+	}
+	return l.runs[first:]
+}
+
+// AwaitBegun waits for the runs whose clients have begun. Later runs are planned after this call.
+func (l *Load) AwaitBegun() {
+	var begun []*Run
+	for _, run := range l.runs {
+		if run.begun.Load() {
+			begun = append(begun, run)
+		}
+	}
+	for _, run := range begun {
+		run.Wait()
+	}
+}
+
 func (l *Load) chance(oneIn int) bool { return l.random.IntN(oneIn) == 0 }
 
 func (l *Load) newRun(steps ...string) *Run {
-	job, agents := fmt.Sprint("job-", len(l.runs)+1), providers.Types()
+	e, agents := newErrand(fmt.Sprint("job-", len(l.runs)+1), steps...), providers.Types()
+	agent := agents[l.random.IntN(len(agents))]
 	run := &Run{
-		load: l, job: job, approved: map[string]bool{},
-		request:  &runnelv1.CreateRunRequest{Agent: agents[l.random.IntN(len(agents))], Input: errand(job, steps...), RequestId: job},
-		accepted: make(chan struct{}), spoke: make(chan struct{}), takenOver: make(chan struct{}), done: make(chan struct{}),
+		load: l, errand: e, edition: l.Config().Edition,
+		request:  &runnelv1.CreateRunRequest{Agent: agent, Input: e.String(), RequestId: e.job},
+		accepted: make(chan struct{}), spoke: make(chan struct{}), done: make(chan struct{}),
+		takenOver: make(chan struct{}), delayed: make(chan struct{}),
+		approved: map[string]bool{}, refused: map[string]bool{}, noticed: Tally{},
 	}
 	run.frontend.Store(int64(l.random.IntN(len(l.Frontends))))
 	l.runs = append(l.runs, run)
@@ -112,10 +163,21 @@ func (l *Load) newRun(steps ...string) *Run {
 }
 
 func (l *Load) randomRun() *Run {
+	if l.chance(60) {
+		run := l.newRun(Refund + "+" + Look)
+		run.request.Agent = Impatient
+		run.prompt = true // the approval can time out before the run waits, if the other call is delayed
+		return run
+	}
 	run := l.newRun(randomSteps(l.random)...)
 	run.habits = habits{detaches: l.chance(3), prompt: l.chance(2), denies: l.chance(5), eager: l.chance(2)}
-	if l.chance(8) {
+	switch l.random.IntN(8) {
+	case 0:
 		run.cancelAt, run.mayBeCancelled = 1+l.random.IntN(16), true
+	case 1:
+		run.request.MaxSteps = 1 + l.random.Int32N(2)
+	case 2:
+		run.request.Agent = Hasty
 	}
 	if l.chance(8) {
 		run.leaveAt = 1 + l.random.IntN(16)
@@ -126,6 +188,10 @@ func (l *Load) randomRun() *Run {
 func (l *Load) makeSession(turns []*Run) {
 	for i, run := range turns {
 		run.earlier, run.request.SessionId = turns[:i], "session-of-"+turns[0].job
+		// A retry goes after all of its session's runs so far, so this is what keeps their order known.
+		if i > 0 && turns[i-1].mayFail() {
+			run.eager = false
+		}
 		if run.eager && l.chance(4) {
 			run.request.OnBusy = runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT
 			for _, earlier := range run.earlier {
@@ -134,54 +200,4 @@ func (l *Load) makeSession(turns []*Run) {
 		}
 	}
 	l.sessions = append(l.sessions, turns)
-}
-
-// Phase is where a bait is held.
-type Phase int
-
-// The phases.
-const (
-	InTool   Phase = iota // an unsafe call has taken effect, and its reply is not out yet
-	InStream              // the client has part of the turn that will ask for that call
-)
-
-// Bait is a run that is held in a known place, so that a fault is sure to hit something. It is
-// judged like any other.
-type Bait struct {
-	*Run
-	// Worker is the name of the worker that has it.
-	Worker string
-
-	phase    Phase
-	sprung   atomic.Bool
-	held     chan string
-	released chan struct{}
-}
-
-// Bait starts a run, and returns once it is held.
-func (l *Load) Bait(phase Phase) *Bait {
-	b := &Bait{Run: l.newRun(Charge), phase: phase, held: make(chan string, 1), released: make(chan struct{})}
-	l.baits.Store(b.job, b)
-	l.launch(b.Run)
-	select {
-	case b.Worker = <-b.held:
-		b.await(b.spoke)
-	case <-b.done:
-		l.t.Fatalf("the bait %s ended without being held: %v", b.job, cmp.Or(b.err, fmt.Errorf("%v", b.events)))
-	}
-	return b
-}
-
-// Release lets the model or the tool go on.
-func (b *Bait) Release() { close(b.released) }
-
-func (l *Load) spring(ctx context.Context, job string, phase Phase, worker string) {
-	found, _ := l.baits.Load(job)
-	if b, ok := found.(*Bait); ok && b.phase == phase && !b.sprung.Swap(true) {
-		b.held <- worker
-		select {
-		case <-b.released:
-		case <-ctx.Done():
-		}
-	}
 }

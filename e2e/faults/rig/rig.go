@@ -3,10 +3,9 @@
 package rig
 
 import (
-	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,47 +14,40 @@ import (
 
 	"github.com/runnel-dev/runnel/e2e/e2etest"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
-	"github.com/runnel-dev/runnel/internal/model/providers"
-	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
 // workerHeader tells the model and the ledger which worker is calling.
 const workerHeader = "X-Worker"
 
-// Impatient is the agent whose approvals time out. Each of [providers.Types] also names an agent,
-// which speaks that protocol.
-const Impatient = "impatient"
-
 // Rig starts frontends and workers that share a model and a ledger.
 type Rig struct {
 	*e2etest.Project
 	Ledger *Ledger
-	// ToolLink carries every connection to the ledger.
-	ToolLink *testkit.FaultProxy
+	// ToolLink carries every connection to the ledger's HTTP server.
+	ToolLink *Gateway
+
+	config atomic.Pointer[Config]
 }
 
 // New serves a model and a ledger. settings is more top-level YAML.
 func New(t testing.TB, model http.Handler, ledger *Ledger, settings string) *Rig {
 	t.Helper()
-	link, modelAddr := testkit.Proxy(t, serve(t, ledger)), serve(t, model)
-	var entries, agents strings.Builder
-	const tools = "tools: [ledger], ask: [" + Refund + "]"
-	for _, kind := range providers.Types() {
-		fmt.Fprintf(&entries, "  via-%s: {type: %[1]s, base_url: 'http://%s/v1', headers: {%s: '${WORKER}'}}\n", kind, modelAddr, workerHeader)
-		fmt.Fprintf(&agents, "  %s: {model: via-%[1]s/scripted, %s}\n", kind, tools)
-	}
-	fmt.Fprintf(&agents, "  %s: {model: via-openai-chat/scripted, %s, ask_timeout: 3s}\n", Impatient, tools)
-	config := fmt.Sprintf(`providers:
-%sagents:
-%smcp_servers:
-  ledger:
-    url: http://%s/mcp
-    headers: {%s: '${WORKER}'}
-    tools: {note: {operation_id_argument: operation_id}}
-%s
-`, &entries, &agents, link.Addr, workerHeader, settings)
-	return &Rig{Project: e2etest.New(t, config), Ledger: ledger, ToolLink: link}
+	return newRig(t, ledger, Config{modelAddr: serve(t, model), more: settings})
 }
+
+func newRig(t testing.TB, ledger *Ledger, config Config) *Rig {
+	r := &Rig{Ledger: ledger, ToolLink: newGateway(t, ledger)}
+	config.ledgerAddr = r.ToolLink.Addr
+	r.Project = e2etest.New(t, config.YAML())
+	r.SetConfig(config)
+	return r
+}
+
+// Config returns the newest configuration.
+func (r *Rig) Config() Config { return *r.config.Load() }
+
+// SetConfig notes that some process has been given a newer configuration.
+func (r *Rig) SetConfig(config Config) { r.config.Store(&config) }
 
 func serve(t testing.TB, handler http.Handler) (addr string) {
 	server := httptest.NewServer(handler)
@@ -66,9 +58,9 @@ func serve(t testing.TB, handler http.Handler) (addr string) {
 	return server.Listener.Addr().String()
 }
 
-// Worker starts a worker that the model and the ledger know by name.
-func (r *Rig) Worker(name, redisURL string) *e2etest.Server {
-	return r.With("WORKER="+name).Serve("--role", "worker", "--redis", redisURL)
+// Worker starts a worker that the model and the ledger know by name. args are more arguments of serve.
+func (r *Rig) Worker(name, redisURL string, args ...string) *e2etest.Server {
+	return r.With("WORKER=" + name).Serve(append([]string{"--role", "worker", "--redis", redisURL}, args...)...)
 }
 
 // WorkerOf returns the name of the worker that sent a request.

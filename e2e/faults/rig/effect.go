@@ -1,0 +1,138 @@
+package rig
+
+import (
+	"slices"
+	"strings"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Effect is a trace that a fault, or a client, leaves on a run.
+type Effect string
+
+// The effects that [Stream.Tally] counts.
+const (
+	Takeover Effect = "takeovers"  // a worker took the run from one that was lost
+	HandOver Effect = "hand-overs" // a worker got the run from one that gave it up
+	Void     Effect = "voids"
+	Unknown  Effect = "unknown" // a call's outcome
+	Resend   Effect = "resends" // of a call
+	Approval Effect = "approvals"
+	Cancel   Effect = "cancels"
+)
+
+// The effects that only [Count] counts. A busy machine can cause a delay in any test.
+const (
+	Resume      Effect = "resumes" // the client's stream broke
+	ModelDelay  Effect = "model delays"
+	ServerDelay Effect = "server delays"
+	TurnDelay   Effect = "turn delays"
+	WorkerDelay Effect = "worker delays"
+	Unsent      Effect = "unsent"       // a call did not leave after its intent
+	OldName     Effect = "old names"    // a call was sent after its server was renamed
+	NewSettings Effect = "new settings" // a call went by settings that are newer than its run
+	Guard       Effect = "guards"       // a call needed approval because of an earlier run's unknown outcome
+	AskTimeout  Effect = "ask timeouts"
+	Retry       Effect = "retries"
+)
+
+// Effects lists every effect.
+var Effects = []Effect{
+	Takeover, HandOver, Void, Unknown, Resend, Resume, Approval, Cancel,
+	ModelDelay, ServerDelay, TurnDelay, WorkerDelay, Unsent, OldName, NewSettings, Guard, AskTimeout, Retry,
+}
+
+var delays = map[runnelv1.DelayCause]Effect{
+	runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE:  ModelDelay,
+	runnelv1.DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE: ServerDelay,
+	runnelv1.DelayCause_DELAY_CAUSE_SERVER_BUSY:        TurnDelay,
+	runnelv1.DelayCause_DELAY_CAUSE_NO_WORKER:          WorkerDelay,
+}
+
+// Tally counts effects. It has no entry for one that did not occur.
+type Tally map[Effect]int
+
+func (t Tally) count(effect Effect, occurred bool) {
+	if occurred {
+		t[effect]++
+	}
+}
+
+func (t Tally) add(other Tally) {
+	for effect, n := range other {
+		t[effect] += n
+	}
+}
+
+// Tally counts the effects that the events show.
+func (s Stream) Tally() Tally {
+	tally, sent, owned := Tally{}, map[string]bool{}, false
+	for _, event := range s {
+		switch kind := event.GetKind().(type) {
+		case *runnelv1.Event_RunStarted:
+			tally.count(Takeover, kind.RunStarted.GetTakeover())
+			tally.count(HandOver, owned && !kind.RunStarted.GetTakeover())
+			owned = true
+		case *runnelv1.Event_RunWaiting:
+			owned = false
+		case *runnelv1.Event_Notice:
+			owned = owned && kind.Notice.GetKind() != runnelv1.NoticeKind_NOTICE_KIND_RETRIED
+		case *runnelv1.Event_TurnVoided:
+			tally[Void]++
+		case *runnelv1.Event_ToolCallStarted:
+			tally.count(Resend, sent[kind.ToolCallStarted.GetCallId()])
+			sent[kind.ToolCallStarted.GetCallId()] = true
+		case *runnelv1.Event_ToolCallResolved:
+			tally.count(Approval, !kind.ToolCallResolved.GetDenied())
+		case *runnelv1.Event_ToolCallFinished:
+			tally.count(Unknown, kind.ToolCallFinished.GetState() == unknown)
+		}
+	}
+	if s.End().GetState() == runnelv1.RunState_RUN_STATE_CANCELLED {
+		// A cancel leaves these too, and they must not pass for the work of a fault.
+		delete(tally, Void)
+		delete(tally, Unknown)
+		tally[Cancel]++
+	}
+	return tally
+}
+
+// notice counts the effects that a client sees as they happen, and wakes whoever waits for one.
+func (r *Run) notice(event *runnelv1.Event) {
+	switch kind := event.GetKind().(type) {
+	case *runnelv1.Event_TextDelta:
+		reach(r.spoke)
+	case *runnelv1.Event_RunStarted:
+		if kind.RunStarted.GetTakeover() {
+			reach(r.takenOver)
+		}
+	case *runnelv1.Event_RunDelayed:
+		if effect, ok := delays[kind.RunDelayed.GetCause()]; ok {
+			r.noticed[effect]++
+		}
+		reach(r.delayed)
+	case *runnelv1.Event_ToolCallUnsent:
+		r.noticed[Unsent]++
+	case *runnelv1.Event_ToolCallStarted:
+		name, present := kind.ToolCallStarted.GetName(), r.load.Config().ledgerName()
+		r.noticed.count(OldName, toolOf(name) != Save && !strings.HasPrefix(name, present+"__"))
+	case *runnelv1.Event_ToolCallPending:
+		guarded := kind.ToolCallPending.GetCall().GetApprovalReason() != ""
+		r.noticed.count(Guard, guarded && len(r.events.unknownTools()) == 0)
+	case *runnelv1.Event_ToolCallResolved:
+		r.noticed.count(AskTimeout, kind.ToolCallResolved.GetResolvedBy() == "ask_timeout")
+	}
+}
+
+// Count waits for runs, and adds up the effects on them.
+func Count(runs ...*Run) Tally {
+	sum := Tally{}
+	for _, run := range runs {
+		run.Wait()
+		sum.add(run.events.Tally())
+		sum.add(run.noticed)
+		newer := func(d Delivery) bool { return d.Edition > run.edition }
+		sum.count(NewSettings, slices.ContainsFunc(run.load.Ledger.of(run.job), newer))
+	}
+	return sum
+}
