@@ -46,8 +46,8 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if tool := machine.UnknownTool(); tool != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the request names the tool %q, which its server does not have", tool)
 	}
-	if failure := machine.TakeOverCalls(x.settings.presentName); failure != nil {
-		return failure
+	if err := x.takeOverCalls(ctx, machine, plan); err != nil {
+		return err
 	}
 	machine.Obey(rules{x.w, x.agent})
 	if first {

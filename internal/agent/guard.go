@@ -82,6 +82,12 @@ func (g *guards) stop(tool, operationID string) bool {
 	return false
 }
 
+// guarded reports whether a call needs approval. One that a retry has taken over can have two names.
+func (m *Machine) guarded(call *Call) bool {
+	operationID := m.operationID(call)
+	return m.guards.stop(call.Name, operationID) || m.guards.stop(call.renamed, operationID) || m.guardedAsRenamed(call)
+}
+
 // guardedAsRenamed reports whether the run has a guard on what may be a call's tool under an earlier name.
 // That happens in a retry, whose plan is newer than its log.
 func (m *Machine) guardedAsRenamed(call *Call) bool {

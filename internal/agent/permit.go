@@ -150,7 +150,7 @@ func (m *Machine) obstacle(call *Call) *Entry {
 	}
 
 	answer := call.answers[0]
-	guarded := m.guards.session != nil && (m.guards.stop(call.Name, m.operationID(call)) || m.guardedAsRenamed(call))
+	guarded := m.guards.session != nil && m.guarded(call)
 	switch {
 	case answer.GetEvent().GetToolCallResolved().GetDenied():
 		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")

@@ -74,20 +74,19 @@ func reopenLastCall(log []*Entry) []*Entry {
 }
 
 // TakeOverCalls finds, in a retry's plan, the tools of the calls that the failed run left open. presentName
-// gives a tool's name after any renaming of its server. It fails if one is missing, since the model
-// would otherwise be told that its call was wrong, and the run could succeed without it.
-func (m *Machine) TakeOverCalls(presentName func(tool string) string) *Failure {
+// gives a tool's name after any renaming of its server. It returns a tool that is missing, or "". The run must
+// not go on without one, since the model would be told that its call was wrong, and the run could succeed.
+func (m *Machine) TakeOverCalls(presentName func(tool string) string) (missing string) {
 	for _, call := range m.open {
 		if !call.carried || call.Finished() || m.offer(call.task).tools[call.Name] != nil {
 			continue
 		}
 		call.renamed = presentName(call.Name)
 		if m.offer(call.task).tools[call.renamed] == nil {
-			return Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
-				"the call of %s was not sent: the agent no longer has that tool; restore it and retry again, or start a new run", call.Name)
+			return call.Name
 		}
 	}
-	return nil
+	return ""
 }
 
 var errChanged = errors.New("the agent's chain has changed so much that the failed run's steps do not fit it; " +
