@@ -146,7 +146,7 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 		return giveUp, err
 	}
 	request := r.ask.Request(c.ref)
-	x.reportOmissions(provider, request.Tools)
+	x.reportOmissions(provider, request)
 	if x.textOnly == c.ref {
 		dropMedia(request)
 	}
@@ -317,11 +317,11 @@ func (x *execution) firstMention(what string) bool {
 	return true
 }
 
-func (x *execution) reportOmissions(provider model.Provider, tools *model.Toolset) {
-	if tools == nil {
+func (x *execution) reportOmissions(provider model.Provider, request *model.Request) {
+	if request.Tools == nil {
 		return
 	}
-	for _, omission := range provider.Omitted(tools) {
+	for _, omission := range model.Omitted(provider, request) {
 		if x.firstMention(omission.Tool) {
 			x.locked(func() {
 				x.stage(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_TOOL_OMITTED, omission.Tool, omission.Reason))

@@ -13,6 +13,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/secret"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -34,15 +35,20 @@ type settings struct {
 const planCache = 256
 
 // newSettings prepares a configuration. before is the one that it replaces, or nil.
-func newSettings(cfg *config.Config, before *settings) (*settings, error) {
+func newSettings(cfg *config.Config, before *settings, redactor *secret.Redactor) (*settings, error) {
 	s := &settings{
 		Config: cfg, providers: map[string]model.Provider{},
 		servers: map[string]*mcppool.Server{}, agentServers: map[string][]string{},
 	}
 	s.plans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
 	for name, provider := range cfg.Providers {
-		var err error
-		if s.providers[name], err = providers.New(provider.Config); err != nil {
+		if provider.Session != nil {
+			provider.Session.OnSecret(redactor.AddTransient)
+		}
+		// A built-in provider that no agent uses may be set up wrongly, by variables that are meant for other programs.
+		if adapter, err := providers.New(provider.Config); err == nil {
+			s.providers[name] = adapter
+		} else if cfg.UsesProvider(name) {
 			return nil, fmt.Errorf("provider %q: %w", name, err)
 		}
 	}

@@ -62,7 +62,7 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
 	w.fleet = newFleet(w.Queue)
 	var err error
-	if w.settings, err = newSettings(cfg, nil); err != nil {
+	if w.settings, err = newSettings(cfg, nil, w.Redactor); err != nil {
 		return nil, err
 	}
 	for topic, end := range map[string]func(mcppool.Caller){queue.SessionDeleted: w.Pool.EndSession, queue.RunEnded: w.Pool.EndRun} {
@@ -81,7 +81,7 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 // Reload switches to another configuration, and the pool to its servers, in one step. On an error
 // nothing changes.
 func (w *Worker) Reload(cfg *config.Config, servers *mcppool.Staged) error {
-	next, err := newSettings(cfg, w.current())
+	next, err := newSettings(cfg, w.current(), w.Redactor)
 	if err != nil {
 		return err
 	}

@@ -20,13 +20,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
 // Project is a folder in which runnel is run.
 type Project struct {
 	Dir string
 	// Env holds NAME=value entries. They are added to a minimal environment, without the
-	// developer's own keys or RUNNEL_SERVER.
+	// developer's own keys or RUNNEL_SERVER, and in which no cloud's library looks for a credential.
 	Env []string
 	// Binary replaces the one that is built from this tree.
 	Binary string
@@ -80,7 +81,7 @@ func (p *Project) Command(args ...string) *exec.Cmd {
 // Program prepares another program, such as grpcurl, in the project's folder and environment.
 func (p *Project) Program(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.Dir, append(proc.Environ(nil), p.Env...), attributes()
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.Dir, slices.Concat(proc.Environ(nil), testkit.NoCloud(), p.Env), attributes()
 	return cmd
 }
 

@@ -10,7 +10,7 @@ import (
 // file is the configuration as it is written.
 type file struct {
 	Schema    string                  `yaml:"$schema" doc:"For editors; Runnel does not read it."`
-	Providers map[string]providerSpec `yaml:"providers" doc:"Model APIs. openai, anthropic, gemini, openrouter and ollama need no entry."`
+	Providers map[string]providerSpec `yaml:"providers" doc:"Model APIs. The built-in ones, such as openai and bedrock, need no entry."`
 	Servers   map[string]ServerSpec   `yaml:"mcp_servers" doc:"MCP servers, whose tools are named server__tool."`
 	Agents    map[string]agentSpec    `yaml:"agents" doc:"What callers may run."`
 	Worker    Worker                  `yaml:"worker" doc:"The limits of each worker process."`
@@ -23,7 +23,7 @@ type file struct {
 }
 
 type providerSpec struct {
-	Type           string               `yaml:"type" enum:"openai-chat,openai-responses,anthropic,gemini" doc:"The wire protocol. Required unless the provider is built in."`
+	Type           string               `yaml:"type" enum:"openai-chat,openai-responses,anthropic,gemini,azure,bedrock,vertex" doc:"The wire protocol, or the cloud. Required unless the provider is built in."`
 	BaseURL        string               `yaml:"base_url" doc:"Default: that of the protocol's maker."`
 	APIKey         string               `yaml:"api_key"`
 	Headers        map[string]string    `yaml:"headers" doc:"Sent with each request."`
@@ -31,6 +31,12 @@ type providerSpec struct {
 	MaxTokensField string               `yaml:"max_tokens_field" enum:"max_tokens,max_completion_tokens" doc:"What an openai-chat server calls the output limit. Default: by host and model."`
 	Limits         Limits               `yaml:"limits" doc:"Held across all workers. Default: none."`
 	Models         map[string]modelSpec `yaml:"models" doc:"What the built-in table of models lacks or has wrong. A model needs no entry to be used."`
+
+	Region          string `yaml:"region" doc:"For bedrock. Default: AWS_REGION, or the profile's."`
+	Profile         string `yaml:"profile" doc:"For bedrock: a profile of AWS's shared files. Default: AWS_PROFILE."`
+	Project         string `yaml:"project" doc:"For vertex. Default: GOOGLE_CLOUD_PROJECT, or the credential's."`
+	Location        string `yaml:"location" doc:"For vertex. Default: GOOGLE_CLOUD_LOCATION, or global."`
+	CredentialsFile string `yaml:"credentials_file" doc:"For vertex. Default: application default credentials."`
 }
 
 type modelSpec struct {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -138,16 +139,17 @@ func TestOtherFormsLoadTheSame(t *testing.T) {
 // A setting that the pool or the providers gain must not be out of the file's reach.
 func TestEverySettingHasAKey(t *testing.T) {
 	t.Parallel()
+	wiring := []string{"KeyVariable", "Transport", "Intercept", "Session"}
 	for target, spec := range map[reflect.Type]reflect.Type{
 		reflect.TypeFor[mcppool.Server](): reflect.TypeFor[ServerSpec](), reflect.TypeFor[providers.Config](): reflect.TypeFor[providerSpec](),
 	} {
 		for _, field := range reflect.VisibleFields(target) {
 			_, ok := spec.FieldByName(field.Name)
-			require.True(t, ok || field.Name == "Name" || field.Name == "KeyVariable" || field.Name == "Transport" && target.Name() == "Config", field.Name)
+			require.True(t, ok || field.Name == "Name" || slices.Contains(wiring, field.Name) && target.Name() == "Config", field.Name)
 		}
 	}
 	field, _ := reflect.TypeFor[providerSpec]().FieldByName("Type")
-	require.Equal(t, strings.Join(providers.Types(), ","), field.Tag.Get("enum"))
+	require.Equal(t, strings.Join(append(providers.Types(), providers.CloudTypes()...), ","), field.Tag.Get("enum"))
 }
 
 func TestWithoutAFile(t *testing.T) {
@@ -159,7 +161,7 @@ func TestWithoutAFile(t *testing.T) {
 	require.NotErrorIs(t, err, ErrNoFile)
 
 	c := Empty()
-	require.Equal(t, []string{"anthropic", "gemini", "ollama", "openai", "openrouter"}, sortedKeys(c.Providers))
+	require.Equal(t, strings.Fields("anthropic azure bedrock deepseek gemini groq mistral ollama openai openrouter vertex xai"), sortedKeys(c.Providers))
 	tenant, _ := c.Tenant("anyone")
 	require.Equal(t, []any{5000, Size(2 << 30), false, true}, []any{c.Worker.MaxRuns, c.Store.MaxMemory, c.Auth.Enabled(), tenant.Allows("any")})
 }
@@ -241,7 +243,7 @@ func TestOneShot(t *testing.T) {
 		{plain, Choice{Chain: "testdata/explore.json", Provider: "openai", Model: "m"}, "explore openai/m fs"},
 		{plain, Choice{Chain: "testdata/explore.json"}, "the chain takes its model from the run: give --model provider/model"},
 		{plain, Choice{Model: "opnai/m"}, `unknown provider "opnai" (did you mean "openai"?)`},
-		{plain, Choice{Model: "m"}, "give --model as provider/model, or add --provider (anthropic, gemini, ollama, openai, openrouter)"},
+		{plain, Choice{Model: "m"}, "give --model as provider/model, or add --provider (anthropic, azure, bedrock, deepseek, gemini, groq, mistral, ollama, openai, openrouter, vertex, xai)"},
 		{plain, Choice{Agent: "a", Chain: "c"}, "give --agent or --chain, not both"},
 	} {
 		local, def, err := c.config.OneShot(c.choice)

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -101,10 +102,26 @@ func (l *loader) extraBodies(at document.Node, def *agent.Definition) {
 	own, _, _ := strings.Cut(def.Model, "/")
 	if body := at.Key("extra_body"); body.Present() && own == "" {
 		body.Errorf("needs the agent's model, to tell which provider gets it: set that, or use extra_body_for")
-	} else if body.Present() {
-		add(body, own)
+	} else if body.Present() && !at.Key("extra_body_for").Key(own).Present() {
+		for _, target := range l.sameAPI(def) {
+			add(body, target)
+		}
 	}
 	for _, target := range at.Key("extra_body_for").Keys() {
 		add(at.Key("extra_body_for").Key(target), target)
 	}
+}
+
+// sameAPI returns the provider of an agent's model or, if that is a cloud with an API for each maker, those of
+// the agent's models there that share the API.
+func (l *loader) sameAPI(def *agent.Definition) []string {
+	own, ownName, _ := strings.Cut(def.Model, "/")
+	p := l.Providers[own]
+	if !p.IsCloud() {
+		return []string{own}
+	}
+	return slices.DeleteFunc(ModelsOf(def), func(ref string) bool {
+		provider, name, _ := strings.Cut(ref, "/")
+		return provider != own || p.Protocol(name) != p.Protocol(ownName)
+	})
 }

@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
@@ -15,21 +17,52 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 		value, _ := l.lookupEnv(name)
 		return value
 	}
-	for name, builtin := range providers.Builtins(getenv) {
+	builtins := providers.Builtins(getenv)
+	for name, builtin := range builtins {
 		l.Providers[name] = Provider{Config: builtin}
 		l.found.credential(builtin.APIKey) // a secret even if an entry replaces it
 		l.found.address(builtin.BaseURL)
 	}
 	for name, spec := range specs {
-		l.Providers[name] = l.provider(at.Key(name), name, spec)
+		l.Providers[name] = l.provider(at.Key(name), name, spec, inherited(at.Key(name), name, spec, builtins))
 		l.loadModels(at.Key(name).Key("models"), name, spec.Models)
+	}
+	for name, p := range l.Providers {
+		p.Session = p.NewSession()
+		l.Providers[name] = p
 	}
 }
 
-// provider lays an entry over the built-in provider of the same name, if there is one.
-func (l *loader) provider(at document.Node, name string, spec providerSpec) Provider {
-	p := l.Providers[name]
+// openNames are the built-in providers' names that a file may also give to a provider of its own.
+var openNames = []string{"azure", "bedrock", "vertex", "deepseek", "mistral", "groq", "xai"}
+
+// inherited returns what an entry is laid over. A key from the environment stays with the provider that it is for.
+func inherited(at document.Node, name string, spec providerSpec, builtins map[string]providers.Config) providers.Config {
+	base := builtins[name]
+	kind := cmp.Or(spec.Type, base.Type)
+	switch {
+	case slices.Contains(providers.CloudTypes(), kind):
+		base = builtins[kind]
+		namesIdentity := spec.Profile+spec.Project+spec.Location+spec.CredentialsFile != ""
+		if name != kind || namesIdentity {
+			base.APIKey = ""
+		}
+	case spec.Type == "" || !slices.Contains(openNames, name):
+	case at.Key("base_url").Present() || at.Key("api_key").Present() || at.Key("headers").Present():
+		return providers.Config{}
+	case base.IsCloud():
+		at.Key("type").Errorf("needs a base_url beside it; without a type, %s picks the protocol for each model", name)
+		return providers.Config{}
+	}
+	return base
+}
+
+// provider lays an entry over base.
+func (l *loader) provider(at document.Node, name string, spec providerSpec, base providers.Config) Provider {
+	p := Provider{Config: base}
 	p.Name, p.Type = name, cmp.Or(spec.Type, p.Type)
+	p.Region, p.Profile, p.CredentialsFile = spec.Region, spec.Profile, l.path(spec.CredentialsFile)
+	p.Project, p.Location = cmp.Or(spec.Project, p.Project), cmp.Or(spec.Location, p.Location)
 	p.Headers, p.IdleTimeout, p.MaxTokensField = spec.Headers, spec.IdleTimeout, spec.MaxTokensField
 	p.Limits = spec.Limits
 	if spec.BaseURL != "" {
@@ -47,7 +80,7 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec) Prov
 	l.found.settings(spec.Headers)
 
 	if checkName(at, name); p.Type == "" && at.OK() {
-		at.Key("type").Errorf("is required: one of %s", strings.Join(providers.Types(), ", "))
+		at.Key("type").Errorf("is required: one of %s", strings.Join(slices.Concat(providers.Types(), providers.CloudTypes()), ", "))
 	}
 	if at.Whole() {
 		if _, err := providers.New(p.Config); err != nil {
@@ -63,4 +96,27 @@ func (l *loader) checkModel(at document.Node, ref string) {
 		at.Errorf("expected provider/model, where the provider is one of %s", strings.Join(sortedKeys(l.Providers), ", "))
 	}
 	checkKey(at, "provider", provider, l.Providers)
+}
+
+// UsesProvider reports whether any agent can call a model of a provider.
+func (c *Config) UsesProvider(name string) bool {
+	for _, def := range c.Agents {
+		if slices.ContainsFunc(ModelsOf(def), func(ref string) bool { return strings.HasPrefix(ref, name+"/") }) {
+			return true
+		}
+	}
+	return false
+}
+
+// CheckModel reports why a "provider/model" that is given outside the file cannot be used with it.
+func (c *Config) CheckModel(ref string) error {
+	provider, name, _ := strings.Cut(ref, "/")
+	if provider == "" || name == "" {
+		return fmt.Errorf("give %q as provider/model, where the provider is one of %s",
+			ref, strings.Join(sortedKeys(c.Providers), ", "))
+	}
+	if _, ok := c.Providers[provider]; !ok {
+		return unknown("provider", provider, sortedKeys(c.Providers))
+	}
+	return c.missing(func(path []string) bool { return within(path, "providers", provider) }).Err()
 }

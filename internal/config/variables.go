@@ -51,7 +51,7 @@ func (l *loader) expand(at document.Node, text string) (string, bool) {
 				ok = false
 				l.unset = append(l.unset, unsetVariable{path, at.Problem("the environment variable %s is not set", name)})
 			}
-			if secretName(name) || reachesOut(path) {
+			if secretName(name) || reachesOut(path) && !namesCloudPlace(path) {
 				l.found.setting(name, value)
 			}
 			return value
@@ -81,6 +81,12 @@ func leftForPool(path []string, name string) bool {
 func reachesOut(path []string) bool {
 	return within(path, "mcp_servers") ||
 		within(path, "providers") && len(path) > 2 && path[2] != "limits" && path[2] != "models"
+}
+
+// namesCloudPlace reports whether a value is a cloud's name for something, which may look like a secret and is none.
+func namesCloudPlace(path []string) bool {
+	return within(path, "providers") && len(path) == 3 &&
+		slices.Contains([]string{"region", "profile", "project", "location"}, path[2])
 }
 
 func within(path []string, keys ...string) bool {

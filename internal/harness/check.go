@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,8 +31,10 @@ func Check(ctx context.Context, cfg *config.Config) error {
 			continue
 		}
 		for _, ref := range config.ModelsOf(def) {
-			provider, _, _ := strings.Cut(ref, "/")
-			if err := clis[def.Harness.Kind].accepts(def.Harness, cfg.Providers[provider]); err != nil {
+			provider, modelName, _ := strings.Cut(ref, "/")
+			cli := clis[def.Harness.Kind]
+			err := cmp.Or(cli.accepts(def.Harness, cfg.Providers[provider]), cli.speaksTo(cfg.Providers[provider], modelName))
+			if err != nil {
 				errs = append(errs, fmt.Errorf("agent %s: %w", name, err))
 				break
 			}
@@ -55,8 +58,22 @@ func Check(ctx context.Context, cfg *config.Config) error {
 	return errors.Join(errs...)
 }
 
+// speaksTo refuses a model that its provider serves by another protocol than the CLI's.
+func (c *cli) speaksTo(provider config.Provider, name string) error {
+	if protocol := provider.Protocol(name); protocol != c.protocol {
+		return fmt.Errorf("%s needs the protocol %s, and %s/%s is reached by %s; models.NAME.like says what a deployment is",
+			c.title, c.protocol, provider.Name, name, protocol)
+	}
+	return nil
+}
+
 func (c *cli) accepts(harness *agent.Harness, provider config.Provider) error {
-	if provider.Type != c.protocol {
+	switch provider.Type {
+	case c.protocol, "azure": // which serves the makers' own APIs
+	case "bedrock", "vertex":
+		return fmt.Errorf("%s cannot run on %s: it writes requests for its maker's own API, with features that %s refuses; "+
+			"use the model without a harness", c.title, provider.Name, provider.Type)
+	default:
 		return fmt.Errorf("%s needs a provider of type %s, and %s is of type %s", c.title, c.protocol, provider.Name, provider.Type)
 	}
 	for _, entry := range harness.BuiltinTools {

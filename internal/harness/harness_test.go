@@ -38,6 +38,7 @@ func configure(t *testing.T, url, command, agent string) *config.Config {
 providers:
   local: {type: anthropic, base_url: %q, api_key: dummy-provider-key, headers: {anthropic-beta: of-the-operator}}
   chat: {type: openai-chat, base_url: %[1]q}
+  azure: {base_url: %[1]q, models: {prod: {like: azure/claude-opus-5}}}
 worker: {max_harnesses: 2, batch_share: 0.5, harness_commands: {claude: %q, codex: %[2]q}}
 agents: {desk: {%s}}`, url, command, agent), "runnel.yaml")
 	require.NoError(t, err)
@@ -62,6 +63,10 @@ func TestCheck(t *testing.T) {
 		"no version":             {"unknown", claude, []string{"printed no version", install}},
 		"broken":                 {"broken", claude, []string{"exit status 3", "out of memory", install}},
 		"another protocol":       {supported, claude + ", models: [chat/m]", []string{"needs a provider of type anthropic, and chat is of type openai-chat"}},
+		"a deployment of Claude": {supported, "harness: claude, model: azure/prod", nil},
+		"any other deployment":   {supported, "harness: claude, model: azure/other", []string{"azure/other is reached by openai-responses"}},
+		"bedrock":                {supported, "harness: claude, model: bedrock/anthropic.claude-opus-5", []string{"cannot run on bedrock"}},
+		"vertex":                 {supported, claude + ", models: [vertex/claude-opus-5]", []string{"cannot run on vertex"}},
 		"an unknown tool":        {supported, claude + ", builtin_tools: [shell]", []string{`no built-in tool "shell": choose among Bash, Edit, Read`}},
 		"no such folder":         {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
 	} {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
-	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
 // relay sends a CLI's requests to the provider. It is the transport of an ordinary adapter, and
@@ -19,6 +18,7 @@ import (
 // usage and failures are read, just as for any other agent.
 type relay struct {
 	adapter model.Provider
+	next    http.RoundTripper
 	idle    time.Duration
 
 	request *modelRequest // the one being sent
@@ -27,7 +27,10 @@ type relay struct {
 
 func newRelay(provider providers.Config) (r *relay, err error) {
 	r = &relay{idle: cmp.Or(provider.IdleTimeout, providers.DefaultIdleTimeout)}
-	provider.Transport = r
+	provider.Intercept = func(next http.RoundTripper) http.RoundTripper {
+		r.next = next // which is the same for all of a provider's models
+		return r
+	}
 	r.adapter, err = providers.New(provider)
 	return r, err
 }
@@ -62,7 +65,7 @@ func (r *relay) RoundTrip(adapted *http.Request) (*http.Response, error) {
 			out.Header[name] = values
 		}
 	}
-	response, err := wire.Transport.RoundTrip(out)
+	response, err := r.next.RoundTrip(out)
 	if err != nil {
 		return nil, err
 	}

@@ -33,6 +33,20 @@ type WindowReporter interface {
 	Window(ctx context.Context, model string) int
 }
 
+// Router is a [Provider] whose models speak different protocols, and so do not all take the same tools.
+type Router interface {
+	// Route returns the provider whose Omitted holds for a model.
+	Route(model string) Provider
+}
+
+// Omitted lists the tools of a request that a provider leaves out.
+func Omitted(p Provider, req *Request) []Omission {
+	if router, ok := p.(Router); ok {
+		p = router.Route(req.Model)
+	}
+	return p.Omitted(req.Tools)
+}
+
 // Request is the input of one turn. Providers do not change it.
 type Request struct {
 	Model    string // as the provider names it
@@ -52,7 +66,8 @@ type Request struct {
 
 // ServiceTier returns the tier that a request asks for in its extra fields, or "".
 func (r *Request) ServiceTier() string {
-	tier := cmp.Or(gjson.GetBytes(r.Extra, "service_tier").Str, gjson.GetBytes(r.Extra, "serviceTier").Str)
+	tier := cmp.Or(gjson.GetBytes(r.Extra, "service_tier").Str, gjson.GetBytes(r.Extra, "serviceTier").Str,
+		gjson.GetBytes(r.Extra, "serviceTier.type").Str)
 	if tier == "fast" { // OpenAI's other word for it
 		return "priority"
 	}

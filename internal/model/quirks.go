@@ -42,7 +42,14 @@ const (
 
 	// On gemini.
 
-	Gemini2 // no media in results, no check of signatures, and no response schema beside tools
+	Gemini2   // no media in results, no check of signatures, and no response schema beside tools
+	NoCallIDs // a call or a result is refused for its ID
+
+	// On Bedrock's Converse, which also knows TakesCacheControl and NoReasoningContent.
+
+	NestedEffort  // reasoning is asked for with reasoning.effort
+	NovaReasoning // or with reasoningConfig
+	QwenReasoning // or with reasoning_config
 )
 
 // Has reports whether q includes quirk.

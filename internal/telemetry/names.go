@@ -66,10 +66,20 @@ func usageAttributes(usage *runnelv1.Usage) []attribute.KeyValue {
 	}
 }
 
+// wellKnownProviders are the built-in providers that the conventions call something else.
+var wellKnownProviders = map[string]attribute.KeyValue{
+	"gemini":  semconv.GenAIProviderNameGCPGemini,
+	"vertex":  semconv.GenAIProviderNameGCPVertexAI,
+	"bedrock": semconv.GenAIProviderNameAWSBedrock,
+	"azure":   semconv.GenAIProviderNameAzureAIOpenAI,
+	"mistral": semconv.GenAIProviderNameMistralAI,
+	"xai":     semconv.GenAIProviderNameXAI,
+}
+
 // providerName gives the built-in providers their well-known names.
 func providerName(name string) string {
-	if name == "gemini" {
-		return "gcp.gemini"
+	if known, ok := wellKnownProviders[name]; ok {
+		return known.Value.AsString()
 	}
 	return name
 }

@@ -4,7 +4,6 @@ package anthropic
 import (
 	"cmp"
 	"context"
-	"hash/crc32"
 	"net/url"
 	"slices"
 	"strconv"
@@ -56,25 +55,24 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	return p.client.Stream(ctx, p.url, body, d, &d.Turn)
 }
 
-// prefix is a running checksum of the body. A thinking block is signed with all that came before
-// it, and the API rejects it after any change to that, even one of ours such as a schema added to
-// the system text. So a turn's blocks are bound to the checksum, and left out when it differs.
-type prefix struct {
-	sum    uint32
-	length int
-}
-
-func (p *prefix) binding(j *wire.JSON) string {
-	p.sum, p.length = crc32.Update(p.sum, crc32.IEEETable, j.B[p.length:]), len(j.B)
-	return "anthropic " + strconv.Itoa(p.length) + " " + strconv.FormatUint(uint64(p.sum), 16)
+func newBody(req *model.Request) *wire.JSON {
+	return wire.NewBody(req, req.Tools.Encoded(toolFormat).JSON)
 }
 
 // encode returns the body, and the binding of the turn that will answer it.
 func encode(req *model.Request) (body []byte, binding string) {
+	j := newBody(req).Raw(`{"model":`).Str(req.Model)
+	binding, format, mayThink := writeConversation(j, req, &wire.Prefix{Label: "anthropic"})
+	j.Raw(`],"stream":true,` + cacheControl)
+	writeOptions(j, req, format, mayThink)
+	return j.Raw("}").B, binding
+}
+
+// writeConversation writes the tools, the system text and the messages, whose list it leaves open. It returns
+// the binding of the next turn, and what [writeOptions] needs to know.
+func writeConversation(j *wire.JSON, req *model.Request, before *wire.Prefix) (binding, format string, mayThink bool) {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	messages := rules.With(req.Quirks).Repair(req.Messages)
-	j := wire.NewBody(req, tools)
-	j.Raw(`{"model":`).Str(req.Model)
 	if tools != nil {
 		j.Raw(`,"tools":`).Bytes(tools)
 	} else if slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
@@ -89,12 +87,11 @@ func encode(req *model.Request) (body []byte, binding string) {
 	}
 
 	j.Raw(`,"messages":[`)
-	var before prefix
 	mayThink, opensTurn := true, true
 	for i := range messages {
 		m := &messages[i]
 		if m.Role == model.Assistant {
-			blocks := wire.Blocks(m, before.binding(j))
+			blocks := wire.Blocks(m, before.Binding(j))
 			if req.Quirks.Has(model.NeedsReasoning) {
 				blocks = anyThinking(m)
 			}
@@ -115,10 +112,7 @@ func encode(req *model.Request) (body []byte, binding string) {
 			mayThink, opensTurn = true, true
 		}
 	}
-	binding = before.binding(j) // what follows may change from turn to turn
-	j.Raw(`],"stream":true,` + cacheControl)
-	writeOptions(j, req, format, mayThink)
-	return j.Raw("}").B, binding
+	return before.Binding(j), format, mayThink // what follows may change from turn to turn
 }
 
 // anyThinking returns a turn's blocks for a model that demands thinking back and checks no signature.

@@ -103,12 +103,12 @@ func encode(req *model.Request) []byte {
 			writeMedia(j.Next(`{"role":"user","parts":[`), m.Media)
 			writeText(j, m.Text).Raw("]}")
 		case model.Assistant:
-			writeModel(j, m, bound, gemini2)
+			writeModel(j, m, bound, req.Quirks)
 		case model.ToolResult: // all of a turn's results go in one content
 			if i == 0 || messages[i-1].Role != model.ToolResult {
 				j.Next(`{"role":"user","parts":[`)
 			}
-			writeResult(j, m)
+			writeResult(j, m, req.Quirks)
 			if i == len(messages)-1 || messages[i+1].Role != model.ToolResult {
 				j.Raw("]}")
 			}
@@ -153,16 +153,16 @@ func writeMedia(j *wire.JSON, media []model.Media) *wire.JSON {
 	return j
 }
 
-func writeModel(j *wire.JSON, m *model.Message, binding string, gemini2 bool) {
+func writeModel(j *wire.JSON, m *model.Message, binding string, quirks model.Quirks) {
 	j.Next(`{"role":"model","parts":[`)
-	needsSignature := !gemini2 // on the first call only
+	needsSignature := !quirks.Has(model.Gemini2) // on the first call only
 	call := func(j *wire.JSON, c model.Call, signature []byte) {
 		if needsSignature && signature == nil {
 			signature = unsigned
 		}
 		needsSignature = false
-		j.Next(`{"functionCall":{"id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").
-			Members(signature).Raw("}")
+		writeID(j.Next(`{"functionCall":{`), c.ID, quirks)
+		j.Next(`"name":`).Str(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").Members(signature).Raw("}")
 	}
 	if blocks := wire.Blocks(m, binding); blocks != nil {
 		j.Replay(blocks, m.Calls, call)
@@ -175,12 +175,20 @@ func writeModel(j *wire.JSON, m *model.Message, binding string, gemini2 bool) {
 	j.Raw("]}")
 }
 
-func writeResult(j *wire.JSON, m *model.Message) {
+// writeID may leave the ID out, since results are in the order of their calls.
+func writeID(j *wire.JSON, id string, quirks model.Quirks) {
+	if !quirks.Has(model.NoCallIDs) {
+		j.Raw(`"id":`).Str(id)
+	}
+}
+
+func writeResult(j *wire.JSON, m *model.Message, quirks model.Quirks) {
 	key := `,"response":{"output":`
 	if m.IsError {
 		key = `,"response":{"error":`
 	}
-	j.Next(`{"functionResponse":{"id":`).Str(m.CallID).Raw(`,"name":`).Str(m.Name).Raw(key).Str(m.Text).Raw("}")
+	writeID(j.Next(`{"functionResponse":{`), m.CallID, quirks)
+	j.Next(`"name":`).Str(m.Name).Raw(key).Str(m.Text).Raw("}")
 	if len(m.Media) > 0 {
 		writeMedia(j.Raw(`,"parts":[`), m.Media).Raw("]")
 	}

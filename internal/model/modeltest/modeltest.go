@@ -5,7 +5,7 @@
 //		modeltest.Say("It ships ", "tomorrow."),
 //	))
 //
-// The server's URL is a base URL for all four provider types. A request that a real API would
+// The server's URL is a base URL for every type of provider. A request that a real API would
 // reject gets HTTP 400 and fails the test.
 package modeltest
 

@@ -21,6 +21,7 @@ func TestMissingKeyIsNamed(t *testing.T) {
 	server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 	for name, variable := range map[string]string{
 		"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY", "openrouter": "OPENROUTER_API_KEY",
+		"deepseek": "DEEPSEEK_API_KEY", "mistral": "MISTRAL_API_KEY", "groq": "GROQ_API_KEY", "xai": "XAI_API_KEY",
 	} {
 		require.NoError(t, environment{variable: "key"}.builtins()[name].Check())
 		c := environment{}.builtins()[name]

@@ -24,6 +24,10 @@ var (
 		generationConfig.candidateCount generationConfig.maxOutputTokens generationConfig.temperature
 		generationConfig.responseMimeType generationConfig.responseSchema generationConfig.responseJsonSchema
 		generationConfig.thinkingConfig.thinkingLevel generationConfig.thinkingConfig.thinkingBudget`)
+	converseFields = strings.Fields(`messages system toolConfig promptVariables outputConfig inferenceConfig.maxTokens
+		inferenceConfig.temperature additionalModelRequestFields.tools additionalModelRequestFields.tool_choice
+		additionalModelRequestFields.reasoning.effort additionalModelRequestFields.reasoning_effort
+		additionalModelRequestFields.reasoning_config additionalModelRequestFields.reasoningConfig`)
 )
 
 // CheckExtra reports why extra cannot be a request's Extra at this provider.
@@ -32,7 +36,13 @@ func (c Config) CheckExtra(extra []byte) error {
 	if !fields.IsObject() {
 		return errors.New("expected a mapping of request fields")
 	}
-	if found := findOwned(fields, "", protocols[c.Type].ownFields); found != nil {
+	owned := protocols[c.Type].ownFields
+	if c.IsCloud() { // whichever of its models gets the fields
+		for _, r := range platforms[c.Type].routes {
+			owned = slices.Concat(owned, protocols[r.protocol].ownFields)
+		}
+	}
+	if found := findOwned(fields, "", owned); found != nil {
 		return fmt.Errorf("cannot set %s, which Runnel controls on %s", strings.Join(found, " or "), c.Type)
 	}
 	return nil

@@ -23,8 +23,9 @@ type Settings struct {
 // fit is how a request is sent, given what it asks for.
 type fit struct {
 	Settings
-	quirks model.Quirks
-	levels []string // of reasoning that the model takes; nil if they are not known
+	protocol string
+	quirks   model.Quirks
+	levels   []string // of reasoning that the model takes; nil if they are not known
 }
 
 // Adapted returns a sentence for each of the settings that the model is known not to take as it is, or
@@ -38,28 +39,31 @@ func (c Config) Adapted(asked Settings) ([]string, error) {
 func (c Config) fit(asked Settings) (fit, error) {
 	known := c.Model(asked.Model)
 	name := cmp.Or(known.Like, asked.Model)
-	f := fit{Settings: asked, quirks: c.quirks(name), levels: known.Levels}
-	f.levels = c.protocolLevels(f)
+	f := fit{Settings: asked, protocol: c.Type, quirks: c.quirks(name), levels: known.Levels}
+	if r := c.route(asked.Model); r != nil {
+		f.protocol, f.quirks = r.protocol, f.quirks|r.quirks
+	}
+	f.levels = f.protocolLevels()
 	f.Reasoning = nearestLevel(f.Reasoning, f.levels)
 
 	forbidden := f.quirks.Has(model.NoEffortWithTools) && f.reasons() ||
 		f.quirks.Has(model.NoReasoningWithTools) && f.Reasoning == ""
-	if c.Type == "openai-chat" && f.HasTools && forbidden && !f.turnReasoningOff() {
+	if f.protocol == "openai-chat" && f.HasTools && forbidden && !f.turnReasoningOff() {
 		return f, fmt.Errorf("%s takes no tools on openai-chat: give the provider the type openai-responses", asked.Model)
 	}
 
-	if limit := known.MaxOutput; limit > 0 && c.outputLimit(f) > limit {
+	if limit := known.MaxOutput; limit > 0 && f.outputLimit() > limit {
 		f.MaxTokens = limit
 	}
 	sampling := known.Temperature
-	if c.Type == "anthropic" {
+	if f.protocol == "anthropic" {
 		sampling = cmp.Or(sampling, catalog.WithoutReasoning)
 	}
 	if sampling == catalog.Never || sampling == catalog.WithoutReasoning && f.reasons() ||
 		sampling == catalog.ReasoningOff && f.Reasoning != "off" {
 		f.Temperature, f.HasTemperature = 0, false
 	}
-	if claudeFamily.MatchString(name) {
+	if claudeFamily.MatchString(name) || f.protocol == converseProtocol {
 		f.Temperature = min(f.Temperature, 1)
 	}
 	return f, nil
@@ -77,8 +81,8 @@ func (f *fit) turnReasoningOff() bool {
 }
 
 // protocolLevels returns a model's levels without those that the protocol has no word for.
-func (c Config) protocolLevels(f fit) []string {
-	lacking := protocols[c.Type].lacksLevels
+func (f *fit) protocolLevels() []string {
+	lacking := protocols[f.protocol].lacksLevels
 	if lacking == nil || f.quirks.Has(model.ThinkingBudget) {
 		return f.levels
 	}
@@ -90,8 +94,8 @@ func (c Config) protocolLevels(f fit) []string {
 }
 
 // outputLimit returns the limit that is sent, or 0.
-func (c Config) outputLimit(f fit) int {
-	if c.Type == "anthropic" {
+func (f *fit) outputLimit() int {
+	if f.protocol == "anthropic" {
 		return cmp.Or(f.MaxTokens, anthropic.DefaultMaxTokens)
 	}
 	return f.MaxTokens
@@ -121,7 +125,7 @@ func (c Config) changes(asked Settings, sent fit) (notes []string) {
 	case sent.Reasoning == "off" && asked.Reasoning != "off":
 		note("reasoning is turned off, since the model cannot both reason and take tools on openai-chat; " +
 			"it can on openai-responses")
-	case sent.Reasoning == "off" && sent.quirks.Has(model.ThinksBetweenTools) && c.Type == "anthropic":
+	case sent.Reasoning == "off" && sent.quirks.Has(model.ThinksBetweenTools) && sent.protocol == "anthropic":
 		note("reasoning off is sent as between_tools, the least that the model takes")
 	case sent.Reasoning == asked.Reasoning:
 	case sent.Reasoning != "":

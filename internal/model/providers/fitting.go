@@ -77,7 +77,7 @@ func (p *fitting) mend(
 	var tried []fit
 	for mayBeForASetting(err) && len(tried) < maxRemedies {
 		tried = append(tried, f)
-		f = f.remedied(rejection{err.Error(), p.config.outputLimit(f), len(req.OutputSchema) > 0})
+		f = f.remedied(rejection{err.Error(), f.outputLimit(), len(req.OutputSchema) > 0})
 		if slices.ContainsFunc(tried, f.same) {
 			break
 		}

@@ -48,6 +48,10 @@ func (c Config) Hosted() bool {
 }
 
 func (c Config) service() (s service, byHost bool) {
+	if c.IsCloud() {
+		s, _ = findService(c.Type, "", "")
+		return s, true
+	}
 	base, err := url.Parse(cmp.Or(strings.TrimSpace(c.BaseURL), protocols[c.Type].baseURL))
 	if err != nil { // New reports it
 		return service{}, false

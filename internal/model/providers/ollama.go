@@ -37,7 +37,6 @@ type reportedWindow struct {
 
 func newOllama(p model.Provider, c Config, client *wire.Client) *ollama {
 	o := &ollama{Provider: p, config: c, client: *client}
-	o.client.Transport = wire.Transport // a harness's own replaces the body of whatever it sends
 	o.client.Base.Path = strings.TrimSuffix(strings.TrimRight(client.Base.Path, "/"), "/v1")
 	o.windows, _ = lru.New[string, reportedWindow](256) // the size is valid
 	return o

@@ -85,6 +85,10 @@ var families = []family{
 	{names: regexp.MustCompile(`deepseek|kimi-k|mimo-v`), quirks: model.NeedsReasoning},
 	{names: regexp.MustCompile(`^deepseek-(chat|reasoner|flash|v4)`), quirks: model.SchemaInPrompt | model.ThinkingSwitch},
 	{names: regexp.MustCompile(`deepseek-r1|qwq|qwen.*thinking`), quirks: model.OpensThinking},
+
+	{names: regexp.MustCompile(`gpt-[5-9]|grok-`), quirks: model.NestedEffort, only: []string{"bedrock"}},
+	{names: regexp.MustCompile(`qwen`), quirks: model.QwenReasoning, only: []string{"bedrock"}},
+	{names: regexp.MustCompile(`amazon\.nova`), quirks: model.NovaReasoning, only: []string{"bedrock"}},
 }
 
 // findService returns the service that a provider is, if any, and whether its host says so.

@@ -43,10 +43,13 @@ var remedies = []remedy{
 	when(`stream_options`, with(model.NoStreamOptions)),
 	when(`prompt_cache_breakpoint`, without(model.CacheBreakpoint)),
 	when(`prompt_cache_key`, without(model.TakesCacheKey)),
+	when(`cachePoint|prompt caching`, without(model.TakesCacheControl)),
 	when(about(`\bdeveloper\b`, `role`), without(model.DeveloperMessage)),
 
 	when(`user.{0,20} after .{0,20}tool|roles must alternate`, with(model.NoUserAfterTool)),
 	when(`call.?ids?\b.*(length of 9|length 9|9 (alpha|char))`, with(model.ShortCallIDs)),
+	when(`unknown name .{1,2}id.{1,2} at`, with(model.NoCallIDs)),
+	when(about(`reasoning ?Content`, `(n't support|cannot contain)`), with(model.NoReasoningContent)),
 	when(about(`extra_content`, unknownField), without(model.NeedsCallSignature)),
 	when(about(`thought.?signature`, `missing`), with(model.NeedsCallSignature)),
 	when(about(`reasoning_content`, unknownField), func(f *fit, _ rejection) {

@@ -1,6 +1,7 @@
 package providers_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -16,11 +17,14 @@ import (
 )
 
 func TestTextAndReasoningStream(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		reply := modeltest.Say("Hel", "lo \"😀\"\n<").Thinking("hmhm")
 		reply.Usage = model.Usage{Input: 100, CacheRead: 60, Output: 30, Reasoning: 20}
-		if kind != "gemini" {
+		if to.kind != "gemini" {
 			reply.Usage.CacheWrite = 10
+		}
+		if to.kind == "converse" {
+			reply.Usage.Reasoning = 0 // it is not counted apart
 		}
 		received := make(chan struct{}, 2)
 		reply.After = func(int) { <-received } // so a delta that is held back stalls the stream
@@ -29,7 +33,7 @@ func TestTextAndReasoningStream(t *testing.T) {
 		req := ask()
 		req.System, req.MaxTokens, req.Temperature, req.CacheKey = "Be brief.", 99, new(0.25), strings.Repeat("k", 80)
 		var deltas []model.Delta
-		resp, err := server.Provider(kind).Stream(t.Context(), req, func(d model.Delta) {
+		resp, err := to.at(t, server).Stream(t.Context(), req, func(d model.Delta) {
 			if deltas = append(deltas, d); !d.Reasoning {
 				received <- struct{}{}
 			}
@@ -41,16 +45,16 @@ func TestTextAndReasoningStream(t *testing.T) {
 		require.Equal(t, reply.Usage, resp.Usage)
 
 		seen := server.Requests()[0]
-		require.Equal(t, []any{"m", "Be brief.", "hi", 99, 0.25}, []any{seen.Model, seen.System, seen.Input(), seen.MaxTokens, *seen.Temperature})
+		require.Equal(t, []any{to.name("m"), "Be brief.", "hi", 99, 0.25}, []any{seen.Model, seen.System, seen.Input(), seen.MaxTokens, *seen.Temperature})
 	})
 }
 
 func TestToolLoopKeepsBytes(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		const arguments = `{"z":9007199254740993,"a":"é<"}`
 		const schema = `{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{}}}`
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("Looking.").Call("get", arguments).Call("get", ""), modeltest.Say("Done.")))
-		p, req := server.Provider(kind), ask()
+		p, req := to.at(t, server), ask()
 		req.Tools = model.NewToolset([]model.Tool{{Name: "get", Description: "Gets.", Schema: []byte(schema)}})
 
 		calls := advance(t, p, req).Calls
@@ -59,6 +63,11 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 		require.Equal(t, "Done.", advance(t, p, req).Text)
 
 		seen := server.Requests()[1]
+		if to.builtin == "mistral" || to.builtin == "vertex" && to.kind == "gemini" { // they do not get the IDs as they were
+			for i, c := range seen.Messages[1].Calls {
+				calls[i].ID, req.Messages[2+i].CallID = c.ID, c.ID
+			}
+		}
 		require.Equal(t, req.Tools.Tools(), seen.Tools)
 		require.Equal(t, assistant("Looking.", calls...), seen.Messages[1])
 		require.Equal(t, req.Messages[2:4], seen.Results())
@@ -66,14 +75,14 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 }
 
 func TestToolsAreCalledByRealName(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		long := strings.Repeat("n", 99)
 		names := []string{"a.b", "a_b", long + "1", long + "2", "7up"}
 		var reply modeltest.Reply
 		for _, name := range append(names, "unknown") {
 			reply = reply.Call(name, "")
 		}
-		p, req := modeltest.Start(t, modeltest.Steps(reply)).Provider(kind), ask()
+		p, req := to.at(t, modeltest.Start(t, modeltest.Steps(reply))), ask()
 		for _, req.Tools = range []*model.Toolset{toolset(names...), toolset("other")} { // then known only from history
 			var called []string
 			for _, c := range advance(t, p, req).Calls {
@@ -85,7 +94,7 @@ func TestToolsAreCalledByRealName(t *testing.T) {
 }
 
 func TestUnusableToolsAreOmitted(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		tools := []model.Tool{
 			{Name: "union", Schema: []byte(`{"$schema":"x","oneOf":[{"properties":{"a":{"const":"x"}}},{"properties":{"b":{"type":"array"}}}]}`)},
 			{Name: "scalar", Schema: []byte(`{"type":"string"}`)},
@@ -95,13 +104,13 @@ func TestUnusableToolsAreOmitted(t *testing.T) {
 			tools = append(tools, model.Tool{Name: fmt.Sprint("t", i)})
 		}
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
-		p, req := server.Provider(kind), ask()
+		p, req := to.at(t, server), ask()
 		req.Tools = model.NewToolset(tools)
 		advance(t, p, req)
 
 		offered, omitted := server.Requests()[0].ToolNames(), p.Omitted(req.Tools)
 		require.Equal(t, []string{"union", "t0"}, offered[:2])
-		require.Len(t, offered, map[string]int{"openai-chat": 128, "openai-responses": 128, "anthropic": 521, "gemini": 512}[kind])
+		require.Len(t, offered, map[string]int{"openai-chat": 128, "openai-responses": 128, "anthropic": 521, "gemini": 512, "converse": 521}[to.kind])
 		require.Len(t, omitted, len(tools)-len(offered))
 		require.Equal(t, model.Omission{Tool: "scalar", Reason: "its schema cannot be adapted: its arguments are not an object"}, omitted[0])
 		require.Empty(t, p.Omitted(nil))
@@ -109,7 +118,7 @@ func TestUnusableToolsAreOmitted(t *testing.T) {
 }
 
 func TestReasoningIsReplayedOnAnyWorker(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		script := modeltest.Steps(
 			modeltest.Call("a.b", `{"n":1}`).Call("a.b", "").Thinking("first"),
 			modeltest.Say(" ").Call("a.b", "").Thinking("second"),
@@ -119,21 +128,21 @@ func TestReasoningIsReplayedOnAnyWorker(t *testing.T) {
 		req.System, req.Reasoning, req.Tools = "Think.", "high", toolset("a.b")
 		replayed := func(req model.Request) []string {
 			server := modeltest.Start(t, script)
-			advance(t, server.Provider(kind), &req)
+			advance(t, to.at(t, server), &req)
 			return server.Requests()[0].Replayed
 		}
 		for range 3 {
-			advance(t, modeltest.Start(t, script).Provider(kind), req)
+			advance(t, to.at(t, modeltest.Start(t, script)), req)
 		}
 		req.Messages = slices.Clip(append(req.Messages, user("Again.")))
-		all := []string{"first", "second", "third"}
+		all := to.takesBack("first", "second", "third")
 		require.Equal(t, all, replayed(*req))
 
 		other := *req
 		other.Model = "other"
 		require.Empty(t, replayed(other))
 
-		if kind == "anthropic" { // alone in binding signatures to what came before
+		if to.kind == "anthropic" || to.kind == "converse" { // they bind signatures to what came before
 			all = nil
 		}
 		for _, change := range []func(*model.Request){
@@ -150,15 +159,19 @@ func TestReasoningIsReplayedOnAnyWorker(t *testing.T) {
 }
 
 func TestConversationMovesBetweenProviders(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Call("a", "").Thinking("hm")))
 		req := ask()
 		req.Tools = toolset("a")
 		for _, from := range []string{"gemini", "anthropic", "openai-responses", "openai-chat"} {
 			advance(t, server.Provider(from), req)
 		}
-		advance(t, server.Provider(kind), req)
-		require.Equal(t, []string{"hm"}, server.Requests()[4].Replayed) // its own turn, and no other's
+		advance(t, to.at(t, server), req)
+		if to.builtin != "" { // none of those turns was its own
+			require.Empty(t, server.Requests()[4].Replayed)
+			advance(t, to.at(t, server), req)
+		}
+		require.Equal(t, to.takesBack("hm"), server.Requests()[len(server.Requests())-1].Replayed) // its own turn, and no other's
 	})
 }
 
@@ -178,8 +191,8 @@ func TestAnyHistoryIsAccepted(t *testing.T) {
 		"broken arguments": slices.Concat(call("1", "a", `{"a":`), call("2", "a", `[1]`), call("3", "a", ""), call("4", "a", "{\"a\":\"\xff\"}")),
 		"user after calls": append(call("1", "a", "{}"), user("stop"), user("now")),
 	}
-	eachType(t, func(t *testing.T, kind string) {
-		p := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok"))).Provider(kind)
+	eachTarget(t, func(t *testing.T, to target) {
+		p := to.at(t, modeltest.Start(t, modeltest.Steps(modeltest.Say("ok"))))
 		for name, history := range histories {
 			for _, tools := range []*model.Toolset{nil, toolset(), toolset("a")} {
 				before := fmt.Sprint(history)
@@ -192,12 +205,13 @@ func TestAnyHistoryIsAccepted(t *testing.T) {
 }
 
 func TestRepairsLoseNothing(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 		c := model.Call{ID: "1", Name: "a", Arguments: `{"a":`}
-		advance(t, server.Provider(kind), ask(user("there"), assistant("", c), result(c, "bad \xe2M")))
+		advance(t, to.at(t, server), ask(user("there"), assistant("", c), result(c, "bad \xe2M")))
 		seen := server.Requests()[0]
-		require.Empty(t, seen.Tools)
+		require.NotContains(t, seen.ToolNames(), "a")
+		require.Equal(t, to.kind == "converse", len(seen.Tools) > 0) // which cannot do without a placeholder
 		require.Equal(t, "hi\n\nthere", seen.Input())
 		require.JSONEq(t, `{"invalid_arguments":"{\"a\":"}`, seen.Messages[1].Calls[0].Arguments)
 		require.Equal(t, "bad \uFFFDM", seen.Last().Text)
@@ -212,7 +226,7 @@ func TestMediaArriveOrAreNamed(t *testing.T) {
 		{Type: "application/zip", Name: "a.zip", Data: []byte("PK")},
 		{Type: "audio/wav", Name: "a.wav", Data: []byte("RIFF")},
 	}
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		a, b := model.Call{ID: "1", Name: "a"}, model.Call{ID: "2", Name: "a"}
 		withMedia := result(a, "")
 		withMedia.Media = media
@@ -222,7 +236,7 @@ func TestMediaArriveOrAreNamed(t *testing.T) {
 				{user("hi"), assistant("", a, b), withMedia, result(b, "ok")},
 			} {
 				server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
-				advance(t, server.Provider(kind), &model.Request{Model: name, Messages: history})
+				advance(t, to.at(t, server), &model.Request{Model: name, Messages: history})
 				var text, data string
 				for _, m := range server.Requests()[0].Messages {
 					text += m.Text
@@ -232,7 +246,7 @@ func TestMediaArriveOrAreNamed(t *testing.T) {
 				}
 				require.Contains(t, text, "file body")
 				require.Contains(t, text, "a.zip (application/zip) of 2 bytes")
-				if kind == "openai-chat" || kind == "gemini" {
+				if to.kind == "openai-chat" || to.kind == "gemini" {
 					require.Equal(t, "\x89PNG%PDFRIFF", data)
 				} else {
 					require.Equal(t, "\x89PNG%PDF", data)
@@ -244,15 +258,19 @@ func TestMediaArriveOrAreNamed(t *testing.T) {
 }
 
 func TestOutputSchemaReachesTheModel(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		seen := func(name, schema string, tools *model.Toolset) modeltest.Conversation {
 			server := modeltest.Start(t, modeltest.Steps(modeltest.Say("{}")))
 			req := ask()
 			req.Model, req.System, req.OutputSchema, req.Tools = name, "Be brief.", []byte(schema), tools
-			advance(t, server.Provider(kind), req)
+			advance(t, to.at(t, server), req)
 			return server.Requests()[0]
 		}
 		const closed = `{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"],"additionalProperties":false}`
+		if to.kind == "converse" || to.builtin == "deepseek" {
+			require.Contains(t, seen("m", closed, nil).System, closed)
+			return
+		}
 		require.Equal(t, closed, string(seen("m", closed, nil).OutputSchema))
 		require.Contains(t, string(seen("m", `{"type":"object","properties":{"n":{"type":"integer","minimum":7}}}`, nil).OutputSchema), "7")
 
@@ -263,7 +281,7 @@ func TestOutputSchemaReachesTheModel(t *testing.T) {
 		require.Contains(t, inWords.System, recursive)
 
 		withTools := seen("gemini-2.5-flash", closed, toolset("a"))
-		require.Equal(t, kind == "openai-chat" || kind == "gemini", strings.Contains(withTools.System, closed))
+		require.Equal(t, to.kind == "openai-chat" || to.kind == "gemini", strings.Contains(withTools.System, closed))
 	})
 }
 
@@ -314,7 +332,7 @@ func TestBudgetedThinkingWaitsOutAForeignToolLoop(t *testing.T) {
 
 func TestBadEndingsAreNeverSuccess(t *testing.T) {
 	partial := modeltest.Say("Hel").Call("rm", `{"path":"/"}`)
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		for _, c := range []struct {
 			reply   modeltest.Reply
 			want    model.Failure
@@ -325,11 +343,11 @@ func TestBadEndingsAreNeverSuccess(t *testing.T) {
 			{partial.Ending(modeltest.Truncated), model.Truncated, "limit"},
 			{partial.Ending(modeltest.Refused), model.Refused, "declined"},
 			{modeltest.TooLong(), model.TooLong, "too long"},
-			{modeltest.Fail(http.StatusUnauthorized, "bad key"), model.Rejected, "scripted: HTTP 401: bad key"},
+			{modeltest.Fail(http.StatusUnauthorized, "bad key"), model.Rejected, cmp.Or(to.builtin, "scripted") + ": HTTP 401: bad key"},
 			{modeltest.Fail(529, "busy"), model.Transient, "busy"},
 			{modeltest.Fail(http.StatusTooManyRequests, "slow down", "Retry-After", "2"), model.RateLimited, "slow down"},
 		} {
-			p := modeltest.Start(t, modeltest.Sequence(c.reply, modeltest.Say("Hello"))).Provider(kind)
+			p := to.at(t, modeltest.Start(t, modeltest.Sequence(c.reply, modeltest.Say("Hello"))))
 			failed := failure(t, p, c.want)
 			require.Contains(t, failed.Message, c.message)
 			require.Equal(t, c.want == model.RateLimited, failed.RetryAfter == 2*time.Second)
@@ -342,14 +360,14 @@ func TestBadEndingsAreNeverSuccess(t *testing.T) {
 }
 
 func TestCancellingEndsTheRequest(t *testing.T) {
-	eachType(t, func(t *testing.T, kind string) {
+	eachTarget(t, func(t *testing.T, to target) {
 		left := make(chan struct{})
 		server := modeltest.Start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {
 			return modeltest.Reply{Chunks: []string{"a"}, After: func(int) { <-ctx.Done(); close(left) }}
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		_, err := server.Provider(kind).Stream(ctx, ask(), func(model.Delta) { cancel() })
+		_, err := to.at(t, server).Stream(ctx, ask(), func(model.Delta) { cancel() })
 		require.Equal(t, context.Canceled, err)
 		<-left
 	})

@@ -45,6 +45,7 @@ type anthropic struct {
 	ServiceTier string `json:"service_tier"`
 
 	prefix string // a digest of what has been read so far
+	resold bool   // by a cloud, which has the version in the body
 }
 
 type anthropicBlock struct {
@@ -92,6 +93,7 @@ func (x *anthropic) read(c *Conversation) error {
 			return fmt.Errorf("message %d: %w", i, err)
 		}
 		thought = c.Last().Role != model.User && (thought || m.Content[0].Type == "thinking")
+		m.Content[len(m.Content)-1].Cache = nil // a signature does not cover where the cache ends
 		x.extendPrefix(m)
 	}
 	if x.Thinking.Type == "enabled" && len(c.Messages) > 0 && c.Last().Role == model.ToolResult && !thought {
@@ -107,7 +109,7 @@ func (x *anthropic) extendPrefix(more ...any) {
 func (x *anthropic) readOptions(c *Conversation) error {
 	thinks := x.Thinking.Type == "enabled" || x.Thinking.Type == "adaptive"
 	switch {
-	case c.Header.Get("Anthropic-Version") == "" || !x.Stream || x.MaxTokens < 1:
+	case c.Header.Get("Anthropic-Version") == "" && !x.resold || !x.Stream || x.MaxTokens < 1:
 		return errors.New("anthropic-version, stream and max_tokens are required")
 	case x.Thinking.Type == "enabled" && (x.Thinking.Budget < 1024 || x.Thinking.Budget >= x.MaxTokens):
 		return errors.New("the thinking budget must be at least 1024 and below max_tokens")

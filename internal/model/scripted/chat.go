@@ -178,7 +178,7 @@ func (x *chat) write(s *stream, r Reply) {
 	case Finished:
 	}
 	chunk([]object{{"index": 0, "delta": object{}, "finish_reason": finish}}, nil)
-	if u := r.Usage; x.StreamOptions.IncludeUsage {
+	if u := r.Usage; x.StreamOptions.IncludeUsage || strings.HasPrefix(x.Model, "mistral-") { // which sends it unasked
 		chunk([]object{}, object{
 			"prompt_tokens": u.Input, "completion_tokens": u.Output, "total_tokens": u.Input + u.Output,
 			"prompt_tokens_details":     object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},

@@ -41,8 +41,9 @@ type gemini struct {
 		}
 	}
 
-	model string
-	old   bool
+	model    string
+	old      bool
+	onVertex bool
 }
 
 type geminiPart struct {
@@ -109,6 +110,11 @@ func (x *gemini) readOptions(c *Conversation) (err error) {
 func (x *gemini) readContent(c *Conversation, role string, parts []geminiPart) error {
 	if len(parts) == 0 {
 		return errors.New("parts must not be empty")
+	}
+	if x.onVertex {
+		if err := withoutIDs(c, parts); err != nil {
+			return err
+		}
 	}
 	if parts[0].FunctionResponse == nil {
 		m := model.Message{Role: map[string]model.Role{"user": model.User, "model": model.Assistant}[role]}

@@ -38,7 +38,7 @@ type exchange interface {
 type object = map[string]any
 
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := Conversation{Header: r.Header}
+	c := Conversation{Path: r.URL.RequestURI(), Header: r.Header}
 	x := route(r, &c)
 	if x == nil || r.Method != http.MethodPost {
 		http.NotFound(w, r)
@@ -74,6 +74,9 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func route(r *http.Request, c *Conversation) exchange {
+	if x := routeCloud(r, c); x != nil {
+		return x
+	}
 	switch path := r.URL.Path; {
 	case strings.HasSuffix(path, "/chat/completions"):
 		c.Protocol = "openai-chat"
@@ -114,6 +117,7 @@ func newID(kind string) string { return kind + "_" + rand.Text() }
 type stream struct {
 	w       http.ResponseWriter
 	newline string
+	wrap    func(event object) // if set, writes typed events in another framing
 }
 
 func (s *stream) data(v object) { s.raw(marshal(v)) }
@@ -123,6 +127,10 @@ func (s *stream) raw(data []byte) { _, _ = fmt.Fprintf(s.w, "data: %s%s%[2]s", d
 // typed writes an event that is named both in its header and in its data.
 func (s *stream) typed(kind string, v object) {
 	v["type"] = kind
+	if s.wrap != nil {
+		s.wrap(v)
+		return
+	}
 	_, _ = fmt.Fprintf(s.w, "event: %s%s", kind, s.newline)
 	s.data(v)
 }

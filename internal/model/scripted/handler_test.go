@@ -1,6 +1,7 @@
 package scripted_test
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -39,6 +40,15 @@ func TestBrokenRequestsAreRejected(t *testing.T) {
 		{"gemini", `"thoughtSignature":`, `"text":`, "signature"},
 		{"gemini", `"thoughtSignature":"`, `"thoughtSignature":"AAAA`, "signature"},
 		{"gemini", `"text":"hi"`, `"text":""`, "empty"},
+		{"vertex/m", `"functionCall":{`, `"functionCall":{"id":"1",`, "unknown name"},
+		{"vertex/claude", `"stream":true`, `"stream":true,"cache_control":{}`, "Extra inputs"},
+		{"vertex/claude", `vertex-2023-10-16`, `2023-06-01`, "anthropic_version"},
+		{"bedrock/claude", `"max_tokens"`, `"stream":true,"max_tokens"`, "Extra inputs"},
+		{"bedrock/claude", `"max_tokens"`, `"model":"claude","max_tokens"`, "Extra inputs"},
+		{"bedrock/m", `"text":"hi"`, `"text":"ho"`, "signature"},
+		{"bedrock/m", `"text":"ok"}]}}`, `"text":"ok"}]}},{"text":"a"}`, "alone"},
+		{"bedrock/m", `"text":"ok"}]`, `"text":"ok"}],"status":"error"`, "unknown field"},
+		{"bedrock/m", `"text":"System."}`, `"text":"System."},{"cachePoint":{}}`, "unsupported by this model"},
 	} {
 		handler := scripted.Handler{Script: scripted.Steps(scripted.Call("get", "").Thinking("hm"))}
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -51,11 +61,12 @@ func TestBrokenRequestsAreRejected(t *testing.T) {
 			handler.ServeHTTP(w, r)
 		}))
 		t.Cleanup(server.Close)
-		p, err := providers.New(providers.Config{Type: c.kind, BaseURL: server.URL})
+		kind, name, _ := strings.Cut(c.kind, "/")
+		p, err := providers.New(providers.Config{Type: kind, BaseURL: server.URL, APIKey: "key"}) // so a cloud needs no sign-in
 		require.NoError(t, err)
 
 		req := &model.Request{
-			Model: "m", System: "System.", Tools: model.NewToolset([]model.Tool{{Name: "get"}}),
+			Model: cmp.Or(name, "m"), System: "System.", Tools: model.NewToolset([]model.Tool{{Name: "get"}}),
 			Messages: []model.Message{{Role: model.User, Text: "hi"}},
 		}
 		resp, err := p.Stream(t.Context(), req, nil)

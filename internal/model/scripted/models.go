@@ -12,7 +12,8 @@ import (
 // the model table, so that they can be a check on it.
 
 func named(c *Conversation, pattern string) bool {
-	return regexp.MustCompile(`^(` + pattern + `)`).MatchString(c.Model)
+	const reseller = `([a-z-]+\.)*` // Bedrock puts a region and a maker first
+	return regexp.MustCompile(`^` + reseller + `(` + pattern + `)`).MatchString(c.Model)
 }
 
 // refusedLevels are the values of [Conversation.Reasoning] that models lack, in the protocols' own terms.

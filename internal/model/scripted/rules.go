@@ -21,6 +21,7 @@ var limits = map[string]struct {
 	"openai-responses": {regexp.MustCompile(`^[\w-]{1,64}$`), regexp.MustCompile(`^.{1,64}$`), 128},
 	"anthropic":        {regexp.MustCompile(`^[\w-]{1,128}$`), regexp.MustCompile(`^[\w-]+$`), 10000},
 	"gemini":           {regexp.MustCompile(`^[a-zA-Z_][\w.:-]{0,127}$`), regexp.MustCompile(``), 512},
+	"converse":         {regexp.MustCompile(`^[\w-]{1,64}$`), regexp.MustCompile(`^[\w.:-]{1,64}$`), 10000},
 }
 
 func checkConversation(c *Conversation) error {

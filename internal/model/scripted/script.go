@@ -1,5 +1,5 @@
-// Package scripted is a model server whose answers come from a Go function. It speaks all four
-// protocols on one URL, and rejects what the real APIs are known to reject.
+// Package scripted is a model server whose answers come from a Go function. It speaks every
+// protocol on one URL, and rejects what the real APIs are known to reject.
 //
 // It shares no code with the adapters, so that it can be a check on them.
 package scripted
@@ -19,7 +19,7 @@ type Script func(ctx context.Context, c Conversation) Reply
 
 // Conversation is a request, alike for every protocol. Tools are named as the model sees them.
 type Conversation struct {
-	Protocol string // openai-chat, openai-responses, anthropic or gemini
+	Protocol string // openai-chat, openai-responses, anthropic, gemini or converse
 	Model    string
 	System   string
 	Messages []model.Message // never empty
@@ -31,6 +31,7 @@ type Conversation struct {
 	Reasoning    string // in the protocol's own terms
 	OutputSchema []byte // if given natively; otherwise it is part of System
 
+	Path   string // as it was sent, with the query
 	Header http.Header
 	Body   []byte
 }

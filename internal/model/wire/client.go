@@ -55,6 +55,8 @@ type Client struct {
 	Header    http.Header
 	Idle      time.Duration // the longest silence, from sending the request onward
 	Secrets   []string      // removed from error messages
+	// FetchedSecrets, if set, returns more of them: the tokens that the transport has signed in with.
+	FetchedSecrets func() []string
 }
 
 // Decoder turns one protocol's events into a [Turn].
@@ -88,7 +90,7 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 		return nil, ctx.Err()
 	}
 	failed := asError(err, watch)
-	failed.Status, failed.Usage, failed.Streamed = status, turn.Usage, turn.streamed
+	failed.Status, failed.Usage, failed.Streamed = cmp.Or(status, failed.Status), turn.Usage, turn.streamed
 	failed.Message = c.Name + ": " + c.scrub(failed.Message)
 	return nil, failed
 }
@@ -212,7 +214,11 @@ const maxMessage = 2000
 
 // scrub makes a provider's words safe to store. Secrets go first, so that no cut leaves part of one.
 func (c *Client) scrub(message string) string {
-	for _, secret := range c.Secrets {
+	secrets := c.Secrets
+	if c.FetchedSecrets != nil {
+		secrets = append(c.FetchedSecrets(), secrets...)
+	}
+	for _, secret := range secrets {
 		message = strings.ReplaceAll(message, secret, "[runnel:redacted]")
 	}
 	message = strings.ToValidUTF8(strings.TrimSpace(message), "\uFFFD")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -32,7 +33,11 @@ func statusError(resp *http.Response, body []byte) error {
 	if status/100 == 3 {
 		return Fail(model.Rejected, "HTTP %d: redirects are not followed; set the base URL to the final address", status)
 	}
-	e := readProblem(body).classify(status)
+	meant := status
+	if strings.HasPrefix(resp.Header.Get("X-Amzn-Errortype"), "ServiceQuotaExceeded") { // a 400 that a wait mends
+		meant = http.StatusTooManyRequests
+	}
+	e := readProblem(body).classify(meant)
 	e.Message = fmt.Sprintf("HTTP %d: %s", status, cmp.Or(e.Message, http.StatusText(status)))
 	switch advice := resp.Header.Get("X-Should-Retry"); {
 	case advice == "true" && e.Failure == model.Rejected && !e.NoQuota:

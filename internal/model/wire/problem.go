@@ -68,7 +68,7 @@ func readProblem(body []byte) problem {
 		e = inner
 	}
 	p := problem{
-		message: cmp.Or(e.Get("message").Str, e.Get("error").Str, e.Get("detail").Str, string(body)),
+		message: cmp.Or(e.Get("message").Str, e.Get("Message").Str, e.Get("error").Str, e.Get("detail").Str, string(body)),
 		code:    e.Get("code").String(),
 		kind:    cmp.Or(e.Get("type").Str, e.Get("status").Str),
 		detail:  cmp.Or(e.Get("details.error_code").Str, e.Get("details.#.violations.#.quotaId").Raw),
@@ -124,7 +124,7 @@ func (p problem) classify(status int) *model.Error {
 		e.Failure = model.RateLimited
 	case limited, status == http.StatusRequestEntityTooLarge, overflows(all):
 		e.Failure, e.Window = model.TooLong, cmp.Or(max(p.window, 0), statedWindow(p.message))
-	case badCallWords.MatchString(all):
+	case badCallWords.MatchString(all), status == http.StatusFailedDependency: // Bedrock's status for a model's fault
 		e.Failure = model.Transient
 	case badRequestWords.MatchString(p.message):
 	case status == 0:

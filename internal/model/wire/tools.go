@@ -17,6 +17,7 @@ type ToolFormat struct {
 	Limit       int    // the most tools in a request; 0 for no limit
 	Open, Close string // what surrounds a definition's members
 	SchemaKey   string
+	SchemaOpen  string // what stands between the key and the schema; Close ends it
 }
 
 // EncodeTools implements [model.Encoder].
@@ -49,7 +50,7 @@ func (f *ToolFormat) EncodeTools(tools []model.Tool) model.Encoding {
 		if t.Description != "" {
 			j.Next(`"description":`).Str(t.Description)
 		}
-		j.Next("").Str(f.SchemaKey).Raw(":").Raw(adapted).Raw(f.Close)
+		j.Next("").Str(f.SchemaKey).Raw(":").Raw(f.SchemaOpen).Raw(adapted).Raw(f.Close)
 	}
 	if offered > 0 {
 		enc.JSON = j.Raw("]").B

@@ -1,0 +1,181 @@
+// Package converse speaks Amazon Bedrock's ConverseStream protocol, which serves all makers' models there.
+// It reads server-sent events: package bedrock turns AWS's own framing into those.
+package converse
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/bedrock"
+	"github.com/runnel-dev/runnel/internal/model/schema"
+	"github.com/runnel-dev/runnel/internal/model/wire"
+)
+
+const (
+	maxImage    = 3_750_000
+	maxDocument = 4_500_000
+	// A history with calls needs some tool to be defined, and the protocol has no way to forbid its use.
+	noTools = `[{"toolSpec":{"name":"unavailable","description":"No tool is available. Never call this.",` +
+		`"inputSchema":{"json":{"type":"object","properties":{}}}}}]`
+)
+
+var (
+	// Anthropic's dialect is the strictest, and an inference profile's ARN does not tell whether it is Claude.
+	toolFormat = &wire.ToolFormat{
+		Dialect: schema.Anthropic, Open: `{"toolSpec":{`, SchemaKey: "inputSchema", SchemaOpen: `{"json":`, Close: "}}}",
+	}
+	// Only some models take an error flag, media in a result, or anything beside results in a message.
+	rules = wire.Rules{
+		NoUserAfterTool: true,
+		Takes: func(m model.Media) bool {
+			return wire.IsImage(m) && len(m.Data) <= maxImage || wire.IsPDF(m) && len(m.Data) <= maxDocument
+		},
+		ResultTakes: func(model.Media) bool { return false },
+	}
+)
+
+type provider struct {
+	*wire.ToolFormat
+	client *wire.Client
+}
+
+// New returns the provider behind client.
+func New(client *wire.Client) model.Provider {
+	return &provider{ToolFormat: toolFormat, client: client}
+}
+
+func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+	body, binding := encode(req)
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: binding}
+	return p.client.Stream(ctx, bedrock.ModelURL(req.Model, "converse-stream"), body, d, &d.Turn)
+}
+
+// encode returns the body, and the binding of the turn that will answer it.
+func encode(req *model.Request) (body []byte, binding string) {
+	tools := req.Tools.Encoded(toolFormat).JSON
+	messages := rules.With(req.Quirks).Repair(req.Messages)
+	if tools == nil && slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
+		tools = []byte(noTools)
+	}
+	j := wire.NewBody(req, tools).Raw("{")
+	if tools != nil {
+		j.Raw(`"toolConfig":{"tools":`).Bytes(tools).Raw("}")
+	}
+	writeSystem(j, req)
+
+	j.Next(`"messages":[`)
+	before := wire.Prefix{Label: "converse " + req.Model}
+	documents := 0
+	for i := range messages {
+		switch m := &messages[i]; m.Role {
+		case model.User:
+			writeUser(j, m, &documents)
+		case model.Assistant:
+			blocks := wire.Blocks(m, before.Binding(j))
+			if req.Quirks.Has(model.NoReasoningContent) {
+				blocks = nil
+			}
+			writeAssistant(j, m, blocks)
+		case model.ToolResult: // all of a turn's results go in one message
+			if i == 0 || messages[i-1].Role != model.ToolResult {
+				j.Next(`{"role":"user","content":[`)
+			}
+			j.Next(`{"toolResult":{"toolUseId":`).Str(m.CallID).Raw(`,"content":[{"text":`).Str(m.Text).Raw("}]}}")
+			if i == len(messages)-1 || messages[i+1].Role != model.ToolResult {
+				j.Raw("]}")
+			}
+		}
+	}
+	binding = before.Binding(j) // what follows may change from turn to turn
+	j.Raw(`],"inferenceConfig":{`)
+	if req.MaxTokens > 0 {
+		j.Next(`"maxTokens":`).Int(req.MaxTokens)
+	}
+	if req.Temperature != nil {
+		j.Next(`"temperature":`).Float(*req.Temperature)
+	}
+	j.Raw("}")
+	writeReasoningLevel(j, req)
+	return j.Raw("}").B, binding
+}
+
+func writeSystem(j *wire.JSON, req *model.Request) {
+	system := req.System
+	if len(req.OutputSchema) > 0 { // few models take one natively, and each a different part of JSON Schema
+		system = wire.AskForJSON(req)
+	}
+	if strings.TrimSpace(system) == "" {
+		return
+	}
+	j.Next(`"system":[{"text":`).Str(system).Raw("}")
+	if req.Quirks.Has(model.TakesCacheControl) {
+		j.Next(`{"cachePoint":{"type":"default"}}`)
+	}
+	j.Raw("]")
+}
+
+// writeReasoningLevel uses the model's own words, which Bedrock passes on.
+func writeReasoningLevel(j *wire.JSON, req *model.Request) {
+	if req.Reasoning == "" || req.Reasoning == "off" && req.Quirks.Has(model.NovaReasoning) {
+		return
+	}
+	effort := wire.OpenAIEffort(req.Reasoning)
+	j.Next(`"additionalModelRequestFields":{`)
+	switch {
+	case req.Quirks.Has(model.NovaReasoning):
+		j.Raw(`"reasoningConfig":{"type":"enabled","maxReasoningEffort":`).Str(effort).Raw("}")
+	case req.Quirks.Has(model.QwenReasoning):
+		j.Raw(`"reasoning_config":`).Str(effort)
+	case req.Quirks.Has(model.NestedEffort):
+		j.Raw(`"reasoning":{"effort":`).Str(effort).Raw("}")
+	default:
+		j.Raw(`"reasoning_effort":`).Str(effort)
+	}
+	j.Raw("}")
+}
+
+// writeUser numbers documents, since their names must differ, may hold few characters, and are read by the model.
+func writeUser(j *wire.JSON, m *model.Message, documents *int) {
+	j.Next(`{"role":"user","content":[`)
+	text := m.Text
+	for _, media := range m.Media {
+		if wire.IsPDF(media) {
+			*documents++
+			j.Next(`{"document":{"format":"pdf","name":`).Str("Document " + strconv.Itoa(*documents))
+			if text == "" { // a document is refused without a text beside it
+				text = "(see the attachments)"
+			}
+		} else {
+			j.Next(`{"image":{"format":`).Str(strings.TrimPrefix(media.Type, "image/"))
+		}
+		j.Raw(`,"source":{"bytes":`).Base64(media.Data).Raw("}}}")
+	}
+	writeText(j, text)
+	j.Raw("]}")
+}
+
+func writeText(j *wire.JSON, text string) {
+	if strings.TrimSpace(text) != "" {
+		j.Next(`{"text":`).Str(text).Raw("}")
+	}
+}
+
+func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
+	j.Next(`{"role":"assistant","content":[`)
+	if blocks != nil {
+		j.Replay(blocks, m.Calls, writeCall)
+	} else {
+		writeText(j, m.Text)
+		for _, c := range m.Calls {
+			writeCall(j, c, nil)
+		}
+	}
+	j.Raw("]}")
+}
+
+func writeCall(j *wire.JSON, c model.Call, _ []byte) {
+	j.Next(`{"toolUse":{"toolUseId":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}}")
+}
