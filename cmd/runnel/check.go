@@ -35,17 +35,27 @@ func init() {
 		Short: "Check the configuration, its keys and its MCP servers",
 		Long: `Check the configuration and its chains, that each agent's models have their keys,
 take its settings and are not retired, and that each MCP server connects and has
-the tools that the agents name. It calls no model and no tool.`,
+the tools that the agents name. It calls no tool of theirs, and no model unless
+--models or --model asks for that.`,
 		Example: `  runnel check
-  runnel check --config prod.yaml --offline`,
+  runnel check --config prod.yaml --offline
+  runnel check --models
+  runnel check --model bedrock/global.anthropic.claude-sonnet-5-5`,
 		GroupID: groupOperate,
 		Args:    arguments,
 	}
 	path, asJSON := configFlag(cmd), jsonFlag(cmd)
 	offline := cmd.Flags().Bool("offline", false, "start and connect nothing")
 	user := cmd.Flags().String("user", "", "connect as the end user with this `ID`, to servers that give each user their own connection")
+	models := modelFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c := &checker{asJSON: *asJSON}
+		if err := models.validate(*offline); err != nil {
+			return err
+		}
+		if models.refs != nil {
+			return c.checkNamedModels(cmd.Context(), *path, models)
+		}
 		cfg, err := config.Load(*path, config.Options{})
 		if err != nil {
 			if c.asJSON {
@@ -64,6 +74,10 @@ the tools that the agents name. It calls no model and no tool.`,
 				c.report(finding{Level: "error", Subject: "harness", Message: err.Error()})
 			}
 			c.checkServers(cmd.Context(), cfg, *user)
+			c.checkSignIns(cmd.Context(), cfg)
+		}
+		if models.all {
+			c.tryModels(cmd.Context(), cfg, trialsOf(cfg), models.timeout)
 		}
 		if c.errors > 0 {
 			return fmt.Errorf("%s has %s", cfg.Path, counted(c.errors, "problem"))
