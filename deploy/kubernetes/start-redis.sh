@@ -18,9 +18,9 @@ is_torn() {
     function read_line(line) {
       if (bytes_left > 0) {
         if (previous ~ /^\*[0-9]+\r$/ && line ~ /^\$[0-9]+\r$/) holds_command = 1
-        if (argument_count == 1 && toupper(line) == "EXEC\r") damaged()
+        if (argument_count == 1 && toupper(line) != "MULTI\r") damaged()
         bytes_left -= length(line) + 1
-        if (bytes_left < 0) damaged()
+        if (bytes_left < 0 || bytes_left == 0 && line !~ /\r$/) damaged()
       } else if (arguments_left > 0) {
         if (line !~ /^\$[0-9]+\r$/) damaged()
         bytes_left = substr(line, 2) + 2

@@ -102,7 +102,11 @@ func (r *aofReader) wholeWrites() (end int64, err error) {
 		} else if err != nil {
 			return 0, err
 		}
-		if open = name == "MULTI" || open && name != "EXEC"; !open {
+		if open && name != "" && name != "MULTI" && name != "EXEC" {
+			return 0, errMalformed // a damaged EXEC would make all that follows seem unfinished
+		}
+		open = name == "MULTI" || open && name != "EXEC"
+		if !open {
 			end = r.offset
 		}
 	}

@@ -94,6 +94,8 @@ func testRepair(t *testing.T, repair func(dir string) error) {
 		"a bad count":                      "*x\r\n" + whole,
 		"a long length, then transactions": "*2\r\n$3\r\nDEL\r\n$900\r\nkey\r\n" + whole,
 		"a long length, then one command":  "*2\r\n$3\r\nDEL\r\n$900\r\nkey\r\n" + binary,
+		"a bad line end, then commands":    "*2\r\n$3\r\nDEL\r\n$3\r\nkeyX\n" + binary + binary,
+		"a bad EXEC, then commands":        multi + binary + "*1\r\n$4\r\nEXEX\r\n" + binary,
 		"an earlier half transaction":      multi + set + whole,
 	} {
 		require.Equal(t, kept, leftOf(kept), name)
