@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -131,13 +132,15 @@ func encodeGuards(guards *storev1.Guards) string {
 	if guards == nil {
 		return ""
 	}
-	return string(toJSON(guards.GetTools()))
+	data, _ := protojson.Marshal(guards) // its entry has the same texts
+	return string(data)
 }
 
+// decodeGuards returns nil if the session's record has never had guards.
 func decodeGuards(text string) *storev1.Guards {
-	var tools map[string]string
-	if text == "" || json.Unmarshal([]byte(text), &tools) != nil || len(tools) == 0 {
+	guards := new(storev1.Guards)
+	if text == "" || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(text), guards) != nil {
 		return nil
 	}
-	return &storev1.Guards{Tools: tools}
+	return guards
 }

@@ -53,7 +53,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if first {
 		x.claim.KeepPlan(plan.Hash, plan.Content)
 		started.Plan, started.Instances = plan.Hash, x.sessionInstances(history)
-		started.Guards = x.sessionGuards(plan)
+		started.Guards = x.sessionGuards(plan, history)
 	}
 
 	x.mu.Lock()
@@ -94,32 +94,6 @@ func (x *execution) sessionInstances(history []*storev1.Turn) map[string]string 
 		}
 	}
 	return instances
-}
-
-// sessionGuards returns the guards that the session's earlier runs have left, under their tools' present names.
-//
-// A session can outlive every worker that saw a server renamed. So a guard whose server is unknown here
-// moves to each tool of the same name: a needless approval is better than a repeated side effect.
-func (x *execution) sessionGuards(plan *agent.Plan) *storev1.Guards {
-	if x.claim.Guards == nil {
-		return nil
-	}
-	guards := &storev1.Guards{Tools: map[string]string{}}
-	var guessed []string
-	for tool, operationID := range x.claim.Guards.GetTools() {
-		tool = x.settings.presentName(tool)
-		server, _ := serverOf(tool)
-		namesakes := plan.Namesakes(tool)
-		if x.settings.servers[server] == nil && len(namesakes) > 0 {
-			guessed = append(guessed, namesakes...)
-		} else {
-			guards.Tools[tool] = operationID
-		}
-	}
-	for _, tool := range guessed {
-		guards.Tools[tool] = "" // it may be another server, which would not recognise a repeat
-	}
-	return guards
 }
 
 // stateLost returns a notice if the server that the run has been talking to has been replaced.

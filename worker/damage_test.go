@@ -85,3 +85,20 @@ func TestARunWithoutItsRecordOrItsLogFailsWithTheCause(t *testing.T) {
 	require.Contains(t, s.Wait(t, noRecord).GetError(), "its record was missing")
 	require.Len(t, s.model.Requests(), 1)
 }
+
+func TestASessionWhoseRecordHasNoGuardsGetsThemFromItsTurns(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := start(t, callsItsInput, settings{redis: server.URL()})
+	s.desk.cutReplies(4)
+	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, inSession("write"))))
+	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, inSession("read"))))
+	store := server.Client()
+	require.EqualValues(t, 1, store.Del(t.Context(), "runnel:{0}:session:default:"+inSession("").GetSessionId()).Val())
+
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("read"))))
+	guarded := s.Do(t, inSession("write"))
+	require.Equal(t, []string{"AWAITING_APPROVAL"}, callStates(guarded))
+	s.approve(guarded.GetId(), "call_1")
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("write"))))
+}

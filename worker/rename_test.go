@@ -29,6 +29,23 @@ func TestASessionsGuardOutlivesTheNameOfItsServer(t *testing.T) {
 	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("third"))), "the approval lifts it")
 }
 
+func TestASessionsGuardGoesToANamesakeAndStaysOnItsTool(t *testing.T) {
+	t.Parallel()
+	s := start(t, writeAnywhere, settings{servers: "desk: {url: DESK}, table: {url: DESK}"})
+	s.reload("['*']", "[desk]")
+	s.desk.cutReplies(1)
+	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, inSession("first"))))
+
+	s.reload("[desk]", "[table]")
+	guarded := s.Do(t, inSession("second"))
+	require.Equal(t, []string{"AWAITING_APPROVAL"}, callStates(guarded), "the old server is still defined")
+	s.approve(guarded.GetId(), "call_1")
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("third"))))
+
+	s.reload("[table]", "[desk]")
+	require.Equal(t, []string{"AWAITING_APPROVAL"}, callStates(s.Do(t, inSession("fourth"))))
+}
+
 func TestARunsGuardHoldsInARetryAfterARename(t *testing.T) {
 	t.Parallel()
 	writeAgain := func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {

@@ -23,12 +23,16 @@ type guards struct {
 	// unknowns counts the run's unknown outcomes, so that an approval lifts no guard which its approver
 	// cannot have known of.
 	unknowns int
+	standIns map[string]string // passed on as they came: see storev1.Guards
 }
 
 // cloneSession returns guards whose changes leave these as they are.
 func (g *guards) cloneSession() *guards { return &guards{session: maps.Clone(g.session)} }
 
 func (g *guards) inherit(stored *storev1.Guards) {
+	if stored != nil {
+		g.standIns = stored.GetStandIns()
+	}
 	for tool, operationID := range stored.GetTools() {
 		g.session = withGuard(g.session, tool, operationID)
 	}

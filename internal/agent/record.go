@@ -247,7 +247,7 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	last := &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}}
 	// A run that never started has not seen its session's guards, so it must not replace them.
 	if r.PlanHash != nil && left.session != nil && r.Origin.GetRequest().GetSessionId() != "" {
-		last.Guards = &storev1.Guards{Tools: left.session}
+		last.Guards = &storev1.Guards{Tools: left.session, StandIns: r.guards.standIns}
 	}
 	entries = append(entries, last)
 	for _, entry := range entries {

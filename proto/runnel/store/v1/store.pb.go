@@ -263,7 +263,10 @@ func (x *Entry) GetDataJson() string {
 type Guards struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By tool: the operation ID under which a call is a safe repeat, or nothing if there is none.
-	Tools         map[string]string `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Tools map[string]string `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The tools that have been given a guard because they may be a guarded one under a new name, and which one.
+	// They get it only once, so that an approval lifts it for good.
+	StandIns      map[string]string `protobuf:"bytes,2,rep,name=stand_ins,json=standIns,proto3" json:"stand_ins,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +304,13 @@ func (*Guards) Descriptor() ([]byte, []int) {
 func (x *Guards) GetTools() map[string]string {
 	if x != nil {
 		return x.Tools
+	}
+	return nil
+}
+
+func (x *Guards) GetStandIns() map[string]string {
+	if x != nil {
+		return x.StandIns
 	}
 	return nil
 }
@@ -875,11 +885,15 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\tdata_json\x18\x16 \x01(\tR\bdataJson\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
 	"\x06Guards\x128\n" +
-	"\x05tools\x18\x01 \x03(\v2\".runnel.store.v1.Guards.ToolsEntryR\x05tools\x1a8\n" +
+	"\x05tools\x18\x01 \x03(\v2\".runnel.store.v1.Guards.ToolsEntryR\x05tools\x12B\n" +
+	"\tstand_ins\x18\x02 \x03(\v2%.runnel.store.v1.Guards.StandInsEntryR\bstandIns\x1a8\n" +
 	"\n" +
 	"ToolsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rStandInsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x01\n" +
 	"\x06Origin\x12\x16\n" +
@@ -942,7 +956,7 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
 	(*Guards)(nil),                    // 1: runnel.store.v1.Guards
@@ -955,37 +969,39 @@ var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Signal)(nil),                    // 8: runnel.store.v1.Signal
 	nil,                               // 9: runnel.store.v1.Entry.InstancesEntry
 	nil,                               // 10: runnel.store.v1.Guards.ToolsEntry
-	nil,                               // 11: runnel.store.v1.Trim.ShownBytesEntry
-	nil,                               // 12: runnel.store.v1.Turn.InstancesEntry
-	(*v1.Event)(nil),                  // 13: runnel.v1.Event
-	(*v1.CreateRunRequest)(nil),       // 14: runnel.v1.CreateRunRequest
-	(*v1.Attachment)(nil),             // 15: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 16: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 17: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 18: runnel.v1.Budget
+	nil,                               // 11: runnel.store.v1.Guards.StandInsEntry
+	nil,                               // 12: runnel.store.v1.Trim.ShownBytesEntry
+	nil,                               // 13: runnel.store.v1.Turn.InstancesEntry
+	(*v1.Event)(nil),                  // 14: runnel.v1.Event
+	(*v1.CreateRunRequest)(nil),       // 15: runnel.v1.CreateRunRequest
+	(*v1.Attachment)(nil),             // 16: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 17: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 18: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 19: runnel.v1.Budget
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	13, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	14, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
 	2,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
 	9,  // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
 	4,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
 	1,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
 	10, // 5: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
-	14, // 6: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	15, // 7: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	11, // 8: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
-	6,  // 9: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
-	12, // 10: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
-	15, // 11: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	7,  // 12: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
-	16, // 13: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
-	17, // 14: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	18, // 15: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	11, // 6: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
+	15, // 7: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	16, // 8: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	12, // 9: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
+	6,  // 10: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
+	13, // 11: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
+	16, // 12: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	7,  // 13: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
+	17, // 14: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
+	18, // 15: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	19, // 16: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -1004,7 +1020,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
