@@ -106,6 +106,9 @@ func (f *flight) missed(err error, repeat agent.Repeat, inDoubt bool) (again boo
 		f.locked(func() { f.commit(f.call.Unsent(f.w.Redactor.String(err.Error()))) })
 	}
 	kind := classify(err)
+	if kind == unavailable && repeat == agent.RepeatNever {
+		f.outage.Lose()
+	}
 	spent := f.spent(err, kind)
 	switch {
 	case f.hard.Err() != nil:

@@ -16,6 +16,7 @@ const (
 	exitItemsFailed = 6
 	exitPaused      = 7
 	exitBadFile     = 8
+	exitUnknown     = 9
 )
 
 func init() {
@@ -28,7 +29,8 @@ func init() {
 		Long: `Run an agent over every row of a file. A batch runs on the server, so leaving does not stop it.
 
 submit, watch and retry exit with 0 if every item succeeded, 3 if the server cannot be reached, 5 if
-items were cancelled, 6 if items failed, 7 if the batch is paused, and 8 for a mistake in the file.`,
+items were cancelled, 6 if items failed, 7 if the batch is paused, 8 for a mistake in the file,
+and 9 if all succeeded but some tool calls have an unknown outcome.`,
 	}
 	serverFlags(cmd)
 	cmd.AddCommand(

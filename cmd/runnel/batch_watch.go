@@ -190,6 +190,8 @@ func batchVerdict(batch *runnelv1.Batch) error {
 		return exitWith(exitItemsFailed, fmt.Errorf("%d of %d items failed. To run them again: %s", batch.GetFailedCount(), batch.GetStoredCount(), commandLine("batch retry", id)))
 	case batch.GetCancelledCount() > 0 || batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED:
 		return exitWith(exitCancelled, fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
+	case batch.GetUnknownOutcomeCount() > 0:
+		return exitWith(exitUnknown, errors.New("check the items whose results have a note under `error`, and submit again those that had no effect"))
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -33,6 +35,7 @@ const (
 	exitItemsFailed = 6
 	exitPaused      = 7
 	exitBadFile     = 8
+	exitUnknown     = 9
 	exitInterrupted = 130
 )
 
@@ -133,6 +136,27 @@ func TestCommandReportsAndRetriesFailedItems(t *testing.T) {
 	mended.Store(true)
 	sh.Run("batch", "retry", batchID.FindString(result.Stderr), "--out", "out.jsonl").OK()
 	requireAnswers(t, sh.Read("out.jsonl"), 4)
+}
+
+func TestCommandDoesNotPassAnUnknownOutcomeAsSuccess(t *testing.T) {
+	t.Parallel()
+	e2etest.Binary(t) // before the world's time begins
+	w := newWorld(t, noting(echo), "")
+	gateway := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Mcp-Method") == "tools/call" {
+			out.WriteHeader(http.StatusBadGateway)
+		} else {
+			w.desk.ServeHTTP(out, r)
+		}
+	}))
+	t.Cleanup(gateway.Close)
+	cautious := fmt.Sprintf("support: {url: %q, tools: {save_note: {idempotent: false}}}", gateway.URL)
+	w.yaml = regexp.MustCompile(`support: \{url.*`).ReplaceAllLiteralString(w.yaml, cautious)
+	sh := e2etest.New(t, "").With("RUNNEL_SERVER=" + w.start(app.All).Addr)
+
+	result := sh.Pipe(rows(1), "batch", "submit", "-", "--agent", "noter")
+	result.Fails(exitUnknown, "outcome is unknown")
+	require.Contains(t, column(result.Stdout, "error")[0], "unknown outcome")
 }
 
 func TestCommandNeverHangs(t *testing.T) {

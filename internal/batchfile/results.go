@@ -87,13 +87,21 @@ func (w *Writer) inputCells(result *runnelv1.BatchResult) (cells []cell) {
 	return cells
 }
 
+// errorOf returns why an item has no answer, or why its answer does not show that its work was done.
+func errorOf(result *runnelv1.BatchResult) string {
+	if result.GetError() == "" && result.GetUnknownCallCount() > 0 {
+		return "a tool call has an unknown outcome, so it may not have taken effect"
+	}
+	return result.GetError()
+}
+
 // Write adds a result.
 func (w *Writer) Write(result *runnelv1.BatchResult) error {
 	inputs, usage := w.inputCells(result), result.GetUsage()
 	cells := append([]cell{{name: "custom_id", text: result.GetCustomId()}}, inputs...)
 	for i, c := range []cell{
 		{text: strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))},
-		{text: result.GetOutput()}, {text: result.GetError()}, {text: result.GetRunId()},
+		{text: result.GetOutput()}, {text: errorOf(result)}, {text: result.GetRunId()},
 		{json: strconv.FormatInt(usage.GetInputTokens(), 10)}, {json: strconv.FormatInt(usage.GetOutputTokens(), 10)},
 		{json: strconv.FormatFloat(usage.GetCostUsd(), 'g', 10, 64)},
 	} {

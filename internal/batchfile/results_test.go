@@ -91,3 +91,9 @@ func TestCSVRefusesToDropAnInputsColumn(t *testing.T) {
 	}
 	require.ErrorContains(t, w.Write(results[999]), "more than 1000 different columns")
 }
+
+func TestAnUnknownOutcomeIsNotedUnderError(t *testing.T) {
+	t.Parallel()
+	result := &runnelv1.BatchResult{State: runnelv1.RunState_RUN_STATE_SUCCEEDED, UnknownCallCount: 1}
+	require.Contains(t, written(t, batchfile.JSONL, nil, result), `"error":"a tool call has an unknown outcome`)
+}

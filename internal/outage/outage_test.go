@@ -116,6 +116,24 @@ func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
 	}
 }
 
+func TestProbesThatLoseTheirCallsComeLessOften(t *testing.T) {
+	t.Parallel()
+	w := join(t, redistest.Start(t).URL())
+	lose := func() {
+		r := w.ToolRequest("desk__write")
+		require.NoError(t, r.Wait(t.Context(), forEver))
+		r.Lose()
+		fail(r)
+	}
+	for range 3 {
+		lose()
+	}
+	began := time.Now()
+	lose()
+	lose()
+	require.GreaterOrEqual(t, time.Since(began), 1900*time.Millisecond)
+}
+
 func TestARequestThatHasNotFailedProbesFirst(t *testing.T) {
 	t.Parallel()
 	w := join(t, redistest.Start(t).URL())

@@ -17,6 +17,13 @@ const (
 	mostAsked  = time.Minute
 )
 
+// Where each probe that fails leaves a write with an unknown outcome, the pause is half the outage so
+// far, within these bounds.
+const (
+	leastCostlyPause = 2 * time.Second
+	mostCostlyPause  = 10 * time.Minute
+)
+
 // After an outage, the calls that waited start over some time, so as not to cause the next one.
 const (
 	spreadPerCall = 2 * time.Millisecond
@@ -34,6 +41,7 @@ type downtime struct {
 	// Guarded by the health's mutex.
 	latest    error
 	asked     time.Duration // the pause that came with it
+	costly    bool          // its request was lost
 	nextProbe time.Time
 	lastMet   time.Time
 }
@@ -65,6 +73,15 @@ func (h *health) meet() (_ *downtime, latest error) {
 	return down, down.latest
 }
 
+// probePause returns the pause before the next probe. The caller holds the health's mutex.
+func (d *downtime) probePause() time.Duration {
+	lasted := time.Since(d.since)
+	if d.costly {
+		return min(max(lasted/2, leastCostlyPause), mostCostlyPause)
+	}
+	return min(max(lasted/4, leastPause), mostPause)
+}
+
 // takeProbe returns 0 if the caller has the fleet's probe, and otherwise when to ask again.
 func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	h.mu.Lock()
@@ -72,7 +89,7 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	if early <= 0 {
 		down.nextProbe = time.Now().Add(leastPause) // so that the others here do not ask the store too
 	}
-	pause := max(min(max(time.Since(down.since)/4, leastPause), mostPause), min(down.asked, mostAsked))
+	pause := max(down.probePause(), min(down.asked, mostAsked))
 	h.mu.Unlock()
 	if early > 0 {
 		return early

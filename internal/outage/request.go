@@ -22,6 +22,7 @@ type Request struct {
 	countedIn    *series   // the latest series that counts this request
 	firstFailure time.Time // when the first attempt that failed began
 	lastFailure  time.Time // when the latest attempt that failed ended
+	lost         bool      // see Lose
 	waited       bool      // it has waited for an outage since its last failure
 }
 
@@ -120,6 +121,9 @@ const (
 	OwnFault
 )
 
+// Lose says, ahead of Failed, that the attempt may have had its effect and so cannot be made again.
+func (r *Request) Lose() { r.lost = true }
+
 // Failed takes the error of the attempt that has just ended, if an outage could have caused it. Its
 // message must hold no secret, since other runs show it. asked is the pause that the model asked for, or 0.
 func (r *Request) Failed(failed error, asked time.Duration) Blame {
@@ -163,7 +167,7 @@ func (r *Request) count(failed error, asked time.Duration) {
 		h.watch.log.Warn("calls keep failing, so they wait for the outage to end", "of", h.ref, "error", failed)
 	}
 	if h.down != nil {
-		h.down.latest, h.down.asked = failed, asked
+		h.down.latest, h.down.asked, h.down.costly = failed, asked, r.lost
 	}
 }
 
