@@ -62,7 +62,7 @@ type batchProgress struct {
 	State                                        string
 	Items, Succeeded, Failed, Cancelled, Waiting int64
 	Created, Ended, Delayed, Unknown             int64
-	Denied                                       int64
+	Denied, Aside                                int64
 	Delay                                        string
 	Input, Output, Cost                          float64
 	Expired, Resting                             bool
@@ -78,7 +78,7 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled, WaitingCount: b.Waiting,
 		Usage:      &runnelv1.Usage{InputTokens: toCount(b.Input), OutputTokens: toCount(b.Output), CostUsd: b.Cost},
 		CreateTime: timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
-		DelayedCount: b.Delayed, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown, DeniedCount: b.Denied,
+		DelayedCount: b.Delayed + b.Aside, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown, DeniedCount: b.Denied,
 	}
 }
 

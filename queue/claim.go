@@ -23,7 +23,7 @@ type Claim struct {
 	RunID    string
 	Takeover bool // the run's last worker died or froze
 	Crashes  int  // workers lost since the run last completed a step
-	// Guards are those that the earlier runs of its session have left, or nil.
+	// Guards are those that the earlier runs of its session have left, or nil if its record has never had any.
 	Guards *storev1.Guards
 	// Failure, unless it is empty, is why the holder must fail the run without taking another step:
 	// its commits keep breaking, or its record was lost.
@@ -69,6 +69,7 @@ type change struct {
 	Affinity string  `json:"affinity,omitempty"`
 	Guards   string  `json:"guards,omitempty"`
 	To       string  `json:"to,omitempty"`
+	Aside    string  `json:"aside,omitempty"`
 	Hold     bool    `json:"hold,omitempty"`
 	Seen     int     `json:"seen,omitempty"`
 	Wake     int64   `json:"wake,omitempty"`

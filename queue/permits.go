@@ -226,6 +226,13 @@ func (p *permits) settle(in *partition, used claimPermits, claims []*Claim, wait
 	return p.hasUnused(in)
 }
 
+// anyWait reports whether runs of a capped tenant wait in any partition.
+func (p *permits) anyWait() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.lanes, func(lanes map[laneKey]*waitingLane) bool { return len(lanes) > 0 })
+}
+
 // noneWait notes that a partition has no runs for this worker.
 func (p *permits) noneWait(in *partition) { p.settle(in, claimPermits{}, nil, nil) }
 

@@ -53,6 +53,7 @@ func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
 	}
 	ask.Models = x.withAddedModels(ask.Models)
 	r := &modelRound{x: x, ask: ask, delay: x.newDelay()}
+	r.delay.counted = ask.Retry.Attempts > 0
 	defer r.delay.end()
 	if err := r.run(ctx); !errors.Is(err, errTurnMoved) {
 		return err

@@ -33,6 +33,7 @@ type delay struct {
 	cause            runnelv1.DelayCause
 	subject, message string
 	began, giveUp    time.Time // began is zero while there is no wait
+	counted          bool      // a number of attempts ends it, and not a time
 	timer            *time.Timer
 }
 
@@ -44,6 +45,7 @@ type delays struct {
 	nextUpdate time.Time
 	pause      time.Duration
 	observed   func() // ends the observer's count of what is shown
+	offering   bool   // offerSeat has been started
 }
 
 func (x *execution) newDelay() *delay { return &delay{x: x} }
@@ -77,6 +79,10 @@ func (d *delay) note(cause runnelv1.DelayCause, subject, message string, giveUp 
 			x.delays.announced = append(x.delays.announced, d)
 			x.showDelay()
 			x.leaveIfAgentChanged()
+			if x.item && !x.delays.offering {
+				x.delays.offering = true
+				go x.offerSeat()
+			}
 		}
 	})
 }

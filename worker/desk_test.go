@@ -345,11 +345,13 @@ func (s *scene) retry(id string) *runnelv1.Run {
 	return s.Wait(s.t, run.GetId())
 }
 
-func (s *scene) submit(count int) string {
+func (s *scene) submit(count int) string { return s.submitTo("a", count) }
+
+func (s *scene) submitTo(agent string, count int) string {
 	s.t.Helper()
 	upload, err := s.CreateBatch(s.t.Context())
 	require.NoError(s.t, err)
-	request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: &runnelv1.CreateRunRequest{Agent: "a"}}}
+	request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: &runnelv1.CreateRunRequest{Agent: agent}}}
 	for i := range count {
 		request.Items = append(request.Items, &runnelv1.BatchItem{Input: fmt.Sprint("row ", i)})
 	}

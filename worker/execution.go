@@ -259,6 +259,8 @@ func (x *execution) stop(ctx context.Context, cause error) {
 		}
 		if to, ok := errors.AsType[handOver](cause); ok {
 			x.claim.HandTo(to.worker)
+		} else if aside, ok := errors.AsType[stepAside](cause); ok {
+			x.claim.StepAside(aside.outage, x.w.Pool.Holds(x.caller))
 		} else {
 			x.claim.Release(x.w.Pool.Holds(x.caller))
 		}

@@ -10,6 +10,7 @@
 --   claimed                         when, if it was claimed from the class "alone"
 --   affinity                        the worker that should take it next
 --   delayed                         it is a running item that waits out some trouble
+--   aside                           it is a queued item in no lane, which waits for the end of this outage
 --   retry_of, retried_by            the failed run that it continues; the run that continues it
 --   capped                          its leaving may make room under its tenant's cap, and no permit says so
 --   announced                       the sequence of the latest run_waiting that it was kept by its owner for
@@ -54,7 +55,15 @@ local function set_delay(id, run, delay)
   save(RUN .. id, run)
 end
 
+-- Notes the outage for which an item has left its worker, or with nil that it no longer waits for that.
+local function set_aside(run, outage)
+  local batch = change_batch(run.batch)
+  if batch then batch.aside = (batch.aside or 0) + (outage and 1 or -1) end
+  run.aside = outage
+end
+
 local function move(id, run, state, owner)
+  if run.aside then set_aside(run, nil) end
   if run.delayed and state ~= 'running' then set_delay(id, run, '') end
   filed[id] = filed[id] or {run.state or false, run.owner or false}
   local batch = run.batch and run.state ~= state and change_batch(run.batch)

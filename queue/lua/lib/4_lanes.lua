@@ -168,6 +168,8 @@ local function signal(id, run, key, value)
   elseif run.state == 'waiting' then
     set_timer('wake ' .. id, nil)
     enqueue(id, run)
+  elseif run.aside then
+    enqueue(id, run)
   else
     save(RUN .. id, run)
   end

@@ -5,6 +5,8 @@
 --   items                            how many are stored
 --   held, queued, … cancelled        how many are in each of a run's states
 --   delayed, delay                   how many running items wait out some trouble; the latest runnel.v1.Delay, as JSON
+--   aside                            how many queued items have left their workers until an outage ends
+--   staying                          outage -> the delayed item that stays on its worker, to see it end
 --   unknown, denied                  how many have succeeded with a call whose outcome is unknown, or that was denied
 --   pace                             see paced
 --   input, output, cost              spent so far
@@ -101,12 +103,16 @@ local function ended_items(batch)
   return (batch.succeeded or 0) + (batch.failed or 0) + (batch.cancelled or 0)
 end
 
+local function started_items(batch)
+  return (batch.running or 0) + (batch.aside or 0)
+end
+
 -- How many items may be in progress, so that they start no faster than they can go on. Once too
 -- many have been delayed, it is the number then in progress, and one more for each that has ended since.
 local function paced(batch)
   if batch.state == 'cancelling' then return math.huge end
-  local running = batch.running or 0
-  if math.min(batch.delayed or 0, running) > MOST_DELAYED then batch.pace = running - ended_items(batch) end
+  local started, delayed = started_items(batch), (batch.delayed or 0) + (batch.aside or 0)
+  if math.min(delayed, started) > MOST_DELAYED then batch.pace = started - ended_items(batch) end
   return batch.pace and math.max(batch.pace + ended_items(batch), MOST_DELAYED + 1) or math.huge
 end
 
@@ -145,10 +151,32 @@ local function feed_batch(id, batch, room)
   set_timer('advance ' .. id, now())
 end
 
+-- Returns the item that stays on its worker for an outage, if one does.
+local function staying_item(batch, outage)
+  local id = batch and batch.staying and batch.staying[outage]
+  local run = id and load(RUN .. id)
+  return run and run.delayed and run.state == 'running' and id
+end
+
+-- Queues the items that have stepped aside for an outage, once the item that stayed no longer waits.
+local function recall_items(id, batch)
+  local over = {}
+  for outage in pairs(batch.staying) do
+    if not staying_item(batch, outage) then over[outage], batch.staying[outage] = true, nil end
+  end
+  if not next(batch.staying) then batch.staying = nil end
+  if not next(over) then return end
+  for _, item in ipairs(call('SMEMBERS', FED .. id)) do
+    local run = load(RUN .. item)
+    if run and run.aside and over[run.aside] then enqueue(item, run) end
+  end
+end
+
 -- Pauses, feeds or ends a batch. It runs once per script call for each batch that changed.
 local function advance_batch(id)
   local batch = load(BATCH .. id)
   if not batch then return end -- a later operation deleted it
+  if batch.staying then recall_items(id, batch) end
   tally(id, batch)
   keep_upload(id, batch)
   local state = batch.state

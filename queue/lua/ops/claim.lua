@@ -18,7 +18,7 @@ local function claim(id, class, tenant)
   local run = load_queued(id, tenant)
   if not run then return end
   local batch = batch_of(run)
-  if paused(run) or batch and run.claim == 0 and (batch.running or 0) >= paced(batch) then return hold(id, run) end
+  if paused(run) or batch and run.claim == 0 and started_items(batch) >= paced(batch) then return hold(id, run) end
 
   local fault, signals = (run.faults or 0) >= MOST_FAULTS and run.fault or '', {}
   if run.batch and (not batch or batch.state == 'cancelling') then -- a lost batch has no budget to spend

@@ -11,6 +11,7 @@
 --   affinity             the worker that should take the run, or its session, next
 --   guards               with a state that ends the run: its session's guards from now on
 --   to                   a state that ends the run; "queued" to hand it over; "waiting"; or "running"
+--   aside                with "queued": the outage whose end the item is to wait for, in no lane
 --   hold                 with "waiting": the caller keeps the run meanwhile
 --   seen                 with "waiting": how many signals the caller had read
 --   wake                 with "waiting": milliseconds until the run must be looked at again
@@ -57,6 +58,7 @@ local unread = (run.signals or 0) ~= (change.seen or 0)
 if ENDED[to or ''] then
   finish(id, run, to, sequence, affinity, change.guards or '')
 elseif to == 'running' then
+  remove_member(KEPT .. run.tenant, id) -- whoever has signalled it may not have done so
   move(id, run, 'running', node)
 elseif change.hold then
   if run.announced ~= sequence then
@@ -67,7 +69,10 @@ elseif change.hold then
 elseif to then
   disown(run)
   run.affinity = affinity
-  if to == 'queued' or unread then
+  if change.aside and not unread and staying_item(batch, change.aside) then
+    move(id, run, 'queued')
+    set_aside(run, change.aside)
+  elseif to == 'queued' or unread then
     enqueue(id, run)
   else
     move(id, run, 'waiting')

@@ -19,6 +19,7 @@ local function has_old_entries(lane)
 end
 
 local function check_queued(id, run)
+  if run.aside and staying_item(batch_of(run), run.aside) then return end
   if run.session and advance_session(session_of(run), false) ~= id then return end
   local class = class_of(run)
   if has_old_entries(LANE .. class .. ':' .. tenant) and call('ZSCORE', READY .. class, tenant) then return end

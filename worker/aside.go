@@ -1,0 +1,49 @@
+package worker
+
+import (
+	"fmt"
+	"time"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// asideInterval is how often an item that waits for an outage looks whether others need its seat.
+const asideInterval = 2 * time.Second
+
+// stepAside is the cause with which an item leaves its worker until an outage is over. It is no failure.
+type stepAside struct{ outage string } //nolint:errname // a context's cause, like context.Canceled
+
+func (stepAside) Error() string { return "other runs need the room while this one waits" }
+
+// outage names what the item waits for without end, or returns nothing. A wait that has a limit stays on
+// its worker, since the next would count afresh. The caller holds the mutex.
+func (x *execution) outage() string {
+	if len(x.delays.announced) == 0 {
+		return ""
+	}
+	d := x.delays.announced[0]
+	down := d.cause == runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE ||
+		d.cause == runnelv1.DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE
+	if !down || !d.giveUp.IsZero() || d.counted {
+		return ""
+	}
+	return fmt.Sprintf("%d %s %s", d.cause, d.subject, x.caller.User)
+}
+
+// offerSeat runs beside an item from its first delay on, and has it step aside when that helps.
+func (x *execution) offerSeat() {
+	ticker := time.NewTicker(asideInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-x.soft.Done():
+			return
+		case <-ticker.C:
+		}
+		var outage string
+		x.locked(func() { outage = x.outage() })
+		if outage != "" && x.claim.ShouldStepAside(x.soft, outage) {
+			x.interrupt(stepAside{outage})
+		}
+	}
+}
