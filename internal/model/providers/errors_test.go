@@ -80,8 +80,8 @@ func TestASpendingCapOrDailyQuotaIsNamed(t *testing.T) {
 		errorSaying("Your project has exceeded its monthly spending cap."):                              spending,
 		errorSaying("Your prepayment credits are depleted."):                                            spending,
 		geminiQuota("Day"): daily,
-		errorSaying("Rate limit reached on tokens per day (TPD). Please try again in 7m1s."): daily,
-		errorSaying("Rate limit exceeded: free-models-per-day"):                              daily,
+		errorSaying("Rate limit reached on tokens per day (TPD). Please try again in 3h7m1s."): daily,
+		errorSaying("Rate limit exceeded: free-models-per-day"):                                daily,
 	} {
 		failed := httpFailure(t, http.StatusTooManyRequests, body, model.Rejected, "X-Should-Retry", "true")
 		require.Contains(t, failed.Message, want)
@@ -134,6 +134,9 @@ func TestAnOverflowInAnyWording(t *testing.T) {
 		{8192, "Please reduce the length of the messages or completion. Current length is 9000 while limit is 8192"},
 		{16000, "prompt (20000 tokens) + max tokens (4000) exceeds the context (16000)"},
 		{4096, "The decoder prompt (length 5000) is longer than the maximum model length of 4096."},
+		{32000, "Input validation error: `inputs` must have less than 32000 tokens. Given: 45000"},
+		{32000, "This model supports at most 32000 tokens; you sent 45000"},
+		{32000, "The model accepts up to 32,000 input tokens."},
 		{0, "Your input exceeds the context window of this model."},
 		{0, "Input is too long for requested model."},
 		{0, "Prompt exceeds max length"},
@@ -152,6 +155,8 @@ func TestAnOverflowInAnyWording(t *testing.T) {
 
 	for _, message := range []string{
 		"context deadline exceeded",
+		"max_tokens is too large: 20000. This model supports at most 16384 completion tokens.",
+		"max_tokens must be at most 4096 tokens",
 		"max_tokens: 200000 > 128000, which is the maximum allowed number of output tokens",
 		"`max_tokens` must be less than or equal to `32768`, the maximum value for `max_tokens` is less than the `context_window`",
 		"Invalid 'tools[0].function.name': string too long.",
@@ -159,4 +164,65 @@ func TestAnOverflowInAnyWording(t *testing.T) {
 		httpFailure(t, http.StatusBadRequest, errorSaying(message), model.Rejected)
 	}
 	httpFailure(t, http.StatusTooManyRequests, errorSaying("Too many tokens, please wait."), model.RateLimited)
+}
+
+func TestASafetyStopThroughAGatewayIsARefusal(t *testing.T) {
+	t.Parallel()
+	upstream := func(code string) string { return `{"error":{"code":"` + code + `","message":"stop"}}` }
+	openRouter := func(metadata string) string {
+		return `{"error":{"code":403,"message":"Provider returned error","metadata":` + metadata + `}}`
+	}
+	for _, body := range []string{
+		openRouter(`{"raw":` + quote(upstream("misalignment_policy_violation")) + `}`),
+		openRouter(`{"raw":` + quote(upstream("some_new_policy_violation")) + `}`),
+		openRouter(`{"raw":` + upstream("content_filter") + `}`),
+		openRouter(`{"provider_code":"bio_policy"}`),
+		errorSaying("litellm.APIError: OpenAIException - " + upstream("misalignment_policy_violation") + " Retried: 2"),
+		errorSaying("Error code: 403 - {'error': {'code': 'invalid_prompt'}}"),
+		errorSaying("litellm.ContentPolicyViolationError: blocked"),
+		errorSaying("upstream said:\ncyber_policy"),
+	} {
+		httpFailure(t, http.StatusForbidden, body, model.Refused)
+		httpFailure(t, http.StatusBadGateway, body, model.Refused)
+		failure(t, events(body).provider("openai-chat", ""), model.Refused)
+	}
+	for _, message := range []string{"Invalid schema for function 'get_cyber_policy'", "Denied: IAM policy violation"} {
+		httpFailure(t, http.StatusForbidden, errorSaying(message), model.Rejected)
+	}
+}
+
+func TestADailyQuotaThatRefillsSoonIsWaitedOut(t *testing.T) {
+	t.Parallel()
+	const limited = http.StatusTooManyRequests
+	requests := errorSaying("Rate limit reached on requests per day (RPD): Limit 10000, Used 10000.")
+	require.Equal(t, 2*time.Second, httpFailure(t, limited, requests, model.RateLimited, "Retry-After", "2").RetryAfter)
+	require.True(t, httpFailure(t, limited, requests, model.Rejected, "Retry-After", "7200").NoQuota)
+
+	tokens := errorSaying("Limit reached on tokens per day (TPD). Please try again in 7m1.2s.")
+	require.Equal(t, 421200*time.Millisecond, httpFailure(t, limited, tokens, model.RateLimited).RetryAfter)
+	failure(t, events(tokens).provider("openai-chat", ""), model.RateLimited)
+
+	gemini := errorSaying(`Upstream: {"quotaId":"GenerateRequestsPerDayPerProjectPerModel"} Please retry in 5s.`)
+	require.True(t, httpFailure(t, limited, gemini, model.Rejected, "Retry-After", "5").NoQuota)
+}
+
+func TestAThrottleOrAnOutageIsNoOverflow(t *testing.T) {
+	t.Parallel()
+	for _, message := range []string{
+		"Too many tokens, please wait before trying again.", "Token limit exceeded: 30000 per minute",
+	} {
+		for _, status := range []int{400, 500, 503} {
+			httpFailure(t, status, errorSaying(message), model.RateLimited)
+		}
+		failure(t, events(errorSaying(message)).provider("openai-chat", ""), model.RateLimited)
+	}
+	for _, status := range []int{502, 503, 504} {
+		for _, message := range []string{"too many tokens in flight", "no worker for this context size"} {
+			require.True(t, httpFailure(t, status, errorSaying(message), model.Transient).Unavailable)
+		}
+		httpFailure(t, status, errorSaying("This model's maximum context length is 8192 tokens."), model.TooLong)
+	}
+	const neverFits = "Request too large for model m on tokens per minute (TPM): Limit 6000, Requested 9000"
+	httpFailure(t, http.StatusRequestEntityTooLarge, errorSaying(neverFits), model.TooLong)
+	httpFailure(t, http.StatusTooManyRequests, errorSaying("RateLimitError: "+neverFits), model.TooLong)
 }

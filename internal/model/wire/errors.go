@@ -37,7 +37,9 @@ func statusError(resp *http.Response, body []byte) error {
 	if strings.HasPrefix(resp.Header.Get("X-Amzn-Errortype"), "ServiceQuotaExceeded") { // a 400 that a wait mends
 		meant = http.StatusTooManyRequests
 	}
-	e := readProblem(body).classify(meant)
+	p := readProblem(body)
+	p.delay = cmp.Or(retryAfter(resp.Header), p.delay)
+	e := p.classify(meant)
 	e.Message = fmt.Sprintf("HTTP %d: %s", status, cmp.Or(e.Message, http.StatusText(status)))
 	switch advice := resp.Header.Get("X-Should-Retry"); {
 	case advice == "true" && e.Failure == model.Rejected && !e.NoQuota:

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,8 +26,36 @@ var overflowWords = regexp.MustCompile(`(?i)` + strings.Join([]string{
 var outputLimitWords = regexp.MustCompile(`(?i)maximum value for .?max_|allowed number of output tokens|` +
 	`(output|completion) token limit|max(imum)?[ _](output|completion)[ _]tokens (of|is) \d`)
 
-func overflows(text string) bool {
-	return overflowWords.MatchString(text) && !outputLimitWords.MatchString(text)
+// A bound on tokens that does not say which is one on the input, unless the output is named as well.
+var (
+	tokenBound = regexp.MustCompile(`(?i)(?:(?:less|fewer|no more) than|at most|up to|maximum of) ` + number +
+		` (?:input |prompt |total )?tokens`)
+	outputWords = regexp.MustCompile(`(?i)max_?(new_|completion_|output_?)?tokens|output|completion|budget`)
+)
+
+// A limit on tokens over time is worded much like an overflow, and not every gateway keeps its HTTP 429.
+var throttleWords = regexp.MustCompile(`(?i)please wait|wait before|rate[ _]?limit|throttl|slow down|` +
+	`per[ _-]?(sec|min|hour|day)|(try again|retry) (later|in \d|after \d)`)
+
+// certainWords are believed even under the statuses of an outage, since a false overflow trims a session for good.
+var certainWords = regexp.MustCompile(`(?i)context_length_exceeded|exceed_context_size|maximum context length|` +
+	`ContextWindowExceeded|(prompt|input) is too long|exceeds the (available )?context (window|size)`)
+
+func throttlesTokens(text string) bool {
+	return throttleWords.MatchString(text) && soundsTooLong(text)
+}
+
+func soundsTooLong(text string) bool {
+	return overflowWords.MatchString(text) && !outputLimitWords.MatchString(text) ||
+		tokenBound.MatchString(text) && !outputWords.MatchString(text)
+}
+
+func overflows(text string, status int) bool {
+	switch status {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return soundsTooLong(text) && certainWords.MatchString(text)
+	}
+	return soundsTooLong(text)
 }
 
 const number = `(\d[\d,]*\d)`
@@ -38,6 +67,8 @@ var windowWords = []*regexp.Regexp{
 	regexp.MustCompile(`(?i)(?:context|(?:maximum|max)[ _](?:allowed )?(?:prompt|model|input|sequence))` +
 		`(?:[ _](?:length|len|window|size|limit))?(?: is| of| only|:| )*\(?` + number),
 	regexp.MustCompile(`(?i)(?:limit|tokens allowed|max size|must be <=|should be \[1,)(?: is| of|:| )*\(?` + number),
+	regexp.MustCompile(`max_model_len=(?:\w+=)?` + number),
+	tokenBound,
 }
 
 // These give a size in other units, or MiniMax's error code, where a window would stand.
