@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/url"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/jsonc"
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -50,7 +52,19 @@ func parseForeign(data []byte, filename string) (gjson.Result, error) {
 	if source.JSON {
 		return gjson.ParseBytes(source.Text), nil // with its duplicate keys, of which the last counts
 	}
+	keepSpelling(source.Tree)
 	return gjson.ParseBytes(source.Root().SourceJSON()), nil
+}
+
+// keepSpelling makes a text of each number or boolean that JSON would spell differently, such as 007, +1 or True.
+// A server gets its arguments and variables as text, in which the spelling matters.
+func keepSpelling(n *yaml.Node) {
+	if slices.Contains([]string{"!!int", "!!float", "!!bool"}, n.Tag) && !json.Valid([]byte(n.Value)) {
+		n.Tag = "!!str"
+	}
+	for _, child := range n.Content {
+		keepSpelling(child)
+	}
 }
 
 type member struct {
@@ -90,7 +104,7 @@ type entry struct {
 
 func (e entry) disabled() bool {
 	for _, m := range members(e.value) {
-		switch plainKey(m.key) + "=" + m.value.String() {
+		switch plainKey(m.key) + "=" + strings.ToLower(written(m.value)) {
 		case "disabled=true", "enabled=false", "isactive=false":
 			return true
 		}
@@ -98,19 +112,37 @@ func (e entry) disabled() bool {
 	return e.excluded
 }
 
-// looksLikeServer tells a server from a collection of them, or from another setting.
+// isTarget reports whether a member is a command or a url, which may be empty.
+func (m member) isTarget() bool {
+	key := plainKey(m.key)
+	return key == "command" && (!m.value.IsObject() || m.value.Get("path").Exists()) ||
+		slices.Contains(urlKeys, key) && m.value.Type == gjson.String
+}
+
+// looksLikeServer tells a server from another setting.
 func looksLikeServer(value gjson.Result) bool {
 	return slices.ContainsFunc(members(value), func(m member) bool {
-		key := plainKey(m.key)
-		return key == "command" && (!m.value.IsObject() || m.value.Get("path").Exists()) ||
-			slices.Contains(urlKeys, key) && m.value.Type == gjson.String ||
-			key == "transport" && looksLikeServer(m.value)
+		return m.isTarget() || plainKey(m.key) == "transport" && looksLikeServer(m.value)
 	})
+}
+
+// serverSections are the objects within a server, which may have a command or a url of their own.
+var serverSections = []string{"transport", "env", "environment", "headers", "httpheaders", "oauth", "settings"}
+
+// isOneServer tells a server from a collection that looks like one, because it has a stray empty url
+// or a server named transport.
+func isOneServer(value gjson.Result) bool {
+	hasTarget, hasServers := false, false
+	for _, m := range members(value) {
+		hasTarget = hasTarget || m.isTarget() && !isEmpty(m.value)
+		hasServers = hasServers || looksLikeServer(m.value) && !slices.Contains(serverSections, plainKey(m.key))
+	}
+	return looksLikeServer(value) && (hasTarget || value.Get("name").Str != "" || !hasServers)
 }
 
 func holdsServers(value gjson.Result) (found bool) {
 	for _, item := range value.ForEach {
-		found = found || looksLikeServer(item)
+		found = found || isOneServer(item)
 	}
 	return found
 }
@@ -121,9 +153,9 @@ func findEntries(root gjson.Result, filename string) (entries []entry, found boo
 	f.search(root, "", "", 0)
 	switch {
 	case f.found:
-	case looksLikeServer(root):
+	case isOneServer(root):
 		stem := strings.TrimSuffix(filepath.Base(filename), filepath.Ext(filename))
-		f.entries = []entry{{name: shownName(cmp.Or(root.Get("name").Str, stem)), value: root}}
+		f.entries = []entry{{name: shownName(cmp.Or(written(root.Get("name")), stem)), value: root}}
 	case holdsServers(root):
 		f.take(root, root, "")
 		// Without a wrapper, only an object can be told from another setting.
@@ -149,11 +181,11 @@ func (f *entryFinder) search(object gjson.Result, objectKey, project string, dep
 	for _, m := range members(object) {
 		key := plainKey(m.key)
 		switch {
-		case !m.value.IsObject() && !m.value.IsArray(), looksLikeServer(m.value):
+		case !m.value.IsObject() && !m.value.IsArray(), key == "env": // which may have MCP_SERVERS
 		case key == "mcpservers", strings.HasSuffix(key, ".mcpservers"),
 			key == "contextservers", key == "mcp.servers",
 			key == "servers" && (depth == 0 || objectKey == "mcp"),
-			key == "mcp" && holdsServers(m.value):
+			key == "mcp" && holdsServers(m.value) && !isOneServer(m.value):
 			f.take(m.value, object, project)
 		case objectKey == "projects" && filepath.IsAbs(m.key):
 			f.search(m.value, key, m.key, depth+1)
@@ -169,7 +201,8 @@ func (f *entryFinder) take(section, parent gjson.Result, project string) {
 	all := members(section)
 	if section.IsArray() {
 		for i, item := range section.Array() {
-			all = append(all, member{cmp.Or(item.Get("name").Str, item.Get("id").Str, fmt.Sprint("server-", i+1)), item})
+			name := cmp.Or(written(item.Get("name")), written(item.Get("id")), fmt.Sprint("server-", i+1))
+			all = append(all, member{name, item})
 		}
 	}
 	disabled := texts(parent.Get("disabledMcpServers"))
@@ -195,7 +228,7 @@ func shownName(name string) string {
 
 func texts(list gjson.Result) (all []string) {
 	for _, item := range list.Array() {
-		all = append(all, item.String())
+		all = append(all, written(item))
 	}
 	return all
 }
@@ -209,7 +242,8 @@ type input struct {
 func findInputs(root gjson.Result) map[string]input {
 	inputs := map[string]input{}
 	for _, item := range append(root.Get("inputs").Array(), root.Get("mcp.inputs").Array()...) {
-		inputs[item.Get("id").Str] = input{password: item.Get("password").Bool(), fallback: item.Get("default").String()}
+		id := written(item.Get("id"))
+		inputs[id] = input{password: item.Get("password").Bool(), fallback: written(item.Get("default"))}
 	}
 	return inputs
 }

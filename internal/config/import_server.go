@@ -78,14 +78,19 @@ func isEmpty(value gjson.Result) bool {
 	if value.IsArray() || value.IsObject() {
 		return strings.Trim(value.Raw, "[]{} \t\r\n") == ""
 	}
-	return value.Type == gjson.False || strings.TrimSpace(value.String()) == ""
+	return isFalse(value) || strings.TrimSpace(written(value)) == ""
+}
+
+// isFalse also knows YAML's other spellings, which [keepSpelling] has made into text.
+func isFalse(value gjson.Result) bool {
+	return value.Type == gjson.False || value.Str == "False" || value.Str == "FALSE"
 }
 
 func (t *translator) readMember(m member) (err error) {
 	spec, value := &t.spec, m.value
 	switch key := plainKey(m.key); {
 	case key == "command" && value.IsObject(): // Zed's
-		spec.Command = t.expand(value.Get("path").String())
+		spec.Command = t.expand(written(value.Get("path")))
 		return t.read(value.Get(`{args,env}`))
 	case key == "transport" && value.IsObject():
 		return t.read(value)
@@ -96,7 +101,7 @@ func (t *translator) readMember(m member) (err error) {
 		}
 		return err
 	case key == "command":
-		t.line = strings.TrimSpace(t.expand(value.String()))
+		t.line = strings.TrimSpace(t.expand(written(value)))
 	case key == "args":
 		words, err := t.list(value)
 		spec.Args = append(spec.Args, words...)
@@ -106,13 +111,13 @@ func (t *translator) readMember(m member) (err error) {
 	case key == "headers" || key == "httpheaders":
 		spec.Headers, err = t.headers(value)
 	case key == "cwd" || key == "workingdirectory":
-		spec.Dir = t.expand(value.String())
+		spec.Dir = t.expand(written(value))
 	case slices.Contains(urlKeys, key) && value.Type == gjson.String:
 		t.setURL(key, value.Str)
 	case key == "type" || key == "transport" || key == "transporttype":
-		t.kind = cmp.Or(t.kind, plainKey(value.String()))
+		t.kind = cmp.Or(t.kind, plainKey(written(value)))
 	case key == "bearertoken":
-		spec.BearerToken = t.expandSetting(value.String())
+		spec.BearerToken = t.expandSetting(written(value))
 	case key == "oauth" && value.IsObject():
 		t.readOAuth(value)
 	case !slices.Contains(ignoredKeys, key) && !isRemark(m.key):
@@ -172,9 +177,10 @@ func (t *translator) headers(value gjson.Result) (map[string]string, error) {
 	return headers, err
 }
 
-// written returns a text, or anything else as JSON with its own digits.
+// written returns a text, nothing for null, or anything else as JSON with its own digits.
+// [gjson.Result.String] would turn 1.10 into 1.1.
 func written(value gjson.Result) string {
-	if value.Type == gjson.String {
+	if value.Type == gjson.String || value.Type == gjson.Null {
 		return value.Str
 	}
 	return value.Get("@ugly").Raw
@@ -187,20 +193,20 @@ func (t *translator) readOAuth(object gjson.Result) {
 		switch key := plainKey(m.key); {
 		case isEmpty(m.value) || key == "enabled":
 		case key == "clientid":
-			oauth.ClientID = t.expandSetting(m.value.String())
+			oauth.ClientID = t.expandSetting(written(m.value))
 		case key == "clientsecret":
-			oauth.ClientSecret = t.expandSetting(m.value.String())
+			oauth.ClientSecret = t.expandSetting(written(m.value))
 		case key == "scope" || key == "scopes":
 			oauth.Scopes = strings.Fields(t.expand(strings.Join(texts(m.value), " ")))
 		case key == "redirecturi":
-			oauth.RedirectURL = t.expand(m.value.String())
+			oauth.RedirectURL = t.expand(written(m.value))
 		case key == "callbackport":
 			oauth.RedirectURL = fmt.Sprintf("http://localhost:%d/callback", m.value.Int())
 		default:
 			t.note("%s: %q was not imported", t.name, "oauth."+m.key)
 		}
 	}
-	if object.Get("enabled").Type != gjson.False {
+	if !isFalse(object.Get("enabled")) {
 		t.spec.OAuth = &oauth
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -161,4 +162,67 @@ func FuzzImportServers(f *testing.F) {
 			require.NoError(t, err)
 		}
 	})
+}
+
+func TestImportKeepsValuesAsTheyAreWritten(t *testing.T) {
+	t.Parallel()
+	for _, value := range []string{
+		"+15551234567", "01234", "007", "089", "1_000", "1.10", "+1.50", ".5", "1e3", "0x1F", "0o17", ".inf", "-0",
+		"True", "FALSE", "no", "2024-01-02", "12:30",
+	} {
+		servers, notes := importing(t, strings.ReplaceAll(`
+common: &common {B: VALUE}
+mcpServers:
+  a: {command: x, args: [VALUE], env: {A: VALUE, <<: *common}}
+  b: {url: "https://h", headers: {A: VALUE}}`, "VALUE", value))
+		require.JSONEq(t, strings.ReplaceAll(`{"a": {"command": "x", "args": ["VALUE"], "env": {"A": "VALUE", "B": "VALUE"}},
+			"b": {"url": "https://h", "headers": {"A": "VALUE"}}}`, "VALUE", value), servers)
+		require.Empty(t, notes, value)
+	}
+
+	servers, _ := importing(t, `{"inputs": [{"id": "v", "default": 1.10}], "servers": [
+		{"name": 1.10, "command": 1.10, "cwd": 1.10, "args": [1.10, "${input:v}"], "env": {"A": 1.10}},
+		{"name": "b", "url": "https://h", "bearerToken": 1.10},
+		{"name": "c", "url": "https://h", "oauth": {"clientId": 1.10, "clientSecret": 1e3, "scopes": [1.10]}}]}`)
+	require.JSONEq(t, `{
+		"1.10": {"command": "1.10", "dir": "1.10", "args": ["1.10", "${V:-1.10}"], "env": {"A": "1.10"}},
+		"b": {"url": "https://h", "bearer_token": "1.10"},
+		"c": {"url": "https://h", "oauth": {"sign_in": true, "client_id": "1.10", "client_secret": "1e3", "scopes": ["1.10"]}}
+	}`, servers)
+
+	servers, notes := importing(t, `
+a: {url: "https://h", autoStart: False, oauth: {enabled: FALSE}}
+b: {command: x, disabled: True}`)
+	require.JSONEq(t, `{"a": {"url": "https://h"}}`, servers)
+	require.Equal(t, "b: skipped, as it is disabled", notes)
+}
+
+func TestImportTellsACollectionFromAServer(t *testing.T) {
+	t.Parallel()
+	const a = `"a": {"command": "x"}`
+	for _, around := range []string{
+		`{"mcpServers": {%s}}`, `{"servers": {%s}}`, `{"mcp": {%s}}`, `{"mcp": {"url": "", "servers": {%s}}}`,
+		`{"editor": {"url": "https://h", "mcpServers": {%s}}}`, `{%s}`,
+	} {
+		for members, want := range map[string]string{
+			a + `, "transport": {"command": "y"}`: a + `, "transport": {"command": "y"}`,
+			a + `, "url": ""`:                     a,
+			a + `, "command": null`:               a,
+		} {
+			text := fmt.Sprintf(around, members)
+			servers, _ := importing(t, text)
+			require.JSONEq(t, "{"+want+"}", servers, text)
+		}
+	}
+
+	const withURL = `{"command": "x", "env": {"URL": "https://h"}}`
+	for text, want := range map[string]string{
+		`{"mcpServers": {"transport": {"command": "x"}}}`:                                  `{"transport": {"command": "x"}}`,
+		`{"mcp": ` + withURL + `}`:                                                         `{"mcp-server": ` + withURL + `}`,
+		`{"transport": {"command": "x"}, "env": {"URL": "https://h"}}`:                     `{"mcp-server": ` + withURL + `}`,
+		`{"name": "a", "transport": {"command": "x"}, "repository": {"url": "https://h"}}`: "{" + a + "}",
+	} {
+		servers, _ := importing(t, text)
+		require.JSONEq(t, want, servers, text)
+	}
 }
