@@ -45,14 +45,15 @@ type portal struct {
 
 	mu       sync.Mutex
 	pkce     string
-	page     string     // the authorization endpoint
-	client   string     // the one registration that it knows
-	lapsed   string     // its error for any other
-	hidden   bool       // its metadata is unavailable
-	refusing bool       // the MCP server takes no token
-	outage   bool       // of the token endpoint
-	request  url.Values // the latest for authorization
-	signIns  []string   // their scopes
+	page     string              // the authorization endpoint
+	clients  map[string][]string // the scopes that each has registered for, and may be granted
+	lapsed   string              // its error for any other client
+	holder   string              // the client to which the refresh token belongs
+	hidden   bool                // its metadata is unavailable
+	refusing bool                // the MCP server takes no token
+	outage   bool                // of the token endpoint
+	request  url.Values          // the latest for authorization
+	signIns  []string            // their scopes
 	issued   int
 	access   string
 	refresh  string
@@ -62,7 +63,7 @@ func newPortal(t *testing.T) *portal {
 	t.Helper()
 	mux, tools := http.NewServeMux(), newHTTPHandler()
 	p := &portal{url: listen(t, mux).URL, pkce: "S256", lapsed: "invalid_client"}
-	p.page = p.url + "/authorize"
+	p.page, p.clients = p.url+"/authorize", map[string][]string{}
 	handle := func(pattern string, handler http.HandlerFunc) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
@@ -80,19 +81,26 @@ func newPortal(t *testing.T) *portal {
 		fmt.Fprintf(w, `{"issuer":%q,"authorization_endpoint":%[3]s,"token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
 			"code_challenge_methods_supported":[%[2]q],"authorization_response_iss_parameter_supported":true}`, p.url, p.pkce, page)
 	})
-	handle("POST /register", func(w http.ResponseWriter, _ *http.Request) {
+	handle("POST /register", func(w http.ResponseWriter, r *http.Request) {
+		id := rand.Text()
+		p.clients[id] = strings.Fields(peek(r).Get("scope").Str)
 		w.WriteHeader(http.StatusCreated)
-		p.client = rand.Text()
-		fmt.Fprintf(w, `{"client_id":%q,"client_secret":"secret"}`, p.client)
+		fmt.Fprintf(w, `{"client_id":%q,"client_secret":"secret"}`, id)
 	})
 	handle("/authorize", func(w http.ResponseWriter, r *http.Request) {
-		if r.FormValue("client_id") != p.client {
+		registered, known := p.clients[r.FormValue("client_id")]
+		if !known {
 			w.WriteHeader(http.StatusBadRequest) // An unknown client gets no redirect.
 			return
 		}
 		p.request = r.URL.Query()
 		p.signIns = append(p.signIns, p.request.Get("scope"))
 		answer := url.Values{"code": {"canary"}, "state": p.request["state"], "iss": {p.url}}
+		for scope := range strings.FieldsSeq(p.request.Get("scope")) {
+			if !slices.Contains(registered, scope) {
+				answer.Set("error", "invalid_scope")
+			}
+		}
 		http.Redirect(w, r, p.request.Get("redirect_uri")+"?"+answer.Encode(), http.StatusFound)
 	})
 	handle("POST /token", p.token)
@@ -116,16 +124,17 @@ func newPortal(t *testing.T) *portal {
 }
 
 func (p *portal) token(w http.ResponseWriter, r *http.Request) {
-	valid := r.FormValue("grant_type") == "refresh_token" && r.FormValue("refresh_token") == p.refresh
+	id, secret, _ := r.BasicAuth()
+	_, known := p.clients[id]
+	valid := r.FormValue("grant_type") == "refresh_token" && r.FormValue("refresh_token") == p.refresh && id == p.holder
 	if r.FormValue("grant_type") == "authorization_code" {
 		valid = r.FormValue("code") == "canary" && r.FormValue("redirect_uri") == redirectURL &&
 			oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == p.request.Get("code_challenge")
 	}
-	id, secret, _ := r.BasicAuth()
 	switch resource := p.url + "/mcp"; {
 	case p.outage:
 		w.WriteHeader(http.StatusServiceUnavailable)
-	case id != p.client:
+	case !known:
 		w.WriteHeader(http.StatusUnauthorized)
 		fmt.Fprintf(w, `{"error":%q}`, p.lapsed)
 	case !valid || secret != "secret" || r.FormValue("resource") != resource || p.request.Get("resource") != resource:
@@ -133,6 +142,7 @@ func (p *portal) token(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, `{"error":"invalid_grant"}`)
 	default:
 		p.issued++
+		p.holder = id
 		p.access, p.refresh = fmt.Sprint("access-", p.issued), fmt.Sprint("refresh-", p.issued)
 		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":%q,"token_type":"Bearer","expires_in":3600}`, p.access, p.refresh)
 	}
@@ -181,6 +191,7 @@ func TestSignInRefreshesAndStepsUp(t *testing.T) {
 	p.with(func() { p.access, p.refresh = "", "" })
 	require.Equal(t, "Bearer access-4", authorization(t, lease))
 	require.Equal(t, []string{"read", "read write", "read write"}, p.scopesAsked())
+	p.with(func() { require.Len(t, p.clients, 2, "only more scopes need another registration") })
 	for _, secret := range []string{"secret", "canary", "access-1", "refresh-1", "access-2", "refresh-4"} {
 		_, ok := told.Load(secret)
 		require.True(t, ok, secret)
@@ -196,7 +207,8 @@ func TestADeclinedSignInIsNotRepeatedUnasked(t *testing.T) {
 	t.Parallel()
 	declined := errors.New("declined")
 	var prompts atomic.Int64
-	pool := newPool(t, newPortal(t).server(func(ctx context.Context, address string) (string, error) {
+	p := newPortal(t)
+	pool := newPool(t, p.server(func(ctx context.Context, address string) (string, error) {
 		if prompts.Add(1) != 2 {
 			return "", declined
 		}
@@ -217,6 +229,8 @@ func TestADeclinedSignInIsNotRepeatedUnasked(t *testing.T) {
 	}
 	require.EqualValues(t, 3, prompts.Load())
 	require.Equal(t, "Bearer access-1", authorization(t, lease), "declining more scopes keeps the token")
+	p.with(func() { p.access = "" })
+	require.Equal(t, "Bearer access-2", authorization(t, lease), "and the client that can refresh it")
 }
 
 func TestFixedScopesAreNotWidened(t *testing.T) {
@@ -290,7 +304,7 @@ func TestALapsedRegistrationIsReplaced(t *testing.T) {
 	for _, code := range []string{"invalid_client", "unauthorized_client"} {
 		p := newPortal(t)
 		lease := connect(t, p.server(browse))
-		p.with(func() { p.client, p.lapsed, p.access = "", code, "" })
+		p.with(func() { p.clients, p.lapsed, p.access = map[string][]string{}, code, "" })
 		require.Equal(t, "Bearer access-2", authorization(t, lease))
 	}
 
@@ -298,7 +312,7 @@ func TestALapsedRegistrationIsReplaced(t *testing.T) {
 	p := newPortal(t)
 	var forget sync.Once
 	pool := newPool(t, p.server(func(ctx context.Context, address string) (string, error) {
-		forget.Do(func() { p.with(func() { p.client = "" }) })
+		forget.Do(func() { p.with(func() { clear(p.clients) }) })
 		return browse(ctx, address)
 	}))
 	require.ErrorContains(t, pool.Warm(t.Context()), "not signed in")

@@ -18,9 +18,17 @@ import (
 type identity struct {
 	Client
 	style oauth2.AuthStyle
+
+	registered bool     // by this program, which can register again
+	scopes     []string // for which it is registered
 }
 
-// identify takes the address of the client's metadata document, or "", and the scopes to register for, or nil.
+// lacks reports whether asking for the scopes takes a new registration.
+func (id *identity) lacks(scopes []string) bool {
+	return id.registered && len(without(scopes, id.scopes)) > 0
+}
+
+// identify takes the address of the client's metadata document, or "", and the scopes to register for.
 func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, document string, scopes []string) (*identity, error) {
 	switch {
 	case g.client.ClientID != "":
@@ -86,7 +94,7 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	}
 	g.report(reply.Secret)
 
-	id := &identity{Client: Client{ClientID: reply.ID}}
+	id := &identity{Client: Client{ClientID: reply.ID}, registered: true, scopes: union(scopes)}
 	switch method = cmp.Or(reply.Method, method); method {
 	case none:
 	case basic:

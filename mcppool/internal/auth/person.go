@@ -185,19 +185,23 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 		}
 		p.refreshToken = ""
 	}
-	if p.identity == nil {
-		// It names no scopes, since this client may have to ask for more later.
-		if p.identity, err = p.identify(ctx, found, p.client.SignIn.RedirectURL, p.client.SignIn.ClientMetadataURL, nil); err != nil {
-			return nil, err
-		}
-	}
 
 	scopes := p.client.Scopes
 	if len(scopes) == 0 {
 		// Keep the scopes granted before, or two tools would take turns losing theirs.
 		scopes = union(p.scopes, found.scopesFor(challenge), wanted)
 	}
+	if p.identity == nil {
+		if p.identity, err = p.identifyFor(ctx, found, scopes); err != nil {
+			return nil, err
+		}
+	}
 	return p.signInIfAllowed(ctx, found, scopes)
+}
+
+func (p *Person) identifyFor(ctx context.Context, found *endpoint, scopes []string) (*identity, error) {
+	settings := p.client.SignIn
+	return p.identify(ctx, found, settings.RedirectURL, settings.ClientMetadataURL, found.withOfflineAccess(scopes))
 }
 
 func (p *Person) signInIfAllowed(ctx context.Context, found *endpoint, scopes []string) (*oauth2.Token, error) {
@@ -208,13 +212,15 @@ func (p *Person) signInIfAllowed(ctx context.Context, found *endpoint, scopes []
 	if !allowed {
 		return nil, fmt.Errorf("%w: the server asks for sign-ins too often", ErrNotSignedIn)
 	}
+	previous := p.identity
 	token, err := p.signIn(ctx, found, scopes)
 	p.mu.Lock()
 	p.asked, p.signingIn, p.signInEnd = union(p.asked, scopes), false, time.Now()
 	p.mu.Unlock()
 	if err != nil {
 		// A server that has forgotten the registration tells only the person, so the
-		// next attempt makes another, unless a refresh token depends on this one.
+		// next attempt makes another, unless a refresh token depends on the previous one.
+		p.identity = previous
 		if p.refreshToken == "" {
 			p.identity = nil
 		}

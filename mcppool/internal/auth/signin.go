@@ -130,6 +130,13 @@ func refreshGrant(refreshToken string) url.Values {
 
 // signIn sends the person to the authorization server, and redeems the code they bring back.
 func (p *Person) signIn(ctx context.Context, found *endpoint, scopes []string) (*oauth2.Token, error) {
+	if p.identity.lacks(found.withOfflineAccess(scopes)) {
+		wider, err := p.identifyFor(ctx, found, scopes)
+		if err != nil {
+			return nil, err
+		}
+		p.identity = wider
+	}
 	a, authorizationURL := p.newAttempt(found, p.identity.ClientID, p.client.SignIn.RedirectURL, scopes)
 	redirectedTo, err := p.ask(authorizationURL)
 	if err != nil {
