@@ -2,6 +2,7 @@ package mcppool
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"maps"
 	"math/big"
@@ -15,10 +16,61 @@ import (
 //
 // text is for a model, and says everything once. It is Text if that holds the structured content, in
 // any formatting. Otherwise the structured content follows Text, or replaces a Text that it holds.
+// Where either repeats one of Media in base64, text has "[binary data]".
 //
 // data is for a program. It is the structured content, with the server's own digits, or nil if there is
 // none. If that only wraps what Text says in one member, as in {"result": [1, 2]}, data is that member.
 func (r *Result) WithData() (text string, data json.RawMessage) {
+	text, data = r.mergeStructured()
+	if len(r.Media) > 0 && text != "" {
+		text = r.withoutMedia(text)
+	}
+	return text, data
+}
+
+// withoutMedia takes the base64 of the result's media out of a text.
+func (r *Result) withoutMedia(text string) string {
+	const marker = "[binary data]"
+	const minUnquoted = 64 // Anything shorter could be part of a word or an ID.
+	var replacements, unquoted []string
+	media := map[string]bool{}
+	for _, medium := range r.Media {
+		encoded := base64.StdEncoding.EncodeToString(medium.Data)
+		media[bareBase64(encoded)] = len(encoded) > 0
+		if len(encoded) >= minUnquoted {
+			unquoted = append(unquoted, encoded, marker)
+		}
+	}
+	// The text has the structured content's strings as the server spelled them, with its escapes.
+	for _, token := range jsonStrings(gjson.GetBytes(r.Raw, "structuredContent").Raw) {
+		if media[bareBase64(gjson.Parse(token).Str)] {
+			replacements = append(replacements, token, `"`+marker+`"`)
+		}
+	}
+	return strings.NewReplacer(append(replacements, unquoted...)...).Replace(text)
+}
+
+var base64Filler = strings.NewReplacer("\r", "", "\n", "", "=", "")
+
+// bareBase64 drops line breaks, padding and the start of a data URL.
+func bareBase64(text string) string {
+	if strings.HasPrefix(text, "data:") {
+		_, text, _ = strings.Cut(text, ",")
+	}
+	return base64Filler.Replace(text)
+}
+
+// jsonStrings returns the strings of valid JSON as they are written, with their quotes.
+func jsonStrings(valid string) (tokens []string) {
+	for start := strings.IndexByte(valid, '"'); start >= 0; start = strings.IndexByte(valid, '"') {
+		token := gjson.Parse(valid[start:]).Raw
+		tokens = append(tokens, token)
+		valid = valid[start+len(token):]
+	}
+	return tokens
+}
+
+func (r *Result) mergeStructured() (text string, data json.RawMessage) {
 	if r.Plain || r.InputRequired != nil {
 		return r.Text, nil
 	}

@@ -3,6 +3,7 @@ package mcppool_test
 import (
 	"cmp"
 	"encoding/json"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -77,4 +78,32 @@ func TestAnImageIsNotRepeatedAsText(t *testing.T) {
 	text, _ := result.WithData()
 	require.Empty(t, text)
 	require.Len(t, result.Media, 1)
+}
+
+func TestTheDataOfABlockIsLeftOutOfTheText(t *testing.T) {
+	t.Parallel()
+	encoded := strings.Repeat("ab/+", 30) + "aGk="
+	image := `{"type":"image","mimeType":"image/png","data":"` + encoded + `"}`
+	const chart, shown = `,{"type":"text","text":"chart"}`, `{"image":["[binary data]"],"w":3.0,"other":"aGk="}`
+	structured := func(spelling string) string { return strings.Replace(shown, "[binary data]", spelling, 1) }
+	for name, test := range map[string]struct{ blocks, spelling, want string }{
+		"alone":          {image, encoded, shown},
+		"beside a text":  {image + chart, encoded, "chart\n" + shown},
+		"also as a text": {image + `,{"type":"text","text":` + strconv.Quote(structured(encoded)) + `}`, encoded, shown},
+		"in words":       {image + `,{"type":"text","text":"see ` + encoded + `."}`, encoded, "see [binary data].\n" + shown},
+		"a resource":     {`{"type":"resource","resource":{"uri":"a:b","blob":"` + encoded + `"}}`, encoded, shown},
+		"a short sound":  {`{"type":"audio","data":"YQ=="}`, "YQ==", shown},
+		"with escapes":   {image, strings.NewReplacer("/", `\/`, "+", `\u002B`).Replace(encoded), shown},
+		"in lines":       {image, encoded[:76] + `\n` + encoded[76:] + `\n`, shown},
+		"unpadded":       {image, strings.TrimRight(encoded, "="), shown},
+		"as a URL":       {image, "data:image/png;base64," + encoded, shown},
+		"an empty block": {`{"type":"image","data":""}`, "", structured("")},
+	} {
+		raw := `{"content":[` + test.blocks + `],"structuredContent":` + structured(test.spelling) + `}`
+		result, err := mcppool.ParseResult([]byte(raw))
+		require.NoError(t, err, name)
+		text, data := result.WithData()
+		require.Equal(t, test.want, text, name)
+		require.Equal(t, structured(test.spelling), string(data), "a program gets it all")
+	}
 }
