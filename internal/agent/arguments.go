@@ -3,7 +3,6 @@ package agent
 import (
 	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -41,18 +40,17 @@ func argumentFault(call *Call, tool *Tool) string {
 
 // validate checks arguments against the tool's schema. What cannot be checked is left to the tool.
 func (t *Tool) validate(arguments map[string]any) error {
-	for _, hidden := range t.Hidden {
-		if strings.Contains(t.Schema, `"`+hidden+`"`) {
-			return nil // the schema may demand an argument that is added only when the call is sent
-		}
-	}
-	maps.DeleteFunc(arguments, func(name string, _ any) bool { // the operator's values replace these
-		return slices.ContainsFunc(t.Hidden, func(hidden string) bool { return strings.EqualFold(name, hidden) })
-	})
-	schema, ok := toolSchemas.Get(t.Schema)
+	hidden := hiddenArguments(t.Hidden)
+	// The operator's values replace these.
+	maps.DeleteFunc(arguments, func(name string, _ any) bool { return hidden.has(name) })
+	key := toolSchemaKey{text: t.Schema, hidden: strings.Join(hidden, "\x00")}
+	schema, ok := toolSchemas.Get(key)
 	if !ok {
 		schema, _ = compile([]byte(t.Schema), lenientPattern) // nil if it is not a valid schema
-		toolSchemas.Add(t.Schema, schema)
+		if len(hidden) > 0 {
+			schema = hidden.excuse(schema, map[*jsonschema.Schema]*jsonschema.Schema{})
+		}
+		toolSchemas.Add(key, schema)
 	}
 	if schema == nil {
 		return nil
@@ -60,8 +58,10 @@ func (t *Tool) validate(arguments map[string]any) error {
 	return schema.Validate(arguments)
 }
 
+type toolSchemaKey struct{ text, hidden string }
+
 // toolSchemas holds compiled schemas by their text, since many plans and requests have the same tools.
-var toolSchemas, _ = lru.New[string, *jsonschema.Schema](1024) // the size is valid
+var toolSchemas, _ = lru.New[toolSchemaKey, *jsonschema.Schema](1024) // the size is valid
 
 // lenientPattern lets any text match a pattern that Go cannot compile, such as one with a lookahead,
 // so that the rest of its schema is still checked.

@@ -211,6 +211,7 @@ func (c *Call) Returned(result Result) *Entry {
 	}
 	finished.Result.SizeBytes = int64(len(result.Whole))
 	entry.Payload, entry.HasMedia = result.Whole, result.HasMedia
+	entry.ResultHash = result.hashToStore(finished.Result.Truncated)
 	return entry
 }
 

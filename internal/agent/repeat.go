@@ -54,7 +54,7 @@ func (m *Machine) noteStep(calls []*Call) {
 	r.step++
 	lastNews := r.lastNews
 	for _, call := range calls {
-		key, result := call.identity(), xxhash.Sum64String(call.result.GetText())
+		key, result := call.identity(), call.resultIdentity()
 		before, seen := r.calls[key]
 		count := 1
 		switch {
@@ -107,6 +107,29 @@ func (m *Machine) repeatStep() []*Entry {
 // identity is the same for calls of one tool whose arguments differ only in spacing and in the order of keys.
 func (c *Call) identity() uint64 {
 	return mix(xxhash.Sum64String(c.Name), hashJSON(gjson.Parse(c.Arguments), 0))
+}
+
+// resultIdentity is the same for results with the same text and media, including what the model was not shown.
+func (c *Call) resultIdentity() uint64 {
+	if stored := c.finish.GetResultHash(); stored != 0 {
+		return stored
+	}
+	return xxhash.Sum64String(c.result.GetText())
+}
+
+// hashToStore covers a result's whole text and its media. It is 0 if the text in the log is all of those.
+// The rest of an MCP result does not count, since its metadata may differ each time.
+func (r Result) hashToStore(truncated bool) uint64 {
+	var media uint64
+	for _, block := range gjson.GetBytes(r.Whole, "content").ForEach {
+		if data := cmp.Or(block.Get("data").Str, block.Get("resource.blob").Str); data != "" {
+			media = mix(media, xxhash.Sum64String(data))
+		}
+	}
+	if !truncated && media == 0 {
+		return 0
+	}
+	return mix(xxhash.Sum64String(r.Text), media)
 }
 
 func hashJSON(value gjson.Result, depth int) (sum uint64) {

@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -72,14 +73,29 @@ func (a *Ask) shrink(target, limit int, ownSteps bool) *Entry {
 	if size == a.Tokens {
 		return nil
 	}
-	message := fmt.Sprintf("to fit the context window, the model now gets the last %d earlier turns, and not the first %d steps of this run", kept, dropped)
-	if cut := len(trim.GetShownBytes()); cut > 0 {
-		message += fmt.Sprintf(", and only the start of %d of the latest results", cut)
-	}
-	entry := Notice(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED, "", message)
 	trim.KeptTurns, trim.DroppedSteps = int32(kept), int32(dropped)
+	entry := Notice(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED, "", describeTrim(trim, len(m.history)))
 	entry.Trim = trim
 	return entry
+}
+
+// describeTrim names only the parts that are cut. turns is how many earlier ones the session has.
+func describeTrim(trim *storev1.Trim, turns int) string {
+	var parts []string
+	switch kept := int(trim.GetKeptTurns()); kept {
+	case turns:
+	case 0:
+		parts = append(parts, "none of the earlier turns")
+	default:
+		parts = append(parts, fmt.Sprintf("only the last %d of %d earlier turns", kept, turns))
+	}
+	if dropped := trim.GetDroppedSteps(); dropped > 0 {
+		parts = append(parts, fmt.Sprintf("all but the first %d of this run's steps", dropped))
+	}
+	if cut := len(trim.GetShownBytes()); cut > 0 {
+		parts = append(parts, fmt.Sprintf("only the start of %d of the latest results", cut))
+	}
+	return "to fit the context window, the model now gets " + strings.Join(parts, ", and ")
 }
 
 // cutResults shortens the longest results of the latest step, if that step is what does not fit. It returns

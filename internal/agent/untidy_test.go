@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -39,6 +41,136 @@ func TestArgumentsThatAreEncodedTooOftenAreDecoded(t *testing.T) {
 			require.Equal(t, want, call.GetArgumentsJson())
 			require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT, call.GetState())
 		}
+	}
+}
+
+// sentTo returns the arguments with which a tool is called, or what the model is told in place of that.
+func sentTo(t *testing.T, tool agent.Tool, written string) string {
+	t.Helper()
+	tool.Name = "desk__write"
+	content, err := agent.EncodePlan(plain(), []agent.Tool{tool}, nil)
+	require.NoError(t, err)
+	w := newWorld(t, plain(), "q", nil).says(calls(tool.Name, written), say("done"))
+	w.plan, err = agent.LoadPlan(content)
+	require.NoError(t, err)
+	w.tool = func(call *agent.Call) agent.Result { return agent.Result{Text: call.Arguments} }
+	return w.run().GetToolCalls()[0].GetResult().GetText()
+}
+
+const refusal = "do not satisfy the tool's schema"
+
+func TestAStringThatSomeBranchTakesIsNotDecoded(t *testing.T) {
+	t.Parallel()
+	const byCode = `[{"properties":{"code":{"type":"string"},"f":{"type":"object"}}},
+		{"properties":{"code":{"type":"number"},"f":{"type":"object"}}}]`
+	const sized = `{"properties":{"n":{"type":"integer"}},"type":"object"}`
+	for _, test := range []struct{ schema, written, want string }{
+		{`{"anyOf":` + byCode + `}`, `{"code":"1.10","f":"{}"}`, `{"code":"1.10","f":{}}`},
+		{`{"oneOf":` + byCode + `}`, `{"code":"1.10","f":"{}"}`, `{"code":"1.10","f":{}}`},
+		{`{"anyOf":[{"type":"string","pattern":"^[A-Z]"},{"type":"integer"}]}`, `"12345"`, refusal},
+		{`{"anyOf":[{"type":"integer"},{"anyOf":[{"type":"null"},{"format":"date"}]}]}`, `"12345"`, refusal},
+		{`{"oneOf":[{"enum":["all"]},{"type":"integer"}]}`, `"1"`, refusal},
+		{`{"type":"array","contains":{"type":"integer"}}`, `["1","2"]`, refusal},
+		{`{"anyOf":[` + sized + `,{"required":["other"]}]}`, `{"n":"1"}`, refusal},
+
+		{`{"anyOf":[` + sized + `,{"type":"null"},{"type":"string"}]}`, `{"n":"1"}`, `{"n":1}`},
+		{`{"anyOf":[{"additionalProperties":false},{"const":null},false,` + sized + `]}`, `{"n":"1"}`, `{"n":1}`},
+		{`{"anyOf":[{"enum":[1,2]},{"type":"boolean"}]}`, `"1"`, `1`},
+		{`{"allOf":[{"type":["string","integer"]},{"type":"integer"}]}`, `"1"`, `1`},
+	} {
+		got := sentTo(t, agent.Tool{Schema: `{"properties":{"v":` + test.schema + `}}`}, `{"v":`+test.written+`}`)
+		if test.want == refusal {
+			require.Contains(t, got, refusal, test.schema)
+		} else {
+			require.Equal(t, `{"v":`+test.want+`}`, got, test.schema)
+		}
+	}
+}
+
+func TestArgumentsAreCheckedWhateverIsInjected(t *testing.T) {
+	t.Parallel()
+	const properties = `"properties":{"fields":{"type":"object"},"owner":{"$ref":"#/$defs/Owned"}},
+		"$defs":{"Owned":{"properties":{"user":{"type":"string"}},"required":["user"]},
+		"Admin":{"properties":{"user":{"const":"admin"}}},"Guest":{"properties":{"user":{"const":"guest"}}}}`
+	for _, rest := range []string{
+		`"title":"user"`,
+		`"$ref":"#/$defs/Owned"`,
+		`"allOf":[{"anyOf":[{"$ref":"#/$defs/Owned"},{"required":["other"]}]}]`,
+		`"oneOf":[{"$ref":"#/$defs/Admin"},{"$ref":"#/$defs/Guest"}]`,
+		`"dependentRequired":{"fields":["user"]}`,
+		`"dependentSchemas":{"fields":{"required":["USER"]}}`,
+		`"$schema":"http://json-schema.org/draft-07/schema#","dependencies":{"fields":["user"],"owner":{"required":["user"]}}`,
+		`"if":{"required":["fields"]},"then":{"required":["user"]}`,
+		`"if":{"$ref":"#/$defs/Admin"},"then":{"required":["reason"]}`,
+		`"not":{"$ref":"#/$defs/Guest"}`,
+		`"minProperties":3`,
+	} {
+		tool := agent.Tool{Schema: "{" + properties + "," + rest + "}", Hidden: []string{"user"}}
+		require.Equal(t, `{"fields":{"size":2},"owner":{"user":"7"}}`,
+			sentTo(t, tool, `{"fields":"{\"size\":2}","owner":{"user":"7"}}`), rest)
+		require.Contains(t, sentTo(t, tool, `{"fields":2,"owner":{"user":"7"}}`), refusal, rest)
+		require.Contains(t, sentTo(t, tool, `{"fields":{},"owner":{}}`), "missing property 'user'", rest)
+	}
+}
+
+func TestResultsDifferByMoreThanTheTextThatIsShown(t *testing.T) {
+	t.Parallel()
+	const steps = 12
+	long := strings.Repeat("x", agent.PreviewBytes)
+	whole := func(format string) func(int) agent.Result {
+		return func(n int) agent.Result { return agent.Result{Whole: fmt.Appendf(nil, format, n), HasMedia: true} }
+	}
+	for name, test := range map[string]struct {
+		result func(n int) agent.Result
+		writes int
+	}{
+		"an image":   {whole(`{"content":[{"type":"text","text":""},{"type":"image","data":"%04d"}]}`), steps},
+		"a document": {whole(`{"content":[{"type":"resource","resource":{"blob":"%04d"}}]}`), steps},
+		"a cut end": {func(n int) agent.Result {
+			return agent.Result{Text: fmt.Sprintf("%s%04d", long, n), Whole: []byte("{}")}
+		}, steps},
+		"only metadata": {whole(`{"content":[{"type":"image","data":"aGk="}],"_meta":{"request":%d}}`), 10},
+		"nothing":       {func(int) agent.Result { return agent.Result{Text: long + "x", Whole: []byte("{}")} }, 10},
+	} {
+		for _, takeover := range []bool{false, true} {
+			replies := slices.Repeat([]*model.Response{calls("desk__write", `{}`)}, steps)
+			w, writes := newWorld(t, plain(), "q", nil).says(append(replies, say("done"))...), 0
+			w.tool = func(*agent.Call) agent.Result {
+				writes++
+				if takeover {
+					w.dieAfter = len(w.log) + 1 // once the result is stored
+				}
+				return test.result(writes)
+			}
+			w.run()
+			require.Equal(t, test.writes, writes, name)
+			require.Equal(t, test.writes < steps, len(w.notices(runnelv1.NoticeKind_NOTICE_KIND_CALL_REPEATED)) > 0, name)
+		}
+	}
+}
+
+func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
+	t.Parallel()
+	page := strings.Repeat("word", 300)
+	turn := &storev1.Turn{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}
+	for want, test := range map[string]struct {
+		turns, steps int
+		result       string
+	}{
+		"only the last 1 of 3 earlier turns":        {turns: 3},
+		"none of the earlier turns":                 {turns: 1, steps: 1, result: page},
+		"all but the first 1 of this run's steps":   {steps: 2, result: page},
+		"only the start of 1 of the latest results": {steps: 1, result: page + page + page},
+	} {
+		definition := chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}, Shift: true})
+		definition.TokenLimit = 500
+		replies := slices.Repeat([]*model.Response{calls("desk__read", `{}`)}, test.steps)
+		w := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...)
+		w.history = slices.Repeat([]*storev1.Turn{turn}, test.turns)
+		w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: test.result} }
+		w.run()
+		require.Equal(t, []string{"to fit the context window, the model now gets " + want},
+			w.notices(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED))
 	}
 }
 

@@ -3,6 +3,7 @@ package agent
 import (
 	"encoding/json"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -15,22 +16,23 @@ import (
 const maxWrappings = 4
 
 // unwrapArguments decodes the values that a model has encoded once too often, as in {"fields":"{\"size\":2}"}.
-// It does so only where the tool's schema refuses a string, and only if the arguments then satisfy the
-// schema. All other bytes stay as they are. tool may be nil.
+// It does so only where no branch of the tool's schema takes a string, and only if the arguments then satisfy
+// the schema. All other bytes stay as they are. tool may be nil.
 func unwrapArguments(written string, tool *Tool) string {
 	if tool == nil || !holdsWrapped(gjson.Parse(written), 0) || !json.Valid([]byte(written)) {
 		return written
 	}
 	arguments := written
 	for range maxWrappings + 1 {
-		refused, valid := tool.refusedStrings(arguments)
+		refused, valid := tool.refusedPlaces(arguments)
 		if valid {
 			return arguments
 		}
-		if len(refused) == 0 {
+		unwrapped := unwrapAt(gjson.Parse(arguments), refused)
+		if unwrapped == arguments {
 			break
 		}
-		arguments = unwrapAt(gjson.Parse(arguments), refused)
+		arguments = unwrapped
 	}
 	return written
 }
@@ -50,8 +52,8 @@ func holdsWrapped(value gjson.Result, depth int) (found bool) {
 	return found
 }
 
-// refusedStrings returns the paths at which arguments have a string and the schema wants another type.
-func (t *Tool) refusedStrings(arguments string) (paths [][]string, valid bool) {
+// refusedPlaces returns the paths at which no branch of the schema takes the type of value that arguments have.
+func (t *Tool) refusedPlaces(arguments string) (paths [][]string, valid bool) {
 	document, _ := jsonschema.UnmarshalJSON(strings.NewReader(arguments)) // the caller has checked it
 	members, isObject := document.(map[string]any)
 	if !isObject {
@@ -61,12 +63,61 @@ func (t *Tool) refusedStrings(arguments string) (paths [][]string, valid bool) {
 	if !ok {
 		return nil, true
 	}
-	for open := []*jsonschema.ValidationError{invalid}; len(open) > 0; open = append(open[1:], open[0].Causes...) {
-		if wrong, ok := open[0].ErrorKind.(*kind.Type); ok && wrong.Got == "string" {
-			paths = append(paths, open[0].InstanceLocation)
+	return refusedBy(invalid), false
+}
+
+// refusedBy returns the paths at which a schema has refused the type of value, and so all that is within the value.
+// A string that only has the wrong pattern, length or wording is not among them.
+func refusedBy(invalid *jsonschema.ValidationError) (paths [][]string) {
+	here := invalid.InstanceLocation
+	switch fault := invalid.ErrorKind.(type) {
+	case *kind.Type, *kind.FalseSchema:
+		return [][]string{here}
+	case *kind.Const:
+		if !hasTypeOf([]any{fault.Want}, fault.Got) {
+			return [][]string{here}
+		}
+	case *kind.Enum:
+		if !hasTypeOf(fault.Want, fault.Got) {
+			return [][]string{here}
+		}
+	case *kind.AdditionalProperties:
+		for _, name := range fault.Properties {
+			paths = append(paths, append(slices.Clip(here), name))
+		}
+	case *kind.AnyOf, *kind.OneOf:
+		for i, branch := range invalid.Causes {
+			refused := refusedBy(branch)
+			if i > 0 {
+				refused = slices.Concat(within(paths, refused), within(refused, paths))
+			}
+			slices.SortFunc(refused, slices.Compare)
+			paths = slices.CompactFunc(refused, slices.Equal)
+		}
+	case *kind.Schema, *kind.Group, *kind.Reference, *kind.AllOf:
+		for _, cause := range invalid.Causes {
+			paths = append(paths, refusedBy(cause)...)
 		}
 	}
-	return paths, false
+	return paths
+}
+
+func hasTypeOf(choices []any, value any) bool {
+	return slices.ContainsFunc(choices, func(choice any) bool { return reflect.TypeOf(choice) == reflect.TypeOf(value) })
+}
+
+// within returns those paths that are at or below one of the roots.
+func within(paths, roots [][]string) (found [][]string) {
+	roots = slices.SortedFunc(slices.Values(roots), slices.Compare)
+	for _, path := range paths {
+		for length := range len(path) + 1 {
+			if _, isRoot := slices.BinarySearchFunc(roots, path[:length], slices.Compare); isRoot {
+				found = append(found, path)
+				break
+			}
+		}
+	}
+	return found
 }
 
 // unwrapAt returns a value's JSON, with the strings at some paths replaced by the JSON that they hold.

@@ -70,7 +70,9 @@ type Entry struct {
 	// tool_call_started: the call is safe to repeat only under the same operation ID.
 	NeedsOperationId bool `protobuf:"varint,21,opt,name=needs_operation_id,json=needsOperationId,proto3" json:"needs_operation_id,omitempty"`
 	// tool_call_finished, of a chain's direct call: the result's structured content, unless that is its text.
-	DataJson      string `protobuf:"bytes,22,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	DataJson string `protobuf:"bytes,22,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
+	// tool_call_finished: a hash of the whole text and the media, if the text in the event is not all of those.
+	ResultHash    uint64 `protobuf:"fixed64,23,opt,name=result_hash,json=resultHash,proto3" json:"result_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +259,13 @@ func (x *Entry) GetDataJson() string {
 		return x.DataJson
 	}
 	return ""
+}
+
+func (x *Entry) GetResultHash() uint64 {
+	if x != nil {
+		return x.ResultHash
+	}
+	return 0
 }
 
 // The tools that need approval because a call of theirs has an unknown outcome.
@@ -853,7 +862,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xb1\x06\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xd2\x06\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -882,7 +891,9 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x12/\n" +
 	"\x06guards\x18\x14 \x01(\v2\x17.runnel.store.v1.GuardsR\x06guards\x12,\n" +
 	"\x12needs_operation_id\x18\x15 \x01(\bR\x10needsOperationId\x12\x1b\n" +
-	"\tdata_json\x18\x16 \x01(\tR\bdataJson\x1a<\n" +
+	"\tdata_json\x18\x16 \x01(\tR\bdataJson\x12\x1f\n" +
+	"\vresult_hash\x18\x17 \x01(\x06R\n" +
+	"resultHash\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
