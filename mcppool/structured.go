@@ -5,11 +5,12 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"maps"
-	"math/big"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/internal/jsonvalue"
 )
 
 // WithData reads the result together with its structured content, which a server need not repeat as text.
@@ -83,7 +84,7 @@ func (r *Result) mergeStructured() (text string, data json.RawMessage) {
 		return r.Text, data
 	}
 
-	value, _ := decodeJSON(structured.Raw) // Raw is valid.
+	value, _ := jsonvalue.Decode(structured.Raw) // Raw is valid.
 	texts := blockTexts(r.Raw)
 	if holds(texts, value) {
 		return r.Text, data
@@ -155,8 +156,8 @@ func gives(text string, value any) bool {
 	case []any:
 		text = between(text, "[", "]")
 	}
-	written, ok := decodeJSON(text)
-	return ok && sameJSON(written, value)
+	written, ok := jsonvalue.Decode(text)
+	return ok && jsonvalue.Equal(written, value)
 }
 
 // between returns the text from the first opening bracket to the last closing one, or "".
@@ -166,42 +167,6 @@ func between(text, opening, closing string) string {
 		return ""
 	}
 	return text[from : to+len(closing)]
-}
-
-// decodeJSON keeps the digits of numbers.
-func decodeJSON(text string) (value any, ok bool) {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if decoder.Decode(&value) != nil {
-		return nil, false
-	}
-	return value, strings.TrimSpace(text[decoder.InputOffset():]) == ""
-}
-
-func sameJSON(a, b any) bool {
-	switch a := a.(type) {
-	case map[string]any:
-		b, ok := b.(map[string]any)
-		return ok && maps.EqualFunc(a, b, sameJSON)
-	case []any:
-		b, ok := b.([]any)
-		return ok && slices.EqualFunc(a, b, sameJSON)
-	case json.Number:
-		b, ok := b.(json.Number)
-		return ok && sameNumber(string(a), string(b))
-	}
-	return a == b
-}
-
-// sameNumber takes 5 and 5.0 for the same, but never a number and its rounding.
-func sameNumber(a, b string) bool {
-	const maxDigits, bits = 100, 512
-	if a == b || max(len(a), len(b)) > maxDigits {
-		return a == b
-	}
-	x, okX := new(big.Float).SetPrec(bits).SetString(a)
-	y, okY := new(big.Float).SetPrec(bits).SetString(b)
-	return okX && okY && x.Cmp(y) == 0
 }
 
 // hasString reports whether a value has the text as one of its strings, at any depth.

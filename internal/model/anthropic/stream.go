@@ -3,6 +3,7 @@ package anthropic
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -157,11 +158,9 @@ func (d *decoder) End() error {
 	default:
 		return wire.Stopped(d.reason)
 	}
-	kept := d.blocks[:0]
-	for _, b := range d.blocks {
-		if b.Type != "tool_use" || d.Call(b.ID, b.Name, cmp.Or(b.arguments.String(), string(b.Input))) {
-			kept = append(kept, b)
-		}
+	kept, err := wire.AddCalls(&d.Turn, d.blocks, (*block).asCall)
+	if err != nil {
+		return err
 	}
 	d.blocks = kept
 	if slices.ContainsFunc(d.blocks, (*block).signed) {
@@ -170,6 +169,14 @@ func (d *decoder) End() error {
 		d.keepNative(unsigned)
 	}
 	return nil
+}
+
+func (b *block) asCall() (wire.StreamedCall, bool) {
+	c := wire.StreamedCall{ID: b.ID, Index: strconv.Itoa(b.index), Name: b.Name, Arguments: b.arguments.String()}
+	if c.Arguments == "" && string(b.Input) != "{}" { // which every call's block starts with
+		c.Arguments = string(b.Input)
+	}
+	return c, b.Type == "tool_use"
 }
 
 func (b *block) signed() bool { return len(b.signature) > 0 || b.Type == "redacted_thinking" }

@@ -2,6 +2,7 @@ package converse
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -51,6 +52,11 @@ type block struct {
 
 	id, name  string
 	arguments wire.Arguments
+}
+
+func (b *block) asCall() (wire.StreamedCall, bool) {
+	c := wire.StreamedCall{ID: b.id, Index: strconv.Itoa(b.index), Name: b.name, Arguments: b.arguments.String()}
+	return c, b.kind == callBlock
 }
 
 type decoder struct {
@@ -154,11 +160,9 @@ func (d *decoder) End() error {
 	default:
 		return wire.Stopped(d.reason)
 	}
-	kept := d.blocks[:0]
-	for _, b := range d.blocks {
-		if b.kind != callBlock || d.Call(b.id, b.name, b.arguments.String()) {
-			kept = append(kept, b)
-		}
+	kept, err := wire.AddCalls(&d.Turn, d.blocks, (*block).asCall)
+	if err != nil {
+		return err
 	}
 	d.blocks = kept
 	// Reasoning without a signature is not sent back, since most models that write it refuse it.

@@ -3,7 +3,10 @@ package gemini
 import (
 	"cmp"
 	"errors"
+	"strconv"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -38,6 +41,22 @@ type part struct {
 		Name string   `json:"name"`
 		Args wire.Raw `json:"args"`
 	} `json:"functionCall"`
+
+	event int    // which of the stream's events held it, from 1
+	place string // see [decoder.place]
+}
+
+func (p part) asCall() (wire.StreamedCall, bool) {
+	if p.Call == nil {
+		return wire.StreamedCall{}, false
+	}
+	c := wire.StreamedCall{ID: p.Call.ID, Name: p.Call.Name, Arguments: string(p.Call.Args)}
+	if c.ID != "" {
+		c.List = p.event
+	} else {
+		c.Index = p.place
+	}
+	return c, true
 }
 
 type decoder struct {
@@ -48,6 +67,11 @@ type decoder struct {
 	plain  strings.Builder // unsigned text since the last of parts
 	signed bool
 	finish string
+
+	events        int
+	callSignature string // a hash of the latest that a call had
+	callsSince    int    // from that call on
+
 	// continuation lets another request go on with a turn that one request was too short for.
 	continuation string
 	spent        model.Usage // by the turn's earlier requests
@@ -76,7 +100,11 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 	if c.Feedback.BlockReason != "" {
 		return false, wire.Refused("the prompt was blocked: " + c.Feedback.BlockReason)
 	}
+	d.events++
 	for _, p := range c.Candidates[0].Content.Parts {
+		if p.Call != nil {
+			p.event, p.place = d.events, d.place(p.Signature)
+		}
 		d.add(p)
 	}
 	if len(d.parts) > wire.MaxBlocks {
@@ -85,6 +113,16 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 	d.finish = cmp.Or(c.Candidates[0].FinishReason, d.finish)
 	d.continuation = cmp.Or(c.Candidates[0].Continuation, d.continuation)
 	return false, nil
+}
+
+// place tells apart calls that have no ID. Only the first of a turn's calls is signed, so a signature that
+// comes again shows that the stream has started over, and the calls after it get their earlier places.
+func (d *decoder) place(signature string) string {
+	if signature != "" {
+		d.callSignature, d.callsSince = strconv.FormatUint(xxhash.Sum64String(signature), 16), 0
+	}
+	d.callsSince++
+	return d.callSignature + "/" + strconv.Itoa(d.callsSince)
 }
 
 // add joins unsigned text, and keeps apart any part with a signature, which must return on that part.
@@ -124,11 +162,9 @@ func (d *decoder) End() error {
 	default:
 		return wire.Stopped(d.finish)
 	}
-	kept := d.parts[:0]
-	for _, p := range d.parts {
-		if p.Call == nil || d.Call(p.Call.ID, p.Call.Name, string(p.Call.Args)) {
-			kept = append(kept, p)
-		}
+	kept, err := wire.AddCalls(&d.Turn, d.parts, part.asCall)
+	if err != nil {
+		return err
 	}
 	d.parts = kept
 	if d.signed {

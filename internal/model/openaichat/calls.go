@@ -20,10 +20,8 @@ type place struct {
 }
 
 func (p place) fits(other place) bool {
-	return !differ(p.index, other.index) && !differ(p.id, other.id)
+	return !wire.Differ(p.index, other.index) && !wire.Differ(p.id, other.id)
 }
-
-func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 type fragment struct {
 	place
@@ -54,27 +52,27 @@ func readFragment(raw gjson.Result) (f fragment) {
 
 type call struct {
 	place
-	name      string
-	pieces    wire.Arguments
-	arguments string // the pieces, once the turn has ended
-	extra     members
+	list   int // which of the stream's lists of fragments opened it, from 1
+	name   string
+	pieces wire.Arguments
+	extra  members
 }
 
 // calls joins fragments into calls.
 type calls []call
 
-func (cs *calls) add(fragments []byte, tools *model.Toolset) error {
+func (cs *calls) add(fragments []byte, list int, tools *model.Toolset) error {
 	for _, raw := range gjson.ParseBytes(fragments).Array() {
 		f := readFragment(raw)
 		c := cs.continued(f, tools)
-		if c != nil && c.startsOver(f) { // another call, or a repeat, which only its end can show
+		if c != nil && c.startsOver(f, list) { // another call, or a repeat, which only its end can show
 			f.place, c = place{cmp.Or(f.index, c.index), cmp.Or(f.id, c.id)}, nil
 		}
 		if c == nil {
 			if len(*cs) == wire.MaxBlocks {
 				return wire.TooManyBlocks()
 			}
-			*cs = append(*cs, call{place: f.place})
+			*cs = append(*cs, call{place: f.place, list: list})
 			c = &(*cs)[len(*cs)-1]
 		}
 		c.take(f)
@@ -113,7 +111,7 @@ func (cs calls) continued(f fragment, tools *model.Toolset) *call {
 	// Some servers give each piece a new ID, and some a new index.
 	for i := range slices.Backward(cs) {
 		c := &cs[i]
-		if c.name != "" && (!differ(c.index, f.index) || !differ(c.id, f.id)) {
+		if c.name != "" && (!wire.Differ(c.index, f.index) || !wire.Differ(c.id, f.id)) {
 			if wire.OpensArguments(f.arguments) && c.pieces.Whole() {
 				return nil
 			}
@@ -124,9 +122,16 @@ func (cs calls) continued(f fragment, tools *model.Toolset) *call {
 }
 
 // startsOver reports whether f names c again and begins its arguments anew, though they are whole.
-func (c *call) startsOver(f fragment) bool {
+// An earlier entry of f's own list is whole without any, if it has no ID that f could be continuing.
+func (c *call) startsOver(f fragment, list int) bool {
+	if f.name == "" || c.name == "" {
+		return false
+	}
+	if c.list == list && c.id == "" && c.name == f.name && c.pieces.Empty() {
+		return true
+	}
 	opens := f.arguments == "" || wire.OpensArguments(f.arguments) && !c.pieces.MayDouble(f.arguments)
-	return f.name != "" && c.name != "" && opens && c.pieces.Whole()
+	return opens && c.pieces.Whole()
 }
 
 // nameGoesOn reports whether the name in f is a further piece of c's name, and not another call's.
@@ -134,40 +139,31 @@ func (c *call) nameGoesOn(f fragment, tools *model.Toolset) bool {
 	return c.pieces.Empty() && (c.id != "" || !tools.Offers(c.name) || tools.Offers(c.name+f.name))
 }
 
-// settle returns the calls that the model meant: each once, in its last form.
-func (cs calls) settle() (calls, error) {
+// settle adds the calls to a turn, and returns those that the model meant: each once.
+func (cs calls) settle(turn *wire.Turn) (calls, error) {
 	settled := cs[:0]
 	for _, c := range cs {
-		c.arguments = c.pieces.String()
-		i := slices.IndexFunc(settled, c.restates)
-		switch {
-		case i >= 0:
-			if !wire.Extends(settled[i].arguments, c.arguments) {
-				settled[i].arguments = c.arguments
+		arguments := c.pieces.String()
+		if c.name == "" {
+			repeats := func(earlier call) bool { return wire.SameArguments(arguments, earlier.pieces.String()) }
+			if i := slices.IndexFunc(settled, repeats); i >= 0 {
+				settled[i].extra.merge(c.extra)
+			} else if arguments != "" { // they may be what another call lacks
+				return nil, wire.Fail(model.Transient, "the stream holds arguments that belong to no call")
 			}
-			settled[i].extra.merge(c.extra)
-		case c.name != "":
+			continue
+		}
+		i, added, err := turn.Call(wire.StreamedCall{ID: c.id, Index: c.index, List: c.list, Name: c.name, Arguments: arguments})
+		switch {
+		case err != nil:
+			return nil, err
+		case added:
 			settled = append(settled, c)
-		case c.arguments != "": // they may be what another call lacks
-			return nil, wire.Fail(model.Transient, "the stream holds arguments that belong to no call")
+		default:
+			settled[i].extra.merge(c.extra)
 		}
 	}
 	return settled, nil
-}
-
-// restates reports whether c is an earlier call over again. Where that is in doubt the answer is yes:
-// the model sees which calls were made and can make another, but nobody can take one back.
-func (c *call) restates(earlier call) bool {
-	switch {
-	case c.name == "":
-		return wire.SameArguments(c.arguments, earlier.arguments)
-	case c.name != earlier.name || !c.fits(earlier.place):
-		return false
-	case c.id != "" && earlier.id != "":
-		return wire.Extends(c.arguments, earlier.arguments) || wire.Extends(earlier.arguments, c.arguments)
-	}
-	return wire.SameArguments(c.arguments, earlier.arguments) ||
-		wire.SameArguments(c.arguments, "") || wire.SameArguments(earlier.arguments, "")
 }
 
 // members are fields that we do not read, kept as they came: signatures travel in them.

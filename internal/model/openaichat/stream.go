@@ -58,6 +58,7 @@ type decoder struct {
 	pattern pattern
 
 	calls     calls
+	callLists int
 	reasoning reasoning
 	extra     wire.Raw
 	refusal   strings.Builder
@@ -114,7 +115,8 @@ func (d *decoder) add(delta *delta) error {
 		d.ended = false
 	}
 	if hasCalls {
-		return d.calls.add(delta.ToolCalls, d.Request.Tools)
+		d.callLists++
+		return d.calls.add(delta.ToolCalls, d.callLists, d.Request.Tools)
 	}
 	return nil
 }
@@ -187,16 +189,11 @@ func (d *decoder) End() error {
 	if err := finishError(d.finish); err != nil {
 		return err
 	}
-	settled, err := d.calls.settle()
+	settled, err := d.calls.settle(&d.Turn)
 	if err != nil {
 		return err
 	}
-	d.calls = settled[:0]
-	for _, c := range settled {
-		if d.Call(c.id, c.name, c.arguments) {
-			d.calls = append(d.calls, c)
-		}
-	}
+	d.calls = settled
 	d.keepNative()
 	return nil
 }

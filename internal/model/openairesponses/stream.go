@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
@@ -14,6 +15,7 @@ type event struct {
 	Type         string   `json:"type"`
 	Delta        wire.Raw `json:"delta"` // a string in the events that we read, but not in all
 	SummaryIndex int      `json:"summary_index"`
+	OutputIndex  wire.Raw `json:"output_index"`
 	Item         wire.Raw `json:"item"`
 	Error        wire.Raw `json:"error"`
 	Response     struct {
@@ -50,8 +52,14 @@ type item struct {
 		Refusal string `json:"refusal"`
 	} `json:"content"`
 
-	raw  wire.Raw
-	text string
+	raw   wire.Raw
+	text  string
+	index string // in the output, if the server gave it
+}
+
+func (it item) asCall() (wire.StreamedCall, bool) {
+	c := wire.StreamedCall{ID: it.CallID, Index: it.index, Name: it.Name, Arguments: it.Arguments}
+	return c, it.Type == "function_call"
 }
 
 type decoder struct {
@@ -88,7 +96,7 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 			d.Reasoning("\n\n")
 		}
 	case "response.output_item.done": // the item in output_item.added may hold half of its encrypted content
-		return false, d.addItem(e.Item)
+		return false, d.addItem(e.Item, string(e.OutputIndex))
 	case "response.completed", "response.incomplete", "response.failed", "response.done":
 		err := d.finish(e)
 		return !d.failed, err
@@ -96,11 +104,11 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 	return false, nil
 }
 
-func (d *decoder) addItem(raw wire.Raw) error {
+func (d *decoder) addItem(raw wire.Raw, index string) error {
 	if len(d.items) == wire.MaxBlocks {
 		return wire.TooManyBlocks()
 	}
-	it := item{raw: raw}
+	it := item{raw: raw, index: index}
 	if err := wire.Decode(raw, &it); err != nil {
 		return err
 	}
@@ -142,8 +150,8 @@ func (d *decoder) finish(e *event) error {
 		return wire.Stopped(cmp.Or(reason, r.Status))
 	}
 	if len(d.items) == 0 { // some compatible servers give their items only here
-		for _, raw := range r.Output {
-			if err := d.addItem(raw); err != nil {
+		for i, raw := range r.Output {
+			if err := d.addItem(raw, strconv.Itoa(i)); err != nil {
 				return err
 			}
 		}
@@ -162,11 +170,9 @@ func (d *decoder) End() error {
 	if d.refusal != "" {
 		return wire.Refused(d.refusal)
 	}
-	kept := d.items[:0]
-	for _, it := range d.items {
-		if it.Type != "function_call" || d.Call(it.CallID, it.Name, it.Arguments) {
-			kept = append(kept, it)
-		}
+	kept, err := wire.AddCalls(&d.Turn, d.items, item.asCall)
+	if err != nil {
+		return err
 	}
 	d.items = kept
 	d.keepNative()

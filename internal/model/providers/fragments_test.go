@@ -143,14 +143,33 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 	whole := func(index int, id, arguments string) string {
 		return fmt.Sprintf(`{"tool_calls":[{"index":%d,"id":%q,"function":{"name":"a","arguments":%q}}]}`, index, id, arguments)
 	}
+	list := func(id string, arguments ...string) string {
+		var entries []string
+		for _, a := range arguments {
+			entries = append(entries, fmt.Sprintf(`{"id":%q,"function":{"name":"a","arguments":%q}}`, id, a))
+		}
+		return `{"tool_calls":[` + strings.Join(entries, ",") + `]}`
+	}
 	const one, two = `{"n":1}`, `{"n":2}`
 	for name, c := range map[string]struct{ fragments, want []string }{
-		"other IDs":           {[]string{whole(0, "x", one), whole(0, "y", one)}, []string{one, one}},
-		"other indexes":       {[]string{whole(0, "", one), whole(1, "", one)}, []string{one, one}},
-		"other arguments":     {[]string{whole(0, "x", one), whole(0, "x", two)}, []string{one, two}},
-		"nothing to tell by":  {[]string{whole(0, "", one), whole(0, "", two), whole(0, "", one)}, []string{one, two}},
-		"written another way": {[]string{whole(0, "x", `{"a":1,"b":2}`), whole(1, "x", `{"b": 2, "a": 1}`)}, []string{`{"a":1,"b":2}`}},
-		"growing":             {[]string{whole(0, "x", one), whole(0, "x", `{"n":1,"m":2}`)}, []string{`{"n":1,"m":2}`}},
+		"other IDs":        {[]string{whole(0, "x", one), whole(0, "y", one)}, []string{one, one}},
+		"other indexes":    {[]string{whole(0, "", one), whole(1, "", one)}, []string{one, one}},
+		"other arguments":  {[]string{whole(0, "x", one), whole(1, "x", two)}, []string{one, two}},
+		"none and some":    {[]string{whole(0, "x", "{}"), whole(1, "x", one)}, []string{"{}", one}},
+		"some and more":    {[]string{whole(0, "x", one), whole(1, "x", `{"n":1,"m":2}`)}, []string{one, `{"n":1,"m":2}`}},
+		"only named again": {[]string{whole(0, "x", one), whole(1, "x", "")}, []string{one}},
+		"other digits":     {[]string{whole(0, "x", `{"n":[10.50]}`), whole(0, "x", `{"n":[1.05e1]}`)}, []string{`{"n":[10.50]}`}},
+		"a rounding": {
+			[]string{whole(0, "", `{"n":9007199254740993}`), whole(0, "", `{"n":9007199254740992}`)},
+			[]string{`{"n":9007199254740993}`, `{"n":9007199254740992}`},
+		},
+		"entries of one list":       {[]string{list("", one, one)}, []string{one, one}},
+		"entries without arguments": {[]string{list("", "", "", one)}, []string{"{}", "{}", one}},
+		"entries with one ID":       {[]string{list("x", "{}", one, two, two)}, []string{"{}", one, two}},
+		"a list that grows":         {[]string{list("", one), list("", one, one), list("", one, one)}, []string{one, one}},
+		"nothing to tell by":        {[]string{whole(0, "", one), whole(0, "", two), whole(0, "", one)}, []string{one, two}},
+		"written another way":       {[]string{whole(0, "x", `{"a":1,"b":2}`), whole(1, "x", `{"b": 2, "a": 1}`)}, []string{`{"a":1,"b":2}`}},
+		"growing":                   {[]string{whole(0, "x", one), whole(0, "x", `{"n":1,"m":2}`)}, []string{`{"n":1,"m":2}`}},
 		"a new index for each piece": {
 			[]string{whole(0, "x", ""), `{"tool_calls":[{"index":1,"function":{"arguments":"{\"n\":1}"}}]}`}, []string{one},
 		},
@@ -187,5 +206,49 @@ func TestARepeatedCallIsOneCallOnEveryProtocol(t *testing.T) {
 		require.Equal(t, []string{`pay{"n":1}`}, namesAndArguments(advance(t, p, req).Calls), kind)
 		advance(t, p, req)
 		require.Equal(t, 1, strings.Count(stream.sent(t), "SIGNED"), kind)
+	}
+}
+
+func TestOneCallWithConflictingArgumentsIsMalformed(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ kind, call, end string }{
+		{"openai-chat", `{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"1","function":{"name":"pay","arguments":%q}}]}}]}`,
+			`{"choices":[{"finish_reason":"tool_calls"}]}`},
+		{"openai-chat", `{"choices":[{"delta":{"tool_calls":[{"id":"1","function":{"name":"pay","arguments":%q}}]}}]}`,
+			`{"choices":[{"finish_reason":"tool_calls"}]}`},
+		{"anthropic", `{"type":"content_block_start","content_block":{"type":"tool_use","id":"1","name":"pay","input":%s}}`,
+			`{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`},
+		{"openai-responses", `{"type":"response.output_item.done","output_index":0,` +
+			`"item":{"type":"function_call","call_id":"1","name":"pay","arguments":%q}}`, `{"type":"response.completed"}`},
+		{"gemini", `{"candidates":[{"content":{"parts":[{"functionCall":{"id":"1","name":"pay","args":%s}}]}}]}`,
+			`{"candidates":[{"finishReason":"STOP"}]}`},
+	} {
+		twice := func(first, second string) model.Provider {
+			return events(fmt.Sprintf(c.call, first), fmt.Sprintf(c.call, second), c.end).provider(c.kind, "")
+		}
+		require.Contains(t, failure(t, twice(`{"n":1}`, `{"n":10}`), model.Transient).Message, "different arguments", c.kind)
+		failure(t, twice(`{"n":1,"m":2}`, `{"n":1}`), model.Transient)
+		require.Len(t, advance(t, twice(`{"n":10.50}`, `{"n":10.5}`), ask()).Calls, 1, c.kind)
+	}
+}
+
+func TestGeminisCallsWithoutIDsAreToldApartByTheirSignature(t *testing.T) {
+	t.Parallel()
+	call := func(name, signature string) string {
+		return fmt.Sprintf(`{"candidates":[{"content":{"parts":[{"functionCall":{"name":%q},"thoughtSignature":%q}]}}]}`, name, signature)
+	}
+	for _, c := range []struct {
+		calls []string
+		want  string
+	}{
+		{[]string{call("a", "S"), call("a", "S")}, "a{}"},
+		{[]string{call("a", "S"), call("b", ""), call("a", "S"), call("b", "")}, "a{}b{}"},
+		{[]string{call("a", "S"), call("a", "")}, "a{}a{}"},
+		{[]string{call("a", "S"), call("a", "T")}, "a{}a{}"},
+		{[]string{call("a", ""), call("a", "")}, "a{}a{}"},
+	} {
+		stream := events(append(c.calls, `{"candidates":[{"finishReason":"STOP"}]}`)...)
+		got := namesAndArguments(advance(t, stream.provider("gemini", ""), ask()).Calls)
+		require.Equal(t, c.want, strings.Join(got, ""), stream.stream)
 	}
 }

@@ -3,9 +3,10 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
-	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/runnel-dev/runnel/internal/jsonvalue"
 )
 
 // Arguments joins the pieces of one call's arguments. Most servers send each byte once. Others send
@@ -104,7 +105,7 @@ func (a *Arguments) leadsUpTo(cut int) bool {
 		rest := a.text[at:cut]
 		var value json.RawMessage
 		if decoder := json.NewDecoder(bytes.NewReader(rest)); decoder.Decode(&value) == nil {
-			if !Extends(string(last), string(value)) {
+			if !extends(string(last), string(value)) {
 				return false
 			}
 			at = cut - len(bytes.TrimSpace(rest[decoder.InputOffset():]))
@@ -131,8 +132,8 @@ func Unwrapped(arguments string) string {
 	return arguments
 }
 
-// Extends reports whether later has every member of earlier, with the same value.
-func Extends(later, earlier string) bool {
+// extends reports whether later has every member of earlier, with the same value.
+func extends(later, earlier string) bool {
 	if later == earlier || noArguments(earlier) {
 		return true
 	}
@@ -141,7 +142,7 @@ func Extends(later, earlier string) bool {
 		return false
 	}
 	for key, value := range some {
-		if other, ok := all[key]; !ok || !reflect.DeepEqual(value, other) {
+		if other, ok := all[key]; !ok || !jsonvalue.Equal(value, other) {
 			return false
 		}
 	}
@@ -149,19 +150,23 @@ func Extends(later, earlier string) bool {
 }
 
 // SameArguments reports whether a and b differ at most in how they are written.
-func SameArguments(a, b string) bool { return Extends(a, b) && Extends(b, a) }
+func SameArguments(a, b string) bool { return extends(a, b) && extends(b, a) }
 
-func noArguments(arguments string) bool {
+// unsent reports whether a call came without even an empty object.
+func unsent(arguments string) bool {
 	arguments = strings.TrimSpace(arguments)
-	return arguments == "" || arguments == "null" || arguments == "{}"
+	return arguments == "" || arguments == "null"
 }
 
-func readObject(arguments string) (object map[string]any) {
-	arguments = Unwrapped(arguments)
-	decoder := json.NewDecoder(strings.NewReader(arguments))
-	decoder.UseNumber()
-	if !json.Valid([]byte(arguments)) || decoder.Decode(&object) != nil {
+func noArguments(arguments string) bool {
+	return unsent(arguments) || strings.TrimSpace(arguments) == "{}"
+}
+
+func readObject(arguments string) map[string]any {
+	value, ok := jsonvalue.Decode(Unwrapped(arguments))
+	if !ok {
 		return nil
 	}
+	object, _ := value.(map[string]any)
 	return object
 }

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"crypto/rand"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/model"
@@ -24,7 +23,7 @@ type Turn struct {
 
 	text     strings.Builder
 	think    thinkBlock
-	calls    []model.Call
+	calls    []StreamedCall
 	streamed bool
 }
 
@@ -56,33 +55,9 @@ func (t *Turn) emit(d model.Delta) {
 	}
 }
 
-// Call adds a whole call, named as the model named it, and reports whether it is a new one. It is not
-// if an earlier call has its ID and name, and either has the same arguments or one of them has none.
-func (t *Turn) Call(id, alias, arguments string) (added bool) {
-	if noArguments(arguments) {
-		arguments = "{}"
-	}
-	name := t.Request.RealName(alias)
-	for i := range t.calls {
-		switch earlier := &t.calls[i]; {
-		case earlier.ID != id || earlier.Name != name:
-		case noArguments(earlier.Arguments):
-			earlier.Arguments = arguments
-			return false
-		case noArguments(arguments) || SameArguments(earlier.Arguments, arguments):
-			return false
-		}
-	}
-	if id == "" {
-		id = "call_" + rand.Text()
-	}
-	t.calls = append(t.calls, model.Call{ID: id, Name: name, Arguments: arguments})
-	return true
-}
-
 func (t *Turn) response() *model.Response {
 	t.endText()
-	return &model.Response{Text: t.text.String(), Calls: t.calls, Native: t.Native, Usage: t.Usage}
+	return &model.Response{Text: t.text.String(), Calls: t.finishedCalls(), Native: t.Native, Usage: t.Usage}
 }
 
 func blank(s string) bool { return strings.TrimSpace(s) == "" }

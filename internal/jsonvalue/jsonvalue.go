@@ -1,0 +1,47 @@
+// Package jsonvalue compares JSON by what it says, and not by how it is written.
+package jsonvalue
+
+import (
+	"encoding/json"
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// Decode reads a text that is one JSON value, and keeps the digits of its numbers.
+func Decode(text string) (value any, ok bool) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil {
+		return nil, false
+	}
+	return value, strings.TrimSpace(text[decoder.InputOffset():]) == ""
+}
+
+// Equal reports whether two results of [Decode] are the same value.
+func Equal(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, Equal)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, Equal)
+	case json.Number:
+		b, ok := b.(json.Number)
+		return ok && sameNumber(string(a), string(b))
+	}
+	return a == b
+}
+
+// sameNumber takes 5 and 5.0 for the same, but never a number and its rounding.
+func sameNumber(a, b string) bool {
+	const maxDigits, bits = 100, 512
+	if a == b || max(len(a), len(b)) > maxDigits {
+		return a == b
+	}
+	x, okX := new(big.Float).SetPrec(bits).SetString(a)
+	y, okY := new(big.Float).SetPrec(bits).SetString(b)
+	return okX && okY && x.Cmp(y) == 0
+}

@@ -1,0 +1,102 @@
+package wire
+
+import (
+	"crypto/rand"
+	"slices"
+
+	"github.com/runnel-dev/runnel/internal/model"
+)
+
+// StreamedCall is a whole call as a stream gives it, which may be an earlier one over again. Servers omit
+// or reuse IDs and indexes, so each counts only where it is given.
+type StreamedCall struct {
+	ID        string
+	Index     string // its place in the turn, in the protocol's own terms
+	List      int    // from 1, the same for calls that came as entries of one list; 0 if there is none
+	Name      string // as the model named it
+	Arguments string
+}
+
+// Call adds a call unless it restates an earlier one. It returns the position in the turn of whichever
+// it is, and whether it was added. It fails if the stream gives one call two sets of arguments.
+func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
+	if i := slices.IndexFunc(t.calls, c.restates); i >= 0 {
+		earlier := &t.calls[i]
+		earlier.List = c.List // so that it stands for only one entry of that list
+		if !extends(earlier.Arguments, c.Arguments) {
+			earlier.Arguments = c.Arguments
+		}
+		return i, false, nil
+	}
+	if slices.ContainsFunc(t.calls, c.contradicts) {
+		return 0, false, Fail(model.Transient, "the stream gives call %q twice, with different arguments", c.ID)
+	}
+	t.calls = append(t.calls, c)
+	return len(t.calls) - 1, true, nil
+}
+
+// restates reports whether c is an earlier call over again, or a fuller form of it. Where that is in doubt
+// the answer is yes: the model sees which calls were made and can make another, but nobody can take one back.
+func (c StreamedCall) restates(earlier StreamedCall) bool {
+	if c.Name != earlier.Name || Differ(c.ID, earlier.ID) {
+		return false
+	}
+	apart := Differ(c.Index, earlier.Index) || c.inListWith(earlier)
+	repeats := SameArguments(c.Arguments, earlier.Arguments)
+	switch sameID := c.ID != "" && c.ID == earlier.ID; {
+	case apart:
+		return sameID && (repeats || unsent(c.Arguments) || unsent(earlier.Arguments))
+	case sameID:
+		return noArguments(c.Arguments) || extends(c.Arguments, earlier.Arguments)
+	}
+	return repeats || noArguments(c.Arguments) || noArguments(earlier.Arguments)
+}
+
+// contradicts reports whether c, which restates no call, has all the marks of an earlier one. Nothing then
+// tells whether the model meant the first, the last or both.
+func (c StreamedCall) contradicts(earlier StreamedCall) bool {
+	if c.ID == "" || c.ID != earlier.ID || c.Name != earlier.Name {
+		return false
+	}
+	if c.Index != "" && earlier.Index != "" {
+		return c.Index == earlier.Index
+	}
+	return !c.inListWith(earlier)
+}
+
+func (c StreamedCall) inListWith(other StreamedCall) bool { return c.List != 0 && c.List == other.List }
+
+// Differ reports whether two IDs or indexes are both given, and are not the same.
+func Differ(a, b string) bool { return a != "" && b != "" && a != b }
+
+// AddCalls adds the calls among a turn's blocks, and returns the blocks without those that restate a call.
+// asCall returns false for a block of another kind.
+func AddCalls[B any](t *Turn, blocks []B, asCall func(B) (StreamedCall, bool)) ([]B, error) {
+	kept := blocks[:0]
+	for _, block := range blocks {
+		if c, ok := asCall(block); ok {
+			_, added, err := t.Call(c)
+			if err != nil {
+				return nil, err
+			}
+			if !added {
+				continue
+			}
+		}
+		kept = append(kept, block)
+	}
+	return kept, nil
+}
+
+func (t *Turn) finishedCalls() (calls []model.Call) {
+	for _, c := range t.calls {
+		if c.ID == "" {
+			c.ID = "call_" + rand.Text()
+		}
+		if noArguments(c.Arguments) {
+			c.Arguments = "{}"
+		}
+		calls = append(calls, model.Call{ID: c.ID, Name: t.Request.RealName(c.Name), Arguments: c.Arguments})
+	}
+	return calls
+}
