@@ -8,13 +8,16 @@ type Quirks uint32
 const (
 	// On every protocol.
 
-	ShortCallIDs       Quirks = 1 << iota // a call's ID must be nine letters and digits
-	NoUserAfterTool                       // the assistant must speak between a tool's result and the user
-	SchemaInPrompt                        // an output schema cannot be given natively
-	NeedsReasoning                        // earlier turns are refused without their reasoning, which is not signed
-	OpensThinking                         // the chat template writes <think>, so the reply has only </think>
-	ReasoningTagIsText                    // the model writes <reasoning> only when it is asked to
-	ThinkingBudget                        // reasoning is asked for in tokens and not by level
+	ShortCallIDs    Quirks = 1 << iota // a call's ID must be nine letters and digits
+	NoUserAfterTool                    // the assistant must speak between a tool's result and the user
+	SchemaInPrompt                     // an output schema cannot be given natively
+	NeedsReasoning                     // earlier turns are refused without their reasoning, which is not signed
+	OpensThinking                      // the chat template writes <think>, so the reply has only </think>
+	ThinkingTag                        // the model puts its reasoning in <thinking> unasked
+	ThoughtTag                         // or in <thought>
+	ReasoningTag                       // or in <reasoning>
+	ThinkTokens                        // or between special tokens of its own, such as [THINK]
+	ThinkingBudget                     // reasoning is asked for in tokens and not by level
 
 	// On openai-chat.
 

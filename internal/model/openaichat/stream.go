@@ -105,11 +105,14 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 
 func (d *decoder) add(delta *delta) error {
 	d.Reasoning(d.reasoning.add(delta))
-	d.Text(delta.Content)
-	d.refusal.WriteString(delta.Refusal)
 	if wire.Present(delta.ExtraContent) {
 		d.extra = delta.ExtraContent
+		if gjson.GetBytes(d.extra, "google.thought").Bool() { // Gemini's summary, which comes as content
+			d.ThinkTags = model.ThoughtTag
+		}
 	}
+	d.Text(delta.Content)
+	d.refusal.WriteString(delta.Refusal)
 	hasCalls := wire.Present(delta.ToolCalls) && string(delta.ToolCalls) != "[]"
 	if hasCalls || delta.Content != "" {
 		d.ended = false

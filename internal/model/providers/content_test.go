@@ -30,12 +30,16 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 	cases := []struct{ model, schema, content, reasoning, text string }{
 		{content: `<think>a < b</thin</think>{"mood":"good"}`, reasoning: "a < b</thin", text: `{"mood":"good"}`},
 		{content: "\n <think>\n\n</think>\n\nHi\n", reasoning: "\n\n", text: "Hi\n"},
-		{content: "<thinking>a</thinking>b", reasoning: "a", text: "b"},
-		{content: "<reasoning>a</reasoning>b", reasoning: "a", text: "b"},
-		{content: "[THINK]a[/THINK][1]", reasoning: "a", text: "[1]"},
-		{content: "◁think▷a◁/think▷b", reasoning: "a", text: "b"},
+		{model: "amazon.nova-pro", content: "<thinking>a</thinking>b", reasoning: "a", text: "b"},
+		{model: "gemma-4-31b-it", content: "<thought>a</thought>b", reasoning: "a", text: "b"},
+		{model: "magistral-small", content: "[THINK]a[/THINK][1]", reasoning: "a", text: "[1]"},
+		{model: "kimi-vl", content: "◁think▷a◁/think▷b", reasoning: "a", text: "b"},
+		{schema: `{}`, content: "<reasoning>a</reasoning>{}", reasoning: "a", text: "{}"},
+		{schema: `{}`, content: "<think>a</think>\n<think>b</think> <thought>c</thought>{}", reasoning: "abc", text: "{}"},
+		{content: "<think>a</think> <verdict>b</verdict>", reasoning: "a", text: "<verdict>b</verdict>"},
 		{content: "</think>\nb", text: "b"},
-		{content: "<think>never closed</", reasoning: "never closed</"},
+		{content: " <think> never closed</", reasoning: " never closed", text: " <think> never closed</"},
+		{content: "<think>a</think><think> opens", reasoning: "a opens", text: "<think> opens"},
 		{content: "<think>a</think>Write <think>b</think>.", reasoning: "a", text: "Write <think>b</think>."},
 		{model: "qwq-32b", content: "a</think>b", reasoning: "a", text: "b"},
 		{schema: `{}`, content: "Hm, {1}.</think>{}", reasoning: "Hm, {1}.", text: "{}"},
@@ -46,7 +50,11 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 		{content: "<thi"},
 		{content: " "},
 		{model: "qwq-32b", content: "No tags."},
-		{model: "claude-x", content: "<reasoning>as asked</reasoning>b"},
+		{content: "<think>"},
+		{model: "llama-3.3-70b", content: "<reasoning>a</reasoning><verdict>b</verdict>"},
+		{model: "claude-x", content: "<thinking>as asked</thinking>b"},
+		{model: "gpt-4.1", content: "<thought>Be kind.</thought>"},
+		{content: "[THINK]a[/THINK]"},
 		{schema: `{}`, content: `{"a":"</think>"}`},
 		{schema: `{}`, content: "So <think>b</think>"},
 	}
@@ -65,6 +73,20 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestWhatElseShowsABlockToBeReasoning(t *testing.T) {
+	t.Parallel()
+	marked := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`, `{"content":"</thought>b"}`)
+	require.Equal(t, [2]string{"a", "b"}, read(t, marked.provider("openai-chat", ""), ask()))
+
+	beforeCall := chatDeltas(`{"content":"<think>a"}`, `{"tool_calls":[{"function":{"name":"f"}}]}`)
+	require.Equal(t, [2]string{"a", ""}, read(t, beforeCall.provider("openai-chat", ""), ask()))
+
+	req := ask()
+	req.Model = "openai.gpt-oss-20b-1:0"
+	onBedrock := chatDeltas(`{"content":"<reasoning>a</reasoning>b"}`).provider("openai-chat", "bedrock-runtime.us-east-1.amazonaws.com")
+	require.Equal(t, [2]string{"a", "b"}, read(t, onBedrock, req))
 }
 
 func TestContentMayBeAListOfParts(t *testing.T) {

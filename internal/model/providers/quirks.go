@@ -63,19 +63,18 @@ var (
 )
 
 var families = []family{
-	{names: gptFamily, quirks: model.DeveloperMessage | model.ReasoningTagIsText},
+	{names: gptFamily, quirks: model.DeveloperMessage},
 	{names: regexp.MustCompile(`(^|[/.:])(gpt-[5-9]|o[1-9]\b)`), quirks: model.MaxCompletionTokens},
 	{names: fromGPT56, quirks: model.CacheBreakpoint},
 	// A gateway may well turn such a request into one of the Responses protocol.
 	{names: fromGPT56, quirks: model.NoReasoningWithTools, only: []string{"openai", "azure"}},
 	{names: regexp.MustCompile(`gpt-(5\.[4-9]|[6-9])`), quirks: model.NoEffortWithTools, only: []string{"openai", "azure"}},
 
-	{names: claudeFamily, quirks: model.ReasoningTagIsText},
 	{names: regexp.MustCompile(`^anthropic/`), quirks: model.TakesCacheControl, only: []string{"openrouter"}},
 	{names: regexp.MustCompile(`claude-(3|[a-z]+-4([-.][015])?(-\d{8}|-v\d|@|$))`), quirks: model.ThinkingBudget},
 	{names: regexp.MustCompile(`claude-sonnet-5[-.]5`), quirks: model.ThinksBetweenTools},
 
-	{names: regexp.MustCompile(`gemini-`), quirks: model.NeedsCallSignature | model.ReasoningTagIsText},
+	{names: regexp.MustCompile(`gemini-`), quirks: model.NeedsCallSignature},
 	{names: regexp.MustCompile(`gemini-2`), quirks: model.ThinkingBudget | model.Gemini2},
 
 	{
@@ -85,6 +84,11 @@ var families = []family{
 	{names: regexp.MustCompile(`deepseek|kimi-k|mimo-v`), quirks: model.NeedsReasoning},
 	{names: regexp.MustCompile(`^deepseek-(chat|reasoner|flash|v4)`), quirks: model.SchemaInPrompt | model.ThinkingSwitch},
 	{names: regexp.MustCompile(`deepseek-r1|qwq|qwen.*thinking`), quirks: model.OpensThinking},
+
+	{names: regexp.MustCompile(`\bnova-`), quirks: model.ThinkingTag},
+	{names: regexp.MustCompile(`gemma-?[4-9]|exaone-deep`), quirks: model.ThoughtTag},
+	{names: regexp.MustCompile(`gpt-oss|kimi`), quirks: model.ReasoningTag, only: []string{"bedrock"}},
+	{names: regexp.MustCompile(`stral|kimi|seed-oss|minimax|command-[ar]|gemma-?[4-9]`), quirks: model.ThinkTokens},
 
 	{names: regexp.MustCompile(`gpt-[5-9]|grok-`), quirks: model.NestedEffort, only: []string{"bedrock"}},
 	{names: regexp.MustCompile(`qwen`), quirks: model.QwenReasoning, only: []string{"bedrock"}},

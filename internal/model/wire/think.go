@@ -7,26 +7,32 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-type tagPair struct{ open, close string }
+type tagPair struct {
+	open, close string
+	quirk       model.Quirks // of the models that write the pair unasked; 0 if any may
+}
 
-const (
-	thinkClose    = "</think>"
-	reasoningOpen = "<reasoning>"
-)
+const thinkClose = "</think>"
 
 // thinkTags are what models put around their reasoning. A server without a parser for them sends
 // the whole as the answer.
 var thinkTags = []tagPair{
-	{"<think>", thinkClose},
-	{"<thinking>", "</thinking>"},
-	{"<thought>", "</thought>"},
-	{reasoningOpen, "</reasoning>"},
-	{"[THINK]", "[/THINK]"},
-	{"◁think▷", "◁/think▷"},
-	{"<seed:think>", "</seed:think>"},
-	{"<mm:think>", "</mm:think>"},
-	{"<|START_THINKING|>", "<|END_THINKING|>"},
-	{"<|channel>thought", "<channel|>"},
+	{"<think>", thinkClose, 0},
+	{"<thinking>", "</thinking>", model.ThinkingTag},
+	{"<thought>", "</thought>", model.ThoughtTag},
+	{"<reasoning>", "</reasoning>", model.ReasoningTag},
+	{"[THINK]", "[/THINK]", model.ThinkTokens},
+	{"◁think▷", "◁/think▷", model.ThinkTokens},
+	{"<seed:think>", "</seed:think>", model.ThinkTokens},
+	{"<mm:think>", "</mm:think>", model.ThinkTokens},
+	{"<|START_THINKING|>", "<|END_THINKING|>", model.ThinkTokens},
+	{"<|channel>thought", "<channel|>", model.ThinkTokens},
+}
+
+// marksReasoning reports whether a leading block in tags is reasoning. From a model that does not write them
+// unasked, it is what the prompt asked for, unless the answer has to be JSON.
+func (t *Turn) marksReasoning(tags tagPair) bool {
+	return tags.quirk == 0 || (t.Request.Quirks | t.ThinkTags).Has(tags.quirk) || len(t.Request.OutputSchema) > 0
 }
 
 // textPhase is how far a turn's text has come.
@@ -36,17 +42,21 @@ const (
 	atStart    textPhase = iota // what has come could still be the start of a tag
 	inBlock                     // within a leading think block
 	maybeBlock                  // within text that is reasoning if a closing tag follows
-	afterBlock                  // in the space between the block and the answer
+	afterBlock                  // in the space before the answer, or before another block
 	inAnswer
 )
 
-// thinkBlock finds a think block at the start of a turn's text, however the text is cut into pieces.
+// thinkBlock finds the think blocks at the start of a turn's text, however the text is cut into pieces.
 type thinkBlock struct {
-	phase  textPhase
-	tags   tagPair
-	held   []byte // text whose meaning is still open
-	inside strings.Builder
-	parsed bool // the server sends reasoning apart from the answer
+	phase textPhase
+	tags  tagPair
+	held  []byte // text whose meaning is still open
+	// opening and inside are the current block as it was written, from the space before its tag.
+	opening string
+	inside  strings.Builder
+	closed  strings.Builder // the earlier blocks with their tags
+	count   int             // of those
+	parsed  bool            // some reasoning has come, so what follows is not more of it
 }
 
 // sortText passes on a piece of text that may belong to a leading think block.
@@ -67,7 +77,8 @@ func (t *Turn) sortText(s string) {
 		}
 	case afterBlock:
 		if s = strings.TrimLeftFunc(s, unicode.IsSpace); s != "" {
-			t.answer(s)
+			b.phase = atStart
+			t.findOpening(s)
 		}
 	case inAnswer:
 		t.answer(s)
@@ -90,19 +101,22 @@ func (t *Turn) findOpening(s string) {
 		return
 	}
 	s = b.takeHeld(s)
+	if b.count == MaxBlocks { // each block deepens the stack
+		t.answer(s)
+		return
+	}
 	start := strings.TrimLeftFunc(s, unicode.IsSpace)
 	if rest, ok := strings.CutPrefix(start, thinkClose); ok { // the template opened it, and it is empty
-		b.phase = afterBlock
-		t.sortText(rest)
+		t.closeBlock(rest)
 		return
 	}
 	undecided := strings.HasPrefix(thinkClose, start)
 	for _, tags := range thinkTags {
-		if tags.open == reasoningOpen && t.Request.Quirks.Has(model.ReasoningTagIsText) {
+		if !t.marksReasoning(tags) {
 			continue
 		}
 		if rest, ok := strings.CutPrefix(start, tags.open); ok {
-			b.phase, b.tags = inBlock, tags
+			b.phase, b.tags, b.opening = inBlock, tags, s[:len(s)-len(rest)]
 			t.findClosing(rest)
 			return
 		}
@@ -142,9 +156,26 @@ func (t *Turn) findClosing(s string) {
 	b.inside.WriteString(thought)
 	t.Reasoning(thought)
 	if closed {
-		b.phase = afterBlock
-		t.sortText(rest)
+		t.closeBlock(rest)
 	}
+}
+
+// closeBlock ends the current block, and goes on with the text after it.
+func (t *Turn) closeBlock(rest string) {
+	b := &t.think
+	b.closed.WriteString(b.current())
+	b.inside.Reset()
+	b.count++
+	b.phase, b.parsed = afterBlock, true
+	t.sortText(rest)
+}
+
+// current returns the current block with its tags, or "" if it is empty.
+func (b *thinkBlock) current() string {
+	if b.inside.Len() == 0 {
+		return ""
+	}
+	return b.tags.open + b.inside.String() + b.tags.close
 }
 
 // partialSuffix returns the length of the longest end of s that tag starts with.
@@ -157,21 +188,19 @@ func partialSuffix(s, tag string) int {
 	return 0
 }
 
-// endText passes on what is still held. A block that never closed is reasoning to its end.
+// endText passes on what is still held. A block that never closed was no block, and so is the answer,
+// although it has been streamed as reasoning. But some models go from their reasoning straight to a call.
 func (t *Turn) endText() {
-	switch held := t.think.takeHeld(""); {
-	case held == "":
-	case t.think.phase == inBlock:
+	b := &t.think
+	switch held := b.takeHeld(""); {
+	case b.phase == inBlock && len(t.calls) > 0:
 		t.Reasoning(held)
-	default:
+	case b.phase == inBlock:
+		t.answer(b.opening + b.inside.String() + held)
+	case held != "":
 		t.answer(held)
 	}
 }
 
-// ThinkBlock returns the turn's leading think block with its tags, or "" if it had none.
-func (t *Turn) ThinkBlock() string {
-	if b := &t.think; b.inside.Len() > 0 {
-		return b.tags.open + b.inside.String() + b.tags.close
-	}
-	return ""
-}
+// ThinkBlock returns the turn's leading think blocks with their tags, or "" if it had none.
+func (t *Turn) ThinkBlock() string { return t.think.closed.String() + t.think.current() }

@@ -20,6 +20,8 @@ type Turn struct {
 	Emit    func(model.Delta) // may be nil
 	Usage   model.Usage
 	Native  []byte
+	// ThinkTags are those that the stream itself has announced, beside the request's quirks.
+	ThinkTags model.Quirks
 
 	text     strings.Builder
 	think    thinkBlock
