@@ -18,8 +18,10 @@ import (
 // allows this one.
 const DefaultMaxTokens = 32000
 
+// MinBudget is the least that thinking on a budget may have. The output limit must be above it.
+const MinBudget = 1024
+
 const (
-	minBudget    = 1024
 	maxImage     = 5 << 20 / 4 * 3 // 5 MiB as base64
 	cacheControl = `"cache_control":{"type":"ephemeral"}`
 	// A history with calls needs some tool to be defined, even when none may be called.
@@ -142,8 +144,9 @@ func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool
 	case !req.Quirks.Has(model.ThinkingBudget):
 		effort = req.Reasoning
 		j.Raw(`,"thinking":{"type":"adaptive","display":"summarized"}`)
-	case mayThink && maxTokens > minBudget:
-		j.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(max(minBudget, min(wire.ThinkingBudget(req.Reasoning), maxTokens/4*3))).Raw("}")
+	case mayThink:
+		budget := max(MinBudget, min(wire.ThinkingBudget(req.Reasoning), maxTokens/4*3))
+		j.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(budget).Raw("}")
 	}
 	if req.Temperature != nil {
 		j.Raw(`,"temperature":`).Float(*req.Temperature)

@@ -11,16 +11,21 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// gatewayFields are OpenRouter's on each protocol that it speaks: other models to turn to, and tools of its own.
+const gatewayFields = " models plugins"
+
 // These fields are not for [model.Request.Extra]: Runnel sets them, or they would change the form of the
 // reply, keep a conversation at the provider, or give the model tools that no rule of the agent covers.
 var (
 	chatFields = strings.Fields(`model messages stream stream_options tools tool_choice functions function_call n
-		max_tokens max_completion_tokens temperature reasoning_effort response_format`)
+		max_tokens max_completion_tokens temperature reasoning_effort reasoning.effort response_format store modalities audio
+		web_search_options search_parameters search_settings compound_custom` + gatewayFields)
 	responsesFields = strings.Fields(`model input instructions prompt stream store background include tools tool_choice
-		previous_response_id conversation max_output_tokens temperature reasoning.effort text.format`)
+		previous_response_id conversation max_output_tokens temperature reasoning.effort text.format` + gatewayFields)
 	anthropicFields = strings.Fields(`model messages system stream tools tool_choice mcp_servers cache_control max_tokens
-		temperature thinking.type thinking.budget_tokens output_config.effort output_config.format output_format`)
-	geminiFields = strings.Fields(`model contents systemInstruction tools toolConfig cachedContent continuationToken
+		temperature thinking.type thinking.budget_tokens output_config.effort output_config.format output_format` + gatewayFields)
+	geminiFields = strings.Fields(`model contents systemInstruction tools toolConfig cachedContent continuationToken store
+		generationConfig.responseModalities
 		generationConfig.candidateCount generationConfig.maxOutputTokens generationConfig.temperature
 		generationConfig.responseMimeType generationConfig.responseSchema generationConfig.responseJsonSchema
 		generationConfig.thinkingConfig.thinkingLevel generationConfig.thinkingConfig.thinkingBudget`)

@@ -26,6 +26,8 @@ type fit struct {
 	protocol string
 	quirks   model.Quirks
 	levels   []string // of reasoning that the model takes; nil if they are not known
+
+	noRoomToThink bool // why reasoning is left out
 }
 
 // Adapted returns a sentence for each of the settings that the model is known not to take as it is, or
@@ -55,6 +57,7 @@ func (c Config) fit(asked Settings) (fit, error) {
 	if limit := known.MaxOutput; limit > 0 && f.outputLimit() > limit {
 		f.MaxTokens = limit
 	}
+	f.dropThinkingWithoutRoom()
 	sampling := known.Temperature
 	if f.protocol == "anthropic" {
 		sampling = cmp.Or(sampling, catalog.WithoutReasoning)
@@ -70,6 +73,17 @@ func (c Config) fit(asked Settings) (fit, error) {
 }
 
 func (f *fit) reasons() bool { return f.Reasoning != "" && f.Reasoning != "off" }
+
+// thinksOnBudget reports whether the output limit has to leave room for the least budget.
+func (f *fit) thinksOnBudget() bool {
+	return f.protocol == "anthropic" && f.quirks.Has(model.ThinkingBudget) && f.reasons()
+}
+
+func (f *fit) dropThinkingWithoutRoom() {
+	if f.thinksOnBudget() && f.outputLimit() <= anthropic.MinBudget {
+		f.Reasoning, f.noRoomToThink = "", true
+	}
+}
 
 // turnReasoningOff reports whether that is a change, and one that the model may take.
 func (f *fit) turnReasoningOff() bool {
@@ -128,6 +142,9 @@ func (c Config) changes(asked Settings, sent fit) (notes []string) {
 	case sent.Reasoning == "off" && sent.quirks.Has(model.ThinksBetweenTools) && sent.protocol == "anthropic":
 		note("reasoning off is sent as between_tools, the least that the model takes")
 	case sent.Reasoning == asked.Reasoning:
+	case sent.noRoomToThink:
+		note("reasoning %s is left out, since the model can think only with max_tokens above %d",
+			asked.Reasoning, anthropic.MinBudget)
 	case sent.Reasoning != "":
 		note("reasoning %s is sent as %s, the nearest level that the model takes", asked.Reasoning, sent.Reasoning)
 	case asked.Reasoning != "off" || sent.levels == nil || len(sent.levels) > 0: // or it never reasons anyway

@@ -73,7 +73,9 @@ func TestWhatIsAdaptedIsSaid(t *testing.T) {
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", Reasoning: "high"}, "reasoning high is left out"},
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", MaxTokens: 20000}, "20000 is sent as 16384"},
 		{"openai", "openai-chat", providers.Settings{Model: "gpt-6-luna", HasTools: true}, "reasoning is turned off"},
+		{"p", "anthropic", providers.Settings{Model: "claude-haiku-4-5", Reasoning: "high", MaxTokens: 1024}, "max_tokens above 1024"},
 
+		{"p", "anthropic", providers.Settings{Model: "claude-haiku-4-5", Reasoning: "high", MaxTokens: 1025}, ""},
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", Reasoning: "off"}, ""},
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-6-luna", Reasoning: "off", HasTemperature: true}, ""},
 		{"openai", "openai-responses", providers.Settings{Model: "new", Reasoning: "max", HasTemperature: true, MaxTokens: 1e6}, ""},
@@ -157,19 +159,39 @@ func TestAnUnknownModelsRejectionIsMendedOnce(t *testing.T) {
 
 func TestAChangeThatDidNotHelpIsForgotten(t *testing.T) {
 	t.Parallel()
-	rejected := modeltest.Fail(http.StatusBadRequest, "Invalid schema for function get_temperature")
+	rejected := modeltest.Fail(http.StatusBadRequest, "Invalid temperature")
 	server := modeltest.Start(t, modeltest.Sequence(rejected, rejected, modeltest.Say("ok")))
 	p, req := server.Provider("openai-chat"), ask()
 	req.Temperature = new(0.5)
 	_, err := p.Stream(t.Context(), req, nil)
-	require.ErrorContains(t, err, "Invalid schema")
+	require.ErrorContains(t, err, "Invalid temperature")
 	require.Empty(t, advance(t, p, req).Adapted)
 	require.NotNil(t, server.Requests()[2].Temperature)
 }
 
+func TestARejectionOfSomethingElseChangesNoSetting(t *testing.T) {
+	t.Parallel()
+	for _, message := range []string{
+		"Tool choice is invalid: model called get_temperature which was not in request.tools",
+		"Invalid schema for function 'set': 'temperature' must have a type",
+		"The model qwen3-thinking is unavailable",
+		"Invalid call of check_grammar",
+		"Something went wrong, we think",
+		"The provider returned an error for: what is the temperature?",
+	} {
+		server := modeltest.Start(t, modeltest.Sequence(modeltest.Fail(http.StatusBadRequest, message), modeltest.Say("{}")))
+		p, req := server.Provider("openai-chat"), ask()
+		req.Temperature, req.Reasoning, req.OutputSchema = new(0.5), "high", []byte(`{"type":"object"}`)
+		_, err := p.Stream(t.Context(), req, nil)
+		require.ErrorContains(t, err, message)
+		advance(t, p, req)
+		require.Equal(t, server.Requests()[0].Body, server.Requests()[1].Body)
+	}
+}
+
 func TestNothingIsSentAgainOnceTextHasStreamed(t *testing.T) {
 	t.Parallel()
-	stream := events(`{"choices":[{"delta":{"content":"a"}}]}`, `{"error":{"code":400,"message":"temperature"}}`)
+	stream := events(`{"choices":[{"delta":{"content":"a"}}]}`, `{"error":{"code":400,"message":"Invalid temperature"}}`)
 	req, text := ask(), ""
 	req.Temperature = new(0.5)
 	_, err := stream.provider("openai-chat", "").Stream(t.Context(), req, func(d model.Delta) { text += d.Text })
@@ -199,6 +221,9 @@ func TestExtraFieldsAreMerged(t *testing.T) {
 	for _, c := range [][3]string{
 		{"openai-chat", `{"Messages":[]}`, "Messages"}, {"openai-chat", `{"n":2}`, "n"},
 		{"openai-responses", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"}, {"openai-responses", `{"text":null}`, "text"},
+		{"openai-chat", `{"store":true}`, "store"}, {"openai-chat", `{"web_search_options":{}}`, "web_search_options"},
+		{"openai-chat", `{"plugins":[{"id":"web"}]}`, "plugins"}, {"openai-responses", `{"models":["b"]}`, "models"},
+		{"openai-chat", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"}, {"openai-chat", `{"modalities":[]}`, "modalities"},
 		{"anthropic", `{"mcp_servers":[]}`, "mcp_servers"},
 		{"gemini", `{"generation_config":{"candidate_count":2}}`, "generation_config.candidate_count"},
 	} {

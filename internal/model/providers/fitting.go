@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -60,11 +61,11 @@ func (p *fitting) Stream(ctx context.Context, req *model.Request, emit func(mode
 		}
 		known = p.remember(key, f)
 	}
-	response, err := p.Provider.Stream(ctx, known.request(req, key.Settings), emit)
+	response, err := p.send(ctx, req, emit, &known.fit, key.Settings)
 	if err != nil {
 		return p.mend(ctx, req, emit, known.fit, err)
 	}
-	response.Adapted = known.changes
+	response.Adapted = withChanges(known.changes, response.Adapted)
 	return response, nil
 }
 
@@ -77,19 +78,23 @@ func (p *fitting) mend(
 	var tried []fit
 	for mayBeForASetting(err) && len(tried) < maxRemedies {
 		tried = append(tried, f)
-		f = f.remedied(rejection{err.Error(), f.outputLimit(), len(req.OutputSchema) > 0})
+		message := strings.TrimPrefix(err.Error(), p.config.Name+": ")
+		f = f.remedied(rejection{message, f.outputLimit(), len(req.OutputSchema) > 0})
 		if slices.ContainsFunc(tried, f.same) {
 			break
 		}
 		var response *model.Response
-		response, err = p.Provider.Stream(ctx, f.request(req, key.Settings), emit)
+		response, err = p.send(ctx, req, emit, &f, key.Settings)
 		if err == nil {
-			response.Adapted = p.remember(key, f).changes
+			response.Adapted = withChanges(p.remember(key, f).changes, response.Adapted)
 			return response, nil
 		}
 	}
 	return nil, err
 }
+
+// withChanges returns the changes that all such requests share, followed by one request's own.
+func withChanges(shared, own []string) []string { return append(slices.Clip(shared), own...) }
 
 func (p *fitting) remember(key fitKey, f fit) *knownFit {
 	known := &knownFit{fit: f, changes: p.config.changes(key.Settings, f)}

@@ -17,12 +17,33 @@ type rejection struct {
 // remedy is a change to try when a rejection has certain words. This is how a model that the table
 // lacks, or has wrong, comes to work.
 type remedy struct {
-	words *regexp.Regexp
+	suits func(message string) bool
 	apply func(f *fit, r rejection) // may change nothing, and the next remedy is then tried
 }
 
+// when is for words that can mean only one thing.
 func when(words string, apply func(*fit, rejection)) remedy {
-	return remedy{regexp.MustCompile(`(?is)` + words), apply}
+	return remedy{regexp.MustCompile(`(?is)` + words).MatchString, apply}
+}
+
+var (
+	rejectionWords = regexp.MustCompile(`(?i)` + unknownField + `|invalid|incompatible|deprecated|unavailable|forbidden|` +
+		`\b(must|should|cannot|can't|only|requires?|expected|exceeds?|range|failed|unable|too \w+|at most|less than)\b|` +
+		`(\bnot|n't|no longer) (\w+ )?(support|allow|permit|valid|enabled|available|accept|recogni|compatible|implemented)|` +
+		`supported values|maximum allowed`)
+	// A tool may have a parameter with the name of a setting.
+	aboutATool = regexp.MustCompile(`(?i)(schema|parameters|arguments) (for|of) (the )?(function|tool)|` +
+		`\btools[.\[]\d|function_?declarations|tool call validation`)
+)
+
+// whenRejected is for a field whose name may also come up in a message about something else. The name
+// must stand alone, and not within that of a tool or a model, and the message must reject something.
+func whenRejected(field string, apply func(*fit, rejection)) remedy {
+	name := regexp.MustCompile(`(?is)(^|[^\w-])(` + field + `)($|[^\w-])`)
+	suits := func(message string) bool {
+		return name.MatchString(message) && rejectionWords.MatchString(message) && !aboutATool.MatchString(message)
+	}
+	return remedy{suits, apply}
 }
 
 func with(quirk model.Quirks) func(*fit, rejection) {
@@ -40,10 +61,10 @@ func about(field, words string) string { return field + `.*` + words + `|` + wor
 var remedies = []remedy{
 	when(`use .?max_completion_tokens`, with(model.MaxCompletionTokens)),
 	when(about(`max_completion_tokens`, unknownField), without(model.MaxCompletionTokens)),
-	when(`stream_options`, with(model.NoStreamOptions)),
-	when(`prompt_cache_breakpoint`, without(model.CacheBreakpoint)),
-	when(`prompt_cache_key`, without(model.TakesCacheKey)),
-	when(`cachePoint|prompt caching`, without(model.TakesCacheControl)),
+	whenRejected(`stream_options`, with(model.NoStreamOptions)),
+	whenRejected(`prompt_cache_breakpoint`, without(model.CacheBreakpoint)),
+	whenRejected(`prompt_cache_key`, without(model.TakesCacheKey)),
+	whenRejected(`cachePoint|prompt caching`, without(model.TakesCacheControl)),
 	when(about(`\bdeveloper\b`, `role`), without(model.DeveloperMessage)),
 
 	when(`user.{0,20} after .{0,20}tool|roles must alternate`, with(model.NoUserAfterTool)),
@@ -62,35 +83,38 @@ var remedies = []remedy{
 	}),
 	when(about(`messages.*\breasoning\b`, unknownField), with(model.NoReasoningField)),
 
-	when(`response_?format|json_?schema|(output_config|text)\.format|structured output|grammar|schemas? (is too|contains)`,
+	whenRejected(`response_?(format|schema)|(response_?)?json[_ ]?schema|(output_config|text)\.format|`+
+		`structured[_ -]outputs?|grammar|schemas? (is too|contains)`,
 		func(f *fit, r rejection) {
 			if r.hasSchema {
 				f.quirks |= model.SchemaInPrompt
 			}
 		}),
-	when(`temperature`, func(f *fit, _ rejection) { f.Temperature, f.HasTemperature = 0, false }),
-	when(`max_?(completion_|output_?|new_)?tokens|maximum tokens`, lowerOutputLimit),
+	whenRejected(`temperature`, func(f *fit, _ rejection) { f.Temperature, f.HasTemperature = 0, false }),
+	whenRejected(`max_?(completion_?|output_?|new_)?tokens|maximum tokens`, lowerOutputLimit),
 
-	when(`reasoning.summar`, with(model.NoReasoningSummary)),
-	when(about(`tools`, `reasoning`), func(f *fit, _ rejection) {
+	whenRejected(`reasoning.summar(y|ies)`, with(model.NoReasoningSummary)),
+	whenRejected(about(`\btools\b`, `\breasoning(_effort)?\b`), func(f *fit, _ rejection) {
 		if f.HasTools {
 			f.turnReasoningOff()
 		}
 	}),
-	when(`between_tools`, with(model.ThinksBetweenTools)),
-	when(`adaptive`, func(f *fit, _ rejection) {
+	whenRejected(`between_tools`, with(model.ThinksBetweenTools)),
+	whenRejected(`adaptive`, func(f *fit, _ rejection) {
 		if f.reasons() {
 			f.quirks |= model.ThinkingBudget
 		}
 	}),
-	when(`effort|reasoning|think|supported values are.*high`, changeLevel),
+	whenRejected(`effort|(max|enable_)?(reasoning|thinking)(_?(effort|level|budget|config))?|think.? value|`+
+		`supported values are.*high`, changeLevel),
 }
 
 // remedied returns f with the first change that a rejection suggests, or as it is.
 func (f fit) remedied(r rejection) fit {
 	for _, remedy := range remedies {
-		if changed := f; remedy.words.MatchString(r.message) {
+		if changed := f; remedy.suits(r.message) {
 			remedy.apply(&changed, r)
+			changed.dropThinkingWithoutRoom()
 			if !changed.same(f) {
 				return changed
 			}

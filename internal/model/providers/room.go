@@ -1,0 +1,92 @@
+package providers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/anthropic"
+)
+
+// leastRoom is the lowest output limit that is worth a request. Below it, the input is what is too long.
+const leastRoom = 256
+
+// send makes a request. Some servers reject one whose input and output limit together exceed the context
+// window, so it is sent again with a limit that fits. That depends on the input, and is not remembered.
+func (p *fitting) send(
+	ctx context.Context, req *model.Request, emit func(model.Delta), f *fit, asked Settings,
+) (*model.Response, error) {
+	response, err := p.Provider.Stream(ctx, f.request(req, asked), emit)
+	if err == nil {
+		return response, nil
+	}
+	lowered, window := *f, 0
+	for resends := 0; ; resends++ {
+		failed, ok := errors.AsType[*model.Error](err)
+		if !ok {
+			return nil, err
+		}
+		if failed.Failure == model.Truncated && resends > 0 { // a trim would make more room
+			failed.Failure, failed.Window = model.TooLong, window
+			failed.Message += fmt.Sprintf(", which the context window had lowered to %d", lowered.MaxTokens)
+			return nil, failed
+		}
+		room := roomFor(failed, lowered.outputLimit())
+		if resends == maxRemedies || room < leastRoom || room <= anthropic.MinBudget && f.thinksOnBudget() {
+			return nil, failed
+		}
+		lowered.MaxTokens, window = room, failed.Window
+		response, err = p.Provider.Stream(ctx, lowered.request(req, asked), emit)
+		if err == nil {
+			const note = "max_tokens %d is lowered to what the context window has room for beside the input"
+			response.Adapted = []string{fmt.Sprintf(note, f.outputLimit())}
+			return response, nil
+		}
+	}
+}
+
+var (
+	digits = regexp.MustCompile(`\d+`)
+	// vLLM may stop counting, and say "at least". That number tells nothing, and matches none of these.
+	statedInput = regexp.MustCompile(`has (\d+) input tokens|(\d+) \+ \d+ >|Given: (\d+)|prompt \((\d+) tokens`)
+	statedTotal = regexp.MustCompile(`requested (?:about |a total of )?(\d+) tokens`)
+)
+
+// roomFor returns a lower output limit with which a failed request may fit the window, or at most 0 if
+// the failure does not put any blame on the limit that was sent.
+func roomFor(failed *model.Error, limit int) int {
+	if failed.Failure != model.TooLong || failed.Streamed || failed.Usage.Output > 0 || limit == 0 {
+		return 0
+	}
+	window := failed.Window
+	named := slices.Contains(digits.FindAllString(failed.Message, -1), strconv.Itoa(limit))
+	if !named && (window == 0 || limit < window) {
+		return 0
+	}
+	if window == 0 {
+		return limit / 2
+	}
+	input := numberIn(statedInput, failed.Message)
+	if total := numberIn(statedTotal, failed.Message); input == 0 && total > limit {
+		input = total - limit
+	}
+	if input > 0 && window-input < limit {
+		return window - input
+	}
+	return min(limit, window) / 2
+}
+
+// numberIn returns the number that one of a pattern's groups matches, or 0.
+func numberIn(pattern *regexp.Regexp, message string) int {
+	groups := pattern.FindStringSubmatch(message)
+	if groups == nil {
+		return 0
+	}
+	n, _ := strconv.Atoi(strings.Join(groups[1:], "")) // one that is too large becomes the largest
+	return n
+}
