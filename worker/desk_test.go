@@ -23,6 +23,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -40,6 +42,7 @@ func TestMain(m *testing.M) {
 		_ = server.ServeStdio(newDesk().MCPServer)
 		return
 	}
+	testkit.LeaveClouds()
 	os.Exit(m.Run())
 }
 
@@ -231,6 +234,9 @@ func start(t *testing.T, script modeltest.Script, with settings) *scene {
 	s := &scene{t: t, desk: startDesk(t), model: modeltest.Start(t, script)}
 	if with.kind == "" {
 		with.kind = "openai-chat"
+	}
+	if (providers.Config{Type: with.kind}).IsCloud() { // with a key, it signs in nowhere
+		with.provider = "api_key: test-key-of-a-cloud, " + with.provider
 	}
 	if with.servers == "" {
 		with.servers = fmt.Sprintf("desk: {url: %q, %s}", s.desk.URL, with.server)

@@ -3,6 +3,7 @@ package worker_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ const quickRetry = "retry: {attempts: 3, backoff: 1ms}"
 
 func onEveryProvider(t *testing.T, test func(t *testing.T, kind string)) {
 	t.Parallel()
-	for _, kind := range providers.Types() {
+	for _, kind := range slices.Concat(providers.Types(), providers.CloudTypes()) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			test(t, kind)
