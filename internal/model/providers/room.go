@@ -13,8 +13,12 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/anthropic"
 )
 
-// leastRoom is the lowest output limit that is worth a request. Below it, the input is what is too long.
-const leastRoom = 256
+const (
+	// leastRoom is the lowest output limit that is worth a request. Below it, the input is what is too long.
+	leastRoom = 256
+	// inputMargin is kept free, since a gateway only estimates the input that it states.
+	inputMargin = 256
+)
 
 // send makes a request. Some servers reject one whose input and output limit together exceed the context
 // window, so it is sent again with a limit that fits. That depends on the input, and is not remembered.
@@ -76,7 +80,7 @@ func roomFor(failed *model.Error, limit int) int {
 		input = total - limit
 	}
 	if input > 0 && window-input < limit {
-		return window - input
+		return window - input - inputMargin
 	}
 	return min(limit, window) / 2
 }

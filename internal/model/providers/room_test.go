@@ -37,10 +37,10 @@ func TestAnOutputLimitIsLoweredToFitTheWindow(t *testing.T) {
 	t.Parallel()
 	const window = "This model's maximum context length is 8192 tokens. However, you requested "
 	for wording, want := range map[string]int{
-		vLLMWording: 8172,
-		window + "about SUM tokens (IN of text input, OUT in the output).":                                 8172,
-		"input length and `max_tokens` exceed context limit: IN + OUT > 8192, decrease input length":       8172,
-		"`inputs` tokens + `max_new_tokens` must be <= 8192. Given: IN `inputs` tokens and OUT new tokens": 8172,
+		vLLMWording: 7916,
+		window + "about SUM tokens (IN of text input, OUT in the output).":                                 7916,
+		"input length and `max_tokens` exceed context limit: IN + OUT > 8192, decrease input length":       7916,
+		"`inputs` tokens + `max_new_tokens` must be <= 8192. Given: IN `inputs` tokens and OUT new tokens": 7916,
 		window + "OUT output tokens and your prompt contains at least 1 input tokens.":                     4096,
 		"max_tokens=OUT cannot be greater than max_model_len=max_total_tokens=8192.":                       4096,
 	} {
