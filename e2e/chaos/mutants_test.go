@@ -63,7 +63,7 @@ end
 	},
 	{
 		name: "no wait for the provider", breaks: rig.WrongEnd, file: "worker/retry.go",
-		original: "case f.senseless >= defaultAttempts,", patch: "case spent, s.blame == outage.ModelDown,",
+		original: "case f.senseless >= defaultAttempts,", patch: "case spent, s.blame == outage.Down,",
 	},
 	{
 		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/turn/turn.go",
