@@ -7,13 +7,11 @@ import "context"
 // are queued again when the one that has stayed stops waiting. An outage is any text that tells
 // one such wait from another.
 
-// ShouldStepAside reports whether other runs wait for room, and another item stays for the outage.
-func (c *Claim) ShouldStepAside(ctx context.Context, outage string) bool {
-	if !c.p.consumer.Load().crowded() {
-		return false
-	}
+// MayStepAside reports whether another item stays for an outage. If not, this one now does. It ends its
+// stay for any other outage, and an empty outage does only that.
+func (c *Claim) MayStepAside(ctx context.Context, outage string) (bool, error) {
 	r, err := c.p.call(ctx, "may_step_aside", c.RunID, outage)
-	return err == nil && r.int(0) == 1 // the queue logs an outage of the store
+	return err == nil && r.int(0) == 1, err
 }
 
 // StepAside is Release for an item that need not run again until the outage is over.
@@ -21,12 +19,13 @@ func (c *Claim) StepAside(outage string, affinity bool) {
 	c.add(nil, change{To: "queued", Aside: outage, Affinity: c.ownNode(affinity)}, nil)
 }
 
-// crowded reports whether runs wait that this worker has lacked seats or permits for.
-func (c *Consumer) crowded() bool {
-	for _, p := range c.q.partitions {
+// Crowded reports whether runs wait that this worker has lacked seats or permits for.
+func (q *Queue) Crowded() bool {
+	for _, p := range q.partitions {
 		if p.writer.backlog.Load() {
 			return true
 		}
 	}
-	return c.permits != nil && c.permits.anyWait()
+	permits := q.consumer.Load().permits
+	return permits != nil && permits.anyWait()
 }

@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -27,13 +29,14 @@ func (x *execution) outage() string {
 	if !down || !d.giveUp.IsZero() || d.counted {
 		return ""
 	}
-	return fmt.Sprintf("%d %s %s", d.cause, d.subject, x.caller.User)
+	return fmt.Sprintf("%d %s %s %s", d.cause, d.subject, d.tool, x.caller.User)
 }
 
 // offerSeat runs beside an item from its first delay on, and has it step aside when that helps.
 func (x *execution) offerSeat() {
 	ticker := time.NewTicker(asideInterval)
 	defer ticker.Stop()
+	staying := false // other items may depend on this one, so the store must hear if its outage changes
 	for {
 		select {
 		case <-x.soft.Done():
@@ -42,8 +45,19 @@ func (x *execution) offerSeat() {
 		}
 		var outage string
 		x.locked(func() { outage = x.outage() })
-		if outage != "" && x.claim.ShouldStepAside(x.soft, outage) {
+		if !staying && (outage == "" || !x.w.Queue.Crowded()) {
+			continue
+		}
+		may, err := x.claim.MayStepAside(x.soft, outage)
+		if may {
 			x.interrupt(stepAside{outage})
 		}
+		staying = outage != "" || err != nil // the queue logs an outage of the store
 	}
+}
+
+// steppingAside reports whether the item is leaving its worker, and so goes on waiting elsewhere.
+func (x *execution) steppingAside() bool {
+	_, yes := errors.AsType[stepAside](context.Cause(x.soft))
+	return yes
 }

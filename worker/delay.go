@@ -33,6 +33,7 @@ type delay struct {
 	cause            runnelv1.DelayCause
 	subject, message string
 	began, giveUp    time.Time // began is zero while there is no wait
+	tool             string    // whose call waits, if one does
 	counted          bool      // a number of attempts ends it, and not a time
 	timer            *time.Timer
 }
@@ -108,6 +109,10 @@ func (d *delay) endLocked() {
 // showDelay makes the log say what the run waits for. The caller holds the mutex.
 func (x *execution) showDelay() {
 	all := &x.delays
+	if x.steppingAside() {
+		x.setShown(nil)
+		return
+	}
 	if len(all.announced) == 0 {
 		if all.shown != nil {
 			x.setShown(nil)

@@ -42,6 +42,7 @@ func (x *execution) startCall(call *agent.Call) {
 	f := &flight{execution: x, call: call, hard: x.attempt.hard, soft: x.attempt.soft, queued: true}
 	f.server, f.tool = serverOf(call.Name)
 	f.wait = serverWait{x: x, delay: x.newDelay(), patience: x.patience(x.machine.Definition())}
+	f.wait.delay.tool = f.tool
 	f.place = x.joinLine(f.server)
 	if x.inFlight == nil {
 		x.inFlight = map[*agent.Call]*flight{}

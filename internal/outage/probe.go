@@ -17,11 +17,10 @@ const (
 	mostAsked  = time.Minute
 )
 
-// Where each probe that fails leaves a write with an unknown outcome, the pause is half the outage so
-// far, within these bounds.
+// Where each probe that fails leaves a write with an unknown outcome, these bounds apply instead.
 const (
 	leastCostlyPause = 2 * time.Second
-	mostCostlyPause  = 10 * time.Minute
+	mostCostlyPause  = 2 * time.Minute
 )
 
 // After an outage, the calls that waited start over some time, so as not to cause the next one.
@@ -77,7 +76,7 @@ func (h *health) meet() (_ *downtime, latest error) {
 func (d *downtime) probePause() time.Duration {
 	lasted := time.Since(d.since)
 	if d.costly {
-		return min(max(lasted/2, leastCostlyPause), mostCostlyPause)
+		return min(max(lasted/4, leastCostlyPause), mostCostlyPause)
 	}
 	return min(max(lasted/4, leastPause), mostPause)
 }

@@ -11,6 +11,7 @@
 --   affinity                        the worker that should take it next
 --   delayed                         it is a running item that waits out some trouble
 --   aside                           it is a queued item in no lane, which waits for the end of this outage
+--   stays                           it is a delayed item that stays on its worker to see this outage end
 --   retry_of, retried_by            the failed run that it continues; the run that continues it
 --   capped                          its leaving may make room under its tenant's cap, and no permit says so
 --   announced                       the sequence of the latest run_waiting that it was kept by its owner for
@@ -51,7 +52,7 @@ local function set_delay(id, run, delay)
       batch.delay = nil
     end
   end
-  run.delayed = delayed or nil
+  run.delayed, run.stays = delayed or nil, delayed and run.stays or nil
   save(RUN .. id, run)
 end
 

@@ -155,7 +155,7 @@ end
 local function staying_item(batch, outage)
   local id = batch and batch.staying and batch.staying[outage]
   local run = id and load(RUN .. id)
-  return run and run.delayed and run.state == 'running' and id
+  return run and run.stays == outage and id
 end
 
 -- Queues the items that have stepped aside for an outage, once the item that stayed no longer waits.

@@ -1,13 +1,14 @@
 -- may_step_aside(id, outage) -> whether another item of a delayed item's batch stays on its worker to
--- see that outage end. If none does, this one is the one to stay.
+-- see that outage end. If none does, this one is the one to stay. It no longer stays for any earlier
+-- outage, and with an empty one that is all.
 local id, outage = ARGV[at], ARGV[at + 1]
 local run = load(RUN .. id)
-local batch = run and run.delayed and batch_of(run)
+local batch = run and run.delayed and change_batch(run.batch)
 if not batch then return {'ok', 0} end
-local staying = staying_item(batch, outage)
-if not staying then
-  batch.staying = batch.staying or {}
-  batch.staying[outage] = id
-  save(BATCH .. run.batch, batch)
-end
-return {'ok', staying and staying ~= id and 1 or 0}
+run.stays = nil
+save(RUN .. id, run)
+if outage == '' then return {'ok', 0} end
+if staying_item(batch, outage) then return {'ok', 1} end
+batch.staying = batch.staying or {}
+batch.staying[outage], run.stays = id, outage
+return {'ok', 0}

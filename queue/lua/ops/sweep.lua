@@ -1,7 +1,8 @@
 -- sweep(tenant, state, after, began) -> where it stopped, or '' at the end; and `began`, which is the
 -- time of the sweep's first call, and 0 in that call.
 -- It looks at a slice of a tenant's runs in one state, and sets going again those that nothing would
--- ever move, because a key was lost or a step broke. In a sound store it changes nothing.
+-- ever move, because a key was lost or a step broke. In a sound store it only gives the items that
+-- have stepped aside another try.
 local tenant, state = ARGV[at], ARGV[at + 1]
 local index, began = state_index(tenant, state), ARGV[at + 3] == '0' and now() or tonumber(ARGV[at + 3])
 
@@ -19,7 +20,7 @@ local function has_old_entries(lane)
 end
 
 local function check_queued(id, run)
-  if run.aside and staying_item(batch_of(run), run.aside) then return end
+  if run.aside then return enqueue(id, run) end -- what holds up the item that stayed may be its own fault
   if run.session and advance_session(session_of(run), false) ~= id then return end
   local class = class_of(run)
   if has_old_entries(LANE .. class .. ':' .. tenant) and call('ZSCORE', READY .. class, tenant) then return end
