@@ -66,7 +66,7 @@ type survey struct {
 	mu        sync.Mutex
 	taken     time.Time
 	able      []string
-	noneSince time.Time // zero unless no worker was able, in every survey since
+	noneSince time.Time // if none is able: the first of the surveys in a row that found so
 }
 
 func newFleet(q *queue.Queue) *fleet {
@@ -85,7 +85,7 @@ func (f *fleet) find(n need) (worker string, noneFor time.Duration) {
 	defer s.mu.Unlock()
 	if age := time.Since(s.taken); age >= surveyLife {
 		able, err := f.ask(string(question))
-		if err != nil || len(able) > 0 || age > reloadGrace || s.noneSince.IsZero() {
+		if err != nil || len(s.able) > 0 || age > reloadGrace {
 			s.noneSince = time.Now() // an outage of the store, or a gap between surveys, proves nothing
 		}
 		s.able, s.taken = able, time.Now()

@@ -21,6 +21,7 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 	for name, builtin := range builtins {
 		l.Providers[name] = Provider{Config: builtin}
 		l.found.credential(builtin.APIKey) // a secret even if an entry replaces it
+		l.found.credential(builtin.Token)
 		l.found.address(builtin.BaseURL)
 	}
 	for name, spec := range specs {
@@ -45,10 +46,10 @@ func inherited(at document.Node, name string, spec providerSpec, builtins map[st
 		base = builtins[kind]
 		namesIdentity := spec.Profile+spec.Project+spec.Location+spec.CredentialsFile != ""
 		if name != kind || namesIdentity {
-			base.APIKey = ""
+			base.APIKey, base.Token = "", ""
 		}
 	case spec.Type == "" || !slices.Contains(openNames, name):
-	case at.Key("base_url").Present() || at.Key("api_key").Present() || at.Key("headers").Present():
+	case at.Key("base_url").Present():
 		return providers.Config{}
 	case base.IsCloud():
 		at.Key("type").Errorf("needs a base_url beside it; without a type, %s picks the protocol for each model", name)

@@ -12,7 +12,8 @@ import (
 
 var cloudVariables = map[string]string{
 	"AZURE_OPENAI_ENDPOINT": "https://env.invalid", "AZURE_OPENAI_API_KEY": "env-key", "AWS_BEARER_TOKEN_BEDROCK": "env-key",
-	"GOOGLE_CLOUD_PROJECT": "env-project", "DEEPSEEK_API_KEY": "env-key", "MISTRAL_API_KEY": "env-key",
+	"AZURE_OPENAI_AD_TOKEN": "env-token",
+	"GOOGLE_CLOUD_PROJECT":  "env-project", "DEEPSEEK_API_KEY": "env-key", "MISTRAL_API_KEY": "env-key",
 	"GROQ_API_KEY": "env-key", "XAI_API_KEY": "env-key", "ANTHROPIC_API_KEY": "env-key", "PROJECT": "acme-x9k2q7w4z8-41",
 }
 
@@ -21,10 +22,16 @@ func TestAProviderOfTheFilesOwnInheritsNothing(t *testing.T) {
 	for _, name := range openNames {
 		c := mustLoad(t, "providers: {"+name+": {type: openai-chat, base_url: 'http://own.invalid'}}", cloudVariables, NeedAll)
 		require.Equal(t, providers.Config{Name: name, Type: "openai-chat", BaseURL: "http://own.invalid"}, c.Providers[name].Config)
-
-		c = mustLoad(t, "providers: {"+name+": {type: anthropic, api_key: own}}", cloudVariables, NeedAll)
-		require.Equal(t, providers.Config{Name: name, Type: "anthropic", APIKey: "own"}, c.Providers[name].Config)
 	}
+}
+
+func TestAServicesKeyDoesNotGoToItsProtocolsMaker(t *testing.T) {
+	t.Parallel()
+	c := mustLoad(t, "providers: {groq: {type: openai-chat, api_key: own}}", cloudVariables, NeedAll)
+	require.Equal(t, "https://api.groq.com/openai/v1", c.Providers["groq"].BaseURL)
+	require.Equal(t, "own", c.Providers["groq"].APIKey)
+	_, err := Parse([]byte("providers: {azure: {type: openai-chat, api_key: own}}"), "runnel.yaml")
+	require.ErrorContains(t, err, "needs a base_url")
 }
 
 func TestAKeyFromTheEnvironmentStaysWithItsProvider(t *testing.T) {
@@ -47,6 +54,8 @@ providers:
 		p := c.Providers[name]
 		require.Equal(t, want, []string{p.BaseURL, p.APIKey, p.Project}, name)
 	}
+	require.Equal(t, "env-token", c.Providers["azure"].Token)
+	require.Empty(t, c.Providers["west"].Token)
 	require.NotContains(t, c.Secrets(), cloudVariables["PROJECT"])
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"github.com/golang-jwt/jwt/v5"
 )
 
 // apiPath is what Azure's portal shows after a resource's address, which depends on the model.
@@ -36,9 +36,9 @@ func azureSource(account Account) source {
 		if account.Preset {
 			return c, nil
 		}
-		if token := strings.TrimSpace(os.Getenv("AZURE_OPENAI_AD_TOKEN")); token != "" {
+		if account.Token != "" {
 			c.origin = "the token in AZURE_OPENAI_AD_TOKEN"
-			c.setBearer(token, time.Time{})
+			c.setBearer(account.Token, expiryOf(account.Token))
 			return c, nil
 		}
 		token, err := entra.token(ctx, entraScope(address))
@@ -49,6 +49,16 @@ func azureSource(account Account) source {
 		c.setBearer(token.Token, token.ExpiresOn)
 		return c, nil
 	}
+}
+
+// expiryOf returns when a token says that it expires, or zero if it does not say.
+func expiryOf(token string) time.Time {
+	var claims jwt.RegisteredClaims
+	_, _, err := jwt.NewParser().ParseUnverified(token, &claims)
+	if err != nil || claims.ExpiresAt == nil {
+		return time.Time{}
+	}
+	return claims.ExpiresAt.Time
 }
 
 func entraScope(address url.URL) string {

@@ -16,6 +16,7 @@ type Account struct {
 	// Preset says that requests already carry a key or a token, so that only the address is looked for.
 	Preset bool
 
+	Token                              string // Azure: from AZURE_OPENAI_AD_TOKEN
 	Region, Profile                    string // AWS
 	Project, Location, CredentialsFile string // Google Cloud
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/golang-jwt/jwt/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -232,6 +233,12 @@ func TestAnExpiredCredentialIsNamed(t *testing.T) {
 		service.SetLife(-time.Hour)
 		setenv(t, service.AWSContainer()...)
 		require.Regexp(t, "AWS credential .* expired", open(t, "bedrock", "m").fails(false, service.Secrets()))
+	})
+	t.Run("by the date in a given token", func(t *testing.T) {
+		token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"exp": 1000}).SignedString([]byte("key"))
+		require.NoError(t, err)
+		setenv(t, append(startCloud(t).AzureClientSecret(), "AZURE_OPENAI_AD_TOKEN="+token)...)
+		require.Contains(t, open(t, "azure", "m").fails(false, nil), "AZURE_OPENAI_AD_TOKEN expired at 1970")
 	})
 	t.Run("by the service", func(t *testing.T) {
 		service := startCloud(t)

@@ -22,7 +22,7 @@ func (c Config) NewSession() *cloud.Session {
 		return nil
 	}
 	return cloud.NewSession(platforms[c.Type].signIn, cloud.Account{
-		BaseURL: strings.TrimSpace(c.BaseURL), Preset: c.hasOwnCredential(),
+		BaseURL: strings.TrimSpace(c.BaseURL), Preset: c.hasOwnCredential(), Token: strings.TrimSpace(c.Token),
 		Region: c.Region, Profile: c.Profile, Project: c.Project, Location: c.Location, CredentialsFile: c.CredentialsFile,
 	})
 }

@@ -43,6 +43,8 @@ func TestCloudPathsAndKeys(t *testing.T) {
 	env := environment{"AZURE_OPENAI_API_KEY": "az", "AWS_BEARER_TOKEN_BEDROCK": "aws", "GOOGLE_API_KEY": "g", "GROQ_API_KEY": "gq"}
 	for _, c := range []struct{ ref, path, header, value string }{
 		{"azure/prod", "/openai/v1/responses", "Api-Key", "az"},
+		{"azure/gpt-6-luna-australiaeast", "/openai/v1/responses", "Api-Key", "az"},
+		{"azure/Codestral-2501", "/openai/v1/chat/completions", "Api-Key", "az"},
 		{"azure/DeepSeek-V3.2", "/openai/v1/chat/completions", "Api-Key", "az"},
 		{"azure/claude-opus-5-5", "/anthropic/v1/messages", "X-Api-Key", "az"},
 		{"bedrock/us.anthropic.claude-opus-4-5-20251101-v1:0",
@@ -56,6 +58,13 @@ func TestCloudPathsAndKeys(t *testing.T) {
 		require.Equal(t, []string{c.path, c.value}, []string{seen.Path, seen.Header.Get(c.header)})
 	}
 	require.Empty(t, environment{"GOOGLE_API_KEY": "gemini's", "GOOGLE_CLOUD_PROJECT": "p"}.builtins()["vertex"].APIKey)
+}
+
+func TestAKeyIsNotSentForAVertexModelThatTakesNone(t *testing.T) {
+	t.Parallel()
+	vertex := environment{"GOOGLE_API_KEY": "gemini's"}.builtins()["vertex"]
+	_, err := vertex.Adapted(providers.Settings{Model: "claude-sonnet-5-5"})
+	require.ErrorContains(t, err, "only Gemini")
 }
 
 func TestADeploymentIsReachedAsWhatItIsLike(t *testing.T) {

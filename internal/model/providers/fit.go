@@ -44,6 +44,10 @@ func (c Config) fit(asked Settings) (fit, error) {
 	f := fit{Settings: asked, protocol: c.Type, quirks: c.quirks(name), levels: known.Levels}
 	if r := c.route(asked.Model); r != nil {
 		f.protocol, f.quirks = r.protocol, f.quirks|r.quirks
+		if r.noKey && c.APIKey != "" && c.BaseURL == "" { // a gateway may take one
+			return f, fmt.Errorf("an API key reaches only Gemini on Vertex AI: for %s, give the provider a project and no api_key, "+
+				"and sign in to Google Cloud", asked.Model)
+		}
 	}
 	f.levels = f.protocolLevels()
 	f.Reasoning = nearestLevel(f.Reasoning, f.levels)

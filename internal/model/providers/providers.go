@@ -38,6 +38,7 @@ type Config struct {
 	IdleTimeout    time.Duration // the longest silence before or within a reply; 0 means [DefaultIdleTimeout]
 	MaxTokensField string        // openai-chat: "max_tokens" or "max_completion_tokens"; empty picks by host and model
 
+	Token                              string // azure: an Entra token to use in place of signing in
 	Region, Profile                    string // bedrock; empty leaves them to AWS's variables and files
 	Project, Location, CredentialsFile string // vertex
 

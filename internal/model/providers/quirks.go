@@ -88,7 +88,7 @@ var families = []family{
 	{names: regexp.MustCompile(`\bnova-`), quirks: model.ThinkingTag},
 	{names: regexp.MustCompile(`gemma-?[4-9]|exaone-deep`), quirks: model.ThoughtTag},
 	{names: regexp.MustCompile(`gpt-oss|kimi`), quirks: model.ReasoningTag, only: []string{"bedrock"}},
-	{names: regexp.MustCompile(`stral|kimi|seed-oss|minimax|command-[ar]|gemma-?[4-9]`), quirks: model.ThinkTokens},
+	{names: regexp.MustCompile(mistralNames + `|kimi|seed-oss|minimax|command-[ar]|gemma-?[4-9]`), quirks: model.ThinkTokens},
 
 	{names: regexp.MustCompile(`gpt-[5-9]|grok-`), quirks: model.NestedEffort, only: []string{"bedrock"}},
 	{names: regexp.MustCompile(`qwen`), quirks: model.QwenReasoning, only: []string{"bedrock"}},

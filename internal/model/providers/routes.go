@@ -28,6 +28,7 @@ type route struct {
 	path     string                            // below the platform's address
 	open     func(*wire.Client) model.Provider // nil is the protocol's own
 	quirks   model.Quirks
+	noKey    bool // an API key does not reach these models
 }
 
 // hint is added to a rejection that has certain words.
@@ -35,6 +36,9 @@ type hint struct {
 	words *regexp.Regexp
 	text  string
 }
+
+// mistralNames matches the names of Mistral's models, and not "australia".
+const mistralNames = `[^u]stral|mixtral|pixtral`
 
 var (
 	anyModel  = regexp.MustCompile(``)
@@ -47,8 +51,8 @@ var platforms = map[string]*platform{
 		routes: []route{
 			{models: anyClaude, protocol: "anthropic", path: "/anthropic"},
 			{
-				models: regexp.MustCompile(`deepseek|grok|llama|stral|kimi|qwen|glm|minimax|nemotron|cohere|jais|gpt-oss|` +
-					`model.router|^(phi|mai|fw)-`),
+				models: regexp.MustCompile(mistralNames + `|deepseek|grok|llama|kimi|qwen|glm|minimax|nemotron|cohere|jais|` +
+					`gpt-oss|model.router|^(phi|mai|fw)-`),
 				protocol: "openai-chat", path: "/openai/v1",
 			},
 			{models: anyModel, protocol: "openai-responses", path: "/openai/v1", quirks: model.DeveloperMessage},
@@ -77,9 +81,12 @@ var platforms = map[string]*platform{
 		routes: []route{
 			{
 				models: anyClaude, protocol: "anthropic",
-				path: "/v1" + cloud.ParentPath + "/publishers/anthropic", open: anthropic.NewOnVertex,
+				path: "/v1" + cloud.ParentPath + "/publishers/anthropic", open: anthropic.NewOnVertex, noKey: true,
 			},
-			{models: regexp.MustCompile(`/`), protocol: "openai-chat", path: "/v1" + cloud.ParentPath + "/endpoints/openapi"},
+			{
+				models: regexp.MustCompile(`/`), protocol: "openai-chat",
+				path: "/v1" + cloud.ParentPath + "/endpoints/openapi", noKey: true,
+			},
 			{
 				models: anyModel, protocol: "gemini",
 				path: "/v1beta1" + cloud.ParentPath + "/publishers/google", quirks: model.NoCallIDs,
