@@ -139,7 +139,7 @@ func TestOtherFormsLoadTheSame(t *testing.T) {
 // A setting that the pool or the providers gain must not be out of the file's reach.
 func TestEverySettingHasAKey(t *testing.T) {
 	t.Parallel()
-	wiring := []string{"KeyVariable", "Transport", "Intercept", "Session"}
+	wiring := []string{"KeyVariable", "Token", "Transport", "Intercept", "Session"}
 	for target, spec := range map[reflect.Type]reflect.Type{
 		reflect.TypeFor[mcppool.Server](): reflect.TypeFor[ServerSpec](), reflect.TypeFor[providers.Config](): reflect.TypeFor[providerSpec](),
 	} {
