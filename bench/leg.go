@@ -14,11 +14,12 @@ import (
 
 	"github.com/runnel-dev/runnel/bench/loop"
 	"github.com/runnel-dev/runnel/bench/measure"
+	"github.com/runnel-dev/runnel/bench/size"
 	"github.com/runnel-dev/runnel/internal/proc"
 )
 
 func runRounds(ctx context.Context, opts options) (results, error) {
-	fixture, err := start(proc.Spec{Command: built("fixture")})
+	fixture, err := start(proc.Spec{Command: built("fixture"), Args: []string{sizeFlag()}})
 	if err != nil {
 		return nil, err
 	}
@@ -43,6 +44,9 @@ func runRounds(ctx context.Context, opts options) (results, error) {
 	return all, nil
 }
 
+// sizeFlag passes the task's size on to the fixture and the drivers.
+func sizeFlag() string { return "-real=" + strconv.FormatBool(*size.Real) }
+
 // runLeg times one workload on a new server with empty data.
 func runLeg(ctx context.Context, s system, w workload, opts options) (result measure.Result, err error) {
 	dir, err := os.MkdirTemp(opts.dir, "runnel-bench-")
@@ -52,7 +56,7 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	syscall.Sync() // so that this leg does not pay for the last one's writes
 
-	args := []string{"-model", w.model, "-c", strconv.Itoa(w.clients), "-n", strconv.Itoa(w.runs)}
+	args := []string{sizeFlag(), "-model", w.model, "-c", strconv.Itoa(w.clients), "-n", strconv.Itoa(w.runs)}
 	var serverExited <-chan struct{}
 	if s.server != nil {
 		var spec proc.Spec

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+
+	"github.com/runnel-dev/runnel/bench/size"
 )
 
 // toolDir holds what is built and installed. Like every relative path here, it starts at the repository's root.
@@ -104,6 +106,9 @@ func conditions(opts options) string {
 	var sizes []string
 	for _, w := range opts.workloads {
 		sizes = append(sizes, fmt.Sprintf("%s is %d runs, %d at once", w.name, w.runs, w.clients))
+	}
+	if *size.Real {
+		sizes = append(sizes, "all at real size")
 	}
 	return fmt.Sprintf("Medians of interleaved rounds: %d. Workloads: %s.\nMachine: %d cores (%s); %s.\n",
 		opts.rounds, strings.Join(sizes, "; "), runtime.NumCPU(), cpu, strings.Join(versions, ", "))

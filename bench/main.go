@@ -19,6 +19,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/runnel-dev/runnel/bench/size"
 )
 
 // workload is a way of running the task.
@@ -34,8 +36,14 @@ var workloads = []workload{
 	{name: "long", model: "long", clients: 64, runs: 500},
 }
 
-// pacedModelTime is what the paced model takes by itself: three first tokens and 64 more.
-const pacedModelTime = 3*500*time.Millisecond + 64*20*time.Millisecond
+// pacedModelTime returns what the paced model takes by itself: three first tokens and those of the answer.
+func pacedModelTime() time.Duration {
+	tokens := time.Duration(64)
+	if *size.Real {
+		tokens = size.AnswerTokens
+	}
+	return 3*500*time.Millisecond + tokens*20*time.Millisecond
+}
 
 type options struct {
 	rounds    int
