@@ -38,11 +38,11 @@ var workloads = []workload{
 
 // pacedModelTime returns what the paced model takes by itself: three first tokens and those of the answer.
 func pacedModelTime() time.Duration {
-	tokens := time.Duration(64)
+	tokens := 64
 	if *size.Real {
 		tokens = size.AnswerTokens
 	}
-	return 3*500*time.Millisecond + tokens*20*time.Millisecond
+	return 3*500*time.Millisecond + time.Duration(tokens)*20*time.Millisecond
 }
 
 type options struct {
