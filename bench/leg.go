@@ -15,7 +15,7 @@ import (
 	"github.com/runnel-dev/runnel/bench/loop"
 	"github.com/runnel-dev/runnel/bench/measure"
 	"github.com/runnel-dev/runnel/bench/size"
-	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/base/proc"
 )
 
 func runRounds(ctx context.Context, opts options) (results, error) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/runnel-dev/runnel/bench/loop"
-	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/base/proc"
 )
 
 // system is something to time. Its driver, in drivers/NAME, knows the ports used here.

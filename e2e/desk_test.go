@@ -9,9 +9,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
-	"github.com/runnel-dev/runnel/internal/supportdesk"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

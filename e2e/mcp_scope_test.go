@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )
 
 func TestEditsAskForAScopeWhereThereAreEndUsers(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )
 
 // Only a privileged process may read another's timer slack, so this asks a child, which inherits it.

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/turn"
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+	"github.com/runnel-dev/runnel/mcppool/internal/writelock"
 )
 
 // server is one configured server and all of its connections.
@@ -40,9 +40,9 @@ type server struct {
 	vacancy chan struct{} // closed when a slot falls idle or goes; nil if nobody waits
 	retired bool
 
-	oauth       map[string]auth.Source  // by tenant
-	stored      map[string]*auth.Stored // by tenant
-	writeQueues map[string]*turn.Queue  // by the key of their locks
+	oauth       map[string]auth.Source      // by tenant
+	stored      map[string]*auth.Stored     // by tenant
+	writeQueues map[string]*writelock.Queue // by the key of their locks
 
 	protocol string
 	restarts int
@@ -64,7 +64,7 @@ func newServer(p *Pool, settings Server) *server {
 		slots:       map[slotKey]*slot{},
 		oauth:       map[string]auth.Source{},
 		stored:      map[string]*auth.Stored{},
-		writeQueues: map[string]*turn.Queue{},
+		writeQueues: map[string]*writelock.Queue{},
 	}
 	if s.Transport != TransportStdio {
 		s.http = wire.NewHTTPTransport(s.URL)

@@ -13,8 +13,8 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/turn"
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+	"github.com/runnel-dev/runnel/mcppool/internal/writelock"
 )
 
 const (
@@ -37,7 +37,7 @@ var errWaitedOut = errors.New("wait timeout")
 type slot struct {
 	server *server
 	config wire.Config
-	turn   *turn.Queue
+	turn   *writelock.Queue
 	warm   bool
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/runnel-dev/runnel/internal/jsonvalue"
+	"github.com/runnel-dev/runnel/internal/base/jsonvalue"
 )
 
 // WithData reads the result together with its structured content, which a server need not repeat as text.

@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/turn"
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+	"github.com/runnel-dev/runnel/mcppool/internal/writelock"
 )
 
 // This file works out how an identity reaches a server. It keeps nothing for each user.
@@ -19,7 +19,7 @@ const userQueues = 4096
 // target is what a connection is opened with.
 type target struct {
 	wire wire.Config
-	turn *turn.Queue // nil if writes need no turn
+	turn *writelock.Queue // nil if writes need no turn
 }
 
 func (s *server) targetLocked(id identity) target {
@@ -73,7 +73,7 @@ func (s *server) oauthLocked(tenant, url string) auth.Source {
 }
 
 // writeQueueLocked returns the queue of those who write through the expanded settings.
-func (s *server) writeQueueLocked(own *Server) *turn.Queue {
+func (s *server) writeQueueLocked(own *Server) *writelock.Queue {
 	if s.MaxConcurrentWrites <= 0 {
 		return nil
 	}
@@ -85,7 +85,7 @@ func (s *server) writeQueueLocked(own *Server) *turn.Queue {
 		key = fmt.Sprintf("%q %d", own.Command, sum%userQueues)
 	}
 	if s.writeQueues[key] == nil {
-		s.writeQueues[key] = turn.New(s.pool.lockDir, key, s.MaxConcurrentWrites)
+		s.writeQueues[key] = writelock.New(s.pool.lockDir, key, s.MaxConcurrentWrites)
 	}
 	return s.writeQueues[key]
 }

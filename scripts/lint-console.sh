@@ -1,5 +1,5 @@
 #!/bin/sh
-# Type-checks and lints the console with the tools pinned in internal/web/tools, which it installs
+# Type-checks and lints the console with the tools pinned in api/web/tools, which it installs
 # into .tools/console.
 # Usage: scripts/lint-console.sh [--write | --install]
 #   --write    also formats the files and applies safe fixes
@@ -7,7 +7,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-web=$PWD/internal/web
+web=$PWD/api/web
 tools=$PWD/.tools/console
 scripts/need.sh npm
 mkdir -p "$tools"

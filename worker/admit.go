@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/limit"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -114,7 +114,7 @@ func (r *modelRound) backOff(ctx context.Context, c *candidate) error {
 
 // withinLimits waits for the provider's limits, and for a cooldown that is over by until.
 func (r *modelRound) withinLimits(ctx context.Context, c *candidate, until time.Time) (admission, error) {
-	done, err := r.x.w.Limiter.Acquire(ctx, limit.Call{
+	done, err := r.x.w.Limiter.Acquire(ctx, ratelimit.Call{
 		Ref: c.ref, Tokens: r.ask.Tokens, Batch: r.x.item, Until: until,
 		Waiting: func(why string) {
 			r.delay.note(runnelv1.DelayCause_DELAY_CAUSE_MODEL_BUSY, c.ref, withoutProvider(c.ref, why), time.Time{})

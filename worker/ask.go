@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/outage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/app/apptest"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
-	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/limit"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -81,7 +81,7 @@ const checkTimeout = 30 * time.Second
 func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	done, err := x.w.Limiter.Acquire(ctx, limit.Call{Ref: ref, Tokens: 1, Batch: x.item, Until: time.Now()})
+	done, err := x.w.Limiter.Acquire(ctx, ratelimit.Call{Ref: ref, Tokens: 1, Batch: x.item, Until: time.Now()})
 	if err != nil {
 		return false
 	}

@@ -14,11 +14,11 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/limit"
-	"github.com/runnel-dev/runnel/internal/outage"
-	"github.com/runnel-dev/runnel/internal/secret"
-	"github.com/runnel-dev/runnel/internal/stack"
+	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -29,7 +29,7 @@ type Options struct {
 	Pool      *mcppool.Pool
 	Redactor  *secret.Redactor
 	Logger    *slog.Logger
-	Limiter   *limit.Limiter
+	Limiter   *ratelimit.Limiter
 	Outages   *outage.Watch
 	Harnesses Harnesses
 	Observer  Observer

@@ -12,7 +12,7 @@ import (
 
 	"github.com/runnel-dev/runnel/bench/loop"
 	"github.com/runnel-dev/runnel/bench/measure"
-	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/base/proc"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

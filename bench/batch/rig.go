@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/runnel-dev/runnel/bench/measure"
-	"github.com/runnel-dev/runnel/internal/proc"
+	"github.com/runnel-dev/runnel/internal/base/proc"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/runnel-dev/runnel/bench/loop"
 	"github.com/runnel-dev/runnel/bench/measure"
-	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/app/apptest"
-	"github.com/runnel-dev/runnel/internal/webhook"
+	"github.com/runnel-dev/runnel/internal/fleet/webhook"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )

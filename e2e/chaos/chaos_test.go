@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
 // A mutant is Runnel with one safeguard taken out of one file.
@@ -66,7 +66,7 @@ end
 		original: "case f.senseless >= defaultAttempts,", patch: "case spent, s.blame == outage.Down,",
 	},
 	{
-		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/turn/turn.go",
+		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/writelock/writelock.go",
 		original: "syscall.LOCK_EX|", patch: "syscall.LOCK_SH|",
 	},
 }

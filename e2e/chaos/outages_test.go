@@ -5,7 +5,7 @@ package chaos
 import (
 	"time"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
 // outlastAttempts is how long the provider stays down after a run has said that it waits, which is half a

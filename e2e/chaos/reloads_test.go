@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
 // Each worker has a configuration file of its own, so a restart does not change what it has.

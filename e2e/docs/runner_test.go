@@ -16,10 +16,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
-	"github.com/runnel-dev/runnel/internal/supportdesk"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )
 
 //go:embed prelude.bash

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
 // newLoad starts two frontends and two workers.

@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

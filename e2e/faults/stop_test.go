@@ -7,10 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
-	"github.com/runnel-dev/runnel/e2e/faults/rig"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	"github.com/runnel-dev/runnel/internal/testkit/rig"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

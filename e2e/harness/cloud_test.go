@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
-	"github.com/runnel-dev/runnel/internal/model/cloud/cloudtest"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/cloudtest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )
 
 func TestInteropHarnessesSignInToAzure(t *testing.T) {

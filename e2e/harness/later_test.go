@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/app/apptest"
-	"github.com/runnel-dev/runnel/internal/harness"
+	"github.com/runnel-dev/runnel/internal/model/harness"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 )
 
 // checkAsLater checks the pinned CLI behind a script, which gives a later version and first runs change.

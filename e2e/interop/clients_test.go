@@ -20,11 +20,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
-	"github.com/runnel-dev/runnel/internal/auth"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
-	"github.com/runnel-dev/runnel/internal/supportdesk"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/app/apptest"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
-	"github.com/runnel-dev/runnel/internal/supportdesk"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

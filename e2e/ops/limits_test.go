@@ -21,12 +21,12 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/app/apptest"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/limit"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
-	"github.com/runnel-dev/runnel/internal/outage"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -276,7 +276,7 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	require.NoError(t, err)
 	defer pool.Close()
 	log := slog.New(slog.DiscardHandler)
-	limiter := limit.New(q, cfg.Providers, log)
+	limiter := ratelimit.New(q, cfg.Providers, log)
 	defer limiter.Close()
 	w, err := worker.Start(cfg, worker.Options{Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{}})
 	require.NoError(t, err)

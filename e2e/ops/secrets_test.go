@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/runnel-dev/runnel/e2e/e2etest"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
-	"github.com/runnel-dev/runnel/internal/telemetry/otlptest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/otlptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/app/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

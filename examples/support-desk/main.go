@@ -12,7 +12,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/supportdesk"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
 )
 
 func main() {

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/localredis"
-	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 	"github.com/runnel-dev/runnel/worker"

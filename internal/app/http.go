@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/runnel-dev/runnel/internal/web"
+	"github.com/runnel-dev/runnel/api/web"
 )
 
 func (a *App) webOptions(ops http.Handler) web.Options {

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/runnel-dev/runnel/internal/web"
+	"github.com/runnel-dev/runnel/api/web"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -13,11 +13,11 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/runnel-dev/runnel/internal/base/lograte"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/base/trust"
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/localredis"
-	"github.com/runnel-dev/runnel/internal/lograte"
-	"github.com/runnel-dev/runnel/internal/sleep"
-	"github.com/runnel-dev/runnel/internal/trust"
+	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/queue"
 )
 

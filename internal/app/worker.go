@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/harness"
-	"github.com/runnel-dev/runnel/internal/limit"
-	"github.com/runnel-dev/runnel/internal/outage"
-	"github.com/runnel-dev/runnel/internal/webhook"
+	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/fleet/webhook"
+	"github.com/runnel-dev/runnel/internal/model/harness"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/worker"
 )
@@ -130,7 +130,7 @@ func (a *App) startHarnesses(ctx context.Context, cfg *config.Config) error {
 
 // startPacing gives a worker its limiter and its share of the webhooks to send.
 func (a *App) startPacing(cfg *config.Config) {
-	limiter := limit.New(a.queue, cfg.Providers, a.Logger)
+	limiter := ratelimit.New(a.queue, cfg.Providers, a.Logger)
 	sender := webhook.Start(cfg.Webhooks, webhook.Options{Queue: a.queue, Logger: a.Logger})
 	a.workerOptions.Limiter, a.workerOptions.Outages = limiter, outage.New(a.queue, a.Logger)
 	a.onReload(func(cfg *config.Config) error {

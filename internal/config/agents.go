@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/chain"
+	"github.com/runnel-dev/runnel/internal/config/chainfile"
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
@@ -42,7 +42,7 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 	}
 	if spec.Model != "" {
 		def.Model = model(at.Key("model"), spec.Model)
-	} else if chain.NeedsModel(def) && at.OK() {
+	} else if chainfile.NeedsModel(def) && at.OK() {
 		at.Key("model").Errorf("is required, as provider/model")
 	}
 	for i, ref := range spec.Models {
@@ -75,7 +75,7 @@ func qualify(def *agent.Definition, ref string) string {
 func ModelsOf(def *agent.Definition) []string {
 	models := slices.Concat([]string{def.Model}, def.Models, def.Fallbacks) // a request may pick any of these
 	for _, ref := range slices.Clone(models) {
-		models = append(models, chain.Models(def, ref)...)
+		models = append(models, chainfile.Models(def, ref)...)
 	}
 	slices.Sort(models)
 	return slices.DeleteFunc(slices.Compact(models), func(ref string) bool { return ref == "" })
@@ -128,7 +128,7 @@ func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *
 		at.Key("chain").Errorf("cannot be empty")
 		return &agent.Definition{}
 	}
-	def, err := chain.Load(l.shownPath(spec.Chain), l.chainScope(tools))
+	def, err := chainfile.Load(l.shownPath(spec.Chain), l.chainScope(tools))
 	if err != nil {
 		l.adopt(at.Key("chain"), err)
 		return &agent.Definition{}
@@ -136,8 +136,8 @@ func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *
 	return def
 }
 
-func (c *Config) chainScope(tools agent.Selector) chain.Scope {
-	return chain.Scope{Servers: c.serverNames(), Providers: sortedKeys(c.Providers), Tools: tools}
+func (c *Config) chainScope(tools agent.Selector) chainfile.Scope {
+	return chainfile.Scope{Servers: c.serverNames(), Providers: sortedKeys(c.Providers), Tools: tools}
 }
 
 func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {

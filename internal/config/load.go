@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config/document"
-	"github.com/runnel-dev/runnel/internal/secret"
 )
 
 // DefaultPath is the file that is used when none is named.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/chain"
+	"github.com/runnel-dev/runnel/internal/config/chainfile"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -55,7 +55,7 @@ func (c *Config) OneShot(choice Choice) (*Config, *agent.Definition, error) {
 		}
 		return within(path, "worker", "harness_commands") && def.Harness != nil
 	}).Err()
-	if err == nil && def.Model == "" && chain.NeedsModel(def) {
+	if err == nil && def.Model == "" && chainfile.NeedsModel(def) {
 		err = errors.New("the chain takes its model from the run: give --model provider/model")
 	}
 	if err = cmp.Or(err, c.checkBudget(def)); err != nil {
@@ -71,7 +71,7 @@ func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, 
 	case choice.Agent != "" && choice.Chain != "":
 		return nil, false, errors.New("give --agent or --chain, not both")
 	case choice.Chain != "":
-		if def, err = chain.Load(choice.Chain, c.chainScope(all)); err != nil {
+		if def, err = chainfile.Load(choice.Chain, c.chainScope(all)); err != nil {
 			return nil, false, err
 		}
 		if def.Name = def.ChainID; !ValidName(def.Name) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
 const token = "9fQ2xLm8Zt4Rb7Kc1Vd6"

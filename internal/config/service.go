@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/trust"
 	"github.com/runnel-dev/runnel/internal/config/document"
-	"github.com/runnel-dev/runnel/internal/trust"
 )
 
 var (

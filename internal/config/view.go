@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config/document"
-	"github.com/runnel-dev/runnel/internal/secret"
 )
 
 // ServerView is an MCP server as the file has it, fit to show: variables are not expanded, and

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/runnel-dev/runnel/internal/telemetry"
-	"github.com/runnel-dev/runnel/internal/telemetry/otlptest"
+	"github.com/runnel-dev/runnel/internal/testkit/otlptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"

@@ -17,10 +17,10 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/cloud"
-	"github.com/runnel-dev/runnel/internal/model/cloud/cloudtest"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/cloudtest"
 )
 
 // The libraries read the process's environment, so these tests run one at a time.

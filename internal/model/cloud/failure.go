@@ -12,7 +12,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
 // failure is a sign-in that did not work. Its message holds no secret.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/model/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 )
 
 // withWindow is a model with a window of 8,192 tokens, whose input is the number of tokens that it stands for.

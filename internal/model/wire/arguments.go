@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/runnel-dev/runnel/internal/jsonvalue"
+	"github.com/runnel-dev/runnel/internal/base/jsonvalue"
 )
 
 // Arguments joins the pieces of one call's arguments. Most servers send each byte once. Others send

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/oauth2"
 
-	"github.com/runnel-dev/runnel/internal/trust"
+	"github.com/runnel-dev/runnel/internal/base/trust"
 )
 
 // endpoint says where and how to ask for a token.

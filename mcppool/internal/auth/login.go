@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/oauth2"
 
-	"github.com/runnel-dev/runnel/internal/sleep"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
 // This file makes and removes a stored sign-in. Its steps may be taken by different processes.

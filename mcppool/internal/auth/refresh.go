@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/sleep"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
 // A refresh token may be good for one use, and a second use may end the whole sign-in. So a process

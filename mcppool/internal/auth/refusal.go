@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/runnel-dev/runnel/internal/secret"
+	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
 // maxDescription bounds what an error repeats of an authorization server's own words.

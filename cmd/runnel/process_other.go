@@ -1,8 +1,0 @@
-//go:build !linux
-
-package main
-
-// These have nothing to work with on this system.
-
-func keepPrivate() {}
-func relaxTimers() {}

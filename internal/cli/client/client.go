@@ -1,0 +1,119 @@
+// Package client connects to a Runnel frontend and follows runs through outages.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/runnel-dev/runnel/internal/base/trust"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// DefaultAddress is where `runnel serve` listens unless told otherwise.
+const DefaultAddress = "127.0.0.1:7070"
+
+// Options say how to reach a frontend. Any TLS setting turns TLS on.
+type Options struct {
+	Address string // host:port
+	APIKey  string
+
+	TLS                       bool
+	CA, Cert, Key, ServerName string
+	// Plaintext allows the key to go unencrypted to an address beyond loopback.
+	Plaintext bool
+}
+
+// Client reaches every service of one frontend.
+type Client struct {
+	runnelv1.RunServiceClient
+	runnelv1.SessionServiceClient
+	runnelv1.BatchServiceClient
+	runnelv1.CatalogServiceClient
+	Conn *grpc.ClientConn
+}
+
+// Dial checks the options and returns a client, which connects at its first call.
+func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
+	host, port, err := net.SplitHostPort(opts.Address)
+	if err != nil || port == "" || strings.Contains(opts.Address, "/") {
+		return nil, fmt.Errorf("the server's address must be host:port, such as %s, not %q", DefaultAddress, opts.Address)
+	}
+	transport := insecure.NewCredentials()
+	if opts.TLS || opts.CA+opts.Cert+opts.Key+opts.ServerName != "" {
+		settings, err := opts.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		transport = credentials.NewTLS(settings)
+	} else if opts.APIKey != "" && !opts.Plaintext && !trust.Loopback(host) {
+		return nil, fmt.Errorf("the API key would travel to %s unencrypted: add --tls, or --plaintext if the network is trusted", opts.Address)
+	}
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithDisableServiceConfig(), // saves a DNS query on each start
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}), // notices a frozen frontend
+		// gRPC's own pauses grow to two minutes, long after a restarted frontend is back.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+	}
+	if opts.APIKey != "" {
+		options = append(options, grpc.WithPerRPCCredentials(bearer{"authorization": "Bearer " + opts.APIKey}))
+	}
+	conn, err := grpc.NewClient("dns:///"+opts.Address, append(options, more...)...)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{
+		runnelv1.NewRunServiceClient(conn), runnelv1.NewSessionServiceClient(conn),
+		runnelv1.NewBatchServiceClient(conn), runnelv1.NewCatalogServiceClient(conn), conn,
+	}, nil
+}
+
+// Close ends the connection. Runs go on.
+func (c *Client) Close() error { return c.Conn.Close() }
+
+func (o Options) tlsConfig() (*tls.Config, error) {
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: o.ServerName}
+	if o.CA != "" {
+		pool, err := trust.Authorities(o.CA)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		settings.RootCAs = pool
+	}
+	if (o.Cert == "") != (o.Key == "") {
+		return nil, errors.New("give --tls-cert and --tls-key together")
+	}
+	if o.Cert != "" {
+		cert, err := tls.LoadX509KeyPair(o.Cert, o.Key)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		settings.Certificates = []tls.Certificate{cert}
+	}
+	return settings, nil
+}
+
+type bearer map[string]string
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return b, nil
+}
+
+// RequireTransportSecurity is false because Dial has decided already.
+func (bearer) RequireTransportSecurity() bool { return false }

@@ -1,0 +1,74 @@
+package chainfile
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+)
+
+// NeedsModel reports whether some task takes its model or provider from the run.
+func NeedsModel(def *agent.Definition) bool {
+	return slices.ContainsFunc(def.Tasks, func(t agent.Task) bool {
+		return callsModel(t) && (t.Model == "" || t.Provider == "" || hasMacro(t.Model) || hasMacro(t.Provider))
+	})
+}
+
+func callsModel(t agent.Task) bool {
+	return slices.Contains([]agent.Handler{agent.Chat, agent.Route, agent.PromptToString, agent.PromptToInt}, t.Handler)
+}
+
+func hasMacro(text string) bool { return strings.Contains(text, "{{") }
+
+// Models returns, as "provider/model", what the tasks call in a run of a model, which may be
+// empty. It leaves out those that a request's variable picks, since the agent must list them.
+func Models(def *agent.Definition, runModel string) (models []string) {
+	runProvider, runName, _ := strings.Cut(runModel, "/")
+	expand := func(text string) string {
+		return variableMacro.ReplaceAllStringFunc(text, func(macro string) string {
+			expression := variableMacro.FindStringSubmatch(macro)[1]
+			if value := modelVariable(def, runModel, expression); value != "" || strings.HasSuffix(expression, "|") {
+				return value // an empty default leaves the choice to the run
+			}
+			return macro
+		})
+	}
+	for _, t := range def.Tasks {
+		if !callsModel(t) {
+			continue
+		}
+		for _, ref := range append([]string{"/" + cmp.Or(expand(t.Model), runName)}, t.Fallbacks...) {
+			if ref = expand(ref); strings.HasPrefix(ref, "/") {
+				ref = cmp.Or(expand(t.Provider), runProvider) + ref
+			}
+			if provider, name, _ := strings.Cut(ref, "/"); provider != "" && name != "" && !hasMacro(ref) {
+				models = append(models, ref)
+			}
+		}
+	}
+	return models
+}
+
+var variableMacro = regexp.MustCompile(`\{\{\s*var:([^{}]*?)\s*\}\}`)
+
+// modelVariable is what the engine makes of "name", "name|text" or "name|var:other" in a model or
+// provider field, when the request sets no variable.
+func modelVariable(def *agent.Definition, runModel, expression string) string {
+	name, otherwise, _ := strings.Cut(expression, "|")
+	if other, isVariable := strings.CutPrefix(otherwise, "var:"); isVariable {
+		otherwise = modelVariable(def, runModel, other)
+	}
+	if name = strings.TrimSpace(name); !agent.IsBuiltinVariable(name) {
+		return otherwise
+	}
+	if strings.HasPrefix(name, "alt") && len(def.Fallbacks) > 0 {
+		runModel = def.Fallbacks[0]
+	}
+	provider, model, _ := strings.Cut(runModel, "/")
+	if strings.HasSuffix(name, "provider") {
+		return cmp.Or(provider, otherwise)
+	}
+	return cmp.Or(model, otherwise)
+}

@@ -1,0 +1,276 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/runnel-dev/runnel/internal/base/sleep"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// stuckAfter is how long a client waits for its run. It never gives up on a quiet stream sooner,
+// because reconnecting would hide a frontend that has lost track of a run.
+const stuckAfter = 90 * time.Second
+
+// Run is one run of a load, and the client that sees it through.
+type Run struct {
+	habits
+	errand
+	load           *Load
+	request        *runnelv1.CreateRunRequest
+	edition        int    // of the servers' settings, when the run was made up
+	earlier        []*Run // in its session
+	mayBeCancelled bool
+
+	begun    atomic.Bool
+	frontend atomic.Int64
+	// Each of these is closed when the client gets that far.
+	accepted, spoke, takenOver, delayed, done chan struct{}
+
+	// These are the client's alone until done is closed.
+	id       string          // of the latest retry, if there is one
+	events   Stream          // likewise; a retry's begin with a copy of the failed run's
+	failed   []Stream        // of the runs that were retried
+	copying  bool            // the events so far are that copy
+	approved map[string]bool // by call ID
+	refused  map[string]bool // by arguments: the client denied the call, or let its approval time out
+	noticed  Tally
+	err      error
+}
+
+// habits are the ways in which clients differ.
+type habits struct {
+	detaches bool // CreateRun and WatchRun in place of StreamRun
+	prompt   bool // answers a pending call at once, not when the run waits
+	denies   bool
+	eager    bool // does not wait for the session's previous run to end
+	cancelAt int  // the sequence after which it cancels
+	leaveAt  int  // the sequence after which it hangs up, and resumes elsewhere
+}
+
+// Frontend returns the index of the frontend that the client is using.
+func (r *Run) Frontend() int { return int(r.frontend.Load()) % len(r.load.Frontends) }
+
+// Wait returns when the client has finished or given up.
+func (r *Run) Wait() { <-r.done }
+
+// WaitForTakeover is Wait, but also returns once the client has seen a takeover.
+func (r *Run) WaitForTakeover() { r.await(r.takenOver) }
+
+// WaitForDelay is Wait, but also returns once the client has seen a delay. Any cause will do, since
+// a run that one fault holds up may never meet another.
+func (r *Run) WaitForDelay() { r.await(r.delayed) }
+
+func (r *Run) await(signal <-chan struct{}) {
+	select {
+	case <-signal:
+	case <-r.done:
+	}
+}
+
+// reach closes a channel that only the client's goroutine closes, unless it has done so.
+func reach(milestone chan struct{}) {
+	select {
+	case <-milestone:
+	default:
+		close(milestone)
+	}
+}
+
+func (l *Load) launch(r *Run) {
+	r.begun.Store(true)
+	l.clients.Go(func() {
+		defer close(r.done)
+		defer reach(r.accepted)
+		ctx, cancel := context.WithTimeout(l.t.Context(), stuckAfter)
+		defer cancel()
+		for r.err == nil && r.events.End() == nil {
+			r.err = r.persist(ctx, func(frontend Frontend) error { return r.follow(ctx, frontend) })
+			if r.err == nil && r.mayFailWith(r.events.End().GetEndReason()) {
+				r.err = r.persist(ctx, func(frontend Frontend) error { return r.retry(ctx, frontend) })
+			}
+		}
+		if r.id != "" {
+			l.inFlight.Add(-1)
+		}
+	})
+}
+
+// mayFail reports whether the run has a limit of its own that it can reach.
+func (r *Run) mayFail() bool { return r.request.GetMaxSteps() > 0 || r.request.GetAgent() == Hasty }
+
+// mayFailWith reports whether such a limit ends a run for a reason. No other run may ever fail.
+func (r *Run) mayFailWith(reason runnelv1.EndReason) bool {
+	switch reason {
+	case runnelv1.EndReason_END_REASON_STEP_LIMIT:
+		return r.request.GetMaxSteps() > 0
+	case runnelv1.EndReason_END_REASON_MODEL_ERROR, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE:
+		return r.request.GetAgent() == Hasty
+	default:
+		return false
+	}
+}
+
+// retry continues the failed run, and has the client follow the new one from its start.
+func (r *Run) retry(ctx context.Context, frontend Frontend) error {
+	next, err := frontend.RetryRun(ctx, &runnelv1.RetryRunRequest{RunId: r.id})
+	if err != nil {
+		return err
+	}
+	r.failed = append(r.failed, r.events)
+	r.id, r.events, r.copying = next.GetId(), nil, true
+	r.noticed[Retry]++
+	return nil
+}
+
+// persist tries one frontend after another for as long as they are UNAVAILABLE, which is the only
+// error that a fault may cause.
+func (r *Run) persist(ctx context.Context, try func(Frontend) error) error {
+	for {
+		err := try(r.load.Frontends[r.Frontend()])
+		if status.Code(err) != codes.Unavailable || ctx.Err() != nil {
+			return err
+		}
+		r.frontend.Add(1)
+		_ = sleep.For(ctx, 100*time.Millisecond)
+	}
+}
+
+func (r *Run) accept(id string) {
+	if r.id == "" {
+		r.id = id
+		r.load.inFlight.Add(1)
+		reach(r.accepted)
+	}
+}
+
+// open creates the run, again under the same request ID if no reply came, or else resumes it.
+func (r *Run) open(ctx context.Context, frontend Frontend) (grpc.ServerStreamingClient[runnelv1.Event], error) {
+	if r.id == "" && !r.detaches {
+		return frontend.StreamRun(ctx, r.request)
+	}
+	if r.id == "" {
+		run, err := frontend.CreateRun(ctx, r.request)
+		if err != nil {
+			return nil, err
+		}
+		r.accept(run.GetId())
+	}
+	return frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: r.id, AfterSequence: int64(len(r.events))})
+}
+
+var errOutOfOrder = errors.New("an event is out of order")
+
+// follow reads one stream until the run ends or the client leaves.
+func (r *Run) follow(ctx context.Context, frontend Frontend) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	stream, err := r.open(ctx, frontend)
+	if err != nil {
+		return err
+	}
+	for received := false; r.events.End() == nil; received = true {
+		event, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return fmt.Errorf("%w: the stream ended without run_finished", errOutOfOrder)
+		} else if err != nil {
+			if received {
+				r.noticed[Resume]++
+			}
+			return err
+		}
+		r.accept(event.GetRunId())
+		if event.GetSequence() != int64(len(r.events))+1 || event.GetRunId() != r.id {
+			return fmt.Errorf("%w: %v came after %d", errOutOfOrder, event, len(r.events))
+		}
+		r.events = append(r.events, event)
+		if err := r.react(ctx, event); err != nil {
+			return err
+		}
+		if len(r.events) == r.leaveAt {
+			r.frontend.Add(1)
+			break
+		}
+	}
+	return nil
+}
+
+func (r *Run) react(ctx context.Context, event *runnelv1.Event) error {
+	if r.copying {
+		notice, failedID := event.GetNotice(), r.failed[len(r.failed)-1][0].GetRunId()
+		r.copying = notice.GetKind() != runnelv1.NoticeKind_NOTICE_KIND_RETRIED || notice.GetSubject() != failedID
+		return nil
+	}
+	r.notice(event)
+	if len(r.events) == r.cancelAt {
+		return r.persist(ctx, func(frontend Frontend) error {
+			_, err := frontend.CancelRun(ctx, &runnelv1.CancelRunRequest{RunId: r.id})
+			return err
+		})
+	}
+	if r.cancelAt > 0 && len(r.events) > r.cancelAt {
+		return nil // the cancel alone must end the run
+	}
+	// A prompt client answers again when the run waits, which must do no harm.
+	pending := event.GetRunWaiting().GetPendingCalls()
+	if call := event.GetToolCallPending().GetCall(); call != nil && r.prompt {
+		pending = append(pending, call)
+	}
+	for _, call := range pending {
+		if err := r.resolve(ctx, call); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Run) resolve(ctx context.Context, call *runnelv1.ToolCall) error {
+	if r.request.GetAgent() == Impatient {
+		r.refused[call.GetArgumentsJson()] = true
+		return nil
+	}
+	request := &runnelv1.ResolveToolCallRequest{RunId: r.id, CallId: call.GetId()}
+	if r.denies {
+		r.refused[call.GetArgumentsJson()] = true
+		request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{}}
+	} else {
+		request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
+		r.approved[call.GetId()] = true
+	}
+	err := r.persist(ctx, func(frontend Frontend) error {
+		_, err := frontend.ResolveToolCall(ctx, request)
+		return err
+	})
+	if status.Code(err) == codes.FailedPrecondition && (r.mayBeCancelled || r.mayFail()) {
+		return nil
+	}
+	return err
+}
+
+// replay reads the events after a sequence afresh.
+func (r *Run) replay(ctx context.Context, after int) (events Stream, err error) {
+	r.frontend.Add(1)
+	err = r.persist(ctx, func(frontend Frontend) error {
+		events = nil
+		stream, err := frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: r.id, AfterSequence: int64(after)})
+		for err == nil {
+			var event *runnelv1.Event
+			if event, err = stream.Recv(); err == nil {
+				events = append(events, event)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	return events, err
+}

@@ -1,0 +1,203 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/model/scripted"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Load is a seeded mix of runs: plain and in sessions, with safe, unsafe and parallel calls,
+// approvals, denials, cancels, interrupts and retries. Its methods are for the test's goroutine.
+type Load struct {
+	*Rig
+	// ModelLink carries every connection to the model.
+	ModelLink *Gateway
+	// Frontends are those that the clients choose among. Set them before the first run.
+	Frontends []Frontend
+
+	t         testing.TB
+	random    *rand.Rand
+	runs      []*Run
+	sessions  [][]*Run
+	baits     sync.Map // by job
+	clients   sync.WaitGroup
+	inFlight  atomic.Int64
+	slowSaves atomic.Bool
+	// toldUnknown holds the arguments of each call whose outcome was unknown to the model when it answered.
+	toldUnknown sync.Map
+
+	mu         sync.Mutex
+	violations []Violation
+}
+
+// NewLoad prepares a load. settings is more top-level YAML.
+func NewLoad(t testing.TB, seed uint64, settings string) *Load {
+	t.Helper()
+	l := &Load{t: t, random: rand.New(rand.NewPCG(seed, 0))}
+	l.ModelLink = newGateway(t, scripted.Handler{
+		Script:   l.script,
+		Rejected: func(err error) { l.report(BadHistory, nil, "the model rejected a request: %v", err) },
+	})
+	ledger := NewLedger(l.work)
+	stdioTarget := "http://" + serve(t, http.HandlerFunc(ledger.takeForwarded))
+	l.Rig = newRig(t, ledger, Config{modelAddr: l.ModelLink.Addr, stdioTarget: stdioTarget, more: settings})
+	l.Env = append(l.Env, "TMPDIR="+t.TempDir()) // for the lock files of write turns
+	t.Cleanup(l.clients.Wait)
+	return l
+}
+
+// The model and the tools take a while, so that a fault finds runs in every phase.
+func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Reply {
+	if c.Input() == "Say OK." { // a worker checks whether the model is back
+		return scripted.Say("OK.")
+	}
+	p := progressOf(c)
+	if p == nil {
+		return scripted.Fail(http.StatusBadRequest, "the conversation has lost its input")
+	}
+	reply := p.nextTurn()
+	for arguments, unknown := range p.unknown {
+		if unknown && len(reply.Calls) == 0 {
+			l.toldUnknown.Store(arguments, true)
+		}
+	}
+	reply.After = func(int) {
+		l.spring(ctx, p.job, InStream, WorkerOf(c.Header))
+		_ = sleep.For(ctx, rand.N(30*time.Millisecond))
+	}
+	return reply.Thinking("Let me see.")
+}
+
+func (l *Load) work(ctx context.Context, d Delivery) {
+	l.spring(ctx, jobOf(d.Key), InTool, d.Worker)
+	took := rand.N(150 * time.Millisecond)
+	if d.Tool == Save && l.slowSaves.Load() {
+		took += 300 * time.Millisecond
+	}
+	_ = sleep.For(ctx, took)
+}
+
+// SlowSaves sets whether each call of [Save] takes five times as long as usual.
+func (l *Load) SlowSaves(on bool) { l.slowSaves.Store(on) }
+
+// InFlight returns how many runs have been accepted and not seen to end.
+func (l *Load) InFlight() int { return int(l.inFlight.Load()) }
+
+// Start begins n runs at random moments within a span, and does not wait.
+func (l *Load) Start(n int, span time.Duration) []*Run {
+	first := len(l.runs)
+	for n > 0 {
+		turns := []*Run{l.randomRun()}
+		if l.chance(4) {
+			for range min(l.random.IntN(4), n-1) {
+				turns = append(turns, l.randomRun())
+			}
+			l.makeSession(turns)
+		}
+		n -= len(turns)
+		delay := time.Duration(l.random.Int64N(int64(span)))
+		l.clients.Go(func() {
+			_ = sleep.For(l.t.Context(), delay)
+			for i, run := range turns {
+				if i > 0 && run.eager {
+					<-turns[i-1].accepted
+				} else if i > 0 {
+					<-turns[i-1].done
+				}
+				l.launch(run)
+			}
+		})
+	}
+	return l.runs[first:]
+}
+
+// StartAlike begins n runs of an agent at once, which call some tools one after another.
+func (l *Load) StartAlike(n int, agent string, tools ...string) []*Run {
+	first := len(l.runs)
+	for range n {
+		run := l.newRun(tools...)
+		run.request.Agent = agent
+		l.launch(run)
+	}
+	return l.runs[first:]
+}
+
+// AwaitBegun waits for the runs whose clients have begun. Later runs are planned after this call.
+func (l *Load) AwaitBegun() {
+	var begun []*Run
+	for _, run := range l.runs {
+		if run.begun.Load() {
+			begun = append(begun, run)
+		}
+	}
+	for _, run := range begun {
+		run.Wait()
+	}
+}
+
+func (l *Load) chance(oneIn int) bool { return l.random.IntN(oneIn) == 0 }
+
+func (l *Load) newRun(steps ...string) *Run {
+	e, agents := newErrand(fmt.Sprint("job-", len(l.runs)+1), steps...), providers.Types()
+	agent := agents[l.random.IntN(len(agents))]
+	run := &Run{
+		load: l, errand: e, edition: l.Config().Edition,
+		request:  &runnelv1.CreateRunRequest{Agent: agent, Input: e.String(), RequestId: e.job},
+		accepted: make(chan struct{}), spoke: make(chan struct{}), done: make(chan struct{}),
+		takenOver: make(chan struct{}), delayed: make(chan struct{}),
+		approved: map[string]bool{}, refused: map[string]bool{}, noticed: Tally{},
+	}
+	run.frontend.Store(int64(l.random.IntN(len(l.Frontends))))
+	l.runs = append(l.runs, run)
+	return run
+}
+
+func (l *Load) randomRun() *Run {
+	if l.chance(60) {
+		run := l.newRun(Refund + "+" + Look)
+		run.request.Agent = Impatient
+		run.prompt = true // the approval can time out before the run waits, if the other call is delayed
+		return run
+	}
+	run := l.newRun(randomSteps(l.random)...)
+	run.habits = habits{detaches: l.chance(3), prompt: l.chance(2), denies: l.chance(5), eager: l.chance(2)}
+	switch l.random.IntN(8) {
+	case 0:
+		run.cancelAt, run.mayBeCancelled = 1+l.random.IntN(16), true
+	case 1:
+		run.request.MaxSteps = 1 + l.random.Int32N(2)
+	case 2:
+		run.request.Agent = Hasty
+	}
+	if l.chance(8) {
+		run.leaveAt = 1 + l.random.IntN(16)
+	}
+	return run
+}
+
+func (l *Load) makeSession(turns []*Run) {
+	for i, run := range turns {
+		run.earlier, run.request.SessionId = turns[:i], "session-of-"+turns[0].job
+		// A retry goes after all of its session's runs so far, so this is what keeps their order known.
+		if i > 0 && turns[i-1].mayFail() {
+			run.eager = false
+		}
+		if run.eager && l.chance(4) {
+			run.request.OnBusy = runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT
+			for _, earlier := range run.earlier {
+				earlier.mayBeCancelled = true
+			}
+		}
+	}
+	l.sessions = append(l.sessions, turns)
+}

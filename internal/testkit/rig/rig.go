@@ -1,0 +1,91 @@
+// Package rig surrounds real Runnel processes with all that a fault test judges them from: an MCP
+// server that keeps a ledger, a strict scripted model, and clients that keep their streams.
+package rig
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+)
+
+// workerHeader tells the model and the ledger which worker is calling.
+const workerHeader = "X-Worker"
+
+// Rig starts frontends and workers that share a model and a ledger.
+type Rig struct {
+	*e2etest.Project
+	Ledger *Ledger
+	// ToolLink carries every connection to the ledger's HTTP server.
+	ToolLink *Gateway
+
+	config atomic.Pointer[Config]
+}
+
+// New serves a model and a ledger. settings is more top-level YAML.
+func New(t testing.TB, model http.Handler, ledger *Ledger, settings string) *Rig {
+	t.Helper()
+	return newRig(t, ledger, Config{modelAddr: serve(t, model), more: settings})
+}
+
+func newRig(t testing.TB, ledger *Ledger, config Config) *Rig {
+	r := &Rig{Ledger: ledger, ToolLink: newGateway(t, ledger)}
+	config.ledgerAddr = r.ToolLink.Addr
+	r.Project = e2etest.New(t, config.YAML())
+	r.SetConfig(config)
+	return r
+}
+
+// Config returns the newest configuration.
+func (r *Rig) Config() Config { return *r.config.Load() }
+
+// SetConfig notes that some process has been given a newer configuration.
+func (r *Rig) SetConfig(config Config) { r.config.Store(&config) }
+
+func serve(t testing.TB, handler http.Handler) (addr string) {
+	server := httptest.NewServer(handler)
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server.Listener.Addr().String()
+}
+
+// Worker starts a worker that the model and the ledger know by name. args are more arguments of serve.
+func (r *Rig) Worker(name, redisURL string, args ...string) *e2etest.Server {
+	return r.With("WORKER=" + name).Serve(append([]string{"--role", "worker", "--redis", redisURL}, args...)...)
+}
+
+// WorkerOf returns the name of the worker that sent a request.
+func WorkerOf(header http.Header) string { return header.Get(workerHeader) }
+
+// Frontend is a frontend's process and a connection to it.
+type Frontend struct {
+	*e2etest.Server
+	*apptest.Clients
+}
+
+// Frontend starts a frontend. Its connection finds it again soon after a restart. Without a URL it
+// is plain `runnel serve`: a frontend, a worker and their private Redis.
+func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
+	args := []string{"--http", "off"}
+	if redisURL != "" {
+		args = append(args, "--role", "api", "--redis", redisURL)
+	}
+	server := r.With("WORKER=all").Serve(args...)
+	soon := grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond},
+		MinConnectTimeout: e2etest.Patience,
+	})
+	return Frontend{server, server.Dial(append(opts, soon)...)}
+}
+
+// Operation returns what marks one of the queue's operations in the bytes sent to Redis.
+func Operation(name string) string { return "\r\n" + name + "\r\n" }
