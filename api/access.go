@@ -98,7 +98,8 @@ func (s *Server) admit(ctx context.Context, method string) (*Identity, error) {
 	who := Local
 	if s.opts.Authenticator != nil {
 		var err error
-		if who, err = s.opts.Authenticator.Authenticate(ctx); isStatus(err) {
+		who, err = s.opts.Authenticator.Authenticate(ctx)
+		if isStatus(err) {
 			return nil, err
 		} else if err != nil {
 			return nil, refuse(codes.Unauthenticated, "UNAUTHENTICATED", "%v", err)

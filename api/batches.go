@@ -134,7 +134,8 @@ func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRe
 			continue
 		}
 		// Behind a slow item there is no use in reading many.
-		if count = min(2*int(next-first)+1, itemPage); len(runs) == 0 || next < first+int64(len(runs)) {
+		count = min(2*int(next-first)+1, itemPage)
+		if len(runs) == 0 || next < first+int64(len(runs)) {
 			if err := sleep.For(ctx, batchPoll/2); err != nil {
 				return err
 			}

@@ -107,7 +107,8 @@ func (s *runService) resolve(ctx context.Context, request *runnelv1.ResolveToolC
 	var standing string
 	if !slot.Recorded {
 		signal := &storev1.Signal{Kind: &storev1.Signal_Resolve{Resolve: request}}
-		if standing, err = s.signal(ctx, request.GetRunId(), slot.Key, signal); err != nil {
+		standing, err = s.signal(ctx, request.GetRunId(), slot.Key, signal)
+		if err != nil {
 			return err
 		}
 	}

@@ -114,9 +114,11 @@ func (s *Server) status(ctx context.Context, method string, err error) error {
 	}
 	r, ok := errors.AsType[*refusal](err)
 	for i := 0; !ok && i < len(known); i++ {
-		if ok = errors.Is(err, known[i].err); ok {
+		ok = errors.Is(err, known[i].err)
+		if ok {
 			r = new(known[i].refusal)
-			if r.message = err.Error(); r.code == codes.Unavailable {
+			r.message = err.Error()
+			if r.code == codes.Unavailable {
 				r.message = queue.ErrUnavailable.Error() // the cause names hosts, and the log has it
 			} else if r.field != "" {
 				r = r.about(r.field)

@@ -22,7 +22,8 @@ func (s *runService) RetryRun(ctx context.Context, request *runnelv1.RetryRunReq
 	}
 	id := log.RetriedBy
 	if id == "" {
-		if id, err = s.retryRun(ctx, log); err != nil {
+		id, err = s.retryRun(ctx, log)
+		if err != nil {
 			return nil, missingRun(err, request.GetRunId())
 		}
 	}

@@ -203,7 +203,8 @@ func (s *runService) ListRuns(ctx context.Context, request *runnelv1.ListRunsReq
 	who := caller(ctx)
 	filter := queue.Filter{Agent: request.GetAgent(), Session: request.GetSessionId(), State: request.GetState(), Labels: request.GetLabels()}
 	var err error
-	if filter.User, err = actingUser(who, request.GetUser()); err != nil {
+	filter.User, err = actingUser(who, request.GetUser())
+	if err != nil {
 		return nil, err
 	}
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "runs", filter)

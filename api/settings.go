@@ -71,7 +71,8 @@ func checkSettings(cfg *config.Config, who *Identity, r *runnelv1.CreateRunReque
 	if err != nil {
 		return nil, err
 	}
-	if r.User, err = actingUser(who, r.GetUser()); err != nil {
+	r.User, err = actingUser(who, r.GetUser())
+	if err != nil {
 		return nil, err
 	}
 	if r.GetModel() != "" && !definition.Lists(r.GetModel()) {
@@ -141,7 +142,8 @@ func checkCallerTools(tools []*runnelv1.CallerTool) error {
 	size := 0
 	for i, tool := range tools {
 		name := tool.GetName()
-		if size += len(tool.GetDescription()) + len(tool.GetInputSchemaJson()); i == maxListed || size > maxSettings {
+		size += len(tool.GetDescription()) + len(tool.GetInputSchemaJson())
+		if i == maxListed || size > maxSettings {
 			return tooLarge("caller_tools", "has more than %d tools or 512 KiB", maxListed)
 		}
 		// Without "__" a name cannot be taken for that of a server's tool.

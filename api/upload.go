@@ -36,7 +36,8 @@ func (s *batchService) CreateBatch(stream runnelv1.BatchService_CreateBatchServe
 			return s.abandon(ctx, id, spec, err)
 		}
 		next += int64(len(message.GetItems()))
-		if message, err = stream.Recv(); message.GetSpec() != nil {
+		message, err = stream.Recv()
+		if message.GetSpec() != nil {
 			return s.abandon(ctx, id, spec, invalid("spec", "belongs on the first message only"))
 		}
 	}
@@ -139,7 +140,8 @@ func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.B
 		runs := make([]queue.NewRun, min(step, len(items)))
 		for i := range runs {
 			var err error
-			if runs[i], err = s.newItem(ctx, id, spec, index+int64(i), items[i]); err != nil {
+			runs[i], err = s.newItem(ctx, id, spec, index+int64(i), items[i])
+			if err != nil {
 				return err
 			}
 		}
@@ -174,7 +176,8 @@ func (s *batchService) newItem(ctx context.Context, id string, spec *runnelv1.Ba
 	} else {
 		maps.Copy(request.Variables, item.GetVariables())
 	}
-	if run.Created, err = s.firstEntry(ctx, request); err == nil {
+	run.Created, err = s.firstEntry(ctx, request)
+	if err == nil {
 		origin := run.Created.GetOrigin()
 		origin.BatchId, origin.MetadataJson = id, item.GetMetadataJson()
 		origin.CustomId = cmp.Or(item.GetCustomId(), strconv.FormatInt(index+1, 10))

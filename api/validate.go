@@ -70,7 +70,8 @@ func checkJSON(field, text string, object bool) error {
 		case c == '"':
 			inString = !inString
 		case !inString && (c == '{' || c == '['):
-			if depth++; depth > maxJSONDepth {
+			depth++
+			if depth > maxJSONDepth {
 				return tooLarge(field, "is nested more than %d deep", maxJSONDepth)
 			}
 		case !inString && (c == '}' || c == ']'):

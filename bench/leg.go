@@ -60,11 +60,13 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 	var serverExited <-chan struct{}
 	if s.server != nil {
 		var spec proc.Spec
-		if spec, err = s.server(dir, opts); err != nil {
+		spec, err = s.server(dir, opts)
+		if err != nil {
 			return result, err
 		}
 		var server *proc.Process
-		if server, err = start(spec); err != nil {
+		server, err = start(spec)
+		if err != nil {
 			return result, err
 		}
 		defer func() {

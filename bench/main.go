@@ -97,13 +97,15 @@ func parseFlags() (opts options, err error) {
 		return opts, errors.New("-rounds, -runs and -clients must be positive")
 	}
 
-	if opts.workloads, err = choose("workload", *workloadNames, workloads, func(w workload) string { return w.name }); err != nil {
+	opts.workloads, err = choose("workload", *workloadNames, workloads, func(w workload) string { return w.name })
+	if err != nil {
 		return opts, err
 	}
 	for i, w := range opts.workloads {
 		opts.workloads[i].runs, opts.workloads[i].clients = cmp.Or(*runs, w.runs), cmp.Or(*clients, w.clients)
 	}
-	if opts.systems, err = choose("system", *systemNames, systems, func(s system) string { return s.name }); err != nil {
+	opts.systems, err = choose("system", *systemNames, systems, func(s system) string { return s.name })
+	if err != nil {
 		return opts, err
 	}
 	return opts, checkDisk(opts.dir)

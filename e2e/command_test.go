@@ -79,7 +79,8 @@ func TestEveryCommandHasExamplesAndIsInTheManual(t *testing.T) {
 		words := strings.Fields(todo[0])
 		help := p.Run(append(words, "--help")...).OK()
 		require.Contains(t, help, "Examples:", words)
-		if seen++; len(words) == 1 {
+		seen++
+		if len(words) == 1 {
 			require.Contains(t, string(manual), "`runnel "+words[0])
 		}
 		for _, sub := range regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(help, -1) {

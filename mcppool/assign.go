@@ -124,7 +124,8 @@ func (s *server) claim(key slotKey) (*slot, <-chan struct{}, error) {
 func (s *server) release(sl *slot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sl.leases--; sl.leases > 0 {
+	sl.leases--
+	if sl.leases > 0 {
 		return
 	}
 	// A slot that never connected has no state to come back to.

@@ -18,7 +18,8 @@ func BenchmarkCall(b *testing.B) {
 	for _, transport := range []string{"http", "stdio"} {
 		for _, protocol := range []string{legacy, modern} {
 			s := child("server")
-			if s.Protocol = protocol; transport == "http" {
+			s.Protocol = protocol
+			if transport == "http" {
 				s = remote(b, protocol, newHTTPHandler())
 			}
 			for _, size := range []int{100, 1 << 20} {

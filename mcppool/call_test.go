@@ -72,7 +72,8 @@ func TestProgressArrivesInOrderAndDelaysNoOtherCall(t *testing.T) {
 		var nested error
 		_, err := lease.Call(t.Context(), mcppool.Call{Tool: "block", OnProgress: func(p mcppool.Progress) {
 			// This would deadlock if the callback ran on the connection's reader.
-			if reports = append(reports, p); len(reports) == 3 {
+			reports = append(reports, p)
+			if len(reports) == 3 {
 				_, nested = try(t, lease, "unblock", "")
 			}
 		}})

@@ -204,7 +204,8 @@ func (l *Lease) request(conn *wire.Conn, catalog *Catalog, call *Call) (wire.Req
 	}
 	// The spare room is for _meta, so that the request takes one allocation.
 	params := make(rawjson.Object, 0, len(arguments)+256).String("name", t.Tool.Tool).Raw("arguments", arguments)
-	if params, err = call.Resume.appendTo(params); err != nil {
+	params, err = call.Resume.appendTo(params)
+	if err != nil {
 		return wire.Request{}, err
 	}
 

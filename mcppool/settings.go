@@ -194,7 +194,8 @@ func (s Server) clone() Server {
 	cloneJSON := func(v json.RawMessage) json.RawMessage { return bytes.Clone(v) }
 	s.Args = slices.Clone(s.Args)
 	s.Env, s.Headers, s.UserTokenHeaders = maps.Clone(s.Env), maps.Clone(s.Headers), maps.Clone(s.UserTokenHeaders)
-	if s.OAuth = clonePointer(s.OAuth); s.OAuth != nil {
+	s.OAuth = clonePointer(s.OAuth)
+	if s.OAuth != nil {
 		s.OAuth.Scopes = slices.Clone(s.OAuth.Scopes) // SignIn holds a function, so only its address can be compared.
 		s.OAuth.StoredSignIn = clonePointer(s.OAuth.StoredSignIn)
 	}

@@ -207,7 +207,8 @@ func (sl *slot) supervise() {
 		if sl.state.Load().failed {
 			sl.server.retries.await(round)
 		}
-		if backoff = min(max(2*backoff, minBackoff), maxBackoff); round.Err() != nil {
+		backoff = min(max(2*backoff, minBackoff), maxBackoff)
+		if round.Err() != nil {
 			backoff = 0
 		}
 		end()

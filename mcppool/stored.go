@@ -136,7 +136,8 @@ func (p *Pool) FinishSignIn(ctx context.Context, server, tenant, redirectedTo st
 	if err != nil {
 		return ends, err
 	}
-	if ends, err = signIn.Finish(ctx, redirectedTo); err != nil {
+	ends, err = signIn.Finish(ctx, redirectedTo)
+	if err != nil {
 		return ends, err
 	}
 	return ends, signIn.Recheck(ctx)

@@ -47,7 +47,8 @@ func (p *partition) callAll(ctx context.Context, ops []op) ([]reply, error) {
 	}
 	values := make([]reply, len(ops))
 	for i := range ops {
-		if values[i], err = replies.list(i).result(); err != nil {
+		values[i], err = replies.list(i).result()
+		if err != nil {
 			return values[:i], err
 		}
 	}
@@ -57,7 +58,8 @@ func (p *partition) callAll(ctx context.Context, ops []op) ([]reply, error) {
 func (p *partition) run(ctx context.Context, ops []op) (reply, error) {
 	e, c := &errand{ctx: ctx, ops: ops, done: make(chan struct{})}, &p.caller
 	c.mu.Lock()
-	if c.waiting = append(c.waiting, e); c.busy < callers {
+	c.waiting = append(c.waiting, e)
+	if c.busy < callers {
 		c.busy++
 		go p.runErrands()
 	}
@@ -74,7 +76,8 @@ func (p *partition) runErrands() {
 	for errands, ops := p.caller.take(); errands != nil; errands, ops = p.caller.take() {
 		replies, err := p.execRetrying(ops)
 		for _, e := range errands {
-			if e.err = err; err == nil {
+			e.err = err
+			if err == nil {
 				e.replies, replies = replies[:len(e.ops)], replies[len(e.ops):]
 			}
 			close(e.done)
@@ -88,7 +91,8 @@ func (c *caller) take() (errands []*errand, ops []op) {
 	defer c.mu.Unlock()
 	for len(c.waiting) > 0 && len(ops) < callOps {
 		e := c.waiting[0]
-		if c.waiting[0], c.waiting = nil, c.waiting[1:]; e.ctx.Err() == nil {
+		c.waiting[0], c.waiting = nil, c.waiting[1:]
+		if e.ctx.Err() == nil {
 			errands, ops = append(errands, e), append(ops, e.ops...)
 		}
 	}

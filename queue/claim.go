@@ -101,7 +101,8 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 		if err != nil {
 			return nil, err
 		}
-		if entries = append(entries, log.Entries...); int64(len(entries)) != c.length {
+		entries = append(entries, log.Entries...)
+		if int64(len(entries)) != c.length {
 			return nil, ErrLost
 		}
 	}

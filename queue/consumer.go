@@ -194,7 +194,8 @@ func (c *Consumer) reserve(in *partition) (reservation, []any) {
 	}
 	args := append(make([]any, 0, 15), runs, c.caps, permits)
 	args = append(args, "alone", room.alone, "to-"+c.q.node, runs, "suspect", room.suspect)
-	if c.claims++; c.claims%batchTurn == 0 {
+	c.claims++
+	if c.claims%batchTurn == 0 {
 		return reserved, append(args, "items-"+c.q.node, room.items, "batch", room.items, "interactive", runs)
 	}
 	return reserved, append(args, "interactive", runs, "items-"+c.q.node, room.items, "batch", room.items)
@@ -206,7 +207,8 @@ func (c *Consumer) settle(reserved, taken seats) {
 	c.used.add(reserved, -1)
 	c.used.add(taken, 1)
 	c.runs += taken.runs
-	if c.items += taken.items; c.items > 0 && !c.sampling {
+	c.items += taken.items
+	if c.items > 0 && !c.sampling {
 		c.sampling = true
 		go c.sample()
 	}

@@ -44,7 +44,8 @@ func getAll[T any](ctx context.Context, ids []string, get func(ctx context.Conte
 	group.SetLimit(16)
 	for i, id := range ids {
 		group.Go(func() (err error) {
-			if found[i], err = get(ctx, id); errors.Is(err, ErrNotFound) {
+			found[i], err = get(ctx, id)
+			if errors.Is(err, ErrNotFound) {
 				return nil
 			}
 			return err

@@ -53,7 +53,8 @@ func encodeAll(runID string, after int64, entries []*storev1.Entry) ([]write, in
 	writes, size := make([]write, len(entries)), 0
 	for i, entry := range entries {
 		var err error
-		if writes[i], err = encode(runID, after+int64(i)+1, entry); err != nil {
+		writes[i], err = encode(runID, after+int64(i)+1, entry)
+		if err != nil {
 			return nil, 0, err
 		}
 		size += writes[i].size
@@ -148,7 +149,8 @@ func WithoutWholeResults(entries []*storev1.Entry) []*storev1.Entry {
 func (q *Queue) LoadPayloads(ctx context.Context, entries []*storev1.Entry) (err error) {
 	for _, entry := range entries {
 		if entry.GetChunkedSize() > 0 {
-			if entry.Payload, err = q.ReadPayload(ctx, entry, 0, entry.GetChunkedSize()); err != nil {
+			entry.Payload, err = q.ReadPayload(ctx, entry, 0, entry.GetChunkedSize())
+			if err != nil {
 				return err
 			}
 		}

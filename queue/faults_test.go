@@ -181,7 +181,8 @@ func TestAWatcherThatIsBehindOutlastsAnOutage(t *testing.T) {
 	// The store goes away between the watcher's first page and its second.
 	var last int64
 	require.NoError(t, frontend.Watch(t.Context(), "", id, 0, func(event queue.Event) error {
-		if last = event.GetSequence(); last == page {
+		last = event.GetSequence()
+		if last == page {
 			proxy.Refuse(true)
 			proxy.Cut()
 			// Until the writer gets through again, which is a pause later, every read fails at once.

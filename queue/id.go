@@ -38,7 +38,8 @@ func (p *partition) newID(kind string) string {
 	// The IDs of one process rise strictly, whatever the clock's resolution.
 	micros := time.Now().UnixMicro()
 	for last := lastMicros.Load(); ; last = lastMicros.Load() {
-		if micros = max(micros, last+1); lastMicros.CompareAndSwap(last, micros) {
+		micros = max(micros, last+1)
+		if lastMicros.CompareAndSwap(last, micros) {
 			break
 		}
 	}

@@ -164,10 +164,12 @@ func (p *partition) summarize(ctx context.Context, ids []string, left []int, vis
 				continue
 			}
 			summary := Summary{State: states[fields.text(0)]}
-			if summary.First, err = decode(ids[i], 1, fields.bytes(2)); err != nil {
+			summary.First, err = decode(ids[i], 1, fields.bytes(2))
+			if err != nil {
 				return err
 			}
-			if summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3)); err != nil {
+			summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3))
+			if err != nil {
 				return err
 			}
 			if err := visit(i, summary); err != nil {

@@ -141,7 +141,8 @@ func (q *Queue) start(ctx context.Context) error {
 	if format := stored.int(0); format > Format {
 		return fmt.Errorf("the store has format %d, and this Runnel reads up to %d; upgrade Runnel", format, Format)
 	}
-	if count = int(stored.int(1)); q.opts.Partitions != 0 && q.opts.Partitions != count {
+	count = int(stored.int(1))
+	if q.opts.Partitions != 0 && q.opts.Partitions != count {
 		return fmt.Errorf("the store was made with %d partitions, not %d, and that cannot change", count, q.opts.Partitions)
 	}
 	for i := range count {

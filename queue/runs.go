@@ -191,7 +191,8 @@ func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log,
 		if length == 0 && after == 0 {
 			return nil, errNoLog(id)
 		}
-		if entries = append(entries, log.Entries...); after+int64(len(entries)) >= length {
+		entries = append(entries, log.Entries...)
+		if after+int64(len(entries)) >= length {
 			log.Entries = entries
 			return log, nil
 		}

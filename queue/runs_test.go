@@ -84,7 +84,8 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 			ids, _, err := q.List(t.Context(), "default", queue.Filter{State: runnelv1.RunState_RUN_STATE_QUEUED}, "", 10)
 			require.NoError(t, err)
 			require.Len(t, ids, queued)
-			if succeed(t, held[0], nil); queued > 0 {
+			succeed(t, held[0], nil)
+			if queued > 0 {
 				held = append(held[1:], <-claims)
 			}
 		}
@@ -107,7 +108,8 @@ func TestTenantsThatComeAndGoDoNotStarveOneWithABacklog(t *testing.T) {
 	for range 9 {
 		claim := <-claims
 		tenant := tenantOf[claim.RunID]
-		if served += tenant; tenant != "z" {
+		served += tenant
+		if tenant != "z" {
 			submit(tenant)
 		}
 		succeed(t, claim, nil)

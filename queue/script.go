@@ -174,7 +174,8 @@ func (p *partition) send(ctx context.Context, args []any) (reply, error) {
 			}
 		}()
 		var err error
-		if master, err = cluster.MasterForKey(ctx, p.prefix); err != nil {
+		master, err = cluster.MasterForKey(ctx, p.prefix)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -112,7 +112,8 @@ func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, ste
 				return
 			}
 			for i := skip; i < len(r); i += 2 {
-				if from = r.text(i); r.text(i+1) == "" {
+				from = r.text(i)
+				if r.text(i+1) == "" {
 					continue
 				}
 				turn := Turn{from, new(storev1.Turn)}

@@ -33,7 +33,8 @@ func schedulerLag() time.Duration {
 // observe takes one sample, and the number of items held. It reports whether the room has grown.
 func (t *throttle) observe(lag time.Duration, items int) (grown bool) {
 	t.worst = max(t.worst, lag)
-	if t.samples++; t.samples < sampleCount {
+	t.samples++
+	if t.samples < sampleCount {
 		return false
 	}
 	if t.worst > tolerableLag {

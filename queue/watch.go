@@ -31,7 +31,8 @@ func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent in
 	var events []Event
 	for ; ; open = true {
 		var behind, ended bool
-		if events, behind = p.hub.take(w, events[:0], sent); behind {
+		events, behind = p.hub.take(w, events[:0], sent)
+		if behind {
 			log, length, err := p.page(ctx, tenant, w.id, sent, true)
 			if open && errors.Is(err, ErrUnavailable) {
 				p.hub.advance(w, sent, true)
@@ -62,7 +63,8 @@ func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent in
 			}
 		}
 		clear(events)
-		if p.hub.advance(w, sent, behind); behind {
+		p.hub.advance(w, sent, behind)
+		if behind {
 			continue
 		} else if ended {
 			return nil

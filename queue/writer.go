@@ -104,7 +104,8 @@ func (w *writer) markDirty(c *Claim) {
 func (w *writer) markStaged(c *Claim) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.staged = append(w.staged, c); len(w.staged) > 1 {
+	w.staged = append(w.staged, c)
+	if len(w.staged) > 1 {
 		return
 	}
 	time.AfterFunc(stageTime, func() {
@@ -134,7 +135,8 @@ func (w *writer) run() {
 	defer ticker.Stop()
 	var group []job
 	for w.p.life.Err() == nil {
-		if group = w.gather(group); len(group) > 0 {
+		group = w.gather(group)
+		if len(group) > 0 {
 			group = w.send(group)
 			continue
 		}

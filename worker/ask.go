@@ -82,7 +82,8 @@ func (r *modelRound) run(ctx context.Context) error {
 		next := waitItOut
 		if i < len(r.ask.Models)-1 || r.ask.Retry.Attempts > 0 {
 			var err error
-			if next, err = r.tryBriefly(ctx, c); err != nil {
+			next, err = r.tryBriefly(ctx, c)
+			if err != nil {
 				return err
 			}
 		}
@@ -273,7 +274,8 @@ func (x *execution) providerSettings(ctx context.Context, ref string) (s *settin
 	if x.w.current().providers[name] == nil && x.settings.providers[name] != nil {
 		return x.settings, name, nil
 	}
-	if s, err = x.require(ctx, need{Provider: name}); err == nil {
+	s, err = x.require(ctx, need{Provider: name})
+	if err == nil {
 		x.settings = s
 	}
 	return s, name, err

@@ -286,7 +286,8 @@ func (s *scene) notices(id string, kind runnelv1.NoticeKind) (notices []*runnelv
 func streamed(events []*runnelv1.Event) (text string, voids int) {
 	kept := 0
 	for _, event := range events {
-		switch text += event.GetTextDelta().GetText(); {
+		text += event.GetTextDelta().GetText()
+		switch {
 		case event.GetTurnVoided() != nil:
 			text, voids = text[:kept], voids+1
 		case event.GetTurnFinished() != nil:

@@ -149,7 +149,8 @@ func (x *execution) steps(ctx context.Context, log []*agent.Entry) error {
 		// A failure of the task, as opposed to the run, is for the machine to retry or hand on.
 		if failure, ok := errors.AsType[*agent.Failure](err); ok && x.soft.Err() == nil && !x.doomed() {
 			x.calls.Wait()
-			if x.locked(func() { x.commit(x.machine.Fail(x.redact(failure))...) }); x.end != nil {
+			x.locked(func() { x.commit(x.machine.Fail(x.redact(failure))...) })
+			if x.end != nil {
 				return nil
 			}
 		} else if err != nil {
@@ -182,7 +183,8 @@ func (x *execution) next(ctx context.Context) (agent.Step, error) {
 	}
 	step := x.machine.Next()
 	for ; step.Append != nil; step = x.machine.Next() {
-		if x.commit(step.Append...); x.end != nil {
+		x.commit(step.Append...)
+		if x.end != nil {
 			return step, errLeft
 		}
 	}
@@ -216,7 +218,8 @@ func (x *execution) apply(entries []*agent.Entry) {
 // commit appends entries, and ends the claim if they end the run. The caller holds the mutex.
 func (x *execution) commit(entries ...*agent.Entry) {
 	x.apply(entries)
-	if x.end = entries[len(entries)-1].GetEvent().GetRunFinished(); x.end == nil {
+	x.end = entries[len(entries)-1].GetEvent().GetRunFinished()
+	if x.end == nil {
 		x.claim.Append(entries...)
 		return
 	}

@@ -100,7 +100,8 @@ func (s *stream) close() {
 func (s *stream) flush() (again bool) {
 	s.x.mu.Lock()
 	defer s.x.mu.Unlock()
-	if s.listed = len(s.buffer) > 0 && s.x.claim.Backlog(); !s.listed {
+	s.listed = len(s.buffer) > 0 && s.x.claim.Backlog()
+	if !s.listed {
 		s.send(false)
 	}
 	return s.listed
@@ -126,7 +127,8 @@ type flusher struct {
 func (f *flusher) add(s *stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.streams = append(f.streams, s); len(f.streams) == 1 {
+	f.streams = append(f.streams, s)
+	if len(f.streams) == 1 {
 		time.AfterFunc(max(mergeTime(f.open.Load()), f.least), f.flush)
 	}
 }

@@ -103,7 +103,8 @@ func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
 	}
 	f.wait.server = s.servers[s.presentName(f.server)]
 	err = f.wait.during(f.soft, func(ctx context.Context) (err error) {
-		if lease, err = f.leaseOf(ctx, f.server, f.wait.server.Name); err != nil {
+		lease, err = f.leaseOf(ctx, f.server, f.wait.server.Name)
+		if err != nil {
 			return err
 		}
 		if err := lease.Ready(ctx); err != nil {
@@ -247,7 +248,8 @@ func (f *flight) outcome(server string, entry *agent.Entry) runnelv1.ToolCallSta
 	} else if lease := f.leases[server]; lease != nil && f.record.Instances[server] == "" && lease.Instance() != "" {
 		entry.Instances = map[string]string{server: lease.Instance()}
 	}
-	if f.commit(entry); entry.GetEvent().GetToolCallFinished() != nil && !entry.GetHasMedia() {
+	f.commit(entry)
+	if entry.GetEvent().GetToolCallFinished() != nil && !entry.GetHasMedia() {
 		entry.Payload = nil // only ReadToolResult has a use for it
 	}
 	return entry.GetEvent().GetToolCallFinished().GetState()

@@ -127,7 +127,8 @@ func (x *execution) estimate(ctx context.Context, ask *agent.Ask, ref string, st
 // say, the notice is repeated.
 func (x *execution) estimatedBefore(ctx context.Context) bool {
 	var charged bool
-	if x.locked(func() { charged = x.record.Usage.GetInputTokens() > 0 }); !charged {
+	x.locked(func() { charged = x.record.Usage.GetInputTokens() > 0 })
+	if !charged {
 		return false
 	}
 	log, err := x.w.Queue.Read(ctx, x.caller.Tenant, x.claim.RunID, 0)

@@ -62,7 +62,8 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
 	w.fleet = newFleet(w.Queue)
 	var err error
-	if w.settings, err = newSettings(cfg, nil, w.Redactor); err != nil {
+	w.settings, err = newSettings(cfg, nil, w.Redactor)
+	if err != nil {
 		return nil, err
 	}
 	for topic, end := range map[string]func(mcppool.Caller){queue.SessionDeleted: w.Pool.EndSession, queue.RunEnded: w.Pool.EndRun} {
@@ -132,7 +133,8 @@ func (w *Worker) start(claim *queue.Claim) {
 		x.run()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if delete(w.running, x); w.draining && len(w.running) == 0 {
+		delete(w.running, x)
+		if w.draining && len(w.running) == 0 {
 			close(w.idle)
 		}
 	}()
@@ -149,7 +151,8 @@ var (
 func (w *Worker) Drain(ctx context.Context) error {
 	w.consumer.Stop()
 	w.mu.Lock()
-	if w.draining = true; len(w.running) == 0 {
+	w.draining = true
+	if len(w.running) == 0 {
 		close(w.idle)
 	}
 	w.mu.Unlock()

@@ -49,7 +49,8 @@ func (s *Server) addForm() error {
 		if f.background {
 			return x.reply(http.StatusAccepted, run)
 		}
-		if run, err = runs.WaitRun(ctx, &runnelv1.WaitRunRequest{RunId: run.GetId()}); err != nil {
+		run, err = runs.WaitRun(ctx, &runnelv1.WaitRunRequest{RunId: run.GetId()})
+		if err != nil {
 			return err
 		}
 		return x.reply(http.StatusOK, run)

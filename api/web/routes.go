@@ -65,7 +65,8 @@ func findMethod(name string) (m method, err error) {
 		return m, err
 	}
 	m = method{MethodDescriptor: found.(protoreflect.MethodDescriptor), name: name}
-	if m.request, err = protoregistry.GlobalTypes.FindMessageByName(m.Input().FullName()); err == nil {
+	m.request, err = protoregistry.GlobalTypes.FindMessageByName(m.Input().FullName())
+	if err == nil {
 		m.reply, err = protoregistry.GlobalTypes.FindMessageByName(m.Output().FullName())
 	}
 	return m, err

@@ -62,7 +62,8 @@ func Serve(listener net.Listener, opts Options) (*Server, error) {
 	)
 	if opts.GRPC != nil {
 		var err error
-		if s.bridge, err = newBridge(opts.GRPC); err != nil {
+		s.bridge, err = newBridge(opts.GRPC)
+		if err != nil {
 			return nil, err
 		}
 		if err := errors.Join(s.addRoutes(), s.addForm(), s.addConsole()); err != nil {

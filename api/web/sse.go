@@ -96,7 +96,8 @@ func (m method) stream(ctx context.Context, x exchange, request proto.Message) e
 		defer close(messages)
 		for ending == nil {
 			message := m.reply.New().Interface()
-			if ending = stream.RecvMsg(message); ending == nil && !seen(message) {
+			ending = stream.RecvMsg(message)
+			if ending == nil && !seen(message) {
 				select {
 				case messages <- message:
 				case <-ctx.Done():
@@ -154,7 +155,8 @@ func (e *eventWriter) send(message proto.Message) error {
 		return err
 	}
 	data = append(data, "\n\n"...)
-	if e.write(data); cap(data) <= 16<<10 { // a stream can stay open for days
+	e.write(data)
+	if cap(data) <= 16<<10 { // a stream can stay open for days
 		e.buffer = data
 	}
 	return nil

@@ -24,7 +24,8 @@ func (r *rig) stream(tenant string) (started time.Duration, err error) {
 	events, err := r.runs.StreamRun(ctx, &runnelv1.CreateRunRequest{Agent: "instant", Input: loop.Prompt})
 	for err == nil {
 		var event *runnelv1.Event
-		if event, err = events.Recv(); event.GetRunStarted() != nil {
+		event, err = events.Recv()
+		if event.GetRunStarted() != nil {
 			started = time.Since(begin)
 		} else if end := event.GetRunFinished(); end != nil && measure.Answers(end.GetOutput()) {
 			_, _ = events.Recv() // the stream's end

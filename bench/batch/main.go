@@ -64,7 +64,8 @@ func run() (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if opts.dir, err = os.MkdirTemp(*parent, "runnel-batch-"); err != nil {
+	opts.dir, err = os.MkdirTemp(*parent, "runnel-batch-")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(opts.dir)) }()

@@ -52,7 +52,8 @@ type rig struct {
 // withRig runs work with a new fixture and empty data.
 func withRig(ctx context.Context, opts options, work func(*rig) error) (err error) {
 	r := &rig{options: opts}
-	if r.dir, err = os.MkdirTemp(opts.dir, "rig-"); err != nil {
+	r.dir, err = os.MkdirTemp(opts.dir, "rig-")
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
@@ -167,7 +168,8 @@ func (r *rig) serveApart(count int) (frontend *proc.Process, workers []*proc.Pro
 		}
 		workers = append(workers, worker)
 	}
-	if frontend, err = r.listen(r.address, r.programs+"runnel", append(serve, "--role", "api", "--listen", r.address)...); err == nil {
+	frontend, err = r.listen(r.address, r.programs+"runnel", append(serve, "--role", "api", "--listen", r.address)...)
+	if err == nil {
 		r.warm()
 	}
 	return frontend, workers, err

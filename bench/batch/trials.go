@@ -24,7 +24,8 @@ func (r *rig) runBatch(items int) (took time.Duration, clientMiB float64, err er
 	if err == nil {
 		clientMiB, err = r.finish(client)
 	}
-	if took = time.Since(start); err != nil {
+	took = time.Since(start)
+	if err != nil {
 		return 0, 0, err
 	}
 	return took, clientMiB, r.checkOutput(items)
@@ -43,7 +44,8 @@ func (r *rig) burst(runs int) (perSecond float64, err error) {
 func throughput(r *rig) error {
 	var burst float64
 	err := withRig(r.ctx, r.options, func(r *rig) (err error) {
-		if err = r.serveAlone(); err == nil {
+		err = r.serveAlone()
+		if err == nil {
 			_, err = r.burst(max(1, measure.WarmUps(r.burstRuns)))
 		}
 		if err == nil {

@@ -43,7 +43,8 @@ func watch(b *testing.B, runs, watchers int) {
 	attach := func(first, count int, unit string) {
 		load{clients: 64, jobs: count}.drive(b, func(_ context.Context, i int) (err error) {
 			i += first
-			if streams[i], err = clients(i).WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: ids[i%runs]}); err != nil {
+			streams[i], err = clients(i).WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: ids[i%runs]})
+			if err != nil {
 				return err
 			}
 			return transcripts[i].until(streams[i], isWaiting)
@@ -70,7 +71,8 @@ func watch(b *testing.B, runs, watchers int) {
 		if i < runs {
 			approvals <- struct{}{}
 			err := r.approve(ctx, transcripts[i].last)
-			if <-approvals; err != nil {
+			<-approvals
+			if err != nil {
 				return fmt.Errorf("approve: %w", err)
 			}
 		}

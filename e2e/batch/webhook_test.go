@@ -44,7 +44,8 @@ func receive(t *testing.T, answer http.HandlerFunc) *receiver {
 			return // the sender is stopping
 		}
 		assert.NoError(t, verifier.Verify(body, request.Header))
-		if r.deliveries <- (delivery{request.Header.Get("webhook-id"), string(body)}); answer != nil {
+		r.deliveries <- (delivery{request.Header.Get("webhook-id"), string(body)})
+		if answer != nil {
 			answer(w, request)
 		}
 	}))

@@ -77,7 +77,8 @@ func (s step) judge(output string, succeeded bool) string {
 	squeeze := func(text string) string { return strings.Join(strings.Fields(text), "") }
 	rest, found := squeeze(output), false
 	for piece := range strings.FieldsFuncSeq(strings.Join(s.prints, "\n"), func(r rune) bool { return r == '\n' || r == '…' }) {
-		if _, rest, found = strings.Cut(rest, squeeze(piece)); !found {
+		_, rest, found = strings.Cut(rest, squeeze(piece))
+		if !found {
 			return fmt.Sprintf("line %d: %q is missing from the output, or out of order:\n%s\n%s", s.line, piece, s.code, output)
 		}
 	}

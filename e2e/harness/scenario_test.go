@@ -95,7 +95,8 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		huge := model.Usage{Input: 5_000_000, CacheRead: 400, Output: 30, Reasoning: 20} // past any window, so a CLI would compact
 		s := f.serve(func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 			reply := obey(ctx, c)
-			if reply.Usage = huge; len(reply.Calls) == 0 {
+			reply.Usage = huge
+			if len(reply.Calls) == 0 {
 				reply.Chunks = []string{"Done."}
 			}
 			for i, call := range reply.Calls {

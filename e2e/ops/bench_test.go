@@ -45,7 +45,8 @@ func burst(b *testing.B, c *apptest.Clients) {
 			var end *runnelv1.RunFinished
 			for err == nil {
 				var event *runnelv1.Event
-				if event, err = stream.Recv(); err == nil {
+				event, err = stream.Recv()
+				if err == nil {
 					end = event.GetRunFinished()
 				}
 			}

@@ -59,7 +59,8 @@ func TestCanariesAppearNowhere(t *testing.T) {
 	tools := toolsHandler(nil)
 	remote := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if r.Body = io.NopCloser(bytes.NewReader(body)); r.URL.Path == "/locked" || bytes.Contains(body, []byte(`"name":"flood"`)) {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.URL.Path == "/locked" || bytes.Contains(body, []byte(`"name":"flood"`)) {
 			http.Error(w, "no such token: "+r.Header.Get("X-Token"), http.StatusInternalServerError)
 		} else {
 			tools.ServeHTTP(w, r)
@@ -95,7 +96,8 @@ agents:
 		for _, event := range c.Events(t, run.GetId(), nil) {
 			shown, streamed = shown+protojson.Format(event), streamed+event.GetReasoningDelta().GetText()+event.GetTextDelta().GetText()
 		}
-		if places["the run "+input] = shown + streamed; input != "break off" {
+		places["the run "+input] = shown + streamed
+		if input != "break off" {
 			require.Contains(t, shown, "[runnel:redacted]", "%s: the canary was not echoed, so this proves nothing", input)
 		}
 	}

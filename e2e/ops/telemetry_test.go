@@ -80,7 +80,8 @@ store: {lease: 2s}
 `, otlptest.Tree(t, spans, callerSpan))
 	var services []string
 	for _, span := range spans {
-		switch services = append(services, span.Attributes["service.name"]); span.Name {
+		services = append(services, span.Attributes["service.name"])
+		switch span.Name {
 		case "invoke_agent a":
 			require.Subset(t, span.Attributes, map[string]string{"gen_ai.agent.name": "a", "gen_ai.conversation.id": "s", "runnel.run.id": id, "runnel.run.state": "succeeded"})
 		case "chat m":

@@ -44,7 +44,8 @@ auth: {jwt: {%s}}
 		}
 		tools, err := c.ListTools(t.Context(), new(runnelv1.ListToolsRequest))
 		require.NoError(t, err)
-		if require.Equal(t, tenant == "globex", len(tools.GetTools()) > 0); tenant != "globex" {
+		require.Equal(t, tenant == "globex", len(tools.GetTools()) > 0)
+		if tenant != "globex" {
 			_, err = c.CreateRun(t.Context(), &request{Agent: "private", Input: "hello"})
 			requireRefusal(t, err, codes.NotFound, "AGENT_NOT_FOUND")
 		}

@@ -33,7 +33,8 @@ func (a *Ask) Request(ref string) *model.Request {
 	provider, name, _ := strings.Cut(ref, "/")
 	request.Model = name
 	extra := a.m.plan.Definition.ExtraBodies
-	if request.Extra = extra[ref]; request.Extra == nil {
+	request.Extra = extra[ref]
+	if request.Extra == nil {
 		request.Extra = extra[provider]
 	}
 	seed := xxhash.Sum64String(ref) ^ 3*xxhash.Sum64String(request.System) ^ 5*a.offer.hash ^ 7*xxhash.Sum64(request.OutputSchema)
@@ -127,7 +128,8 @@ func (m *Machine) newAsk() (*Ask, error) {
 	t, s := m.task, &scope{m: m, task: m.task, system: true}
 	ask := &Ask{m: m, Retry: t.Retry, offer: m.offer(t)}
 	var err error
-	if ask.Models, err = m.models(); err != nil {
+	ask.Models, err = m.models()
+	if err != nil {
 		return nil, err
 	}
 	request := &ask.request
@@ -135,7 +137,8 @@ func (m *Machine) newAsk() (*Ask, error) {
 	request.CacheKey = cmp.Or(m.Origin.GetBatchId(), m.Agent())
 	request.Reasoning = ReasoningLevel(s.expand(t.reasoning))
 	if limit := s.expand(t.maxTokens); limit != "" {
-		if request.MaxTokens, err = strconv.Atoi(limit); err != nil || request.MaxTokens < 0 {
+		request.MaxTokens, err = strconv.Atoi(limit)
+		if err != nil || request.MaxTokens < 0 {
 			return nil, fmt.Errorf("max_tokens is %q, not a count", limit)
 		}
 	}

@@ -35,7 +35,8 @@ func (m *Machine) enter(t *task, previous value) {
 		if !done {
 			return
 		}
-		if t, previous = m.leave(output, transition); t == nil {
+		t, previous = m.leave(output, transition)
+		if t == nil {
 			return
 		}
 	}
@@ -46,7 +47,8 @@ func (m *Machine) takeInput() bool {
 	t := m.task
 	if t.InputVar != "" {
 		var ok bool
-		if m.input, ok = m.variables[t.InputVar]; !ok {
+		m.input, ok = m.variables[t.InputVar]
+		if !ok {
 			m.abort("input_var %q is not set yet", t.InputVar)
 			return false
 		}
@@ -94,7 +96,8 @@ func (m *Machine) begin() (output value, transition string, done bool) {
 		}
 		m.open = last.calls
 	case Chat:
-		if m.input = m.input.conversation(); last != nil && last.unanswered() {
+		m.input = m.input.conversation()
+		if last != nil && last.unanswered() {
 			m.open = last.calls
 		}
 	case DirectTool:
@@ -143,7 +146,8 @@ func (m *Machine) leave(output value, transition string) (*task, value) {
 			return nil, value{}
 		}
 		var err error
-		if output, err = compose(output, with, c.Strategy); err != nil {
+		output, err = compose(output, with, c.Strategy)
+		if err != nil {
 			m.abort("%v", err)
 			return nil, value{}
 		}
@@ -223,7 +227,8 @@ func (m *Machine) matches(branch *Branch, transition string) bool {
 
 // recover follows a TASK_FAILED notice with another attempt, or else with the on_failure task.
 func (m *Machine) recover(why string) {
-	if m.attempt++; m.attempt <= m.task.Retries {
+	m.attempt++
+	if m.attempt <= m.task.Retries {
 		m.repairs = 0
 		m.complete(m.begin())
 		return
@@ -270,7 +275,8 @@ func (m *Machine) chatted(turn *message) {
 	}
 	if len(turn.calls) == 0 {
 		if m.wantsSchema() {
-			if _, m.invalid = m.schema.check(turn.text); m.invalid != nil {
+			_, m.invalid = m.schema.check(turn.text)
+			if m.invalid != nil {
 				m.input = output
 				return
 			}

@@ -46,7 +46,8 @@ func (m *message) tokens() int {
 	}
 	for _, call := range m.calls {
 		size += len(call.Name) + len(call.Arguments) + call.resultSize()
-		if tokens += 2 * framing; call.media != nil {
+		tokens += 2 * framing
+		if call.media != nil {
 			tokens += medium
 		}
 	}
@@ -173,7 +174,8 @@ func (r *Record) Turn() *storev1.Turn {
 		}
 		for _, call := range m.calls {
 			exchange := &storev1.Exchange{Call: call.view(), ProviderId: call.providerID, ShownBytes: int32(call.shownBytes)}
-			if media -= len(call.media); accepted && media+len(call.media) <= maxTurnMedia {
+			media -= len(call.media)
+			if accepted && media+len(call.media) <= maxTurnMedia {
 				exchange.MediaResult = call.media
 			}
 			stored.Exchanges = append(stored.Exchanges, exchange)

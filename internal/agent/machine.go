@@ -60,7 +60,8 @@ func NewMachine(plan *Plan, history []*storev1.Turn, log []*Entry, readMedia fun
 	}
 	m := &Machine{Record: record, plan: plan, schema: plan.schema, readMedia: readMedia}
 	if raw := m.Origin.GetRequest().GetOutputSchemaJson(); raw != "" && m.schema == nil {
-		if m.schema, err = CompileSchema([]byte(raw)); err != nil {
+		m.schema, err = CompileSchema([]byte(raw))
+		if err != nil {
 			return nil, fmt.Errorf("output_schema_json: %w", err)
 		}
 	}
@@ -252,7 +253,8 @@ func (m *Machine) succeed(output string) []*Entry {
 	}
 	if m.schema != nil {
 		var err error
-		if output, err = m.schema.check(output); err != nil {
+		output, err = m.schema.check(output)
+		if err != nil {
 			return m.Close(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT, "the answer does not satisfy the output schema: %v", err))
 		}
 	}

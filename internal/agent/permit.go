@@ -93,7 +93,8 @@ func (m *Machine) nextForCalls() Step {
 			step.Calls = append(step.Calls, call)
 		} else {
 			view := call.view()
-			if questions += len(view.GetInputRequestJson()); questions > MaxText {
+			questions += len(view.GetInputRequestJson())
+			if questions > MaxText {
 				view.InputRequestJson = "" // its tool_call_pending has it
 			}
 			wait.PendingCalls = append(wait.PendingCalls, view)

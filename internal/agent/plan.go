@@ -76,7 +76,8 @@ func newOffer(tools []Tool) *offer {
 		size, _ := hash.WriteString(tool.Name + "\n" + tool.Description + "\n" + tool.Schema + "\n") // hashes never fail
 		o.tokens += size / bytesPerToken
 	}
-	if o.hash = hash.Sum64(); len(tools) > 0 {
+	o.hash = hash.Sum64()
+	if len(tools) > 0 {
 		o.toolset = model.NewToolset(offered)
 	}
 	return o
@@ -120,7 +121,8 @@ func LoadPlan(content []byte) (*Plan, error) {
 	p.first = p.tasks[definition.Tasks[0].ID]
 	if len(definition.OutputSchema) > 0 {
 		var err error
-		if p.schema, err = CompileSchema(definition.OutputSchema); err != nil {
+		p.schema, err = CompileSchema(definition.OutputSchema)
+		if err != nil {
 			return nil, fmt.Errorf("output_schema: %w", err)
 		}
 	}
@@ -131,7 +133,8 @@ func (p *Plan) narrowingsFrom(t *task, seen map[*task]bool) (lists []Selector) {
 	if t == nil || seen[t] || t.Handler == Chat && len(seen) > 0 {
 		return nil
 	}
-	if seen[t] = true; t.Handler == RunTools {
+	seen[t] = true
+	if t.Handler == RunTools {
 		if t.Tools == nil {
 			return nil
 		}
@@ -157,7 +160,8 @@ func (p *Plan) compile(source *Task) (t *task, err error) {
 		t.fallbacks = append(t.fallbacks, parse(fallback))
 	}
 	for into, text := range map[**prompt]string{&t.prompt: source.Prompt, &t.print: source.Print, &t.output: source.Output} {
-		if *into, err = parsePrompt(text); err != nil {
+		*into, err = parsePrompt(text)
+		if err != nil {
 			return nil, err
 		}
 	}

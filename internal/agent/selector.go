@@ -15,7 +15,8 @@ func (s Selector) Has(tool string) bool {
 	picked := false
 	for _, item := range s {
 		name, excludes := strings.CutPrefix(item, "!")
-		if name = ToolName(name); name == "*" || name == server || name == tool {
+		name = ToolName(name)
+		if name == "*" || name == server || name == tool {
 			if excludes {
 				return false
 			}

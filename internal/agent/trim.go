@@ -40,7 +40,8 @@ func (m *Machine) droppedSteps() int {
 // without its own first dropped steps. Its first and last messages always stay.
 func (m *Machine) sendable(kept, dropped int) []*message {
 	own := m.input.messages
-	if dropped = min(dropped, len(own)-2); dropped > 0 {
+	dropped = min(dropped, len(own)-2)
+	if dropped > 0 {
 		own = append([]*message{own[0]}, own[1+dropped:]...)
 	}
 	if !m.input.rooted || kept == 0 {

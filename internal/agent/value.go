@@ -100,7 +100,8 @@ func (v value) capped(limit int) value {
 	first.text = Cut(first.text, limit/2)
 	from := len(v.messages)
 	for room := limit - len(first.text); from > 1; from-- {
-		if room -= v.messages[from-1].tokens() * bytesPerToken; room < 0 {
+		room -= v.messages[from-1].tokens() * bytesPerToken
+		if room < 0 {
 			break
 		}
 	}

@@ -102,7 +102,8 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 	a := &App{opts: opts, redactor: secret.New(append(cfg.Secrets(), urlSecrets(opts.Redis)...)...)}
 	a.config.Store(cfg)
 	a.serving, a.stopServing = context.WithCancel(context.Background())
-	if a.Logger = slog.New(slog.DiscardHandler); opts.Logs != nil {
+	a.Logger = slog.New(slog.DiscardHandler)
+	if opts.Logs != nil {
 		a.Logger = slog.New(a.redactor.Handler(opts.Logs))
 	}
 	if err := a.start(ctx, cfg); err != nil {

@@ -12,7 +12,8 @@ func (a *App) listenGRPC(cfg *config.Config) (listener net.Listener, err error) 
 	if a.opts.Role == Worker || a.opts.Listener != nil {
 		return a.opts.Listener, nil
 	}
-	if listener, err = a.listen("--listen", a.opts.Listen, cfg); err == nil {
+	listener, err = a.listen("--listen", a.opts.Listen, cfg)
+	if err == nil {
 		a.Addr = listener.Addr().String()
 	}
 	return listener, err
@@ -22,7 +23,8 @@ func (a *App) listenHTTP(cfg *config.Config) (listener net.Listener, err error) 
 	if a.opts.HTTP == "" {
 		return nil, nil
 	}
-	if listener, err = a.listen("--http", a.opts.HTTP, cfg); err == nil {
+	listener, err = a.listen("--http", a.opts.HTTP, cfg)
+	if err == nil {
 		a.HTTPAddr = listener.Addr().String()
 	}
 	return listener, err

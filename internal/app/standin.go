@@ -60,7 +60,8 @@ func (s *standIn) serveHTTP(listener net.Listener, opts web.Options) error {
 	if own == nil {
 		return err
 	}
-	if s.web, err = web.Serve(own, opts); err != nil {
+	s.web, err = web.Serve(own, opts)
+	if err != nil {
 		return errors.Join(err, own.Close())
 	}
 	return nil

@@ -25,7 +25,8 @@ func (a *App) openPool(cfg *config.Config) error {
 	if tenants := knownTenants(cfg); len(tenants) > 0 {
 		options = append(options, mcppool.WithTenants(tenants...))
 	}
-	if a.pool, err = mcppool.New(cfg.Servers, options...); err == nil {
+	a.pool, err = mcppool.New(cfg.Servers, options...)
+	if err == nil {
 		a.onClose(func(context.Context) error { return a.pool.Close() })
 	}
 	return err

@@ -46,7 +46,8 @@ func (p *progressBar) show(done, total int64, details string) {
 		left := time.Duration(float64(total-done) / rate * float64(time.Second))
 		line += fmt.Sprintf(", %.1f/s, %v left", rate, left.Round(time.Second))
 	}
-	if line += ", " + details; !stderr.redraws {
+	line += ", " + details
+	if !stderr.redraws {
 		stderr.Printf("%s\n", line)
 		return
 	}

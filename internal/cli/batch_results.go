@@ -119,7 +119,8 @@ func (r *resultsFile) write(ctx context.Context, link *client.Link, batch *runne
 	if err != nil {
 		return err
 	}
-	if err = r.stream(ctx, link, batch, pending); err == nil {
+	err = r.stream(ctx, link, batch, pending)
+	if err == nil {
 		err = pending.CloseAtomicallyReplace()
 	}
 	return errors.Join(err, pending.Cleanup())

@@ -78,7 +78,8 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 	} else if err != nil {
 		return exitWith(exitUsage, err)
 	}
-	if s.file, err = openRereadable(ctx, path); ctx.Err() != nil {
+	s.file, err = openRereadable(ctx, path)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
 		return exitWith(exitBadFile, err)
@@ -133,16 +134,19 @@ func (s *submission) prepare(ctx context.Context) (err error) {
 		return errors.New("--limit, --deadline and --retention must not be negative")
 	}
 	if s.templateFile != "" {
-		if s.template, err = readText(ctx, s.templateFile); err != nil {
+		s.template, err = readText(ctx, s.templateFile)
+		if err != nil {
 			return fmt.Errorf("--template-file: %w", err)
 		}
 	}
 	if s.template != "" || s.templateFile != "" {
-		if s.input.Template, err = batchfile.ParseTemplate(s.template); err != nil {
+		s.input.Template, err = batchfile.ParseTemplate(s.template)
+		if err != nil {
 			return err
 		}
 	}
-	if s.spec.Run.OutputSchemaJson, err = readSchema(ctx, s.schema); err != nil {
+	s.spec.Run.OutputSchemaJson, err = readSchema(ctx, s.schema)
+	if err != nil {
 		return err
 	}
 	if s.waitForAnswers {
@@ -156,8 +160,10 @@ func (s *submission) prepare(ctx context.Context) (err error) {
 
 // openRereadable opens a file that can be read twice. A pipe is copied to one that can.
 func openRereadable(ctx context.Context, path string) (file *os.File, err error) {
-	if file = os.Stdin; path != "-" {
-		if file, err = os.Open(path); err != nil {
+	file = os.Stdin
+	if path != "-" {
+		file, err = os.Open(path)
+		if err != nil {
 			return nil, err
 		}
 		// A folder goes this way too, so that the failure to read it has its name.
@@ -223,7 +229,8 @@ func (s *submission) create(ctx context.Context, first int64, items func(send fu
 	if err != nil {
 		return nil, err
 	}
-	if err = stream.Send(&runnelv1.CreateBatchRequest{Spec: s.spec, FirstIndex: first}); err == nil {
+	err = stream.Send(&runnelv1.CreateBatchRequest{Spec: s.spec, FirstIndex: first})
+	if err == nil {
 		err = items(stream.Send)
 	}
 	if err != nil && !errors.Is(err, io.EOF) { // EOF says that the reply has the reason
@@ -237,7 +244,8 @@ func (s *submission) sendItems(stored int64, send func(*runnelv1.CreateBatchRequ
 	var sendErr error
 	message, size := new(runnelv1.CreateBatchRequest), 0
 	summary, err := s.read(func(item *runnelv1.BatchItem) error {
-		if count++; count <= stored {
+		count++
+		if count <= stored {
 			return nil
 		} else if count > s.spec.GetItemCount() {
 			return errFileChanged

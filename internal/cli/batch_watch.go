@@ -153,8 +153,10 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
 		for err == nil {
 			var next *runnelv1.Batch
-			if next, err = stream.Recv(); err == nil {
-				if batch = next; stalled(batch) {
+			next, err = stream.Recv()
+			if err == nil {
+				batch = next
+				if stalled(batch) {
 					return nil
 				}
 				f.Heard()

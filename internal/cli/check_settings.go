@@ -49,7 +49,8 @@ func (c *checker) checkSettings(cfg *config.Config, subject string, definition *
 	}
 	reported := map[string]bool{}
 	report := func(level, ref, message string) {
-		if message = ref + ": " + message; !reported[message] {
+		message = ref + ": " + message
+		if !reported[message] {
 			reported[message] = true
 			c.report(finding{Level: level, Subject: subject, Message: message})
 		}

@@ -82,7 +82,8 @@ func checkUsage(cmd *cobra.Command) {
 // report prints a command's error and returns its exit code.
 func report(ctx context.Context, cmd *cobra.Command, err error) int {
 	if err == nil {
-		if err = stdout.Err(); err == nil {
+		err = stdout.Err()
+		if err == nil {
 			return 0
 		}
 		started = true

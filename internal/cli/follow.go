@@ -46,7 +46,8 @@ func (f *following) follow(ctx context.Context) error {
 	moved := func() bool { return false }
 	defer func() { moved() }()
 	err := f.Follow(ctx, func(event *runnelv1.Event) error {
-		if moved(); event.GetRunCreated() != nil && !f.private {
+		moved()
+		if event.GetRunCreated() != nil && !f.private {
 			moved = time.AfterFunc(3*time.Second, func() {
 				notice("The run is queued: it waits for a worker, or for its session's earlier runs.")
 			}).Stop
@@ -54,7 +55,8 @@ func (f *following) follow(ctx context.Context) error {
 		if err := f.show(event); err != nil {
 			return err
 		}
-		if f.end = event.GetRunFinished(); event.GetRunWaiting() != nil {
+		f.end = event.GetRunFinished()
+		if event.GetRunWaiting() != nil {
 			f.draft.keep()
 			return f.attend(ctx, event)
 		}
@@ -91,7 +93,8 @@ func (f *following) conclude(ctx context.Context) error {
 		if f.end == nil {
 			f.end = &runnelv1.RunFinished{State: run.GetState(), Error: run.GetError()}
 		}
-		if run.Output = f.end.GetOutput(); summary { // the event's is never abridged
+		run.Output = f.end.GetOutput()
+		if summary { // the event's is never abridged
 			if err := printJSON(run); err != nil {
 				return err
 			}

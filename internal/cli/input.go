@@ -46,7 +46,8 @@ func readStart(ctx context.Context, path string, size int) ([]byte, error) {
 		var err error
 		file := os.Stdin
 		if path != "-" {
-			if file, err = os.Open(path); err != nil {
+			file, err = os.Open(path)
+			if err != nil {
 				done <- err
 				return
 			}

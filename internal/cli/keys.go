@@ -47,7 +47,8 @@ func createKeyCommand(path *string) *cobra.Command {
 	flags.StringVar(&entry.User, "user", "", "confine it to this end `user`")
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if entry.Name = args[0]; !config.ValidName(entry.Name) {
+		entry.Name = args[0]
+		if !config.ValidName(entry.Name) {
 			return usagef("a key's name must be %s", config.NameRule)
 		}
 		if entry.Tenant != "" && !config.ValidName(entry.Tenant) {

@@ -31,7 +31,8 @@ func each[T any](limit uint, page func(size int32, token string) ([]T, string, e
 			}
 			seen++
 		}
-		if token = next; token == "" {
+		token = next
+		if token == "" {
 			return false, nil
 		}
 	}

@@ -179,7 +179,8 @@ func (m mcpFlags) localTools(ctx context.Context, request *runnelv1.ListToolsReq
 	offered := func(string) bool { return true }
 	if request.GetAgent() != "" {
 		var definition *agent.Definition
-		if cfg, definition, err = cfg.OneShot(config.Choice{Agent: request.GetAgent()}); err != nil {
+		cfg, definition, err = cfg.OneShot(config.Choice{Agent: request.GetAgent()})
+		if err != nil {
 			return nil, nil, err
 		}
 		offered = definition.Offers
@@ -238,7 +239,8 @@ func (m mcpFlags) reconnect() *cobra.Command {
 					failed++
 				}
 			}
-			if err = printWorkers(reply.GetWorkers(), *m.asJSON); failed > 0 {
+			err = printWorkers(reply.GetWorkers(), *m.asJSON)
+			if failed > 0 {
 				return fmt.Errorf("%s could not reconnect", counted(failed, "worker"))
 			}
 			return err

@@ -117,13 +117,15 @@ func (in *serverInput) setTarget(urls, command []string, file string) error {
 	case len(command) > 0:
 		spec.Command, spec.Args = command[0], command[1:]
 	}
-	if spec.URL += strings.Join(urls, ""); (spec.URL == "") == (spec.Command == "") {
+	spec.URL += strings.Join(urls, "")
+	if (spec.URL == "") == (spec.Command == "") {
 		return errors.New("give either a URL or a command")
 	}
 	// Paths on the command line start here, and those in the file start at the file.
 	here, err := os.Getwd()
 	if dir, _ := filepath.Abs(filepath.Dir(file)); spec.Command != "" && dir != here { // Abs fails only if Getwd does
-		if spec.Dir = here; strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
+		spec.Dir = here
+		if strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
 			spec.Command, err = filepath.Abs(spec.Command)
 		}
 	}
@@ -158,7 +160,8 @@ func (in *serverInput) setExtras() (err error) {
 	spec.Env, spec.Headers, spec.Inject = map[string]string{}, map[string]string{}, map[string]json.RawMessage{}
 	for _, pair := range in.env {
 		name, value, ok := strings.Cut(pair, "=")
-		if spec.Env[name] = value; !ok {
+		spec.Env[name] = value
+		if !ok {
 			spec.Env[name] = variable(name)
 		}
 	}
@@ -176,7 +179,8 @@ func (in *serverInput) setExtras() (err error) {
 		if _, err := strconv.Atoi(in.timeout); err == nil {
 			in.timeout += "s"
 		}
-		if spec.ConnectTimeout, err = time.ParseDuration(in.timeout); err != nil {
+		spec.ConnectTimeout, err = time.ParseDuration(in.timeout)
+		if err != nil {
 			return fmt.Errorf("--timeout: %w", err)
 		}
 	}

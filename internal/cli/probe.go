@@ -43,7 +43,8 @@ func probe(ctx context.Context, cfg *config.Config, names []string, user string)
 		group.Go(func() {
 			result := &results[i]
 			catalog, err := readCatalog(ctx, cfg, name, caller, redactor)
-			if result.name = name; err != nil {
+			result.name = name
+			if err != nil {
 				if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok {
 					result.err = &mcppool.UnavailableError{Server: name, Err: errors.New(redactor.String(down.Err.Error()))}
 				} else {

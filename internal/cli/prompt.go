@@ -67,7 +67,8 @@ func (k keyboard) confirm(ctx context.Context, question string) (yes bool, reaso
 	for {
 		line, err := k.ask(ctx, question+" [y/N, or n and a reason]")
 		word, reason, _ := strings.Cut(line, " ")
-		switch word = strings.ToLower(strings.TrimRight(word, ",:")); {
+		word = strings.ToLower(strings.TrimRight(word, ",:"))
+		switch {
 		case err != nil:
 			return false, "", err
 		case (word == "y" || word == "yes") && reason == "": // "yes, but ..." is no approval
@@ -130,7 +131,8 @@ func (k keyboard) fillForms(ctx context.Context, asked gjson.Result) (answer, re
 	}
 	var members []string
 	for id, request := range asked.ForEach {
-		if answer, reason, err = k.fillForm(ctx, request); answer == "" {
+		answer, reason, err = k.fillForm(ctx, request)
+		if answer == "" {
 			return "", reason, err
 		}
 		members = append(members, id.Raw+":"+answer)
@@ -205,7 +207,8 @@ func fieldValue(field gjson.Result, line string) (value string, ok bool) {
 	case "array":
 		items := strings.Split(line, ",")
 		for i := range items {
-			if items[i] = strings.TrimSpace(items[i]); !allowed(items[i]) {
+			items[i] = strings.TrimSpace(items[i])
+			if !allowed(items[i]) {
 				return "", false
 			}
 		}

@@ -54,7 +54,8 @@ A terminal shows the text as it comes. A pipe or a file gets the final answer al
 			return usagef("--chain is for runs without a server, so it cannot go with --server, RUNNEL_SERVER, --session or --detach; " +
 				"to serve a chain, give it to an agent in the configuration")
 		}
-		if f.Request, err = newRequest(ctx, args); err != nil {
+		f.Request, err = newRequest(ctx, args)
+		if err != nil {
 			return err
 		}
 		if !remote {
@@ -64,7 +65,8 @@ A terminal shows the text as it comes. A pipe or a file gets the final answer al
 			if err := chooseOnServer(ctx, c, choice, f.Request); err != nil {
 				return err
 			}
-			if f.prepare(c); *detach {
+			f.prepare(c)
+			if *detach {
 				return runDetached(ctx, f)
 			}
 			return f.follow(ctx)
@@ -98,7 +100,8 @@ func requestFlags(cmd *cobra.Command) func(ctx context.Context, args []string) (
 		if *timeout != 0 {
 			r.Timeout = durationpb.New(*timeout)
 		}
-		if r.OutputSchemaJson, err = readSchema(ctx, *schema); err != nil {
+		r.OutputSchemaJson, err = readSchema(ctx, *schema)
+		if err != nil {
 			return nil, err
 		}
 		for _, path := range *attachments {
@@ -108,7 +111,8 @@ func requestFlags(cmd *cobra.Command) func(ctx context.Context, args []string) (
 			}
 			r.Attachments = append(r.Attachments, attachment)
 		}
-		if r.Input, err = readPrompt(ctx, args); err == nil && strings.TrimSpace(r.Input) == "" && r.Attachments == nil {
+		r.Input, err = readPrompt(ctx, args)
+		if err == nil && strings.TrimSpace(r.Input) == "" && r.Attachments == nil {
 			err = usagef("there is no prompt: give it as an argument, or pipe it in")
 		}
 		return r, err
@@ -117,7 +121,8 @@ func requestFlags(cmd *cobra.Command) func(ctx context.Context, args []string) (
 
 // chooseOnServer puts the choice of agent and model into a request.
 func chooseOnServer(ctx context.Context, c *client.Client, choice config.Choice, r *runnelv1.CreateRunRequest) error {
-	if r.Agent, r.Model = choice.Agent, choice.Model; choice.Provider != "" {
+	r.Agent, r.Model = choice.Agent, choice.Model
+	if choice.Provider != "" {
 		if choice.Model == "" {
 			return usagef("on a server, --provider needs --model")
 		}
@@ -147,7 +152,8 @@ func runDetached(ctx context.Context, f *following) error {
 	if *f.asJSON {
 		return printJSON(run)
 	}
-	if stdout.Printf("%s\n", run.GetId()); stdout.Terminal {
+	stdout.Printf("%s\n", run.GetId())
+	if stdout.Terminal {
 		stderr.Paint(dim, "Follow it with: %s\n", commandLine("runs watch", run.GetId()))
 	}
 	return nil

@@ -32,7 +32,8 @@ func init() {
 		runsList, runsGet, runsWatch, runsCancel, runsRetry, runsApprove, runsDeny, runsAnswer, runsBudget, runsResult, runsDelete,
 	} {
 		sub := add(asJSON)
-		if sub.Args = arguments; sub.ValidArgsFunction == nil {
+		sub.Args = arguments
+		if sub.ValidArgsFunction == nil {
 			sub.ValidArgsFunction = completeRuns(0)
 		}
 		cmd.AddCommand(sub)
@@ -98,7 +99,8 @@ func runsWatch(asJSON *bool) *cobra.Command {
 	f := followFlags(cmd, asJSON)
 	cmd.Flags().Int64Var(&f.After, "after", 0, "skip the events up to this `sequence`")
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-		if f.RunID, f.stream = args[0], f.stream || *asJSON; f.RunID == "" {
+		f.RunID, f.stream = args[0], f.stream || *asJSON
+		if f.RunID == "" {
 			return usagef("RUN is empty")
 		}
 		f.prepare(c)
@@ -197,7 +199,8 @@ func runsResult(asJSON *bool) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if stdout.Printf("%s", result.Text); stdout.Terminal && !strings.HasSuffix(result.Text, "\n") {
+			stdout.Printf("%s", result.Text)
+			if stdout.Terminal && !strings.HasSuffix(result.Text, "\n") {
 				stdout.Printf("\n")
 			}
 			if len(result.Media) > 0 {

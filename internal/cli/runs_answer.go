@@ -40,7 +40,8 @@ func deciding(cmd *cobra.Command, asJSON *bool, done string, fits func(*runnelv1
 		if len(calls) > 0 && *all {
 			return usagef("give CALL or --all, not both")
 		} else if len(calls) == 0 {
-			if calls, err = waitingCalls(cmd.Context(), c, args[0], fits, *all); err != nil {
+			calls, err = waitingCalls(cmd.Context(), c, args[0], fits, *all)
+			if err != nil {
 				return err
 			}
 		}
@@ -131,7 +132,8 @@ func runsBudget(asJSON *bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: budget.over(run.GetBudget())}); err != nil {
+		run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: budget.over(run.GetBudget())})
+		if err != nil {
 			return err
 		}
 		return printOutcome(*asJSON, run, "%s has its new budget; so far it has used %s", run.GetId(), usageText(run.GetUsage()))

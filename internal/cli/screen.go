@@ -25,7 +25,8 @@ func (d *draft) add(text string) {
 }
 
 func (d *draft) show(text string) {
-	if text = onScreen(text); text != "" {
+	text = onScreen(text)
+	if text != "" {
 		stdout.Printf("%s", text)
 		d.midLine = !strings.HasSuffix(text, "\n")
 	}

@@ -110,7 +110,8 @@ func serve(ctx context.Context, path string, opts app.Options) error {
 	}
 	switch opts.Redis {
 	case "":
-		if ready = append(ready, "data_dir", opts.DataDir); filepath.Base(opts.DataDir) == config.DataDirName {
+		ready = append(ready, "data_dir", opts.DataDir)
+		if filepath.Base(opts.DataDir) == config.DataDirName {
 			// It lies among the user's sources, and holds every conversation.
 			if err := os.WriteFile(filepath.Join(opts.DataDir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
 				log.Warn("git may see the data directory", "error", err)

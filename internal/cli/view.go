@@ -48,7 +48,8 @@ func (v *view) show(event *runnelv1.Event) error {
 		v.void(kind.TurnVoided.GetReason())
 	case *runnelv1.Event_TurnFinished:
 		v.supersede()
-		if v.complete = len(kind.TurnFinished.GetToolCalls()) == 0; !v.complete {
+		v.complete = len(kind.TurnFinished.GetToolCalls()) == 0
+		if !v.complete {
 			v.draft.keep() // a remark on the calls that follow
 		}
 	case *runnelv1.Event_RunFinished:
@@ -69,7 +70,8 @@ func (v *view) void(reason string) {
 	if v.complete || v.draft.String() == "" {
 		return
 	}
-	switch reason = oneLine(reason, 200); {
+	reason = oneLine(reason, 200)
+	switch {
 	case v.draft.discard():
 		stdout.Paint(dim, "[the model's turn broke off: %s]\n", reason)
 	case stdout.Terminal:

@@ -174,7 +174,8 @@ func (l *loader) outputSchema(at document.Node) json.RawMessage {
 		schema = at.JSON()
 	} else if at.Decode(&path); at.OK() {
 		var err error
-		if schema, err = readSchema(l.shownPath(path)); err != nil {
+		schema, err = readSchema(l.shownPath(path))
+		if err != nil {
 			l.adopt(at, err)
 			return nil
 		}

@@ -71,7 +71,8 @@ func RevokeAPIKey(path, name string) error {
 		doc.Root().Key("auth").Key("api_keys").Decode(&keys)
 		var names []string
 		for i, key := range keys {
-			if names = append(names, key.Key("name").Source()); names[i] == name {
+			names = append(names, key.Key("name").Source())
+			if names[i] == name {
 				return doc.DeleteItem([]string{"auth", "api_keys"}, i)
 			}
 		}

@@ -111,7 +111,8 @@ func (im *importer) nameFor(theirs string) string {
 		stem = strings.TrimLeft(unfitForName.ReplaceAllString(theirs, "-"), "-_.")
 		stem = stem[:min(len(stem), maxStem)]
 	}
-	if stem = cmp.Or(strings.Trim(stem, "-_."), "mcp"); stem == "mcp" {
+	stem = cmp.Or(strings.Trim(stem, "-_."), "mcp")
+	if stem == "mcp" {
 		stem = "mcp-server"
 	}
 	name := stem

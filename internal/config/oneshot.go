@@ -30,7 +30,8 @@ func (c *Config) OneShot(choice Choice) (*Config, *agent.Definition, error) {
 	}
 	overrides := choice.Model != "" || choice.Provider != ""
 	if overrides {
-		if def.Model, err = c.chooseModel(def, choice); err != nil {
+		def.Model, err = c.chooseModel(def, choice)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -71,10 +72,12 @@ func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, 
 	case choice.Agent != "" && choice.Chain != "":
 		return nil, false, errors.New("give --agent or --chain, not both")
 	case choice.Chain != "":
-		if def, err = chainfile.Load(choice.Chain, c.chainScope(all)); err != nil {
+		def, err = chainfile.Load(choice.Chain, c.chainScope(all))
+		if err != nil {
 			return nil, false, err
 		}
-		if def.Name = def.ChainID; !ValidName(def.Name) {
+		def.Name = def.ChainID
+		if !ValidName(def.Name) {
 			def.Name = "chain"
 		}
 		return def, false, nil

@@ -80,7 +80,8 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec, base
 	l.found.address(spec.BaseURL)
 	l.found.settings(spec.Headers)
 
-	if checkName(at, name); p.Type == "" && at.OK() {
+	checkName(at, name)
+	if p.Type == "" && at.OK() {
 		at.Key("type").Errorf("is required: one of %s", strings.Join(slices.Concat(providers.Types(), providers.CloudTypes()), ", "))
 	}
 	if at.Whole() {

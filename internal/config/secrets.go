@@ -66,7 +66,8 @@ var (
 // credential takes a value that is a secret by its place, unless it is a placeholder.
 func (f *finder) credential(value string) {
 	for _, part := range poolName.Split(value, -1) {
-		if part = strings.TrimSpace(part); !placeholder(part) {
+		part = strings.TrimSpace(part)
+		if !placeholder(part) {
 			f.values = append(f.values, part)
 		}
 	}
@@ -180,7 +181,8 @@ func (f *finder) address(address string) {
 		name, written, _ := strings.Cut(parameter, "=")
 		value, _ := url.QueryUnescape(written)
 		count := len(f.values)
-		if f.setting(name, cmp.Or(value, written)); len(f.values) > count {
+		f.setting(name, cmp.Or(value, written))
+		if len(f.values) > count {
 			f.values = append(f.values, written)
 		}
 	}

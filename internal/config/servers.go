@@ -103,7 +103,8 @@ func optionalCount(count *int) int {
 }
 
 func checkServer(at document.Node, s mcppool.Server) {
-	switch checkName(at, s.Name); {
+	checkName(at, s.Name)
+	switch {
 	case s.Name == "mcp":
 		at.Errorf(`a server cannot be called "mcp", because mcp__server__tool is a way to name a tool`)
 	case strings.Contains(s.Name+"_", "__"):

@@ -41,7 +41,8 @@ func (l *loader) loadStore(at document.Node, s Store) {
 func (l *loader) loadListeners(root document.Node, tls TLS, http HTTP) {
 	at := root.Key("tls")
 	l.keyPair(at, &tls.Cert, &tls.Key)
-	if tls.ClientCA = l.path(tls.ClientCA); at.Key("client_ca").Present() && !at.Key("cert").Present() {
+	tls.ClientCA = l.path(tls.ClientCA)
+	if at.Key("client_ca").Present() && !at.Key("cert").Present() {
 		at.Key("client_ca").Errorf("needs cert and key")
 	}
 	for i, host := range http.AllowedHosts {
@@ -92,7 +93,8 @@ func (l *loader) tenant(at document.Node, name string) string {
 	if !at.Present() {
 		name = DefaultTenant
 	}
-	if checkName(at, name); l.Tenants != nil {
+	checkName(at, name)
+	if l.Tenants != nil {
 		checkKey(at, "tenant", name, l.Tenants)
 	}
 	return name
@@ -112,7 +114,8 @@ func (l *loader) loadAuth(section document.Node, auth Auth, hasClientCA bool) {
 		if !at.IsMapping() {
 			continue
 		}
-		if key.Hash = strings.ToLower(key.Hash); !keyHash.MatchString(key.Hash) {
+		key.Hash = strings.ToLower(key.Hash)
+		if !keyHash.MatchString(key.Hash) {
 			at.Key("hash").Errorf("expected sha256: and 64 hexadecimal digits, never the key itself: use `runnel keys create`")
 		}
 		unique(at, "name", key.Name)
@@ -127,7 +130,8 @@ func (l *loader) loadAuth(section document.Node, auth Auth, hasClientCA bool) {
 		at, cert := section.Key("client_certs").Index(i), &auth.ClientCerts[i]
 		unique(at, "subject", cert.Subject)
 		cert.Tenant = l.tenant(at.Key("tenant"), cert.Tenant)
-		if notEmpty(at.Key("scopes"), cert.Scopes); !hasClientCA {
+		notEmpty(at.Key("scopes"), cert.Scopes)
+		if !hasClientCA {
 			section.Key("client_certs").Errorf("needs tls.client_ca")
 		}
 	}
@@ -192,7 +196,8 @@ func (l *loader) loadWebhooks(section document.Node, hooks map[string]Webhook) {
 		for i, tenant := range hook.Tenants {
 			l.tenant(at.Key("tenants").Index(i), tenant)
 		}
-		if l.checkAgents(at.Key("agents"), hook.Agents); slices.Contains(hook.Agents, "*") {
+		l.checkAgents(at.Key("agents"), hook.Agents)
+		if slices.Contains(hook.Agents, "*") {
 			hook.Agents = nil
 		}
 		hooks[name] = hook

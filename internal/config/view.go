@@ -83,7 +83,8 @@ func (f *finder) masker() func(string) string {
 		return variableDefault.ReplaceAllStringFunc(maskRandom(replacer.Replace(text)), func(match string) string {
 			var found finder
 			parts := variableDefault.FindStringSubmatch(match)
-			if found.setting(parts[1], parts[2]); len(found.values) > 0 {
+			found.setting(parts[1], parts[2])
+			if len(found.values) > 0 {
 				return "${" + parts[1] + ":-" + secret.Mask + "}"
 			}
 			return match

@@ -44,7 +44,8 @@ func observeGauges(meter metric.Meter, opts Options, running *atomic.Int64) erro
 	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		state := store.read()
 		// While the store is away its gauges are absent: a zero would tell an autoscaler to scale in.
-		if o.ObserveFloat64(storeUp, number(state != nil)); state != nil {
+		o.ObserveFloat64(storeUp, number(state != nil))
+		if state != nil {
 			usedBytes, limitBytes := opts.Queue.Memory()
 			o.ObserveFloat64(used, float64(usedBytes))
 			o.ObserveFloat64(limit, float64(limitBytes))
@@ -105,7 +106,8 @@ func (r *storeReader) read() *storeState {
 	defer cancel()
 	stats, statsErr := r.queue.Stats(ctx)
 	workers, workersErr := r.queue.Workers(ctx)
-	if r.asked, r.state = time.Now(), nil; statsErr == nil && workersErr == nil {
+	r.asked, r.state = time.Now(), nil
+	if statsErr == nil && workersErr == nil {
 		r.state = &storeState{stats, len(workers)}
 	}
 	return r.state

@@ -17,7 +17,8 @@ func (h logHandler) Handle(ctx context.Context, record slog.Record) error {
 	record = record.Clone()
 	span := callerSpan(ctx)
 	if info := runOf(ctx); info != nil {
-		if span = trace.SpanContextFromContext(ctx); !span.IsValid() {
+		span = trace.SpanContextFromContext(ctx)
+		if !span.IsValid() {
 			span = parseSpan(info.Traceparent)
 		}
 		named := false

@@ -47,7 +47,8 @@ func (t *Telemetry) Run(ctx context.Context, info worker.RunInfo) (context.Conte
 		}
 	}
 	return ctx, func(end *runnelv1.RunFinished) {
-		if t.meters.released(); end != nil {
+		t.meters.released()
+		if end != nil {
 			t.finish(&info, span, end)
 		}
 	}
@@ -98,7 +99,8 @@ func (t *Telemetry) mark(ctx context.Context, name string, began time.Time) {
 
 // finish leaves the run's error out, because it may quote the model's answer.
 func (t *Telemetry) finish(info *worker.RunInfo, span trace.Span, end *runnelv1.RunFinished) {
-	if t.meters.ended(info, end); span == nil {
+	t.meters.ended(info, end)
+	if span == nil {
 		return
 	}
 	span.SetAttributes(append(usageAttributes(end.GetUsage()), keyRunState.String(stateName(end.GetState())))...)
@@ -129,7 +131,8 @@ func (t *Telemetry) Model(ctx context.Context, provider, model string) (context.
 func (t *Telemetry) modelEnd(ctx context.Context, key modelKey, began time.Time, span trace.Span) func(worker.ModelOutcome) {
 	return func(outcome worker.ModelOutcome) {
 		errorType := modelError(outcome.Err, ctx.Err() != nil)
-		if t.meters.answered(modelKey{key.provider, key.model, errorType}, began, &outcome); span == nil {
+		t.meters.answered(modelKey{key.provider, key.model, errorType}, began, &outcome)
+		if span == nil {
 			return
 		}
 		span.SetAttributes(usageAttributes(outcome.Usage)...)
@@ -156,7 +159,8 @@ func (t *Telemetry) Tool(ctx context.Context, name, callID string) (meta map[str
 		meta = map[string]string{traceparentKey: traceparent}
 	}
 	return meta, func(state runnelv1.ToolCallState) {
-		if t.meters.called(toolKey{server, toolError(state)}, began); span != nil {
+		t.meters.called(toolKey{server, toolError(state)}, began)
+		if span != nil {
 			fail(span, toolError(state), "")
 			span.End()
 		}

@@ -95,7 +95,8 @@ func (t *Telemetry) protocol(signal string) string {
 	variable := "OTEL_" + signal + "_EXPORTER"
 	wanted := os.Getenv(variable) == "" && setting("ENDPOINT") != ""
 	for exporter := range strings.SplitSeq(strings.ToLower(os.Getenv(variable)), ",") {
-		switch exporter = strings.TrimSpace(exporter); exporter {
+		exporter = strings.TrimSpace(exporter)
+		switch exporter {
 		case "otlp":
 			wanted = true
 		case "", "none", "prometheus":

@@ -63,7 +63,8 @@ func observeRun(call context.Context, observer *telemetry.Telemetry) (meta map[s
 	ctx, ended := observer.Run(context.Background(), worker.RunInfo{ID: "run-1", Agent: "desk", Traceparent: observer.Traceparent(call), Created: time.Now(), First: true})
 	for turn := range 3 {
 		_, answered := observer.Model(ctx, "openai", "small")
-		if answered(worker.ModelOutcome{FirstDelta: time.Now(), Usage: usage}); turn < 2 {
+		answered(worker.ModelOutcome{FirstDelta: time.Now(), Usage: usage})
+		if turn < 2 {
 			var returned func(runnelv1.ToolCallState)
 			meta, returned = observer.Tool(ctx, "support__get_ticket", "call-1")
 			returned(runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED)

@@ -62,7 +62,8 @@ func run(prompt string) error {
 		request: &runnelv1.CreateRunRequest{Agent: "support-agent", Input: prompt, RequestId: rand.Text()},
 	}
 	for {
-		if err = f.follow(ctx); status.Code(err) != codes.Unavailable {
+		err = f.follow(ctx)
+		if status.Code(err) != codes.Unavailable {
 			return err
 		}
 		fmt.Fprintln(os.Stderr, "\nReconnecting:", status.Convert(err).Message())
@@ -107,7 +108,8 @@ func (f *follower) follow(ctx context.Context) error {
 			f.draft = ""
 			preview("")
 		case *runnelv1.Event_TurnFinished:
-			if preview(""); f.draft != "" {
+			preview("")
+			if f.draft != "" {
 				fmt.Println(visible(f.draft))
 			}
 			f.draft = ""

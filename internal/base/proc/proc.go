@@ -85,15 +85,18 @@ func (p *Process) start(pipes bool) (stderr *os.File, err error) {
 	var childIn, childOut, childErr *os.File
 	defer func() { closeFiles(childIn, childOut, childErr) }()
 
-	if stderr, childErr, err = os.Pipe(); err != nil {
+	stderr, childErr, err = os.Pipe()
+	if err != nil {
 		return nil, err
 	}
 	p.cmd.Stdout, p.cmd.Stderr = childErr, childErr
 	if pipes {
-		if childIn, p.Stdin, err = os.Pipe(); err != nil {
+		childIn, p.Stdin, err = os.Pipe()
+		if err != nil {
 			return stderr, err
 		}
-		if p.Stdout, childOut, err = os.Pipe(); err != nil {
+		p.Stdout, childOut, err = os.Pipe()
+		if err != nil {
 			return stderr, err
 		}
 		p.cmd.Stdin, p.cmd.Stdout = childIn, childOut

@@ -72,7 +72,8 @@ func findHeader(head []byte, needed []string) (header reading, err error) {
 	var lines []reading
 	for line := 1; line <= headerLines && len(head) > 0; {
 		r := readLine(head, line, needed)
-		if line += r.lines; len(r.cells) > 0 {
+		line += r.lines
+		if len(r.cells) > 0 {
 			lines = append(lines, r)
 		}
 		for range r.lines {
@@ -114,7 +115,8 @@ func ambiguity(lines []reading, at int, needed []string) error {
 func headerRow(line int, record []string) row {
 	r := row{line: line}
 	for i, name := range record[:filled(record)] {
-		if name = strings.TrimSpace(name); name == "" {
+		name = strings.TrimSpace(name)
+		if name == "" {
 			name = fmt.Sprint("column_", i+1)
 		}
 		r.cells = append(r.cells, newCell(name))
@@ -156,14 +158,16 @@ func (c *csvRows) read() (record []string, line int, err error) {
 	c.lines.taken = 0
 	if start, _ := c.text.Peek(64); c.reader.Comma == noSeparator && !bytes.HasPrefix(bytes.TrimLeft(start, " \t"), []byte(`"`)) {
 		text, err := c.text.ReadString('\n')
-		if c.line, c.offset = c.line+1, c.offset+1; errors.Is(err, errRowTooLong) {
+		c.line, c.offset = c.line+1, c.offset+1
+		if errors.Is(err, errRowTooLong) {
 			return nil, 0, fmt.Errorf("line %d: %w", c.line, err)
 		} else if text != "" && errors.Is(err, io.EOF) {
 			err = nil
 		}
 		return []string{strings.TrimSpace(text)}, c.line, err
 	}
-	if record, err = c.reader.Read(); err != nil {
+	record, err = c.reader.Read()
+	if err != nil {
 		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
 			c.line = bad.Line + c.offset
 		}
@@ -179,7 +183,8 @@ func (c *csvRows) next() (row, error) {
 	var line int
 	for filled(record) == 0 {
 		var err error
-		if record, line, err = c.read(); err != nil {
+		record, line, err = c.read()
+		if err != nil {
 			return row{}, err
 		}
 	}

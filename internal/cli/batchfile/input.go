@@ -106,7 +106,8 @@ func Check(file io.Reader, opts Options) (Summary, error) {
 			}
 			err = problemf(line, "the custom_id %q is already on line %d", item.GetCustomId(), first)
 		}
-		if count++; count <= maxProblems {
+		count++
+		if count <= maxProblems {
 			problems = append(problems, fmt.Errorf("%s: %w", opts.Name, err))
 		}
 		return nil
@@ -132,7 +133,8 @@ func Read(file io.Reader, opts Options, visit func(*runnelv1.BatchItem) error) (
 		if err == nil {
 			err = visit(item)
 		}
-		if count++; err == nil && count == opts.Limit {
+		count++
+		if err == nil && count == opts.Limit {
 			return enough
 		}
 		return err
@@ -226,7 +228,8 @@ func (l *lineReader) Read(p []byte) (int, error) {
 		return 0, errRowTooLong
 	}
 	n, err := l.source.Read(p)
-	if l.taken += n; l.oldMac {
+	l.taken += n
+	if l.oldMac {
 		copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
 	}
 	return n, err

@@ -38,7 +38,8 @@ type Writer struct {
 func NewWriter(out io.Writer, format Format, columns []string) (w *Writer, err error) {
 	w = &Writer{out: bufio.NewWriterSize(out, 64<<10), columns: columns}
 	if format == CSV {
-		if w.spool, err = TempFile(); err != nil {
+		w.spool, err = TempFile()
+		if err != nil {
 			return nil, err
 		}
 		w.spooled = bufio.NewWriterSize(w.spool, 64<<10)

@@ -50,7 +50,8 @@ func newCell(name string) cell {
 func members(object string) (cells []cell) {
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
 		c := cell{name: name.Str}
-		if c.text, c.json = value.Str, value.Raw; value.Type != gjson.String && value.Type != gjson.Null {
+		c.text, c.json = value.Str, value.Raw
+		if value.Type != gjson.String && value.Type != gjson.Null {
 			c.text = value.Raw
 		}
 		cells = append(cells, c)
@@ -70,7 +71,8 @@ func appendObject(b *bytes.Buffer, cells []cell) {
 	}
 	b.WriteByte('{')
 	for _, c := range cells {
-		if put(c.name, ':'); c.json == "" {
+		put(c.name, ':')
+		if c.json == "" {
 			put(c.text, ',')
 		} else {
 			put(json.RawMessage(c.json), ',')
@@ -90,7 +92,8 @@ func (r row) find(name string) (cell, bool) {
 	i := slices.IndexFunc(r.cells, func(c cell) bool { return c.name == name })
 	if i < 0 {
 		key := keyOf(name)
-		if i = slices.IndexFunc(r.cells, func(c cell) bool { return c.key == key }); i < 0 {
+		i = slices.IndexFunc(r.cells, func(c cell) bool { return c.key == key })
+		if i < 0 {
 			return cell{}, false
 		}
 	}

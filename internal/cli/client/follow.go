@@ -57,7 +57,8 @@ func (f *Follower) Follow(ctx context.Context, handle func(*runnelv1.Event) erro
 			}
 			f.Heard()
 			f.RunID, f.After = event.GetRunId(), event.GetSequence()
-			if handled = handle(event); handled != nil || event.GetRunFinished() != nil {
+			handled = handle(event)
+			if handled != nil || event.GetRunFinished() != nil {
 				return nil
 			}
 		}

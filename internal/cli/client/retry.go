@@ -61,7 +61,8 @@ func (l *Link) Persist(ctx context.Context, call func() error) error {
 		case !Unavailable(err) || !l.Reached:
 			return err
 		case l.down.IsZero():
-			if l.down, failures = time.Now(), 0; l.OnOutage != nil {
+			l.down, failures = time.Now(), 0
+			if l.OnOutage != nil {
 				l.OnOutage()
 			}
 		case time.Since(l.down) > l.Patience:

@@ -85,7 +85,8 @@ func Start(ctx context.Context, model string, opts app.Options) (*Demo, error) {
 
 func (d *Demo) configure(outside net.Addr, model string) (*config.Config, error) {
 	cfg, err := config.Parse(fmt.Appendf(nil, configuration, outside, Agent, ScriptedModel), "demo.yaml")
-	if d.Model = ScriptedModel; err != nil || model == "" {
+	d.Model = ScriptedModel
+	if err != nil || model == "" {
 		return cfg, err
 	}
 	if !strings.Contains(model, "/") {

@@ -39,7 +39,8 @@ func Parse(data []byte, filename string, scope Scope) (*agent.Definition, error)
 	}
 	var file chainFile
 	root := doc.Root()
-	if root.Decode(&file); root.OK() && len(file.Tasks) == 0 {
+	root.Decode(&file)
+	if root.OK() && len(file.Tasks) == 0 {
 		root.Key("tasks").Errorf("a chain needs at least one task")
 	}
 	if file.ID == "" {
@@ -84,7 +85,8 @@ func (l *loader) declare(nodes []document.Node) []*task {
 			at = at.Named(fmt.Sprintf("task %q", id))
 		}
 		t := &task{at: at}
-		if at.Decode(&t.taskFile); !at.IsMapping() {
+		at.Decode(&t.taskFile)
+		if !at.IsMapping() {
 			continue
 		}
 		switch {

@@ -40,7 +40,8 @@ func Models(def *agent.Definition, runModel string) (models []string) {
 			continue
 		}
 		for _, ref := range append([]string{"/" + cmp.Or(expand(t.Model), runName)}, t.Fallbacks...) {
-			if ref = expand(ref); strings.HasPrefix(ref, "/") {
+			ref = expand(ref)
+			if strings.HasPrefix(ref, "/") {
 				ref = cmp.Or(expand(t.Provider), runProvider) + ref
 			}
 			if provider, name, _ := strings.Cut(ref, "/"); provider != "" && name != "" && !hasMacro(ref) {
@@ -60,7 +61,8 @@ func modelVariable(def *agent.Definition, runModel, expression string) string {
 	if other, isVariable := strings.CutPrefix(otherwise, "var:"); isVariable {
 		otherwise = modelVariable(def, runModel, other)
 	}
-	if name = strings.TrimSpace(name); !agent.IsBuiltinVariable(name) {
+	name = strings.TrimSpace(name)
+	if !agent.IsBuiltinVariable(name) {
 		return otherwise
 	}
 	if strings.HasPrefix(name, "alt") && len(def.Fallbacks) > 0 {

@@ -102,7 +102,8 @@ func (l *loader) hide(t *task, allowed agent.Selector) agent.Selector {
 		}
 		if tool != "" {
 			l.restricted(at, server)
-			if out = append(out, "!"+server+"__"+tool); slices.Contains(l.Servers, server) {
+			out = append(out, "!"+server+"__"+tool)
+			if slices.Contains(l.Servers, server) {
 				continue
 			}
 		}
@@ -135,7 +136,8 @@ func (l *loader) split(name string) (server, tool string) {
 	}
 	if server == "" {
 		var ok bool
-		if server, tool, ok = strings.Cut(name, "__"); !ok {
+		server, tool, ok = strings.Cut(name, "__")
+		if !ok {
 			server, tool, _ = strings.Cut(name, ".")
 		}
 	}
@@ -163,7 +165,8 @@ func (l *loader) refusePolicies(tasks []*task) {
 				if len(policy) == 0 {
 					continue
 				}
-				if l.restricted(at, server); used[server] {
+				l.restricted(at, server)
+				if used[server] {
 					at.Errorf("Runnel cannot enforce this policy: restrict the server in its own settings, or with the agent's tools and ask, then remove it")
 				}
 			}

@@ -48,7 +48,8 @@ var (
 
 func (l *loader) transition(t *task, out *agent.Task) {
 	at := t.at.Key("transition")
-	if out.OnFailure = t.Transition.OnFailure; out.OnFailure == end {
+	out.OnFailure = t.Transition.OnFailure
+	if out.OnFailure == end {
 		at.Key("on_failure").Errorf("must name a task; without it a failure ends the chain")
 	} else if out.OnFailure != "" {
 		l.ids.check(at.Key("on_failure"), "task", out.OnFailure)
@@ -76,7 +77,8 @@ func (l *loader) branch(at document.Node, b branchFile, of *task) agent.Branch {
 		at.Key("operator").Unknown("operator", b.Operator, slices.Sorted(maps.Keys(operators)))
 	case agent.Default:
 	case agent.Greater, agent.Less:
-		if out.When = strings.TrimSpace(b.When); !number.MatchString(out.When) {
+		out.When = strings.TrimSpace(b.When)
+		if !number.MatchString(out.When) {
 			when.Errorf("expected a number")
 		}
 	case agent.InRange:

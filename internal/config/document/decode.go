@@ -71,7 +71,8 @@ func (n Node) decode(v reflect.Value, tag reflect.StructTag) {
 // item decodes an item of a list or mapping. An empty one still lacks its required fields.
 func (n Node) item(t reflect.Type, tag reflect.StructTag) reflect.Value {
 	v := reflect.New(t).Elem()
-	if n.decode(v, tag); !n.Present() && n.OK() && t.Kind() == reflect.Struct && t != nodeType {
+	n.decode(v, tag)
+	if !n.Present() && n.OK() && t.Kind() == reflect.Struct && t != nodeType {
 		n.require(t)
 	}
 	return v
@@ -139,7 +140,8 @@ func (n Node) decodeScalar(v reflect.Value, text string, tag reflect.StructTag) 
 			v.SetString(text)
 		}
 	case v.Kind() == reflect.Bool:
-		if v.SetBool(strings.EqualFold(text, "true")); !v.Bool() && !strings.EqualFold(text, "false") {
+		v.SetBool(strings.EqualFold(text, "true"))
+		if !v.Bool() && !strings.EqualFold(text, "false") {
 			n.Errorf("expected true or false")
 		}
 	case v.Type() == durationType:

@@ -56,12 +56,14 @@ func Parse(data []byte, file string) (*Document, error) {
 	d.Text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	line := 0
 	for text := range bytes.Lines(d.Text) {
-		if line++; !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		line++
+		if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 			return nil, d.fatal(line, "this is not UTF-8 text: save the file as UTF-8")
 		}
 	}
 	// JSON has a parser of its own because YAML's refuses some of it, such as surrogate pairs.
-	if d.JSON = strings.EqualFold(filepath.Ext(file), ".json") || json.Valid(d.Text); d.JSON {
+	d.JSON = strings.EqualFold(filepath.Ext(file), ".json") || json.Valid(d.Text)
+	if d.JSON {
 		err = d.parseJSON()
 	} else {
 		err = d.parseYAML()
@@ -135,7 +137,8 @@ func (d *Document) syntaxError(err error) error {
 
 // inspect refuses what would be misread or never finish being read.
 func (d *Document) inspect(n *yaml.Node, depth int, budget *int) error {
-	if *budget--; *budget < 0 || depth > maxDepth {
+	*budget--
+	if *budget < 0 || depth > maxDepth {
 		return d.fatal(n.Line, "the file is too large or too deeply nested, counting what its aliases stand for")
 	}
 	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") {

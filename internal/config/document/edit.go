@@ -80,7 +80,8 @@ func (d *Document) DeleteItem(path []string, index int) ([]byte, error) {
 		end = withoutTrailer(lines, min(end, list.Content[index+1].Line-1))
 	}
 	start := min(max(list.Content[index].Line-1, 0), end)
-	if list.Content = slices.Delete(list.Content, index, index+1); len(list.Content) == 0 && list.Style == 0 && !d.JSON {
+	list.Content = slices.Delete(list.Content, index, index+1)
+	if len(list.Content) == 0 && list.Style == 0 && !d.JSON {
 		list.Kind, list.Tag = yaml.ScalarNode, "!!null"
 	}
 	return d.render(slices.Delete(lines, start, end))
@@ -181,7 +182,8 @@ func encode(v reflect.Value) *yaml.Node {
 			n.Content = append(n.Content, scalar("!!str", key.String()), encode(v.MapIndex(key)))
 		}
 	case v.Kind() == reflect.Slice:
-		if n.Kind = yaml.SequenceNode; v.Type().Elem().Kind() == reflect.String {
+		n.Kind = yaml.SequenceNode
+		if v.Type().Elem().Kind() == reflect.String {
 			n.Style = yaml.FlowStyle
 		}
 		for i := range v.Len() {

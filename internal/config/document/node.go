@@ -20,7 +20,8 @@ type Node struct {
 }
 
 func (n Node) at(value *yaml.Node, line int) Node {
-	if n.value = value; value != nil {
+	n.value = value
+	if value != nil {
 		n.line = max(line, 1)
 		if value.Alias != nil {
 			n.value = value.Alias

@@ -71,7 +71,8 @@ func structSchema(t reflect.Type) map[string]any {
 		if doc := field.Tag.Get("doc"); doc != "" {
 			property["description"] = doc
 		}
-		if properties[name] = property; field.Tag.Get("required") != "" {
+		properties[name] = property
+		if field.Tag.Get("required") != "" {
 			required = append(required, name)
 			schema["required"] = required
 		}

@@ -176,7 +176,8 @@ func (g *gate) run() {
 			again = time.After(poll / 5)
 			continue
 		}
-		if again = nil; g.settle(demand, grant) {
+		again = nil
+		if g.settle(demand, grant) {
 			wait := poll
 			if grant.Wait > 0 {
 				wait = min(grant.Wait+rand.N(grant.Wait/4+1), poll) // so that workers do not come back in step
@@ -208,7 +209,8 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 	if g.refusal == demand.Refusal {
 		g.refusal = nil
 	}
-	if g.struck = grant.Struck; g.refusal != nil {
+	g.struck = grant.Struck
+	if g.refusal != nil {
 		return true // the grant is older than a refusal, whose report follows at once
 	}
 	g.message = grant.Message

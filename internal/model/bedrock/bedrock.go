@@ -108,7 +108,8 @@ func (e *events) write(message eventstream.Message) error {
 		data = exception(cmp.Or(header(":exception-type"), header(":error-code")), header(":error-message"), data)
 	} else if name == "chunk" { // an event of the model's own protocol
 		var err error
-		if data, err = base64.StdEncoding.DecodeString(gjson.GetBytes(data, "bytes").Str); err != nil {
+		data, err = base64.StdEncoding.DecodeString(gjson.GetBytes(data, "bytes").Str)
+		if err != nil {
 			return wire.Fail(model.Transient, "the stream holds a malformed event: %v", err)
 		}
 	}

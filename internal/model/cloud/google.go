@@ -30,7 +30,8 @@ func googleSource(account Account) source {
 		address.Path, address.RawPath = apiVersion.ReplaceAllString(address.Path, ""), "" // each API has its own
 		c, project := &Credential{Address: address}, account.Project
 		if !account.Preset {
-			if project, err = signInToGoogle(ctx, account, c); err != nil {
+			project, err = signInToGoogle(ctx, account, c)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -79,10 +80,12 @@ func signInToGoogle(ctx context.Context, account Account, c *Credential) (projec
 	if account.Project != "" {
 		return account.Project, nil
 	}
-	if project, err = found.ProjectID(ctx); err != nil {
+	project, err = found.ProjectID(ctx)
+	if err != nil {
 		return "", googleFailure(err)
 	}
-	if project = cmp.Or(project, payer); !ProjectName.MatchString(project) {
+	project = cmp.Or(project, payer)
+	if !ProjectName.MatchString(project) {
 		return "", refused("no Google Cloud project is set: set GOOGLE_CLOUD_PROJECT, or the provider's project")
 	}
 	return project, nil

@@ -192,7 +192,8 @@ func (d *decoder) keepNative() {
 	d.endPlain()
 	blocks := make([]wire.Block, len(d.parts))
 	for i, p := range d.parts {
-		if blocks[i].Call = p.Call != nil; p.Call != nil && p.Signature == "" {
+		blocks[i].Call = p.Call != nil
+		if p.Call != nil && p.Signature == "" {
 			continue
 		}
 		j := new(wire.JSON).Raw("{")

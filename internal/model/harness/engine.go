@@ -159,7 +159,8 @@ func (s *step) restart(ctx context.Context) (err error) {
 		Harness: s.harness, program: s.program, messages: s.conversation,
 		model: s.setup.model, system: s.setup.system, reasoning: s.setup.reasoning,
 	}
-	if s.process, err = s.cli.start(ctx, l, tools); err != nil {
+	s.process, err = s.cli.start(ctx, l, tools)
+	if err != nil {
 		return fmt.Errorf("could not start: %w", err)
 	}
 	return nil
@@ -209,7 +210,8 @@ func (s *step) relayTurn(ctx context.Context) (answered bool, err error) {
 			s.found = append(s.found, model.Call{ID: call.ID, Name: name, Arguments: call.Arguments})
 		}
 	}
-	if s.calls = len(s.found); s.calls > 0 {
+	s.calls = len(s.found)
+	if s.calls > 0 {
 		s.messages += 1 + s.calls
 	}
 	s.process.expect(s.found)

@@ -34,7 +34,8 @@ func newHome() (*home, error) {
 }
 
 func (h *home) tryLock() (err error) {
-	if h.lock, err = os.OpenFile(h.path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0); err != nil {
+	h.lock, err = os.OpenFile(h.path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	if err != nil {
 		return err
 	}
 	return syscall.Flock(int(h.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)

@@ -31,10 +31,12 @@ func (c *cli) start(ctx context.Context, l *launch, tools []listedTool) (_ *proc
 			p.stop()
 		}
 	}()
-	if p.home, err = newHome(); err != nil {
+	p.home, err = newHome()
+	if err != nil {
 		return nil, err
 	}
-	if p.bridge, err = openBridge(tools, c.callID); err != nil {
+	p.bridge, err = openBridge(tools, c.callID)
+	if err != nil {
 		return nil, err
 	}
 	l.home, l.dir, l.url, l.token, l.hasTools = p.home.path, cmp.Or(l.Dir, p.home.path+"/work"), p.url, p.token, len(tools) > 0

@@ -53,7 +53,8 @@ func (p *pattern) fill(data []byte) bool {
 		return false
 	}
 	text, rest := cutPlain(rest)
-	if rest, ok = bytes.CutPrefix(rest, p.after); !ok || p.padded && !isPadding(rest) || !p.padded && len(rest) > 0 {
+	rest, ok = bytes.CutPrefix(rest, p.after)
+	if !ok || p.padded && !isPadding(rest) || !p.padded && len(rest) > 0 {
 		return false
 	}
 	*p.field = string(text)

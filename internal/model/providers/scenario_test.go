@@ -34,7 +34,8 @@ func TestTextAndReasoningStream(t *testing.T) {
 		req.System, req.MaxTokens, req.Temperature, req.CacheKey = "Be brief.", 99, new(0.25), strings.Repeat("k", 80)
 		var deltas []model.Delta
 		resp, err := to.at(t, server).Stream(t.Context(), req, func(d model.Delta) {
-			if deltas = append(deltas, d); !d.Reasoning {
+			deltas = append(deltas, d)
+			if !d.Reasoning {
 				received <- struct{}{}
 			}
 		})

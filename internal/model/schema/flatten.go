@@ -36,7 +36,8 @@ func flatten(raw string) (object, error) {
 	}
 	root.set("properties", properties.String())
 	if f.visited > 1 {
-		if root, err = removeBranches(root); err != nil {
+		root, err = removeBranches(root)
+		if err != nil {
 			return nil, err
 		}
 		root.remove("$ref", "discriminator", "required")
@@ -87,7 +88,8 @@ type flattener struct {
 
 // visit gathers the properties of a branch, and returns the names, as JSON, that it always requires.
 func (f *flattener) visit(o object) ([]string, error) {
-	if f.visited++; f.visited > maxBranches {
+	f.visited++
+	if f.visited > maxBranches {
 		return nil, errors.New("its root is circular or has too many branches")
 	}
 	if o.get("type") != "" && !o.allows("object") {
@@ -151,7 +153,8 @@ func (f *flattener) union(branches []string) ([]string, error) {
 	if len(branches) > 0 && choices == nil {
 		return nil, errNotObject
 	}
-	if choices = slices.Compact(choices); len(choices) > 1 {
+	choices = slices.Compact(choices)
+	if len(choices) > 1 {
 		f.notes = append(f.notes, "Give one of these sets of properties: "+strings.Join(choices, " or ")+".")
 	}
 	return common, nil
@@ -165,7 +168,8 @@ func resolve(document, ref string) (string, error) {
 		return "", fmt.Errorf("the reference %q cannot be followed", ref)
 	}
 	for step := range strings.SplitSeq(pointer[2:], "/") {
-		if document = gjson.Get(document, gjson.Escape(pointerEscapes.Replace(step))).Raw; document == "" {
+		document = gjson.Get(document, gjson.Escape(pointerEscapes.Replace(step))).Raw
+		if document == "" {
 			return "", fmt.Errorf("the reference %q leads nowhere", ref)
 		}
 	}

@@ -45,7 +45,8 @@ func ForOutput(original []byte, d Dialect) Output {
 	out = adaptOutput(strings.TrimSpace(key.schema), d)
 	outputs.Lock()
 	defer outputs.Unlock()
-	if outputs.bytes += len(original); outputs.adapted == nil || outputs.bytes > maxCachedBytes {
+	outputs.bytes += len(original)
+	if outputs.adapted == nil || outputs.bytes > maxCachedBytes {
 		outputs.adapted, outputs.bytes = map[outputKey]Output{}, len(original)
 	}
 	outputs.adapted[key] = out
@@ -73,7 +74,8 @@ func adaptOutput(raw string, d Dialect) Output {
 		if recursive(root) {
 			return Output{}
 		}
-		if raw, err = rewrite(raw, 0, closeForAnthropic); err != nil || tooComplexForAnthropic(raw) {
+		raw, err = rewrite(raw, 0, closeForAnthropic)
+		if err != nil || tooComplexForAnthropic(raw) {
 			return Output{}
 		}
 	case Gemini:

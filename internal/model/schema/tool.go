@@ -133,7 +133,8 @@ func check(raw string) error {
 	c.UseLoader(jsonschema.SchemeURLLoader{}) // a schema names no file for us to read
 	// Patterns are the provider's to run, and may use syntax that Go lacks.
 	c.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return anyText, nil })
-	if err = c.AddResource(location, doc); err == nil {
+	err = c.AddResource(location, doc)
+	if err == nil {
 		_, err = c.Compile(location)
 	}
 	if err != nil {

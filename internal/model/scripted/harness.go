@@ -64,7 +64,8 @@ func (x *claudeCode) read(c *Conversation) error {
 	})
 	for i, tool := range c.Tools {
 		var bridged bool
-		if c.Tools[i].Name, bridged = strings.CutPrefix(tool.Name, bridgePrefix); !bridged {
+		c.Tools[i].Name, bridged = strings.CutPrefix(tool.Name, bridgePrefix)
+		if !bridged {
 			x.builtins = append(x.builtins, tool.Name)
 		}
 	}
@@ -82,7 +83,8 @@ func claudeBlocks(content any) []object {
 	}
 	blocks := objects(content)
 	for _, block := range blocks {
-		if delete(block, "cache_control"); block["content"] != nil {
+		delete(block, "cache_control")
+		if block["content"] != nil {
 			block["content"] = claudeBlocks(block["content"])
 		}
 	}

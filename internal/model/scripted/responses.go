@@ -58,7 +58,8 @@ func (x *responses) read(c *Conversation) error {
 	case len(x.CacheKey) > 64:
 		return errors.New("prompt_cache_key is longer than 64 characters")
 	case x.MaxOutputTokens != nil:
-		if c.MaxTokens = *x.MaxOutputTokens; c.MaxTokens < 16 {
+		c.MaxTokens = *x.MaxOutputTokens
+		if c.MaxTokens < 16 {
 			return errors.New("max_output_tokens is below 16")
 		}
 	}

@@ -121,7 +121,8 @@ func (c *Client) Fetch(ctx context.Context, path string, body []byte) ([]byte, e
 func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder) (status int, err error) {
 	sends := 0
 	open := func() (io.ReadCloser, error) {
-		if sends++; sends > maxSends {
+		sends++
+		if sends > maxSends {
 			return nil, errors.New("the server keeps closing connections without a reply")
 		}
 		return io.NopCloser(bytes.NewReader(body)), nil

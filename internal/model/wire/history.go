@@ -99,7 +99,8 @@ func (h *history) endUserSide() {
 
 func (h *history) assistant(m model.Message) {
 	if blank(m.Text) {
-		if m.Text = ""; len(m.Calls) == 0 {
+		m.Text = ""
+		if len(m.Calls) == 0 {
 			return
 		}
 	}
@@ -117,7 +118,8 @@ func (h *history) result(m model.Message) {
 	}
 	var media []model.Media
 	m.Text, media = h.sortMedia(m)
-	if m.Media = nil; len(media) > 0 && blank(m.Text) {
+	m.Media = nil
+	if len(media) > 0 && blank(m.Text) {
 		m.Text = "(see the attachments)"
 	}
 	for _, one := range media {

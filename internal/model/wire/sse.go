@@ -146,7 +146,8 @@ func (r *eventReader) fill() error {
 	var n int
 	n, r.err = r.src.Read(r.buf)
 	r.unread = r.buf[:n]
-	if r.total += n; r.total > maxStream {
+	r.total += n
+	if r.total > maxStream {
 		return Fail(model.Rejected, "the reply is larger than %d MiB", maxStream>>20)
 	}
 	return nil

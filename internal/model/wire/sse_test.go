@@ -38,7 +38,8 @@ func plainEvents(stream string) (events [][2]string) {
 	var data []string
 	for _, line := range lines[:len(lines)-1] {
 		key, value, _ := strings.Cut(line, ":")
-		switch value = strings.TrimPrefix(value, " "); {
+		value = strings.TrimPrefix(value, " ")
+		switch {
 		case line == "":
 			if joined := strings.Join(data, "\n"); joined != "" {
 				events = append(events, [2]string{name, strings.ToValidUTF8(joined, "\uFFFD")})

@@ -76,7 +76,8 @@ func (t *Turn) sortText(s string) {
 			t.findClosing("")
 		}
 	case afterBlock:
-		if s = strings.TrimLeftFunc(s, unicode.IsSpace); s != "" {
+		s = strings.TrimLeftFunc(s, unicode.IsSpace)
+		if s != "" {
 			b.phase = atStart
 			t.findOpening(s)
 		}

@@ -89,7 +89,8 @@ func (a *Authenticator) Reload(cfg *config.Config) (err error) {
 		next.subjects[cert.Subject] = &api.Identity{Name: cert.Subject, Tenant: cert.Tenant, Scopes: cert.Scopes}
 	}
 	if len(next.subjects) > 0 {
-		if next.authorities, err = trust.Authorities(cfg.TLS.ClientCA); err != nil {
+		next.authorities, err = trust.Authorities(cfg.TLS.ClientCA)
+		if err != nil {
 			return fmt.Errorf("tls.client_ca: %w", err)
 		}
 	}
@@ -105,7 +106,8 @@ func (a *Authenticator) Reload(cfg *config.Config) (err error) {
 		}
 		next.tokens = newTokens(*jwt, after, cfg.Tenants != nil)
 	}
-	if a.rules.Store(next); before != nil && before != after {
+	a.rules.Store(next)
+	if before != nil && before != after {
 		before.close()
 	}
 	return nil

@@ -30,12 +30,14 @@ func (t *TLS) Load(cfg *config.Config) error {
 	}
 	next := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{cert}, NextProtos: []string{"h2", "http/1.1"}}
 	if cfg.TLS.ClientCA != "" {
-		if next.ClientCAs, err = trust.Authorities(cfg.TLS.ClientCA); err != nil {
+		next.ClientCAs, err = trust.Authorities(cfg.TLS.ClientCA)
+		if err != nil {
 			return fmt.Errorf("tls.client_ca: %w", err)
 		}
 		// Where certificates are credentials, a caller may bring a key or a token instead. Where
 		// they are not, the authority can only be meant as a gate for every connection.
-		if next.ClientAuth = tls.RequireAndVerifyClientCert; len(cfg.Auth.ClientCerts) > 0 {
+		next.ClientAuth = tls.RequireAndVerifyClientCert
+		if len(cfg.Auth.ClientCerts) > 0 {
 			next.ClientAuth = tls.VerifyClientCertIfGiven
 		}
 	}

@@ -128,7 +128,8 @@ func (r *aofReader) command() (name string, err error) {
 			name = string(bytes.ToUpper(text))
 		}
 		skipped, err := r.in.Discard(size + len("\r\n"))
-		if r.offset += int64(skipped); err != nil {
+		r.offset += int64(skipped)
+		if err != nil {
 			return "", err
 		}
 		r.next = r.offset

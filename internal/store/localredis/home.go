@@ -57,7 +57,8 @@ func (h *home) take(ctx context.Context) (err error) {
 	if err := os.Chmod(h.data, 0o700); err != nil {
 		return err
 	}
-	if h.lock, err = os.OpenFile(filepath.Join(h.data, "lock"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+	h.lock, err = os.OpenFile(filepath.Join(h.data, "lock"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
 	}
 	if err := awaitFree(ctx, ownerWait, "another Runnel", h.tryLock); err != nil {
@@ -126,7 +127,8 @@ func makeTempDir() (string, error) {
 }
 
 func (h *home) makePrivate() (err error) {
-	if h.private, err = makeTempDir(); err != nil {
+	h.private, err = makeTempDir()
+	if err != nil {
 		return err
 	}
 	if err := h.lock.Truncate(0); err != nil {

@@ -116,7 +116,8 @@ func (c *Clients) Events(t testing.TB, id string, until func(*runnelv1.Event) bo
 			return events
 		}
 		require.NoError(t, err)
-		if events = append(events, event); until != nil && until(event) {
+		events = append(events, event)
+		if until != nil && until(event) {
 			return events
 		}
 	}

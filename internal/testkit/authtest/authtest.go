@@ -55,7 +55,8 @@ func (c *Cert) IssueUntil(t testing.TB, expiry time.Time, commonName string, uri
 // or not the server says that it would accept it.
 func (c *Cert) Client(own *Cert) *tls.Config {
 	settings := &tls.Config{RootCAs: x509.NewCertPool()}
-	if settings.RootCAs.AddCert(c.Leaf); own != nil {
+	settings.RootCAs.AddCert(c.Leaf)
+	if own != nil {
 		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own.Certificate, nil }
 	}
 	return settings

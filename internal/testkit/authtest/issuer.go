@@ -31,7 +31,8 @@ func NewIssuer(t testing.TB) *Issuer {
 	issuer := new(Issuer)
 	issuer.Rotate()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if issuer.Fetches.Add(1); issuer.Down.Load() {
+		issuer.Fetches.Add(1)
+		if issuer.Down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}

@@ -263,7 +263,8 @@ func (r *Run) replay(ctx context.Context, after int) (events Stream, err error) 
 		stream, err := frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: r.id, AfterSequence: int64(after)})
 		for err == nil {
 			var event *runnelv1.Event
-			if event, err = stream.Recv(); err == nil {
+			event, err = stream.Recv()
+			if err == nil {
 				events = append(events, event)
 			}
 		}

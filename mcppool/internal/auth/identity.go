@@ -95,7 +95,8 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	g.report(reply.Secret)
 
 	id := &identity{Client: Client{ClientID: reply.ID}, registered: true, scopes: union(scopes)}
-	switch method = cmp.Or(reply.Method, method); method {
+	method = cmp.Or(reply.Method, method)
+	switch method {
 	case none:
 	case basic:
 		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInHeader

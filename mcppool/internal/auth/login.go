@@ -144,7 +144,8 @@ func (s *SignIns) Remove(ctx context.Context, account Account) (found bool, err 
 // SignOut removes the sign-in, and then asks the authorization server to revoke it.
 func (s *Stored) SignOut(ctx context.Context) (out SignedOut, err error) {
 	r, unreadable := s.load(ctx, s.account)
-	if out.Found, err = s.signIns.Remove(ctx, s.account); err != nil {
+	out.Found, err = s.signIns.Remove(ctx, s.account)
+	if err != nil {
 		return out, err
 	}
 	if r != nil {

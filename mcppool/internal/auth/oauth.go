@@ -86,7 +86,8 @@ func (o *OAuth) fetch(ctx context.Context, challenge map[string]string) (*oauth2
 	found := &endpoint{issuer: o.client.Issuer, tokenURL: o.client.TokenURL, resource: o.resource}
 	if found.tokenURL == "" {
 		var err error
-		if found, err = o.discover(ctx, challenge["resource_metadata"]); err != nil {
+		found, err = o.discover(ctx, challenge["resource_metadata"])
+		if err != nil {
 			return nil, err
 		}
 	}

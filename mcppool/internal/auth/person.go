@@ -192,7 +192,8 @@ func (p *Person) fetch(ctx context.Context, challenge map[string]string, wanted 
 		scopes = union(p.scopes, found.scopesFor(challenge), wanted)
 	}
 	if p.identity == nil {
-		if p.identity, err = p.identifyFor(ctx, found, scopes); err != nil {
+		p.identity, err = p.identifyFor(ctx, found, scopes)
+		if err != nil {
 			return nil, err
 		}
 	}

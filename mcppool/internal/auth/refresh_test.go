@@ -57,7 +57,8 @@ func TestAClaimIsTakenOverOnlyAfterAnUnbrokenWatch(t *testing.T) {
 	// Every second reading meets an outage, during which the claim's holder could not have written either.
 	away := true
 	store.onLoad = func() error {
-		if away = !away; away {
+		away = !away
+		if away {
 			return errors.New("away")
 		}
 		return nil

@@ -61,7 +61,8 @@ func describe(code, description string) string {
 	var words []string
 	size := 0
 	for word := range strings.FieldsSeq(description) {
-		if size += len(word) + 1; size > maxDescription {
+		size += len(word) + 1
+		if size > maxDescription {
 			words = append(words, "...")
 			break
 		}

@@ -160,7 +160,8 @@ func (p *Person) ask(authorizationURL string) (redirectedTo string, err error) {
 	}
 	ctx, cancel := context.WithTimeoutCause(p.asking, signInTimeout, fmt.Errorf("nobody answered within %v", signInTimeout))
 	defer cancel()
-	if redirectedTo, err = p.client.SignIn.Authorize(ctx, authorizationURL); err != nil {
+	redirectedTo, err = p.client.SignIn.Authorize(ctx, authorizationURL)
+	if err != nil {
 		return "", cmp.Or(context.Cause(ctx), err) // Callers would take ctx's own error for that of theirs.
 	}
 	return redirectedTo, nil

@@ -64,7 +64,8 @@ func (x *exchange) report(report Progress) {
 	if x.ended {
 		return
 	}
-	if x.reports = append(x.reports, report); len(x.reports) > maxQueuedReports {
+	x.reports = append(x.reports, report)
+	if len(x.reports) > maxQueuedReports {
 		x.reports = x.reports[1:]
 	}
 	if !x.reporting {
@@ -114,7 +115,8 @@ func (c *Conn) elicit(ctx context.Context, request transport.JSONRPCRequest) (js
 	x := exchangeOf(ctx)
 	if x == nil {
 		var err error
-		if x, err = c.asker(); err != nil {
+		x, err = c.asker()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -177,7 +179,8 @@ func (x *exchange) beginAsking() bool {
 func (x *exchange) endAsking() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.asking--; x.asking == 0 && !x.ended && x.timer != nil {
+	x.asking--
+	if x.asking == 0 && !x.ended && x.timer != nil {
 		x.timer.Reset(x.Timeout)
 	}
 	x.callbacks.Done()

@@ -60,7 +60,8 @@ func (s *stdio) readLongLine(reader *bufio.Reader, start []byte) ([]byte, error)
 	for errors.Is(err, bufio.ErrBufferFull) {
 		chunk, err = reader.ReadSlice('\n')
 		tail = append(tail[max(0, len(tail)-edgeBytes):], chunk[max(0, len(chunk)-edgeBytes):]...)
-		if size += int64(len(chunk)); size <= maxMessageBytes {
+		size += int64(len(chunk))
+		if size <= maxMessageBytes {
 			chunks = append(chunks, bytes.Clone(chunk))
 		} else {
 			chunks = chunks[:1:1]

@@ -105,7 +105,8 @@ func (rt roundTripper) authorize(request *http.Request, x *exchange) (*http.Resp
 	}
 	if request.GetBody != nil {
 		request = request.WithContext(request.Context())
-		if request.Body, err = request.GetBody(); err != nil {
+		request.Body, err = request.GetBody()
+		if err != nil {
 			return nil, err
 		}
 	}

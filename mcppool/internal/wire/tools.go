@@ -42,7 +42,8 @@ func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 		case err != nil:
 			return nil, err
 		}
-		if size += int64(len(raw)); size > maxMessageBytes {
+		size += int64(len(raw))
+		if size > maxMessageBytes {
 			return nil, ErrTooLarge
 		}
 		page := gjson.ParseBytes(rawjson.Repair(raw))
