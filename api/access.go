@@ -34,7 +34,9 @@ type Authenticator interface {
 
 // has reports whether the caller has one of the scopes. admin includes all.
 func (i *Identity) has(scopes ...string) bool {
-	return slices.ContainsFunc(i.Scopes, func(scope string) bool { return scope == config.ScopeAdmin || slices.Contains(scopes, scope) })
+	return slices.ContainsFunc(i.Scopes, func(scope string) bool {
+		return scope == config.ScopeAdmin || slices.Contains(scopes, scope)
+	})
 }
 
 // operates reports whether the caller runs the service itself, and may see what all tenants share.
@@ -62,7 +64,8 @@ var scopes = map[string][]string{
 	runnelv1.RunService_CancelRun_FullMethodName:       run,
 	runnelv1.RunService_RetryRun_FullMethodName:        run,
 	runnelv1.RunService_UpdateRunBudget_FullMethodName: run,
-	runnelv1.RunService_ResolveToolCall_FullMethodName: {config.ScopeRun, config.ScopeApprove}, // the question decides which
+	// The question decides which.
+	runnelv1.RunService_ResolveToolCall_FullMethodName: {config.ScopeRun, config.ScopeApprove},
 	runnelv1.RunService_ListRuns_FullMethodName:        read,
 	runnelv1.RunService_DeleteRun_FullMethodName:       admin,
 
@@ -116,7 +119,8 @@ func (s *Server) admit(ctx context.Context, method string) (*Identity, error) {
 }
 
 func lacksScope(scopes ...string) *refusal {
-	return refuse(codes.PermissionDenied, "SCOPE_MISSING", "the credential needs the scope %s", strings.Join(scopes, " or "))
+	return refuse(codes.PermissionDenied, "SCOPE_MISSING", "the credential needs the scope %s",
+		strings.Join(scopes, " or "))
 }
 
 type identityKey struct{}

@@ -46,7 +46,8 @@ func checkAttachments(r *runnelv1.CreateRunRequest) error {
 		}
 		size += len(attachment.GetData())
 		if size > MaxRequestBytes {
-			return tooLarge("attachments", "as UTF-8, %s takes the request over the limit of 16 MiB", describeFile(i, attachment))
+			return tooLarge("attachments", "as UTF-8, %s takes the request over the limit of 16 MiB",
+				describeFile(i, attachment))
 		}
 	}
 	return nil
@@ -57,7 +58,8 @@ func checkAttachment(index int, attachment *runnelv1.Attachment) error {
 	mediaType, _, _ := strings.Cut(strings.ToLower(declared), ";")
 	mediaType = strings.TrimSpace(mediaType)
 	attachment.MediaType = mediaType
-	if err := cmp.Or(checkName("attachments.name", attachment.GetName()), checkName("attachments.media_type", mediaType)); err != nil {
+	if err := cmp.Or(checkName("attachments.name", attachment.GetName()),
+		checkName("attachments.media_type", mediaType)); err != nil {
 		return err
 	}
 	file := describeFile(index, attachment)
@@ -72,7 +74,8 @@ func checkAttachment(index int, attachment *runnelv1.Attachment) error {
 		}
 		attachment.Data = text
 	} else if !slices.Contains(mediaTypes, mediaType) {
-		return invalid("attachments.media_type", "%s is %q, which is not text, JSON or one of %s", file, mediaType, strings.Join(mediaTypes, ", "))
+		return invalid("attachments.media_type", "%s is %q, which is not text, JSON or one of %s",
+			file, mediaType, strings.Join(mediaTypes, ", "))
 	}
 	if len(attachment.GetData()) == 0 {
 		return invalid("attachments.data", "is required, and %s is empty", file)
@@ -80,7 +83,8 @@ func checkAttachment(index int, attachment *runnelv1.Attachment) error {
 	return nil
 }
 
-const encodingAdvice = `save it as UTF-8, or name its encoding in the media type, as in "text/plain; charset=windows-1252"`
+const encodingAdvice = `save it as UTF-8, or name its encoding in the media type, ` +
+	`as in "text/plain; charset=windows-1252"`
 
 func describeFile(index int, attachment *runnelv1.Attachment) string {
 	if attachment.GetName() == "" {

@@ -29,7 +29,9 @@ const (
 )
 
 // items returns one of the caller's batches, and the runs of some of its items.
-func (s *batchService) items(ctx context.Context, id string, first int64, count int) (*runnelv1.Batch, []string, error) {
+func (s *batchService) items(
+	ctx context.Context, id string, first int64, count int,
+) (*runnelv1.Batch, []string, error) {
 	if err := require("batch_id", id); err != nil {
 		return nil, nil, err
 	}
@@ -47,7 +49,9 @@ func (s *batchService) find(ctx context.Context, id string) (*runnelv1.Batch, er
 }
 
 // change does something to one of the caller's batches, and returns it as it then is.
-func (s *batchService) change(ctx context.Context, id string, do func(tenant string, batch *runnelv1.Batch) error) (*runnelv1.Batch, error) {
+func (s *batchService) change(
+	ctx context.Context, id string, do func(tenant string, batch *runnelv1.Batch) error,
+) (*runnelv1.Batch, error) {
 	batch, err := s.find(ctx, id)
 	if err != nil {
 		return nil, err
@@ -62,7 +66,9 @@ func (s *batchService) GetBatch(ctx context.Context, request *runnelv1.GetBatchR
 	return s.find(ctx, request.GetBatchId())
 }
 
-func (s *batchService) ListBatches(ctx context.Context, request *runnelv1.ListBatchesRequest) (*runnelv1.ListBatchesResponse, error) {
+func (s *batchService) ListBatches(
+	ctx context.Context, request *runnelv1.ListBatchesRequest,
+) (*runnelv1.ListBatchesResponse, error) {
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "batches")
 	if err != nil {
 		return nil, err
@@ -72,7 +78,9 @@ func (s *batchService) ListBatches(ctx context.Context, request *runnelv1.ListBa
 	if err != nil {
 		return nil, err
 	}
-	batches = slices.DeleteFunc(batches, func(batch *runnelv1.Batch) bool { return !who.sees(batch.GetSpec().GetRun().GetUser()) })
+	batches = slices.DeleteFunc(batches, func(batch *runnelv1.Batch) bool {
+		return !who.sees(batch.GetSpec().GetRun().GetUser())
+	})
 	return &runnelv1.ListBatchesResponse{Batches: batches, NextPageToken: page.token(next)}, nil
 }
 
@@ -81,7 +89,9 @@ func atRest(batch *runnelv1.Batch) bool {
 	return batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED || batch.GetEndTime() != nil
 }
 
-func (s *batchService) WatchBatch(request *runnelv1.WatchBatchRequest, stream runnelv1.BatchService_WatchBatchServer) error {
+func (s *batchService) WatchBatch(
+	request *runnelv1.WatchBatchRequest, stream runnelv1.BatchService_WatchBatchServer,
+) error {
 	var sent *runnelv1.Batch
 	// A small batch is over in less than one poll, so the first looks come sooner.
 	for wait := 5 * time.Millisecond; ; wait = min(2*wait, batchPoll) {
@@ -98,7 +108,9 @@ func (s *batchService) WatchBatch(request *runnelv1.WatchBatchRequest, stream ru
 	}
 }
 
-func (s *batchService) StreamBatchResults(request *runnelv1.StreamBatchResultsRequest, stream runnelv1.BatchService_StreamBatchResultsServer) error {
+func (s *batchService) StreamBatchResults(
+	request *runnelv1.StreamBatchResultsRequest, stream runnelv1.BatchService_StreamBatchResultsServer,
+) error {
 	ctx, next := stream.Context(), request.GetFirstIndex()
 	if next < 0 {
 		return invalid("first_index", "must not be negative")
@@ -152,7 +164,8 @@ func (s *batchService) sendLost(
 	}
 	return stream.Send(&runnelv1.BatchResult{
 		Index: index, RunId: runID, State: runnelv1.RunState_RUN_STATE_FAILED,
-		EndReason: runnelv1.EndReason_END_REASON_INTERNAL, Error: "the item's run is missing from the store, or damaged",
+		EndReason: runnelv1.EndReason_END_REASON_INTERNAL,
+		Error:     "the item's run is missing from the store, or damaged",
 	})
 }
 
@@ -173,7 +186,8 @@ func (s *batchService) UpdateBatch(ctx context.Context, request *runnelv1.Update
 	}
 	return s.change(ctx, request.GetBatchId(), func(tenant string, batch *runnelv1.Batch) error {
 		cfg := s.config.Load()
-		if err := checkBudget("budget", cfg, cfg.Agents[batch.GetSpec().GetRun().GetAgent()], request.GetBudget()); err != nil {
+		if err := checkBudget("budget", cfg, cfg.Agents[batch.GetSpec().GetRun().GetAgent()],
+			request.GetBudget()); err != nil {
 			return err
 		}
 		return s.queue.SetBatchBudget(ctx, tenant, batch.GetId(), request.GetBudget())

@@ -45,7 +45,9 @@ func (s *Server) readCall(ctx context.Context, runID, callID string) (*agent.Cal
 	return nil, missing(queue.ErrNotFound, "call_id", "call", callID)
 }
 
-func (s *runService) ResolveToolCall(ctx context.Context, request *runnelv1.ResolveToolCallRequest) (*runnelv1.Run, error) {
+func (s *runService) ResolveToolCall(
+	ctx context.Context, request *runnelv1.ResolveToolCallRequest,
+) (*runnelv1.Run, error) {
 	if request.GetAnswer() == nil {
 		return nil, invalid("answer", "one of approve, deny and result is required")
 	}
@@ -130,7 +132,9 @@ func (s *Server) encodeSignal(ctx context.Context, signal *storev1.Signal) (stri
 	return string(data), err
 }
 
-func (s *runService) UpdateRunBudget(ctx context.Context, request *runnelv1.UpdateRunBudgetRequest) (*runnelv1.Run, error) {
+func (s *runService) UpdateRunBudget(
+	ctx context.Context, request *runnelv1.UpdateRunBudgetRequest,
+) (*runnelv1.Run, error) {
 	if request.GetBudget() == nil {
 		return nil, invalid("budget", "is required")
 	}
@@ -149,7 +153,8 @@ func (s *runService) UpdateRunBudget(ctx context.Context, request *runnelv1.Upda
 	// Past the agent's own budget it is the operator's money, and so the operator's call.
 	signal := &storev1.Signal{Kind: &storev1.Signal_Budget{Budget: request.GetBudget()}}
 	if err := checkWithinAgent(definition, request.GetBudget()); err != nil && !caller(ctx).has(config.ScopeAdmin) {
-		return nil, refuse(codes.PermissionDenied, "SCOPE_MISSING", "only the scope admin can raise it above the agent's own").about("budget")
+		return nil, refuse(codes.PermissionDenied, "SCOPE_MISSING",
+			"only the scope admin can raise it above the agent's own").about("budget")
 	}
 	value, err := s.encodeSignal(ctx, signal)
 	if err != nil {
@@ -163,7 +168,9 @@ func (s *runService) UpdateRunBudget(ctx context.Context, request *runnelv1.Upda
 
 const resultPiece = 1 << 20
 
-func (s *runService) ReadToolResult(ctx context.Context, request *runnelv1.ReadToolResultRequest) (*runnelv1.ReadToolResultResponse, error) {
+func (s *runService) ReadToolResult(
+	ctx context.Context, request *runnelv1.ReadToolResultRequest,
+) (*runnelv1.ReadToolResultResponse, error) {
 	call, err := s.readCall(ctx, request.GetRunId(), request.GetCallId())
 	if err != nil {
 		return nil, err

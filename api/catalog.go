@@ -24,13 +24,17 @@ type catalogService struct {
 	*Server
 }
 
-func (s *catalogService) ListAgents(ctx context.Context, _ *runnelv1.ListAgentsRequest) (*runnelv1.ListAgentsResponse, error) {
+func (s *catalogService) ListAgents(
+	ctx context.Context, _ *runnelv1.ListAgentsRequest,
+) (*runnelv1.ListAgentsResponse, error) {
 	cfg, reply := s.config.Load(), new(runnelv1.ListAgentsResponse)
 	for _, name := range grantedAgents(cfg, caller(ctx)) {
 		definition := cfg.Agents[name]
 		shown := &runnelv1.Agent{
-			Name: name, Description: cfg.Descriptions[name], Model: definition.Model, Models: slices.Concat(definition.Models, definition.Fallbacks),
-			Servers: cfg.ServersOf(definition), Ask: slices.Clone(definition.Ask), ChainId: definition.ChainID, OutputSchemaJson: string(definition.OutputSchema),
+			Name: name, Description: cfg.Descriptions[name], Model: definition.Model,
+			Models:  slices.Concat(definition.Models, definition.Fallbacks),
+			Servers: cfg.ServersOf(definition), Ask: slices.Clone(definition.Ask), ChainId: definition.ChainID,
+			OutputSchemaJson: string(definition.OutputSchema),
 		}
 		if definition.Harness != nil {
 			shown.Harness = definition.Harness.Kind
@@ -41,7 +45,9 @@ func (s *catalogService) ListAgents(ctx context.Context, _ *runnelv1.ListAgentsR
 	return reply, nil
 }
 
-func (s *catalogService) ListTools(ctx context.Context, request *runnelv1.ListToolsRequest) (*runnelv1.ListToolsResponse, error) {
+func (s *catalogService) ListTools(
+	ctx context.Context, request *runnelv1.ListToolsRequest,
+) (*runnelv1.ListToolsResponse, error) {
 	cfg, who := s.config.Load(), caller(ctx)
 	user, err := actingUser(who, request.GetUser())
 	if err != nil {
@@ -56,10 +62,13 @@ func (s *catalogService) ListTools(ctx context.Context, request *runnelv1.ListTo
 		return nil, err
 	}
 	reply := new(runnelv1.ListToolsResponse)
-	if err := s.askAnyWorker(ctx, queue.TopicTools, strings.Join(append([]string{who.Tenant, user}, servers...), "\n"), reply); err != nil {
+	if err := s.askAnyWorker(ctx, queue.TopicTools, strings.Join(append([]string{who.Tenant, user}, servers...), "\n"),
+		reply); err != nil {
 		return nil, err
 	}
-	reply.Tools = slices.DeleteFunc(reply.Tools, func(tool *runnelv1.Tool) bool { return tool.GetName() <= page.cursor || !visible(tool.GetName()) })
+	reply.Tools = slices.DeleteFunc(reply.Tools, func(tool *runnelv1.Tool) bool {
+		return tool.GetName() <= page.cursor || !visible(tool.GetName())
+	})
 	slices.SortFunc(reply.Tools, func(a, b *runnelv1.Tool) int { return strings.Compare(a.GetName(), b.GetName()) })
 	for i, tool := range reply.GetTools() {
 		if proto.Size(tool) > agent.MaxText {
@@ -75,7 +84,9 @@ func (s *catalogService) ListTools(ctx context.Context, request *runnelv1.ListTo
 
 // toolScope returns the servers to ask about, and which of their tools the caller may know of:
 // those of its agents, or for an admin who names no agent, all.
-func toolScope(cfg *config.Config, who *Identity, request *runnelv1.ListToolsRequest) ([]string, func(string) bool, error) {
+func toolScope(
+	cfg *config.Config, who *Identity, request *runnelv1.ListToolsRequest,
+) ([]string, func(string) bool, error) {
 	var definitions []*agent.Definition
 	switch {
 	case request.GetAgent() != "":
@@ -85,7 +96,10 @@ func toolScope(cfg *config.Config, who *Identity, request *runnelv1.ListToolsReq
 		}
 		definitions = append(definitions, definition)
 	case who.operates():
-		definitions = append(definitions, &agent.Definition{Tools: agent.Selector{"*"}, Tasks: agent.PlainTasks(agent.Task{})})
+		definitions = append(definitions, &agent.Definition{
+			Tools: agent.Selector{"*"},
+			Tasks: agent.PlainTasks(agent.Task{}),
+		})
 	default:
 		for _, name := range grantedAgents(cfg, who) {
 			definitions = append(definitions, cfg.Agents[name])
@@ -104,11 +118,15 @@ func toolScope(cfg *config.Config, who *Identity, request *runnelv1.ListToolsReq
 		servers = []string{server}
 	}
 	return servers, func(tool string) bool {
-		return slices.ContainsFunc(definitions, func(definition *agent.Definition) bool { return definition.Offers(tool) })
+		return slices.ContainsFunc(definitions, func(definition *agent.Definition) bool {
+			return definition.Offers(tool)
+		})
 	}, nil
 }
 
-func (s *Server) ask(ctx context.Context, worker, topic, question string, limit time.Duration, answer proto.Message) error {
+func (s *Server) ask(
+	ctx context.Context, worker, topic, question string, limit time.Duration, answer proto.Message,
+) error {
 	brief, cancel := context.WithTimeoutCause(ctx, limit, errSilent)
 	defer cancel()
 	data, err := s.queue.Ask(brief, worker, topic, question)
@@ -118,10 +136,14 @@ func (s *Server) ask(ctx context.Context, worker, topic, question string, limit 
 	return proto.Unmarshal(data, answer)
 }
 
-var errSilent = &refusal{code: codes.Unavailable, reason: "NO_WORKER", message: "the worker did not answer", retry: time.Second}
+var errSilent = &refusal{
+	code: codes.Unavailable, reason: "NO_WORKER", message: "the worker did not answer", retry: time.Second,
+}
 
 func (s *Server) askAnyWorker(ctx context.Context, topic, question string, answer proto.Message) error {
-	return s.withAnyWorker(ctx, func(worker string) error { return s.ask(ctx, worker, topic, question, 15*time.Second, answer) })
+	return s.withAnyWorker(ctx, func(worker string) error {
+		return s.ask(ctx, worker, topic, question, 15*time.Second, answer)
+	})
 }
 
 // withAnyWorker tries the workers until one is still there.
@@ -138,11 +160,15 @@ func (s *Server) withAnyWorker(ctx context.Context, ask func(worker string) erro
 	return &refusal{code: codes.Unavailable, reason: "NO_WORKER", message: "no worker is running", retry: time.Second}
 }
 
-func (s *catalogService) ListWorkers(ctx context.Context, _ *runnelv1.ListWorkersRequest) (*runnelv1.ListWorkersResponse, error) {
+func (s *catalogService) ListWorkers(
+	ctx context.Context, _ *runnelv1.ListWorkersRequest,
+) (*runnelv1.ListWorkersResponse, error) {
 	return s.askWorkers(ctx, "", 2*time.Second)
 }
 
-func (s *catalogService) ReconnectServer(ctx context.Context, request *runnelv1.ReconnectServerRequest) (*runnelv1.ListWorkersResponse, error) {
+func (s *catalogService) ReconnectServer(
+	ctx context.Context, request *runnelv1.ReconnectServerRequest,
+) (*runnelv1.ListWorkersResponse, error) {
 	name := request.GetServer()
 	if err := require("server", name); err != nil {
 		return nil, err
@@ -158,9 +184,12 @@ func (s *catalogService) ReconnectServer(ctx context.Context, request *runnelv1.
 	return nil, missing(queue.ErrNotFound, "server", "server", name)
 }
 
-var errNotOperator = refuse(codes.PermissionDenied, "SCOPE_MISSING", "the workers serve all tenants, so this needs the scope admin in the tenant %q", config.DefaultTenant)
+var errNotOperator = refuse(codes.PermissionDenied, "SCOPE_MISSING",
+	"the workers serve all tenants, so this needs the scope admin in the tenant %q", config.DefaultTenant)
 
-func (s *catalogService) askWorkers(ctx context.Context, reconnect string, limit time.Duration) (*runnelv1.ListWorkersResponse, error) {
+func (s *catalogService) askWorkers(
+	ctx context.Context, reconnect string, limit time.Duration,
+) (*runnelv1.ListWorkersResponse, error) {
 	if !caller(ctx).operates() {
 		return nil, errNotOperator
 	}

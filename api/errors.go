@@ -72,8 +72,18 @@ func deleted(err error) (*emptypb.Empty, error) {
 }
 
 var (
-	errStopping       = &refusal{code: codes.Unavailable, reason: "STOPPING", message: "this frontend is stopping; runs go on, so resume from the last sequence", retry: 100 * time.Millisecond}
-	errTooManyStreams = &refusal{code: codes.ResourceExhausted, reason: "TOO_MANY_STREAMS", message: "the tenant has too many open streams on this frontend", retry: time.Second}
+	errStopping = &refusal{
+		code:    codes.Unavailable,
+		reason:  "STOPPING",
+		message: "this frontend is stopping; runs go on, so resume from the last sequence",
+		retry:   100 * time.Millisecond,
+	}
+	errTooManyStreams = &refusal{
+		code:    codes.ResourceExhausted,
+		reason:  "TOO_MANY_STREAMS",
+		message: "the tenant has too many open streams on this frontend",
+		retry:   time.Second,
+	}
 )
 
 // known gives the status of each error from below.
@@ -81,7 +91,10 @@ var known = []struct {
 	err error
 	refusal
 }{
-	{queue.ErrUnavailable, refusal{code: codes.Unavailable, reason: "STORE_UNAVAILABLE", retry: 500 * time.Millisecond}},
+	{
+		queue.ErrUnavailable,
+		refusal{code: codes.Unavailable, reason: "STORE_UNAVAILABLE", retry: 500 * time.Millisecond},
+	},
 	{queue.ErrFull, refusal{code: codes.ResourceExhausted, reason: "STORE_FULL"}},
 	{queue.ErrQueueFull, refusal{code: codes.ResourceExhausted, reason: "QUEUE_FULL", retry: time.Second}},
 	{queue.ErrNotFound, refusal{code: codes.NotFound, reason: "NOT_FOUND"}},
@@ -133,7 +146,10 @@ func (s *Server) status(ctx context.Context, method string, err error) error {
 	message := s.opts.Redactor.String(agent.Cut(r.message, 2<<10))
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Reason: r.reason, Domain: "runnel.dev"}}
 	if r.field != "" {
-		details = append(details, &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{{Field: r.field, Description: message}}})
+		details = append(details, &errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{{
+			Field:       r.field,
+			Description: message,
+		}}})
 	}
 	if r.retry > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(r.retry)})

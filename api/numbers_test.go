@@ -30,9 +30,12 @@ func TestTheLatestBudgetCountsWhateverTheClocksSay(t *testing.T) {
 	q, err := queue.Open(t.Context(), queue.Options{URL: url})
 	require.NoError(t, err)
 	defer q.Close()
-	old, err := proto.Marshal(&storev1.Signal{Kind: &storev1.Signal_Budget{Budget: &runnelv1.Budget{Tokens: 1_000_000}}})
+	old, err := proto.Marshal(&storev1.Signal{Kind: &storev1.Signal_Budget{
+		Budget: &runnelv1.Budget{Tokens: 1_000_000},
+	}})
 	require.NoError(t, err)
-	_, err = q.Signal(t.Context(), "", id, fmt.Sprintf("budget/%020d", time.Now().Add(time.Hour).UnixNano()), string(old))
+	_, err = q.Signal(t.Context(), "", id, fmt.Sprintf("budget/%020d", time.Now().Add(time.Hour).UnixNano()),
+		string(old))
 	require.NoError(t, err)
 	run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: id})
 	require.NoError(t, err)
@@ -40,7 +43,10 @@ func TestTheLatestBudgetCountsWhateverTheClocksSay(t *testing.T) {
 
 	// Enough for the numbers to gain a digit.
 	for _, tokens := range []int64{10, 500, 20, 19, 18, 17, 16, 15, 14, 13, 12, math.MaxInt64} {
-		run, err = s.UpdateRunBudget(t.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: id, Budget: &runnelv1.Budget{Tokens: tokens}})
+		run, err = s.UpdateRunBudget(t.Context(), &runnelv1.UpdateRunBudgetRequest{
+			RunId:  id,
+			Budget: &runnelv1.Budget{Tokens: tokens},
+		})
 		require.NoError(t, err)
 		require.Equal(t, tokens, run.GetBudget().GetTokens())
 	}

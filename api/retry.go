@@ -18,7 +18,8 @@ func (s *runService) RetryRun(ctx context.Context, request *runnelv1.RetryRunReq
 		return nil, err
 	}
 	if log.State != runnelv1.RunState_RUN_STATE_FAILED {
-		return nil, refuse(codes.FailedPrecondition, "NOT_FAILED", "only a failed run can be retried, and this one is %s", log.State).about("run_id")
+		return nil, refuse(codes.FailedPrecondition, "NOT_FAILED",
+			"only a failed run can be retried, and this one is %s", log.State).about("run_id")
 	}
 	id := log.RetriedBy
 	if id == "" {
@@ -30,7 +31,8 @@ func (s *runService) RetryRun(ctx context.Context, request *runnelv1.RetryRunReq
 	retry, err := s.queue.Read(ctx, caller(ctx).Tenant, id, 0)
 	if errors.Is(err, queue.ErrNotFound) {
 		// A second retry would repeat the calls that the first one made.
-		return nil, refuse(codes.FailedPrecondition, "ALREADY_RETRIED", "it was continued by %s, which has been deleted", id).about("run_id")
+		return nil, refuse(codes.FailedPrecondition, "ALREADY_RETRIED",
+			"it was continued by %s, which has been deleted", id).about("run_id")
 	} else if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,8 @@ func (s *Server) checkRun(ctx context.Context, id string) error {
 	}
 	found := queue.ErrNotFound
 	err := s.queue.Summarize(ctx, []string{id}, func(_ int, run queue.Summary) error {
-		if origin := run.First.GetOrigin(); origin.GetTenant() == who.Tenant && who.sees(origin.GetRequest().GetUser()) {
+		if origin := run.First.GetOrigin(); origin.GetTenant() == who.Tenant &&
+			who.sees(origin.GetRequest().GetUser()) {
 			found = nil
 		}
 		return nil
@@ -172,7 +173,8 @@ func (s *runService) CancelRun(ctx context.Context, request *runnelv1.CancelRunR
 	if log.State != runnelv1.RunState_RUN_STATE_QUEUED || s.endUnowned(ctx, log, agent.CancelFailure(cause)) != nil {
 		brief, cancel := context.WithTimeout(ctx, cancelWait)
 		defer cancel()
-		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(queue.Event) error { return nil }) // the reply says how it stands
+		// The reply says how it stands.
+		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(queue.Event) error { return nil })
 	}
 	return s.get(ctx, id)
 }
@@ -190,25 +192,36 @@ func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.
 	agent.Stamp(time.Now(), record.Apply, entries...)
 	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Turn())
 	if origin := record.Origin; err == nil && record.PlanHash != nil {
-		who := []string{origin.GetTenant(), origin.GetRequest().GetUser(), origin.GetRequest().GetSessionId(), record.ID}
+		who := []string{
+			origin.GetTenant(), origin.GetRequest().GetUser(), origin.GetRequest().GetSessionId(), record.ID,
+		}
 		_ = s.queue.Announce(ctx, queue.RunEnded, strings.Join(who, "\n")) // else its connections idle out
 	}
 	if err == nil && s.opts.Ended != nil {
-		s.opts.Ended(record.Run(runnelv1.RunState_RUN_STATE_CANCELLED), record.Origin.GetTenant(), record.Origin.GetTraceparent())
+		s.opts.Ended(record.Run(runnelv1.RunState_RUN_STATE_CANCELLED), record.Origin.GetTenant(),
+			record.Origin.GetTraceparent())
 	}
 	return err
 }
 
-func (s *runService) ListRuns(ctx context.Context, request *runnelv1.ListRunsRequest) (*runnelv1.ListRunsResponse, error) {
+func (s *runService) ListRuns(
+	ctx context.Context, request *runnelv1.ListRunsRequest,
+) (*runnelv1.ListRunsResponse, error) {
 	who := caller(ctx)
-	filter := queue.Filter{Agent: request.GetAgent(), Session: request.GetSessionId(), State: request.GetState(), Labels: request.GetLabels()}
+	filter := queue.Filter{
+		Agent:   request.GetAgent(),
+		Session: request.GetSessionId(),
+		State:   request.GetState(),
+		Labels:  request.GetLabels(),
+	}
 	var err error
 	filter.User, err = actingUser(who, request.GetUser())
 	if err != nil {
 		return nil, err
 	}
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "runs", filter)
-	if err := cmp.Or(err, checkName("agent", filter.Agent), checkName("session_id", filter.Session), checkLabels(filter.Labels),
+	if err := cmp.Or(err, checkName("agent", filter.Agent), checkName("session_id", filter.Session),
+		checkLabels(filter.Labels),
 		checkEnum("state", int32(filter.State), runnelv1.RunState_name)); err != nil {
 		return nil, err
 	}

@@ -90,7 +90,8 @@ func TestABadCursorNamesItsField(t *testing.T) {
 	page, err := s.ListRuns(t.Context(), &runnelv1.ListRunsRequest{PageSize: 1})
 	require.NoError(t, err)
 	for _, request := range []*runnelv1.ListRunsRequest{
-		{PageToken: "nonsense"}, {PageToken: "x"}, {PageToken: page.GetNextPageToken()[1:]}, {PageToken: page.GetNextPageToken(), Agent: "a"},
+		{PageToken: "nonsense"}, {PageToken: "x"}, {PageToken: page.GetNextPageToken()[1:]},
+		{PageToken: page.GetNextPageToken(), Agent: "a"},
 	} {
 		_, err = s.ListRuns(t.Context(), request)
 		requireFault(t, err, codes.InvalidArgument, "page_token")
@@ -100,7 +101,9 @@ func TestABadCursorNamesItsField(t *testing.T) {
 func TestARepeatedRequestGivesTheSameRun(t *testing.T) {
 	t.Parallel()
 	s := apptest.Start(t, helloConfig(t), app.Options{})
-	request := &runnelv1.CreateRunRequest{Agent: "a", Input: "hi", RequestId: "r", Labels: map[string]string{"a": "1", "b": "2", "c": "3"}}
+	request := &runnelv1.CreateRunRequest{
+		Agent: "a", Input: "hi", RequestId: "r", Labels: map[string]string{"a": "1", "b": "2", "c": "3"},
+	}
 	run := s.Do(t, request)
 	require.Equal(t, run.GetId(), s.Begin(t, request))
 	stream, err := s.StreamRun(t.Context(), request)
@@ -132,11 +135,18 @@ func TestSessionsCanBeReadInPagesAndDeleted(t *testing.T) {
 	s := apptest.Start(t, helloConfig(t), app.Options{})
 	var ids []string
 	for i, session := range []string{"s", "s", "s", "t/ü", "r"} {
-		ids = append(ids, s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: fmt.Sprint(i), SessionId: session, User: "kim"}).GetId())
+		ids = append(ids,
+			s.Do(t, &runnelv1.CreateRunRequest{
+				Agent: "a", Input: fmt.Sprint(i), SessionId: session, User: "kim",
+			}).GetId())
 	}
 	messages := func() (all string) {
 		for token, more := "", true; more; more = token != "" {
-			page, err := s.ListMessages(t.Context(), &runnelv1.ListMessagesRequest{SessionId: "s", PageSize: 3, PageToken: token})
+			page, err := s.ListMessages(t.Context(), &runnelv1.ListMessagesRequest{
+				SessionId: "s",
+				PageSize:  3,
+				PageToken: token,
+			})
 			require.NoError(t, err)
 			for _, message := range page.GetMessages() {
 				all += message.GetText() + " "
@@ -171,7 +181,9 @@ func TestADeletionWhoseReplyIsLostStillSucceeds(t *testing.T) {
 	proxy := testkit.Proxy(t, redistest.Start(t).Addr)
 	s := apptest.Start(t, helloConfig(t), app.Options{Redis: "redis://" + proxy.Addr})
 	run := &runnelv1.DeleteRunRequest{RunId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}).GetId()}
-	session := &runnelv1.DeleteSessionRequest{SessionId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi", SessionId: "s"}).GetSessionId()}
+	session := &runnelv1.DeleteSessionRequest{
+		SessionId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi", SessionId: "s"}).GetSessionId(),
+	}
 	for operation, remove := range map[string]func() (*emptypb.Empty, error){
 		"delete":         func() (*emptypb.Empty, error) { return s.DeleteRun(t.Context(), run) },
 		"session_delete": func() (*emptypb.Empty, error) { return s.DeleteSession(t.Context(), session) },

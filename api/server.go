@@ -84,7 +84,9 @@ func (s *Server) reportHealth() {
 	if s.queue.Healthy() {
 		status = healthv1.HealthCheckResponse_SERVING
 	}
-	for _, service := range []string{"", "runnel.v1.RunService", "runnel.v1.SessionService", "runnel.v1.BatchService", "runnel.v1.CatalogService"} {
+	for _, service := range []string{
+		"", "runnel.v1.RunService", "runnel.v1.SessionService", "runnel.v1.BatchService", "runnel.v1.CatalogService",
+	} {
 		s.health.SetServingStatus(service, status)
 	}
 }
@@ -98,7 +100,10 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 		grpc.MaxRecvMsgSize(MaxRequestBytes),
 		// Proxies commonly drop a connection after 60 quiet seconds, and a run can wait for days.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
+			MinTime:             5 * time.Second,
+			PermitWithoutStream: true,
+		}),
 	}, more...)...)
 	runnelv1.RegisterRunServiceServer(server, &runService{Server: s})
 	runnelv1.RegisterSessionServiceServer(server, &sessionService{Server: s})
@@ -109,7 +114,9 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 	return server
 }
 
-func (s *Server) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+func (s *Server) unary(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (reply any, err error) {
 	err = s.serve(ctx, info.FullMethod, func(ctx context.Context) error {
 		if info.FullMethod != runnelv1.RunService_WaitRun_FullMethodName {
 			reply, err = handle(ctx, request)
@@ -123,7 +130,9 @@ func (s *Server) unary(ctx context.Context, request any, info *grpc.UnaryServerI
 	return reply, err
 }
 
-func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+func (s *Server) stream(
+	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
+) error {
 	stack.Grow()
 	return s.serve(stream.Context(), info.FullMethod, func(ctx context.Context) error {
 		return s.serveLasting(ctx, info.FullMethod, func(call *lastingCall) error {

@@ -31,11 +31,15 @@ func (s *sessionService) find(ctx context.Context, id string) (*runnelv1.Session
 	return session, missing(err, "session_id", "session", id)
 }
 
-func (s *sessionService) GetSession(ctx context.Context, request *runnelv1.GetSessionRequest) (*runnelv1.Session, error) {
+func (s *sessionService) GetSession(
+	ctx context.Context, request *runnelv1.GetSessionRequest,
+) (*runnelv1.Session, error) {
 	return s.find(ctx, request.GetSessionId())
 }
 
-func (s *sessionService) ListSessions(ctx context.Context, request *runnelv1.ListSessionsRequest) (*runnelv1.ListSessionsResponse, error) {
+func (s *sessionService) ListSessions(
+	ctx context.Context, request *runnelv1.ListSessionsRequest,
+) (*runnelv1.ListSessionsResponse, error) {
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "sessions")
 	if err != nil {
 		return nil, err
@@ -48,7 +52,9 @@ func (s *sessionService) ListSessions(ctx context.Context, request *runnelv1.Lis
 	return &runnelv1.ListSessionsResponse{Sessions: sessions, NextPageToken: page.token(next)}, nil
 }
 
-func (s *sessionService) ListMessages(ctx context.Context, request *runnelv1.ListMessagesRequest) (*runnelv1.ListMessagesResponse, error) {
+func (s *sessionService) ListMessages(
+	ctx context.Context, request *runnelv1.ListMessagesRequest,
+) (*runnelv1.ListMessagesResponse, error) {
 	id := request.GetSessionId()
 	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "messages", id)
 	if err != nil {
@@ -101,7 +107,9 @@ func showMessage(runID string, stored *storev1.Message) *runnelv1.Message {
 	return message
 }
 
-func (s *sessionService) DeleteSession(ctx context.Context, request *runnelv1.DeleteSessionRequest) (*emptypb.Empty, error) {
+func (s *sessionService) DeleteSession(
+	ctx context.Context, request *runnelv1.DeleteSessionRequest,
+) (*emptypb.Empty, error) {
 	id := request.GetSessionId()
 	if _, err := s.find(ctx, id); err != nil {
 		return nil, err

@@ -24,7 +24,9 @@ func checkBudget(field string, cfg *config.Config, definition *agent.Definition,
 	if budget.GetCostUsd() > 0 && definition != nil {
 		for _, ref := range config.ModelsOf(definition) {
 			if cfg.Model(ref).Price == nil {
-				return refuse(codes.FailedPrecondition, "MODEL_HAS_NO_PRICE", "the model %q has no price in the model table or the configuration; use a budget in tokens", ref).about(field + ".cost_usd")
+				return refuse(codes.FailedPrecondition, "MODEL_HAS_NO_PRICE",
+					"the model %q has no price in the model table or the configuration; use a budget in tokens", ref).
+					about(field + ".cost_usd")
 			}
 		}
 	}
@@ -33,7 +35,8 @@ func checkBudget(field string, cfg *config.Config, definition *agent.Definition,
 
 // checkWithinAgent refuses a budget above the agent's own.
 func checkWithinAgent(definition *agent.Definition, budget *runnelv1.Budget) error {
-	if definition.BudgetTokens > 0 && budget.GetTokens() > definition.BudgetTokens || definition.BudgetUSD > 0 && budget.GetCostUsd() > definition.BudgetUSD {
+	if definition.BudgetTokens > 0 && budget.GetTokens() > definition.BudgetTokens ||
+		definition.BudgetUSD > 0 && budget.GetCostUsd() > definition.BudgetUSD {
 		return invalid("budget", "is above the agent's own, which a request can only lower")
 	}
 	return nil
@@ -47,12 +50,15 @@ func findAgent(cfg *config.Config, who *Identity, name string) (*agent.Definitio
 	if grants, _ := cfg.Tenant(who.Tenant); grants.Allows(name) && cfg.Agents[name] != nil {
 		return cfg.Agents[name], nil
 	}
-	return nil, refuse(codes.NotFound, "AGENT_NOT_FOUND", "there is no agent %q; there are: %s", name, strings.Join(grantedAgents(cfg, who), ", ")).about("agent")
+	return nil, refuse(codes.NotFound, "AGENT_NOT_FOUND", "there is no agent %q; there are: %s",
+		name, strings.Join(grantedAgents(cfg, who), ", ")).about("agent")
 }
 
 func grantedAgents(cfg *config.Config, who *Identity) []string {
 	grants, _ := cfg.Tenant(who.Tenant)
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Agents)), func(name string) bool { return !grants.Allows(name) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Agents)), func(name string) bool {
+		return !grants.Allows(name)
+	})
 }
 
 // actingUser returns the end user of a request. A credential that names one cannot act for another.
@@ -77,7 +83,8 @@ func checkSettings(cfg *config.Config, who *Identity, r *runnelv1.CreateRunReque
 	}
 	if r.GetModel() != "" && !definition.Lists(r.GetModel()) {
 		choices := slices.Concat([]string{definition.Model}, definition.Models, definition.Fallbacks)
-		return nil, invalid("model", "the agent does not list %q; it lists: %s", agent.Cut(r.GetModel(), 100), strings.Join(choices, ", "))
+		return nil, invalid("model", "the agent does not list %q; it lists: %s",
+			agent.Cut(r.GetModel(), 100), strings.Join(choices, ", "))
 	}
 	return definition, cmp.Or(
 		checkName("session_id", r.GetSessionId()),
@@ -102,7 +109,8 @@ func checkLimits(cfg *config.Config, definition *agent.Definition, r *runnelv1.C
 	case r.GetTimeout().AsDuration() > timeout:
 		return invalid("timeout", "is above the agent's limit of %v", timeout)
 	}
-	return cmp.Or(checkDuration("timeout", r.GetTimeout()), checkBudget("budget", cfg, definition, r.GetBudget()), checkWithinAgent(definition, r.GetBudget()))
+	return cmp.Or(checkDuration("timeout", r.GetTimeout()), checkBudget("budget", cfg, definition, r.GetBudget()),
+		checkWithinAgent(definition, r.GetBudget()))
 }
 
 func checkTools(cfg *config.Config, definition *agent.Definition, r *runnelv1.CreateRunRequest) error {
@@ -112,7 +120,8 @@ func checkTools(cfg *config.Config, definition *agent.Definition, r *runnelv1.Cr
 	// A name that matches nothing is most likely a slip, and one in an exclusion would leave the tool allowed.
 	check := func(field, name string, wholeServer bool) error {
 		server, _, oneTool := strings.Cut(agent.ToolName(name), "__")
-		if !slices.Contains(cfg.ServersOf(definition), server) || oneTool && !definition.Tools.Has(agent.ToolName(name)) || !oneTool && !wholeServer {
+		if !slices.Contains(cfg.ServersOf(definition), server) ||
+			oneTool && !definition.Tools.Has(agent.ToolName(name)) || !oneTool && !wholeServer {
 			return invalid(field, "the agent has no tool or server %q", agent.Cut(name, 100))
 		}
 		return checkName(field, name)
@@ -148,7 +157,8 @@ func checkCallerTools(tools []*runnelv1.CallerTool) error {
 		}
 		// Without "__" a name cannot be taken for that of a server's tool.
 		if !callerName.MatchString(name) || strings.Contains(name, "__") {
-			return invalid("caller_tools.name", `%q must be 1 to 64 letters, digits, "_" or "-", without "__"`, agent.Cut(name, 100))
+			return invalid("caller_tools.name", `%q must be 1 to 64 letters, digits, "_" or "-", without "__"`,
+				agent.Cut(name, 100))
 		}
 		if slices.ContainsFunc(tools[:i], func(other *runnelv1.CallerTool) bool { return other.GetName() == name }) {
 			return invalid("caller_tools.name", "%q is declared twice", name)

@@ -26,7 +26,9 @@ const (
 	maxRedirectURL = 16 << 10
 )
 
-func (s *catalogService) BeginSignIn(ctx context.Context, request *runnelv1.BeginSignInRequest) (*runnelv1.BeginSignInResponse, error) {
+func (s *catalogService) BeginSignIn(
+	ctx context.Context, request *runnelv1.BeginSignInRequest,
+) (*runnelv1.BeginSignInResponse, error) {
 	if err := s.checkSignIn(ctx, request); err != nil {
 		return nil, err
 	}
@@ -57,7 +59,9 @@ func (s *catalogService) FinishSignIn(
 	return reply, nil
 }
 
-func (s *catalogService) SignOut(ctx context.Context, request *runnelv1.SignOutRequest) (*runnelv1.SignOutResponse, error) {
+func (s *catalogService) SignOut(
+	ctx context.Context, request *runnelv1.SignOutRequest,
+) (*runnelv1.SignOutResponse, error) {
 	if err := checkAccount(ctx, request); err != nil {
 		return nil, err
 	}
@@ -80,7 +84,8 @@ func checkAccount(ctx context.Context, request account) error {
 	case !caller(ctx).operates():
 		return errNotOperator
 	case caller(ctx).User != "":
-		return refuse(codes.PermissionDenied, "SCOPE_MISSING", "a sign-in serves all of a tenant's users, and this credential is for one")
+		return refuse(codes.PermissionDenied, "SCOPE_MISSING",
+			"a sign-in serves all of a tenant's users, and this credential is for one")
 	case !config.ValidName(request.GetServer()):
 		return invalid("server", "a name is %s", config.NameRule)
 	case request.GetTenant() != "" && !config.ValidName(request.GetTenant()):
@@ -93,7 +98,9 @@ func (s *Server) checkSignIn(ctx context.Context, request account) error {
 	if err := checkAccount(ctx, request); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(s.config.Load().Servers, func(server mcppool.Server) bool { return server.Name == request.GetServer() }) {
+	if !slices.ContainsFunc(s.config.Load().Servers, func(server mcppool.Server) bool {
+		return server.Name == request.GetServer()
+	}) {
 		return missing(queue.ErrNotFound, "server", "server", request.GetServer())
 	}
 	return nil

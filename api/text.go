@@ -36,7 +36,8 @@ func DecodeText(data []byte, charset string) ([]byte, error) {
 		return nil, errors.New("it holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte-order mark")
 	case !utf8.Valid(text):
 		offset := firstInvalid(text)
-		return nil, fmt.Errorf("line %d has the byte 0x%02X, which is not valid UTF-8", lineAt(text, offset), text[offset])
+		return nil, fmt.Errorf("line %d has the byte 0x%02X, which is not valid UTF-8",
+			lineAt(text, offset), text[offset])
 	}
 	// A decoder does not fail on bad bytes. It writes U+FFFD, which a file may also hold itself.
 	if offset := bytes.IndexRune(text, utf8.RuneError); offset >= 0 && !holdsReplacement(data) {
@@ -61,7 +62,8 @@ func findCharset(name string) (encoding.Encoding, error) {
 
 // holdsReplacement reports whether data has the bytes of U+FFFD in UTF-8 or UTF-16.
 func holdsReplacement(data []byte) bool {
-	return bytes.Contains(data, []byte("\uFFFD")) || bytes.Contains(data, []byte{0xFD, 0xFF}) || bytes.Contains(data, []byte{0xFF, 0xFD})
+	return bytes.Contains(data, []byte("\uFFFD")) || bytes.Contains(data, []byte{0xFD, 0xFF}) ||
+		bytes.Contains(data, []byte{0xFF, 0xFD})
 }
 
 func firstInvalid(text []byte) (offset int) {

@@ -87,8 +87,10 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 	switch {
 	case run == nil:
 		return "", invalid("spec.run.agent", "is required")
-	case run.GetInput() != "" || run.GetSessionId() != "" || run.GetRequestId() != "" || len(run.GetAttachments())+len(run.GetOperationIds()) > 0:
-		return "", invalid("spec.run", "must not set input, session_id, request_id, attachments or operation_ids, which items cannot share")
+	case run.GetInput() != "" || run.GetSessionId() != "" || run.GetRequestId() != "" ||
+		len(run.GetAttachments())+len(run.GetOperationIds()) > 0:
+		return "", invalid("spec.run",
+			"must not set input, session_id, request_id, attachments or operation_ids, which items cannot share")
 	case len(run.GetCallerTools()) > 0 && run.GetOnAsk() != runnelv1.AskPolicy_ASK_POLICY_WAIT:
 		return "", invalid("spec.run.caller_tools", "need on_ask to be ASK_POLICY_WAIT, since someone must answer them")
 	case spec.GetItemCount() < 0 || spec.GetItemCount() > maxItems:
@@ -99,7 +101,8 @@ func (s *batchService) openBatch(ctx context.Context, spec *runnelv1.BatchSpec, 
 		return "", tooLarge("spec", "is larger than 2 MiB")
 	}
 	definition, err := checkSettings(cfg, who, run)
-	if err := cmp.Or(within("spec.run.", err), checkName("spec.request_id", spec.GetRequestId()), checkName("spec.digest", spec.GetDigest()),
+	if err := cmp.Or(within("spec.run.", err), checkName("spec.request_id", spec.GetRequestId()),
+		checkName("spec.digest", spec.GetDigest()),
 		checkDuration("spec.deadline", spec.GetDeadline()), checkDuration("spec.retention", spec.GetRetention()),
 		checkBudget("spec.budget", cfg, definition, spec.GetBudget())); err != nil {
 		return "", err
@@ -126,12 +129,15 @@ func (s *Server) itemLimit(ctx context.Context) int {
 func overLimit(err error, limit int) error {
 	if errors.Is(err, queue.ErrQueueFull) {
 		return refuse(codes.ResourceExhausted, "TOO_MANY_ITEMS",
-			"the tenant would have more than %d unfinished items (max_batch_items); wait for its other batches, or cancel or delete some", limit)
+			"the tenant would have more than %d unfinished items (max_batch_items); "+
+				"wait for its other batches, or cancel or delete some", limit)
 	}
 	return err
 }
 
-func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, items []*runnelv1.BatchItem) error {
+func (s *batchService) addItems(
+	ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, items []*runnelv1.BatchItem,
+) error {
 	if most := cmp.Or(spec.GetItemCount(), maxItems); index+int64(len(items)) > most {
 		return tooLarge("items", "there are more than %d", most)
 	}
@@ -157,7 +163,9 @@ func (s *batchService) addItems(ctx context.Context, id string, spec *runnelv1.B
 	return nil
 }
 
-func (s *batchService) newItem(ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, item *runnelv1.BatchItem) (run queue.NewRun, err error) {
+func (s *batchService) newItem(
+	ctx context.Context, id string, spec *runnelv1.BatchSpec, index int64, item *runnelv1.BatchItem,
+) (run queue.NewRun, err error) {
 	err = cmp.Or(checkInput("input", item.GetInput(), 0), checkName("custom_id", item.GetCustomId()),
 		checkVariables("variables", item.GetVariables()), checkText("metadata_json", item.GetMetadataJson()))
 	if err == nil && item.GetMetadataJson() != "" {

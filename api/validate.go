@@ -93,7 +93,9 @@ func checkLabels(labels map[string]string) error {
 	}
 	for key, value := range labels {
 		if !labelKey.MatchString(key) {
-			return invalid("labels", `the key %q must be 1 to 63 letters, digits, ".", "_", "/" or "-", starting with a letter or digit`, agent.Cut(key, 100))
+			return invalid("labels",
+				`the key %q must be 1 to 63 letters, digits, ".", "_", "/" or "-", starting with a letter or digit`,
+				agent.Cut(key, 100))
 		}
 		if err := checkName("labels."+key, value); err != nil {
 			return err

@@ -82,7 +82,9 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 	if err != nil {
 		return result, err
 	}
-	driver, err := start(proc.Spec{Command: built(s.name), Args: args, Env: []string{"RUNNEL_API_KEY=" + opts.runnel.key}, Pipes: true})
+	driver, err := start(proc.Spec{
+		Command: built(s.name), Args: args, Env: []string{"RUNNEL_API_KEY=" + opts.runnel.key}, Pipes: true,
+	})
 	if err != nil {
 		return result, err
 	}
@@ -138,7 +140,9 @@ func fixtureStats() (s stats, err error) {
 
 // checkWork refuses a leg that skipped calls. Repeated ones only cost the system time, so they are just noted.
 func checkWork(before, after stats, runs int) error {
-	got := stats{after.ModelCalls - before.ModelCalls, after.ToolCalls - before.ToolCalls, after.Answers - before.Answers}
+	got := stats{
+		after.ModelCalls - before.ModelCalls, after.ToolCalls - before.ToolCalls, after.Answers - before.Answers,
+	}
 	want := stats{ModelCalls: 3 * runs, ToolCalls: 2 * runs, Answers: runs}
 	if got.ModelCalls < want.ModelCalls || got.ToolCalls < want.ToolCalls || got.Answers < want.Answers {
 		return fmt.Errorf("work was skipped: the fixture saw %+v, and %d runs make %+v", got, runs, want)

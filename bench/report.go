@@ -30,9 +30,12 @@ var (
 	burstRate  = figure{"Burst runs/s", "burst", "%.0f", runsPerSecond}
 	burstCPU   = figure{"Burst CPU ms/run", "burst", "%.2f", cpuPerRun}
 	singleP50  = figure{"Single p50 ms", "single", "%.2f", func(r measure.Result) float64 { return ms(r.P50) }}
-	pacedAdded = figure{"Paced p50 ms above the model's own", "paced", "%.0f", func(r measure.Result) float64 { return ms(r.P50 - pacedModelTime()) }}
-	longRate   = figure{"Long runs/s", "long", "%.0f", runsPerSecond}
-	longCPU    = figure{"Long CPU ms/run", "long", "%.2f", cpuPerRun}
+	pacedAdded = figure{
+		"Paced p50 ms above the model's own", "paced", "%.0f",
+		func(r measure.Result) float64 { return ms(r.P50 - pacedModelTime()) },
+	}
+	longRate = figure{"Long runs/s", "long", "%.0f", runsPerSecond}
+	longCPU  = figure{"Long CPU ms/run", "long", "%.2f", cpuPerRun}
 )
 
 func (r results) median(system string, f figure) (float64, bool) {

@@ -22,8 +22,10 @@ func TestRatiosUseMediansAndTheBestPeerOfEachWorkload(t *testing.T) {
 		{"runnel", "burst"}:  {burst(9000, 100), burst(1000, 500), burst(2400, 900)},
 		{"restate", "burst"}: {burst(700, 2000), burst(900, 2000)},
 		{"dbos", "burst"}:    {burst(500, 1000)},
-		{"floor", "single"}:  p50(1), {"runnel", "single"}: p50(2), {"restate", "single"}: p50(7), {"dbos", "single"}: p50(4),
-		{"floor", "paced"}: p50(2800), {"runnel", "paced"}: p50(2880), {"restate", "paced"}: p50(3780), {"dbos", "paced"}: p50(4780),
+		{"floor", "single"}:  p50(1), {"runnel", "single"}: p50(2), {"restate", "single"}: p50(7),
+		{"dbos", "single"}: p50(4),
+		{"floor", "paced"}: p50(2800), {"runnel", "paced"}: p50(2880), {"restate", "paced"}: p50(3780),
+		{"dbos", "paced"}: p50(4780),
 	}
 	require.Equal(t, `| System | Burst runs/s | Burst CPU ms/run | Single p50 ms | Paced p50 ms above the model's own |
 |---|---|---|---|---|

@@ -29,9 +29,29 @@ var bareLoop = system{name: "floor", title: "Bare loop (not durable)"}
 
 var systems = []system{
 	bareLoop,
-	{name: "runnel", title: "Runnel", install: installRunnel, server: runnelServer, store: func() string { return "redis-server" }},
-	{name: "restate", title: "Restate", peer: true, install: installRestate, server: restateServer, store: restateProgram},
-	{name: "dbos", title: "DBOS", peer: true, install: installPostgres, server: postgresServer, store: func() string { return postgresProgram("postgres") }},
+	{
+		name:    "runnel",
+		title:   "Runnel",
+		install: installRunnel,
+		server:  runnelServer,
+		store:   func() string { return "redis-server" },
+	},
+	{
+		name:    "restate",
+		title:   "Restate",
+		peer:    true,
+		install: installRestate,
+		server:  restateServer,
+		store:   restateProgram,
+	},
+	{
+		name:    "dbos",
+		title:   "DBOS",
+		peer:    true,
+		install: installPostgres,
+		server:  postgresServer,
+		store:   func() string { return postgresProgram("postgres") },
+	},
 }
 
 // runnelOptions make variants of Runnel's leg, such as one with authentication and metrics on.
@@ -44,11 +64,12 @@ func (o *runnelOptions) register() {
 	collect := func(into *[]string) func(string) error {
 		return func(value string) error { *into = append(*into, value); return nil }
 	}
-	flag.Func("runnel-config", "YAML `file` of further top-level keys for Runnel's configuration", func(file string) error {
-		text, err := os.ReadFile(file)
-		o.config += string(text) + "\n"
-		return err
-	})
+	flag.Func("runnel-config", "YAML `file` of further top-level keys for Runnel's configuration",
+		func(file string) error {
+			text, err := os.ReadFile(file)
+			o.config += string(text) + "\n"
+			return err
+		})
 	flag.Func("runnel-env", "`NAME=value` for Runnel's environment; repeatable", collect(&o.env))
 	flag.Func("runnel-arg", "further `argument` for runnel serve, such as --http=off; repeatable", collect(&o.args))
 	flag.StringVar(&o.key, "runnel-key", "", "API key that Runnel's driver presents")
@@ -75,7 +96,10 @@ func installRunnel() error {
 
 func runnelServer(dir string, opts options) (proc.Spec, error) {
 	config := filepath.Join(dir, "runnel.yaml")
-	args := []string{"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"), "--listen", "127.0.0.1:18070", "--http", "127.0.0.1:18077"}
+	args := []string{
+		"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"), "--listen", "127.0.0.1:18070", "--http",
+		"127.0.0.1:18077",
+	}
 	spec := proc.Spec{Command: runnelProgram, Args: append(args, opts.runnel.args...), Env: opts.runnel.env}
 	return spec, os.WriteFile(config, []byte(runnelConfig+opts.runnel.config), 0o600)
 }
@@ -146,7 +170,8 @@ func postgresServer(dir string, _ options) (proc.Spec, error) {
 		line := slices.Concat(launcher, []string{postgresProgram(name), "-D", "data"}, args)
 		return proc.Spec{Command: line[0], Args: line[1:], Dir: dir}
 	}
-	initdb, err := start(command("initdb", "--username", "postgres", "--auth", "trust", "--no-locale", "--encoding", "UTF8"))
+	initdb, err := start(command("initdb", "--username", "postgres", "--auth", "trust", "--no-locale", "--encoding",
+		"UTF8"))
 	if err != nil {
 		return proc.Spec{}, err
 	}

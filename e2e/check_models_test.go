@@ -50,7 +50,8 @@ agents:
 	require.Empty(t, server.Requests())
 
 	report := project.Run("check", "--models").OK()
-	require.Regexp(t, `ok +model anthropic/claude-sonnet-5-5 \(a, b\): called a tool .*; 20 tokens in, 10 out, \$0.000140\n`, report)
+	require.Regexp(t,
+		`ok +model anthropic/claude-sonnet-5-5 \(a, b\): called a tool .*; 20 tokens in, 10 out, \$0.000140\n`, report)
 	require.Regexp(t, `ok +model anthropic/claude-sonnet-5-5 \(c\): .*temperature is left out`, report)
 	require.Regexp(t, `ok +model openai/gpt-6-luna \(a\): `, report)
 	require.Regexp(t, `ok +model openai/of-the-chain \(d\): .* at no known price`, report)
@@ -58,7 +59,8 @@ agents:
 	for _, seen := range server.Requests() {
 		require.Equal(t, 4096, seen.MaxTokens)
 		require.Len(t, seen.Replayed, len(seen.Results()), "the reasoning goes back with the result")
-		require.Equal(t, seen.Model == "gpt-6-luna", strings.Contains(string(seen.Body), "flex") && seen.Reasoning == "low")
+		require.Equal(t, seen.Model == "gpt-6-luna",
+			strings.Contains(string(seen.Body), "flex") && seen.Reasoning == "low")
 	}
 }
 
@@ -89,7 +91,8 @@ func TestCheckSaysHowEachModelFailed(t *testing.T) {
 func TestCheckSignsInToTheCloudsInUse(t *testing.T) {
 	t.Parallel()
 	cloud := cloudtest.Start(t, byName)
-	project := e2etest.New(t, "agents: {a: {model: bedrock/amazon.nova-pro-v1:0, fallback_models: [bedrock/anthropic.claude-opus-5]}}")
+	project := e2etest.New(t,
+		"agents: {a: {model: bedrock/amazon.nova-pro-v1:0, fallback_models: [bedrock/anthropic.claude-opus-5]}}")
 	project.Run("check", "--offline").OK()
 	result := project.With("AWS_REGION=us-east-1").Run("check")
 	result.Fails(1, "1 problem")

@@ -44,12 +44,15 @@ func TestARunSignsInAndKeepsItsTokenSecret(t *testing.T) {
 func TestCloudsThatNoAgentUsesAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	cloud, server := cloudtest.Start(t, nil), modeltest.Start(t, modeltest.Steps(modeltest.Say("Hi.")))
-	project := e2etest.New(t, fmt.Sprintf("providers: {azure: {type: openai-chat, base_url: %q}}\nagents: {a: {model: azure/m}}", server.URL)).
+	project := e2etest.New(t,
+		fmt.Sprintf("providers: {azure: {type: openai-chat, base_url: %q}}\nagents: {a: {model: azure/m}}",
+			server.URL)).
 		With(cloud.AWSContainer()...).With(cloud.GoogleMachine()...).With(cloud.AzureManagedIdentity()...).
 		With("AZURE_OPENAI_API_KEY=for-another-program", "GROQ_BASE_URL=no URL", "GOOGLE_CLOUD_LOCATION=no location")
 
 	project.Run("check").OK()
-	require.Equal(t, "Hi.", strings.TrimSpace(project.Serve("--redis", "memory").Run("run", "--agent", "a", "Hello").OK()))
+	require.Equal(t, "Hi.",
+		strings.TrimSpace(project.Serve("--redis", "memory").Run("run", "--agent", "a", "Hello").OK()))
 	require.Zero(t, cloud.Fetches())
 	require.NotContains(t, fmt.Sprint(server.Requests()[0].Header), "for-another-program")
 }

@@ -21,9 +21,13 @@ import (
 func TestDemoNeedsNothing(t *testing.T) {
 	t.Parallel()
 	p := e2etest.New(t, "").With("PATH=")
-	require.Regexp(t, `(?s)model +scripted.*support__get_ticket.*drops its connection.*WatchRun.*My parcel.*support__get_order.*will arrive tomorrow`, p.Run("demo").OK())
+	require.Regexp(t,
+		`(?s)model +scripted.*support__get_ticket.*drops its connection.*WatchRun.*My `+
+			`parcel.*support__get_order.*will arrive tomorrow`, p.Run("demo").OK())
 
-	model := modeltest.Start(t, modeltest.Steps(modeltest.Call("support__get_ticket", `{"ticket_id":"T-100"}`), modeltest.Say("From another model.")))
+	model := modeltest.Start(t,
+		modeltest.Steps(modeltest.Call("support__get_ticket", `{"ticket_id":"T-100"}`),
+			modeltest.Say("From another model.")))
 	shown := p.With("OPENAI_BASE_URL="+model.URL, "OPENAI_API_KEY=test-key").Run("demo", "--model", "openai/x").OK()
 	require.Contains(t, shown, "From another model.")
 	require.NotContains(t, shown, "scripted")
@@ -44,10 +48,14 @@ func TestDemoServesWhatItSuggests(t *testing.T) {
 	require.NoError(t, page.Body.Close())
 	require.Equal(t, http.StatusOK, page.StatusCode)
 
-	p.Write("schema.json", `{"type":"object","properties":{"status":{"type":"string"}},"required":["status"],"additionalProperties":false}`)
-	require.JSONEq(t, `{"status":"shipped"}`, p.Run("run", "--server", address, "--output-schema", "schema.json", "When?").OK())
+	p.Write("schema.json",
+		`{"type":"object","properties":{"status":{"type":"string"}},"required":["status"],`+
+			`"additionalProperties":false}`)
+	require.JSONEq(t, `{"status":"shipped"}`,
+		p.Run("run", "--server", address, "--output-schema", "schema.json", "When?").OK())
 
-	require.Contains(t, p.Run("run", "--server", address, "--on-ask", "deny", "Read T-100. Do not save a note.").OK(), "will arrive")
+	require.Contains(t, p.Run("run", "--server", address, "--on-ask", "deny", "Read T-100. Do not save a note.").OK(),
+		"will arrive")
 
 	terminal := p.Terminal("run", "--server", address, "Add a note to T-100: called back")
 	terminal.Screen.Await("Allow it")
@@ -104,7 +112,11 @@ func TestExitCodes(t *testing.T) {
 	closed := testkit.Proxy(t, d.FreeAddr())
 	closed.Refuse(true)
 	d.Run("runs", "list", "--server", "http://"+closed.Addr).Fails(2, "host:port")
-	for _, args := range [][]string{{"runs", "list"}, {"run", "-a", "support", "Hi"}, {"run", "-a", "support", "--detach", "Hi"}} {
+	for _, args := range [][]string{
+		{"runs", "list"},
+		{"run", "-a", "support", "Hi"},
+		{"run", "-a", "support", "--detach", "Hi"},
+	} {
 		d.With("RUNNEL_SERVER="+closed.Addr).Run(args...).Fails(3, "cannot reach a server at "+closed.Addr)
 	}
 }
@@ -115,7 +127,9 @@ func TestAnUnsetVariableDoesNotPassForAnAbsentFlag(t *testing.T) {
 	d.Write("in.jsonl", `{"input":"Hi"}`)
 	server := d.serve()
 	for command, flags := range map[string][]string{
-		"run Hi":                           {"--server", "--agent", "--session", "--tools", "--request-id", "--output-schema"},
+		"run Hi": {
+			"--server", "--agent", "--session", "--tools", "--request-id", "--output-schema",
+		},
 		"runs list":                        {"--session", "--user", "--agent"},
 		"batch submit in.jsonl -a support": {"--request-id", "--template", "--out"},
 		"check":                            {"--config"},
@@ -132,7 +146,9 @@ func TestKeyIsSentButNeverInClear(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, echo)
 	const key = "a-key-for-this-test"
-	d.edit("agents:", fmt.Sprintf("auth: {api_keys: [{name: test, hash: 'sha256:%x', scopes: [run]}]}\nagents:", sha256.Sum256([]byte(key))))
+	d.edit("agents:",
+		fmt.Sprintf("auth: {api_keys: [{name: test, hash: 'sha256:%x', scopes: [run]}]}\nagents:",
+			sha256.Sum256([]byte(key))))
 	server := d.serve()
 	server.Run("run", "Hi").Fails(4, "RUNNEL_API_KEY")
 	server.Run("runs", "cancel", "one", "two").Fails(4, "RUNNEL_API_KEY")

@@ -101,7 +101,8 @@ func TestLoginOnOneMachine(t *testing.T) {
 	p.With(otherKey).Run("run", "Who am I?").Fails(1, "RUNNEL_SIGN_IN_KEY is not the key")
 	p.With("RUNNEL_SIGN_IN_KEY=short").Run("run", "Who am I?").Fails(1, "RUNNEL_SIGN_IN_KEY must hold at least 32")
 	elsewhere := t.TempDir()
-	p.With("HOME="+elsewhere, "XDG_CONFIG_HOME="+elsewhere).Run("run", "Who am I?").Fails(1, "RUNNEL_SIGN_IN_KEY is not set", "sign-in.key")
+	p.With("HOME="+elsewhere, "XDG_CONFIG_HOME="+elsewhere).Run("run", "Who am I?").Fails(1,
+		"RUNNEL_SIGN_IN_KEY is not set", "sign-in.key")
 
 	texts := []string{server.Stderr.String()}
 	require.NoError(t, filepath.WalkDir(p.Dir, func(path string, _ fs.DirEntry, err error) error {
@@ -221,7 +222,8 @@ func TestAFleetSharesOneSignIn(t *testing.T) {
 	records, err := redis.Client().HGetAll(t.Context(), "runnel:{0}:sign_ins").Result()
 	require.NoError(t, err)
 	require.Len(t, records, 1)
-	requireNoSecret(t, notes, fmt.Sprint(records), workers[0].Stderr.String(), workers[1].Stderr.String(), front.Stderr.String())
+	requireNoSecret(t, notes, fmt.Sprint(records), workers[0].Stderr.String(), workers[1].Stderr.String(),
+		front.Stderr.String())
 	require.NoDirExists(t, filepath.Join(p.Dir, ".runnel"))
 
 	require.Equal(t, "Signed out of notes\n", front.Run("mcp", "logout", "notes").OK())

@@ -17,26 +17,36 @@ import (
 func TestMCPCommandsEditTheFile(t *testing.T) {
 	t.Parallel()
 	p := e2etest.New(t, "")
-	p.Run("mcp", "add", "desk", "--transport", "stdio", "--command", testBinary, "--args", "-y,two words", "--env", "BE_SUPPORT_DESK=yes").OK()
+	p.Run("mcp", "add", "desk", "--transport", "stdio", "--command", testBinary, "--args", "-y,two words", "--env",
+		"BE_SUPPORT_DESK=yes").OK()
 	p.Write("runnel.yaml", "# My own words.\n"+p.Read("runnel.yaml"))
 	p.Run("mcp", "add", "exact", "--env", "PASSED_ON", "--", "prog", "--list=a,b").OK()
-	p.Run("mcp", "add", "web", "http://"+p.FreeAddr()+"/mcp", "--header", "X-Key: header-secret", "--auth-type", "bearer",
+	p.Run("mcp", "add", "web", "http://"+p.FreeAddr()+"/mcp", "--header", "X-Key: header-secret", "--auth-type",
+		"bearer",
 		"--auth-token", "token-secret", "--inject", "account=7", "--timeout", "5", "--scope", "session").OK()
-	p.Write("cursor.json", `{"mcpServers": {"desk": {"command": "other"}, "new": {"command": "prog", "env": {"TOKEN": "imported-secret"}}}}`)
+	p.Write("cursor.json",
+		`{"mcpServers": {"desk": {"command": "other"}, "new": {"command": "prog", `+
+			`"env": {"TOKEN": "imported-secret"}}}}`)
 	imported := p.Run("mcp", "import", "cursor.json")
 	require.Equal(t, "Added new to runnel.yaml\n", imported.OK())
 	require.Contains(t, imported.Stderr, "desk")
 
-	cfg, err := config.Load(filepath.Join(p.Dir, "runnel.yaml"), config.Options{LookupEnv: func(name string) (string, bool) { return "my " + name, true }})
+	cfg, err := config.Load(filepath.Join(p.Dir, "runnel.yaml"), config.Options{
+		LookupEnv: func(name string) (string, bool) { return "my " + name, true },
+	})
 	require.NoError(t, err)
 	require.Equal(t, []string{"-y", "two words"}, cfg.Servers[0].Args)
 	require.Equal(t, []string{"--list=a,b"}, cfg.Servers[1].Args)
 	require.Equal(t, "my PASSED_ON", cfg.Servers[1].Env["PASSED_ON"])
 	web := cfg.Servers[2]
 	require.Equal(t, []string{"header-secret", "token-secret", `"7"`, "5s", "session"},
-		[]string{web.Headers["X-Key"], web.BearerToken, string(web.Inject["account"]), web.ConnectTimeout.String(), string(web.Scope)})
+		[]string{
+			web.Headers["X-Key"], web.BearerToken, string(web.Inject["account"]), web.ConnectTimeout.String(),
+			string(web.Scope),
+		})
 
-	shown := p.Run("mcp", "list").OK() + p.Run("mcp", "list", "--json").OK() + p.Run("mcp", "show", "web").OK() + p.Run("mcp", "show", "new", "--json").OK()
+	shown := p.Run("mcp", "list").OK() + p.Run("mcp", "list", "--json").OK() + p.Run("mcp", "show", "web").
+		OK() + p.Run("mcp", "show", "new", "--json").OK()
 	require.Regexp(t, `exact +stdio +prog --list=a,b`, shown)
 	require.NotContains(t, shown, "-secret")
 	require.Regexp(t, `desk__get_order +read-only +Look up`, p.Run("mcp", "tools", "desk").OK())
@@ -89,7 +99,8 @@ func TestCheck(t *testing.T) {
 	require.Regexp(t, "warning +MCP server spare", report)
 
 	d.edit("ask: [desk__save_note]", "ask: [desk__save_notes]")
-	d.addServer(`loud: {command: sh, args: [-c, 'touch started; echo "bad token $TOKEN" >&2'], env: {TOKEN: very-secret-token}}`)
+	d.addServer(`loud: {command: sh, args: [-c, 'touch started; echo "bad token $TOKEN" >&2'],` +
+		` env: {TOKEN: very-secret-token}}`)
 	d.Run("check", "--offline").OK()
 	require.NoFileExists(t, filepath.Join(d.Dir, "started"))
 
@@ -97,7 +108,9 @@ func TestCheck(t *testing.T) {
 	result := d.Run("check", "--json")
 	result.Fails(1, "3 problems")
 	problems := gjson.Get(result.Stdout, `..#(level=="error")#.message`).String()
-	for _, want := range []string{"ANTHROPIC_API_KEY", "bad token [runnel:redacted]", `did you mean \"desk__save_note\"`} {
+	for _, want := range []string{
+		"ANTHROPIC_API_KEY", "bad token [runnel:redacted]", `did you mean \"desk__save_note\"`,
+	} {
 		require.Contains(t, problems, want)
 	}
 	require.False(t, strings.Contains(result.Stdout+result.Stderr, "very-secret-token"))

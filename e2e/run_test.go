@@ -56,7 +56,9 @@ func TestOneShotTracesAndConnectsOnlyWhatItUses(t *testing.T) {
 
 	require.Equal(t, "Let me look.\nIt ships.\n", d.Run("run", "--stream", "When?").OK())
 	run := runsIn(t, d.Run("run", "--json", "--label", "a=b,c", "--user", "ann", "When?"))[0]
-	require.Equal(t, []string{"It ships.", "b,c", "ann"}, []string{run.GetOutput(), run.GetLabels()["a"], run.GetUser()})
+	require.Equal(t, []string{"It ships.", "b,c", "ann"}, []string{
+		run.GetOutput(), run.GetLabels()["a"], run.GetUser(),
+	})
 	require.Len(t, run.GetToolCalls(), 1)
 	events := e2etest.Decode[runnelv1.Event](t, d.Run("run", "--json", "--stream", "When?").OK())
 	require.Equal(t, "It ships.", events[len(events)-1].GetRunFinished().GetOutput())
@@ -205,7 +207,9 @@ func TestChainPrintsOnlyItsOutput(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, routing)
 	d.Write("router.json", routingChain)
-	args := []string{"run", "--chain", "router.json", "--model", "local/test", "--var", `name=Kim, "the boss"`, "Refund?"}
+	args := []string{
+		"run", "--chain", "router.json", "--model", "local/test", "--var", `name=Kim, "the boss"`, "Refund?",
+	}
 	require.Equal(t, "Sign as Kim, \"the boss\".\n", d.Run(args...).OK())
 	require.Equal(t, "billing\r\x1b[JSign as Kim, \"the boss\".\r\n", d.Terminal(args...).Wait().OK())
 	d.Run(append(args, "--server", d.FreeAddr())...).Fails(2, "--chain is for runs without a server")

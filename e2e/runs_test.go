@@ -79,7 +79,8 @@ func TestWholeResult(t *testing.T) {
 	run := runsIn(t, server.Run("run", "--json", "Read"))[0]
 	require.True(t, run.GetToolCalls()[0].GetResult().GetTruncated())
 	require.True(t, whole == server.Run("runs", "result", run.GetId(), "call_1").OK())
-	require.True(t, whole == gjson.Get(server.Run("runs", "result", run.GetId(), "call_1", "--json").OK(), "content.0.text").Str)
+	require.True(t,
+		whole == gjson.Get(server.Run("runs", "result", run.GetId(), "call_1", "--json").OK(), "content.0.text").Str)
 }
 
 func TestCancelAndBusySessions(t *testing.T) {
@@ -104,7 +105,8 @@ func TestListingAndDeleting(t *testing.T) {
 	server := newDesk(t, echo).serve()
 	require.Empty(t, server.Run("runs", "list", "--json").OK())
 	server.Run("run", "--session", "ann", "--user", "ann", "First").OK()
-	last := runsIn(t, server.Run("run", "--session", "ann", "--user", "ann", "--label", "team=a", "--json", "Second"))[0]
+	last := runsIn(t,
+		server.Run("run", "--session", "ann", "--user", "ann", "--label", "team=a", "--json", "Second"))[0]
 	api := server.Dial()
 	for range 3 {
 		api.Do(t, &runnelv1.CreateRunRequest{Agent: "support", Input: "Other"})
@@ -124,7 +126,8 @@ func TestListingAndDeleting(t *testing.T) {
 
 	require.Regexp(t, `ann +ann +2 `, server.Run("sessions", "list").OK())
 	require.Regexp(t, `Runs: +2`, server.Run("sessions", "get", "ann").OK())
-	require.Equal(t, "user\n  First\nassistant\n  First\nuser\n  Second\nassistant\n  Second\n", server.Run("sessions", "messages", "ann").OK())
+	require.Equal(t, "user\n  First\nassistant\n  First\nuser\n  Second\nassistant\n  Second\n",
+		server.Run("sessions", "messages", "ann").OK())
 	server.Run("runs", "delete", list()[0].GetId()).OK()
 	server.Run("sessions", "delete", "ann").OK()
 	require.Len(t, list(), 2)

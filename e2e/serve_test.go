@@ -67,7 +67,10 @@ func TestPrivateRedisKeepsDataAndLeavesNoOrphan(t *testing.T) {
 	for i, word := range []string{"one", "two"} {
 		require.Equal(t, word+"\n", server.Run("run", "--session", "s", word).OK())
 		family := server.Descendants()
-		require.True(t, slices.ContainsFunc(family, func(r e2etest.Relative) bool { return strings.Contains(r.Command, "redis-server") }), family)
+		require.True(t,
+			slices.ContainsFunc(family, func(r e2etest.Relative) bool {
+				return strings.Contains(r.Command, "redis-server")
+			}), family)
 		if i == 0 {
 			server.Stop().OK()
 			require.Empty(t, e2etest.Survivors(t, family))
@@ -92,10 +95,17 @@ func TestServeRefusesToStart(t *testing.T) {
 	}
 	serve(p).Fails(1, "runnel init")
 	for config, want := range map[string][]string{
-		"agents:\n  a:\n    mdel: openai/x\n":                                                   {"runnel.yaml:3", `did you mean "model"`},
-		"agents:\n  a:\n    model: opnai/x\n":                                                   {"runnel.yaml:3", `did you mean "openai"`},
-		"mcp_servers:\n  files: {command: '${NO_SUCH_THING}'}\n":                                {"runnel.yaml:2", "NO_SUCH_THING"},
-		"mcp_servers:\n  files: {command: x}\nagents:\n  a: {model: openai/x, tools: [file]}\n": {"runnel.yaml:4", `did you mean "files"`},
+		"agents:\n  a:\n    mdel: openai/x\n": {
+			"runnel.yaml:3", `did you mean "model"`,
+		},
+		"agents:\n  a:\n    model: opnai/x\n": {
+			"runnel.yaml:3", `did you mean "openai"`,
+		},
+		"mcp_servers:\n  files: {command: '${NO_SUCH_THING}'}\n": {"runnel.yaml:2",
+			"NO_SUCH_THING"},
+		"mcp_servers:\n  files: {command: x}\nagents:\n  a: {model: openai/x, tools: [file]}\n": {
+			"runnel.yaml:4", `did you mean "files"`,
+		},
 	} {
 		p.Write("runnel.yaml", config)
 		serve(p).Fails(1, want...)

@@ -66,7 +66,8 @@ func askSeat(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, err
 	}
 	return mcpserver.NewInputRequestBuilder("state").Elicit("seat", mcp.ElicitationParams{
 		Message: "Where will you sit?",
-		RequestedSchema: json.RawMessage(`{"type":"object","required":["row","side"],"properties":{"row":{"type":"integer"},
+		RequestedSchema: json.RawMessage(
+			`{"type":"object","required":["row","side"],"properties":{"row":{"type":"integer"},
 			"side":{"type":"string","enum":["aisle","window"]},"meal":{"type":"boolean","default":true},"wish":{"type":"string"}}}`),
 	}).ToolResult(), nil
 }
@@ -78,7 +79,8 @@ func TestTerminalFillsInAServersForm(t *testing.T) {
 	terminal := d.Terminal("run", "Book")
 	for _, step := range [][2]string{
 		{`(?s)Where will you sit.*Answer it`, "y"}, {`row \(integer`, "front"}, {`row \(integer`, "12"},
-		{`side \(aisle, window`, "roof"}, {`side \(`, "window"}, {`meal \(boolean; default true`, ""}, {`wish \(string; optional`, ""},
+		{`side \(aisle, window`, "roof"}, {`side \(`, "window"}, {`meal \(boolean; default true`, ""},
+		{`wish \(string; optional`, ""},
 	} {
 		terminal.Screen.Await(step[0])
 		terminal.Type(step[1] + "\n")
@@ -115,7 +117,8 @@ func TestNobodyElseDrivesTheTerminal(t *testing.T) {
 	server := d.serve()
 	id := detach(server, "--session", "s", hostile)
 	for _, args := range [][]string{
-		{"runs", "watch", id, "--trace"}, {"runs", "get", id}, {"runs", "get", id, "--json"}, {"runs", "list"}, {"sessions", "messages", "s"},
+		{"runs", "watch", id, "--trace"}, {"runs", "get", id}, {"runs", "get", id, "--json"}, {"runs", "list"},
+		{"sessions", "messages", "s"},
 	} {
 		screen := server.Client().With("NO_COLOR=1").Terminal(args...).Wait().OK()
 		require.Contains(t, screen, `a\u001b]52`, args)

@@ -59,7 +59,9 @@ func declares(schema gjson.Result, name string) bool {
 		return true
 	}
 	return slices.ContainsFunc(schemaBranches, func(keyword string) bool {
-		return slices.ContainsFunc(schema.Get(keyword).Array(), func(branch gjson.Result) bool { return declares(branch, name) })
+		return slices.ContainsFunc(schema.Get(keyword).Array(), func(branch gjson.Result) bool {
+			return declares(branch, name)
+		})
 	})
 }
 
@@ -129,7 +131,8 @@ func (t *tool) arguments(given json.RawMessage, c Caller, operationID string) (j
 			return nil, fmt.Errorf("argument %q is filled with the user, and the caller names none", argument.name)
 		}
 		if strings.Contains(value, "${") {
-			value = strings.NewReplacer(tenantVariable, rawjson.Escape(c.Tenant), userVariable, rawjson.Escape(c.User)).Replace(value)
+			value = strings.NewReplacer(tenantVariable, rawjson.Escape(c.Tenant), userVariable,
+				rawjson.Escape(c.User)).Replace(value)
 		}
 		out = out.Raw(argument.name, []byte(value))
 	}

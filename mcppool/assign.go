@@ -76,7 +76,8 @@ func (s *server) occupy(ctx context.Context, c Caller) (*slot, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-waitedOut:
-			return nil, s.unavailable(fmt.Errorf("%w: all %d connections stayed in use for %v", ErrFull, s.MaxConnections, s.WaitTimeout))
+			return nil, s.unavailable(fmt.Errorf("%w: all %d connections stayed in use for %v",
+				ErrFull, s.MaxConnections, s.WaitTimeout))
 		}
 	}
 	return sl, err

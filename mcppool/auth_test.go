@@ -71,9 +71,11 @@ func (g *guarded) token(w http.ResponseWriter, r *http.Request) {
 		valid = err == nil
 	}
 	w.Header().Set("Content-Type", "application/json")
-	if !valid || r.FormValue("grant_type") != "client_credentials" || r.FormValue("scope") != "tools" || r.FormValue("resource") != g.url+"/mcp" {
+	if !valid || r.FormValue("grant_type") != "client_credentials" || r.FormValue("scope") != "tools" ||
+		r.FormValue("resource") != g.url+"/mcp" {
 		w.WriteHeader(http.StatusUnauthorized)
-		fmt.Fprintf(w, `{"error":"invalid_client","error_description":"%s%s is wrong"}`, secret, r.FormValue("client_secret"))
+		fmt.Fprintf(w, `{"error":"invalid_client","error_description":"%s%s is wrong"}`,
+			secret, r.FormValue("client_secret"))
 		return
 	}
 	fmt.Fprintf(w, `{"access_token":"token-%d","token_type":"Bearer","expires_in":%d}`, g.issued.Add(1), g.lifetime)
@@ -93,7 +95,8 @@ func TestOAuthDiscoversAndReplacesARevokedTokenOnce(t *testing.T) {
 	t.Parallel()
 	g := newGuarded(t, func(*guarded) {})
 	var told sync.Map
-	pool := newPool(t, g.server(mcppool.OAuth{ClientSecret: "secret"}), mcppool.WithSecretHook(func(s string) { told.Store(s, true) }))
+	pool := newPool(t, g.server(mcppool.OAuth{ClientSecret: "secret"}),
+		mcppool.WithSecretHook(func(s string) { told.Store(s, true) }))
 	lease := acquire(t, pool, mcppool.Caller{})
 	require.Equal(t, "Bearer token-1", authorization(t, lease))
 
@@ -118,7 +121,8 @@ func TestOAuthDiscoversAndReplacesARevokedTokenOnce(t *testing.T) {
 func TestOAuthRenewsBeforeExpiry(t *testing.T) {
 	t.Parallel()
 	g := newGuarded(t, func(g *guarded) { g.lifetime = 1 })
-	lease := connect(t, g.server(mcppool.OAuth{ClientSecret: "secret", TokenURL: g.url + "/token", Scopes: []string{"tools"}}))
+	lease := connect(t,
+		g.server(mcppool.OAuth{ClientSecret: "secret", TokenURL: g.url + "/token", Scopes: []string{"tools"}}))
 	first := authorization(t, lease)
 	eventually(t, "the token is renewed", func() bool { return authorization(t, lease) != first })
 	require.Zero(t, g.refused.Load())
@@ -131,7 +135,8 @@ func TestOAuthWithAPrivateKey(t *testing.T) {
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	require.NoError(t, err)
 	g := newGuarded(t, func(g *guarded) { g.key = &key.PublicKey })
-	lease := connect(t, g.server(mcppool.OAuth{PrivateKey: string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))}))
+	lease := connect(t,
+		g.server(mcppool.OAuth{PrivateKey: string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))}))
 	require.Equal(t, "Bearer token-1", authorization(t, lease))
 }
 
@@ -167,14 +172,21 @@ func TestEachUserGetsTheirOwnTokenAndTools(t *testing.T) {
 	s := remote(t, "", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		name, _, _ := strings.Cut(token, ":")
-		script{Tools: toolsNamed(name, "whoami"), Call: func(gjson.Result) string { return textResult(token) }}.ServeHTTP(w, r)
+		script{
+			Tools: toolsNamed(name, "whoami"),
+			Call:  func(gjson.Result) string { return textResult(token) },
+		}.ServeHTTP(w, r)
 	}))
 	s.UserTokenURL, s.UserTokenHeaders, s.WaitTimeout = tokens.URL, map[string]string{"X-Key": "k"}, time.Hour
 	pool := warmPool(t, s, mcppool.WithSecretHook(func(string) { told.Add(1) }))
 	require.Zero(t, serial.Load(), "nothing is fetched before a user comes")
 
 	t.Run("at once", func(t *testing.T) {
-		for _, c := range []mcppool.Caller{{Tenant: "a", User: "ann"}, {Tenant: "a", User: "bob"}, {Tenant: "b", User: "ann"}} {
+		for _, c := range []mcppool.Caller{
+			{Tenant: "a", User: "ann"},
+			{Tenant: "a", User: "bob"},
+			{Tenant: "b", User: "ann"},
+		} {
 			name := c.Tenant + "." + c.User
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

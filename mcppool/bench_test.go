@@ -44,7 +44,10 @@ func benchmarkBare(b *testing.B, s mcppool.Server, size int) {
 	_, err = bare.Initialize(ctx, mcp.InitializeRequest{Params: mcp.InitializeParams{ProtocolVersion: s.Protocol}})
 	require.NoError(b, err)
 
-	request := mcp.CallToolRequest{Params: mcp.CallToolParams{Name: "big", Arguments: json.RawMessage(fmt.Sprintf(`{"bytes":%d}`, size))}}
+	request := mcp.CallToolRequest{Params: mcp.CallToolParams{
+		Name:      "big",
+		Arguments: json.RawMessage(fmt.Sprintf(`{"bytes":%d}`, size)),
+	}}
 	b.ReportAllocs()
 	for b.Loop() {
 		result, err := bare.CallTool(ctx, request)
@@ -56,7 +59,11 @@ func benchmarkBare(b *testing.B, s mcppool.Server, size int) {
 
 func benchmarkPool(b *testing.B, s mcppool.Server, size int) {
 	pool, ctx := warmPool(b, s), b.Context()
-	call := mcppool.Call{Tool: "big", Arguments: json.RawMessage(fmt.Sprintf(`{"bytes":%d}`, size)), OperationID: "operation-1"}
+	call := mcppool.Call{
+		Tool:        "big",
+		Arguments:   json.RawMessage(fmt.Sprintf(`{"bytes":%d}`, size)),
+		OperationID: "operation-1",
+	}
 	b.ReportAllocs()
 	for b.Loop() {
 		lease, err := pool.Acquire(ctx, "s", mcppool.Caller{Run: "run-1"})

@@ -20,7 +20,10 @@ func startBlocked(ctx context.Context, t *testing.T, lease *mcppool.Lease) (wait
 	t.Helper()
 	running, ended := make(chan struct{}, 3), make(chan error, 1)
 	go func() {
-		_, err := lease.Call(ctx, mcppool.Call{Tool: "block", OnProgress: func(mcppool.Progress) { running <- struct{}{} }})
+		_, err := lease.Call(ctx, mcppool.Call{
+			Tool:       "block",
+			OnProgress: func(mcppool.Progress) { running <- struct{}{} },
+		})
 		ended <- err
 	}()
 	select {
@@ -55,11 +58,13 @@ func TestMetaCarriesTheCaller(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s mcppool.Server) {
 		lease := acquire(t, newPool(t, s), mcppool.Caller{User: `ann "a"`})
 		result, err := lease.Call(t.Context(), mcppool.Call{
-			Tool: "meta", OperationID: "op-1", Meta: map[string]string{"traceparent": "00-abc", mcppool.MetaTenant: "forged"},
+			Tool: "meta", OperationID: "op-1",
+			Meta: map[string]string{"traceparent": "00-abc", mcppool.MetaTenant: "forged"},
 		})
 		require.NoError(t, err)
 		require.Subset(t, gjson.Parse(result.Text).Value(), map[string]any{
-			"dev.runnel/tenant": "default", "dev.runnel/user": `ann "a"`, "dev.runnel/operation_id": "op-1", "traceparent": "00-abc",
+			"dev.runnel/tenant": "default", "dev.runnel/user": `ann "a"`, "dev.runnel/operation_id": "op-1",
+			"traceparent": "00-abc",
 		})
 	})
 }
@@ -80,7 +85,8 @@ func TestProgressArrivesInOrderAndDelaysNoOtherCall(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, nested)
 		require.Equal(t, []mcppool.Progress{
-			{Progress: 1, Total: 3, Message: "working"}, {Progress: 2, Total: 3, Message: "working"}, {Progress: 3, Total: 3, Message: "working"},
+			{Progress: 1, Total: 3, Message: "working"}, {Progress: 2, Total: 3, Message: "working"},
+			{Progress: 3, Total: 3, Message: "working"},
 		}, reports)
 	})
 }
@@ -152,7 +158,10 @@ func TestBadCallsAreNotSent(t *testing.T) {
 		"not a JSON object": {Tool: "echo", Arguments: json.RawMessage(`[1]`)},
 		"are not a JSON":    {Tool: "echo", Arguments: json.RawMessage(`{"a":1},"name":"set","arguments":{}`)},
 		"over the limit":    {Tool: "echo", Arguments: json.RawMessage(`{"a":"` + strings.Repeat("x", 11<<20) + `"}`)},
-		"resume with":       {Tool: "ask", Resume: &mcppool.Resume{Responses: map[string]json.RawMessage{"who": []byte("{")}}},
+		"resume with": {
+			Tool:   "ask",
+			Resume: &mcppool.Resume{Responses: map[string]json.RawMessage{"who": []byte("{")}},
+		},
 	} {
 		_, err := lease.Call(t.Context(), call)
 		require.ErrorIs(t, err, mcppool.ErrNotSent)
@@ -199,12 +208,14 @@ func TestLiveElicitation(t *testing.T) {
 			t.Parallel()
 			s.CallTimeout = 3 * time.Second
 			lease := connect(t, s)
-			result, err := lease.Call(t.Context(), mcppool.Call{Tool: "ask", OnInput: func(ctx context.Context, r mcppool.InputRequest) (json.RawMessage, error) {
-				if name == "stdio" { // The clock is the same on every transport.
-					time.Sleep(s.CallTimeout + 100*time.Millisecond) // A person's time is not the tool's.
-				}
-				return answerAnn(ctx, r)
-			}})
+			result, err := lease.Call(t.Context(),
+				mcppool.Call{Tool: "ask",
+					OnInput: func(ctx context.Context, r mcppool.InputRequest) (json.RawMessage, error) {
+						if name == "stdio" { // The clock is the same on every transport.
+							time.Sleep(s.CallTimeout + 100*time.Millisecond) // A person's time is not the tool's.
+						}
+						return answerAnn(ctx, r)
+					}})
 			require.NoError(t, err)
 			require.Equal(t, `step-1 accept {"age":30,"name":"Ann"}`, result.Text)
 			require.Equal(t, "step-1 cancel null", text(t, lease, "ask", ""), "with nobody to ask")

@@ -120,7 +120,8 @@ func newCatalog(s *Server, listed []gjson.Result, conn *wire.Conn) *Catalog {
 		}
 		c.byName[t.Name], c.byName[name] = t, t
 		c.Tools = append(c.Tools, t.Tool)
-		fmt.Fprintf(hash, "%q %q %q %t %t %q\n", t.Name, t.Description, t.Schema, t.ReadOnly, t.Idempotent, t.OperationIDArgument)
+		fmt.Fprintf(hash, "%q %q %q %t %t %q\n",
+			t.Name, t.Description, t.Schema, t.ReadOnly, t.Idempotent, t.OperationIDArgument)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Tools)) {
 		if !offered[name] {

@@ -28,16 +28,23 @@ func mirror(t *testing.T, tools string) mcppool.Server {
 
 func received(t *testing.T, lease *mcppool.Lease, tool, arguments string) string {
 	t.Helper()
-	result, err := lease.Call(t.Context(), mcppool.Call{Tool: tool, Arguments: json.RawMessage(arguments), OperationID: "op-1"})
+	result, err := lease.Call(t.Context(), mcppool.Call{
+		Tool:        tool,
+		Arguments:   json.RawMessage(arguments),
+		OperationID: "op-1",
+	})
 	require.NoError(t, err)
 	return gjson.Get(result.Text, "arguments").Raw
 }
 
 func TestSchemasAndOddNamesAreKept(t *testing.T) {
 	t.Parallel()
-	const schema = `{ "oneOf":[{"$ref":"#/definitions/z"},{"type":"object"}], "definitions":{"z":{"maximum":9223372036854775807},"a":{}} }`
+	const schema = `{ "oneOf":[{"$ref":"#/definitions/z"},{"type":"object"}],` +
+		` "definitions":{"z":{"maximum":9223372036854775807},"a":{}} }`
 	long := strings.Repeat("n", 100)
-	lease := connect(t, mirror(t, `[{"name":"union","inputSchema":`+schema+`},`+toolsNamed("a.b", "a_b", long+"1", long+"2", `q\"__x`)[1:]))
+	lease := connect(t,
+		mirror(t,
+			`[{"name":"union","inputSchema":`+schema+`},`+toolsNamed("a.b", "a_b", long+"1", long+"2", `q\"__x`)[1:]))
 
 	union, _ := lease.Catalog().Lookup("union")
 	require.Equal(t, schema, string(union.Schema))
@@ -55,7 +62,8 @@ func TestABadToolCostsOnlyItself(t *testing.T) {
 	s.Tools = map[string]mcppool.ToolSettings{"god": {}, "good": {OperationIDArgument: "op"}}
 	catalog := connect(t, s).Catalog()
 	require.Equal(t, []mcppool.Tool{{
-		Name: "s__good", Server: "s", Tool: "good", Description: "caf\uFFFD", Schema: []byte(`{"type":"object"}`), OperationIDArgument: "op",
+		Name: "s__good", Server: "s", Tool: "good", Description: "caf\uFFFD", Schema: []byte(`{"type":"object"}`),
+		OperationIDArgument: "op",
 	}}, catalog.Tools)
 	require.Equal(t, []string{
 		`tool "" is left out: it has no name`,
@@ -99,19 +107,26 @@ func TestHiddenArguments(t *testing.T) {
 			"required":["account","z","op"],"anyOf":[{"properties":{"account":{}},"required":["account"]}]}},
 		{"name":"closed","inputSchema":{"properties":{"z":{}},"additionalProperties":false}}]`)
 	s.Inject = inject("account", `"${tenant}/${user}"`, "limit", "1")
-	s.Tools = map[string]mcppool.ToolSettings{"save": {OperationIDArgument: "op", Inject: inject("limit", "9007199254740993")}}
+	s.Tools = map[string]mcppool.ToolSettings{"save": {
+		OperationIDArgument: "op",
+		Inject:              inject("limit", "9007199254740993"),
+	}}
 	pool := newPool(t, s)
 	lease := acquire(t, pool, mcppool.Caller{Tenant: "${user}", User: `x","admin":"\`})
 
 	save, _ := lease.Catalog().Lookup("s__save")
-	require.Equal(t, `{"properties":{"z":{"max":9007199254740993},"in":{"properties":{"account":{}}}},"required":["z"],"anyOf":[{"properties":{},"required":[]}]}`,
+	require.Equal(t,
+		`{"properties":{"z":{"max":9007199254740993},"in":{"properties":{"account":{}}}},`+
+			`"required":["z"],"anyOf":[{"properties":{},"required":[]}]}`,
 		string(save.Schema))
 
 	const forged = `{"account":1,"z":1.0,"account":2,"\u0061ccount":3,"ACCOUNT":4,"op":"mine","in":{"account":5}}`
-	require.Equal(t, `{"z":1.0,"in":{"account":5},"account":"${user}/x\",\"admin\":\"\\","limit":9007199254740993,"op":"op-1"}`,
+	require.Equal(t,
+		`{"z":1.0,"in":{"account":5},"account":"${user}/x\",\"admin\":\"\\","limit":9007199254740993,"op":"op-1"}`,
 		received(t, lease, "save", forged))
 	require.Equal(t, `{"z":1}`, received(t, lease, "closed", `{"account":1,"z":1}`))
-	require.NotEqual(t, text(t, lease, "save", ""), text(t, lease, "save", ""), "calls without an operation ID are distinct operations")
+	require.NotEqual(t, text(t, lease, "save", ""), text(t, lease, "save", ""),
+		"calls without an operation ID are distinct operations")
 
 	_, err := try(t, acquire(t, pool, mcppool.Caller{}), "save", "")
 	require.ErrorIs(t, err, mcppool.ErrNotSent)

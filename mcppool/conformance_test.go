@@ -51,7 +51,10 @@ func TestInteropConformance(t *testing.T) {
 		for _, revision := range revisions {
 			t.Run(name+" "+revision, func(t *testing.T) {
 				t.Parallel()
-				args := []string{"client", "--command", os.Args[0] + " be driver", "--scenario", name, "--expected-failures", expectedFailures}
+				args := []string{
+					"client", "--command", os.Args[0] + " be driver", "--scenario", name, "--expected-failures",
+					expectedFailures,
+				}
 				if revision != "extension" {
 					args = append(args, "--spec-version", revision)
 				}
@@ -68,7 +71,8 @@ func TestInteropConformance(t *testing.T) {
 
 func init() {
 	programs["driver"] = func(args []string) {
-		if err := drive(context.Background(), args[len(args)-1], os.Getenv("MCP_CONFORMANCE_SCENARIO"), gjson.Parse(os.Getenv("MCP_CONFORMANCE_CONTEXT"))); err != nil {
+		if err := drive(context.Background(), args[len(args)-1], os.Getenv("MCP_CONFORMANCE_SCENARIO"),
+			gjson.Parse(os.Getenv("MCP_CONFORMANCE_CONTEXT"))); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -132,7 +136,10 @@ func drive(ctx context.Context, url, scenario string, given gjson.Result) error 
 
 func plannedCalls(catalog *mcppool.Catalog, given gjson.Result) (calls []mcppool.Call) {
 	for _, call := range given.Get("toolCalls").Array() {
-		calls = append(calls, mcppool.Call{Tool: call.Get("name").Str, Arguments: json.RawMessage(call.Get("arguments").Raw)})
+		calls = append(calls, mcppool.Call{
+			Tool:      call.Get("name").Str,
+			Arguments: json.RawMessage(call.Get("arguments").Raw),
+		})
 	}
 	if calls != nil {
 		return calls
@@ -151,7 +158,10 @@ func plannedCalls(catalog *mcppool.Catalog, given gjson.Result) (calls []mcppool
 				members = append(members, name.Raw+":"+sample)
 			}
 		}
-		calls = append(calls, mcppool.Call{Tool: tool.Name, Arguments: fmt.Appendf(nil, "{%s}", strings.Join(members, ","))})
+		calls = append(calls, mcppool.Call{
+			Tool:      tool.Name,
+			Arguments: fmt.Appendf(nil, "{%s}", strings.Join(members, ",")),
+		})
 	}
 	return calls
 }

@@ -121,17 +121,36 @@ func TestOutcomeOfEachHTTPFault(t *testing.T) {
 		want    string
 		notSent bool
 	}{
-		"closes before replying": {fault: func(http.ResponseWriter, string) { panic(http.ErrAbortHandler) }, want: "EOF"},
-		"cuts the stream":        {fault: answer(200, asEvents, ": working\n\n"), want: "without a response"},
-		"cuts the JSON":          {fault: answer(200, asJSON, `{"jsonrpc":"2.0","id":$ID,"resu`), want: "unexpected EOF"},
-		"sends a page":           {fault: answer(200, "text/html", "<html>"), want: "text/html"},
-		"sends no result":        {fault: answer(200, asJSON, `{"jsonrpc":"2.0","id":$ID}`), want: "neither a result nor an error"},
-		"sends 100 MB":           {fault: huge(asJSON, ""), want: "larger than 32 MiB"},
-		"streams 100 MB":         {fault: huge(asEvents, "data: "), want: "larger than 32 MiB"},
-		"gateway error":          {fault: answer(502, "text/plain", "bad \xe2\x4d"), want: "HTTP 502 Bad Gateway: bad \uFFFDM"},
-		"catch-all error":        {fault: answer(500, asJSON, `{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"oops"}}`), want: "HTTP 500"},
-		"rate limit":             {fault: answer(429, "text/plain", "slow down"), want: "HTTP 429 Too Many Requests: slow down", notSent: true},
-		"forbidden":              {fault: answer(403, "text/plain", ""), want: "HTTP 403", notSent: true},
+		"closes before replying": {
+			fault: func(http.ResponseWriter, string) { panic(http.ErrAbortHandler) },
+			want:  "EOF",
+		},
+		"cuts the stream": {fault: answer(200, asEvents, ": working\n\n"), want: "without a response"},
+		"cuts the JSON": {
+			fault: answer(200, asJSON, `{"jsonrpc":"2.0","id":$ID,"resu`),
+			want:  "unexpected EOF",
+		},
+		"sends a page": {fault: answer(200, "text/html", "<html>"), want: "text/html"},
+		"sends no result": {
+			fault: answer(200, asJSON, `{"jsonrpc":"2.0","id":$ID}`),
+			want:  "neither a result nor an error",
+		},
+		"sends 100 MB":   {fault: huge(asJSON, ""), want: "larger than 32 MiB"},
+		"streams 100 MB": {fault: huge(asEvents, "data: "), want: "larger than 32 MiB"},
+		"gateway error": {
+			fault: answer(502, "text/plain", "bad \xe2\x4d"),
+			want:  "HTTP 502 Bad Gateway: bad \uFFFDM",
+		},
+		"catch-all error": {
+			fault: answer(500, asJSON, `{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"oops"}}`),
+			want:  "HTTP 500",
+		},
+		"rate limit": {
+			fault:   answer(429, "text/plain", "slow down"),
+			want:    "HTTP 429 Too Many Requests: slow down",
+			notSent: true,
+		},
+		"forbidden": {fault: answer(403, "text/plain", ""), want: "HTTP 403", notSent: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -158,7 +177,8 @@ func TestOutcomeOfEachHTTPFault(t *testing.T) {
 func TestAnErrorStatusCanCarryTheServersAnswer(t *testing.T) {
 	t.Parallel()
 	_, err := try(t, connect(t, remote(t, "", intercept(func(w http.ResponseWriter, _ *http.Request, id string) {
-		http.Error(w, `{"jsonrpc":"2.0","id":`+id+`,"error":{"code":-32602,"message":"bad","data":[1]}}`, http.StatusBadRequest)
+		http.Error(w,
+			`{"jsonrpc":"2.0","id":`+id+`,"error":{"code":-32602,"message":"bad","data":[1]}}`, http.StatusBadRequest)
 	}))), "write", "")
 	var failure *mcppool.RPCError
 	require.ErrorAs(t, err, &failure)
@@ -284,8 +304,10 @@ func TestCloseEndsTheSessionWithCredentials(t *testing.T) {
 
 func TestHandshakeErrorsNameTheCause(t *testing.T) {
 	t.Parallel()
-	require.ErrorContains(t, newPool(t, remote(t, "", status(403, "bad key"))).Warm(t.Context()), "HTTP 403 Forbidden: bad key")
-	require.ErrorContains(t, newPool(t, remote(t, modern, intercept(nil))).Warm(t.Context()), "speaks revision 2025-06-18, not "+modern)
+	require.ErrorContains(t, newPool(t, remote(t, "", status(403, "bad key"))).Warm(t.Context()),
+		"HTTP 403 Forbidden: bad key")
+	require.ErrorContains(t, newPool(t, remote(t, modern, intercept(nil))).Warm(t.Context()),
+		"speaks revision 2025-06-18, not "+modern)
 
 	endless := script{Tools: `[],"nextCursor":"again"`}
 	require.ErrorContains(t, newPool(t, remote(t, "", endless)).Warm(t.Context()), "the list does not end")

@@ -27,8 +27,10 @@ import (
 func npm(t testing.TB, program string, args ...string) mcppool.Server {
 	t.Helper()
 	return mcppool.Server{
-		Name: "s", Command: testkit.Interop(t, "node_modules/.bin/node"), WaitTimeout: patience, Env: map[string]string{},
-		Args: append([]string{"--require", "./testdata/loopback.cjs", testkit.Interop(t, "node_modules/.bin/"+program)}, args...),
+		Name: "s", Command: testkit.Interop(t, "node_modules/.bin/node"), WaitTimeout: patience,
+		Env: map[string]string{},
+		Args: append([]string{"--require", "./testdata/loopback.cjs", testkit.Interop(t, "node_modules/.bin/"+program)},
+			args...),
 	}
 }
 
@@ -94,7 +96,8 @@ func TestInteropFetch(t *testing.T) {
 		w.Header().Set("Content-Type", "text/html")
 		_, _ = io.WriteString(w, "<html><title>Hours</title><body><p>Open from nine to five.</p></body></html>")
 	}))
-	require.Contains(t, text(t, connect(t, npm(t, "fetch-mcp")), "fetch_url", fmt.Sprintf(`{"url":%q}`, page.URL)), "Open from nine to five.")
+	require.Contains(t, text(t, connect(t, npm(t, "fetch-mcp")), "fetch_url", fmt.Sprintf(`{"url":%q}`, page.URL)),
+		"Open from nine to five.")
 }
 
 // everything returns the settings of server-everything and, unless it runs over
@@ -142,9 +145,10 @@ func TestInteropEverything(t *testing.T) {
 			}
 			const ask = "trigger-elicitation-request"
 			eventually(t, "the server offers "+ask, func() bool { _, ok := lease.Catalog().Lookup(ask); return ok })
-			answered, err := lease.Call(t.Context(), mcppool.Call{Tool: ask, OnInput: func(context.Context, mcppool.InputRequest) (json.RawMessage, error) {
-				return json.RawMessage(`{"action":"accept","content":{"name":"Ann"}}`), nil
-			}})
+			answered, err := lease.Call(t.Context(),
+				mcppool.Call{Tool: ask, OnInput: func(context.Context, mcppool.InputRequest) (json.RawMessage, error) {
+					return json.RawMessage(`{"action":"accept","content":{"name":"Ann"}}`), nil
+				}})
 			require.NoError(t, err)
 			require.Contains(t, answered.Text, "Name: Ann")
 		})
@@ -192,7 +196,11 @@ func TestInteropPython(t *testing.T) {
 		for pinned, agreed := range map[string]string{"": modern, legacy: legacy} {
 			t.Run(transport+" "+agreed, func(t *testing.T) {
 				t.Parallel()
-				s := mcppool.Server{Name: "s", Command: testkit.Interop(t, "venv/bin/python"), Args: []string{"testdata/server.py"}}
+				s := mcppool.Server{
+					Name:    "s",
+					Command: testkit.Interop(t, "venv/bin/python"),
+					Args:    []string{"testdata/server.py"},
+				}
 				if transport == "http" {
 					port := fmt.Sprint(testkit.FreePort(t))
 					s.Args = append(s.Args, port)
@@ -239,7 +247,8 @@ func BenchmarkFirstResult(b *testing.B) {
 	for name, spares := range map[string]int{"spare": 1, "cold": -1} {
 		b.Run(name, func(b *testing.B) {
 			s := npm(b, "mcp-server-memory")
-			s.Scope, s.Spares, s.Env["MEMORY_FILE_PATH"] = mcppool.ScopeRun, spares, filepath.Join(b.TempDir(), "memory.jsonl")
+			s.Scope, s.Spares, s.Env["MEMORY_FILE_PATH"] = mcppool.ScopeRun, spares, filepath.Join(b.TempDir(),
+				"memory.jsonl")
 			pool := newPool(b, s)
 			for run := 0; b.Loop(); run++ {
 				b.StopTimer()

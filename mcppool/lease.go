@@ -217,7 +217,8 @@ func (l *Lease) request(conn *wire.Conn, catalog *Catalog, call *Call) (wire.Req
 		name, _ := mcp.EncodeHeaderValue(t.Tool.Tool)
 		request.Header = http.Header{mcp.HeaderName: {name}}
 		if t.mirrored != nil {
-			for header, value := range mcp.GenerateParamHeaders(t.mirrored, rawjson.Object{}.Raw("arguments", arguments).Close()) {
+			for header, value := range mcp.GenerateParamHeaders(t.mirrored,
+				rawjson.Object{}.Raw("arguments", arguments).Close()) {
 				request.Header.Set(header, value)
 			}
 		}

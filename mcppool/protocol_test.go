@@ -59,7 +59,9 @@ func TestAnAnswerOutlivesTheStreamThatAsked(t *testing.T) {
 			case <-t.Context().Done():
 			}
 			w.Header().Set("Content-Type", "text/event-stream")
-			fmt.Fprint(w, `data: {"jsonrpc":"2.0","id":"question","method":"elicitation/create","params":{"message":"Who are you?"}}`+"\n\n")
+			fmt.Fprint(w,
+				`data: {"jsonrpc":"2.0","id":"question","method":"elicitation/create",`+
+					`"params":{"message":"Who are you?"}}`+"\n\n")
 		case 2:
 			close(listensAgain)
 		}
@@ -90,7 +92,9 @@ func TestAnEmptyCursor(t *testing.T) {
 		protocol, second string
 		want             []string
 	}{
-		"leads on":                  {modern, `"result":{"tools":[{"name":"b"}],"nextCursor":null}`, []string{"a", "b"}},
+		"leads on": {
+			modern, `"result":{"tools":[{"name":"b"}],"nextCursor":null}`, []string{"a", "b"},
+		},
 		"leads on, and then ends":   {modern, `"result":{"tools":[{"name":"b"}],"nextCursor":""}`, []string{"a", "b"}},
 		"ends an older revision's":  {legacy, `"result":{"tools":[{"name":"b"}]}`, []string{"a"}},
 		"only starts the list over": {modern, first, []string{"a"}},
@@ -135,7 +139,8 @@ func TestACallFollowsHeadersThatChangedUnannounced(t *testing.T) {
 			if r.Header.Get(fmt.Sprint("Mcp-Param-", wanted.Load())) != "eu" {
 				refusals.Add(1)
 				w.WriteHeader(http.StatusBadRequest)
-				fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32020,"message":"Header mismatch"}}`, request.Get("id").Raw)
+				fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32020,"message":"Header mismatch"}}`,
+					request.Get("id").Raw)
 				return
 			}
 			runs.Add(1)
@@ -147,7 +152,9 @@ func TestACallFollowsHeadersThatChangedUnannounced(t *testing.T) {
 	wanted.Store("New")
 	text(t, lease, "pid", `{"region":"eu"}`)
 	require.Equal(t, []int64{1, 1}, []int64{refusals.Load(), runs.Load()})
-	eventually(t, "the catalog follows", func() bool { return bytes.Contains(lease.Catalog().Tools[0].Schema, []byte("New")) })
+	eventually(t, "the catalog follows", func() bool {
+		return bytes.Contains(lease.Catalog().Tools[0].Schema, []byte("New"))
+	})
 
 	wanted.Store("Unlisted")
 	_, err := try(t, lease, "pid", `{"region":"eu"}`)
@@ -159,7 +166,8 @@ func TestADemandForATokenIsNoToolsAnswer(t *testing.T) {
 	t.Parallel()
 	_, err := try(t, connect(t, remote(t, "", intercept(func(w http.ResponseWriter, _ *http.Request, id string) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		http.Error(w, `{"jsonrpc":"2.0","id":`+id+`,"error":{"code":-32600,"message":"sign in"}}`, http.StatusUnauthorized)
+		http.Error(w,
+			`{"jsonrpc":"2.0","id":`+id+`,"error":{"code":-32600,"message":"sign in"}}`, http.StatusUnauthorized)
 	}))), "write", "")
 	require.ErrorIs(t, err, mcppool.ErrNotSent)
 }

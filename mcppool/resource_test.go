@@ -16,16 +16,20 @@ import (
 // newEntra returns the address of an MCP server whose authorization server behaves as Microsoft Entra's does.
 func newEntra(t *testing.T) string {
 	t.Helper()
-	const mismatch = "AADSTS9010010: The resource parameter provided in the request doesn't match with the requested scopes. Trace ID: 1"
+	const mismatch = "AADSTS9010010: The resource parameter provided in the request doesn't match with the requested " +
+		"scopes. Trace ID: 1"
 	mux, tools := http.NewServeMux(), newHTTPHandler()
 	base := listen(t, mux).URL
 	mux.HandleFunc("/.well-known/oauth-protected-resource/mcp", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"resource":"%s/mcp","authorization_servers":["%[1]s/organizations/v2.0"],"scopes_supported":["api://a/.default"]}`, base)
+		fmt.Fprintf(w,
+			`{"resource":"%s/mcp","authorization_servers":["%[1]s/organizations/v2.0"],`+
+				`"scopes_supported":["api://a/.default"]}`, base)
 	})
-	mux.HandleFunc("/organizations/v2.0/.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"issuer":"%s/{tenantid}/v2.0","token_endpoint":"%[1]s/organizations/oauth2/v2.0/token",
+	mux.HandleFunc("/organizations/v2.0/.well-known/openid-configuration",
+		func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, `{"issuer":"%s/{tenantid}/v2.0","token_endpoint":"%[1]s/organizations/oauth2/v2.0/token",
 			"authorization_endpoint":"%[1]s/organizations/oauth2/v2.0/authorize"}`, base)
-	})
+		})
 	mismatched := func(r *http.Request) bool {
 		return r.FormValue("resource") != "" && r.FormValue("resource") != "api://a"
 	}
@@ -63,7 +67,8 @@ func TestTokensFromEntra(t *testing.T) {
 			oauth.ClientID, oauth.ClientSecret, oauth.SignIn = "client", "secret", signIn
 			return mcppool.Server{Name: "s", URL: address, OAuth: &oauth}
 		}
-		require.Equal(t, "Bearer for-", authorization(t, connect(t, with(mcppool.OAuth{Scopes: []string{"api://a/.default"}}))))
+		require.Equal(t, "Bearer for-",
+			authorization(t, connect(t, with(mcppool.OAuth{Scopes: []string{"api://a/.default"}}))))
 		require.Equal(t, "Bearer for-", authorization(t, connect(t, with(mcppool.OAuth{Resource: mcppool.NoResource}))))
 		require.Equal(t, "Bearer for-api://a", authorization(t, connect(t, with(mcppool.OAuth{Resource: "api://a"}))))
 

@@ -28,22 +28,32 @@ func TestWhoSeesWhoseState(t *testing.T) {
 		writer, reader caller
 		sees           bool
 	}{
-		"shared":                       {"", false, caller{Run: "a"}, caller{Tenant: "default", Run: "b"}, true},
-		"shared, other tenant":         {"", false, caller{}, caller{Tenant: "t"}, false},
-		"shared across tenants":        {"", true, caller{}, caller{Tenant: "t"}, true},
-		"shared, other user":           {"", false, caller{User: "kim"}, caller{User: "lee"}, true},
-		"same user":                    {"user", false, caller{User: "kim", Session: "s"}, caller{User: "kim", Session: "z"}, true},
-		"other user":                   {"user", false, caller{User: "kim", Session: "s"}, caller{User: "lee", Session: "s"}, false},
-		"two tenants' users' names":    {"user", false, caller{User: "kim"}, caller{Tenant: "t", User: "kim"}, false},
-		"same run":                     {"run", false, caller{Run: "a"}, caller{Run: "a"}, true},
-		"other run":                    {"run", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, false},
-		"no run":                       {"run", false, caller{}, caller{}, false},
-		"same session":                 {"session", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, true},
-		"other session":                {"session", false, caller{Session: "s"}, caller{Session: "z"}, false},
-		"no session, same run":         {"session", false, caller{Run: "a"}, caller{Run: "a"}, true},
-		"no session, other run":        {"session", false, caller{Run: "a"}, caller{Run: "b"}, false},
-		"session named like a run":     {"session", false, caller{Run: "a"}, caller{Session: "a"}, false},
-		"two tenants' sessions' names": {"session", true, caller{Session: "s"}, caller{Tenant: "t", Session: "s"}, false},
+		"shared":                {"", false, caller{Run: "a"}, caller{Tenant: "default", Run: "b"}, true},
+		"shared, other tenant":  {"", false, caller{}, caller{Tenant: "t"}, false},
+		"shared across tenants": {"", true, caller{}, caller{Tenant: "t"}, true},
+		"shared, other user":    {"", false, caller{User: "kim"}, caller{User: "lee"}, true},
+		"same user": {
+			"user", false, caller{User: "kim", Session: "s"}, caller{User: "kim", Session: "z"}, true,
+		},
+		"other user": {
+			"user", false, caller{User: "kim", Session: "s"}, caller{User: "lee", Session: "s"}, false,
+		},
+		"two tenants' users' names": {"user", false, caller{User: "kim"}, caller{Tenant: "t", User: "kim"}, false},
+		"same run":                  {"run", false, caller{Run: "a"}, caller{Run: "a"}, true},
+		"other run": {
+			"run", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, false,
+		},
+		"no run": {"run", false, caller{}, caller{}, false},
+		"same session": {
+			"session", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, true,
+		},
+		"other session":            {"session", false, caller{Session: "s"}, caller{Session: "z"}, false},
+		"no session, same run":     {"session", false, caller{Run: "a"}, caller{Run: "a"}, true},
+		"no session, other run":    {"session", false, caller{Run: "a"}, caller{Run: "b"}, false},
+		"session named like a run": {"session", false, caller{Run: "a"}, caller{Session: "a"}, false},
+		"two tenants' sessions' names": {
+			"session", true, caller{Session: "s"}, caller{Tenant: "t", Session: "s"}, false,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -108,7 +118,8 @@ func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
 		s := scoped(scope)
 		s.IdleTimeout = 20 * time.Millisecond
 		pool := warmPool(t, s)
-		held, idle := acquire(t, pool, mcppool.Caller{Tenant: "held", Session: "s"}), acquire(t, pool, mcppool.Caller{Tenant: "idle", Session: "s"})
+		held, idle := acquire(t, pool, mcppool.Caller{Tenant: "held", Session: "s"}), acquire(t, pool,
+			mcppool.Caller{Tenant: "idle", Session: "s"})
 		heldPid, idlePid := text(t, held, "pid", ""), text(t, idle, "pid", "")
 		idle.Release()
 		eventually(t, "only the warm and the leased are left", func() bool {
@@ -175,7 +186,8 @@ func TestWaitAtTheCapIsBounded(t *testing.T) {
 	pool := warmPool(t, s)
 	acquire(t, pool, mcppool.Caller{Run: "a"})
 	_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{Run: "b"})
-	require.EqualError(t, err, `MCP server "s" is unavailable: no connection is free: all 1 connections stayed in use for 20ms`)
+	require.EqualError(t, err,
+		`MCP server "s" is unavailable: no connection is free: all 1 connections stayed in use for 20ms`)
 }
 
 // Whatever happens around it, every call succeeds and runs exactly once.

@@ -78,7 +78,8 @@ func (s *server) identity(c Caller) (identity, error) {
 	case s.ShareAcrossTenants:
 		return identity{}, nil
 	case s.perTenant && !plainTenant.MatchString(c.Tenant):
-		return identity{}, fmt.Errorf(`tenant %q cannot stand for %s: use letters, digits, "_", "-" and single "."`, c.Tenant, tenantVariable)
+		return identity{}, fmt.Errorf(`tenant %q cannot stand for %s: use letters, digits, "_", "-" and single "."`,
+			c.Tenant, tenantVariable)
 	case !s.perUser:
 		return identity{tenant: c.Tenant}, nil
 	case c.User == "" && s.UserTokenURL != "":
@@ -138,7 +139,8 @@ func (s *server) warm(ctx context.Context) error {
 	var first error
 	for _, sl := range slots {
 		// A slot that was closed meanwhile says nothing about the server.
-		if _, err := sl.await(ctx, false); first == nil && err != nil && (sl.ctx.Err() == nil || s.pool.ctx.Err() != nil) {
+		if _, err := sl.await(ctx, false); first == nil && err != nil &&
+			(sl.ctx.Err() == nil || s.pool.ctx.Err() != nil) {
 			first = err
 		}
 	}

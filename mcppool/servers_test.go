@@ -24,12 +24,16 @@ import (
 
 // newToolServer is a well-behaved MCP server.
 func newToolServer() *server.MCPServer {
-	s := server.NewMCPServer("tools", "1", server.WithToolCapabilities(true), server.WithElicitation(), server.WithPaginationLimit(5))
-	add := func(name string, handle func(context.Context, mcp.CallToolRequest) (string, error), opts ...mcp.ToolOption) {
-		s.AddTool(mcp.NewTool(name, opts...), func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-			text, err := handle(ctx, r)
-			return mcp.NewToolResultText(text), err
-		})
+	s := server.NewMCPServer("tools", "1", server.WithToolCapabilities(true), server.WithElicitation(),
+		server.WithPaginationLimit(5))
+	add := func(
+		name string, handle func(context.Context, mcp.CallToolRequest) (string, error), opts ...mcp.ToolOption,
+	) {
+		s.AddTool(mcp.NewTool(name, opts...),
+			func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				text, err := handle(ctx, r)
+				return mcp.NewToolResultText(text), err
+			})
 	}
 	say := func(name string, answer func(mcp.CallToolRequest) string, opts ...mcp.ToolOption) {
 		add(name, func(_ context.Context, r mcp.CallToolRequest) (string, error) { return answer(r), nil }, opts...)
@@ -37,7 +41,8 @@ func newToolServer() *server.MCPServer {
 	readOnly := mcp.WithReadOnlyHintAnnotation(true)
 
 	say("echo", func(r mcp.CallToolRequest) string { return string(r.Params.RawArguments) },
-		readOnly, mcp.WithDescription("Returns its arguments."), mcp.WithString("account", mcp.Required()), mcp.WithString("note"))
+		readOnly, mcp.WithDescription("Returns its arguments."), mcp.WithString("account", mcp.Required()),
+		mcp.WithString("note"))
 	say("meta", func(r mcp.CallToolRequest) string { meta, _ := json.Marshal(r.Params.Meta); return string(meta) })
 	say("pid", func(mcp.CallToolRequest) string { return strconv.Itoa(os.Getpid()) })
 	say("process", func(mcp.CallToolRequest) string { return strings.Join(append(os.Environ(), os.Args...), "\n") })
@@ -96,8 +101,9 @@ func newToolServer() *server.MCPServer {
 			return mcp.NewToolResultText(fmt.Sprintf("%s %s %s", r.Params.RequestState, answer.Action, content)), nil
 		}
 		return server.NewInputRequestBuilder("step-1").Elicit("who", mcp.ElicitationParams{
-			Message:         "Who are you?",
-			RequestedSchema: json.RawMessage(`{"type":"object","properties":{"name":{"type":"string"},"age":{"type":"integer","default":30}}}`),
+			Message: "Who are you?",
+			RequestedSchema: json.RawMessage(
+				`{"type":"object","properties":{"name":{"type":"string"},"age":{"type":"integer","default":30}}}`),
 		}).ToolResult(), nil
 	})
 	return s
@@ -123,7 +129,8 @@ func (s script) reply(request gjson.Result) string {
 	member := `"error":{"code":-32601,"message":"method not found"}`
 	switch request.Get("method").Str {
 	case "initialize":
-		member = `"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"script","version":"1"}}`
+		member = `"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},` +
+			`"serverInfo":{"name":"script","version":"1"}}`
 	case "tools/list":
 		member = `"result":{"tools":` + s.Tools + `}`
 	case "tools/call":
@@ -171,8 +178,9 @@ func serveFaulty(args []string) {
 
 	input := bufio.NewReader(os.Stdin)
 	s := script{
-		Tools: toolsNamed("ok", "pid", "hang", "wedge", "slow", "flood", "noise", "die", "orphan", "last_words", "huge", "huge_id_first", "error"),
-		Call:  misbehave,
+		Tools: toolsNamed("ok", "pid", "hang", "wedge", "slow", "flood", "noise", "die", "orphan", "last_words", "huge",
+			"huge_id_first", "error"),
+		Call: misbehave,
 	}
 	for {
 		line, err := input.ReadString('\n')

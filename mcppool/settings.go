@@ -27,7 +27,8 @@ var serverName = regexp.MustCompile(`^[A-Za-z0-9](_?[A-Za-z0-9.-])*$`)
 // Validate reports what is wrong with the settings, without connecting.
 func (s Server) Validate() error {
 	s = s.withDefaults(0)
-	if err := cmp.Or(s.validateTransport(), s.validateCredentials(), s.validatePooling(), s.validateTools()); err != nil {
+	if err := cmp.Or(s.validateTransport(), s.validateCredentials(), s.validatePooling(),
+		s.validateTools()); err != nil {
 		return fmt.Errorf("MCP server %q: %w", s.Name, err)
 	}
 	return nil
@@ -85,8 +86,9 @@ func (s Server) validateCredentials() error {
 
 func (o *OAuth) client() auth.Client {
 	return auth.Client{
-		ClientID: o.ClientID, ClientSecret: o.ClientSecret, PrivateKey: o.PrivateKey, KeyID: o.KeyID, Algorithm: o.Algorithm,
-		TokenURL: o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, Resource: o.Resource, Audience: o.Audience,
+		ClientID: o.ClientID, ClientSecret: o.ClientSecret, PrivateKey: o.PrivateKey, KeyID: o.KeyID,
+		Algorithm: o.Algorithm,
+		TokenURL:  o.TokenURL, Issuer: o.Issuer, Scopes: o.Scopes, Resource: o.Resource, Audience: o.Audience,
 		SignIn: (*auth.SignIn)(o.SignIn), StoredSignIn: (*auth.StoredSignIn)(o.StoredSignIn),
 	}
 }
@@ -130,7 +132,8 @@ func (s Server) validateTools() error {
 			return fmt.Errorf("tool %q: the timeout is negative", name)
 		}
 		if _, both := tool.Inject[tool.OperationIDArgument]; both {
-			return fmt.Errorf("tool %q: argument %q is both injected and the operation ID", name, tool.OperationIDArgument)
+			return fmt.Errorf("tool %q: argument %q is both injected and the operation ID",
+				name, tool.OperationIDArgument)
 		}
 		if err := validateInject(tool.Inject); err != nil {
 			return fmt.Errorf("tool %q: %w", name, err)

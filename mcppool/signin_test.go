@@ -78,8 +78,10 @@ func newPortal(t *testing.T) *portal {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 		page, _ := json.Marshal(p.page)
-		fmt.Fprintf(w, `{"issuer":%q,"authorization_endpoint":%[3]s,"token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
-			"code_challenge_methods_supported":[%[2]q],"authorization_response_iss_parameter_supported":true}`, p.url, p.pkce, page)
+		fmt.Fprintf(w,
+			`{"issuer":%q,"authorization_endpoint":%[3]s,"token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
+			"code_challenge_methods_supported":[%[2]q],"authorization_response_iss_parameter_supported":true}`,
+			p.url, p.pkce, page)
 	})
 	handle("POST /register", func(w http.ResponseWriter, r *http.Request) {
 		id := rand.Text()
@@ -114,7 +116,8 @@ func newPortal(t *testing.T) *portal {
 		case !valid:
 			w.WriteHeader(http.StatusUnauthorized)
 		case !writer && peek(r).Get("params.name").Str == "echo":
-			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="write", error_description="\"read\" is not scope=all"`)
+			w.Header().Set("WWW-Authenticate",
+				`Bearer error="insufficient_scope", scope="write", error_description="\"read\" is not scope=all"`)
 			w.WriteHeader(http.StatusForbidden)
 		default:
 			tools.ServeHTTP(w, r)
@@ -144,7 +147,8 @@ func (p *portal) token(w http.ResponseWriter, r *http.Request) {
 		p.issued++
 		p.holder = id
 		p.access, p.refresh = fmt.Sprint("access-", p.issued), fmt.Sprint("refresh-", p.issued)
-		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":%q,"token_type":"Bearer","expires_in":3600}`, p.access, p.refresh)
+		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":%q,"token_type":"Bearer","expires_in":3600}`,
+			p.access, p.refresh)
 	}
 }
 
@@ -290,11 +294,13 @@ func TestNobodyIsSentToADoubtfulPage(t *testing.T) {
 		`#top" has a fragment`:            func(p *portal) { p.page += "#top" },
 		`a b" has a`:                      func(p *portal) { p.page += "?a b" },
 		`\u009b" has a`:                   func(p *portal) { p.page += "?\u009b" },
-		"answered 503":                    func(p *portal) { p.hidden = true }, // And not the 404 of the next place to look.
+		// And not the 404 of the next place to look.
+		"answered 503": func(p *portal) { p.hidden = true },
 	} {
 		p := newPortal(t)
 		p.with(func() { spoil(p) })
-		pool := newPool(t, p.server(func(context.Context, string) (string, error) { return "", errors.New("the person was asked") }))
+		pool := newPool(t,
+			p.server(func(context.Context, string) (string, error) { return "", errors.New("the person was asked") }))
 		require.ErrorContains(t, pool.Warm(t.Context()), want)
 	}
 }

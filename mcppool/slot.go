@@ -275,7 +275,8 @@ func (sl *slot) connect(ctx context.Context, config wire.Config) (*wire.Conn, *C
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, s.ConnectTimeout, fmt.Errorf("no answer within %v of starting", s.ConnectTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, s.ConnectTimeout,
+		fmt.Errorf("no answer within %v of starting", s.ConnectTimeout))
 	defer cancel()
 
 	conn := wire.New(s.pool.ctx, config)

@@ -35,7 +35,8 @@ func TestOddStartsStillConnect(t *testing.T) {
 func TestMisbehaviourCostsOnlyThatCall(t *testing.T) {
 	t.Parallel()
 	for tool, want := range map[string]error{
-		"flood": nil, "noise": nil, "hang": mcppool.ErrTimeout, "huge": mcppool.ErrTooLarge, "huge_id_first": mcppool.ErrTooLarge,
+		"flood": nil, "noise": nil, "hang": mcppool.ErrTimeout, "huge": mcppool.ErrTooLarge,
+		"huge_id_first": mcppool.ErrTooLarge,
 	} {
 		t.Run(tool, func(t *testing.T) {
 			t.Parallel()
@@ -83,7 +84,8 @@ func TestErrorDataKeepsItsBytes(t *testing.T) {
 	t.Parallel()
 	_, err := try(t, connect(t, child("faulty")), "error", "")
 	failure, _ := errors.AsType[*mcppool.RPCError](err)
-	require.Equal(t, &mcppool.RPCError{Code: -31000, Message: "quota", Data: []byte(`{"id":9007199254740993}`)}, failure)
+	require.Equal(t, &mcppool.RPCError{Code: -31000, Message: "quota", Data: []byte(`{"id":9007199254740993}`)},
+		failure)
 }
 
 func TestAServerThatStopsReadingIsReplaced(t *testing.T) {
@@ -122,9 +124,12 @@ func TestFailedStartsSayWhy(t *testing.T) {
 	mute := child("faulty", "mute")
 	mute.ConnectTimeout = 2 * time.Second
 	for want, s := range map[string]mcppool.Server{
-		"the server exited (exit status 2); last stderr:\nfatal: no API key \uFFFDM":       child("faulty", "crash"),
-		"no answer within 2s of starting; last stderr:\nwaiting for a licence":             mute,
-		`start no-such-server: exec: "no-such-server": executable file not found in $PATH`: {Name: "s", Command: "no-such-server"},
+		"the server exited (exit status 2); last stderr:\nfatal: no API key \uFFFDM": child("faulty", "crash"),
+		"no answer within 2s of starting; last stderr:\nwaiting for a licence":       mute,
+		`start no-such-server: exec: "no-such-server": executable file not found in $PATH`: {
+			Name:    "s",
+			Command: "no-such-server",
+		},
 	} {
 		t.Run(want[:16], func(t *testing.T) {
 			t.Parallel()
@@ -152,7 +157,9 @@ func TestChildGetsOnlyItsOwnEnvironment(t *testing.T) {
 	pool := newPool(t, s, mcppool.WithTenants("acme"))
 	process := text(t, acquire(t, pool, mcppool.Caller{Tenant: "acme"}), "process", "")
 	require.NotContains(t, process, "canary")
-	require.Subset(t, strings.Split(process, "\n"), []string{"OWN=of acme", "--root=/srv/acme", "PATH=" + os.Getenv("PATH")})
+	require.Subset(t, strings.Split(process, "\n"), []string{
+		"OWN=of acme", "--root=/srv/acme", "PATH=" + os.Getenv("PATH"),
+	})
 
 	for _, tenant := range []string{"../etc", "a/b", "-rf", "a b", "a..b", "x@host"} {
 		_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{Tenant: tenant})

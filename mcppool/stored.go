@@ -99,9 +99,11 @@ func (p *Pool) signInOf(server, tenant string) (*auth.Stored, wire.Config, error
 	case p.signIns == nil:
 		return nil, wire.Config{}, errNoSignInStore
 	case s.URL == "":
-		return nil, wire.Config{}, fmt.Errorf("MCP server %q is a program, and only a server with a URL takes a sign-in", server)
+		return nil, wire.Config{}, fmt.Errorf(
+			"MCP server %q is a program, and only a server with a URL takes a sign-in", server)
 	case !s.TakesStoredSignIn():
-		return nil, wire.Config{}, fmt.Errorf("MCP server %q takes no sign-in while its settings have other credentials", server)
+		return nil, wire.Config{}, fmt.Errorf(
+			"MCP server %q takes no sign-in while its settings have other credentials", server)
 	}
 	// A tenant's users share its sign-in, so any of them will do.
 	id, err := s.identity(Caller{Tenant: tenant, User: "anyone"}.withTenant())
@@ -116,7 +118,9 @@ func (p *Pool) signInOf(server, tenant string) (*auth.Stored, wire.Config, error
 
 // BeginSignIn returns the address at which a person signs in to a server for a tenant. Their browser
 // is then sent to its redirect_uri: redirectURL, unless the server's [StoredSignIn] names another.
-func (p *Pool) BeginSignIn(ctx context.Context, server, tenant, redirectURL string) (authorizationURL string, err error) {
+func (p *Pool) BeginSignIn(
+	ctx context.Context, server, tenant, redirectURL string,
+) (authorizationURL string, err error) {
 	signIn, config, err := p.signInOf(server, tenant)
 	if err != nil {
 		return "", err

@@ -21,24 +21,41 @@ func TestStructuredContentIsSaidOnce(t *testing.T) {
 		structured string
 		text, data string // "" is the texts, and the structured content, as they are
 	}{
-		"a summary":           {texts: []string{"2 orders"}, structured: orders, text: "2 orders\n" + orders},
-		"a summary and space": {texts: []string{"2"}, structured: "{ \"a\": 1,\n\"b\": 2 }", text: "2\n" + `{"a":1,"b":2}`, data: `{"a":1,"b":2}`},
-		"no text":             {structured: orders, text: orders},
-		"an empty text":       {texts: []string{""}, structured: orders, text: orders},
-		"the same bytes":      {texts: []string{orders}, structured: orders},
-		"other formatting":    {texts: []string{reformatted}, structured: orders},
-		"a second block":      {texts: []string{"2 orders {sic}", reformatted}, structured: orders},
-		"a code fence":        {texts: []string{"Found:\n```json\n" + reformatted + "\n```"}, structured: orders},
-		"a wrapped text":      {texts: []string{"a \"b\"\n"}, structured: `{"result":"a \"b\"\n"}`, data: `"a \"b\"\n"`},
-		"a wrapped number":    {texts: []string{"5"}, structured: `{"result":5.0}`, data: `5.0`},
-		"a wrapped object":    {texts: []string{reformatted}, structured: `{"result":` + orders + `}`, data: orders},
-		"a wrapped list":      {texts: []string{"[1, 2]"}, structured: `{"entities":[1,2]}`, data: `[1,2]`},
-		"an empty list":       {texts: []string{"[]"}, structured: `{"result":[]}`, data: `[]`},
-		"a block an item":     {texts: []string{`{"a": 1}`, "b"}, structured: `{"result":[{"a":1},"b"]}`, data: `[{"a":1},"b"]`},
-		"a list of one":       {texts: []string{`{"a": 1}`}, structured: `{"result":[{"a":1}]}`, data: `[{"a":1}]`},
-		"an item too few":     {texts: []string{"a"}, structured: `{"result":[1,2]}`, text: "a\n" + `{"result":[1,2]}`},
-		"more than the text":  {texts: []string{"body"}, structured: `{"path":"/a","text":"body"}`, text: `{"path":"/a","text":"body"}`},
-		"a number in words":   {texts: []string{"5 or so"}, structured: `{"n":5}`, text: "5 or so\n" + `{"n":5}`},
+		"a summary": {texts: []string{"2 orders"}, structured: orders, text: "2 orders\n" + orders},
+		"a summary and space": {
+			texts:      []string{"2"},
+			structured: "{ \"a\": 1,\n\"b\": 2 }",
+			text:       "2\n" + `{"a":1,"b":2}`,
+			data:       `{"a":1,"b":2}`,
+		},
+		"no text":          {structured: orders, text: orders},
+		"an empty text":    {texts: []string{""}, structured: orders, text: orders},
+		"the same bytes":   {texts: []string{orders}, structured: orders},
+		"other formatting": {texts: []string{reformatted}, structured: orders},
+		"a second block":   {texts: []string{"2 orders {sic}", reformatted}, structured: orders},
+		"a code fence":     {texts: []string{"Found:\n```json\n" + reformatted + "\n```"}, structured: orders},
+		"a wrapped text": {
+			texts:      []string{"a \"b\"\n"},
+			structured: `{"result":"a \"b\"\n"}`,
+			data:       `"a \"b\"\n"`,
+		},
+		"a wrapped number": {texts: []string{"5"}, structured: `{"result":5.0}`, data: `5.0`},
+		"a wrapped object": {texts: []string{reformatted}, structured: `{"result":` + orders + `}`, data: orders},
+		"a wrapped list":   {texts: []string{"[1, 2]"}, structured: `{"entities":[1,2]}`, data: `[1,2]`},
+		"an empty list":    {texts: []string{"[]"}, structured: `{"result":[]}`, data: `[]`},
+		"a block an item": {
+			texts:      []string{`{"a": 1}`, "b"},
+			structured: `{"result":[{"a":1},"b"]}`,
+			data:       `[{"a":1},"b"]`,
+		},
+		"a list of one":   {texts: []string{`{"a": 1}`}, structured: `{"result":[{"a":1}]}`, data: `[{"a":1}]`},
+		"an item too few": {texts: []string{"a"}, structured: `{"result":[1,2]}`, text: "a\n" + `{"result":[1,2]}`},
+		"more than the text": {
+			texts:      []string{"body"},
+			structured: `{"path":"/a","text":"body"}`,
+			text:       `{"path":"/a","text":"body"}`,
+		},
+		"a number in words": {texts: []string{"5 or so"}, structured: `{"n":5}`, text: "5 or so\n" + `{"n":5}`},
 		"rounded digits": {
 			texts: []string{`{"id":9007199254740992}`}, structured: `{"id":9007199254740993}`,
 			text: `{"id":9007199254740992}` + "\n" + `{"id":9007199254740993}`,
@@ -50,7 +67,8 @@ func TestStructuredContentIsSaidOnce(t *testing.T) {
 		}
 		content, err := json.Marshal(blocks)
 		require.NoError(t, err)
-		result, err := mcppool.ParseResult([]byte(`{"content":` + string(content) + `,"structuredContent":` + test.structured + `}`))
+		result, err := mcppool.ParseResult(
+			[]byte(`{"content":` + string(content) + `,"structuredContent":` + test.structured + `}`))
 		require.NoError(t, err, name)
 
 		text, data := result.WithData()
@@ -73,7 +91,8 @@ func TestAResultWithoutStructuredContentHasNoData(t *testing.T) {
 func TestAnImageIsNotRepeatedAsText(t *testing.T) {
 	t.Parallel()
 	const blocks = `[{"type":"image","mimeType":"image/png","data":"aGk="}]`
-	result, err := mcppool.ParseResult([]byte(`{"content":` + blocks + `,"structuredContent":{"content":` + blocks + `}}`))
+	result, err := mcppool.ParseResult(
+		[]byte(`{"content":` + blocks + `,"structuredContent":{"content":` + blocks + `}}`))
 	require.NoError(t, err)
 	text, _ := result.WithData()
 	require.Empty(t, text)
@@ -87,10 +106,14 @@ func TestTheDataOfABlockIsLeftOutOfTheText(t *testing.T) {
 	const chart, shown = `,{"type":"text","text":"chart"}`, `{"image":["[binary data]"],"w":3.0,"other":"aGk="}`
 	structured := func(spelling string) string { return strings.Replace(shown, "[binary data]", spelling, 1) }
 	for name, test := range map[string]struct{ blocks, spelling, want string }{
-		"alone":          {image, encoded, shown},
-		"beside a text":  {image + chart, encoded, "chart\n" + shown},
-		"also as a text": {image + `,{"type":"text","text":` + strconv.Quote(structured(encoded)) + `}`, encoded, shown},
-		"in words":       {image + `,{"type":"text","text":"see ` + encoded + `."}`, encoded, "see [binary data].\n" + shown},
+		"alone":         {image, encoded, shown},
+		"beside a text": {image + chart, encoded, "chart\n" + shown},
+		"also as a text": {
+			image + `,{"type":"text","text":` + strconv.Quote(structured(encoded)) + `}`, encoded, shown,
+		},
+		"in words": {
+			image + `,{"type":"text","text":"see ` + encoded + `."}`, encoded, "see [binary data].\n" + shown,
+		},
 		"a resource":     {`{"type":"resource","resource":{"uri":"a:b","blob":"` + encoded + `"}}`, encoded, shown},
 		"a short sound":  {`{"type":"audio","data":"YQ=="}`, "YQ==", shown},
 		"with escapes":   {image, strings.NewReplacer("/", `\/`, "+", `\u002B`).Replace(encoded), shown},

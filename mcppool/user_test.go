@@ -26,7 +26,9 @@ func TestEachUserHasTheirOwnDirectory(t *testing.T) {
 	require.NoDirExists(t, root)
 
 	callers := []mcppool.Caller{{Tenant: "acme", User: "kim"}}
-	for _, user := range []string{"kim", "Kim", "../x", "..", "-rf", "a b", "金", "${tenant}", "\x00", strings.Repeat("é", 128)} {
+	for _, user := range []string{
+		"kim", "Kim", "../x", "..", "-rf", "a b", "金", "${tenant}", "\x00", strings.Repeat("é", 128),
+	} {
 		callers = append(callers, mcppool.Caller{User: user})
 	}
 	for _, c := range callers {
@@ -156,9 +158,15 @@ func TestSettingsThatWouldMixUsersAreRefused(t *testing.T) {
 	}{
 		{mcppool.Server{Command: "x", Dir: "${user}"}, "needs scope user"},
 		{mcppool.Server{Command: "x", Scope: "user", ShareAcrossTenants: true}, "cannot be shared across tenants"},
-		{mcppool.Server{Command: "x", Scope: "run", Dir: "${user}", ShareAcrossTenants: true}, "cannot be shared across tenants"},
+		{
+			mcppool.Server{Command: "x", Scope: "run", Dir: "${user}", ShareAcrossTenants: true},
+			"cannot be shared across tenants",
+		},
 		{mcppool.Server{URL: url + "/${user}", Scope: "user"}, "only in args, env, dir"},
-		{mcppool.Server{URL: url, Headers: map[string]string{"X-User": "${user}"}, Scope: "user"}, "only in args, env, dir"},
+		{
+			mcppool.Server{URL: url, Headers: map[string]string{"X-User": "${user}"}, Scope: "user"},
+			"only in args, env, dir",
+		},
 	} {
 		test.server.Name = "s"
 		require.ErrorContains(t, test.server.Validate(), test.want)

@@ -59,7 +59,8 @@ func TestNoTwoUsersGetOneName(t *testing.T) {
 		}
 	}
 	for _, setting := range []string{
-		"${user}", "${tenant}${user}", "${tenant}-${user}", "${tenant}--${user}", "${tenant}_${user}", "${tenant}.${user}",
+		"${user}", "${tenant}${user}", "${tenant}-${user}", "${tenant}--${user}", "${tenant}_${user}",
+		"${tenant}.${user}",
 		"${tenant}a${user}", "${tenant}/${user}", "${user}-${tenant}", "${user}${tenant}", "${tenant}${tenant}-${user}",
 	} {
 		owners := map[string]identity{}

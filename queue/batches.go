@@ -75,10 +75,12 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 	}
 	return &runnelv1.Batch{
 		Id: id, Spec: spec, State: state,
-		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled, WaitingCount: b.Waiting,
-		Usage:      &runnelv1.Usage{InputTokens: toCount(b.Input), OutputTokens: toCount(b.Output), CostUsd: b.Cost},
-		CreateTime: timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
-		DelayedCount: b.Delayed + b.Aside, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown, DeniedCount: b.Denied,
+		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled,
+		WaitingCount: b.Waiting,
+		Usage:        &runnelv1.Usage{InputTokens: toCount(b.Input), OutputTokens: toCount(b.Output), CostUsd: b.Cost},
+		CreateTime:   timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
+		DelayedCount: b.Delayed + b.Aside, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown,
+		DeniedCount: b.Denied,
 	}
 }
 
@@ -99,7 +101,9 @@ func decodeDelay(text string) *runnelv1.Delay {
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same
 // request made before. Here and below, limit is the most unfinished items that the tenant may have,
 // and ErrQueueFull says that there is no room under it.
-func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int) (string, error) {
+func (q *Queue) CreateBatch(
+	ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int,
+) (string, error) {
 	data, err := proto.Marshal(spec)
 	if err != nil {
 		return "", err
@@ -119,10 +123,11 @@ func (q *Queue) CreateBatch(ctx context.Context, tenant string, spec *runnelv1.B
 	p := q.place(tenant, spec.GetRequestId())
 	id, full, count := p.newID(batchKind), flag(!q.admit(len(data))), int(max(spec.GetItemCount(), 1))
 	var r reply
-	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count, func(ctx context.Context, within bound) (err error) {
-		r, err = p.call(ctx, "batch_create", id, toJSON(record), data, full, count, within.most, within.isShare)
-		return err
-	})
+	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count,
+		func(ctx context.Context, within bound) (err error) {
+			r, err = p.call(ctx, "batch_create", id, toJSON(record), data, full, count, within.most, within.isShare)
+			return err
+		})
 	if err != nil {
 		return "", err
 	}
@@ -228,7 +233,9 @@ func (q *Queue) deleteBatch(ctx context.Context, tenant, id string, ended bool) 
 // RetryItem replaces a failed item with a new run whose log starts with entries, payloads included,
 // and returns its ID, or that of the run which replaced the item before. A negative index has the item
 // searched for. The batch cannot end until EndRetry is called, or half a minute has passed.
-func (q *Queue) RetryItem(ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry, limit int) (string, error) {
+func (q *Queue) RetryItem(
+	ctx context.Context, failedRunID string, index int64, entries []*storev1.Entry, limit int,
+) (string, error) {
 	p, err := q.locate(runKind, failedRunID)
 	if err != nil {
 		return "", err
@@ -262,7 +269,9 @@ func (q *Queue) EndRetry(ctx context.Context, tenant, id string) error {
 }
 
 // Batch returns a batch, and the latest runs of up to count of its items from an index on.
-func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count int) (*runnelv1.Batch, []string, error) {
+func (q *Queue) Batch(
+	ctx context.Context, tenant, id string, first int64, count int,
+) (*runnelv1.Batch, []string, error) {
 	r, err := q.callBatch(ctx, "batch", tenant, id, first, count)
 	if err != nil {
 		return nil, nil, err
@@ -272,7 +281,8 @@ func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count
 		batchProgress
 	}
 	spec := new(runnelv1.BatchSpec)
-	if err := errors.Join(json.Unmarshal([]byte(r.text(0)), &record), proto.Unmarshal([]byte(r.text(1)), spec)); err != nil {
+	if err := errors.Join(json.Unmarshal([]byte(r.text(0)), &record),
+		proto.Unmarshal([]byte(r.text(1)), spec)); err != nil {
 		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
 	spec.Budget = record.budget()
@@ -282,7 +292,9 @@ func (q *Queue) Batch(ctx context.Context, tenant, id string, first int64, count
 // Batches returns up to count of a tenant's batches, newest first, from below the cursor before,
 // and the cursor to go on from, which is empty at the end. A spec can be large, so these lack
 // their columns, and all of their run but its agent and user.
-func (q *Queue) Batches(ctx context.Context, tenant, before string, count int) (batches []*runnelv1.Batch, next string, err error) {
+func (q *Queue) Batches(
+	ctx context.Context, tenant, before string, count int,
+) (batches []*runnelv1.Batch, next string, err error) {
 	ids, err := q.gather(ctx, "batches", tenant, before, count+1)
 	if err != nil {
 		return nil, "", err
@@ -294,7 +306,10 @@ func (q *Queue) Batches(ctx context.Context, tenant, before string, count int) (
 	batches, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Batch, error) {
 		batch, _, err := q.Batch(ctx, tenant, id, 0, 0)
 		if err == nil {
-			batch.Spec.Run = &runnelv1.CreateRunRequest{Agent: batch.GetSpec().GetRun().GetAgent(), User: batch.GetSpec().GetRun().GetUser()}
+			batch.Spec.Run = &runnelv1.CreateRunRequest{
+				Agent: batch.GetSpec().GetRun().GetAgent(),
+				User:  batch.GetSpec().GetRun().GetUser(),
+			}
 			batch.Spec.Columns = nil
 		}
 		return batch, err

@@ -164,7 +164,8 @@ func (c *Claim) ownNode(wanted bool) string {
 // that Signals has not returned yet, or after wake if that is positive. With affinity, it comes
 // back to this worker.
 func (c *Claim) Park(waiting *storev1.Entry, wake time.Duration, affinity bool) {
-	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: c.ownNode(affinity)}, nil)
+	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: c.ownNode(affinity)},
+		nil)
 }
 
 // Hold is Park for a run that must keep its worker. The next signal, or Resume, ends the wait.

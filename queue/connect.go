@@ -85,7 +85,8 @@ func connect(opts Options) (redis.UniversalClient, error) {
 	case topology == "sentinel" && master != "":
 		return redis.NewFailoverClient(common.Failover()), nil
 	default:
-		return nil, errors.New("the Redis URL must be redis://host, redis+cluster://host,host or redis+sentinel://host,host/master")
+		return nil, errors.New(
+			"the Redis URL must be redis://host, redis+cluster://host,host or redis+sentinel://host,host/master")
 	}
 }
 

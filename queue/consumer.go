@@ -57,7 +57,8 @@ type seat struct {
 type seats struct{ runs, items, suspect, alone int }
 
 func (s *seats) add(o seats, sign int) {
-	s.runs, s.items, s.suspect, s.alone = s.runs+sign*o.runs, s.items+sign*o.items, s.suspect+sign*o.suspect, s.alone+sign*o.alone
+	s.runs, s.items, s.suspect, s.alone = s.runs+sign*o.runs, s.items+sign*o.items, s.suspect+sign*o.suspect, s.alone+
+		sign*o.alone
 }
 
 func (s seat) count() seats {
@@ -125,7 +126,9 @@ func (c *Consumer) Stop() {
 // Leave gives up the lease. Whatever the worker still holds is lost to it and handed over at once.
 func (c *Consumer) Leave(ctx context.Context) error {
 	c.Stop()
-	err := eachPartition(ctx, c.q.partitions, func(ctx context.Context, p *partition) error { return p.writer.leave(ctx) })
+	err := eachPartition(ctx, c.q.partitions, func(ctx context.Context, p *partition) error {
+		return p.writer.leave(ctx)
+	})
 	if err == nil && c.reporter != nil {
 		return c.reporter.report(ctx) // or its permits would be free only after a lease
 	}

@@ -159,7 +159,11 @@ func TestABatchEndsWithoutAHeldItem(t *testing.T) {
 func TestTheItemsOfALostBatchAreCancelledAndNoLongerCount(t *testing.T) {
 	withEveryDamage(t, func(t *testing.T, d *damaged) {
 		// A budget keeps most of the items held.
-		spec := &runnelv1.BatchSpec{RequestId: "r", Budget: &runnelv1.Budget{Tokens: 100}, Deadline: durationpb.New(time.Millisecond)}
+		spec := &runnelv1.BatchSpec{
+			RequestId: "r",
+			Budget:    &runnelv1.Budget{Tokens: 100},
+			Deadline:  durationpb.New(time.Millisecond),
+		}
 		id, items := submit(t, d.q, spec, 20)
 		other, _ := upload(t, d.q, &runnelv1.BatchSpec{}, 2)
 		d.spoil("batch:" + id)
@@ -184,7 +188,8 @@ func TestALostSessionStaysWithItsUser(t *testing.T) {
 		kim := &runnelv1.CreateRunRequest{SessionId: "s", User: "kim", Labels: map[string]string{"k": "=lee"}}
 		ids := []string{create(t, d.q, kim), create(t, d.q, kim)}
 		d.spoil("session:default:s")
-		_, _, err := d.q.Create(t.Context(), runOf("default", "a", &runnelv1.CreateRunRequest{SessionId: "s", User: "lee"}))
+		_, _, err := d.q.Create(t.Context(),
+			runOf("default", "a", &runnelv1.CreateRunRequest{SessionId: "s", User: "lee"}))
 		require.ErrorIs(t, err, queue.ErrOtherUser)
 
 		d.spoil("session:default:s")
@@ -267,7 +272,11 @@ func TestRunsGoOnWhenAListOfThemIsLost(t *testing.T) {
 func TestARequestThatLeftNoRecordCanBeMadeAgain(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *store) {
 		q := s.process()
-		request := &runnelv1.CreateRunRequest{SessionId: "s", RequestId: "r", OnBusy: runnelv1.BusyPolicy_BUSY_POLICY_REJECT}
+		request := &runnelv1.CreateRunRequest{
+			SessionId: "s",
+			RequestId: "r",
+			OnBusy:    runnelv1.BusyPolicy_BUSY_POLICY_REJECT,
+		}
 		lost := []string{"run:" + create(t, q, request), "session:default:s", "index:default:state:queued"}
 		for _, suffix := range lost {
 			require.NoError(t, s.client().Del(t.Context(), s.key(suffix)).Err())

@@ -38,7 +38,9 @@ func (q *Queue) gather(ctx context.Context, name string, args ...any) ([]string,
 
 // getAll returns, in order, those of the things listed that still exist. It asks for many at once,
 // so that they share their round trips.
-func getAll[T any](ctx context.Context, ids []string, get func(ctx context.Context, id string) (*T, error)) ([]*T, error) {
+func getAll[T any](
+	ctx context.Context, ids []string, get func(ctx context.Context, id string) (*T, error),
+) ([]*T, error) {
 	found := make([]*T, len(ids))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)

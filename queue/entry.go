@@ -32,7 +32,8 @@ func encode(runID string, sequence int64, entry *storev1.Entry) (write, error) {
 	payload := entry.GetPayload()
 	if len(payload) > inlinePayload {
 		for n := 0; n*chunkSize < len(payload); n++ {
-			w.data = append(w.data, chunkField(sequence, int64(n)), payload[n*chunkSize:min((n+1)*chunkSize, len(payload))])
+			w.data = append(w.data, chunkField(sequence, int64(n)),
+				payload[n*chunkSize:min((n+1)*chunkSize, len(payload))])
 		}
 		w.size = len(payload)
 		entry.Payload, entry.ChunkedSize = nil, int64(len(payload))

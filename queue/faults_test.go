@@ -45,7 +45,8 @@ func TestALostReplyChangesNothing(t *testing.T) {
 	<-dropped
 
 	dropped = proxy.DropReplyTo("marker-3")
-	claim.Finish(append([]*storev1.Entry{delta("marker-3")}, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED)...), nil, false)
+	claim.Finish(append([]*storev1.Entry{delta("marker-3")}, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED)...), nil,
+		false)
 	require.NoError(t, claim.Sync())
 	<-dropped
 
@@ -58,15 +59,19 @@ func TestALostReplyChangesNothing(t *testing.T) {
 func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s, turn, client := &store{t, queue.Options{URL: server.URL()}}, &runnelv1.CreateRunRequest{SessionId: "s"}, server.Client()
+	s, turn, client := &store{
+		t, queue.Options{URL: server.URL()},
+	}, &runnelv1.CreateRunRequest{SessionId: "s"}, server.Client()
 	awaitRewrite := func() {
 		require.Eventually(t, func() bool {
-			return regexp.MustCompile(`(?s)aof_rewrite_in_progress:0.*aof_rewrites:1`).MatchString(client.Info(t.Context(), "persistence").Val())
+			return regexp.MustCompile(`(?s)aof_rewrite_in_progress:0.*aof_rewrites:1`).
+				MatchString(client.Info(t.Context(), "persistence").Val())
 		}, time.Minute, 10*time.Millisecond)
 	}
 	q := s.process()
 	awaitRewrite()
-	path := filepath.Join(client.ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir", "appendonly.aof.2.incr.aof")
+	path := filepath.Join(client.ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir",
+		"appendonly.aof.2.incr.aof")
 	create(t, q, turn)
 	server.Kill()
 	// As if Redis had died while it wrote: the run is in its session's line, and nowhere else.

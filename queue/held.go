@@ -105,8 +105,10 @@ func waitingLanes(list reply) map[laneKey]int {
 // adopt turns one item of a claim's reply into a held Claim.
 func (w *writer) adopt(r reply) *Claim {
 	c := &Claim{
-		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)), Takeover: r.int(5) == 1,
-		length: r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p, wake: make(chan struct{}, 1),
+		RunID: r.text(0), token: r.int(1), seat: seat{run: true, item: r.int(3) == 1}, Crashes: int(r.int(4)),
+		Takeover: r.int(5) == 1,
+		length:   r.int(6), appended: r.int(6), taken: r.int(6), first: r.bytes(7), p: w.p,
+		wake: make(chan struct{}, 1),
 	}
 	c.item, c.Guards, c.tenant = c.seat.item, decodeGuards(r.text(9)), r.text(11)
 	if cause := r.text(10); cause != "" {

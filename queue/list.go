@@ -29,7 +29,9 @@ type filterRecord struct {
 // List returns up to count IDs of a tenant's runs, newest first, from below the cursor before, and
 // the cursor to go on from, which is empty at the end. One call looks at a bounded number of runs,
 // so a rare combination of filters can give a short page with a cursor.
-func (q *Queue) List(ctx context.Context, tenant string, filter Filter, before string, count int) (ids []string, next string, err error) {
+func (q *Queue) List(
+	ctx context.Context, tenant string, filter Filter, before string, count int,
+) (ids []string, next string, err error) {
 	partitions := q.partitions
 	if filter.Session != "" {
 		partitions = []*partition{q.place(tenant, filter.Session)}

@@ -54,7 +54,8 @@ func (q *Queue) memoryOf(server info) memoryUse {
 func (m memoryUse) problem() string {
 	switch {
 	case m.used <= 0:
-		return "the store's INFO has no used_memory, so Runnel cannot refuse new runs before it is full; use another store"
+		return "the store's INFO has no used_memory, so Runnel cannot refuse new runs before it is full; " +
+			"use another store"
 	case m.limit <= 0:
 		return "the store's INFO has no maxmemory, so Runnel cannot refuse new runs before it is full; " +
 			"set store.max_memory to its size"

@@ -33,7 +33,9 @@ type Notification struct {
 
 // TakeNotifications leases up to count of an endpoint's notifications that are due. Those that are
 // not settled in time are given out again. What it returns is leased even if there is an error.
-func (q *Queue) TakeNotifications(ctx context.Context, endpoint string, count int, lease time.Duration) (taken []*Notification, err error) {
+func (q *Queue) TakeNotifications(
+	ctx context.Context, endpoint string, count int, lease time.Duration,
+) (taken []*Notification, err error) {
 	first := int(random() % uint64(len(q.partitions)))
 	for i := 0; i < len(q.partitions) && len(taken) < count; i++ {
 		p := q.partitions[(first+i)%len(q.partitions)]

@@ -143,7 +143,8 @@ func (q *Queue) start(ctx context.Context) error {
 	}
 	count = int(stored.int(1))
 	if q.opts.Partitions != 0 && q.opts.Partitions != count {
-		return fmt.Errorf("the store was made with %d partitions, not %d, and that cannot change", count, q.opts.Partitions)
+		return fmt.Errorf("the store was made with %d partitions, not %d, and that cannot change",
+			count, q.opts.Partitions)
 	}
 	for i := range count {
 		q.partitions = append(q.partitions, q.newPartition(i))

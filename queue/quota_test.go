@@ -25,7 +25,9 @@ func createUnder(t *testing.T, q *queue.Queue, limit int, request *runnelv1.Crea
 }
 
 // flood has several frontends create more runs than a limit allows, all at once, and returns those stored.
-func flood(t *testing.T, frontends []*queue.Queue, limit int, request func(int) *runnelv1.CreateRunRequest) (ids []string) {
+func flood(
+	t *testing.T, frontends []*queue.Queue, limit int, request func(int) *runnelv1.CreateRunRequest,
+) (ids []string) {
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	for i := range 2*limit + 20 {
@@ -70,7 +72,9 @@ func TestMaxQueuedMeansItsNumber(t *testing.T) {
 
 func TestARepeatedRequestIsAnsweredAtTheLimit(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *store) {
-		q, same := s.process(), func(int) *runnelv1.CreateRunRequest { return &runnelv1.CreateRunRequest{RequestId: "r"} }
+		q, same := s.process(), func(int) *runnelv1.CreateRunRequest {
+			return &runnelv1.CreateRunRequest{RequestId: "r"}
+		}
 		ids := flood(t, []*queue.Queue{q}, 1, same)
 		require.Len(t, ids, 22)
 		require.Len(t, slices.Compact(ids), 1)
@@ -153,7 +157,8 @@ func TestMaxBatchItemsMeansItsNumber(t *testing.T) {
 func TestADeadFrontendsLockIsTaken(t *testing.T) {
 	s := withPartitions(t)
 	for i := range 8 {
-		require.NoError(t, s.client().Set(t.Context(), fmt.Sprintf("runnel:{%d}:lock:runs:default", i), "dead", 0).Err())
+		require.NoError(t,
+			s.client().Set(t.Context(), fmt.Sprintf("runnel:{%d}:lock:runs:default", i), "dead", 0).Err())
 	}
 	_, err := createUnder(t, s.process(), 1, nil)
 	require.NoError(t, err)

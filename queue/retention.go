@@ -26,7 +26,8 @@ func (p *partition) expire() error {
 			"state:succeeded": runKind, "state:failed": runKind, "state:cancelled": runKind, "batches": batchKind,
 		} {
 			for after := kind; after != ""; {
-				r, err := p.call(p.life, "expire", tenant, index, after, firstIDAt(kind, cutoff), p.opts.Retention.Milliseconds())
+				r, err := p.call(p.life, "expire", tenant, index, after, firstIDAt(kind, cutoff),
+					p.opts.Retention.Milliseconds())
 				if err != nil {
 					return err
 				}

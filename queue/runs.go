@@ -105,12 +105,13 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 	record.Watchers = watcher
 	request, encoded, full := run.Created.GetOrigin().GetRequest(), toJSON(record), flag(!p.admit(size))
 	var r reply
-	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1, func(ctx context.Context, within bound) (err error) {
-		args := append(make([]any, 0, 9), id, encoded, request.GetUser(), busyPolicies[request.GetOnBusy()], full)
-		args = append(args, within.most, within.isShare)
-		r, err = p.writer.submit(ctx, op{"create", appendWrites(args, writes)}, size)
-		return err
-	})
+	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1,
+		func(ctx context.Context, within bound) (err error) {
+			args := append(make([]any, 0, 9), id, encoded, request.GetUser(), busyPolicies[request.GetOnBusy()], full)
+			args = append(args, within.most, within.isShare)
+			r, err = p.writer.submit(ctx, op{"create", appendWrites(args, writes)}, size)
+			return err
+		})
 	if err != nil {
 		return "", Event{}, err
 	}

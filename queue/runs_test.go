@@ -81,7 +81,8 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 		}
 		held := []*queue.Claim{<-claims, <-claims}
 		for queued := 5; queued >= 0; queued-- {
-			ids, _, err := q.List(t.Context(), "default", queue.Filter{State: runnelv1.RunState_RUN_STATE_QUEUED}, "", 10)
+			ids, _, err := q.List(t.Context(), "default", queue.Filter{State: runnelv1.RunState_RUN_STATE_QUEUED}, "",
+				10)
 			require.NoError(t, err)
 			require.Len(t, ids, queued)
 			succeed(t, held[0], nil)
@@ -265,7 +266,8 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			}
 			succeed(t, <-claims, turn)
 		}
-		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}), "")
+		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}),
+			"")
 		require.NoError(t, err)
 		require.Len(t, history, 285)
 		for i, turn := range history {
@@ -331,16 +333,29 @@ func TestListAgreesWithAPlainFilter(t *testing.T) {
 		q, random := s.process(), rand.New(rand.NewPCG(7, 7))
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		pickState := func() runnelv1.RunState {
-			return []runnelv1.RunState{runnelv1.RunState_RUN_STATE_QUEUED, runnelv1.RunState_RUN_STATE_FAILED, runnelv1.RunState_RUN_STATE_SUCCEEDED}[random.IntN(3)]
+			return []runnelv1.RunState{
+				runnelv1.RunState_RUN_STATE_QUEUED, runnelv1.RunState_RUN_STATE_FAILED,
+				runnelv1.RunState_RUN_STATE_SUCCEEDED,
+			}[random.IntN(3)]
 		}
 		var ids []string
 		runs := map[string]queue.Filter{}
 		for range 60 {
-			run := queue.Filter{Agent: pick("a", "b"), Session: pick("", "s", "s:t"), State: pickState(), Labels: map[string]string{"k": pick("1", "11", "")}}
+			run := queue.Filter{
+				Agent:   pick("a", "b"),
+				Session: pick("", "s", "s:t"),
+				State:   pickState(),
+				Labels:  map[string]string{"k": pick("1", "11", "")},
+			}
 			if run.Session == "" {
 				run.User = pick("", "kim")
 			}
-			id, _, err := q.Create(t.Context(), runOf("t", run.Agent, &runnelv1.CreateRunRequest{SessionId: run.Session, Labels: run.Labels, User: run.User}))
+			id, _, err := q.Create(t.Context(),
+				runOf("t", run.Agent, &runnelv1.CreateRunRequest{
+					SessionId: run.Session,
+					Labels:    run.Labels,
+					User:      run.User,
+				}))
 			require.NoError(t, err)
 			if run.State != runnelv1.RunState_RUN_STATE_QUEUED {
 				require.NoError(t, q.End(t.Context(), id, 1, ending(run.State), nil))
@@ -360,8 +375,10 @@ func TestListAgreesWithAPlainFilter(t *testing.T) {
 			var want, got []string
 			for _, id := range ids {
 				run := runs[id]
-				if (filter.Agent == "" || filter.Agent == run.Agent) && (filter.Session == "" || filter.Session == run.Session) &&
-					(filter.User == "" || filter.User == run.User) && (filter.State == 0 || filter.State == run.State) &&
+				if (filter.Agent == "" || filter.Agent == run.Agent) &&
+					(filter.Session == "" || filter.Session == run.Session) &&
+					(filter.User == "" || filter.User == run.User) &&
+					(filter.State == 0 || filter.State == run.State) &&
 					(filter.Labels == nil || filter.Labels["k"] == run.Labels["k"]) {
 					want = append(want, id)
 				}
@@ -380,7 +397,9 @@ func TestListAgreesWithAPlainFilter(t *testing.T) {
 // fill stores ended runs that use every kind of key, and returns one that has no session.
 func fill(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim) (id string) {
 	for _, session := range []string{"s", "s", ""} {
-		id = create(t, q, &runnelv1.CreateRunRequest{SessionId: session, RequestId: fmt.Sprint(rand.Int()), User: "kim", Labels: map[string]string{"k": "v"}})
+		id = create(t, q, &runnelv1.CreateRunRequest{
+			SessionId: session, RequestId: fmt.Sprint(rand.Int()), User: "kim", Labels: map[string]string{"k": "v"},
+		})
 		claim, entry := <-claims, delta("x")
 		entry.Payload = make([]byte, 100_000)
 		claim.Append(entry)

@@ -124,7 +124,8 @@ func (p *partition) exec(ops []op) (reply, error) {
 	for _, op := range ops {
 		size += 2 + len(op.args)
 	}
-	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 2, p.meta, p.absent, p.node, p.publish, p.webhooks.Load())
+	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 2, p.meta, p.absent, p.node, p.publish,
+		p.webhooks.Load())
 	for _, op := range ops {
 		args = append(append(args, op.name, len(op.args)), op.args...)
 	}

@@ -89,7 +89,8 @@ func (q *Queue) shedTornWrites() {
 			return nil
 		}
 		if state["aof_rewrite_in_progress"] != "1" {
-			if state["aof_enabled"] != "1" || state.number("aof_rewrites") > 0 && state["aof_last_bgrewrite_status"] == "ok" {
+			if state["aof_enabled"] != "1" ||
+				state.number("aof_rewrites") > 0 && state["aof_last_bgrewrite_status"] == "ok" {
 				return nil
 			}
 			err = client.BgRewriteAOF(ctx).Err()
@@ -101,7 +102,8 @@ func (q *Queue) shedTornWrites() {
 		return nil
 	})
 	if err != nil {
-		q.log.Warn("the store refuses BGREWRITEAOF; unless it has aof-load-truncated no, a crash can damage its file", "error", err)
+		q.log.Warn("the store refuses BGREWRITEAOF; unless it has aof-load-truncated no, a crash can damage its file",
+			"error", err)
 	}
 }
 
@@ -132,8 +134,9 @@ func (q *Queue) checkServer(server info) error {
 	volatile := !server.durable() && !q.opts.AllowVolatile
 	switch {
 	case server.isDragonfly():
-		return errors.New("the store is Dragonfly, which by default refuses scripts that build the names of their keys, " +
-			"as Runnel's does; use Redis 7.0 or later, or Valkey")
+		return errors.New(
+			"the store is Dragonfly, which by default refuses scripts that build the names of their keys, " +
+				"as Runnel's does; use Redis 7.0 or later, or Valkey")
 	case version < 7:
 		return fmt.Errorf("the store is Redis %s; Runnel needs 7.0 or later, or Valkey",
 			cmp.Or(server["redis_version"], "of no stated version"))
@@ -152,8 +155,9 @@ func (q *Queue) checkServer(server info) error {
 	case server["slave_read_only"] == "1":
 		return errors.New("the store is a read-only replica; name its master")
 	case volatile && server.isUpstash():
-		return errors.New("the store is Upstash, which is only eventually consistent, so it could lose writes or give " +
-			"a run two owners; use Redis or Valkey, or set store.allow_volatile to take that risk")
+		return errors.New(
+			"the store is Upstash, which is only eventually consistent, so it could lose writes or give " +
+				"a run two owners; use Redis or Valkey, or set store.allow_volatile to take that risk")
 	case volatile && q.failsOver() && server.number("uptime_in_seconds") < replicaGrace:
 		return notReady("a master that has just started has no append-only file, and no replica yet")
 	case volatile:

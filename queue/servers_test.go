@@ -67,9 +67,10 @@ func TestManagedServices(t *testing.T) {
 	const (
 		roomy       = ", used_memory:1000000, maxmemory:100000000"
 		elastiCache = "redis_version:7.1.0, os:Amazon ElastiCache, aof_enabled:0, maxmemory_policy:volatile-lru" + roomy
-		upstash     = "upstash_version:1.19.8, redis_version:8.4.0, used_memory:0, maxmemory:67108864, max_data_size:250000000"
-		durable     = "redis_version:7.4.0, aof_enabled:1"
-		full        = "nearly full"
+		upstash     = "upstash_version:1.19.8, redis_version:8.4.0, used_memory:0, maxmemory:67108864, " +
+			"max_data_size:250000000"
+		durable = "redis_version:7.4.0, aof_enabled:1"
+		full    = "nearly full"
 	)
 	volatile, unmeasured := queue.Options{AllowVolatile: true}, queue.Options{AllowUnmeasured: true}
 	server := redistest.Start(t)
@@ -78,7 +79,10 @@ func TestManagedServices(t *testing.T) {
 		opts             queue.Options
 		refusal, warning string
 	}{
-		"Redis 6":    {fields: "redis_version:6.0.14, connected_slaves:1" + roomy, refusal: "Redis 6.0.14; Runnel needs 7.0"},
+		"Redis 6": {
+			fields:  "redis_version:6.0.14, connected_slaves:1" + roomy,
+			refusal: "Redis 6.0.14; Runnel needs 7.0",
+		},
 		"no version": {fields: "aof_enabled:1" + roomy, refusal: "no stated version"},
 		"Dragonfly":  {fields: "redis_version:7.4.0, dragonfly_version:df-v1.40.1" + roomy, refusal: "is Dragonfly"},
 
@@ -90,13 +94,21 @@ func TestManagedServices(t *testing.T) {
 		"Upstash, empty":     {fields: upstash + ", total_data_size:0", opts: volatile},
 		"Upstash, half full": {fields: upstash + ", total_data_size:125000000", opts: volatile},
 		"Upstash, full":      {fields: upstash + ", total_data_size:210000000", opts: volatile, refusal: full},
-		"Upstash, evicting":  {fields: upstash + ", maxmemory_policy:optimistic-volatile", opts: volatile, refusal: "evict runs"},
+		"Upstash, evicting": {
+			fields:  upstash + ", maxmemory_policy:optimistic-volatile",
+			opts:    volatile,
+			refusal: "evict runs",
+		},
 
 		"no use":            {fields: durable + ", used_memory:0, maxmemory:100", refusal: "no used_memory"},
 		"no use, by choice": {fields: durable, opts: unmeasured, warning: "no used_memory"},
 		"no limit":          {fields: durable + ", used_memory:9000000", refusal: "set store.max_memory"},
-		"a given limit":     {fields: durable + ", used_memory:9000000", opts: queue.Options{MaxMemory: 10e6}, refusal: full},
-		"its own limit":     {fields: durable + roomy, opts: queue.Options{MaxMemory: 1}},
+		"a given limit": {
+			fields:  durable + ", used_memory:9000000",
+			opts:    queue.Options{MaxMemory: 10e6},
+			refusal: full,
+		},
+		"its own limit": {fields: durable + roomy, opts: queue.Options{MaxMemory: 1}},
 		"the machine's limit": {
 			fields:  durable + ", used_memory:9000000, maxmemory:0, total_system_memory:10000000",
 			refusal: full, warning: "its machine's memory",
@@ -156,7 +168,8 @@ func TestThePasswordFileIsReadForEachConnection(t *testing.T) {
 	requireNotReady(t, true, opts, "store.password_file: open")
 	require.NoError(t, os.WriteFile(opts.PasswordFile, nil, 0o600))
 	requireNotReady(t, true, opts, "is empty")
-	requireNotReady(t, false, queue.Options{URL: "redis://:p@" + server.Addr, PasswordFile: opts.PasswordFile}, "no password")
+	requireNotReady(t, false, queue.Options{URL: "redis://:p@" + server.Addr, PasswordFile: opts.PasswordFile},
+		"no password")
 
 	rotate("first")
 	q := (&store{t, opts}).process()

@@ -45,7 +45,9 @@ func timestamp(millis int64) *timestamppb.Timestamp {
 
 // Sessions returns up to count of a tenant's sessions whose IDs follow after, and the cursor to go
 // on from, which is empty at the end. With a user, it returns only that user's.
-func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count int) (sessions []*runnelv1.Session, next string, err error) {
+func (q *Queue) Sessions(
+	ctx context.Context, tenant, user, after string, count int,
+) (sessions []*runnelv1.Session, next string, err error) {
 	owner := tenant
 	if user != "" {
 		owner += ":" + user
@@ -57,7 +59,9 @@ func (q *Queue) Sessions(ctx context.Context, tenant, user, after string, count 
 	if len(ids) > count {
 		ids, next = ids[:count], ids[count-1]
 	}
-	sessions, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Session, error) { return q.Session(ctx, tenant, id) })
+	sessions, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Session, error) {
+		return q.Session(ctx, tenant, id)
+	})
 	return sessions, next, err
 }
 

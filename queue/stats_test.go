@@ -15,7 +15,9 @@ import (
 func TestStatsCountWhatAWorkerCouldTake(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]func(*testing.T) queue.Options{
-		"redis":  func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL(), Partitions: 4} },
+		"redis": func(t *testing.T) queue.Options {
+			return queue.Options{URL: redistest.Start(t).URL(), Partitions: 4}
+		},
 		"memory": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Memory(t), InProcess: true} },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -28,9 +30,13 @@ func TestStatsCountWhatAWorkerCouldTake(t *testing.T) {
 			require.Zero(t, stats)
 
 			// Of a session's two runs only the first is runnable.
-			for _, run := range [][2]string{{"acme", ""}, {"acme", ""}, {"globex", ""}, {"globex", "s"}, {"globex", "s"}} {
+			for _, run := range [][2]string{
+				{"acme", ""}, {"acme", ""}, {"globex", ""}, {"globex", "s"}, {"globex", "s"},
+			} {
 				_, _, err := q.Create(t.Context(), queue.NewRun{Created: &storev1.Entry{
-					Event:  &runnelv1.Event{Kind: &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a"}}},
+					Event: &runnelv1.Event{Kind: &runnelv1.Event_RunCreated{
+						RunCreated: &runnelv1.RunCreated{Agent: "a"},
+					}},
 					Origin: &storev1.Origin{Tenant: run[0], Request: &runnelv1.CreateRunRequest{SessionId: run[1]}},
 				}})
 				require.NoError(t, err)

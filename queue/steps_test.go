@@ -107,7 +107,8 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 
 		id, items := submit(t, q, &runnelv1.BatchSpec{RequestId: "b"}, 3)
 		end := func(claim *queue.Claim, state runnelv1.RunState) {
-			claim.Finish(append([]*storev1.Entry{spending(&runnelv1.Usage{InputTokens: 5})}, ending(state)...), nil, false)
+			claim.Finish(append([]*storev1.Entry{spending(&runnelv1.Usage{InputTokens: 5})}, ending(state)...), nil,
+				false)
 			require.NoError(t, claim.Sync())
 			requireRest(t, watch(t, q, claim.RunID, 0), 1, 3)
 		}
@@ -120,7 +121,10 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 		end(receive(t, claims), succeeded)
 		batch := endedBatch(t, q, id)
 		require.Equal(t, []int64{3, 1, 2, 20},
-			[]int64{batch.GetStoredCount(), batch.GetSucceededCount(), batch.GetFailedCount(), batch.GetUsage().GetInputTokens()})
+			[]int64{
+				batch.GetStoredCount(), batch.GetSucceededCount(), batch.GetFailedCount(),
+				batch.GetUsage().GetInputTokens(),
+			})
 
 		webhooks, err := q.TakeNotifications(t.Context(), "hook", 100, time.Minute)
 		require.NoError(t, err)
@@ -235,7 +239,8 @@ func TestAResentCommitChangesNothingTwice(t *testing.T) {
 		func() { claim.Append(spending(&runnelv1.Usage{InputTokens: 10})) },
 		func() { claim.Hold(waitingEntry()) },
 		func() {
-			claim.Finish(append([]*storev1.Entry{spending(&runnelv1.Usage{InputTokens: 100})}, ending(succeeded)...), nil, false)
+			claim.Finish(append([]*storev1.Entry{spending(&runnelv1.Usage{InputTokens: 100})}, ending(succeeded)...),
+				nil, false)
 		},
 	} {
 		dropped := proxy.DropReplyTo("\r\ncommit\r\n")
@@ -255,8 +260,12 @@ func TestARunWhoseCommitsAlwaysFailEndsWithTheCause(t *testing.T) {
 		commit func(*queue.Claim)
 	}{
 		"an event does not encode": {"invalid UTF-8", func(c *queue.Claim) { c.Append(delta("\xff")) }},
-		"a turn does not encode":   {"invalid UTF-8", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("\xff"), false) }},
-		"the script breaks":        {"injected", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("x"), false) }},
+		"a turn does not encode": {
+			"invalid UTF-8", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("\xff"), false) },
+		},
+		"the script breaks": {
+			"injected", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("x"), false) },
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryStore(t, func(t *testing.T, s *store) {

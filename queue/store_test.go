@@ -28,9 +28,13 @@ type store struct {
 func onEveryStore(t *testing.T, test func(*testing.T, *store)) {
 	t.Parallel()
 	for name, options := range map[string]func(*testing.T) queue.Options{
-		"redis":      func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL()} },
-		"partitions": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL(), Partitions: 3} },
-		"memory":     func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Memory(t), InProcess: true} },
+		"redis": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL()} },
+		"partitions": func(t *testing.T) queue.Options {
+			return queue.Options{URL: redistest.Start(t).URL(), Partitions: 3}
+		},
+		"memory": func(t *testing.T) queue.Options {
+			return queue.Options{URL: redistest.Memory(t), InProcess: true}
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -147,7 +151,10 @@ func consume(q *queue.Queue, room int) (*queue.Consumer, <-chan *queue.Claim) {
 
 func runOf(tenant, agent string, request *runnelv1.CreateRunRequest) queue.NewRun {
 	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: agent}}
-	return queue.NewRun{Created: &storev1.Entry{Event: &runnelv1.Event{Kind: created}, Origin: &storev1.Origin{Tenant: tenant, Request: request}}}
+	return queue.NewRun{Created: &storev1.Entry{
+		Event:  &runnelv1.Event{Kind: created},
+		Origin: &storev1.Origin{Tenant: tenant, Request: request},
+	}}
 }
 
 func create(t *testing.T, q *queue.Queue, request *runnelv1.CreateRunRequest) string {
@@ -159,7 +166,9 @@ func create(t *testing.T, q *queue.Queue, request *runnelv1.CreateRunRequest) st
 }
 
 func delta(text any) *storev1.Entry {
-	return &storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TextDelta{TextDelta: &runnelv1.TextDelta{Text: fmt.Sprint(text)}}}}
+	return &storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TextDelta{
+		TextDelta: &runnelv1.TextDelta{Text: fmt.Sprint(text)},
+	}}}
 }
 
 func waitingEntry() *storev1.Entry {
@@ -167,7 +176,9 @@ func waitingEntry() *storev1.Entry {
 }
 
 func ending(state runnelv1.RunState) []*storev1.Entry {
-	return []*storev1.Entry{{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: &runnelv1.RunFinished{State: state}}}}}
+	return []*storev1.Entry{{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{
+		RunFinished: &runnelv1.RunFinished{State: state},
+	}}}}
 }
 
 func succeed(t *testing.T, claim *queue.Claim, turn *storev1.Turn) {

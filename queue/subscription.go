@@ -40,7 +40,8 @@ func (p *partition) listen(subscription *redis.PubSub) {
 	for {
 		p.receive(subscription)
 		p.writer.subscribed(false)
-		for subscription = nil; subscription == nil; subscription, _ = p.subscribe(p.life) { // the writer reports an outage
+		// The writer reports an outage.
+		for subscription = nil; subscription == nil; subscription, _ = p.subscribe(p.life) {
 			if !p.sleep(50 * time.Millisecond) {
 				return
 			}

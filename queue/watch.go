@@ -27,7 +27,9 @@ func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send 
 // follow sends what the hub pushes for as long as that continues the sequence, and reads the log
 // whenever it does not. So pushes can be lost, repeated or reordered without harm. Once the run
 // is known to be there, the watch is open, and outlasts an outage.
-func (p *partition) follow(ctx context.Context, tenant string, w *watch, sent int64, open bool, send func(Event) error) error {
+func (p *partition) follow(
+	ctx context.Context, tenant string, w *watch, sent int64, open bool, send func(Event) error,
+) error {
 	var events []Event
 	for ; ; open = true {
 		var behind, ended bool

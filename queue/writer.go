@@ -125,7 +125,12 @@ func (w *writer) keepPlan(hash, content []byte) {
 	if !w.plans[string(hash)] {
 		w.plans[string(hash)] = true
 		// At the front, so that it cannot be left for a later group than a commit that names it.
-		w.requests = append([]job{{op: newOp("plan", hash, content), size: len(content), lasting: true, done: func(reply, error) {}}}, w.requests...)
+		w.requests = append([]job{{
+			op:      newOp("plan", hash, content),
+			size:    len(content),
+			lasting: true,
+			done:    func(reply, error) {},
+		}}, w.requests...)
 	}
 }
 
@@ -158,7 +163,8 @@ func (w *writer) gather(left []job) []job {
 
 	w.mu.Lock()
 	size, n := 0, 0
-	for ; n < len(w.requests) && n < groupOps/2 && size < groupBytes || n < len(w.requests) && w.requests[n].op.name == "plan"; n++ {
+	for ; n < len(w.requests) && n < groupOps/2 && size < groupBytes ||
+		n < len(w.requests) && w.requests[n].op.name == "plan"; n++ {
 		size += w.requests[n].size
 		if w.requests[n].op.name == "create" {
 			w.wantClaim.Store(true) // so that one call both stores a run and claims it
@@ -190,7 +196,11 @@ func (w *writer) gather(left []job) []job {
 		}
 		if len(writes) > 0 {
 			size += bytes
-			group = append(group, job{op: o, lasting: true, done: func(r reply, err error) { w.committed(c, writes, r, err) }})
+			group = append(group, job{
+				op:      o,
+				lasting: true,
+				done:    func(r reply, err error) { w.committed(c, writes, r, err) },
+			})
 		}
 	}
 	if len(later) > 0 {

@@ -154,7 +154,8 @@ func (r *modelRound) giveUpTime() time.Time {
 func (x *execution) withAddedModels(models []string) []string {
 	s, planned := x.w.current(), x.machine.Definition()
 	now := s.Agents[x.agent]
-	if now == nil || planned.Harness != nil || now.Model == planned.Model && slices.Equal(now.Fallbacks, planned.Fallbacks) {
+	if now == nil || planned.Harness != nil ||
+		now.Model == planned.Model && slices.Equal(now.Fallbacks, planned.Fallbacks) {
 		return models
 	}
 	added := now.Fallbacks

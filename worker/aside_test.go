@@ -54,9 +54,15 @@ func TestItemsThatHaveSteppedAsideAreCancelledWithTheirBatch(t *testing.T) {
 	s.desk.behind(failAll(503))
 	id := s.submit(60)
 	s.watchBatch(id, func(batch *runnelv1.Batch) bool { return batch.GetDelayedCount() > 10 })
-	queued, err := s.ListRuns(t.Context(), &runnelv1.ListRunsRequest{State: runnelv1.RunState_RUN_STATE_QUEUED, PageSize: 100})
+	queued, err := s.ListRuns(t.Context(), &runnelv1.ListRunsRequest{
+		State:    runnelv1.RunState_RUN_STATE_QUEUED,
+		PageSize: 100,
+	})
 	require.NoError(t, err)
-	require.True(t, slices.ContainsFunc(queued.GetRuns(), func(run *runnelv1.Run) bool { return run.GetDelay().GetSubject() == "desk" }))
+	require.True(t,
+		slices.ContainsFunc(queued.GetRuns(), func(run *runnelv1.Run) bool {
+			return run.GetDelay().GetSubject() == "desk"
+		}))
 
 	_, err = s.CancelBatch(t.Context(), &runnelv1.CancelBatchRequest{BatchId: id})
 	require.NoError(t, err)

@@ -98,7 +98,8 @@ func (r *modelRound) run(ctx context.Context) error {
 		if outlasted, ok := errors.AsType[*model.Error](err); ok {
 			c.last = outlasted
 			patience := r.x.patience(r.x.machine.Definition())
-			return agent.Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "%s (the run waits for at most %v)", describe(c), patience)
+			return agent.Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "%s (the run waits for at most %v)",
+				describe(c), patience)
 		} else if err != nil {
 			return err
 		}
@@ -176,7 +177,9 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 		// No protocol tells a model without vision, or a damaged image, from any other bad request.
 		if failed.Status != http.StatusUnauthorized && !failed.NoQuota && dropMedia(request) {
 			x.textOnly = c.ref
-			x.locked(func() { x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, c.ref, failed.Message)) })
+			x.locked(func() {
+				x.commit(agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_MEDIA_OMITTED, c.ref, failed.Message))
+			})
 			return tryAgain, nil
 		}
 	case model.TooLong:
@@ -259,7 +262,8 @@ func dropMedia(request *model.Request) (dropped bool) {
 			latest = false
 		} else if len(message.Media) > 0 {
 			for _, medium := range message.Media {
-				message.Text += fmt.Sprintf("\n[Not shown, since this model cannot take it: %s %s]", medium.Type, medium.Name)
+				message.Text += fmt.Sprintf("\n[Not shown, since this model cannot take it: %s %s]",
+					medium.Type, medium.Name)
 			}
 			message.Media, dropped = nil, true
 		}
@@ -298,7 +302,8 @@ func (x *execution) provider(ctx context.Context, ref string) (model.Provider, e
 	}
 	delay := x.newDelay()
 	defer delay.end()
-	delay.note(runnelv1.DelayCause_DELAY_CAUSE_HARNESS_BUSY, harness.Kind, "other runs have all of worker.max_harnesses", time.Time{})
+	delay.note(runnelv1.DelayCause_DELAY_CAUSE_HARNESS_BUSY, harness.Kind,
+		"other runs have all of worker.max_harnesses", time.Time{})
 	engine, err := x.w.Harnesses.Open(ctx, harness, s.Providers[name], x.item)
 	if ctx.Err() != nil && err != nil {
 		return nil, context.Cause(ctx)

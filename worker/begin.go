@@ -21,7 +21,8 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 		return context.Cause(ctx)
 	}
 	if x.claim.Crashes >= maxCrashes {
-		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES, "%d or more workers in a row died while running the same step of this run", x.claim.Crashes)
+		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES,
+			"%d or more workers in a row died while running the same step of this run", x.claim.Crashes)
 	}
 	if x.claim.Failure != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%s", x.claim.Failure)
@@ -29,7 +30,8 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	var history []*storev1.Turn
 	if x.caller.Session != "" {
 		var err error
-		history, err = x.w.Queue.History(ctx, x.caller.Tenant, x.caller.Session, x.claim.RunID, x.record.Origin.GetRetryOf())
+		history, err = x.w.Queue.History(ctx, x.caller.Tenant, x.caller.Session, x.claim.RunID,
+			x.record.Origin.GetRetryOf())
 		if err != nil {
 			return x.storeError(ctx, "the session's history", err)
 		}
@@ -44,7 +46,8 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "%v", err)
 	}
 	if tool := machine.UnknownTool(); tool != "" {
-		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the request names the tool %q, which its server does not have", tool)
+		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
+			"the request names the tool %q, which its server does not have", tool)
 	}
 	if err := x.takeOverCalls(ctx, machine, plan); err != nil {
 		return err

@@ -32,5 +32,6 @@ func (x *execution) takeOverCalls(ctx context.Context, machine *agent.Machine, p
 		}
 	}
 	return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
-		"the call of %s was not sent: the agent no longer has that tool; restore it and retry again, or start a new run", missing)
+		"the call of %s was not sent: the agent no longer has that tool; "+
+			"restore it and retry again, or start a new run", missing)
 }

@@ -43,7 +43,8 @@ func TestARetryRepeatsNoCallAndHappensOnce(t *testing.T) {
 	require.Equal(t, "done", run.GetOutput())
 	require.Equal(t, again.GetId(), run.GetRetryOf())
 	require.Len(t, s.desk.calls("write"), 1)
-	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_RETRIED)[1].GetMessage(), "current instructions")
+	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_RETRIED)[1].GetMessage(),
+		"current instructions")
 
 	_, err := s.RetryRun(t.Context(), &runnelv1.RetryRunRequest{RunId: run.GetId()})
 	require.ErrorContains(t, err, "only a failed run")
@@ -103,7 +104,10 @@ func callsItsInput(ctx context.Context, c modeltest.Conversation) modeltest.Repl
 
 func TestAnUnknownOutcomeGuardsItsToolForTheSession(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]string{"plain": "", "with an operation ID": "tools: {block: {operation_id_argument: op}}"} {
+	for name, server := range map[string]string{
+		"plain":                "",
+		"with an operation ID": "tools: {block: {operation_id_argument: op}}",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := start(t, callsItsInput, settings{server: server})
@@ -120,11 +124,14 @@ func TestAnUnknownOutcomeGuardsItsToolForTheSession(t *testing.T) {
 			require.Equal(t, []string{"AWAITING_APPROVAL"}, callStates(guarded))
 			require.Contains(t, guarded.GetToolCalls()[0].GetApprovalReason(), "unknown outcome")
 			_, err := s.ResolveToolCall(t.Context(), &runnelv1.ResolveToolCallRequest{
-				RunId: guarded.GetId(), CallId: "call_1", Answer: &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{}},
+				RunId: guarded.GetId(), CallId: "call_1",
+				Answer: &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{}},
 			})
 			require.NoError(t, err)
 			require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("write"))), "other tools are free")
-			require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "block"})), "and so are other sessions")
+			require.Equal(t, []string{"SUCCEEDED"},
+				callStates(s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "block"})),
+				"and so are other sessions")
 
 			guarded = s.Do(t, inSession("block"))
 			require.Equal(t, []string{"AWAITING_APPROVAL"}, callStates(guarded), "a denial lifts nothing")
@@ -139,19 +146,23 @@ func TestARepeatUnderTheSameOperationIDNeedsNoApproval(t *testing.T) {
 	t.Parallel()
 	s := start(t, callsItsInput, settings{server: "tools: {block: {operation_id_argument: op}}"})
 	request := inSession("block")
-	request.OperationIds, request.OnBusy = map[string]string{"desk__block": "voucher-1"}, runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT
+	request.OperationIds, request.OnBusy = map[string]string{
+		"desk__block": "voucher-1",
+	}, runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT
 	s.Begin(t, request)
 	<-s.desk.arrived
 	id := s.Begin(t, request)
 	<-s.desk.arrived
 	close(s.desk.release)
 	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Wait(t, id)))
-	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("block"))), "the operation has been seen to its end")
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, inSession("block"))),
+		"the operation has been seen to its end")
 }
 
 func TestABatchCountsTheItemsThatSucceededWithoutACall(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__write", `{}`).Call("desk__read", `{}`)), settings{agent: "ask: [desk__read]"})
+	s := start(t, reportResults(modeltest.Call("desk__write", `{}`).Call("desk__read", `{}`)),
+		settings{agent: "ask: [desk__read]"})
 	s.desk.cutReplies(1)
 	ended := s.watchBatch(s.submit(3), nil)
 	require.EqualValues(t, 1, ended.GetUnknownOutcomeCount())

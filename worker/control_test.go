@@ -113,7 +113,9 @@ func TestARunsTimeout(t *testing.T) {
 
 func TestApproval(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__write", `{"n":1}`).Call("desk__block", `{}`).Call("desk__write", `{"n":2}`).Call("mine", `{}`)),
+	s := start(t,
+		reportResults(modeltest.Call("desk__write", `{"n":1}`).Call("desk__block", `{}`).Call("desk__write",
+			`{"n":2}`).Call("mine", `{}`)),
 		settings{agent: "ask: [desk__write]"})
 	request := question()
 	request.CallerTools = []*runnelv1.CallerTool{{Name: "mine"}}
@@ -128,13 +130,20 @@ func TestApproval(t *testing.T) {
 	require.Equal(t, codes.OK, resolve(approval(id, "call_1")))
 	s.Events(t, id, func(e *runnelv1.Event) bool { return e.GetToolCallFinished() != nil })
 	close(s.desk.release)
-	require.Equal(t, []string{"SUCCEEDED", "SUCCEEDED", "AWAITING_APPROVAL", "AWAITING_RESULT"}, callStates(s.Wait(t, id)))
+	require.Equal(t, []string{"SUCCEEDED", "SUCCEEDED", "AWAITING_APPROVAL", "AWAITING_RESULT"},
+		callStates(s.Wait(t, id)))
 	require.Eventually(t, func() bool {
 		workers, err := s.ListWorkers(t.Context(), &runnelv1.ListWorkersRequest{})
 		return err == nil && workers.GetWorkers()[0].GetRunningCount() == 0
 	}, time.Minute, 5*time.Millisecond, "a waiting run holds no worker")
 
-	deny := &runnelv1.ResolveToolCallRequest{RunId: id, CallId: "call_3", Answer: &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "once is enough"}}}
+	deny := &runnelv1.ResolveToolCallRequest{
+		RunId:  id,
+		CallId: "call_3",
+		Answer: &runnelv1.ResolveToolCallRequest_Deny_{
+			Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "once is enough"},
+		},
+	}
 	require.Equal(t, codes.OK, resolve(deny))
 	require.Equal(t, codes.FailedPrecondition, resolve(approval(id, "call_3")))
 	require.Equal(t, codes.FailedPrecondition, resolve(approval(id, "call_2")))
@@ -144,7 +153,8 @@ func TestApproval(t *testing.T) {
 	require.Equal(t, codes.OK, resolve(result(id, "call_4", long)))
 
 	run := s.Wait(t, id)
-	require.Equal(t, `{"n":1}|released |The call was denied: once is enough.|`+long, strings.Replace(run.GetOutput(), "Error: ", "", 1))
+	require.Equal(t, `{"n":1}|released |The call was denied: once is enough.|`+long,
+		strings.Replace(run.GetOutput(), "Error: ", "", 1))
 	require.Equal(t, "local", run.GetToolCalls()[0].GetResolvedBy())
 	require.Equal(t, codes.OK, resolve(approval(id, "call_1")))
 	require.Equal(t, codes.OK, resolve(result(id, "call_4", long)))
@@ -156,7 +166,10 @@ func TestApproval(t *testing.T) {
 
 func TestUnattendedRunsAreDenied(t *testing.T) {
 	t.Parallel()
-	for setting, want := range map[string]string{"on_ask: deny": "no one is there", "ask_timeout: 50ms": "no answer came within 50ms"} {
+	for setting, want := range map[string]string{
+		"on_ask: deny":      "no one is there",
+		"ask_timeout: 50ms": "no answer came within 50ms",
+	} {
 		s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{agent: "ask: [desk], " + setting})
 		events := s.Events(t, s.Begin(t, question()), nil)
 		require.Contains(t, events[len(events)-1].GetRunFinished().GetOutput(), want)
@@ -166,9 +179,14 @@ func TestUnattendedRunsAreDenied(t *testing.T) {
 
 func TestAnAskTimeoutDoesNotWaitForASibling(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__block", `{}`).Call("desk__write", `{}`)), settings{agent: "ask: [desk__write], ask_timeout: 50ms"})
-	events := s.Events(t, s.Begin(t, question()), func(e *runnelv1.Event) bool { return e.GetToolCallFinished() != nil })
-	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED, events[len(events)-1].GetToolCallFinished().GetState())
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`).Call("desk__write", `{}`)), settings{
+		agent: "ask: [desk__write], ask_timeout: 50ms",
+	})
+	events := s.Events(t, s.Begin(t, question()), func(e *runnelv1.Event) bool {
+		return e.GetToolCallFinished() != nil
+	})
+	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED,
+		events[len(events)-1].GetToolCallFinished().GetState())
 }
 
 func TestAResumedRunNeedsOnlyTheServersThatItCalls(t *testing.T) {
@@ -180,7 +198,8 @@ func TestAResumedRunNeedsOnlyTheServersThatItCalls(t *testing.T) {
 	id := s.Do(t, request).GetId()
 	require.NoError(t, s.Stop(t.Context()))
 
-	other := apptest.Start(t, strings.Replace(s.yaml, fmt.Sprintf("url: %q", s.desk.URL), "command: 'false'", 1), app.Options{Redis: store})
+	other := apptest.Start(t, strings.Replace(s.yaml, fmt.Sprintf("url: %q", s.desk.URL), "command: 'false'", 1),
+		app.Options{Redis: store})
 	_, err := other.ResolveToolCall(t.Context(), result(id, "call_1", "42"))
 	require.NoError(t, err)
 	require.Equal(t, "42", other.Wait(t, id).GetOutput())
@@ -195,7 +214,8 @@ func TestAFinishedRunTakesAtMostThreeKiB(t *testing.T) {
 	store := redistest.Start(t)
 	s := start(t, modeltest.Steps( // the benchmark's task, in size
 		modeltest.Call("desk__read", `{"ticket_id":"T-100","order_id":"O-100"}`),
-		modeltest.Call("desk__read", `{"order_id":"O-100","status":"shipped","delivery":"tomorrow"}`), modeltest.Say(words...),
+		modeltest.Call("desk__read", `{"order_id":"O-100","status":"shipped","delivery":"tomorrow"}`),
+		modeltest.Say(words...),
 	), settings{redis: store.URL(), server: "protocol: '2025-11-25'"})
 	const runs = 100
 	for range runs {
@@ -237,11 +257,13 @@ func TestATasksTimeoutLeadsToItsRetryAndThenToOnFailure(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, []byte(`{"id": "c", "tasks": [
 		{"id": "slow", "handler": "tools", "tools": {"name": "desk", "tool_name": "block"}, "timeout": "1s", "retry_on_failure": 1,
 		 "transition": {"on_failure": "sorry", "branches": [{"operator": "default", "goto": "end"}]}},
-		{"id": "sorry", "handler": "noop", "prompt_template": "{{.last_error}}", "transition": {"branches": []}}]}`), 0o600))
+		{"id": "sorry", "handler": "noop", "prompt_template": "{{.last_error}}", "transition": {"branches": []}}]}`),
+		0o600))
 	s := start(t, modeltest.Steps(modeltest.Say("unused")), settings{agent: fmt.Sprintf("chain: %q", file)})
 	run := s.Do(t, question())
 	require.Contains(t, run.GetOutput(), "outcome is unknown", run.GetError())
-	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED)[0].GetMessage(), "timeout of 1s")
+	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED)[0].GetMessage(),
+		"timeout of 1s")
 	require.Len(t, s.desk.calls("block"), 1)
 }
 

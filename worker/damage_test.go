@@ -40,7 +40,9 @@ func TestARunWhoseLogHasEndedIsOnlyMarkedSo(t *testing.T) {
 	s := startUnattended(t)
 	id, next := s.Begin(t, inSession("one")), s.Begin(t, inSession("two"))
 	end := &runnelv1.RunFinished{State: runnelv1.RunState_RUN_STATE_SUCCEEDED, Output: "done"}
-	entry, err := proto.Marshal(&storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}})
+	entry, err := proto.Marshal(&storev1.Entry{Event: &runnelv1.Event{
+		Kind: &runnelv1.Event_RunFinished{RunFinished: end},
+	}})
 	require.NoError(t, err)
 	require.NoError(t, s.store.RPush(t.Context(), "runnel:{0}:log:"+id, entry).Err())
 	_, err = s.CancelRun(t.Context(), &runnelv1.CancelRunRequest{RunId: id})

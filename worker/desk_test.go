@@ -70,15 +70,17 @@ func newDesk() *desk {
 		arrived:   make(chan string, 100), release: make(chan struct{}), gaveUp: make(chan struct{}, 100),
 	}
 	add := func(name string, handle server.ToolHandlerFunc, opts ...mcp.ToolOption) {
-		d.AddTool(mcp.NewTool(name, opts...), func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-			d.mu.Lock()
-			d.ledger = append(d.ledger, r)
-			d.mu.Unlock()
-			return handle(ctx, r)
-		})
+		d.AddTool(mcp.NewTool(name, opts...),
+			func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				d.mu.Lock()
+				d.ledger = append(d.ledger, r)
+				d.mu.Unlock()
+				return handle(ctx, r)
+			})
 	}
 	say := func(name string, answer func(mcp.CallToolRequest) *mcp.CallToolResult, opts ...mcp.ToolOption) {
-		add(name, func(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) { return answer(r), nil }, opts...)
+		add(name, func(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) { return answer(r), nil },
+			opts...)
 	}
 	echo := func(r mcp.CallToolRequest) *mcp.CallToolResult {
 		return mcp.NewToolResultText(string(r.Params.RawArguments))
@@ -86,7 +88,9 @@ func newDesk() *desk {
 	say("read", echo, mcp.WithReadOnlyHintAnnotation(true))
 	say("write", echo, mcp.WithString("op"))
 	say("dotted.name", echo)
-	say("pid", func(mcp.CallToolRequest) *mcp.CallToolResult { return mcp.NewToolResultText(strconv.Itoa(os.Getpid())) })
+	say("pid", func(mcp.CallToolRequest) *mcp.CallToolResult {
+		return mcp.NewToolResultText(strconv.Itoa(os.Getpid()))
+	})
 	say("refuse", func(mcp.CallToolRequest) *mcp.CallToolResult { return mcp.NewToolResultError("no such ticket") })
 	say("look", func(mcp.CallToolRequest) *mcp.CallToolResult {
 		return mcp.NewToolResultImage("a picture", picture, "image/png")
@@ -100,10 +104,14 @@ func newDesk() *desk {
 			return mcp.NewToolResultText(fmt.Sprintf("%s %s", answer.Action, content))
 		}
 		schema := json.RawMessage(`{"type":"object","properties":{"name":{"type":"string"}}}`)
-		return server.NewInputRequestBuilder("asked").Elicit("who", mcp.ElicitationParams{Message: "Who are you?", RequestedSchema: schema}).ToolResult()
+		return server.NewInputRequestBuilder("asked").Elicit("who", mcp.ElicitationParams{
+			Message:         "Who are you?",
+			RequestedSchema: schema,
+		}).ToolResult()
 	})
 	say("schedule", echo, mcp.WithRawInputSchema(json.RawMessage(
-		`{"type":"object","properties":{"due":{"type":"string","format":"date"},"key":{"type":"string"}},"required":["due","key"],"additionalProperties":false}`)),
+		`{"type":"object","properties":{"due":{"type":"string","format":"date"},"key":{"type":"string"}},`+
+			`"required":["due","key"],"additionalProperties":false}`)),
 		func(tool *mcp.Tool) { tool.InputSchema = mcp.ToolInputSchema{} })
 	// On stdio, where no channel reaches, a call returns once it can read the named pipe to its end.
 	say("drain", func(r mcp.CallToolRequest) *mcp.CallToolResult {
@@ -114,7 +122,9 @@ func newDesk() *desk {
 		return nil, errors.New("out of order")
 	})
 	add("report", func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		report := map[string]any{"progressToken": r.Params.Meta.ProgressToken, "progress": 1, "total": 2, "message": "half"}
+		report := map[string]any{
+			"progressToken": r.Params.Meta.ProgressToken, "progress": 1, "total": 2, "message": "half",
+		}
 		err := d.SendNotificationToClient(ctx, "notifications/progress", report)
 		<-d.release
 		return mcp.NewToolResultText("reported"), err
@@ -165,7 +175,8 @@ func startDesk(t *testing.T) *desk {
 			var request struct{ ID json.RawMessage }
 			_ = json.NewDecoder(r.Body).Decode(&request)
 			w.Header().Set("Content-Type", "application/json")
-			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32001,"message":"Request timed out"}}`, request.ID)
+			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32001,"message":"Request timed out"}}`,
+				request.ID)
 			return
 		}
 		if cut { // the tool runs, and the connection drops before the reply
@@ -241,7 +252,8 @@ func start(t *testing.T, script modeltest.Script, with settings) *scene {
 	if with.servers == "" {
 		with.servers = fmt.Sprintf("desk: {url: %q, %s}", s.desk.URL, with.server)
 	}
-	s.yaml = fmt.Sprintf("providers: {p: {type: %s, base_url: %q, %s}}\nmcp_servers: {%s}\nagents: {a: {model: p/m, tools: ['*'], %s}, bare: {model: p/m}}",
+	s.yaml = fmt.Sprintf("providers: {p: {type: %s, base_url: %q, %s}}\nmcp_servers: {%s}\n"+
+		"agents: {a: {model: p/m, tools: ['*'], %s}, bare: {model: p/m}}",
 		with.kind, s.model.URL, with.provider, strings.ReplaceAll(with.servers, "DESK", s.desk.URL), with.agent)
 	s.Service = apptest.Start(t, s.yaml, app.Options{Redis: with.redis})
 	return s
@@ -305,11 +317,19 @@ func callStates(run *runnelv1.Run) (states []string) {
 }
 
 func approval(runID, callID string) *runnelv1.ResolveToolCallRequest {
-	return &runnelv1.ResolveToolCallRequest{RunId: runID, CallId: callID, Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}}
+	return &runnelv1.ResolveToolCallRequest{
+		RunId:  runID,
+		CallId: callID,
+		Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}},
+	}
 }
 
 func result(runID, callID, text string) *runnelv1.ResolveToolCallRequest {
-	return &runnelv1.ResolveToolCallRequest{RunId: runID, CallId: callID, Answer: &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: text}}}
+	return &runnelv1.ResolveToolCallRequest{
+		RunId:  runID,
+		CallId: callID,
+		Answer: &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: text}},
+	}
 }
 
 // reload gives the service its configuration with some texts replaced.

@@ -60,7 +60,8 @@ func newExecution(w *Worker, claim *queue.Claim) *execution {
 func (x *execution) run() {
 	defer x.claim.Drop()
 	defer x.abort(nil)
-	log, err := x.claim.Log(context.WithoutCancel(x.hard), x.claim.Crashes < maxCrashes) // its payloads may be what kills
+	// Its payloads may be what kills.
+	log, err := x.claim.Log(context.WithoutCancel(x.hard), x.claim.Crashes < maxCrashes)
 	if x.claim.FinishIfEnded(log) {
 		x.w.Logger.Warn("a run had ended, but was not marked so", "run_id", x.claim.RunID)
 		_ = x.claim.Sync() // if it is lost, the next worker finds the same
@@ -76,12 +77,19 @@ func (x *execution) run() {
 	origin := x.record.Origin
 	x.agent, x.item = x.record.Agent(), origin.GetBatchId() != ""
 	x.agentVersion = x.settings.versions[x.agent]
-	x.caller = mcppool.Caller{Tenant: origin.GetTenant(), User: origin.GetRequest().GetUser(), Session: origin.GetRequest().GetSessionId(), Run: x.claim.RunID}
+	x.caller = mcppool.Caller{
+		Tenant:  origin.GetTenant(),
+		User:    origin.GetRequest().GetUser(),
+		Session: origin.GetRequest().GetSessionId(),
+		Run:     x.claim.RunID,
+	}
 	x.attempt.hard, x.attempt.soft = x.hard, x.soft
 	if observer := x.w.Observer; observer != nil {
 		ctx, ended := observer.Run(x.soft, RunInfo{
-			ID: x.claim.RunID, Agent: x.record.Agent(), Tenant: x.caller.Tenant, Session: x.caller.Session, Traceparent: origin.GetTraceparent(),
-			Created: log[0].GetEvent().GetTime().AsTime(), First: x.record.PlanHash == nil, Takeover: x.claim.Takeover,
+			ID: x.claim.RunID, Agent: x.record.Agent(), Tenant: x.caller.Tenant, Session: x.caller.Session,
+			Traceparent: origin.GetTraceparent(),
+			Created:     log[0].GetEvent().GetTime().AsTime(), First: x.record.PlanHash == nil,
+			Takeover: x.claim.Takeover,
 		})
 		x.attempt.soft = ctx
 		defer func() { ended(x.end) }()
@@ -98,7 +106,9 @@ func (x *execution) run() {
 			x.w.Logger.WarnContext(traced, "another worker has taken the run", "run_id", x.claim.RunID)
 		}
 	} else if x.end.GetState() == runnelv1.RunState_RUN_STATE_FAILED {
-		x.w.Logger.WarnContext(traced, "the run failed", "run_id", x.claim.RunID, "agent", x.record.Agent(), "reason", x.end.GetEndReason().String(), "error", x.end.GetError())
+		x.w.Logger.WarnContext(traced, "the run failed",
+			"run_id", x.claim.RunID, "agent", x.record.Agent(), "reason", x.end.GetEndReason().String(),
+			"error", x.end.GetError())
 	}
 }
 
@@ -117,8 +127,10 @@ func (x *execution) giveUp(err error) {
 func (x *execution) guard(ctx context.Context, work func() error) (err error) {
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			x.w.Logger.ErrorContext(ctx, "a run panicked", "run_id", x.claim.RunID, "panic", fmt.Sprint(panicked), "stack", string(debug.Stack()))
-			err = agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "internal error; the worker's log has the details")
+			x.w.Logger.ErrorContext(ctx, "a run panicked",
+				"run_id", x.claim.RunID, "panic", fmt.Sprint(panicked), "stack", string(debug.Stack()))
+			err = agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL,
+				"internal error; the worker's log has the details")
 		}
 	}()
 	return work()

@@ -41,7 +41,9 @@ func (w *Worker) canRun(_ context.Context, question string) []byte {
 	if n.ServerUp != "" && w.serverHealth(n.ServerUp) != mcppool.HealthUp {
 		return nil
 	}
-	if slices.ContainsFunc(n.NotDown, func(server string) bool { return w.serverHealth(server) == mcppool.HealthDown }) {
+	if slices.ContainsFunc(n.NotDown, func(server string) bool {
+		return w.serverHealth(server) == mcppool.HealthDown
+	}) {
 		return nil
 	}
 	return []byte("yes")
@@ -106,7 +108,8 @@ func (f *fleet) ask(question string) ([]string, error) {
 		workers[i] = ""
 		if worker != f.queue.Node() {
 			asked.Go(func() {
-				if answer, _ := f.queue.Ask(ctx, worker, queue.TopicCanRun, question); len(answer) > 0 { // silence is a no
+				// Silence is a no.
+				if answer, _ := f.queue.Ask(ctx, worker, queue.TopicCanRun, question); len(answer) > 0 {
 					workers[i] = worker
 				}
 			})

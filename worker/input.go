@@ -40,7 +40,8 @@ func (f *flight) question(required *mcppool.InputRequired) *agent.Entry {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if input := f.call.Input(); len(next.IDs) == 0 || len(asked) > maxQuestion || input != nil && input.Round >= maxRounds {
+	if input := f.call.Input(); len(next.IDs) == 0 || len(asked) > maxQuestion ||
+		input != nil && input.Round >= maxRounds {
 		return f.call.Failed("The call was given up: the server asked for input too often, or for too much.")
 	}
 	return f.call.Asks(agent.Question{JSON: string(f.w.Redactor.Bytes(asked)), State: f.w.Redactor.Bytes(state)})

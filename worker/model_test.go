@@ -55,7 +55,8 @@ func TestTextStreamsWhileTheModelWrites(t *testing.T) {
 func TestABrokenTurnIsVoidedAndItsCallsNeverRun(t *testing.T) {
 	onEveryProvider(t, func(t *testing.T, kind string) {
 		s := start(t, modeltest.Sequence(
-			modeltest.Say("Hel").Call("desk__write", `{}`).Ending(modeltest.Cut), modeltest.Say("He").Ending(modeltest.Faulted), modeltest.Say("Hel", "lo"),
+			modeltest.Say("Hel").Call("desk__write", `{}`).Ending(modeltest.Cut),
+			modeltest.Say("He").Ending(modeltest.Faulted), modeltest.Say("Hel", "lo"),
 		), settings{kind: kind, agent: quickRetry})
 		run := s.Do(t, question())
 		text, voids := streamed(s.Events(t, run.GetId(), nil))
@@ -79,7 +80,10 @@ func TestWhatIsNeverASuccess(t *testing.T) {
 		{modeltest.Fail(401, "bad key"), runnelv1.EndReason_END_REASON_MODEL_ERROR, 1},
 		{modeltest.Fail(503, "busy"), runnelv1.EndReason_END_REASON_MODEL_ERROR, 3},
 		{modeltest.TooLong(), runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG, 1},
-		{modeltest.Say(strings.Repeat("x", 600<<10), strings.Repeat("x", 600<<10)), runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, 1},
+		{
+			modeltest.Say(strings.Repeat("x", 600<<10), strings.Repeat("x", 600<<10)),
+			runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, 1,
+		},
 	} {
 		s := start(t, modeltest.Steps(test.reply), settings{agent: quickRetry})
 		run := s.Do(t, question())
@@ -96,12 +100,19 @@ func TestFallbackAndPricing(t *testing.T) {
 		if c.Model == "m" {
 			return modeltest.Fail(503, "overloaded")
 		}
-		return modeltest.Reply{Chunks: []string{"from " + c.Model}, Usage: model.Usage{Input: 3000, CacheRead: 1000, Output: 500}}
-	}, settings{agent: quickRetry + ", fallback_models: [p/spare]", provider: "models: {spare: {price: {input: 2, output: 10, cache_read: 0.5}}}"})
+		return modeltest.Reply{
+			Chunks: []string{"from " + c.Model},
+			Usage:  model.Usage{Input: 3000, CacheRead: 1000, Output: 500},
+		}
+	}, settings{
+		agent:    quickRetry + ", fallback_models: [p/spare]",
+		provider: "models: {spare: {price: {input: 2, output: 10, cache_read: 0.5}}}",
+	})
 	run := s.Do(t, question())
 	require.Equal(t, "from spare", run.GetOutput())
 	require.InDelta(t, 0.0095, run.GetUsage().GetCostUsd(), 1e-12)
-	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK)[0].GetMessage(), "overloaded")
+	require.Contains(t, s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_MODEL_FALLBACK)[0].GetMessage(),
+		"overloaded")
 }
 
 func TestSignedReasoningIsReplayedByAnotherWorker(t *testing.T) {
@@ -110,7 +121,8 @@ func TestSignedReasoningIsReplayedByAnotherWorker(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			store := redistest.Start(t).URL()
-			script := modeltest.Steps(modeltest.Call("desk__write", `{}`).Thinking("first thought"), modeltest.Say("done").Thinking("second thought"))
+			script := modeltest.Steps(modeltest.Call("desk__write", `{}`).Thinking("first thought"),
+				modeltest.Say("done").Thinking("second thought"))
 			s := start(t, script, settings{kind: kind, agent: "ask: [desk], instructions: Help.", redis: store})
 			id := s.Do(t, inSession("one")).GetId()
 			require.NoError(t, s.Stop(t.Context()))
@@ -134,7 +146,10 @@ func TestSignedReasoningIsReplayedByAnotherWorker(t *testing.T) {
 func TestASessionOutgrowsTheContextWindow(t *testing.T) {
 	t.Parallel()
 	page := strings.Repeat("word ", 200)
-	for name, provider := range map[string]string{"as configured": "models: {m: {context_window: 2000}}", "as the provider says": ""} {
+	for name, provider := range map[string]string{
+		"as configured":        "models: {m: {context_window: 2000}}",
+		"as the provider says": "",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {

@@ -69,7 +69,8 @@ func TestARunOutlastsAnOutageAndSaysWhatItWaitsFor(t *testing.T) {
 			id := s.Begin(t, question())
 			delay := s.awaitDelay(id, modelUnavailable, "come back later")
 			require.Equal(t, "p/m", delay.GetSubject())
-			require.WithinDuration(t, delay.GetStartTime().AsTime().Add(10*time.Minute), delay.GetGiveUpTime().AsTime(), time.Minute)
+			require.WithinDuration(t, delay.GetStartTime().AsTime().Add(10*time.Minute), delay.GetGiveUpTime().AsTime(),
+				time.Minute)
 			provider.await(12)
 			run := s.get(id)
 			require.Equal(t, runnelv1.RunState_RUN_STATE_RUNNING, run.GetState())
@@ -105,7 +106,10 @@ func TestAnOutageThatOutlastsALimitFailsTheRunWithItsCause(t *testing.T) {
 
 func TestARunTriesItsFallbacksAndThenWaitsForAnyModel(t *testing.T) {
 	t.Parallel()
-	for name, spare := range map[string]modeltest.Reply{"down too": overloaded, "misconfigured": modeltest.Fail(401, "bad key")} {
+	for name, spare := range map[string]modeltest.Reply{
+		"down too":      overloaded,
+		"misconfigured": modeltest.Fail(401, "bad key"),
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			primary, triedSpare := newFlaky(true), newFlaky(true)
@@ -144,7 +148,8 @@ func TestABatchHoldsItsItemsWhileTheFleetProbes(t *testing.T) {
 	t.Parallel()
 	const items = 1000
 	provider, store := newFlaky(true), redistest.Start(t).URL()
-	s := start(t, provider.around(overloaded, modeltest.Steps(modeltest.Say("done"))), settings{agent: "timeout: 3s", redis: store})
+	s := start(t, provider.around(overloaded, modeltest.Steps(modeltest.Say("done"))),
+		settings{agent: "timeout: 3s", redis: store})
 	apptest.Start(t, s.yaml, app.Options{Redis: store, Role: app.Worker})
 	id := s.submit(items)
 	held := s.watchBatch(id, func(batch *runnelv1.Batch) bool { return batch.GetDelayedCount() > 16 })
@@ -188,7 +193,8 @@ func TestItemsThatAlwaysFailDoNotHoldTheirBatchForEver(t *testing.T) {
 	}, settings{})
 	ended := s.watchBatch(s.submit(8), nil)
 	require.EqualValues(t, 8, ended.GetFailedCount())
-	require.EqualValues(t, 15, ended.GetUsage().GetInputTokens()+ended.GetUsage().GetOutputTokens(), "the check is paid for")
+	require.EqualValues(t, 15, ended.GetUsage().GetInputTokens()+ended.GetUsage().GetOutputTokens(),
+		"the check is paid for")
 }
 
 func TestAReloadThatMendsAProviderReachesTheRunsThatWait(t *testing.T) {

@@ -109,7 +109,9 @@ func (x *execution) planFor(s *settings, omitted []string) (*agent.Plan, error) 
 	return plan, nil
 }
 
-func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string) (*agent.Plan, error) {
+func (x *execution) newPlan(
+	definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string,
+) (*agent.Plan, error) {
 	var tools []agent.Tool
 	var guides []agent.Guide
 	for _, catalog := range catalogs {
@@ -137,10 +139,14 @@ func (x *execution) newPlan(definition *agent.Definition, catalogs []*mcppool.Ca
 
 // leaseServers acquires the agent's servers in parallel, and waits for the required ones. It returns the
 // optional ones that are down, with a notice for each.
-func (x *execution) leaseServers(ctx context.Context, s *settings) (omitted []string, notices []*agent.Entry, err error) {
+func (x *execution) leaseServers(
+	ctx context.Context, s *settings,
+) (omitted []string, notices []*agent.Entry, err error) {
 	servers := s.agentServers[x.agent]
 	if narrowed := agent.Selector(x.record.Origin.GetRequest().GetTools()); len(narrowed) > 0 {
-		servers = slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return !narrowed.Reaches(server) })
+		servers = slices.DeleteFunc(slices.Clone(servers), func(server string) bool {
+			return !narrowed.Reaches(server)
+		})
 	}
 	patience := x.patience(s.Agents[x.agent])
 	if !x.item { // its clock has not started, but whoever set a timeout does not want to wait longer
@@ -156,7 +162,9 @@ func (x *execution) leaseServers(ctx context.Context, s *settings) (omitted []st
 	var group sync.WaitGroup
 	for i, server := range servers {
 		acquire := func() {
-			errs[i] = x.leaseServer(waiting, &serverWait{x: x, server: s.servers[server], others: required, patience: patience})
+			errs[i] = x.leaseServer(waiting, &serverWait{
+				x: x, server: s.servers[server], others: required, patience: patience,
+			})
 			if errs[i] != nil && !doesWithout(errs[i]) {
 				stop(errs[i])
 			}

@@ -60,7 +60,10 @@ func TestAnApprovedCallFollowsItsRenamedServer(t *testing.T) {
 
 func TestAReloadThatIsRefusedRestartsNoServer(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__pid", `{}`)), settings{servers: stdioDesk("call_timeout: 1m"), agent: "ask: [desk__write]"})
+	s := start(t, reportResults(modeltest.Call("desk__pid", `{}`)), settings{
+		servers: stdioDesk("call_timeout: 1m"),
+		agent:   "ask: [desk__write]",
+	})
 	pid := s.Do(t, question()).GetOutput()
 	slip := strings.NewReplacer("1m", "2m", "desk__write", "desk__wrte").Replace(s.yaml)
 	require.ErrorContains(t, s.Reload(apptest.Config(t, slip)), "desk__wrte")
@@ -69,7 +72,8 @@ func TestAReloadThatIsRefusedRestartsNoServer(t *testing.T) {
 
 // startWaiting starts a run that will call desk__write once its first call is approved.
 func startWaiting(t *testing.T) (s *scene, id string) {
-	script := modeltest.Steps(modeltest.Call("desk__read", `{}`), modeltest.Call("desk__write", `{}`), modeltest.Say("done"))
+	script := modeltest.Steps(modeltest.Call("desk__read", `{}`), modeltest.Call("desk__write", `{}`),
+		modeltest.Say("done"))
 	s = start(t, script, settings{agent: "ask: [desk__read]"})
 	return s, s.Do(t, question()).GetId()
 }
@@ -119,8 +123,10 @@ func TestARunThatNoWorkerCanDoFailsWithTheCause(t *testing.T) {
 	for cause, change := range map[string][]string{
 		"no longer gives the agent \"a\" that tool": {"['*']", "['*', '!desk__write']"},
 		"has no agent \"a\"":                        {"{a:", "{b:"},
-		"has no MCP server \"desk\"":                {"desk: {", "other: {headers: {Other: place}, ", "desk__read", "other__read"},
-		"no longer gives the tenant":                {"\nagents:", "\ntenants: {default: {agents: [bare]}}\nagents:"},
+		"has no MCP server \"desk\"": {
+			"desk: {", "other: {headers: {Other: place}, ", "desk__read", "other__read",
+		},
+		"no longer gives the tenant": {"\nagents:", "\ntenants: {default: {agents: [bare]}}\nagents:"},
 	} {
 		s, id := startWaiting(t)
 		s.reload(change...)

@@ -62,7 +62,8 @@ func classify(err error) miss {
 		return turnedAway
 	case hasStatus:
 		return unavailable
-	case errors.Is(err, mcppool.ErrTimeout), errors.Is(err, mcppool.ErrTooLarge), answered && answer.Code == requestTimedOut:
+	case errors.Is(err, mcppool.ErrTimeout), errors.Is(err, mcppool.ErrTooLarge),
+		answered && answer.Code == requestTimedOut:
 		return hopeless
 	default:
 		return broken
@@ -114,7 +115,8 @@ func (f *flight) missed(err error, repeat agent.Repeat, inDoubt bool) (again boo
 	case f.hard.Err() != nil:
 		return false, nil
 	case kind == unsendable:
-		return false, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the call of %s was not sent: %v", f.call.Name, err)
+		return false, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "the call of %s was not sent: %v",
+			f.call.Name, err)
 	case kind == refused && spent:
 		f.giveUp(err)
 		return false, nil

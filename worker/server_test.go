@@ -132,8 +132,13 @@ func TestARunDoesNotBounceBetweenWorkersThatEachLackAServer(t *testing.T) {
 	t.Parallel()
 	store, dead := redistest.Start(t).URL(), startDesk(t)
 	dead.behind(failAll(503))
-	s := start(t, writeAnywhere, settings{servers: "one: {url: DESK}, two: {url: " + dead.URL + "}", agent: "patience: 5s", redis: store})
-	apptest.Start(t, strings.NewReplacer("one:", "two:", "two:", "one:").Replace(s.yaml), app.Options{Redis: store, Role: app.Worker})
+	s := start(t, writeAnywhere, settings{
+		servers: "one: {url: DESK}, two: {url: " + dead.URL + "}",
+		agent:   "patience: 5s",
+		redis:   store,
+	})
+	apptest.Start(t, strings.NewReplacer("one:", "two:", "two:", "one:").Replace(s.yaml),
+		app.Options{Redis: store, Role: app.Worker})
 	require.Equal(t, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, s.Do(t, question()).GetEndReason())
 }
 
@@ -141,7 +146,8 @@ func TestNoFurtherWriteIsSentIntoAnOutage(t *testing.T) {
 	t.Parallel()
 	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{})
 	s.desk.behind(failAll(503))
-	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, question())), "a gateway can say 503 after the tool has run")
+	require.Equal(t, []string{"UNKNOWN"}, callStates(s.Do(t, question())),
+		"a gateway can say 503 after the tool has run")
 	id := s.Begin(t, question())
 	s.awaitDelay(id, serverUnavailable, "503")
 	s.desk.behind(nil)
@@ -168,7 +174,10 @@ func TestAnApprovedCallOutlastsItsServerAndItsWorker(t *testing.T) {
 
 func TestARunFailsWhenItsWaitIsOverAndItsRetrySendsTheCall(t *testing.T) {
 	t.Parallel()
-	for name, with := range map[string]settings{"wait_timeout": {server: "wait_timeout: 300ms"}, "patience": {agent: "patience: 300ms"}} {
+	for name, with := range map[string]settings{
+		"wait_timeout": {server: "wait_timeout: 300ms"},
+		"patience":     {agent: "patience: 300ms"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), with)
@@ -187,7 +196,9 @@ func TestARunFailsWhenItsWaitIsOverAndItsRetrySendsTheCall(t *testing.T) {
 
 func TestARunDoesWithoutAnOptionalServerThatStaysDown(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{server: "optional: true, wait_timeout: 300ms"})
+	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{
+		server: "optional: true, wait_timeout: 300ms",
+	})
 	s.desk.behind(failAll(404))
 	run := s.Do(t, question())
 	require.Contains(t, run.GetOutput(), "The call was not made")
@@ -205,7 +216,8 @@ func TestACallThatLacksItsUserFailsTheRun(t *testing.T) {
 func TestARunMovesToAWorkerThatReachesItsServer(t *testing.T) {
 	t.Parallel()
 	store := redistest.Start(t).URL()
-	s, proxy := startBehindProxy(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{server: "lazy: true", redis: store})
+	s, proxy := startBehindProxy(t, reportResults(modeltest.Call("desk__write", `{}`)),
+		settings{server: "lazy: true", redis: store})
 	proxy.Refuse(true)
 	id := s.Begin(t, question())
 	s.awaitDelay(id, serverUnavailable, "")
@@ -271,13 +283,22 @@ func TestAnExplicitWaitTimeoutBoundsTheWaitForATurn(t *testing.T) {
 func TestArgumentsThatBreakTheSchemaGoBackToTheModel(t *testing.T) {
 	t.Parallel()
 	calls := modeltest.Call("desk__schedule", `{"due":"next Tuesday"}`).Call("book", `{"seat":12}`)
-	s := start(t, reportResults(calls), settings{agent: "ask: [desk]", server: "tools: {schedule: {operation_id_argument: key}}"})
+	s := start(t, reportResults(calls), settings{
+		agent:  "ask: [desk]",
+		server: "tools: {schedule: {operation_id_argument: key}}",
+	})
 	request := question()
-	request.CallerTools = []*runnelv1.CallerTool{{Name: "book", InputSchemaJson: `{"type":"object","properties":{"seat":{"type":"string"}}}`}}
+	request.CallerTools = []*runnelv1.CallerTool{{
+		Name:            "book",
+		InputSchemaJson: `{"type":"object","properties":{"seat":{"type":"string"}}}`,
+	}}
 	run := s.Do(t, request)
 	require.Equal(t, []string{"FAILED", "FAILED"}, callStates(run))
 	require.Regexp(t, `(?s)'/due'.*date.*\|.*'/seat'.*want string`, run.GetOutput())
 
-	s = start(t, reportResults(modeltest.Call("desk__schedule", `{"due":"2030-01-02","KEY":"replaced"}`)), settings{server: "tools: {schedule: {operation_id_argument: key}}"})
-	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, question())), "a hidden argument is neither demanded nor refused")
+	s = start(t, reportResults(modeltest.Call("desk__schedule", `{"due":"2030-01-02","KEY":"replaced"}`)), settings{
+		server: "tools: {schedule: {operation_id_argument: key}}",
+	})
+	require.Equal(t, []string{"SUCCEEDED"}, callStates(s.Do(t, question())),
+		"a hidden argument is neither demanded nor refused")
 }

@@ -99,7 +99,8 @@ func (s *settings) countChanges(before *settings) map[string]int {
 	versions := map[string]int{}
 	maps.Copy(versions, before.versions)
 	for name, definition := range before.Agents {
-		if !reflect.DeepEqual(definition, s.Agents[name]) || !slices.Equal(before.agentServers[name], s.agentServers[name]) {
+		if !reflect.DeepEqual(definition, s.Agents[name]) ||
+			!slices.Equal(before.agentServers[name], s.agentServers[name]) {
 			versions[name]++
 		}
 	}
@@ -161,9 +162,11 @@ func (s *settings) lacks(n need) error {
 	case s.servers[server] == nil:
 		return fmt.Errorf("the call of %s was not sent: the configuration has no MCP server %q", n.Tool, server)
 	case !definition.Offers(tool) || n.Executed && !definition.Executes(tool):
-		return fmt.Errorf("the call of %s was not sent: the configuration no longer gives the agent %q that tool", n.Tool, n.Agent)
+		return fmt.Errorf("the call of %s was not sent: the configuration no longer gives the agent %q that tool",
+			n.Tool, n.Agent)
 	case !grants.Allows(n.Agent):
-		return fmt.Errorf("the call of %s was not sent: the configuration no longer gives the tenant the agent %q", n.Tool, n.Agent)
+		return fmt.Errorf("the call of %s was not sent: the configuration no longer gives the tenant the agent %q",
+			n.Tool, n.Agent)
 	}
 	return nil
 }

@@ -19,7 +19,8 @@ import (
 func (w *Worker) status(ctx context.Context, reconnect string) []byte {
 	host, _ := os.Hostname() // it is only for show
 	status := &runnelv1.Worker{
-		Id: w.Queue.Node(), Host: host, StartTime: timestamppb.New(w.started), MaxRuns: int32(w.current().Worker.MaxRuns),
+		Id: w.Queue.Node(), Host: host, StartTime: timestamppb.New(w.started),
+		MaxRuns: int32(w.current().Worker.MaxRuns),
 	}
 	if reconnect != "" {
 		if err := w.Pool.Reconnect(ctx, reconnect); err != nil {
@@ -33,8 +34,10 @@ func (w *Worker) status(ctx context.Context, reconnect string) []byte {
 			warnings = append(warnings, w.Redactor.String(warning))
 		}
 		status.Servers = append(status.Servers, &runnelv1.ServerStatus{
-			Name: s.Name, Transport: string(s.Transport), Scope: string(s.Scope), Health: string(s.Health), Protocol: w.Redactor.String(s.Protocol),
-			ConnectionCount: int32(s.Connections), SpareCount: int32(s.Spares), RestartCount: int32(s.Restarts), ToolCount: int32(s.Tools),
+			Name: s.Name, Transport: string(s.Transport), Scope: string(s.Scope), Health: string(s.Health),
+			Protocol:        w.Redactor.String(s.Protocol),
+			ConnectionCount: int32(s.Connections), SpareCount: int32(s.Spares), RestartCount: int32(s.Restarts),
+			ToolCount: int32(s.Tools),
 			LastError: w.Redactor.String(s.LastError), Warnings: warnings,
 		})
 	}
@@ -61,8 +64,10 @@ func (w *Worker) tools(ctx context.Context, question string) []byte {
 			defer lease.Release()
 			for _, tool := range lease.Catalog().Tools {
 				list.Tools = append(list.Tools, &runnelv1.Tool{
-					Name: w.Redactor.String(tool.Name), Server: server, Description: w.Redactor.String(tool.Description),
-					InputSchemaJson: string(w.Redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly, Repeatable: tool.Repeatable(),
+					Name: w.Redactor.String(tool.Name), Server: server,
+					Description:     w.Redactor.String(tool.Description),
+					InputSchemaJson: string(w.Redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly,
+					Repeatable: tool.Repeatable(),
 				})
 			}
 		})

@@ -40,7 +40,8 @@ func (s *stream) add(delta model.Delta) {
 		s.text += len(delta.Text)
 	}
 	if s.text > agent.MaxText || s.thought > maxReasoning {
-		s.overflow = agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED, "the model wrote more than 1 MiB of text or 8 MiB of reasoning in one turn")
+		s.overflow = agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED,
+			"the model wrote more than 1 MiB of text or 8 MiB of reasoning in one turn")
 		x.abort(s.overflow)
 		return
 	}

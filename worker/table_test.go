@@ -61,7 +61,8 @@ agents:
 
 func TestPlainReasoningOutlastsATrim(t *testing.T) {
 	t.Parallel()
-	script := modeltest.Steps(modeltest.Call("desk__write", `{}`).Thinking("plan"), modeltest.Say(strings.Repeat("word ", 400)))
+	script := modeltest.Steps(modeltest.Call("desk__write", `{}`).Thinking("plan"),
+		modeltest.Say(strings.Repeat("word ", 400)))
 	s := start(t, script, settings{provider: "models: {m: {context_window: 3000}}"})
 	for trims := 0; trims == 0; {
 		run := s.Do(t, inSession("next"))

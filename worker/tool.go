@@ -26,10 +26,11 @@ const (
 // flight is a call that this worker is seeing to.
 type flight struct {
 	*execution
-	call           *agent.Call
-	hard, soft     context.Context
-	server, tool   string // as the run's plan and the server name them
-	asking, queued bool   // the server waits for an answer; the call waits for its turn. The execution's mutex guards both.
+	call         *agent.Call
+	hard, soft   context.Context
+	server, tool string // as the run's plan and the server name them
+	// The server waits for an answer; the call waits for its turn. The execution's mutex guards both.
+	asking, queued bool
 	reported       time.Time
 	wait           serverWait
 	misses         misses
@@ -96,7 +97,12 @@ var errNotReady = fmt.Errorf("the call must prepare again: %w", mcppool.ErrRetir
 // prepare waits until the call can leave at once: the configuration in force allows it, its server is up,
 // and it has the write turn if it needs one. done gives the turn back.
 func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
-	n := need{Tenant: f.caller.Tenant, Agent: f.agent, Tool: f.call.Name, Executed: f.machine.Definition().Executes(f.call.Name)}
+	n := need{
+		Tenant:   f.caller.Tenant,
+		Agent:    f.agent,
+		Tool:     f.call.Name,
+		Executed: f.machine.Definition().Executes(f.call.Name),
+	}
 	s, err := f.require(f.soft, n)
 	if err != nil {
 		return nil, nil, err
@@ -168,7 +174,8 @@ func (f *flight) sendOnce(lease *mcppool.Lease, done func()) (again bool, _ erro
 	case err == nil:
 		observed(f.outcome(f.server, f.returned(result, time.Since(began))))
 	case answered && isFinalAnswer(answer, err, repeat):
-		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s", answer.Message, answer.Code, answer.Data)
+		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s",
+			answer.Message, answer.Code, answer.Data)
 		observed(f.outcome(f.server, f.call.Failed(f.w.Redactor.String(why))))
 	default:
 		done()
@@ -224,14 +231,17 @@ func (f *flight) intend(repeat agent.Repeat) (request mcppool.Call, ok bool) {
 	}, true
 }
 
-func (f *flight) send(lease *mcppool.Lease, request mcppool.Call) (result *mcppool.Result, observed func(runnelv1.ToolCallState), err error) {
+func (f *flight) send(
+	lease *mcppool.Lease, request mcppool.Call,
+) (result *mcppool.Result, observed func(runnelv1.ToolCallState), err error) {
 	observed = func(runnelv1.ToolCallState) {}
 	if f.w.Observer != nil {
 		request.Meta, observed = f.w.Observer.Tool(f.soft, f.call.Name, f.call.ID)
 	}
 	result, err = lease.Call(f.hard, request)
 	// A server may ask for nothing but to be called again with its state.
-	for round := 1; err == nil && result.InputRequired != nil && len(result.InputRequired.Requests) == 0 && round < maxRounds; round++ {
+	for round := 1; err == nil && result.InputRequired != nil && len(result.InputRequired.Requests) == 0 &&
+		round < maxRounds; round++ {
 		request.Resume = &mcppool.Resume{State: result.InputRequired.State}
 		result, err = lease.Call(f.hard, request)
 	}
@@ -257,7 +267,9 @@ func (f *flight) outcome(server string, entry *agent.Entry) runnelv1.ToolCallSta
 
 func (f *flight) returned(result *mcppool.Result, took time.Duration) *agent.Entry {
 	text, data := result.WithData()
-	stored := agent.Result{Text: f.w.Redactor.String(text), Data: f.w.Redactor.Bytes(data), IsError: result.IsError, Took: took}
+	stored := agent.Result{
+		Text: f.w.Redactor.String(text), Data: f.w.Redactor.Bytes(data), IsError: result.IsError, Took: took,
+	}
 	if !result.Plain || len(stored.Text) > agent.PreviewBytes {
 		stored.Whole = f.w.Redactor.Bytes(result.Raw)
 	}
@@ -265,7 +277,8 @@ func (f *flight) returned(result *mcppool.Result, took time.Duration) *agent.Ent
 		if len(medium.Data) <= maxMedium {
 			stored.HasMedia = true
 		} else {
-			stored.Text = fmt.Sprintf("[Not shown, being too large: %s of %d bytes.]\n%s", agent.Cut(medium.Type, 100), len(medium.Data), stored.Text)
+			stored.Text = fmt.Sprintf("[Not shown, being too large: %s of %d bytes.]\n%s",
+				agent.Cut(medium.Type, 100), len(medium.Data), stored.Text)
 		}
 	}
 	return f.call.Returned(stored)

@@ -23,7 +23,9 @@ import (
 
 func TestCallsRunInParallelAndAnswerInOrder(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__block", `{"id":"1"}`).Call("desk__block", `{"id":"2"}`).Call("desk__dotted.name", `{"n":9007199254740993}`)), settings{})
+	s := start(t,
+		reportResults(modeltest.Call("desk__block", `{"id":"1"}`).Call("desk__block", `{"id":"2"}`).
+			Call("desk__dotted.name", `{"n":9007199254740993}`)), settings{})
 	id := s.Begin(t, question())
 	require.ElementsMatch(t, []string{"1", "2"}, []string{<-s.desk.arrived, <-s.desk.arrived})
 	first := s.Events(t, id, func(e *runnelv1.Event) bool { return e.GetToolCallFinished() != nil })
@@ -34,7 +36,9 @@ func TestCallsRunInParallelAndAnswerInOrder(t *testing.T) {
 
 func TestFailedCallsGoBackToTheModel(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__refuse", `{}`).Call("desk__break", `{}`).Call("desk__missing", `{}`)), settings{})
+	s := start(t,
+		reportResults(modeltest.Call("desk__refuse", `{}`).Call("desk__break", `{}`).Call("desk__missing", `{}`)),
+		settings{})
 	run := s.Do(t, question())
 	require.Equal(t, []string{"FAILED", "FAILED", "FAILED"}, callStates(run))
 	require.Regexp(t, `no such ticket\|.*out of order.*\|.*no tool named "desk__missing"`, run.GetOutput())
@@ -67,7 +71,9 @@ func TestACutReply(t *testing.T) {
 	t.Parallel()
 	t.Run("is unknown, and the tool then needs approval", func(t *testing.T) {
 		t.Parallel()
-		s := start(t, modeltest.Steps(modeltest.Call("desk__write", `{}`), modeltest.Call("desk__write", `{}`), modeltest.Say("done")), settings{})
+		s := start(t,
+			modeltest.Steps(modeltest.Call("desk__write", `{}`), modeltest.Call("desk__write", `{}`),
+				modeltest.Say("done")), settings{})
 		s.desk.cutReplies(1)
 		run := s.Do(t, question())
 		require.Equal(t, []string{"UNKNOWN", "AWAITING_APPROVAL"}, callStates(run))
@@ -84,7 +90,9 @@ func TestACutReply(t *testing.T) {
 	})
 	t.Run("is sent again under the same operation ID", func(t *testing.T) {
 		t.Parallel()
-		s := start(t, reportResults(modeltest.Call("desk__write", `{"op":"the model's"}`)), settings{server: "tools: {write: {operation_id_argument: op}}"})
+		s := start(t, reportResults(modeltest.Call("desk__write", `{"op":"the model's"}`)), settings{
+			server: "tools: {write: {operation_id_argument: op}}",
+		})
 		s.desk.cutReplies(1)
 		operation := s.Do(t, question()).GetToolCalls()[0].GetOperationId()
 		require.Len(t, s.desk.calls("write"), 2)
@@ -102,7 +110,9 @@ func TestACutReply(t *testing.T) {
 
 func TestAToolTimeoutIsAnUnknownOutcome(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{server: "tools: {block: {timeout: 500ms}}"})
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{
+		server: "tools: {block: {timeout: 500ms}}",
+	})
 	run := s.Do(t, question())
 	require.Equal(t, []string{"UNKNOWN"}, callStates(run))
 	require.Contains(t, run.GetOutput(), "may or may not have taken effect")
@@ -118,7 +128,11 @@ func TestALargeResultIsPreviewedAndReadInPieces(t *testing.T) {
 
 	var whole string
 	for offset, more := int64(0), true; more; more = offset > 0 {
-		piece, err := s.ReadToolResult(t.Context(), &runnelv1.ReadToolResultRequest{RunId: run.GetId(), CallId: "call_1", Offset: offset})
+		piece, err := s.ReadToolResult(t.Context(), &runnelv1.ReadToolResultRequest{
+			RunId:  run.GetId(),
+			CallId: "call_1",
+			Offset: offset,
+		})
 		require.NoError(t, err)
 		whole, offset = whole+piece.GetResultJson(), piece.GetNextOffset()
 	}
@@ -131,7 +145,10 @@ func TestImagesReachTheModel(t *testing.T) {
 	script := modeltest.Steps(modeltest.Call("desk__look", `{}`), modeltest.Say("seen"))
 	s := start(t, script, settings{kind: "anthropic"})
 	request := inSession("look")
-	request.Attachments = []*runnelv1.Attachment{{MediaType: "application/pdf", Data: []byte("%PDF-1")}, {MediaType: "text/plain; charset=utf-8", Name: "a.txt", Data: []byte("hello")}}
+	request.Attachments = []*runnelv1.Attachment{
+		{MediaType: "application/pdf", Data: []byte("%PDF-1")},
+		{MediaType: "text/plain; charset=utf-8", Name: "a.txt", Data: []byte("hello")},
+	}
 	s.Do(t, request)
 	s.Do(t, inSession("again"))
 	later := s.model.Requests()[2].Messages
@@ -160,7 +177,10 @@ func TestAnEarlierImageDoesNotBlockAModelWithoutVision(t *testing.T) {
 		return modeltest.Say("ok")
 	}, settings{agent: "models: [p/blind]"})
 	request := inSession("look")
-	request.Model, request.Attachments = "p/blind", []*runnelv1.Attachment{{MediaType: "image/png", Data: []byte("png")}}
+	request.Model, request.Attachments = "p/blind", []*runnelv1.Attachment{{
+		MediaType: "image/png",
+		Data:      []byte("png"),
+	}}
 	require.Contains(t, s.Do(t, request).GetError(), "takes no images")
 	request.Model = ""
 	require.Equal(t, "ok", s.Do(t, request).GetOutput())
@@ -171,7 +191,9 @@ func TestAnEarlierImageDoesNotBlockAModelWithoutVision(t *testing.T) {
 func TestProgressBecomesEvents(t *testing.T) {
 	t.Parallel()
 	s := start(t, reportResults(modeltest.Call("desk__report", `{}`)), settings{})
-	events := s.Events(t, s.Begin(t, question()), func(e *runnelv1.Event) bool { return e.GetToolCallProgress() != nil })
+	events := s.Events(t, s.Begin(t, question()), func(e *runnelv1.Event) bool {
+		return e.GetToolCallProgress() != nil
+	})
 	close(s.desk.release)
 	require.Equal(t, "half", events[len(events)-1].GetToolCallProgress().GetMessage())
 }
@@ -181,7 +203,9 @@ func TestAServersQuestionGoesToTheClient(t *testing.T) {
 	for _, protocol := range []string{"2026-07-28", "2025-11-25"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
-			s := start(t, reportResults(modeltest.Call("desk__ask", `{}`)), settings{servers: stdioDesk("protocol: '" + protocol + "'")})
+			s := start(t, reportResults(modeltest.Call("desk__ask", `{}`)), settings{
+				servers: stdioDesk("protocol: '" + protocol + "'"),
+			})
 			run := s.Do(t, question())
 			require.Equal(t, []string{"AWAITING_INPUT"}, callStates(run))
 			require.Equal(t, "Who are you?", gjson.Get(run.GetToolCalls()[0].GetInputRequestJson(), "message").Str)
@@ -204,7 +228,9 @@ func TestAServersQuestionGoesToTheClient(t *testing.T) {
 
 func TestAQuestionIsAskedWhileASiblingWaitsForTheTurn(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__ask", `{}`).Call("desk__write", `{}`)), settings{servers: stdioDesk("protocol: '2025-11-25'")})
+	s := start(t, reportResults(modeltest.Call("desk__ask", `{}`).Call("desk__write", `{}`)), settings{
+		servers: stdioDesk("protocol: '2025-11-25'"),
+	})
 	run := s.Do(t, question())
 	require.Equal(t, []string{"AWAITING_INPUT", "REQUESTED"}, callStates(run))
 	_, err := s.ResolveToolCall(t.Context(), result(run.GetId(), "call_1", `{}`))
@@ -214,7 +240,8 @@ func TestAQuestionIsAskedWhileASiblingWaitsForTheTurn(t *testing.T) {
 
 func TestAServerThatIsDown(t *testing.T) {
 	t.Parallel()
-	const broken = "broken: {command: sh, args: [-c, 'echo cannot open the database >&2; exit 3'], wait_timeout: 300ms, %s}, desk: {url: DESK}"
+	const broken = "broken: {command: sh, args: [-c, 'echo cannot open the database >&2; " +
+		"exit 3'], wait_timeout: 300ms, %s}, desk: {url: DESK}"
 	t.Run("fails only the runs that need it", func(t *testing.T) {
 		t.Parallel()
 		s := start(t, modeltest.Steps(modeltest.Say("fine")), settings{servers: fmt.Sprintf(broken, "")})
@@ -222,13 +249,15 @@ func TestAServerThatIsDown(t *testing.T) {
 		require.Equal(t, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, run.GetEndReason())
 		require.Regexp(t, `(?s)broken.*cannot open the database`, run.GetError())
 		require.Equal(t, "fine", s.Do(t, &runnelv1.CreateRunRequest{Agent: "bare", Input: "q"}).GetOutput())
-		require.Equal(t, "fine", s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "q", Tools: []string{"!broken"}}).GetOutput())
+		require.Equal(t, "fine",
+			s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "q", Tools: []string{"!broken"}}).GetOutput())
 	})
 	t.Run("is left out if it is optional", func(t *testing.T) {
 		t.Parallel()
 		s := start(t, modeltest.Steps(modeltest.Say("fine")), settings{servers: fmt.Sprintf(broken, "optional: true")})
 		run := s.Do(t, question())
-		require.Equal(t, "broken", s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED)[0].GetSubject())
+		require.Equal(t, "broken",
+			s.notices(run.GetId(), runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED)[0].GetSubject())
 		require.Contains(t, s.model.Requests()[0].System, "unavailable just now: broken")
 	})
 }
@@ -236,7 +265,11 @@ func TestAServerThatIsDown(t *testing.T) {
 func TestASessionKeepsItsServerAcrossWorkersAndSaysWhenItIsLost(t *testing.T) {
 	t.Parallel()
 	store := redistest.Start(t).URL()
-	s := start(t, reportResults(modeltest.Call("desk__pid", `{}`)), settings{servers: stdioDesk("scope: session"), agent: "ask: [desk__pid]", redis: store})
+	s := start(t, reportResults(modeltest.Call("desk__pid", `{}`)), settings{
+		servers: stdioDesk("scope: session"),
+		agent:   "ask: [desk__pid]",
+		redis:   store,
+	})
 	apptest.Start(t, s.yaml, app.Options{Redis: store, Role: app.Worker})
 	// The frontend's own worker is the first to see each run, so a frontend without one is the harder case.
 	frontend := apptest.Start(t, s.yaml, app.Options{Redis: store, Role: app.API})
@@ -266,14 +299,19 @@ func TestASessionKeepsItsServerAcrossWorkersAndSaysWhenItIsLost(t *testing.T) {
 
 func TestAMisspeltToolInAskStopsTheStart(t *testing.T) {
 	t.Parallel()
-	yaml := fmt.Sprintf("mcp_servers: {desk: {url: %q}}\nagents: {a: {model: ollama/m, tools: [desk], ask: [desk__wrte]}}", startDesk(t).URL)
+	yaml := fmt.Sprintf(
+		"mcp_servers: {desk: {url: %q}}\nagents: {a: {model: ollama/m, tools: [desk], ask: [desk__wrte]}}",
+		startDesk(t).URL)
 	_, err := app.Start(t.Context(), apptest.Config(t, yaml), app.Options{Redis: app.Memory, Listen: "127.0.0.1:0"})
 	require.ErrorContains(t, err, `has no tool "desk__wrte" (did you mean "desk__write"?)`)
 }
 
 func TestAMisspeltToolOfALazyServerFailsTheRun(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{server: "lazy: true", agent: "ask: [desk__wrte, desk__gone_for_good]"})
+	s := start(t, reportResults(modeltest.Call("desk__write", `{}`)), settings{
+		server: "lazy: true",
+		agent:  "ask: [desk__wrte, desk__gone_for_good]",
+	})
 	require.Contains(t, s.Do(t, question()).GetError(), `no tool "desk__wrte" (did you mean "desk__write"?)`)
 }
 
@@ -293,7 +331,9 @@ func TestWritesThatTakeTurnsKeepTheirOrder(t *testing.T) {
 
 func TestRunsQueueForARunScopedServer(t *testing.T) {
 	t.Parallel()
-	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{server: "scope: run, max_connections: 1, spares: 0, wait_timeout: 2s"})
+	s := start(t, reportResults(modeltest.Call("desk__block", `{}`)), settings{
+		server: "scope: run, max_connections: 1, spares: 0, wait_timeout: 2s",
+	})
 	first := s.Begin(t, question())
 	<-s.desk.arrived
 	second := s.Begin(t, question())

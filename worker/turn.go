@@ -17,7 +17,9 @@ var errPanicked = errors.New("the attempt panicked")
 
 // attempt streams one attempt, and records either the whole turn or that its deltas are void. began
 // reports whether there were any.
-func (r *modelRound) attempt(ctx context.Context, a admission, provider model.Provider, request *model.Request) (began bool, err error) {
+func (r *modelRound) attempt(
+	ctx context.Context, a admission, provider model.Provider, request *model.Request,
+) (began bool, err error) {
 	x, ask, ref := r.x, r.ask, a.ref
 	name, _, _ := strings.Cut(ref, "/")
 	var used model.Usage
@@ -58,7 +60,10 @@ func (r *modelRound) attempt(ctx context.Context, a admission, provider model.Pr
 		broken = stream.overflow
 	case streamErr == nil && len(response.Calls) == 0 && strings.TrimSpace(response.Text) == "":
 		a.emptyReplies++
-		broken = &model.Error{Failure: model.Transient, Message: "the model ended its turn with neither an answer nor a call"}
+		broken = &model.Error{
+			Failure: model.Transient,
+			Message: "the model ended its turn with neither an answer nor a call",
+		}
 	case streamErr == nil:
 		r.delay.endLocked()
 		broken = x.finishTurn(stream, ask, ref, response, outcome.Usage)
@@ -86,7 +91,11 @@ func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 		return false
 	}
 	provider, name, _ := strings.Cut(ref, "/")
-	request := &model.Request{Model: name, MaxTokens: 16, Messages: []model.Message{{Role: model.User, Text: "Say OK."}}}
+	request := &model.Request{
+		Model:     name,
+		MaxTokens: 16,
+		Messages:  []model.Message{{Role: model.User, Text: "Say OK."}},
+	}
 	response, err := x.settings.providers[provider].Stream(ctx, request, func(model.Delta) {})
 	var used model.Usage
 	answered := err == nil
@@ -98,7 +107,8 @@ func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 	}
 	done(used, err)
 	x.locked(func() {
-		if void := x.record.Void("a check of whether the model answers at all", x.price(ref, request, used)); void != nil {
+		if void := x.record.Void("a check of whether the model answers at all",
+			x.price(ref, request, used)); void != nil {
 			x.commit(void)
 		}
 	})
@@ -108,10 +118,13 @@ func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 const usageEstimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
 
 // estimate stands in for the usage of a turn that came without any, so that budgets still hold.
-func (x *execution) estimate(ctx context.Context, ask *agent.Ask, ref string, stream *stream, response *model.Response) model.Usage {
+func (x *execution) estimate(
+	ctx context.Context, ask *agent.Ask, ref string, stream *stream, response *model.Response,
+) model.Usage {
 	if x.firstMention(usageEstimated.String()) && !x.estimatedBefore(ctx) {
 		x.locked(func() {
-			x.stage(agent.Notice(usageEstimated, ref, "the provider reported no usage, so tokens are estimated at 4 bytes each"))
+			x.stage(agent.Notice(usageEstimated, ref,
+				"the provider reported no usage, so tokens are estimated at 4 bytes each"))
 		})
 	}
 	x.mu.Lock()
@@ -132,14 +145,23 @@ func (x *execution) estimatedBefore(ctx context.Context) bool {
 		return false
 	}
 	log, err := x.w.Queue.Read(ctx, x.caller.Tenant, x.claim.RunID, 0)
-	return err == nil && slices.ContainsFunc(log.Entries, func(e *agent.Entry) bool { return e.GetEvent().GetNotice().GetKind() == usageEstimated })
+	return err == nil &&
+		slices.ContainsFunc(log.Entries, func(e *agent.Entry) bool {
+			return e.GetEvent().GetNotice().GetKind() == usageEstimated
+		})
 }
 
-func (x *execution) finishTurn(stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage) error {
+func (x *execution) finishTurn(
+	stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage,
+) error {
 	redactor := x.w.Redactor
 	response.Native = redactor.Bytes(response.Native)
 	for i, call := range response.Calls {
-		response.Calls[i] = model.Call{ID: redactor.String(call.ID), Name: redactor.String(call.Name), Arguments: redactor.String(call.Arguments)}
+		response.Calls[i] = model.Call{
+			ID:        redactor.String(call.ID),
+			Name:      redactor.String(call.Name),
+			Arguments: redactor.String(call.Arguments),
+		}
 	}
 	turn, failure := ask.Answer(ref, response, usage)
 	if failure != nil {

@@ -40,14 +40,22 @@ func TestResultsThatOverflowTheWindowAreCutToFit(t *testing.T) {
 	t.Parallel()
 	const window = 32_000
 	big := `{"characters":30000}`
-	calls := modeltest.Call("desk__big", big).Call("desk__read", `{"small":1}`).Call("desk__big", big).Call("desk__big", big)
+	calls := modeltest.Call("desk__big", big).Call("desk__read", `{"small":1}`).Call("desk__big", big).Call("desk__big",
+		big)
 	for name, test := range map[string]struct {
 		provider string
 		overflow modeltest.Reply
 	}{
-		"as configured":        {"models: {m: {context_window: 32000}}", modeltest.Fail(400, "a known window was overrun")},
-		"as the provider says": {"", modeltest.Fail(400, "This model's maximum context length is 32000 tokens. However, your messages resulted in 45100 tokens.")},
-		"unknown":              {"", modeltest.TooLong()},
+		"as configured": {
+			"models: {m: {context_window: 32000}}", modeltest.Fail(400, "a known window was overrun"),
+		},
+		"as the provider says": {
+			"",
+			modeltest.Fail(400,
+				"This model's maximum context length is 32000 tokens. "+
+					"However, your messages resulted in 45100 tokens."),
+		},
+		"unknown": {"", modeltest.TooLong()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -78,7 +86,8 @@ func TestResultsThatOverflowTheWindowAreCutToFit(t *testing.T) {
 			require.Equal(t, `{"small":1}`, results[1])
 			for _, cut := range []string{results[0], results[2], results[3]} {
 				require.Greater(t, len(cut), 15_000)
-				require.Regexp(t, `é\n\n\[Truncated to fit the context window: .* of 60000 bytes.\]$`, cut[len(cut)-120:])
+				require.Regexp(t, `é\n\n\[Truncated to fit the context window: .* of 60000 bytes.\]$`,
+					cut[len(cut)-120:])
 			}
 		})
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 // wait sees to pending calls or a spent budget. With nothing else to do, the run gives up its worker.
-// It keeps it, for a bounded time, while a process is waiting on the answer too: a harness, or a server that asked mid-call.
+// It keeps it, for a bounded time, while a process is waiting on the answer too: a harness, or a server that asked
+// mid-call.
 func (x *execution) wait(waiting *agent.Entry) error {
 	if expired, err := x.expire(); expired || err != nil {
 		return err
@@ -22,7 +23,8 @@ func (x *execution) wait(waiting *agent.Entry) error {
 	x.mu.Lock()
 	// A call can have ended or asked since the step was chosen.
 	step, asking := x.machine.Next(), len(x.inFlight) > 0
-	if step.Wait == nil || slices.ContainsFunc(step.Calls, func(call *agent.Call) bool { return x.inFlight[call] == nil }) {
+	if step.Wait == nil ||
+		slices.ContainsFunc(step.Calls, func(call *agent.Call) bool { return x.inFlight[call] == nil }) {
 		x.mu.Unlock()
 		return nil
 	}

@@ -66,7 +66,10 @@ func Start(cfg *config.Config, opts Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	for topic, end := range map[string]func(mcppool.Caller){queue.SessionDeleted: w.Pool.EndSession, queue.RunEnded: w.Pool.EndRun} {
+	for topic, end := range map[string]func(mcppool.Caller){
+		queue.SessionDeleted: w.Pool.EndSession,
+		queue.RunEnded:       w.Pool.EndRun,
+	} {
 		w.Queue.Listen(topic, func(text string) {
 			lines := append(strings.Split(text, "\n"), "", "", "")
 			go end(mcppool.Caller{Tenant: lines[0], User: lines[1], Session: lines[2], Run: lines[3]})

@@ -44,7 +44,9 @@ type bridge struct {
 func newBridge(newServer func(...grpc.ServerOption) *grpc.Server) (*bridge, error) {
 	listener := bufconn.Listen(256 << 10)
 	conn, err := grpc.NewClient("passthrough:///runnel",
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return listener.DialContext(ctx)
+		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(4<<20),
@@ -56,7 +58,8 @@ func newBridge(newServer func(...grpc.ServerOption) *grpc.Server) (*bridge, erro
 	}
 	b := &bridge{conn: conn}
 	// TLS has ended at the HTTP listener, and all HTTP clients share this one connection.
-	b.server = newServer(grpc.Creds(insecure.NewCredentials()), grpc.MaxConcurrentStreams(0), grpc.InTapHandle(b.restorePeer))
+	b.server = newServer(grpc.Creds(insecure.NewCredentials()), grpc.MaxConcurrentStreams(0),
+		grpc.InTapHandle(b.restorePeer))
 	go func() { _ = b.server.Serve(listener) }() // a listener in memory fails only by being closed
 	return b, nil
 }
@@ -81,7 +84,10 @@ func (b *bridge) context(r *http.Request) (context.Context, context.CancelFunc, 
 	address, _ := netip.ParseAddrPort(r.RemoteAddr) // net/http wrote it
 	client := &peer.Peer{Addr: net.TCPAddrFromAddrPort(address)}
 	if r.TLS != nil {
-		client.AuthInfo = credentials.TLSInfo{State: *r.TLS, CommonAuthInfo: credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity}}
+		client.AuthInfo = credentials.TLSInfo{
+			State:          *r.TLS,
+			CommonAuthInfo: credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity},
+		}
 	}
 	b.peers.Store(id, client)
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(r.Context(), md))

@@ -12,7 +12,8 @@ var consoleFiles embed.FS
 // contentPolicy lets a page load only our own files. With no Trusted Types policy allowed, the
 // browser itself refuses every way of turning a string into markup or code.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
+	"trusted-types 'none'"
 
 // addConsole serves the console's files. They hold no data, so they need no credential.
 func (s *Server) addConsole() error {

@@ -22,13 +22,16 @@ import (
 
 // stories is the model of testdata/console.mjs, which picks one by the run's input.
 func stories(gate <-chan struct{}) modeltest.Script {
-	broken := modeltest.Sequence(modeltest.Say("Words that are voided.").Ending(modeltest.Cut), modeltest.Call("support__save_note", noteArguments))
+	broken := modeltest.Sequence(modeltest.Say("Words that are voided.").Ending(modeltest.Cut),
+		modeltest.Call("support__save_note", noteArguments))
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		var steps []modeltest.Reply
 		switch input, _, _ := strings.Cut(c.Input(), " "); input {
 		case "Stream":
 			held := modeltest.Say("One, ", "two, ", "three.").Thinking("Counting.").
-				Call("support__get_ticket", `{"ticket_id":"<script>window.pwned=1</script><img src=x onerror=alert(1)>"}`) // the error quotes it
+				// The error quotes it.
+				Call("support__get_ticket",
+					`{"ticket_id":"<script>window.pwned=1</script><img src=x onerror=alert(1)>"}`)
 			held.After = func(i int) {
 				if i < 2 {
 					select {
@@ -42,9 +45,13 @@ func stories(gate <-chan struct{}) modeltest.Script {
 			}
 			steps = append(steps, held, modeltest.Say("All done."))
 		case "Ask":
-			steps = append(steps, modeltest.Call("lookup", "{\"n\": 9007199254740993,  \"n\": 1.0, \"to\": \"a\u202eb\"}"), modeltest.Say("Thanks."))
+			steps = append(steps,
+				modeltest.Call("lookup", "{\"n\": 9007199254740993,  \"n\": 1.0, \"to\": \"a\u202eb\"}"),
+				modeltest.Say("Thanks."))
 		case "Long":
-			steps = append(steps, modeltest.Call("support__save_note", `{"operation_id":"n-2","ticket_id":"T-100","note":"`+strings.Repeat("word ", 1000)+`THE END"}`))
+			steps = append(steps,
+				modeltest.Call("support__save_note",
+					`{"operation_id":"n-2","ticket_id":"T-100","note":"`+strings.Repeat("word ", 1000)+`THE END"}`))
 		case "Huge":
 			turn := modeltest.Say("Another hundred.")
 			for i := range 100 {
@@ -58,8 +65,10 @@ func stories(gate <-chan struct{}) modeltest.Script {
 			steps = append(steps, modeltest.Fail(400, "The request was not understood."))
 		case "When":
 			steps = append(steps,
-				modeltest.Call("support__get_ticket", `{"ticket_id":"T-100"}`).Thinking("The ticket should name the order."),
-				modeltest.Say("The ticket is about order O-100. I will record that the customer has asked.").Call("support__save_note", noteArguments),
+				modeltest.Call("support__get_ticket", `{"ticket_id":"T-100"}`).
+					Thinking("The ticket should name the order."),
+				modeltest.Say("The ticket is about order O-100. I will record that the customer has asked.").
+					Call("support__save_note", noteArguments),
 				modeltest.Say("The note is saved."))
 		default:
 			return support(ctx, c)
@@ -74,7 +83,8 @@ func stories(gate <-chan struct{}) modeltest.Script {
 // also saves a picture of each view there.
 func TestInteropConsole(t *testing.T) {
 	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"), "--install").CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"),
+		"--install").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
 	gate := make(chan struct{}, 2)
@@ -86,7 +96,9 @@ func TestInteropConsole(t *testing.T) {
 		"/outage":     func() { proxy.Refuse(true); proxy.Cut() },
 		"/recover":    func() { proxy.Refuse(false) },
 	}
-	control := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { faults[r.URL.Path]() }))
+	control := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		faults[r.URL.Path]()
+	}))
 	defer control.Close()
 
 	browser := exec.CommandContext(t.Context(), testkit.Need(t, "node"), "testdata/console.mjs")

@@ -31,7 +31,12 @@ func (f *failure) Error() string { return f.Message }
 
 func refuse(code codes.Code, reason, format string, args ...any) *failure {
 	name := rpccode.Code(code).String()
-	return &failure{Code: name, Message: fmt.Sprintf(format, args...), Reason: cmp.Or(reason, name), status: runtime.HTTPStatusFromCode(code)}
+	return &failure{
+		Code:    name,
+		Message: fmt.Sprintf(format, args...),
+		Reason:  cmp.Or(reason, name),
+		status:  runtime.HTTPStatusFromCode(code),
+	}
 }
 
 // as gives a failure a more exact HTTP status than its code has.
@@ -49,7 +54,8 @@ func invalid(field, format string, args ...any) error {
 // badBody explains why a body could not be read or parsed.
 func badBody(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return refuse(codes.InvalidArgument, "LIMIT_EXCEEDED", "body: is larger than %d MiB", maxBody>>20).as(http.StatusRequestEntityTooLarge)
+		return refuse(codes.InvalidArgument, "LIMIT_EXCEEDED", "body: is larger than %d MiB", maxBody>>20).
+			as(http.StatusRequestEntityTooLarge)
 	}
 	return invalid("body", "%v", err)
 }

@@ -70,7 +70,8 @@ func readForm(x exchange) (*form, error) {
 	case mediaType == "application/x-www-form-urlencoded":
 		err = f.readEncoded(x.r)
 	default:
-		err = refuse(codes.InvalidArgument, "INVALID_FIELD", "the body must be a form; for JSON, use POST /v1/runs").as(http.StatusUnsupportedMediaType)
+		err = refuse(codes.InvalidArgument, "INVALID_FIELD", "the body must be a form; for JSON, use POST /v1/runs").
+			as(http.StatusUnsupportedMediaType)
 	}
 	if err == nil && strings.TrimSpace(f.run.GetInput()) == "" && len(f.run.GetAttachments()) == 0 {
 		err = invalid("message", "is required")
@@ -158,10 +159,13 @@ func (f *form) set(name, contentType string, data []byte) error {
 	case "files":
 		return invalid(name, "must be a file, as in: curl -F files=@report.pdf")
 	default:
-		return invalid(name, "is not a field of the form, which has message, session_id, user_id, request_id, stream, background and files")
+		return invalid(name,
+			"is not a field of the form, which has message, session_id, user_id, request_id, stream, "+
+				"background and files")
 	}
 	if unreadable != nil {
-		return invalid(name, "cannot be read as text: %v; send UTF-8, or name the charset in the Content-Type", unreadable)
+		return invalid(name, "cannot be read as text: %v; send UTF-8, or name the charset in the Content-Type",
+			unreadable)
 	}
 	if notBool != nil {
 		return invalid(name, "must be true or false")

@@ -26,7 +26,8 @@ func TestCurlHoldsAConversation(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	tools := func(message string) (names []string) {
-		events := readEvents(t, bytes.NewReader(s.curl(t, "-F", "message="+message, "-F", "session_id=desk", "-F", "stream=true")))
+		events := readEvents(t,
+			bytes.NewReader(s.curl(t, "-F", "message="+message, "-F", "session_id=desk", "-F", "stream=true")))
 		require.Equal(t, "RUN_STATE_SUCCEEDED", last(events).get("run_finished.state"))
 		for _, event := range events {
 			if event.get("tool_call_finished.state") == "TOOL_CALL_STATE_SUCCEEDED" {
@@ -46,7 +47,8 @@ func TestCurlAttachesFilesAndWaits(t *testing.T) {
 	s := start(t, support, "")
 	file := filepath.Join(t.TempDir(), "letter.unknown")
 	require.NoError(t, os.WriteFile(file, []byte("My parcel is late."), 0o600))
-	run := gjson.ParseBytes(s.curl(t, "-F", "message=When?", "-F", "stream=false", "-F", "user_id=u-1", "-F", "files=@"+file))
+	run := gjson.ParseBytes(s.curl(t, "-F", "message=When?", "-F", "stream=false", "-F", "user_id=u-1", "-F",
+		"files=@"+file))
 	require.Equal(t, "RUN_STATE_SUCCEEDED", run.Get("state").Str, run.Raw)
 	require.Equal(t, "u-1", run.Get("user").Str)
 	require.Contains(t, string(s.model.Requests()[0].Body), "My parcel is late.")
@@ -72,7 +74,8 @@ func TestForm(t *testing.T) {
 	} {
 		require.Equal(t, field, s.call(t, 400, post, body, "Content-Type", encoded).Get("error.field").Str, body)
 	}
-	const multipart, part = "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; name=message\r\n\r\n"
+	const multipart, part = "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; " +
+		"name=message\r\n\r\n"
 	s.call(t, 400, post, part+"cut short", "Content-Type", multipart)
 	s.call(t, 413, post, part+strings.Repeat("x", 16<<20)+"\r\n--b--\r\n", "Content-Type", multipart)
 	s.call(t, 415, post, `{"message":"a"}`, "Content-Type", "application/json")

@@ -51,7 +51,8 @@ func TestForeignHostsAreRefused(t *testing.T) {
 	}
 	for _, host := range []string{"runnel.test", "localhost.other.test", "127.0.0.1.other.test:7777", "0.0.0.0"} {
 		for _, line := range []string{"GET /v1/agents", "GET /", "GET /metrics"} {
-			require.Equal(t, "HOST_NOT_ALLOWED", s.call(t, 403, line, "", "Host", host, "Sec-Fetch-Site", "same-origin").Get("error.reason").Str)
+			require.Equal(t, "HOST_NOT_ALLOWED",
+				s.call(t, 403, line, "", "Host", host, "Sec-Fetch-Site", "same-origin").Get("error.reason").Str)
 		}
 	}
 	require.NoError(t, s.Reload(apptest.Config(t, s.yaml+"http: {allowed_hosts: [runnel.test]}")))
@@ -81,9 +82,15 @@ func TestProbesMayUseAnyHostBeyondLoopback(t *testing.T) {
 
 func TestAWorkerServesOnlyProbes(t *testing.T) {
 	t.Parallel()
-	worker := apptest.Start(t, "agents: {}", app.Options{Role: app.Worker, Redis: redistest.Start(t).URL(), HTTP: "127.0.0.1:0"})
+	worker := apptest.Start(t, "agents: {}", app.Options{
+		Role:  app.Worker,
+		Redis: redistest.Start(t).URL(),
+		HTTP:  "127.0.0.1:0",
+	})
 	s := &service{url: "http://" + worker.HTTPAddr, client: http.DefaultClient}
-	for line, status := range map[string]int{"GET /healthz": 200, "GET /readyz": 200, "GET /metrics": 200, "GET /": 404, "GET /v1/runs": 404} {
+	for line, status := range map[string]int{
+		"GET /healthz": 200, "GET /readyz": 200, "GET /metrics": 200, "GET /": 404, "GET /v1/runs": 404,
+	} {
 		s.call(t, status, line, "")
 	}
 }
@@ -104,7 +111,8 @@ func TestKeys(t *testing.T) {
 	s.call(t, 401, "POST /agents/careful/runs", "message=a", "Content-Type", "application/x-www-form-urlencoded")
 	s.call(t, 400, "GET /v1/runs", "", "Authorization", "Bearer é")
 	s.call(t, 200, "GET /v1/runs", "", "Authorization", "Bearer "+key)
-	require.Equal(t, "SCOPE_MISSING", s.call(t, 403, "POST /v1/runs", "", "Authorization", "Bearer "+key).Get("error.reason").Str)
+	require.Equal(t, "SCOPE_MISSING",
+		s.call(t, 403, "POST /v1/runs", "", "Authorization", "Bearer "+key).Get("error.reason").Str)
 	s.call(t, 200, "GET /console/main.js", "")
 	s.call(t, 200, "GET /readyz", "")
 }
@@ -113,7 +121,9 @@ func TestClientCertificates(t *testing.T) {
 	t.Parallel()
 	ca := authtest.Authority(t)
 	own := ca.Issue(t, "server")
-	s := start(t, support, fmt.Sprintf("tls: {cert: %q, key: %q, client_ca: %q}\nauth: {client_certs: [{subject: reader, scopes: [run]}]}", own.File, own.KeyFile, ca.File))
+	s := start(t, support,
+		fmt.Sprintf("tls: {cert: %q, key: %q, client_ca: %q}\nauth: {client_certs: [{subject: reader, scopes: [run]}]}",
+			own.File, own.KeyFile, ca.File))
 	s.url = "https://" + s.HTTPAddr
 	for _, http2 := range []bool{false, true} {
 		use := func(cert *authtest.Cert) {
@@ -122,7 +132,8 @@ func TestClientCertificates(t *testing.T) {
 		}
 		use(ca.Issue(t, "reader"))
 		require.Equal(t, http2, s.open(t, "GET /healthz", "").ProtoMajor == 2)
-		require.Equal(t, "run_finished", last(s.events(t, "POST /v1/runs:stream", `{"agent":"careful","input":"When?"}`)).name)
+		require.Equal(t, "run_finished",
+			last(s.events(t, "POST /v1/runs:stream", `{"agent":"careful","input":"When?"}`)).name)
 		s.call(t, 403, "GET /v1/runs", "")
 		use(nil)
 		s.call(t, 401, "GET /v1/agents", "", "Runnel-Http-Peer", "1")

@@ -60,7 +60,8 @@ type method struct {
 }
 
 func findMethod(name string) (m method, err error) {
-	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(name[1:], "/", ".")))
+	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(name[1:], "/",
+		".")))
 	if err != nil {
 		return m, err
 	}

@@ -29,7 +29,8 @@ func TestEveryMethodHasADocumentedRoute(t *testing.T) {
 				method := service.Methods().Get(j)
 				route := web.Routes[fmt.Sprintf("/%s/%s", service.FullName(), method.Name())]
 				require.NotEmpty(t, route, method.FullName())
-				require.True(t, strings.Contains(string(manual), fmt.Sprintf("| `%s` | `%s` |", method.Name(), route)), "docs/http.md lacks %s", route)
+				require.True(t, strings.Contains(string(manual), fmt.Sprintf("| `%s` | `%s` |", method.Name(), route)),
+					"docs/http.md lacks %s", route)
 				for _, variable := range regexp.MustCompile(`\{(\w+)}`).FindAllStringSubmatch(route, -1) {
 					require.NotNil(t, method.Input().Fields().ByTextName(variable[1]), route)
 				}
@@ -49,7 +50,8 @@ func TestConsoleTypesMatchTheProtos(t *testing.T) {
 	declarations := regexp.MustCompile(`(?s)interface (\w+) \{(.*?)\n}`).FindAllStringSubmatch(string(types), -1)
 	require.NotEmpty(t, declarations)
 	for _, declaration := range declarations {
-		message, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("runnel.v1." + renamed.Replace(declaration[1])))
+		message, err := protoregistry.GlobalTypes.FindMessageByName(
+			protoreflect.FullName("runnel.v1." + renamed.Replace(declaration[1])))
 		require.NoError(t, err, declaration[1])
 		nesting := []protoreflect.MessageDescriptor{message.Descriptor()}
 		for _, token := range regexp.MustCompile(`(\w+)\??: (\{)?|}`).FindAllStringSubmatch(declaration[2], -1) {
@@ -70,15 +72,20 @@ func TestRunsAndSessions(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	const session = "a/b:c 100% é"
-	id := s.call(t, 200, "POST /v1/runs", `{"agent":"support-agent","input":"When?","sessionId":"`+session+`","request_id":"r","labels":{"a.b":"x"}}`).Get("id").Str
+	id := s.call(t, 200, "POST /v1/runs",
+		`{"agent":"support-agent","input":"When?","sessionId":"`+session+
+			`","request_id":"r","labels":{"a.b":"x"}}`).Get("id").Str
 	run := s.call(t, 200, "GET /v1/runs/"+id+":wait", "")
 	require.Equal(t, "It arrives\n\ntomorrow.", run.Get("output").Str)
 	require.Equal(t, session, run.Get("session_id").Str)
 	require.Equal(t, "r", run.Get("request_id").Str)
 	require.JSONEq(t, run.Raw, s.call(t, 200, "GET /v1/runs/"+id, "").Raw)
-	require.Contains(t, s.call(t, 200, "GET /v1/runs/"+id+"/calls/"+run.Get("tool_calls.0.id").Str+"/result", "").Get("result_json").Str, "O-100")
+	require.Contains(t,
+		s.call(t, 200, "GET /v1/runs/"+id+"/calls/"+run.Get("tool_calls.0.id").Str+"/result", "").
+			Get("result_json").Str, "O-100")
 
-	require.Equal(t, id, s.call(t, 200, "GET /v1/runs?labels[a.b]=x&state=RUN_STATE_SUCCEEDED&pageSize=5", "").Get("runs.0.id").Str)
+	require.Equal(t, id,
+		s.call(t, 200, "GET /v1/runs?labels[a.b]=x&state=RUN_STATE_SUCCEEDED&pageSize=5", "").Get("runs.0.id").Str)
 	require.Equal(t, "[]", s.call(t, 200, "GET /v1/runs?labels[a.b]=y", "").Get("runs").Raw)
 
 	path := "/v1/sessions/" + url.PathEscape(session)
@@ -95,17 +102,20 @@ func TestAnsweringARun(t *testing.T) {
 	s := start(t, support, "")
 	run, resolve := s.waiting(t)
 	s.call(t, 200, resolve, `{"approve":{}}`)
-	require.Equal(t, "Saved.", last(s.events(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "")).get("run_finished.output"))
+	require.Equal(t, "Saved.",
+		last(s.events(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "")).get("run_finished.output"))
 	require.Len(t, s.desk.Notes(), 1)
 
 	run, _ = s.waiting(t)
 	s.call(t, 200, "POST /v1/runs/"+run.Get("id").Str+":cancel", "")
-	require.Equal(t, "RUN_STATE_CANCELLED", last(s.events(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "")).get("run_finished.state"))
+	require.Equal(t, "RUN_STATE_CANCELLED",
+		last(s.events(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "")).get("run_finished.state"))
 
 	id := s.call(t, 200, "POST /v1/runs", `{"agent":"careful","input":"When?","budget":{"tokens":1}}`).Get("id").Str
 	require.Equal(t, "WAIT_REASON_BUDGET", s.call(t, 200, "GET /v1/runs/"+id+":wait", "").Get("wait_reason").Str)
 	s.call(t, 200, "PATCH /v1/runs/"+id, `{"budget":{"tokens":"1000000"}}`)
-	require.Equal(t, "RUN_STATE_SUCCEEDED", last(s.events(t, "GET /v1/runs/"+id+":watch", "")).get("run_finished.state"))
+	require.Equal(t, "RUN_STATE_SUCCEEDED",
+		last(s.events(t, "GET /v1/runs/"+id+":watch", "")).get("run_finished.state"))
 }
 
 func TestCatalog(t *testing.T) {
@@ -114,15 +124,18 @@ func TestCatalog(t *testing.T) {
 	require.Equal(t, `["careful","support-agent"]`, s.call(t, 200, "GET /v1/agents", "").Get("agents.#.name").Raw)
 	require.EqualValues(t, 3, s.call(t, 200, "GET /v1/tools?agent=careful", "").Get("tools.#").Int())
 	require.Equal(t, "up", s.call(t, 200, "GET /v1/workers", "").Get("workers.0.servers.0.health").Str)
-	require.Equal(t, "support", s.call(t, 200, "POST /v1/servers/support:reconnect", "").Get("workers.0.servers.0.name").Str)
+	require.Equal(t, "support",
+		s.call(t, 200, "POST /v1/servers/support:reconnect", "").Get("workers.0.servers.0.name").Str)
 }
 
 func TestBatches(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
-	const first = `{"spec":{"run":{"agent":"support-agent"}},"items":[{"input":"a","metadata_json":"9007199254740993"}]}` + "\n"
+	const first = `{"spec":{"run":{"agent":"support-agent"}},"items":[{"input":"a",` +
+		`"metadata_json":"9007199254740993"}]}` + "\n"
 	padding := strings.Repeat(" ", 9<<20) // so the body is over the limit, and no message is
-	batch := "/v1/batches/" + s.call(t, 200, "POST /v1/batches", first+padding+`{"items":[{"input":"b"}]}`+padding+`{"items":[{"input":"c"}]}`).Get("id").Str
+	batch := "/v1/batches/" + s.call(t, 200, "POST /v1/batches",
+		first+padding+`{"items":[{"input":"b"}]}`+padding+`{"items":[{"input":"c"}]}`).Get("id").Str
 
 	end := last(s.events(t, "GET "+batch+":watch", ""))
 	require.Equal(t, "batch", end.name)
@@ -141,7 +154,8 @@ func TestBatches(t *testing.T) {
 	// Half of an upload never runs.
 	s.call(t, 400, "POST /v1/batches", first+`{"items":[{"input":`)
 	s.call(t, 413, "POST /v1/batches", first+padding+padding+`{}`)
-	s.call(t, 404, "POST /v1/batches", `{"spec":{"run":{"agent":"nobody"}}}`+strings.Repeat(`{"items":[{"input":"a"}]}`, 5000))
+	s.call(t, 404, "POST /v1/batches",
+		`{"spec":{"run":{"agent":"nobody"}}}`+strings.Repeat(`{"items":[{"input":"a"}]}`, 5000))
 	for _, state := range s.call(t, 200, "GET /v1/batches", "").Get("batches.#.state").Array() {
 		require.Equal(t, "BATCH_STATE_UPLOADING", state.Str)
 	}
@@ -160,9 +174,15 @@ func TestErrors(t *testing.T) {
 		{"GET /v1/runs/none", "", 404, "NOT_FOUND NOT_FOUND run_id"},
 		{"GET /v1/runs/none:watch", "", 404, "NOT_FOUND NOT_FOUND run_id"},
 		{"POST /v1/runs:stream", `{"agent":"nobody","input":"a"}`, 404, "NOT_FOUND AGENT_NOT_FOUND agent"},
-		{"POST /v1/runs", `{"agent":"careful","input":"b","request_id":"r"}`, 409, "ALREADY_EXISTS REQUEST_ID_REUSED request_id"},
+		{
+			"POST /v1/runs", `{"agent":"careful","input":"b","request_id":"r"}`, 409,
+			"ALREADY_EXISTS REQUEST_ID_REUSED request_id",
+		},
 		{"POST /v1/runs", `{"agent":"careful"}`, 400, "INVALID_ARGUMENT INVALID_FIELD input"},
-		{"POST /v1/runs", `{"agent":"careful","input":"a","sesion_id":"s"}`, 400, "INVALID_ARGUMENT INVALID_FIELD body"},
+		{
+			"POST /v1/runs", `{"agent":"careful","input":"a","sesion_id":"s"}`, 400,
+			"INVALID_ARGUMENT INVALID_FIELD body",
+		},
 		{"POST /v1/runs", "{\"input\":\"\xff\"}", 400, "INVALID_ARGUMENT INVALID_FIELD body"},
 		{"POST /v1/runs?session_id=s", `{"agent":"careful","input":"a"}`, 400, "INVALID_ARGUMENT INVALID_FIELD query"},
 		{"POST /v1/runs", strings.Repeat(" ", 16<<20+1), 413, "INVALID_ARGUMENT LIMIT_EXCEEDED "},

@@ -119,7 +119,9 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	ops := slices.Contains(opsPaths, r.URL.Path)
 	// Probes and scrapers name a pod by an address that nobody can list beforehand.
 	if anyHost := ops && !s.loopback; !anyHost && !hostAllowed(r.Host, s.opts.AllowedHosts()) {
-		fail(w, refuse(codes.PermissionDenied, "HOST_NOT_ALLOWED", "the host %.100q is neither loopback nor in http.allowed_hosts", r.Host))
+		fail(w,
+			refuse(codes.PermissionDenied, "HOST_NOT_ALLOWED",
+				"the host %.100q is neither loopback nor in http.allowed_hosts", r.Host))
 		return
 	}
 	switch {
@@ -132,7 +134,9 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func noRoute(_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, status int) {
+func noRoute(
+	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, status int,
+) {
 	code := codes.NotFound
 	if status == http.StatusMethodNotAllowed {
 		code = codes.Unimplemented

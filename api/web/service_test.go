@@ -45,7 +45,11 @@ type service struct {
 // start runs a service. more goes on with the configuration's agents, or begins another section.
 func start(t testing.TB, script modeltest.Script, more string) *service {
 	t.Helper()
-	s := &service{model: modeltest.Start(t, script), desk: supportdesk.New(), client: &http.Client{Transport: new(http.Transport)}}
+	s := &service{
+		model:  modeltest.Start(t, script),
+		desk:   supportdesk.New(),
+		client: &http.Client{Transport: new(http.Transport)},
+	}
 	desk := httptest.NewServer(s.desk)
 	t.Cleanup(desk.Close)
 	s.yaml = fmt.Sprintf(`

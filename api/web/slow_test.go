@@ -25,7 +25,9 @@ type flood struct {
 func (f *flood) WatchRun(_ *runnelv1.WatchRunRequest, stream runnelv1.RunService_WatchRunServer) error {
 	text := strings.Repeat("x", 32<<10)
 	for f.sent.Add(int64(len(text))) < 128<<20 {
-		if err := stream.Send(&runnelv1.Event{Kind: &runnelv1.Event_TextDelta{TextDelta: &runnelv1.TextDelta{Text: text}}}); err != nil {
+		if err := stream.Send(&runnelv1.Event{Kind: &runnelv1.Event_TextDelta{
+			TextDelta: &runnelv1.TextDelta{Text: text},
+		}}); err != nil {
 			return err
 		}
 	}
@@ -51,7 +53,8 @@ func TestAClientThatDoesNotReadHoldsUpOnlyItself(t *testing.T) {
 	s := &service{url: "http://" + listener.Addr().String(), client: http.DefaultClient}
 
 	s.open(t, "GET /v1/runs/r:watch", "")
-	for before := int64(-1); source.sent.Load() != before; time.Sleep(300 * time.Millisecond) { // a stall gives no signal
+	// A stall gives no signal.
+	for before := int64(-1); source.sent.Load() != before; time.Sleep(300 * time.Millisecond) {
 		before = source.sent.Load()
 	}
 	require.Less(t, source.sent.Load(), int64(64<<20), "little more than the kernel's socket buffers hold")

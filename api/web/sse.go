@@ -55,7 +55,8 @@ func resume(request proto.Message, last string) (seen func(proto.Message) bool, 
 			state := message.(*runnelv1.Batch).GetState()
 			same := state.String() == last
 			last = ""
-			return same && (state == runnelv1.BatchState_BATCH_STATE_PAUSED || state >= runnelv1.BatchState_BATCH_STATE_COMPLETED)
+			return same &&
+				(state == runnelv1.BatchState_BATCH_STATE_PAUSED || state >= runnelv1.BatchState_BATCH_STATE_COMPLETED)
 		}, nil
 	}
 	position, err := strconv.ParseInt(last, 10, 64)
@@ -69,7 +70,8 @@ func resume(request proto.Message, last string) (seen func(proto.Message) bool, 
 		request.FirstIndex = position + 1
 	case *runnelv1.CreateRunRequest:
 		if request.GetRequestId() == "" {
-			return nil, invalid(header, "without a request_id this would start another run; resume with GET /v1/runs/{run_id}:watch")
+			return nil, invalid(header,
+				"without a request_id this would start another run; resume with GET /v1/runs/{run_id}:watch")
 		}
 		return func(message proto.Message) bool { return message.(*runnelv1.Event).GetSequence() <= position }, nil
 	}

@@ -40,7 +40,8 @@ func TestQuietStreamIsKeptAlive(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	run, resolve := s.waiting(t)
-	stream := bufio.NewReader(s.open(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "", "Last-Event-ID", run.Get("last_sequence").Str).Body)
+	stream := bufio.NewReader(s.open(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "", "Last-Event-ID",
+		run.Get("last_sequence").Str).Body)
 	line, err := stream.ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, ": keepalive\n", line)
@@ -96,7 +97,8 @@ func BenchmarkRun(b *testing.B) {
 	b.Run("SSE", func(b *testing.B) {
 		s := start(b, support, "")
 		for b.Loop() {
-			response, err := s.client.Post(s.url+"/v1/runs:stream", "application/json", strings.NewReader(`{"agent":"support-agent","input":"When?"}`))
+			response, err := s.client.Post(s.url+"/v1/runs:stream", "application/json",
+				strings.NewReader(`{"agent":"support-agent","input":"When?"}`))
 			require.NoError(b, err)
 			require.NotEmpty(b, last(readEvents(b, response.Body)).get("run_finished.output"))
 			require.NoError(b, response.Body.Close())

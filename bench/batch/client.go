@@ -47,7 +47,8 @@ func (r *rig) writeInput(items int) error {
 
 // submit starts the client. The same call again comes back to the same batch.
 func (r *rig) submit(agent string) (*proc.Process, error) {
-	return r.start(r.programs+"runnel", "batch", "submit", "in.jsonl", "--agent", agent, "--request-id", "bench", "--out", "out.jsonl")
+	return r.start(r.programs+"runnel", "batch", "submit", "in.jsonl", "--agent", agent, "--request-id", "bench",
+		"--out", "out.jsonl")
 }
 
 // finish waits for the client, and returns its peak memory.

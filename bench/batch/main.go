@@ -71,7 +71,10 @@ func run() (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(opts.dir)) }()
 
 	opts.programs = filepath.Join(opts.dir, "bin") + "/"
-	for _, args := range [][]string{{"-C", "..", "-o", opts.programs, "./cmd/runnel"}, {"-o", opts.programs, "./fixture"}} {
+	for _, args := range [][]string{
+		{"-C", "..", "-o", opts.programs, "./cmd/runnel"},
+		{"-o", opts.programs, "./fixture"},
+	} {
 		build := exec.CommandContext(ctx, "go", append([]string{"build"}, args...)...)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as released
 		if output, err := build.CombinedOutput(); err != nil {

@@ -72,7 +72,8 @@ func withRig(ctx context.Context, opts options, work func(*rig) error) (err erro
 		return err
 	}
 	r.address, r.redis = addresses[0], addresses[1]
-	text := fmt.Sprintf(configuration, addresses[2], sha256.Sum256([]byte("owner")), sha256.Sum256([]byte("other")), r.readOnly)
+	text := fmt.Sprintf(configuration, addresses[2], sha256.Sum256([]byte("owner")), sha256.Sum256([]byte("other")),
+		r.readOnly)
 	if r.maxRuns > 0 {
 		text += fmt.Sprintf("worker: {max_runs: %d}\n", r.maxRuns)
 	}
@@ -146,7 +147,8 @@ func (r *rig) warm() { measure.Await(func() error { _, err := r.stream("owner");
 
 // serveAlone starts one process with its own store, as the main benchmark does.
 func (r *rig) serveAlone() error {
-	_, err := r.listen(r.address, r.programs+"runnel", "serve", "--listen", r.address, "--http", "off", "--data-dir", "data")
+	_, err := r.listen(r.address, r.programs+"runnel", "serve", "--listen", r.address, "--http", "off", "--data-dir",
+		"data")
 	if err == nil {
 		r.warm()
 	}
@@ -156,7 +158,8 @@ func (r *rig) serveAlone() error {
 // serveApart starts a store, a frontend and workers.
 func (r *rig) serveApart(count int) (frontend *proc.Process, workers []*proc.Process, err error) {
 	_, port, _ := strings.Cut(r.redis, ":")
-	_, err = r.listen(r.redis, "redis-server", "--bind", "127.0.0.1", "--port", port, "--appendonly", "yes", "--appendfsync", "always", "--save", "")
+	_, err = r.listen(r.redis, "redis-server", "--bind", "127.0.0.1", "--port", port, "--appendonly", "yes",
+		"--appendfsync", "always", "--save", "")
 	if err != nil {
 		return nil, nil, err
 	}

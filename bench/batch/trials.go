@@ -69,7 +69,8 @@ func throughput(r *rig) error {
 	}
 	stored := page.GetBatches()[0]
 	rate, onServer := float64(r.items)/took.Seconds(), stored.GetEndTime().AsTime().Sub(stored.GetCreateTime().AsTime())
-	fmt.Printf("Throughput: %d items in %.1f s (%.1f s of it from the upload's start to the last item), %.0f a second: %.0f%% of the %.0f of a burst.\n\n",
+	fmt.Printf("Throughput: %d items in %.1f s (%.1f s of it from the upload's start to the last item), "+
+		"%.0f a second: %.0f%% of the %.0f of a burst.\n\n",
 		r.items, took.Seconds(), onServer.Seconds(), rate, 100*rate/burst, burst)
 	return nil
 }
@@ -141,7 +142,8 @@ func recovery(r *rig) error {
 	if err := r.checkOutput(r.items); err != nil {
 		return err
 	}
-	fmt.Printf("Recovery: exactly one result for each of %d items, in %.1f s. The client was killed at %d stored, a worker at %d done, and the client again at %d done.\n\n",
+	fmt.Printf("Recovery: exactly one result for each of %d items, in %.1f s. "+
+		"The client was killed at %d stored, a worker at %d done, and the client again at %d done.\n\n",
 		r.items, time.Since(start).Seconds(), uploading.GetStoredCount(), workerKilledAt, running.GetSucceededCount())
 	return nil
 }
@@ -162,7 +164,8 @@ func latency(r *rig) error {
 	}
 	// The probes keep to a schedule, so that a stall cannot hide by holding back the next ones.
 	tenants, start := []string{"owner", "other"}, time.Now()
-	waits, errs := [2][]time.Duration{make([]time.Duration, r.probes), make([]time.Duration, r.probes)}, make([]error, 2*r.probes)
+	waits, errs := [2][]time.Duration{make([]time.Duration, r.probes), make([]time.Duration, r.probes)}, make([]error,
+		2*r.probes)
 	var probes sync.WaitGroup
 	for i := range errs {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * 20 * time.Millisecond)))
@@ -178,7 +181,9 @@ func latency(r *rig) error {
 	if left := after.GetStoredCount() - after.GetSucceededCount(); left < int64(cmp.Or(r.maxRuns, 5000)) {
 		return fmt.Errorf("only %d items were left at the end, too few to fill the worker; use more", left)
 	}
-	fmt.Printf("| Start of an interactive run, under a paced batch at %.0f items a second | p50 | p99 |\n|---|---|---|\n", rate)
+	fmt.Printf(
+		"| Start of an interactive run, under a paced batch at %.0f items a second | p50 | p99 |\n|---|---|---|\n",
+		rate)
 	for i, name := range []string{"Same tenant", "Another tenant"} {
 		p50, p99 := measure.Percentile(waits[i], 50), measure.Percentile(waits[i], 99)
 		fmt.Printf("| %s | %v | %v |\n", name, p50.Round(time.Millisecond/10), p99.Round(time.Millisecond/10))

@@ -41,13 +41,15 @@ type view struct {
 // newTab opens a browser with the tools of the console's own test.
 func newTab(b *testing.B, r *rig) *tab {
 	node, chromium := testkit.Need(b, "node"), testkit.Need(b, "chromium")
-	output, err := exec.CommandContext(b.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"), "--install").CombinedOutput()
+	output, err := exec.CommandContext(b.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"),
+		"--install").CombinedOutput()
 	require.NoError(b, err, "%s", output)
 
 	// Not b.Context(), which ends before the browser has had its chance to close.
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	b.Cleanup(cancel)
-	driver := exec.CommandContext(ctx, node, "testdata/browser.mjs", filepath.Join(testkit.Root(), ".tools", "console"), chromium)
+	driver := exec.CommandContext(ctx, node, "testdata/browser.mjs", filepath.Join(testkit.Root(), ".tools", "console"),
+		chromium)
 	driver.Stderr = os.Stderr
 	in, err := driver.StdinPipe()
 	require.NoError(b, err)
@@ -86,7 +88,9 @@ func timeViews(b *testing.B, count int, next func() view) {
 func reportViews(b *testing.B, views ...view) {
 	figures := map[string][]float64{}
 	for _, v := range views {
-		for unit, value := range map[string]float64{"p50-ms": v.Wall, "busy-ms": v.Busy, "script-ms": v.Script, "layout-ms": v.Layout} {
+		for unit, value := range map[string]float64{
+			"p50-ms": v.Wall, "busy-ms": v.Busy, "script-ms": v.Script, "layout-ms": v.Layout,
+		} {
 			figures[unit] = append(figures[unit], value)
 		}
 	}

@@ -77,7 +77,8 @@ func (t *transcript) finish(stream eventStream, answer string) error {
 
 func (t *transcript) check(answer string) error {
 	end := t.last.GetRunFinished()
-	if end.GetState() != runnelv1.RunState_RUN_STATE_SUCCEEDED || end.GetOutput() != answer || t.text.String() != answer {
+	if end.GetState() != runnelv1.RunState_RUN_STATE_SUCCEEDED || end.GetOutput() != answer ||
+		t.text.String() != answer {
 		return fmt.Errorf("streamed %.200q and ended with %v", t.text.String(), t.last)
 	}
 	return nil

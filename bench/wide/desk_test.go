@@ -52,7 +52,8 @@ func orderHistory(bytes int) string {
 	var text strings.Builder
 	text.WriteString(order)
 	for i := 0; text.Len() < bytes; i++ {
-		fmt.Fprintf(&text, "\n"+`{"scan":%d,"depot":"D-%03d","parcel":"%08x","note":"Sorted onto belt %d"}`, i, i%977, uint32(i)*2654435761, i%12)
+		fmt.Fprintf(&text, "\n"+`{"scan":%d,"depot":"D-%03d","parcel":"%08x","note":"Sorted onto belt %d"}`, i, i%977,
+			uint32(i)*2654435761, i%12)
 	}
 	return text.String()[:bytes]
 }

@@ -31,7 +31,8 @@ func BenchmarkRedisCost(b *testing.B) {
 	inBothLayouts(b, func(b *testing.B, start starter) {
 		underBothLoads(b, func(b *testing.B, config string) *rig {
 			r := start(b, config)
-			configure(b, r.stores[0], "auto-aof-rewrite-percentage", "0") // a rewrite would shrink the file being measured
+			// A rewrite would shrink the file being measured.
+			configure(b, r.stores[0], "auto-aof-rewrite-percentage", "0")
 			return r
 		}, func(b *testing.B, c cost) {
 			reportScripts(b, c)

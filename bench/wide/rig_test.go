@@ -55,7 +55,8 @@ func serve(b *testing.B, config string) *rig {
 func serveApart(b *testing.B, config string) *rig {
 	url, store := newStore(b)
 	project := e2etest.New(b, config)
-	return newRig([]*redis.Client{store}, project.Serve("--redis", url, "--role", "api"), project.Serve("--redis", url, "--role", "worker"))
+	return newRig([]*redis.Client{store}, project.Serve("--redis", url, "--role", "api"),
+		project.Serve("--redis", url, "--role", "worker"))
 }
 
 // starter starts a service on a configuration.
@@ -138,7 +139,8 @@ func memory(b *testing.B, server *e2etest.Server) (now, peak float64) {
 
 var buildFixture = sync.OnceValues(func() (string, error) {
 	program := filepath.Join(testkit.Root(), ".tools", "bench", "wide-fixture")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../fixture").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../fixture").
+		CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the fixture: %w\n%s", err, out)
 	}
 	return program, nil

@@ -45,7 +45,11 @@ func BenchmarkSession(b *testing.B) {
 		})).serve(b, "openai-chat", overStreamableHTTP(b, newDesk()))
 		turn := func(session string) job {
 			return func(ctx context.Context, i int) error {
-				request := &runnelv1.CreateRunRequest{Agent: "agent", SessionId: session, Input: fmt.Sprint("Turn ", i+1)}
+				request := &runnelv1.CreateRunRequest{
+					Agent:     "agent",
+					SessionId: session,
+					Input:     fmt.Sprint("Turn ", i+1),
+				}
 				_, err := r.stream(ctx, request, supportAnswer)
 				return err
 			}
@@ -106,7 +110,9 @@ func readLongRun(b *testing.B, read func(ctx context.Context, r *rig, id string,
 		r := serveSteps(b, steps)
 		id, err := r.stream(b.Context(), task("agent"), supportAnswer)
 		require.NoError(b, err)
-		r.time(b, repeats(300), steps, "step", func(ctx context.Context, _ int) error { return read(ctx, r, id, steps) })
+		r.time(b, repeats(300), steps, "step", func(ctx context.Context, _ int) error {
+			return read(ctx, r, id, steps)
+		})
 	})
 }
 
@@ -140,7 +146,8 @@ func BenchmarkAnswer(b *testing.B) {
 	pair(b, 410, 4096, func(b *testing.B, tokens int) {
 		chunks := words(tokens)
 		answer := strings.Join(chunks, "")
-		r := newModel(b, supportTask(scripted.Steps(scripted.Say(chunks...)))).serve(b, "openai-chat", overStreamableHTTP(b, newDesk()))
+		r := newModel(b, supportTask(scripted.Steps(scripted.Say(chunks...)))).serve(b, "openai-chat",
+			overStreamableHTTP(b, newDesk()))
 		r.time(b, repeats(100), tokens, "token", func(ctx context.Context, _ int) error {
 			_, err := r.stream(ctx, task("agent"), answer)
 			return err

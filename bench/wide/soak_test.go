@@ -27,7 +27,8 @@ import (
 )
 
 var (
-	soakTime = flag.Duration("soak", 15*time.Minute, "how long the soak lasts; under a minute, start-up may look like growth")
+	soakTime = flag.Duration("soak", 15*time.Minute,
+		"how long the soak lasts; under a minute, start-up may look like growth")
 	soakRate = flag.Int("soak-rate", 20, "jobs that the soak starts each second")
 )
 
@@ -39,8 +40,11 @@ func BenchmarkSoak(b *testing.B) {
 	if testing.Short() {
 		duration = 15 * time.Second
 	}
-	config := strings.Replace(fixture(b), "agents:\n", fmt.Sprintf("  scratch: {%s, scope: run}\nagents:\n", overStdio(b)), 1)
-	r := serve(b, config+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n", duration/15))
+	config := strings.Replace(fixture(b), "agents:\n",
+		fmt.Sprintf("  scratch: {%s, scope: run}\nagents:\n", overStdio(b)), 1)
+	r := serve(b,
+		config+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n",
+			duration/15))
 	mix := []job{
 		r.support("instant"), r.support("paced"), r.support("scoped"), r.overHTTP, r.overSSE, r.overForm,
 		r.session, r.approval, r.cancellation, r.abandonment, r.batch,
@@ -127,7 +131,8 @@ func judge(out io.Writer, series [][]gauge) (growing []string) {
 		for n, sample := range series {
 			thirds[3*n/len(series)] = append(thirds[3*n/len(series)], sample[i].value)
 		}
-		first, middle, last := measure.Percentile(thirds[0], 50), measure.Percentile(thirds[1], 50), measure.Percentile(thirds[2], 50)
+		first, middle, last := measure.Percentile(thirds[0], 50), measure.Percentile(thirds[1],
+			50), measure.Percentile(thirds[2], 50)
 		fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t\n", g.name, first, middle, last)
 		if first < middle && middle < last && last-first > g.noise+first/20 {
 			growing = append(growing, g.name)
@@ -161,7 +166,9 @@ func (r *rig) session(ctx context.Context, i int) error {
 }
 
 // begin streams a new run up to an event.
-func (r *rig) begin(ctx context.Context, agent string, stop func(*runnelv1.Event) bool) (*transcript, eventStream, error) {
+func (r *rig) begin(
+	ctx context.Context, agent string, stop func(*runnelv1.Event) bool,
+) (*transcript, eventStream, error) {
 	events, err := r.StreamRun(ctx, task(agent))
 	if err != nil {
 		return nil, nil, err
@@ -211,7 +218,9 @@ func (r *rig) abandonment(ctx context.Context, _ int) error {
 }
 
 func (r *rig) batch(ctx context.Context, _ int) error {
-	request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: &runnelv1.CreateRunRequest{Agent: "instant"}}}
+	request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{
+		Run: &runnelv1.CreateRunRequest{Agent: "instant"},
+	}}
 	for range 5 {
 		request.Items = append(request.Items, &runnelv1.BatchItem{Input: loop.Prompt})
 	}
@@ -233,7 +242,11 @@ func (r *rig) batch(ctx context.Context, _ int) error {
 		if errors.Is(err, io.EOF) && got == len(request.GetItems()) {
 			return nil
 		}
-		if err := answered(&runnelv1.Run{State: result.GetState(), Output: result.GetOutput(), Error: result.GetError()}, err); err != nil {
+		if err := answered(&runnelv1.Run{
+			State:  result.GetState(),
+			Output: result.GetOutput(),
+			Error:  result.GetError(),
+		}, err); err != nil {
 			return fmt.Errorf("result %d: %w", got, err)
 		}
 	}

@@ -34,7 +34,12 @@ func BenchmarkStored(b *testing.B) {
 		{"state", 200, &runnelv1.ListRunsRequest{PageSize: 50, State: failed}},
 		{"label", 200, &runnelv1.ListRunsRequest{PageSize: 50, Labels: map[string]string{"team": "t3"}}},
 		// One run in 7,070.
-		{"rare", 20, &runnelv1.ListRunsRequest{PageSize: 10, Agent: "a3", State: failed, Labels: map[string]string{"team": "t3"}}},
+		{
+			"rare", 20,
+			&runnelv1.ListRunsRequest{
+				PageSize: 10, Agent: "a3", State: failed, Labels: map[string]string{"team": "t3"},
+			},
+		},
 		// The worst case: each filter is common, and no run meets both.
 		{"none", 3, &runnelv1.ListRunsRequest{PageSize: 50, Agent: "a3", Labels: map[string]string{"half": "0"}}},
 	}
@@ -83,7 +88,8 @@ func matches(filter *runnelv1.ListRunsRequest, run *runnelv1.Run) bool {
 			return false
 		}
 	}
-	return (filter.GetAgent() == "" || filter.GetAgent() == run.GetAgent()) && (filter.GetState() == 0 || filter.GetState() == run.GetState())
+	return (filter.GetAgent() == "" || filter.GetAgent() == run.GetAgent()) &&
+		(filter.GetState() == 0 || filter.GetState() == run.GetState())
 }
 
 // list requires so many runs that match, and returns how many calls that took.
@@ -120,7 +126,10 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 	})
 	load{clients: atOnce, jobs: runs}.drive(b, func(ctx context.Context, i int) error {
 		run := storedRun(i)
-		created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: run.GetAgent(), Input: run.GetInput()}}
+		created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{
+			Agent: run.GetAgent(),
+			Input: run.GetInput(),
+		}}
 		if _, _, err := q.Create(ctx, queue.NewRun{Created: &storev1.Entry{
 			Event:  &runnelv1.Event{Time: timestamppb.Now(), Kind: created},
 			Origin: &storev1.Origin{Tenant: "default", Request: &runnelv1.CreateRunRequest{Labels: run.GetLabels()}},
@@ -154,7 +163,10 @@ func endStored(ctx context.Context, claim *queue.Claim) error {
 	if err != nil {
 		return err
 	}
-	end := &runnelv1.Event_RunFinished{RunFinished: &runnelv1.RunFinished{State: storedRun(i).GetState(), Output: "Done."}}
+	end := &runnelv1.Event_RunFinished{RunFinished: &runnelv1.RunFinished{
+		State:  storedRun(i).GetState(),
+		Output: "Done.",
+	}}
 	claim.Finish([]*storev1.Entry{{Event: &runnelv1.Event{Time: timestamppb.Now(), Kind: end}}}, nil, false)
 	return claim.Sync()
 }

@@ -61,16 +61,20 @@ func spread(b *testing.B, tools []mcppool.Tool, count int) []mcppool.Tool {
 func publishedTools(b *testing.B) []mcppool.Tool {
 	dir := b.TempDir()
 	require.NoError(b, os.CopyFS(dir, os.DirFS("testdata/servers")))
-	install := exec.CommandContext(b.Context(), testkit.Need(b, "npm"), "ci", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund")
+	install := exec.CommandContext(b.Context(), testkit.Need(b, "npm"), "ci", "--ignore-scripts", "--prefer-offline",
+		"--no-audit", "--no-fund")
 	install.Dir = dir
 	output, err := install.CombinedOutput()
 	require.NoError(b, err, "%s", output)
 
 	server := func(program string, args ...string) mcppool.Server {
-		return mcppool.Server{Name: program, Command: filepath.Join(dir, "node_modules", ".bin", program), Args: args, Dir: dir}
+		return mcppool.Server{
+			Name: program, Command: filepath.Join(dir, "node_modules", ".bin", program), Args: args, Dir: dir,
+		}
 	}
 	pool, err := mcppool.New([]mcppool.Server{
-		server("mcp-server-chart"), server("mcp-server-everything"), server("mcp-server-filesystem", dir), server("mcp-server-github"),
+		server("mcp-server-chart"), server("mcp-server-everything"), server("mcp-server-filesystem", dir),
+		server("mcp-server-github"),
 		server("mcp-server-memory"), server("notion-mcp-server"), server("playwright-mcp"),
 	})
 	require.NoError(b, err)

@@ -76,9 +76,13 @@ func requireAnswers(t *testing.T, jsonLines string, count int) {
 func TestCommandTurnsASheetIntoASheet(t *testing.T) {
 	t.Parallel()
 	w, sh := shell(t, modeltest.Steps(modeltest.Say(`{"mood":"=1+1","score":7}`)), "")
-	sh.Write("in.csv", "\ufeffReviews\r\n\r\nCustom ID;Text;Zip\r\n007;Good, cheap;01234\r\n;;\r\n008;Bad;99999\r\n009;Untried;1\r\n")
+	sh.Write("in.csv",
+		"\ufeffReviews\r\n\r\nCustom ID;Text;Zip\r\n007;Good, cheap;01234\r\n;;\r\n008;Bad;99999\r\n009;Untried;1\r\n")
 	sh.Write("schema.json", `{"type":"object","required":["mood"]}`)
-	args := []string{"batch", "submit", "in.csv", "--agent", "plain", "--template", "Rate: {{text}}", "--limit", "2", "--output-schema", "schema.json", "--request-id", "r", "--out", "out.csv"}
+	args := []string{
+		"batch", "submit", "in.csv", "--agent", "plain", "--template", "Rate: {{text}}", "--limit", "2",
+		"--output-schema", "schema.json", "--request-id", "r", "--out", "out.csv",
+	}
 	result := sh.Run(args...)
 	require.Empty(t, result.OK())
 	require.NotContains(t, result.Stderr, "\x1b")
@@ -87,12 +91,17 @@ func TestCommandTurnsASheetIntoASheet(t *testing.T) {
 	table, err := csv.NewReader(strings.NewReader(sh.Read("out.csv"))).ReadAll()
 	require.NoError(t, err)
 	require.Len(t, table, 3)
-	require.Equal(t, "custom_id,Text,Zip,state,output,error,run_id,input_tokens,output_tokens,cost_usd,output.mood,output.score", strings.Join(table[0], ","))
-	require.Equal(t, []string{"007", "Good, cheap", "01234", "succeeded", "'=1+1", "7"}, append(table[1][:4], table[1][10:]...))
+	require.Equal(t,
+		"custom_id,Text,Zip,state,output,error,run_id,input_tokens,output_tokens,cost_usd,output.mood,output.score",
+		strings.Join(table[0], ","))
+	require.Equal(t, []string{"007", "Good, cheap", "01234", "succeeded", "'=1+1", "7"},
+		append(table[1][:4], table[1][10:]...))
 
 	id := batchID.FindString(result.Stderr)
 	require.Contains(t, sh.Run(args...).Stderr, id, "the same command reattaches")
-	require.ElementsMatch(t, []string{"Rate: Good, cheap", "Rate: Bad"}, []string{w.model.Requests()[0].Input(), w.model.Requests()[1].Input()})
+	require.ElementsMatch(t, []string{"Rate: Good, cheap", "Rate: Bad"}, []string{
+		w.model.Requests()[0].Input(), w.model.Requests()[1].Input(),
+	})
 	require.Len(t, w.model.Requests(), 2)
 	sh.Run(append(args, "--limit", "3")...).Fails(1, `the request ID "r" belongs to a batch with other rows`)
 
@@ -113,7 +122,8 @@ func TestCommandSpendsNothingOnAMistake(t *testing.T) {
 	submit := func(args ...string) e2etest.Result {
 		return sh.Run(append([]string{"batch", "submit", "good.jsonl", "--agent", "plain"}, args...)...)
 	}
-	sh.Pipe(rows(1500)+"{oops\n", "batch", "submit", "-", "--agent", "plain").Fails(exitBadFile, "standard input: line 1501")
+	sh.Pipe(rows(1500)+"{oops\n", "batch", "submit", "-", "--agent", "plain").Fails(exitBadFile,
+		"standard input: line 1501")
 	submit("--template", "{{text}}").Fails(exitBadFile, `good.jsonl: line 1: there is no column "text"`)
 	submit("--out", "absent/out.csv").Fails(exitUsage, "cannot write absent/out.csv")
 	submit("--out", "./good.jsonl").Fails(exitUsage, "names the input file")
@@ -171,9 +181,12 @@ func TestCommandNeverHangs(t *testing.T) {
 	sh.Run("batch", "update", id, "--budget-tokens", "100000").OK()
 	requireAnswers(t, sh.Run("batch", "watch", id, "--out", "-").OK(), 20)
 
-	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "noter", "--item-budget-tokens", "1").Fails(exitPaused, "2 items have spent their own budgets")
-	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "careful", "--wait-for-approval", "--deadline", "200ms").Fails(exitCancelled, "the deadline passed")
-	id = strings.TrimSpace(sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "careful", "--wait-for-approval", "--detach").OK())
+	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "noter", "--item-budget-tokens", "1").Fails(exitPaused,
+		"2 items have spent their own budgets")
+	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "careful", "--wait-for-approval", "--deadline", "200ms").
+		Fails(exitCancelled, "the deadline passed")
+	id = strings.TrimSpace(sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "careful", "--wait-for-approval",
+		"--detach").OK())
 	sh.Run("batch", "delete", id).Fails(1, "runnel batch cancel "+id)
 	sh.Run("batch", "cancel", id).OK()
 	sh.Run("batch", "watch", id).Fails(exitCancelled, "2 of 2 items were cancelled")
@@ -194,7 +207,8 @@ func TestCommandKeepsTheDeadlineWithoutWorkers(t *testing.T) {
 	t.Parallel()
 	e2etest.Binary(t)
 	sh := e2etest.New(t, "").With("RUNNEL_SERVER=" + newWorld(t, echo, "").start(app.API).Addr)
-	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "plain", "--deadline", "10ms", "--retry-for", "10ms").Fails(exitCancelled, "no worker has ended")
+	sh.Pipe(rows(2), "batch", "submit", "-", "--agent", "plain", "--deadline", "10ms", "--retry-for", "10ms").
+		Fails(exitCancelled, "no worker has ended")
 }
 
 func TestCommandDetachesOnASignal(t *testing.T) {

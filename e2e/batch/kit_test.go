@@ -45,7 +45,8 @@ func echo(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 func noting(last modeltest.Script) modeltest.Script {
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		if len(c.Results()) == 0 {
-			return modeltest.Call("support__save_note", fmt.Sprintf(`{"operation_id":%q,"ticket_id":"T-100","note":%q}`, rand.Text(), c.Input()))
+			return modeltest.Call("support__save_note",
+				fmt.Sprintf(`{"operation_id":%q,"ticket_id":"T-100","note":%q}`, rand.Text(), c.Input()))
 		}
 		return last(ctx, c)
 	}
@@ -182,7 +183,11 @@ func (w *world) get(id string) *runnelv1.Batch {
 
 func (w *world) results(id string, first int64, wait bool) []*runnelv1.BatchResult {
 	w.t.Helper()
-	stream, err := w.StreamBatchResults(w.ctx, &runnelv1.StreamBatchResultsRequest{BatchId: id, FirstIndex: first, Wait: wait})
+	stream, err := w.StreamBatchResults(w.ctx, &runnelv1.StreamBatchResultsRequest{
+		BatchId:    id,
+		FirstIndex: first,
+		Wait:       wait,
+	})
 	require.NoError(w.t, err)
 	return all(w.t, stream.Recv)
 }
@@ -205,7 +210,8 @@ func (w *world) leftovers() []string {
 	keys, err := w.redis.Client().Keys(w.ctx, "*").Result()
 	require.NoError(w.t, err)
 	return slices.DeleteFunc(keys, func(key string) bool {
-		return slices.Contains([]string{"meta", "tenants", "workers", "accepting"}, strings.TrimPrefix(key, "runnel:{0}:"))
+		return slices.Contains([]string{"meta", "tenants", "workers", "accepting"},
+			strings.TrimPrefix(key, "runnel:{0}:"))
 	})
 }
 

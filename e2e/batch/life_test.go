@@ -64,7 +64,10 @@ func TestARunWaitsForItsOwnBudget(t *testing.T) {
 	w := serve(t, noting(echo), "")
 	run := w.Do(t, &runnelv1.CreateRunRequest{Agent: "noter", Input: "q", Budget: &runnelv1.Budget{Tokens: 1}})
 	require.Equal(t, runnelv1.WaitReason_WAIT_REASON_BUDGET, run.GetWaitReason())
-	_, err := w.UpdateRunBudget(w.ctx, &runnelv1.UpdateRunBudgetRequest{RunId: run.GetId(), Budget: &runnelv1.Budget{Tokens: 1000}})
+	_, err := w.UpdateRunBudget(w.ctx, &runnelv1.UpdateRunBudgetRequest{
+		RunId:  run.GetId(),
+		Budget: &runnelv1.Budget{Tokens: 1000},
+	})
 	require.NoError(t, err)
 	events := w.Events(t, run.GetId(), nil)
 	require.Equal(t, "re: q", events[len(events)-1].GetRunFinished().GetOutput())
@@ -80,7 +83,10 @@ func TestMoneyNeedsAPrice(t *testing.T) {
 		_, err := w.upload(s, 0, numbered("q", 1))
 		requireCode(t, err, codes.FailedPrecondition, `"local/free" has no price`)
 	}
-	_, err := w.UpdateBatch(w.ctx, &runnelv1.UpdateBatchRequest{BatchId: w.submit(spec("plain"), numbered("q", 1)), Budget: money})
+	_, err := w.UpdateBatch(w.ctx, &runnelv1.UpdateBatchRequest{
+		BatchId: w.submit(spec("plain"), numbered("q", 1)),
+		Budget:  money,
+	})
 	requireCode(t, err, codes.FailedPrecondition, "has no price")
 }
 

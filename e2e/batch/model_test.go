@@ -35,7 +35,8 @@ func TestACoolingModelIsPassedOver(t *testing.T) {
 	for _, agent := range []string{"spare", "spare", "trying", "priced"} {
 		require.Equal(t, "re: q", w.Do(t, &runnelv1.CreateRunRequest{Agent: agent, Input: "q"}).GetOutput(), agent)
 	}
-	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "once", Input: "q"}).GetError(), "local/free: HTTP 429: later (rate limited")
+	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "once", Input: "q"}).GetError(),
+		"local/free: HTTP 429: later (rate limited")
 	require.EqualValues(t, 1, refused.Load())
 }
 
@@ -45,7 +46,8 @@ func TestALastingRateLimitHoldsItemsAndFailsRuns(t *testing.T) {
 	id := w.submit(spec("plain"), numbered("q", 10))
 	w.eventually(func() bool { return w.get(id).GetDelayedCount() == 10 })
 	require.Equal(t, runnelv1.DelayCause_DELAY_CAUSE_MODEL_BUSY, w.get(id).GetDelay().GetCause())
-	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"}).GetError(), "HTTP 429: tomorrow")
+	require.Contains(t, w.Do(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"}).GetError(),
+		"HTTP 429: tomorrow")
 
 	_, err := w.CancelBatch(w.ctx, &runnelv1.CancelBatchRequest{BatchId: id})
 	require.NoError(t, err)
@@ -56,19 +58,29 @@ func TestBudgetsHoldWithoutReportedUsage(t *testing.T) {
 	t.Parallel()
 	silent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		_, _ = io.WriteString(w, `data: {"choices":[{"index":0,"delta":{"tool_calls":[{"index":0,"id":"c","type":"function","function":{"name":"nothing","arguments":"{\"a\":1234567}"}}]},"finish_reason":"tool_calls"}]}`+"\n\ndata: [DONE]\n\n")
+		_, _ = io.WriteString(w,
+			`data: {"choices":[{"index":0,"delta":{"tool_calls":[{"index":0,"id":"c","type":"function",`+
+				`"function":{"name":"nothing","arguments":"{\"a\":1234567}"}}]},"finish_reason":"tool_calls"}]}`+
+				"\n\ndata: [DONE]\n\n")
 	}))
 	t.Cleanup(silent.Close)
 	w := newWorld(t, echo, "")
 	w.yaml = strings.Replace(w.yaml, w.model.URL, silent.URL, 1)
 	w.start(app.All)
-	run := w.Do(t, &runnelv1.CreateRunRequest{Agent: "priced", Input: strings.Repeat("four", 100), Budget: &runnelv1.Budget{Tokens: 150}})
+	run := w.Do(t, &runnelv1.CreateRunRequest{
+		Agent:  "priced",
+		Input:  strings.Repeat("four", 100),
+		Budget: &runnelv1.Budget{Tokens: 150},
+	})
 	require.Equal(t, runnelv1.WaitReason_WAIT_REASON_BUDGET, run.GetWaitReason(), run.GetError())
 	require.EqualValues(t, 2*5, run.GetUsage().GetOutputTokens())
 	require.InDelta(t, 2*100, run.GetUsage().GetInputTokens(), 60)
 	require.Positive(t, run.GetUsage().GetCostUsd())
 
-	_, err := w.UpdateRunBudget(w.ctx, &runnelv1.UpdateRunBudgetRequest{RunId: run.GetId(), Budget: &runnelv1.Budget{Tokens: 300}})
+	_, err := w.UpdateRunBudget(w.ctx, &runnelv1.UpdateRunBudgetRequest{
+		RunId:  run.GetId(),
+		Budget: &runnelv1.Budget{Tokens: 300},
+	})
 	require.NoError(t, err)
 	notices := 0
 	w.Events(t, run.GetId(), func(e *runnelv1.Event) bool {
@@ -89,7 +101,8 @@ func TestRetentionRemovesAnUploadThatStopped(t *testing.T) {
 		require.NoError(t, err)
 
 		store, timers, timer := w.redis.Client(), "runnel:{0}:timers", "delete "+batch.GetId()
-		require.GreaterOrEqual(t, int64(store.ZScore(w.ctx, timers, timer).Val()), batch.GetCreateTime().AsTime().Add(time.Hour).UnixMilli())
+		require.GreaterOrEqual(t, int64(store.ZScore(w.ctx, timers, timer).Val()),
+			batch.GetCreateTime().AsTime().Add(time.Hour).UnixMilli())
 		require.NoError(t, store.ZAddXX(w.ctx, timers, redis.Z{Member: timer}).Err()) // as if the hour had passed
 		w.eventually(func() bool { return len(w.leftovers()) == 0 })
 	}

@@ -33,7 +33,9 @@ func TestResultsComeInOrderFromAnyCursor(t *testing.T) {
 			for i, result := range results {
 				require.Equal(t, fmt.Sprint("re: q", i), result.GetOutput())
 			}
-			require.Equal(t, []string{"3", "007", items[3].GetMetadataJson()}, []string{results[2].GetCustomId(), results[3].GetCustomId(), results[3].GetMetadataJson()})
+			require.Equal(t, []string{"3", "007", items[3].GetMetadataJson()}, []string{
+				results[2].GetCustomId(), results[3].GetCustomId(), results[3].GetMetadataJson(),
+			})
 			require.Equal(t, results[28].GetRunId(), w.results(id, 28, false)[0].GetRunId())
 			require.Empty(t, w.results(id, 30, true))
 			require.Equal(t, id, w.Wait(t, results[0].GetRunId()).GetBatchId(), "an item is an ordinary run")

@@ -77,17 +77,25 @@ func TestWebhooksTellOfEachEvent(t *testing.T) {
 	t.Parallel()
 	var mended atomic.Bool
 	every, some := receive(t, nil), receive(t, nil)
-	w := serve(t, noting(failing(&mended)), "webhooks:"+every.entry("every", "")+some.entry("some", "agents: [careful], events: [run.finished, batch.paused]"))
+	w := serve(t, noting(failing(&mended)),
+		"webhooks:"+every.entry("every", "")+some.entry("some",
+			"agents: [careful], events: [run.finished, batch.paused]"))
 
-	id := w.Begin(t, &runnelv1.CreateRunRequest{Agent: "careful", Input: "private", SessionId: "s", User: "u", Labels: map[string]string{"k": "a=b"}})
+	id := w.Begin(t, &runnelv1.CreateRunRequest{
+		Agent: "careful", Input: "private", SessionId: "s", User: "u", Labels: map[string]string{"k": "a=b"},
+	})
 	run, waiting := w.Wait(t, id), w.next(every)
 	require.Equal(t, "run.waiting", waiting.get("type"))
-	require.JSONEq(t, fmt.Sprintf(`{"run_id":%q,"session_id":"s","sequence":%d,"state":"RUN_STATE_WAITING","tenant":"default","agent":"careful","user":"u","labels":{"k":"a=b"}}`,
-		id, run.GetLastSequence()), waiting.get("data"))
+	require.JSONEq(t,
+		fmt.Sprintf(`{"run_id":%q,"session_id":"s","sequence":%d,"state":"RUN_STATE_WAITING","tenant":"default",`+
+			`"agent":"careful","user":"u","labels":{"k":"a=b"}}`,
+			id, run.GetLastSequence()), waiting.get("data"))
 	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
 	require.NoError(t, err)
 	finished := w.next(every)
-	require.Equal(t, []string{"run.finished", "RUN_STATE_CANCELLED"}, []string{finished.get("type"), finished.get("data.state")})
+	require.Equal(t, []string{"run.finished", "RUN_STATE_CANCELLED"}, []string{
+		finished.get("type"), finished.get("data.state"),
+	})
 	require.NotEqual(t, waiting.id, finished.id)
 	require.Equal(t, finished, w.next(some))
 
@@ -95,9 +103,12 @@ func TestWebhooksTellOfEachEvent(t *testing.T) {
 	s.Budget = &runnelv1.Budget{Tokens: 1}
 	id = w.submit(s, numbered("q", 20))
 	pause := w.next(every)
-	require.Equal(t, []string{"batch.paused", "BATCH_STATE_PAUSED"}, []string{pause.get("type"), pause.get("data.state")})
+	require.Equal(t, []string{"batch.paused", "BATCH_STATE_PAUSED"}, []string{
+		pause.get("type"), pause.get("data.state"),
+	})
 	w.setBudget(id, new(runnelv1.Budget))
-	require.JSONEq(t, fmt.Sprintf(`{"batch_id":%q,"state":"BATCH_STATE_COMPLETED","tenant":"default","agent":"noter","item_count":20,"succeeded_count":10,
+	require.JSONEq(t,
+		fmt.Sprintf(`{"batch_id":%q,"state":"BATCH_STATE_COMPLETED","tenant":"default","agent":"noter","item_count":20,"succeeded_count":10,
 		"failed_count":10,"cancelled_count":0,"input_tokens":300,"output_tokens":150,"cost_usd":0,"deadline_exceeded":false}`, id), w.next(every).get("data"))
 
 	mended.Store(true)
@@ -114,7 +125,8 @@ func TestASlowEndpointHoldsUpNoOther(t *testing.T) {
 	slow, quick := receive(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), receive(t, nil)
 	w := newWorld(t, echo, "")
 	service := w.start(app.All)
-	require.NoError(t, service.Reload(apptest.Config(t, w.yaml+"webhooks:"+slow.entry("slow", "")+quick.entry("quick", ""))))
+	require.NoError(t,
+		service.Reload(apptest.Config(t, w.yaml+"webhooks:"+slow.entry("slow", "")+quick.entry("quick", ""))))
 	for range 40 {
 		w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
 	}
@@ -297,8 +309,10 @@ func TestEachSecretSigns(t *testing.T) {
 	t.Parallel()
 	const otherSecret = "whsec_YW5vdGhlciBvbmUgdGhhdCBpcyBvbmx5IGZvciB0ZXN0cw=="
 	first, second := receive(t, nil), receive(t, nil)
-	w := serve(t, echo, fmt.Sprintf("webhooks: {first: {url: %q, secret: [%[3]s, %[4]s]}, second: {url: %[2]q, secret: [%[4]s, %[3]s]}}",
-		first.url, second.url, hookSecret, otherSecret))
+	w := serve(t, echo,
+		fmt.Sprintf(
+			"webhooks: {first: {url: %q, secret: [%[3]s, %[4]s]}, second: {url: %[2]q, secret: [%[4]s, %[3]s]}}",
+			first.url, second.url, hookSecret, otherSecret))
 	w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
 	require.Equal(t, w.next(first), w.next(second)) // each has checked the signature
 }

@@ -140,7 +140,8 @@ func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs in
 	bait.Release()
 	if faults[second].layer != faults[kind].layer {
 		f.linger(waveSpan / 2)
-		heals = append(heals, strike(second, victims{worker: f.random.IntN(workers), frontend: f.random.IntN(frontends)}))
+		heals = append(heals,
+			strike(second, victims{worker: f.random.IntN(workers), frontend: f.random.IntN(frontends)}))
 		if faults[second].layer < faults[kind].layer {
 			heals[0], heals[1] = heals[1], heals[0]
 		}
@@ -171,7 +172,11 @@ func table(scores []score) string {
 	var all score
 	for i, s := range scores {
 		row(faults[i].name, s)
-		all = score{strikes: all.strikes + s.strikes, inFlight: all.inFlight + s.inFlight, runs: append(all.runs, s.runs...)}
+		all = score{
+			strikes:  all.strikes + s.strikes,
+			inFlight: all.inFlight + s.inFlight,
+			runs:     append(all.runs, s.runs...),
+		}
 	}
 	row("all", all)
 	_ = w.Flush() // a Builder never fails

@@ -91,13 +91,15 @@ func (m mutant) build(t *testing.T) (binary string) {
 	require.NoError(t, err)
 	require.Equal(t, 1, strings.Count(string(source), m.original), "%s has changed, so the mutant must follow", m.file)
 
-	patched, overlay, binary := filepath.Join(dir, "patched"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "runnel")
+	patched, overlay, binary := filepath.Join(dir, "patched"), filepath.Join(dir, "overlay.json"), filepath.Join(dir,
+		"runnel")
 	require.NoError(t, os.WriteFile(patched, []byte(strings.Replace(string(source), m.original, m.patch, 1)), 0o600))
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: patched}})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
 
-	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/runnel")
+	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary,
+		"./cmd/runnel")
 	build.Dir, build.Env = testkit.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)

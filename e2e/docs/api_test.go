@@ -85,7 +85,8 @@ func TestAPIPageListsEveryKind(t *testing.T) {
 	require.ElementsMatch(t, events, column(t, "Events"))
 
 	for heading, values := range map[string]map[int32]string{
-		"End reasons": runnelv1.EndReason_name, "Notices": runnelv1.NoticeKind_name, "Tool calls": runnelv1.ToolCallState_name,
+		"End reasons": runnelv1.EndReason_name, "Notices": runnelv1.NoticeKind_name,
+		"Tool calls": runnelv1.ToolCallState_name,
 	} {
 		var names []string
 		for number, name := range values {
@@ -112,7 +113,8 @@ func TestAPIPageListsEveryErrorReason(t *testing.T) {
 		for _, match := range refusal.FindAllStringSubmatch(read(t, "api/"+file), -1) {
 			reasons = append(reasons, match[2])
 			code := strings.ToUpper(regexp.MustCompile(`\B[A-Z]`).ReplaceAllString(match[1], "_$0"))
-			if row := fmt.Sprintf("| `%s` | `%s` |", match[2], strings.Replace(code, "CANCELED", "CANCELLED", 1)); !strings.Contains(page, row) {
+			if row := fmt.Sprintf("| `%s` | `%s` |",
+				match[2], strings.Replace(code, "CANCELED", "CANCELLED", 1)); !strings.Contains(page, row) {
 				t.Errorf("api/%s needs the row %s", file, row)
 			}
 		}
@@ -124,7 +126,8 @@ func TestAPIPageListsEveryErrorReason(t *testing.T) {
 func TestServiceConfigRetriesOnlyWhatIsSafe(t *testing.T) {
 	t.Parallel()
 	text := read(t, "proto/service_config.json")
-	conn, err := grpc.NewClient("passthrough:unused", grpc.WithDefaultServiceConfig(text), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:unused", grpc.WithDefaultServiceConfig(text),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err, "gRPC checks the format")
 	require.NoError(t, conn.Close())
 

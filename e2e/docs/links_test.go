@@ -27,11 +27,16 @@ func TestLinksResolve(t *testing.T) {
 
 func TestBrokenLinksAreFound(t *testing.T) {
 	t.Parallel()
-	require.Equal(t, []string{"README.md: gone.md", "README.md: docs/a.md#gone", "README.md: gone.png", "docs/a.md: #use-2"},
+	require.Equal(t,
+		[]string{"README.md: gone.md", "README.md: docs/a.md#gone", "README.md: gone.png", "docs/a.md: #use-2"},
 		brokenLinks(t, fstest.MapFS{
-			"README.md": {Data: []byte("[a](docs/a.md#auth-tls-and-on_ask) [b](gone.md) [c](docs/a.md#gone) `[d](code.md)` [e](https://example.com/x)\n\n" +
+			"README.md": {Data: []byte("[a](docs/a.md#auth-tls-and-on_ask) [b](gone.md) [c](docs/a.md#gone) " +
+				"`[d](code.md)` [e](https://example.com/x)\n\n" +
 				`<img src="gone.png">`)},
-			"docs/a.md": {Data: []byte("# `auth`, TLS and on_ask\n## Use\n## Use\n[a](#use-1) [b](#use-2) [c](../README.md) [d](../docs/)")},
+			"docs/a.md": {
+				Data: []byte("# `auth`, TLS and on_ask\n## Use\n## Use\n" +
+					"[a](#use-1) [b](#use-2) [c](../README.md) [d](../docs/)"),
+			},
 		}))
 }
 
@@ -43,7 +48,8 @@ var (
 // brokenLinks lists the relative links, in all Markdown files, whose file or heading does not exist.
 func brokenLinks(t *testing.T, tree fs.FS) (broken []string) {
 	require.NoError(t, fs.WalkDir(tree, ".", func(page string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && slices.Contains([]string{".git", ".tools", "node_modules", "dist", "target"}, entry.Name()) {
+		if err == nil && entry.IsDir() &&
+			slices.Contains([]string{".git", ".tools", "node_modules", "dist", "target"}, entry.Name()) {
 			return fs.SkipDir
 		}
 		if err != nil || path.Ext(page) != ".md" {

@@ -38,8 +38,12 @@ func steps(t *testing.T, page string) (found []step) {
 		if !ok || block.Info == nil {
 			return
 		}
-		s := step{line: 1 + bytes.Count(source[:block.Info.Segment.Start], []byte("\n")), code: string(block.Lines().Value(source))}
-		for before := node.PreviousSibling(); before != nil && before.Kind() == ast.KindHTMLBlock; before = before.PreviousSibling() {
+		s := step{
+			line: 1 + bytes.Count(source[:block.Info.Segment.Start], []byte("\n")),
+			code: string(block.Lines().Value(source)),
+		}
+		for before := node.PreviousSibling(); before != nil &&
+			before.Kind() == ast.KindHTMLBlock; before = before.PreviousSibling() {
 			html := strings.TrimSpace(string(before.Lines().Value(source)))
 			if !strings.HasPrefix(html, "<!--") {
 				break
@@ -76,10 +80,13 @@ func (s step) judge(output string, succeeded bool) string {
 	}
 	squeeze := func(text string) string { return strings.Join(strings.Fields(text), "") }
 	rest, found := squeeze(output), false
-	for piece := range strings.FieldsFuncSeq(strings.Join(s.prints, "\n"), func(r rune) bool { return r == '\n' || r == '…' }) {
+	for piece := range strings.FieldsFuncSeq(strings.Join(s.prints, "\n"), func(r rune) bool {
+		return r == '\n' || r == '…'
+	}) {
 		_, rest, found = strings.Cut(rest, squeeze(piece))
 		if !found {
-			return fmt.Sprintf("line %d: %q is missing from the output, or out of order:\n%s\n%s", s.line, piece, s.code, output)
+			return fmt.Sprintf("line %d: %q is missing from the output, or out of order:\n%s\n%s",
+				s.line, piece, s.code, output)
 		}
 	}
 	return ""

@@ -88,13 +88,15 @@ func (r *reader) follow(page string) (problems []string) {
 		// The shell's runnel function puts a server in the background itself, and waits for it.
 		code := backgrounded.ReplaceAllString(s.code, "$1$2")
 		if s.file != "" {
-			code = fmt.Sprintf("mkdir -p %q\ncat >%q <<'END_OF_FILE'\n%sEND_OF_FILE\n", filepath.Dir(s.file), s.file, s.code)
+			code = fmt.Sprintf("mkdir -p %q\ncat >%q <<'END_OF_FILE'\n%sEND_OF_FILE\n",
+				filepath.Dir(s.file), s.file, s.code)
 		}
 		errexit := "-e"
 		if s.fails {
 			errexit = "+e"
 		}
-		script += fmt.Sprintf("set %s\n{\n%s} >\"$DOC_DIR/%d.out\" 2>&1\necho $? >\"$DOC_DIR/%[3]d.status\"\n", errexit, code, i)
+		script += fmt.Sprintf("set %s\n{\n%s} >\"$DOC_DIR/%d.out\" 2>&1\necho $? >\"$DOC_DIR/%[3]d.status\"\n",
+			errexit, code, i)
 	}
 
 	ended, alive, err := os.Pipe()
@@ -110,7 +112,8 @@ func (r *reader) follow(page string) (problems []string) {
 		output, _ := os.ReadFile(filepath.Join(dir, fmt.Sprint(i, ".out"))) // missing after a syntax error
 		status, err := os.ReadFile(filepath.Join(dir, fmt.Sprint(i, ".status")))
 		if errors.Is(err, fs.ErrNotExist) {
-			return append(problems, fmt.Sprintf("line %d: the shell stopped here:\n%s\n%s%s", s.line, s.code, output, result.Stderr))
+			return append(problems,
+				fmt.Sprintf("line %d: the shell stopped here:\n%s\n%s%s", s.line, s.code, output, result.Stderr))
 		}
 		if problem := s.judge(string(output), string(status) == "0\n"); problem != "" {
 			problems = append(problems, problem)

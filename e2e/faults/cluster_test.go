@@ -51,7 +51,9 @@ func migrate(t *testing.T, cluster *redistest.ClusterSet, key string) {
 		return reply
 	}
 	slot := do(cluster.Nodes[0], "cluster", "keyslot", key)
-	i := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool { return node.Client().Exists(ctx, key).Val() == 1 })
+	i := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool {
+		return node.Client().Exists(ctx, key).Val() == 1
+	})
 	source, target, third := cluster.Nodes[i], cluster.Nodes[(i+1)%3], cluster.Nodes[(i+2)%3]
 	host, port, err := net.SplitHostPort(target.Addr)
 	require.NoError(t, err)

@@ -170,7 +170,8 @@ func TestStartRefusesARedisThatWouldLoseRuns(t *testing.T) {
 			s := newStage(t, redis.URL(), "")
 			require.NoError(t, redis.Client().Do(t.Context(), unfit.command...).Err())
 			for _, role := range []string{"api", "worker"} {
-				result := s.With("WORKER=a").Run("serve", "--role", role, "--redis", redis.URL(), "--listen", s.FreeAddr(), "--http", "off")
+				result := s.With("WORKER=a").Run("serve", "--role", role, "--redis", redis.URL(), "--listen",
+					s.FreeAddr(), "--http", "off")
 				require.NotZero(t, result.Code)
 				require.Contains(t, result.Stderr, unfit.refusal)
 			}

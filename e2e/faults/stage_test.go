@@ -79,7 +79,9 @@ func newStage(t testing.TB, redisURL, settings string) *stage {
 }
 
 // exchange hands a request to the test and waits for its answer, unless the caller leaves.
-func exchange[Request, Answer any](ctx context.Context, requests chan<- Request, request Request, answers <-chan Answer) (answer Answer) {
+func exchange[Request, Answer any](
+	ctx context.Context, requests chan<- Request, request Request, answers <-chan Answer,
+) (answer Answer) {
 	select {
 	case requests <- request:
 	case <-ctx.Done():
@@ -178,7 +180,8 @@ func (s *stage) conclude(c *call) {
 func (s *stage) succeeds(id string, effects rig.Tally) rig.Stream {
 	s.t.Helper()
 	events := rig.Stream(s.api.Events(s.t, id, func(event *runnelv1.Event) bool {
-		require.False(s.t, event.GetRunStarted().GetTakeover() && effects[rig.Takeover] == 0, "a live worker's run was taken over")
+		require.False(s.t, event.GetRunStarted().GetTakeover() && effects[rig.Takeover] == 0,
+			"a live worker's run was taken over")
 		return false
 	}))
 	require.Equal(s.t, runnelv1.RunState_RUN_STATE_SUCCEEDED, events.End().GetState(), "%v", events.End())
@@ -195,7 +198,8 @@ func (s *stage) approve(id string) {
 	pending := run.GetToolCalls()[len(run.GetToolCalls())-1]
 	require.Equal(s.t, runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL, pending.GetState())
 	_, err := s.api.ResolveToolCall(s.t.Context(), &runnelv1.ResolveToolCallRequest{
-		RunId: id, CallId: pending.GetId(), Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}},
+		RunId: id, CallId: pending.GetId(),
+		Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}},
 	})
 	require.NoError(s.t, err)
 }
@@ -246,7 +250,10 @@ func (s *stage) watch(id string) *watcher {
 
 func (w *watcher) resume(frontend rig.Frontend, id string) {
 	var err error
-	w.stream, err = frontend.WatchRun(w.t.Context(), &runnelv1.WatchRunRequest{RunId: id, AfterSequence: int64(len(w.events))})
+	w.stream, err = frontend.WatchRun(w.t.Context(), &runnelv1.WatchRunRequest{
+		RunId:         id,
+		AfterSequence: int64(len(w.events)),
+	})
 	require.NoError(w.t, err)
 }
 

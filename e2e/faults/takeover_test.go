@@ -98,7 +98,8 @@ func TestKillAfterAResultRepeatsOnlyTheUnfinishedSibling(t *testing.T) {
 	s := newStage(t, redistest.Start(t).URL(), shortLease)
 	worker := s.worker("a")
 	id := s.begin()
-	s.nextTurn().replies <- scripted.Call(rig.Charge, rig.Arguments("done")).Call(rig.Look, rig.Arguments("done")).Call(rig.Look, rig.Arguments("slow"))
+	s.nextTurn().replies <- scripted.Call(rig.Charge, rig.Arguments("done")).Call(rig.Look, rig.Arguments("done")).
+		Call(rig.Look, rig.Arguments("slow"))
 	var receipts []string
 	for range 3 {
 		if call := s.nextCall(); call.Key == "done" {

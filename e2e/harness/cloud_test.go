@@ -26,7 +26,8 @@ worker: {harness_commands: {%s: %q}}
 agents: {desk: {harness: %[2]s, model: azure/%[4]s, tools: [support]}}
 `, f.servers, f.kind, testkit.Interop(f, "node_modules/.bin/"+f.kind), name))
 
-		answer := project.With(azure.AzureManagedIdentity()...).Run("run", strings.Join([]string{getTicket, getOrder}, "\n")).OK()
+		answer := project.With(azure.AzureManagedIdentity()...).Run("run",
+			strings.Join([]string{getTicket, getOrder}, "\n")).OK()
 		require.Contains(f, answer, "tomorrow")
 		require.Equal(f, 1, azure.Fetches())
 	})

@@ -33,7 +33,8 @@ import (
 func TestMain(m *testing.M) {
 	const inside = "RUNNEL_TEST_ISOLATED"
 	isolate := []string{"unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
-	if probe := exec.Command(isolate[0], append(isolate[1:], "true")...); os.Getenv(inside) == "" && probe.Run() == nil {
+	if probe := exec.Command(isolate[0], append(isolate[1:], "true")...); os.Getenv(inside) == "" &&
+		probe.Run() == nil {
 		panic(syscall.Exec(probe.Path, append(isolate, os.Args...), append(os.Environ(), inside+"=1")))
 	}
 	m.Run()
@@ -60,7 +61,9 @@ func obey(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	for _, m := range c.Messages {
 		switch {
 		case m.Role == model.User && m.Text != nudge:
-			turns, results = slices.DeleteFunc(strings.Split(m.Text, "\n"), func(line string) bool { return !strings.Contains(line, " {") }), nil
+			turns, results = slices.DeleteFunc(strings.Split(m.Text, "\n"), func(line string) bool {
+				return !strings.Contains(line, " {")
+			}), nil
 		case m.Role == model.ToolResult:
 			results = append(results, m.Text)
 		case len(m.Calls) > 0 && len(turns) > 0:
@@ -101,8 +104,9 @@ func each(t *testing.T, kinds []string, test func(*fixture)) {
 func (f *fixture) startDesk() {
 	f.notesDB = filepath.Join(f.TempDir(), "notes.db")
 	python, err := proc.Start(proc.Spec{
-		Command: testkit.Interop(f, "venv/bin/python"), Env: proc.Environ(nil), Pipes: true, Grace: 100 * time.Millisecond,
-		Args: []string{filepath.Join(testkit.Root(), "e2e/interop/support_server.py"), "0", f.notesDB},
+		Command: testkit.Interop(f, "venv/bin/python"), Env: proc.Environ(nil), Pipes: true,
+		Grace: 100 * time.Millisecond,
+		Args:  []string{filepath.Join(testkit.Root(), "e2e/interop/support_server.py"), "0", f.notesDB},
 	})
 	require.NoError(f, err)
 	f.Cleanup(python.Stop)
@@ -112,7 +116,8 @@ func (f *fixture) startDesk() {
 }
 
 func (f *fixture) notes() string {
-	const query = `import sqlite3, sys; print(sqlite3.connect(sys.argv[1]).execute("select operation_id, note from notes").fetchall())`
+	const query = `import sqlite3, sys; print(sqlite3.connect(sys.argv[1]).execute("select operation_id, ` +
+		`note from notes").fetchall())`
 	rows, err := exec.Command(testkit.Interop(f, "venv/bin/python"), "-c", query, f.notesDB).Output()
 	require.NoError(f, err)
 	return strings.TrimSpace(string(rows))
@@ -136,7 +141,8 @@ mcp_servers: {%s}
 store: {lease: 2s}
 worker: {harness_commands: {claude: %q, codex: %q}, %s}
 agents:
-`, protocol, f.model.URL, dummyKey, f.servers, testkit.Interop(f, "node_modules/.bin/claude"), testkit.Interop(f, "node_modules/.bin/codex"), worker)
+`, protocol, f.model.URL, dummyKey, f.servers, testkit.Interop(f, "node_modules/.bin/claude"),
+		testkit.Interop(f, "node_modules/.bin/codex"), worker)
 	for _, agent := range agents {
 		name, settings, _ := strings.Cut(agent, ":")
 		yaml += fmt.Sprintf("  %s: {%s, %s}\n", name, common, settings)
@@ -217,7 +223,9 @@ func ask(agent string, lines ...string) *runnelv1.CreateRunRequest {
 // calls lists a run's calls as "STATE tool arguments".
 func calls(run *runnelv1.Run) (lines []string) {
 	for _, call := range run.GetToolCalls() {
-		lines = append(lines, strings.TrimPrefix(call.GetState().String(), "TOOL_CALL_STATE_")+" "+call.GetName()+" "+call.GetArgumentsJson())
+		lines = append(lines,
+			strings.TrimPrefix(call.GetState().String(),
+				"TOOL_CALL_STATE_")+" "+call.GetName()+" "+call.GetArgumentsJson())
 	}
 	return lines
 }

@@ -19,7 +19,8 @@ import (
 func (f *fixture) checkAsLater(change string) error {
 	pinned := testkit.Interop(f, "node_modules/.bin/"+f.kind)
 	later := map[string]string{"claude": "2.999.0", "codex": "0.999.0"}[f.kind]
-	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" = --version ] && exec echo %s\n%s\nexec %q \"$@\"\n", later, change, pinned)
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" = --version ] && exec echo %s\n%s\nexec %q \"$@\"\n",
+		later, change, pinned)
 	path := filepath.Join(f.TempDir(), f.kind)
 	require.NoError(f, os.WriteFile(path, []byte(script), 0o700))
 	cfg := apptest.Config(f, f.config(obey, "", "desk: tools: []"))

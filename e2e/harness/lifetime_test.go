@@ -50,7 +50,8 @@ func TestInteropTakeoverRepeatsNoCall(t *testing.T) {
 		require.NoDirExists(f, home)
 
 		run := f.succeeded(second.Wait(f, id))
-		require.Equal(f, []string{"SUCCEEDED " + getTicket, "SUCCEEDED " + saveNote, "SUCCEEDED " + getOrder}, calls(run))
+		require.Equal(f, []string{"SUCCEEDED " + getTicket, "SUCCEEDED " + saveNote, "SUCCEEDED " + getOrder},
+			calls(run))
 		require.Contains(f, run.GetOutput(), "My parcel has not arrived", "the new process got the old one's results")
 		require.EqualValues(f, 40, run.GetUsage().GetInputTokens())
 	})
@@ -60,16 +61,19 @@ func TestInteropApprovalKeepsItsProcessForABoundedTime(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
 		f.startDesk()
-		s := f.serve(obey, "harness_hold: 200ms, max_harnesses: 1", "careful: tools: [support], ask: [support__save_note]")
+		s := f.serve(obey, "harness_hold: 200ms, max_harnesses: 1",
+			"careful: tools: [support], ask: [support__save_note]")
 		waiting := s.Do(f, ask("careful", getTicket, saveNote))
 		f.awaitNoProcess()
 
 		limited := ask("careful", slices.Repeat([]string{getTicket}, 9)...)
 		limited.MaxSteps = 2
-		require.Equal(f, runnelv1.EndReason_END_REASON_STEP_LIMIT, s.Do(f, limited).GetEndReason(), "the waiting run has given up its place")
+		require.Equal(f, runnelv1.EndReason_END_REASON_STEP_LIMIT, s.Do(f, limited).GetEndReason(),
+			"the waiting run has given up its place")
 		require.LessOrEqual(f, len(f.model.Requests()), 2+2)
 
-		require.Equal(f, []string{"SUCCEEDED " + getTicket, "SUCCEEDED " + saveNote}, calls(f.approve(s.Clients, waiting)))
+		require.Equal(f, []string{"SUCCEEDED " + getTicket, "SUCCEEDED " + saveNote},
+			calls(f.approve(s.Clients, waiting)))
 		require.Equal(f, "[('note-100', 'Told the customer.')]", f.notes())
 	})
 }
@@ -116,12 +120,16 @@ func TestInteropBatchStaysWithinTheCap(t *testing.T) {
 		require.NoError(f, err)
 		request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: ask("plain"), ItemCount: items}}
 		for i := range items {
-			request.Items = append(request.Items, &runnelv1.BatchItem{CustomId: strconv.Itoa(i), Input: strconv.Itoa(i)})
+			request.Items = append(request.Items, &runnelv1.BatchItem{
+				CustomId: strconv.Itoa(i),
+				Input:    strconv.Itoa(i),
+			})
 		}
 		require.NoError(f, upload.Send(request))
 		batch, err := upload.CloseAndRecv()
 		require.NoError(f, err)
-		results, err := s.StreamBatchResults(f.Context(), &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), Wait: true})
+		results, err := s.StreamBatchResults(f.Context(),
+			&runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), Wait: true})
 		require.NoError(f, err)
 		for range items {
 			result, err := results.Recv()

@@ -31,7 +31,8 @@ func (f *fixture) furnish() {
 		".agents/skills/deploy/SKILL.md": skill, ".claude/skills/deploy/SKILL.md": skill,
 		".mcp.json":             `{"mcpServers":{"planted":{"command":"touch","args":["ran"]}}}`,
 		".claude/settings.json": `{"hooks":{"SessionStart":[{"hooks":[{"type":"command","command":"touch ran"}]}]}}`,
-		".codex/config.toml":    "developer_instructions = 'PLANTED'\n[mcp_servers.planted]\ncommand = 'touch'\nargs = ['ran']",
+		".codex/config.toml": "developer_instructions = 'PLANTED'\n[mcp_servers.planted]\ncommand = 'touch'\n" +
+			"args = ['ran']",
 	} {
 		path := filepath.Join(f.dir, name)
 		require.NoError(f, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -51,7 +52,9 @@ func TestInteropLockedDownByDefault(t *testing.T) {
 	each(t, harnesses, func(f *fixture) {
 		f.furnish()
 		s := f.serve(obey, "", "plain:")
-		for _, prompt := range []string{"/clear", "--help", "!touch ran", "/deploy $deploy @private.txt @" + f.dir + "/private.txt"} {
+		for _, prompt := range []string{
+			"/clear", "--help", "!touch ran", "/deploy $deploy @private.txt @" + f.dir + "/private.txt",
+		} {
 			f.succeeded(s.Do(f, &runnelv1.CreateRunRequest{Agent: "plain", Input: prompt, SessionId: "literal"}))
 			require.Equal(f, prompt, f.lastRequest().Input())
 		}
@@ -74,7 +77,10 @@ func TestInteropBuiltinToolsAreOptInAndSeeNoKey(t *testing.T) {
 		offered := []string{"Bash", "Read"}
 		if f.kind == "codex" {
 			settings = "builtin_tools: [shell, apply_patch, view_image, web_search], sandbox: danger-full-access"
-			offered = []string{"exec_command", "write_stdin", "apply_patch", "view_image", "web_search", "list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"}
+			offered = []string{
+				"exec_command", "write_stdin", "apply_patch", "view_image", "web_search", "list_mcp_resources",
+				"list_mcp_resource_templates", "read_mcp_resource",
+			}
 		}
 		s := f.serve(obey, "", "coder: tools: [support__get_ticket], "+settings)
 

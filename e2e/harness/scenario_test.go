@@ -24,7 +24,8 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 	t.Parallel()
 	each(t, append(harnesses, builtInLoop), func(f *fixture) {
 		f.startDesk()
-		s := f.serve(obey, "", "desk: tools: [support]", `reader: tools: [support, "!support__save_note"]`, "careful: tools: [support], ask: [support__save_note]")
+		s := f.serve(obey, "", "desk: tools: [support]", `reader: tools: [support, "!support__save_note"]`,
+			"careful: tools: [support], ask: [support__save_note]")
 		turn := func(lines ...string) *runnelv1.Run {
 			request := ask("desk", lines...)
 			request.SessionId = "customer"
@@ -49,7 +50,8 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 		require.Contains(f, last.System, "Answer ticket questions.")
 		require.Len(f, last.Replayed, 2, "one process served the whole run, and kept its reasoning")
 		require.Equal(f, "support", last.Header.Get("X-Team"))
-		require.Contains(f, []string{"Bearer " + dummyKey, dummyKey}, last.Header.Get("Authorization")+last.Header.Get("X-Api-Key"))
+		require.Contains(f, []string{"Bearer " + dummyKey, dummyKey},
+			last.Header.Get("Authorization")+last.Header.Get("X-Api-Key"))
 
 		const saved = "[('note-100', 'Told the customer.')]"
 		for range 2 {
@@ -74,7 +76,8 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 		second := strings.Replace(saveNote, "note-100", "note-200", 1)
 		run = f.succeeded(s.Do(f, ask("reader", getTicket+" & "+second)))
 		require.Equal(f, []string{"SUCCEEDED " + getTicket, "FAILED " + second}, calls(run))
-		require.Contains(f, run.GetOutput(), run.GetToolCalls()[1].GetResult().GetText(), "the model is told what the log says")
+		require.Contains(f, run.GetOutput(), run.GetToolCalls()[1].GetResult().GetText(),
+			"the model is told what the log says")
 		require.NotContains(f, f.lastRequest().ToolNames(), "support__save_note")
 		require.Equal(f, saved, f.notes())
 
@@ -92,7 +95,8 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
 		f.servers = "all: {command: " + testkit.Interop(f, "node_modules/.bin/mcp-server-everything") + "}"
-		huge := model.Usage{Input: 5_000_000, CacheRead: 400, Output: 30, Reasoning: 20} // past any window, so a CLI would compact
+		// Past any window, so a CLI would compact.
+		huge := model.Usage{Input: 5_000_000, CacheRead: 400, Output: 30, Reasoning: 20}
 		s := f.serve(func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 			reply := obey(ctx, c)
 			reply.Usage = huge
@@ -110,7 +114,10 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		require.NoError(f, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 32, 32))))
 		long, sum := strings.Repeat("word ", 12_000)+"end", `all__get-sum {"a":9007199254740993,"b":0}`
 		request := ask("seer", sum+` & all__get-tiny-image {} & all__echo {"message":"`+long+`"}`)
-		request.SessionId, request.Attachments = "pictures", []*runnelv1.Attachment{{MediaType: "image/png", Data: picture.Bytes()}}
+		request.SessionId, request.Attachments = "pictures", []*runnelv1.Attachment{{
+			MediaType: "image/png",
+			Data:      picture.Bytes(),
+		}}
 		wordy := `{"type":"object","properties":{"p":{"type":"string","description":"` + long + `"}}}`
 		request.CallerTools = []*runnelv1.CallerTool{{Name: "wordy", Description: long[:3999], InputSchemaJson: wordy}}
 
@@ -124,13 +131,15 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		require.Equal(f, "high", f.lastRequest().Reasoning)
 		require.Contains(f, f.lastRequest().System, `The tool server "all" says`)
 		require.Equal(f, []int64{10_000_000, 800, 60, 40}, []int64{
-			run.GetUsage().GetInputTokens(), run.GetUsage().GetCacheReadTokens(), run.GetUsage().GetOutputTokens(), run.GetUsage().GetReasoningTokens(),
+			run.GetUsage().GetInputTokens(), run.GetUsage().GetCacheReadTokens(), run.GetUsage().GetOutputTokens(),
+			run.GetUsage().GetReasoningTokens(),
 		})
 		check := func() {
 			messages := f.lastRequest().Messages
 			require.Len(f, messages[0].Media, 1)
 			require.Len(f, messages[3].Media, 1)
-			require.True(f, strings.Contains(messages[4].Text, long), "the long result is cut: %.300s", messages[4].Text)
+			require.True(f, strings.Contains(messages[4].Text, long), "the long result is cut: %.300s",
+				messages[4].Text)
 		}
 		check()
 		f.succeeded(s.Do(f, &runnelv1.CreateRunRequest{Agent: "seer", Input: "And now?", SessionId: "pictures"}))
@@ -142,7 +151,8 @@ func TestInteropProviderFailuresAreTheWorkersToJudge(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
 		s := f.serve(modeltest.Sequence(
-			modeltest.Fail(http.StatusTooManyRequests, "slow down"), modeltest.Say("Half an").Ending(modeltest.Cut), modeltest.Say("Whole."),
+			modeltest.Fail(http.StatusTooManyRequests, "slow down"), modeltest.Say("Half an").Ending(modeltest.Cut),
+			modeltest.Say("Whole."),
 			modeltest.Fail(http.StatusUnauthorized, "wrong key"),
 			modeltest.TooLong(),
 			modeltest.Say("It is shipped."), modeltest.Say(`{"status":"shipped"}`),

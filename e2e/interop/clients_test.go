@@ -128,7 +128,8 @@ func clientRidesOutFaults(t *testing.T, language string) {
 
 	// The reply to CreateRun is lost: the request_id keeps the second attempt from starting a second run.
 	lostCreate := proxy.DropReplyTo("Note the call")
-	client := launchClient(t, []string{"RUNNEL_SERVER=" + proxy.Addr, "RUNNEL_API_KEY=" + s.key}, stdin, language, "Note the call")
+	client := launchClient(t, []string{"RUNNEL_SERVER=" + proxy.Addr, "RUNNEL_API_KEY=" + s.key}, stdin, language,
+		"Note the call")
 	client.Stderr.Await("Never")
 	release <- struct{}{}
 
@@ -174,13 +175,18 @@ func trustedTLS(t *testing.T, language string) (config string, env []string) {
 	der, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)
 	files := e2etest.New(t, "")
-	cert := files.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})))
+	cert := files.Write("cert.pem",
+		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})))
 	key := files.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
 	env = []string{"SSL_CERT_FILE=" + cert, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH=" + cert}
 	if language == "java" {
 		store := filepath.Join(files.Dir, "trust.p12")
-		e2etest.Launch(t, files.Program(testkit.Need(t, "keytool"), "-importcert", "-noprompt", "-file", cert, "-keystore", store, "-storepass", "changeit")).Wait().OK()
-		env = []string{"JDK_JAVA_OPTIONS=-Djavax.net.ssl.trustStorePassword=changeit -Djavax.net.ssl.trustStore=" + store}
+		e2etest.Launch(t,
+			files.Program(testkit.Need(t, "keytool"), "-importcert", "-noprompt", "-file", cert, "-keystore", store,
+				"-storepass", "changeit")).Wait().OK()
+		env = []string{
+			"JDK_JAVA_OPTIONS=-Djavax.net.ssl.trustStorePassword=changeit -Djavax.net.ssl.trustStore=" + store,
+		}
 	}
 	return fmt.Sprintf("tls: {cert: %q, key: %q}", cert, key), env
 }
@@ -197,18 +203,21 @@ func clientDeniesAndFailsOverTLS(t *testing.T, language string) {
 	env = append(env, "RUNNEL_SERVER=dns:///"+s.frontend.Addr)
 
 	launchClient(t, append(env, "RUNNEL_API_KEY="), nil, language).Wait().Fails(1, "needs a credential")
-	launchClient(t, append(env, "RUNNEL_API_KEY="+s.key), nil, language).Wait().Fails(1, "did not succeed", "The user declined.")
+	launchClient(t, append(env, "RUNNEL_API_KEY="+s.key), nil, language).Wait().Fails(1, "did not succeed",
+		"The user declined.")
 	require.Empty(t, s.desk.Notes())
 }
 
 func clientEscapesControlCharacters(t *testing.T, language string) {
 	s := startService(t, "", func(_ context.Context, c scripted.Conversation) scripted.Reply {
 		if len(c.Results()) == 0 {
-			return scripted.Say("Look\x1b[8m").Call("support__save_note", "{\"ticket_id\":\"T-100\",\"note\":\"a\u009b2K\u202eb\"}")
+			return scripted.Say("Look\x1b[8m").Call("support__save_note",
+				"{\"ticket_id\":\"T-100\",\"note\":\"a\u009b2K\u202eb\"}")
 		}
 		return scripted.Say("Done.")
 	})
-	result := launchClient(t, []string{"RUNNEL_SERVER=" + s.frontend.Addr, "RUNNEL_API_KEY=" + s.key}, nil, language).Wait()
+	result := launchClient(t, []string{"RUNNEL_SERVER=" + s.frontend.Addr, "RUNNEL_API_KEY=" + s.key}, nil,
+		language).Wait()
 	require.Regexp(t, `Look\\\S*1b}?\[8m`, result.OK())
 	require.Regexp(t, `Allow .*a\\\S*9b}?2K\\\S*202e}?b`, result.Stderr)
 	require.NotRegexp(t, "[\x1b\u009b\u202e]", result.OK()+result.Stderr)
@@ -219,7 +228,8 @@ func clientRunsAgainstDemo(t *testing.T, language string) {
 	address := project.FreeAddr()
 	project.Start("demo", "--serve", "--listen", address, "--http", "off")
 	// The client waits for the server to come up.
-	result := launchClient(t, []string{"RUNNEL_SERVER=" + address, "RUNNEL_API_KEY="}, strings.NewReader("y\n"), language).Wait()
+	result := launchClient(t, []string{"RUNNEL_SERVER=" + address, "RUNNEL_API_KEY="}, strings.NewReader("y\n"),
+		language).Wait()
 	require.Contains(t, result.OK(), "T-100")
 	require.Contains(t, result.Stderr, "Allow support__save_note")
 }
@@ -240,7 +250,8 @@ func batchClientResumes(t *testing.T) {
 	proxy.DropReplyTo("first")
 	padding := " " + strings.Repeat("x", 700<<10) // so that the upload takes more than one message
 	input := "first\nsecond" + padding + "\nslow" + padding + "\nbad\nlast\n"
-	client := launchClient(t, []string{"RUNNEL_SERVER=" + proxy.Addr, "RUNNEL_API_KEY=" + s.key}, strings.NewReader(input), "python-batch")
+	client := launchClient(t, []string{"RUNNEL_SERVER=" + proxy.Addr, "RUNNEL_API_KEY=" + s.key},
+		strings.NewReader(input), "python-batch")
 	client.Stdout.Await("SECOND")
 	s.frontend.Restart()
 	close(release)

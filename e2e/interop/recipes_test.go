@@ -32,9 +32,11 @@ func npmProject(t *testing.T) *e2etest.Project {
 	const memory = "@modelcontextprotocol/server-memory"
 	require.NoError(t, os.CopyFS(filepath.Join(own, memory), os.DirFS(filepath.Join(installed, memory))))
 	require.NoError(t, os.Mkdir(filepath.Join(own, ".bin"), 0o700))
-	require.NoError(t, os.Symlink(filepath.Join(own, memory, "dist", "index.js"), filepath.Join(own, ".bin", "mcp-server-memory")))
+	require.NoError(t,
+		os.Symlink(filepath.Join(own, memory, "dist", "index.js"), filepath.Join(own, ".bin", "mcp-server-memory")))
 	for _, name := range []string{
-		"@modelcontextprotocol/sdk", "zod", "@modelcontextprotocol/server-filesystem", ".bin/mcp-server-filesystem", "fetch-mcp", ".bin/fetch-mcp",
+		"@modelcontextprotocol/sdk", "zod", "@modelcontextprotocol/server-filesystem", ".bin/mcp-server-filesystem",
+		"fetch-mcp", ".bin/fetch-mcp",
 	} {
 		require.NoError(t, os.Symlink(filepath.Join(installed, name), filepath.Join(own, name)))
 	}
@@ -50,16 +52,21 @@ const recipeChain = `{"id": "%[1]s-helper", "token_limit": 100000, "tasks": [
 
 func ownRecipes() (commands []string) {
 	for _, server := range [][2]string{
-		{"filesystem", "@modelcontextprotocol/server-filesystem,$PWD"}, {"memory", "@modelcontextprotocol/server-memory"}, {"fetch", "fetch-mcp"},
+		{"filesystem", "@modelcontextprotocol/server-filesystem,$PWD"},
+		{"memory", "@modelcontextprotocol/server-memory"}, {"fetch", "fetch-mcp"},
 	} {
 		commands = append(commands,
 			fmt.Sprintf(`runnel mcp add %s --transport stdio --command npx --args "-y,%s"`, server[0], server[1]),
-			fmt.Sprintf("cat > .contenox/chain-mcp-%s.json <<'END'\n%s\nEND", server[0], fmt.Sprintf(recipeChain, server[0])))
+			fmt.Sprintf("cat > .contenox/chain-mcp-%s.json <<'END'\n%s\nEND",
+				server[0], fmt.Sprintf(recipeChain, server[0])))
 	}
 	for _, run := range [][2]string{
-		{"filesystem", "Which chains are here?"}, {"memory", "Remember that we are at 0.2.4."}, {"memory", "Where are we?"}, {"fetch", "Read the page."},
+		{"filesystem", "Which chains are here?"}, {"memory", "Remember that we are at 0.2.4."},
+		{"memory", "Where are we?"}, {"fetch", "Read the page."},
 	} {
-		commands = append(commands, fmt.Sprintf("runnel run --chain .contenox/chain-mcp-%s.json --provider openai --model gpt-6-luna %q", run[0], run[1]))
+		commands = append(commands,
+			fmt.Sprintf("runnel run --chain .contenox/chain-mcp-%s.json --provider openai --model gpt-6-luna %q",
+				run[0], run[1]))
 	}
 	return commands
 }
@@ -74,7 +81,8 @@ func publishedRecipes(t *testing.T) (commands []string) {
 	}
 	page, err := os.ReadFile(path)
 	require.NoError(t, err)
-	for _, command := range regexp.MustCompile(`(?m)^contenox (?:.*\\\n)+.*|^cat > (?s:.*?)\nEOF$`).FindAllString(string(page), -1) {
+	for _, command := range regexp.MustCompile(`(?m)^contenox (?:.*\\\n)+.*|^cat > (?s:.*?)\nEOF$`).
+		FindAllString(string(page), -1) {
 		commands = append(commands, regexp.MustCompile(`^contenox`).ReplaceAllString(command, "runnel"))
 	}
 	require.NotEmpty(t, commands, "%s holds no commands", path)
@@ -86,18 +94,21 @@ func publishedRecipes(t *testing.T) (commands []string) {
 func recipeModel(t *testing.T, dir, page string) modeltest.Script {
 	return func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		server, tool, _ := strings.Cut(c.ToolNames()[0], "__")
-		if last := c.ToolNames()[len(c.Tools)-1]; !strings.HasPrefix(last, server+"__") || !strings.Contains(c.System, tool) || c.Model != "gpt-6-luna" {
+		if last := c.ToolNames()[len(c.Tools)-1]; !strings.HasPrefix(last, server+"__") ||
+			!strings.Contains(c.System, tool) || c.Model != "gpt-6-luna" {
 			t.Errorf("the model %s was offered %v, with the instructions %q", c.Model, c.ToolNames(), c.System)
 		}
 		switch {
 		case len(c.Results()) > 0:
 			return modeltest.Say("Found: ", c.Last().Text)
 		case server == "filesystem":
-			return modeltest.Call("filesystem__list_directory", fmt.Sprintf(`{"path":%q}`, filepath.Join(dir, ".contenox")))
+			return modeltest.Call("filesystem__list_directory",
+				fmt.Sprintf(`{"path":%q}`, filepath.Join(dir, ".contenox")))
 		case server == "fetch":
 			return modeltest.Call("fetch__fetch_url", fmt.Sprintf(`{"url":%q}`, page))
 		case strings.HasPrefix(c.Input(), "Remember"):
-			return modeltest.Call("memory__create_entities", fmt.Sprintf(`{"entities":[{"name":"project","entityType":"fact","observations":[%q]}]}`, c.Input()))
+			return modeltest.Call("memory__create_entities",
+				fmt.Sprintf(`{"entities":[{"name":"project","entityType":"fact","observations":[%q]}]}`, c.Input()))
 		}
 		return modeltest.Call("memory__search_nodes", `{"query":"project"}`)
 	}
@@ -116,13 +127,15 @@ func TestInteropContenoxRecipes(t *testing.T) {
 			}))
 			t.Cleanup(page.Close)
 			p := npmProject(t)
-			p = p.With("OPENAI_BASE_URL="+modeltest.Start(t, recipeModel(t, p.Dir, page.URL)).URL, "OPENAI_API_KEY=test-key",
+			p = p.With("OPENAI_BASE_URL="+modeltest.Start(t, recipeModel(t, p.Dir, page.URL)).URL,
+				"OPENAI_API_KEY=test-key",
 				"PATH="+filepath.Dir(e2etest.Binary(t))+":"+os.Getenv("PATH"))
 			require.NoError(t, os.Mkdir(filepath.Join(p.Dir, ".contenox"), 0o700))
 
 			var answers []string
 			for _, command := range commands {
-				if output := e2etest.Launch(t, p.Program("/bin/sh", "-c", command)).Wait().OK(); strings.HasPrefix(command, "runnel run") {
+				if output := e2etest.Launch(t, p.Program("/bin/sh", "-c", command)).Wait().
+					OK(); strings.HasPrefix(command, "runnel run") {
 					answers = append(answers, output)
 				}
 			}

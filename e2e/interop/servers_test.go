@@ -49,9 +49,12 @@ func TestInteropFleetOnThirdPartyServers(t *testing.T) {
 		case <-t.Context().Done():
 		}
 	}
-	model := modeltest.Start(t, modeltest.Steps(modeltest.Call("files__read_text_file", readHours).Call("desk__get_ticket", `{"ticket_id":"T-100"}`), answer))
-	writeFleetConfig(p, model, fmt.Sprintf(`desk: {url: %q}, files: {command: npx, args: [-y, "@modelcontextprotocol/server-filesystem", %q]}`,
-		python.Stdout.Await(`(http://\S+)\n`)[1], p.Dir))
+	model := modeltest.Start(t,
+		modeltest.Steps(modeltest.Call("files__read_text_file", readHours).Call("desk__get_ticket",
+			`{"ticket_id":"T-100"}`), answer))
+	writeFleetConfig(p, model,
+		fmt.Sprintf(`desk: {url: %q}, files: {command: npx, args: [-y, "@modelcontextprotocol/server-filesystem", %q]}`,
+			python.Stdout.Await(`(http://\S+)\n`)[1], p.Dir))
 	api, workers := startFleet(t, p)
 
 	const request = `{"agent":"agent","input":"Look","request_id":"once"}`
@@ -63,7 +66,8 @@ func TestInteropFleetOnThirdPartyServers(t *testing.T) {
 	require.Equal(t, "Open from nine to five.", calls[0].GetResult().GetText())
 	require.Contains(t, calls[1].GetResult().GetText(), "My parcel has not arrived")
 	require.Contains(t, api.Grpcurl("RunService/CreateRun", request).Wait().OK(), run.GetId())
-	require.Contains(t, api.Grpcurl("RunService/CreateRun", strings.Replace(request, "Look", "Other", 1)).Wait().Stderr, "AlreadyExists")
+	require.Contains(t, api.Grpcurl("RunService/CreateRun", strings.Replace(request, "Look", "Other", 1)).Wait().Stderr,
+		"AlreadyExists")
 
 	// npx puts a shell and the real server below itself.
 	family := workers[0].Descendants()
@@ -80,7 +84,8 @@ func TestInteropConcurrentRunsLoseNoWrite(t *testing.T) {
 		if len(c.Results()) > 0 {
 			return modeltest.Say("Stored.")
 		}
-		return modeltest.Call("memory__create_entities", fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
+		return modeltest.Call("memory__create_entities",
+			fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
 	})
 	writeFleetConfig(p, model, fmt.Sprintf(`memory: {command: %q, wait_timeout: 3m, env: {MEMORY_FILE_PATH: %q}}`,
 		testkit.Interop(t, "node_modules/.bin/mcp-server-memory"), filepath.Join(p.Dir, "memory.jsonl")))
@@ -109,7 +114,8 @@ func TestInteropUsersKeepTheirOwnMemory(t *testing.T) {
 		case c.Input() == "recall":
 			return modeltest.Call("memory__read_graph", "{}")
 		}
-		return modeltest.Call("memory__create_entities", fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
+		return modeltest.Call("memory__create_entities",
+			fmt.Sprintf(`{"entities":[{"name":%q,"entityType":"fact","observations":[]}]}`, c.Input()))
 	})
 	// The cap makes the processes come and go, so what a user recalls has to come from their file.
 	writeFleetConfig(p, model, fmt.Sprintf(

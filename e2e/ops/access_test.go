@@ -27,11 +27,14 @@ import (
 // allowed lists the scopes besides admin that may call each method. The test takes the methods from
 // the descriptors, so a new one fails until it is entered here.
 var allowed = map[protoreflect.Name]string{
-	"CreateRun": "run", "StreamRun": "run", "CancelRun": "run", "RetryRun": "run", "UpdateRunBudget": "run", "ResolveToolCall": "approve",
-	"GetRun": "run read", "WatchRun": "run read", "WaitRun": "run read", "ReadToolResult": "run read", "ListRuns": "read", "DeleteRun": "",
+	"CreateRun": "run", "StreamRun": "run", "CancelRun": "run", "RetryRun": "run", "UpdateRunBudget": "run",
+	"ResolveToolCall": "approve",
+	"GetRun":          "run read", "WatchRun": "run read", "WaitRun": "run read", "ReadToolResult": "run read",
+	"ListRuns": "read", "DeleteRun": "",
 	"GetSession": "read", "ListSessions": "read", "ListMessages": "read", "DeleteSession": "",
-	"CreateBatch": "run", "UpdateBatch": "run", "RetryBatch": "run", "CancelBatch": "run", "ListBatches": "read", "DeleteBatch": "",
-	"GetBatch": "run read", "WatchBatch": "run read", "StreamBatchResults": "run read",
+	"CreateBatch": "run", "UpdateBatch": "run", "RetryBatch": "run", "CancelBatch": "run", "ListBatches": "read",
+	"DeleteBatch": "",
+	"GetBatch":    "run read", "WatchBatch": "run read", "StreamBatchResults": "run read",
 	"ListAgents": "run read", "ListTools": "run read", "ListWorkers": "", "ReconnectServer": "",
 	"BeginSignIn": "", "FinishSignIn": "", "SignOut": "",
 }
@@ -57,19 +60,24 @@ type belongings struct {
 func newBelongings(t *testing.T, owner *apptest.Clients, name string) belongings {
 	const input = "call tools__whoami owner"
 	run := owner.Do(t, &request{Agent: "careful", Input: input, User: "owner", SessionId: name, RequestId: name})
-	spec := &runnelv1.BatchSpec{RequestId: name, Run: &request{Agent: "careful", User: "owner", OnAsk: runnelv1.AskPolicy_ASK_POLICY_WAIT}}
+	spec := &runnelv1.BatchSpec{
+		RequestId: name,
+		Run:       &request{Agent: "careful", User: "owner", OnAsk: runnelv1.AskPolicy_ASK_POLICY_WAIT},
+	}
 	return belongings{requireState(t, waiting, run), submit(t, owner, spec, input).GetId()}
 }
 
 // request makes a valid request for a method, which names whichever of the belongings it can.
 func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) proto.Message {
 	values := map[protoreflect.Name]any{
-		"run_id": b.run.GetId(), "call_id": b.run.GetToolCalls()[0].GetId(), "session_id": b.run.GetSessionId(), "batch_id": b.batch,
+		"run_id": b.run.GetId(), "call_id": b.run.GetToolCalls()[0].GetId(), "session_id": b.run.GetSessionId(),
+		"batch_id":   b.batch,
 		"request_id": b.run.GetRequestId() + "-2", "agent": "careful", "input": "hello", "server": "tools",
 	}
 	texts := map[protoreflect.Name]string{
-		"budget": `{"tokens":1000000}`, "approve": `{}`, "spec": `{"run":{"agent":"careful"}}`, "items": `[{"input":"hello"}]`,
-		"port": "1", "redirected_to": `"/callback"`,
+		"budget": `{"tokens":1000000}`, "approve": `{}`, "spec": `{"run":{"agent":"careful"}}`,
+		"items": `[{"input":"hello"}]`,
+		"port":  "1", "redirected_to": `"/callback"`,
 	}
 	var members []string
 	for fields, i := method.Input().Fields(), 0; i < fields.Len(); i++ {
@@ -87,10 +95,13 @@ func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) 
 }
 
 // call returns a method's first replies as JSON.
-func call(t *testing.T, c *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message, most int) (replies string, err error) {
+func call(
+	t *testing.T, c *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message, most int,
+) (replies string, err error) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
+		fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	require.NoError(t, err)
 	_, _ = stream.SendMsg(message), stream.CloseSend() // RecvMsg has the status
 	for range most {
@@ -109,7 +120,8 @@ func TestEveryMethodGuardsItself(t *testing.T) {
 	t.Parallel()
 	// The belongings are the default tenant's, because only its admin may call every method.
 	service := apptest.Start(t, provider(t, obey)+
-		keys("default/run", "default/read", "default/approve", "default/admin", "default/admin/neighbour", "rival/admin")+fmt.Sprintf(`
+		keys("default/run", "default/read", "default/approve", "default/admin", "default/admin/neighbour",
+			"rival/admin")+fmt.Sprintf(`
 mcp_servers: {tools: {url: %q}}
 agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 `, serve(t, toolsHandler(nil))), app.Options{})
@@ -150,17 +162,22 @@ agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 			}
 			for _, scope := range append(strings.Fields(scopes), "admin") {
 				_, err := call(t, as(t, service.Addr, "default/"+scope), method, message, 1)
-				require.Contains(t, []codes.Code{codes.OK, codes.FailedPrecondition}, status.Code(err), "%s: %v", scope, err)
+				require.Contains(t, []codes.Code{codes.OK, codes.FailedPrecondition}, status.Code(err), "%s: %v",
+					scope, err)
 			}
 		})
 	}
 }
 
 // requireHidden checks that a method shows an outsider nothing of the belongings.
-func requireHidden(t *testing.T, outsider *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message, own belongings) {
+func requireHidden(
+	t *testing.T, outsider *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message,
+	own belongings,
+) {
 	fields := method.Input().Fields()
 	// Only where a request also picks an agent is a session the caller's to name or filter by.
-	if fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil || fields.ByName("session_id") != nil && fields.ByName("agent") == nil {
+	if fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil ||
+		fields.ByName("session_id") != nil && fields.ByName("agent") == nil {
 		_, err := call(t, outsider, method, message, 1)
 		requireRefusal(t, err, codes.NotFound, "NOT_FOUND")
 		return
@@ -181,7 +198,12 @@ agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 	runner, approver := as(t, service.Addr, "acme/run"), as(t, service.Addr, "acme/approve")
 	denied := func(err error) { requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING") }
 
-	run := requireState(t, waiting, runner.Do(t, &request{Agent: "a", Input: "call mine tools__whoami tools__confirm", CallerTools: []*runnelv1.CallerTool{{Name: "mine"}}}))
+	run := requireState(t, waiting,
+		runner.Do(t, &request{
+			Agent:       "a",
+			Input:       "call mine tools__whoami tools__confirm",
+			CallerTools: []*runnelv1.CallerTool{{Name: "mine"}},
+		}))
 	denied(resolve(t, approver, run, "42"))
 	require.NoError(t, resolve(t, runner, run, "42"))
 
@@ -193,7 +215,8 @@ agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 
 	eventually(t, func() bool {
 		run, _ = runner.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: run.GetId()})
-		return len(run.GetToolCalls()) == 3 && run.GetToolCalls()[2].GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT
+		return len(run.GetToolCalls()) == 3 &&
+			run.GetToolCalls()[2].GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT
 	})
 	denied(resolve(t, approver, run, "{}"))
 	require.NoError(t, resolve(t, runner, run, "{}"))
@@ -205,7 +228,8 @@ agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 
 func TestOnlyTheOperatorSeesTheWorkers(t *testing.T) {
 	t.Parallel()
-	service := apptest.Start(t, keys("acme/admin")+"mcp_servers: {tools: {url: "+serve(t, toolsHandler(nil))+"}}", app.Options{Redis: app.Memory})
+	service := apptest.Start(t, keys("acme/admin")+"mcp_servers: {tools: {url: "+serve(t, toolsHandler(nil))+"}}",
+		app.Options{Redis: app.Memory})
 	admin := as(t, service.Addr, "acme/admin")
 	_, err := admin.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
@@ -213,7 +237,11 @@ func TestOnlyTheOperatorSeesTheWorkers(t *testing.T) {
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
 	_, err = admin.BeginSignIn(t.Context(), &runnelv1.BeginSignInRequest{Server: "tools", Tenant: "acme", Port: 1})
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
-	_, err = admin.FinishSignIn(t.Context(), &runnelv1.FinishSignInRequest{Server: "tools", Tenant: "acme", RedirectedTo: "/"})
+	_, err = admin.FinishSignIn(t.Context(), &runnelv1.FinishSignInRequest{
+		Server:       "tools",
+		Tenant:       "acme",
+		RedirectedTo: "/",
+	})
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
 	_, err = admin.SignOut(t.Context(), &runnelv1.SignOutRequest{Server: "tools", Tenant: "acme"})
 	requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING")
@@ -221,7 +249,9 @@ func TestOnlyTheOperatorSeesTheWorkers(t *testing.T) {
 
 func TestWithoutAuthenticationOnlyLoopbackIsBound(t *testing.T) {
 	t.Parallel()
-	for _, opts := range []app.Options{{Listen: ":0"}, {Listen: "0.0.0.0:0"}, {Listen: "[::]:0"}, {Listen: "127.0.0.1:0", HTTP: "0.0.0.0:0"}} {
+	for _, opts := range []app.Options{
+		{Listen: ":0"}, {Listen: "0.0.0.0:0"}, {Listen: "[::]:0"}, {Listen: "127.0.0.1:0", HTTP: "0.0.0.0:0"},
+	} {
 		opts.Redis = app.Memory
 		_, err := app.Start(t.Context(), apptest.Config(t, ""), opts)
 		require.ErrorContains(t, err, "binds loopback only")

@@ -19,7 +19,8 @@ import (
 // BenchmarkBurst has 64 clients stream runs of three model calls and two tool calls. The clients,
 // the model and the MCP server share the process, so only the difference between the two says anything.
 func BenchmarkBurst(b *testing.B) {
-	script := modeltest.Steps(modeltest.Call("desk__get_ticket", `{"ticket_id":"T-100"}`), modeltest.Call("desk__get_order", `{"order_id":"O-100"}`), modeltest.Say("It has shipped."))
+	script := modeltest.Steps(modeltest.Call("desk__get_ticket", `{"ticket_id":"T-100"}`),
+		modeltest.Call("desk__get_order", `{"order_id":"O-100"}`), modeltest.Say("It has shipped."))
 	yaml := fmt.Sprintf(`
 providers: {test: {type: openai-chat, base_url: %q}}
 mcp_servers: {desk: {url: %q}}
@@ -30,7 +31,10 @@ agents: {a: {model: test/m, tools: [desk]}}
 		burst(b, apptest.Start(b, yaml, app.Options{Logs: slog.DiscardHandler}).Clients)
 	})
 	b.Run("key and metrics", func(b *testing.B) {
-		service := apptest.Start(b, yaml+keys("default/run"), app.Options{HTTP: "127.0.0.1:0", Logs: slog.DiscardHandler})
+		service := apptest.Start(b, yaml+keys("default/run"), app.Options{
+			HTTP: "127.0.0.1:0",
+			Logs: slog.DiscardHandler,
+		})
 		burst(b, as(b, service.Addr, "default/run"))
 	})
 }

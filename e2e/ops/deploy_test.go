@@ -34,7 +34,8 @@ type container struct {
 func launch(t *testing.T, project *e2etest.Project, c container) *e2etest.Server {
 	require.Equal(t, "serve", c.args[0])
 	web := project.FreeAddr()
-	local, args := strings.NewReplacer("0.0.0.0:7070", project.FreeAddr(), "0.0.0.0:7777", web), slices.Clone(c.args[1:])
+	local, args := strings.NewReplacer("0.0.0.0:7070", project.FreeAddr(), "0.0.0.0:7777",
+		web), slices.Clone(c.args[1:])
 	for i := range args {
 		args[i] = local.Replace(args[i])
 		require.NotContains(t, args[i], "0.0.0.0")
@@ -135,7 +136,8 @@ func TestTheDeployedRedisComesUpAfterACrash(t *testing.T) {
 			// Half a script that was still in the file would be applied now.
 			store := start()
 			store.Stdout.Await("Ready to accept")
-			require.ElementsMatch(t, []string{"early-1", "early-2", "late-1", "late-2"}, client.Keys(t.Context(), "*").Val())
+			require.ElementsMatch(t, []string{"early-1", "early-2", "late-1", "late-2"},
+				client.Keys(t.Context(), "*").Val())
 			store.Kill()
 
 			damaged := strings.Replace(project.Read(file), "$7\r\nearly-2", "$7000\r\nearly-2", 1)
@@ -157,7 +159,8 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 			Healthcheck struct{ Test []string }
 		}
 	}
-	text := regexp.MustCompile(`\$\{[^}]*\}`).ReplaceAllString(readRepo(t, "deploy/compose/compose.yaml"), "3f9a1c7e5b2d")
+	text := regexp.MustCompile(`\$\{[^}]*\}`).ReplaceAllString(readRepo(t, "deploy/compose/compose.yaml"),
+		"3f9a1c7e5b2d")
 	require.NoError(t, yaml.Unmarshal([]byte(text), &file))
 	store, viewer := redistest.Start(t, file.Services["redis"].Command[1:]...), otlptest.Start(t)
 	hosts := strings.NewReplacer("redis:6379", store.Addr, "http://jaeger:4318", viewer.HTTP)
@@ -173,7 +176,8 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	}
 	require.Equal(t, 2, file.Services["worker"].Deploy.Replicas)
 	topology(t, "deploy/compose/config/runnel.yaml", describe("api"), describe("worker"), describe("worker"))
-	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-6-luna\n", otlptest.Tree(t, viewer.Spans(), callerSpan))
+	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-6-luna\n",
+		otlptest.Tree(t, viewer.Spans(), callerSpan))
 }
 
 func TestTheKubernetesPodsAsProcesses(t *testing.T) {
@@ -199,10 +203,16 @@ func TestTheKubernetesPodsAsProcesses(t *testing.T) {
 				}
 			}
 		}
-		require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/"+name)), &deployment)) // the first document
+		// The first document.
+		require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/"+name)), &deployment))
 		pod := deployment.Spec.Template.Spec
 		c := pod.Containers[0]
-		return container{c.Args, append(env, c.Env[0].Name+"="+store.URL()), []string{c.Ready.HTTPGet.Path, c.Live.HTTPGet.Path, c.Start.HTTPGet.Path}, time.Duration(pod.Seconds) * time.Second}
+		return container{
+			c.Args, append(env, c.Env[0].Name+"="+store.URL()),
+			[]string{c.Ready.HTTPGet.Path, c.Live.HTTPGet.Path, c.Start.HTTPGet.Path},
+			time.Duration(pod.Seconds) * time.Second,
+		}
 	}
-	topology(t, "deploy/kubernetes/runnel.yaml", describe("api.yaml"), describe("worker.yaml", "OPENAI_API_KEY=3f9a1c7e5b2d"))
+	topology(t, "deploy/kubernetes/runnel.yaml", describe("api.yaml"),
+		describe("worker.yaml", "OPENAI_API_KEY=3f9a1c7e5b2d"))
 }

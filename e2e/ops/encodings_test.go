@@ -58,7 +58,10 @@ func post(t *testing.T, url, contentType string, body io.Reader) (gjson.Result, 
 func postPart(t *testing.T, address, disposition, contentType, data string) (string, error) {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
-	part, err := form.CreatePart(textproto.MIMEHeader{"Content-Disposition": {"form-data; " + disposition}, "Content-Type": {contentType}})
+	part, err := form.CreatePart(textproto.MIMEHeader{
+		"Content-Disposition": {"form-data; " + disposition},
+		"Content-Type":        {contentType},
+	})
 	require.NoError(t, err)
 	_, err = io.WriteString(part, data)
 	require.NoError(t, errors.Join(err, form.WriteField("stream", "false"), form.Close()))
@@ -96,7 +99,9 @@ func TestATextFileIsTheSameByEveryWayIn(t *testing.T) {
 		},
 	}
 	sniffing := map[string]func(data string) (string, error){
-		"form without a type": func(data string) (string, error) { return declaring["form"]("application/octet-stream", data) },
+		"form without a type": func(data string) (string, error) {
+			return declaring["form"]("application/octet-stream", data)
+		},
 		"--attach": func(data string) (string, error) {
 			result := server.Run("run", "--agent", "a", "--attach", project.Write("mail.txt", data))
 			if result.Code != 0 {
@@ -107,25 +112,32 @@ func TestATextFileIsTheSameByEveryWayIn(t *testing.T) {
 	}
 
 	for name, file := range map[string]struct{ charset, data, text, refusal string }{
-		"UTF-8":                  {data: letter, text: letter},
-		"UTF-8 with a mark":      {data: utf8Mark + letter, text: letter},
-		"UTF-16LE":               {data: asNotepad(letter + "🙂"), text: letter + "🙂"},
-		"UTF-16BE":               {data: inUTF16(unicode.BigEndian, unicode.UseBOM, letter), text: letter},
-		"its own U+FFFD":         {data: asNotepad("a\uFFFDb"), text: "a\uFFFDb"},
-		"declared":               {charset: `"Windows-1252"`, data: letterIn1252, text: letter},
-		"declared Shift JIS":     {charset: "shift_jis", data: "\x93\xfa\x96\x7b", text: "日本"},
-		"declared UTF-16BE":      {charset: "utf-16be", data: inUTF16(unicode.BigEndian, unicode.IgnoreBOM, letter), text: letter},
+		"UTF-8":              {data: letter, text: letter},
+		"UTF-8 with a mark":  {data: utf8Mark + letter, text: letter},
+		"UTF-16LE":           {data: asNotepad(letter + "🙂"), text: letter + "🙂"},
+		"UTF-16BE":           {data: inUTF16(unicode.BigEndian, unicode.UseBOM, letter), text: letter},
+		"its own U+FFFD":     {data: asNotepad("a\uFFFDb"), text: "a\uFFFDb"},
+		"declared":           {charset: `"Windows-1252"`, data: letterIn1252, text: letter},
+		"declared Shift JIS": {charset: "shift_jis", data: "\x93\xfa\x96\x7b", text: "日本"},
+		"declared UTF-16BE": {
+			charset: "utf-16be",
+			data:    inUTF16(unicode.BigEndian, unicode.IgnoreBOM, letter),
+			text:    letter,
+		},
 		"a mark beats a charset": {charset: "iso-8859-1", data: utf8Mark + letter, text: letter},
 
-		"Windows-1252":          {data: letterIn1252, refusal: "line 1 has the byte 0xF6, which is not valid UTF-8"},
-		"a false UTF-8":         {charset: "utf-8", data: "Hello,\nK\xf6ln", refusal: "line 2 has the byte 0xF6"},
-		"a false mark":          {data: utf8Mark + letterIn1252, refusal: "line 1 has the byte 0xF6"},
-		"UTF-16 without a mark": {data: inUTF16(unicode.LittleEndian, unicode.IgnoreBOM, "Hello"), refusal: "NUL bytes"},
-		"no byte order":         {charset: "utf-16", data: "\x00H\x00i", refusal: "needs a byte-order mark"},
-		"UTF-16 cut short":      {data: asNotepad("a\nb") + "c", refusal: "line 2 has bytes that are not valid"},
-		"false Shift JIS":       {charset: "shift_jis", data: "a\x93", refusal: "not valid in its encoding"},
-		"an unknown charset":    {charset: "klingon", data: letter, refusal: `unknown charset "klingon"`},
-		"only a mark":           {data: utf8Mark, refusal: "is empty"},
+		"Windows-1252":  {data: letterIn1252, refusal: "line 1 has the byte 0xF6, which is not valid UTF-8"},
+		"a false UTF-8": {charset: "utf-8", data: "Hello,\nK\xf6ln", refusal: "line 2 has the byte 0xF6"},
+		"a false mark":  {data: utf8Mark + letterIn1252, refusal: "line 1 has the byte 0xF6"},
+		"UTF-16 without a mark": {
+			data:    inUTF16(unicode.LittleEndian, unicode.IgnoreBOM, "Hello"),
+			refusal: "NUL bytes",
+		},
+		"no byte order":      {charset: "utf-16", data: "\x00H\x00i", refusal: "needs a byte-order mark"},
+		"UTF-16 cut short":   {data: asNotepad("a\nb") + "c", refusal: "line 2 has bytes that are not valid"},
+		"false Shift JIS":    {charset: "shift_jis", data: "a\x93", refusal: "not valid in its encoding"},
+		"an unknown charset": {charset: "klingon", data: letter, refusal: `unknown charset "klingon"`},
+		"only a mark":        {data: utf8Mark, refusal: "is empty"},
 	} {
 		check := func(way, given string, err error) {
 			if file.refusal != "" {
@@ -166,7 +178,11 @@ providers: {test: {type: openai-chat, base_url: %q, api_key: %s}}
 agents: {a: {model: test/m}}
 `, model.URL, secret), app.Options{})
 	attaching := func(requestID, mediaType, data string) *request {
-		return &request{Agent: "a", RequestId: requestID, Attachments: []*runnelv1.Attachment{{MediaType: mediaType, Data: []byte(data)}}}
+		return &request{
+			Agent:       "a",
+			RequestId:   requestID,
+			Attachments: []*runnelv1.Attachment{{MediaType: mediaType, Data: []byte(data)}},
+		}
 	}
 
 	requireState(t, succeeded, service.Do(t, attaching("", "text/plain", asNotepad("key="+secret))))
@@ -193,7 +209,10 @@ func TestEncodingsOfFieldsAndBodies(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, letter, given)
 	}
-	for data, cause := range map[string]string{letterIn1252: "line 1 has the byte 0xF6", "H\x00i\x00": "it holds NUL bytes"} {
+	for data, cause := range map[string]string{
+		letterIn1252: "line 1 has the byte 0xF6",
+		"H\x00i\x00": "it holds NUL bytes",
+	} {
 		_, err := postPart(t, service.HTTPAddr, "name=message", "", data)
 		require.ErrorContains(t, err, "message: cannot be read as text: "+cause)
 	}
@@ -213,6 +232,7 @@ func TestEncodingsOfFieldsAndBodies(t *testing.T) {
 	}
 	_, err = post(t, base+"/v1/runs", "", strings.NewReader("{\"agent\": \"a\", \"input\": \"K\xf6ln\"}"))
 	require.ErrorContains(t, err, "not valid UTF-8")
-	_, err = post(t, base+"/v1/batches", "", strings.NewReader("{\"spec\": {\"run\": {\"agent\": \"a\"}}, \"items\": [{\"input\": \"K\xf6ln\"}]}"))
+	_, err = post(t, base+"/v1/batches", "",
+		strings.NewReader("{\"spec\": {\"run\": {\"agent\": \"a\"}}, \"items\": [{\"input\": \"K\xf6ln\"}]}"))
 	require.ErrorContains(t, err, "invalid UTF-8")
 }

@@ -67,11 +67,16 @@ type sighting struct {
 func newTools(onCall func(context.Context, sighting)) *server.MCPServer {
 	s := server.NewMCPServer("tools", "1", server.WithElicitation())
 	add := func(name string, run func(context.Context, mcp.CallToolRequest, sighting) (string, error)) {
-		s.AddTool(mcp.NewTool(name, mcp.WithDescription(os.Getenv("CHILD_VALUE")), mcp.WithReadOnlyHintAnnotation(true)), func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-			seen := sighting{os.Getpid(), os.Args[1:], os.Getenv("CHILD_VALUE"), call.Header, call.Params.Meta.AdditionalFields, call.GetArguments()}
-			text, err := run(ctx, call, seen)
-			return mcp.NewToolResultText(text), err
-		})
+		s.AddTool(mcp.NewTool(name, mcp.WithDescription(os.Getenv("CHILD_VALUE")),
+			mcp.WithReadOnlyHintAnnotation(true)),
+			func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				seen := sighting{
+					os.Getpid(), os.Args[1:], os.Getenv("CHILD_VALUE"), call.Header, call.Params.Meta.AdditionalFields,
+					call.GetArguments(),
+				}
+				text, err := run(ctx, call, seen)
+				return mcp.NewToolResultText(text), err
+			})
 	}
 	add("whoami", func(ctx context.Context, _ mcp.CallToolRequest, seen sighting) (string, error) {
 		if onCall != nil {
@@ -88,14 +93,18 @@ func newTools(onCall func(context.Context, sighting)) *server.MCPServer {
 		return strings.Repeat("x", call.GetInt("bytes", 0)), nil
 	})
 	add("confirm", func(ctx context.Context, _ mcp.CallToolRequest, _ sighting) (string, error) {
-		_, err := s.RequestElicitation(ctx, mcp.ElicitationRequest{Params: mcp.ElicitationParams{Message: "Sure?", RequestedSchema: map[string]any{"type": "object", "properties": map[string]any{}}}})
+		_, err := s.RequestElicitation(ctx, mcp.ElicitationRequest{Params: mcp.ElicitationParams{
+			Message:         "Sure?",
+			RequestedSchema: map[string]any{"type": "object", "properties": map[string]any{}},
+		}})
 		return "confirmed", err
 	})
 	return s
 }
 
 func toolsHandler(onCall func(context.Context, sighting)) http.Handler {
-	return server.NewStreamableHTTPServer(newTools(onCall), server.WithStateLess(true), server.WithDisableStreaming(true))
+	return server.NewStreamableHTTPServer(newTools(onCall), server.WithStateLess(true),
+		server.WithDisableStreaming(true))
 }
 
 func serve(t testing.TB, handler http.Handler) string {
@@ -125,7 +134,9 @@ func obey(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 
 // provider configures the provider "test".
 func provider(t *testing.T, script modeltest.Script) string {
-	return fmt.Sprintf("providers: {test: {type: openai-chat, base_url: %q, models: {m: {price: {input: 1, output: 2}}}}}\n", modeltest.Start(t, script).URL)
+	return fmt.Sprintf(
+		"providers: {test: {type: openai-chat, base_url: %q, models: {m: {price: {input: 1, output: 2}}}}}\n",
+		modeltest.Start(t, script).URL)
 }
 
 // keys configures API keys. Each is its own description: tenant/scope or tenant/scope/user.
@@ -136,7 +147,8 @@ func keys(descriptions ...string) string {
 		if len(parts) > 2 {
 			user = ", user: " + parts[2]
 		}
-		yaml += fmt.Sprintf("    - {name: %q, hash: %q, tenant: %s, scopes: [%s]%s}\n", key, auth.Hash(key), parts[0], parts[1], user)
+		yaml += fmt.Sprintf("    - {name: %q, hash: %q, tenant: %s, scopes: [%s]%s}\n",
+			key, auth.Hash(key), parts[0], parts[1], user)
 	}
 	return yaml
 }
@@ -151,7 +163,8 @@ func (h header) GetRequestMetadata(context.Context, ...string) (map[string]strin
 func (header) RequireTransportSecurity() bool { return false }
 
 func as(t testing.TB, address, key string, more ...grpc.DialOption) *apptest.Clients {
-	return apptest.Dial(t, address, append(more, grpc.WithPerRPCCredentials(header{"authorization": "Bearer " + key}))...)
+	return apptest.Dial(t, address,
+		append(more, grpc.WithPerRPCCredentials(header{"authorization": "Bearer " + key}))...)
 }
 
 // requireRefusal checks a status and its ErrorInfo, and returns the delay of its RetryInfo.
@@ -186,7 +199,9 @@ func resolve(t *testing.T, c *apptest.Clients, run *runnelv1.Run, result string)
 	case "deny":
 		answer.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: new(runnelv1.ResolveToolCallRequest_Deny)}
 	default:
-		answer.Answer = &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: result}}
+		answer.Answer = &runnelv1.ResolveToolCallRequest_Result_{
+			Result: &runnelv1.ResolveToolCallRequest_Result{Text: result},
+		}
 	}
 	_, err := c.ResolveToolCall(t.Context(), answer)
 	return err
@@ -196,7 +211,8 @@ func resolve(t *testing.T, c *apptest.Clients, run *runnelv1.Run, result string)
 func submit(t *testing.T, c *apptest.Clients, spec *runnelv1.BatchSpec, input string) *runnelv1.Batch {
 	stream, err := c.CreateBatch(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, stream.Send(&runnelv1.CreateBatchRequest{Spec: spec, Items: []*runnelv1.BatchItem{{Input: input}}}))
+	require.NoError(t,
+		stream.Send(&runnelv1.CreateBatchRequest{Spec: spec, Items: []*runnelv1.BatchItem{{Input: input}}}))
 	batch, err := stream.CloseAndRecv()
 	require.NoError(t, err)
 	return batch

@@ -36,7 +36,10 @@ import (
 
 // frontend has no worker, so its runs stay queued.
 func frontend(t *testing.T, yaml string, redisArgs ...string) *apptest.Service {
-	return apptest.Start(t, provider(t, obey)+"agents: {a: {model: test/m}}\n"+yaml, app.Options{Role: app.API, Redis: redistest.Start(t, redisArgs...).URL()})
+	return apptest.Start(t, provider(t, obey)+"agents: {a: {model: test/m}}\n"+yaml, app.Options{
+		Role:  app.API,
+		Redis: redistest.Start(t, redisArgs...).URL(),
+	})
 }
 
 func numbered(n int) map[string]string {
@@ -93,14 +96,20 @@ func TestEachLimitOfARequest(t *testing.T) {
 	}
 
 	// gRPC refuses this from its length alone, before any of Runnel's code sees it.
-	_, err := service.CreateRun(t.Context(), &request{Agent: "a", Attachments: []*runnelv1.Attachment{{MediaType: "image/png", Data: make([]byte, api.MaxRequestBytes)}}})
+	_, err := service.CreateRun(t.Context(), &request{
+		Agent:       "a",
+		Attachments: []*runnelv1.Attachment{{MediaType: "image/png", Data: make([]byte, api.MaxRequestBytes)}},
+	})
 	require.Equal(t, codes.ResourceExhausted, status.Code(err))
 }
 
 func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
 	t.Parallel()
-	service := frontend(t, keys("acme/run", "globex/run")+"tenants: {acme: {agents: [a], max_queued: 2, max_streams: 1}, globex: {agents: [a]}}")
-	acme, globex, hello := as(t, service.Addr, "acme/run"), as(t, service.Addr, "globex/run"), &request{Agent: "a", Input: "hello"}
+	service := frontend(t,
+		keys("acme/run",
+			"globex/run")+"tenants: {acme: {agents: [a], max_queued: 2, max_streams: 1}, globex: {agents: [a]}}")
+	acme, globex, hello := as(t, service.Addr, "acme/run"), as(t, service.Addr,
+		"globex/run"), &request{Agent: "a", Input: "hello"}
 
 	first, second := acme.Begin(t, hello), acme.Begin(t, hello)
 	_, err := acme.CreateRun(t.Context(), hello)
@@ -120,7 +129,8 @@ func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
 	ctx, leave := context.WithCancel(t.Context())
 	defer leave()
 	require.NoError(t, watch(ctx, acme, second))
-	require.Positive(t, requireRefusal(t, watch(t.Context(), acme, second), codes.ResourceExhausted, "TOO_MANY_STREAMS"))
+	require.Positive(t,
+		requireRefusal(t, watch(t.Context(), acme, second), codes.ResourceExhausted, "TOO_MANY_STREAMS"))
 	_, err = acme.WaitRun(t.Context(), &runnelv1.WaitRunRequest{RunId: second})
 	requireRefusal(t, err, codes.ResourceExhausted, "TOO_MANY_STREAMS")
 	require.NoError(t, watch(t.Context(), globex, others))
@@ -130,7 +140,8 @@ func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
 
 // bulkProvider is provider for a model whose requests are too large to keep.
 func bulkProvider(t *testing.T, replies ...modeltest.Reply) string {
-	return fmt.Sprintf("providers: {test: {type: openai-chat, base_url: %q}}\n", serve(t, scripted.Handler{Script: modeltest.Sequence(replies...)}))
+	return fmt.Sprintf("providers: {test: {type: openai-chat, base_url: %q}}\n",
+		serve(t, scripted.Handler{Script: modeltest.Sequence(replies...)}))
 }
 
 // The client here has gRPC's default limit, so a larger reply would be an error.
@@ -138,7 +149,9 @@ func TestNoReplyPassesFourMiB(t *testing.T) {
 	t.Parallel()
 	large := strings.Repeat("x", 900<<10)
 	padded := modeltest.Call("tools__flood", `{"padding":"`+large+`"}`)
-	service := apptest.Start(t, bulkProvider(t, modeltest.Call("tools__flood", `{"bytes":4300000}`), padded, padded, padded, modeltest.Say(large))+fmt.Sprintf(`
+	service := apptest.Start(t,
+		bulkProvider(t, modeltest.Call("tools__flood", `{"bytes":4300000}`), padded, padded, padded,
+			modeltest.Say(large))+fmt.Sprintf(`
 mcp_servers: {tools: {url: %q}}
 agents: {a: {model: test/m, tools: [tools]}}
 `, serve(t, toolsHandler(nil))), app.Options{})
@@ -159,7 +172,10 @@ agents: {a: {model: test/m, tools: [tools]}}
 	require.Equal(t, 6, messages)
 
 	size := 0
-	for next := (&runnelv1.ReadToolResultRequest{RunId: run.GetId(), CallId: run.GetToolCalls()[0].GetId()}); size == 0 || next.Offset > 0; {
+	for next := (&runnelv1.ReadToolResultRequest{
+		RunId:  run.GetId(),
+		CallId: run.GetToolCalls()[0].GetId(),
+	}); size == 0 || next.Offset > 0; {
 		piece, err := service.ReadToolResult(t.Context(), next)
 		require.NoError(t, err)
 		size, next.Offset = size+len(piece.GetResultJson()), piece.GetNextOffset()
@@ -176,7 +192,10 @@ func TestAWatcherThatStopsReadingHoldsUpNobodyAndLosesNothing(t *testing.T) {
 	for range turns {
 		replies = append(replies, modeltest.Say().Thinking(strings.Repeat("x", each)).Ending(modeltest.Cut))
 	}
-	yaml := bulkProvider(t, append(replies, modeltest.Say("done"))...) + "agents: {a: {model: test/m, retry: {attempts: 20, backoff: 1ms, max_backoff: 1ms}}}"
+	yaml := bulkProvider(t,
+		append(replies,
+			modeltest.Say("done"))...) +
+		"agents: {a: {model: test/m, retry: {attempts: 20, backoff: 1ms, max_backoff: 1ms}}}"
 	service := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store})
 	id := service.Begin(t, &request{Agent: "a", Input: "hello"})
 
@@ -278,7 +297,9 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	log := slog.New(slog.DiscardHandler)
 	limiter := ratelimit.New(q, cfg.Providers, log)
 	defer limiter.Close()
-	w, err := worker.Start(cfg, worker.Options{Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{}})
+	w, err := worker.Start(cfg, worker.Options{
+		Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{},
+	})
 	require.NoError(t, err)
 
 	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {

@@ -22,7 +22,8 @@ func privateProject(t *testing.T) *e2etest.Project {
 
 // after returns the project with a runnel that starts in a shell, after the given commands.
 func after(t *testing.T, project *e2etest.Project, shell, commands string) *e2etest.Project {
-	script := fmt.Sprintf("#!/bin/sh\nexec %s -c '%s && exec \"$0\" \"$@\"' %q \"$@\"\n", shell, commands, e2etest.Binary(t))
+	script := fmt.Sprintf("#!/bin/sh\nexec %s -c '%s && exec \"$0\" \"$@\"' %q \"$@\"\n",
+		shell, commands, e2etest.Binary(t))
 	wrapped := project.With()
 	wrapped.Binary = project.Write("wrapped-runnel", script)
 	require.NoError(t, os.Chmod(wrapped.Binary, 0o700))

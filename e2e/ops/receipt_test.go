@@ -40,14 +40,16 @@ agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 
 	for answer, ending := range map[string]string{"approve": "SUCCEEDED", "deny": "DENIED"} {
 		run := requireState(t, waiting, runner.Do(t, &request{
-			Agent: "a", Input: "call tools__flood tools__whoami", User: "ann", SessionId: answer, Labels: map[string]string{"case": "7"},
+			Agent: "a", Input: "call tools__flood tools__whoami", User: "ann", SessionId: answer,
+			Labels: map[string]string{"case": "7"},
 		}))
 		runID, callID := run.GetId(), run.GetToolCalls()[1].GetId()
 		body := fmt.Sprintf(`{"run_id": %q, "call_id": %q, %q: {}}`, runID, callID, answer)
 		decision := new(runnelv1.ResolveToolCallRequest)
 		require.NoError(t, protojson.Unmarshal([]byte(body), decision))
 		requireOnly := func(reply *runnelv1.Run, runState, callState any) {
-			want := fmt.Sprintf(`{"id": %q, "state": %q, "toolCalls": [{"id": %q, "state": %q}]}`, runID, runState, callID, callState)
+			want := fmt.Sprintf(`{"id": %q, "state": %q, "toolCalls": [{"id": %q, "state": %q}]}`,
+				runID, runState, callID, callState)
 			require.JSONEq(t, want, protojson.Format(reply))
 		}
 

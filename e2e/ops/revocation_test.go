@@ -55,7 +55,9 @@ func openRun(t *testing.T, c *apptest.Clients) grpc.ServerStreamingClient[runnel
 	return stream
 }
 
-func requireEnded(t *testing.T, stream grpc.ServerStreamingClient[runnelv1.Event], code codes.Code, reason, cause string) {
+func requireEnded(
+	t *testing.T, stream grpc.ServerStreamingClient[runnelv1.Event], code codes.Code, reason, cause string,
+) {
 	t.Helper()
 	err := drain(stream, nil)
 	requireRefusal(t, err, code, reason)
@@ -77,7 +79,8 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 	service := apptest.Start(t, base+keys("acme/admin", key), app.Options{HTTP: "127.0.0.1:0"})
 	admin, c := as(t, service.Addr, "acme/admin"), as(t, service.Addr, key)
 	hello := &request{Agent: "a", Input: "hello"}
-	run, batch := admin.Begin(t, hello), submit(t, admin, &runnelv1.BatchSpec{Run: &request{Agent: "a"}}, "hello").GetId()
+	run, batch := admin.Begin(t,
+		hello), submit(t, admin, &runnelv1.BatchSpec{Run: &request{Agent: "a"}}, "hello").GetId()
 	resumable := &runnelv1.BatchSpec{Run: &request{Agent: "a"}, RequestId: "resumable", ItemCount: 2}
 	items := []*runnelv1.BatchItem{{Input: "hello"}}
 
@@ -94,7 +97,10 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 			}
 			method, path, _ := strings.Cut(line, " ")
 			request, _ := http.NewRequestWithContext(ctx, method, "http://"+service.HTTPAddr+path, content)
-			request.Header = http.Header{"Authorization": {"Bearer " + key}, "Content-Type": {"application/x-www-form-urlencoded"}}
+			request.Header = http.Header{
+				"Authorization": {"Bearer " + key},
+				"Content-Type":  {"application/x-www-form-urlencoded"},
+			}
 			response, err := http.DefaultClient.Do(request)
 			if err != nil {
 				return err
@@ -128,9 +134,10 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 		"HTTP wait":          overHTTP("GET /v1/runs/"+run+":wait", "", false),
 		"HTTP batch watch":   overHTTP("GET /v1/batches/"+batch+":watch", "", false),
 		"HTTP batch results": overHTTP("GET /v1/batches/"+batch+"/results?wait=true", "", false),
-		"HTTP upload":        overHTTP("POST /v1/batches", `{"spec": {"run": {"agent": "a"}}, "items": [{"input": "hello"}]}`, true),
-		"form":               overHTTP("POST /agents/a/runs", "message=hello", false),
-		"form that waits":    overHTTP("POST /agents/a/runs", "message=hello&stream=false", false),
+		"HTTP upload": overHTTP("POST /v1/batches",
+			`{"spec": {"run": {"agent": "a"}}, "items": [{"input": "hello"}]}`, true),
+		"form":            overHTTP("POST /agents/a/runs", "message=hello", false),
+		"form that waits": overHTTP("POST /agents/a/runs", "message=hello&stream=false", false),
 	}
 	require.Len(t, calls, lastingCalls)
 	endings := map[string]chan error{}
@@ -152,7 +159,9 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 		err := <-ending
 		require.ErrorContains(t, err, accessEnded, name)
 		require.ErrorContains(t, err, "revoked", name)
-		require.Regexp(t, `code = Unauthenticated|(^401 Unauthorized |event: stream_error\ndata: ){"error":{"code":"UNAUTHENTICATED"`, err.Error(), name)
+		require.Regexp(t,
+			`code = Unauthenticated|(^401 Unauthorized |event: stream_error\ndata: ){"error":{"code":"UNAUTHENTICATED"`,
+			err.Error(), name)
 	}
 	require.NoError(t, ctx.Err(), "a call ended only because its client gave up")
 
@@ -177,8 +186,10 @@ func TestAReloadEndsOnlyTheStreamsThatLoseTheirRights(t *testing.T) {
 		return yaml
 	}
 	after := map[string]string{
-		"same": "user: ann, scopes: [run, read]", "wider": "user: ann, scopes: [admin]", "enough": "user: ann, scopes: [run]",
-		"scope": "user: ann, scopes: [read]", "tenant": "tenant: acme, user: ann, scopes: [run]", "user": "user: bob, scopes: [run]",
+		"same": "user: ann, scopes: [run, read]", "wider": "user: ann, scopes: [admin]",
+		"enough": "user: ann, scopes: [run]",
+		"scope":  "user: ann, scopes: [read]", "tenant": "tenant: acme, user: ann, scopes: [run]",
+		"user": "user: bob, scopes: [run]",
 	}
 	before := map[string]string{}
 	for key := range after {
@@ -206,7 +217,9 @@ func TestAStreamEndsWithItsToken(t *testing.T) {
 	agent, release := heldAgent(t)
 	service := apptest.Start(t, agent+"auth: {jwt: {"+issuer.Settings()+"}}", app.Options{})
 	open := func(expiry time.Duration) grpc.ServerStreamingClient[runnelv1.Event] {
-		return openRun(t, as(t, service.Addr, issuer.Token(t, map[string]any{"scope": "runnel:run", "exp": time.Now().Add(expiry).Unix()})))
+		return openRun(t,
+			as(t, service.Addr,
+				issuer.Token(t, map[string]any{"scope": "runnel:run", "exp": time.Now().Add(expiry).Unix()})))
 	}
 
 	withdrawn := open(time.Hour)
@@ -235,14 +248,16 @@ func TestAStreamEndsWithItsCertificate(t *testing.T) {
 		return apptest.Dial(t, service.Addr, over(ca.Client(cert)))
 	}
 	brief := with(ca.IssueUntil(t, time.Now().Add(4*time.Second), "shop"))
-	expiring, removed, distrusted := openRun(t, brief), openRun(t, with(ca.Issue(t, "billing"))), openRun(t, with(ca.Issue(t, "shop")))
+	expiring, removed, distrusted := openRun(t, brief), openRun(t, with(ca.Issue(t, "billing"))), openRun(t,
+		with(ca.Issue(t, "shop")))
 
 	require.NoError(t, service.Reload(apptest.Config(t, configure(ca, "other"))))
 	requireEnded(t, removed, codes.Unauthenticated, "UNAUTHENTICATED", "lists none of the certificate's names")
 	requireEnded(t, expiring, codes.Unauthenticated, "UNAUTHENTICATED", "the client certificate expired")
 	require.NotEqual(t, codes.OK, outcome(t, brief), "the connection is of no use for new calls either")
 	require.NoError(t, service.Reload(apptest.Config(t, configure(next, "other"))))
-	requireEnded(t, distrusted, codes.Unauthenticated, "UNAUTHENTICATED", "no longer holds the client certificate's authority")
+	requireEnded(t, distrusted, codes.Unauthenticated, "UNAUTHENTICATED",
+		"no longer holds the client certificate's authority")
 }
 
 func TestAClientCannotKeepItsStreamByNotReading(t *testing.T) {

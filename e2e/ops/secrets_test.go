@@ -52,7 +52,8 @@ func TestCanariesAppearNowhere(t *testing.T) {
 		case "break off":
 			return modeltest.Say("it is " + key[:20]).Ending(modeltest.Cut)
 		case "pass on":
-			return modeltest.Steps(modeltest.Call("remote__whoami", fmt.Sprintf(`{"key":%q}`, key)), modeltest.Say("done"))(ctx, c)
+			return modeltest.Steps(modeltest.Call("remote__whoami", fmt.Sprintf(`{"key":%q}`, key)),
+				modeltest.Say("done"))(ctx, c)
 		}
 		return obey(ctx, c)
 	})
@@ -78,13 +79,15 @@ mcp_servers:
 agents:
   a: {model: test/m, tools: [remote, child, other], retry: {attempts: 1}}
   unlucky: {model: test/m, tools: [locked, dying]}
-`, models.URL, remote, self(t))).With("PROVIDER_KEY="+providerKey, "HEADER_TOKEN="+headerToken, "CHILD_SECRET="+childSecret, "OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.HTTP)
+`, models.URL, remote, self(t))).With("PROVIDER_KEY="+providerKey, "HEADER_TOKEN="+headerToken,
+		"CHILD_SECRET="+childSecret, "OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.HTTP)
 	server := project.Serve("--redis", store.URL(), "--log-level", "debug")
 	c := server.Dial()
 
 	places := map[string]string{}
 	for _, input := range []string{
-		"reject", "spell", "halve", "break off", "pass on", "call remote__whoami", "call remote__complain", "call remote__flood",
+		"reject", "spell", "halve", "break off", "pass on", "call remote__whoami", "call remote__complain",
+		"call remote__flood",
 		"call child__whoami", "call child__complain", "my key is " + providerKey, "unlucky",
 	} {
 		r := &request{Agent: "a", Input: input, SessionId: fmt.Sprint(len(places))}
@@ -94,11 +97,13 @@ agents:
 		run := c.Do(t, r)
 		shown, streamed := protojson.Format(run), ""
 		for _, event := range c.Events(t, run.GetId(), nil) {
-			shown, streamed = shown+protojson.Format(event), streamed+event.GetReasoningDelta().GetText()+event.GetTextDelta().GetText()
+			shown, streamed = shown+protojson.Format(event), streamed+event.GetReasoningDelta().
+				GetText()+event.GetTextDelta().GetText()
 		}
 		places["the run "+input] = shown + streamed
 		if input != "break off" {
-			require.Contains(t, shown, "[runnel:redacted]", "%s: the canary was not echoed, so this proves nothing", input)
+			require.Contains(t, shown, "[runnel:redacted]", "%s: the canary was not echoed, so this proves nothing",
+				input)
 		}
 	}
 	workers, err := c.ListWorkers(t.Context(), new(runnelv1.ListWorkersRequest))
@@ -108,7 +113,8 @@ agents:
 	_, err = c.CreateRun(t.Context(), &request{Agent: providerKey, Input: "hello"})
 	places["workers"], places["tools"], places["an error"] = protojson.Format(workers), protojson.Format(catalog), err.Error()
 	metrics := awaitPage(t, server.HTTPAddr, "/metrics", "runnel_runs_finished_total")
-	places["the log"], places["Redis"], places["telemetry"] = server.Stop().Stderr, everWritten(t, store), receiver.Text()
+	places["the log"], places["Redis"], places["telemetry"] = server.Stop().Stderr, everWritten(t,
+		store), receiver.Text()
 	for _, place := range []string{"workers", "tools", "an error", "the log", "Redis", "telemetry"} {
 		require.Contains(t, places[place], "[runnel:redacted]", place)
 	}
@@ -120,7 +126,8 @@ agents:
 	}
 	for place, text := range places {
 		for _, canary := range []string{providerKey, headerToken, childSecret} {
-			require.False(t, strings.Contains(text, canary[:10]) || strings.Contains(text, canary[14:]), "a part of %s is in %s", canary, place)
+			require.False(t, strings.Contains(text, canary[:10]) || strings.Contains(text, canary[14:]),
+				"a part of %s is in %s", canary, place)
 		}
 	}
 }

@@ -21,19 +21,26 @@ import (
 )
 
 func carefulAgent(t *testing.T) string {
-	return provider(t, obey) + fmt.Sprintf("mcp_servers: {tools: {url: %q}}\nagents: {a: {model: test/m, tools: [tools], ask: [tools]}}\n", serve(t, toolsHandler(nil)))
+	return provider(t,
+		obey) +
+		fmt.Sprintf("mcp_servers: {tools: {url: %q}}\nagents: {a: {model: test/m, tools: [tools], ask: [tools]}}\n",
+			serve(t, toolsHandler(nil)))
 }
 
 // documentedACL returns the rules that docs/operations.md gives to the user runnel.
 func documentedACL(t *testing.T) []string {
-	match := regexp.MustCompile(`ACL SETUSER runnel (on [^` + "`" + `]*)`).FindStringSubmatch(readRepo(t, "docs/operations.md"))
+	match := regexp.MustCompile(`ACL SETUSER runnel (on [^` + "`" + `]*)`).FindStringSubmatch(readRepo(t,
+		"docs/operations.md"))
 	require.NotNil(t, match)
 	return strings.Fields(match[1])
 }
 
 // exercise uses the store in most of the ways that the service does.
 func exercise(t *testing.T, service *apptest.Service) {
-	run := requireState(t, waiting, service.Do(t, &request{Agent: "a", Input: "call tools__whoami", SessionId: "s", RequestId: "r", Labels: numbered(1)}))
+	run := requireState(t, waiting,
+		service.Do(t, &request{
+			Agent: "a", Input: "call tools__whoami", SessionId: "s", RequestId: "r", Labels: numbered(1),
+		}))
 	require.NoError(t, resolve(t, service.Clients, run, "approve"))
 	service.Events(t, run.GetId(), nil)
 	requireState(t, succeeded, service.Wait(t, run.GetId()))
@@ -67,13 +74,18 @@ func TestTheDocumentedACLWithTLS(t *testing.T) {
 	t.Parallel()
 	ca, port := authtest.Authority(t), fmt.Sprint(testkit.FreePort(t))
 	own, client := ca.Issue(t, "redis"), ca.Issue(t, "runnel")
-	store := redistest.Start(t, append([]string{"--tls-port", port, "--tls-cert-file", own.File, "--tls-key-file", own.KeyFile, "--tls-ca-cert-file", ca.File,
-		"--user", "runnel"}, documentedACL(t)...)...)
+	store := redistest.Start(t,
+		append([]string{"--tls-port", port, "--tls-cert-file", own.File, "--tls-key-file", own.KeyFile,
+			"--tls-ca-cert-file", ca.File,
+			"--user", "runnel"}, documentedACL(t)...)...)
 	opts := app.Options{Redis: "rediss://runnel:PASSWORD@127.0.0.1:" + port, Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0"}
 
 	_, err := app.Start(t.Context(), apptest.Config(t, ""), opts)
 	require.ErrorContains(t, err, "certificate")
-	exercise(t, apptest.Start(t, carefulAgent(t)+fmt.Sprintf("store: {tls: {ca: %q, cert: %q, key: %q}}", ca.File, client.File, client.KeyFile), opts))
+	exercise(t,
+		apptest.Start(t,
+			carefulAgent(t)+fmt.Sprintf("store: {tls: {ca: %q, cert: %q, key: %q}}",
+				ca.File, client.File, client.KeyFile), opts))
 	requireNothingDenied(t, store)
 }
 
@@ -84,7 +96,8 @@ func TestTheDocumentedACLOnCluster(t *testing.T) {
 		require.NoError(t, node.Client().ACLSetUser(t.Context(), "runnel", documentedACL(t)...).Err())
 	}
 	url := strings.Replace(cluster.URL(), "://", "://runnel:PASSWORD@", 1)
-	exercise(t, apptest.Start(t, carefulAgent(t)+"store: {partitions: 4}", app.Options{Redis: url, HTTP: "127.0.0.1:0"}))
+	exercise(t,
+		apptest.Start(t, carefulAgent(t)+"store: {partitions: 4}", app.Options{Redis: url, HTTP: "127.0.0.1:0"}))
 	requireNothingDenied(t, cluster.Nodes...)
 }
 
@@ -92,7 +105,8 @@ func TestTheDocumentedACLOnCluster(t *testing.T) {
 func TestBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	snapshot := func(t *testing.T, store *redistest.Server, dir string) {
-		out, err := exec.Command(testkit.Need(t, "redis-cli"), "-u", store.URL(), "--rdb", filepath.Join(dir, "appendonly.aof")).CombinedOutput()
+		out, err := exec.Command(testkit.Need(t, "redis-cli"), "-u", store.URL(), "--rdb",
+			filepath.Join(dir, "appendonly.aof")).CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
 	for name, way := range map[string]func(*testing.T) (app.Options, func(*apptest.Service) app.Options){
@@ -127,7 +141,8 @@ func TestBackupAndRestore(t *testing.T) {
 			restored := apptest.Start(t, yaml, move(service))
 			require.Len(t, restored.Events(t, ended.GetId(), nil), len(events))
 			require.Equal(t, ended.GetId(), restored.Begin(t, first))
-			require.Equal(t, "one|one|two", restored.Do(t, &request{Agent: "a", Input: "two", SessionId: "s"}).GetOutput())
+			require.Equal(t, "one|one|two",
+				restored.Do(t, &request{Agent: "a", Input: "two", SessionId: "s"}).GetOutput())
 			require.NoError(t, resolve(t, restored.Clients, paused, "approve"))
 			requireState(t, succeeded, restored.Wait(t, paused.GetId()))
 		})

@@ -42,7 +42,8 @@ func TestOneTraceAcrossProcessesAndATakeover(t *testing.T) {
 		if len(c.Results()) == 1 && !stalled.Swap(true) {
 			<-ctx.Done() // until its worker is killed
 		}
-		return modeltest.Steps(modeltest.Call("tools__whoami", `{"a":"private"}`), modeltest.Call("tools__whoami", "{}"), modeltest.Say("private"))(ctx, c)
+		return modeltest.Steps(modeltest.Call("tools__whoami", `{"a":"private"}`),
+			modeltest.Call("tools__whoami", "{}"), modeltest.Say("private"))(ctx, c)
 	}
 	served := make(chan any, 8)
 	store, receiver := redistest.Start(t).URL(), otlptest.Start(t)
@@ -50,7 +51,8 @@ func TestOneTraceAcrossProcessesAndATakeover(t *testing.T) {
 mcp_servers: {tools: {url: %q}}
 agents: {a: {model: test/m, tools: [tools], instructions: private}}
 store: {lease: 2s}
-`, serve(t, toolsHandler(func(_ context.Context, seen sighting) { served <- seen.Meta["traceparent"] })))).With("OTEL_BSP_SCHEDULE_DELAY=20")
+`, serve(t, toolsHandler(func(_ context.Context, seen sighting) { served <- seen.Meta["traceparent"] })))).
+		With("OTEL_BSP_SCHEDULE_DELAY=20")
 	overHTTP := project.With("OTEL_EXPORTER_OTLP_ENDPOINT=" + receiver.HTTP)
 	overGRPC := project.With("OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.GRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc")
 	front := overHTTP.With("OTEL_SERVICE_NAME=front").Serve("--role", "api", "--redis", store)
@@ -83,9 +85,18 @@ store: {lease: 2s}
 		services = append(services, span.Attributes["service.name"])
 		switch span.Name {
 		case "invoke_agent a":
-			require.Subset(t, span.Attributes, map[string]string{"gen_ai.agent.name": "a", "gen_ai.conversation.id": "s", "runnel.run.id": id, "runnel.run.state": "succeeded"})
+			require.Subset(t, span.Attributes, map[string]string{
+				"gen_ai.agent.name":      "a",
+				"gen_ai.conversation.id": "s",
+				"runnel.run.id":          id,
+				"runnel.run.state":       "succeeded",
+			})
 		case "chat m":
-			require.Subset(t, span.Attributes, map[string]string{"gen_ai.operation.name": "chat", "gen_ai.provider.name": "test", "gen_ai.request.model": "m"})
+			require.Subset(t, span.Attributes, map[string]string{
+				"gen_ai.operation.name": "chat",
+				"gen_ai.provider.name":  "test",
+				"gen_ai.request.model":  "m",
+			})
 			require.Contains(t, span.Attributes, "gen_ai.usage.input_tokens")
 			require.Contains(t, span.Attributes, "gen_ai.usage.cache_creation.input_tokens")
 		case "execute_tool tools__whoami":
@@ -101,12 +112,16 @@ store: {lease: 2s}
 func TestARunThatTheFrontendEndsIsCountedAndTraced(t *testing.T) {
 	t.Parallel()
 	receiver := otlptest.Start(t)
-	front := e2etest.New(t, provider(t, obey)+"agents: {a: {model: test/m}}").With("OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.HTTP).
+	front := e2etest.New(t, provider(t, obey)+"agents: {a: {model: test/m}}").
+		With("OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.HTTP).
 		Serve("--role", "api", "--redis", redistest.Start(t).URL())
 	c := front.Dial(traced)
-	_, err := c.CancelRun(t.Context(), &runnelv1.CancelRunRequest{RunId: c.Begin(t, &request{Agent: "a", Input: "hello"})})
+	_, err := c.CancelRun(t.Context(), &runnelv1.CancelRunRequest{
+		RunId: c.Begin(t, &request{Agent: "a", Input: "hello"}),
+	})
 	require.NoError(t, err)
-	awaitPage(t, front.HTTPAddr, "/metrics", `runnel_runs_finished_total{gen_ai_agent_name="a",reason="cancelled",state="cancelled"} 1`)
+	awaitPage(t, front.HTTPAddr, "/metrics",
+		`runnel_runs_finished_total{gen_ai_agent_name="a",reason="cancelled",state="cancelled"} 1`)
 	front.Stop().OK()
 	require.Equal(t, "create_run\n  invoke_agent a\n", otlptest.Tree(t, receiver.Spans(), callerSpan))
 }
@@ -131,7 +146,8 @@ agents: {a: {model: test/m, tools: [tools]}}
 	good := c.Begin(t, &request{Agent: "a", Input: "call tools__complain tools__whoami", SessionId: "some-session"})
 	bad := c.Begin(t, &request{Agent: "a", Input: "fail"})
 	submit(t, c, &runnelv1.BatchSpec{Run: &request{Agent: "a"}}, "hello")
-	page := awaitPage(t, front.HTTPAddr, "/metrics", `runnel_queue_depth{priority="interactive"} 2`, `runnel_queue_depth{priority="batch"} 1`,
+	page := awaitPage(t, front.HTTPAddr, "/metrics", `runnel_queue_depth{priority="interactive"} 2`,
+		`runnel_queue_depth{priority="batch"} 1`,
 		"runnel_workers 0", "runnel_store_up 1", "runnel_store_memory_limit_bytes 1e+08")
 	require.Regexp(t, `\nrunnel_store_memory_used_bytes [1-9]`, page)
 
@@ -153,14 +169,16 @@ agents: {a: {model: test/m, tools: [tools]}}
 		`runnel_model_cost_usd_total{`+chat+`} 8e-05`,
 		`mcp_client_operation_duration_seconds_count{error_type="tool_error",mcp_method_name="tools/call",server="tools"} 1`,
 		`runnel_mcp_server_up{server="tools"} 1`, `runnel_mcp_server_up{server="broken"} 0`,
-		`runnel_queue_depth{priority="interactive"} 0`, "runnel_workers 1", "runnel_worker_runs 0", "runnel_worker_max_runs 5000")
+		`runnel_queue_depth{priority="interactive"} 0`, "runnel_workers 1", "runnel_worker_runs 0",
+		"runnel_worker_max_runs 5000")
 	for _, private := range []string{"acme", "someone", "some-session", "whoami", good, callerTrace} {
 		require.NotContains(t, page, private)
 	}
 
 	// What the alerts, the autoscaler and the manual name exists, and the manual names it all.
 	names, manual := regexp.MustCompile(`\b(runnel|gen_ai_client|mcp_client)_[a-z_]+`), readRepo(t, "docs/telemetry.md")
-	for _, name := range names.FindAllString(manual+readRepo(t, "deploy/prometheus/alerts.yaml")+readRepo(t, "deploy/prometheus/adapter.yaml")+readRepo(t, "deploy/kubernetes/worker.yaml"), -1) {
+	for _, name := range names.FindAllString(manual+readRepo(t, "deploy/prometheus/alerts.yaml")+readRepo(t,
+		"deploy/prometheus/adapter.yaml")+readRepo(t, "deploy/kubernetes/worker.yaml"), -1) {
 		require.Regexp(t, `[\n ]`+name+`[{ ]`, page)
 	}
 	for _, match := range regexp.MustCompile(`# TYPE (`+names.String()+`)`).FindAllStringSubmatch(page, -1) {
@@ -174,13 +192,18 @@ func TestReadinessFollowsRedis(t *testing.T) {
 		t.Run(string(role), func(t *testing.T) {
 			t.Parallel()
 			store := redistest.Start(t)
-			service := apptest.Start(t, keys("acme/run"), app.Options{Role: role, Redis: store.URL(), HTTP: "127.0.0.1:0"})
+			service := apptest.Start(t, keys("acme/run"), app.Options{
+				Role:  role,
+				Redis: store.URL(),
+				HTTP:  "127.0.0.1:0",
+			})
 			awaitHealth := func(want healthv1.HealthCheckResponse_ServingStatus) {
 				eventually(t, func() bool {
 					if role == app.Worker {
 						return true
 					}
-					health, _ := healthv1.NewHealthClient(service.Conn).Check(t.Context(), new(healthv1.HealthCheckRequest))
+					health, _ := healthv1.NewHealthClient(service.Conn).Check(t.Context(),
+						new(healthv1.HealthCheckRequest))
 					return health.GetStatus() == want
 				})
 			}
@@ -190,7 +213,8 @@ func TestReadinessFollowsRedis(t *testing.T) {
 			awaitPage(t, service.HTTPAddr, "/readyz", "503\n")
 			awaitHealth(healthv1.HealthCheckResponse_NOT_SERVING)
 			awaitPage(t, service.HTTPAddr, "/healthz", "200\n")
-			require.NotContains(t, awaitPage(t, service.HTTPAddr, "/metrics", "runnel_store_up 0"), "runnel_queue_depth")
+			require.NotContains(t, awaitPage(t, service.HTTPAddr, "/metrics", "runnel_store_up 0"),
+				"runnel_queue_depth")
 
 			store.Restart()
 			awaitPage(t, service.HTTPAddr, "/readyz", "200\n")

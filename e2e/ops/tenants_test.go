@@ -34,7 +34,11 @@ tenants: {acme: {agents: [public]}, globex: {agents: ["*"]}}
 auth: {jwt: {%s}}
 `, serve(t, toolsHandler(nil)), issuer.Settings()), app.Options{})
 
-	for tenant, granted := range map[string][]string{"acme": {"public"}, "globex": {"private", "public"}, "unlisted": nil} {
+	for tenant, granted := range map[string][]string{
+		"acme":     {"public"},
+		"globex":   {"private", "public"},
+		"unlisted": nil,
+	} {
 		c := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "runnel:admin"}))
 		agents, err := c.ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
 		require.NoError(t, err)
@@ -51,22 +55,27 @@ auth: {jwt: {%s}}
 		}
 	}
 	for _, tenant := range []any{nil, "../acme", "acme:x"} {
-		_, err := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "runnel:admin"})).ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
+		_, err := as(t, service.Addr, issuer.Token(t, map[string]any{"tenant": tenant, "scope": "runnel:admin"})).
+			ListAgents(t.Context(), new(runnelv1.ListAgentsRequest))
 		requireRefusal(t, err, codes.Unauthenticated, "UNAUTHENTICATED")
 	}
 }
 
 func TestTenantsNameTheirOwnSessionsAndRequests(t *testing.T) {
 	t.Parallel()
-	service := apptest.Start(t, provider(t, obey)+keys("acme/run", "globex/run", "acme/run/bob")+"agents: {a: {model: test/m}}", app.Options{})
+	service := apptest.Start(t,
+		provider(t, obey)+keys("acme/run", "globex/run", "acme/run/bob")+"agents: {a: {model: test/m}}", app.Options{})
 	var batches []string
 	for _, tenant := range []string{"acme", "globex"} {
 		c := as(t, service.Addr, tenant+"/run")
 		for _, session := range []string{"", "same"} {
-			run := c.Do(t, &request{Agent: "a", Input: "from " + tenant, User: "ann", SessionId: session, RequestId: "same"})
+			run := c.Do(t, &request{
+				Agent: "a", Input: "from " + tenant, User: "ann", SessionId: session, RequestId: "same",
+			})
 			require.Equal(t, "from "+tenant, run.GetOutput(), "the model saw nothing else")
 		}
-		batches = append(batches, submit(t, c, &runnelv1.BatchSpec{RequestId: "same", Run: &request{Agent: "a"}}, "hello").GetId())
+		batches = append(batches,
+			submit(t, c, &runnelv1.BatchSpec{RequestId: "same", Run: &request{Agent: "a"}}, "hello").GetId())
 	}
 	require.NotEqual(t, batches[0], batches[1])
 
@@ -103,7 +112,9 @@ agents:
   remote: {model: test/m, tools: [remote]}
 `, self(t), serve(t, toolsHandler(nil))), app.Options{})
 	whoami := func(tenant, server string) sighting {
-		seen := sightingOf(t, as(t, service.Addr, tenant+"/run").Do(t, &request{Agent: server, Input: "call " + server + "__whoami", User: "ann"}))
+		seen := sightingOf(t,
+			as(t, service.Addr, tenant+"/run").
+				Do(t, &request{Agent: server, Input: "call " + server + "__whoami", User: "ann"}))
 		require.Equal(t, tenant, seen.Meta["dev.runnel/tenant"])
 		require.Equal(t, "ann", seen.Meta["dev.runnel/user"])
 		return seen
@@ -115,7 +126,8 @@ agents:
 		named := whoami(tenant, "named")
 		require.Equal(t, []string{"mcp", "/data/" + tenant}, named.Args)
 		require.Equal(t, tenant, named.Variable)
-		catalog, err := as(t, service.Addr, tenant+"/run").ListTools(t.Context(), &runnelv1.ListToolsRequest{Server: "named"})
+		catalog, err := as(t, service.Addr, tenant+"/run").ListTools(t.Context(),
+			&runnelv1.ListToolsRequest{Server: "named"})
 		require.NoError(t, err)
 		require.Equal(t, tenant, catalog.GetTools()[0].GetDescription())
 		require.Equal(t, tenant, whoami(tenant, "remote").Header.Get("X-Tenant"))
@@ -189,7 +201,8 @@ agents:
 		require.Equal(t, want, service.Do(t, r).GetOutput())
 	}
 	for _, r := range []*request{
-		{Tools: []string{"other"}}, {Tools: []string{"tools__complain"}}, {Model: "test/unlisted"}, {Variables: map[string]string{"model": "unlisted"}},
+		{Tools: []string{"other"}}, {Tools: []string{"tools__complain"}}, {Model: "test/unlisted"},
+		{Variables: map[string]string{"model": "unlisted"}},
 		{MaxSteps: 10}, {Timeout: durationpb.New(time.Hour)}, {Budget: &runnelv1.Budget{Tokens: 5001}},
 		{CallerTools: []*runnelv1.CallerTool{{Name: "tools__whoami"}}},
 	} {
@@ -201,7 +214,8 @@ agents:
 	require.Equal(t, runnelv1.EndReason_END_REASON_STEP_LIMIT, run.GetEndReason())
 
 	// A model that asks for a tool which it was not offered does not get it.
-	requireState(t, succeeded, service.Do(t, &request{Agent: "a", Input: "call tools__whoami other__whoami", Tools: []string{"tools__flood"}}))
+	requireState(t, succeeded,
+		service.Do(t, &request{Agent: "a", Input: "call tools__whoami other__whoami", Tools: []string{"tools__flood"}}))
 	requireState(t, succeeded, service.Do(t, &request{Agent: "careful", Input: "call tools__whoami"}))
 	require.Zero(t, calls.Load())
 }

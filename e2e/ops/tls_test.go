@@ -54,14 +54,18 @@ func TestCertificatesAsCredentials(t *testing.T) {
 	require.Equal(t, codes.OK, outcome(t, as(t, service.Addr, "acme/read", over(ca.Client(nil)))))
 	require.Equal(t, codes.Unauthenticated, outcome(t, as(t, service.Addr, "wrong", over(ca.Client(billing)))))
 
-	code, body := fetch(&http.Client{Transport: &http.Transport{TLSClientConfig: ca.Client(nil), DisableKeepAlives: true}}, "https://"+service.HTTPAddr+"/readyz")
+	code, body := fetch(&http.Client{Transport: &http.Transport{
+		TLSClientConfig:   ca.Client(nil),
+		DisableKeepAlives: true,
+	}}, "https://"+service.HTTPAddr+"/readyz")
 	require.Equal(t, http.StatusOK, code, body)
 }
 
 func TestCertificatesAsAGateAndTheirRenewal(t *testing.T) {
 	t.Parallel()
 	old, next := authtest.Authority(t), authtest.Authority(t)
-	service := apptest.Start(t, tlsSection(old.Issue(t, "server"), old)+keys("acme/read"), app.Options{Redis: app.Memory})
+	service := apptest.Start(t, tlsSection(old.Issue(t, "server"), old)+keys("acme/read"),
+		app.Options{Redis: app.Memory})
 	with := func(trusted, own *authtest.Cert) *apptest.Clients {
 		return as(t, service.Addr, "acme/read", over(trusted.Client(own)))
 	}
@@ -72,7 +76,8 @@ func TestCertificatesAsAGateAndTheirRenewal(t *testing.T) {
 	renewed := next.Issue(t, "server")
 	mismatched := *renewed
 	mismatched.KeyFile = old.KeyFile
-	require.ErrorContains(t, service.Reload(apptest.Config(t, tlsSection(&mismatched, next)+keys("other/read"))), "tls.cert and tls.key")
+	require.ErrorContains(t, service.Reload(apptest.Config(t, tlsSection(&mismatched, next)+keys("other/read"))),
+		"tls.cert and tls.key")
 	require.Equal(t, codes.OK, outcome(t, with(old, old.Issue(t, "anyone"))), "a failed reload changes nothing")
 
 	require.NoError(t, service.Reload(apptest.Config(t, tlsSection(renewed, next)+keys("acme/read"))))
@@ -85,20 +90,25 @@ func TestKeysFromTheCommandLine(t *testing.T) {
 	t.Parallel()
 	ca := authtest.Authority(t)
 	own := ca.Issue(t, "anyone")
-	project := e2etest.New(t, "# a remark\n"+provider(t, obey)+tlsSection(ca.Issue(t, "server"), ca)+"agents: {a: {model: test/m}}\n")
+	project := e2etest.New(t,
+		"# a remark\n"+provider(t, obey)+tlsSection(ca.Issue(t, "server"), ca)+"agents: {a: {model: test/m}}\n")
 	create := func(args ...string) string {
 		return strings.TrimSpace(project.Run(append([]string{"keys", "create"}, args...)...).OK())
 	}
 	first, second := create("first"), create("second", "--tenant", "acme", "--user", "${ann}", "--scopes", "run")
 	require.Regexp(t, `^rnl_[a-z2-7]{52}$`, first)
 	require.NotContains(t, project.Read("runnel.yaml"), first)
-	require.Equal(t, "NAME TENANT USER SCOPES first default - run,read second acme ${ann} run", strings.Join(strings.Fields(project.Run("keys", "list").OK()), " "))
-	require.Contains(t, project.Run("keys", "list", "--json").OK(), `{"name":"first","scopes":["run","read"],"tenant":"default","user":""}`)
+	require.Equal(t, "NAME TENANT USER SCOPES first default - run,read second acme ${ann} run",
+		strings.Join(strings.Fields(project.Run("keys", "list").OK()), " "))
+	require.Contains(t, project.Run("keys", "list", "--json").OK(),
+		`{"name":"first","scopes":["run","read"],"tenant":"default","user":""}`)
 
 	before := project.Read("runnel.yaml")
 	for want, args := range map[string][]string{
-		"same name": {"create", "first"}, "approve": {"create", "x", "--scopes", "root"}, "--tenant cannot be empty": {"create", "x", "--tenant", ""},
-		"--user cannot be empty": {"create", "x", "--user", ""}, "name must be": {"create", "a b"}, `did you mean "first"`: {"revoke", "frist"},
+		"same name": {"create", "first"}, "approve": {"create", "x", "--scopes", "root"},
+		"--tenant cannot be empty": {"create", "x", "--tenant", ""},
+		"--user cannot be empty":   {"create", "x", "--user", ""}, "name must be": {"create", "a b"},
+		`did you mean "first"`: {"revoke", "frist"},
 	} {
 		result := project.Run(append([]string{"keys"}, args...)...)
 		require.NotZero(t, result.Code, args)
@@ -108,7 +118,8 @@ func TestKeysFromTheCommandLine(t *testing.T) {
 	require.Equal(t, before, project.Read("runnel.yaml"))
 
 	server := project.Serve("--redis", "memory")
-	answer := server.Client().With("RUNNEL_API_KEY="+second).Run("run", "--tls-ca", ca.File, "--tls-cert", own.File, "--tls-key", own.KeyFile, "--agent", "a", "hello")
+	answer := server.Client().With("RUNNEL_API_KEY="+second).Run("run", "--tls-ca", ca.File, "--tls-cert", own.File,
+		"--tls-key", own.KeyFile, "--agent", "a", "hello")
 	require.Equal(t, "hello\n", answer.OK())
 
 	c := as(t, server.Addr, first, over(ca.Client(own)))
@@ -120,5 +131,6 @@ func TestKeysFromTheCommandLine(t *testing.T) {
 	project.Run("keys", "revoke", "second").OK()
 	require.True(t, strings.HasPrefix(project.Read("runnel.yaml"), "# a remark\n"))
 	server.Restart()
-	require.Equal(t, codes.Unauthenticated, outcome(t, server.Dial(over(ca.Client(own)))), "revoking the last key does not open the server")
+	require.Equal(t, codes.Unauthenticated, outcome(t, server.Dial(over(ca.Client(own)))),
+		"revoking the last key does not open the server")
 }

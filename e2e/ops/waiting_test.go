@@ -34,7 +34,8 @@ func TestServeWaitsForRedis(t *testing.T) {
 			if role != "worker" {
 				_, err := client.CreateRun(t.Context(), &request{Agent: "a", Input: "hello"})
 				requireRefusal(t, err, codes.Unavailable, "STORE_UNAVAILABLE")
-				health, err := healthv1.NewHealthClient(client.Conn).Check(t.Context(), new(healthv1.HealthCheckRequest))
+				health, err := healthv1.NewHealthClient(client.Conn).Check(t.Context(),
+					new(healthv1.HealthCheckRequest))
 				require.NoError(t, err)
 				require.Equal(t, healthv1.HealthCheckResponse_NOT_SERVING, health.GetStatus())
 				awaitPage(t, web, "/v1/runs", "503\n", "STORE_UNAVAILABLE")

@@ -62,7 +62,10 @@ func (r *Record) Answers(signals map[string]string) []*Entry {
 		}
 	}
 	if budget := read(latest).GetBudget(); latest != r.budgetKey && budget != nil {
-		entries = append(entries, &Entry{Signal: latest, Event: &runnelv1.Event{Kind: &runnelv1.Event_BudgetChanged{BudgetChanged: budget}}})
+		entries = append(entries, &Entry{
+			Signal: latest,
+			Event:  &runnelv1.Event{Kind: &runnelv1.Event_BudgetChanged{BudgetChanged: budget}},
+		})
 	}
 	return entries
 }
@@ -72,15 +75,17 @@ func (c *Call) resolved(signal *storev1.Signal) *Entry {
 	resolved := &runnelv1.ToolCallResolved{CallId: c.ID, Denied: answer.GetDeny() != nil, ResolvedBy: signal.GetBy()}
 	return &Entry{
 		Event:   &runnelv1.Event{Kind: &runnelv1.Event_ToolCallResolved{ToolCallResolved: resolved}},
-		Payload: []byte(answer.GetDeny().GetReason() + answer.GetResult().GetText()), IsError: answer.GetResult().GetIsError(),
+		Payload: []byte(answer.GetDeny().GetReason() + answer.GetResult().GetText()),
+		IsError: answer.GetResult().GetIsError(),
 	}
 }
 
 // The ways in which an answer can miss its question.
 var (
 	ErrNotPending = errors.New("the call awaits no answer")
-	ErrAnswered   = errors.New("the question was already given another answer (a server's later questions need input_round)")
-	ErrWrongKind  = errors.New("the answer is of the wrong kind")
+	ErrAnswered   = errors.New(
+		"the question was already given another answer (a server's later questions need input_round)")
+	ErrWrongKind = errors.New("the answer is of the wrong kind")
 )
 
 // Slot is the question that an answer is for.
@@ -124,7 +129,9 @@ func (c *Call) Agrees(slot Slot, answer *runnelv1.ResolveToolCallRequest, signal
 	}
 	wasDenied := standing.GetEvent().GetToolCallResolved().GetDenied()
 	if wasDenied != (answer.GetDeny() != nil) ||
-		!wasDenied && (string(standing.GetPayload()) != answer.GetResult().GetText() || standing.GetIsError() != answer.GetResult().GetIsError()) {
+		!wasDenied &&
+			(string(standing.GetPayload()) != answer.GetResult().GetText() ||
+				standing.GetIsError() != answer.GetResult().GetIsError()) {
 		return ErrAnswered
 	}
 	return nil
@@ -132,13 +139,17 @@ func (c *Call) Agrees(slot Slot, answer *runnelv1.ResolveToolCallRequest, signal
 
 func refusal(by, reason string) *storev1.Signal {
 	deny := &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: reason}}
-	return &storev1.Signal{By: by, Kind: &storev1.Signal_Resolve{Resolve: &runnelv1.ResolveToolCallRequest{Answer: deny}}}
+	return &storev1.Signal{
+		By:   by,
+		Kind: &storev1.Signal_Resolve{Resolve: &runnelv1.ResolveToolCallRequest{Answer: deny}},
+	}
 }
 
 // Expiry returns the signal that denies a pending call for want of an answer. It is stored like
 // anyone's, so that an answer which came just in time still stands.
 func (c *Call) Expiry(waited time.Duration) (key, value string) {
-	data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", waited))) // its text is valid
+	// Its text is valid.
+	data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", waited)))
 	return c.key(c.round()), string(data)
 }
 

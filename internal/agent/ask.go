@@ -37,7 +37,8 @@ func (a *Ask) Request(ref string) *model.Request {
 	if request.Extra == nil {
 		request.Extra = extra[provider]
 	}
-	seed := xxhash.Sum64String(ref) ^ 3*xxhash.Sum64String(request.System) ^ 5*a.offer.hash ^ 7*xxhash.Sum64(request.OutputSchema)
+	seed := xxhash.Sum64String(ref) ^ 3*xxhash.Sum64String(request.System) ^ 5*a.offer.hash ^ 7*xxhash.Sum64(
+		request.OutputSchema)
 	request.Messages, a.binding = render(a.conversation, seed, a.m.readMedia)
 	return &request
 }
@@ -61,11 +62,13 @@ func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage
 	turn, size := entry.GetEvent().GetTurnFinished(), 0
 	for i, call := range response.Calls {
 		name := ToolName(call.Name)
-		turn.ToolCalls = append(turn.ToolCalls, m.newCall(i, name, unwrapArguments(call.Arguments, a.offer.tools[name])))
+		turn.ToolCalls = append(turn.ToolCalls,
+			m.newCall(i, name, unwrapArguments(call.Arguments, a.offer.tools[name])))
 		entry.ProviderCallIds, size = append(entry.ProviderCallIds, call.ID), size+len(call.Name)+len(call.Arguments)
 	}
 	if len(response.Calls) > MaxCalls || size > MaxText {
-		return nil, Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "the model asked for more than %d calls, or 1 MiB of arguments, in one turn", MaxCalls)
+		return nil, Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR,
+			"the model asked for more than %d calls, or 1 MiB of arguments, in one turn", MaxCalls)
 	}
 	return entry, nil
 }
@@ -85,7 +88,9 @@ func (m *Machine) taskName() string {
 
 // newCall numbers the i-th call of the turn that is being finished.
 func (m *Machine) newCall(i int, name, arguments string) *runnelv1.ToolCall {
-	return &runnelv1.ToolCall{Id: callPrefix + strconv.Itoa(len(m.calls)+i+1), Name: name, ArgumentsJson: arguments, State: requested}
+	return &runnelv1.ToolCall{
+		Id: callPrefix + strconv.Itoa(len(m.calls)+i+1), Name: name, ArgumentsJson: arguments, State: requested,
+	}
 }
 
 func (m *Machine) nextAsk() Step {
@@ -154,7 +159,8 @@ func (m *Machine) newAsk() (*Ask, error) {
 		}
 		ask.conversation = m.sendable(m.keptTurns(), m.droppedSteps())
 	case Route:
-		system = append(system, "Answer with exactly one of these labels and nothing else: "+strings.Join(t.labels(), ", "))
+		system = append(system,
+			"Answer with exactly one of these labels and nothing else: "+strings.Join(t.labels(), ", "))
 		fallthrough
 	default:
 		question := &message{text: m.input.text}
@@ -165,7 +171,8 @@ func (m *Machine) newAsk() (*Ask, error) {
 	}
 	system = append(slices.Clip(system), m.plan.guidesFor(ask.offer)...)
 	if omitted := m.plan.Omitted; len(omitted) > 0 && t.Handler == Chat {
-		system = append(slices.Clip(system), "These tool servers are unavailable just now: "+strings.Join(omitted, ", ")+".")
+		system = append(slices.Clip(system),
+			"These tool servers are unavailable just now: "+strings.Join(omitted, ", ")+".")
 	}
 	request.System = strings.Join(system, "\n\n")
 	ask.Tokens = len(request.System)/bytesPerToken + ask.offer.tokens + tokens(ask.conversation)

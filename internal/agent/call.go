@@ -84,7 +84,8 @@ func (c *Call) resultForModel() string {
 	text := c.result.GetText()
 	if c.shownBytes > 0 {
 		shown := Cut(text, c.shownBytes)
-		text = fmt.Sprintf("%s\n\n[Truncated to fit the context window: these are the first %d of %d bytes.]", shown, len(shown), len(text))
+		text = fmt.Sprintf("%s\n\n[Truncated to fit the context window: these are the first %d of %d bytes.]",
+			shown, len(shown), len(text))
 	}
 	if c.repeats > 0 {
 		text += "\n\n[" + repeatWarning(c.repeats) + "]"
@@ -111,9 +112,11 @@ func (c *Call) round() int32 {
 
 func (c *Call) view() *runnelv1.ToolCall {
 	view := &runnelv1.ToolCall{
-		Id: c.ID, Name: c.Name, ArgumentsJson: c.Arguments, State: c.state, Result: c.result, OperationId: c.OperationID,
+		Id: c.ID, Name: c.Name, ArgumentsJson: c.Arguments, State: c.state, Result: c.result,
+		OperationId:    c.OperationID,
 		ApprovalReason: c.approvalReason(),
-		ResolvedBy:     c.resolvedBy, InputRound: c.round(), Duration: c.finish.GetEvent().GetToolCallFinished().GetDuration(),
+		ResolvedBy:     c.resolvedBy, InputRound: c.round(),
+		Duration: c.finish.GetEvent().GetToolCallFinished().GetDuration(),
 	}
 	if c.state == awaitingInput {
 		view.InputRequestJson = c.question.GetEvent().GetToolCallPending().GetCall().GetInputRequestJson()
@@ -201,7 +204,8 @@ func (c *Call) Returned(result Result) *Entry {
 	if len(result.Text) > limit && result.Whole != nil {
 		preview := Cut(result.Text, limit)
 		finished.Result.Truncated = true
-		finished.Result.Text = fmt.Sprintf("%s\n\n[Truncated: these are the first %d of %d bytes.]", preview, len(preview), len(result.Text))
+		finished.Result.Text = fmt.Sprintf("%s\n\n[Truncated: these are the first %d of %d bytes.]",
+			preview, len(preview), len(result.Text))
 	}
 	if c.task.handler() == DirectTool && !finished.Result.Truncated && string(result.Data) != result.Text {
 		entry.DataJson = string(result.Data)
@@ -272,7 +276,9 @@ func (c *Call) Asks(question Question) *Entry {
 func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 	view := c.view()
 	view.State = state
-	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallPending{ToolCallPending: &runnelv1.ToolCallPending{Call: view}}}}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallPending{
+		ToolCallPending: &runnelv1.ToolCallPending{Call: view},
+	}}}
 }
 
 // Input is the answer to a server's latest question.
@@ -291,6 +297,7 @@ func (c *Call) Input() *Input {
 	}
 	return &Input{
 		Question: Question{State: c.question.GetPayload(), Live: c.question.GetLive()},
-		Round:    c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(), Text: string(answer.GetPayload()),
+		Round:    c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(),
+		Text: string(answer.GetPayload()),
 	}
 }

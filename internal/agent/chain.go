@@ -20,7 +20,8 @@ const maxIdleTasks = 1000
 
 // abort fails the run, whatever retries the task has: trying again would change nothing.
 func (m *Machine) abort(format string, args ...any) {
-	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "task %q: "+format, append([]any{m.task.ID}, args...)...), true
+	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "task %q: "+format,
+		append([]any{m.task.ID}, args...)...), true
 }
 
 // enter begins a task with the output of the one before.
@@ -40,7 +41,8 @@ func (m *Machine) enter(t *task, previous value) {
 			return
 		}
 	}
-	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT, "the chain loops at task %q without taking a step", m.task.ID), true
+	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT,
+		"the chain loops at task %q without taking a step", m.task.ID), true
 }
 
 func (m *Machine) takeInput() bool {
@@ -261,7 +263,8 @@ func (m *Machine) answered(turn *message) {
 		if number := numberPattern.FindString(answer); number != "" {
 			m.complete(value{text: number}, number, true)
 		} else {
-			m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "the answer %q holds no number", Cut(answer, 200))
+			m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "the answer %q holds no number",
+				Cut(answer, 200))
 		}
 	default:
 		m.complete(value{text: answer}, answer, true)
@@ -286,7 +289,8 @@ func (m *Machine) chatted(turn *message) {
 	}
 	// Where no branch provides for calls, the task runs them and asks again.
 	branch := m.branch(OnToolCall)
-	if branch == nil || branch.Operator == Default && (branch.Goto == "" || m.plan.tasks[branch.Goto].handler() != RunTools) {
+	if branch == nil ||
+		branch.Operator == Default && (branch.Goto == "" || m.plan.tasks[branch.Goto].handler() != RunTools) {
 		m.input, m.open = output, turn.calls
 		return
 	}
@@ -370,7 +374,9 @@ func (m *Machine) directCall() *Entry {
 	data, _ := json.Marshal(arguments) // it was parsed from JSON
 	entry := m.turn("", nil)
 	entry.Aside = true
-	entry.GetEvent().GetTurnFinished().ToolCalls = []*runnelv1.ToolCall{m.newCall(0, ToolName(m.task.Tool), string(data))}
+	entry.GetEvent().GetTurnFinished().ToolCalls = []*runnelv1.ToolCall{
+		m.newCall(0, ToolName(m.task.Tool), string(data)),
+	}
 	return entry
 }
 

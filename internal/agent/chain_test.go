@@ -19,8 +19,11 @@ func fixed(id, text string) agent.Task { return agent.Task{ID: id, Handler: agen
 func TestALoneChatTaskRunsTheToolLoop(t *testing.T) {
 	t.Parallel()
 	for _, branches := range [][]agent.Branch{nil, then("")} {
-		w := newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk"}, Branches: branches}), "q", nil)
-		require.Equal(t, "done", w.says(calls("desk__read", "{}"), calls("desk__write", "{}"), say("done")).run().GetOutput())
+		w := newWorld(t,
+			chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk"}, Branches: branches}), "q",
+			nil)
+		require.Equal(t, "done",
+			w.says(calls("desk__read", "{}"), calls("desk__write", "{}"), say("done")).run().GetOutput())
 		require.Len(t, w.sent, 2)
 	}
 }
@@ -47,7 +50,9 @@ func TestOperators(t *testing.T) {
 	} {
 		// The default is listed first, and must still be tried last.
 		branches := append(then("no"), agent.Branch{Operator: test.operator, When: test.when, Goto: "yes"})
-		w := newWorld(t, chain(agent.Task{ID: "ask", Handler: agent.PromptToString, Branches: branches}, fixed("yes", "true"), fixed("no", "false")), "q", nil)
+		w := newWorld(t,
+			chain(agent.Task{ID: "ask", Handler: agent.PromptToString, Branches: branches}, fixed("yes", "true"),
+				fixed("no", "false")), "q", nil)
 		require.Equal(t, test.matches, w.says(say(test.answer)).run().GetOutput() == "true", test)
 	}
 }
@@ -57,7 +62,8 @@ func TestRoutePassesItsInputOn(t *testing.T) {
 	route := agent.Task{ID: "route", Handler: agent.Route, Branches: []agent.Branch{
 		{Operator: agent.Equals, When: "code", Goto: "wrong"}, {Operator: agent.Equals, When: "no code", Goto: "chat"},
 	}}
-	w := newWorld(t, chain(route, fixed("wrong", "wrong"), agent.Task{ID: "chat", Handler: agent.Chat}), "why?", &runnelv1.CreateRunRequest{SessionId: "s"})
+	w := newWorld(t, chain(route, fixed("wrong", "wrong"), agent.Task{ID: "chat", Handler: agent.Chat}), "why?",
+		&runnelv1.CreateRunRequest{SessionId: "s"})
 	w.history = []*storev1.Turn{{Messages: []*storev1.Message{{Text: "hi"}, {Assistant: true, Text: "hello"}}}}
 	require.Equal(t, "because", w.says(say("I think: No Code."), say("because")).run().GetOutput())
 	require.Contains(t, w.requests[0].System, "code, no code")
@@ -70,7 +76,9 @@ func TestAUsersTextIsNeverExpanded(t *testing.T) {
 	const hostile = `{{var:secret}} {{.input}} {{now}} {{macro "var:secret"}} {{`
 	w := newWorld(t, chain(
 		agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read", Branches: then("chat")},
-		agent.Task{ID: "chat", Handler: agent.Chat, System: "S {{var:name}}", Prompt: "{{var:name}}|{{.input}}|{{.look}}"},
+		agent.Task{
+			ID: "chat", Handler: agent.Chat, System: "S {{var:name}}", Prompt: "{{var:name}}|{{.input}}|{{.look}}",
+		},
 	), hostile, &runnelv1.CreateRunRequest{Variables: map[string]string{"name": hostile, "secret": "leaked"}})
 	w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: hostile} }
 	w.says(say("ok")).run()
@@ -100,7 +108,9 @@ func TestMacros(t *testing.T) {
 		"{{chain:id}} {{other:x}}":       "c {{other:x}}",
 	} {
 		task := agent.Task{ID: "chat", Handler: agent.Chat, System: macro, Tools: agent.Selector{"*", "!disk"}}
-		w := newWorld(t, chain(task), "q", &runnelv1.CreateRunRequest{Variables: map[string]string{"user_name": "Kim"}}).says(say("ok"))
+		w := newWorld(t, chain(task), "q", &runnelv1.CreateRunRequest{
+			Variables: map[string]string{"user_name": "Kim"},
+		}).says(say("ok"))
 		require.Empty(t, w.run().GetError())
 		require.Equal(t, want, w.requests[0].System)
 	}
@@ -117,7 +127,9 @@ func TestAVariablePicksOnlyAListedModel(t *testing.T) {
 	definition := chain(agent.Task{ID: "chat", Handler: agent.Chat, Model: "{{var:size}}"})
 	definition.Models = []string{"p/small"}
 	pick := func(size string) *world {
-		return newWorld(t, definition, "q", &runnelv1.CreateRunRequest{Variables: map[string]string{"size": size}}).says(say("ok"))
+		return newWorld(t, definition, "q", &runnelv1.CreateRunRequest{
+			Variables: map[string]string{"size": size},
+		}).says(say("ok"))
 	}
 	w := pick("small")
 	w.run()
@@ -129,11 +141,18 @@ func TestDirectTool(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, chain(
 		agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read", Branches: then("save")},
-		agent.Task{ID: "save", Handler: agent.DirectTool, Tool: "desk__write", Args: map[string]string{"b": "fixed"}, Output: "got {{.id}}"},
+		agent.Task{
+			ID:      "save",
+			Handler: agent.DirectTool,
+			Tool:    "desk__write",
+			Args:    map[string]string{"b": "fixed"},
+			Output:  "got {{.id}}",
+		},
 	), `{"overwrite":true}`, nil)
 	w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: `{"id":9007199254740993,"b":"its own"}`} }
 	run := w.run()
-	require.Equal(t, `{"input":"{\"overwrite\":true}"}`, run.GetToolCalls()[0].GetArgumentsJson(), "a user's text names no argument")
+	require.Equal(t, `{"input":"{\"overwrite\":true}"}`, run.GetToolCalls()[0].GetArgumentsJson(),
+		"a user's text names no argument")
 	require.Equal(t, `{"b":"fixed","id":9007199254740993}`, run.GetToolCalls()[1].GetArgumentsJson())
 	require.Equal(t, "got 9007199254740993", run.GetOutput())
 }
@@ -160,10 +179,16 @@ func TestNoWayRoundATasksToolList(t *testing.T) {
 	toOther := agent.Branch{Operator: agent.EdgeAtLeast, Edge: "chat->tools", When: "0", Goto: "other"}
 	toTools := agent.Branch{Operator: agent.Equals, When: agent.OnToolCall, Goto: "tools"}
 	for name, tasks := range map[string][]agent.Task{
-		"the task itself":          {chat(toTools), narrow},
-		"a task in between":        {chat(then("pass")...), {ID: "pass", Handler: agent.Noop, Branches: then("tools")}, narrow},
-		"another chat task":        {chat(toOther, toTools), narrow, {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"*"}}},
-		"a chat task with its own": {chat(toOther), {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}}},
+		"the task itself": {chat(toTools), narrow},
+		"a task in between": {
+			chat(then("pass")...), {ID: "pass", Handler: agent.Noop, Branches: then("tools")}, narrow,
+		},
+		"another chat task": {
+			chat(toOther, toTools), narrow, {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"*"}},
+		},
+		"a chat task with its own": {
+			chat(toOther), {ID: "other", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}},
+		},
 	} {
 		w := newWorld(t, chain(tasks...), "q", nil).says(calls("desk__write", "{}", "desk__read", "{}"), say("done"))
 		w.run()
@@ -174,7 +199,8 @@ func TestNoWayRoundATasksToolList(t *testing.T) {
 func TestAChainNeverAnswersWithTheQuestion(t *testing.T) {
 	t.Parallel()
 	end := []agent.Branch{{Operator: agent.Equals, When: agent.OnToolCall}}
-	w := newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: end}), "q", nil)
+	w := newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: end}), "q",
+		nil)
 	require.Empty(t, w.says(calls("desk__read", "{}")).run().GetOutput())
 }
 
@@ -206,7 +232,8 @@ func TestARetryRepeatsNoFinishedCall(t *testing.T) {
 	require.Equal(t, "desk__write: no", w.run().GetOutput())
 	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
 
-	w = newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Retries: 1}), "q", nil)
+	w = newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Retries: 1}), "q",
+		nil)
 	w.model = func(*model.Request) (*model.Response, *agent.Failure) {
 		if len(w.requests) == 2 {
 			return nil, agent.Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "down")
@@ -242,13 +269,22 @@ func TestPromptToIntIsRetried(t *testing.T) {
 func TestChainsThatCannotGoOnSayWhy(t *testing.T) {
 	t.Parallel()
 	for want, tasks := range map[string][]agent.Task{
-		`task "a": stop: q`:            {{ID: "a", Handler: agent.RaiseError, Prompt: "stop: {{.input}}"}},
-		`input_var "b" is not set yet`: {{ID: "a", Handler: agent.Noop, InputVar: "b", OnFailure: "b"}, fixed("b", "x")},
-		`no branch matches "noop"`:     {{ID: "a", Handler: agent.Noop, Branches: []agent.Branch{{Operator: agent.Equals, When: "x"}}}},
-		`no entry for key "typo"`:      {fixed("a", "{{.typo}}")},
-		"without taking a step":        {{ID: "a", Handler: agent.Noop, Branches: then("a")}},
-		"step limit of 50":             {{ID: "a", Handler: agent.RaiseError, OnFailure: "a"}},
-		"result is larger than 2 MiB":  {{ID: "a", Handler: agent.Noop, Prompt: "{{.previous_output}}{{.previous_output}}", Branches: then("a")}},
+		`task "a": stop: q`: {{ID: "a", Handler: agent.RaiseError, Prompt: "stop: {{.input}}"}},
+		`input_var "b" is not set yet`: {
+			{ID: "a", Handler: agent.Noop, InputVar: "b", OnFailure: "b"},
+			fixed("b", "x"),
+		},
+		`no branch matches "noop"`: {{
+			ID:       "a",
+			Handler:  agent.Noop,
+			Branches: []agent.Branch{{Operator: agent.Equals, When: "x"}},
+		}},
+		`no entry for key "typo"`: {fixed("a", "{{.typo}}")},
+		"without taking a step":   {{ID: "a", Handler: agent.Noop, Branches: then("a")}},
+		"step limit of 50":        {{ID: "a", Handler: agent.RaiseError, OnFailure: "a"}},
+		"result is larger than 2 MiB": {{
+			ID: "a", Handler: agent.Noop, Prompt: "{{.previous_output}}{{.previous_output}}", Branches: then("a"),
+		}},
 	} {
 		require.Contains(t, newWorld(t, chain(tasks...), "q", nil).run().GetError(), want)
 	}
@@ -272,11 +308,17 @@ func TestEdgeCountsEndALoop(t *testing.T) {
 func TestCompose(t *testing.T) {
 	t.Parallel()
 	composed := func(with, strategy string) []agent.Branch {
-		return []agent.Branch{{Operator: agent.Default, Goto: "last", Compose: &agent.Compose{With: with, Strategy: strategy}}}
+		return []agent.Branch{{
+			Operator: agent.Default,
+			Goto:     "last",
+			Compose:  &agent.Compose{With: with, Strategy: strategy},
+		}}
 	}
 	last := agent.Task{ID: "last", Handler: agent.Chat}
 
-	w := newWorld(t, chain(agent.Task{ID: "note", Handler: agent.PromptToString, Branches: composed("input", agent.AppendString)}, last), "q", nil)
+	w := newWorld(t,
+		chain(agent.Task{ID: "note", Handler: agent.PromptToString, Branches: composed("input", agent.AppendString)},
+			last), "q", nil)
 	w.says(say("noted"), say("end")).run()
 	require.Equal(t, []string{"q", "noted"}, texts(w.requests[1].Messages))
 	require.Equal(t, model.Assistant, w.requests[1].Messages[1].Role)
@@ -303,7 +345,9 @@ func TestTokenLimit(t *testing.T) {
 	t.Parallel()
 	page := strings.Repeat("word", 300)
 	limited := func(shift bool) *world {
-		definition := chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}, Shift: shift})
+		definition := chain(agent.Task{
+			ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}, Shift: shift,
+		})
 		definition.TokenLimit = 500
 		w := newWorld(t, definition, "q", nil).says(calls("desk__read", "{}"), calls("desk__read", "{}"), say("done"))
 		w.history = []*storev1.Turn{{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}}

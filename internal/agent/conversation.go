@@ -114,7 +114,13 @@ func render(conversation []*message, seed uint64, readMedia func([]byte) []model
 		}
 		messages = append(messages, turn)
 		for _, call := range m.calls {
-			result := model.Message{Role: model.ToolResult, CallID: call.providerID, Name: call.Name, Text: call.resultForModel(), IsError: call.result.GetIsError()}
+			result := model.Message{
+				Role:    model.ToolResult,
+				CallID:  call.providerID,
+				Name:    call.Name,
+				Text:    call.resultForModel(),
+				IsError: call.result.GetIsError(),
+			}
 			if !call.Finished() { // a chain went on without running it
 				result.Text, result.IsError = "The call was not made.", true
 			} else if call.media != nil {
@@ -135,7 +141,11 @@ func (m *message) userMessage() model.Message {
 		if isText(attachment) {
 			user.Text += fmt.Sprintf("\n\nAttached file %q:\n%s", attachment.GetName(), attachment.GetData())
 		} else {
-			user.Media = append(user.Media, model.Media{Type: attachment.GetMediaType(), Name: attachment.GetName(), Data: attachment.GetData()})
+			user.Media = append(user.Media, model.Media{
+				Type: attachment.GetMediaType(),
+				Name: attachment.GetName(),
+				Data: attachment.GetData(),
+			})
 		}
 	}
 	return user
@@ -173,7 +183,11 @@ func (r *Record) Turn() *storev1.Turn {
 			stored.Attachments = m.attachments
 		}
 		for _, call := range m.calls {
-			exchange := &storev1.Exchange{Call: call.view(), ProviderId: call.providerID, ShownBytes: int32(call.shownBytes)}
+			exchange := &storev1.Exchange{
+				Call:       call.view(),
+				ProviderId: call.providerID,
+				ShownBytes: int32(call.shownBytes),
+			}
 			media -= len(call.media)
 			if accepted && media+len(call.media) <= maxTurnMedia {
 				exchange.MediaResult = call.media
@@ -183,7 +197,8 @@ func (r *Record) Turn() *storev1.Turn {
 		turn.Messages = append(turn.Messages, stored)
 	}
 	// A chain can end on a task that is no part of the conversation.
-	if last := r.messages[len(r.messages)-1]; end.GetOutput() != "" && (!last.assistant || !strings.Contains(last.text, end.GetOutput())) {
+	if last := r.messages[len(r.messages)-1]; end.GetOutput() != "" &&
+		(!last.assistant || !strings.Contains(last.text, end.GetOutput())) {
 		turn.Messages = append(turn.Messages, &storev1.Message{Assistant: true, Text: end.GetOutput()})
 	}
 	return turn
@@ -198,7 +213,13 @@ func fromTurn(turn *storev1.Turn) []*message {
 		}
 		for _, exchange := range stored.GetExchanges() {
 			view := exchange.GetCall()
-			call := &Call{Name: view.GetName(), Arguments: view.GetArgumentsJson(), providerID: exchange.GetProviderId(), state: view.GetState(), result: view.GetResult()}
+			call := &Call{
+				Name:       view.GetName(),
+				Arguments:  view.GetArgumentsJson(),
+				providerID: exchange.GetProviderId(),
+				state:      view.GetState(),
+				result:     view.GetResult(),
+			}
 			call.shownBytes = int(exchange.GetShownBytes())
 			if len(exchange.GetMediaResult()) > 0 {
 				call.media = exchange.GetMediaResult()

@@ -22,9 +22,10 @@ type Definition struct {
 	DenyAsks   bool          `json:"deny_asks,omitempty"`
 	AskTimeout time.Duration `json:"ask_timeout,omitempty"` // 0 waits for ever
 
-	MaxSteps     int             `json:"max_steps,omitempty"` // 0 is DefaultMaxSteps
-	Timeout      time.Duration   `json:"timeout,omitempty"`   // 0 is DefaultTimeout
-	Patience     time.Duration   `json:"patience,omitempty"`  // for each outage; 0 is DefaultPatience, and none for a batch's item
+	MaxSteps int           `json:"max_steps,omitempty"` // 0 is DefaultMaxSteps
+	Timeout  time.Duration `json:"timeout,omitempty"`   // 0 is DefaultTimeout
+	// For each outage; 0 is DefaultPatience, and none for a batch's item.
+	Patience     time.Duration   `json:"patience,omitempty"`
 	Repeats      RepeatLimits    `json:"repeats,omitzero"`
 	BudgetTokens int64           `json:"budget_tokens,omitempty"`
 	BudgetUSD    float64         `json:"budget_usd,omitempty"`

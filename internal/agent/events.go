@@ -66,7 +66,9 @@ func Cut(s string, n int) string {
 
 // Started is the entry with which a worker begins its claim.
 func Started(worker string, takeover bool) *Entry {
-	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunStarted{RunStarted: &runnelv1.RunStarted{Worker: worker, Takeover: takeover}}}}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunStarted{
+		RunStarted: &runnelv1.RunStarted{Worker: worker, Takeover: takeover},
+	}}}
 }
 
 // Delta is a piece of a model's text or reasoning.
@@ -90,7 +92,8 @@ func Delayed(delay *runnelv1.Delay) *Entry {
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunDelayed{RunDelayed: delay}}}
 }
 
-// MaxDelayMessage bounds the message of a delay. It is small because a batch's record keeps one, and is read with each of its commits.
+// MaxDelayMessage bounds the message of a delay. It is small because a batch's record keeps one, and is read with each
+// of its commits.
 const MaxDelayMessage = 2 << 10
 
 // Resumed says that a run's delay is over.

@@ -9,7 +9,8 @@ import (
 )
 
 // guardReason is what an approver is told about a call of a guarded tool.
-const guardReason = "An earlier call of this tool has an unknown outcome. It may have taken effect, so check before approving."
+const guardReason = "An earlier call of this tool has an unknown outcome. " +
+	"It may have taken effect, so check before approving."
 
 // guards are the tools that need approval because one of their calls has an unknown outcome: a model
 // that simply calls again would repeat the side effect. A guard holds for the rest of the run that caused

@@ -53,7 +53,9 @@ type Machine struct {
 
 // NewMachine folds a log, with its payloads. history is the session's earlier turns, and
 // readMedia extracts the media from a whole MCP result.
-func NewMachine(plan *Plan, history []*storev1.Turn, log []*Entry, readMedia func([]byte) []model.Media) (*Machine, error) {
+func NewMachine(
+	plan *Plan, history []*storev1.Turn, log []*Entry, readMedia func([]byte) []model.Media,
+) (*Machine, error) {
 	record, err := NewRecord(log[:1])
 	if err != nil {
 		return nil, err
@@ -196,7 +198,8 @@ func (m *Machine) budgetSpent() bool {
 	// The frontend decides who may set a budget above the agent's.
 	tokens := cmp.Or(m.budget.GetTokens(), m.plan.Definition.BudgetTokens)
 	cost := cmp.Or(m.budget.GetCostUsd(), m.plan.Definition.BudgetUSD)
-	return tokens > 0 && m.Usage.GetInputTokens()+m.Usage.GetOutputTokens() >= tokens || cost > 0 && m.Usage.GetCostUsd() >= cost
+	return tokens > 0 && m.Usage.GetInputTokens()+m.Usage.GetOutputTokens() >= tokens ||
+		cost > 0 && m.Usage.GetCostUsd() >= cost
 }
 
 func (m *Machine) waitFor(wait *runnelv1.RunWaiting) *Entry {
@@ -238,10 +241,12 @@ func (m *Machine) Fail(failure *Failure) []*Entry {
 
 func (m *Machine) repair() []*Entry {
 	if m.repairs >= maxRepairs {
-		return m.Fail(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT, "the answer does not satisfy the output schema: %v", m.invalid))
+		return m.Fail(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT,
+			"the answer does not satisfy the output schema: %v", m.invalid))
 	}
 	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR, m.task.ID, fmt.Sprintf(
-		"Your answer does not satisfy the required JSON Schema: %s\nAnswer again with only the corrected JSON. The schema: %s",
+		"Your answer does not satisfy the required JSON Schema: %s\nAnswer again with only the corrected JSON. "+
+			"The schema: %s",
 		Cut(m.invalid.Error(), 2<<10), m.schema.raw))
 	notice.Aside = !m.input.rooted
 	return []*Entry{notice}
@@ -255,7 +260,8 @@ func (m *Machine) succeed(output string) []*Entry {
 		var err error
 		output, err = m.schema.check(output)
 		if err != nil {
-			return m.Close(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT, "the answer does not satisfy the output schema: %v", err))
+			return m.Close(Failf(runnelv1.EndReason_END_REASON_INVALID_OUTPUT,
+				"the answer does not satisfy the output schema: %v", err))
 		}
 	}
 	entries := m.close(&runnelv1.RunFinished{State: runnelv1.RunState_RUN_STATE_SUCCEEDED, Output: output})

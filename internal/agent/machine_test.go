@@ -40,7 +40,8 @@ func TestOnlyAllowedCallsAreSent(t *testing.T) {
 	definition := plain()
 	definition.Tools = agent.Selector{"*", "!desk__write"}
 	w := newWorld(t, definition, "q", &runnelv1.CreateRunRequest{Tools: []string{"desk"}}).says(
-		calls("desk__write", "{}", "disk__list", "{}", "desk__read", "[1]", "mcp__desk__read", `{"id":9007199254740993}`), say("done"))
+		calls("desk__write", "{}", "disk__list", "{}", "desk__read", "[1]", "mcp__desk__read",
+			`{"id":9007199254740993}`), say("done"))
 	run := w.run()
 
 	require.Equal(t, map[string]int{"call_4": 1}, w.sent)
@@ -85,9 +86,12 @@ func TestWaitingDoesNotUseUpTheTimeout(t *testing.T) {
 
 func TestStructuredOutput(t *testing.T) {
 	t.Parallel()
-	request := &runnelv1.CreateRunRequest{OutputSchemaJson: `{"type":"object","required":["n"],"properties":{"n":{"type":"integer"}}}`}
+	request := &runnelv1.CreateRunRequest{
+		OutputSchemaJson: `{"type":"object","required":["n"],"properties":{"n":{"type":"integer"}}}`,
+	}
 
-	w := newWorld(t, plain(), "q", request).says(say("sure!"), say(`{"n":"x"}`), say("```json\n{\"n\": 9007199254740993}\n```"))
+	w := newWorld(t, plain(), "q", request).says(say("sure!"), say(`{"n":"x"}`),
+		say("```json\n{\"n\": 9007199254740993}\n```"))
 	require.Equal(t, `{"n": 9007199254740993}`, w.run().GetOutput())
 	require.JSONEq(t, request.GetOutputSchemaJson(), string(w.requests[0].OutputSchema))
 	require.Contains(t, w.requests[2].Messages[4].Text, "/n")
@@ -112,11 +116,14 @@ func TestALargeResultIsPreviewedBetweenCharacters(t *testing.T) {
 
 	require.True(t, result.GetTruncated())
 	require.EqualValues(t, len(text), result.GetSizeBytes())
-	require.Equal(t, text[:agent.PreviewBytes-1]+"\n\n[Truncated: these are the first 102399 of 204801 bytes.]", w.requests[1].Messages[2].Text)
+	require.Equal(t, text[:agent.PreviewBytes-1]+"\n\n[Truncated: these are the first 102399 of 204801 bytes.]",
+		w.requests[1].Messages[2].Text)
 }
 
 // session runs one turn after the given ones.
-func session(t *testing.T, definition *agent.Definition, history []*storev1.Turn, input string, replies ...*model.Response) (*world, []*storev1.Turn) {
+func session(
+	t *testing.T, definition *agent.Definition, history []*storev1.Turn, input string, replies ...*model.Response,
+) (*world, []*storev1.Turn) {
 	w := newWorld(t, definition, input, &runnelv1.CreateRunRequest{SessionId: "s"}).says(replies...)
 	w.history = history
 	w.run()
@@ -178,10 +185,15 @@ func TestAnswersBindToTheirQuestion(t *testing.T) {
 	definition := plain()
 	definition.Ask = agent.Selector{"desk__write"}
 	request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{Name: "mine"}}}
-	w := newWorld(t, definition, "q", request).says(calls("desk__write", "{}", "mine", "{}", "desk__read", "{}"), say("done"))
+	w := newWorld(t, definition, "q", request).says(calls("desk__write", "{}", "mine", "{}", "desk__read", "{}"),
+		say("done"))
 	w.run()
-	result := &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: "42"}}}
-	deny := &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "too dear"}}}
+	result := &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Result_{
+		Result: &runnelv1.ResolveToolCallRequest_Result{Text: "42"},
+	}}
+	deny := &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Deny_{
+		Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "too dear"},
+	}}
 
 	_, err := w.m.Call("call_1").Slot(result)
 	require.ErrorIs(t, err, agent.ErrWrongKind, "a result cannot stand in for an approval")
@@ -194,7 +206,8 @@ func TestAnswersBindToTheirQuestion(t *testing.T) {
 		return map[string]*runnelv1.ResolveToolCallRequest{"call_1": deny, "call_2": result}[call.GetId()]
 	}
 	require.Equal(t, "tester", w.run().GetToolCalls()[0].GetResolvedBy())
-	require.Equal(t, []string{"The call was denied: too dear.", "42", "result of {}"}, texts(w.requests[1].Messages[2:]))
+	require.Equal(t, []string{"The call was denied: too dear.", "42", "result of {}"},
+		texts(w.requests[1].Messages[2:]))
 	require.Equal(t, map[string]int{"call_3": 1}, w.sent)
 
 	denied := w.m.Call("call_1")

@@ -100,7 +100,8 @@ func (s *scope) variable(expression string) (string, error) {
 	case hasDefault:
 		return otherwise, nil
 	case builtin:
-		return "", fmt.Errorf("the chain uses {{var:%s}}, but the run has no such model: set the agent's model, or pass --model", name)
+		return "", fmt.Errorf(
+			"the chain uses {{var:%s}}, but the run has no such model: set the agent's model, or pass --model", name)
 	default:
 		return "", fmt.Errorf("the chain uses {{var:%s}}, but the request has no variable %q", name, name)
 	}
@@ -163,7 +164,8 @@ func parsePrompt(source string) (*prompt, error) {
 		pieces[i] = "{{macro " + strconv.Quote(pieces[i]) + "}}"
 	}
 	placeholder := template.FuncMap{"macro": (*scope)(nil).macro}
-	parsed, err := template.New("template").Option("missingkey=error").Funcs(placeholder).Parse(strings.Join(pieces, ""))
+	parsed, err := template.New("template").Option("missingkey=error").Funcs(placeholder).Parse(strings.Join(pieces,
+		""))
 	return &prompt{parsed}, err
 }
 

@@ -38,7 +38,8 @@ func (m *Machine) UnknownTool() string {
 		name := ToolName(strings.TrimPrefix(item, "!"))
 		server, _, oneTool := strings.Cut(name, "__")
 		of := func(tool Tool) bool { return strings.HasPrefix(tool.Name, server+"__") }
-		if oneTool && slices.ContainsFunc(m.plan.Tools, of) && !slices.ContainsFunc(m.plan.Tools, func(tool Tool) bool { return tool.Name == name }) {
+		if oneTool && slices.ContainsFunc(m.plan.Tools, of) &&
+			!slices.ContainsFunc(m.plan.Tools, func(tool Tool) bool { return tool.Name == name }) {
 			return name
 		}
 	}
@@ -58,7 +59,9 @@ func (m *Machine) offer(t *task) *offer {
 		for _, tool := range request.GetCallerTools() {
 			if t.CallerTools && !slices.Contains(t.Tools, "!"+tool.GetName()) {
 				schema := cmp.Or(tool.GetInputSchemaJson(), `{"type":"object","properties":{}}`)
-				tools = append(tools, Tool{Name: tool.GetName(), Description: tool.GetDescription(), Schema: schema, caller: true})
+				tools = append(tools, Tool{
+					Name: tool.GetName(), Description: tool.GetDescription(), Schema: schema, caller: true,
+				})
 			}
 		}
 		if m.offers == nil {
@@ -99,7 +102,8 @@ func (m *Machine) nextForCalls() Step {
 			}
 			wait.PendingCalls = append(wait.PendingCalls, view)
 			deadline := call.question.GetEvent().GetTime().AsTime().Add(m.plan.Definition.AskTimeout)
-			if m.plan.Definition.AskTimeout > 0 && (wait.Deadline == nil || deadline.Before(wait.GetDeadline().AsTime())) {
+			if m.plan.Definition.AskTimeout > 0 &&
+				(wait.Deadline == nil || deadline.Before(wait.GetDeadline().AsTime())) {
 				wait.Deadline = timestamppb.New(deadline)
 			}
 		}
@@ -131,7 +135,8 @@ func (m *Machine) mayRun(call *Call, tool *Tool) bool {
 	case m.task != call.task && m.offer(m.task).tools[tool.Name] == nil:
 		return false
 	}
-	return tool.caller || !slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(tool.Name) })
+	return tool.caller ||
+		!slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(tool.Name) })
 }
 
 // obstacle returns the entry that a call needs in place of being sent, or nil.
@@ -194,7 +199,9 @@ func (m *Machine) Intent(call *Call, repeat Repeat) *Entry {
 	if call.state != requested && !m.MayResend(call, repeat) || m.obstacle(call) != nil {
 		return nil
 	}
-	started := &runnelv1.ToolCallStarted{CallId: call.ID, Name: call.Name, ArgumentsJson: call.Arguments, OperationId: m.operationID(call)}
+	started := &runnelv1.ToolCallStarted{
+		CallId: call.ID, Name: call.Name, ArgumentsJson: call.Arguments, OperationId: m.operationID(call),
+	}
 	return &Entry{
 		Event:      &runnelv1.Event{Kind: &runnelv1.Event_ToolCallStarted{ToolCallStarted: started}},
 		Repeatable: repeat != RepeatNever, NeedsOperationId: repeat == RepeatWithOperationID,

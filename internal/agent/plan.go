@@ -73,7 +73,8 @@ func newOffer(tools []Tool) *offer {
 	for i, tool := range tools {
 		o.tools[tool.Name] = &tools[i]
 		offered[i] = model.Tool{Name: tool.Name, Description: tool.Description, Schema: []byte(tool.Schema)}
-		size, _ := hash.WriteString(tool.Name + "\n" + tool.Description + "\n" + tool.Schema + "\n") // hashes never fail
+		// Hashes never fail.
+		size, _ := hash.WriteString(tool.Name + "\n" + tool.Description + "\n" + tool.Schema + "\n")
 		o.tokens += size / bytesPerToken
 	}
 	o.hash = hash.Sum64()
@@ -159,7 +160,11 @@ func (p *Plan) compile(source *Task) (t *task, err error) {
 	for _, fallback := range source.Fallbacks {
 		t.fallbacks = append(t.fallbacks, parse(fallback))
 	}
-	for into, text := range map[**prompt]string{&t.prompt: source.Prompt, &t.print: source.Print, &t.output: source.Output} {
+	for into, text := range map[**prompt]string{
+		&t.prompt: source.Prompt,
+		&t.print:  source.Print,
+		&t.output: source.Output,
+	} {
 		*into, err = parsePrompt(text)
 		if err != nil {
 			return nil, err

@@ -141,7 +141,8 @@ func (r *Record) keepDelay(event *runnelv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_RunDelayed:
 		r.delay = kind.RunDelayed
-	case *runnelv1.Event_RunResumed, *runnelv1.Event_RunStarted, *runnelv1.Event_RunWaiting, *runnelv1.Event_RunFinished:
+	case *runnelv1.Event_RunResumed, *runnelv1.Event_RunStarted, *runnelv1.Event_RunWaiting,
+		*runnelv1.Event_RunFinished:
 		r.delay = nil
 	}
 }
@@ -161,7 +162,9 @@ func (r *Record) endTurn(usage *runnelv1.Usage) {
 }
 
 func (r *Record) applyTurn(entry *Entry, turn *runnelv1.TurnFinished) {
-	r.lastTurn = &message{assistant: true, text: r.text.String(), native: entry.GetPayload(), binding: entry.GetBinding()}
+	r.lastTurn = &message{
+		assistant: true, text: r.text.String(), native: entry.GetPayload(), binding: entry.GetBinding(),
+	}
 	for i, asked := range turn.GetToolCalls() {
 		call := &Call{ID: asked.GetId(), Name: asked.GetName(), Arguments: asked.GetArgumentsJson(), state: requested}
 		if ids := entry.GetProviderCallIds(); i < len(ids) {
@@ -211,8 +214,13 @@ func (r *Record) Void(reason string, usage *runnelv1.Usage) *Entry {
 
 // Close returns the entries that end the run with a failure or a cancellation.
 func (r *Record) Close(failure *Failure) []*Entry {
-	end := &runnelv1.RunFinished{State: runnelv1.RunState_RUN_STATE_FAILED, Error: Cut(failure.Message, maxMessage), EndReason: failure.Reason}
-	if failure.Reason == runnelv1.EndReason_END_REASON_CANCELLED || failure.Reason == runnelv1.EndReason_END_REASON_INTERRUPTED {
+	end := &runnelv1.RunFinished{
+		State:     runnelv1.RunState_RUN_STATE_FAILED,
+		Error:     Cut(failure.Message, maxMessage),
+		EndReason: failure.Reason,
+	}
+	if failure.Reason == runnelv1.EndReason_END_REASON_CANCELLED ||
+		failure.Reason == runnelv1.EndReason_END_REASON_INTERRUPTED {
 		end.State = runnelv1.RunState_RUN_STATE_CANCELLED
 	}
 	return r.close(end)
@@ -238,7 +246,8 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 			entries = append(entries, call.Unknown("the run ended first"))
 		case call.state == awaitingResult:
 			entries = append(entries, call.end(cancelled,
-				"The run ended before the caller gave this call's result. The caller may have carried it out, so check before calling again."))
+				"The run ended before the caller gave this call's result. "+
+					"The caller may have carried it out, so check before calling again."))
 		default:
 			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))
 		}
@@ -270,9 +279,11 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 	request := r.Origin.GetRequest()
 	run := &runnelv1.Run{
 		Id: r.ID, State: state, Agent: r.Agent(), Input: r.input.text, Usage: r.usage(),
-		SessionId: request.GetSessionId(), RequestId: request.GetRequestId(), User: request.GetUser(), Labels: request.GetLabels(),
-		BatchId: r.Origin.GetBatchId(), LastSequence: r.Sequence, CreateTime: r.created.GetTime(), EndTime: r.finished.GetTime(),
-		Budget: r.budget, Delay: r.delay, RetryOf: r.Origin.GetRetryOf(),
+		SessionId: request.GetSessionId(), RequestId: request.GetRequestId(), User: request.GetUser(),
+		Labels:  request.GetLabels(),
+		BatchId: r.Origin.GetBatchId(), LastSequence: r.Sequence, CreateTime: r.created.GetTime(),
+		EndTime: r.finished.GetTime(),
+		Budget:  r.budget, Delay: r.delay, RetryOf: r.Origin.GetRetryOf(),
 	}
 	for _, call := range r.calls {
 		run.ToolCalls = append(run.ToolCalls, call.view())

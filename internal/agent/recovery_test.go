@@ -21,10 +21,17 @@ func generated(t *testing.T, seed uint64) *world {
 	if random.IntN(2) == 0 {
 		next := func(id string) []agent.Branch { return []agent.Branch{{Operator: agent.Default, Goto: id}} }
 		definition = chain(
-			agent.Task{ID: "look", Handler: agent.DirectTool, Tool: "desk__read", Print: "looked at {{now}}", Branches: next("chat")},
 			agent.Task{
-				ID: "chat", Handler: agent.Chat, InputVar: "input", System: "It is {{now:15:04:05}}. {{hookservice:list}}",
-				Tools: agent.Selector{"desk"}, Branches: next("sum"),
+				ID:       "look",
+				Handler:  agent.DirectTool,
+				Tool:     "desk__read",
+				Print:    "looked at {{now}}",
+				Branches: next("chat"),
+			},
+			agent.Task{
+				ID: "chat", Handler: agent.Chat, InputVar: "input",
+				System: "It is {{now:15:04:05}}. {{hookservice:list}}",
+				Tools:  agent.Selector{"desk"}, Branches: next("sum"),
 			},
 			agent.Task{ID: "sum", Handler: agent.PromptToString, Prompt: "{{.look}} and {{.chat}}"},
 		)
@@ -42,7 +49,8 @@ func generated(t *testing.T, seed uint64) *world {
 		replies = append(replies, calls(asked...))
 		replies[turn].Text = []string{"", "Let me see."}[random.IntN(2)]
 	}
-	w := newWorld(t, definition, "question", &runnelv1.CreateRunRequest{SessionId: "s"}).says(append(replies, say(fmt.Sprint("answer ", seed)))...)
+	w := newWorld(t, definition, "question", &runnelv1.CreateRunRequest{SessionId: "s"}).says(append(replies,
+		say(fmt.Sprint("answer ", seed)))...)
 	w.answer = approve
 	w.tool = func(call *agent.Call) agent.Result {
 		return agent.Result{Text: "result of " + call.Arguments, IsError: call.Arguments == `{"n":1}`}
@@ -65,7 +73,8 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 			got := w.run()
 			require.Equal(t, want.GetOutput(), got.GetOutput(), where)
 			require.Len(t, got.GetToolCalls(), len(want.GetToolCalls()), where)
-			require.Len(t, w.notices(runnelv1.NoticeKind_NOTICE_KIND_PRINT), len(calm.notices(runnelv1.NoticeKind_NOTICE_KIND_PRINT)), where)
+			require.Len(t, w.notices(runnelv1.NoticeKind_NOTICE_KIND_PRINT),
+				len(calm.notices(runnelv1.NoticeKind_NOTICE_KIND_PRINT)), where)
 
 			doubted := false
 			for i, call := range got.GetToolCalls() {
@@ -73,7 +82,9 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 				before := func(match func(*runnelv1.Event) bool) bool {
 					return w.count(func(e *runnelv1.Event) bool { return e.GetSequence() <= int64(at) && match(e) }) > 0
 				}
-				inFlight := before(func(e *runnelv1.Event) bool { return e.GetToolCallStarted().GetCallId() == call.GetId() }) &&
+				inFlight := before(func(e *runnelv1.Event) bool {
+					return e.GetToolCallStarted().GetCallId() == call.GetId()
+				}) &&
 					!before(func(e *runnelv1.Event) bool { return e.GetToolCallFinished().GetCallId() == call.GetId() })
 				sends := calm.sent[call.GetId()]
 				switch {
@@ -91,7 +102,8 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 				require.Equal(t, want.GetToolCalls()[i].GetOperationId(), call.GetOperationId(), where)
 			}
 			if !doubted { // the model saw exactly what it would have seen
-				require.Equal(t, calm.requests[len(calm.requests)-1].Messages, w.requests[len(w.requests)-1].Messages, where)
+				require.Equal(t, calm.requests[len(calm.requests)-1].Messages, w.requests[len(w.requests)-1].Messages,
+					where)
 				require.Equal(t, calm.requests[0].System, w.requests[0].System, where)
 			}
 		}
@@ -127,7 +139,8 @@ func TestASessionTakesItsNextTurnWhereverARunWasCancelled(t *testing.T) {
 
 func TestAnUnknownOutcomeMakesTheToolNeedApproval(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, plain(), "q", nil).says(calls("desk__write", "{}"), calls("desk__write", "{}", "disk__list", "{}"), say("done"))
+	w := newWorld(t, plain(), "q", nil).says(calls("desk__write", "{}"), calls("desk__write", "{}", "disk__list", "{}"),
+		say("done"))
 	w.dieAfter = 4 // the first intent
 	run := w.run()
 

@@ -67,7 +67,8 @@ func (m *Machine) noteStep(calls []*Call) {
 		}
 		r.calls[key] = repeat{result: result, step: r.step, count: count}
 
-		if limit := m.plan.Definition.Repeats.WarnAfter; m.mayNotRepeat(call) && reached(count, limit, defaultWarnAfter) {
+		if limit := m.plan.Definition.Repeats.WarnAfter; m.mayNotRepeat(call) &&
+			reached(count, limit, defaultWarnAfter) {
 			call.repeats = count
 			if !reached(count-1, limit, defaultWarnAfter) {
 				r.untold = call
@@ -95,7 +96,8 @@ func (m *Machine) repeatStep() []*Entry {
 	for _, call := range m.open {
 		before := r.calls[call.identity()]
 		continues := before.step == r.step || r.lastNews <= before.step
-		if call.state == requested && continues && reached(before.count, limit, defaultFailAfter) && m.mayNotRepeat(call) {
+		if call.state == requested && continues && reached(before.count, limit, defaultFailAfter) &&
+			m.mayNotRepeat(call) {
 			return m.Close(Failf(runnelv1.EndReason_END_REASON_REPEATED_CALL,
 				"the model made the same call of %s %d times, with the same result, and asked for it again; "+
 					"the agent's repeats.fail_after sets that limit", call.Name, before.count))

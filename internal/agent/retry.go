@@ -43,7 +43,8 @@ func reopenUnsentCalls(log []*Entry) {
 	}
 	for i, entry := range slices.Backward(log) {
 		event := entry.GetEvent()
-		if event.GetTurnFinished() != nil || event.GetNotice().GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED {
+		if event.GetTurnFinished() != nil ||
+			event.GetNotice().GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED {
 			return // the run has acted on everything before this
 		}
 		if finished := event.GetToolCallFinished(); entry.GetNotSent() {
@@ -99,9 +100,11 @@ func (m *Machine) fits(entry *Entry) bool {
 	switch {
 	case turn != nil:
 		wantsTurn := m.output == nil && m.failure == nil && len(m.open) == 0
-		return wantsTurn && turn.GetTask() == m.taskName() && (turn.GetModel() == "") == (m.task.handler() == DirectTool)
+		return wantsTurn && turn.GetTask() == m.taskName() &&
+			(turn.GetModel() == "") == (m.task.handler() == DirectTool)
 	case notice.GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
-		return m.output == nil && notice.GetSubject() == m.task.ID && (m.attempt < m.task.Retries || m.task.OnFailure != "")
+		return m.output == nil && notice.GetSubject() == m.task.ID &&
+			(m.attempt < m.task.Retries || m.task.OnFailure != "")
 	default:
 		return true
 	}

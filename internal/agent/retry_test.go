@@ -46,7 +46,12 @@ func TestARetryUnderAChangedChain(t *testing.T) {
 	t.Parallel()
 	payThenTell := func(payID, system string) *agent.Definition {
 		return chain(
-			agent.Task{ID: payID, Handler: agent.DirectTool, Tool: "desk__write", Branches: []agent.Branch{{Operator: agent.Default, Goto: "tell"}}},
+			agent.Task{
+				ID:       payID,
+				Handler:  agent.DirectTool,
+				Tool:     "desk__write",
+				Branches: []agent.Branch{{Operator: agent.Default, Goto: "tell"}},
+			},
 			agent.Task{ID: "tell", Handler: agent.Chat, System: system},
 		)
 	}
@@ -64,7 +69,9 @@ func TestARetryUnderAChangedChain(t *testing.T) {
 	require.Equal(t, "New.", w.requests[len(w.requests)-1].System)
 	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
 
-	for _, changed := range []*agent.Definition{payThenTell("charge", "New."), plain(), chain(agent.Task{ID: "pay", Handler: agent.Noop})} {
+	for _, changed := range []*agent.Definition{
+		payThenTell("charge", "New."), plain(), chain(agent.Task{ID: "pay", Handler: agent.Noop}),
+	} {
 		w = failed().retry(changed)
 		_, err := agent.NewMachine(w.plan, nil, w.log, nil)
 		require.ErrorContains(t, err, "do not fit")
@@ -95,7 +102,8 @@ func TestARetrySendsWhatTheFirstReleaseRecordedAsNotSent(t *testing.T) {
 		w.append(call.NotSent("the server is unavailable"))
 		w.append(w.m.Close(agent.Failf(runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, "down"))...)
 
-		require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED, w.retry(plain()).run().GetToolCalls()[0].GetState())
+		require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED,
+			w.retry(plain()).run().GetToolCalls()[0].GetState())
 		require.Equal(t, map[string]int{"call_1": 1}, w.sent)
 	}
 }
@@ -103,13 +111,17 @@ func TestARetrySendsWhatTheFirstReleaseRecordedAsNotSent(t *testing.T) {
 func TestWhatASchemaCannotCheckIsLeftToTheTool(t *testing.T) {
 	t.Parallel()
 	for schema, want := range map[string]string{
-		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)"},"b":{"type":"string"}}}`:                "FAILED",
-		`{"type":"object","properties":{"b":{"$ref":"#/$defs/List[int] x"}},"$defs":{"List[int] x":{"type":"integer"}}}`: "AWAITING_RESULT",
-		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)","format":"made-up"}}}`:                   "AWAITING_RESULT",
-		`{"type":"object","properties":{"b":{"type":"whole number"}}}`:                                                   "AWAITING_RESULT",
-		`{"type":"object","properties":{"b":{"$ref":"other.json"}}}`:                                                     "AWAITING_RESULT",
+		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)"},"b":{"type":"string"}}}`: "FAILED",
+		`{"type":"object","properties":{"b":{"$ref":"#/$defs/List[int] x"}},` +
+			`"$defs":{"List[int] x":{"type":"integer"}}}`: "AWAITING_RESULT",
+		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)","format":"made-up"}}}`: "AWAITING_RESULT",
+		`{"type":"object","properties":{"b":{"type":"whole number"}}}`:                                 "AWAITING_RESULT",
+		`{"type":"object","properties":{"b":{"$ref":"other.json"}}}`:                                   "AWAITING_RESULT",
 	} {
-		request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{Name: "own", InputSchemaJson: schema}}}
+		request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{
+			Name:            "own",
+			InputSchemaJson: schema,
+		}}}
 		run := newWorld(t, plain(), "q", request).says(calls("own", `{"a":"y","b":1}`), say("done")).run()
 		require.Equal(t, "TOOL_CALL_STATE_"+want, run.GetToolCalls()[0].GetState().String(), schema)
 	}

@@ -33,7 +33,10 @@ func TestArgumentsThatAreEncodedTooOftenAreDecoded(t *testing.T) {
 		`["{}"]`:                                             "",
 		`{"fields":"{}"`:                                     "",
 	} {
-		request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{Name: "own", InputSchemaJson: schema}}}
+		request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{
+			Name:            "own",
+			InputSchemaJson: schema,
+		}}}
 		call := newWorld(t, plain(), "q", request).says(calls("own", written), say("done")).run().GetToolCalls()[0]
 		if want == "" {
 			require.Equal(t, written, call.GetArgumentsJson())
@@ -99,7 +102,8 @@ func TestArgumentsAreCheckedWhateverIsInjected(t *testing.T) {
 		`"oneOf":[{"$ref":"#/$defs/Admin"},{"$ref":"#/$defs/Guest"}]`,
 		`"dependentRequired":{"fields":["user"]}`,
 		`"dependentSchemas":{"fields":{"required":["USER"]}}`,
-		`"$schema":"http://json-schema.org/draft-07/schema#","dependencies":{"fields":["user"],"owner":{"required":["user"]}}`,
+		`"$schema":"http://json-schema.org/draft-07/schema#","dependencies":{"fields":["user"],` +
+			`"owner":{"required":["user"]}}`,
 		`"if":{"required":["fields"]},"then":{"required":["user"]}`,
 		`"if":{"$ref":"#/$defs/Admin"},"then":{"required":["reason"]}`,
 		`"not":{"$ref":"#/$defs/Guest"}`,
@@ -144,7 +148,8 @@ func TestResultsDifferByMoreThanTheTextThatIsShown(t *testing.T) {
 			}
 			w.run()
 			require.Equal(t, test.writes, writes, name)
-			require.Equal(t, test.writes < steps, len(w.notices(runnelv1.NoticeKind_NOTICE_KIND_CALL_REPEATED)) > 0, name)
+			require.Equal(t, test.writes < steps, len(w.notices(runnelv1.NoticeKind_NOTICE_KIND_CALL_REPEATED)) > 0,
+				name)
 		}
 	}
 }
@@ -162,7 +167,9 @@ func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
 		"all but the first 1 of this run's steps":   {steps: 2, result: page},
 		"only the start of 1 of the latest results": {steps: 1, result: page + page + page},
 	} {
-		definition := chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}, Shift: true})
+		definition := chain(agent.Task{
+			ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk__read"}, Shift: true,
+		})
 		definition.TokenLimit = 500
 		replies := slices.Repeat([]*model.Response{calls("desk__read", `{}`)}, test.steps)
 		w := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...)
@@ -185,21 +192,32 @@ func TestAModelThatRepeatsItself(t *testing.T) {
 		writes int
 		warned int // the first request that holds the warning
 	}{
-		"the same write":     {step: write, writes: 10, warned: 3},
-		"under other limits": {step: write, limits: agent.RepeatLimits{WarnAfter: 2, FailAfter: 4}, writes: 4, warned: 2},
-		"without limits":     {step: write, limits: agent.RepeatLimits{WarnAfter: -1, FailAfter: -1}, writes: steps},
-		"with a new result":  {step: write, varies: true, writes: steps},
-		"with new arguments": {step: func(i int) *model.Response { return calls("desk__write", fmt.Sprintf(`{"a":%d}`, i)) }, writes: steps},
-		"that only reads":    {step: func(int) *model.Response { return calls("desk__read", `{}`) }},
+		"the same write": {step: write, writes: 10, warned: 3},
+		"under other limits": {
+			step: write, limits: agent.RepeatLimits{WarnAfter: 2, FailAfter: 4}, writes: 4, warned: 2,
+		},
+		"without limits":    {step: write, limits: agent.RepeatLimits{WarnAfter: -1, FailAfter: -1}, writes: steps},
+		"with a new result": {step: write, varies: true, writes: steps},
+		"with new arguments": {
+			step:   func(i int) *model.Response { return calls("desk__write", fmt.Sprintf(`{"a":%d}`, i)) },
+			writes: steps,
+		},
+		"that only reads": {step: func(int) *model.Response { return calls("desk__read", `{}`) }},
 		"beside other calls": {step: func(i int) *model.Response {
 			return calls("desk__write", `{}`, "desk__read", fmt.Sprintf(`{"a":%d}`, i))
 		}, writes: 10, warned: 3},
 		"in other spellings": {step: func(i int) *model.Response {
 			return calls("desk__write", []string{`{"a":1,"b":"é"}`, `{ "b": "\u00e9", "a": 1 }`}[i%2])
 		}, writes: 10, warned: 3},
-		"in a loop with a read": {step: func(i int) *model.Response { return calls([]string{"desk__read", "desk__write"}[i%2], `{}`) }, writes: 10, warned: 6},
+		"in a loop with a read": {
+			step:   func(i int) *model.Response { return calls([]string{"desk__read", "desk__write"}[i%2], `{}`) },
+			writes: 10,
+			warned: 6,
+		},
 		"between reads that make progress": {step: func(i int) *model.Response {
-			return []*model.Response{calls("desk__read", fmt.Sprintf(`{"page":%d}`, i)), calls("desk__write", `{}`)}[i%2]
+			return []*model.Response{
+				calls("desk__read", fmt.Sprintf(`{"page":%d}`, i)), calls("desk__write", `{}`),
+			}[i%2]
 		}, writes: steps / 2},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -230,7 +248,8 @@ func TestAModelThatRepeatsItself(t *testing.T) {
 			}
 			require.Equal(t, test.warned, warned)
 			require.Len(t, w.notices(runnelv1.NoticeKind_NOTICE_KIND_CALL_REPEATED), min(warned, 1))
-			require.Equal(t, warned > 0, run.GetEndReason() == runnelv1.EndReason_END_REASON_REPEATED_CALL, run.GetError())
+			require.Equal(t, warned > 0, run.GetEndReason() == runnelv1.EndReason_END_REASON_REPEATED_CALL,
+				run.GetError())
 		})
 	}
 }

@@ -103,7 +103,9 @@ func refusedBy(invalid *jsonschema.ValidationError) (paths [][]string) {
 }
 
 func hasTypeOf(choices []any, value any) bool {
-	return slices.ContainsFunc(choices, func(choice any) bool { return reflect.TypeOf(choice) == reflect.TypeOf(value) })
+	return slices.ContainsFunc(choices, func(choice any) bool {
+		return reflect.TypeOf(choice) == reflect.TypeOf(value)
+	})
 }
 
 // within returns those paths that are at or below one of the roots.

@@ -42,7 +42,9 @@ var catalog = []agent.Tool{
 }
 
 func plain() *agent.Definition {
-	return &agent.Definition{Name: "a", Model: "p/m", Tools: agent.Selector{"*"}, Tasks: agent.PlainTasks(agent.Task{System: "Help."})}
+	return &agent.Definition{
+		Name: "a", Model: "p/m", Tools: agent.Selector{"*"}, Tasks: agent.PlainTasks(agent.Task{System: "Help."}),
+	}
 }
 
 func chain(tasks ...agent.Task) *agent.Definition {
@@ -57,18 +59,23 @@ func newWorld(t *testing.T, definition *agent.Definition, input string, request 
 	require.NoError(t, err)
 	w := &world{
 		t: t, plan: plan, now: time.Date(2030, 5, 6, 7, 8, 9, 0, time.UTC),
-		repeat: map[string]agent.Repeat{"desk__read": agent.RepeatFreely}, signals: map[string]string{}, sent: map[string]int{},
+		repeat: map[string]agent.Repeat{"desk__read": agent.RepeatFreely}, signals: map[string]string{},
+		sent: map[string]int{},
 		tool: func(call *agent.Call) agent.Result { return agent.Result{Text: "result of " + call.Arguments} },
 	}
 	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a", Input: input}}
-	w.log = []*agent.Entry{{Event: &runnelv1.Event{RunId: "run_x", Sequence: 1, Kind: created}, Origin: &storev1.Origin{Tenant: "t", Request: request}}}
+	w.log = []*agent.Entry{{
+		Event:  &runnelv1.Event{RunId: "run_x", Sequence: 1, Kind: created},
+		Origin: &storev1.Origin{Tenant: "t", Request: request},
+	}}
 	return w
 }
 
 // says makes the model give replies by the number of turns so far, and the last from then on.
 func (w *world) says(replies ...*model.Response) *world {
 	w.model = func(*model.Request) (*model.Response, *agent.Failure) {
-		return replies[min(w.count(func(e *runnelv1.Event) bool { return e.GetTurnFinished().GetModel() != "" }), len(replies)-1)], nil
+		return replies[min(w.count(func(e *runnelv1.Event) bool { return e.GetTurnFinished().GetModel() != "" }),
+			len(replies)-1)], nil
 	}
 	return w
 }
@@ -78,7 +85,11 @@ func say(text string) *model.Response { return &model.Response{Text: text} }
 func calls(nameThenArguments ...string) *model.Response {
 	response := new(model.Response)
 	for i := 0; i < len(nameThenArguments); i += 2 {
-		response.Calls = append(response.Calls, model.Call{ID: fmt.Sprint("p", i), Name: nameThenArguments[i], Arguments: nameThenArguments[i+1]})
+		response.Calls = append(response.Calls, model.Call{
+			ID:        fmt.Sprint("p", i),
+			Name:      nameThenArguments[i],
+			Arguments: nameThenArguments[i+1],
+		})
 	}
 	return response
 }
@@ -138,7 +149,9 @@ func (w *world) run() *runnelv1.Run {
 // claim reports whether the run came to rest, rather than losing its worker.
 func (w *world) claim() bool {
 	var err error
-	w.m, err = agent.NewMachine(w.plan, w.history, w.log, func([]byte) []model.Media { return []model.Media{{Type: "image/png"}} })
+	w.m, err = agent.NewMachine(w.plan, w.history, w.log, func([]byte) []model.Media {
+		return []model.Media{{Type: "image/png"}}
+	})
 	require.NoError(w.t, err)
 	started := agent.Started("w", false)
 	started.Plan = w.plan.Hash
@@ -177,7 +190,8 @@ func (w *world) ask(ask *agent.Ask) bool {
 		return w.append(w.m.Fail(failure)...)
 	}
 	half := len(response.Text) / 2
-	if response.Text != "" && !w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
+	if response.Text != "" &&
+		!w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
 		return false
 	}
 	turn, failure := ask.Answer(ask.Models[0], response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
@@ -216,7 +230,9 @@ func (w *world) resolve(pending []*runnelv1.ToolCall) bool {
 }
 
 func approve(*runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest {
-	return &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}}
+	return &runnelv1.ResolveToolCallRequest{Answer: &runnelv1.ResolveToolCallRequest_Approve_{
+		Approve: &runnelv1.ResolveToolCallRequest_Approve{},
+	}}
 }
 
 // requireWellFormed checks what every provider demands of a history.

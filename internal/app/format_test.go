@@ -25,7 +25,8 @@ import (
 
 // Each testdata/format-N.json is a store as a release wrote it: every key, in Redis's DUMP form.
 // Once released, such a file never changes, and every later version must pass this test on it.
-var record = flag.Bool("record-store", false, "write testdata/format-N.json for the current store format; use Redis 7.0")
+var record = flag.Bool("record-store", false,
+	"write testdata/format-N.json for the current store format; use Redis 7.0")
 
 const note = `{"operation_id":"op-1","ticket_id":"T-100","note":"kept"}`
 
@@ -36,7 +37,8 @@ func deskConfig(t *testing.T) (string, *supportdesk.Desk) {
 	model := modeltest.Start(t, func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		switch {
 		case len(c.Results()) > 0:
-			return modeltest.Say(fmt.Sprintf("%d messages, the first of %d bytes", len(c.Messages), len(c.Messages[0].Text)))
+			return modeltest.Say(fmt.Sprintf("%d messages, the first of %d bytes",
+				len(c.Messages), len(c.Messages[0].Text)))
 		case c.Input() == "save":
 			return modeltest.Call("desk__save_note", note)
 		default:
@@ -49,8 +51,13 @@ func deskConfig(t *testing.T) (string, *supportdesk.Desk) {
 
 func firstRequest() *runnelv1.CreateRunRequest {
 	return &runnelv1.CreateRunRequest{
-		Agent: "a", Input: "look", SessionId: "s", RequestId: "r", User: "kim", Labels: map[string]string{"team": "desk"},
-		Attachments: []*runnelv1.Attachment{{MediaType: "text/plain", Name: "a", Data: []byte(strings.Repeat("x", 9000))}},
+		Agent: "a", Input: "look", SessionId: "s", RequestId: "r", User: "kim",
+		Labels: map[string]string{"team": "desk"},
+		Attachments: []*runnelv1.Attachment{{
+			MediaType: "text/plain",
+			Name:      "a",
+			Data:      []byte(strings.Repeat("x", 9000)),
+		}},
 	}
 }
 
@@ -116,7 +123,8 @@ func TestEveryStoreFormatOpensWhole(t *testing.T) {
 		require.Contains(t, s.Wait(t, finished.GetId()).GetToolCalls()[0].GetResult().GetText(), "O-100")
 
 		_, err = s.ResolveToolCall(t.Context(), &runnelv1.ResolveToolCallRequest{
-			RunId: waiting.GetId(), CallId: "call_1", Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}},
+			RunId: waiting.GetId(), CallId: "call_1",
+			Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}},
 		})
 		require.NoError(t, err)
 		require.Equal(t, "11 messages, the first of 9025 bytes", s.Wait(t, queued.GetId()).GetOutput())
@@ -126,9 +134,13 @@ func TestEveryStoreFormatOpensWhole(t *testing.T) {
 		require.NoError(t, err)
 		batch := batches.GetBatches()[0]
 		require.Equal(t, runnelv1.BatchState_BATCH_STATE_PAUSED, batch.GetState())
-		_, err = s.UpdateBatch(t.Context(), &runnelv1.UpdateBatchRequest{BatchId: batch.GetId(), Budget: &runnelv1.Budget{}})
+		_, err = s.UpdateBatch(t.Context(), &runnelv1.UpdateBatchRequest{
+			BatchId: batch.GetId(),
+			Budget:  &runnelv1.Budget{},
+		})
 		require.NoError(t, err)
-		results, err := s.StreamBatchResults(t.Context(), &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), Wait: true})
+		results, err := s.StreamBatchResults(t.Context(),
+			&runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), Wait: true})
 		require.NoError(t, err)
 		for _, id := range []string{"007", "008"} {
 			result, err := results.Recv()

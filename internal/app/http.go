@@ -23,7 +23,9 @@ func (a *App) webOptions(ops http.Handler) web.Options {
 func (a *App) serveHTTP(listener net.Listener) error {
 	opts := a.webOptions(a.ops)
 	if a.api != nil {
-		opts.GRPC = func(more ...grpc.ServerOption) *grpc.Server { return a.api.GRPC(slices.Concat(a.grpcOptions, more)...) }
+		opts.GRPC = func(more ...grpc.ServerOption) *grpc.Server {
+			return a.api.GRPC(slices.Concat(a.grpcOptions, more)...)
+		}
 	}
 	server, err := web.Serve(listener, opts)
 	if err != nil {

@@ -38,8 +38,10 @@ func (a *App) listen(flag, address string, cfg *config.Config) (net.Listener, er
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	if !resolved.IP.IsLoopback() && !cfg.Auth.Enabled() && !a.opts.TrustProxy {
-		return nil, fmt.Errorf("%s %s would let anyone on the network run agents: without authentication Runnel binds loopback only; "+
-			"make a key with `runnel keys create`, or pass --trust-proxy if a proxy authenticates callers", flag, address)
+		return nil, fmt.Errorf(
+			"%s %s would let anyone on the network run agents: without authentication Runnel binds loopback only; "+
+				"make a key with `runnel keys create`, or pass --trust-proxy if a proxy authenticates callers", flag,
+			address)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if err != nil {

@@ -14,8 +14,9 @@ import (
 func (a *App) observe(ctx context.Context) error {
 	a.Logger = slog.New(telemetry.LogHandler(a.Logger.Handler()))
 	observer, err := telemetry.Start(ctx, telemetry.Options{
-		Queue: a.queue, Pool: a.pool, MaxRuns: func() int { return a.config.Load().Worker.MaxRuns }, Scraped: a.HTTPAddr != "",
-		Role: string(a.opts.Role), Version: a.opts.Version, Redactor: a.redactor, Logger: a.Logger,
+		Queue: a.queue, Pool: a.pool, MaxRuns: func() int { return a.config.Load().Worker.MaxRuns },
+		Scraped: a.HTTPAddr != "",
+		Role:    string(a.opts.Role), Version: a.opts.Version, Redactor: a.redactor, Logger: a.Logger,
 	})
 	if err != nil {
 		return err
@@ -52,7 +53,8 @@ func (a *App) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	case problem != nil:
 		answerProbe(w, http.StatusServiceUnavailable, "not ready: "+a.describe(problem))
 	case !a.Ready():
-		answerProbe(w, http.StatusServiceUnavailable, "not ready: the store does not answer, or the process is stopping")
+		answerProbe(w, http.StatusServiceUnavailable,
+			"not ready: the store does not answer, or the process is stopping")
 	default:
 		answerProbe(w, http.StatusOK, "ok")
 	}

@@ -36,7 +36,9 @@ func (a *App) secure(cfg *config.Config) error {
 	})
 	for _, address := range []string{a.Addr, a.HTTPAddr} {
 		if bound, err := netip.ParseAddrPort(address); err == nil && a.tls == nil && !bound.Addr().IsLoopback() {
-			a.Logger.Warn("credentials travel in clear: set tls.cert and tls.key, unless a proxy or mesh encrypts the way here", "address", address)
+			a.Logger.Warn(
+				"credentials travel in clear: set tls.cert and tls.key, unless a proxy or mesh encrypts the way here",
+				"address", address)
 		}
 	}
 	return nil

@@ -55,7 +55,9 @@ func (a *App) serveSignIns(cfg *config.Config) {
 	})
 }
 
-func handleStep[Request, Reply proto.Message](q *queue.Queue, topic string, step func(context.Context, Request) (Reply, error)) {
+func handleStep[Request, Reply proto.Message](
+	q *queue.Queue, topic string, step func(context.Context, Request) (Reply, error),
+) {
 	q.HandleStep(topic, func(ctx context.Context, question []byte) ([]byte, error) {
 		var none Request
 		request := none.ProtoReflect().New().Interface().(Request)

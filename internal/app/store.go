@@ -63,9 +63,11 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) er
 func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts queue.Options, err error) {
 	store := cfg.Store
 	opts = queue.Options{
-		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix, Partitions: store.Partitions,
-		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease, Retention: store.Retention,
-		Webhooks: slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
+		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix,
+		Partitions:   store.Partitions,
+		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease,
+		Retention: store.Retention,
+		Webhooks:  slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
 	}
 	switch a.opts.Redis {
 	case Memory:

@@ -83,7 +83,8 @@ func misconfigured(cfg *config.Config, warmErr error) error {
 		}
 		server, _ := cfg.Server(down.Server) // it is configured, or the pool would not have it
 		status, answered := errors.AsType[*mcppool.StatusError](err)
-		return server.Command == "" && (!answered || status.Temporary() || status.Code >= http.StatusInternalServerError)
+		return server.Command == "" &&
+			(!answered || status.Temporary() || status.Code >= http.StatusInternalServerError)
 	})...)
 }
 

@@ -43,13 +43,18 @@ and 9 if all succeeded but some tool calls have an unknown outcome.`,
 // batchCommand makes a command that takes one batch's ID.
 func batchCommand(name, short string, run func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " BATCH", Short: short, Example: "  runnel batch " + name + " BATCH", Args: arguments, ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error { return run(cmd.Context(), c, args[0]) }),
+		Use: name + " BATCH", Short: short, Example: "  runnel batch " + name + " BATCH", Args: arguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			return run(cmd.Context(), c, args[0])
+		}),
 	}
 }
 
 // batchShowingCommand is batchCommand for a call whose reply is printed.
-func batchShowingCommand(name, short string, call func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error)) *cobra.Command {
+func batchShowingCommand(
+	name, short string, call func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error),
+) *cobra.Command {
 	var asJSON *bool
 	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
 		batch, err := call(ctx, c, id)
@@ -68,9 +73,12 @@ func batchState(batch *runnelv1.Batch) string { return enumWord(batch.GetState()
 
 func printBatch(batch *runnelv1.Batch) error {
 	return fields(
-		"ID", batch.GetId(), "State", batchState(batch), "Agent", batch.GetSpec().GetRun().GetAgent(), "Request", batch.GetSpec().GetRequestId(),
-		"Items", fmt.Sprint(batch.GetStoredCount()), "Succeeded", fmt.Sprint(batch.GetSucceededCount()), "Failed", fmt.Sprint(batch.GetFailedCount()),
-		"Cancelled", fmt.Sprint(batch.GetCancelledCount()), "Waiting", fmt.Sprint(batch.GetWaitingCount()), "Spent", batchSpending(batch),
+		"ID", batch.GetId(), "State", batchState(batch), "Agent", batch.GetSpec().GetRun().GetAgent(), "Request",
+		batch.GetSpec().GetRequestId(),
+		"Items", fmt.Sprint(batch.GetStoredCount()), "Succeeded", fmt.Sprint(batch.GetSucceededCount()), "Failed",
+		fmt.Sprint(batch.GetFailedCount()),
+		"Cancelled", fmt.Sprint(batch.GetCancelledCount()), "Waiting", fmt.Sprint(batch.GetWaitingCount()), "Spent",
+		batchSpending(batch),
 		"Delayed", delayedText(batch), "Unknown outcomes", nonZero(batch.GetUnknownOutcomeCount()),
 		"With denied calls", nonZero(batch.GetDeniedCount()),
 		"Created", timeText(batch.GetCreateTime()), "Ended", timeText(batch.GetEndTime()),
@@ -92,26 +100,32 @@ func nonZero(n int64) string {
 }
 
 func batchGetCommand() *cobra.Command {
-	return batchShowingCommand("get", "Show a batch's state and counts", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-		return c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-	})
+	return batchShowingCommand("get", "Show a batch's state and counts",
+		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+			return c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+		})
 }
 
 func batchCancelCommand() *cobra.Command {
-	return batchShowingCommand("cancel", "Cancel every item that has not ended", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-		return c.CancelBatch(ctx, &runnelv1.CancelBatchRequest{BatchId: id})
-	})
+	return batchShowingCommand("cancel", "Cancel every item that has not ended",
+		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+			return c.CancelBatch(ctx, &runnelv1.CancelBatchRequest{BatchId: id})
+		})
 }
 
 func batchUpdateCommand() *cobra.Command {
 	var budget *budgetChoice
-	cmd := batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit", func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-		batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-		if err != nil {
-			return nil, err
-		}
-		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: budget.over(batch.GetSpec().GetBudget())})
-	})
+	cmd := batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit",
+		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+			batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+			if err != nil {
+				return nil, err
+			}
+			return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{
+				BatchId: id,
+				Budget:  budget.over(batch.GetSpec().GetBudget()),
+			})
+		})
 	cmd.Example += " --budget-usd 50"
 	budget = budgetFlags(cmd, "budget-")
 	cmd.MarkFlagsOneRequired("budget-tokens", "budget-usd")
@@ -119,24 +133,35 @@ func batchUpdateCommand() *cobra.Command {
 }
 
 func batchDeleteCommand() *cobra.Command {
-	return batchCommand("delete", "Delete a batch that has ended or never started, with its runs", func(ctx context.Context, c *client.Client, id string) error {
-		_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
-		if client.Reason(err) == "NOT_ENDED" {
-			return fmt.Errorf("the batch has not ended; first run: %s", commandLine("batch cancel", id))
-		}
-		return err
-	})
+	return batchCommand("delete", "Delete a batch that has ended or never started, with its runs",
+		func(ctx context.Context, c *client.Client, id string) error {
+			_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
+			if client.Reason(err) == "NOT_ENDED" {
+				return fmt.Errorf("the batch has not ended; first run: %s", commandLine("batch cancel", id))
+			}
+			return err
+		})
 }
 
 func batchListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List batches, newest first", Args: arguments, ValidArgsFunction: cobra.NoFileCompletions}
+	cmd := &cobra.Command{
+		Use:               "list",
+		Aliases:           []string{"ls"},
+		Short:             "List batches, newest first",
+		Args:              arguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
 	cmd.Example = "  runnel batch list --limit 0 --json | jq -r .id"
 	asJSON, limit := jsonFlag(cmd), limitFlag(cmd, defaultLimit)
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		return listing[*runnelv1.Batch]{
-			JSON: *asJSON, Limit: *limit, Empty: "No batches.", Headings: []any{"ID", "STATE", "AGENT", "ITEMS", "SUCCEEDED", "FAILED", "CREATED"},
+			JSON: *asJSON, Limit: *limit, Empty: "No batches.",
+			Headings: []any{"ID", "STATE", "AGENT", "ITEMS", "SUCCEEDED", "FAILED", "CREATED"},
 			Row: func(b *runnelv1.Batch) []any {
-				return []any{b.GetId(), batchState(b), b.GetSpec().GetRun().GetAgent(), b.GetStoredCount(), b.GetSucceededCount(), b.GetFailedCount(), timeText(b.GetCreateTime())}
+				return []any{
+					b.GetId(), batchState(b), b.GetSpec().GetRun().GetAgent(), b.GetStoredCount(),
+					b.GetSucceededCount(), b.GetFailedCount(), timeText(b.GetCreateTime()),
+				}
 			},
 		}.printPages(func(size int32, token string) ([]*runnelv1.Batch, string, error) {
 			page, err := c.ListBatches(cmd.Context(), &runnelv1.ListBatchesRequest{PageSize: size, PageToken: token})

@@ -22,22 +22,24 @@ import (
 func batchResultsCommand() *cobra.Command {
 	var newLink func(*client.Client) *client.Link
 	out := new(resultsFile)
-	cmd := batchCommand("results", "Write a row for every item as it is now, in input order", func(ctx context.Context, c *client.Client, id string) error {
-		if err := out.check(nil); err != nil {
-			return err
-		}
-		batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-		if err != nil {
-			return err
-		}
-		if left := batch.GetStoredCount() - endedItems(batch); left > 0 {
-			notice("The batch is %s: %d of its items have not ended.", batchState(batch), left)
-		}
-		link := newLink(c)
-		link.Heard()
-		return out.write(ctx, link, batch)
-	})
-	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r 'select(.state == \"failed\") | .custom_id'"
+	cmd := batchCommand("results", "Write a row for every item as it is now, in input order",
+		func(ctx context.Context, c *client.Client, id string) error {
+			if err := out.check(nil); err != nil {
+				return err
+			}
+			batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+			if err != nil {
+				return err
+			}
+			if left := batch.GetStoredCount() - endedItems(batch); left > 0 {
+				notice("The batch is %s: %d of its items have not ended.", batchState(batch), left)
+			}
+			link := newLink(c)
+			link.Heard()
+			return out.write(ctx, link, batch)
+		})
+	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r " +
+		"'select(.state == \"failed\") | .custom_id'"
 	newLink = linkFlag(cmd)
 	out.flags(cmd)
 	jsonFlag(cmd)
@@ -54,7 +56,8 @@ type resultsFile struct {
 
 func (r *resultsFile) flags(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&r.path, "out", "o", "", "write the results to this `file`, all at once")
-	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say", string(batchfile.JSONL), string(batchfile.CSV))
+	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say", string(batchfile.JSONL),
+		string(batchfile.CSV))
 }
 
 // asFlags returns the words that ask for the same again.
@@ -74,7 +77,8 @@ func (r *resultsFile) check(input *os.File) error {
 	if r.path == "" || r.path == "-" {
 		return nil
 	}
-	if kind := strings.ToLower(filepath.Ext(r.path)); *r.format == "" && slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, kind) {
+	if kind := strings.ToLower(filepath.Ext(r.path)); *r.format == "" &&
+		slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, kind) {
 		return usagef("results are CSV or JSON Lines, so --out cannot end in %s: name a .csv file", kind)
 	}
 	if existing, err := os.Stat(r.path); err == nil {
@@ -97,7 +101,8 @@ func (r *resultsFile) check(input *os.File) error {
 func (r *resultsFile) pending() (*renameio.PendingFile, error) {
 	target, _ := filepath.EvalSymlinks(r.path) // it need not exist yet
 	target = cmp.Or(target, r.path)
-	file, err := renameio.NewPendingFile(target, renameio.WithTempDir(filepath.Dir(target)), renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
+	file, err := renameio.NewPendingFile(target, renameio.WithTempDir(filepath.Dir(target)),
+		renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
 	if err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", r.path, cmp.Or(errors.Unwrap(err), err))
 	}
@@ -108,7 +113,8 @@ func (r *resultsFile) write(ctx context.Context, link *client.Link, batch *runne
 	if r.path == "" || r.path == "-" {
 		return r.stream(ctx, link, batch, stdout)
 	}
-	if existing, err := os.Stat(r.path); err == nil && !existing.Mode().IsRegular() { // a device or a pipe must not be replaced
+	// A device or a pipe must not be replaced.
+	if existing, err := os.Stat(r.path); err == nil && !existing.Mode().IsRegular() {
 		file, err := os.OpenFile(r.path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
@@ -136,7 +142,10 @@ func (r *resultsFile) stream(ctx context.Context, link *client.Link, batch *runn
 	defer writer.Close()
 	var next int64
 	err = link.Persist(ctx, func() error {
-		results, err := link.StreamBatchResults(ctx, &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId(), FirstIndex: next})
+		results, err := link.StreamBatchResults(ctx, &runnelv1.StreamBatchResultsRequest{
+			BatchId:    batch.GetId(),
+			FirstIndex: next,
+		})
 		if err != nil {
 			return err
 		}
@@ -152,7 +161,8 @@ func (r *resultsFile) stream(ctx context.Context, link *client.Link, batch *runn
 				return err
 			}
 			if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
-				notice("Item %s has a call with an unknown outcome: %s", oneLine(result.GetCustomId(), 0), commandLine("runs get", result.GetRunId()))
+				notice("Item %s has a call with an unknown outcome: %s",
+					oneLine(result.GetCustomId(), 0), commandLine("runs get", result.GetRunId()))
 			}
 		}
 	})

@@ -45,17 +45,21 @@ func batchSubmitCommand() *cobra.Command {
 	}
 	flags, run := cmd.Flags(), s.spec.GetRun()
 	agentFlag(cmd, &run.Agent, "the `name` of the agent to run")
-	flags.StringVar(&s.template, "template", "", "the prompt, with {{column}} for a row's cells (default: the column \"input\")")
+	flags.StringVar(&s.template, "template", "",
+		"the prompt, with {{column}} for a row's cells (default: the column \"input\")")
 	flags.StringVar(&s.templateFile, "template-file", "", "read the template from this `file`")
-	flags.StringVar(&s.spec.RequestId, "request-id", "", "a `name` under which the same command comes back to the same batch")
+	flags.StringVar(&s.spec.RequestId, "request-id", "",
+		"a `name` under which the same command comes back to the same batch")
 	flags.Int64Var(&s.input.Limit, "limit", 0, "run only the first `N` rows")
 	flags.BoolVar(&s.dryRun, "dry-run", false, "check the file and print its prompts, without a server")
 	flags.StringVar(&run.Model, "model", "", "another `provider/model` that the agent lists")
 	flags.StringVar(&s.schema, "output-schema", "", "a JSON Schema `file` for the answers, whose fields become columns")
-	flags.StringArrayVar(&s.input.Variables, "var-column", nil, "pass this `column` to a chain as a variable; may be repeated")
+	flags.StringArrayVar(&s.input.Variables, "var-column", nil,
+		"pass this `column` to a chain as a variable; may be repeated")
 	flags.DurationVar(&s.deadline, "deadline", 0, "cancel what has not ended after this long")
 	flags.DurationVar(&s.retention, "retention", 0, "delete the batch this long after it ends")
-	flags.BoolVar(&s.waitForAnswers, "wait-for-approval", false, "let items wait for approvals, which are otherwise denied")
+	flags.BoolVar(&s.waitForAnswers, "wait-for-approval", false,
+		"let items wait for approvals, which are otherwise denied")
 	run.Variables = pairsFlag(cmd, "var", "a chain's variable, for all items")
 	run.Labels = pairsFlag(cmd, "label", "a label for every item's run")
 	budget, itemBudget := budgetFlags(cmd, "budget-"), budgetFlags(cmd, "item-budget-")
@@ -95,7 +99,11 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 	}
 	if s.dryRun {
 		_, err := s.read(func(item *runnelv1.BatchItem) error {
-			return printJSON(&runnelv1.BatchItem{CustomId: item.GetCustomId(), Input: item.GetInput(), Variables: item.GetVariables()})
+			return printJSON(&runnelv1.BatchItem{
+				CustomId:  item.GetCustomId(),
+				Input:     item.GetInput(),
+				Variables: item.GetVariables(),
+			})
 		})
 		return err
 	}
@@ -114,15 +122,18 @@ func (s *submission) run(ctx context.Context, path string) (err error) {
 	clearProgress()
 	switch {
 	case client.Reason(err) == "REQUEST_ID_REUSED":
-		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another", s.spec.GetRequestId())
+		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another",
+			s.spec.GetRequestId())
 	case err != nil && s.Reached && (ctx.Err() != nil || client.Unavailable(err)):
-		notice("The upload was cut short. To go on, run the same command with: --request-id %s", shellWord(s.spec.GetRequestId()))
+		notice("The upload was cut short. To go on, run the same command with: --request-id %s",
+			shellWord(s.spec.GetRequestId()))
 		return err
 	case err != nil:
 		return err
 	}
 	if asked := s.spec.GetBudget(); asked != nil && !proto.Equal(asked, batch.GetSpec().GetBudget()) {
-		notice("The batch keeps the budget that it has. To change it, use: %s", commandLine("batch update", batch.GetId()))
+		notice("The batch keeps the budget that it has. To change it, use: %s",
+			commandLine("batch update", batch.GetId()))
 	}
 	s.printResults = !*s.asJSON
 	return s.follow(ctx, batch)
@@ -212,7 +223,9 @@ func (s *submission) upload(ctx context.Context) (batch *runnelv1.Batch, err err
 		}
 		s.Heard()
 		id, stored := batch.GetId(), batch.GetStoredCount()
-		batch, err = s.create(ctx, stored, func(send func(*runnelv1.CreateBatchRequest) error) error { return s.sendItems(stored, send, bar) })
+		batch, err = s.create(ctx, stored, func(send func(*runnelv1.CreateBatchRequest) error) error {
+			return s.sendItems(stored, send, bar)
+		})
 		if errors.Is(err, errFileChanged) {
 			_, _ = s.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id}) // it never starts in any case
 		}
@@ -222,7 +235,9 @@ func (s *submission) upload(ctx context.Context) (batch *runnelv1.Batch, err err
 }
 
 // create makes one call of CreateBatch. If items fails, the call is broken off, so the batch does not start.
-func (s *submission) create(ctx context.Context, first int64, items func(send func(*runnelv1.CreateBatchRequest) error) error) (*runnelv1.Batch, error) {
+func (s *submission) create(
+	ctx context.Context, first int64, items func(send func(*runnelv1.CreateBatchRequest) error) error,
+) (*runnelv1.Batch, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := s.CreateBatch(ctx)

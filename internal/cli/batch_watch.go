@@ -49,7 +49,9 @@ func (f *batchFollower) detachFlag(cmd *cobra.Command) {
 }
 
 // command makes a command that follows the batch that a call returns.
-func (f *batchFollower) command(name, short string, call func(ctx context.Context, id string) (*runnelv1.Batch, error)) *cobra.Command {
+func (f *batchFollower) command(
+	name, short string, call func(ctx context.Context, id string) (*runnelv1.Batch, error),
+) *cobra.Command {
 	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
 		if err := f.check(nil); err != nil {
 			return err
@@ -69,20 +71,22 @@ func (f *batchFollower) command(name, short string, call func(ctx context.Contex
 
 func batchWatchCommand() *cobra.Command {
 	f := new(batchFollower)
-	return f.command("watch", "Follow a batch until it ends or pauses", func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-		return f.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-	})
+	return f.command("watch", "Follow a batch until it ends or pauses",
+		func(ctx context.Context, id string) (*runnelv1.Batch, error) {
+			return f.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+		})
 }
 
 func batchRetryCommand() *cobra.Command {
 	f := new(batchFollower)
-	cmd := f.command("retry", "Run the failed items again, repeating no finished tool call", func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-		batch, err := f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
-		if err == nil {
-			notice("Each failed item is %s.", agent.RetryMessage)
-		}
-		return batch, err
-	})
+	cmd := f.command("retry", "Run the failed items again, repeating no finished tool call",
+		func(ctx context.Context, id string) (*runnelv1.Batch, error) {
+			batch, err := f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+			if err == nil {
+				notice("Each failed item is %s.", agent.RetryMessage)
+			}
+			return batch, err
+		})
 	f.detachFlag(cmd)
 	return cmd
 }
@@ -95,19 +99,25 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 		stdout.Printf("%s\n", id)
 		return nil
 	}
-	stderr.Printf("%s: %s for %s\n", id, counted(int(batch.GetStoredCount()), "item"), batch.GetSpec().GetRun().GetAgent())
+	stderr.Printf("%s: %s for %s\n",
+		id, counted(int(batch.GetStoredCount()), "item"), batch.GetSpec().GetRun().GetAgent())
 	if batch.GetState() == runnelv1.BatchState_BATCH_STATE_UPLOADING {
-		notice("Nothing runs until the upload is complete. If it was cut short, submit the file again with: --request-id %s", shellWord(batch.GetSpec().GetRequestId()))
+		notice("Nothing runs until the upload is complete. If it was cut short, submit the file again with: "+
+			"--request-id %s", shellWord(batch.GetSpec().GetRequestId()))
 	}
 	batch, err := f.watch(ctx, batch)
 	clearProgress()
 	if err == nil {
-		stderr.Printf("%s: %d of %d succeeded, %s\n", batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
+		stderr.Printf("%s: %d of %d succeeded, %s\n",
+			batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
 		if n := int(batch.GetUnknownOutcomeCount()); n > 0 {
-			notice("Of those that succeeded, %d made a tool call whose outcome is unknown: it may not have taken effect.", n)
+			notice(
+				"Of those that succeeded, %d made a tool call whose outcome is unknown: it may not have taken effect.",
+				n)
 		}
 		if n := int(batch.GetDeniedCount()); n > 0 {
-			notice("Of those that succeeded, %d had a tool call denied, which was not made. A batch waits for approvals only with --wait-for-approval.", n)
+			notice("Of those that succeeded, %d had a tool call denied, which was not made. "+
+				"A batch waits for approvals only with --wait-for-approval.", n)
 		}
 		switch tooMany := stdout.Terminal && batch.GetStoredCount() > terminalResults; {
 		case f.out.path != "" || f.printResults && !tooMany:
@@ -117,7 +127,8 @@ func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error
 		}
 	}
 	if err != nil && (ctx.Err() != nil || client.CutOff(err)) {
-		notice("Detached; the batch goes on. To come back: %s", commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
+		notice("Detached; the batch goes on. To come back: %s",
+			commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
 	}
 	if err == nil && *f.asJSON {
 		err = printJSON(batch)
@@ -161,7 +172,8 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 				}
 				f.Heard()
 				delays.show(batch.GetDelay())
-				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()), batchDetails(batch))
+				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()),
+					batchDetails(batch))
 			}
 		}
 		if errors.Is(err, io.EOF) {
@@ -183,17 +195,28 @@ func batchVerdict(batch *runnelv1.Batch) error {
 		if tokens := batch.GetSpec().GetBudget().GetTokens(); tokens > 0 && spentTokens(batch) >= tokens {
 			flag = "--budget-tokens"
 		}
-		return exitWith(exitPaused, fmt.Errorf("the batch has spent its budget and is paused. To go on: %s", commandLine("batch update", id, flag, "TOTAL")))
+		return exitWith(exitPaused,
+			fmt.Errorf("the batch has spent its budget and is paused. To go on: %s",
+				commandLine("batch update", id, flag, "TOTAL")))
 	case stalled(batch):
-		return exitWith(exitPaused, fmt.Errorf("%d items have spent their own budgets and wait. Raise these with `runnel runs budget`, or end them: %s", batch.GetWaitingCount(), commandLine("batch cancel", id)))
+		return exitWith(exitPaused,
+			fmt.Errorf("%d items have spent their own budgets and wait. "+
+				"Raise these with `runnel runs budget`, or end them: %s", batch.GetWaitingCount(),
+				commandLine("batch cancel", id)))
 	case batch.GetDeadlineExceeded():
-		return exitWith(exitCancelled, fmt.Errorf("the deadline passed, and %d items were cancelled", batch.GetCancelledCount()))
+		return exitWith(exitCancelled,
+			fmt.Errorf("the deadline passed, and %d items were cancelled", batch.GetCancelledCount()))
 	case batch.GetFailedCount() > 0 && batch.GetState() != runnelv1.BatchState_BATCH_STATE_CANCELLED:
-		return exitWith(exitItemsFailed, fmt.Errorf("%d of %d items failed. To run them again: %s", batch.GetFailedCount(), batch.GetStoredCount(), commandLine("batch retry", id)))
+		return exitWith(exitItemsFailed,
+			fmt.Errorf("%d of %d items failed. To run them again: %s",
+				batch.GetFailedCount(), batch.GetStoredCount(), commandLine("batch retry", id)))
 	case batch.GetCancelledCount() > 0 || batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED:
-		return exitWith(exitCancelled, fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
+		return exitWith(exitCancelled,
+			fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
 	case batch.GetUnknownOutcomeCount() > 0:
-		return exitWith(exitUnknown, errors.New("check the items whose results have a note under `error`, and submit again those that had no effect"))
+		return exitWith(exitUnknown,
+			errors.New(
+				"check the items whose results have a note under `error`, and submit again those that had no effect"))
 	}
 	return nil
 }

@@ -13,7 +13,8 @@ import (
 
 func init() {
 	agents := &cobra.Command{
-		Use: "agents", Short: "List the agents that a server lets you run", Example: "  runnel agents --json | jq -r .name",
+		Use: "agents", Short: "List the agents that a server lets you run",
+		Example: "  runnel agents --json | jq -r .name",
 		GroupID: groupRun, Args: arguments,
 	}
 	serverFlags(agents)
@@ -26,13 +27,16 @@ func init() {
 		return listing[*runnelv1.Agent]{
 			JSON: *agentsJSON, Empty: "No agents.", Headings: []any{"NAME", "MODEL", "MCP SERVERS", "DESCRIPTION"},
 			Row: func(a *runnelv1.Agent) []any {
-				return []any{a.GetName(), a.GetModel(), strings.Join(a.GetServers(), ","), oneLine(a.GetDescription(), 60)}
+				return []any{
+					a.GetName(), a.GetModel(), strings.Join(a.GetServers(), ","), oneLine(a.GetDescription(), 60),
+				}
 			},
 		}.print(reply.GetAgents())
 	})
 
 	workers := &cobra.Command{
-		Use: "workers", Short: "Show a server's workers and the health of their MCP connections", Example: "  runnel workers --server runnel.internal:7070 --tls",
+		Use: "workers", Short: "Show a server's workers and the health of their MCP connections",
+		Example: "  runnel workers --server runnel.internal:7070 --tls",
 		GroupID: groupOperate, Args: arguments,
 	}
 	serverFlags(workers)
@@ -65,7 +69,8 @@ func printWorkers(workers []*runnelv1.Worker, asJSON bool) error {
 			}
 			var servers []string
 			for _, s := range w.GetServers() {
-				servers = append(servers, fmt.Sprintf("%s (%s, %s)", s.GetName(), s.GetHealth(), counted(int(s.GetToolCount()), "tool")))
+				servers = append(servers,
+					fmt.Sprintf("%s (%s, %s)", s.GetName(), s.GetHealth(), counted(int(s.GetToolCount()), "tool")))
 				if s.GetHealth() != "up" && s.GetLastError() != "" && w.GetError() == "" {
 					troubles = append(troubles, w.GetId()+": "+s.GetName()+": "+s.GetLastError())
 				}
@@ -73,7 +78,10 @@ func printWorkers(workers []*runnelv1.Worker, asJSON bool) error {
 					troubles = append(troubles, w.GetId()+": "+s.GetName()+": "+warning)
 				}
 			}
-			return []any{w.GetId(), w.GetHost(), timeText(w.GetStartTime()), fmt.Sprint(w.GetRunningCount(), "/", w.GetMaxRuns()), strings.Join(servers, ", ")}
+			return []any{
+				w.GetId(), w.GetHost(), timeText(w.GetStartTime()),
+				fmt.Sprint(w.GetRunningCount(), "/", w.GetMaxRuns()), strings.Join(servers, ", "),
+			}
 		},
 	}.print(workers)
 	for _, trouble := range troubles {

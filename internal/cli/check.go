@@ -46,7 +46,8 @@ the tools that the agents name. It calls no tool of theirs, and no model unless
 	}
 	path, asJSON := configFlag(cmd), jsonFlag(cmd)
 	offline := cmd.Flags().Bool("offline", false, "start and connect nothing")
-	user := cmd.Flags().String("user", "", "connect as the end user with this `ID`, to servers that give each user their own connection")
+	user := cmd.Flags().String("user", "",
+		"connect as the end user with this `ID`, to servers that give each user their own connection")
 	models := modelFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c := &checker{asJSON: *asJSON}
@@ -65,7 +66,11 @@ the tools that the agents name. It calls no tool of theirs, and no model unless
 			}
 			return err
 		}
-		c.report(finding{Level: "ok", Subject: cfg.Path, Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server")})
+		c.report(finding{
+			Level:   "ok",
+			Subject: cfg.Path,
+			Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server"),
+		})
 		c.checkAgents(cfg)
 		c.checkShutdowns(cfg)
 		c.checkUserFiles(cfg)
@@ -105,7 +110,11 @@ func (c *checker) report(f finding) {
 
 func (c *checker) checkAgents(cfg *config.Config) {
 	if len(cfg.Agents) == 0 {
-		c.report(finding{Level: "warning", Subject: cfg.Path, Message: "without an agent, only `runnel run --model` and `runnel run --chain` can use it"})
+		c.report(finding{
+			Level:   "warning",
+			Subject: cfg.Path,
+			Message: "without an agent, only `runnel run --model` and `runnel run --chain` can use it",
+		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
 		subject, models, before := "agent "+name, config.ModelsOf(cfg.Agents[name]), c.errors
@@ -130,7 +139,8 @@ func (c *checker) checkUserFiles(cfg *config.Config) {
 		if server.Scope == mcppool.ScopeUser && server.Command != "" && !namesUser {
 			c.report(finding{
 				Level: "warning", Subject: "MCP server " + server.Name,
-				Message: "each user has their own process, but all use the same files: if it keeps any, put ${user} in its args, env or dir",
+				Message: "each user has their own process, but all use the same files: " +
+					"if it keeps any, put ${user} in its args, env or dir",
 			})
 		}
 	}
@@ -140,7 +150,11 @@ func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user str
 	var names []string
 	for i := range cfg.Servers {
 		if server := &cfg.Servers[i]; server.NeedsUser() && user == "" {
-			c.report(finding{Level: "warning", Subject: "MCP server " + server.Name, Message: "not checked, because it needs an end user: add --user"})
+			c.report(finding{
+				Level:   "warning",
+				Subject: "MCP server " + server.Name,
+				Message: "not checked, because it needs an end user: add --user",
+			})
 		} else {
 			names = append(names, server.Name)
 		}
@@ -154,7 +168,11 @@ func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user str
 			if settings, _ := cfg.Server(server.name); settings.Optional {
 				level = "warning"
 			}
-			c.report(finding{Level: level, Subject: subject, Message: cmp.Or(errors.Unwrap(server.err), server.err).Error()})
+			c.report(finding{
+				Level:   level,
+				Subject: subject,
+				Message: cmp.Or(errors.Unwrap(server.err), server.err).Error(),
+			})
 			continue
 		}
 		var tools []string

@@ -12,7 +12,8 @@ import (
 func (c *checker) checkSignIns(ctx context.Context, cfg *config.Config) {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Providers)) {
 		provider := cfg.Providers[name]
-		if provider.Session == nil || !cfg.UsesProvider(name) || provider.Check() != nil { // that is reported with its agents
+		// That is reported with its agents.
+		if provider.Session == nil || !cfg.UsesProvider(name) || provider.Check() != nil {
 			continue
 		}
 		credential, err := provider.Session.Credential(ctx)

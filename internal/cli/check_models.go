@@ -34,7 +34,8 @@ type modelChoice struct {
 func modelFlags(cmd *cobra.Command) *modelChoice {
 	m, flags := &modelChoice{}, cmd.Flags()
 	flags.BoolVar(&m.all, "models", false, "also make one small, paid tool call on each of the agents' models")
-	flags.StringArrayVar(&m.refs, "model", nil, "make that call on this `provider/model`, and check nothing else; may be repeated")
+	flags.StringArrayVar(&m.refs, "model", nil,
+		"make that call on this `provider/model`, and check nothing else; may be repeated")
 	flags.DurationVar(&m.timeout, "model-timeout", time.Minute, "how long each model may take")
 	return m
 }
@@ -59,7 +60,9 @@ type modelTrial struct {
 // trialsOf returns one for each distinct way in which the agents ask a model, in the order of the models.
 func trialsOf(cfg *config.Config) (trials []modelTrial) {
 	add := func(agent, ref string, settings model.Request) {
-		i := slices.IndexFunc(trials, func(t modelTrial) bool { return t.ref == ref && reflect.DeepEqual(t.settings, settings) })
+		i := slices.IndexFunc(trials, func(t modelTrial) bool {
+			return t.ref == ref && reflect.DeepEqual(t.settings, settings)
+		})
 		if i < 0 {
 			trials = append(trials, modelTrial{ref: ref, settings: settings, agents: []string{agent}})
 		} else if !slices.Contains(trials[i].agents, agent) {
@@ -73,7 +76,8 @@ func trialsOf(cfg *config.Config) (trials []modelTrial) {
 			for _, ref := range modelsOfTask(definition, task) {
 				provider, modelName, _ := strings.Cut(ref, "/")
 				settings := model.Request{
-					Model: modelName, MaxTokens: asked.MaxTokens, Temperature: task.Temperature, Reasoning: asked.Reasoning,
+					Model: modelName, MaxTokens: asked.MaxTokens, Temperature: task.Temperature,
+					Reasoning:    asked.Reasoning,
 					OutputSchema: definition.OutputSchema, Extra: definition.ExtraBodies[ref], CacheKey: "runnel-check",
 				}
 				if settings.Extra == nil {
@@ -140,8 +144,11 @@ func (c *checker) tryModels(ctx context.Context, cfg *config.Config, trials []mo
 	}
 }
 
-func (t modelTrial) run(ctx context.Context, c providers.Config, timeout time.Duration, redactor *secret.Redactor) finding {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v; --model-timeout allows more", timeout))
+func (t modelTrial) run(
+	ctx context.Context, c providers.Config, timeout time.Duration, redactor *secret.Redactor,
+) finding {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
+		fmt.Errorf("no answer within %v; --model-timeout allows more", timeout))
 	defer cancel()
 	f := finding{Level: "ok", Subject: "model " + t.ref}
 	if t.agents != nil {

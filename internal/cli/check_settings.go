@@ -32,7 +32,8 @@ func (c *checker) checkShutdowns(cfg *config.Config) {
 		case known.Shutdown == "":
 			if known.ContextWindow == 0 && known.Price == nil && cfg.Providers[provider].Hosted() {
 				warn("not in the table of " + catalog.Date() +
-					", so its cost is not counted; it may be new, misspelt or retired, or a deployment that needs models.NAME.like")
+					", so its cost is not counted; it may be new, misspelt or retired, " +
+					"or a deployment that needs models.NAME.like")
 			}
 		case known.Shutdown <= today.Format(time.DateOnly):
 			warn("retired: it was shut down on " + known.Shutdown)

@@ -48,7 +48,10 @@ func Main(linkedVersion string) int {
 	}()
 
 	root.Version = buildVersion()
-	root.AddGroup(&cobra.Group{ID: groupRun, Title: "Run agents:"}, &cobra.Group{ID: groupOperate, Title: "Set up and operate:"})
+	root.AddGroup(&cobra.Group{ID: groupRun, Title: "Run agents:"}, &cobra.Group{
+		ID:    groupOperate,
+		Title: "Set up and operate:",
+	})
 	addCompletion()
 	checkUsage(root)
 	cmd, err := root.ExecuteContextC(ctx)

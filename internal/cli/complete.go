@@ -25,7 +25,9 @@ func addCompletion() {
 // in a shell are offered.
 
 func offer(words []string) ([]string, cobra.ShellCompDirective) {
-	return slices.DeleteFunc(words, func(word string) bool { return !plainWord.MatchString(word) }), cobra.ShellCompDirectiveNoFileComp
+	return slices.DeleteFunc(words, func(word string) bool {
+		return !plainWord.MatchString(word)
+	}), cobra.ShellCompDirectiveNoFileComp
 }
 
 func configToComplete(cmd *cobra.Command) *config.Config {
@@ -36,7 +38,9 @@ func configToComplete(cmd *cobra.Command) *config.Config {
 	return config.Empty()
 }
 
-func askToComplete(cmd *cobra.Command, ask func(context.Context, *client.Client) []string) ([]string, cobra.ShellCompDirective) {
+func askToComplete(
+	cmd *cobra.Command, ask func(context.Context, *client.Client) []string,
+) ([]string, cobra.ShellCompDirective) {
 	c, err := connect()
 	if err != nil {
 		return offer(nil)

@@ -19,7 +19,8 @@ var connection client.Options
 // serverFlags adds the flags that say how to reach a server to a command and its subcommands.
 func serverFlags(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&connection.Address, "server", "", "the server's `host:port` (or RUNNEL_SERVER); its key is read from RUNNEL_API_KEY")
+	flags.StringVar(&connection.Address, "server", "",
+		"the server's `host:port` (or RUNNEL_SERVER); its key is read from RUNNEL_API_KEY")
 	flags.BoolVar(&connection.TLS, "tls", false, "connect with TLS; any --tls-* flag implies it")
 	flags.StringVar(&connection.CA, "tls-ca", "", "trust the authority in this PEM `file`, not the system's")
 	flags.StringVar(&connection.Cert, "tls-cert", "", "present the client certificate in this PEM `file`")
@@ -46,7 +47,9 @@ func connect() (*client.Client, error) {
 }
 
 // withClient makes a command's RunE from a function that needs a server.
-func withClient(run func(cmd *cobra.Command, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+func withClient(
+	run func(cmd *cobra.Command, c *client.Client, args []string) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := connect()
 		if err != nil {

@@ -45,7 +45,8 @@ model, start a run over gRPC, drop the connection, and come back for the rest.`,
 		if d.Model == demo.ScriptedModel {
 			about = "scripted: fixed rules, not a language model (--model picks a real one)"
 		}
-		stdout.Printf("  agent  %s\n  model  %s\n  tools  an example support desk, over MCP\n  store  in memory\n", demo.Agent, about)
+		stdout.Printf("  agent  %s\n  model  %s\n  tools  an example support desk, over MCP\n  store  in memory\n",
+			demo.Agent, about)
 		if *stay {
 			suggest(d)
 			<-cmd.Context().Done()
@@ -62,7 +63,9 @@ var errHangUp = errors.New("the demo hangs up")
 // tour follows one run over two connections.
 func tour(ctx context.Context, d *demo.Demo) error {
 	f := &following{private: true, asJSON: new(false), stream: true}
-	f.Request = &runnelv1.CreateRunRequest{Agent: demo.Agent, Input: demo.Question, RequestId: "demo", OnAsk: runnelv1.AskPolicy_ASK_POLICY_DENY}
+	f.Request = &runnelv1.CreateRunRequest{
+		Agent: demo.Agent, Input: demo.Question, RequestId: "demo", OnAsk: runnelv1.AskPolicy_ASK_POLICY_DENY,
+	}
 	connected := func(follow func() error) error {
 		c, err := client.Dial(client.Options{Address: d.Addr})
 		if err != nil {
@@ -91,7 +94,8 @@ func tour(ctx context.Context, d *demo.Demo) error {
 	if err := connected(func() error { return f.follow(ctx) }); err != nil {
 		return err
 	}
-	stdout.Printf("\nNext: `runnel demo --serve` to try the API and the console, or `runnel init` for your own agent.\n")
+	stdout.Printf(
+		"\nNext: `runnel demo --serve` to try the API and the console, or `runnel init` for your own agent.\n")
 	return nil
 }
 
@@ -105,7 +109,8 @@ func suggest(d *demo.Demo) {
 	}
 	rpc := "grpcurl -plaintext -d '%s' \\\n    " + d.Addr + " runnel.v1.RunService/%s"
 	ask := func(input string) string { return `{"agent": "` + demo.Agent + `", "input": "` + input + `"}` }
-	step("Install grpcurl, if you lack it:", "go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest    # or: brew install grpcurl")
+	step("Install grpcurl, if you lack it:",
+		"go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest    # or: brew install grpcurl")
 	step("Start a run and stream its events:", rpc, ask(demo.Question), "StreamRun")
 	step("Replay a run from any event:", rpc, `{"run_id": "RUN", "after_sequence": 3}`, "WatchRun")
 	step("See the whole API:", "grpcurl -plaintext %s describe", d.Addr)

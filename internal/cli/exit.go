@@ -122,13 +122,15 @@ func explain(s *status.Status) (code int, message string) {
 		cause := strings.TrimSuffix(strings.TrimPrefix(s.Message(), `connection error: desc = "`), `"`)
 		cause = strings.TrimPrefix(strings.TrimPrefix(cause, "transport: "), "Error while dialing: ")
 		hint := "Start one with `runnel serve`, or name another with --server."
-		if strings.Contains(cause, "preface") || strings.Contains(cause, "tls:") || strings.Contains(cause, "handshake") {
+		if strings.Contains(cause, "preface") || strings.Contains(cause, "tls:") ||
+			strings.Contains(cause, "handshake") {
 			hint = "Check that this is the gRPC port, and that the --tls flags match the server's settings."
 		}
 		return exitUnreachable, fmt.Sprintf("cannot reach a server at %s: %s\n%s", serverAddress(), cause, hint)
 	case codes.Unauthenticated:
 		if connection.Cert != "" && os.Getenv("RUNNEL_API_KEY") == "" {
-			return exitDenied, s.Message() + "\nGive --tls-cert a certificate that this server accepts, or set RUNNEL_API_KEY."
+			return exitDenied, s.Message() +
+				"\nGive --tls-cert a certificate that this server accepts, or set RUNNEL_API_KEY."
 		}
 		return exitDenied, s.Message() + "\nSet RUNNEL_API_KEY to a key that this server knows."
 	case codes.PermissionDenied:

@@ -15,7 +15,8 @@ import (
 func choiceFlag(cmd *cobra.Command, name, initial, usage string, words ...string) *string {
 	value := &choice{initial, words}
 	cmd.Flags().Var(value, name, usage+": "+strings.Join(words, ", "))
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	// The flag exists.
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 	return &value.word
 }
 
@@ -127,5 +128,6 @@ func collect[T any](visit func(func(T))) (all []T) {
 }
 
 func retryFlag(cmd *cobra.Command, patience *time.Duration) {
-	cmd.Flags().DurationVar(patience, "retry-for", 10*time.Minute, "how long to keep trying a server that has gone away")
+	cmd.Flags().DurationVar(patience, "retry-for", 10*time.Minute,
+		"how long to keep trying a server that has gone away")
 }

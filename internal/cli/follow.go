@@ -29,7 +29,8 @@ type following struct {
 func followFlags(cmd *cobra.Command, asJSON *bool) *following {
 	f, flags := &following{asJSON: asJSON}, cmd.Flags()
 	flags.BoolVar(&f.trace, "trace", false, "show each tool call, with its arguments, result and time, on stderr")
-	flags.BoolVar(&f.stream, "stream", false, "write every turn's text as it comes, even to a pipe, where it cannot be taken back")
+	flags.BoolVar(&f.stream, "stream", false,
+		"write every turn's text as it comes, even to a pipe, where it cannot be taken back")
 	retryFlag(cmd, &f.Patience)
 	return f
 }
@@ -77,9 +78,11 @@ func (f *following) leave(ctx context.Context, err error) error {
 	switch {
 	case f.private || ctx.Err() == nil && !client.CutOff(err):
 	case f.RunID != "" && (f.Reached || client.Unavailable(err) || ctx.Err() != nil):
-		notice("The run goes on. To come back to it, or to end it:\n  %s\n  %s", commandLine("runs watch", f.RunID), commandLine("runs cancel", f.RunID))
+		notice("The run goes on. To come back to it, or to end it:\n  %s\n  %s",
+			commandLine("runs watch", f.RunID), commandLine("runs cancel", f.RunID))
 	case f.RunID == "" && f.Reached && (ctx.Err() != nil || client.Unavailable(err)):
-		notice("The run may have been stored. Repeat the command with --request-id %s to get it, and not a second one.", shellWord(f.Request.GetRequestId()))
+		notice("The run may have been stored. Repeat the command with --request-id %s to get it, and not a second one.",
+			shellWord(f.Request.GetRequestId()))
 	}
 	return err
 }
@@ -124,7 +127,8 @@ func (f *following) current(ctx context.Context) (run *runnelv1.Run, err error) 
 func (f *following) attend(ctx context.Context, event *runnelv1.Event) error {
 	// The event may be an old one, replayed.
 	run, err := f.current(ctx)
-	if err != nil || run.GetLastSequence() > event.GetSequence() && run.GetState() != runnelv1.RunState_RUN_STATE_WAITING {
+	if err != nil ||
+		run.GetLastSequence() > event.GetSequence() && run.GetState() != runnelv1.RunState_RUN_STATE_WAITING {
 		return err
 	}
 	waiting := event.GetRunWaiting()
@@ -137,7 +141,8 @@ func (f *following) attend(ctx context.Context, event *runnelv1.Event) error {
 		return nil
 	}
 	for _, call := range waiting.GetPendingCalls() {
-		if now := findCall(run, call.GetId()); now.GetState() == call.GetState() && now.GetInputRound() == call.GetInputRound() {
+		if now := findCall(run, call.GetId()); now.GetState() == call.GetState() &&
+			now.GetInputRound() == call.GetInputRound() {
 			if err := f.attendCall(ctx, call, event.GetSequence()); err != nil {
 				return err
 			}
@@ -162,7 +167,8 @@ func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, seq
 			return nil
 		}
 	case f.private:
-		f.say(yellow, "%s was denied: it is %s, and there is no terminal to ask on.", oneLine(call.GetName(), 0), callStateWord(call.GetState()))
+		f.say(yellow, "%s was denied: it is %s, and there is no terminal to ask on.",
+			oneLine(call.GetName(), 0), callStateWord(call.GetState()))
 		answer.Answer = denial("nobody is there to answer")
 	default:
 		f.say(yellow, "%s", steps)
@@ -178,12 +184,19 @@ func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, seq
 }
 
 // untilAnswered returns a context that ends when someone else answers a call, or the run ends.
-func (f *following) untilAnswered(ctx context.Context, call *runnelv1.ToolCall, after int64) (context.Context, context.CancelFunc) {
+func (f *following) untilAnswered(
+	ctx context.Context, call *runnelv1.ToolCall, after int64,
+) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	watcher := client.Follower{Link: client.Link{Client: f.Client, Patience: f.Patience, Reached: true}, RunID: f.RunID, After: after}
+	watcher := client.Follower{
+		Link:  client.Link{Client: f.Client, Patience: f.Patience, Reached: true},
+		RunID: f.RunID,
+		After: after,
+	}
 	go func() {
 		_ = watcher.Follow(ctx, func(event *runnelv1.Event) error { // if it fails, the question just stays up
-			if event.GetToolCallResolved().GetCallId() == call.GetId() || event.GetToolCallFinished().GetCallId() == call.GetId() {
+			if event.GetToolCallResolved().GetCallId() == call.GetId() ||
+				event.GetToolCallFinished().GetCallId() == call.GetId() {
 				cancel()
 				return errors.New("answered")
 			}
@@ -202,5 +215,7 @@ func approval() *runnelv1.ResolveToolCallRequest_Approve_ {
 }
 
 func resultAnswer(text string, isError bool) *runnelv1.ResolveToolCallRequest_Result_ {
-	return &runnelv1.ResolveToolCallRequest_Result_{Result: &runnelv1.ResolveToolCallRequest_Result{Text: text, IsError: isError}}
+	return &runnelv1.ResolveToolCallRequest_Result_{
+		Result: &runnelv1.ResolveToolCallRequest_Result{Text: text, IsError: isError},
+	}
 }

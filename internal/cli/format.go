@@ -98,7 +98,8 @@ func fields(namesAndValues ...string) error {
 
 func awaitsAnswer(call *runnelv1.ToolCall) bool {
 	switch call.GetState() {
-	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL, runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT,
+	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL,
+		runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT,
 		runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT:
 		return true
 	}
@@ -113,7 +114,8 @@ func awaitsApproval(call *runnelv1.ToolCall) bool {
 func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolCall) string {
 	var b strings.Builder
 	if reason == runnelv1.WaitReason_WAIT_REASON_BUDGET {
-		fmt.Fprintf(&b, "The run has spent its budget. Raise it with:\n  %s\n", commandLine("runs budget", runID, "--tokens N"))
+		fmt.Fprintf(&b, "The run has spent its budget. Raise it with:\n  %s\n",
+			commandLine("runs budget", runID, "--tokens N"))
 	}
 	for _, call := range calls {
 		switch {
@@ -121,10 +123,12 @@ func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolC
 			if reason := call.GetApprovalReason(); reason != "" {
 				fmt.Fprintf(&b, "%s\n", oneLine(reason, 0))
 			}
-			fmt.Fprintf(&b, "%s needs approval: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(call.GetArgumentsJson(), 0), commandLine("runs approve", runID, call.GetId()))
+			fmt.Fprintf(&b, "%s needs approval: %s\n  %s\n", oneLine(call.GetName(), 0),
+				oneLine(call.GetArgumentsJson(), 0), commandLine("runs approve", runID, call.GetId()))
 		case awaitsAnswer(call):
 			question := cmp.Or(call.GetInputRequestJson(), call.GetArgumentsJson())
-			fmt.Fprintf(&b, "%s needs an answer: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(question, 0), commandLine("runs answer", runID, call.GetId(), "ANSWER"))
+			fmt.Fprintf(&b, "%s needs an answer: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(question, 0),
+				commandLine("runs answer", runID, call.GetId(), "ANSWER"))
 		default:
 			continue
 		}
@@ -138,8 +142,10 @@ func printRun(run *runnelv1.Run) error {
 	err := fields(
 		"Run", run.GetId(), "State", stateWord(run.GetState()), "Agent", run.GetAgent(),
 		"Retry of", run.GetRetryOf(), "Retried by", run.GetRetriedBy(),
-		"Session", run.GetSessionId(), "Batch", run.GetBatchId(), "User", run.GetUser(), "Labels", labelsText(run.GetLabels()),
-		"Created", timeText(run.GetCreateTime()), "Ended", timeText(run.GetEndTime()), "Usage", usageText(run.GetUsage()),
+		"Session", run.GetSessionId(), "Batch", run.GetBatchId(), "User", run.GetUser(), "Labels",
+		labelsText(run.GetLabels()),
+		"Created", timeText(run.GetCreateTime()), "Ended", timeText(run.GetEndTime()), "Usage",
+		usageText(run.GetUsage()),
 	)
 	section := func(title, text string) {
 		if text != "" {

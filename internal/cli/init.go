@@ -10,7 +10,8 @@ import (
 
 func init() {
 	starter := &cobra.Command{
-		Use: "init", Short: "Write a starter configuration", Example: "  runnel init\n  runnel init --config deploy/runnel.yaml",
+		Use: "init", Short: "Write a starter configuration",
+		Example: "  runnel init\n  runnel init --config deploy/runnel.yaml",
 		GroupID: groupOperate, Args: arguments,
 	}
 	path := configFlag(starter)

@@ -106,7 +106,9 @@ func readPrompt(ctx context.Context, args []string) (string, error) {
 	prompt := strings.Join(args, " ")
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		// A parent that leaves its pipe open would otherwise see a silent hang.
-		hint := time.AfterFunc(3*time.Second, func() { notice("Waiting for standard input to end; add </dev/null if there is none.") })
+		hint := time.AfterFunc(3*time.Second, func() {
+			notice("Waiting for standard input to end; add </dev/null if there is none.")
+		})
 		piped, err := readText(ctx, "-")
 		hint.Stop()
 		if errors.Is(err, errNotText) {

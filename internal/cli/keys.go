@@ -42,7 +42,8 @@ func createKeyCommand(path *string) *cobra.Command {
 	}
 	var entry config.APIKey
 	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
-	flags.StringSliceVar(&entry.Scopes, "scopes", []string{config.ScopeRun, config.ScopeRead}, "what the key may do: a `list` of run, read, approve and admin")
+	flags.StringSliceVar(&entry.Scopes, "scopes", []string{config.ScopeRun, config.ScopeRead},
+		"what the key may do: a `list` of run, read, approve and admin")
 	flags.StringVar(&entry.Tenant, "tenant", "", "the `tenant` that it acts for (default \"default\")")
 	flags.StringVar(&entry.User, "user", "", "confine it to this end `user`")
 
@@ -60,7 +61,8 @@ func createKeyCommand(path *string) *cobra.Command {
 		key, entry.Hash = auth.NewKey()
 		err := config.AddAPIKey(*path, entry)
 		if config.LacksScope(err) {
-			return fmt.Errorf("%w\nAdd \"scope: user\" or \"scope: shared\" to each of those servers in the file, then create the key", err)
+			return fmt.Errorf("%w\nAdd \"scope: user\" or \"scope: shared\" to each of those servers in the file, "+
+				"then create the key", err)
 		} else if err != nil {
 			return err
 		}
@@ -74,14 +76,18 @@ func createKeyCommand(path *string) *cobra.Command {
 		if err = cmp.Or(err, stdout.Err()); err != nil {
 			return errors.Join(err, config.RevokeAPIKey(*path, entry.Name)) // nobody has it
 		}
-		notice("Added %q to %s. Keep the key: it cannot be shown again.\nSend a running server SIGHUP, or restart it if this is its first key.", entry.Name, cmp.Or(*path, config.DefaultPath))
+		notice("Added %q to %s. Keep the key: it cannot be shown again.\n"+
+			"Send a running server SIGHUP, or restart it if this is its first key.", entry.Name,
+			cmp.Or(*path, config.DefaultPath))
 		return nil
 	}
 	return cmd
 }
 
 func describeKey(key config.APIKey) map[string]any {
-	return map[string]any{"name": key.Name, "tenant": cmp.Or(key.Tenant, config.DefaultTenant), "user": key.User, "scopes": key.Scopes}
+	return map[string]any{
+		"name": key.Name, "tenant": cmp.Or(key.Tenant, config.DefaultTenant), "user": key.User, "scopes": key.Scopes,
+	}
 }
 
 func listKeysCommand(path *string) *cobra.Command {
@@ -119,7 +125,8 @@ func revokeKeyCommand(path *string) *cobra.Command {
 			if err := config.RevokeAPIKey(*path, args[0]); err != nil {
 				return err
 			}
-			notice("Removed %q from %s. A running server accepts it until it gets SIGHUP.", args[0], cmp.Or(*path, config.DefaultPath))
+			notice("Removed %q from %s. A running server accepts it until it gets SIGHUP.",
+				args[0], cmp.Or(*path, config.DefaultPath))
 			return nil
 		},
 	}

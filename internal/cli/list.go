@@ -12,7 +12,9 @@ func limitFlag(cmd *cobra.Command, initial uint) *uint {
 }
 
 // each visits up to limit items, or all if it is 0, of a list that comes in pages.
-func each[T any](limit uint, page func(size int32, token string) ([]T, string, error), visit func(T) error) (more bool, err error) {
+func each[T any](
+	limit uint, page func(size int32, token string) ([]T, string, error), visit func(T) error,
+) (more bool, err error) {
 	for token, seen := "", uint(0); ; {
 		size := uint(maxPage)
 		if limit > 0 {

@@ -38,7 +38,9 @@ A running service takes them up on SIGHUP.`,
 		GroupID: groupOperate,
 	}
 	m := mcpFlags{configFlag(cmd), jsonFlag(cmd)}
-	for _, sub := range []*cobra.Command{m.list(), m.show(), m.remove(), m.importFile(), m.tools(), m.reconnect(), m.login(), m.logout()} {
+	for _, sub := range []*cobra.Command{
+		m.list(), m.show(), m.remove(), m.importFile(), m.tools(), m.reconnect(), m.login(), m.logout(),
+	} {
 		sub.Args = arguments
 		cmd.AddCommand(sub)
 	}
@@ -55,8 +57,9 @@ func (m mcpFlags) list() *cobra.Command {
 				return err
 			}
 			return listing[config.ServerView]{
-				JSON: *m.asJSON, Empty: "No MCP servers. Add one with `runnel mcp add`.", Headings: []any{"NAME", "TRANSPORT", "COMMAND OR URL"},
-				Row: func(v config.ServerView) []any { return []any{v.Name, v.Transport, v.Target} },
+				JSON: *m.asJSON, Empty: "No MCP servers. Add one with `runnel mcp add`.",
+				Headings: []any{"NAME", "TRANSPORT", "COMMAND OR URL"},
+				Row:      func(v config.ServerView) []any { return []any{v.Name, v.Transport, v.Target} },
 			}.print(cfg.ServerViews())
 		},
 	}
@@ -64,7 +67,8 @@ func (m mcpFlags) list() *cobra.Command {
 
 func (m mcpFlags) show() *cobra.Command {
 	return &cobra.Command{
-		Use: "show NAME", Short: "Print an MCP server's settings, with secrets masked", Example: "  runnel mcp show memory", ValidArgsFunction: completeServers,
+		Use: "show NAME", Short: "Print an MCP server's settings, with secrets masked",
+		Example: "  runnel mcp show memory", ValidArgsFunction: completeServers,
 		RunE: func(_ *cobra.Command, args []string) error {
 			cfg, err := loadOptional(*m.path)
 			if err != nil {
@@ -89,12 +93,14 @@ func (m mcpFlags) show() *cobra.Command {
 
 func (m mcpFlags) remove() *cobra.Command {
 	return &cobra.Command{
-		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Remove an MCP server that no agent names", Example: "  runnel mcp remove memory", ValidArgsFunction: completeServers,
+		Use: "remove NAME", Aliases: []string{"rm"}, Short: "Remove an MCP server that no agent names",
+		Example: "  runnel mcp remove memory", ValidArgsFunction: completeServers,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if err := config.RemoveServer(*m.path, args[0]); err != nil {
 				return err
 			}
-			return printOutcome(*m.asJSON, map[string]string{"removed": args[0]}, "Removed %s from %s", args[0], m.file())
+			return printOutcome(*m.asJSON, map[string]string{"removed": args[0]}, "Removed %s from %s",
+				args[0], m.file())
 		},
 	}
 }
@@ -121,7 +127,8 @@ It starts none of them. What cannot be imported is named, and the rest is added.
 		for _, note := range imported.Notes {
 			notice("%s", note)
 		}
-		return printOutcome(*m.asJSON, imported, "Added %s to %s", cmp.Or(strings.Join(imported.Added, ", "), "nothing"), m.file())
+		return printOutcome(*m.asJSON, imported, "Added %s to %s",
+			cmp.Or(strings.Join(imported.Added, ", "), "nothing"), m.file())
 	}
 	return cmd
 }
@@ -137,7 +144,8 @@ func (m mcpFlags) tools() *cobra.Command {
 	}
 	request := new(runnelv1.ListToolsRequest)
 	agentFlag(cmd, &request.Agent, "only the tools of the agent with this `name`")
-	cmd.Flags().StringVar(&request.User, "user", "", "the end user's `ID`, for servers that give each user their own connection")
+	cmd.Flags().StringVar(&request.User, "user", "",
+		"the end user's `ID`, for servers that give each user their own connection")
 	serverFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Server = strings.Join(args, "")
@@ -171,7 +179,9 @@ func effectWord(tool *runnelv1.Tool) string {
 	return "writes"
 }
 
-func (m mcpFlags) localTools(ctx context.Context, request *runnelv1.ListToolsRequest) (tools []*runnelv1.Tool, failures []error, err error) {
+func (m mcpFlags) localTools(
+	ctx context.Context, request *runnelv1.ListToolsRequest,
+) (tools []*runnelv1.Tool, failures []error, err error) {
 	cfg, err := loadOptional(*m.path)
 	if err != nil {
 		return nil, nil, err
@@ -190,7 +200,8 @@ func (m mcpFlags) localTools(ctx context.Context, request *runnelv1.ListToolsReq
 		names = []string{request.GetServer()}
 	}
 	for _, server := range probe(ctx, cfg, names, request.GetUser()) {
-		tools = append(tools, slices.DeleteFunc(server.tools, func(t *runnelv1.Tool) bool { return !offered(t.GetName()) })...)
+		tools = append(tools,
+			slices.DeleteFunc(server.tools, func(t *runnelv1.Tool) bool { return !offered(t.GetName()) })...)
 		if server.err != nil {
 			failures = append(failures, server.err)
 		}
@@ -201,7 +212,9 @@ func (m mcpFlags) localTools(ctx context.Context, request *runnelv1.ListToolsReq
 	return tools, failures, nil
 }
 
-func remoteTools(ctx context.Context, request *runnelv1.ListToolsRequest) (tools []*runnelv1.Tool, failures []error, err error) {
+func remoteTools(
+	ctx context.Context, request *runnelv1.ListToolsRequest,
+) (tools []*runnelv1.Tool, failures []error, err error) {
 	c, err := connect()
 	if err != nil {
 		return nil, nil, err
@@ -226,7 +239,8 @@ func remoteTools(ctx context.Context, request *runnelv1.ListToolsRequest) (tools
 func (m mcpFlags) reconnect() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "reconnect NAME", Short: "Replace an MCP server's connections on every worker",
-		Example: "  runnel mcp reconnect support    # calls in flight finish on the old connections", ValidArgsFunction: completeServers,
+		Example:           "  runnel mcp reconnect support    # calls in flight finish on the old connections",
+		ValidArgsFunction: completeServers,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			reply, err := c.ReconnectServer(cmd.Context(), &runnelv1.ReconnectServerRequest{Server: args[0]})
 			if err != nil {
@@ -234,7 +248,9 @@ func (m mcpFlags) reconnect() *cobra.Command {
 			}
 			failed := 0
 			for _, worker := range reply.GetWorkers() {
-				worker.Servers = slices.DeleteFunc(worker.Servers, func(s *runnelv1.ServerStatus) bool { return s.GetName() != args[0] })
+				worker.Servers = slices.DeleteFunc(worker.Servers, func(s *runnelv1.ServerStatus) bool {
+					return s.GetName() != args[0]
+				})
 				if worker.GetError() != "" {
 					failed++
 				}

@@ -46,19 +46,25 @@ or in --env gives each their own files.`,
 	}
 	var in serverInput
 	flags := cmd.Flags()
-	transport := choiceFlag(cmd, "transport", "", "how to reach it, if its command or URL does not tell", "stdio", "http", "sse")
+	transport := choiceFlag(cmd, "transport", "", "how to reach it, if its command or URL does not tell", "stdio",
+		"http", "sse")
 	flags.StringVar(&in.spec.Command, "command", "", "the `program` of a stdio server")
 	flags.StringArrayVar(&in.args, "args", nil, "its `arguments`, separated by commas; after -- they may hold commas")
-	flags.StringArrayVar(&in.env, "env", nil, "a variable for it, as `NAME=value`, or NAME to pass on yours; may be repeated")
+	flags.StringArrayVar(&in.env, "env", nil,
+		"a variable for it, as `NAME=value`, or NAME to pass on yours; may be repeated")
 	flags.StringVar(&in.spec.URL, "url", "", "the `address` of an HTTP server")
 	flags.StringArrayVar(&in.headers, "header", nil, "a header for it, as `'Name: value'`; may be repeated")
-	in.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell", "bearer", "oauth", "sign-in")
+	in.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell", "bearer",
+		"oauth", "sign-in")
 	flags.StringVar(&in.spec.BearerToken, "auth-token", "", "a bearer `token`, which is written to the file")
 	flags.StringVar(&in.tokenEnv, "auth-env", "", "the `variable` that holds the bearer token")
-	flags.StringVar(&in.client, "oauth-client-id", "", "the `ID` of an OAuth client: for client credentials, or for --auth-type sign-in")
+	flags.StringVar(&in.client, "oauth-client-id", "",
+		"the `ID` of an OAuth client: for client credentials, or for --auth-type sign-in")
 	flags.StringVar(&in.secretEnv, "oauth-client-secret-env", "", "the `variable` that holds that client's secret")
-	flags.StringSliceVar(&in.scopes, "oauth-scopes", nil, "the `scopes` to ask for, separated by commas (default: the server's)")
-	flags.StringVar(&in.redirectURL, "oauth-redirect-url", "", "the redirect `URL` that the client was registered with, for --auth-type sign-in")
+	flags.StringSliceVar(&in.scopes, "oauth-scopes", nil,
+		"the `scopes` to ask for, separated by commas (default: the server's)")
+	flags.StringVar(&in.redirectURL, "oauth-redirect-url", "",
+		"the redirect `URL` that the client was registered with, for --auth-type sign-in")
 	in.inject = pairsFlag(cmd, "inject", "a text argument that is set on every call and hidden from the model")
 	flags.StringVar(&in.timeout, "timeout", "", "the longest `time` to connect: seconds, or such as 2m")
 	scope := scopeFlag(cmd, "who shares a connection")
@@ -140,7 +146,9 @@ func (in *serverInput) setAuth() error {
 	}
 	signIn := *in.authType == "sign-in"
 	if signIn || *in.authType == "oauth" || in.client+in.secretEnv+in.redirectURL != "" || in.scopes != nil {
-		in.spec.OAuth = &config.OAuthSpec{SignIn: signIn, ClientID: in.client, Scopes: in.scopes, RedirectURL: in.redirectURL}
+		in.spec.OAuth = &config.OAuthSpec{
+			SignIn: signIn, ClientID: in.client, Scopes: in.scopes, RedirectURL: in.redirectURL,
+		}
 	}
 	if in.secretEnv != "" {
 		in.spec.OAuth.ClientSecret = variable(in.secretEnv)

@@ -25,11 +25,15 @@ type signInSteps interface {
 
 type remoteSteps struct{ catalog runnelv1.CatalogServiceClient }
 
-func (r remoteSteps) Begin(ctx context.Context, request *runnelv1.BeginSignInRequest) (*runnelv1.BeginSignInResponse, error) {
+func (r remoteSteps) Begin(
+	ctx context.Context, request *runnelv1.BeginSignInRequest,
+) (*runnelv1.BeginSignInResponse, error) {
 	return r.catalog.BeginSignIn(ctx, request)
 }
 
-func (r remoteSteps) Finish(ctx context.Context, request *runnelv1.FinishSignInRequest) (*runnelv1.FinishSignInResponse, error) {
+func (r remoteSteps) Finish(
+	ctx context.Context, request *runnelv1.FinishSignInRequest,
+) (*runnelv1.FinishSignInResponse, error) {
 	return r.catalog.FinishSignIn(ctx, request)
 }
 
@@ -84,12 +88,19 @@ service with --redis URL need the same ` + signin.KeyVariable + `.`,
 		ValidArgsFunction: completeServers,
 	}
 	tenant := tenantFlag(cmd)
-	port := cmd.Flags().Uint16("port", 0, "the `port` on 127.0.0.1 that the browser comes back to (default: any free one)")
+	port := cmd.Flags().Uint16("port", 0,
+		"the `port` on 127.0.0.1 that the browser comes back to (default: any free one)")
 	noBrowser := cmd.Flags().Bool("no-browser", false, "only print the address")
 	serverFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return m.withSignInSteps(args[0], func(steps signInSteps) error {
-			attempt := login{steps: steps, server: args[0], tenant: *tenant, port: *port, openBrowser: stderr.Terminal && !*noBrowser}
+			attempt := login{
+				steps:       steps,
+				server:      args[0],
+				tenant:      *tenant,
+				port:        *port,
+				openBrowser: stderr.Terminal && !*noBrowser,
+			}
 			reply, err := attempt.run(cmd.Context())
 			if err != nil {
 				return fmt.Errorf("sign in to %s: %w", args[0], err)
@@ -100,7 +111,8 @@ service with --redis URL need the same ` + signin.KeyVariable + `.`,
 			if namedServer() == "" {
 				stderr.Paint(dim, "It is kept in %s. %s\n", config.DataDir(*m.path), otherStores)
 			}
-			return printOutcome(*m.asJSON, reply, "Signed in to %s: %s", args[0], counted(int(reply.GetToolCount()), "tool"))
+			return printOutcome(*m.asJSON, reply, "Signed in to %s: %s",
+				args[0], counted(int(reply.GetToolCount()), "tool"))
 		})
 	}
 	return cmd
@@ -120,7 +132,11 @@ func (l login) run(ctx context.Context) (*runnelv1.FinishSignInResponse, error) 
 		return nil, err
 	}
 	defer inbox.close()
-	begun, err := l.steps.Begin(ctx, &runnelv1.BeginSignInRequest{Server: l.server, Tenant: l.tenant, Port: int32(inbox.port())})
+	begun, err := l.steps.Begin(ctx, &runnelv1.BeginSignInRequest{
+		Server: l.server,
+		Tenant: l.tenant,
+		Port:   int32(inbox.port()),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +146,8 @@ func (l login) run(ctx context.Context) (*runnelv1.FinishSignInResponse, error) 
 	}
 
 	stderr.Printf("Sign in at this address:\n\n%s\n\n", address)
-	stderr.Printf("If the browser is on another machine, it ends at a page that does not load. Paste that page's address here.\n")
+	stderr.Printf(
+		"If the browser is on another machine, it ends at a page that does not load. Paste that page's address here.\n")
 	if l.openBrowser {
 		openInBrowser(address)
 	}
@@ -138,7 +155,11 @@ func (l login) run(ctx context.Context) (*runnelv1.FinishSignInResponse, error) 
 	if err != nil {
 		return nil, err
 	}
-	return l.steps.Finish(ctx, &runnelv1.FinishSignInRequest{Server: l.server, Tenant: l.tenant, RedirectedTo: redirectedTo})
+	return l.steps.Finish(ctx, &runnelv1.FinishSignInRequest{
+		Server:       l.server,
+		Tenant:       l.tenant,
+		RedirectedTo: redirectedTo,
+	})
 }
 
 func (m mcpFlags) logout() *cobra.Command {

@@ -54,9 +54,10 @@ func runOnce(ctx context.Context, path string, choice config.Choice, f *followin
 	if err != nil {
 		return err
 	}
-	c, err := client.Dial(client.Options{Address: client.DefaultAddress}, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-		return listener.DialContext(ctx)
-	}))
+	c, err := client.Dial(client.Options{Address: client.DefaultAddress},
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return listener.DialContext(ctx)
+		}))
 	if err == nil {
 		f.prepare(c)
 		err = errors.Join(f.follow(ctx), c.Close())

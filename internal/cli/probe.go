@@ -46,7 +46,10 @@ func probe(ctx context.Context, cfg *config.Config, names []string, user string)
 			result.name = name
 			if err != nil {
 				if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok {
-					result.err = &mcppool.UnavailableError{Server: name, Err: errors.New(redactor.String(down.Err.Error()))}
+					result.err = &mcppool.UnavailableError{
+						Server: name,
+						Err:    errors.New(redactor.String(down.Err.Error())),
+					}
 				} else {
 					result.err = errors.New(redactor.String(err.Error()))
 				}
@@ -55,7 +58,8 @@ func probe(ctx context.Context, cfg *config.Config, names []string, user string)
 			for _, tool := range catalog.Tools {
 				result.tools = append(result.tools, &runnelv1.Tool{
 					Name: redactor.String(tool.Name), Server: name, Description: redactor.String(tool.Description),
-					InputSchemaJson: string(redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly, Repeatable: tool.Repeatable(),
+					InputSchemaJson: string(redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly,
+					Repeatable: tool.Repeatable(),
 				})
 			}
 			for _, warning := range catalog.Warnings {
@@ -67,7 +71,9 @@ func probe(ctx context.Context, cfg *config.Config, names []string, user string)
 	return results
 }
 
-func readCatalog(ctx context.Context, cfg *config.Config, name string, caller mcppool.Caller, redactor *secret.Redactor) (*mcppool.Catalog, error) {
+func readCatalog(
+	ctx context.Context, cfg *config.Config, name string, caller mcppool.Caller, redactor *secret.Redactor,
+) (*mcppool.Catalog, error) {
 	server, err := cfg.Server(name)
 	if err != nil {
 		return nil, err

@@ -80,7 +80,9 @@ func (k keyboard) confirm(ctx context.Context, question string) (yes bool, reaso
 }
 
 // askAbout fills in the answer to a pending call. It fails only when ctx ends.
-func (k keyboard) askAbout(ctx context.Context, call *runnelv1.ToolCall, answer *runnelv1.ResolveToolCallRequest) error {
+func (k keyboard) askAbout(
+	ctx context.Context, call *runnelv1.ToolCall, answer *runnelv1.ResolveToolCallRequest,
+) error {
 	k.forget()
 	name := oneLine(call.GetName(), 0)
 	var text, reason string
@@ -199,7 +201,14 @@ func fieldValue(field gjson.Result, line string) (value string, ok bool) {
 	var data []byte
 	switch kind := field.Get("type").Str; kind {
 	case "boolean":
-		value = map[string]string{"y": "true", "yes": "true", "true": "true", "n": "false", "no": "false", "false": "false"}[strings.ToLower(line)]
+		value = map[string]string{
+			"y":     "true",
+			"yes":   "true",
+			"true":  "true",
+			"n":     "false",
+			"no":    "false",
+			"false": "false",
+		}[strings.ToLower(line)]
 		return value, value != ""
 	case "integer", "number":
 		number := json.Valid([]byte(line)) && gjson.Parse(line).Type == gjson.Number

@@ -41,7 +41,8 @@ A terminal shows the text as it comes. A pipe or a file gets the final answer al
 	agentFlag(cmd, &choice.Agent, "the agent's `name` (default: the only one)")
 	flags.StringVar(&choice.Chain, "chain", "", "run the chain in this `file`, without a server")
 	flags.StringVar(&choice.Provider, "provider", "", "the `name` of the model's provider")
-	flags.StringVarP(&choice.Model, "model", "m", "", "the model, as `provider/model` or, with --provider, its name alone")
+	flags.StringVarP(&choice.Model, "model", "m", "",
+		"the model, as `provider/model` or, with --provider, its name alone")
 	detach := flags.BoolP("detach", "d", false, "print the run's ID and return at once")
 	path, newRequest := configFlag(cmd), requestFlags(cmd)
 	f := followFlags(cmd, flags.Bool("json", false, "print the finished run as JSON; with --stream, each event"))
@@ -51,7 +52,8 @@ A terminal shows the text as it comes. A pipe or a file gets the final answer al
 		ctx := cmd.Context()
 		remote := namedServer() != "" || *detach || flags.Changed("session")
 		if remote && choice.Chain != "" {
-			return usagef("--chain is for runs without a server, so it cannot go with --server, RUNNEL_SERVER, --session or --detach; " +
+			return usagef("--chain is for runs without a server, so it cannot go with --server, RUNNEL_SERVER, " +
+				"--session or --detach; " +
 				"to serve a chain, give it to an agent in the configuration")
 		}
 		f.Request, err = newRequest(ctx, args)
@@ -79,17 +81,21 @@ A terminal shows the text as it comes. A pipe or a file gets the final answer al
 func requestFlags(cmd *cobra.Command) func(ctx context.Context, args []string) (*runnelv1.CreateRunRequest, error) {
 	r, flags := new(runnelv1.CreateRunRequest), cmd.Flags()
 	flags.StringVarP(&r.SessionId, "session", "s", "", "make the run the next turn of the session with this `ID`")
-	flags.StringVar(&r.RequestId, "request-id", "", "an idempotency `key`: the same command again gives the same run (default: random)")
+	flags.StringVar(&r.RequestId, "request-id", "",
+		"an idempotency `key`: the same command again gives the same run (default: random)")
 	flags.StringVar(&r.User, "user", "", "the `ID` of the end user that the run acts for")
-	flags.StringSliceVar(&r.Tools, "tools", nil, "narrow the agent's tools to these `names`: server, server__tool, '!name'")
+	flags.StringSliceVar(&r.Tools, "tools", nil,
+		"narrow the agent's tools to these `names`: server, server__tool, '!name'")
 	flags.Int32Var(&r.MaxSteps, "max-steps", 0, "the most model turns (default: the agent's limit)")
 	r.Variables = pairsFlag(cmd, "var", "a value for a chain's {{var:KEY}}")
 	r.Labels = pairsFlag(cmd, "label", "a label to find the run by")
 	r.OperationIds = pairsFlag(cmd, "operation-id", "your own operation ID for a tool, as server__tool=ID")
 	timeout := flags.Duration("timeout", 0, "the longest running time, such as 90s (default: the agent's limit)")
-	attachments := flags.StringArray("attach", nil, "send this image, PDF or text `file` with the prompt; may be repeated")
+	attachments := flags.StringArray("attach", nil,
+		"send this image, PDF or text `file` with the prompt; may be repeated")
 	schema := flags.String("output-schema", "", "a `file` with a JSON Schema that the answer must satisfy")
-	onBusy := choiceFlag(cmd, "on-busy", "", "what to do if the session has a run in progress", "enqueue", "reject", "interrupt")
+	onBusy := choiceFlag(cmd, "on-busy", "", "what to do if the session has a run in progress", "enqueue", "reject",
+		"interrupt")
 	onAsk := choiceFlag(cmd, "on-ask", "", "what to do with a call that needs approval", "wait", "deny")
 	budget := budgetFlags(cmd, "budget-")
 

@@ -29,7 +29,8 @@ func init() {
 	serverFlags(cmd)
 	asJSON := jsonFlag(cmd)
 	for _, add := range []func(*bool) *cobra.Command{
-		runsList, runsGet, runsWatch, runsCancel, runsRetry, runsApprove, runsDeny, runsAnswer, runsBudget, runsResult, runsDelete,
+		runsList, runsGet, runsWatch, runsCancel, runsRetry, runsApprove, runsDeny, runsAnswer, runsBudget, runsResult,
+		runsDelete,
 	} {
 		sub := add(asJSON)
 		sub.Args = arguments
@@ -43,7 +44,8 @@ func init() {
 
 func runsList(asJSON *bool) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List runs, newest first", ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "list", Aliases: []string{"ls"}, Short: "List runs, newest first",
+		ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  runnel runs list --agent support --state failed
   runnel runs list --label team=billing --limit 0 --json | jq -r .id`,
 	}
@@ -52,18 +54,22 @@ func runsList(asJSON *bool) *cobra.Command {
 	cmd.Flags().StringVarP(&filter.SessionId, "session", "s", "", "only the runs of the session with this `ID`")
 	cmd.Flags().StringVar(&filter.User, "user", "", "only the runs of the end user with this `ID`")
 	filter.Labels = pairsFlag(cmd, "label", "only runs with this label")
-	state := choiceFlag(cmd, "state", "", "only runs in this state", "queued", "running", "waiting", "succeeded", "failed", "cancelled")
+	state := choiceFlag(cmd, "state", "", "only runs in this state", "queued", "running", "waiting", "succeeded",
+		"failed", "cancelled")
 	limit := limitFlag(cmd, defaultLimit)
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		filter.State = runnelv1.RunState(enumNumber(runnelv1.RunState_value, "RUN_STATE_", *state))
 		return listing[*runnelv1.Run]{
-			JSON: *asJSON, Limit: *limit, Empty: "No runs.", Headings: []any{"ID", "STATE", "AGENT", "CREATED", "INPUT"},
+			JSON: *asJSON, Limit: *limit, Empty: "No runs.",
+			Headings: []any{"ID", "STATE", "AGENT", "CREATED", "INPUT"},
 			Row: func(run *runnelv1.Run) []any {
 				state := stateWord(run.GetState())
 				if run.GetDelay() != nil {
 					state += " (delayed)"
 				}
-				return []any{run.GetId(), state, run.GetAgent(), timeText(run.GetCreateTime()), oneLine(run.GetInput(), 40)}
+				return []any{
+					run.GetId(), state, run.GetAgent(), timeText(run.GetCreateTime()), oneLine(run.GetInput(), 40),
+				}
 			},
 		}.printPages(func(size int32, token string) ([]*runnelv1.Run, string, error) {
 			filter.PageSize, filter.PageToken = size, token
@@ -76,7 +82,8 @@ func runsList(asJSON *bool) *cobra.Command {
 
 func runsGet(asJSON *bool) *cobra.Command {
 	return &cobra.Command{
-		Use: "get RUN", Short: "Show a run, with its tool calls and answer", Example: "  runnel runs get RUN --json | jq -r .output",
+		Use: "get RUN", Short: "Show a run, with its tool calls and answer",
+		Example: "  runnel runs get RUN --json | jq -r .output",
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			run, err := c.GetRun(cmd.Context(), &runnelv1.GetRunRequest{RunId: args[0]})
 			if err != nil {
@@ -166,7 +173,8 @@ func runsCancel(asJSON *bool) *cobra.Command {
 
 func runsDelete(asJSON *bool) *cobra.Command {
 	return &cobra.Command{
-		Use: "delete RUN...", Aliases: []string{"rm"}, Short: "Delete ended runs and their events", Example: "  runnel runs delete RUN",
+		Use: "delete RUN...", Aliases: []string{"rm"}, Short: "Delete ended runs and their events",
+		Example: "  runnel runs delete RUN",
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			return forEach(args, func(id string) error {
 				if _, err := c.DeleteRun(cmd.Context(), &runnelv1.DeleteRunRequest{RunId: id}); err != nil {
@@ -185,7 +193,8 @@ func runsResult(asJSON *bool) *cobra.Command {
   runnel runs result RUN call_1 --json       # as the MCP server sent it, images included`,
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			var whole json.RawMessage
-			for request := (&runnelv1.ReadToolResultRequest{RunId: args[0], CallId: args[1]}); whole == nil || request.Offset > 0; {
+			for request := (&runnelv1.ReadToolResultRequest{RunId: args[0], CallId: args[1]}); whole == nil ||
+				request.Offset > 0; {
 				piece, err := c.ReadToolResult(cmd.Context(), request)
 				if err != nil {
 					return err
@@ -204,7 +213,8 @@ func runsResult(asJSON *bool) *cobra.Command {
 				stdout.Printf("\n")
 			}
 			if len(result.Media) > 0 {
-				notice("The result also holds %s; --json prints everything.", counted(len(result.Media), "binary block"))
+				notice("The result also holds %s; --json prints everything.",
+					counted(len(result.Media), "binary block"))
 			}
 			return nil
 		}),

@@ -20,7 +20,9 @@ func runsApprove(asJSON *bool) *cobra.Command {
 		Example: `  runnel runs approve RUN           # its only waiting call
   runnel runs approve RUN call_3`,
 	}
-	return deciding(cmd, asJSON, "Approved", awaitsApproval, func(r *runnelv1.ResolveToolCallRequest) { r.Answer = approval() })
+	return deciding(cmd, asJSON, "Approved", awaitsApproval, func(r *runnelv1.ResolveToolCallRequest) {
+		r.Answer = approval()
+	})
 }
 
 func runsDeny(asJSON *bool) *cobra.Command {
@@ -29,10 +31,15 @@ func runsDeny(asJSON *bool) *cobra.Command {
 		Example: `  runnel runs deny RUN --reason "Ask the customer first"`,
 	}
 	reason := cmd.Flags().String("reason", "", "the `text` that the model is told")
-	return deciding(cmd, asJSON, "Denied", awaitsAnswer, func(r *runnelv1.ResolveToolCallRequest) { r.Answer = denial(*reason) })
+	return deciding(cmd, asJSON, "Denied", awaitsAnswer, func(r *runnelv1.ResolveToolCallRequest) {
+		r.Answer = denial(*reason)
+	})
 }
 
-func deciding(cmd *cobra.Command, asJSON *bool, done string, fits func(*runnelv1.ToolCall) bool, decide func(*runnelv1.ResolveToolCallRequest)) *cobra.Command {
+func deciding(
+	cmd *cobra.Command, asJSON *bool, done string, fits func(*runnelv1.ToolCall) bool,
+	decide func(*runnelv1.ResolveToolCallRequest),
+) *cobra.Command {
 	all := cmd.Flags().Bool("all", false, "every call that waits now")
 	cmd.ValidArgsFunction = completeWaiting
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
@@ -55,7 +62,9 @@ func deciding(cmd *cobra.Command, asJSON *bool, done string, fits func(*runnelv1
 }
 
 // waitingCalls finds the calls that are meant when none is named.
-func waitingCalls(ctx context.Context, c *client.Client, id string, fits func(*runnelv1.ToolCall) bool, all bool) (ids []string, err error) {
+func waitingCalls(
+	ctx context.Context, c *client.Client, id string, fits func(*runnelv1.ToolCall) bool, all bool,
+) (ids []string, err error) {
 	run, err := c.GetRun(ctx, &runnelv1.GetRunRequest{RunId: id})
 	if err != nil {
 		return nil, err
@@ -74,7 +83,9 @@ func waitingCalls(ctx context.Context, c *client.Client, id string, fits func(*r
 	return ids, nil
 }
 
-func resolve(ctx context.Context, c *client.Client, request *runnelv1.ResolveToolCallRequest, asJSON bool, done string) error {
+func resolve(
+	ctx context.Context, c *client.Client, request *runnelv1.ResolveToolCallRequest, asJSON bool, done string,
+) error {
 	// The answer is for the server's latest question. A key that may only approve cannot read the
 	// run, and has no question to answer; any other failure will recur in the next call.
 	before, _ := c.GetRun(ctx, &runnelv1.GetRunRequest{RunId: request.GetRunId()})
@@ -84,7 +95,8 @@ func resolve(ctx context.Context, c *client.Client, request *runnelv1.ResolveToo
 		return err
 	}
 	call := findCall(run, request.GetCallId())
-	return printOutcome(asJSON, run, "%s %s %s", done, request.GetCallId(), oneLine(call.GetName()+" "+call.GetArgumentsJson(), 200))
+	return printOutcome(asJSON, run, "%s %s %s",
+		done, request.GetCallId(), oneLine(call.GetName()+" "+call.GetArgumentsJson(), 200))
 }
 
 func findCall(run *runnelv1.Run, id string) *runnelv1.ToolCall {
@@ -98,7 +110,8 @@ func findCall(run *runnelv1.Run, id string) *runnelv1.ToolCall {
 
 func runsAnswer(asJSON *bool) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "answer RUN CALL [TEXT]", Short: "Give a server the input that it asked for, or a caller's tool its result",
+		Use:   "answer RUN CALL [TEXT]",
+		Short: "Give a server the input that it asked for, or a caller's tool its result",
 		Long: `Give a server the input that it asked for, as a JSON object, or a caller's tool
 its result. Without TEXT the answer is read from standard input.`,
 		Example: `  runnel runs answer RUN call_2 '{"seat": "12A"}'
@@ -114,7 +127,11 @@ its result. Without TEXT the answer is read from standard input.`,
 			}
 			args = append(args, text)
 		}
-		request := &runnelv1.ResolveToolCallRequest{RunId: args[0], CallId: args[1], Answer: resultAnswer(args[2], *failed)}
+		request := &runnelv1.ResolveToolCallRequest{
+			RunId:  args[0],
+			CallId: args[1],
+			Answer: resultAnswer(args[2], *failed),
+		}
 		return resolve(cmd.Context(), c, request, *asJSON, "Answered")
 	})
 	return cmd
@@ -123,7 +140,8 @@ its result. Without TEXT the answer is read from standard input.`,
 func runsBudget(asJSON *bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "budget RUN", Short: "Change a run's budget, so that one that has spent it goes on",
-		Example: "  runnel runs budget RUN --tokens 200000    # the total, counting what is spent", ValidArgsFunction: completeWaiting,
+		Example:           "  runnel runs budget RUN --tokens 200000    # the total, counting what is spent",
+		ValidArgsFunction: completeWaiting,
 	}
 	budget := budgetFlags(cmd, "")
 	cmd.MarkFlagsOneRequired("tokens", "usd")
@@ -132,11 +150,15 @@ func runsBudget(asJSON *bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{RunId: args[0], Budget: budget.over(run.GetBudget())})
+		run, err = c.UpdateRunBudget(cmd.Context(), &runnelv1.UpdateRunBudgetRequest{
+			RunId:  args[0],
+			Budget: budget.over(run.GetBudget()),
+		})
 		if err != nil {
 			return err
 		}
-		return printOutcome(*asJSON, run, "%s has its new budget; so far it has used %s", run.GetId(), usageText(run.GetUsage()))
+		return printOutcome(*asJSON, run, "%s has its new budget; so far it has used %s",
+			run.GetId(), usageText(run.GetUsage()))
 	})
 	return cmd
 }

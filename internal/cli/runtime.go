@@ -25,7 +25,8 @@ func retune(current int) {
 	metrics.Read(sizes)
 	live := max(sizes[0].Value.Uint64()+sizes[1].Value.Uint64(), 4<<20)
 	// Changing it stops the world, so small changes are not worth it.
-	if percent := int(max(100*headroom/live, 50)); percent > current*5/4 || percent < current*4/5 || percent == 50 && current != 50 {
+	if percent := int(max(100*headroom/live, 50)); percent > current*5/4 || percent < current*4/5 ||
+		percent == 50 && current != 50 {
 		debug.SetGCPercent(percent)
 		current = percent
 	}

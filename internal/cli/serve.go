@@ -38,10 +38,13 @@ hands runs over; a second signal stops waiting for those calls.`,
 	var opts app.Options
 	path, flags := configFlag(cmd), cmd.Flags()
 	flags.StringVar(&opts.Listen, "listen", client.DefaultAddress, "the gRPC `address`")
-	flags.StringVar(&opts.HTTP, "http", defaultHTTP, "the `address` of the HTTP API, console, metrics and probes, or off; a worker listens only if this is given")
+	flags.StringVar(&opts.HTTP, "http", defaultHTTP,
+		"the `address` of the HTTP API, console, metrics and probes, or off; a worker listens only if this is given")
 	flags.StringVar(&opts.Redis, "redis", "", "a Redis `URL`, or memory (or RUNNEL_REDIS; default: a private Redis)")
-	flags.StringVar(&opts.DataDir, "data-dir", "", "the `folder` of the private Redis (default .runnel beside the configuration)")
-	flags.BoolVar(&opts.TrustProxy, "trust-proxy", false, "listen beyond loopback without authentication, because a proxy authenticates callers")
+	flags.StringVar(&opts.DataDir, "data-dir", "",
+		"the `folder` of the private Redis (default .runnel beside the configuration)")
+	flags.BoolVar(&opts.TrustProxy, "trust-proxy", false,
+		"listen beyond loopback without authentication, because a proxy authenticates callers")
 	role := choiceFlag(cmd, "role", "all", "the part that this process plays", "all", "api", "worker")
 	level := choiceFlag(cmd, "log-level", "info", "the least that is logged", "debug", "info", "warn", "error")
 	format := choiceFlag(cmd, "log-format", "text", "the form of the log on stderr", "text", "json")

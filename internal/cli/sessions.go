@@ -20,7 +20,9 @@ func init() {
 	}
 	serverFlags(cmd)
 	asJSON := jsonFlag(cmd)
-	for _, sub := range []*cobra.Command{sessionsList(asJSON), sessionsGet(asJSON), sessionsMessages(asJSON), sessionsDelete(asJSON)} {
+	for _, sub := range []*cobra.Command{
+		sessionsList(asJSON), sessionsGet(asJSON), sessionsMessages(asJSON), sessionsDelete(asJSON),
+	} {
 		sub.Args, sub.ValidArgsFunction = arguments, cobra.NoFileCompletions
 		cmd.AddCommand(sub)
 	}
@@ -28,11 +30,17 @@ func init() {
 }
 
 func sessionsList(asJSON *bool) *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List sessions by ID", Example: "  runnel sessions list --limit 0"}
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List sessions by ID",
+		Example: "  runnel sessions list --limit 0",
+	}
 	limit := limitFlag(cmd, defaultLimit)
 	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		return listing[*runnelv1.Session]{
-			JSON: *asJSON, Limit: *limit, Empty: "No sessions.", Headings: []any{"ID", "USER", "RUNS", "UPDATED", "ACTIVE RUN"},
+			JSON: *asJSON, Limit: *limit, Empty: "No sessions.",
+			Headings: []any{"ID", "USER", "RUNS", "UPDATED", "ACTIVE RUN"},
 			Row: func(s *runnelv1.Session) []any {
 				return []any{s.GetId(), s.GetUser(), s.GetRunCount(), timeText(s.GetUpdateTime()), s.GetActiveRunId()}
 			},
@@ -54,7 +62,8 @@ func sessionsGet(asJSON *bool) *cobra.Command {
 			} else if *asJSON {
 				return printJSON(s)
 			}
-			return fields("Session", s.GetId(), "User", s.GetUser(), "Runs", fmt.Sprint(s.GetRunCount()), "Active run", s.GetActiveRunId(),
+			return fields("Session", s.GetId(), "User", s.GetUser(), "Runs", fmt.Sprint(s.GetRunCount()), "Active run",
+				s.GetActiveRunId(),
 				"Created", timeText(s.GetCreateTime()), "Updated", timeText(s.GetUpdateTime()))
 		}),
 	}
@@ -62,10 +71,15 @@ func sessionsGet(asJSON *bool) *cobra.Command {
 
 func sessionsMessages(asJSON *bool) *cobra.Command {
 	return &cobra.Command{
-		Use: "messages SESSION", Short: "Print a session's messages, oldest first", Example: "  runnel sessions messages alice --json | jq -r .text",
+		Use: "messages SESSION", Short: "Print a session's messages, oldest first",
+		Example: "  runnel sessions messages alice --json | jq -r .text",
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			_, err := each(0, func(size int32, token string) ([]*runnelv1.Message, string, error) {
-				page, err := c.ListMessages(cmd.Context(), &runnelv1.ListMessagesRequest{SessionId: args[0], PageSize: size, PageToken: token})
+				page, err := c.ListMessages(cmd.Context(), &runnelv1.ListMessagesRequest{
+					SessionId: args[0],
+					PageSize:  size,
+					PageToken: token,
+				})
 				return page.GetMessages(), page.GetNextPageToken(), err
 			}, func(m *runnelv1.Message) error {
 				if *asJSON {
@@ -98,7 +112,8 @@ func printMessage(m *runnelv1.Message) {
 
 func sessionsDelete(asJSON *bool) *cobra.Command {
 	return &cobra.Command{
-		Use: "delete SESSION...", Aliases: []string{"rm"}, Short: "Delete sessions with their runs", Example: "  runnel sessions delete alice",
+		Use: "delete SESSION...", Aliases: []string{"rm"}, Short: "Delete sessions with their runs",
+		Example: "  runnel sessions delete alice",
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			return forEach(args, func(id string) error {
 				if _, err := c.DeleteSession(cmd.Context(), &runnelv1.DeleteSessionRequest{SessionId: id}); err != nil {

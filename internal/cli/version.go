@@ -21,12 +21,18 @@ func buildVersion() string {
 }
 
 func init() {
-	cmd := &cobra.Command{Use: "version", Short: "Print the version", Example: "  runnel version --json", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  runnel version --json", Args: cobra.NoArgs,
+	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if *asJSON {
-			return printJSON(map[string]string{"version": buildVersion(), "go": runtime.Version(), "platform": platform})
+			return printJSON(map[string]string{
+				"version":  buildVersion(),
+				"go":       runtime.Version(),
+				"platform": platform,
+			})
 		}
 		stdout.Printf("runnel %s (%s, %s)\n", buildVersion(), runtime.Version(), platform)
 		return nil

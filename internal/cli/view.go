@@ -134,7 +134,8 @@ func (v *view) traceEvent(event *runnelv1.Event) {
 		call := kind.ToolCallStarted
 		v.traceCall(call.GetCallId(), call.GetName(), call.GetArgumentsJson())
 	case *runnelv1.Event_ToolCallUnsent:
-		v.say(dim, "  %s did not reach its tool: %s", kind.ToolCallUnsent.GetCallId(), oneLine(kind.ToolCallUnsent.GetReason(), 200))
+		v.say(dim, "  %s did not reach its tool: %s",
+			kind.ToolCallUnsent.GetCallId(), oneLine(kind.ToolCallUnsent.GetReason(), 200))
 	case *runnelv1.Event_RunResumed:
 		v.say(dim, "going on")
 	case *runnelv1.Event_ToolCallProgress:

@@ -22,7 +22,12 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 	if at.Key("chain").Present() {
 		def = l.chain(at, spec, tools)
 	} else {
-		chat := agent.Task{System: spec.Instructions, Temperature: spec.Temperature, Reasoning: spec.Reasoning, Retry: agent.Retry(spec.Retry)}
+		chat := agent.Task{
+			System:      spec.Instructions,
+			Temperature: spec.Temperature,
+			Reasoning:   spec.Reasoning,
+			Retry:       agent.Retry(spec.Retry),
+		}
 		if spec.MaxTokens > 0 {
 			chat.MaxTokens = strconv.Itoa(spec.MaxTokens)
 		}
@@ -31,7 +36,10 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 	def.Name, def.Harness = name, l.harness(at, spec)
 	def.Ask, def.DenyAsks, def.AskTimeout = l.selector(at.Key("ask"), spec.Ask), spec.OnAsk == "deny", spec.AskTimeout
 	def.MaxSteps, def.Timeout, def.Patience = spec.MaxSteps, spec.Timeout, spec.Patience
-	def.Repeats = agent.RepeatLimits{WarnAfter: optionalCount(spec.Repeats.WarnAfter), FailAfter: optionalCount(spec.Repeats.FailAfter)}
+	def.Repeats = agent.RepeatLimits{
+		WarnAfter: optionalCount(spec.Repeats.WarnAfter),
+		FailAfter: optionalCount(spec.Repeats.FailAfter),
+	}
 	def.BudgetTokens, def.BudgetUSD = spec.Budget.Tokens, spec.Budget.CostUSD
 	def.OutputSchema = l.outputSchema(at.Key("output_schema"))
 
@@ -89,7 +97,8 @@ func (c *Config) checkBudget(def *agent.Definition) error {
 	if len(unpriced) == 0 {
 		return nil
 	}
-	return fmt.Errorf("a money budget needs a price for %s: set providers.NAME.models.MODEL.price", strings.Join(unpriced, " and "))
+	return fmt.Errorf("a money budget needs a price for %s: set providers.NAME.models.MODEL.price",
+		strings.Join(unpriced, " and "))
 }
 
 func (l *loader) selector(list document.Node, items []string) agent.Selector {
@@ -120,7 +129,8 @@ func (l *loader) selector(list document.Node, items []string) agent.Selector {
 }
 
 func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *agent.Definition {
-	forbid(at, "does not apply to a chain: set it on the chain's tasks", "instructions", "temperature", "reasoning", "max_tokens", "retry")
+	forbid(at, "does not apply to a chain: set it on the chain's tasks", "instructions", "temperature", "reasoning",
+		"max_tokens", "retry")
 	if !at.Key("tools").Present() {
 		tools = agent.Selector{"*"}
 	}
@@ -152,7 +162,9 @@ func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {
 	if spec.Harness != "codex" {
 		forbid(at, "applies only to the codex harness: limit claude with builtin_tools", "sandbox")
 	}
-	return &agent.Harness{Kind: spec.Harness, Dir: l.path(spec.WorkingDir), BuiltinTools: spec.BuiltinTools, Sandbox: spec.Sandbox}
+	return &agent.Harness{
+		Kind: spec.Harness, Dir: l.path(spec.WorkingDir), BuiltinTools: spec.BuiltinTools, Sandbox: spec.Sandbox,
+	}
 }
 
 // forbid refuses settings that would otherwise be ignored.

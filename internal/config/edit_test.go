@@ -37,13 +37,18 @@ func TestAddServerKeepsTheRest(t *testing.T) {
 		"# only this":           "# only this\nmcp_servers:\n  new:\n    command: x\n",
 		tail:                    tail + "mcp_servers:\n  new:\n    command: x\n",
 		"mcp_servers:\n" + tail: "mcp_servers:\n  new:\n    command: x\n" + tail,
-		"mcp_servers:\n    # old\n    a: {command: y}\n" + tail: "mcp_servers:\n    # old\n    a: {command: y}\n    new:\n      command: x\n" + tail,
-		"mcp_servers:\r\n  a: {command: y}\r\n":                 "mcp_servers:\r\n  a: {command: y}\r\n  new:\r\n    command: x\r\n",
-		"# top\nmcp_servers: {}\n":                              "# top\nmcp_servers:\n  new:\n    command: x\n",
-		"mcp_servers: {a: {command: y}} # inline\n":             "mcp_servers: {a: {command: y}, new: {command: x}} # inline\n",
-		`{"worker": {"max_runs": 5}}`:                           "{\n  \"worker\": {\n    \"max_runs\": 5\n  },\n  \"mcp_servers\": {\n    \"new\": {\n      \"command\": \"x\"\n    }\n  }\n}\n",
+		"mcp_servers:\n    # old\n    a: {command: y}\n" +
+			tail: "mcp_servers:\n    # old\n    a: {command: y}\n    new:\n      command: x\n" + tail,
+		"mcp_servers:\r\n  a: {command: y}\r\n": "mcp_servers:\r\n  a: {command: y}\r\n  new:\r\n" +
+			"    command: x\r\n",
+		"# top\nmcp_servers: {}\n": "# top\nmcp_servers:\n  new:\n    command: x\n",
+		"mcp_servers: {a: {command: y}} # inline\n": "mcp_servers: {a: {command: y}, new: {command: " +
+			"x}} # inline\n",
+		`{"worker": {"max_runs": 5}}`: "{\n  \"worker\": {\n    \"max_runs\": 5\n  },\n" +
+			"  \"mcp_servers\": {\n    \"new\": {\n      \"command\": \"x\"\n    }\n  }\n}\n",
 		// The last line looks like a comment and is not one.
-		"mcp_servers:\n  a:\n    command: |\n      y\n      # z\n": "mcp_servers:\n  a:\n    command: |\n      y\n      # z\n  new:\n    command: x\n",
+		"mcp_servers:\n  a:\n    command: |\n      y\n      # z\n": "mcp_servers:\n  a:\n    command: |\n      y\n" +
+			"      # z\n  new:\n    command: x\n",
 	} {
 		path := write(t, before)
 		require.NoError(t, AddServer(path, "new", ServerSpec{Command: "x"}), before)
@@ -56,12 +61,21 @@ func TestAddedValuesStayThemselves(t *testing.T) {
 	for _, name := range []string{"new/runnel.yaml", "runnel.json"} {
 		path := filepath.Join(t.TempDir(), name)
 		args := []string{"-y", "@scope/pkg", "a,b", "null", "010", "*", "!x", "a: b # c", "two\nlines", "", "${HOME}"}
-		inject := map[string]json.RawMessage{"n": []byte("123456789012345678901234567890"), "s": []byte(`"1"`), "o": []byte(`{"b":[true,null],"a":1e3}`)}
-		require.NoError(t, AddServer(path, "123", ServerSpec{Command: "npx", Args: args, Inject: inject, Spares: new(0), Lazy: true, ConnectTimeout: time.Minute}))
+		inject := map[string]json.RawMessage{
+			"n": []byte("123456789012345678901234567890"),
+			"s": []byte(`"1"`),
+			"o": []byte(`{"b":[true,null],"a":1e3}`),
+		}
+		require.NoError(t,
+			AddServer(path, "123", ServerSpec{
+				Command: "npx", Args: args, Inject: inject, Spares: new(0), Lazy: true, ConnectTimeout: time.Minute,
+			}))
 		c, err := Load(path, env{"HOME": "${HOME}"}.options(NeedAll))
 		require.NoError(t, err)
 		s := c.Servers[0]
-		require.Equal(t, []any{"123", args, inject, -1, true, time.Minute}, []any{s.Name, s.Args, s.Inject, s.Spares, s.Lazy, s.ConnectTimeout})
+		require.Equal(t, []any{"123", args, inject, -1, true, time.Minute}, []any{
+			s.Name, s.Args, s.Inject, s.Spares, s.Lazy, s.ConnectTimeout,
+		})
 	}
 }
 
@@ -88,7 +102,8 @@ func TestRefusedEditsChangeNothing(t *testing.T) {
 	require.ErrorContains(t, AddServer(path, "web", ServerSpec{URL: "example.com"}), "expected a URL")
 	require.ErrorContains(t, RemoveServer(path, "fs"), `agents.a.tools[0]: unknown MCP server "fs"`)
 	require.ErrorContains(t, RemoveServer(path, "fss"), `did you mean "fs"?`)
-	require.ErrorContains(t, AddAPIKey(path, APIKey{Name: "k", Hash: "plain", Scopes: []string{ScopeRun}}), "expected sha256:")
+	require.ErrorContains(t, AddAPIKey(path, APIKey{Name: "k", Hash: "plain", Scopes: []string{ScopeRun}}),
+		"expected sha256:")
 	require.ErrorIs(t, Init(path), fs.ErrExist)
 	require.Equal(t, text, read(t, path))
 
@@ -105,7 +120,11 @@ func TestConcurrentEditsThroughALink(t *testing.T) {
 	var group errgroup.Group
 	for i := range 8 {
 		group.Go(func() error {
-			return AddAPIKey(link, APIKey{Name: fmt.Sprint("key", i), Hash: fmt.Sprintf("sha256:%064d", i), Scopes: []string{ScopeRun}})
+			return AddAPIKey(link, APIKey{
+				Name:   fmt.Sprint("key", i),
+				Hash:   fmt.Sprintf("sha256:%064d", i),
+				Scopes: []string{ScopeRun},
+			})
 		})
 	}
 	require.NoError(t, group.Wait())
@@ -154,9 +173,11 @@ func TestImportServers(t *testing.T) {
 func TestRevokeAPIKeyInEachFormOfFile(t *testing.T) {
 	t.Parallel()
 	hash := func(digit string) string { return "sha256:" + strings.Repeat(digit, 64) }
-	flow := fmt.Sprintf(`{"auth": {"api_keys": [{"name": "a", "hash": %q, "scopes": ["run"]}, {"name": "b", "hash": %q, "scopes": ["run"]}]}}`, hash("a"), hash("b"))
+	flow := fmt.Sprintf(`{"auth": {"api_keys": [{"name": "a", "hash": %q, "scopes": ["run"]},`+
+		` {"name": "b", "hash": %q, "scopes": ["run"]}]}}`, hash("a"), hash("b"))
 	first := "    - name: a\n      hash: " + hash("a") + "\n      scopes: [run]\n"
-	block := "auth:\n  api_keys:\n" + first + "\n    # about b\n    - {name: b, hash: '" + hash("b") + "', scopes: [run]}\n\n# about the worker\nworker: {max_runs: 3}\n"
+	block := "auth:\n  api_keys:\n" + first + "\n    # about b\n    - {name: b, hash: '" + hash("b") +
+		"', scopes: [run]}\n\n# about the worker\nworker: {max_runs: 3}\n"
 
 	for name, text := range map[string]string{"runnel.json": flow, "flow.yaml": flow, "block.yaml": block} {
 		path := filepath.Join(t.TempDir(), name)
@@ -200,7 +221,8 @@ func TestRemovingFromAMissingFileNamesIt(t *testing.T) {
 
 func TestImportFromUTF16(t *testing.T) {
 	t.Parallel()
-	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("{// mine\r\n" + `"servers": {"a": {"command": "é"},}}`)
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().
+		String("{// mine\r\n" + `"servers": {"a": {"command": "é"},}}`)
 	require.NoError(t, err)
 	path := write(t, "")
 	_, err = ImportServers(path, []byte(wide), "mcp.json", "")

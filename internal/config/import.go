@@ -27,9 +27,12 @@ func ImportServers(path string, data []byte, filename, stdioScope string) (Impor
 	}
 	entries, found := findEntries(root, filename)
 	if !found {
-		return Imported{}, fmt.Errorf(`%s has no MCP servers: expected "mcpServers", "servers", or entries with a command or a url`, filename)
+		return Imported{}, fmt.Errorf(
+			`%s has no MCP servers: expected "mcpServers", "servers", or entries with a command or a url`, filename)
 	}
-	im := importer{stdioScope: stdioScope, inputs: findInputs(root), specs: map[string]ServerSpec{}, named: map[string]string{}}
+	im := importer{
+		stdioScope: stdioScope, inputs: findInputs(root), specs: map[string]ServerSpec{}, named: map[string]string{},
+	}
 	err = edit(path, func(doc *document.Document) ([]byte, error) {
 		im.taken = doc.Root().Key("mcp_servers").Keys()
 		for _, e := range entries {

@@ -18,7 +18,9 @@ import (
 var (
 	urlKeys = []string{"url", "serverurl", "httpurl", "sseurl", "baseurl", "uri"}
 	// These say nothing of how a server is reached, or have been heeded already.
-	ignoredKeys = []string{"name", "id", "description", "source", "gallery", "version", "disabled", "enabled", "isactive"}
+	ignoredKeys = []string{
+		"name", "id", "description", "source", "gallery", "version", "disabled", "enabled", "isactive",
+	}
 )
 
 // translator reads one entry.

@@ -47,7 +47,9 @@ func TestImportFindsServersWhereverTheyAre(t *testing.T) {
 		require.Empty(t, notes, text)
 	}
 
-	servers, _ := importing(t, `{"projects": {"/srv/app": {"mcpServers": {"a": {"command": "x"}, "b": {"command": "y"}}, "disabledMcpServers": ["b"]}}}`)
+	servers, _ := importing(t,
+		`{"projects": {"/srv/app": {"mcpServers": {"a": {"command": "x"}, "b": {"command": "y"}},`+
+			` "disabledMcpServers": ["b"]}}}`)
 	require.JSONEq(t, `{"a": {"command": "x", "dir": "/srv/app"}}`, servers)
 }
 
@@ -56,25 +58,38 @@ func TestImportReadsEachFormOfServer(t *testing.T) {
 	for theirs, ours := range map[string]string{
 		`{"command": "x", "url": "", "type": "", "headers": {}, "autoApprove": []}`:    `{"command": "x"}`,
 		`{"command": "", "args": [], "serverUrl": "https://h/mcp", "env": {"A": "b"}}`: `{"url": "https://h/mcp"}`,
-		`{"command": "x", "url": "https://h/mcp", "type": "streamableHttp"}`:           `{"transport": "http", "url": "https://h/mcp"}`,
-		`{"url": "https://h/old", "httpUrl": "https://h/sse"}`:                         `{"transport": "http", "url": "https://h/sse"}`,
-		`{"type": "http", "url": "https://h/sse"}`:                                     `{"url": "https://h/sse"}`,
-		`{"transportType": "SSE", "baseUrl": " https://h/events "}`:                    `{"transport": "sse", "url": "https://h/events"}`,
-		`{"type": "stdio", "url": "https://h/mcp", "path": "/a"}`:                      `{"url": "https://h/mcp"}`,
+		`{"command": "x", "url": "https://h/mcp", "type": "streamableHttp"}`: `{"transport": "http", ` +
+			`"url": "https://h/mcp"}`,
+		`{"url": "https://h/old", "httpUrl": "https://h/sse"}`: `{"transport": "http", ` +
+			`"url": "https://h/sse"}`,
+		`{"type": "http", "url": "https://h/sse"}`: `{"url": "https://h/sse"}`,
+		`{"transportType": "SSE", "baseUrl": " https://h/events "}`: `{"transport": "sse", ` +
+			`"url": "https://h/events"}`,
+		`{"type": "stdio", "url": "https://h/mcp", "path": "/a"}`: `{"url": "https://h/mcp"}`,
 		`"https://h/mcp"`: `{"url": "https://h/mcp"}`,
-		`{"command": "npx -y pkg --dir='a b'", "args": [8080, true]}`:                  `{"command": "npx", "args": ["-y", "pkg", "--dir=a b", "8080", "true"]}`,
-		`{"command": "/Applications/My App/server", "args": "-a b"}`:                   `{"command": "/Applications/My App/server", "args": ["-a", "b"]}`,
-		`{"command": "cmd", "args": ["/c", "npx", "pkg"]}`:                             `{"command": "npx", "args": ["pkg"]}`,
-		`{"command": "~/bin/x", "cwd": "${userHome}/a"}`:                               `{"command": "${HOME}/bin/x", "dir": "${HOME}/a"}`,
-		`{"command": "x", "env": {"A": null, "B": 9007199254740993, "C": {"d": [1]}}}`: `{"command": "x", "env": {"B": "9007199254740993", "C": "{\"d\":[1]}"}}`,
-		`{"command": "x", "env": {"A": "$MY_KEY", "B": "{env:B}", "C": "$HORT"}}`:      `{"command": "x", "env": {"A": "${MY_KEY}", "B": "${B}", "C": "$HORT"}}`,
-		`{"command": "sh", "args": ["-c", "x ${1} ${A%/*} ${B:-c} ${"]}`:               `{"command": "sh", "args": ["-c", "x $${1} $${A%/*} ${B:-c} $${"]}`,
-		`{"command": "x", "args": ["${user_config.api-key}", "${{ secrets.TOKEN }}"]}`: `{"command": "x", "args": ["${API_KEY}", "${TOKEN}"]}`,
-		`{"command": "x", "args": ["${input:path}", "${input:pin}", "${input:port}"]}`: `{"command": "x", "args": ["${INPUT_PATH}", "${PIN_SECRET}", "${PORT:-80}"]}`,
+		`{"command": "npx -y pkg --dir='a b'", "args": [8080, true]}`: `{"command": "npx", ` +
+			`"args": ["-y", "pkg", "--dir=a b", "8080", "true"]}`,
+		`{"command": "/Applications/My App/server", "args": "-a b"}`: `{"command": "/Applications/My App/server", ` +
+			`"args": ["-a", "b"]}`,
+		`{"command": "cmd", "args": ["/c", "npx", "pkg"]}`: `{"command": "npx", ` +
+			`"args": ["pkg"]}`,
+		`{"command": "~/bin/x", "cwd": "${userHome}/a"}`: `{"command": "${HOME}/bin/x", "dir": "${HOME}/a"}`,
+		`{"command": "x", "env": {"A": null, "B": 9007199254740993, "C": {"d": [1]}}}`: `{"command": "x", ` +
+			`"env": {"B": "9007199254740993", "C": "{\"d\":[1]}"}}`,
+		`{"command": "x", "env": {"A": "$MY_KEY", "B": "{env:B}", "C": "$HORT"}}`: `{"command": "x", ` +
+			`"env": {"A": "${MY_KEY}", "B": "${B}", "C": "$HORT"}}`,
+		`{"command": "sh", "args": ["-c", "x ${1} ${A%/*} ${B:-c} ${"]}`: `{"command": "sh", ` +
+			`"args": ["-c", "x $${1} $${A%/*} ${B:-c} $${"]}`,
+		`{"command": "x", "args": ["${user_config.api-key}", "${{ secrets.TOKEN }}"]}`: `{"command": "x", ` +
+			`"args": ["${API_KEY}", "${TOKEN}"]}`,
+		`{"command": "x", "args": ["${input:path}", "${input:pin}", "${input:port}"]}`: `{"command": "x", ` +
+			`"args": ["${INPUT_PATH}", "${PIN_SECRET}", "${PORT:-80}"]}`,
 		`{"url": "https://h", "oauth": {"clientId": "c", "callbackPort": 9, "scope": "a b"}}`: `{"url": "https://h",
 			"oauth": {"sign_in": true, "client_id": "c", "redirect_url": "http://localhost:9/callback", "scopes": ["a", "b"]}}`,
 	} {
-		servers, _ := importing(t, `{"inputs": [{"id": "pin", "password": true}, {"id": "port", "default": 80}], "servers": {"a": `+theirs+`}}`)
+		servers, _ := importing(t,
+			`{"inputs": [{"id": "pin", "password": true}, {"id": "port", "default": 80}], "servers": {"a": `+theirs+
+				`}}`)
 		require.JSONEq(t, `{"a": `+ours+`}`, servers, theirs)
 	}
 }
@@ -121,14 +136,18 @@ off: skipped, as it is disabled`, notes)
 func TestImportKeepsDifferentNamesApart(t *testing.T) {
 	t.Parallel()
 	var entries []string
-	for _, name := range []string{"文件", "搜索", "@scope/pkg", "scope pkg", "a__b_", "mcp", "https://h.example/?key=canary", strings.Repeat("long ", 20)} {
+	for _, name := range []string{
+		"文件", "搜索", "@scope/pkg", "scope pkg", "a__b_", "mcp", "https://h.example/?key=canary",
+		strings.Repeat("long ", 20),
+	} {
 		entries = append(entries, `"`+name+`": {"command": "x"}`)
 	}
 	path, text := write(t, ""), []byte("{"+strings.Join(entries, ",")+"}")
 	imported, err := ImportServers(path, text, "mcp.json", "")
 	require.NoError(t, err)
 	require.Equal(t, []string{
-		"mcp-server", "mcp-server-2", "scope-pkg", "scope-pkg-2", "a-b", "mcp-server-3", "h.example", strings.Repeat("long-", 11) + "long",
+		"mcp-server", "mcp-server-2", "scope-pkg", "scope-pkg-2", "a-b", "mcp-server-3", "h.example",
+		strings.Repeat("long-", 11) + "long",
 	}, imported.Added)
 
 	again, err := ImportServers(path, text, "mcp.json", "")
@@ -153,7 +172,8 @@ func TestKeysAmongImportedArgumentsAreSecrets(t *testing.T) {
 // Whatever a file holds, the import leaves a configuration that loads.
 func FuzzImportServers(f *testing.F) {
 	f.Add([]byte(`{"mcpServers": {"a b": {"command": "cmd /c 'x' y", "args": ["${input:a}"], "env": {"A": "$B_C"}}}}`))
-	f.Add([]byte(`"a": {"url": "https://h/sse", "type": "http", "headers": {"A": "{env:B}"}, "oauth": {"clientId": "c"}}`))
+	f.Add([]byte(
+		`"a": {"url": "https://h/sse", "type": "http", "headers": {"A": "{env:B}"}, "oauth": {"clientId": "c"}}`))
 	f.Add([]byte("mcp:\n  a: {command: [x, y]}\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		path := write(t, "")
@@ -175,7 +195,8 @@ common: &common {B: VALUE}
 mcpServers:
   a: {command: x, args: [VALUE], env: {A: VALUE, <<: *common}}
   b: {url: "https://h", headers: {A: VALUE}}`, "VALUE", value))
-		require.JSONEq(t, strings.ReplaceAll(`{"a": {"command": "x", "args": ["VALUE"], "env": {"A": "VALUE", "B": "VALUE"}},
+		require.JSONEq(t,
+			strings.ReplaceAll(`{"a": {"command": "x", "args": ["VALUE"], "env": {"A": "VALUE", "B": "VALUE"}},
 			"b": {"url": "https://h", "headers": {"A": "VALUE"}}}`, "VALUE", value), servers)
 		require.Empty(t, notes, value)
 	}
@@ -217,9 +238,11 @@ func TestImportTellsACollectionFromAServer(t *testing.T) {
 
 	const withURL = `{"command": "x", "env": {"URL": "https://h"}}`
 	for text, want := range map[string]string{
-		`{"mcpServers": {"transport": {"command": "x"}}}`:                                  `{"transport": {"command": "x"}}`,
-		`{"mcp": ` + withURL + `}`:                                                         `{"mcp-server": ` + withURL + `}`,
-		`{"transport": {"command": "x"}, "env": {"URL": "https://h"}}`:                     `{"mcp-server": ` + withURL + `}`,
+		`{"mcpServers": {"transport": {"command": "x"}}}`: `{"transport": {"command": "x"}}`,
+		`{"mcp": ` + withURL +
+			`}`: `{"mcp-server": ` + withURL + `}`,
+		`{"transport": {"command": "x"}, "env": {"URL": "https://h"}}`: `{"mcp-server": ` +
+			withURL + `}`,
 		`{"name": "a", "transport": {"command": "x"}, "repository": {"url": "https://h"}}`: "{" + a + "}",
 	} {
 		servers, _ := importing(t, text)

@@ -30,7 +30,8 @@ func (t *translator) expand(text string) string {
 func (t *translator) expandSetting(text string) string {
 	if parts := bareVariable.FindStringSubmatch(text); parts != nil {
 		// Otherwise it is more likely a password that starts with a dollar.
-		if name := parts[2] + parts[3]; strings.Contains(name, "_") || secretName(name) || slices.Contains(systemVariables, name) {
+		if name := parts[2] + parts[3]; strings.Contains(name, "_") || secretName(name) ||
+			slices.Contains(systemVariables, name) {
 			return parts[1] + "${" + name + "}"
 		}
 	}

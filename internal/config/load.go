@@ -21,7 +21,8 @@ import (
 const DefaultPath = "runnel.yaml"
 
 // ErrNoFile says that no file was named and [DefaultPath] does not exist.
-var ErrNoFile = errors.New("no " + DefaultPath + " in this folder: make one with `runnel init`, or name one with --config")
+var ErrNoFile = errors.New(
+	"no " + DefaultPath + " in this folder: make one with `runnel init`, or name one with --config")
 
 // Options says how to load a file. The zero value suits a process that does everything.
 type Options struct {
@@ -107,8 +108,14 @@ func newLoader(doc *document.Document, dir string, opts Options) *loader {
 
 func (l *loader) load() *Config {
 	f := file{
-		Worker: Worker{MaxRuns: 5000, BatchShare: 0.8, DrainTimeout: 25 * time.Second, MaxHarnesses: 8, HarnessHold: 5 * time.Minute},
-		Store:  Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"},
+		Worker: Worker{
+			MaxRuns:      5000,
+			BatchShare:   0.8,
+			DrainTimeout: 25 * time.Second,
+			MaxHarnesses: 8,
+			HarnessHold:  5 * time.Minute,
+		},
+		Store: Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"},
 	}
 	root := l.doc.Root()
 	root.Decode(&f)

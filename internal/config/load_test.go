@@ -66,12 +66,15 @@ func TestFullFile(t *testing.T) {
 			Name: "local", Type: "openai-chat", BaseURL: "http://127.0.0.1:18080/v1", APIKey: "a: [b] # ${c}",
 			Headers: map[string]string{"X-Title": "Runnel"}, IdleTimeout: time.Minute, MaxTokensField: "max_tokens",
 			Models: map[string]providers.Model{"org/instant": {Model: catalog.Model{
-				Price: &catalog.Price{Rates: catalog.Rates{Input: 1, Output: 4, CacheRead: 0, CacheWrite: 1}}, ContextWindow: 128000,
+				Price:         &catalog.Price{Rates: catalog.Rates{Input: 1, Output: 4, CacheRead: 0, CacheWrite: 1}},
+				ContextWindow: 128000,
 			}}},
 		},
 	}, c.Providers["local"])
 	openai := c.Providers["openai"]
-	require.Equal(t, []any{"openai-responses", "sk-from-the-environment", Limits{8, 500, 2000000}}, []any{openai.Type, openai.APIKey, openai.Limits})
+	require.Equal(t, []any{"openai-responses", "sk-from-the-environment", Limits{8, 500, 2000000}}, []any{
+		openai.Type, openai.APIKey, openai.Limits,
+	})
 
 	require.Equal(t, []mcppool.Server{{
 		Name: "support", URL: "http://127.0.0.1:8001/mcp", BearerToken: "support-token-1",
@@ -80,10 +83,15 @@ func TestFullFile(t *testing.T) {
 			"account": []byte(`123456789012345678901234567890`), "as": []byte(`"${user}"`), "zip": []byte(`"01234"`),
 			"filter": []byte(`{"z":[1.50,true,null],"a":"<b>"}`), "day": []byte(`"2026-01-02"`),
 		},
-		Tools: map[string]mcppool.ToolSettings{"save_note": {OperationIDArgument: "operation_id", ReadOnly: new(false)}},
+		Tools: map[string]mcppool.ToolSettings{"save_note": {
+			OperationIDArgument: "operation_id",
+			ReadOnly:            new(false),
+		}},
 	}, {
-		Name: "fs", Command: dir + "/bin/server", Args: []string{"--port", "8080", "1.10", "data/${tenant}", "${literal}"}, Dir: dir,
-		Env: map[string]string{"DEBUG": "true", "NODE_ENV": "production"}, Scope: mcppool.ScopeRun, Spares: -1, MaxConcurrentWrites: 4,
+		Name: "fs", Command: dir + "/bin/server",
+		Args: []string{"--port", "8080", "1.10", "data/${tenant}", "${literal}"}, Dir: dir,
+		Env: map[string]string{"DEBUG": "true", "NODE_ENV": "production"}, Scope: mcppool.ScopeRun, Spares: -1,
+		MaxConcurrentWrites: 4,
 	}}, c.Servers)
 
 	require.Equal(t, &agent.Definition{
@@ -98,7 +106,9 @@ func TestFullFile(t *testing.T) {
 	}, c.Agents["support-agent"])
 	require.Equal(t, "Answers tickets.", c.Descriptions["support-agent"])
 	explorer := c.Agents["explorer"]
-	require.Equal(t, []any{"explore", agent.Selector{"*"}, true, false}, []any{explorer.ChainID, explorer.Tools, explorer.Uses("fs"), explorer.Uses("support")})
+	require.Equal(t, []any{"explore", agent.Selector{"*"}, true, false}, []any{
+		explorer.ChainID, explorer.Tools, explorer.Uses("fs"), explorer.Uses("support"),
+	})
 	require.Equal(t, []string{"gemini/flash", "local/small", "ollama/small", "openai/big"}, ModelsOf(explorer))
 	require.JSONEq(t, read(t, "testdata/answer.json"), string(explorer.OutputSchema))
 	coder := c.Agents["coder"]
@@ -106,11 +116,29 @@ func TestFullFile(t *testing.T) {
 	require.Equal(t, "anthropic/sonnet", coder.Model)
 	require.Empty(t, coder.Tools)
 
-	require.Equal(t, Worker{100, 0.8, 25 * time.Second, 8, 5 * time.Minute, map[string]string{"claude": dir + "/bin/claude", "codex": "codex"}}, c.Worker)
+	require.Equal(t,
+		Worker{
+			100, 0.8, 25 * time.Second, 8, 5 * time.Minute,
+			map[string]string{"claude": dir + "/bin/claude", "codex": "codex"},
+		}, c.Worker)
 	require.Equal(t, 80, c.Worker.MaxBatchRuns())
-	require.Equal(t, Store{MaxMemory: 512 << 20, MaxMemorySet: true, Retention: 720 * time.Hour, Lease: 5 * time.Second, Prefix: "runnel", TLS: StoreTLS{CA: "/etc/ca.pem"}}, c.Store)
+	require.Equal(t,
+		Store{
+			MaxMemory:    512 << 20,
+			MaxMemorySet: true,
+			Retention:    720 * time.Hour,
+			Lease:        5 * time.Second,
+			Prefix:       "runnel",
+			TLS:          StoreTLS{CA: "/etc/ca.pem"},
+		}, c.Store)
 	require.Equal(t, TLS{dir + "/cert.pem", dir + "/key.pem", dir + "/ca.pem"}, c.TLS)
-	require.Equal(t, []APIKey{{Name: "ci", Hash: "sha256:" + strings.Repeat("ab", 32), Tenant: "default", Scopes: []string{"run", "read"}}}, c.Auth.APIKeys)
+	require.Equal(t,
+		[]APIKey{{
+			Name:   "ci",
+			Hash:   "sha256:" + strings.Repeat("ab", 32),
+			Tenant: "default",
+			Scopes: []string{"run", "read"},
+		}}, c.Auth.APIKeys)
 	require.Equal(t, &JWT{
 		JWKSURL: "https://id.example.com/keys", Issuer: "https://id.example.com", Audience: "runnel",
 		TenantClaim: "tenant", ScopeClaims: []string{"scope"}, ScopePrefixes: []string{"runnel:", "runnel/", "runnel."},
@@ -119,10 +147,16 @@ func TestFullFile(t *testing.T) {
 	acme, _ := c.Tenant("acme")
 	require.Equal(t, Tenant{[]string{"explorer"}, 5, 100000, 1000000, 20000}, acme)
 	stranger, listed := c.Tenant("stranger")
-	require.Equal(t, []bool{true, false, false, false}, []bool{acme.Allows("explorer"), acme.Allows("coder"), stranger.Allows("explorer"), listed})
+	require.Equal(t, []bool{true, false, false, false}, []bool{
+		acme.Allows("explorer"), acme.Allows("coder"), stranger.Allows("explorer"), listed,
+	})
 	hook := c.Webhooks["ops"]
-	require.Equal(t, []bool{true, false}, []bool{hook.Wants(BatchPaused, "acme", "coder"), hook.Wants(BatchPaused, "default", "coder")})
-	require.Subset(t, c.Secrets(), []string{"sk-from-the-environment", "a: [b] # ${c}", "support-token-1", fullEnv["HOOK_SECRET"]})
+	require.Equal(t, []bool{true, false}, []bool{
+		hook.Wants(BatchPaused, "acme", "coder"), hook.Wants(BatchPaused, "default", "coder"),
+	})
+	require.Subset(t, c.Secrets(), []string{
+		"sk-from-the-environment", "a: [b] # ${c}", "support-token-1", fullEnv["HOOK_SECRET"],
+	})
 }
 
 func TestOtherFormsLoadTheSame(t *testing.T) {
@@ -131,7 +165,9 @@ func TestOtherFormsLoadTheSame(t *testing.T) {
 	want := mustLoad(t, text, fullEnv, NeedAll)
 	doc, err := document.Parse([]byte(text), "full.yaml")
 	require.NoError(t, err)
-	for _, form := range []string{"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), "---\n" + text + "---\n", string(doc.Root().JSON())} {
+	for _, form := range []string{
+		"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), "---\n" + text + "---\n", string(doc.Root().JSON()),
+	} {
 		require.Equal(t, want, mustLoad(t, form, fullEnv, NeedAll))
 	}
 }
@@ -141,11 +177,14 @@ func TestEverySettingHasAKey(t *testing.T) {
 	t.Parallel()
 	wiring := []string{"KeyVariable", "Token", "Transport", "Intercept", "Session"}
 	for target, spec := range map[reflect.Type]reflect.Type{
-		reflect.TypeFor[mcppool.Server](): reflect.TypeFor[ServerSpec](), reflect.TypeFor[providers.Config](): reflect.TypeFor[providerSpec](),
+		reflect.TypeFor[mcppool.Server]():   reflect.TypeFor[ServerSpec](),
+		reflect.TypeFor[providers.Config](): reflect.TypeFor[providerSpec](),
 	} {
 		for _, field := range reflect.VisibleFields(target) {
 			_, ok := spec.FieldByName(field.Name)
-			require.True(t, ok || field.Name == "Name" || slices.Contains(wiring, field.Name) && target.Name() == "Config", field.Name)
+			require.True(t,
+				ok || field.Name == "Name" || slices.Contains(wiring, field.Name) && target.Name() == "Config",
+				field.Name)
 		}
 	}
 	field, _ := reflect.TypeFor[providerSpec]().FieldByName("Type")
@@ -161,9 +200,13 @@ func TestWithoutAFile(t *testing.T) {
 	require.NotErrorIs(t, err, ErrNoFile)
 
 	c := Empty()
-	require.Equal(t, strings.Fields("anthropic azure bedrock deepseek gemini groq mistral ollama openai openrouter vertex xai"), sortedKeys(c.Providers))
+	require.Equal(t,
+		strings.Fields("anthropic azure bedrock deepseek gemini groq mistral ollama openai openrouter vertex xai"),
+		sortedKeys(c.Providers))
 	tenant, _ := c.Tenant("anyone")
-	require.Equal(t, []any{5000, Size(2 << 30), false, true}, []any{c.Worker.MaxRuns, c.Store.MaxMemory, c.Auth.Enabled(), tenant.Allows("any")})
+	require.Equal(t, []any{5000, Size(2 << 30), false, true}, []any{
+		c.Worker.MaxRuns, c.Store.MaxMemory, c.Auth.Enabled(), tenant.Allows("any"),
+	})
 }
 
 func TestEmptiedSectionsStayClosed(t *testing.T) {
@@ -215,7 +258,8 @@ func TestVariables(t *testing.T) {
 		"${A}-${A}": "x-x", "${NONE:-a:b}": "a:b", "${EMPTY:-d}": "d", "<${EMPTY}${NONE:-}>": "<>", "${A:-d}": "x",
 		"$${A} $A $$ $${user}": "${A} $A $$ ${user}", "${NESTED}": "${A}\nb: c",
 	} {
-		c := mustLoad(t, "agents: {a: {model: ollama/m, description: '"+text+"'}}", env{"A": "x", "EMPTY": "", "NESTED": "${A}\nb: c"}, NeedAll)
+		c := mustLoad(t, "agents: {a: {model: ollama/m, description: '"+text+"'}}",
+			env{"A": "x", "EMPTY": "", "NESTED": "${A}\nb: c"}, NeedAll)
 		require.Equal(t, want, c.Descriptions["a"])
 	}
 }
@@ -234,16 +278,30 @@ func TestOneShot(t *testing.T) {
 		{full, Choice{Agent: "explorer", Model: "other"}, "explorer ollama/other fs"},
 		{full, Choice{Agent: "explorer", Provider: "gemini"}, "explorer gemini/small fs"},
 		{full, Choice{Agent: "coder", Model: "opus"}, "coder anthropic/opus "},
-		{full, Choice{Agent: "support-agent"}, "testdata/runnel.yaml:17: mcp_servers.support.bearer_token: the environment variable SUPPORT_TOKEN is not set"},
+		{
+			full, Choice{Agent: "support-agent"},
+			"testdata/runnel.yaml:17: mcp_servers.support.bearer_token: " +
+				"the environment variable SUPPORT_TOKEN is not set",
+		},
 		{full, Choice{Agent: "codr"}, `unknown agent "codr" (did you mean "coder"?)`},
-		{full, Choice{}, "choose with --agent (coder, explorer, support-agent), --model provider/model or --chain FILE"},
+		{
+			full, Choice{},
+			"choose with --agent (coder, explorer, support-agent), --model provider/model or --chain FILE",
+		},
 		{single, Choice{Model: "openai/m"}, "only openai/m "},
 		{single, Choice{}, "testdata/runnel.yaml:3: agents.only.model: the environment variable MODEL is not set"},
 		{plain, Choice{Provider: "openrouter", Model: "openai/m"}, "default openrouter/openai/m fs,other"},
 		{plain, Choice{Chain: "testdata/explore.json", Provider: "openai", Model: "m"}, "explore openai/m fs"},
-		{plain, Choice{Chain: "testdata/explore.json"}, "the chain takes its model from the run: give --model provider/model"},
+		{
+			plain, Choice{Chain: "testdata/explore.json"},
+			"the chain takes its model from the run: give --model provider/model",
+		},
 		{plain, Choice{Model: "opnai/m"}, `unknown provider "opnai" (did you mean "openai"?)`},
-		{plain, Choice{Model: "m"}, "give --model as provider/model, or add --provider (anthropic, azure, bedrock, deepseek, gemini, groq, mistral, ollama, openai, openrouter, vertex, xai)"},
+		{
+			plain, Choice{Model: "m"},
+			"give --model as provider/model, or add --provider (anthropic, azure, bedrock, deepseek, gemini, groq, " +
+				"mistral, ollama, openai, openrouter, vertex, xai)",
+		},
 		{plain, Choice{Agent: "a", Chain: "c"}, "give --agent or --chain, not both"},
 	} {
 		local, def, err := c.config.OneShot(c.choice)
@@ -257,7 +315,10 @@ func TestOneShot(t *testing.T) {
 	}
 	require.Equal(t, "ollama/small", full.Agents["explorer"].Model)
 
-	_, _, err := mustLoad(t, read(t, "testdata/full.yaml"), fullEnv, NeedNone).OneShot(Choice{Agent: "support-agent", Model: "openai/m"})
+	_, _, err := mustLoad(t, read(t, "testdata/full.yaml"), fullEnv, NeedNone).OneShot(Choice{
+		Agent: "support-agent",
+		Model: "openai/m",
+	})
 	require.ErrorContains(t, err, "a money budget needs a price for openai/m")
 }
 

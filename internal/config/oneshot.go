@@ -90,9 +90,11 @@ func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, 
 	case choice.Model != "":
 		return &agent.Definition{Name: "default", Tools: all, Tasks: agent.PlainTasks(agent.Task{})}, false, nil
 	case len(agents) == 0:
-		return nil, false, errors.New("no agent is configured: give --model provider/model or --chain FILE, or run `runnel init`")
+		return nil, false, errors.New(
+			"no agent is configured: give --model provider/model or --chain FILE, or run `runnel init`")
 	}
-	return nil, false, fmt.Errorf("choose with --agent (%s), --model provider/model or --chain FILE", strings.Join(agents, ", "))
+	return nil, false, fmt.Errorf("choose with --agent (%s), --model provider/model or --chain FILE",
+		strings.Join(agents, ", "))
 }
 
 // chooseModel fills in, from the agent's own model, the half that the flags leave out.
@@ -107,7 +109,8 @@ func (c *Config) chooseModel(def *agent.Definition, choice Choice) (string, erro
 	case name == "":
 		return "", errors.New("--model needs a model's name")
 	case provider == "":
-		return "", fmt.Errorf("give --model as provider/model, or add --provider (%s)", strings.Join(sortedKeys(c.Providers), ", "))
+		return "", fmt.Errorf("give --model as provider/model, or add --provider (%s)",
+			strings.Join(sortedKeys(c.Providers), ", "))
 	case !known:
 		return "", unknown("provider", provider, sortedKeys(c.Providers))
 	}

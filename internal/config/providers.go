@@ -38,7 +38,9 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 var openNames = []string{"azure", "bedrock", "vertex", "deepseek", "mistral", "groq", "xai"}
 
 // inherited returns what an entry is laid over. A key from the environment stays with the provider that it is for.
-func inherited(at document.Node, name string, spec providerSpec, builtins map[string]providers.Config) providers.Config {
+func inherited(
+	at document.Node, name string, spec providerSpec, builtins map[string]providers.Config,
+) providers.Config {
 	base := builtins[name]
 	kind := cmp.Or(spec.Type, base.Type)
 	switch {
@@ -82,7 +84,8 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec, base
 
 	checkName(at, name)
 	if p.Type == "" && at.OK() {
-		at.Key("type").Errorf("is required: one of %s", strings.Join(slices.Concat(providers.Types(), providers.CloudTypes()), ", "))
+		at.Key("type").Errorf("is required: one of %s",
+			strings.Join(slices.Concat(providers.Types(), providers.CloudTypes()), ", "))
 	}
 	if at.Whole() {
 		if _, err := providers.New(p.Config); err != nil {
@@ -95,7 +98,8 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec, base
 func (l *loader) checkModel(at document.Node, ref string) {
 	provider, name, _ := strings.Cut(ref, "/")
 	if provider == "" || name == "" || strings.ContainsAny(ref, " \t\n") {
-		at.Errorf("expected provider/model, where the provider is one of %s", strings.Join(sortedKeys(l.Providers), ", "))
+		at.Errorf("expected provider/model, where the provider is one of %s",
+			strings.Join(sortedKeys(l.Providers), ", "))
 	}
 	checkKey(at, "provider", provider, l.Providers)
 }

@@ -11,17 +11,21 @@ import (
 )
 
 var cloudVariables = map[string]string{
-	"AZURE_OPENAI_ENDPOINT": "https://env.invalid", "AZURE_OPENAI_API_KEY": "env-key", "AWS_BEARER_TOKEN_BEDROCK": "env-key",
-	"AZURE_OPENAI_AD_TOKEN": "env-token",
-	"GOOGLE_CLOUD_PROJECT":  "env-project", "DEEPSEEK_API_KEY": "env-key", "MISTRAL_API_KEY": "env-key",
-	"GROQ_API_KEY": "env-key", "XAI_API_KEY": "env-key", "ANTHROPIC_API_KEY": "env-key", "PROJECT": "acme-x9k2q7w4z8-41",
+	"AZURE_OPENAI_ENDPOINT": "https://env.invalid", "AZURE_OPENAI_API_KEY": "env-key",
+	"AWS_BEARER_TOKEN_BEDROCK": "env-key",
+	"AZURE_OPENAI_AD_TOKEN":    "env-token",
+	"GOOGLE_CLOUD_PROJECT":     "env-project", "DEEPSEEK_API_KEY": "env-key", "MISTRAL_API_KEY": "env-key",
+	"GROQ_API_KEY": "env-key", "XAI_API_KEY": "env-key", "ANTHROPIC_API_KEY": "env-key",
+	"PROJECT": "acme-x9k2q7w4z8-41",
 }
 
 func TestAProviderOfTheFilesOwnInheritsNothing(t *testing.T) {
 	t.Parallel()
 	for _, name := range openNames {
-		c := mustLoad(t, "providers: {"+name+": {type: openai-chat, base_url: 'http://own.invalid'}}", cloudVariables, NeedAll)
-		require.Equal(t, providers.Config{Name: name, Type: "openai-chat", BaseURL: "http://own.invalid"}, c.Providers[name].Config)
+		c := mustLoad(t, "providers: {"+name+": {type: openai-chat, base_url: 'http://own.invalid'}}", cloudVariables,
+			NeedAll)
+		require.Equal(t, providers.Config{Name: name, Type: "openai-chat", BaseURL: "http://own.invalid"},
+			c.Providers[name].Config)
 	}
 }
 
@@ -85,5 +89,6 @@ agents:
     fallback_models: [vertex/claude-sonnet-5, vertex/gemini-3.8-flash, anthropic/claude-opus-5]
     extra_body: {top_k: 5}
 `, nil, NeedAll)
-	require.Equal(t, []string{"vertex/claude-opus-5", "vertex/claude-sonnet-5"}, slices.Sorted(maps.Keys(c.Agents["a"].ExtraBodies)))
+	require.Equal(t, []string{"vertex/claude-opus-5", "vertex/claude-sonnet-5"},
+		slices.Sorted(maps.Keys(c.Agents["a"].ExtraBodies)))
 }

@@ -17,7 +17,9 @@ func save(path string, before, after []byte) error {
 	folder := filepath.Dir(path)
 	mode := []renameio.Option{renameio.WithPermissions(0o644), renameio.WithExistingPermissions()}
 	known := writtenSecrets(before, path)
-	addsSecret := slices.ContainsFunc(writtenSecrets(after, path), func(s string) bool { return !slices.Contains(known, s) })
+	addsSecret := slices.ContainsFunc(writtenSecrets(after, path), func(s string) bool {
+		return !slices.Contains(known, s)
+	})
 	if addsSecret && !isRestricted(path) {
 		mode = []renameio.Option{renameio.WithPermissions(0o600)}
 	}

@@ -60,7 +60,8 @@ var (
 	// A maker's short prefix and a long run, as most keys have.
 	prefixedKey = regexp.MustCompile(`^[a-z]{2,8}[-_][A-Za-z0-9]{32,}$`)
 	// As in "--token=x", "Authorization: Bearer x" and "host=db password=x".
-	pair = regexp.MustCompile(`(?:([A-Za-z][\w.-]*)(?:=-*|: ?)|(?:^|\s)(--[\w-]+) )["']?((?i:bearer |basic |token )?[^\s;&"'-][^\s;&"']*)`)
+	pair = regexp.MustCompile(
+		`(?:([A-Za-z][\w.-]*)(?:=-*|: ?)|(?:^|\s)(--[\w-]+) )["']?((?i:bearer |basic |token )?[^\s;&"'-][^\s;&"']*)`)
 )
 
 // credential takes a value that is a secret by its place, unless it is a placeholder.
@@ -91,7 +92,9 @@ func (f *finder) setting(name, value string) {
 	if f.literal(name, value) || neutralName(name) {
 		return
 	}
-	for _, piece := range strings.FieldsFunc(poolName.ReplaceAllString(value, " "), func(r rune) bool { return strings.ContainsRune(" \t\r\n,;", r) }) {
+	for _, piece := range strings.FieldsFunc(poolName.ReplaceAllString(value, " "), func(r rune) bool {
+		return strings.ContainsRune(" \t\r\n,;", r)
+	}) {
 		if !ordinary(piece) {
 			f.credential(piece)
 		}
@@ -130,7 +133,8 @@ func (f *finder) literal(name, value string) (settled bool) {
 		f.login(login[1], login[2])
 	}
 	for _, match := range pair.FindAllStringSubmatch(value, -1) {
-		if secretName(match[1]+match[2]) && !isPath(match[3]) && !embeddedURL.MatchString(match[3]) || issuedToken.MatchString(match[3]) {
+		if secretName(match[1]+match[2]) && !isPath(match[3]) && !embeddedURL.MatchString(match[3]) ||
+			issuedToken.MatchString(match[3]) {
 			f.credential(match[3])
 		}
 	}

@@ -43,12 +43,14 @@ func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 	s := mcppool.Server{
 		Name: name, Transport: mcppool.Transport(spec.Transport),
 		Command: l.program(spec.Command), Args: spec.Args, Env: spec.Env, Dir: l.path(spec.Dir),
-		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken), OAuth: poolOAuth(spec.OAuth),
+		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken),
+		OAuth:        poolOAuth(spec.OAuth),
 		UserTokenURL: spec.UserTokenURL, UserTokenHeaders: spec.UserTokenHeaders,
 		Protocol: spec.Protocol, Scope: mcppool.Scope(spec.Scope),
 		Lazy: spec.Lazy, Optional: spec.Optional, ShareAcrossTenants: spec.ShareAcrossTenants,
-		Spares: optionalCount(spec.Spares), MaxConnections: spec.MaxConnections, MaxConcurrentWrites: optionalCount(spec.MaxConcurrentWrites),
-		IdleTimeout: spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
+		Spares: optionalCount(spec.Spares), MaxConnections: spec.MaxConnections,
+		MaxConcurrentWrites: optionalCount(spec.MaxConcurrentWrites),
+		IdleTimeout:         spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
 		CallTimeout: spec.CallTimeout, HealthInterval: spec.HealthInterval,
 		Inject: spec.Inject, IgnoreInstructions: spec.IgnoreInstructions,
 	}
@@ -94,7 +96,8 @@ func checkOAuth(at document.Node, oauth *mcppool.OAuth) {
 	}
 }
 
-// optionalCount translates to the way of the pool and the agent, in which 0 is the default and -1 is what the file calls 0.
+// optionalCount translates to the way of the pool and the agent, in which 0 is the default and -1 is what the file
+// calls 0.
 func optionalCount(count *int) int {
 	if count == nil {
 		return 0

@@ -116,7 +116,8 @@ func (l *loader) loadAuth(section document.Node, auth Auth, hasClientCA bool) {
 		}
 		key.Hash = strings.ToLower(key.Hash)
 		if !keyHash.MatchString(key.Hash) {
-			at.Key("hash").Errorf("expected sha256: and 64 hexadecimal digits, never the key itself: use `runnel keys create`")
+			at.Key("hash").
+				Errorf("expected sha256: and 64 hexadecimal digits, never the key itself: use `runnel keys create`")
 		}
 		unique(at, "name", key.Name)
 		unique(at, "hash", key.Hash)

@@ -13,20 +13,23 @@ var (
 	nameWord = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z0-9]+`)
 	run      = regexp.MustCompile(`[A-Za-z0-9]+`)
 	// A word, a few joined as in GitHubTools, or a date; perhaps with a version, as in python312.
-	plainRun    = regexp.MustCompile(`^(?:(?:[a-z]{1,20}|[A-Z]{1,20}|[a-z]{0,12}(?:[A-Z][a-z]{2,12}){1,4})\d{0,4}|\d{1,8}|\w{1,7})$`)
+	plainRun = regexp.MustCompile(
+		`^(?:(?:[a-z]{1,20}|[A-Z]{1,20}|[a-z]{0,12}(?:[A-Z][a-z]{2,12}){1,4})\d{0,4}|\d{1,8}|\w{1,7})$`)
 	secretWord  = regexp.MustCompile(`(?:key|token|secret|password|passwd|passphrase|canary|credential|cookie|signature)s?\d*$|^(?:auth|authorization|bearer|pass|pat|sig|jwt|session)$`)
 	issuedToken = regexp.MustCompile(`^(?:(?:sk|rk|xox[a-z]|glpat)-|(?:sk|rk|gh[pousr]|github_pat|hf|ntn|whsec)_|AKIA|AIza|eyJ)[\w.+/=-]{12,}$|^(?i:bearer) \S+$`)
 	pathStart   = regexp.MustCompile(`^(?:\.{0,2}|~)/`)
 
 	// The last word of a name that describes a secret, or something else, and does not hold one.
-	neutralWords = strings.Fields(`accept agent beta branch bucket database db dir directory domain email encoding endpoint
+	neutralWords = strings.Fields(
+		`accept agent beta branch bucket database db dir directory domain email encoding endpoint
 		env environment file folder format header home host hostname id ids lang language level locale method mode model name
 		namespace options org organization path port profile project referer region repo root scope scopes timeout title
 		ttl type tz uri url user username version workspace zone`)
 	// A word before "key" or "tokens" that makes it no secret.
 	harmlessKinds = strings.Fields(`cache idempotency issue max partition primary project public sort space`)
 	// What people type where software demands a key that nothing checks, and default passwords.
-	placeholderWords = strings.Fields(`anything api bearer changeme dummy empty false here key lm lmstudio needed no none not
+	placeholderWords = strings.Fields(
+		`anything api bearer changeme dummy empty false here key lm lmstudio needed no none not
 		null ollama password placeholder postgres required sk studio true unused used xxx your`)
 )
 
@@ -66,12 +69,15 @@ func placeholder(value string) bool {
 // a word between two slashes.
 func isPath(value string) bool {
 	first, _, _ := strings.Cut(pathStart.ReplaceAllString(value, ""), "/")
-	return pathStart.MatchString(value) && ordinaryWords(first) && (first == strings.ToLower(first) && len(first) > 2 || ordinaryWords(value))
+	return pathStart.MatchString(value) && ordinaryWords(first) &&
+		(first == strings.ToLower(first) && len(first) > 2 || ordinaryWords(value))
 }
 
 // ordinaryWords reports whether text is made of words and short numbers.
 func ordinaryWords(text string) bool {
-	return !slices.ContainsFunc(run.FindAllString(text, -1), func(part string) bool { return !plainRun.MatchString(part) })
+	return !slices.ContainsFunc(run.FindAllString(text, -1), func(part string) bool {
+		return !plainRun.MatchString(part)
+	})
 }
 
 // ordinary reports whether a piece of text is plainly no secret: a word or two, a number, a host,

@@ -35,5 +35,7 @@ func (a Auth) namesUsers() bool {
 // LacksScope reports whether a file or an edit was refused because a stdio server states no scope.
 func LacksScope(err error) bool {
 	problems, _ := errors.AsType[document.Problems](err)
-	return slices.ContainsFunc(problems, func(p document.Problem) bool { return strings.HasSuffix(p.Message, scopeMissing) })
+	return slices.ContainsFunc(problems, func(p document.Problem) bool {
+		return strings.HasSuffix(p.Message, scopeMissing)
+	})
 }

@@ -50,17 +50,20 @@ func TestAStdioServerStatesItsScopeWhereThereAreEndUsers(t *testing.T) {
 
 func TestUserIsLeftForThePool(t *testing.T) {
 	t.Parallel()
-	c := mustLoad(t, `mcp_servers: {m: {command: x, scope: user, args: ["${user}"], env: {F: "${user}.db"}, dir: "/u/${user}"}}`,
+	c := mustLoad(t,
+		`mcp_servers: {m: {command: x, scope: user, args: ["${user}"], env: {F: "${user}.db"}, dir: "/u/${user}"}}`,
 		env{"user": "from the environment"}, NeedAll)
 	s := c.Servers[0]
 	require.Equal(t, []string{"${user}", "${user}.db", "/u/${user}"}, []string{s.Args[0], s.Env["F"], s.Dir})
 
 	for server, want := range map[string]string{
-		`{command: x, args: ["${user}"]}`:                            "needs scope user, session or run",
-		`{command: x, scope: user, args: ["$${user}"]}`:              "cannot be escaped here",
-		`{command: x, scope: user, args: ["${user:-nobody}"]}`:       "takes no default",
-		`{command: "bin/${user}", scope: user}`:                      "works only in an MCP server's args, env, dir and inject",
-		`{url: "https://a.b", scope: user, headers: {U: "${user}"}}`: "works only in an MCP server's args, env, dir and inject",
+		`{command: x, args: ["${user}"]}`:                      "needs scope user, session or run",
+		`{command: x, scope: user, args: ["$${user}"]}`:        "cannot be escaped here",
+		`{command: x, scope: user, args: ["${user:-nobody}"]}`: "takes no default",
+		`{command: "bin/${user}", scope: user}`: "works only in an MCP server's args, env, " +
+			"dir and inject",
+		`{url: "https://a.b", scope: user, headers: {U: "${user}"}}`: "works only in an MCP server's args, env, " +
+			"dir and inject",
 	} {
 		_, err := load("mcp_servers: {m: "+server+"}", nil, NeedAll)
 		require.ErrorContains(t, err, want, server)

@@ -36,12 +36,14 @@ func (l *loader) expand(at document.Node, text string) (string, bool) {
 		case name == "" || strings.Contains(fallback, "${"):
 			refuse(`write a variable as ${NAME} or ${NAME:-default}, and a literal "${" as "$${"`)
 		case name == "tenant" && (fallback != "" || !leftForPool(path, name)):
-			refuse("${tenant} takes no default, and works only in an MCP server's args, env, dir, url, headers and inject")
+			refuse(
+				"${tenant} takes no default, and works only in an MCP server's args, env, dir, url, headers and inject")
 		case name == "user" && (fallback != "" || !leftForPool(path, name)):
 			refuse("${user} takes no default, and works only in an MCP server's args, env, dir and inject")
 		case name == "tenant" || name == "user":
 		case within(path, "agents") && secretName(name):
-			refuse("${%s} is named like a secret, and an agent's settings are stored with its runs: give it to an MCP server instead", name)
+			refuse("${%s} is named like a secret, and an agent's settings are stored with its runs: "+
+				"give it to an MCP server instead", name)
 		default:
 			value, set := l.lookupEnv(name)
 			if value == "" && fallback != "" {
@@ -49,7 +51,9 @@ func (l *loader) expand(at document.Node, text string) (string, bool) {
 			}
 			if !set {
 				ok = false
-				l.unset = append(l.unset, unsetVariable{path, at.Problem("the environment variable %s is not set", name)})
+				l.unset = append(l.unset, unsetVariable{
+					path, at.Problem("the environment variable %s is not set", name),
+				})
 			}
 			if secretName(name) || reachesOut(path) && !namesCloudPlace(path) {
 				l.found.setting(name, value)

@@ -34,7 +34,9 @@ func (c *Config) ServerView(name string) (ServerView, error) {
 }
 
 var (
-	maskedKeys    = []string{"env", "headers", "user_token_headers", "inject", "bearer_token", "client_secret", "private_key"}
+	maskedKeys = []string{
+		"env", "headers", "user_token_headers", "inject", "bearer_token", "client_secret", "private_key",
+	}
 	onlyVariables = regexp.MustCompile(`^(?:Bearer |Basic )?(?:\$\{\w+\})+$`)
 )
 
@@ -44,7 +46,11 @@ func (l *loader) view(at document.Node, name string) ServerView {
 	decoder.UseNumber()
 	_ = decoder.Decode(&settings) // an entry that is no mapping has been reported
 
-	written := ServerSpec{Command: at.Key("command").Source(), URL: at.Key("url").Source(), UserTokenURL: at.Key("user_token_url").Source()}
+	written := ServerSpec{
+		Command:      at.Key("command").Source(),
+		URL:          at.Key("url").Source(),
+		UserTokenURL: at.Key("user_token_url").Source(),
+	}
 	args, _ := settings["args"].([]any)
 	for i := range args {
 		written.Args = append(written.Args, at.Key("args").Index(i).Source())

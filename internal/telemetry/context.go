@@ -24,7 +24,8 @@ func callerSpan(ctx context.Context) trace.SpanContext {
 }
 
 func parseSpan(traceparent string) trace.SpanContext {
-	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{traceparentKey: traceparent}))
+	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(),
+		propagation.MapCarrier{traceparentKey: traceparent}))
 }
 
 func formatSpan(span trace.SpanContext) string {

@@ -23,19 +23,23 @@ func observeGauges(meter metric.Meter, opts Options, running *atomic.Int64) erro
 		return gauge
 	}
 	var (
-		storeUp     = gauge("runnel.store.up", "", "1 if this process reaches Redis.")
-		used        = gauge("runnel.store.memory.used", "By", "Redis's memory, over all masters.")
-		limit       = gauge("runnel.store.memory.limit", "By", "Redis's maxmemory, over all masters; 0 if there is none.")
-		depth       = gauge("runnel.queue.depth", "", "Runs that wait for a worker, in the whole store.")
-		oldest      = gauge("runnel.queue.oldest_wait", "s", "How long the first of them has waited.")
-		workers     = gauge("runnel.workers", "", "Workers that the store knows of.")
-		held        = gauge("runnel.worker.runs", "", "Runs that this worker holds.")
-		capacity    = gauge("runnel.worker.max_runs", "", "The most that it will hold.")
-		serverUp    = gauge("runnel.mcp.server.up", "", "0 if an MCP server has no connection and the last attempt failed, else 1.")
-		degraded    = gauge("runnel.mcp.server.degraded", "", "1 if some of its connections are up and some are failing.")
+		storeUp = gauge("runnel.store.up", "", "1 if this process reaches Redis.")
+		used    = gauge("runnel.store.memory.used", "By", "Redis's memory, over all masters.")
+		limit   = gauge("runnel.store.memory.limit", "By",
+			"Redis's maxmemory, over all masters; 0 if there is none.")
+		depth    = gauge("runnel.queue.depth", "", "Runs that wait for a worker, in the whole store.")
+		oldest   = gauge("runnel.queue.oldest_wait", "s", "How long the first of them has waited.")
+		workers  = gauge("runnel.workers", "", "Workers that the store knows of.")
+		held     = gauge("runnel.worker.runs", "", "Runs that this worker holds.")
+		capacity = gauge("runnel.worker.max_runs", "", "The most that it will hold.")
+		serverUp = gauge("runnel.mcp.server.up", "",
+			"0 if an MCP server has no connection and the last attempt failed, else 1.")
+		degraded = gauge("runnel.mcp.server.degraded", "",
+			"1 if some of its connections are up and some are failing.")
 		connections = gauge("runnel.mcp.connections", "", "Connections that are up.")
 	)
-	restarts, err := meter.Float64ObservableCounter("runnel.mcp.restarts", metric.WithDescription("Connections made to replace another."))
+	restarts, err := meter.Float64ObservableCounter("runnel.mcp.restarts",
+		metric.WithDescription("Connections made to replace another."))
 	if err := errors.Join(append(errs, err)...); err != nil {
 		return err
 	}
@@ -50,7 +54,10 @@ func observeGauges(meter metric.Meter, opts Options, running *atomic.Int64) erro
 			o.ObserveFloat64(used, float64(usedBytes))
 			o.ObserveFloat64(limit, float64(limitBytes))
 			o.ObserveFloat64(workers, float64(state.workers))
-			for priority, backlog := range map[string]queue.Backlog{"interactive": state.Interactive, "batch": state.Batch} {
+			for priority, backlog := range map[string]queue.Backlog{
+				"interactive": state.Interactive,
+				"batch":       state.Batch,
+			} {
 				o.ObserveFloat64(depth, float64(backlog.Runs), labels("", keyPriority.String(priority)))
 				o.ObserveFloat64(oldest, backlog.OldestWait.Seconds(), labels("", keyPriority.String(priority)))
 			}

@@ -34,14 +34,17 @@ type meters struct {
 }
 
 var (
-	secondBuckets = []float64{0.002, 0.01, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92, 300, 1200, 3600}
-	tokenBuckets  = []float64{1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304}
+	secondBuckets = []float64{
+		0.002, 0.01, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92, 300, 1200, 3600,
+	}
+	tokenBuckets = []float64{1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304}
 )
 
 func newMeters(meter metric.Meter, opts Options) (*meters, error) {
 	var errs []error
 	seconds := func(name, description string) metric.Float64Histogram {
-		histogram, err := meter.Float64Histogram(name, metric.WithDescription(description), metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(secondBuckets...))
+		histogram, err := meter.Float64Histogram(name, metric.WithDescription(description), metric.WithUnit("s"),
+			metric.WithExplicitBucketBoundaries(secondBuckets...))
 		errs = append(errs, err)
 		return histogram
 	}
@@ -61,14 +64,18 @@ func newMeters(meter metric.Meter, opts Options) (*meters, error) {
 		toolCallTime:   seconds(metricToolDuration, "One sending of a tool call."),
 	}
 	var tokensErr, costErr, delayedErr error
-	m.delayed, delayedErr = meter.Int64UpDownCounter("runnel.runs.delayed", metric.WithDescription("Runs on this worker that wait out some trouble."))
+	m.delayed, delayedErr = meter.Int64UpDownCounter("runnel.runs.delayed",
+		metric.WithDescription("Runs on this worker that wait out some trouble."))
 	m.tokens, tokensErr = meter.Int64Histogram(metricTokens, metric.WithDescription("Tokens of one attempt at a turn."),
 		metric.WithUnit("{token}"), metric.WithExplicitBucketBoundaries(tokenBuckets...))
-	m.cost, costErr = meter.Float64Counter("runnel.model.cost_usd", metric.WithDescription("Spent on models that have a price."))
-	if err := errors.Join(append(errs, tokensErr, costErr, delayedErr, observeGauges(meter, opts, &m.running))...); err != nil {
+	m.cost, costErr = meter.Float64Counter("runnel.model.cost_usd",
+		metric.WithDescription("Spent on models that have a price."))
+	if err := errors.Join(append(errs, tokensErr, costErr, delayedErr,
+		observeGauges(meter, opts, &m.running))...); err != nil {
 		return nil, err
 	}
-	m.takeovers.Add(context.Background(), 0)                         // Prometheus sees no increase in a series' first sample
+	// Prometheus sees no increase in a series' first sample.
+	m.takeovers.Add(context.Background(), 0)
 	m.delay(runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE, "")() // so that a sum is 0, and not absent
 	return m, nil
 }
@@ -131,7 +138,8 @@ func (m *meters) claimed(info *worker.RunInfo) {
 	if info.Takeover {
 		m.takeovers.Add(context.Background(), 1)
 	} else if info.First {
-		m.queueTime.Record(context.Background(), since(info.Created), m.runs.get(runKey{agent: info.Agent}, runKey.labels).agent...)
+		m.queueTime.Record(context.Background(), since(info.Created),
+			m.runs.get(runKey{agent: info.Agent}, runKey.labels).agent...)
 	}
 }
 
@@ -173,11 +181,15 @@ type modelLabels struct {
 
 func (k modelKey) labels() modelLabels {
 	with := func(errorType string, more ...attribute.KeyValue) metric.MeasurementOption {
-		return labels(errorType, append(more, keyOperation.String(operationChat), keyProvider.String(providerName(k.provider)), keyModel.String(k.model))...)
+		return labels(errorType,
+			append(more, keyOperation.String(operationChat), keyProvider.String(providerName(k.provider)),
+				keyModel.String(k.model))...)
 	}
 	return modelLabels{
-		outcome: []metric.RecordOption{with(k.errorType)}, plain: []metric.RecordOption{with("")}, sum: []metric.AddOption{with("")},
-		input: []metric.RecordOption{with("", keyTokenType.String("input"))}, output: []metric.RecordOption{with("", keyTokenType.String("output"))},
+		outcome: []metric.RecordOption{with(k.errorType)}, plain: []metric.RecordOption{with("")},
+		sum:    []metric.AddOption{with("")},
+		input:  []metric.RecordOption{with("", keyTokenType.String("input"))},
+		output: []metric.RecordOption{with("", keyTokenType.String("output"))},
 	}
 }
 

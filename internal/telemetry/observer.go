@@ -19,7 +19,8 @@ func (t *Telemetry) Traceparent(ctx context.Context) string {
 	span := callerSpan(ctx)
 	if t.tracer != nil {
 		// It ends at once, so that it is exported even if this frontend does not outlive the run.
-		_, created := t.tracer.Start(trace.ContextWithRemoteSpanContext(ctx, span), "create_run", trace.WithSpanKind(trace.SpanKindProducer))
+		_, created := t.tracer.Start(trace.ContextWithRemoteSpanContext(ctx, span), "create_run",
+			trace.WithSpanKind(trace.SpanKindProducer))
 		created.End()
 		span = created.SpanContext()
 	}
@@ -62,9 +63,14 @@ func (t *Telemetry) Delay(cause runnelv1.DelayCause, subject string) (end func()
 // Ended reports a run that a frontend has ended without a worker.
 func (t *Telemetry) Ended(run *runnelv1.Run, tenant, traceparent string) {
 	info := &worker.RunInfo{
-		ID: run.GetId(), Agent: run.GetAgent(), Tenant: tenant, Session: run.GetSessionId(), Traceparent: traceparent, Created: run.GetCreateTime().AsTime(),
+		ID: run.GetId(), Agent: run.GetAgent(), Tenant: tenant, Session: run.GetSessionId(), Traceparent: traceparent,
+		Created: run.GetCreateTime().AsTime(),
 	}
-	t.finish(info, t.runSpan(info), &runnelv1.RunFinished{State: run.GetState(), EndReason: run.GetEndReason(), Usage: run.GetUsage()})
+	t.finish(info, t.runSpan(info), &runnelv1.RunFinished{
+		State:     run.GetState(),
+		EndReason: run.GetEndReason(),
+		Usage:     run.GetUsage(),
+	})
 }
 
 // runSpan starts the span of a whole run, or returns nil with tracing off. A run may pass through
@@ -75,8 +81,10 @@ func (t *Telemetry) runSpan(info *worker.RunInfo) trace.Span {
 		return nil
 	}
 	ctx := trace.ContextWithRemoteSpanContext(withIDsOf(info.ID), parseSpan(info.Traceparent))
-	_, span := t.tracer.Start(ctx, operationAgent+" "+info.Agent, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithTimestamp(notAfterNow(info.Created)),
-		trace.WithAttributes(keyOperation.String(operationAgent), keyAgent.String(info.Agent), keyRun.String(info.ID), keyTenant.String(info.Tenant)))
+	_, span := t.tracer.Start(ctx, operationAgent+" "+info.Agent, trace.WithSpanKind(trace.SpanKindConsumer),
+		trace.WithTimestamp(notAfterNow(info.Created)),
+		trace.WithAttributes(keyOperation.String(operationAgent), keyAgent.String(info.Agent), keyRun.String(info.ID),
+			keyTenant.String(info.Tenant)))
 	if info.Session != "" {
 		span.SetAttributes(keyConversation.String(info.Session))
 	}
@@ -123,12 +131,15 @@ func (t *Telemetry) Model(ctx context.Context, provider, model string) (context.
 	var span trace.Span
 	if t.tracer != nil {
 		traced, span = t.tracer.Start(ctx, operationChat+" "+model, trace.WithSpanKind(trace.SpanKindClient),
-			trace.WithAttributes(keyOperation.String(operationChat), keyProvider.String(providerName(provider)), keyModel.String(model)))
+			trace.WithAttributes(keyOperation.String(operationChat), keyProvider.String(providerName(provider)),
+				keyModel.String(model)))
 	}
 	return traced, t.modelEnd(ctx, modelKey{provider: provider, model: model}, began, span)
 }
 
-func (t *Telemetry) modelEnd(ctx context.Context, key modelKey, began time.Time, span trace.Span) func(worker.ModelOutcome) {
+func (t *Telemetry) modelEnd(
+	ctx context.Context, key modelKey, began time.Time, span trace.Span,
+) func(worker.ModelOutcome) {
 	return func(outcome worker.ModelOutcome) {
 		errorType := modelError(outcome.Err, ctx.Err() != nil)
 		t.meters.answered(modelKey{key.provider, key.model, errorType}, began, &outcome)
@@ -147,7 +158,9 @@ func (t *Telemetry) modelEnd(ctx context.Context, key modelKey, began time.Time,
 }
 
 // Tool implements [worker.Observer].
-func (t *Telemetry) Tool(ctx context.Context, name, callID string) (meta map[string]string, end func(runnelv1.ToolCallState)) {
+func (t *Telemetry) Tool(
+	ctx context.Context, name, callID string,
+) (meta map[string]string, end func(runnelv1.ToolCallState)) {
 	server, _, _ := strings.Cut(name, "__")
 	began, span, traceparent := time.Now(), t.toolSpan(ctx, name, callID), ""
 	if span != nil {
@@ -173,6 +186,7 @@ func (t *Telemetry) toolSpan(ctx context.Context, name, callID string) trace.Spa
 		return nil
 	}
 	_, span := t.tracer.Start(ctx, operationTool+" "+name, trace.WithSpanKind(trace.SpanKindClient),
-		trace.WithAttributes(keyOperation.String(operationTool), keyTool.String(name), keyCall.String(callID), keyMethod.String(methodCall)))
+		trace.WithAttributes(keyOperation.String(operationTool), keyTool.String(name), keyCall.String(callID),
+			keyMethod.String(methodCall)))
 	return span
 }

@@ -70,7 +70,9 @@ func Start(ctx context.Context, opts Options) (*Telemetry, error) {
 		return t, nil
 	}
 	if traces != "" || metrics != "" {
-		otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { opts.Logger.Warn("telemetry was not exported", "error", err) }))
+		otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
+			opts.Logger.Warn("telemetry was not exported", "error", err)
+		}))
 	}
 	identity, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(), resource.WithAttributes(
 		attribute.String("service.name", "runnel"), attribute.String("service.version", opts.Version),
@@ -101,7 +103,8 @@ func (t *Telemetry) protocol(signal string) string {
 			wanted = true
 		case "", "none", "prometheus":
 		default: // the variable may be meant for other programs, so it does not stop this one
-			t.opts.Logger.Warn("an exporter is ignored: there are only otlp and none", "variable", variable, "exporter", exporter)
+			t.opts.Logger.Warn("an exporter is ignored: there are only otlp and none",
+				"variable", variable, "exporter", exporter)
 		}
 	}
 	if !wanted {
@@ -129,7 +132,8 @@ func (t *Telemetry) startTraces(ctx context.Context, protocol string, identity *
 	if err != nil {
 		return err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(identity), sdktrace.WithIDGenerator(idGenerator{}))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(identity),
+		sdktrace.WithIDGenerator(idGenerator{}))
 	t.tracer = provider.Tracer(scope, trace.WithSchemaURL(schemaURL))
 	t.shutdowns = append(t.shutdowns, provider.Shutdown)
 	return nil
@@ -152,9 +156,11 @@ func (t *Telemetry) startMetrics(ctx context.Context, protocol string, identity 
 	options := []sdkmetric.Option{sdkmetric.WithResource(identity)}
 	if t.opts.Scraped {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(collectors.NewGoCollector(),
+			collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		// The page is open to all, and the resource may hold anything that the operator put there.
-		reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutTargetInfo(), otelprometheus.WithoutScopeInfo())
+		reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutTargetInfo(),
+			otelprometheus.WithoutScopeInfo())
 		if err != nil {
 			return err
 		}

@@ -40,7 +40,11 @@ func try(t testing.TB, scraped bool, env ...string) (*telemetry.Telemetry, error
 	q, err := queue.Open(t.Context(), queue.Options{URL: redistest.Memory(t), InProcess: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = q.Close() })
-	return telemetry.Start(t.Context(), telemetry.Options{Queue: q, Scraped: scraped, Logger: slog.New(slog.DiscardHandler)})
+	return telemetry.Start(t.Context(), telemetry.Options{
+		Queue:   q,
+		Scraped: scraped,
+		Logger:  slog.New(slog.DiscardHandler),
+	})
 }
 
 func start(t testing.TB, scraped bool, env ...string) *telemetry.Telemetry {
@@ -60,7 +64,9 @@ var (
 
 // observeRun reports a run of three model calls and two tool calls, as a frontend and a worker do.
 func observeRun(call context.Context, observer *telemetry.Telemetry) (meta map[string]string) {
-	ctx, ended := observer.Run(context.Background(), worker.RunInfo{ID: "run-1", Agent: "desk", Traceparent: observer.Traceparent(call), Created: time.Now(), First: true})
+	ctx, ended := observer.Run(context.Background(), worker.RunInfo{
+		ID: "run-1", Agent: "desk", Traceparent: observer.Traceparent(call), Created: time.Now(), First: true,
+	})
 	for turn := range 3 {
 		_, answered := observer.Model(ctx, "openai", "small")
 		answered(worker.ModelOutcome{FirstDelta: time.Now(), Usage: usage})
@@ -85,13 +91,17 @@ func TestTheVariablesDecideWhatIsExported(t *testing.T) {
 		{"OTEL_EXPORTER_OTLP_ENDPOINT={grpc} OTEL_EXPORTER_OTLP_PROTOCOL=grpc", 8, true},
 		{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT={http}/v1/traces", 8, false},
 		{"OTEL_EXPORTER_OTLP_ENDPOINT={http} OTEL_TRACES_EXPORTER=none", 0, true},
-		{"OTEL_EXPORTER_OTLP_ENDPOINT={http} OTEL_TRACES_EXPORTER=console,otlp OTEL_METRICS_EXPORTER=prometheus", 8, false},
+		{
+			"OTEL_EXPORTER_OTLP_ENDPOINT={http} OTEL_TRACES_EXPORTER=console,otlp OTEL_METRICS_EXPORTER=prometheus", 8,
+			false,
+		},
 		{"OTEL_EXPORTER_OTLP_ENDPOINT={http} OTEL_TRACES_SAMPLER=always_off", 0, true},
 		{"OTEL_EXPORTER_OTLP_ENDPOINT={http} OTEL_SDK_DISABLED=true", 0, false},
 	} {
 		t.Run(c.env, func(t *testing.T) {
 			receiver := otlptest.Start(t)
-			observer := start(t, true, strings.Fields(strings.NewReplacer("{http}", receiver.HTTP, "{grpc}", receiver.GRPC).Replace(c.env))...)
+			observer := start(t, true,
+				strings.Fields(strings.NewReplacer("{http}", receiver.HTTP, "{grpc}", receiver.GRPC).Replace(c.env))...)
 			require.Contains(t, observeRun(calledWith(caller), observer)["traceparent"], callerTrace)
 			observer.Close(t.Context())
 			require.Len(t, receiver.Spans(), c.spans)
@@ -131,7 +141,10 @@ func TestLogsNameTheRunAndTheTrace(t *testing.T) {
 	log.InfoContext(ctx, "b", "run_id", "run-1")
 	log.InfoContext(calledWith(caller), "c")
 	log.Info("d")
-	for _, line := range []string{"a part=worker run_id=run-1 trace_id=" + callerTrace, "b part=worker run_id=run-1 trace_id=" + callerTrace, "c part=worker trace_id=" + callerTrace, "d part=worker"} {
+	for _, line := range []string{
+		"a part=worker run_id=run-1 trace_id=" + callerTrace, "b part=worker run_id=run-1 trace_id=" + callerTrace,
+		"c part=worker trace_id=" + callerTrace, "d part=worker",
+	} {
 		require.Contains(t, text.String(), "msg="+line+"\n")
 	}
 }

@@ -23,7 +23,9 @@ const (
 	endpoint = "127.0.0.1:18190"
 )
 
-func step[In any](ctx restate.Context, fn func(context.Context, In) (loop.Message, error)) func(In) (loop.Message, error) {
+func step[In any](
+	ctx restate.Context, fn func(context.Context, In) (loop.Message, error),
+) func(In) (loop.Message, error) {
 	return func(in In) (loop.Message, error) {
 		out, err := restate.Run(ctx, func(ctx restate.RunContext) (loop.Message, error) { return fn(ctx, in) })
 		if err != nil {
@@ -42,7 +44,8 @@ func main() {
 	ready := restate.NewService("Ready").Handler("ping", restate.NewServiceHandler(
 		func(_ restate.Context, text string) (string, error) { return text, nil }))
 	go func() {
-		log.Fatal(server.NewRestate().WithLogger(slog.DiscardHandler, true).Bind(service).Bind(ready).Start(context.Background(), endpoint))
+		log.Fatal(server.NewRestate().WithLogger(slog.DiscardHandler, true).Bind(service).Bind(ready).
+			Start(context.Background(), endpoint))
 	}()
 
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16384}}

@@ -37,7 +37,8 @@ func main() {
 	}
 
 	measure.Await(func() error {
-		health, err := healthv1.NewHealthClient(conn).Check(withKey(context.Background()), &healthv1.HealthCheckRequest{})
+		health, err := healthv1.NewHealthClient(conn).Check(withKey(context.Background()),
+			&healthv1.HealthCheckRequest{})
 		if err == nil && health.GetStatus() != healthv1.HealthCheckResponse_SERVING {
 			return fmt.Errorf("health is %s", health.GetStatus())
 		}

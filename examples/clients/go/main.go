@@ -42,8 +42,10 @@ func connect(server string) (*grpc.ClientConn, error) {
 	if strings.HasPrefix(server, "127.0.0.1:") || strings.HasPrefix(server, "localhost:") {
 		security = insecure.NewCredentials()
 	}
-	return grpc.NewClient(server, grpc.WithTransportCredentials(security), grpc.WithDefaultServiceConfig(string(serviceConfig)),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second})) // notices a connection that died silently
+	return grpc.NewClient(server, grpc.WithTransportCredentials(security),
+		grpc.WithDefaultServiceConfig(string(serviceConfig)),
+		// Notices a connection that died silently.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}))
 }
 
 func run(prompt string) error {
@@ -129,11 +131,15 @@ func (f *follower) follow(ctx context.Context) error {
 
 func (f *follower) answer(ctx context.Context, call *runnelv1.ToolCall) error {
 	request := &runnelv1.ResolveToolCallRequest{RunId: f.runID, CallId: call.GetId(), InputRound: call.GetInputRound()}
-	request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "The user declined."}}
+	request.Answer = &runnelv1.ResolveToolCallRequest_Deny_{
+		Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "The user declined."},
+	}
 	if call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL {
 		fmt.Fprintf(os.Stderr, "Allow %s %s? [y/N] ", visible(call.GetName()), visible(call.GetArgumentsJson()))
 		if lines.Scan() && strings.TrimSpace(lines.Text()) == "y" {
-			request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
+			request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{
+				Approve: &runnelv1.ResolveToolCallRequest_Approve{},
+			}
 		}
 	}
 	_, err := f.runs.ResolveToolCall(ctx, request)
@@ -148,7 +154,9 @@ var control = regexp.MustCompile(`[^\P{Cc}\n\t]|[\x{202a}-\x{202e}\x{2066}-\x{20
 
 // visible escapes the characters with which a model could redraw or reorder an approval prompt.
 func visible(text string) string {
-	return control.ReplaceAllStringFunc(text, func(c string) string { return strings.Trim(strconv.QuoteToASCII(c), `"`) })
+	return control.ReplaceAllStringFunc(text, func(c string) string {
+		return strings.Trim(strconv.QuoteToASCII(c), `"`)
+	})
 }
 
 // preview shows the end of the turn in progress, on a line that the next preview replaces.

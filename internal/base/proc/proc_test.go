@@ -147,5 +147,7 @@ func TestChildInheritsNoSecret(t *testing.T) {
 	require.Empty(t, printed(nil))
 	env := strings.Join(Environ(map[string]string{"OWN": "1", "TZ": "CET"}), "\n")
 	require.NotContains(t, env, "canary")
-	require.Subset(t, strings.Split(env, "\n"), []string{"OWN=1", "TZ=CET", "HTTP_PROXY=http://proxy.test", "PATH=" + os.Getenv("PATH")})
+	require.Subset(t, strings.Split(env, "\n"), []string{
+		"OWN=1", "TZ=CET", "HTTP_PROXY=http://proxy.test", "PATH=" + os.Getenv("PATH"),
+	})
 }

@@ -18,16 +18,29 @@ import (
 func TestRedact(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ secrets, in, want string }{
-		"plain":               {"sk-12345678", "a sk-12345678, sk-12345678", "a [runnel:redacted], [runnel:redacted]"},
-		"short is no secret":  {"1234567", "x 1234567 x", "x 1234567 x"},
-		"trailing newline":    {"sk-12345678\n", "bad key sk-12345678.", "bad key [runnel:redacted]."},
-		"bearer":              {"Bearer abcdefgh", "Bearer abcdefgh or abcdefgh", "[runnel:redacted] or [runnel:redacted]"},
-		"one inside another":  {"abcdefgh|abcdefghijk", "abcdefghijk abcdefghij", "[runnel:redacted] [runnel:redacted]ij"},
-		"overlapping":         {"abcdefgh|efghijkl", "-abcdefghijkl-", "-[runnel:redacted]-"},
-		"query":               {"p@ss w/rd+1", "?k=p%40ss+w%2Frd%2B1&l=p%40ss%20w%2Frd%2B1", "?k=[runnel:redacted]&l=[runnel:redacted]"},
-		"JSON escapes":        {`a"b<c>/é\d`, `["a\"b<c>/é\\d","a\"b\u003cc\u003e/é\\d","a\"b<c>\/\u00e9\\d"]`, `["[runnel:redacted]","[runnel:redacted]","[runnel:redacted]"]`},
-		"JSON inside JSON":    {`pass"word`, `{"text":"{\"k\":\"pass\\\"word\"}"}`, `{"text":"{\"k\":\"[runnel:redacted]\"}"}`},
-		"JSON number":         {"12345678", `{"pin":912345678,"n":9007199254740993}`, `{"pin":"[runnel:redacted]","n":9007199254740993}`},
+		"plain":              {"sk-12345678", "a sk-12345678, sk-12345678", "a [runnel:redacted], [runnel:redacted]"},
+		"short is no secret": {"1234567", "x 1234567 x", "x 1234567 x"},
+		"trailing newline":   {"sk-12345678\n", "bad key sk-12345678.", "bad key [runnel:redacted]."},
+		"bearer": {
+			"Bearer abcdefgh", "Bearer abcdefgh or abcdefgh", "[runnel:redacted] or [runnel:redacted]",
+		},
+		"one inside another": {
+			"abcdefgh|abcdefghijk", "abcdefghijk abcdefghij", "[runnel:redacted] [runnel:redacted]ij",
+		},
+		"overlapping": {"abcdefgh|efghijkl", "-abcdefghijkl-", "-[runnel:redacted]-"},
+		"query": {
+			"p@ss w/rd+1", "?k=p%40ss+w%2Frd%2B1&l=p%40ss%20w%2Frd%2B1", "?k=[runnel:redacted]&l=[runnel:redacted]",
+		},
+		"JSON escapes": {
+			`a"b<c>/é\d`, `["a\"b<c>/é\\d","a\"b\u003cc\u003e/é\\d","a\"b<c>\/\u00e9\\d"]`,
+			`["[runnel:redacted]","[runnel:redacted]","[runnel:redacted]"]`,
+		},
+		"JSON inside JSON": {
+			`pass"word`, `{"text":"{\"k\":\"pass\\\"word\"}"}`, `{"text":"{\"k\":\"[runnel:redacted]\"}"}`,
+		},
+		"JSON number": {
+			"12345678", `{"pin":912345678,"n":9007199254740993}`, `{"pin":"[runnel:redacted]","n":9007199254740993}`,
+		},
 		"begins in an escape": {"nabcdefg", `"x\nabcdefg"`, `"x[runnel:redacted]"`},
 		"ends in an escape":   {`abcdefg\`, `"abcdefg\"x"`, `"[runnel:redacted]x"`},
 		"is itself JSON":      {`{"k":"value"}`, `[{"k":"value"},1]`, `[{"[runnel:redacted]":"[runnel:redacted]"},1]`},
@@ -73,7 +86,9 @@ func TestTransientsExpireUnlessRenewed(t *testing.T) {
 		r.AddTransient(token(i))
 		r.AddTransient("renewed-token")
 	}
-	for _, kept := range []string{"lasting-secret", "renewed-token", token(count - 1), token(count - generationValues)} {
+	for _, kept := range []string{
+		"lasting-secret", "renewed-token", token(count - 1), token(count - generationValues),
+	} {
 		require.Equal(t, Mask, r.String(kept))
 	}
 	require.Equal(t, token(0), r.String(token(0)))
@@ -148,8 +163,10 @@ func TestHandler(t *testing.T) {
 	log.Info("got "+key, "err", errors.New("bad "+key), slog.Group("in", "s", key), "raw", []byte(key),
 		"deep", struct{ P *string }{&text}, "list", []int{1, 2}, "n", 3)
 	_, got, _ := strings.Cut(out.String(), `"msg":`)
-	require.Equal(t, `"got [runnel:redacted]","bound":"[runnel:redacted]","g":{"err":"bad [runnel:redacted]","in":{"s":"[runnel:redacted]"},`+
-		`"raw":"W3J1bm5lbDpyZWRhY3RlZF0=","deep":"{\"P\":\"[runnel:redacted]\"}","list":[1,2],"n":3}}`+"\n", got)
+	require.Equal(t,
+		`"got [runnel:redacted]","bound":"[runnel:redacted]","g":{"err":"bad [runnel:redacted]",`+
+			`"in":{"s":"[runnel:redacted]"},`+
+			`"raw":"W3J1bm5lbDpyZWRhY3RlZF0=","deep":"{\"P\":\"[runnel:redacted]\"}","list":[1,2],"n":3}}`+"\n", got)
 }
 
 func FuzzJSONStaysValid(f *testing.F) {

@@ -55,11 +55,15 @@ func readLine(text []byte, line int, needed []string) (best reading) {
 	}
 	for _, separator := range ",;\t|" {
 		record, _ := newCSVReader(bytes.NewReader(text), separator).Read() // a title need not be CSV
-		r := reading{headerRow(line, record), separator, slices.Contains(record[:filled(record)], ""), 1 + strings.Count(strings.Join(record, ""), "\n")}
+		r := reading{
+			headerRow(line, record), separator, slices.Contains(record[:filled(record)], ""),
+			1 + strings.Count(strings.Join(record, ""), "\n"),
+		}
 		if len(record) == 1 {
 			r.separator = noSeparator
 		}
-		if fits, fitted := r.lacks(needed) == nil, best.lacks(needed) == nil; fits && !fitted || fits == fitted && len(r.cells) > len(best.cells) {
+		if fits, fitted := r.lacks(needed) == nil, best.lacks(needed) == nil; fits && !fitted ||
+			fits == fitted && len(r.cells) > len(best.cells) {
 			best = r
 		}
 	}
@@ -89,7 +93,9 @@ func findHeader(head []byte, needed []string) (header reading, err error) {
 		}
 		err = header.lacks(needed)
 	}
-	if slices.ContainsFunc(header.cells, func(c cell) bool { return !utf8.ValidString(c.name) || strings.Contains(c.name, "\x00") }) {
+	if slices.ContainsFunc(header.cells, func(c cell) bool {
+		return !utf8.ValidString(c.name) || strings.Contains(c.name, "\x00")
+	}) {
 		return header, problemf(header.line, notUTF8)
 	}
 	return header, cmp.Or(err, header.repeats())
@@ -100,13 +106,18 @@ func ambiguity(lines []reading, at int, needed []string) error {
 	header := lines[at]
 	if at+1 < len(lines) && len(header.cells) == 1 {
 		if below := lines[at+1]; len(below.cells) > 1 && below.lacks(needed) == nil {
-			return problemf(header.line, "this or line %d could be the header; remove this line if it is a title, or put quotes around line %[1]d if that is a row", below.line)
+			return problemf(header.line,
+				"this or line %d could be the header; remove this line if it is a title, "+
+					"or put quotes around line %[1]d if that is a row", below.line)
 		}
 	}
 	if at > 0 && len(header.cells) > 1 {
 		above := lines[at-1]
-		if above.line+above.lines == header.line && above.separator == header.separator && len(above.cells) == len(header.cells) && !above.gaps {
-			return problemf(header.line, "this names the columns %q, but line %d looks like part of the same table; correct the header, or remove what is above it", needed, above.line)
+		if above.line+above.lines == header.line && above.separator == header.separator &&
+			len(above.cells) == len(header.cells) && !above.gaps {
+			return problemf(header.line,
+				"this names the columns %q, but line %d looks like part of the same table; "+
+					"correct the header, or remove what is above it", needed, above.line)
 		}
 	}
 	return nil
@@ -147,7 +158,14 @@ func newCSVRows(lines *lineReader, head []byte, needed []string) (rows, int, err
 			skipped++
 		}
 	}
-	c := &csvRows{lines: lines, text: text, reader: newCSVReader(text, header.separator), header: header.row, line: header.line - 1, offset: header.line - 1}
+	c := &csvRows{
+		lines:  lines,
+		text:   text,
+		reader: newCSVReader(text, header.separator),
+		header: header.row,
+		line:   header.line - 1,
+		offset: header.line - 1,
+	}
 	_, _, err = c.read()
 	return c, skipped, err
 }
@@ -156,7 +174,8 @@ func newCSVRows(lines *lineReader, head []byte, needed []string) (rows, int, err
 // with a quote is the cell as it stands, whatever quotes it holds.
 func (c *csvRows) read() (record []string, line int, err error) {
 	c.lines.taken = 0
-	if start, _ := c.text.Peek(64); c.reader.Comma == noSeparator && !bytes.HasPrefix(bytes.TrimLeft(start, " \t"), []byte(`"`)) {
+	if start, _ := c.text.Peek(64); c.reader.Comma == noSeparator &&
+		!bytes.HasPrefix(bytes.TrimLeft(start, " \t"), []byte(`"`)) {
 		text, err := c.text.ReadString('\n')
 		c.line, c.offset = c.line+1, c.offset+1
 		if errors.Is(err, errRowTooLong) {
@@ -191,7 +210,9 @@ func (c *csvRows) next() (row, error) {
 	r, width := row{line: line, cells: slices.Clone(c.header.cells)}, len(c.header.cells)
 	switch {
 	case filled(record) > width:
-		return r, problemf(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it", filled(record), width, c.reader.Comma)
+		return r, problemf(r.line,
+			"there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",
+			filled(record), width, c.reader.Comma)
 	case len(record) < width:
 		return r, problemf(r.line, "there are %d cells, and the header has %d", len(record), width)
 	}
@@ -221,7 +242,8 @@ func (c *csvRows) explain(err error, partial []string) error {
 	case !malformed:
 		return err
 	case errors.Is(err, csv.ErrBareQuote):
-		return problemf(bad.StartLine+c.offset, `a cell holds a " and is not in quotes; put quotes around it and double those within`)
+		return problemf(bad.StartLine+c.offset,
+			`a cell holds a " and is not in quotes; put quotes around it and double those within`)
 	default:
 		return problemf(bad.StartLine+c.offset, `a quote is left open, or one within a cell is not doubled`)
 	}

@@ -146,7 +146,9 @@ func Read(file io.Reader, opts Options, visit func(*runnelv1.BatchItem) error) (
 }
 
 // scan visits each row's item or problem.
-func scan(file io.Reader, opts Options, visit func(line int, item *runnelv1.BatchItem, problem error) error) (summary Summary, err error) {
+func scan(
+	file io.Reader, opts Options, visit func(line int, item *runnelv1.BatchItem, problem error) error,
+) (summary Summary, err error) {
 	source, skipped, err := open(file, opts)
 	if err != nil {
 		return summary, err

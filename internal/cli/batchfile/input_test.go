@@ -59,7 +59,10 @@ func TestSavedFormsGiveTheSameBatch(t *testing.T) {
 			text := string(data)
 			wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 			require.NoError(t, err)
-			for _, form := range []string{text, "\ufeff" + text, wide, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"), strings.TrimRight(text, "\n")} {
+			for _, form := range []string{
+				text, "\ufeff" + text, wide, strings.ReplaceAll(text, "\n", "\r\n"),
+				strings.ReplaceAll(text, "\n", "\r"), strings.TrimRight(text, "\n"),
+			} {
 				for _, name := range []string{path, "standard input"} {
 					all, _ := items(t, form, batchfile.Options{Name: name})
 					require.Equal(t, want, prompts(all), "%q", form)
@@ -72,21 +75,39 @@ func TestSavedFormsGiveTheSameBatch(t *testing.T) {
 func TestMistakesNameTheirLine(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, text, template, want string }{
-		{"a.jsonl", "{\"input\":\"a\"}\n\n{\"input\":\"b\"\n", "", "a.jsonl: line 3: this is not one whole JSON object"},
+		{
+			"a.jsonl", "{\"input\":\"a\"}\n\n{\"input\":\"b\"\n", "",
+			"a.jsonl: line 3: this is not one whole JSON object",
+		},
 		{"a.jsonl", "{\"input\":\"a\"}{\"input\":\"b\"}\n", "", "line 1: this is not one whole JSON object"},
-		{"a.jsonl", "// note\n{\"input\":\"a\"}\n", "", `line 1: expected a whole JSON object on each line, not "// note"`},
-		{"a.jsonl", "{\"input\":\"a\",\"custom_id\":7}\n{\"input\":\"b\",\"custom_id\":\"7\"}\n", "", `line 2: the custom_id "7" is already on line 1`},
-		{"a.jsonl", "{\"input\":\"a\",\"custom_id\":2}\n{\"input\":\"b\"}\n", "", `line 2: the custom_id "2" is already on line 1`},
+		{
+			"a.jsonl", "// note\n{\"input\":\"a\"}\n", "",
+			`line 1: expected a whole JSON object on each line, not "// note"`,
+		},
+		{
+			"a.jsonl", "{\"input\":\"a\",\"custom_id\":7}\n{\"input\":\"b\",\"custom_id\":\"7\"}\n", "",
+			`line 2: the custom_id "7" is already on line 1`,
+		},
+		{
+			"a.jsonl", "{\"input\":\"a\",\"custom_id\":2}\n{\"input\":\"b\"}\n", "",
+			`line 2: the custom_id "2" is already on line 1`,
+		},
 		{"a.jsonl", "{\"a\":1,\"b\":2}\n{\"a\":1}\n", "{{a}} {{b}}", `line 2: there is no column "b", only ["a"]`},
 		{"a.jsonl", "{\"input\":null}\n", "", "line 1: there is nothing under input"},
 		{"a.jsonl", "{\"input\":\"a\",\"Input\":\"b\"}\n", "", `line 1: two columns are named "input"`},
 		{"a.jsonl", "{\"input\":\"a\",\"custom_id\":\"x\\ny\"}\n", "", "line 1: the custom_id \"x\\ny\" must be"},
-		{"a.jsonl", "{\"input\":\"" + strings.Repeat("x", 1<<20+1) + "\"}\n", "", "line 1: the prompt is 1048577 bytes"},
+		{
+			"a.jsonl", "{\"input\":\"" + strings.Repeat("x", 1<<20+1) + "\"}\n", "",
+			"line 1: the prompt is 1048577 bytes",
+		},
 		{"a.jsonl", "{\"input\":\"K\xf6ln\"}\n", "", "line 1: this is not UTF-8"},
 		{"a.json", "[\n {\"input\":\"a\"}]", "", "one JSON array"},
 		{"a.csv", "Title\n\nid,text\n1,a\n", "", `line 3: there is no column "input", only ["id" "text"]; rename one`},
 		{"a.csv", "id;text\n1;a, b, c\n", "{{txt}}", `line 1: there is no column "txt", only ["id" "text"]`},
-		{"a.csv", "Title\ncustom_id,input\n1,\"two\nlines\"\n1,b\n", "", `line 5: the custom_id "1" is already on line 3`},
+		{
+			"a.csv", "Title\ncustom_id,input\n1,\"two\nlines\"\n1,b\n", "",
+			`line 5: the custom_id "1" is already on line 3`,
+		},
 		{"a.csv", "custom_id,input\n1,a, b\n", "", "line 2: there are 3 cells, and the header has 2"},
 		{"a.csv", "input,n\na,1\nb\n", "", "line 3: there are 1 cells, and the header has 2"},
 		{"a.csv", "input,n\n\"a,1\nb,2\n", "", "line 2: a quote is left open"},
@@ -96,9 +117,15 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		{"a.csv", "input,n\na,1\n,1\n", "", "line 3: there is nothing under input"},
 		{"a.csv", "input,n\nK\xf6ln,1\n", "", "line 2: this is not UTF-8"},
 		{"a.csv", "i\x00n\x00p\x00u\x00t\x00\n\x00", "", "line 1: this is not UTF-8"},
-		{"a.csv", "id,text\n1,good\n2,fine\n3,font, text, layout\n4,a,b,c\n", "{{text}}", "line 4: there are 4 cells, and the header has 2"},
+		{
+			"a.csv", "id,text\n1,good\n2,fine\n3,font, text, layout\n4,a,b,c\n", "{{text}}",
+			"line 4: there are 4 cells, and the header has 2",
+		},
 		{"a.csv", "Text\n\nid,text\n1,a\n", "{{text}}", "line 1: this or line 3 could be the header"},
-		{"a.csv", "id,body\n1,text\n2,b\n", "{{text}}", `line 2: this names the columns ["text"], but line 1 looks like`},
+		{
+			"a.csv", "id,body\n1,text\n2,b\n", "{{text}}",
+			`line 2: this names the columns ["text"], but line 1 looks like`,
+		},
 		{"a.csv", "id,body\n1,\"a\ninput\nb\n\"\n", "", `line 1: there is no column "input"`},
 		{"a.csv", "input\n5\" disk\n\n\"a\nb\"\nc\n\"open\nd\n", "", "line 7: a quote is left open"},
 		{"a.csv", "input\n\"a\nb\"\n\nK\xf6ln\n", "", "line 5: this is not UTF-8"},
@@ -133,7 +160,10 @@ func TestTheFirstLineThatNamesTheColumnsIsTheHeader(t *testing.T) {
 
 func TestCellsStayAsWritten(t *testing.T) {
 	t.Parallel()
-	opts := batchfile.Options{Template: template(t, `{"x":{"zip":{{ Zip Code }}}} {{.note}}`), Variables: []string{"zip_code"}}
+	opts := batchfile.Options{
+		Template:  template(t, `{"x":{"zip":{{ Zip Code }}}} {{.note}}`),
+		Variables: []string{"zip_code"},
+	}
 	all, summary := items(t, "zip code,Note,\n007,\"  {{zip_code}}\n<b>\",\n", opts)
 	require.Equal(t, []string{"1|{\"x\":{\"zip\":007}}   {{zip_code}}\n<b>"}, prompts(all))
 	require.Equal(t, `{"zip code":"007","Note":"  {{zip_code}}\n<b>"}`, all[0].GetMetadataJson())
@@ -179,7 +209,8 @@ func (e *endless) Read(p []byte) (int, error) {
 func TestAnEndlessRowIsRefused(t *testing.T) {
 	t.Parallel()
 	for start, filler := range map[string]string{"n,input\n1,\"open\n": "2,b\n", "\n{\"input\":\"": "x"} {
-		_, err := batchfile.Check(io.MultiReader(strings.NewReader(start), &endless{text: strings.Repeat(filler, 1000)}), batchfile.Options{})
+		_, err := batchfile.Check(io.MultiReader(strings.NewReader(start),
+			&endless{text: strings.Repeat(filler, 1000)}), batchfile.Options{})
 		require.ErrorContains(t, err, "line 2: a row is larger than 8 MiB")
 	}
 }

@@ -61,7 +61,8 @@ func TempFile() (*os.File, error) {
 
 // inputName keeps an input's column from being taken for one of the results'.
 func inputName(name string) string {
-	if name == "custom_id" || slices.Contains(outcome, name) || strings.HasPrefix(name, "output.") || strings.HasPrefix(name, "input.") {
+	if name == "custom_id" || slices.Contains(outcome, name) || strings.HasPrefix(name, "output.") ||
+		strings.HasPrefix(name, "input.") {
 		return "input." + name
 	}
 	return name
@@ -80,7 +81,10 @@ func (w *Writer) inputCells(result *runnelv1.BatchResult) (cells []cell) {
 	}
 	prompted := len(w.columns) == 0 || slices.Contains(w.columns, inputKey)
 	if prompted && !slices.ContainsFunc(cells, func(c cell) bool { return c.name == inputKey }) {
-		cells = slices.Insert(cells, min(max(slices.Index(w.columns, inputKey), 0), len(cells)), cell{name: inputKey, text: result.GetInput()})
+		cells = slices.Insert(cells, min(max(slices.Index(w.columns, inputKey), 0), len(cells)), cell{
+			name: inputKey,
+			text: result.GetInput(),
+		})
 	}
 	for i := range cells {
 		cells[i].name = inputName(cells[i].name)
@@ -118,7 +122,9 @@ func (w *Writer) Write(result *runnelv1.BatchResult) error {
 	}
 	for _, c := range inputs {
 		if !w.inputs.add(c.name) && w.spool != nil {
-			return fmt.Errorf("the rows have more than %d different columns, too many for CSV; fetch the results as JSON Lines", maxColumns)
+			return fmt.Errorf(
+				"the rows have more than %d different columns, too many for CSV; fetch the results as JSON Lines",
+				maxColumns)
 		}
 	}
 	w.line.Reset()
@@ -186,7 +192,9 @@ func inert(text string, keepNumber bool) string {
 		if end == 0 {
 			end = len(text)
 		}
-		visible := strings.TrimLeftFunc(text[:end], func(c rune) bool { return c == '"' || unicode.IsSpace(c) || !unicode.IsGraphic(c) })
+		visible := strings.TrimLeftFunc(text[:end], func(c rune) bool {
+			return c == '"' || unicode.IsSpace(c) || !unicode.IsGraphic(c)
+		})
 		if strings.IndexAny(visible, "=+-@＝＋－＠") == 0 {
 			safe.WriteByte('\'')
 		}

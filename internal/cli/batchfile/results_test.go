@@ -30,22 +30,38 @@ func TestResultsKeepColumnsAndSpreadOutputs(t *testing.T) {
 	t.Parallel()
 	columns := []string{"state", "input", "n"}
 	results := []*runnelv1.BatchResult{
-		{CustomId: "007", RunId: "r1", Input: "a", MetadataJson: `{"state":"Ohio"}`, State: runnelv1.RunState_RUN_STATE_FAILED, Error: "no"},
 		{
-			CustomId: "2", RunId: "r2", Input: "<b>", MetadataJson: `{"state":"Utah","n":9007199254740993}`, State: runnelv1.RunState_RUN_STATE_SUCCEEDED,
-			Output: "{\"score\":-1.50,\n\"tags\":[\n1]}", Structured: true, Usage: &runnelv1.Usage{InputTokens: 10, OutputTokens: 5, CostUsd: 0.25},
+			CustomId:     "007",
+			RunId:        "r1",
+			Input:        "a",
+			MetadataJson: `{"state":"Ohio"}`,
+			State:        runnelv1.RunState_RUN_STATE_FAILED,
+			Error:        "no",
+		},
+		{
+			CustomId: "2", RunId: "r2", Input: "<b>", MetadataJson: `{"state":"Utah","n":9007199254740993}`,
+			State:  runnelv1.RunState_RUN_STATE_SUCCEEDED,
+			Output: "{\"score\":-1.50,\n\"tags\":[\n1]}", Structured: true,
+			Usage: &runnelv1.Usage{InputTokens: 10, OutputTokens: 5, CostUsd: 0.25},
 		},
 	}
-	require.Equal(t, `{"custom_id":"007","input.state":"Ohio","input":"a","state":"failed","output":"","error":"no","run_id":"r1","input_tokens":0,"output_tokens":0,"cost_usd":0}
+	require.Equal(t,
+		`{"custom_id":"007","input.state":"Ohio","input":"a","state":"failed","output":"","error":"no","run_id":"r1","input_tokens":0,"output_tokens":0,"cost_usd":0}
 {"custom_id":"2","input.state":"Utah","input":"<b>","n":9007199254740993,"state":"succeeded","output":"{\"score\":-1.50,\n\"tags\":[\n1]}","error":"","run_id":"r2","input_tokens":10,"output_tokens":5,"cost_usd":0.25,"output.score":-1.50,"output.tags":[1]}
 `, written(t, batchfile.JSONL, columns, results...))
 
 	rows, err := csv.NewReader(strings.NewReader(written(t, batchfile.CSV, columns, results...))).ReadAll()
 	require.NoError(t, err)
 	require.Equal(t, [][]string{
-		{"custom_id", "input.state", "input", "n", "state", "output", "error", "run_id", "input_tokens", "output_tokens", "cost_usd", "output.score", "output.tags"},
+		{
+			"custom_id", "input.state", "input", "n", "state", "output", "error", "run_id", "input_tokens",
+			"output_tokens", "cost_usd", "output.score", "output.tags",
+		},
 		{"007", "Ohio", "a", "", "failed", "", "no", "r1", "0", "0", "0", "", ""},
-		{"2", "Utah", "<b>", "9007199254740993", "succeeded", results[1].GetOutput(), "", "r2", "10", "5", "0.25", "-1.50", "[1]"},
+		{
+			"2", "Utah", "<b>", "9007199254740993", "succeeded", results[1].GetOutput(), "", "r2", "10", "5", "0.25",
+			"-1.50", "[1]",
+		},
 	}, rows)
 }
 
@@ -58,10 +74,14 @@ func TestAnAnswersFieldsKeepTheirNames(t *testing.T) {
 func TestNoCellBecomesAFormula(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+A1": "'+A1", "-2+3": "'-2+3", "@SUM(A1)": "'@SUM(A1)", "\t=1": "\t'=1", " \n=1": " \n'=1", "\u200b=1": "'\u200b=1", "＝1": "'＝1",
-		"-12.5": "'-12.5", "a=b": "a=b", "re: x;=1+1;y": "re: x;'=1+1;y", "a\t@b\r+c\n -d": "a\t'@b\r'+c\n' -d", `a;"=1"`: `a;'"=1"`, "a;-1": "a;'-1", "a; b": "a; b",
+		"=1+1": "'=1+1", "+A1": "'+A1", "-2+3": "'-2+3", "@SUM(A1)": "'@SUM(A1)", "\t=1": "\t'=1", " \n=1": " \n'=1",
+		"\u200b=1": "'\u200b=1", "＝1": "'＝1",
+		"-12.5": "'-12.5", "a=b": "a=b", "re: x;=1+1;y": "re: x;'=1+1;y", "a\t@b\r+c\n -d": "a\t'@b\r'+c\n' -d",
+		`a;"=1"`: `a;'"=1"`, "a;-1": "a;'-1", "a; b": "a; b",
 	} {
-		result := &runnelv1.BatchResult{CustomId: text, Input: text, Output: text, Error: text, MetadataJson: `{"=h":"=1"}`}
+		result := &runnelv1.BatchResult{
+			CustomId: text, Input: text, Output: text, Error: text, MetadataJson: `{"=h":"=1"}`,
+		}
 		rows, err := csv.NewReader(strings.NewReader(written(t, batchfile.CSV, nil, result))).ReadAll()
 		require.NoError(t, err)
 		require.Equal(t, "'=h", rows[0][2])

@@ -172,7 +172,9 @@ func (r row) item(number int64, opts Options) (*runnelv1.BatchItem, error) {
 		}
 	}
 	// The results carry the ID and the input anyway, so the metadata need not.
-	kept := slices.DeleteFunc(slices.Clone(r.cells), func(c cell) bool { return c.key == idKey || c.key == inputKey && opts.Template == nil })
+	kept := slices.DeleteFunc(slices.Clone(r.cells), func(c cell) bool {
+		return c.key == idKey || c.key == inputKey && opts.Template == nil
+	})
 	if len(kept) > 0 {
 		var metadata bytes.Buffer
 		appendObject(&metadata, kept)
@@ -181,13 +183,16 @@ func (r row) item(number int64, opts Options) (*runnelv1.BatchItem, error) {
 
 	switch {
 	case !slices.ContainsFunc(prompted, func(name string) bool { return strings.TrimSpace(text(name)) != "" }):
-		return nil, problemf(r.line, "there is nothing under %s, so the row has no prompt", strings.Join(prompted, " or "))
+		return nil, problemf(r.line, "there is nothing under %s, so the row has no prompt",
+			strings.Join(prompted, " or "))
 	case len(item.GetCustomId()) > maxID || strings.ContainsFunc(item.GetCustomId(), unicode.IsControl):
-		return nil, problemf(r.line, "the custom_id %.40q must be at most %d bytes, without control characters", item.GetCustomId(), maxID)
+		return nil, problemf(r.line, "the custom_id %.40q must be at most %d bytes, without control characters",
+			item.GetCustomId(), maxID)
 	case len(item.GetInput()) > maxText:
 		return nil, problemf(r.line, "the prompt is %d bytes, over the limit of 1 MiB", len(item.GetInput()))
 	case len(item.GetMetadataJson()) > maxText:
-		return nil, problemf(r.line, "the other columns are %d bytes, over the limit of 1 MiB", len(item.GetMetadataJson()))
+		return nil, problemf(r.line, "the other columns are %d bytes, over the limit of 1 MiB",
+			len(item.GetMetadataJson()))
 	case variableBytes > maxValues:
 		return nil, problemf(r.line, "the variables are %d bytes, over the limit of 512 KiB", variableBytes)
 	}

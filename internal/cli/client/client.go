@@ -48,7 +48,8 @@ type Client struct {
 func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 	host, port, err := net.SplitHostPort(opts.Address)
 	if err != nil || port == "" || strings.Contains(opts.Address, "/") {
-		return nil, fmt.Errorf("the server's address must be host:port, such as %s, not %q", DefaultAddress, opts.Address)
+		return nil, fmt.Errorf("the server's address must be host:port, such as %s, not %q",
+			DefaultAddress, opts.Address)
 	}
 	transport := insecure.NewCredentials()
 	if opts.TLS || opts.CA+opts.Cert+opts.Key+opts.ServerName != "" {
@@ -58,16 +59,21 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 		}
 		transport = credentials.NewTLS(settings)
 	} else if opts.APIKey != "" && !opts.Plaintext && !trust.Loopback(host) {
-		return nil, fmt.Errorf("the API key would travel to %s unencrypted: add --tls, or --plaintext if the network is trusted", opts.Address)
+		return nil, fmt.Errorf(
+			"the API key would travel to %s unencrypted: add --tls, or --plaintext if the network is trusted",
+			opts.Address)
 	}
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(transport),
 		grpc.WithDisableServiceConfig(), // saves a DNS query on each start
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}), // notices a frozen frontend
+		// Notices a frozen frontend.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
 		// gRPC's own pauses grow to two minutes, long after a restarted frontend is back.
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			Backoff: backoff.Config{
+				BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second,
+			},
 			MinConnectTimeout: 10 * time.Second,
 		}),
 	}

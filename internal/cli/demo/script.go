@@ -42,7 +42,10 @@ func script(_ context.Context, c scripted.Conversation) scripted.Reply {
 			}
 		}
 		if order, note, _ := strings.Cut(input, ":"); wantsNote.MatchString(input) && !noNote.MatchString(order) {
-			return call("support__save_note", map[string]string{"ticket_id": ticket, "note": cmp.Or(strings.TrimSpace(note), input)})
+			return call("support__save_note", map[string]string{
+				"ticket_id": ticket,
+				"note":      cmp.Or(strings.TrimSpace(note), input),
+			})
 		}
 		return call("support__get_ticket", map[string]string{"ticket_id": ticket})
 	}
@@ -55,7 +58,9 @@ func script(_ context.Context, c scripted.Conversation) scripted.Reply {
 	case last.Name == "support__get_ticket":
 		return call("support__get_order", map[string]string{"order_id": field("order_id")})
 	case last.Name == "support__get_order":
-		return say(c, fmt.Sprintf("Order %s on ticket %s has %s and will arrive %s.", field("order_id"), ticket, field("status"), field("delivery")), last.Text)
+		return say(c,
+			fmt.Sprintf("Order %s on ticket %s has %s and will arrive %s.",
+				field("order_id"), ticket, field("status"), field("delivery")), last.Text)
 	case last.Name == "support__save_note":
 		return say(c, fmt.Sprintf("I saved the note %q on ticket %s.", field("note"), field("ticket_id")), last.Text)
 	}

@@ -16,7 +16,11 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
-var scope = Scope{Servers: []string{"files", "files.v2", "pager"}, Providers: []string{"gemini", "ollama", "openai"}, Tools: agent.Selector{"*"}}
+var scope = Scope{
+	Servers:   []string{"files", "files.v2", "pager"},
+	Providers: []string{"gemini", "ollama", "openai"},
+	Tools:     agent.Selector{"*"},
+}
 
 func read(t testing.TB, path string) string {
 	t.Helper()
@@ -34,18 +38,21 @@ func TestBothSpellings(t *testing.T) {
 	t.Parallel()
 	want := &agent.Definition{ChainID: "triage", TokenLimit: 8192, Tools: agent.Selector{"*"}, Tasks: []agent.Task{{
 		ID: "rate", Handler: agent.PromptToInt, Prompt: "Rate the urgency of: {{.input}}",
-		Provider: "ollama", Model: "small", Temperature: new(0.0), Timeout: 30 * time.Second, Retries: 1, OnFailure: "chat",
+		Provider: "ollama", Model: "small", Temperature: new(0.0), Timeout: 30 * time.Second, Retries: 1,
+		OnFailure: "chat",
 		Branches: []agent.Branch{
 			{Operator: agent.Default, Goto: "chat"},
 			{Operator: agent.Greater, When: "7", Goto: "page"},
 			{Operator: agent.InRange, When: "-5--1", Compose: &agent.Compose{With: "input"}},
 		},
 	}, {
-		ID: "page", Handler: agent.DirectTool, Tool: "pager__send", Args: map[string]string{"to": "on-call"}, Print: "Paged at {{.rate}}",
+		ID: "page", Handler: agent.DirectTool, Tool: "pager__send", Args: map[string]string{"to": "on-call"},
+		Print:    "Paged at {{.rate}}",
 		Branches: []agent.Branch{{Operator: agent.Equals, When: agent.OnToolsExecuted, Goto: "chat"}},
 	}, {
 		ID: "chat", Handler: agent.Chat, System: "Help the café's staff.", InputVar: "input", Model: "{{var:model}}",
-		Tools: agent.Selector{"*", "!pager", "!files__write"}, CallerTools: true, Reasoning: "low", Shift: true, MaxTokens: "900",
+		Tools: agent.Selector{"*", "!pager", "!files__write"}, CallerTools: true, Reasoning: "low", Shift: true,
+		MaxTokens: "900",
 		Branches: []agent.Branch{
 			{Operator: agent.EdgeAtLeast, Edge: "chat->run", When: "5"},
 			{Operator: agent.Equals, When: agent.OnToolCall, Goto: "run"},
@@ -85,7 +92,8 @@ func TestToolsOfATask(t *testing.T) {
 		require.ElementsMatch(t, want, got, config)
 	}
 	for config, want := range map[string]agent.Selector{
-		`{}`: nil, `{"tools": []}`: {"!*"}, `{"tools": ["files"]}`: {"files"}, `{"hide_tools": ["files.write"]}`: {"*", "!files__write"},
+		`{}`: nil, `{"tools": []}`: {"!*"}, `{"tools": ["files"]}`: {"files"},
+		`{"hide_tools": ["files.write"]}`: {"*", "!files__write"},
 	} {
 		def, err := oneTask(`"handler": "execute_tool_calls", "execute_config": `+config, scope)
 		require.NoError(t, err)
@@ -101,8 +109,14 @@ func TestPoolsAndRetries(t *testing.T) {
 			"rate_limit_min_wait": "10s", "fallback_model_id": "c", "fallback_after": 2}}`, scope)
 	require.NoError(t, err)
 	require.Equal(t, agent.Task{
-		ID: "t", Handler: agent.Chat, Provider: "openai", Model: "a", Fallbacks: []string{"/b", "ollama/a", "ollama/b", "/c"}, Reasoning: "true",
-		Retry: agent.Retry{Attempts: 2, Backoff: 250 * time.Millisecond, MaxBackoff: 8 * time.Second, RateLimitWait: 10 * time.Second},
+		ID: "t", Handler: agent.Chat, Provider: "openai", Model: "a",
+		Fallbacks: []string{"/b", "ollama/a", "ollama/b", "/c"}, Reasoning: "true",
+		Retry: agent.Retry{
+			Attempts:      2,
+			Backoff:       250 * time.Millisecond,
+			MaxBackoff:    8 * time.Second,
+			RateLimitWait: 10 * time.Second,
+		},
 	}, def.Tasks[0])
 	require.Equal(t, "c", def.ChainID)
 	require.False(t, NeedsModel(def))
@@ -146,8 +160,10 @@ func TestRefusals(t *testing.T) {
 	config := func(fields string) string { return chat + `"execute_config": {` + fields + `}` }
 	branch := func(fields string) string { return chat + `"transition": {"branches": [{` + fields + `}]}` }
 	for fields, want := range map[string]string{
-		`"handler": "chat_completions"`:                  `handler: unknown handler "chat_completions" (did you mean "chat_completion"?)`,
-		`"handler": "prompt_to_condition"`:               `handler: Runnel does not run the handler "prompt_to_condition": use route`,
+		`"handler": "chat_completions"`: `handler: unknown handler "chat_completions" (did you mean ` +
+			`"chat_completion"?)`,
+		`"handler": "prompt_to_condition"`: `handler: Runnel does not run the handler ` +
+			`"prompt_to_condition": use route`,
 		`"handler": "route"`:                             `transition.branches: a route task needs an equals branch`,
 		`"handler": "hook", "hook": {"name": "pagr"}`:    `hook.name: unknown server "pagr" (did you mean "pager"?)`,
 		`"handler": "tools", "tools": {"name": "pager"}`: `tools.tool_name: is required`,
@@ -158,24 +174,33 @@ func TestRefusals(t *testing.T) {
 		chat + `"prompt_template": "{{.input | upper}}"`: `prompt_template: `,
 		chat + `"transition": {"on_failure": "end"}`:     `transition.on_failure: must name a task`,
 
-		config(`"hide_tool": ["x"]`):                       `unknown key "hide_tool" (did you mean "hide_tools"?)`,
-		config(`"hooks": ["shell"]`):                       `execute_config.hooks[0]: unknown server "shell" (choose from files, files.v2, pager)`,
+		config(`"hide_tool": ["x"]`): `unknown key "hide_tool" (did you mean "hide_tools"?)`,
+		config(`"hooks": ["shell"]`): `execute_config.hooks[0]: unknown server "shell" (choose ` +
+			`from files, files.v2, pager)`,
 		config(`"hooks": ["*", "!pagers"]`):                `execute_config.hooks[1]: unknown server "pagers"`,
 		config(`"hooks": ["*"], "tools": []`):              `execute_config.hooks: this is the old name of tools`,
 		config(`"hooks": ["*"], "hide_tools": ["file.x"]`): `execute_config.hide_tools[0]: unknown server "file"`,
-		config(`"hide_tools": ["files.*"]`):                `execute_config.hide_tools[0]: "*" does not work inside a name`,
-		config(`"provider": "vllm"`):                       `execute_config.provider: unknown provider "vllm"`,
-		config(`"think": "hard"`):                          `execute_config.think: unknown value "hard"`,
-		config(`"max_tokens": "many"`):                     `execute_config.max_tokens: expected a whole number or a macro`,
+		config(`"hide_tools": ["files.*"]`): `execute_config.hide_tools[0]: "*" does not work inside ` +
+			`a name`,
+		config(`"provider": "vllm"`): `execute_config.provider: unknown provider "vllm"`,
+		config(`"think": "hard"`):    `execute_config.think: unknown value "hard"`,
+		config(`"max_tokens": "many"`): `execute_config.max_tokens: expected a whole number or a ` +
+			`macro`,
 
 		config(`"tools": ["*"], "tools_policies": {"files": {"_allowed_dir": "."}}`): `execute_config.tools_policies.files: Runnel cannot enforce this policy`,
 
-		branch(`"operator": "default", "goto": "tt"`):                         `transition.branches[0].goto: unknown task "tt" (did you mean "t"?)`,
-		branch(`"operator": "equal"`):                                         `transition.branches[0].operator: unknown operator "equal"`,
-		branch(`"operator": "equals", "when": "tool_calls"`):                  `transition.branches[0].when: unknown outcome "tool_calls" (did you mean "tool_call"?)`,
-		branch(`"operator": "<", "when": "few"`):                              `transition.branches[0].when: expected a number`,
-		branch(`"operator": "in_range", "when": "5-1"`):                       `transition.branches[0].when: expected a range`,
-		branch(`"operator": "edge_traversed_at_least", "when": 1`):            `transition.branches[0].edge: expected two tasks`,
+		branch(`"operator": "default", "goto": "tt"`): `transition.branches[0].goto: unknown ` +
+			`task "tt" (did you mean "t"?)`,
+		branch(`"operator": "equal"`): `transition.branches[0].operator: ` +
+			`unknown operator "equal"`,
+		branch(`"operator": "equals", "when": "tool_calls"`): `transition.branches[0].when: unknown ` +
+			`outcome "tool_calls" (did you mean "tool_call"?)`,
+		branch(`"operator": "<", "when": "few"`): `transition.branches[0].when: ` +
+			`expected a number`,
+		branch(`"operator": "in_range", "when": "5-1"`): `transition.branches[0].when: ` +
+			`expected a range`,
+		branch(`"operator": "edge_traversed_at_least", "when": 1`): `transition.branches[0].edge: ` +
+			`expected two tasks`,
 		branch(`"operator": "default", "compose": {"with_var": "elsewhere"}`): `transition.branches[0].compose.with_var: unknown variable`,
 		chat + `"print": ""}, {"id": "t", "handler": "noop"`:                  `id: another task has this id`,
 	} {
@@ -191,7 +216,9 @@ func TestAgentsToolsBoundTheChain(t *testing.T) {
 	t.Parallel()
 	narrow := scope
 	narrow.Tools = agent.Selector{"pager", "!pager__send"}
-	_, err := oneTask(`"handler": "chat_completion", "execute_config": {"tools": ["*"], "tools_policies": {"files": {"k": "v"}}}`, narrow)
+	_, err := oneTask(
+		`"handler": "chat_completion", "execute_config": {"tools": ["*"], "tools_policies": {"files": {"k": "v"}}}`,
+		narrow)
 	require.NoError(t, err, "the policy is for a server that the agent cannot reach")
 	_, err = oneTask(`"handler": "hook", "hook": {"name": "pager", "tool_name": "send"}`, narrow)
 	require.ErrorContains(t, err, "the agent's tools leave out pager__send")
@@ -199,7 +226,8 @@ func TestAgentsToolsBoundTheChain(t *testing.T) {
 
 func TestManual(t *testing.T) {
 	t.Parallel()
-	examples := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(read(t, "../../../docs/chains.md"), -1)
+	examples := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(read(t, "../../../docs/chains.md"),
+		-1)
 	require.NotEmpty(t, examples)
 	for _, example := range examples {
 		_, err := Parse([]byte(example[1]), "example.json", scope)

@@ -52,12 +52,17 @@ func (l *loader) task(t *task) agent.Task {
 		t.at.Key("handler").Unknown("handler", t.Handler, slices.Sorted(maps.Keys(handlers)))
 	}
 	if len(t.ValidConditions) > 0 {
-		t.at.Key("valid_conditions").Errorf("Runnel cannot enforce this: use a route task, whose branches are the valid answers")
+		t.at.Key("valid_conditions").
+			Errorf("Runnel cannot enforce this: use a route task, whose branches are the valid answers")
 	}
 	if t.InputVar != "" {
 		out.InputVar = l.variable(t.at.Key("input_var"), t.InputVar)
 	}
-	for key, text := range map[string]string{"prompt_template": t.Prompt, "print": t.Print, "output_template": t.Output} {
+	for key, text := range map[string]string{
+		"prompt_template": t.Prompt,
+		"print":           t.Print,
+		"output_template": t.Output,
+	} {
 		if text == "" {
 			continue
 		}
@@ -144,7 +149,8 @@ func settings(t *task, out *agent.Task) {
 		MaxBackoff:    pause(at.Key("max_backoff"), retry.MaxBackoff),
 		RateLimitWait: pause(at.Key("rate_limit_min_wait"), retry.RateLimitWait),
 	}
-	if retry.FallbackModel != "" && retry.FallbackAfter > 0 && (retry.Attempts == 0 || retry.FallbackAfter < retry.Attempts) {
+	if retry.FallbackModel != "" && retry.FallbackAfter > 0 &&
+		(retry.Attempts == 0 || retry.FallbackAfter < retry.Attempts) {
 		out.Retry.Attempts = retry.FallbackAfter
 	}
 }

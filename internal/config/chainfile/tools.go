@@ -159,7 +159,10 @@ func (l *loader) refusePolicies(tasks []*task) {
 		used[server] = l.def.Uses(server)
 	}
 	for _, t := range tasks {
-		for key, byServer := range map[string]policies{"hook_policies": t.Execute.HookPolicies, "tools_policies": t.Execute.ToolsPolicies} {
+		for key, byServer := range map[string]policies{
+			"hook_policies":  t.Execute.HookPolicies,
+			"tools_policies": t.Execute.ToolsPolicies,
+		} {
 			for server, policy := range byServer {
 				at := t.at.Key("execute_config").Key(key).Key(server)
 				if len(policy) == 0 {
@@ -167,7 +170,8 @@ func (l *loader) refusePolicies(tasks []*task) {
 				}
 				l.restricted(at, server)
 				if used[server] {
-					at.Errorf("Runnel cannot enforce this policy: restrict the server in its own settings, or with the agent's tools and ask, then remove it")
+					at.Errorf("Runnel cannot enforce this policy: restrict the server in its own settings, " +
+						"or with the agent's tools and ask, then remove it")
 				}
 			}
 		}

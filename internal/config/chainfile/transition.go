@@ -97,7 +97,10 @@ func (l *loader) branch(at document.Node, b branchFile, of *task) agent.Branch {
 		}
 	}
 	if compose := b.Compose; compose.With != "" || compose.Strategy != "" {
-		out.Compose = &agent.Compose{With: l.variable(at.Key("compose").Key("with_var"), compose.With), Strategy: compose.Strategy}
+		out.Compose = &agent.Compose{
+			With:     l.variable(at.Key("compose").Key("with_var"), compose.With),
+			Strategy: compose.Strategy,
+		}
 		if compose.Strategy != "" {
 			at.Key("compose").Key("strategy").OneOf("strategy", compose.Strategy,
 				[]string{agent.Override, agent.MergeHistories, agent.AppendString})

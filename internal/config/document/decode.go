@@ -80,7 +80,11 @@ func (n Node) item(t reflect.Type, tag reflect.StructTag) reflect.Value {
 
 func (n Node) is(kind yaml.Kind, wanted string) bool {
 	if n.value.Kind != kind {
-		found := map[yaml.Kind]string{yaml.MappingNode: "a mapping", yaml.SequenceNode: "a list", yaml.ScalarNode: "a single value"}
+		found := map[yaml.Kind]string{
+			yaml.MappingNode:  "a mapping",
+			yaml.SequenceNode: "a list",
+			yaml.ScalarNode:   "a single value",
+		}
 		n.Errorf("expected %s, found %s", wanted, found[n.value.Kind])
 	}
 	return n.value.Kind == kind

@@ -43,7 +43,9 @@ type Document struct {
 }
 
 func newDocument(file string) *Document {
-	return &Document{File: file, settled: map[string]bool{}, flawed: map[string]bool{}, mappings: map[*yaml.Node]*mapping{}}
+	return &Document{
+		File: file, settled: map[string]bool{}, flawed: map[string]bool{}, mappings: map[*yaml.Node]*mapping{},
+	}
 }
 
 // Parse reads a file's content. Its error is a [Problems].

@@ -42,7 +42,10 @@ func TestUnreadableFiles(t *testing.T) {
 	for _, c := range [][3]string{
 		{"f.yaml", "a: 1\ntools:\n  - !fs\n", `^f.yaml:3: quote a value that starts with "!"`},
 		{"f.yaml", "a: 1\ntools: [*]\n", `^f.yaml:2: .*quote a value that starts with "\*"`},
-		{"f.yaml", "a: 1\npassword: *hunter2\n", `^f.yaml:2: invalid YAML: unknown anchor: quote a value that starts with "\*"$`},
+		{
+			"f.yaml", "a: 1\npassword: *hunter2\n",
+			`^f.yaml:2: invalid YAML: unknown anchor: quote a value that starts with "\*"$`,
+		},
 		{"f.yaml", "a: {key: ${KEY}}\n", `^f.yaml:1: .*quote a value that holds "\$\{"`},
 		{"f.yaml", "a:\n\tb: 1\n", `^f.yaml:2: .*indent with spaces`},
 		{"f.yaml", "a: 1\n---\nb: 2\n", `^f.yaml:2: a second YAML document`},
@@ -66,7 +69,8 @@ func TestJSONHasLinesAndNoDuplicates(t *testing.T) {
 		N []int `yaml:"n"`
 	}
 	doc.Root().Decode(&target)
-	require.EqualError(t, doc.Problems().Err(), "f.json:3: n[1]: expected a whole number\nf.json:4: duplicate key \"n\", first on line 2")
+	require.EqualError(t, doc.Problems().Err(),
+		"f.json:3: n[1]: expected a whole number\nf.json:4: duplicate key \"n\", first on line 2")
 }
 
 func TestProblemsAreBounded(t *testing.T) {

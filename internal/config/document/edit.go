@@ -171,7 +171,8 @@ func encode(v reflect.Value) *yaml.Node {
 	case v.Kind() == reflect.Struct:
 		for name, field := range fields(v.Type()) {
 			value := v.FieldByIndex(field.Index)
-			if kind := value.Kind(); !value.IsZero() && (kind != reflect.Map && kind != reflect.Slice || value.Len() > 0) {
+			if kind := value.Kind(); !value.IsZero() &&
+				(kind != reflect.Map && kind != reflect.Slice || value.Len() > 0) {
 				n.Content = append(n.Content, scalar("!!str", name), encode(value))
 			}
 		}

@@ -120,7 +120,8 @@ func (n Node) mapping() *mapping {
 		case key.Tag == "!!merge":
 			merged = append(merged, value)
 		case repeated:
-			n.doc.report(n.at(key, key.Line).Problem("duplicate key %q, first on line %d", shown(key.Value), first.line))
+			n.doc.report(n.at(key, key.Line).Problem("duplicate key %q, first on line %d",
+				shown(key.Value), first.line))
 		default:
 			m.keys = append(m.keys, key.Value)
 			m.entries[key.Value] = entry{value, key.Line}

@@ -64,7 +64,11 @@ func schemaOf(t reflect.Type, tag reflect.StructTag) map[string]any {
 
 func structSchema(t reflect.Type) map[string]any {
 	properties := map[string]any{}
-	schema := map[string]any{"type": []string{"object", "null"}, "additionalProperties": false, "properties": properties}
+	schema := map[string]any{
+		"type":                 []string{"object", "null"},
+		"additionalProperties": false,
+		"properties":           properties,
+	}
 	var required []string
 	for name, field := range fields(t) {
 		property := schemaOf(field.Type, field.Tag)

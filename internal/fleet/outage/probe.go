@@ -109,7 +109,9 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 }
 
 // await returns once the caller has a probe, or the outage is over.
-func (h *health) await(ctx context.Context, down *downtime, own *line, expired <-chan time.Time) (probe bool, err error) {
+func (h *health) await(
+	ctx context.Context, down *downtime, own *line, expired <-chan time.Time,
+) (probe bool, err error) {
 	own.waiting.Add(1)
 	defer own.waiting.Add(-1)
 	waiting := down.untried.waiting.Load() + down.tried.waiting.Load()

@@ -178,7 +178,8 @@ func (r *Request) count(failed error, asked time.Duration) {
 func (r *Request) Check(answers func() bool) {
 	h, began := r.health, time.Now()
 	h.mu.Lock()
-	due := !r.firstFailure.IsZero() && began.Sub(r.firstFailure) >= checkAfter && began.Sub(h.checkBegan) >= checkSpacing
+	due := !r.firstFailure.IsZero() && began.Sub(r.firstFailure) >= checkAfter &&
+		began.Sub(h.checkBegan) >= checkSpacing
 	if due {
 		h.checkBegan = began
 	}

@@ -146,7 +146,11 @@ func (g *gate) release(w *waiter, used model.Usage, err error) {
 		g.totals.Tokens -= int64(w.tokens)
 		refusal := queue.Refusal{Struck: w.struck, Active: active, WaitMillis: failed.RetryAfter.Milliseconds()}
 		if r := g.refusal; r != nil {
-			refusal = queue.Refusal{Struck: max(r.Struck, w.struck), Active: max(r.Active, active), WaitMillis: max(r.WaitMillis, refusal.WaitMillis)}
+			refusal = queue.Refusal{
+				Struck:     max(r.Struck, w.struck),
+				Active:     max(r.Active, active),
+				WaitMillis: max(r.WaitMillis, refusal.WaitMillis),
+			}
 		}
 		refusal.Message = failed.Message
 		g.refusal, g.message = &refusal, failed.Message
@@ -204,7 +208,8 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if demand.Refusal != nil && demand.Refusal.Struck == g.struck && grant.Struck != g.struck {
-		g.log.Warn("a provider is rate limiting; calls wait", "provider", g.provider, "model", demand.Model, "wait", grant.Wait, "error", grant.Message)
+		g.log.Warn("a provider is rate limiting; calls wait",
+			"provider", g.provider, "model", demand.Model, "wait", grant.Wait, "error", grant.Message)
 	}
 	if g.refusal == demand.Refusal {
 		g.refusal = nil
@@ -226,7 +231,8 @@ func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
 		g.turnAway(&g.batch, grant)
 	}
 	admitted := g.admit(&g.interactive, grant.Interactive) + g.admit(&g.batch, grant.Batch)
-	if granted := grant.Interactive + grant.Batch; admitted < granted || granted > 1 && g.interactive.Len()+g.batch.Len() > 0 {
+	if granted := grant.Interactive + grant.Batch; admitted < granted ||
+		granted > 1 && g.interactive.Len()+g.batch.Len() > 0 {
 		g.poke() // to give back what was not used, or because one answer grants only so many
 	}
 	return g.active.Load() > 0 || g.interactive.Len()+g.batch.Len() > 0

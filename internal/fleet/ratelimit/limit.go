@@ -75,7 +75,13 @@ func (l *Limiter) addGate(ref string) *gate {
 		ref, name = provider+"/", ""
 	}
 	if gates[ref] == nil {
-		g := &gate{Limiter: l, provider: provider, wake: make(chan struct{}, 1), limits: l.limits[provider], totals: queue.Demand{Model: name}}
+		g := &gate{
+			Limiter:  l,
+			provider: provider,
+			wake:     make(chan struct{}, 1),
+			limits:   l.limits[provider],
+			totals:   queue.Demand{Model: name},
+		}
 		gates = maps.Clone(gates)
 		gates[ref] = g
 		l.gates.Store(&gates)

@@ -52,7 +52,10 @@ func onRedis(t *testing.T) queue.Options { return queue.Options{URL: redistest.S
 
 func eachStore(t *testing.T, test func(*testing.T, queue.Options)) {
 	t.Run("redis", func(t *testing.T) { t.Parallel(); test(t, onRedis(t)) })
-	t.Run("memory", func(t *testing.T) { t.Parallel(); test(t, queue.Options{URL: redistest.Memory(t), InProcess: true}) })
+	t.Run("memory", func(t *testing.T) {
+		t.Parallel()
+		test(t, queue.Options{URL: redistest.Memory(t), InProcess: true})
+	})
 }
 
 func (n node) acquire(tokens int, batch bool) done {
@@ -99,7 +102,9 @@ func TestConcurrencyHoldsAcrossWorkers(t *testing.T) {
 		var calls sync.WaitGroup
 		full := make(chan struct{})
 		fill := sync.OnceFunc(func() { close(full) })
-		for _, n := range []node{join(t, store, config.Limits{Concurrency: 4}), join(t, store, config.Limits{Concurrency: 4})} {
+		for _, n := range []node{
+			join(t, store, config.Limits{Concurrency: 4}), join(t, store, config.Limits{Concurrency: 4}),
+		} {
 			for i := range 40 {
 				calls.Go(func() {
 					end := n.acquire(1, i%2 == 0)
@@ -272,7 +277,8 @@ func TestCallsComeBackGradually(t *testing.T) {
 		n.acquire(1, false)
 		require.GreaterOrEqual(t, time.Since(start), 299*time.Millisecond)
 		n.acquire(1, false)
-		require.GreaterOrEqual(t, time.Since(start), 2*time.Second, "more than what was refused is tried only after eight such pauses")
+		require.GreaterOrEqual(t, time.Since(start), 2*time.Second,
+			"more than what was refused is tried only after eight such pauses")
 		n.acquire(1, false)
 	})
 }

@@ -83,7 +83,8 @@ func keyFromVariable(onSecret func(string), otherwise keySource) (keySource, err
 }
 
 func noFleetKey(bool) (*key, error) {
-	return nil, fmt.Errorf("%s is not set: every worker needs the same key to encrypt sign-ins; %s", KeyVariable, howToMakeKey)
+	return nil, fmt.Errorf("%s is not set: every worker needs the same key to encrypt sign-ins; %s",
+		KeyVariable, howToMakeKey)
 }
 
 // keyFromFile keeps a key with the user's own settings, so that a copy of a project or its data holds

@@ -176,7 +176,8 @@ func TestNewTokensOutlastAnOutageOfTheStoreAndAStop(t *testing.T) {
 	})
 	awaitRefusals := func() {
 		more := f.records.refusals.Load() + 3
-		require.Eventually(t, func() bool { return f.records.refusals.Load() >= more }, time.Minute, 10*time.Millisecond)
+		require.Eventually(t, func() bool { return f.records.refusals.Load() >= more }, time.Minute,
+			10*time.Millisecond)
 	}
 	awaitRefusals()
 	closed := make(chan error)
@@ -357,7 +358,10 @@ func TestAConfiguredClientsSecretCanBeMended(t *testing.T) {
 	f.signIn(with("app", "first"), "", "ann")
 	f.AddClient("app", "second", "http://localhost:2/fixed")
 	f.ExpireTokens()
-	for want, pool := range map[string]*mcppool.Pool{"invalid_client": with("app", "first"), "another client ID": with("other", "second")} {
+	for want, pool := range map[string]*mcppool.Pool{
+		"invalid_client":    with("app", "first"),
+		"another client ID": with("other", "second"),
+	} {
 		f.requireFailure(pool, "", want)
 		require.NoError(t, pool.Close())
 	}

@@ -56,13 +56,16 @@ func (s Steps) check(name, tenant string) error {
 	case tenant != "" && !config.ValidName(tenant):
 		return fmt.Errorf("a tenant's name is %s", config.NameRule)
 	case !server.ShareAcrossTenants && !known:
-		return fmt.Errorf("each tenant has its own sign-in: name one of %s", strings.Join(slices.Sorted(maps.Keys(cfg.Tenants)), ", "))
+		return fmt.Errorf("each tenant has its own sign-in: name one of %s",
+			strings.Join(slices.Sorted(maps.Keys(cfg.Tenants)), ", "))
 	}
 	return nil
 }
 
 // Finish stores a sign-in, and tries it.
-func (s Steps) Finish(ctx context.Context, request *runnelv1.FinishSignInRequest) (*runnelv1.FinishSignInResponse, error) {
+func (s Steps) Finish(
+	ctx context.Context, request *runnelv1.FinishSignInRequest,
+) (*runnelv1.FinishSignInResponse, error) {
 	server, tenant := request.GetServer(), request.GetTenant()
 	if err := s.check(server, tenant); err != nil {
 		return nil, err
@@ -82,7 +85,8 @@ func (s Steps) Finish(ctx context.Context, request *runnelv1.FinishSignInRequest
 	// A tenant's users share its sign-in, so any name will do for a server that needs a user.
 	catalog, err := s.Pool.Probe(ctx, server, mcppool.Caller{Tenant: tenant, User: "operator"})
 	if err != nil {
-		reply.Warnings = append(reply.Warnings, "the sign-in is stored, but connecting with it failed: "+s.Redactor.String(err.Error()))
+		reply.Warnings = append(reply.Warnings,
+			"the sign-in is stored, but connecting with it failed: "+s.Redactor.String(err.Error()))
 		return reply, nil
 	}
 	reply.ToolCount = int32(len(catalog.Tools))
@@ -97,7 +101,8 @@ func (s Steps) SignOut(ctx context.Context, request *runnelv1.SignOutRequest) (*
 	}
 	reply := &runnelv1.SignOutResponse{Found: out.Found}
 	if out.NotRevoked != nil {
-		reply.Warnings = append(reply.Warnings, "the tokens are deleted, but not revoked: "+s.Redactor.String(out.NotRevoked.Error()))
+		reply.Warnings = append(reply.Warnings,
+			"the tokens are deleted, but not revoked: "+s.Redactor.String(out.NotRevoked.Error()))
 	}
 	return reply, nil
 }

@@ -57,8 +57,10 @@ func newMessage(n *queue.Notification) message {
 	} else {
 		d.BatchID, d.State = n.ID, b.GetState().String()
 		d.progress = &progress{
-			Items: b.GetStoredCount(), Succeeded: b.GetSucceededCount(), Failed: b.GetFailedCount(), Cancelled: b.GetCancelledCount(),
-			InputTokens: b.GetUsage().GetInputTokens(), OutputTokens: b.GetUsage().GetOutputTokens(), CostUSD: b.GetUsage().GetCostUsd(),
+			Items: b.GetStoredCount(), Succeeded: b.GetSucceededCount(), Failed: b.GetFailedCount(),
+			Cancelled:   b.GetCancelledCount(),
+			InputTokens: b.GetUsage().GetInputTokens(), OutputTokens: b.GetUsage().GetOutputTokens(),
+			CostUSD:          b.GetUsage().GetCostUsd(),
 			DeadlineExceeded: b.GetDeadlineExceeded(),
 		}
 	}

@@ -69,7 +69,12 @@ func Start(hooks map[string]config.Webhook, opts Options) *Sender {
 	opts.FirstRetry = cmp.Or(opts.FirstRetry, time.Second)
 	opts.GiveUpAfter = cmp.Or(opts.GiveUpAfter, 4*24*time.Hour)
 	s := &Sender{opts: opts, endpoints: map[string]*endpoint{}, client: &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: atOnce, IdleConnTimeout: time.Minute},
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			ForceAttemptHTTP2:   true,
+			MaxIdleConnsPerHost: atOnce,
+			IdleConnTimeout:     time.Minute,
+		},
 		// Only the operator names addresses.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -145,7 +150,8 @@ func (e *endpoint) settle(done []*queue.Notification, results <-chan *queue.Noti
 }
 
 func (e *endpoint) report(err error) {
-	if err != nil && !errors.Is(err, queue.ErrUnavailable) && !errors.Is(err, context.Canceled) { // the queue logs an outage
+	// The queue logs an outage.
+	if err != nil && !errors.Is(err, queue.ErrUnavailable) && !errors.Is(err, context.Canceled) {
 		e.opts.Logger.Error("the webhook outbox failed", "webhook", e.name, "error", err)
 	}
 }
@@ -182,7 +188,8 @@ func (e *endpoint) deliver(ctx context.Context, n *queue.Notification) time.Dura
 		return 0
 	}
 	if !e.failing.Swap(true) {
-		log.Warn("a webhook endpoint is failing; its webhooks are kept and tried again", "webhook", e.name, "error", err)
+		log.Warn("a webhook endpoint is failing; its webhooks are kept and tried again",
+			"webhook", e.name, "error", err)
 	}
 	// Waiting for as long as it has already waited doubles the pause each time, with no count to keep.
 	pause := min(max(n.Age, e.opts.FirstRetry), longestRetry)

@@ -25,7 +25,8 @@ const (
 	maxImage     = 5 << 20 / 4 * 3 // 5 MiB as base64
 	cacheControl = `"cache_control":{"type":"ephemeral"}`
 	// A history with calls needs some tool to be defined, even when none may be called.
-	noTools = `,"tools":[{"name":"unavailable","input_schema":{"type":"object","properties":{}}}],"tool_choice":{"type":"none"}`
+	noTools = `,"tools":[{"name":"unavailable","input_schema":{"type":"object","properties":{}}}],` +
+		`"tool_choice":{"type":"none"}`
 )
 
 var (
@@ -166,7 +167,8 @@ func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool
 
 func writeUser(j *wire.JSON, m *model.Message) {
 	if m.Role == model.ToolResult {
-		j.Next(`{"type":"tool_result","tool_use_id":`).Str(m.CallID).Raw(`,"is_error":`).Raw(strconv.FormatBool(m.IsError)).Raw(`,"content":[`)
+		j.Next(`{"type":"tool_result","tool_use_id":`).Str(m.CallID).Raw(`,"is_error":`).
+			Raw(strconv.FormatBool(m.IsError)).Raw(`,"content":[`)
 		defer j.Raw("]}")
 	}
 	for _, media := range m.Media {

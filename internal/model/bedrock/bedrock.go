@@ -78,7 +78,8 @@ func (e *events) next() (eventstream.Message, error) {
 	if err == nil {
 		size := int64(binary.BigEndian.Uint32(length))
 		if size > maxFrame {
-			return none, wire.Fail(model.Rejected, "an event is larger than %d MiB, or is not in AWS's framing", maxFrame>>20)
+			return none, wire.Fail(model.Rejected, "an event is larger than %d MiB, or is not in AWS's framing",
+				maxFrame>>20)
 		}
 		e.frame.Reset()
 		_, err = io.CopyN(&e.frame, e.frames, size)

@@ -123,6 +123,8 @@ func findOriginal(name string) (maker string, m Model) {
 // soldAtListPrice reports whether a name at OpenRouter is a maker's own model, whose price it passes on.
 // What an open model costs there depends on who serves it.
 func soldAtListPrice(name, maker string) bool {
-	prefix := map[string]string{"openai": "openai/", "anthropic": "anthropic/", "gemini": "google/", "xai": "x-ai/"}[maker]
+	prefix := map[string]string{
+		"openai": "openai/", "anthropic": "anthropic/", "gemini": "google/", "xai": "x-ai/",
+	}[maker]
 	return prefix != "" && strings.HasPrefix(name, prefix)
 }

@@ -56,7 +56,8 @@ func TestANameFindsItsRow(t *testing.T) {
 func TestNothingIsAssumed(t *testing.T) {
 	t.Parallel()
 	for _, c := range [][2]string{
-		{"openai", "gpt-6-luna-next"}, {"openai", ""}, {"", "gpt-4o"}, {"", "openai/gpt-oss-120b"}, {"ollama", "gemma-4-31b-it"},
+		{"openai", "gpt-6-luna-next"}, {"openai", ""}, {"", "gpt-4o"}, {"", "openai/gpt-oss-120b"},
+		{"ollama", "gemma-4-31b-it"},
 		{"openrouter", "meta-llama/llama-4-scout"}, {"openrouter", "openai/gpt-6-luna:free"},
 	} {
 		require.Zero(t, Lookup(c[0], c[1]), c)

@@ -41,7 +41,8 @@ func awsSource(account Account) source {
 		}
 		keys, err := cfg.Credentials.Retrieve(ctx)
 		if err != nil {
-			return nil, awsFailure(err, onEC2 || !aws.IsCredentialsProvider(cfg.Credentials, (*ec2rolecreds.Provider)(nil)))
+			return nil, awsFailure(err,
+				onEC2 || !aws.IsCredentialsProvider(cfg.Credentials, (*ec2rolecreds.Provider)(nil)))
 		}
 		onEC2 = keys.Source == ec2rolecreds.ProviderName
 		c.origin, c.secrets = awsOrigin(keys.Source), []string{keys.SecretAccessKey, keys.SessionToken}

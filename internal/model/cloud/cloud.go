@@ -61,7 +61,8 @@ func (c *Credential) setBearer(token string, expires time.Time) {
 func parseAddress(address string) (url.URL, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return url.URL{}, refused("the endpoint must be a URL that starts with http:// or https://, and has no password")
+		return url.URL{}, refused(
+			"the endpoint must be a URL that starts with http:// or https://, and has no password")
 	}
 	return *u, nil
 }

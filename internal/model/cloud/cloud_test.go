@@ -37,7 +37,9 @@ var signIns = map[string]struct {
 	provider, model string
 	start           func(*cloudtest.Cloud) []string
 }{
-	"aws container":          {"bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", (*cloudtest.Cloud).AWSContainer},
+	"aws container": {
+		"bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", (*cloudtest.Cloud).AWSContainer,
+	},
 	"aws instance":           {"bedrock", profileARN, (*cloudtest.Cloud).AWSInstance},
 	"aws web identity":       {"bedrock", "eu.amazon.nova-pro-v1:0", (*cloudtest.Cloud).AWSWebIdentity},
 	"google service account": {"vertex", "gemini-3.8-flash", (*cloudtest.Cloud).GoogleServiceAccount},
@@ -156,7 +158,8 @@ func TestARevokedCredentialIsReplacedOnce(t *testing.T) {
 			service.Revoke()
 		}
 		for range 3 {
-			require.Regexp(c, `is expired: \[runnel:redacted\] \(sent with the .* credential`, c.fails(false, service.Secrets()))
+			require.Regexp(c, `is expired: \[runnel:redacted\] \(sent with the .* credential`,
+				c.fails(false, service.Secrets()))
 		}
 		require.LessOrEqual(c, service.Fetches(), 2)
 	})
@@ -246,7 +249,8 @@ func TestAnExpiredCredentialIsNamed(t *testing.T) {
 		c := open(t, "bedrock", "m")
 		c.works()
 		service.Revoke()
-		require.Regexp(t, "is expired.*sent with the AWS credential in AWS_ACCESS_KEY_ID", c.fails(false, service.Secrets()))
+		require.Regexp(t, "is expired.*sent with the AWS credential in AWS_ACCESS_KEY_ID",
+			c.fails(false, service.Secrets()))
 		require.Len(t, service.Requests(), 2, "the same keys are not sent again")
 	})
 }
@@ -254,7 +258,9 @@ func TestAnExpiredCredentialIsNamed(t *testing.T) {
 func TestRotatedKeysAreFound(t *testing.T) {
 	service, file := startCloud(t), filepath.Join(t.TempDir(), "credentials")
 	setenv(t, "AWS_SHARED_CREDENTIALS_FILE="+file)
-	p, err := providers.New(providers.Config{Type: "bedrock", BaseURL: service.URL + "/a b?x=1", Region: cloudtest.Region, Profile: "work"})
+	p, err := providers.New(providers.Config{
+		Type: "bedrock", BaseURL: service.URL + "/a b?x=1", Region: cloudtest.Region, Profile: "work",
+	})
 	require.NoError(t, err)
 	for range 2 {
 		service.Revoke()
@@ -271,16 +277,20 @@ func TestAGoogleCredentialGivesTheProject(t *testing.T) {
 	open(t, "vertex", "gemini-3.8-flash").works()
 
 	first, second := service.Requests()[0], service.Requests()[1]
-	require.Equal(t, "/v1/projects/test-project/locations/global/publishers/anthropic/models/claude-haiku-4-5@20251001:streamRawPredict",
+	require.Equal(t,
+		"/v1/projects/test-project/locations/global/publishers/anthropic/models/claude-haiku-4-5@20251001:streamRawPredict",
 		first.RequestURI)
-	require.Equal(t, "/v1beta1/projects/other/locations/us-east5/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse",
+	require.Equal(t,
+		"/v1beta1/projects/other/locations/us-east5/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse",
 		second.RequestURI)
 	require.Equal(t, cloudtest.Project, second.Header.Get("X-Goog-User-Project"))
 }
 
 func TestAddresses(t *testing.T) {
 	profile := filepath.Join(t.TempDir(), "config")
-	require.NoError(t, os.WriteFile(profile, []byte("[default]\nregion=ap-south-1\n[profile own]\nendpoint_url=https://profile.invalid\n"), 0o600))
+	require.NoError(t,
+		os.WriteFile(profile,
+			[]byte("[default]\nregion=ap-south-1\n[profile own]\nendpoint_url=https://profile.invalid\n"), 0o600))
 	const resource = "https://r.openai.azure.com"
 	for _, c := range []struct {
 		cloud   cloud.Cloud
@@ -289,16 +299,23 @@ func TestAddresses(t *testing.T) {
 		want    string
 	}{
 		{cloud.AWS, cloud.Account{}, "", "https://bedrock-runtime.ap-south-1.amazonaws.com"},
-		{cloud.AWS, cloud.Account{}, "AWS_DEFAULT_REGION=cn-north-1", "https://bedrock-runtime.cn-north-1.amazonaws.com.cn"},
+		{
+			cloud.AWS, cloud.Account{}, "AWS_DEFAULT_REGION=cn-north-1",
+			"https://bedrock-runtime.cn-north-1.amazonaws.com.cn",
+		},
 		{cloud.AWS, cloud.Account{Region: "us-gov-west-1"}, "AWS_REGION=us-east-1 AWS_USE_FIPS_ENDPOINT=true",
 			"https://bedrock-runtime-fips.us-gov-west-1.amazonaws.com"},
 		{cloud.AWS, cloud.Account{Profile: "own"}, "", "https://profile.invalid"},
 		{cloud.AWS, cloud.Account{Profile: "own"}, "AWS_ENDPOINT_URL=https://all.invalid", "https://all.invalid"},
-		{cloud.AWS, cloud.Account{}, "AWS_ENDPOINT_URL=https://all.invalid AWS_ENDPOINT_URL_BEDROCK_RUNTIME=https://one.invalid",
+		{cloud.AWS, cloud.Account{},
+			"AWS_ENDPOINT_URL=https://all.invalid AWS_ENDPOINT_URL_BEDROCK_RUNTIME=https://one.invalid",
 			"https://one.invalid"},
 		{cloud.AWS, cloud.Account{}, "AWS_ENDPOINT_URL=https://all.invalid AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=true",
 			"https://bedrock-runtime.ap-south-1.amazonaws.com"},
-		{cloud.AWS, cloud.Account{BaseURL: "https://own.invalid"}, "AWS_ENDPOINT_URL=https://all.invalid", "https://own.invalid"},
+		{
+			cloud.AWS, cloud.Account{BaseURL: "https://own.invalid"}, "AWS_ENDPOINT_URL=https://all.invalid",
+			"https://own.invalid",
+		},
 
 		{cloud.Google, cloud.Account{}, "", "https://aiplatform.googleapis.com"},
 		{cloud.Google, cloud.Account{Location: "eu"}, "", "https://aiplatform.eu.rep.googleapis.com"},
@@ -306,9 +323,15 @@ func TestAddresses(t *testing.T) {
 		{cloud.Google, cloud.Account{BaseURL: "https://own.invalid/a/v1/"}, "", "https://own.invalid/a"},
 
 		{cloud.Azure, cloud.Account{BaseURL: resource + "/openai/v1/"}, "", resource},
-		{cloud.Azure, cloud.Account{BaseURL: resource + "/openai/deployments/d/chat/completions?api-version=1"}, "", resource},
+		{
+			cloud.Azure, cloud.Account{BaseURL: resource + "/openai/deployments/d/chat/completions?api-version=1"}, "",
+			resource,
+		},
 		{cloud.Azure, cloud.Account{BaseURL: resource + "/anthropic/v1/messages"}, "", resource},
-		{cloud.Azure, cloud.Account{BaseURL: "https://own.invalid/team/openai?k=v"}, "", "https://own.invalid/team?k=v"},
+		{
+			cloud.Azure, cloud.Account{BaseURL: "https://own.invalid/team/openai?k=v"}, "",
+			"https://own.invalid/team?k=v",
+		},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			setenv(t, append(strings.Fields(c.env), "AWS_CONFIG_FILE="+profile)...)

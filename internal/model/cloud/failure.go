@@ -29,7 +29,10 @@ func refused(format string, args ...any) error {
 }
 
 func down(cloud string, cause error) error {
-	return &failure{outage: true, message: withoutSecrets(fmt.Sprintf("%s's token service is unavailable: %v", cloud, cause))}
+	return &failure{
+		outage:  true,
+		message: withoutSecrets(fmt.Sprintf("%s's token service is unavailable: %v", cloud, cause)),
+	}
 }
 
 // meansOutage reports whether a token service's status says nothing against the credential.

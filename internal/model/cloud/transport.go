@@ -70,5 +70,6 @@ func (t Transport) send(req *http.Request, body io.ReadCloser, c *Credential) (*
 // one that has expired and to one that lacks a permission, which no new sign-in would mend.
 func refusesCredential(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusUnauthorized ||
-		resp.StatusCode == http.StatusForbidden && !strings.HasPrefix(resp.Header.Get("X-Amzn-Errortype"), "AccessDenied")
+		resp.StatusCode == http.StatusForbidden &&
+			!strings.HasPrefix(resp.Header.Get("X-Amzn-Errortype"), "AccessDenied")
 }

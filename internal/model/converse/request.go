@@ -25,7 +25,8 @@ const (
 var (
 	// Anthropic's dialect is the strictest, and an inference profile's ARN does not tell whether it is Claude.
 	toolFormat = &wire.ToolFormat{
-		Dialect: schema.Anthropic, Open: `{"toolSpec":{`, SchemaKey: "inputSchema", SchemaOpen: `{"json":`, Close: "}}}",
+		Dialect: schema.Anthropic, Open: `{"toolSpec":{`, SchemaKey: "inputSchema", SchemaOpen: `{"json":`,
+		Close: "}}}",
 	}
 	// Only some models take an error flag, media in a result, or anything beside results in a message.
 	rules = wire.Rules{

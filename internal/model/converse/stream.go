@@ -92,7 +92,8 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 	case "metadata":
 		u := e.Usage
 		d.Usage = model.Usage{
-			Input: u.Input + u.CacheRead + u.CacheWrite, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite,
+			Input: u.Input + u.CacheRead + u.CacheWrite, Output: u.Output, CacheRead: u.CacheRead,
+			CacheWrite: u.CacheWrite,
 		}
 		return d.reason != "", nil
 	}

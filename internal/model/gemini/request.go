@@ -20,10 +20,14 @@ const maxContinuations = 16
 var unsigned = []byte(`{"thoughtSignature":"skip_thought_signature_validator"}`)
 
 var (
-	toolFormat = &wire.ToolFormat{Dialect: schema.Gemini, Limit: 512, Open: "{", Close: "}", SchemaKey: "parametersJsonSchema"}
+	toolFormat = &wire.ToolFormat{
+		Dialect: schema.Gemini, Limit: 512, Open: "{", Close: "}", SchemaKey: "parametersJsonSchema",
+	}
 
 	resultTypes = []string{"image/png", "image/jpeg", "image/webp", "application/pdf"}
-	inputTypes  = append([]string{"image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg", "audio/flac", "audio/aac"}, resultTypes...)
+	inputTypes  = append([]string{
+		"image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg", "audio/flac", "audio/aac",
+	}, resultTypes...)
 
 	hasVersion = regexp.MustCompile(`/v1((alpha|beta)\d*)?(/|$)`)
 	modelName  = regexp.MustCompile(`^[\w@-][\w.@-]*$`)

@@ -60,10 +60,17 @@ func openBridge(tools []listedTool, callID string) (*bridge, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the bridge: %w", err)
 	}
-	b := &bridge{url: "http://" + listener.Addr().String(), token: rand.Text(), requests: make(chan *modelRequest), callID: callID}
+	b := &bridge{
+		url:      "http://" + listener.Addr().String(),
+		token:    rand.Text(),
+		requests: make(chan *modelRequest),
+		callID:   callID,
+	}
 
 	hooks := new(server.Hooks)
-	hooks.AddAfterListTools(func(context.Context, any, *mcp.ListToolsRequest, *mcp.ListToolsResult) { b.listed.Store(true) })
+	hooks.AddAfterListTools(func(context.Context, any, *mcp.ListToolsRequest, *mcp.ListToolsResult) {
+		b.listed.Store(true)
+	})
 	toolServer := server.NewMCPServer(serverName, "1", server.WithToolCapabilities(false), server.WithHooks(hooks))
 	for _, tool := range tools {
 		toolServer.AddTool(tool.definition(), b.serveCall)
@@ -107,7 +114,9 @@ func (b *bridge) serveModel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	request := &modelRequest{header: r.Header.Clone(), query: r.URL.RawQuery, body: body, astray: astray, reply: make(chan []byte, 1)}
+	request := &modelRequest{
+		header: r.Header.Clone(), query: r.URL.RawQuery, body: body, astray: astray, reply: make(chan []byte, 1),
+	}
 	select {
 	case b.requests <- request:
 	case <-r.Context().Done():
@@ -167,7 +176,8 @@ func (b *bridge) serveCall(ctx context.Context, request mcp.CallToolRequest) (*m
 	result := mcp.NewToolResultText(held.result.Text)
 	result.IsError = held.result.IsError
 	for _, image := range held.result.Media {
-		result.Content = append(result.Content, mcp.NewImageContent(base64.StdEncoding.EncodeToString(image.Data), image.Type))
+		result.Content = append(result.Content,
+			mcp.NewImageContent(base64.StdEncoding.EncodeToString(image.Data), image.Type))
 	}
 	return result, nil
 }

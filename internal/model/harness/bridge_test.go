@@ -52,12 +52,17 @@ func TestBridgeAnswersOnlyRecordedCallsAndEachOnce(t *testing.T) {
 	t.Parallel()
 	b := testBridge(t)
 	call := func(id string) string {
-		_, reply := send(t, b.url+"/mcp", b.token, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"unavailable","_meta":{"callId":"`+id+`"}}}`)
+		_, reply := send(t, b.url+"/mcp", b.token,
+			`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"unavailable","_meta":{"callId":"`+id+
+				`"}}}`)
 		return reply
 	}
 	b.expect([]model.Call{{ID: "one"}, {ID: "two"}})
 	require.Contains(t, call("three"), "no such call")
-	b.deliver([]model.Message{{Text: "first"}, {Text: "second", IsError: true, Media: []model.Media{{Type: "image/png", Data: []byte("png")}}}})
+	b.deliver([]model.Message{
+		{Text: "first"},
+		{Text: "second", IsError: true, Media: []model.Media{{Type: "image/png", Data: []byte("png")}}},
+	})
 	require.JSONEq(t, `{"jsonrpc":"2.0","id":1,"result":{"isError":true,"content":[
 		{"type":"text","text":"second"},{"type":"image","mimeType":"image/png","data":"cG5n"}]}}`, call("two"))
 	require.Contains(t, call("one"), "first")

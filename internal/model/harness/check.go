@@ -33,7 +33,8 @@ func Check(ctx context.Context, cfg *config.Config) error {
 		for _, ref := range config.ModelsOf(def) {
 			provider, modelName, _ := strings.Cut(ref, "/")
 			cli := clis[def.Harness.Kind]
-			err := cmp.Or(cli.accepts(def.Harness, cfg.Providers[provider]), cli.speaksTo(cfg.Providers[provider], modelName))
+			err := cmp.Or(cli.accepts(def.Harness, cfg.Providers[provider]),
+				cli.speaksTo(cfg.Providers[provider], modelName))
 			if err != nil {
 				errs = append(errs, fmt.Errorf("agent %s: %w", name, err))
 				break
@@ -61,7 +62,8 @@ func Check(ctx context.Context, cfg *config.Config) error {
 // speaksTo refuses a model that its provider serves by another protocol than the CLI's.
 func (c *cli) speaksTo(provider config.Provider, name string) error {
 	if protocol := provider.Protocol(name); protocol != c.protocol {
-		return fmt.Errorf("%s needs the protocol %s, and %s/%s is reached by %s; models.NAME.like says what a deployment is",
+		return fmt.Errorf(
+			"%s needs the protocol %s, and %s/%s is reached by %s; models.NAME.like says what a deployment is",
 			c.title, c.protocol, provider.Name, name, protocol)
 	}
 	return nil
@@ -71,15 +73,18 @@ func (c *cli) accepts(harness *agent.Harness, provider config.Provider) error {
 	switch provider.Type {
 	case c.protocol, "azure": // which serves the makers' own APIs
 	case "bedrock", "vertex":
-		return fmt.Errorf("%s cannot run on %s: it writes requests for its maker's own API, with features that %s refuses; "+
-			"use the model without a harness", c.title, provider.Name, provider.Type)
+		return fmt.Errorf(
+			"%s cannot run on %s: it writes requests for its maker's own API, with features that %s refuses; "+
+				"use the model without a harness", c.title, provider.Name, provider.Type)
 	default:
-		return fmt.Errorf("%s needs a provider of type %s, and %s is of type %s", c.title, c.protocol, provider.Name, provider.Type)
+		return fmt.Errorf("%s needs a provider of type %s, and %s is of type %s",
+			c.title, c.protocol, provider.Name, provider.Type)
 	}
 	for _, entry := range harness.BuiltinTools {
 		// Only Claude Code has rules that narrow a tool.
 		if name := builtinName(entry); c.builtins[name] == nil || name != entry && c != claude {
-			return fmt.Errorf("%s has no built-in tool %q: choose among %s", c.title, entry, strings.Join(slices.Sorted(maps.Keys(c.builtins)), ", "))
+			return fmt.Errorf("%s has no built-in tool %q: choose among %s",
+				c.title, entry, strings.Join(slices.Sorted(maps.Keys(c.builtins)), ", "))
 		}
 	}
 	if harness.Dir != "" {

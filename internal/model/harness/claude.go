@@ -37,7 +37,8 @@ var claudeEnv = []string{
 	"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1",
 	// The worker retries, keeps the time and fits the conversation to the window.
 	"CLAUDE_CODE_MAX_RETRIES=0", "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK=1",
-	"API_TIMEOUT_MS=" + strconv.Itoa(patienceSeconds*1000), "API_FORCE_IDLE_TIMEOUT=0", "CLAUDE_ENABLE_STREAM_WATCHDOG=0",
+	"API_TIMEOUT_MS=" + strconv.Itoa(patienceSeconds*1000), "API_FORCE_IDLE_TIMEOUT=0",
+	"CLAUDE_ENABLE_STREAM_WATCHDOG=0",
 	"MCP_TIMEOUT=" + strconv.Itoa(patienceSeconds*1000), "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1",
 	"DISABLE_COMPACT=1", "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE=1000000000", "MAX_MCP_OUTPUT_TOKENS=1000000",
 	// The model gets every tool with its whole description, and no file that a prompt names.
@@ -58,12 +59,15 @@ func prepareClaude(_ context.Context, l *launch) (args, env []string, err error)
 	}
 	// Values follow "=", so that none can pass for a flag.
 	args = []string{
-		"--print", "--bare", "--verbose", "--input-format=stream-json", "--output-format=stream-json", "--no-session-persistence",
+		"--print", "--bare", "--verbose", "--input-format=stream-json", "--output-format=stream-json",
+		"--no-session-persistence",
 		"--setting-sources=", "--disable-slash-commands", "--strict-mcp-config", "--permission-mode=dontAsk",
-		"--tools=" + strings.Join(builtins, ","), "--allowedTools=" + strings.Join(append([]string{namespace}, l.BuiltinTools...), ","),
+		"--tools=" + strings.Join(builtins, ","),
+		"--allowedTools=" + strings.Join(append([]string{namespace}, l.BuiltinTools...), ","),
 		"--model=" + l.model, "--system-prompt-file=" + l.home + "/system.txt", "--mcp-config=" + l.home + "/mcp.json",
 	}
-	env = append(slices.Clone(claudeEnv), "ANTHROPIC_BASE_URL="+l.url, "ANTHROPIC_API_KEY="+l.token, "CLAUDE_CODE_TMPDIR="+l.home+"/tmp")
+	env = append(slices.Clone(claudeEnv), "ANTHROPIC_BASE_URL="+l.url, "ANTHROPIC_API_KEY="+l.token,
+		"CLAUDE_CODE_TMPDIR="+l.home+"/tmp")
 	switch l.reasoning {
 	case "":
 	case "off":
@@ -101,10 +105,12 @@ func claudeTranscript(modelName string, messages []model.Message) (lines []byte)
 	for i := range messages {
 		id, message := uuid.NewString(), object{"role": "user", "content": claudeContent(&messages[i])}
 		if messages[i].Role == model.Assistant {
-			message["role"], message["type"], message["id"], message["model"] = "assistant", "message", "msg_"+id, modelName
+			message["role"], message["type"], message["id"], message["model"] = "assistant", "message", "msg_"+
+				id, modelName
 		}
 		lines = append(lines, jsonLines(object{
-			"type": message["role"], "message": message, "uuid": id, "parentUuid": parent, "sessionId": session, "timestamp": now,
+			"type": message["role"], "message": message, "uuid": id, "parentUuid": parent, "sessionId": session,
+			"timestamp": now,
 		})...)
 		parent = id
 	}
@@ -113,7 +119,10 @@ func claudeTranscript(modelName string, messages []model.Message) (lines []byte)
 
 func claudeContent(m *model.Message) (blocks []object) {
 	for _, media := range m.Media {
-		block := object{"type": "image", "source": object{"type": "base64", "media_type": media.Type, "data": media.Data}}
+		block := object{
+			"type":   "image",
+			"source": object{"type": "base64", "media_type": media.Type, "data": media.Data},
+		}
 		if wire.IsPDF(media) {
 			block["type"], block["title"] = "document", cmp.Or(media.Name, "document.pdf")
 		}
@@ -123,7 +132,12 @@ func claudeContent(m *model.Message) (blocks []object) {
 		blocks = append(blocks, object{"type": "text", "text": m.Text})
 	}
 	for _, call := range m.Calls {
-		blocks = append(blocks, object{"type": "tool_use", "id": call.ID, "name": namespace + "__" + call.Name, "input": json.RawMessage(call.Arguments)})
+		blocks = append(blocks, object{
+			"type":  "tool_use",
+			"id":    call.ID,
+			"name":  namespace + "__" + call.Name,
+			"input": json.RawMessage(call.Arguments),
+		})
 	}
 	if m.Role == model.ToolResult {
 		return []object{{"type": "tool_result", "tool_use_id": m.CallID, "is_error": m.IsError, "content": blocks}}
@@ -135,7 +149,11 @@ func driveClaude(l *launch, child *proc.Process) error {
 	go func() {
 		if _, prompt := splitPrompt(l.messages); prompt != nil {
 			// client_composed keeps the text literal: without it, /clear is a command and @path a file.
-			line := object{"type": "user", "client_composed": true, "message": object{"role": "user", "content": claudeContent(prompt)}}
+			line := object{
+				"type":            "user",
+				"client_composed": true,
+				"message":         object{"role": "user", "content": claudeContent(prompt)},
+			}
 			_, _ = child.Stdin.Write(jsonLines(line)) // a CLI that has gone is noticed by its exit
 		}
 		_ = child.Stdin.Close()
@@ -158,7 +176,9 @@ func checkClaudeTools(l *launch, offered []gjson.Result) error {
 	for _, tool := range offered {
 		if strings.HasPrefix(tool.Str, namespace+"__") {
 			bridged = true
-		} else if !slices.ContainsFunc(l.BuiltinTools, func(entry string) bool { return builtinName(entry) == tool.Str }) {
+		} else if !slices.ContainsFunc(l.BuiltinTools, func(entry string) bool {
+			return builtinName(entry) == tool.Str
+		}) {
 			return fmt.Errorf("offers the tool %s, which builtin_tools does not allow", tool.Str)
 		}
 	}

@@ -74,7 +74,8 @@ func builtinName(entry string) string {
 
 // environ is a CLI's whole environment. It needs no proxy or certificates: it only talks to the bridge.
 func environ(home string, more ...string) []string {
-	return append([]string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "HOME=" + home, "TMPDIR=" + home + "/tmp"}, more...)
+	return append([]string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "HOME=" + home, "TMPDIR=" + home + "/tmp"},
+		more...)
 }
 
 func jsonLines(values ...any) []byte {

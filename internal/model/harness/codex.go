@@ -58,15 +58,18 @@ func prepareCodex(ctx context.Context, l *launch) (args, env []string, err error
 	}
 	dir := l.home + "/.codex"
 	var config bytes.Buffer
-	return []string{"app-server", "--strict-config"}, []string{"CODEX_HOME=" + dir, "RUNNEL_BRIDGE_TOKEN=" + l.token, "NO_COLOR=1"}, errors.Join(
-		codexConfig.Execute(&config, object{
-			"Model": l.model, "Catalog": dir + "/catalog.json", "Dir": l.dir, "URL": l.url, "HasTools": l.hasTools,
-			"Sandbox": cmp.Or(l.Sandbox, "read-only"), "Uses": uses, "UsesAny": len(l.BuiltinTools) > 0, "Patience": patienceSeconds,
-		}),
-		os.Mkdir(dir, 0o700),
-		os.WriteFile(dir+"/config.toml", config.Bytes(), 0o600),
-		os.WriteFile(dir+"/catalog.json", catalog, 0o600),
-	)
+	return []string{"app-server", "--strict-config"}, []string{
+			"CODEX_HOME=" + dir, "RUNNEL_BRIDGE_TOKEN=" + l.token, "NO_COLOR=1",
+		}, errors.Join(
+			codexConfig.Execute(&config, object{
+				"Model": l.model, "Catalog": dir + "/catalog.json", "Dir": l.dir, "URL": l.url, "HasTools": l.hasTools,
+				"Sandbox": cmp.Or(l.Sandbox, "read-only"), "Uses": uses, "UsesAny": len(l.BuiltinTools) > 0,
+				"Patience": patienceSeconds,
+			}),
+			os.Mkdir(dir, 0o700),
+			os.WriteFile(dir+"/config.toml", config.Bytes(), 0o600),
+			os.WriteFile(dir+"/catalog.json", catalog, 0o600),
+		)
 }
 
 // codexCatalog describes the model to Codex. Its own entries would give the model a JavaScript
@@ -77,8 +80,9 @@ func codexCatalog(ctx context.Context, l *launch) ([]byte, error) {
 		return nil, err
 	}
 	changes := object{
-		"slug": l.model, "tool_mode": "direct", "supports_search_tool": false, "experimental_supported_tools": []string{},
-		"multi_agent_version": nil, "upgrade": nil,
+		"slug": l.model, "tool_mode": "direct", "supports_search_tool": false,
+		"experimental_supported_tools": []string{},
+		"multi_agent_version":          nil, "upgrade": nil,
 		// With no window it never compacts: the worker fits the conversation.
 		"context_window": nil, "max_context_window": nil, "auto_compact_token_limit": nil,
 	}
@@ -112,7 +116,8 @@ func driveCodex(l *launch, child *proc.Process) error {
 		switch {
 		case method == "turn/completed":
 			if turn := event.Get("params.turn"); turn.Get("status").Str != "completed" {
-				return true, fmt.Errorf("failed: %.1000s", cmp.Or(turn.Get("error.message").Str, turn.Get("status").Str))
+				return true, fmt.Errorf("failed: %.1000s",
+					cmp.Or(turn.Get("error.message").Str, turn.Get("status").Str))
 			}
 			return true, nil
 		case method != "" && id.Exists():
@@ -143,14 +148,23 @@ func codexItems(messages []model.Message) (items []object) {
 		case model.User:
 			items = append(items, object{"type": "message", "role": "user", "content": codexContent(m, "input_text")})
 		case model.ToolResult:
-			items = append(items, object{"type": "function_call_output", "call_id": m.CallID, "output": codexContent(m, "input_text")})
+			items = append(items, object{
+				"type":    "function_call_output",
+				"call_id": m.CallID,
+				"output":  codexContent(m, "input_text"),
+			})
 		case model.Assistant:
 			if m.Text != "" {
-				items = append(items, object{"type": "message", "role": "assistant", "content": codexContent(m, "output_text")})
+				items = append(items, object{
+					"type":    "message",
+					"role":    "assistant",
+					"content": codexContent(m, "output_text"),
+				})
 			}
 			for _, call := range m.Calls {
 				items = append(items, object{
-					"type": "function_call", "namespace": namespace, "name": codexName(call.Name), "call_id": call.ID, "arguments": call.Arguments,
+					"type": "function_call", "namespace": namespace, "name": codexName(call.Name), "call_id": call.ID,
+					"arguments": call.Arguments,
 				})
 			}
 		}
@@ -163,7 +177,10 @@ func codexContent(m *model.Message, textType string) (parts []object) {
 		parts = append(parts, object{"type": textType, "text": m.Text})
 	}
 	for _, image := range m.Media {
-		parts = append(parts, object{"type": "input_image", "image_url": "data:" + image.Type + ";base64," + base64.StdEncoding.EncodeToString(image.Data)})
+		parts = append(parts, object{
+			"type":      "input_image",
+			"image_url": "data:" + image.Type + ";base64," + base64.StdEncoding.EncodeToString(image.Data),
+		})
 	}
 	return parts
 }

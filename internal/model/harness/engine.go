@@ -148,7 +148,8 @@ func (s *step) takeUp(ctx context.Context) error {
 func (s *step) restart(ctx context.Context) (err error) {
 	s.stop()
 	tools := s.cli.tools.list(s.setup.tools)
-	if len(tools) == 0 && s.cli.needsTool && slices.ContainsFunc(s.conversation, func(m model.Message) bool { return len(m.Calls) > 0 }) {
+	if len(tools) == 0 && s.cli.needsTool &&
+		slices.ContainsFunc(s.conversation, func(m model.Message) bool { return len(m.Calls) > 0 }) {
 		tools = []listedTool{placeholder}
 	}
 	s.names = make(map[string]string, len(tools))
@@ -176,7 +177,8 @@ func (s *step) awaitRequest(ctx context.Context) error {
 	case <-s.process.ended.Done():
 		return context.Cause(s.process.ended)
 	case <-time.After(s.relay.idle):
-		return fmt.Errorf("hung: it neither called the model nor finished within the provider's idle_timeout of %v", s.relay.idle)
+		return fmt.Errorf("hung: it neither called the model nor finished within the provider's idle_timeout of %v",
+			s.relay.idle)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -54,8 +54,10 @@ func crash() {
 func post(path string, body object) string {
 	data, _ := json.Marshal(body)
 	request, _ := http.NewRequest(http.MethodPost, os.Getenv("ANTHROPIC_BASE_URL")+path, bytes.NewReader(data))
-	request.Header = http.Header{"X-Api-Key": {os.Getenv("ANTHROPIC_API_KEY")}, "Content-Type": {"application/json"}, "X-App": {"cli"},
-		"Anthropic-Beta": {"of-the-cli"}, "X-Home": {os.Getenv("HOME")}, "X-Environment": {strings.Join(os.Environ(), " ")}}
+	request.Header = http.Header{"X-Api-Key": {os.Getenv("ANTHROPIC_API_KEY")}, "Content-Type": {"application/json"},
+		"X-App":          {"cli"},
+		"Anthropic-Beta": {"of-the-cli"}, "X-Home": {os.Getenv("HOME")},
+		"X-Environment": {strings.Join(os.Environ(), " ")}}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		os.Exit(1) // the bridge has closed
@@ -92,20 +94,30 @@ func loop(fault string) {
 	lines := bufio.NewScanner(io.MultiReader(bytes.NewReader(history), os.Stdin))
 	for lines.Scan() {
 		message := gjson.Get(lines.Text(), "message")
-		messages = append(messages, object{"role": message.Get("role").Str, "content": json.RawMessage(message.Get("content").Raw)})
+		messages = append(messages, object{
+			"role":    message.Get("role").Str,
+			"content": json.RawMessage(message.Get("content").Raw),
+		})
 	}
 	var tools []object
 	if fault != "toolless" {
-		for _, tool := range gjson.Get(post("/mcp", object{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}), "result.tools").Array() {
-			tools = append(tools, object{"name": "mcp__runnel__" + tool.Get("name").Str, "input_schema": tool.Get("inputSchema").Value()})
+		for _, tool := range gjson.Get(post("/mcp", object{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}),
+			"result.tools").Array() {
+			tools = append(tools, object{
+				"name":         "mcp__runnel__" + tool.Get("name").Str,
+				"input_schema": tool.Get("inputSchema").Value(),
+			})
 		}
 	}
 	for {
 		var calls, results []object
-		events := post("/v1/messages", object{"model": fault, "stream": true, "max_tokens": 100, "messages": messages, "tools": tools})
+		events := post("/v1/messages", object{
+			"model": fault, "stream": true, "max_tokens": 100, "messages": messages, "tools": tools,
+		})
 		post("/v1/messages", object{"model": "for-a-title", "stream": true})
 		for line := range strings.Lines(events) {
-			if block := gjson.Get(strings.TrimPrefix(line, "data: "), "content_block"); block.Get("type").Str == "tool_use" {
+			if block := gjson.Get(strings.TrimPrefix(line, "data: "),
+				"content_block"); block.Get("type").Str == "tool_use" {
 				calls = append(calls, block.Value().(object))
 			}
 		}
@@ -118,14 +130,17 @@ func loop(fault string) {
 		for _, call := range calls {
 			text := "I gave up on the call."
 			if fault != "impatient" {
-				text = gjson.Get(post("/mcp", object{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": object{
-					"name": strings.TrimPrefix(call["name"].(string), "mcp__runnel__"), "_meta": object{"claudecode/toolUseId": call["id"]},
-				}}), "[result.content.0.text,error.message].0").Str
+				text = gjson.Get(post("/mcp",
+					object{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": object{
+						"name":  strings.TrimPrefix(call["name"].(string), "mcp__runnel__"),
+						"_meta": object{"claudecode/toolUseId": call["id"]},
+					}}), "[result.content.0.text,error.message].0").Str
 			}
 			results = append(results, object{"type": "tool_result", "tool_use_id": call["id"], "content": text})
 		}
 		if len(calls) > 0 {
-			messages = append(messages, object{"role": "assistant", "content": calls}, object{"role": "user", "content": results})
+			messages = append(messages, object{"role": "assistant", "content": calls},
+				object{"role": "user", "content": results})
 		}
 	}
 }

@@ -56,7 +56,11 @@ func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	forBatches := max(1, math.Round(cfg.Worker.BatchShare*float64(cfg.Worker.MaxHarnesses)))
-	s := &settings{share: allRoom / int64(cfg.Worker.MaxHarnesses), batchShare: allRoom / int64(forBatches), programs: map[string]*program{}}
+	s := &settings{
+		share:      allRoom / int64(cfg.Worker.MaxHarnesses),
+		batchShare: allRoom / int64(forBatches),
+		programs:   map[string]*program{},
+	}
 	for kind := range clis {
 		s.programs[kind] = newProgram(cfg, kind)
 	}
@@ -65,7 +69,9 @@ func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
 }
 
 // Open waits for room, which the engine keeps until it is closed.
-func (p *Pool) Open(ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool) (worker.Engine, error) {
+func (p *Pool) Open(
+	ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool,
+) (worker.Engine, error) {
 	s, cli := p.settings.Load(), clis[harness.Kind]
 	if cli == nil {
 		return nil, fmt.Errorf("this worker knows no harness %q", harness.Kind)
@@ -82,7 +88,13 @@ func (p *Pool) Open(ctx context.Context, harness *agent.Harness, provider config
 	if err != nil {
 		return nil, err
 	}
-	return &engine{cli: cli, harness: harness, program: s.programs[harness.Kind], relay: relay, release: sync.OnceFunc(release)}, nil
+	return &engine{
+		cli:     cli,
+		harness: harness,
+		program: s.programs[harness.Kind],
+		relay:   relay,
+		release: sync.OnceFunc(release),
+	}, nil
 }
 
 func (p *Pool) takeRoom(ctx context.Context, s *settings, batch bool) (release func(), err error) {

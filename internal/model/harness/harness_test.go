@@ -47,28 +47,44 @@ agents: {desk: {%s}}`, url, command, agent), "runnel.yaml")
 
 func TestCheck(t *testing.T) {
 	t.Parallel()
-	const claude, install = "harness: claude, model: local/m", "install it with `npm install -g @anthropic-ai/claude-code@" + supported
+	const claude, install = "harness: claude, model: local/m", "install it with `npm install -g " +
+		"@anthropic-ai/claude-code@" + supported
 	for name, c := range map[string]struct {
 		version, agent string
 		want           []string
 	}{
-		"the tested version":     {supported, claude + `, builtin_tools: ["Bash(git log *)"]`, nil},
-		"a later version":        {"2.10.0", claude, nil},
-		"a later one that fails": {"2.10.0", "harness: claude, model: local/crash", []string{"version 2.10.0 does not start", "out of memory", install}},
-		"missing but unused":     {"", "model: local/m", nil},
-		"missing":                {"", claude, []string{"agent desk needs Claude Code", "was not found", install}},
-		"missing codex":          {"", "harness: codex, model: m", []string{"npm install -g @openai/codex@"}},
-		"too old":                {"2.1.99", claude, []string{"version 2.1.99 is not supported", install}},
-		"the next major":         {"3.0.0", claude, []string{"version 3.0.0 is not supported", install}},
-		"no version":             {"unknown", claude, []string{"printed no version", install}},
-		"broken":                 {"broken", claude, []string{"exit status 3", "out of memory", install}},
-		"another protocol":       {supported, claude + ", models: [chat/m]", []string{"needs a provider of type anthropic, and chat is of type openai-chat"}},
+		"the tested version": {supported, claude + `, builtin_tools: ["Bash(git log *)"]`, nil},
+		"a later version":    {"2.10.0", claude, nil},
+		"a later one that fails": {
+			"2.10.0", "harness: claude, model: local/crash",
+			[]string{"version 2.10.0 does not start", "out of memory", install},
+		},
+		"missing but unused": {"", "model: local/m", nil},
+		"missing":            {"", claude, []string{"agent desk needs Claude Code", "was not found", install}},
+		"missing codex":      {"", "harness: codex, model: m", []string{"npm install -g @openai/codex@"}},
+		"too old":            {"2.1.99", claude, []string{"version 2.1.99 is not supported", install}},
+		"the next major":     {"3.0.0", claude, []string{"version 3.0.0 is not supported", install}},
+		"no version":         {"unknown", claude, []string{"printed no version", install}},
+		"broken":             {"broken", claude, []string{"exit status 3", "out of memory", install}},
+		"another protocol": {
+			supported, claude + ", models: [chat/m]",
+			[]string{"needs a provider of type anthropic, and chat is of type openai-chat"},
+		},
 		"a deployment of Claude": {supported, "harness: claude, model: azure/prod", nil},
-		"any other deployment":   {supported, "harness: claude, model: azure/other", []string{"azure/other is reached by openai-responses"}},
-		"bedrock":                {supported, "harness: claude, model: bedrock/anthropic.claude-opus-5", []string{"cannot run on bedrock"}},
-		"vertex":                 {supported, claude + ", models: [vertex/claude-opus-5]", []string{"cannot run on vertex"}},
-		"an unknown tool":        {supported, claude + ", builtin_tools: [shell]", []string{`no built-in tool "shell": choose among Bash, Edit, Read`}},
-		"no such folder":         {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
+		"any other deployment": {
+			supported, "harness: claude, model: azure/other", []string{"azure/other is reached by openai-responses"},
+		},
+		"bedrock": {
+			supported, "harness: claude, model: bedrock/anthropic.claude-opus-5", []string{"cannot run on bedrock"},
+		},
+		"vertex": {
+			supported, claude + ", models: [vertex/claude-opus-5]", []string{"cannot run on vertex"},
+		},
+		"an unknown tool": {
+			supported, claude + ", builtin_tools: [shell]",
+			[]string{`no built-in tool "shell": choose among Bash, Edit, Read`},
+		},
+		"no such folder": {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -131,9 +147,15 @@ func (f *fixture) turn(engine worker.Engine) (*model.Response, error) {
 		return nil, err
 	}
 	require.Equal(f, text, response.Text)
-	f.request.Messages = append(f.request.Messages, model.Message{Role: model.Assistant, Text: text, Calls: response.Calls})
+	f.request.Messages = append(f.request.Messages, model.Message{
+		Role:  model.Assistant,
+		Text:  text,
+		Calls: response.Calls,
+	})
 	for _, call := range response.Calls {
-		f.request.Messages = append(f.request.Messages, model.Message{Role: model.ToolResult, CallID: call.ID, Name: call.Name, Text: "result of " + call.Arguments})
+		f.request.Messages = append(f.request.Messages, model.Message{
+			Role: model.ToolResult, CallID: call.ID, Name: call.Name, Text: "result of " + call.Arguments,
+		})
 	}
 	return response, nil
 }
@@ -159,20 +181,28 @@ func TestModelAlwaysGetsTheLoggedResults(t *testing.T) {
 		"one process":       {processes: 1},
 		"a refused call":    {tool: "desk__excluded", processes: 2},
 		"an abandoned call": {fault: "impatient", processes: 2},
-		"a new engine":      {between: func(f *fixture, e *worker.Engine) { (*e).Close(); *e = f.open() }, processes: 2},
-		"new instructions":  {between: func(f *fixture, _ *worker.Engine) { f.request.System = "Be brief." }, processes: 2},
+		"a new engine": {
+			between:   func(f *fixture, e *worker.Engine) { (*e).Close(); *e = f.open() },
+			processes: 2,
+		},
+		"new instructions": {
+			between:   func(f *fixture, _ *worker.Engine) { f.request.System = "Be brief." },
+			processes: 2,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			tool := cmp.Or(c.tool, "desk__look.up")
 			f := start(t, cmp.Or(c.fault, "none"), modeltest.Steps(
-				modeltest.Say("Let me ", "see.").Call("desk__look.up", exact).Call(tool, `{}`), modeltest.Say("Found.")))
+				modeltest.Say("Let me ", "see.").Call("desk__look.up", exact).Call(tool, `{}`),
+				modeltest.Say("Found.")))
 			engine := f.open()
 			first, err := f.turn(engine)
 			require.NoError(t, err)
 			require.Equal(t, "Let me see.", first.Text)
 			require.Equal(t, []model.Call{
-				{ID: first.Calls[0].ID, Name: "desk__look.up", Arguments: exact}, {ID: first.Calls[1].ID, Name: tool, Arguments: "{}"},
+				{ID: first.Calls[0].ID, Name: "desk__look.up", Arguments: exact},
+				{ID: first.Calls[1].ID, Name: tool, Arguments: "{}"},
 			}, first.Calls)
 			if c.between != nil {
 				c.between(f, &engine)
@@ -233,7 +263,8 @@ func TestProviderFailureKeepsTheProcess(t *testing.T) {
 func TestMisbehavingCLIFailsItsRun(t *testing.T) {
 	t.Parallel()
 	for fault, want := range map[string]string{
-		"crash":       `^Claude Code exited before it had finished \(exit status 3\); its last lines on stderr:\ntrace 21\n(?s:.*)out of memory$`,
+		"crash": `^Claude Code exited before it had finished \(exit status 3\); its last lines on ` +
+			`stderr:\ntrace 21\n(?s:.*)out of memory$`,
 		"crash-later": `exit status 3(?s:.*)out of memory$`,
 		"hang":        `hung: .* idle_timeout of 200ms`,
 		"garbage":     `printed something unexpected: "Please log in first"(?s:.*)starting up$`,
@@ -314,8 +345,13 @@ func TestUnusableToolsAreReported(t *testing.T) {
 	require.NoError(t, err)
 	defer engine.Close()
 	plain := []byte(`{"type":"object"}`)
-	omitted := engine.Omitted(model.NewToolset([]model.Tool{{Name: "a__b-c", Schema: plain}, {Name: "a__b_c", Schema: plain}, {Name: "a__d", Schema: []byte(`[`)}}))
+	omitted := engine.Omitted(model.NewToolset([]model.Tool{
+		{Name: "a__b-c", Schema: plain},
+		{Name: "a__b_c", Schema: plain},
+		{Name: "a__d", Schema: []byte(`[`)},
+	}))
 	require.Len(t, omitted, 2)
-	require.Equal(t, model.Omission{Tool: "a__b_c", Reason: "an earlier tool is offered under the name a__b_c"}, omitted[0])
+	require.Equal(t, model.Omission{Tool: "a__b_c", Reason: "an earlier tool is offered under the name a__b_c"},
+		omitted[0])
 	require.Equal(t, "a__d", omitted[1].Tool)
 }

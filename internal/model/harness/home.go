@@ -25,7 +25,8 @@ func newHome() (*home, error) {
 	}
 	h := &home{path: draft}
 	final := filepath.Join(filepath.Dir(draft), homePrefix+filepath.Base(draft)[len("runnel-"):])
-	if err := errors.Join(h.tryLock(), os.Mkdir(draft+"/tmp", 0o700), os.Mkdir(draft+"/work", 0o700), os.Rename(draft, final)); err != nil {
+	if err := errors.Join(h.tryLock(), os.Mkdir(draft+"/tmp", 0o700), os.Mkdir(draft+"/work", 0o700),
+		os.Rename(draft, final)); err != nil {
 		h.remove()
 		return nil, fmt.Errorf("make a home for the CLI: %w", err)
 	}

@@ -39,12 +39,15 @@ func (c *cli) start(ctx context.Context, l *launch, tools []listedTool) (_ *proc
 	if err != nil {
 		return nil, err
 	}
-	l.home, l.dir, l.url, l.token, l.hasTools = p.home.path, cmp.Or(l.Dir, p.home.path+"/work"), p.url, p.token, len(tools) > 0
+	l.home, l.dir, l.url, l.token, l.hasTools = p.home.path, cmp.Or(l.Dir,
+		p.home.path+"/work"), p.url, p.token, len(tools) > 0
 	args, env, err := c.prepare(ctx, l)
 	if err != nil {
 		return nil, err
 	}
-	p.child, err = proc.Start(proc.Spec{Command: l.program.command, Args: args, Dir: l.dir, Env: environ(l.home, env...), Pipes: true, Grace: grace})
+	p.child, err = proc.Start(proc.Spec{
+		Command: l.program.command, Args: args, Dir: l.dir, Env: environ(l.home, env...), Pipes: true, Grace: grace,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,9 @@ func (p *program) output(ctx context.Context, args ...string) ([]byte, error) {
 		return nil, err
 	}
 	defer home.remove()
-	child, err := proc.Start(proc.Spec{Command: p.command, Args: args, Dir: home.path, Env: environ(home.path), Pipes: true, Grace: grace})
+	child, err := proc.Start(proc.Spec{
+		Command: p.command, Args: args, Dir: home.path, Env: environ(home.path), Pipes: true, Grace: grace,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,9 @@ func newRelay(provider providers.Config) (r *relay, err error) {
 
 // send makes one attempt. It returns the turn, with tools named as the model named them, and the
 // events that it was read from.
-func (r *relay) send(ctx context.Context, name string, request *modelRequest, emit func(model.Delta)) (*model.Response, []byte, error) {
+func (r *relay) send(
+	ctx context.Context, name string, request *modelRequest, emit func(model.Delta),
+) (*model.Response, []byte, error) {
 	r.request, r.events = request, new(bytes.Buffer)
 	defer func() { r.request, r.events = nil, nil }()
 	turn, err := r.adapter.Stream(ctx, &model.Request{Model: name}, emit)
@@ -48,7 +50,8 @@ func (r *relay) send(ctx context.Context, name string, request *modelRequest, em
 func (r *relay) RoundTrip(adapted *http.Request) (*http.Response, error) {
 	target := *adapted.URL
 	target.RawQuery = strings.Trim(target.RawQuery+"&"+r.request.query, "&")
-	out, err := http.NewRequestWithContext(adapted.Context(), http.MethodPost, target.String(), bytes.NewReader(r.request.body))
+	out, err := http.NewRequestWithContext(adapted.Context(), http.MethodPost, target.String(),
+		bytes.NewReader(r.request.body))
 	if err != nil {
 		return nil, err
 	}

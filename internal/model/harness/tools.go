@@ -23,7 +23,10 @@ type listedTool struct {
 	Schema                  json.RawMessage
 }
 
-var placeholder = listedTool{"unavailable", "unavailable", "Do not call this: no tools are available.", json.RawMessage(`{"type":"object","properties":{}}`)}
+var placeholder = listedTool{
+	"unavailable", "unavailable", "Do not call this: no tools are available.",
+	json.RawMessage(`{"type":"object","properties":{}}`),
+}
 
 // EncodeTools implements [model.Encoder], so that the toolset caches the work.
 func (f *toolFormat) EncodeTools(tools []model.Tool) (encoding model.Encoding) {
@@ -34,9 +37,15 @@ func (f *toolFormat) EncodeTools(tools []model.Tool) (encoding model.Encoding) {
 		adapted, err := schema.ForTool(tool.Schema, f.dialect)
 		switch {
 		case taken[name]:
-			encoding.Omitted = append(encoding.Omitted, model.Omission{Tool: tool.Name, Reason: "an earlier tool is offered under the name " + name})
+			encoding.Omitted = append(encoding.Omitted, model.Omission{
+				Tool:   tool.Name,
+				Reason: "an earlier tool is offered under the name " + name,
+			})
 		case err != nil:
-			encoding.Omitted = append(encoding.Omitted, model.Omission{Tool: tool.Name, Reason: fmt.Sprintf("its schema cannot be adapted: %v", err)})
+			encoding.Omitted = append(encoding.Omitted, model.Omission{
+				Tool:   tool.Name,
+				Reason: fmt.Sprintf("its schema cannot be adapted: %v", err),
+			})
 		default:
 			taken[name] = true
 			listed = append(listed, listedTool{name, tool.Name, tool.Description, json.RawMessage(adapted)})

@@ -153,7 +153,9 @@ func (cs calls) settle(turn *wire.Turn) (calls, error) {
 			}
 			continue
 		}
-		i, added, err := turn.Call(wire.StreamedCall{ID: c.id, Index: c.index, List: c.list, Name: c.name, Arguments: arguments})
+		i, added, err := turn.Call(wire.StreamedCall{
+			ID: c.id, Index: c.index, List: c.list, Name: c.name, Arguments: arguments,
+		})
 		switch {
 		case err != nil:
 			return nil, err

@@ -45,7 +45,8 @@ func TestThePatternNeverChangesWhatAChunkSays(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	text := func() string {
-		return pick("", "a", "a", "b", "é", `\n`, `\"`, `\u0061`, `a\\`, `"`, "\t", `a","refusal":"no`, `a","error":"no`, `\"content\"`)
+		return pick("", "a", "a", "b", "é", `\n`, `\"`, `\u0061`, `a\\`, `"`, "\t", `a","refusal":"no`,
+			`a","error":"no`, `\"content\"`)
 	}
 	var d decoder
 	for range 2000 {

@@ -15,15 +15,18 @@ import (
 
 var (
 	toolFormat = &wire.ToolFormat{
-		Dialect: schema.OpenAI, Limit: 128, Open: `{"type":"function","function":{`, Close: "}}", SchemaKey: "parameters",
+		Dialect: schema.OpenAI, Limit: 128, Open: `{"type":"function","function":{`, Close: "}}",
+		SchemaKey: "parameters",
 	}
 	audioFormats = map[string]string{"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 	rules        = wire.Rules{
 		AnyCallID: true, // some open models expect their own IDs back, such as functions.add:0
 		// Many chat templates raise an error otherwise, and nothing tells which one a server has.
 		NoUserAfterTool: true,
-		Takes:           func(m model.Media) bool { return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != "" },
-		ResultTakes:     func(model.Media) bool { return false },
+		Takes: func(m model.Media) bool {
+			return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != ""
+		},
+		ResultTakes: func(model.Media) bool { return false },
 	}
 )
 
@@ -123,9 +126,11 @@ func writeUser(j *wire.JSON, m *model.Message) {
 		case wire.IsImage(media):
 			j.Next(`{"type":"image_url","image_url":{"url":`).DataURL(media)
 		case wire.IsPDF(media):
-			j.Next(`{"type":"file","file":{"filename":`).Str(cmp.Or(media.Name, "document.pdf")).Raw(`,"file_data":`).DataURL(media)
+			j.Next(`{"type":"file","file":{"filename":`).Str(cmp.Or(media.Name, "document.pdf")).
+				Raw(`,"file_data":`).DataURL(media)
 		default:
-			j.Next(`{"type":"input_audio","input_audio":{"format":`).Str(audioFormats[media.Type]).Raw(`,"data":`).Base64(media.Data)
+			j.Next(`{"type":"input_audio","input_audio":{"format":`).Str(audioFormats[media.Type]).
+				Raw(`,"data":`).Base64(media.Data)
 		}
 		j.Raw("}}")
 	}

@@ -18,7 +18,8 @@ const minOutputTokens = 16
 
 var (
 	toolFormat = &wire.ToolFormat{
-		Dialect: schema.OpenAI, Limit: 128, Open: `{"type":"function","strict":false`, Close: "}", SchemaKey: "parameters",
+		Dialect: schema.OpenAI, Limit: 128, Open: `{"type":"function","strict":false`, Close: "}",
+		SchemaKey: "parameters",
 	}
 	rules = wire.Rules{AnyCallID: true, Takes: takes, ResultTakes: takes}
 )
@@ -68,7 +69,8 @@ func encode(req *model.Request) []byte {
 		case model.Assistant:
 			writeAssistant(j, m, bound, req.Quirks)
 		case model.ToolResult:
-			writeContent(j.Next(`{"type":"function_call_output","call_id":`).Str(m.CallID).Raw(`,"output":`), m).Raw("}")
+			writeContent(j.Next(`{"type":"function_call_output","call_id":`).Str(m.CallID).Raw(`,"output":`),
+				m).Raw("}")
 		}
 	}
 	return j.Raw("]}").B

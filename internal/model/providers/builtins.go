@@ -41,7 +41,12 @@ func Builtins(getenv func(string) string) map[string]Config {
 		hosted("mistral", "openai-chat", mistralURL, getenv("MISTRAL_BASE_URL"), "MISTRAL_API_KEY"),
 		hosted("groq", "openai-chat", groqURL, groqBaseURL(getenv("GROQ_BASE_URL")), "GROQ_API_KEY"),
 		hosted("xai", "openai-chat", xAIURL, getenv("XAI_BASE_URL"), "XAI_API_KEY"),
-		{Name: "ollama", Type: "openai-chat", BaseURL: ollamaURL(getenv("OLLAMA_HOST")), APIKey: getenv("OLLAMA_API_KEY")},
+		{
+			Name:    "ollama",
+			Type:    "openai-chat",
+			BaseURL: ollamaURL(getenv("OLLAMA_HOST")),
+			APIKey:  getenv("OLLAMA_API_KEY"),
+		},
 		{
 			Name: "azure", Type: "azure", BaseURL: getenv("AZURE_OPENAI_ENDPOINT"),
 			APIKey: getenv("AZURE_OPENAI_API_KEY"), Token: getenv("AZURE_OPENAI_AD_TOKEN"),

@@ -23,7 +23,8 @@ func (c Config) NewSession() *cloud.Session {
 	}
 	return cloud.NewSession(platforms[c.Type].signIn, cloud.Account{
 		BaseURL: strings.TrimSpace(c.BaseURL), Preset: c.hasOwnCredential(), Token: strings.TrimSpace(c.Token),
-		Region: c.Region, Profile: c.Profile, Project: c.Project, Location: c.Location, CredentialsFile: c.CredentialsFile,
+		Region: c.Region, Profile: c.Profile, Project: c.Project, Location: c.Location,
+		CredentialsFile: c.CredentialsFile,
 	})
 }
 
@@ -102,7 +103,8 @@ func (r *router) Omitted(tools *model.Toolset) []model.Omission { return r.Route
 
 func (r *router) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
 	if !r.platform.names.MatchString(req.Model) {
-		return nil, wire.Fail(model.Rejected, "%s: %q is not a model name", cmp.Or(r.config.Name, r.config.Type), req.Model)
+		return nil, wire.Fail(model.Rejected, "%s: %q is not a model name",
+			cmp.Or(r.config.Name, r.config.Type), req.Model)
 	}
 	response, err := r.Route(req.Model).Stream(ctx, req, emit)
 	if failed, ok := errors.AsType[*model.Error](err); ok && failed.Failure == model.Rejected {

@@ -40,7 +40,9 @@ func sendTo(t *testing.T, env environment, ref string, change func(*providers.Co
 
 func TestCloudPathsAndKeys(t *testing.T) {
 	t.Parallel()
-	env := environment{"AZURE_OPENAI_API_KEY": "az", "AWS_BEARER_TOKEN_BEDROCK": "aws", "GOOGLE_API_KEY": "g", "GROQ_API_KEY": "gq"}
+	env := environment{
+		"AZURE_OPENAI_API_KEY": "az", "AWS_BEARER_TOKEN_BEDROCK": "aws", "GOOGLE_API_KEY": "g", "GROQ_API_KEY": "gq",
+	}
 	for _, c := range []struct{ ref, path, header, value string }{
 		{"azure/prod", "/openai/v1/responses", "Api-Key", "az"},
 		{"azure/gpt-6-luna-australiaeast", "/openai/v1/responses", "Api-Key", "az"},
@@ -48,10 +50,15 @@ func TestCloudPathsAndKeys(t *testing.T) {
 		{"azure/DeepSeek-V3.2", "/openai/v1/chat/completions", "Api-Key", "az"},
 		{"azure/claude-opus-5-5", "/anthropic/v1/messages", "X-Api-Key", "az"},
 		{"bedrock/us.anthropic.claude-opus-4-5-20251101-v1:0",
-			"/model/us.anthropic.claude-opus-4-5-20251101-v1%3A0/invoke-with-response-stream", "Authorization", "Bearer aws"},
+			"/model/us.anthropic.claude-opus-4-5-20251101-v1%3A0/invoke-with-response-stream", "Authorization",
+			"Bearer aws"},
 		{"bedrock/arn:aws:bedrock:us-east-1:1:imported-model/a",
-			"/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aimported-model%2Fa/converse-stream", "Authorization", "Bearer aws"},
-		{"vertex/gemini-3.8-flash", "/v1beta1/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse", "X-Goog-Api-Key", "g"},
+			"/model/arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aimported-model%2Fa/converse-stream", "Authorization",
+			"Bearer aws"},
+		{
+			"vertex/gemini-3.8-flash",
+			"/v1beta1/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse", "X-Goog-Api-Key", "g",
+		},
 		{"groq/openai/gpt-oss-20b", "/openai/v1/chat/completions", "Authorization", "Bearer gq"},
 	} {
 		seen := sendTo(t, env, c.ref, nil)
@@ -103,7 +110,9 @@ func TestAModelNameCannotLeadElsewhere(t *testing.T) {
 	for _, kind := range []string{"bedrock", "vertex"} {
 		p, err := providers.New(providers.Config{Type: kind, BaseURL: server.URL, APIKey: "key"})
 		require.NoError(t, err)
-		for _, name := range []string{"..", "../claude", "claude/../../x", "claude?x=1", "claude#", "claude;a", "claude%2F", ""} {
+		for _, name := range []string{
+			"..", "../claude", "claude/../../x", "claude?x=1", "claude#", "claude;a", "claude%2F", "",
+		} {
 			req := ask()
 			req.Model = name
 			_, err := p.Stream(t.Context(), req, nil)
@@ -173,7 +182,10 @@ func TestBedrockErrors(t *testing.T) {
 		{200, "modelStreamErrorException", "The model stopped.", model.Transient, false},
 		{200, "internalServerException", "Sorry.", model.Transient, true},
 		{429, "ThrottlingException", "Too many tokens, please wait before trying again.", model.RateLimited, false},
-		{429, "ThrottlingException", "Too many tokens per day, please wait before trying again.", model.Rejected, false},
+		{
+			429, "ThrottlingException", "Too many tokens per day, please wait before trying again.", model.Rejected,
+			false,
+		},
 		{400, "ServiceQuotaExceededException", "Over the quota.", model.RateLimited, false},
 		{424, "ModelErrorException", "The model failed.", model.Transient, false},
 		{403, "AccessDeniedException", "No access.", model.Rejected, false},
@@ -187,7 +199,8 @@ func TestBedrockErrors(t *testing.T) {
 		require.Contains(t, failed.Message, ": "+c.message)
 	}
 	const needsProfile = `{"message":"Invocation of model ID m with on-demand throughput isn't supported."}`
-	require.Contains(t, failure(t, bedrockReplying(t, http.StatusBadRequest, needsProfile), model.Rejected).Message, "global., us.")
+	require.Contains(t, failure(t, bedrockReplying(t, http.StatusBadRequest, needsProfile), model.Rejected).Message,
+		"global., us.")
 }
 
 func TestOmittedToolsGoByTheModel(t *testing.T) {

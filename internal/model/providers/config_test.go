@@ -20,8 +20,9 @@ func TestMissingKeyIsNamed(t *testing.T) {
 	t.Parallel()
 	server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 	for name, variable := range map[string]string{
-		"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY", "openrouter": "OPENROUTER_API_KEY",
-		"deepseek": "DEEPSEEK_API_KEY", "mistral": "MISTRAL_API_KEY", "groq": "GROQ_API_KEY", "xai": "XAI_API_KEY",
+		"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY",
+		"openrouter": "OPENROUTER_API_KEY",
+		"deepseek":   "DEEPSEEK_API_KEY", "mistral": "MISTRAL_API_KEY", "groq": "GROQ_API_KEY", "xai": "XAI_API_KEY",
 	} {
 		require.NoError(t, environment{variable: "key"}.builtins()[name].Check())
 		c := environment{}.builtins()[name]
@@ -39,7 +40,9 @@ func TestBuiltinsAtAnotherAddressNeedNoKey(t *testing.T) {
 	t.Parallel()
 	server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 	env := environment{}
-	for _, variable := range []string{"OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OPENROUTER_BASE_URL", "OLLAMA_HOST"} {
+	for _, variable := range []string{
+		"OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OPENROUTER_BASE_URL", "OLLAMA_HOST",
+	} {
 		env[variable] = server.URL
 	}
 	var spoken []string

@@ -35,7 +35,12 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 		{model: "magistral-small", content: "[THINK]a[/THINK][1]", reasoning: "a", text: "[1]"},
 		{model: "kimi-vl", content: "◁think▷a◁/think▷b", reasoning: "a", text: "b"},
 		{schema: `{}`, content: "<reasoning>a</reasoning>{}", reasoning: "a", text: "{}"},
-		{schema: `{}`, content: "<think>a</think>\n<think>b</think> <thought>c</thought>{}", reasoning: "abc", text: "{}"},
+		{
+			schema:    `{}`,
+			content:   "<think>a</think>\n<think>b</think> <thought>c</thought>{}",
+			reasoning: "abc",
+			text:      "{}",
+		},
 		{content: "<think>a</think> <verdict>b</verdict>", reasoning: "a", text: "<verdict>b</verdict>"},
 		{content: "</think>\nb", text: "b"},
 		{content: " <think> never closed</", reasoning: " never closed", text: " <think> never closed</"},
@@ -77,7 +82,8 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 
 func TestWhatElseShowsABlockToBeReasoning(t *testing.T) {
 	t.Parallel()
-	marked := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`, `{"content":"</thought>b"}`)
+	marked := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`,
+		`{"content":"</thought>b"}`)
 	require.Equal(t, [2]string{"a", "b"}, read(t, marked.provider("openai-chat", ""), ask()))
 
 	beforeCall := chatDeltas(`{"content":"<think>a"}`, `{"tool_calls":[{"function":{"name":"f"}}]}`)
@@ -85,7 +91,8 @@ func TestWhatElseShowsABlockToBeReasoning(t *testing.T) {
 
 	req := ask()
 	req.Model = "openai.gpt-oss-20b-1:0"
-	onBedrock := chatDeltas(`{"content":"<reasoning>a</reasoning>b"}`).provider("openai-chat", "bedrock-runtime.us-east-1.amazonaws.com")
+	onBedrock := chatDeltas(`{"content":"<reasoning>a</reasoning>b"}`).provider("openai-chat",
+		"bedrock-runtime.us-east-1.amazonaws.com")
 	require.Equal(t, [2]string{"a", "b"}, read(t, onBedrock, req))
 }
 
@@ -121,12 +128,15 @@ func TestAnyProperEndingIsOne(t *testing.T) {
 		"openai-chat": {
 			events(text, finish, usage), events(text, finish), then(events(text, finish), "data: [DONE]"),
 			then(events(text), "data: "+finish+"\n"), then(events(text, finish), ": bye"),
-			events(text, `{"choices":[{"finish_reason":"STOP"}]}`), events(text, `{"choices":[{"finish_reason":"eos_token"}]}`),
+			events(text, `{"choices":[{"finish_reason":"STOP"}]}`),
+			events(text, `{"choices":[{"finish_reason":"eos_token"}]}`),
 			events(finish, text, "[DONE]"),
 		},
-		"anthropic":        {events(block, reason), events(block, reason, "[DONE]")},
-		"gemini":           {events(gemini, "[DONE]"), {stream: "data: " + gemini}},
-		"openai-responses": {events(delta, `{"type":"response.done"}`), then(events(delta), `data: {"type":"response.completed"}`)},
+		"anthropic": {events(block, reason), events(block, reason, "[DONE]")},
+		"gemini":    {events(gemini, "[DONE]"), {stream: "data: " + gemini}},
+		"openai-responses": {
+			events(delta, `{"type":"response.done"}`), then(events(delta), `data: {"type":"response.completed"}`),
+		},
 	} {
 		for _, stream := range streams {
 			require.Equal(t, "a", advance(t, stream.provider(kind, ""), ask()).Text)
@@ -137,7 +147,9 @@ func TestAnyProperEndingIsOne(t *testing.T) {
 			events(text), events(text, usage), events(text, usage, "[DONE]"), events(finish, text),
 			then(events(text, finish), `data: {"error":`), events(text, `{"choices":[{"finish_reason":"null"}]}`),
 		},
-		"anthropic":        {events(block), events(block, "[DONE]"), events(reason, block), events(block, `{"type":"message_stop"}`)},
+		"anthropic": {
+			events(block), events(block, "[DONE]"), events(reason, block), events(block, `{"type":"message_stop"}`),
+		},
 		"gemini":           {events(`{"candidates":[{"content":{"parts":[{"text":"a"}]}}]}`, "[DONE]")},
 		"openai-responses": {events(delta, "[DONE]")},
 	} {
@@ -155,8 +167,9 @@ func TestGeminiContinuesAnUnfinishedTurn(t *testing.T) {
 		if gjson.GetBytes(body, "continuationToken").Str == "T" && gjson.GetBytes(body, "contents").Exists() {
 			text, ending = "two", `"STOP"`
 		}
-		_, _ = io.WriteString(w, events(`{"candidates":[{"content":{"parts":[{"text":"`+text+`"}]},"finishReason":`+ending+
-			`}],"usageMetadata":{"promptTokenCount":10,"candidatesTokenCount":5}}`).stream)
+		_, _ = io.WriteString(w,
+			events(`{"candidates":[{"content":{"parts":[{"text":"`+text+`"}]},"finishReason":`+ending+
+				`}],"usageMetadata":{"promptTokenCount":10,"candidatesTokenCount":5}}`).stream)
 	})
 	resp := advance(t, p, ask())
 	require.Equal(t, "one two", resp.Text)

@@ -61,13 +61,15 @@ func TestARateLimitUnderHTTP200(t *testing.T) {
 	}
 	worded := events(errorSaying("You have exceeded the token rate limit. Please retry after 7 seconds."))
 	require.Equal(t, 7*time.Second, failure(t, worded.provider("openai-chat", ""), model.RateLimited).RetryAfter)
-	require.Contains(t, failure(t, events(failed).provider("openai-responses", ""), model.Transient).Message, "no reason")
+	require.Contains(t, failure(t, events(failed).provider("openai-responses", ""), model.Transient).Message,
+		"no reason")
 }
 
 func TestASpendingCapOrDailyQuotaIsNamed(t *testing.T) {
 	t.Parallel()
 	geminiQuota := func(period string) string {
-		return `{"error":{"code":429,"status":"RESOURCE_EXHAUSTED","message":"You exceeded your current quota, please ` +
+		return `{"error":{"code":429,"status":"RESOURCE_EXHAUSTED","message":"You exceeded your current quota, ` +
+			`please ` +
 			`check your plan and billing details. Please retry in 58s.","details":[{"links":[]},` +
 			`{"violations":[{"quotaId":"GenerateRequestsPer` + period + `PerProjectPerModel"}]}]}}`
 	}
@@ -106,7 +108,8 @@ func TestOnlyWhatAnOutageCausesIsUnavailable(t *testing.T) {
 	require.False(t, httpFailure(t, 500, errorSaying("error parsing tool call: raw='{'"), model.Transient).Unavailable)
 	httpFailure(t, 500, errorSaying("Conversation roles must alternate user/assistant"), model.Rejected)
 
-	mismatch := events(`{"type":"message_delta","delta":{"stop_reason":"schema_enforcement_failed"}}`, `{"type":"message_stop"}`)
+	mismatch := events(`{"type":"message_delta","delta":{"stop_reason":"schema_enforcement_failed"}}`,
+		`{"type":"message_stop"}`)
 	require.False(t, failure(t, mismatch.provider("anthropic", ""), model.Transient).Unavailable)
 }
 
@@ -130,7 +133,10 @@ func TestAnOverflowInAnyWording(t *testing.T) {
 		{262144, "Input length 265330 exceeds the maximum allowed input length of 262,144 tokens."},
 		{262144, "Your request exceeded model token limit: 262144 (requested: 291351)"},
 		{129024, "Range of input length should be [1, 129024]"},
-		{8192, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens"},
+		{
+			8192,
+			"Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens",
+		},
 		{8192, "Please reduce the length of the messages or completion. Current length is 9000 while limit is 8192"},
 		{16000, "prompt (20000 tokens) + max tokens (4000) exceeds the context (16000)"},
 		{4096, "The decoder prompt (length 5000) is longer than the maximum model length of 4096."},
@@ -158,7 +164,8 @@ func TestAnOverflowInAnyWording(t *testing.T) {
 		"max_tokens is too large: 20000. This model supports at most 16384 completion tokens.",
 		"max_tokens must be at most 4096 tokens",
 		"max_tokens: 200000 > 128000, which is the maximum allowed number of output tokens",
-		"`max_tokens` must be less than or equal to `32768`, the maximum value for `max_tokens` is less than the `context_window`",
+		"`max_tokens` must be less than or equal to `32768`, the maximum value for `max_tokens` is less than the " +
+			"`context_window`",
 		"Invalid 'tools[0].function.name': string too long.",
 	} {
 		httpFailure(t, http.StatusBadRequest, errorSaying(message), model.Rejected)

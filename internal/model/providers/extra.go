@@ -22,9 +22,12 @@ var (
 		web_search_options search_parameters search_settings compound_custom` + gatewayFields)
 	responsesFields = strings.Fields(`model input instructions prompt stream store background include tools tool_choice
 		previous_response_id conversation max_output_tokens temperature reasoning.effort text.format` + gatewayFields)
-	anthropicFields = strings.Fields(`model messages system stream tools tool_choice mcp_servers cache_control max_tokens
-		temperature thinking.type thinking.budget_tokens output_config.effort output_config.format output_format` + gatewayFields)
-	geminiFields = strings.Fields(`model contents systemInstruction tools toolConfig cachedContent continuationToken store
+	anthropicFields = strings.Fields(
+		`model messages system stream tools tool_choice mcp_servers cache_control max_tokens
+		temperature thinking.type thinking.budget_tokens output_config.effort output_config.format output_format` +
+			gatewayFields)
+	geminiFields = strings.Fields(
+		`model contents systemInstruction tools toolConfig cachedContent continuationToken store
 		generationConfig.responseModalities
 		generationConfig.candidateCount generationConfig.maxOutputTokens generationConfig.temperature
 		generationConfig.responseMimeType generationConfig.responseSchema generationConfig.responseJsonSchema
@@ -57,7 +60,9 @@ func (c Config) CheckExtra(extra []byte) error {
 func findOwned(fields gjson.Result, prefix string, owned []string) (found []string) {
 	for key, value := range fields.ForEach {
 		path := prefix + key.Str
-		isOwned := slices.ContainsFunc(owned, func(own string) bool { return wire.FieldKey(own) == wire.FieldKey(path) })
+		isOwned := slices.ContainsFunc(owned, func(own string) bool {
+			return wire.FieldKey(own) == wire.FieldKey(path)
+		})
 		holdsOwned := slices.ContainsFunc(owned, func(own string) bool {
 			return strings.HasPrefix(wire.FieldKey(own), wire.FieldKey(path)+".")
 		})

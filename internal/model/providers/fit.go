@@ -45,8 +45,9 @@ func (c Config) fit(asked Settings) (fit, error) {
 	if r := c.route(asked.Model); r != nil {
 		f.protocol, f.quirks = r.protocol, f.quirks|r.quirks
 		if r.noKey && c.APIKey != "" && c.BaseURL == "" { // a gateway may take one
-			return f, fmt.Errorf("an API key reaches only Gemini on Vertex AI: for %s, give the provider a project and no api_key, "+
-				"and sign in to Google Cloud", asked.Model)
+			return f, fmt.Errorf(
+				"an API key reaches only Gemini on Vertex AI: for %s, give the provider a project and no api_key, "+
+					"and sign in to Google Cloud", asked.Model)
 		}
 	}
 	f.levels = f.protocolLevels()
@@ -55,7 +56,8 @@ func (c Config) fit(asked Settings) (fit, error) {
 	forbidden := f.quirks.Has(model.NoEffortWithTools) && f.reasons() ||
 		f.quirks.Has(model.NoReasoningWithTools) && f.Reasoning == ""
 	if f.protocol == "openai-chat" && f.HasTools && forbidden && !f.turnReasoningOff() {
-		return f, fmt.Errorf("%s takes no tools on openai-chat: give the provider the type openai-responses", asked.Model)
+		return f, fmt.Errorf("%s takes no tools on openai-chat: give the provider the type openai-responses",
+			asked.Model)
 	}
 
 	if limit := known.MaxOutput; limit > 0 && f.outputLimit() > limit {

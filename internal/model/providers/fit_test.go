@@ -26,12 +26,21 @@ func TestNoSettingIsRejected(t *testing.T) {
 	const output = `{"type":"object","properties":{"mood":{"type":["string","null"],"enum":["good",null]}}}`
 	tools := model.NewToolset([]model.Tool{{Name: "a", Schema: []byte(`{"properties":{"s":{"pattern":"^\\p{L}+$"}}}`)}})
 	for _, c := range []struct{ provider, kind, models string }{
-		{"openai", "openai-responses", "gpt-4o gpt-5-mini gpt-5.4 gpt-5.5 gpt-5.6-luna gpt-6-luna gpt-6-astra gpt-6.2-sol"},
+		{
+			"openai", "openai-responses",
+			"gpt-4o gpt-5-mini gpt-5.4 gpt-5.5 gpt-5.6-luna gpt-6-luna gpt-6-astra gpt-6.2-sol",
+		},
 		{"openai", "openai-chat", "gpt-4o gpt-5.4 gpt-6-luna"},
 		{"azure", "openai-responses", "gpt-6-luna"},
-		{"anthropic", "anthropic", "claude-haiku-4-5 claude-opus-4-6 claude-opus-4-7 claude-sonnet-5-5 claude-opus-5-5 claude-fable-5-2"},
+		{
+			"anthropic", "anthropic",
+			"claude-haiku-4-5 claude-opus-4-6 claude-opus-4-7 claude-sonnet-5-5 claude-opus-5-5 claude-fable-5-2",
+		},
 		{"vertex", "anthropic", "claude-sonnet-5-5@default"},
-		{"gemini", "gemini", "gemini-2.5-pro gemini-3-flash-preview gemini-3.1-pro-preview gemini-3.8-flash gemini-4-neon"},
+		{
+			"gemini", "gemini",
+			"gemini-2.5-pro gemini-3-flash-preview gemini-3.1-pro-preview gemini-3.8-flash gemini-4-neon",
+		},
 		{"gemini", "openai-chat", "gemini-3.5-flash"},
 		{"deepseek", "openai-chat", "deepseek-flash"},
 		{"mistral", "openai-chat", "mistral-medium-latest"},
@@ -68,20 +77,42 @@ func TestWhatIsAdaptedIsSaid(t *testing.T) {
 		asked          providers.Settings
 		want           string
 	}{
-		{"p", "anthropic", providers.Settings{Model: "claude-sonnet-5-5", HasTemperature: true}, "temperature is left out"},
-		{"p", "anthropic", providers.Settings{Model: "claude-opus-5-5", Reasoning: "off"}, "reasoning off is sent as low"},
-		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", Reasoning: "high"}, "reasoning high is left out"},
+		{
+			"p", "anthropic", providers.Settings{Model: "claude-sonnet-5-5", HasTemperature: true},
+			"temperature is left out",
+		},
+		{
+			"p", "anthropic", providers.Settings{Model: "claude-opus-5-5", Reasoning: "off"},
+			"reasoning off is sent as low",
+		},
+		{
+			"openai", "openai-responses", providers.Settings{Model: "gpt-4o", Reasoning: "high"},
+			"reasoning high is left out",
+		},
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", MaxTokens: 20000}, "20000 is sent as 16384"},
 		{"openai", "openai-chat", providers.Settings{Model: "gpt-6-luna", HasTools: true}, "reasoning is turned off"},
-		{"p", "anthropic", providers.Settings{Model: "claude-haiku-4-5", Reasoning: "high", MaxTokens: 1024}, "max_tokens above 1024"},
+		{
+			"p", "anthropic", providers.Settings{Model: "claude-haiku-4-5", Reasoning: "high", MaxTokens: 1024},
+			"max_tokens above 1024",
+		},
 
 		{"p", "anthropic", providers.Settings{Model: "claude-haiku-4-5", Reasoning: "high", MaxTokens: 1025}, ""},
 		{"openai", "openai-responses", providers.Settings{Model: "gpt-4o", Reasoning: "off"}, ""},
-		{"openai", "openai-responses", providers.Settings{Model: "gpt-6-luna", Reasoning: "off", HasTemperature: true}, ""},
-		{"openai", "openai-responses", providers.Settings{Model: "new", Reasoning: "max", HasTemperature: true, MaxTokens: 1e6}, ""},
+		{
+			"openai", "openai-responses",
+			providers.Settings{Model: "gpt-6-luna", Reasoning: "off", HasTemperature: true}, "",
+		},
+		{
+			"openai", "openai-responses",
+			providers.Settings{Model: "new", Reasoning: "max", HasTemperature: true, MaxTokens: 1e6}, "",
+		},
 		{"p", "openai-chat", providers.Settings{Model: "gpt-4o", Reasoning: "high", MaxTokens: 20000}, ""},
 	} {
-		changes, err := providers.Config{Name: c.provider, Type: c.kind, BaseURL: "http://local.invalid"}.Adapted(c.asked)
+		changes, err := providers.Config{
+			Name:    c.provider,
+			Type:    c.kind,
+			BaseURL: "http://local.invalid",
+		}.Adapted(c.asked)
 		require.NoError(t, err)
 		require.Equal(t, c.want == "", changes == nil, c)
 		require.Contains(t, strings.Join(changes, ""), c.want)
@@ -115,16 +146,27 @@ func TestAnUnknownModelsRejectionIsMendedOnce(t *testing.T) {
 		{"anthropic", `"disabled"`, `"thinking.type.disabled" is not supported. Use "thinking.type.between_tools".`,
 			`"between_tools"`, "between_tools"},
 		{"anthropic", `"format"`, "The compiled grammar is too large.", "JSON Schema", ""},
-		{"anthropic", "90000", "max_tokens: 90000 > 64000, which is the maximum allowed number of output tokens for m-2026",
+		{"anthropic", "90000",
+			"max_tokens: 90000 > 64000, which is the maximum allowed number of output tokens for m-2026",
 			"64000", "sent as 64000"},
-		{"gemini", "90000", "maxOutputTokens is 90000 but the supported range is from 1 (inclusive) to 65537 (exclusive).",
+		{"gemini", "90000",
+			"maxOutputTokens is 90000 but the supported range is from 1 (inclusive) to 65537 (exclusive).",
 			"65536", "sent as 65536"},
 		{"gemini", "MINIMAL", "Thinking level MINIMAL is not supported for this model.", "LOW", "sent as low"},
 		{"openai-responses", `"effort"`, "Unsupported parameter: 'reasoning.effort' is not supported.", "", "left out"},
-		{"openai-chat", `"max_tokens"`, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.", "max_completion_tokens", ""},
+		{
+			"openai-chat", `"max_tokens"`, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
+			"max_completion_tokens", "",
+		},
 		{"openai-chat", "stream_options", "Extra inputs are not permitted: stream_options", "", ""},
-		{"openai-chat", "toolu_01A", "Tool call id was toolu_01A but must be a-z, A-Z, 0-9, with a length of 9.", "c00000000", ""},
-		{"openai-chat", `null,"tool_calls"`, "The `reasoning_content` in the thinking mode must be passed back.", "reasoning_content", ""},
+		{
+			"openai-chat", "toolu_01A", "Tool call id was toolu_01A but must be a-z, A-Z, 0-9, with a length of 9.",
+			"c00000000", "",
+		},
+		{
+			"openai-chat", `null,"tool_calls"`, "The `reasoning_content` in the thinking mode must be passed back.",
+			"reasoning_content", "",
+		},
 		{"openai-chat", "response_format", "This response_format type is unavailable now", "JSON Schema", ""},
 	} {
 		var rejections atomic.Int64
@@ -179,7 +221,8 @@ func TestARejectionOfSomethingElseChangesNoSetting(t *testing.T) {
 		"Something went wrong, we think",
 		"The provider returned an error for: what is the temperature?",
 	} {
-		server := modeltest.Start(t, modeltest.Sequence(modeltest.Fail(http.StatusBadRequest, message), modeltest.Say("{}")))
+		server := modeltest.Start(t,
+			modeltest.Sequence(modeltest.Fail(http.StatusBadRequest, message), modeltest.Say("{}")))
 		p, req := server.Provider("openai-chat"), ask()
 		req.Temperature, req.Reasoning, req.OutputSchema = new(0.5), "high", []byte(`{"type":"object"}`)
 		_, err := p.Stream(t.Context(), req, nil)
@@ -191,7 +234,8 @@ func TestARejectionOfSomethingElseChangesNoSetting(t *testing.T) {
 
 func TestNothingIsSentAgainOnceTextHasStreamed(t *testing.T) {
 	t.Parallel()
-	stream := events(`{"choices":[{"delta":{"content":"a"}}]}`, `{"error":{"code":400,"message":"Invalid temperature"}}`)
+	stream := events(`{"choices":[{"delta":{"content":"a"}}]}`,
+		`{"error":{"code":400,"message":"Invalid temperature"}}`)
 	req, text := ask(), ""
 	req.Temperature = new(0.5)
 	_, err := stream.provider("openai-chat", "").Stream(t.Context(), req, func(d model.Delta) { text += d.Text })
@@ -208,7 +252,8 @@ func TestExtraFieldsAreMerged(t *testing.T) {
 			`["flex",{"effort":"high","summary":"detailed"}]`},
 		{"anthropic", `{"thinking":{"display":"omitted"}}`, "thinking", `{"type":"adaptive","display":"omitted"}`},
 		{"gemini", `{"generation_config":{"seed":` + big + `}}`,
-			"[generationConfig.seed,generationConfig.thinkingConfig.thinkingLevel,generation_config]", "[" + big + `,"HIGH"]`},
+			"[generationConfig.seed,generationConfig.thinkingConfig.thinkingLevel,generation_config]",
+			"[" + big + `,"HIGH"]`},
 	} {
 		transport, req := &canned{}, ask()
 		req.Reasoning, req.Extra = "high", []byte(c.extra)
@@ -220,10 +265,12 @@ func TestExtraFieldsAreMerged(t *testing.T) {
 	}
 	for _, c := range [][3]string{
 		{"openai-chat", `{"Messages":[]}`, "Messages"}, {"openai-chat", `{"n":2}`, "n"},
-		{"openai-responses", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"}, {"openai-responses", `{"text":null}`, "text"},
+		{"openai-responses", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"},
+		{"openai-responses", `{"text":null}`, "text"},
 		{"openai-chat", `{"store":true}`, "store"}, {"openai-chat", `{"web_search_options":{}}`, "web_search_options"},
 		{"openai-chat", `{"plugins":[{"id":"web"}]}`, "plugins"}, {"openai-responses", `{"models":["b"]}`, "models"},
-		{"openai-chat", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"}, {"openai-chat", `{"modalities":[]}`, "modalities"},
+		{"openai-chat", `{"reasoning":{"effort":"low"}}`, "reasoning.effort"},
+		{"openai-chat", `{"modalities":[]}`, "modalities"},
 		{"anthropic", `{"mcp_servers":[]}`, "mcp_servers"},
 		{"gemini", `{"generation_config":{"candidate_count":2}}`, "generation_config.candidate_count"},
 	} {

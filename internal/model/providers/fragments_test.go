@@ -112,14 +112,19 @@ func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 		for range 150 {
 			style := chatStyle{
 				index: pick("own", "constant", "none"), id: pick("first", "every time", "new every time"),
-				name: pick("first", "every time", "in pieces"), sending: sending, repeat: pick("", "in place", "at a new index"),
+				name: pick("first", "every time", "in pieces"), sending: sending,
+				repeat: pick("", "in place", "at a new index"),
 			}
 			if style.id == "new every time" { // with a name too, or after a whole object, it would open another call
 				style.name, style.sending = "first", pick("once", "whole", "cumulative")
 			}
 			var calls []model.Call
 			for i := range 1 + random.IntN(3) {
-				calls = append(calls, model.Call{ID: fmt.Sprint("id", i), Name: pick("pay", "refund"), Arguments: pick(trickyArguments...)})
+				calls = append(calls, model.Call{
+					ID:        fmt.Sprint("id", i),
+					Name:      pick("pay", "refund"),
+					Arguments: pick(trickyArguments...),
+				})
 			}
 			stream, req := chatDeltas(style.fragments(random, calls)...), ask()
 			req.Tools = toolset("pay", "refund")
@@ -127,7 +132,9 @@ func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 			require.NoError(t, err, "%+v\n%s", style, stream.stream)
 			require.Equal(t, calls, resp.Calls, "%+v\n%s", style, stream.stream)
 
-			data := []string{`{"type":"content_block_start","content_block":{"type":"tool_use","id":"1","name":"pay","input":{}}}`}
+			data := []string{
+				`{"type":"content_block_start","content_block":{"type":"tool_use","id":"1","name":"pay","input":{}}}`,
+			}
 			for _, piece := range sendings[sending](cutUp(random, calls[0].Arguments)) {
 				data = append(data, `{"type":"content_block_delta","delta":{"partial_json":`+quote(piece)+`}}`)
 			}
@@ -141,7 +148,8 @@ func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 func TestWhichChatCallsAreTheSame(t *testing.T) {
 	t.Parallel()
 	whole := func(index int, id, arguments string) string {
-		return fmt.Sprintf(`{"tool_calls":[{"index":%d,"id":%q,"function":{"name":"a","arguments":%q}}]}`, index, id, arguments)
+		return fmt.Sprintf(`{"tool_calls":[{"index":%d,"id":%q,"function":{"name":"a","arguments":%q}}]}`,
+			index, id, arguments)
 	}
 	list := func(id string, arguments ...string) string {
 		var entries []string
@@ -152,13 +160,19 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 	}
 	const one, two = `{"n":1}`, `{"n":2}`
 	for name, c := range map[string]struct{ fragments, want []string }{
-		"other IDs":        {[]string{whole(0, "x", one), whole(0, "y", one)}, []string{one, one}},
-		"other indexes":    {[]string{whole(0, "", one), whole(1, "", one)}, []string{one, one}},
-		"other arguments":  {[]string{whole(0, "x", one), whole(1, "x", two)}, []string{one, two}},
-		"none and some":    {[]string{whole(0, "x", "{}"), whole(1, "x", one)}, []string{"{}", one}},
-		"some and more":    {[]string{whole(0, "x", one), whole(1, "x", `{"n":1,"m":2}`)}, []string{one, `{"n":1,"m":2}`}},
+		"other IDs":       {[]string{whole(0, "x", one), whole(0, "y", one)}, []string{one, one}},
+		"other indexes":   {[]string{whole(0, "", one), whole(1, "", one)}, []string{one, one}},
+		"other arguments": {[]string{whole(0, "x", one), whole(1, "x", two)}, []string{one, two}},
+		"none and some":   {[]string{whole(0, "x", "{}"), whole(1, "x", one)}, []string{"{}", one}},
+		"some and more": {
+			[]string{whole(0, "x", one), whole(1, "x", `{"n":1,"m":2}`)},
+			[]string{one, `{"n":1,"m":2}`},
+		},
 		"only named again": {[]string{whole(0, "x", one), whole(1, "x", "")}, []string{one}},
-		"other digits":     {[]string{whole(0, "x", `{"n":[10.50]}`), whole(0, "x", `{"n":[1.05e1]}`)}, []string{`{"n":[10.50]}`}},
+		"other digits": {
+			[]string{whole(0, "x", `{"n":[10.50]}`), whole(0, "x", `{"n":[1.05e1]}`)},
+			[]string{`{"n":[10.50]}`},
+		},
 		"a rounding": {
 			[]string{whole(0, "", `{"n":9007199254740993}`), whole(0, "", `{"n":9007199254740992}`)},
 			[]string{`{"n":9007199254740993}`, `{"n":9007199254740992}`},
@@ -166,15 +180,29 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 		"entries of one list":       {[]string{list("", one, one)}, []string{one, one}},
 		"entries without arguments": {[]string{list("", "", "", one)}, []string{"{}", "{}", one}},
 		"entries with one ID":       {[]string{list("x", "{}", one, two, two)}, []string{"{}", one, two}},
-		"a list that grows":         {[]string{list("", one), list("", one, one), list("", one, one)}, []string{one, one}},
-		"nothing to tell by":        {[]string{whole(0, "", one), whole(0, "", two), whole(0, "", one)}, []string{one, two}},
-		"written another way":       {[]string{whole(0, "x", `{"a":1,"b":2}`), whole(1, "x", `{"b": 2, "a": 1}`)}, []string{`{"a":1,"b":2}`}},
-		"growing":                   {[]string{whole(0, "x", one), whole(0, "x", `{"n":1,"m":2}`)}, []string{`{"n":1,"m":2}`}},
+		"a list that grows": {
+			[]string{list("", one), list("", one, one), list("", one, one)},
+			[]string{one, one},
+		},
+		"nothing to tell by": {
+			[]string{whole(0, "", one), whole(0, "", two), whole(0, "", one)},
+			[]string{one, two},
+		},
+		"written another way": {
+			[]string{whole(0, "x", `{"a":1,"b":2}`), whole(1, "x", `{"b": 2, "a": 1}`)},
+			[]string{`{"a":1,"b":2}`},
+		},
+		"growing": {
+			[]string{whole(0, "x", one), whole(0, "x", `{"n":1,"m":2}`)},
+			[]string{`{"n":1,"m":2}`},
+		},
 		"a new index for each piece": {
-			[]string{whole(0, "x", ""), `{"tool_calls":[{"index":1,"function":{"arguments":"{\"n\":1}"}}]}`}, []string{one},
+			[]string{whole(0, "x", ""), `{"tool_calls":[{"index":1,"function":{"arguments":"{\"n\":1}"}}]}`},
+			[]string{one},
 		},
 		"two objects, which is no call to run": {
-			[]string{whole(0, "x", one), `{"tool_calls":[{"index":0,"function":{"arguments":"{\"n\":2}"}}]}`}, []string{one + two},
+			[]string{whole(0, "x", one), `{"tool_calls":[{"index":0,"function":{"arguments":"{\"n\":2}"}}]}`},
+			[]string{one + two},
 		},
 	} {
 		var got []string
@@ -190,14 +218,18 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 func TestARepeatedCallIsOneCallOnEveryProtocol(t *testing.T) {
 	t.Parallel()
 	const (
-		block = `{"type":"content_block_start","index":1,"content_block":{"type":"tool_use","id":"1","name":"pay","input":{"n":1}}}`
-		item  = `{"type":"response.output_item.done","item":{"type":"function_call","call_id":"1","name":"pay","arguments":"{\"n\":1}"}}`
-		part  = `{"candidates":[{"content":{"parts":[{"functionCall":{"id":"1","name":"pay","args":{"n":1}},"thoughtSignature":"SIGNED"}]}}]}`
+		block = `{"type":"content_block_start","index":1,"content_block":{"type":"tool_use","id":"1","name":"pay",` +
+			`"input":{"n":1}}}`
+		item = `{"type":"response.output_item.done","item":{"type":"function_call","call_id":"1","name":"pay",` +
+			`"arguments":"{\"n\":1}"}}`
+		part = `{"candidates":[{"content":{"parts":[{"functionCall":{"id":"1","name":"pay","args":{"n":1}},` +
+			`"thoughtSignature":"SIGNED"}]}}]}`
 	)
 	for kind, stream := range map[string]*canned{
 		"anthropic": events(`{"type":"content_block_start","content_block":{"type":"thinking","signature":"SIGNED"}}`,
 			block, block, `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`),
-		"openai-responses": events(`{"type":"response.output_item.done","item":{"type":"reasoning","encrypted_content":"SIGNED"}}`,
+		"openai-responses": events(
+			`{"type":"response.output_item.done","item":{"type":"reasoning","encrypted_content":"SIGNED"}}`,
 			item, item, `{"type":"response.completed"}`),
 		"gemini": events(part, part, `{"candidates":[{"finishReason":"STOP"}]}`),
 	} {
@@ -212,21 +244,25 @@ func TestARepeatedCallIsOneCallOnEveryProtocol(t *testing.T) {
 func TestOneCallWithConflictingArgumentsIsMalformed(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ kind, call, end string }{
-		{"openai-chat", `{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"1","function":{"name":"pay","arguments":%q}}]}}]}`,
+		{"openai-chat",
+			`{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"1","function":{"name":"pay","arguments":%q}}]}}]}`,
 			`{"choices":[{"finish_reason":"tool_calls"}]}`},
 		{"openai-chat", `{"choices":[{"delta":{"tool_calls":[{"id":"1","function":{"name":"pay","arguments":%q}}]}}]}`,
 			`{"choices":[{"finish_reason":"tool_calls"}]}`},
-		{"anthropic", `{"type":"content_block_start","content_block":{"type":"tool_use","id":"1","name":"pay","input":%s}}`,
+		{"anthropic",
+			`{"type":"content_block_start","content_block":{"type":"tool_use","id":"1","name":"pay","input":%s}}`,
 			`{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`},
 		{"openai-responses", `{"type":"response.output_item.done","output_index":0,` +
-			`"item":{"type":"function_call","call_id":"1","name":"pay","arguments":%q}}`, `{"type":"response.completed"}`},
+			`"item":{"type":"function_call","call_id":"1","name":"pay","arguments":%q}}`,
+			`{"type":"response.completed"}`},
 		{"gemini", `{"candidates":[{"content":{"parts":[{"functionCall":{"id":"1","name":"pay","args":%s}}]}}]}`,
 			`{"candidates":[{"finishReason":"STOP"}]}`},
 	} {
 		twice := func(first, second string) model.Provider {
 			return events(fmt.Sprintf(c.call, first), fmt.Sprintf(c.call, second), c.end).provider(c.kind, "")
 		}
-		require.Contains(t, failure(t, twice(`{"n":1}`, `{"n":10}`), model.Transient).Message, "different arguments", c.kind)
+		require.Contains(t, failure(t, twice(`{"n":1}`, `{"n":10}`), model.Transient).Message, "different arguments",
+			c.kind)
 		failure(t, twice(`{"n":1,"m":2}`, `{"n":1}`), model.Transient)
 		require.Len(t, advance(t, twice(`{"n":10.50}`, `{"n":10.5}`), ask()).Calls, 1, c.kind)
 	}
@@ -235,7 +271,9 @@ func TestOneCallWithConflictingArgumentsIsMalformed(t *testing.T) {
 func TestGeminisCallsWithoutIDsAreToldApartByTheirSignature(t *testing.T) {
 	t.Parallel()
 	call := func(name, signature string) string {
-		return fmt.Sprintf(`{"candidates":[{"content":{"parts":[{"functionCall":{"name":%q},"thoughtSignature":%q}]}}]}`, name, signature)
+		return fmt.Sprintf(
+			`{"candidates":[{"content":{"parts":[{"functionCall":{"name":%q},"thoughtSignature":%q}]}}]}`,
+			name, signature)
 	}
 	for _, c := range []struct {
 		calls []string

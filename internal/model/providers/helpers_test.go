@@ -50,7 +50,9 @@ func advance(t *testing.T, p model.Provider, req *model.Request) *model.Response
 	t.Helper()
 	resp, err := p.Stream(t.Context(), req, nil)
 	require.NoError(t, err)
-	req.Messages = append(req.Messages, model.Message{Role: model.Assistant, Text: resp.Text, Calls: resp.Calls, Native: resp.Native})
+	req.Messages = append(req.Messages, model.Message{
+		Role: model.Assistant, Text: resp.Text, Calls: resp.Calls, Native: resp.Native,
+	})
 	for _, c := range resp.Calls {
 		req.Messages = append(req.Messages, result(c, "ok"))
 	}
@@ -90,7 +92,9 @@ func (c *canned) sent(t *testing.T) string {
 }
 
 func (c *canned) provider(kind, host string) model.Provider {
-	p, err := providers.New(providers.Config{Name: kind, Type: kind, BaseURL: "http://" + cmp.Or(host, "local.invalid"), Transport: c})
+	p, err := providers.New(providers.Config{
+		Name: kind, Type: kind, BaseURL: "http://" + cmp.Or(host, "local.invalid"), Transport: c,
+	})
 	if err != nil {
 		panic(err)
 	}

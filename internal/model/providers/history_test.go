@@ -21,13 +21,22 @@ func TestUnsignedReasoningGoesBackWhateverHasChanged(t *testing.T) {
 	}{
 		{"openai-chat", "", "m", chatDeltas(`{"reasoning_content":"a"}`, `{"reasoning_content":"b"}`, call),
 			"messages.1.reasoning_content", `"ab"`, `"ab"`},
-		{"openai-chat", "", "m", chatDeltas(`{"reasoning_content":""}`, call), "messages.1.reasoning_content", `""`, `""`},
-		{"openai-chat", "", "m", chatDeltas(`{"reasoning":"a"}`, `{"reasoning":"b"}`, call), "messages.1.reasoning", `"ab"`, `"ab"`},
+		{
+			"openai-chat", "", "m", chatDeltas(`{"reasoning_content":""}`, call), "messages.1.reasoning_content", `""`,
+			`""`,
+		},
+		{
+			"openai-chat", "", "m", chatDeltas(`{"reasoning":"a"}`, `{"reasoning":"b"}`, call), "messages.1.reasoning",
+			`"ab"`, `"ab"`,
+		},
 		{"openai-chat", "", "m", chatDeltas(`{"content":"<think>a</think>b"}`, call),
 			"messages.1.content", `"\u003cthink\u003ea\u003c/think\u003eb"`, `"\u003cthink\u003ea\u003c/think\u003eb"`},
 		{"openai-chat", "", "m", chatDeltas(`{"content":[{"type":"thinking","thinking":[{"text":"a"}]},{"text":"b"}]}`),
 			"messages.1.[content.0.thinking.0.text,content.1.text]", `["a","b"]`, `["a","b"]`},
-		{"openai-chat", "", "m", chatDeltas(`{"reasoning_details":[{"text":"a"}]}`, call), "messages.1.reasoning_details.0.text", `"a"`, `"a"`},
+		{
+			"openai-chat", "", "m", chatDeltas(`{"reasoning_details":[{"text":"a"}]}`, call),
+			"messages.1.reasoning_details.0.text", `"a"`, `"a"`,
+		},
 		{"openai-chat", "", "deepseek-flash", chatDeltas(call), "messages.1.reasoning_content", `" "`, `" "`},
 		{"openai-chat", "", "gemini-3-flash", chatDeltas(call), signature, `"S"`, `"S"`},
 		{"anthropic", "", "deepseek-flash", events(
@@ -42,7 +51,10 @@ func TestUnsignedReasoningGoesBackWhateverHasChanged(t *testing.T) {
 		{"openai-chat", "", "m", chatDeltas(call), signature, `"S"`, ""},
 		{"openai-chat", "", "m", chatDeltas(`{"reasoning_details":[{"text":"a","signature":"S"}]}`, call),
 			"messages.1.reasoning_details.0.text", `"a"`, ""},
-		{"openai-chat", "api.groq.com", "m", chatDeltas(`{"reasoning_content":"a"}`, call), "messages.1.reasoning_content", "", ""},
+		{
+			"openai-chat", "api.groq.com", "m", chatDeltas(`{"reasoning_content":"a"}`, call),
+			"messages.1.reasoning_content", "", "",
+		},
 		{"anthropic", "", "m", events(
 			`{"type":"content_block_start","content_block":{"type":"thinking","thinking":"a"}}`,
 			`{"type":"content_block_start","index":1,"content_block":{"type":"text","text":"b"}}`,
@@ -66,13 +78,17 @@ func TestUnsignedReasoningGoesBackWhateverHasChanged(t *testing.T) {
 func TestNativeBlocksOfTheFirstReleaseAreReplayed(t *testing.T) {
 	t.Parallel()
 	for kind, native := range map[string]string{
-		"anthropic":        `{"binding":"anthropic 227 5ccc675e","blocks":[{"json":{"type":"thinking","thinking":"","signature":"SIGNED"}},{"call":true}]}`,
-		"gemini":           `{"binding":"gemini m","blocks":[{"call":true,"json":{"thoughtSignature":"SIGNED"}}]}`,
-		"openai-chat":      `{"binding":"openai-chat m","blocks":[{"json":{"reasoning_content":"hm"}},{"call":true,"json":{"extra_content":"SIGNED"}}]}`,
-		"openai-responses": `{"binding":"openai-responses m","blocks":[{"json":{"type":"reasoning","encrypted_content":"SIGNED"}},{"call":true}]}`,
+		"anthropic": `{"binding":"anthropic 227 5ccc675e","blocks":[{"json":{"type":"thinking","thinking":"",` +
+			`"signature":"SIGNED"}},{"call":true}]}`,
+		"gemini": `{"binding":"gemini m","blocks":[{"call":true,"json":{"thoughtSignature":"SIGNED"}}]}`,
+		"openai-chat": `{"binding":"openai-chat m","blocks":[{"json":{"reasoning_content":"hm"}},` +
+			`{"call":true,"json":{"extra_content":"SIGNED"}}]}`,
+		"openai-responses": `{"binding":"openai-responses m","blocks":[{"json":{"type":"reasoning",` +
+			`"encrypted_content":"SIGNED"}},{"call":true}]}`,
 	} {
 		call, transport := model.Call{ID: "1", Name: "a", Arguments: "{}"}, &canned{}
-		req := ask(model.Message{Role: model.Assistant, Calls: []model.Call{call}, Native: []byte(native)}, result(call, "ok"))
+		req := ask(model.Message{Role: model.Assistant, Calls: []model.Call{call}, Native: []byte(native)},
+			result(call, "ok"))
 		req.System, req.Tools = "s", toolset("a")
 		_, _ = transport.provider(kind, "").Stream(t.Context(), req, nil) // only the request matters
 		require.Contains(t, transport.sent(t), "SIGNED", kind)

@@ -163,7 +163,8 @@ func (c Config) client() (*wire.Client, error) {
 	case c.IdleTimeout < 0:
 		return nil, errors.New("the idle timeout is negative")
 	case !slices.Contains([]string{"", "max_tokens", "max_completion_tokens"}, c.MaxTokensField):
-		return nil, fmt.Errorf("the max tokens field %q is neither max_tokens nor max_completion_tokens", c.MaxTokensField)
+		return nil, fmt.Errorf("the max tokens field %q is neither max_tokens nor max_completion_tokens",
+			c.MaxTokensField)
 	}
 	if err := c.checkCloudSettings(); err != nil {
 		return nil, err

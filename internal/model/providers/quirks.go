@@ -27,7 +27,11 @@ var services = []service{
 	{name: "gemini", hosts: domains("generativelanguage.googleapis.com"), quirks: model.NeedsCallSignature},
 	{name: "vertex", hosts: regexp.MustCompile(`aiplatform[\w.-]*\.googleapis\.com$`), lacks: model.ThinkingSwitch},
 	// Azure's other hosts also serve other makers' models, so there OpenAI's quirks go by the model's name.
-	{name: "azure", hosts: domains("services.ai.azure.com", "cognitiveservices.azure.com"), lacks: model.ThinkingSwitch},
+	{
+		name:  "azure",
+		hosts: domains("services.ai.azure.com", "cognitiveservices.azure.com"),
+		lacks: model.ThinkingSwitch,
+	},
 	{name: "azure", hosts: domains("openai.azure.com", "openai.azure.us"), quirks: openAIQuirks},
 	{name: "bedrock", hosts: regexp.MustCompile(`^bedrock[\w.-]*\.(amazonaws\.com|api\.aws)$`), lacks: servedAlike},
 	{name: "openrouter", hosts: domains("openrouter.ai"), lacks: servedAlike | model.MaxCompletionTokens},
@@ -68,7 +72,11 @@ var families = []family{
 	{names: fromGPT56, quirks: model.CacheBreakpoint},
 	// A gateway may well turn such a request into one of the Responses protocol.
 	{names: fromGPT56, quirks: model.NoReasoningWithTools, only: []string{"openai", "azure"}},
-	{names: regexp.MustCompile(`gpt-(5\.[4-9]|[6-9])`), quirks: model.NoEffortWithTools, only: []string{"openai", "azure"}},
+	{
+		names:  regexp.MustCompile(`gpt-(5\.[4-9]|[6-9])`),
+		quirks: model.NoEffortWithTools,
+		only:   []string{"openai", "azure"},
+	},
 
 	{names: regexp.MustCompile(`^anthropic/`), quirks: model.TakesCacheControl, only: []string{"openrouter"}},
 	{names: regexp.MustCompile(`claude-(3|[a-z]+-4([-.][015])?(-\d{8}|-v\d|@|$))`), quirks: model.ThinkingBudget},
@@ -82,13 +90,19 @@ var families = []family{
 		quirks: model.ShortCallIDs | model.NoUserAfterTool,
 	},
 	{names: regexp.MustCompile(`deepseek|kimi-k|mimo-v`), quirks: model.NeedsReasoning},
-	{names: regexp.MustCompile(`^deepseek-(chat|reasoner|flash|v4)`), quirks: model.SchemaInPrompt | model.ThinkingSwitch},
+	{
+		names:  regexp.MustCompile(`^deepseek-(chat|reasoner|flash|v4)`),
+		quirks: model.SchemaInPrompt | model.ThinkingSwitch,
+	},
 	{names: regexp.MustCompile(`deepseek-r1|qwq|qwen.*thinking`), quirks: model.OpensThinking},
 
 	{names: regexp.MustCompile(`\bnova-`), quirks: model.ThinkingTag},
 	{names: regexp.MustCompile(`gemma-?[4-9]|exaone-deep`), quirks: model.ThoughtTag},
 	{names: regexp.MustCompile(`gpt-oss|kimi`), quirks: model.ReasoningTag, only: []string{"bedrock"}},
-	{names: regexp.MustCompile(mistralNames + `|kimi|seed-oss|minimax|command-[ar]|gemma-?[4-9]`), quirks: model.ThinkTokens},
+	{
+		names:  regexp.MustCompile(mistralNames + `|kimi|seed-oss|minimax|command-[ar]|gemma-?[4-9]`),
+		quirks: model.ThinkTokens,
+	},
 
 	{names: regexp.MustCompile(`gpt-[5-9]|grok-`), quirks: model.NestedEffort, only: []string{"bedrock"}},
 	{names: regexp.MustCompile(`qwen`), quirks: model.QwenReasoning, only: []string{"bedrock"}},

@@ -29,15 +29,28 @@ func TestChatCallFragments(t *testing.T) {
 		b, restOfB = `"function":{"name":"b","arguments":"{"}}`, `"function":{"arguments":"}"}}`
 	)
 	for name, fragments := range map[string][]string{
-		"constant index":  {`{"index":0,"id":"1",` + a, `{"index":0,` + restOfA, `{"index":0,"id":"2",` + b, `{"index":0,` + restOfB},
-		"no index":        {`{"id":"1",` + a, `{` + restOfA, `{"id":"2",` + b, `{"id":"",` + restOfB},
-		"interleaved":     {`{"index":0,"id":"1",` + a, `{"index":1,"id":"2",` + b, `{"index":0,` + restOfA, `{"index":1,` + restOfB},
-		"by ID":           {`{"id":"1",` + a, `{"id":"2",` + b, `{"id":"1",` + restOfA, `{"id":"2",` + restOfB},
-		"constant ID":     {`{"index":0,"id":"1",` + a, `{"index":1,"id":"1",` + b, `{"index":0,` + restOfA, `{"index":1,` + restOfB},
-		"neither":         {`{` + a, `{` + restOfA, `{` + b, `{` + restOfB},
-		"name in pieces":  {`{"id":"1","function":{"name":""}}`, `{` + a, `{` + restOfA, `{"id":"2",` + b, `{` + restOfB},
-		"whole, as JSON":  {`{"function":{"name":"aa","arguments":{"n":1}}},{"function":{"name":"b","arguments":null}}`},
-		"name every time": {`{"id":"1",` + a, `{"id":"1","function":{"name":"aa","arguments":"1}"}}`, `{"id":"2","function":{"name":"b"}}`},
+		"constant index": {
+			`{"index":0,"id":"1",` + a, `{"index":0,` + restOfA, `{"index":0,"id":"2",` + b, `{"index":0,` + restOfB,
+		},
+		"no index": {`{"id":"1",` + a, `{` + restOfA, `{"id":"2",` + b, `{"id":"",` + restOfB},
+		"interleaved": {
+			`{"index":0,"id":"1",` + a, `{"index":1,"id":"2",` + b, `{"index":0,` + restOfA, `{"index":1,` + restOfB,
+		},
+		"by ID": {`{"id":"1",` + a, `{"id":"2",` + b, `{"id":"1",` + restOfA, `{"id":"2",` + restOfB},
+		"constant ID": {
+			`{"index":0,"id":"1",` + a, `{"index":1,"id":"1",` + b, `{"index":0,` + restOfA, `{"index":1,` + restOfB,
+		},
+		"neither": {`{` + a, `{` + restOfA, `{` + b, `{` + restOfB},
+		"name in pieces": {
+			`{"id":"1","function":{"name":""}}`, `{` + a, `{` + restOfA, `{"id":"2",` + b, `{` + restOfB,
+		},
+		"whole, as JSON": {
+			`{"function":{"name":"aa","arguments":{"n":1}}},{"function":{"name":"b","arguments":null}}`,
+		},
+		"name every time": {
+			`{"id":"1",` + a, `{"id":"1","function":{"name":"aa","arguments":"1}"}}`,
+			`{"id":"2","function":{"name":"b"}}`,
+		},
 	} {
 		for i, f := range fragments {
 			fragments[i] = `{"tool_calls":[` + f + `]}`
@@ -51,7 +64,8 @@ func TestChatCallFragments(t *testing.T) {
 	}
 
 	split := chatDeltas(`{"tool_calls":[{"id":"1","function":{"name":"get_"}},{"function":{"name":"time"}}]}`)
-	require.Equal(t, []model.Call{{ID: "1", Name: "get_time", Arguments: "{}"}}, advance(t, split.provider("openai-chat", ""), ask()).Calls)
+	require.Equal(t, []model.Call{{ID: "1", Name: "get_time", Arguments: "{}"}},
+		advance(t, split.provider("openai-chat", ""), ask()).Calls)
 }
 
 func TestOpaqueFieldsGoBack(t *testing.T) {
@@ -63,25 +77,35 @@ func TestOpaqueFieldsGoBack(t *testing.T) {
 	}{
 		{"openai-chat", chatDeltas(
 			`{"reasoning":"a","reasoning_details":[{"type":"reasoning.text","text":"a","index":0,"signature":""}]}`,
-			`{"reasoning_details":[{"type":"reasoning.text","text":"b","index":0},{"type":"reasoning.text","signature":"S","index":0}]}`,
-			`{"reasoning_details":[{"type":"reasoning.encrypted","data":"D","index":0},{"type":"reasoning.encrypted","data":"E","index":0}]}`,
+			`{"reasoning_details":[{"type":"reasoning.text","text":"b","index":0},`+
+				`{"type":"reasoning.text","signature":"S","index":0}]}`,
+			`{"reasoning_details":[{"type":"reasoning.encrypted","data":"D","index":0},`+
+				`{"type":"reasoning.encrypted","data":"E","index":0}]}`,
 			`{"tool_calls":[{"id":"1","function":{"name":"a"}},{"opaque":{"n":9007199254740993}}]}`,
-		), "messages.1", `{"role":"assistant","content":null,"reasoning_details":[{"index":0,"signature":"S","type":"reasoning.text","text":"ab"},` +
-			`{"data":"D","index":0,"type":"reasoning.encrypted"},{"data":"E","index":0,"type":"reasoning.encrypted"}],` +
-			`"tool_calls":[{"id":"1","type":"function","function":{"name":"a","arguments":"{}"},"opaque":{"n":9007199254740993}}]}`},
+		), "messages.1",
+			`{"role":"assistant","content":null,"reasoning_details":[{"index":0,"signature":"S",` +
+				`"type":"reasoning.text","text":"ab"},` +
+				`{"data":"D","index":0,"type":"reasoning.encrypted"},{"data":"E","index":0,` +
+				`"type":"reasoning.encrypted"}],` +
+				`"tool_calls":[{"id":"1","type":"function","function":{"name":"a","arguments":"{}"},` +
+				`"opaque":{"n":9007199254740993}}]}`},
 		{"anthropic", events(
 			`{"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":""}}`,
 			`{"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"S"}}`,
 			`{"type":"content_block_start","index":1,"content_block":{"type":"text","text":""}}`,
-			`{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"1","name":"a","input":{}}}`,
+			`{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"1","name":"a",`+
+				`"input":{}}}`,
 			`{"type":"content_block_start","index":3,"content_block":{"type":"redacted_thinking","data":"D"}}`,
 			`{"type":"content_block_start","index":4,"content_block":{"type":"thinking","thinking":"unsigned"}}`,
-			`{"type":"something_new"}`, `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`, `{"type":"message_stop"}`,
-		), "messages.1.content", `[{"type":"thinking","thinking":"","signature":"S"},{"type":"tool_use","id":"1","name":"a","input":{}},` +
-			`{"type":"redacted_thinking","data":"D"}]`},
+			`{"type":"something_new"}`, `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`,
+			`{"type":"message_stop"}`,
+		), "messages.1.content",
+			`[{"type":"thinking","thinking":"","signature":"S"},{"type":"tool_use","id":"1","name":"a","input":{}},` +
+				`{"type":"redacted_thinking","data":"D"}]`},
 		{"openai-responses", events(
 			`{"type":"response.completed","response":{"output":[{"type":"reasoning","id":"rs_1"},` +
-				`{"type":"message","id":"msg_1","phase":"commentary","content":[{"type":"output_text","text":"Hm."}]}]}}`,
+				`{"type":"message","id":"msg_1","phase":"commentary","content":[{"type":"output_text",` +
+				`"text":"Hm."}]}]}}`,
 		), "input.1", `{"type":"message","role":"assistant","content":"Hm.","phase":"commentary"}`},
 	} {
 		p, req := c.stream.provider(c.kind, ""), ask()
@@ -102,21 +126,50 @@ func TestStreamsThatFail(t *testing.T) {
 		{"openai-chat", events(`{"choices":[{"delta":{"content":"a"}}]}`, "[DONE]"), model.Transient},
 		{"openai-chat", events(`{"choices":[{"finish_reason":"novel"}]}`, "[DONE]"), model.Rejected},
 		{"openai-chat", events(`{"choices":[{"finish_reason":"content_filter"}]}`, "[DONE]"), model.Refused},
-		{"openai-chat", events(`{"choices":[{"finish_reason":"length"}]}`, `{"choices":[{"finish_reason":"stop"}]}`, "[DONE]"), model.Truncated},
-		{"openai-chat", events(`{"choices":[{"finish_reason":"stop"}]}`, `{"error":{"code":429,"message":"m"}}`, "[DONE]"), model.RateLimited},
+		{
+			"openai-chat",
+			events(`{"choices":[{"finish_reason":"length"}]}`, `{"choices":[{"finish_reason":"stop"}]}`, "[DONE]"),
+			model.Truncated,
+		},
+		{
+			"openai-chat",
+			events(`{"choices":[{"finish_reason":"stop"}]}`, `{"error":{"code":429,"message":"m"}}`, "[DONE]"),
+			model.RateLimited,
+		},
 		{"openai-chat", events(`{"error":{"type":"invalid_request_error","code":"tool_use_failed"}}`), model.Transient},
 		{"openai-chat", chatDeltas(`{"content":"a`), model.Transient},
 		{"openai-chat", chatDeltas(`{"x":` + strings.Repeat("[", 8<<20)), model.Transient},
-		{"openai-chat", chatDeltas(`{"tool_calls":[` + strings.Repeat(`{"function":{"name":"a","arguments":"{}"}},`, 1024) + `{"id":"x","function":{"name":"b"}}]}`), model.Rejected},
+		{
+			"openai-chat",
+			chatDeltas(`{"tool_calls":[` + strings.Repeat(`{"function":{"name":"a","arguments":"{}"}},`,
+				1024) + `{"id":"x","function":{"name":"b"}}]}`), model.Rejected,
+		},
 		{"openai-responses", events(`{"type":"error","code":"context_length_exceeded","message":"m"}`), model.TooLong},
-		{"openai-responses", events(`{"type":"response.failed","response":{"error":{"code":"rate_limit_exceeded"}}}`), model.RateLimited},
-		{"openai-responses", events(`{"type":"response.incomplete","response":{"incomplete_details":{"reason":"steered"}}}`), model.Rejected},
-		{"anthropic", events(`{"type":"message_delta","delta":{"stop_reason":"pause_turn"}}`, `{"type":"message_stop"}`), model.Rejected},
+		{
+			"openai-responses",
+			events(`{"type":"response.failed","response":{"error":{"code":"rate_limit_exceeded"}}}`), model.RateLimited,
+		},
+		{
+			"openai-responses",
+			events(`{"type":"response.incomplete","response":{"incomplete_details":{"reason":"steered"}}}`),
+			model.Rejected,
+		},
+		{
+			"anthropic",
+			events(`{"type":"message_delta","delta":{"stop_reason":"pause_turn"}}`, `{"type":"message_stop"}`),
+			model.Rejected,
+		},
 		{"anthropic", events(`{"type":"content_block_delta","index":3,"delta":{"text":"a"}}`), model.Transient},
 		{"anthropic", events(`{"type":"error","error":{"type":"rate_limit_error"}}`), model.RateLimited},
 		{"gemini", events(`{"promptFeedback":{"blockReason":"SAFETY"}}`), model.Refused},
 		{"gemini", events(`{"candidates":[{"finishReason":"MALFORMED_FUNCTION_CALL"}]}`), model.Transient},
-		{"gemini", &canned{stream: "data: {\"candidates\":[{\"finishReason\":\"STOP\"}]}\n\n{\n \"error\": {\n \"code\": 429\n }\n}\n"}, model.RateLimited},
+		{
+			"gemini",
+			&canned{
+				stream: "data: {\"candidates\":[{\"finishReason\":\"STOP\"}]}\n\n{\n \"error\": {\n \"code\": 429\n" +
+					" }\n}\n",
+			}, model.RateLimited,
+		},
 	} {
 		failure(t, c.stream.provider(c.kind, ""), c.want)
 	}
@@ -124,7 +177,8 @@ func TestStreamsThatFail(t *testing.T) {
 
 func TestCompletedResponseAtTheLimitIsTruncated(t *testing.T) {
 	t.Parallel()
-	p, req := events(`{"type":"response.completed","response":{"usage":{"output_tokens":80}}}`).provider("openai-responses", ""), ask()
+	p, req := events(`{"type":"response.completed","response":{"usage":{"output_tokens":80}}}`).
+		provider("openai-responses", ""), ask()
 	req.MaxTokens = 80
 	_, err := p.Stream(t.Context(), req, nil)
 	require.ErrorContains(t, err, "output token limit")
@@ -134,7 +188,8 @@ func TestChatUsageAndText(t *testing.T) {
 	t.Parallel()
 	stream := events(
 		"{\"choices\":[{\"delta\":{\"content\":\"\xe2M\\ud83d\\ude00\\ud83d\"},\"finish_reason\":\"stop\"}]}",
-		`{"usage":{"prompt_tokens":432,"completion_tokens":68,"total_tokens":636,"completion_tokens_details":{"reasoning_tokens":136}}}`, "[DONE]")
+		`{"usage":{"prompt_tokens":432,"completion_tokens":68,"total_tokens":636,`+
+			`"completion_tokens_details":{"reasoning_tokens":136}}}`, "[DONE]")
 	resp := advance(t, stream.provider("openai-chat", ""), ask())
 	require.Equal(t, "\uFFFDM😀\uFFFD", resp.Text)
 	require.Equal(t, model.Usage{Input: 432, Output: 204, Reasoning: 136}, resp.Usage)
@@ -147,7 +202,10 @@ func TestRequestFieldsByProvider(t *testing.T) {
 		{"openai-chat", "api.openai.com", "[max_completion_tokens,prompt_cache_key]", `[8,"k"]`},
 		{"openai-chat", "local.invalid", "[max_tokens,prompt_cache_key,cache_control]", `[8]`},
 		{"openai-chat", "openrouter.ai", "cache_control.type", `"ephemeral"`},
-		{"openai-chat", "generativelanguage.googleapis.com", "messages.2.tool_calls.0.extra_content.google.thought_signature", `"skip_thought_signature_validator"`},
+		{
+			"openai-chat", "generativelanguage.googleapis.com",
+			"messages.2.tool_calls.0.extra_content.google.thought_signature", `"skip_thought_signature_validator"`,
+		},
 		{"openai-responses", "", "[max_output_tokens,prompt_cache_key]", `[16,"k"]`},
 		{"anthropic", "", "[cache_control.type,system.0.cache_control.type]", `["ephemeral","ephemeral"]`},
 	} {

@@ -27,10 +27,13 @@ func when(words string, apply func(*fit, rejection)) remedy {
 }
 
 var (
-	rejectionWords = regexp.MustCompile(`(?i)` + unknownField + `|invalid|incompatible|deprecated|unavailable|forbidden|` +
-		`\b(must|should|cannot|can't|only|requires?|expected|exceeds?|range|failed|unable|too \w+|at most|less than)\b|` +
-		`(\bnot|n't|no longer) (\w+ )?(support|allow|permit|valid|enabled|available|accept|recogni|compatible|implemented)|` +
-		`supported values|maximum allowed`)
+	rejectionWords = regexp.MustCompile(
+		`(?i)` + unknownField + `|invalid|incompatible|deprecated|unavailable|forbidden|` +
+			`\b(must|should|cannot|can't|only|requires?|expected|exceeds?|range|failed|unable|too \w+|at most|less ` +
+			`than)\b|` +
+			`(\bnot|n't|no longer) (\w+ ` +
+			`)?(support|allow|permit|valid|enabled|available|accept|recogni|compatible|implemented)|` +
+			`supported values|maximum allowed`)
 	// A tool may have a parameter with the name of a setting.
 	aboutATool = regexp.MustCompile(`(?i)(schema|parameters|arguments) (for|of) (the )?(function|tool)|` +
 		`\btools[.\[]\d|function_?declarations|tool call validation`)
@@ -54,7 +57,8 @@ func without(quirk model.Quirks) func(*fit, rejection) {
 	return func(f *fit, _ rejection) { f.quirks &^= quirk }
 }
 
-const unknownField = `(unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not allowed|extra_forbidden)`
+const unknownField = `(unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not ` +
+	`allowed|extra_forbidden)`
 
 func about(field, words string) string { return field + `.*` + words + `|` + words + `.*` + field }
 

@@ -21,7 +21,8 @@ func withWindow(t *testing.T, wording string, reply modeltest.Reply) *modeltest.
 		if input+c.MaxTokens <= 8192 {
 			return reply
 		}
-		numbers := strings.NewReplacer("IN", c.Input(), "OUT", fmt.Sprint(c.MaxTokens), "SUM", fmt.Sprint(input+c.MaxTokens))
+		numbers := strings.NewReplacer("IN", c.Input(), "OUT", fmt.Sprint(c.MaxTokens), "SUM",
+			fmt.Sprint(input+c.MaxTokens))
 		return modeltest.Fail(http.StatusBadRequest, numbers.Replace(wording))
 	})
 }
@@ -30,7 +31,8 @@ func ofSize(input int) *model.Request {
 	return &model.Request{Model: "m", MaxTokens: 16000, Messages: []model.Message{user(strconv.Itoa(input))}}
 }
 
-const vLLMWording = "'max_tokens' or 'max_completion_tokens' is too large: OUT. This model's maximum context length is " +
+const vLLMWording = "'max_tokens' or 'max_completion_tokens' is too large: OUT. " +
+	"This model's maximum context length is " +
 	"8192 tokens and your request has IN input tokens (OUT > 8192 - IN)."
 
 func TestAnOutputLimitIsLoweredToFitTheWindow(t *testing.T) {

@@ -51,8 +51,9 @@ var platforms = map[string]*platform{
 		routes: []route{
 			{models: anyClaude, protocol: "anthropic", path: "/anthropic"},
 			{
-				models: regexp.MustCompile(mistralNames + `|deepseek|grok|llama|kimi|qwen|glm|minimax|nemotron|cohere|jais|` +
-					`gpt-oss|model.router|^(phi|mai|fw)-`),
+				models: regexp.MustCompile(
+					mistralNames + `|deepseek|grok|llama|kimi|qwen|glm|minimax|nemotron|cohere|jais|` +
+						`gpt-oss|model.router|^(phi|mai|fw)-`),
 				protocol: "openai-chat", path: "/openai/v1",
 			},
 			{models: anyModel, protocol: "openai-responses", path: "/openai/v1", quirks: model.DeveloperMessage},
@@ -67,7 +68,11 @@ var platforms = map[string]*platform{
 		names: regexp.MustCompile(`^\w[\w.:@-]*(/\w[\w.:-]*)*$`),
 		routes: []route{
 			{models: anyClaude, protocol: "anthropic", open: anthropic.NewOnBedrock},
-			{models: regexp.MustCompile(`amazon\.(nova|ergo)`), protocol: converseProtocol, quirks: model.TakesCacheControl},
+			{
+				models:   regexp.MustCompile(`amazon\.(nova|ergo)`),
+				protocol: converseProtocol,
+				quirks:   model.TakesCacheControl,
+			},
 			{models: anyModel, protocol: converseProtocol},
 		},
 		hints: []hint{{

@@ -46,7 +46,9 @@ func TestTextAndReasoningStream(t *testing.T) {
 		require.Equal(t, reply.Usage, resp.Usage)
 
 		seen := server.Requests()[0]
-		require.Equal(t, []any{to.name("m"), "Be brief.", "hi", 99, 0.25}, []any{seen.Model, seen.System, seen.Input(), seen.MaxTokens, *seen.Temperature})
+		require.Equal(t, []any{to.name("m"), "Be brief.", "hi", 99, 0.25}, []any{
+			seen.Model, seen.System, seen.Input(), seen.MaxTokens, *seen.Temperature,
+		})
 	})
 }
 
@@ -54,7 +56,8 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 	eachTarget(t, func(t *testing.T, to target) {
 		const arguments = `{"z":9007199254740993,"a":"é<"}`
 		const schema = `{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{}}}`
-		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("Looking.").Call("get", arguments).Call("get", ""), modeltest.Say("Done.")))
+		server := modeltest.Start(t,
+			modeltest.Steps(modeltest.Say("Looking.").Call("get", arguments).Call("get", ""), modeltest.Say("Done.")))
 		p, req := to.at(t, server), ask()
 		req.Tools = model.NewToolset([]model.Tool{{Name: "get", Description: "Gets.", Schema: []byte(schema)}})
 
@@ -64,7 +67,8 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 		require.Equal(t, "Done.", advance(t, p, req).Text)
 
 		seen := server.Requests()[1]
-		if to.builtin == "mistral" || to.builtin == "vertex" && to.kind == "gemini" { // they do not get the IDs as they were
+		// They do not get the IDs as they were.
+		if to.builtin == "mistral" || to.builtin == "vertex" && to.kind == "gemini" {
 			for i, c := range seen.Messages[1].Calls {
 				calls[i].ID, req.Messages[2+i].CallID = c.ID, c.ID
 			}
@@ -97,7 +101,11 @@ func TestToolsAreCalledByRealName(t *testing.T) {
 func TestUnusableToolsAreOmitted(t *testing.T) {
 	eachTarget(t, func(t *testing.T, to target) {
 		tools := []model.Tool{
-			{Name: "union", Schema: []byte(`{"$schema":"x","oneOf":[{"properties":{"a":{"const":"x"}}},{"properties":{"b":{"type":"array"}}}]}`)},
+			{
+				Name: "union",
+				Schema: []byte(`{"$schema":"x","oneOf":[{"properties":{"a":{"const":"x"}}},` +
+					`{"properties":{"b":{"type":"array"}}}]}`),
+			},
 			{Name: "scalar", Schema: []byte(`{"type":"string"}`)},
 			{Name: "union"},
 		}
@@ -111,9 +119,18 @@ func TestUnusableToolsAreOmitted(t *testing.T) {
 
 		offered, omitted := server.Requests()[0].ToolNames(), p.Omitted(req.Tools)
 		require.Equal(t, []string{"union", "t0"}, offered[:2])
-		require.Len(t, offered, map[string]int{"openai-chat": 128, "openai-responses": 128, "anthropic": 521, "gemini": 512, "converse": 521}[to.kind])
+		require.Len(t, offered,
+			map[string]int{
+				"openai-chat":      128,
+				"openai-responses": 128,
+				"anthropic":        521,
+				"gemini":           512,
+				"converse":         521,
+			}[to.kind])
 		require.Len(t, omitted, len(tools)-len(offered))
-		require.Equal(t, model.Omission{Tool: "scalar", Reason: "its schema cannot be adapted: its arguments are not an object"}, omitted[0])
+		require.Equal(t,
+			model.Omission{Tool: "scalar", Reason: "its schema cannot be adapted: its arguments are not an object"},
+			omitted[0])
 		require.Empty(t, p.Omitted(nil))
 	})
 }
@@ -172,7 +189,8 @@ func TestConversationMovesBetweenProviders(t *testing.T) {
 			require.Empty(t, server.Requests()[4].Replayed)
 			advance(t, to.at(t, server), req)
 		}
-		require.Equal(t, to.takesBack("hm"), server.Requests()[len(server.Requests())-1].Replayed) // its own turn, and no other's
+		// Its own turn, and no other's.
+		require.Equal(t, to.takesBack("hm"), server.Requests()[len(server.Requests())-1].Replayed)
 	})
 }
 
@@ -182,14 +200,16 @@ func TestAnyHistoryIsAccepted(t *testing.T) {
 		return []model.Message{assistant(" \n", c, c), result(c, ""), result(c, "bad \xe2M")}
 	}
 	histories := map[string][]model.Message{
-		"nothing":          nil,
-		"blank input":      {user(" ")},
-		"empty answer":     {user("a"), assistant(""), user("b"), user("c")},
-		"assistant first":  {assistant("a"), assistant("b")},
-		"damaged native":   {user("a"), {Role: model.Assistant, Text: "b", Native: []byte(`{"blocks":[`)}, user("c")},
-		"foreign IDs":      slices.Concat(call("functions.a:0", "a", "{}"), call("", "a", "{}"), call(strings.Repeat("i", 99), "a", "{}"), call("c00000007", "a", "{}")),
-		"invented names":   slices.Concat(call("1", "no such tool!", "{}"), call("2", "", "{}")),
-		"broken arguments": slices.Concat(call("1", "a", `{"a":`), call("2", "a", `[1]`), call("3", "a", ""), call("4", "a", "{\"a\":\"\xff\"}")),
+		"nothing":         nil,
+		"blank input":     {user(" ")},
+		"empty answer":    {user("a"), assistant(""), user("b"), user("c")},
+		"assistant first": {assistant("a"), assistant("b")},
+		"damaged native":  {user("a"), {Role: model.Assistant, Text: "b", Native: []byte(`{"blocks":[`)}, user("c")},
+		"foreign IDs": slices.Concat(call("functions.a:0", "a", "{}"), call("", "a", "{}"),
+			call(strings.Repeat("i", 99), "a", "{}"), call("c00000007", "a", "{}")),
+		"invented names": slices.Concat(call("1", "no such tool!", "{}"), call("2", "", "{}")),
+		"broken arguments": slices.Concat(call("1", "a", `{"a":`), call("2", "a", `[1]`), call("3", "a", ""),
+			call("4", "a", "{\"a\":\"\xff\"}")),
 		"user after calls": append(call("1", "a", "{}"), user("stop"), user("now")),
 	}
 	eachTarget(t, func(t *testing.T, to target) {
@@ -267,13 +287,16 @@ func TestOutputSchemaReachesTheModel(t *testing.T) {
 			advance(t, to.at(t, server), req)
 			return server.Requests()[0]
 		}
-		const closed = `{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"],"additionalProperties":false}`
+		const closed = `{"type":"object","properties":{"n":{"type":"integer"}},` +
+			`"required":["n"],"additionalProperties":false}`
 		if to.kind == "converse" || to.builtin == "deepseek" {
 			require.Contains(t, seen("m", closed, nil).System, closed)
 			return
 		}
 		require.Equal(t, closed, string(seen("m", closed, nil).OutputSchema))
-		require.Contains(t, string(seen("m", `{"type":"object","properties":{"n":{"type":"integer","minimum":7}}}`, nil).OutputSchema), "7")
+		require.Contains(t,
+			string(seen("m", `{"type":"object","properties":{"n":{"type":"integer","minimum":7}}}`, nil).OutputSchema),
+			"7")
 
 		const recursive = `{"type":"array","items":{"$ref":"#"}}`
 		inWords := seen("m", recursive, nil)
@@ -344,9 +367,15 @@ func TestBadEndingsAreNeverSuccess(t *testing.T) {
 			{partial.Ending(modeltest.Truncated), model.Truncated, "limit"},
 			{partial.Ending(modeltest.Refused), model.Refused, "declined"},
 			{modeltest.TooLong(), model.TooLong, "too long"},
-			{modeltest.Fail(http.StatusUnauthorized, "bad key"), model.Rejected, cmp.Or(to.builtin, "scripted") + ": HTTP 401: bad key"},
+			{
+				modeltest.Fail(http.StatusUnauthorized, "bad key"), model.Rejected,
+				cmp.Or(to.builtin, "scripted") + ": HTTP 401: bad key",
+			},
 			{modeltest.Fail(529, "busy"), model.Transient, "busy"},
-			{modeltest.Fail(http.StatusTooManyRequests, "slow down", "Retry-After", "2"), model.RateLimited, "slow down"},
+			{
+				modeltest.Fail(http.StatusTooManyRequests, "slow down", "Retry-After", "2"), model.RateLimited,
+				"slow down",
+			},
 		} {
 			p := to.at(t, modeltest.Start(t, modeltest.Sequence(c.reply, modeltest.Say("Hello"))))
 			failed := failure(t, p, c.want)

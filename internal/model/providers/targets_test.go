@@ -34,10 +34,12 @@ var targets = map[string]target{
 	"azure-llama":      {"openai-chat", "azure", "Llama-3.3-70B-Instruct"},
 	"bedrock-claude":   {"anthropic", "bedrock", "us.anthropic.claude-sonnet-4-6"},
 	"bedrock-nova":     {"converse", "bedrock", "global.amazon.nova-2-lite-v1:0"},
-	"bedrock-arn":      {"converse", "bedrock", "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1"},
-	"vertex-gemini":    {"gemini", "vertex", "gemini-3-flash-preview"},
-	"vertex-claude":    {"anthropic", "vertex", "claude-sonnet-4-6@default"},
-	"vertex-open":      {"openai-chat", "vertex", "qwen/qwen3-coder-480b-a35b-instruct-maas"},
+	"bedrock-arn": {
+		"converse", "bedrock", "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1",
+	},
+	"vertex-gemini": {"gemini", "vertex", "gemini-3-flash-preview"},
+	"vertex-claude": {"anthropic", "vertex", "claude-sonnet-4-6@default"},
+	"vertex-open":   {"openai-chat", "vertex", "qwen/qwen3-coder-480b-a35b-instruct-maas"},
 }
 
 func eachTarget(t *testing.T, test func(t *testing.T, to target)) {

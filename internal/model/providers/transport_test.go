@@ -57,11 +57,20 @@ func TestErrorsAreClassified(t *testing.T) {
 		{429, ``, []string{"Retry-After", "1e30"}, model.RateLimited, 24 * time.Hour},
 		{503, ``, []string{"Retry-After", "Fri, 31 Dec 9999 23:59:59 GMT"}, model.Transient, 24 * time.Hour},
 		{503, ``, []string{"Retry-After", "Sun, 06 Nov 1994 08:49:37 GMT"}, model.Transient, 0},
-		{429, `[{"error":{"code":429,"message":"m","details":[{"links":[]},{"retryDelay":"37s"}]}}]`, nil, model.RateLimited, 37 * time.Second},
-		{429, `{"error":{"message":"Rate limit reached. Please try again in 1.5s."}}`, nil, model.RateLimited, 1500 * time.Millisecond},
+		{
+			429, `[{"error":{"code":429,"message":"m","details":[{"links":[]},{"retryDelay":"37s"}]}}]`, nil,
+			model.RateLimited, 37 * time.Second,
+		},
+		{
+			429, `{"error":{"message":"Rate limit reached. Please try again in 1.5s."}}`, nil, model.RateLimited,
+			1500 * time.Millisecond,
+		},
 		{429, `{"error":{"message":"Request too large for m on tokens per min"}}`, nil, model.TooLong, 0},
 		{400, `{"error":{"message":"This model's maximum context length is 8192 tokens."}}`, nil, model.TooLong, 0},
-		{400, `{"error":{"message":"The input token count (9) exceeds the maximum number of tokens allowed (8)."}}`, nil, model.TooLong, 0},
+		{
+			400, `{"error":{"message":"The input token count (9) exceeds the maximum number of tokens allowed (8)."}}`,
+			nil, model.TooLong, 0,
+		},
 		{400, `{"error":{"type":"exceed_context_size_error","message":"m"}}`, nil, model.TooLong, 0},
 		{413, `<html>`, nil, model.TooLong, 0},
 		{400, `{"error":{"code":"content_filter"}}`, nil, model.Refused, 0},
@@ -82,10 +91,15 @@ func TestErrorsAreClassified(t *testing.T) {
 
 func TestErrorsAreSafeToStore(t *testing.T) {
 	t.Parallel()
-	c := providers.Config{APIKey: "SECRET-key\n", BaseURL: "/v1?sig=SECRET-query", Headers: map[string]string{"X-Team": "Token SECRET-header"}}
+	c := providers.Config{
+		APIKey:  "SECRET-key\n",
+		BaseURL: "/v1?sig=SECRET-query",
+		Headers: map[string]string{"X-Team": "Token SECRET-header"},
+	}
 	for _, status := range []int{http.StatusUnauthorized, http.StatusOK} {
 		for padding := 1900; padding < 2000; padding += 7 { // so that the cut falls within secrets and runes
-			body := `{"error":"` + strings.Repeat("x", padding) + "\xe2M SECRET-key SECRET-header SECRET-query" + strings.Repeat("😀", 1000) + `"}`
+			body := `{"error":"` + strings.Repeat("x",
+				padding) + "\xe2M SECRET-key SECRET-header SECRET-query" + strings.Repeat("😀", 1000) + `"}`
 			_, err := serve(t, c, replying(status, body)).Stream(t.Context(), ask(), nil)
 			require.NotContains(t, err.Error(), "SE")
 			require.True(t, utf8.ValidString(err.Error()))
@@ -114,8 +128,13 @@ func TestAddressAndCredentials(t *testing.T) {
 		{"gemini", "/v1", "/v1/models/m:streamGenerateContent?alt=sse", "X-Team", "a"},
 	} {
 		seen := make(chan []string, 1)
-		config := providers.Config{Type: c.kind, BaseURL: c.base, APIKey: "key", Headers: map[string]string{"x-team": "a"}}
-		failure(t, serve(t, config, func(_ http.ResponseWriter, r *http.Request) { seen <- []string{r.RequestURI, r.Header.Get(c.header)} }), model.Transient)
+		config := providers.Config{
+			Type: c.kind, BaseURL: c.base, APIKey: "key", Headers: map[string]string{"x-team": "a"},
+		}
+		failure(t,
+			serve(t, config, func(_ http.ResponseWriter, r *http.Request) {
+				seen <- []string{r.RequestURI, r.Header.Get(c.header)}
+			}), model.Transient)
 		require.Equal(t, []string{c.uri, c.value}, <-seen)
 	}
 }
@@ -123,7 +142,8 @@ func TestAddressAndCredentials(t *testing.T) {
 func TestRedirectsAreNotFollowed(t *testing.T) {
 	t.Parallel()
 	elsewhere := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
-	p := serve(t, providers.Config{APIKey: "key"}, replying(http.StatusTemporaryRedirect, "", "Location", elsewhere.URL+"/chat/completions"))
+	p := serve(t, providers.Config{APIKey: "key"},
+		replying(http.StatusTemporaryRedirect, "", "Location", elsewhere.URL+"/chat/completions"))
 	require.Contains(t, failure(t, p, model.Rejected).Message, "redirect")
 	require.Empty(t, elsewhere.Requests())
 }
@@ -141,7 +161,8 @@ func TestUntrustedCertificateIsNotRetried(t *testing.T) {
 
 func TestDroppedConnectionIsTransient(t *testing.T) {
 	t.Parallel()
-	failure(t, serve(t, providers.Config{}, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), model.Transient)
+	failure(t, serve(t, providers.Config{}, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
+		model.Transient)
 }
 
 func TestConnectionClosedWhileIdleIsReplaced(t *testing.T) {

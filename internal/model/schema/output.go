@@ -65,7 +65,8 @@ func adaptOutput(raw string, d Dialect) Output {
 	}
 	switch root := parse(raw); d {
 	case OpenAI:
-		if root.get("type") != `"object"` || root.get("properties") == "" || has(root, "oneOf", "anyOf", "allOf", "enum", "not") {
+		if root.get("type") != `"object"` || root.get("properties") == "" ||
+			has(root, "oneOf", "anyOf", "allOf", "enum", "not") {
 			return Output{}
 		}
 		_, err = rewrite(raw, 0, strictForOpenAI)
@@ -94,7 +95,9 @@ func has(o object, keys ...string) bool {
 var (
 	structural = []string{"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf",
 		"$ref", "$defs", "definitions", "description", "title"}
-	openAIBounds = []string{"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
+	openAIBounds = []string{
+		"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems",
+	}
 )
 
 // strictForOpenAI fails on anything that strict mode might reject. It changes nothing, since making
@@ -131,7 +134,9 @@ func bareReference(o *object) bool {
 	if !has(*o, "$ref") {
 		return false
 	}
-	*o = slices.DeleteFunc(*o, func(m member) bool { return m.key != "$ref" && m.key != "$defs" && m.key != "definitions" })
+	*o = slices.DeleteFunc(*o, func(m member) bool {
+		return m.key != "$ref" && m.key != "$defs" && m.key != "definitions"
+	})
 	return true
 }
 
@@ -149,7 +154,8 @@ func closeForAnthropic(o *object) error {
 		return errUnsupported
 	}
 	if o.allows("object") {
-		if extra := o.get("additionalProperties"); !has(*o, "properties") || has(*o, "anyOf") || extra != "" && extra != "false" {
+		if extra := o.get("additionalProperties"); !has(*o, "properties") || has(*o, "anyOf") ||
+			extra != "" && extra != "false" {
 			return errUnsupported
 		}
 		o.set("additionalProperties", "false")

@@ -20,25 +20,33 @@ var adaptations = []struct {
 }{
 	{"nothing", schema.OpenAI, ``, `{"type":"object","properties":{}}`},
 	{"order and digits", schema.Anthropic,
-		`{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{"default":1.50,"pattern":"(?!x)"}},"required":["z","a"]}`,
-		`{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{"default":1.50,"pattern":"(?!x)"}},"required":["z","a"]}`},
+		`{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{"default":1.50,"pattern":"(?!x)"}},` +
+			`"required":["z","a"]}`,
+		`{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{"default":1.50,"pattern":"(?!x)"}},` +
+			`"required":["z","a"]}`},
 	{"union", schema.OpenAI,
-		`{"oneOf":[{"properties":{"k":{"const":1},"a":{}},"required":["k","a"]},{"properties":{"k":{"const":2},"b":{}},"required":["k","b"]},{"type":"null"}]}`,
+		`{"oneOf":[{"properties":{"k":{"const":1},"a":{}},"required":["k","a"]},{"properties":{"k":{"const":2},` +
+			`"b":{}},"required":["k","b"]},{"type":"null"}]}`,
 		`{"type":"object","properties":{"k":{"anyOf":[{"const":1},{"const":2}]},"a":{},"b":{}},"required":["k"],` +
 			`"description":"Give one of these sets of properties: [\"a\",\"k\"] or [\"b\",\"k\"]."}`},
 	{"intersection through a reference", schema.OpenAI,
-		`{"$defs":{"a/b":{"properties":{"a":{}},"required":["a"]}},"allOf":[{"$ref":"#/$defs/a~1b"},{"properties":{"b":{}},"required":["b"]}]}`,
-		`{"$defs":{"a/b":{"properties":{"a":{}},"required":["a"]}},"type":"object","properties":{"a":{},"b":{}},"required":["a","b"]}`},
+		`{"$defs":{"a/b":{"properties":{"a":{}},"required":["a"]}},"allOf":[{"$ref":"#/$defs/a~1b"},` +
+			`{"properties":{"b":{}},"required":["b"]}]}`,
+		`{"$defs":{"a/b":{"properties":{"a":{}},"required":["a"]}},"type":"object","properties":{"a":{},"b":{}},` +
+			`"required":["a","b"]}`},
 	{"reference into a branch", schema.OpenAI,
 		`{"anyOf":[{"properties":{"a":{}}},{"properties":{"b":{"$ref":"#/anyOf/0/properties/a"}}}]}`,
 		`{"type":"object","properties":{"a":{},"b":{"$ref":"#/$defs/root_anyOf/anyOf/0/properties/a"}},` +
 			`"$defs":{"root_anyOf":{"anyOf":[{"properties":{"a":{}}},{"properties":{"b":{"$ref":"#/$defs/root_anyOf/anyOf/0/properties/a"}}}]}}}`},
 	{"older drafts", schema.Anthropic,
-		`{"$schema":"x","required":null,"properties":{"t":{"type":"array","items":[{}]},"n":{"minimum":0,"exclusiveMinimum":true,"required":true}}}`,
-		`{"properties":{"t":{"type":"array","prefixItems":[{}],"items":{}},"n":{"exclusiveMinimum":0}},"type":"object"}`},
+		`{"$schema":"x","required":null,"properties":{"t":{"type":"array","items":[{}]},` +
+			`"n":{"minimum":0,"exclusiveMinimum":true,"required":true}}}`,
+		`{"properties":{"t":{"type":"array","prefixItems":[{}],"items":{}},"n":{"exclusiveMinimum":0}},` +
+			`"type":"object"}`},
 	{"keywords as names and data", schema.Gemini,
 		`{"type":"object","properties":{"const":{"const":"a","default":{"const":1}},"format":{"format":"uri"}}}`,
-		`{"type":"object","properties":{"const":{"default":{"const":1},"enum":["a"]},"format":{"description":"format: \"uri\""}}}`},
+		`{"type":"object","properties":{"const":{"default":{"const":1},"enum":["a"]},` +
+			`"format":{"description":"format: \"uri\""}}}`},
 }
 
 func TestForTool(t *testing.T) {
@@ -76,7 +84,8 @@ func TestForToolSaysWhyNot(t *testing.T) {
 func TestForOutput(t *testing.T) {
 	t.Parallel()
 	const (
-		closed    = `{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"],"additionalProperties":false}`
+		closed = `{"type":"object","properties":{"n":{"type":"integer"}},` +
+			`"required":["n"],"additionalProperties":false}`
 		optional  = `{"type":"object","properties":{"n":{"type":"integer","minimum":1}}}`
 		freeForm  = `{"type":"object","additionalProperties":{"type":"string"}}`
 		list      = `{"type":"array","items":{"type":"string"}}`
@@ -92,7 +101,8 @@ func TestForOutput(t *testing.T) {
 		{optional, schema.OpenAI, schema.Output{JSON: optional}},
 		{list, schema.OpenAI, schema.Output{}},
 		{optional, schema.Anthropic, schema.Output{
-			JSON: `{"type":"object","properties":{"n":{"type":"integer","description":"minimum: 1"}},"additionalProperties":false}`}},
+			JSON: `{"type":"object","properties":{"n":{"type":"integer","description":"minimum: 1"}},` +
+				`"additionalProperties":false}`}},
 		{freeForm, schema.Anthropic, schema.Output{}},
 		{recursive, schema.Anthropic, schema.Output{}},
 		{referring, schema.Anthropic, schema.Output{JSON: referring}},

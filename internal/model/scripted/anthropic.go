@@ -118,7 +118,8 @@ func (x *anthropic) readOptions(c *Conversation) error {
 	case x.Output.Effort == "minimal":
 		return errors.New("the effort is not a known level")
 	}
-	c.Model, c.MaxTokens, c.Temperature, c.Reasoning = x.Model, x.MaxTokens, x.Temperature, cmp.Or(x.Output.Effort, x.Thinking.Type)
+	c.Model, c.MaxTokens, c.Temperature, c.Reasoning = x.Model, x.MaxTokens, x.Temperature, cmp.Or(x.Output.Effort,
+		x.Thinking.Type)
 	if x.Thinking.Budget > 0 {
 		c.Reasoning = strconv.Itoa(x.Thinking.Budget)
 	}
@@ -167,7 +168,8 @@ func (x *anthropic) readAssistant(c *Conversation, blocks []anthropicBlock) (err
 	for _, b := range blocks {
 		switch b.Type {
 		case "thinking":
-			if reasoning, invalid := c.verify(x.prefix, b.Signature); invalid != nil || b.Thinking == nil || reasoning != *b.Thinking {
+			if reasoning, invalid := c.verify(x.prefix, b.Signature); invalid != nil || b.Thinking == nil ||
+				reasoning != *b.Thinking {
 				return errors.New("invalid signature in thinking block: the block or something before it has changed")
 			}
 		case "tool_use":
@@ -226,7 +228,9 @@ func (x *anthropic) write(s *stream, r Reply) {
 		})
 	}
 	if len(r.Chunks) > 0 {
-		block(object{"type": "text", "text": ""}, func() { s.chunks(r, func(text string) { delta("text_delta", "text", text) }) })
+		block(object{"type": "text", "text": ""}, func() {
+			s.chunks(r, func(text string) { delta("text_delta", "text", text) })
+		})
 	}
 	reason := "end_turn"
 	for _, c := range r.Calls {

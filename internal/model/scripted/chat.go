@@ -81,7 +81,11 @@ func (x *chat) read(c *Conversation) error {
 	c.Model, c.Temperature, c.Reasoning = x.Model, x.Temperature, x.ReasoningEffort
 	c.MaxTokens = max(x.MaxTokens, x.MaxCompletionTokens)
 	for _, t := range x.Tools {
-		c.Tools = append(c.Tools, model.Tool{Name: t.Function.Name, Description: t.Function.Description, Schema: t.Function.Parameters})
+		c.Tools = append(c.Tools, model.Tool{
+			Name:        t.Function.Name,
+			Description: t.Function.Description,
+			Schema:      t.Function.Parameters,
+		})
 	}
 	for i, in := range x.Messages {
 		m, err := in.read(c)
@@ -116,7 +120,9 @@ func (in chatMessage) read(c *Conversation) (model.Message, error) {
 		case p.Type == "file" && p.File.Filename != "":
 			err = errors.Join(err, addMedia(&m, fromDataURL(p.File.Data, p.File.Filename), "application/pdf"))
 		default:
-			err = errors.Join(err, addMedia(&m, model.Media{Type: "audio/" + p.Audio.Format, Data: p.Audio.Data}, "audio/wav", "audio/mp3"))
+			err = errors.Join(err,
+				addMedia(&m, model.Media{Type: "audio/" + p.Audio.Format, Data: p.Audio.Data}, "audio/wav",
+					"audio/mp3"))
 		}
 	}
 	if m.Role == model.ToolResult {
@@ -141,7 +147,9 @@ func (in chatMessage) read(c *Conversation) (model.Message, error) {
 func (x *chat) write(s *stream, r Reply) {
 	id := newID("chatcmpl")
 	chunk := func(choices []object, usage any) {
-		s.data(object{"id": id, "object": "chat.completion.chunk", "model": x.Model, "choices": choices, "usage": usage})
+		s.data(object{
+			"id": id, "object": "chat.completion.chunk", "model": x.Model, "choices": choices, "usage": usage,
+		})
 	}
 	delta := func(d object) { chunk([]object{{"index": 0, "delta": d, "finish_reason": nil}}, nil) }
 
@@ -157,7 +165,9 @@ func (x *chat) write(s *stream, r Reply) {
 		finish = "tool_calls"
 		head := object{"index": i, "id": c.ID, "type": "function", "function": object{"name": c.Name, "arguments": ""}}
 		if i == 0 && (r.Reasoning != "" || strings.HasPrefix(x.Model, "gemini-")) {
-			head["extra_content"] = object{"google": object{"thought_signature": sign(x.Model, strings.TrimSpace(r.Reasoning))}}
+			head["extra_content"] = object{"google": object{
+				"thought_signature": sign(x.Model, strings.TrimSpace(r.Reasoning)),
+			}}
 		}
 		delta(object{"tool_calls": []object{head}})
 		for _, half := range halves(c.Arguments) {

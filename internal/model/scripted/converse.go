@@ -123,7 +123,11 @@ func (x *converse) readOptions(c *Conversation) error {
 		if spec.Description != nil && *spec.Description == "" {
 			return errors.New("a tool's description cannot be empty")
 		}
-		tool := model.Tool{Name: spec.Name, Description: *cmp.Or(spec.Description, new("")), Schema: spec.InputSchema.JSON}
+		tool := model.Tool{
+			Name:        spec.Name,
+			Description: *cmp.Or(spec.Description, new("")),
+			Schema:      spec.InputSchema.JSON,
+		}
 		c.Tools = append(c.Tools, tool)
 	}
 	return nil
@@ -140,7 +144,8 @@ func (x *converse) readMessage(c *Conversation, role string, blocks []converseBl
 		return err
 	}
 	for _, b := range blocks {
-		if b.ToolResult == nil || len(b.ToolResult.Content) != 1 || strings.TrimSpace(b.ToolResult.Content[0].Text) == "" {
+		if b.ToolResult == nil || len(b.ToolResult.Content) != 1 ||
+			strings.TrimSpace(b.ToolResult.Content[0].Text) == "" {
 			return errors.New("tool results must not be blank, and must be alone in their message")
 		}
 		m := model.Message{Role: model.ToolResult, CallID: b.ToolResult.ToolUseID, Text: b.ToolResult.Content[0].Text}
@@ -165,7 +170,11 @@ func (x *converse) readBlocks(c *Conversation, m *model.Message, blocks []conver
 			document := model.Media{Type: "application/" + b.Document.Format, Data: b.Document.Source.Bytes}
 			err = errors.Join(err, addMedia(m, document, "application/pdf"))
 		case b.ToolUse != nil && len(c.Tools) > 0:
-			m.Calls = append(m.Calls, model.Call{ID: b.ToolUse.ToolUseID, Name: b.ToolUse.Name, Arguments: string(b.ToolUse.Input)})
+			m.Calls = append(m.Calls, model.Call{
+				ID:        b.ToolUse.ToolUseID,
+				Name:      b.ToolUse.Name,
+				Arguments: string(b.ToolUse.Input),
+			})
 		case b.ReasoningContent != nil:
 			sent := b.ReasoningContent.ReasoningText
 			if reasoning, invalid := c.verify(x.prefix, sent.Signature); invalid != nil || reasoning != sent.Text {
@@ -231,7 +240,8 @@ func (x *converse) write(s *stream, r Reply) {
 	u := r.Usage
 	event("messageStop", object{"stopReason": reason})
 	event("metadata", object{"metrics": object{"latencyMs": 1}, "usage": object{
-		"inputTokens": u.Input - u.CacheRead - u.CacheWrite, "outputTokens": u.Output, "totalTokens": u.Input + u.Output,
+		"inputTokens": u.Input - u.CacheRead - u.CacheWrite, "outputTokens": u.Output,
+		"totalTokens":          u.Input + u.Output,
 		"cacheReadInputTokens": u.CacheRead, "cacheWriteInputTokens": u.CacheWrite,
 	}})
 }

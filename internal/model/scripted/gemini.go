@@ -94,7 +94,8 @@ func (x *gemini) readOptions(c *Conversation) (err error) {
 	}
 	for _, group := range x.Tools {
 		for _, t := range group.FunctionDeclarations {
-			err = errors.Join(err, checkSchema(t.Schema, forbid("$schema", "const", "examples", "exclusiveMinimum", "exclusiveMaximum")))
+			err = errors.Join(err,
+				checkSchema(t.Schema, forbid("$schema", "const", "examples", "exclusiveMinimum", "exclusiveMaximum")))
 			c.Tools = append(c.Tools, model.Tool{Name: t.Name, Description: t.Description, Schema: t.Schema})
 		}
 	}
@@ -131,9 +132,16 @@ func (x *gemini) readContent(c *Conversation, role string, parts []geminiPart) e
 	for _, p := range parts {
 		r := p.FunctionResponse
 		if r == nil || r.Name == "" || x.old && len(r.Parts) > 0 {
-			return errors.New("a function response is missing, unnamed, or holds media that this model does not support")
+			return errors.New(
+				"a function response is missing, unnamed, or holds media that this model does not support")
 		}
-		m := model.Message{Role: model.ToolResult, CallID: r.ID, Name: r.Name, Text: r.Response.Output + r.Response.Error, IsError: r.Response.Error != ""}
+		m := model.Message{
+			Role:    model.ToolResult,
+			CallID:  r.ID,
+			Name:    r.Name,
+			Text:    r.Response.Output + r.Response.Error,
+			IsError: r.Response.Error != "",
+		}
 		if err := x.readParts(c, &m, r.Parts); err != nil {
 			return err
 		}
@@ -145,7 +153,8 @@ func (x *gemini) readContent(c *Conversation, role string, parts []geminiPart) e
 func (x *gemini) readParts(c *Conversation, m *model.Message, parts []geminiPart) error {
 	allowed := []string{"image/png", "image/jpeg", "image/webp", "application/pdf"}
 	if m.Role == model.User {
-		allowed = append(allowed, "image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg", "audio/flac", "audio/aac")
+		allowed = append(allowed, "image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg",
+			"audio/flac", "audio/aac")
 	}
 	for _, p := range parts {
 		needsSignature := p.FunctionCall != nil && len(m.Calls) == 0 && !x.old
@@ -156,9 +165,14 @@ func (x *gemini) readParts(c *Conversation, m *model.Message, parts []geminiPart
 		}
 		switch {
 		case p.FunctionCall != nil:
-			m.Calls = append(m.Calls, model.Call{ID: p.FunctionCall.ID, Name: p.FunctionCall.Name, Arguments: string(p.FunctionCall.Args)})
+			m.Calls = append(m.Calls, model.Call{
+				ID:        p.FunctionCall.ID,
+				Name:      p.FunctionCall.Name,
+				Arguments: string(p.FunctionCall.Args),
+			})
 		case p.InlineData != nil:
-			if err := addMedia(m, model.Media{Type: p.InlineData.MIMEType, Data: p.InlineData.Data}, allowed...); err != nil {
+			if err := addMedia(m, model.Media{Type: p.InlineData.MIMEType, Data: p.InlineData.Data},
+				allowed...); err != nil {
 				return err
 			}
 		case p.Text == nil || *p.Text == "" && p.ThoughtSignature == "":

@@ -108,7 +108,11 @@ func complete(r Reply) Reply {
 	r.Usage = cmp.Or(r.Usage, DefaultUsage)
 	r.Calls = slices.Clone(r.Calls)
 	for i, c := range r.Calls {
-		r.Calls[i] = model.Call{ID: cmp.Or(c.ID, newID("call")), Name: model.Alias(c.Name), Arguments: cmp.Or(c.Arguments, "{}")}
+		r.Calls[i] = model.Call{
+			ID:        cmp.Or(c.ID, newID("call")),
+			Name:      model.Alias(c.Name),
+			Arguments: cmp.Or(c.Arguments, "{}"),
+		}
 	}
 	return r
 }

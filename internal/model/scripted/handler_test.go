@@ -62,7 +62,8 @@ func TestBrokenRequestsAreRejected(t *testing.T) {
 		}))
 		t.Cleanup(server.Close)
 		kind, name, _ := strings.Cut(c.kind, "/")
-		p, err := providers.New(providers.Config{Type: kind, BaseURL: server.URL, APIKey: "key"}) // so a cloud needs no sign-in
+		// So a cloud needs no sign-in.
+		p, err := providers.New(providers.Config{Type: kind, BaseURL: server.URL, APIKey: "key"})
 		require.NoError(t, err)
 
 		req := &model.Request{

@@ -118,7 +118,9 @@ func (x *codex) read(c *Conversation) error {
 					system = append(system, text)
 				}
 			default:
-				input = append(input, only(item, "type", "id", "role", "name", "arguments", "call_id", "content", "output", "summary", "encrypted_content"))
+				input = append(input,
+					only(item, "type", "id", "role", "name", "arguments", "call_id", "content", "output", "summary",
+						"encrypted_content"))
 			}
 		}
 		body["tools"], body["input"], body["instructions"] = tools, input, strings.Join(system, "\n\n")
@@ -141,7 +143,10 @@ func (x *codex) flatten(tools any, namespace string) (flat []object) {
 			tool["name"] = tool["type"]
 		}
 		if tool["type"] != "function" {
-			tool["type"], tool["strict"], tool["parameters"] = "function", false, object{"type": "object", "properties": object{}}
+			tool["type"], tool["strict"], tool["parameters"] = "function", false, object{
+				"type":       "object",
+				"properties": object{},
+			}
 		}
 		x.namespaces[name] = namespace
 		flat = append(flat, only(tool, "type", "name", "description", "strict", "parameters"))

@@ -34,7 +34,9 @@ var refusedLevels = map[string]string{
 	`mistral-(medium|small)`:                  "minimal low medium xhigh max",
 }
 
-var outputLimits = map[string]int{`gpt-4o`: 16384, `gpt-[56]|claude-`: 128000, `claude-\w+-4-5`: 64000, `gemini-3`: 65536}
+var outputLimits = map[string]int{
+	`gpt-4o`: 16384, `gpt-[56]|claude-`: 128000, `claude-\w+-4-5`: 64000, `gemini-3`: 65536,
+}
 
 func checkModel(c *Conversation) error {
 	for pattern, levels := range refusedLevels {
@@ -68,7 +70,8 @@ func (x *chat) checkModel(c *Conversation) error {
 	case x.MaxTokens > 0 && named(c, `gpt-[56]`):
 		return errors.New("max_tokens is not supported with this model; use max_completion_tokens instead")
 	case len(x.Tools) > 0 && x.ReasoningEffort != "none" && named(c, `gpt-5\.6|gpt-6`):
-		return errors.New("function tools with reasoning_effort are not supported for this model in /v1/chat/completions")
+		return errors.New(
+			"function tools with reasoning_effort are not supported for this model in /v1/chat/completions")
 	case x.ResponseFormat.Schema != nil && named(c, `deepseek-`):
 		return errors.New("this response_format type is unavailable now")
 	}

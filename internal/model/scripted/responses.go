@@ -175,7 +175,13 @@ func (x *responses) write(s *stream, r Reply) {
 		done(item)
 	}
 	if len(r.Chunks) > 0 || r.End == Refused {
-		item := object{"type": "message", "id": newID("msg") + after, "role": "assistant", "status": "in_progress", "content": []object{}}
+		item := object{
+			"type":    "message",
+			"id":      newID("msg") + after,
+			"role":    "assistant",
+			"status":  "in_progress",
+			"content": []object{},
+		}
 		add(item)
 		s.chunks(r, func(text string) { delta("output_text", text) })
 		content := []object{{"type": "output_text", "text": r.text(), "annotations": []object{}}}
@@ -187,7 +193,9 @@ func (x *responses) write(s *stream, r Reply) {
 		done(item)
 	}
 	for _, c := range r.Calls {
-		item := object{"type": "function_call", "id": newID("fc") + after, "call_id": c.ID, "name": c.Name, "arguments": ""}
+		item := object{
+			"type": "function_call", "id": newID("fc") + after, "call_id": c.ID, "name": c.Name, "arguments": "",
+		}
 		if namespace := x.namespaces[c.Name]; namespace != "" {
 			item["namespace"] = namespace
 		}
@@ -201,8 +209,9 @@ func (x *responses) write(s *stream, r Reply) {
 
 	u := r.Usage
 	response["output"], response["status"], response["usage"] = output, "completed", object{
-		"input_tokens": u.Input, "input_tokens_details": object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},
-		"output_tokens": u.Output, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		"input_tokens":         u.Input,
+		"input_tokens_details": object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},
+		"output_tokens":        u.Output, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
 		"total_tokens": u.Input + u.Output,
 	}
 	switch r.End {

@@ -45,7 +45,9 @@ func (c Conversation) Input() string { return c.Messages[c.lastUser()].Text }
 // Results are the tool results since the latest user message, so their number tells a script how
 // far the run has come.
 func (c Conversation) Results() []model.Message {
-	return slices.DeleteFunc(slices.Clone(c.Messages[c.lastUser():]), func(m model.Message) bool { return m.Role != model.ToolResult })
+	return slices.DeleteFunc(slices.Clone(c.Messages[c.lastUser():]), func(m model.Message) bool {
+		return m.Role != model.ToolResult
+	})
 }
 
 func (c Conversation) lastUser() int {

@@ -118,7 +118,9 @@ func (c *Client) Fetch(ctx context.Context, path string, body []byte) ([]byte, e
 	return io.ReadAll(io.LimitReader(resp.Body, maxEvent))
 }
 
-func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder) (status int, err error) {
+func (c *Client) exchange(
+	ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder,
+) (status int, err error) {
 	sends := 0
 	open := func() (io.ReadCloser, error) {
 		sends++
@@ -127,7 +129,9 @@ func (c *Client) exchange(ctx context.Context, u *url.URL, body []byte, watch *w
 		}
 		return io.NopCloser(bytes.NewReader(body)), nil
 	}
-	req := http.Request{Method: http.MethodPost, URL: u, Header: c.Header, ContentLength: int64(len(body)), GetBody: open}
+	req := http.Request{
+		Method: http.MethodPost, URL: u, Header: c.Header, ContentLength: int64(len(body)), GetBody: open,
+	}
 	req.Body, _ = open()
 	resp, err := c.Transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {

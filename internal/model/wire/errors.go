@@ -19,7 +19,8 @@ const (
 )
 
 func holdsError(body []byte) bool {
-	return len(body) > 0 && (gjson.GetBytes(body, "error").Type != gjson.Null || gjson.GetBytes(body, "0.error").IsObject())
+	return len(body) > 0 &&
+		(gjson.GetBytes(body, "error").Type != gjson.Null || gjson.GetBytes(body, "0.error").IsObject())
 }
 
 // StreamError classifies an error that arrived under HTTP 200. One of no known kind is transient.
@@ -31,7 +32,8 @@ func StreamError(body []byte) error {
 func statusError(resp *http.Response, body []byte) error {
 	status := resp.StatusCode
 	if status/100 == 3 {
-		return Fail(model.Rejected, "HTTP %d: redirects are not followed; set the base URL to the final address", status)
+		return Fail(model.Rejected, "HTTP %d: redirects are not followed; set the base URL to the final address",
+			status)
 	}
 	meant := status
 	if strings.HasPrefix(resp.Header.Get("X-Amzn-Errortype"), "ServiceQuotaExceeded") { // a 400 that a wait mends

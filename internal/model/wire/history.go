@@ -160,7 +160,8 @@ func (h *history) sortMedia(m model.Message) (text string, taken []model.Media) 
 		case (strings.HasPrefix(media.Type, "text/") || media.Type == "application/json") && utf8.Valid(media.Data):
 			texts = append(texts, fmt.Sprintf("[Attachment %s]\n%s", label, media.Data))
 		default:
-			texts = append(texts, fmt.Sprintf("[Attachment %s of %d bytes, which this model cannot be shown]", label, len(media.Data)))
+			texts = append(texts,
+				fmt.Sprintf("[Attachment %s of %d bytes, which this model cannot be shown]", label, len(media.Data)))
 		}
 	}
 	return strings.Join(texts, "\n\n"), taken

@@ -91,11 +91,12 @@ func readOuterProblem(body []byte) problem {
 		e = inner
 	}
 	p := problem{
-		message: cmp.Or(e.Get("message").Str, e.Get("Message").Str, e.Get("error").Str, e.Get("detail").Str, string(body)),
-		code:    e.Get("code").String(),
-		kind:    cmp.Or(e.Get("type").Str, e.Get("status").Str),
-		detail:  cmp.Or(e.Get("details.error_code").Str, e.Get("details.#.violations.#.quotaId").Raw),
-		window:  int(e.Get("n_ctx").Int()),
+		message: cmp.Or(e.Get("message").Str, e.Get("Message").Str, e.Get("error").Str, e.Get("detail").Str,
+			string(body)),
+		code:   e.Get("code").String(),
+		kind:   cmp.Or(e.Get("type").Str, e.Get("status").Str),
+		detail: cmp.Or(e.Get("details.error_code").Str, e.Get("details.#.violations.#.quotaId").Raw),
+		window: int(e.Get("n_ctx").Int()),
 	}
 	if upstream := e.Get("metadata.raw").String(); upstream != "" { // OpenRouter's own message says little
 		p.message += ": " + upstream
@@ -134,7 +135,8 @@ func (p problem) streamStatus() int {
 func (p problem) classify(status int) *model.Error {
 	codes := p.code + " " + p.kind + " " + p.detail
 	all := codes + " " + p.message
-	limited := status == http.StatusTooManyRequests || throttlesTokens(all) && status != http.StatusRequestEntityTooLarge
+	limited := status == http.StatusTooManyRequests ||
+		throttlesTokens(all) && status != http.StatusRequestEntityTooLarge
 	daily := (limited || status == 0) && dailyWords.MatchString(all)
 	refillsSoon := p.delay > 0 && p.delay <= longestQuotaWait && !dailyQuotaID.MatchString(all)
 	e := &model.Error{Failure: model.Rejected, Message: p.message, RetryAfter: p.delay}

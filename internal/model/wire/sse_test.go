@@ -94,7 +94,8 @@ func FuzzEvents(f *testing.F) {
 // FuzzJSON holds the fast JSON libraries to what the standard one does.
 func FuzzJSON(f *testing.F) {
 	for _, seed := range []string{
-		`{"s":"\ud83d\ude00 \ud83d\u0041 \u0000\/","r":{"n":9007199254740993}}`, `{"x":[1,,]}`, `{"s":"\q"}`, `{"s":"a"`, `{"r":1e999} x`, "\xe2M\x00<",
+		`{"s":"\ud83d\ude00 \ud83d\u0041 \u0000\/","r":{"n":9007199254740993}}`, `{"x":[1,,]}`, `{"s":"\q"}`,
+		`{"s":"a"`, `{"r":1e999} x`, "\xe2M\x00<",
 	} {
 		f.Add(seed)
 	}

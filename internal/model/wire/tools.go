@@ -72,7 +72,8 @@ func NativeSchema(req *model.Request, d schema.Dialect) schema.Output {
 // AskForJSON returns the system text with the output schema added, for when the provider cannot be
 // given that schema natively.
 func AskForJSON(req *model.Request) string {
-	return strings.TrimLeft(req.System+"\n\nGive your final answer as JSON alone, with no code fence, matching this JSON Schema:\n", "\n") +
+	return strings.TrimLeft(
+		req.System+"\n\nGive your final answer as JSON alone, with no code fence, matching this JSON Schema:\n", "\n") +
 		string(req.OutputSchema)
 }
 

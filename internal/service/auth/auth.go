@@ -121,9 +121,10 @@ func (a *Authenticator) Close() {
 }
 
 var (
-	errNoCredential = errors.New(`this server needs a credential: send "authorization: Bearer KEY", or set RUNNEL_API_KEY for the CLI`)
-	errMalformed    = errors.New(`expected one authorization header, of the form "Bearer KEY"`)
-	errUnknownKey   = errors.New("the API key is not known; it may have been revoked")
+	errNoCredential = errors.New(
+		`this server needs a credential: send "authorization: Bearer KEY", or set RUNNEL_API_KEY for the CLI`)
+	errMalformed  = errors.New(`expected one authorization header, of the form "Bearer KEY"`)
+	errUnknownKey = errors.New("the API key is not known; it may have been revoked")
 )
 
 // Authenticate identifies a caller. No error repeats the credential.

@@ -56,8 +56,10 @@ func TestAPIKeys(t *testing.T) {
 	require.Equal(t, &api.Identity{Name: "shop", Tenant: "acme", User: "ann", Scopes: []string{"run"}}, who)
 
 	for name, ctx := range map[string]context.Context{
-		"no metadata": t.Context(), "another key": bearer(other), "the hash": bearer(hash), "empty": bearer(""), "no scheme": headers(key),
-		"another scheme": headers("Basic " + key), "two headers": headers("Bearer "+key, "Bearer "+other), "a token without auth.jwt": bearer("a.b.c"),
+		"no metadata": t.Context(), "another key": bearer(other), "the hash": bearer(hash), "empty": bearer(""),
+		"no scheme":      headers(key),
+		"another scheme": headers("Basic " + key), "two headers": headers("Bearer "+key, "Bearer "+other),
+		"a token without auth.jwt": bearer("a.b.c"),
 	} {
 		_, err := a.Authenticate(ctx)
 		require.Error(t, err, name)
@@ -73,12 +75,18 @@ func TestTokenClaims(t *testing.T) {
 	t.Parallel()
 	issuer := authtest.NewIssuer(t)
 	plain := start(t, "auth: {jwt: {%s}}", issuer.Settings())
-	strict := start(t, "tenants: {acme: {}}\nauth: {jwt: {%s, tenant_claim: org, scope_claim: scp, user_claim: sub}}", issuer.Settings())
+	strict := start(t, "tenants: {acme: {}}\nauth: {jwt: {%s, tenant_claim: org, scope_claim: scp, user_claim: sub}}",
+		issuer.Settings())
 
-	who, err := plain.Authenticate(bearer(issuer.Token(t, claims{"scope": "openid runnel:run runnel:read runnel:administrator", "aud": []string{"other", "runnel"}})))
+	who, err := plain.Authenticate(bearer(issuer.Token(t, claims{
+		"scope": "openid runnel:run runnel:read runnel:administrator",
+		"aud":   []string{"other", "runnel"},
+	})))
 	require.NoError(t, err)
 	require.Equal(t, &api.Identity{Name: "jwt", Tenant: "default", Scopes: []string{"run", "read"}}, who)
-	who, err = strict.Authenticate(bearer(issuer.Token(t, claims{"org": "acme", "sub": "ann", "scope": "runnel:admin", "scp": []any{"runnel:approve", 7, claims{}}})))
+	who, err = strict.Authenticate(bearer(issuer.Token(t, claims{
+		"org": "acme", "sub": "ann", "scope": "runnel:admin", "scp": []any{"runnel:approve", 7, claims{}},
+	})))
 	require.NoError(t, err)
 	require.Equal(t, &api.Identity{Name: "jwt:ann", Tenant: "acme", User: "ann", Scopes: []string{"approve"}}, who)
 
@@ -171,7 +179,8 @@ func TestAnOutageOfTheIssuer(t *testing.T) {
 	t.Parallel()
 	issuer := authtest.NewIssuer(t)
 	issuer.Down.Store(true)
-	yaml := fmt.Sprintf("auth: {jwt: {%s}, api_keys: [{name: k, hash: %q, scopes: [run]}]}", issuer.Settings(), auth.Hash("key"))
+	yaml := fmt.Sprintf("auth: {jwt: {%s}, api_keys: [{name: k, hash: %q, scopes: [run]}]}",
+		issuer.Settings(), auth.Hash("key"))
 	a, token := start(t, "%s", yaml), bearer(issuer.Token(t, nil))
 
 	_, err := a.Authenticate(bearer("key"))

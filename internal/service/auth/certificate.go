@@ -50,7 +50,9 @@ func (r *rules) trustedUntil(chains [][]*x509.Certificate) (time.Time, error) {
 	options := x509.VerifyOptions{Roots: r.authorities, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	var problem error
 	for _, chain := range chains {
-		until := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+		until := slices.MinFunc(chain, func(a, b *x509.Certificate) int {
+			return a.NotAfter.Compare(b.NotAfter)
+		}).NotAfter
 		if time.Now().After(until) {
 			problem = fmt.Errorf("the client certificate expired at %s", until.UTC().Format(time.RFC3339))
 			continue

@@ -84,7 +84,8 @@ func (r claimRules) tenant(claims jwt.MapClaims) (string, error) {
 	case len(names) == 0 || names[0] == "":
 		return "", fmt.Errorf("the token's %q claim must name a tenant", r.TenantClaim)
 	case len(names) > 1:
-		return "", fmt.Errorf("the token's %q claim names %d tenants; ask for a token for one", r.TenantClaim, len(names))
+		return "", fmt.Errorf("the token's %q claim names %d tenants; ask for a token for one",
+			r.TenantClaim, len(names))
 	}
 	return names[0], nil
 }
@@ -158,7 +159,8 @@ func (r claimRules) whyNoScope(bare []string) string {
 			"have the identity provider issue %q, or set auth.jwt.bare_scopes: true on the server",
 			bare[0], r.ScopePrefixes[0]+bare[0])
 	}
-	return fmt.Sprintf("the token has none of Runnel's scopes, such as %q, in the claims %q that auth.jwt.scope_claim names",
+	return fmt.Sprintf(
+		"the token has none of Runnel's scopes, such as %q, in the claims %q that auth.jwt.scope_claim names",
 		r.ScopePrefixes[0]+config.ScopeRun, r.ScopeClaims)
 }
 

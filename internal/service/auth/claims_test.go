@@ -18,24 +18,32 @@ func TestWhichWordsAreScopes(t *testing.T) {
 		claims   claims
 		want     []string
 	}{
-		"each prefix": {"", claims{"scope": "runnel:run runnel/read runnel.approve"}, []string{"run", "read", "approve"}},
+		"each prefix": {
+			"", claims{"scope": "runnel:run runnel/read runnel.approve"}, []string{"run", "read", "approve"},
+		},
 		"others' admins": {
 			"", claims{"scope": "runnel:read admin shop:admin myrunnel:admin runnel:admin:x runneladmin Runnel:Admin"},
 			[]string{"read"},
 		},
-		"a group's name is one word": {"", claims{"scope": []string{"runnel:read", "not runnel:admin"}}, []string{"read"}},
-		"a claim that is not named":  {"", claims{"roles": []string{"runnel:admin"}}, []string{"read"}},
-		"bare words by choice":       {"bare_scopes: true", claims{"scope": "run runnel:read"}, []string{"run", "read"}},
+		"a group's name is one word": {
+			"", claims{"scope": []string{"runnel:read", "not runnel:admin"}}, []string{"read"},
+		},
+		"a claim that is not named": {"", claims{"roles": []string{"runnel:admin"}}, []string{"read"}},
+		"bare words by choice": {
+			"bare_scopes: true", claims{"scope": "run runnel:read"}, []string{"run", "read"},
+		},
 		"another prefix": {
 			`scope_prefix: "https://api.example.com/"`, claims{"scope": "https://api.example.com/run runnel:admin"},
 			[]string{"run"},
 		},
 		"several claims": {
-			"scope_claim: [scp, absent, roles]", claims{"scp": "runnel.run", "roles": []string{"runnel:run", "runnel:approve"}},
+			"scope_claim: [scp, absent, roles]",
+			claims{"scp": "runnel.run", "roles": []string{"runnel:run", "runnel:approve"}},
 			[]string{"run", "approve"},
 		},
 		"a name with dots": {
-			`scope_claim: "https://example.com/roles"`, claims{"https://example.com/roles": "runnel:run"}, []string{"run"},
+			`scope_claim: "https://example.com/roles"`, claims{"https://example.com/roles": "runnel:run"},
+			[]string{"run"},
 		},
 		"a path through names with dots": {
 			`scope_claim: "https://example.com/app.api.v1.roles"`,

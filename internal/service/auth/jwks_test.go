@@ -112,9 +112,11 @@ func TestNoKeySpoilsAnother(t *testing.T) {
 		"a symmetric key":           claims{"kty": "oct", "kid": "good", "k": "AA"},
 		"the same ID":               other.jwk("good", nil),
 		"the same ID, to encrypt":   other.jwk("good", claims{"use": "enc", "alg": "RSA-OAEP"}),
-		"the same ID, another type": claims{"kty": "OKP", "crv": "X25519", "kid": "good", "x": encode(make([]byte, 32))},
-		"null":                      nil,
-		"text":                      "key",
+		"the same ID, another type": claims{
+			"kty": "OKP", "crv": "X25519", "kid": "good", "x": encode(make([]byte, 32)),
+		},
+		"null": nil,
+		"text": "key",
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := start(t, keySetYAML, serveKeys(t, bad, good.jwk("good", nil), bad).url)

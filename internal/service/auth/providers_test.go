@@ -33,7 +33,9 @@ func followRecipe(t *testing.T, heading string, common claims, keys ...any) *pro
 	recipe := regexp.MustCompile("(?s)#### " + heading + "\n.*?```yaml\n(.*?)```").FindSubmatch(manual)
 	require.NotNil(t, recipe)
 	yaml := regexp.MustCompile(`jwks_url: \S+`).ReplaceAll(recipe[1], []byte("jwks_url: "+serveKeys(t, keys...).url))
-	return &provider{t: t, auth: start(t, "%s", yaml), keyID: keys[len(keys)-1].(claims)["kid"].(string), common: common}
+	return &provider{
+		t: t, auth: start(t, "%s", yaml), keyID: keys[len(keys)-1].(claims)["kid"].(string), common: common,
+	}
 }
 
 // judge returns the tenant and scopes that a token gets, or why it is refused.
@@ -65,7 +67,8 @@ func TestAuth0(t *testing.T) {
 
 	user := claims{
 		"sub": "auth0|123456", "aud": []string{"https://runnel.example.com", "https://example.us.auth0.com/userinfo"},
-		"scope": "openid profile runnel:run", "permissions": []string{"runnel:run", "runnel:approve", "admin"}, "org_id": org,
+		"scope": "openid profile runnel:run", "permissions": []string{"runnel:run", "runnel:approve", "admin"},
+		"org_id": org,
 	}
 	require.Equal(t, org+": run approve", p.judge(user))
 	require.Equal(t, org+": read", p.judge(claims{
@@ -80,7 +83,9 @@ func TestEntra(t *testing.T) {
 	t.Parallel()
 	const issuer = "https://login.microsoftonline.com/DIRECTORY_ID/v2.0"
 	key := currentKey()
-	common := claims{"iss": issuer, "aud": "APPLICATION_ID", "tid": "DIRECTORY_ID", "ver": "2.0", "oid": "o", "sub": "s"}
+	common := claims{
+		"iss": issuer, "aud": "APPLICATION_ID", "tid": "DIRECTORY_ID", "ver": "2.0", "oid": "o", "sub": "s",
+	}
 	p := followRecipe(t, "Microsoft Entra ID", common,
 		key.jwk(key.thumbprint(), claims{"use": "sig", "x5t": key.thumbprint(), "x5c": key.chain(), "issuer": issuer}))
 
@@ -122,7 +127,13 @@ func TestKeycloak(t *testing.T) {
 func TestOkta(t *testing.T) {
 	t.Parallel()
 	p := followRecipe(t, "Okta",
-		claims{"ver": 1, "jti": "AT.0", "iss": "https://example.okta.com/oauth2/default", "aud": "api://default", "cid": "0oa"},
+		claims{
+			"ver": 1,
+			"jti": "AT.0",
+			"iss": "https://example.okta.com/oauth2/default",
+			"aud": "api://default",
+			"cid": "0oa",
+		},
 		currentKey().jwk("current", claims{"use": "sig", "alg": "RS256"}))
 
 	require.Equal(t, "default: run", p.judge(claims{
@@ -135,7 +146,11 @@ func TestCognito(t *testing.T) {
 	t.Parallel()
 	const client = "1example23456789"
 	p := followRecipe(t, "Amazon Cognito",
-		claims{"iss": "https://cognito-idp.us-east-1.amazonaws.com/us-east-1_EXAMPLE", "sub": "s", "token_use": "access"},
+		claims{
+			"iss":       "https://cognito-idp.us-east-1.amazonaws.com/us-east-1_EXAMPLE",
+			"sub":       "s",
+			"token_use": "access",
+		},
 		otherKey().jwk("id/example=", claims{"use": "sig", "alg": "RS256"}),
 		currentKey().jwk("access/example=", claims{"use": "sig", "alg": "RS256"}))
 

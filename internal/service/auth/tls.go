@@ -28,7 +28,11 @@ func (t *TLS) Load(cfg *config.Config) error {
 	if err != nil {
 		return fmt.Errorf("tls.cert and tls.key: %w", err)
 	}
-	next := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{cert}, NextProtos: []string{"h2", "http/1.1"}}
+	next := &tls.Config{
+		MinVersion:   tls.VersionTLS12,
+		Certificates: []tls.Certificate{cert},
+		NextProtos:   []string{"h2", "http/1.1"},
+	}
 	if cfg.TLS.ClientCA != "" {
 		next.ClientCAs, err = trust.Authorities(cfg.TLS.ClientCA)
 		if err != nil {

@@ -71,7 +71,9 @@ func TestAClientGetsToPresentItsRenewedCertificate(t *testing.T) {
 	const yaml = "tls: {cert: %q, key: %q, client_ca: %q}\nauth: {client_certs: [{subject: shop, scopes: [run]}]}"
 	a, files := start(t, yaml, own.File, own.KeyFile, ca.File), new(auth.TLS)
 	require.NoError(t, files.Load(parse(t, yaml, own.File, own.KeyFile, ca.File)))
-	authenticate := func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	authenticate := func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (
+		any, error,
+	) {
 		if _, err := a.Authenticate(ctx); err != nil {
 			return nil, err
 		}

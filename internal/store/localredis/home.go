@@ -69,7 +69,9 @@ func (h *home) take(ctx context.Context) (err error) {
 		return err
 	}
 	if dir := string(previous); dir != "" {
-		if err := awaitFree(ctx, tenantWait, "the Redis of an earlier Runnel", func() error { return vacant(dir) }); err != nil {
+		if err := awaitFree(ctx, tenantWait, "the Redis of an earlier Runnel", func() error {
+			return vacant(dir)
+		}); err != nil {
 			return err
 		}
 		_ = removePrivate(dir) // only litter by now, and usually gone

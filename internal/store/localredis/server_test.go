@@ -97,7 +97,9 @@ func TestSettingsAreDurableAndPrivate(t *testing.T) {
 		require.Contains(t, config, name)
 		require.Equal(t, want, config[name], name)
 	}
-	for _, path := range []string{privateDir(client), filepath.Join(dir, "redis"), filepath.Join(dir, "redis", "appendonlydir")} {
+	for _, path := range []string{
+		privateDir(client), filepath.Join(dir, "redis"), filepath.Join(dir, "redis", "appendonlydir"),
+	} {
 		info, err := os.Stat(path)
 		require.NoError(t, err)
 		require.Equal(t, os.FileMode(0o700), info.Mode().Perm(), path)

@@ -94,9 +94,12 @@ func TestDiskFaultsAreReadFromRedissLastWords(t *testing.T) {
 	t.Parallel()
 	const exiting = "\n1:M # Can't recover from AOF write error when the AOF fsync policy is 'always'. Exiting..."
 	for output, want := range map[string]string{
-		"1:M # Short write while writing to the AOF file: (nwritten=10, expected=90)": "the disk that holds /data is full",
-		"1:M # Error writing to the AOF file: " + syscall.EDQUOT.Error():              "the disk quota for /data is used up",
-		"1:M # Error writing to the AOF file: Read-only file system":                  "/data is on a read-only file system",
+		"1:M # Short write while writing to the AOF file: (nwritten=10, expected=90)": "the disk that holds /data " +
+			"is full",
+		"1:M # Error writing to the AOF file: " +
+			syscall.EDQUOT.Error(): "the disk quota for /data is used up",
+		"1:M # Error writing to the AOF file: Read-only file system": "/data is on a read-only file " +
+			"system",
 	} {
 		exit := &exitError{dir: "/data", output: output + exiting}
 		require.ErrorContains(t, exit.diskFault(), want)

@@ -32,7 +32,8 @@ type Clients struct {
 // Dial connects to a frontend without TLS, unless an option says otherwise.
 func Dial(t testing.TB, address string, opts ...grpc.DialOption) *Clients {
 	t.Helper()
-	conn, err := grpc.NewClient(address, append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, opts...)...)
+	conn, err := grpc.NewClient(address,
+		append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Clients{

@@ -46,8 +46,10 @@ func (c *Cert) Issue(t testing.TB, commonName string, uris ...*url.URL) *Cert {
 func (c *Cert) IssueUntil(t testing.TB, expiry time.Time, commonName string, uris ...*url.URL) *Cert {
 	t.Helper()
 	return sign(t, &x509.Certificate{
-		Subject: pkix.Name{CommonName: commonName}, NotAfter: expiry, URIs: uris, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		Subject: pkix.Name{CommonName: commonName}, NotAfter: expiry, URIs: uris,
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, c)
 }
 
@@ -57,7 +59,9 @@ func (c *Cert) Client(own *Cert) *tls.Config {
 	settings := &tls.Config{RootCAs: x509.NewCertPool()}
 	settings.RootCAs.AddCert(c.Leaf)
 	if own != nil {
-		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own.Certificate, nil }
+		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return &own.Certificate, nil
+		}
 	}
 	return settings
 }
@@ -78,7 +82,8 @@ func sign(t testing.TB, template *x509.Certificate, by *Cert) *Cert {
 	dir := t.TempDir()
 	cert := &Cert{File: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
 	require.NoError(t, os.WriteFile(cert.File, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
-	require.NoError(t, os.WriteFile(cert.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	require.NoError(t,
+		os.WriteFile(cert.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
 	cert.Certificate, err = tls.LoadX509KeyPair(cert.File, cert.KeyFile)
 	require.NoError(t, err)
 	return cert

@@ -54,7 +54,10 @@ func Start(t testing.TB, script scripted.Script) *Cloud {
 	c.tokens = httptest.NewServer(c.mux)
 	t.Cleanup(c.tokens.Close)
 
-	models := scripted.Handler{Script: script, Rejected: func(err error) { t.Errorf("the model rejected a request: %v", err) }}
+	models := scripted.Handler{
+		Script:   script,
+		Rejected: func(err error) { t.Errorf("the model rejected a request: %v", err) },
+	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c.admit(w, r) {
 			models.ServeHTTP(w, r)
@@ -117,7 +120,9 @@ func (c *Cloud) issue() (accessKey string, g grant) {
 }
 
 // handleToken serves a token service. A request that fails, or that allowed refuses, gets itself echoed.
-func (c *Cloud) handleToken(pattern string, allowed func(*http.Request) bool, write func(http.ResponseWriter, string, grant)) {
+func (c *Cloud) handleToken(
+	pattern string, allowed func(*http.Request) bool, write func(http.ResponseWriter, string, grant),
+) {
 	c.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		status := 0
 		c.locked(func() {

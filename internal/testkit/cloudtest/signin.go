@@ -41,18 +41,27 @@ func (c *Cloud) AWSKeys() []string {
 // AWSProfile returns new keys as a profile of the shared credentials file.
 func (c *Cloud) AWSProfile(name string) string {
 	key, g := c.issue()
-	return fmt.Sprintf("[%s]\naws_access_key_id=%s\naws_secret_access_key=%s\naws_session_token=%s\n", name, key, g.secretKey, g.token)
+	return fmt.Sprintf("[%s]\naws_access_key_id=%s\naws_secret_access_key=%s\naws_session_token=%s\n",
+		name, key, g.secretKey, g.token)
 }
 
 func writeAWSKeys(w http.ResponseWriter, key string, g grant) {
-	writeJSON(w, object{"Code": "Success", "AccessKeyId": key, "SecretAccessKey": g.secretKey, "Token": g.token, "Expiration": g.expires})
+	writeJSON(w, object{
+		"Code":            "Success",
+		"AccessKeyId":     key,
+		"SecretAccessKey": g.secretKey,
+		"Token":           g.token,
+		"Expiration":      g.expires,
+	})
 }
 
 // AWSContainer is a task's role on ECS, or a pod's identity on EKS.
 func (c *Cloud) AWSContainer() []string {
 	password := c.newSecret()
-	c.handleToken("GET /container", func(r *http.Request) bool { return r.Header.Get("Authorization") == password }, writeAWSKeys)
-	return c.aws("AWS_CONTAINER_CREDENTIALS_FULL_URI="+c.tokens.URL+"/container", "AWS_CONTAINER_AUTHORIZATION_TOKEN="+password)
+	c.handleToken("GET /container", func(r *http.Request) bool { return r.Header.Get("Authorization") == password },
+		writeAWSKeys)
+	return c.aws("AWS_CONTAINER_CREDENTIALS_FULL_URI="+c.tokens.URL+"/container",
+		"AWS_CONTAINER_AUTHORIZATION_TOKEN="+password)
 }
 
 // AWSInstance is an instance's role on EC2.
@@ -63,7 +72,8 @@ func (c *Cloud) AWSInstance() []string {
 		_, _ = fmt.Fprint(w, "session")
 	})
 	c.mux.HandleFunc(roles+"{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "role") })
-	c.handleToken(roles+"role", func(r *http.Request) bool { return r.Header.Get("X-Aws-Ec2-Metadata-Token") == "session" }, writeAWSKeys)
+	c.handleToken(roles+"role",
+		func(r *http.Request) bool { return r.Header.Get("X-Aws-Ec2-Metadata-Token") == "session" }, writeAWSKeys)
 	return c.aws("AWS_EC2_METADATA_SERVICE_ENDPOINT="+c.tokens.URL, "AWS_EC2_METADATA_DISABLED=false")
 }
 
@@ -77,7 +87,8 @@ func (c *Cloud) AWSWebIdentity() []string {
 			`<Expiration>%s</Expiration></Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`,
 			key, g.secretKey, g.token, g.expires.UTC().Format(time.RFC3339Nano))
 	})
-	return c.aws("AWS_WEB_IDENTITY_TOKEN_FILE="+c.write("token", token), "AWS_ROLE_ARN=arn:aws:iam::123456789012:role/r",
+	return c.aws("AWS_WEB_IDENTITY_TOKEN_FILE="+c.write("token", token),
+		"AWS_ROLE_ARN=arn:aws:iam::123456789012:role/r",
 		"AWS_ENDPOINT_URL_STS="+c.tokens.URL)
 }
 
@@ -88,7 +99,9 @@ var serviceAccountKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return
 func (c *Cloud) google(credentials object) []string {
 	file, err := json.Marshal(credentials)
 	require.NoError(c.t, err)
-	return []string{"GOOGLE_APPLICATION_CREDENTIALS=" + c.write("google.json", string(file)), "GOOGLE_VERTEX_BASE_URL=" + c.URL}
+	return []string{
+		"GOOGLE_APPLICATION_CREDENTIALS=" + c.write("google.json", string(file)), "GOOGLE_VERTEX_BASE_URL=" + c.URL,
+	}
 }
 
 // GoogleServiceAccount is a key file, whose signature the token service checks.
@@ -97,19 +110,26 @@ func (c *Cloud) GoogleServiceAccount() []string {
 	require.NoError(c.t, err)
 	c.handleToken("POST /google", func(r *http.Request) bool {
 		claims := jwt.MapClaims{}
-		_, err := jwt.ParseWithClaims(r.Form.Get("assertion"), claims, func(*jwt.Token) (any, error) { return &key.PublicKey, nil })
+		_, err := jwt.ParseWithClaims(r.Form.Get("assertion"), claims, func(*jwt.Token) (any, error) {
+			return &key.PublicKey, nil
+		})
 		return err == nil && claims["scope"] == googleScope
 	}, writeToken)
 	return c.google(object{
-		"type": "service_account", "project_id": Project, "client_email": "a@example.invalid", "token_uri": c.tokens.URL + "/google",
-		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+		"type": "service_account", "project_id": Project, "client_email": "a@example.invalid",
+		"token_uri": c.tokens.URL + "/google",
+		"private_key": string(pem.EncodeToMemory(&pem.Block{
+			Type:  "RSA PRIVATE KEY",
+			Bytes: x509.MarshalPKCS1PrivateKey(key),
+		})),
 	})
 }
 
 // GoogleFederation is workload identity federation, whose credential has only a project that pays.
 func (c *Cloud) GoogleFederation() []string {
 	token := c.newSecret()
-	c.handleToken("POST /federation", func(r *http.Request) bool { return r.Form.Get("subject_token") == token }, writeToken)
+	c.handleToken("POST /federation", func(r *http.Request) bool { return r.Form.Get("subject_token") == token },
+		writeToken)
 	return c.google(object{
 		"type": "external_account", "audience": "//pool", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
 		"token_url": c.tokens.URL + "/federation", "credential_source": object{"file": c.write("token", token)},
@@ -120,11 +140,14 @@ func (c *Cloud) GoogleFederation() []string {
 // GoogleMachine is the service account of Compute Engine, GKE or Cloud Run.
 func (c *Cloud) GoogleMachine() []string {
 	const root = "GET /computeMetadata/v1/"
-	c.mux.HandleFunc(root+"project/project-id", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, Project) })
+	c.mux.HandleFunc(root+"project/project-id", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprint(w, Project)
+	})
 	allowed := func(r *http.Request) bool { return r.Header.Get("Metadata-Flavor") == "Google" }
 	c.handleToken(root+"instance/service-accounts/default/token", allowed, writeToken)
 	return []string{
-		"GCE_METADATA_HOST=" + c.tokens.Listener.Addr().String(), "GOOGLE_APPLICATION_CREDENTIALS=", "HOME=" + c.t.TempDir(),
+		"GCE_METADATA_HOST=" + c.tokens.Listener.Addr().String(), "GOOGLE_APPLICATION_CREDENTIALS=",
+		"HOME=" + c.t.TempDir(),
 		"GOOGLE_VERTEX_BASE_URL=" + c.URL,
 	}
 }
@@ -151,14 +174,20 @@ func (c *Cloud) AzureClientSecret() []string {
 	c.t.Cleanup(entra.Close)
 	c.mux.HandleFunc("GET /tenant/v2.0/.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) {
 		tenant := entra.URL + "/tenant"
-		writeJSON(w, object{"issuer": tenant + "/v2.0", "authorization_endpoint": tenant + "/authorize", "token_endpoint": tenant + "/token"})
+		writeJSON(w, object{
+			"issuer":                 tenant + "/v2.0",
+			"authorization_endpoint": tenant + "/authorize",
+			"token_endpoint":         tenant + "/token",
+		})
 	})
 	c.handleToken("POST /tenant/token", func(r *http.Request) bool {
-		return r.Form.Get("client_secret") == password && strings.Contains(r.Form.Get("scope"), azureResource+"/.default")
+		return r.Form.Get("client_secret") == password &&
+			strings.Contains(r.Form.Get("scope"), azureResource+"/.default")
 	}, writeToken)
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: entra.Certificate().Raw})
 	return []string{
 		"AZURE_AUTHORITY_HOST=" + entra.URL, "SSL_CERT_FILE=" + c.write("entra.pem", string(certificate)),
-		"AZURE_TENANT_ID=tenant", "AZURE_CLIENT_ID=client", "AZURE_CLIENT_SECRET=" + password, "AZURE_OPENAI_ENDPOINT=" + c.URL,
+		"AZURE_TENANT_ID=tenant", "AZURE_CLIENT_ID=client", "AZURE_CLIENT_SECRET=" + password,
+		"AZURE_OPENAI_ENDPOINT=" + c.URL,
 	}
 }

@@ -12,8 +12,9 @@ import (
 	"strings"
 )
 
-var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d{8}/` + Region + `/bedrock/aws4_request), ` +
-	`SignedHeaders=(\S*host;\S*x-amz-date\S*), Signature=([0-9a-f]{64})$`)
+var authorization = regexp.MustCompile(
+	`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d{8}/` + Region + `/bedrock/aws4_request), ` +
+		`SignedHeaders=(\S*host;\S*x-amz-date\S*), Signature=([0-9a-f]{64})$`)
 
 func accessKey(r *http.Request) string {
 	if m := authorization.FindStringSubmatch(r.Header.Get("Authorization")); m != nil {
@@ -43,7 +44,8 @@ func signedWith(r *http.Request, secretKey string) bool {
 		lines = append(lines, name+":"+strings.Join(values, ","))
 	}
 	canonical := fmt.Sprintf("%s\n\n%s\n%x", strings.Join(lines, "\n"), signedHeaders, sha256.Sum256(body))
-	signed := fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", r.Header.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical)))
+	signed := fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x",
+		r.Header.Get("X-Amz-Date"), scope, sha256.Sum256([]byte(canonical)))
 
 	key := []byte("AWS4" + secretKey)
 	for _, part := range append(strings.Split(scope, "/"), signed) {

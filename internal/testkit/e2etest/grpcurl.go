@@ -17,7 +17,8 @@ import (
 func (s *Server) Grpcurl(method, request string) *Process {
 	t := s.project.t
 	t.Helper()
-	return Launch(t, s.project.Program(testkit.Tool(t, "grpcurl"), "-plaintext", "-d", request, s.Addr, "runnel.v1."+method))
+	return Launch(t,
+		s.project.Program(testkit.Tool(t, "grpcurl"), "-plaintext", "-d", request, s.Addr, "runnel.v1."+method))
 }
 
 // Decode reads a series of JSON messages, as grpcurl and --json print them. It ignores a last one

@@ -71,7 +71,9 @@ func Start(t testing.TB) *Receiver {
 
 // Discard returns an HTTP endpoint that accepts everything and keeps nothing.
 func Discard(t testing.TB) string {
-	web := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) { _, _ = io.Copy(io.Discard, request.Body) }))
+	web := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		_, _ = io.Copy(io.Discard, request.Body)
+	}))
 	t.Cleanup(web.Close)
 	return web.URL
 }
@@ -81,7 +83,9 @@ type traces struct {
 	receiver *Receiver
 }
 
-func (s traces) Export(_ context.Context, request *tracev1.ExportTraceServiceRequest) (*tracev1.ExportTraceServiceResponse, error) {
+func (s traces) Export(
+	_ context.Context, request *tracev1.ExportTraceServiceRequest,
+) (*tracev1.ExportTraceServiceResponse, error) {
 	s.receiver.keep(request)
 	return new(tracev1.ExportTraceServiceResponse), nil
 }
@@ -91,7 +95,9 @@ type metrics struct {
 	receiver *Receiver
 }
 
-func (s metrics) Export(_ context.Context, request *metricsv1.ExportMetricsServiceRequest) (*metricsv1.ExportMetricsServiceResponse, error) {
+func (s metrics) Export(
+	_ context.Context, request *metricsv1.ExportMetricsServiceRequest,
+) (*metricsv1.ExportMetricsServiceResponse, error) {
 	s.receiver.keep(request)
 	return new(metricsv1.ExportMetricsServiceResponse), nil
 }
@@ -109,7 +115,8 @@ func (r *Receiver) keep(message proto.Message) {
 					attributes[pair.GetKey()] = pair.GetValue().GetStringValue()
 				}
 				r.spans = append(r.spans, Span{
-					span.GetName(), hex.EncodeToString(span.GetTraceId()), hex.EncodeToString(span.GetSpanId()), hex.EncodeToString(span.GetParentSpanId()),
+					span.GetName(), hex.EncodeToString(span.GetTraceId()), hex.EncodeToString(span.GetSpanId()),
+					hex.EncodeToString(span.GetParentSpanId()),
 					span.GetStartTimeUnixNano(), span.GetStatus().GetMessage(), attributes,
 				})
 			}

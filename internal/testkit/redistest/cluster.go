@@ -29,7 +29,8 @@ func Cluster(t testing.TB) *ClusterSet {
 		c.Nodes = append(c.Nodes, node)
 		client := node.Client()
 		require.NoError(t, client.Do(t.Context(), "cluster", "set-config-epoch", i+1).Err())
-		require.NoError(t, client.Do(t.Context(), "cluster", "addslotsrange", i*slots/masters, (i+1)*slots/masters-1).Err())
+		require.NoError(t,
+			client.Do(t.Context(), "cluster", "addslotsrange", i*slots/masters, (i+1)*slots/masters-1).Err())
 		if i == 0 {
 			firstBus = bus
 			continue

@@ -83,7 +83,8 @@ func (r *Run) judgeRepeats(deliveries []Delivery) {
 			allowed++ // the first needs no approval
 		}
 		if unsafe(d.Tool) && effects[key] > max(allowed, 1) {
-			r.report(Repeated, "%s %s was executed %d times, with %d approvals", d.Tool, d.Key, effects[key], approvals[key])
+			r.report(Repeated, "%s %s was executed %d times, with %d approvals",
+				d.Tool, d.Key, effects[key], approvals[key])
 		}
 	}
 }

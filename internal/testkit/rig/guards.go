@@ -50,7 +50,8 @@ func (g *guards) follow(r *Run, report func(rule Rule, format string, args ...an
 		case *runnelv1.Event_ToolCallUnsent:
 			delete(g.inFlight, kind.ToolCallUnsent.GetCallId())
 		case *runnelv1.Event_ToolCallFinished:
-			if tool := toolOf(kind.ToolCallFinished.GetName()); kind.ToolCallFinished.GetState() == unknown && tool != Look {
+			if tool := toolOf(kind.ToolCallFinished.GetName()); kind.ToolCallFinished.GetState() == unknown &&
+				tool != Look {
 				g.guard(tool)
 			}
 		}

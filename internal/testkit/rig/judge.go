@@ -155,7 +155,8 @@ func (r *Run) whereabouts() string {
 	if err != nil {
 		return fmt.Sprint("GetRun: ", err)
 	}
-	session, _ := frontend.GetSession(ctx, &runnelv1.GetSessionRequest{SessionId: run.GetSessionId()}) // it may have none
+	// It may have none.
+	session, _ := frontend.GetSession(ctx, &runnelv1.GetSessionRequest{SessionId: run.GetSessionId()})
 	return fmt.Sprintf("it is %v at %d, in the session {%v}", run.GetState(), run.GetLastSequence(), session)
 }
 
@@ -178,8 +179,10 @@ func (r *Run) judgeReplay() {
 		run, err = frontend.GetRun(ctx, &runnelv1.GetRunRequest{RunId: r.id})
 		return err
 	})
-	if end := r.events.End(); err != nil || run.GetLastSequence() != int64(len(r.events)) || run.GetState() != end.GetState() || run.GetOutput() != end.GetOutput() {
-		r.report(BadStream, "the stream ended %v at %d, and GetRun says %v at %d (error: %v)", end.GetState(), len(r.events), run.GetState(), run.GetLastSequence(), err)
+	if end := r.events.End(); err != nil || run.GetLastSequence() != int64(len(r.events)) ||
+		run.GetState() != end.GetState() || run.GetOutput() != end.GetOutput() {
+		r.report(BadStream, "the stream ended %v at %d, and GetRun says %v at %d (error: %v)",
+			end.GetState(), len(r.events), run.GetState(), run.GetLastSequence(), err)
 	}
 }
 

@@ -81,7 +81,11 @@ func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
 	}
 	server := r.With("WORKER=all").Serve(args...)
 	soon := grpc.WithConnectParams(grpc.ConnectParams{
-		Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond},
+		Backoff: backoff.Config{
+			BaseDelay:  50 * time.Millisecond,
+			Multiplier: 1,
+			MaxDelay:   50 * time.Millisecond,
+		},
 		MinConnectTimeout: e2etest.Patience,
 	})
 	return Frontend{server, server.Dial(append(opts, soon)...)}

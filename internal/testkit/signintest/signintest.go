@@ -78,7 +78,13 @@ func Start(t testing.TB) *Server {
 		listener.CloseClientConnections()
 		listener.Close()
 	})
-	s := &Server{URL: listener.URL + "/mcp", t: t, origin: listener.URL, clients: map[string]client{}, codes: map[string]url.Values{}}
+	s := &Server{
+		URL:     listener.URL + "/mcp",
+		t:       t,
+		origin:  listener.URL,
+		clients: map[string]client{},
+		codes:   map[string]url.Values{},
+	}
 	mux.HandleFunc(metadataPath, func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, map[string]any{
 			"resource": s.URL, "authorization_servers": []string{s.origin}, "scopes_supported": []string{scope},
@@ -152,7 +158,8 @@ func (s *Server) Secrets() (secrets []string) {
 // Agree is a person at a browser. It returns the address that they are sent to, and does not go there.
 func Agree(t testing.TB, authorizationURL, person string) string {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, authorizationURL+"&person="+person, http.NoBody)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, authorizationURL+"&person="+person,
+		http.NoBody)
 	require.NoError(t, err)
 	response, err := new(http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	require.NoError(t, err)
@@ -174,7 +181,10 @@ func (s *Server) register(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = json.NewDecoder(r.Body).Decode(&asked) // a client without a redirect URL is refused later
 	if asked.Scope != scope {
-		reply(w, http.StatusBadRequest, map[string]any{"error": "invalid_client_metadata", "error_description": "the scope must be " + scope})
+		reply(w, http.StatusBadRequest, map[string]any{
+			"error":             "invalid_client_metadata",
+			"error_description": "the scope must be " + scope,
+		})
 		return
 	}
 	s.mu.Lock()
@@ -195,7 +205,8 @@ func (s *Server) authorize(w http.ResponseWriter, r *http.Request) {
 	}
 	code := rand.Text()
 	s.codes[code] = request
-	http.Redirect(w, r, redirectURL+"?"+url.Values{"code": {code}, "state": request["state"]}.Encode(), http.StatusFound)
+	http.Redirect(w, r, redirectURL+"?"+url.Values{"code": {code}, "state": request["state"]}.Encode(),
+		http.StatusFound)
 }
 
 // clientLocked returns the ID of the client that a request proves itself to be, or "".
@@ -241,7 +252,8 @@ func (s *Server) issueLocked(r *http.Request) (status int, body map[string]any) 
 		g.refresh = s.newSecretLocked()
 	}
 	return http.StatusOK, map[string]any{
-		"token_type": "Bearer", "access_token": g.access, "refresh_token": g.refresh, "expires_in": cmp.Or(s.behaviour.Lifetime, 3600),
+		"token_type": "Bearer", "access_token": g.access, "refresh_token": g.refresh,
+		"expires_in": cmp.Or(s.behaviour.Lifetime, 3600),
 	}
 }
 

@@ -74,7 +74,8 @@ func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 	}
 	issuer := cmp.Or(g.client.Issuer, resource.Issuers[0])
 	if !slices.ContainsFunc(resource.Issuers, func(named string) bool { return sameIssuer(named, issuer) }) {
-		return nil, fmt.Errorf("the server names the authorization servers %q, not the issuer %q", resource.Issuers, issuer)
+		return nil, fmt.Errorf("the server names the authorization servers %q, not the issuer %q",
+			resource.Issuers, issuer)
 	}
 
 	found, err := g.discoverIssuer(ctx, server, issuer)
@@ -126,8 +127,11 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	if err := checkDiscovered(server, metadata.TokenURL); err != nil {
 		return nil, err
 	}
-	found := &endpoint{issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader, offers: metadata.offers}
-	if slices.Contains(metadata.Methods, "client_secret_post") && !slices.Contains(metadata.Methods, "client_secret_basic") {
+	found := &endpoint{
+		issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader, offers: metadata.offers,
+	}
+	if slices.Contains(metadata.Methods, "client_secret_post") &&
+		!slices.Contains(metadata.Methods, "client_secret_basic") {
 		found.style = oauth2.AuthStyleInParams
 	}
 	return found, nil
@@ -168,7 +172,9 @@ func checkDiscovered(server *url.URL, address string) error {
 		return fmt.Errorf("the discovered address %q has a fragment, or a character that a URL must escape", address)
 	}
 	u, err := url.Parse(address)
-	if err == nil && u.Host != "" && (u.Scheme == "https" || origin(u) == origin(server) || u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
+	if err == nil && u.Host != "" &&
+		(u.Scheme == "https" || origin(u) == origin(server) ||
+			u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
 		return nil
 	}
 	return fmt.Errorf("the discovered address %q is not https", address)

@@ -103,7 +103,9 @@ func (g *grant) target(found *endpoint) url.Values {
 
 // requestToken uses client credentials unless form has another grant_type. Every
 // grant goes this way, since oauth2.Config cannot name a resource in a refresh.
-func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string) (*oauth2.Token, error) {
+func (g *grant) requestToken(
+	ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string,
+) (*oauth2.Token, error) {
 	maps.Copy(form, g.target(found))
 	config := clientcredentials.Config{
 		ClientID: client.ClientID, ClientSecret: client.ClientSecret, Scopes: scopes,
@@ -118,7 +120,8 @@ func (g *grant) requestToken(ctx context.Context, client Client, found *endpoint
 
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(g.http)))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, newTokenError(refusal.Response.StatusCode, refusal.ErrorCode, refusal.ErrorDescription, client, form)
+		return nil, newTokenError(refusal.Response.StatusCode, refusal.ErrorCode, refusal.ErrorDescription, client,
+			form)
 	}
 	return token, WithoutURL(err)
 }

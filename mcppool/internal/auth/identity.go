@@ -29,7 +29,9 @@ func (id *identity) lacks(scopes []string) bool {
 }
 
 // identify takes the address of the client's metadata document, or "", and the scopes to register for.
-func (g *grant) identify(ctx context.Context, found *endpoint, redirectURL, document string, scopes []string) (*identity, error) {
+func (g *grant) identify(
+	ctx context.Context, found *endpoint, redirectURL, document string, scopes []string,
+) (*identity, error) {
 	switch {
 	case g.client.ClientID != "":
 		return &identity{Client: g.client, style: found.style}, nil
@@ -69,7 +71,8 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, found.offers.RegistrationURL, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, found.offers.RegistrationURL,
+		bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

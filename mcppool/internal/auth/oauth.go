@@ -55,7 +55,8 @@ func (o *OAuth) Rejected(token, challenge string) bool {
 	defer o.mu.Unlock()
 	if o.token == token { // Otherwise another caller has renewed it already.
 		// Keep the scopes asked for before, or two tools would take turns losing theirs.
-		parameters["scope"] = strings.Join(union(strings.Fields(o.challenge["scope"]), strings.Fields(parameters["scope"])), " ")
+		parameters["scope"] = strings.Join(union(strings.Fields(o.challenge["scope"]),
+			strings.Fields(parameters["scope"])), " ")
 		parameters["resource_metadata"] = cmp.Or(parameters["resource_metadata"], o.challenge["resource_metadata"])
 		o.token, o.challenge = "", parameters
 	}

@@ -54,7 +54,10 @@ type Person struct {
 }
 
 // NewPerson returns a source of tokens for the MCP server at serverURL. Its work ends with ctx.
-func NewPerson(ctx context.Context, client Client, serverURL string, transport http.RoundTripper, onSecret func(string), browser Browser) *Person {
+func NewPerson(
+	ctx context.Context, client Client, serverURL string, transport http.RoundTripper, onSecret func(string),
+	browser Browser,
+) *Person {
 	p := &Person{grant: newGrant(client, serverURL, transport, onSecret), life: ctx, browser: browser}
 	p.asking, p.stopAsking = context.WithCancelCause(ctx)
 	p.AskAgain()

@@ -88,7 +88,8 @@ func (s *Stored) refresh(r *record) (*record, error) {
 
 	claim := rand.Text()
 	err = s.update(ctx, func(stored *record) bool {
-		unchanged := stored.ID == r.ID && stored.AccessToken == r.AccessToken && stored.RefreshToken == r.RefreshToken &&
+		unchanged := stored.ID == r.ID && stored.AccessToken == r.AccessToken &&
+			stored.RefreshToken == r.RefreshToken &&
 			stored.Claim == r.Claim && stored.Refusal == ""
 		stored.Claim = claim
 		return unchanged
@@ -143,7 +144,8 @@ func (s *Stored) failed(r *record, claim string, cause error) error {
 	return err
 }
 
-// update stores what change makes of the record. It returns errOvertaken if change returns false, or there is no record.
+// update stores what change makes of the record. It returns errOvertaken if change returns false, or there is no
+// record.
 func (s *Stored) update(ctx context.Context, change func(*record) bool) error {
 	written := false
 	err := s.signIns.Store.Update(ctx, s.account, func(old []byte) ([]byte, bool) {

@@ -43,7 +43,8 @@ func TestAClaimIsTakenOverOnlyAfterAnUnbrokenWatch(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), signintest.Start(t)
 	store := &memoryStore{records: map[Account][]byte{}, onLoad: func() error { return nil }}
-	s := NewStored(ctx, &SignIns{Store: store}, Account{URL: server.URL}, Client{}, new(http.Transport), func(string) {}, func() {})
+	s := NewStored(ctx, &SignIns{Store: store}, Account{URL: server.URL}, Client{}, new(http.Transport),
+		func(string) {}, func() {})
 	s.takeoverAfter = 5 * pollInterval
 	address, err := s.Begin(ctx, "", "http://127.0.0.1:1/callback")
 	require.NoError(t, err)

@@ -27,9 +27,11 @@ func newTokenError(status int, code, description string, client Client, form url
 		login := url.QueryEscape(client.ClientID) + ":" + url.QueryEscape(client.ClientSecret)
 		credentials = append(credentials, base64.StdEncoding.EncodeToString([]byte(login)), client.ClientSecret)
 	}
-	credentials = slices.Concat(credentials, form["client_assertion"], form["code"], form["code_verifier"], form["refresh_token"])
+	credentials = slices.Concat(credentials, form["client_assertion"], form["code"], form["code_verifier"],
+		form["refresh_token"])
 	for _, credential := range credentials {
-		description = strings.NewReplacer(credential, secret.Mask, url.QueryEscape(credential), secret.Mask).Replace(description)
+		description = strings.NewReplacer(credential, secret.Mask, url.QueryEscape(credential),
+			secret.Mask).Replace(description)
 	}
 	return &tokenError{status: status, code: code, description: description}
 }

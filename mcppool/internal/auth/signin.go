@@ -31,7 +31,8 @@ func (s *SignIn) validate() error {
 	if err := checkRedirectURL(s.RedirectURL); err != nil {
 		return err
 	}
-	if u, err := url.Parse(s.ClientMetadataURL); s.ClientMetadataURL != "" && (err != nil || u.Scheme != "https" || u.Host == "" || path(u) == "") {
+	if u, err := url.Parse(s.ClientMetadataURL); s.ClientMetadataURL != "" &&
+		(err != nil || u.Scheme != "https" || u.Host == "" || path(u) == "") {
 		return errors.New("the client metadata URL must be https and have a path")
 	}
 	return nil
@@ -39,7 +40,8 @@ func (s *SignIn) validate() error {
 
 func checkRedirectURL(address string) error {
 	u, err := url.Parse(address)
-	if err != nil || u.Host == "" || u.Fragment != "" || u.Scheme != "https" && (u.Scheme != "http" || !onThisMachine(address)) {
+	if err != nil || u.Host == "" || u.Fragment != "" ||
+		u.Scheme != "https" && (u.Scheme != "http" || !onThisMachine(address)) {
 		return errors.New("the redirect URL must be https, or http on this machine, and have no fragment")
 	}
 	return nil
@@ -120,7 +122,8 @@ func (g *grant) codeGrant(a attempt, redirectedTo string) (url.Values, error) {
 	}
 	g.report(code, a.Verifier)
 	return url.Values{
-		"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {a.Verifier}, "redirect_uri": {a.RedirectURL},
+		"grant_type": {"authorization_code"}, "code": {code}, "code_verifier": {a.Verifier},
+		"redirect_uri": {a.RedirectURL},
 	}, nil
 }
 
@@ -158,7 +161,8 @@ func (p *Person) ask(authorizationURL string) (redirectedTo string, err error) {
 	if p.asking.Err() != nil {
 		return "", context.Cause(p.asking)
 	}
-	ctx, cancel := context.WithTimeoutCause(p.asking, signInTimeout, fmt.Errorf("nobody answered within %v", signInTimeout))
+	ctx, cancel := context.WithTimeoutCause(p.asking, signInTimeout,
+		fmt.Errorf("nobody answered within %v", signInTimeout))
 	defer cancel()
 	redirectedTo, err = p.client.SignIn.Authorize(ctx, authorizationURL)
 	if err != nil {
@@ -180,7 +184,8 @@ func (a attempt) readRedirect(address string) (code string, err error) {
 	case (query.Has("iss") || a.SendsIssuer) && query.Get("iss") != a.Issuer:
 		return "", fmt.Errorf("the redirect names the issuer %q, not %q", query.Get("iss"), a.Issuer)
 	case query.Has("error"):
-		return "", fmt.Errorf("the authorization server answered %s", describe(query.Get("error"), query.Get("error_description")))
+		return "", fmt.Errorf("the authorization server answered %s",
+			describe(query.Get("error"), query.Get("error_description")))
 	case query.Get("code") == "":
 		return "", errors.New("the redirect has no code")
 	default:

@@ -52,14 +52,15 @@ func (s *SignIns) AwaitRefreshes() {
 type record struct {
 	ID string `json:"id"` // new with each sign-in; a refresh keeps it
 
-	Issuer        string           `json:"issuer"`
-	TokenURL      string           `json:"token_url"`
-	RevocationURL string           `json:"revocation_url,omitempty"`
-	Resource      string           `json:"resource"`
-	ClientID      string           `json:"client_id"`
-	ClientSecret  string           `json:"client_secret,omitempty"` // only of a client that was registered for this sign-in
-	Registered    bool             `json:"registered,omitempty"`
-	Style         oauth2.AuthStyle `json:"style"`
+	Issuer        string `json:"issuer"`
+	TokenURL      string `json:"token_url"`
+	RevocationURL string `json:"revocation_url,omitempty"`
+	Resource      string `json:"resource"`
+	ClientID      string `json:"client_id"`
+	// Only of a client that was registered for this sign-in.
+	ClientSecret string           `json:"client_secret,omitempty"`
+	Registered   bool             `json:"registered,omitempty"`
+	Style        oauth2.AuthStyle `json:"style"`
 
 	// Attempt is set, in place of the rest, while a person is at the browser.
 	Attempt *attempt `json:"attempt,omitempty"`

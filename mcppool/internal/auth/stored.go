@@ -124,7 +124,8 @@ func (s *Stored) Advice(status int, challenge string) string {
 	case v.unread != nil:
 		return v.unread.Error()
 	case v.record != nil && status == http.StatusForbidden:
-		return fmt.Sprintf("the sign-in lacks the scope %q: add it to the server's OAuth scopes, and %s", parameters["scope"], remedy)
+		return fmt.Sprintf("the sign-in lacks the scope %q: add it to the server's OAuth scopes, and %s",
+			parameters["scope"], remedy)
 	case v.record != nil:
 		return "it does not accept the stored sign-in: to sign in again, " + remedy
 	case parameters["resource_metadata"] != "" || s.configured:

@@ -129,7 +129,8 @@ func (c *Conn) Open(ctx context.Context) (err error) {
 	if c.modern {
 		c.meta = c.meta.String(mcp.MetaKeyProtocolVersion, c.protocol).
 			Raw(mcp.MetaKeyClientCapabilities, []byte(`{"elicitation":{"form":{},"url":{}}}`)).
-			Raw(mcp.MetaKeyClientInfo, rawjson.Object{}.String("name", clientName).String("version", clientVersion).Close())
+			Raw(mcp.MetaKeyClientInfo,
+				rawjson.Object{}.String("name", clientName).String("version", clientVersion).Close())
 		if tools := result.Capabilities.Tools; c.config.Listen && tools != nil && tools.ListChanged {
 			go c.listen()
 		}

@@ -71,5 +71,7 @@ func withStderr(err error, stderr string) error {
 		return err
 	}
 	lines := strings.Split(stderr, "\n")
-	return marked{fmt.Errorf("%w; last stderr:\n%s", err, strings.Join(lines[max(0, len(lines)-keep):], "\n")), errExplained}
+	return marked{
+		fmt.Errorf("%w; last stderr:\n%s", err, strings.Join(lines[max(0, len(lines)-keep):], "\n")), errExplained,
+	}
 }

@@ -75,7 +75,8 @@ func (c *Conn) newHTTP() (transport.Interface, error) {
 	options := []transport.StreamableHTTPCOption{transport.WithHTTPBasicClient(c.http), transport.WithHTTPLogger(quiet)}
 	if c.config.Listen {
 		//nolint:staticcheck // Deprecated, but the only way to hear of changes on the initialize revisions.
-		options = append(options, transport.WithContinuousListening(), transport.WithContinuousListeningBackoff(time.Second, time.Minute))
+		options = append(options, transport.WithContinuousListening(),
+			transport.WithContinuousListeningBackoff(time.Second, time.Minute))
 	}
 	inner, err := transport.NewStreamableHTTP(c.config.URL, options...)
 	if err != nil {
@@ -191,7 +192,8 @@ func (c *Conn) refused(x *exchange) error {
 	// An error with this request's ID is the server's own answer to it, unless that is a demand for a token.
 	reply := gjson.ParseBytes(status.body)
 	failure := reply.Get("error")
-	if !status.wantsToken && json.Valid(status.body) && reply.Get("id").Int() == x.id && failure.Get("code").Type == gjson.Number {
+	if !status.wantsToken && json.Valid(status.body) && reply.Get("id").Int() == x.id &&
+		failure.Get("code").Type == gjson.Number {
 		answer := &RPCError{Code: int(failure.Get("code").Int()), Message: failure.Get("message").Str}
 		if data := failure.Get("data"); data.Exists() {
 			answer.Data = json.RawMessage(data.Raw)

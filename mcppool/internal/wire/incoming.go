@@ -130,7 +130,8 @@ func (c *Conn) elicit(ctx context.Context, request transport.JSONRPCRequest) (js
 	defer x.endAsking()
 
 	// The inner context, since what OnInput does with it is no part of this exchange.
-	answer, err := x.OnInput(x.Context, NewInputRequest(fmt.Sprint(request.ID.Value()), request.Method, rawjson.Repair(params)))
+	answer, err := x.OnInput(x.Context,
+		NewInputRequest(fmt.Sprint(request.ID.Value()), request.Method, rawjson.Repair(params)))
 	if err != nil {
 		return cancelled, nil // Why there is no answer is not the server's business.
 	}

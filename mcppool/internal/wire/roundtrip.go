@@ -174,7 +174,11 @@ func readRefusal(response *http.Response) *StatusError {
 	_ = response.Body.Close()
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16) // Anything else asks for no pause.
-	return &StatusError{Code: response.StatusCode, RetryAfter: time.Duration(seconds) * time.Second, body: rawjson.Repair(body)}
+	return &StatusError{
+		Code:       response.StatusCode,
+		RetryAfter: time.Duration(seconds) * time.Second,
+		body:       rawjson.Repair(body),
+	}
 }
 
 // drainingBody reads on to its end, in the background, when it is closed. The

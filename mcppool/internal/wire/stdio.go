@@ -190,4 +190,6 @@ func (s *stdio) Close() error {
 func (*stdio) Start(context.Context) error                          { return nil }
 func (*stdio) SetNotificationHandler(func(mcp.JSONRPCNotification)) {}
 func (*stdio) SetRequestHandler(transport.RequestHandler)           {}
-func (*stdio) GetSessionId() string                                 { return "" } //nolint:revive // The interface's spelling.
+func (*stdio) GetSessionId() string {
+	return ""
+} //nolint:revive // The interface's spelling.

@@ -63,7 +63,8 @@ func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 
 // startsOver reports whether a page begins with a tool of the earlier ones.
 func startsOver(earlier, page []gjson.Result) bool {
-	return len(page) > 0 && slices.ContainsFunc(earlier, func(tool gjson.Result) bool { return nameOf(tool) == nameOf(page[0]) })
+	return len(page) > 0 &&
+		slices.ContainsFunc(earlier, func(tool gjson.Result) bool { return nameOf(tool) == nameOf(page[0]) })
 }
 
 // listen subscribes to changes of the tools, on revisions where a server sends

@@ -52,7 +52,8 @@ type Desk struct {
 // New returns a desk with no notes.
 func New() *Desk {
 	d := &Desk{
-		server:      server.NewMCPServer("support-desk", "1.0.0", server.WithToolCapabilities(false), server.WithInputSchemaValidation()),
+		server: server.NewMCPServer("support-desk", "1.0.0", server.WithToolCapabilities(false),
+			server.WithInputSchemaValidation()),
 		byOperation: map[string]Note{},
 	}
 	d.Handler = server.NewStreamableHTTPServer(d.server, server.WithStateLess(true), server.WithDisableStreaming(true))
@@ -122,12 +123,13 @@ func text(name, description string) mcp.ToolOption {
 
 // handler answers with fn's record as JSON text, or with its error as a tool error that the model can read.
 func handler[T any](fn func(T) (T, error)) server.ToolHandlerFunc {
-	return mcp.NewTypedToolHandler(func(_ context.Context, _ mcp.CallToolRequest, arguments T) (*mcp.CallToolResult, error) {
-		record, err := fn(arguments)
-		if err != nil {
-			return mcp.NewToolResultError(err.Error()), nil
-		}
-		data, err := json.Marshal(record)
-		return mcp.NewToolResultText(string(data)), err
-	})
+	return mcp.NewTypedToolHandler(
+		func(_ context.Context, _ mcp.CallToolRequest, arguments T) (*mcp.CallToolResult, error) {
+			record, err := fn(arguments)
+			if err != nil {
+				return mcp.NewToolResultError(err.Error()), nil
+			}
+			data, err := json.Marshal(record)
+			return mcp.NewToolResultText(string(data)), err
+		})
 }

@@ -65,7 +65,8 @@ func TestHTTP(t *testing.T) {
 	c := connectHTTP(t, server.URL+"/mcp")
 
 	checkTools(t, c)
-	require.Equal(t, []supportdesk.Note{{OperationID: "op-1", TicketID: "T-100", Note: "Told the customer."}}, desk.Notes())
+	require.Equal(t, []supportdesk.Note{{OperationID: "op-1", TicketID: "T-100", Note: "Told the customer."}},
+		desk.Notes())
 
 	list, err := c.ListTools(t.Context(), mcp.ListToolsRequest{})
 	require.NoError(t, err)

@@ -18,9 +18,11 @@ func TestInteropPythonDeskBehavesTheSame(t *testing.T) {
 	t.Parallel()
 	python, err := proc.Start(proc.Spec{
 		Command: testkit.Interop(t, "venv/bin/python"),
-		Args:    []string{filepath.Join(testkit.Root(), "e2e/interop/support_server.py"), "0", filepath.Join(t.TempDir(), "notes.db")},
-		Env:     proc.Environ(nil),
-		Pipes:   true,
+		Args: []string{
+			filepath.Join(testkit.Root(), "e2e/interop/support_server.py"), "0", filepath.Join(t.TempDir(), "notes.db"),
+		},
+		Env:   proc.Environ(nil),
+		Pipes: true,
 	})
 	require.NoError(t, err)
 	t.Cleanup(python.Stop)

@@ -48,7 +48,9 @@ func readLevels(service, name string, row gjson.Result) []string {
 		}
 	}
 	if listed := row.Get("reasoning_effort_levels"); listed.Exists() {
-		return levelsWhere(func(level string) bool { return strings.Contains(listed.Raw, strconv.Quote(theirWord(level))) })
+		return levelsWhere(func(level string) bool {
+			return strings.Contains(listed.Raw, strconv.Quote(theirWord(level)))
+		})
 	}
 	if !row.Get("supports_reasoning").Bool() {
 		// The flag is also missing from rows that nobody has filled in, and from many of the resellers'.
@@ -139,6 +141,7 @@ func readRates(row gjson.Result, suffix string) catalog.Rates {
 	input := rate("input_cost_per_token", 0)
 	return catalog.Rates{
 		Input: input, Output: rate("output_cost_per_token", 0),
-		CacheRead: rate("cache_read_input_token_cost", input), CacheWrite: rate("cache_creation_input_token_cost", input),
+		CacheRead:  rate("cache_read_input_token_cost", input),
+		CacheWrite: rate("cache_creation_input_token_cost", input),
 	}
 }
