@@ -101,8 +101,8 @@ func (l *Lease) Catalog() *Catalog { return l.slot.state.Load().catalog }
 // It is empty for an HTTP server without sessions, which has no such state.
 func (l *Lease) Instance() string { return l.slot.state.Load().instance }
 
-// TurnLimit returns how many calls may have the write turn at once, or 0 if the tool needs no turn.
-func (l *Lease) TurnLimit(tool string) int {
+// WriteLimit returns how many calls may have the write lock at once, or 0 if the tool needs no write lock.
+func (l *Lease) WriteLimit(tool string) int {
 	if t := l.Catalog().byName[tool]; l.slot.turn == nil || t != nil && t.ReadOnly {
 		return 0
 	}
@@ -113,7 +113,7 @@ func (l *Lease) TurnLimit(tool string) int {
 // server: for at most WaitTimeout, unless ctx has a [Wait]. Call done after the call. It
 // returns at once for a tool that needs no turn. Its errors match [ErrNotSent].
 func (l *Lease) Turn(ctx context.Context, tool string) (done func(), err error) {
-	if l.TurnLimit(tool) == 0 {
+	if l.WriteLimit(tool) == 0 {
 		return func() {}, nil
 	}
 	s, wait := l.slot.server, waitOf(ctx)

@@ -125,7 +125,7 @@ func (f *flight) prepare() (lease *mcppool.Lease, done func(), err error) {
 		f.wait.downSince = time.Time{}
 	}
 
-	if err := f.place.awaitWrite(f.soft, lease.TurnLimit(f.tool)); err != nil {
+	if err := f.place.awaitWrite(f.soft, lease.WriteLimit(f.tool)); err != nil {
 		return nil, nil, err
 	}
 	err = f.wait.during(f.soft, func(ctx context.Context) (err error) {
