@@ -304,7 +304,7 @@ func (x *execution) provider(ctx context.Context, ref string) (model.Provider, e
 	defer delay.end()
 	delay.note(runnelv1.DelayCause_DELAY_CAUSE_HARNESS_BUSY, harness.Kind,
 		"other runs have all of worker.max_harnesses", time.Time{})
-	engine, err := x.w.Harnesses.Open(ctx, harness, s.Providers[name], x.item)
+	engine, err := x.w.Harnesses.Open(ctx, harness, s.Providers[name].Config, x.item)
 	if ctx.Err() != nil && err != nil {
 		return nil, context.Cause(ctx)
 	} else if err != nil {

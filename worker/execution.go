@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -31,7 +32,7 @@ type execution struct {
 	abort, interrupt context.CancelCauseFunc
 	attempt          attempt
 
-	engine   Engine
+	engine   model.Engine
 	omitted  map[string]bool // the tools already reported as left out
 	textOnly string          // a model that has rejected media
 	callDone chan struct{}   // a call has ended, or asks something

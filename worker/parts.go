@@ -5,23 +5,15 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // Harnesses starts the CLIs that some agents use in place of a model.
 type Harnesses interface {
 	// Open returns the engine for one claim of one run. It may wait for room.
-	Open(ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool) (Engine, error)
-}
-
-// Engine is a CLI that looks like a model. A turn ends when the CLI calls tools or has its answer;
-// the next request brings it the results. So its calls take the same path as any model's. Stream
-// may also fail with an *agent.Failure.
-type Engine interface {
-	model.Provider
-	Close()
+	Open(ctx context.Context, harness *agent.Harness, provider providers.Config, batch bool) (model.Engine, error)
 }
 
 // Observer is told of runs, model calls and tool calls as they begin. Each method returns the

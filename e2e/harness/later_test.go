@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/model/harness"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
@@ -25,7 +26,7 @@ func (f *fixture) checkAsLater(change string) error {
 	require.NoError(f, os.WriteFile(path, []byte(script), 0o700))
 	cfg := apptest.Config(f, f.config(obey, "", "desk: tools: []"))
 	cfg.Worker.HarnessCommands[f.kind] = path
-	return harness.Check(f.Context(), cfg)
+	return harness.Check(f.Context(), app.HarnessOptions(cfg))
 }
 
 func TestALaterReleaseIsTriedFirst(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/fleet/webhook"
-	"github.com/runnel-dev/runnel/internal/model/harness"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/worker"
 )
@@ -117,17 +116,6 @@ func checkTools(ctx context.Context, cfg *config.Config, servers serverSet) erro
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// startHarnesses runs no CLI and opens no listener unless an agent uses one.
-func (a *App) startHarnesses(ctx context.Context, cfg *config.Config) error {
-	pool, err := harness.New(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	a.workerOptions.Harnesses = pool
-	a.onReload(func(cfg *config.Config) error { return pool.Reload(a.serving, cfg) })
-	return nil
 }
 
 // startPacing gives a worker its limiter and its share of the webhooks to send.

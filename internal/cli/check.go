@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model/harness"
 	"github.com/runnel-dev/runnel/mcppool"
@@ -75,7 +76,7 @@ the tools that the agents name. It calls no tool of theirs, and no model unless
 		c.checkShutdowns(cfg)
 		c.checkUserFiles(cfg)
 		if !*offline {
-			if err := harness.Check(cmd.Context(), cfg); err != nil {
+			if err := harness.Check(cmd.Context(), app.HarnessOptions(cfg)); err != nil {
 				c.report(finding{Level: "error", Subject: "harness", Message: err.Error()})
 			}
 			c.checkServers(cmd.Context(), cfg, *user)

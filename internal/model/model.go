@@ -27,6 +27,15 @@ type Provider interface {
 	Omitted(tools *Toolset) []Omission
 }
 
+// Engine is a harness, such as Claude Code, that acts as the [Provider] of one run. Its turn ends when the
+// harness calls tools or has its answer, and the next request brings it the results. So its calls take the
+// same path as any model's. Stream may also fail with an *agent.Failure, when the harness itself is at fault.
+type Engine interface {
+	Provider
+	// Close stops the harness and frees its place on the worker.
+	Close()
+}
+
 // WindowReporter is a [Provider] that can ask its server for a model's context window.
 type WindowReporter interface {
 	// Window returns the most tokens that the model takes, or 0 if that is not known.

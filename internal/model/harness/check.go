@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,53 +13,60 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
 )
 
 var versionNumber = regexp.MustCompile(`\d+\.\d+\.\d+`)
 
-// Check reports what would keep the configuration's harness agents from running: a CLI that is
-// missing or unsupported, or a setting that it cannot follow. It runs only the CLIs that are used.
-func Check(ctx context.Context, cfg *config.Config) error {
+// Check reports what would keep the agents from running: a CLI that is missing or unsupported, or a
+// setting that it cannot follow. It runs only the CLIs that some agent uses.
+func Check(ctx context.Context, opts Options) error {
 	var errs []error
-	byKind := map[string][]string{} // the names of the agents
-	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
-		def := cfg.Agents[name]
-		if def.Harness == nil {
-			continue
+	byKind := map[string][]Agent{}
+	for _, a := range opts.Agents {
+		if err := checkSettings(a, opts.Providers); err != nil {
+			errs = append(errs, fmt.Errorf("agent %s: %w", a.Name, err))
 		}
-		for _, ref := range config.ModelsOf(def) {
-			provider, modelName, _ := strings.Cut(ref, "/")
-			cli := clis[def.Harness.Kind]
-			err := cmp.Or(cli.accepts(def.Harness, cfg.Providers[provider]),
-				cli.speaksTo(cfg.Providers[provider], modelName))
-			if err != nil {
-				errs = append(errs, fmt.Errorf("agent %s: %w", name, err))
-				break
-			}
-		}
-		byKind[def.Harness.Kind] = append(byKind[def.Harness.Kind], name)
+		byKind[a.Harness.Kind] = append(byKind[a.Harness.Kind], a)
 	}
 	// A trial with a mistaken setting would blame the CLI.
 	settingsOK := len(errs) == 0
 	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
-		cli, program, agents := clis[kind], newProgram(cfg, kind), byKind[kind]
+		cli := clis[kind]
+		agents := byKind[kind]
+		program := newProgram(opts, kind)
 		version, err := cli.supportedVersion(ctx, program)
 		if err == nil && version != cli.version && settingsOK {
-			err = cli.tryAgents(ctx, program, version, cfg, agents)
+			err = cli.tryAgents(ctx, program, version, agents)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf(
 				"agent %s needs %s: %w; install it with `npm install -g %s@%s`, or set worker.harness_commands.%s",
-				agents[0], cli.title, err, cli.npm, cli.version, kind))
+				agents[0].Name, cli.title, err, cli.npm, cli.version, kind))
 		}
 	}
 	return errors.Join(errs...)
 }
 
+// checkSettings returns the first of an agent's settings or models that its CLI cannot work with.
+func checkSettings(a Agent, configs map[string]providers.Config) error {
+	cli := clis[a.Harness.Kind]
+	for _, ref := range a.Models {
+		providerName, modelName, _ := strings.Cut(ref, "/")
+		provider := configs[providerName]
+		if err := cli.accepts(&a.Harness, provider); err != nil {
+			return err
+		}
+		if err := cli.speaksTo(provider, modelName); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // speaksTo refuses a model that its provider serves by another protocol than the CLI's.
-func (c *cli) speaksTo(provider config.Provider, name string) error {
+func (c *cli) speaksTo(provider providers.Config, name string) error {
 	if protocol := provider.Protocol(name); protocol != c.protocol {
 		return fmt.Errorf(
 			"%s needs the protocol %s, and %s/%s is reached by %s; models.NAME.like says what a deployment is",
@@ -69,7 +75,7 @@ func (c *cli) speaksTo(provider config.Provider, name string) error {
 	return nil
 }
 
-func (c *cli) accepts(harness *agent.Harness, provider config.Provider) error {
+func (c *cli) accepts(harness *agent.Harness, provider providers.Config) error {
 	switch provider.Type {
 	case c.protocol, "azure": // which serves the makers' own APIs
 	case "bedrock", "vertex":
@@ -114,12 +120,12 @@ func (c *cli) supportedVersion(ctx context.Context, p *program) (string, error) 
 
 // tryAgents starts a version that the tests have not seen, once for each different set-up of the agents.
 // A release may drop a setting or a flag that Runnel passes, and would then fail every run.
-func (c *cli) tryAgents(ctx context.Context, p *program, version string, cfg *config.Config, agents []string) error {
+func (c *cli) tryAgents(ctx context.Context, p *program, version string, agents []Agent) error {
 	tried := map[string]bool{}
-	for _, name := range agents {
-		harness := *cfg.Agents[name].Harness
+	for _, a := range agents {
+		harness := a.Harness
 		harness.Dir = "" // a trial leaves the agent's own folder alone
-		_, modelName, _ := strings.Cut(cfg.Agents[name].Model, "/")
+		_, modelName, _ := strings.Cut(a.Model, "/")
 		setup := fmt.Sprint(harness, modelName)
 		if tried[setup] {
 			continue
@@ -130,7 +136,7 @@ func (c *cli) tryAgents(ctx context.Context, p *program, version string, cfg *co
 			messages: []model.Message{{Role: model.User, Text: "Hello."}},
 		})
 		if err != nil {
-			return fmt.Errorf("version %s does not start as Runnel sets it up for %s: %w", version, name, err)
+			return fmt.Errorf("version %s does not start as Runnel sets it up for %s: %w", version, a.Name, err)
 		}
 	}
 	return nil

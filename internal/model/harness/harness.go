@@ -21,14 +21,14 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/worker"
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
 )
 
 // allRoom is shared out equally among the engines that may run, so a reload can change their number.
 const allRoom = 1 << 60
 
-// Pool opens engines, up to the worker's limit. It implements [worker.Harnesses].
+// Pool opens engines, up to the worker's limit.
 type Pool struct {
 	// A batch item needs both. Most wait at the second, so that other runs need not queue behind them.
 	room, batchRoom *semaphore.Weighted
@@ -41,9 +41,9 @@ type settings struct {
 }
 
 // New returns a pool, after a [Check]. It starts nothing until an engine is asked for a turn.
-func New(ctx context.Context, cfg *config.Config) (*Pool, error) {
+func New(ctx context.Context, opts Options) (*Pool, error) {
 	p := &Pool{room: semaphore.NewWeighted(allRoom), batchRoom: semaphore.NewWeighted(allRoom)}
-	if err := p.Reload(ctx, cfg); err != nil {
+	if err := p.Reload(ctx, opts); err != nil {
 		return nil, err
 	}
 	removeAbandonedHomes()
@@ -51,18 +51,18 @@ func New(ctx context.Context, cfg *config.Config) (*Pool, error) {
 }
 
 // Reload applies a configuration to the engines opened from now on, unless it fails its [Check].
-func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
-	if err := Check(ctx, cfg); err != nil {
+func (p *Pool) Reload(ctx context.Context, opts Options) error {
+	if err := Check(ctx, opts); err != nil {
 		return err
 	}
-	forBatches := max(1, math.Round(cfg.Worker.BatchShare*float64(cfg.Worker.MaxHarnesses)))
+	forBatches := max(1, math.Round(opts.BatchShare*float64(opts.MaxProcesses)))
 	s := &settings{
-		share:      allRoom / int64(cfg.Worker.MaxHarnesses),
+		share:      allRoom / int64(opts.MaxProcesses),
 		batchShare: allRoom / int64(forBatches),
 		programs:   map[string]*program{},
 	}
 	for kind := range clis {
-		s.programs[kind] = newProgram(cfg, kind)
+		s.programs[kind] = newProgram(opts, kind)
 	}
 	p.settings.Store(s)
 	return nil
@@ -70,8 +70,8 @@ func (p *Pool) Reload(ctx context.Context, cfg *config.Config) error {
 
 // Open waits for room, which the engine keeps until it is closed.
 func (p *Pool) Open(
-	ctx context.Context, harness *agent.Harness, provider config.Provider, batch bool,
-) (worker.Engine, error) {
+	ctx context.Context, harness *agent.Harness, provider providers.Config, batch bool,
+) (model.Engine, error) {
 	s, cli := p.settings.Load(), clis[harness.Kind]
 	if cli == nil {
 		return nil, fmt.Errorf("this worker knows no harness %q", harness.Kind)
@@ -80,7 +80,7 @@ func (p *Pool) Open(
 	if err := cli.accepts(harness, provider); err != nil {
 		return nil, err
 	}
-	relay, err := newRelay(provider.Config)
+	relay, err := newRelay(provider)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package harness_test
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,12 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/harness"
+	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/worker"
 )
 
 const supported = "2.1.358"
@@ -32,59 +30,78 @@ func fakeCLI(t *testing.T, version string) string {
 	return link
 }
 
-func configure(t *testing.T, url, command, agent string) *config.Config {
-	t.Helper()
-	cfg, err := config.Parse(fmt.Appendf(nil, `
-providers:
-  local: {type: anthropic, base_url: %q, api_key: dummy-provider-key, headers: {anthropic-beta: of-the-operator}}
-  chat: {type: openai-chat, base_url: %[1]q}
-  azure: {base_url: %[1]q, models: {prod: {like: azure/claude-opus-5}}}
-worker: {max_harnesses: 2, batch_share: 0.5, harness_commands: {claude: %q, codex: %[2]q}}
-agents: {desk: {%s}}`, url, command, agent), "runnel.yaml")
-	require.NoError(t, err)
-	return cfg
+// options has room for two processes, and providers of each kind at url.
+func options(url, command string) harness.Options {
+	return harness.Options{
+		MaxProcesses: 2,
+		BatchShare:   0.5,
+		Commands:     map[string]string{"claude": command, "codex": command},
+		Providers: map[string]providers.Config{
+			"local": {
+				Name: "local", Type: "anthropic", BaseURL: url, APIKey: "dummy-provider-key",
+				Headers: map[string]string{"anthropic-beta": "of-the-operator"},
+			},
+			"openai": {Name: "openai", Type: "openai-responses", BaseURL: url},
+			"chat":   {Name: "chat", Type: "openai-chat", BaseURL: url},
+			"azure": {
+				Name: "azure", Type: "azure", BaseURL: url,
+				Models: map[string]providers.Model{"prod": {Like: "claude-opus-5"}},
+			},
+			"bedrock": {Name: "bedrock", Type: "bedrock", BaseURL: url},
+			"vertex":  {Name: "vertex", Type: "vertex", BaseURL: url},
+		},
+	}
+}
+
+// desk is a list of one agent, whose default model is the first of models.
+func desk(h agent.Harness, models ...string) []harness.Agent {
+	return []harness.Agent{{Name: "desk", Harness: h, Model: models[0], Models: models}}
 }
 
 func TestCheck(t *testing.T) {
 	t.Parallel()
-	const claude, install = "harness: claude, model: local/m", "install it with `npm install -g " +
-		"@anthropic-ai/claude-code@" + supported
+	const install = "install it with `npm install -g @anthropic-ai/claude-code@" + supported
+	claude := agent.Harness{Kind: "claude"}
+	plain := desk(claude, "local/m")
 	for name, c := range map[string]struct {
-		version, agent string
-		want           []string
+		version string
+		agents  []harness.Agent
+		want    []string
 	}{
-		"the tested version": {supported, claude + `, builtin_tools: ["Bash(git log *)"]`, nil},
-		"a later version":    {"2.10.0", claude, nil},
-		"a later one that fails": {
-			"2.10.0", "harness: claude, model: local/crash",
-			[]string{"version 2.10.0 does not start", "out of memory", install},
+		"the tested version": {
+			supported, desk(agent.Harness{Kind: "claude", BuiltinTools: []string{"Bash(git log *)"}}, "local/m"), nil,
 		},
-		"missing but unused": {"", "model: local/m", nil},
-		"missing":            {"", claude, []string{"agent desk needs Claude Code", "was not found", install}},
-		"missing codex":      {"", "harness: codex, model: m", []string{"npm install -g @openai/codex@"}},
-		"too old":            {"2.1.99", claude, []string{"version 2.1.99 is not supported", install}},
-		"the next major":     {"3.0.0", claude, []string{"version 3.0.0 is not supported", install}},
-		"no version":         {"unknown", claude, []string{"printed no version", install}},
-		"broken":             {"broken", claude, []string{"exit status 3", "out of memory", install}},
+		"a later version": {"2.10.0", plain, nil},
+		"a later one that fails": {
+			"2.10.0", desk(claude, "local/crash"), []string{"version 2.10.0 does not start", "out of memory", install},
+		},
+		"missing but unused": {"", nil, nil},
+		"missing":            {"", plain, []string{"agent desk needs Claude Code", "was not found", install}},
+		"missing codex": {
+			"", desk(agent.Harness{Kind: "codex"}, "openai/m"), []string{"npm install -g @openai/codex@"},
+		},
+		"too old":        {"2.1.99", plain, []string{"version 2.1.99 is not supported", install}},
+		"the next major": {"3.0.0", plain, []string{"version 3.0.0 is not supported", install}},
+		"no version":     {"unknown", plain, []string{"printed no version", install}},
+		"broken":         {"broken", plain, []string{"exit status 3", "out of memory", install}},
 		"another protocol": {
-			supported, claude + ", models: [chat/m]",
+			supported, desk(claude, "local/m", "chat/m"),
 			[]string{"needs a provider of type anthropic, and chat is of type openai-chat"},
 		},
-		"a deployment of Claude": {supported, "harness: claude, model: azure/prod", nil},
+		"a deployment of Claude": {supported, desk(claude, "azure/prod"), nil},
 		"any other deployment": {
-			supported, "harness: claude, model: azure/other", []string{"azure/other is reached by openai-responses"},
+			supported, desk(claude, "azure/other"), []string{"azure/other is reached by openai-responses"},
 		},
-		"bedrock": {
-			supported, "harness: claude, model: bedrock/anthropic.claude-opus-5", []string{"cannot run on bedrock"},
-		},
-		"vertex": {
-			supported, claude + ", models: [vertex/claude-opus-5]", []string{"cannot run on vertex"},
-		},
+		"bedrock": {supported, desk(claude, "bedrock/anthropic.claude-opus-5"), []string{"cannot run on bedrock"}},
+		"vertex":  {supported, desk(claude, "local/m", "vertex/claude-opus-5"), []string{"cannot run on vertex"}},
 		"an unknown tool": {
-			supported, claude + ", builtin_tools: [shell]",
+			supported, desk(agent.Harness{Kind: "claude", BuiltinTools: []string{"shell"}}, "local/m"),
 			[]string{`no built-in tool "shell": choose among Bash, Edit, Read`},
 		},
-		"no such folder": {supported, claude + ", working_dir: nowhere", []string{"nowhere is not a folder"}},
+		"no such folder": {
+			supported, desk(agent.Harness{Kind: "claude", Dir: "nowhere"}, "local/m"),
+			[]string{"nowhere is not a folder"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -92,7 +109,9 @@ func TestCheck(t *testing.T) {
 			if c.version != "" {
 				command = fakeCLI(t, c.version)
 			}
-			err := harness.Check(t.Context(), configure(t, "http://127.0.0.1:1", command, c.agent))
+			opts := options("http://127.0.0.1:1", command)
+			opts.Agents = c.agents
+			err := harness.Check(t.Context(), opts)
 			if c.want == nil {
 				require.NoError(t, err)
 			}
@@ -106,7 +125,7 @@ func TestCheck(t *testing.T) {
 type fixture struct {
 	*testing.T
 	pool    *harness.Pool
-	cfg     *config.Config
+	opts    harness.Options
 	model   *modeltest.Server
 	request *model.Request
 }
@@ -118,29 +137,29 @@ func start(t *testing.T, fault string, script modeltest.Script) *fixture {
 		Model: fault, Messages: []model.Message{{Role: model.User, Text: "Where is it?"}},
 		Tools: model.NewToolset([]model.Tool{{Name: "desk__look.up", Schema: []byte(`{"type":"object"}`)}}),
 	}}
-	f.cfg = configure(t, f.model.URL, fakeCLI(t, supported), "model: local/m")
+	f.opts = options(f.model.URL, fakeCLI(t, supported))
 	var err error
-	f.pool, err = harness.New(t.Context(), f.cfg)
+	f.pool, err = harness.New(t.Context(), f.opts)
 	require.NoError(t, err)
 	return f
 }
 
-func (f *fixture) tryOpen(ctx context.Context, batch bool) (worker.Engine, error) {
-	engine, err := f.pool.Open(ctx, &agent.Harness{Kind: "claude"}, f.cfg.Providers["local"], batch)
+func (f *fixture) tryOpen(ctx context.Context, batch bool) (model.Engine, error) {
+	engine, err := f.pool.Open(ctx, &agent.Harness{Kind: "claude"}, f.opts.Providers["local"], batch)
 	if err == nil {
 		f.Cleanup(engine.Close)
 	}
 	return engine, err
 }
 
-func (f *fixture) open() worker.Engine {
+func (f *fixture) open() model.Engine {
 	engine, err := f.tryOpen(f.Context(), false)
 	require.NoError(f, err)
 	return engine
 }
 
 // turn gets a turn and adds it to the request, with a result for each call.
-func (f *fixture) turn(engine worker.Engine) (*model.Response, error) {
+func (f *fixture) turn(engine model.Engine) (*model.Response, error) {
 	var text string
 	response, err := engine.Stream(f.Context(), f.request, func(d model.Delta) { text += d.Text })
 	if err != nil {
@@ -175,18 +194,18 @@ func TestModelAlwaysGetsTheLoggedResults(t *testing.T) {
 	const exact = `{"n": 9007199254740993}`
 	for name, c := range map[string]struct {
 		fault, tool string
-		between     func(*fixture, *worker.Engine)
+		between     func(*fixture, *model.Engine)
 		processes   int
 	}{
 		"one process":       {processes: 1},
 		"a refused call":    {tool: "desk__excluded", processes: 2},
 		"an abandoned call": {fault: "impatient", processes: 2},
 		"a new engine": {
-			between:   func(f *fixture, e *worker.Engine) { (*e).Close(); *e = f.open() },
+			between:   func(f *fixture, e *model.Engine) { (*e).Close(); *e = f.open() },
 			processes: 2,
 		},
 		"new instructions": {
-			between:   func(f *fixture, _ *worker.Engine) { f.request.System = "Be brief." },
+			between:   func(f *fixture, _ *model.Engine) { f.request.System = "Be brief." },
 			processes: 2,
 		},
 	} {
@@ -235,7 +254,7 @@ func TestKeyIsAddedOutsideTheCLI(t *testing.T) {
 	require.Contains(t, header.Get("X-Environment"), "ANTHROPIC_API_KEY=")
 	require.NotContains(t, header.Get("X-Environment"), "dummy-provider-key")
 
-	_, err = harness.New(t.Context(), f.cfg)
+	_, err = harness.New(t.Context(), f.opts)
 	require.NoError(t, err)
 	require.DirExists(t, f.homes()[0], "a starting worker leaves a home that is in use")
 }
@@ -276,9 +295,9 @@ func TestMisbehavingCLIFailsItsRun(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
 			f := start(t, fault, modeltest.Steps(modeltest.Call("desk__look.up", "{}")))
-			if provider := f.cfg.Providers["local"]; fault == "hang" {
+			if provider := f.opts.Providers["local"]; fault == "hang" {
 				provider.IdleTimeout = 200 * time.Millisecond
-				f.cfg.Providers["local"] = provider
+				f.opts.Providers["local"] = provider
 			}
 			engine := f.open()
 			_, err := f.turn(engine)
@@ -314,7 +333,7 @@ func TestOpenWaitsForRoom(t *testing.T) {
 		_, err := f.tryOpen(ctx, batch)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
-	item := func() worker.Engine {
+	item := func() model.Engine {
 		engine, err := f.tryOpen(t.Context(), true)
 		require.NoError(t, err)
 		return engine
@@ -330,8 +349,8 @@ func TestOpenWaitsForRoom(t *testing.T) {
 
 	second.Close()
 	third.Close()
-	f.cfg.Worker.MaxHarnesses = 3
-	require.NoError(t, f.pool.Reload(t.Context(), f.cfg))
+	f.opts.MaxProcesses = 3
+	require.NoError(t, f.pool.Reload(t.Context(), f.opts))
 	item()
 	item()
 	f.open()
@@ -341,7 +360,7 @@ func TestOpenWaitsForRoom(t *testing.T) {
 func TestUnusableToolsAreReported(t *testing.T) {
 	t.Parallel()
 	f := start(t, "none", nil)
-	engine, err := f.pool.Open(t.Context(), &agent.Harness{Kind: "codex"}, f.cfg.Providers["openai"], false)
+	engine, err := f.pool.Open(t.Context(), &agent.Harness{Kind: "codex"}, f.opts.Providers["openai"], false)
 	require.NoError(t, err)
 	defer engine.Close()
 	plain := []byte(`{"type":"object"}`)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/base/proc"
-	"github.com/runnel-dev/runnel/internal/config"
 )
 
 const (
@@ -25,8 +24,8 @@ type program struct {
 	outputs sync.Map // by arguments
 }
 
-func newProgram(cfg *config.Config, kind string) *program {
-	return &program{command: cmp.Or(cfg.Worker.HarnessCommands[kind], kind)}
+func newProgram(opts Options, kind string) *program {
+	return &program{command: cmp.Or(opts.Commands[kind], kind)}
 }
 
 // output returns what the program prints about itself. It is remembered, and must not be changed.
