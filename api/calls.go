@@ -93,7 +93,7 @@ func (s *runService) resolve(ctx context.Context, request *runnelv1.ResolveToolC
 	if err != nil {
 		return err
 	}
-	slot, err := call.Slot(request)
+	slot, err := call.AnswerTarget(request)
 	switch {
 	case slot.Approval && !who.has(config.ScopeApprove):
 		return lacksScope(config.ScopeApprove)
@@ -114,7 +114,7 @@ func (s *runService) resolve(ctx context.Context, request *runnelv1.ResolveToolC
 			return err
 		}
 	}
-	return call.Agrees(slot, request, standing)
+	return call.CheckAnswer(slot, request, standing)
 }
 
 func (s *Server) signal(ctx context.Context, runID, key string, signal *storev1.Signal) (string, error) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -117,7 +118,7 @@ func (s *runService) GetRun(ctx context.Context, request *runnelv1.GetRunRequest
 	return s.get(ctx, request.GetRunId())
 }
 
-func ended(state runnelv1.RunState) bool { return state >= runnelv1.RunState_RUN_STATE_SUCCEEDED }
+func ended(state runnelv1.RunState) bool { return lifecycle.RunEnded(state) }
 
 func (s *runService) WaitRun(ctx context.Context, request *runnelv1.WaitRunRequest) (*runnelv1.Run, error) {
 	for {
@@ -190,7 +191,7 @@ func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.
 	}
 	entries := record.Close(failure)
 	agent.Stamp(time.Now(), record.Apply, entries...)
-	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Turn())
+	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Exchange())
 	if origin := record.Origin; err == nil && record.PlanHash != nil {
 		who := []string{
 			origin.GetTenant(), origin.GetRequest().GetUser(), origin.GetRequest().GetSessionId(), record.ID,

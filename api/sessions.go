@@ -96,7 +96,7 @@ func showMessage(runID string, stored *storev1.Message) *runnelv1.Message {
 	for _, attachment := range stored.GetAttachments() {
 		message.AttachmentTypes = append(message.AttachmentTypes, attachment.GetMediaType())
 	}
-	for _, exchange := range stored.GetExchanges() {
+	for _, exchange := range stored.GetCalls() {
 		message.ToolCalls = append(message.ToolCalls, exchange.GetCall())
 	}
 	if proto.Size(message) > maxReply {

@@ -128,7 +128,7 @@ func (c *Claim) Stage(entries ...*storev1.Entry) {
 
 // Finish appends the run's last entries, the very last being run_finished, and ends the claim.
 // turn is what the run adds to its session. With affinity, the session's next run comes to this worker.
-func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Turn, affinity bool) {
+func (c *Claim) Finish(entries []*storev1.Entry, turn *storev1.Exchange, affinity bool) {
 	then := endingOf(entries[len(entries)-1])
 	then.Affinity = c.ownNode(affinity)
 	c.add(entries, then, turn)
@@ -196,7 +196,7 @@ func (c *Claim) ending() bool {
 	return c.closed || c.faulted
 }
 
-func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Turn) {
+func (c *Claim) add(entries []*storev1.Entry, then change, turn *storev1.Exchange) {
 	if c.buffer(entries, then, turn) {
 		c.flush()
 	}
@@ -213,7 +213,7 @@ func (c *Claim) flush() {
 	}
 }
 
-func (c *Claim) buffer(entries []*storev1.Entry, then change, turn *storev1.Turn) bool {
+func (c *Claim) buffer(entries []*storev1.Entry, then change, turn *storev1.Exchange) bool {
 	c.mu.Lock()
 	if c.closed || c.err != nil {
 		c.mu.Unlock()
@@ -232,7 +232,7 @@ func (c *Claim) buffer(entries []*storev1.Entry, then change, turn *storev1.Turn
 	return err == nil
 }
 
-func (c *Claim) encode(entries []*storev1.Entry, then change, turn *storev1.Turn) error {
+func (c *Claim) encode(entries []*storev1.Entry, then change, turn *storev1.Exchange) error {
 	for _, entry := range entries {
 		w, err := encode(c.RunID, c.appended+1, entry)
 		if err != nil {

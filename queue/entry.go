@@ -80,7 +80,7 @@ func appendWrites(args []any, writes []write) []any {
 }
 
 // addTurn makes a write also store what its run adds to its session.
-func (w *write) addTurn(turn *storev1.Turn) error {
+func (w *write) addTurn(turn *storev1.Exchange) error {
 	if turn == nil {
 		return nil
 	}

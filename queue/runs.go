@@ -220,7 +220,7 @@ func (q *Queue) SignalNext(ctx context.Context, tenant, id, prefix, value string
 // End appends a run's last entries in place of a worker. It fails with ErrLost if the run has an
 // owner, or if its log no longer ends at after. So it does if the log has already ended, which a
 // worker must see to: see [Claim.FinishIfEnded].
-func (q *Queue) End(ctx context.Context, id string, after int64, entries []*storev1.Entry, turn *storev1.Turn) error {
+func (q *Queue) End(ctx context.Context, id string, after int64, entries []*storev1.Entry, turn *storev1.Exchange) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
 		return err

@@ -217,8 +217,8 @@ func TestOnlyAnUnownedRunCanBeEndedByAFrontend(t *testing.T) {
 	})
 }
 
-func turnOf(text string) *storev1.Turn {
-	return &storev1.Turn{Messages: []*storev1.Message{{Text: text}}}
+func turnOf(text string) *storev1.Exchange {
+	return &storev1.Exchange{Messages: []*storev1.Message{{Text: text}}}
 }
 
 func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
@@ -262,7 +262,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
 			turn := turnOf(fmt.Sprint(i))
 			if i == 20 {
-				turn.KeptTurns = new(int32(5))
+				turn.KeptExchanges = new(int32(5))
 			}
 			succeed(t, <-claims, turn)
 		}

@@ -74,7 +74,7 @@ func (q *Queue) DeleteSession(ctx context.Context, tenant, id string) error {
 // Turn is what one run added to its session.
 type Turn struct {
 	RunID string
-	*storev1.Turn
+	*storev1.Exchange
 }
 
 // Turns yields a session's turns from a run's on, or from the first if from is empty.
@@ -84,8 +84,8 @@ func (q *Queue) Turns(ctx context.Context, tenant, session, from string) iter.Se
 
 // History returns the turns that a run builds on, oldest first: those before it, back to where
 // the conversation was last trimmed. It leaves out that of retryOf, the failed run whose log it has.
-func (q *Queue) History(ctx context.Context, tenant, session, runID, retryOf string) ([]*storev1.Turn, error) {
-	var turns []*storev1.Turn
+func (q *Queue) History(ctx context.Context, tenant, session, runID, retryOf string) ([]*storev1.Exchange, error) {
+	var turns []*storev1.Exchange
 	most := math.MaxInt
 	for turn, err := range q.walkTurns(ctx, tenant, session, runID, -1) {
 		if err != nil {
@@ -94,9 +94,9 @@ func (q *Queue) History(ctx context.Context, tenant, session, runID, retryOf str
 		if turn.RunID == retryOf {
 			continue
 		}
-		turns = append(turns, turn.Turn)
-		if turn.KeptTurns != nil {
-			most = min(most, len(turns)+int(turn.GetKeptTurns()))
+		turns = append(turns, turn.Exchange)
+		if turn.KeptExchanges != nil {
+			most = min(most, len(turns)+int(turn.GetKeptExchanges()))
 		}
 		if len(turns) == most {
 			break
@@ -120,8 +120,8 @@ func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, ste
 				if r.text(i+1) == "" {
 					continue
 				}
-				turn := Turn{from, new(storev1.Turn)}
-				if err := proto.Unmarshal([]byte(r.text(i+1)), turn.Turn); !yield(turn, err) || err != nil {
+				turn := Turn{from, new(storev1.Exchange)}
+				if err := proto.Unmarshal([]byte(r.text(i+1)), turn.Exchange); !yield(turn, err) || err != nil {
 					return
 				}
 			}

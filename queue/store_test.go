@@ -181,7 +181,7 @@ func ending(state runnelv1.RunState) []*storev1.Entry {
 	}}}}
 }
 
-func succeed(t *testing.T, claim *queue.Claim, turn *storev1.Turn) {
+func succeed(t *testing.T, claim *queue.Claim, turn *storev1.Exchange) {
 	t.Helper()
 	claim.Finish(ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), turn, false)
 	require.NoError(t, claim.Sync())

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 )
 
 // recheckInterval is how long a lost hint can delay a watcher.
@@ -52,7 +52,7 @@ func (p *partition) follow(
 			for _, entry := range log.Entries {
 				events = append(events, Event{Event: entry.GetEvent()})
 			}
-			behind, ended = sent+int64(len(events)) < length, log.State >= runnelv1.RunState_RUN_STATE_SUCCEEDED
+			behind, ended = sent+int64(len(events)) < length, lifecycle.RunEnded(log.State)
 		}
 		for _, event := range events {
 			if event.GetSequence() > sent+1 {

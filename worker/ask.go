@@ -23,7 +23,7 @@ var errPaused = errors.New("the batch has spent its budget")
 // modelRound is the effort to get one turn, over all of the agent's models.
 type modelRound struct {
 	x     *execution
-	ask   *agent.Ask
+	ask   *agent.ModelRequest
 	delay *delay
 	// troubleBegan is when the first attempt failed or met an outage. Waits for several models run side by side.
 	troubleBegan atomic.Pointer[time.Time]
@@ -47,7 +47,7 @@ var errTurnMoved = errors.New("the next step has changed")
 
 // ask gets a turn from the first model that gives one. It tries each in order, and then waits for any that
 // is only down or busy. It returns nil once it has recorded something that changes the next step.
-func (x *execution) ask(ctx context.Context, ask *agent.Ask) error {
+func (x *execution) ask(ctx context.Context, ask *agent.ModelRequest) error {
 	if x.claim.Paused() {
 		return errPaused
 	}
@@ -148,13 +148,13 @@ func (r *modelRound) try(ctx context.Context, a admission) (verdict, error) {
 		a.done(model.Usage{}, err)
 		return giveUp, err
 	}
-	request := r.ask.Request(c.ref)
+	request := r.ask.Build(c.ref)
 	x.reportOmissions(provider, request)
 	if x.textOnly == c.ref {
 		dropMedia(request)
 	}
 	if c.emptyReplies >= urgeAfter {
-		r.ask.Urge(request)
+		r.ask.DemandAnswer(request)
 	}
 
 	began, err := r.attempt(ctx, a, provider, request)
@@ -238,7 +238,7 @@ func (x *execution) window(ctx context.Context, ref string) int {
 
 // shrink trims a conversation that is too long for a window, and reports whether it could. The window is 0 if
 // it is unknown, and the provider may have found too long what the estimate says would fit it.
-func (x *execution) shrink(ask *agent.Ask, window int) bool {
+func (x *execution) shrink(ask *agent.ModelRequest, window int) bool {
 	target, limit := ask.Tokens*6/10, ask.Tokens-1
 	if window > 0 && ask.Tokens > window*85/100 {
 		target, limit = window*6/10, window*85/100

@@ -27,7 +27,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if x.claim.Failure != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%s", x.claim.Failure)
 	}
-	var history []*storev1.Turn
+	var history []*storev1.Exchange
 	if x.caller.Session != "" {
 		var err error
 		history, err = x.w.Queue.History(ctx, x.caller.Tenant, x.caller.Session, x.claim.RunID,
@@ -52,7 +52,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	if err := x.takeOverCalls(ctx, machine, plan); err != nil {
 		return err
 	}
-	machine.Obey(rules{x.w, x.agent})
+	machine.SetRules(rules{x.w, x.agent})
 	if first {
 		x.claim.KeepPlan(plan.Hash, plan.Content)
 		started.Plan, started.Instances = plan.Hash, x.sessionInstances(history)
@@ -63,7 +63,7 @@ func (x *execution) begin(ctx context.Context, log []*agent.Entry) error {
 	defer x.mu.Unlock()
 	x.machine, x.record = machine, machine.Record
 	x.stage(append([]*agent.Entry{started}, notices...)...)
-	if void := x.record.Void("the worker was lost", nil); void != nil {
+	if void := x.record.VoidTurn("the worker was lost", nil); void != nil {
 		x.commit(void)
 	}
 	for server := range x.record.Instances {
@@ -86,7 +86,7 @@ func (x *execution) storeError(ctx context.Context, what string, err error) erro
 }
 
 // sessionInstances returns the servers whose state the session's last turn left behind.
-func (x *execution) sessionInstances(history []*storev1.Turn) map[string]string {
+func (x *execution) sessionInstances(history []*storev1.Exchange) map[string]string {
 	if len(history) == 0 {
 		return nil
 	}

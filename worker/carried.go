@@ -16,7 +16,7 @@ var errReloaded = errors.New("a reload has brought what the run needs")
 func (x *execution) takeOverCalls(ctx context.Context, machine *agent.Machine, plan *agent.Plan) error {
 	missing := machine.TakeOverCalls(func(tool string) string {
 		// The worker that made a stored plan found the tool in it, whatever this one calls the server.
-		if namesakes := plan.Namesakes(tool); x.record.PlanHash != nil && len(namesakes) == 1 {
+		if namesakes := plan.SameNamedTools(tool); x.record.PlanHash != nil && len(namesakes) == 1 {
 			return namesakes[0]
 		}
 		return x.settings.presentName(tool)

@@ -149,8 +149,8 @@ func (x *execution) steps(ctx context.Context, log []*agent.Entry) error {
 		step, err := x.next(ctx)
 		switch {
 		case err != nil:
-		case step.Ask != nil:
-			err = x.ask(x.attempt.soft, step.Ask)
+		case step.Model != nil:
+			err = x.ask(x.attempt.soft, step.Model)
 		case step.Wait != nil:
 			err = x.wait(step.Wait)
 		default:
@@ -237,7 +237,7 @@ func (x *execution) commit(entries ...*agent.Entry) {
 		return
 	}
 	sessionOnly := mcppool.Caller{Tenant: x.caller.Tenant, User: x.caller.User, Session: x.caller.Session}
-	x.claim.Finish(entries, x.record.Turn(), x.caller.Session != "" && x.w.Pool.Holds(sessionOnly))
+	x.claim.Finish(entries, x.record.Exchange(), x.caller.Session != "" && x.w.Pool.Holds(sessionOnly))
 }
 
 // stage is commit for entries that others will soon follow.
@@ -270,7 +270,7 @@ func (x *execution) stop(ctx context.Context, cause error) {
 	default:
 		// Calls still unanswered are left as they are: the next worker decides by their intents.
 		x.w.Logger.DebugContext(ctx, "handing a run over", "run_id", x.claim.RunID, "cause", cause)
-		if void := x.record.Void(cause.Error(), nil); void != nil {
+		if void := x.record.VoidTurn(cause.Error(), nil); void != nil {
 			x.stage(void)
 		}
 		if to, ok := errors.AsType[handOver](cause); ok {

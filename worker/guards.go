@@ -12,7 +12,7 @@ import (
 //
 // A worker cannot always tell that a server has been renamed. So a guard on a tool that the plan lacks also
 // goes to each tool of the same name: a needless approval is better than a repeated side effect.
-func (x *execution) sessionGuards(plan *agent.Plan, history []*storev1.Turn) *storev1.Guards {
+func (x *execution) sessionGuards(plan *agent.Plan, history []*storev1.Exchange) *storev1.Guards {
 	stored := x.claim.Guards
 	if stored == nil {
 		stored = x.guardsOf(history)
@@ -25,7 +25,7 @@ func (x *execution) sessionGuards(plan *agent.Plan, history []*storev1.Turn) *st
 	for tool, operationID := range stored.GetTools() {
 		tool = x.settings.presentName(tool)
 		guards.Tools[tool] = operationID
-		if !slices.Contains(plan.Namesakes(tool), tool) {
+		if !slices.Contains(plan.SameNamedTools(tool), tool) {
 			absent = append(absent, tool)
 		}
 	}
@@ -35,7 +35,7 @@ func (x *execution) sessionGuards(plan *agent.Plan, history []*storev1.Turn) *st
 		}
 	}
 	for _, tool := range absent {
-		for _, namesake := range plan.Namesakes(tool) {
+		for _, namesake := range plan.SameNamedTools(tool) {
 			if guards.StandIns[namesake] == "" {
 				guards.StandIns[namesake] = tool
 				guards.Tools[namesake] = "" // it may be another server, which would not recognise a repeat
@@ -47,11 +47,11 @@ func (x *execution) sessionGuards(plan *agent.Plan, history []*storev1.Turn) *st
 
 // guardsOf works guards out from a session's turns, for a session whose record has none: it may have been
 // lost, or written by 0.1.0. A tool is guarded if a call has an unknown outcome and none has succeeded since.
-func (x *execution) guardsOf(history []*storev1.Turn) *storev1.Guards {
+func (x *execution) guardsOf(history []*storev1.Exchange) *storev1.Guards {
 	var guards *storev1.Guards
 	for _, turn := range history {
 		for _, message := range turn.GetMessages() {
-			for _, exchange := range message.GetExchanges() {
+			for _, exchange := range message.GetCalls() {
 				call := exchange.GetCall()
 				switch state := call.GetState(); {
 				case state == runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED:

@@ -40,14 +40,14 @@ func (f *flight) question(required *mcppool.InputRequired) *agent.Entry {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if input := f.call.Input(); len(next.IDs) == 0 || len(asked) > maxQuestion ||
+	if input := f.call.InputAnswer(); len(next.IDs) == 0 || len(asked) > maxQuestion ||
 		input != nil && input.Round >= maxRounds {
 		return f.call.Failed("The call was given up: the server asked for input too often, or for too much.")
 	}
-	return f.call.Asks(agent.Question{JSON: string(f.w.Redactor.Bytes(asked)), State: f.w.Redactor.Bytes(state)})
+	return f.call.InputRequested(agent.InputRequest{JSON: string(f.w.Redactor.Bytes(asked)), State: f.w.Redactor.Bytes(state)})
 }
 
-func resume(input *agent.Input) *mcppool.Resume {
+func resume(input *agent.InputAnswer) *mcppool.Resume {
 	var next continuation
 	if input == nil || input.Live || json.Unmarshal(input.State, &next) != nil {
 		return nil
@@ -74,14 +74,14 @@ func response(declined bool, content json.RawMessage) json.RawMessage {
 // askLive answers a server that asks while it holds the call open.
 func (f *flight) askLive(ctx context.Context, request mcppool.InputRequest) (json.RawMessage, error) {
 	f.mu.Lock()
-	earlier := f.call.Input()
+	earlier := f.call.InputAnswer()
 	if f.asking || len(request.Params) > maxQuestion || earlier != nil && earlier.Round >= maxRounds {
 		f.mu.Unlock()
 		return nil, errors.New("the server asks too often, or for too much")
 	}
 	f.asking = true
 	f.wait.delay.endLocked()
-	f.commit(f.call.Asks(agent.Question{JSON: string(f.w.Redactor.Bytes(request.Params)), Live: true}))
+	f.commit(f.call.InputRequested(agent.InputRequest{JSON: string(f.w.Redactor.Bytes(request.Params)), Live: true}))
 	key, expiry := f.call.Expiry(liveWait)
 	f.mu.Unlock()
 	defer f.locked(func() { f.asking = false })
@@ -91,7 +91,7 @@ func (f *flight) askLive(ctx context.Context, request mcppool.InputRequest) (jso
 	defer timer.Stop()
 	for {
 		f.mu.Lock()
-		input := f.call.Input()
+		input := f.call.InputAnswer()
 		if f.answered == nil {
 			f.answered = make(chan struct{})
 		}

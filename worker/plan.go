@@ -113,11 +113,11 @@ func (x *execution) newPlan(
 	definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string,
 ) (*agent.Plan, error) {
 	var tools []agent.Tool
-	var guides []agent.Guide
+	var guides []agent.ServerInstructions
 	for _, catalog := range catalogs {
 		if catalog.Instructions != "" && len(catalog.Tools) > 0 {
 			// Redacted first, since cutting or quoting a secret would hide it from the redactor.
-			guides = append(guides, agent.NewGuide(catalog.Tools[0].Server, x.w.Redactor.String(catalog.Instructions)))
+			guides = append(guides, agent.QuoteInstructions(catalog.Tools[0].Server, x.w.Redactor.String(catalog.Instructions)))
 		}
 		for _, tool := range catalog.Tools {
 			tools = append(tools, agent.Tool{

@@ -225,6 +225,6 @@ func (f *flight) giveUp(err error) {
 	if f.inDoubt() {
 		f.outcome("", f.call.Unknown("no result came back, and it could not be sent again ("+why+")"))
 	} else {
-		f.outcome("", f.call.NotSent(why))
+		f.outcome("", f.call.NotMade(why))
 	}
 }

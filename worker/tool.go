@@ -227,7 +227,7 @@ func (f *flight) intend(repeat agent.Repeat) (request mcppool.Call, ok bool) {
 	f.commit(intent)
 	return mcppool.Call{
 		Tool: f.tool, Arguments: json.RawMessage(f.call.Arguments), OperationID: f.call.OperationID,
-		OnProgress: f.progress, OnInput: f.askLive, Resume: resume(f.call.Input()), NoWait: true,
+		OnProgress: f.progress, OnInput: f.askLive, Resume: resume(f.call.InputAnswer()), NoWait: true,
 	}, true
 }
 

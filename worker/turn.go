@@ -72,7 +72,7 @@ func (r *modelRound) attempt(
 	}
 	if broken != nil {
 		stream.discard()
-		if void := x.record.Void(x.w.Redactor.String(broken.Error()), outcome.Usage); void != nil {
+		if void := x.record.VoidTurn(x.w.Redactor.String(broken.Error()), outcome.Usage); void != nil {
 			x.commit(void)
 		}
 	}
@@ -107,7 +107,7 @@ func (x *execution) answersAtAll(ctx context.Context, ref string) bool {
 	}
 	done(used, err)
 	x.locked(func() {
-		if void := x.record.Void("a check of whether the model answers at all",
+		if void := x.record.VoidTurn("a check of whether the model answers at all",
 			x.price(ref, request, used)); void != nil {
 			x.commit(void)
 		}
@@ -119,7 +119,7 @@ const usageEstimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
 
 // estimate stands in for the usage of a turn that came without any, so that budgets still hold.
 func (x *execution) estimate(
-	ctx context.Context, ask *agent.Ask, ref string, stream *stream, response *model.Response,
+	ctx context.Context, ask *agent.ModelRequest, ref string, stream *stream, response *model.Response,
 ) model.Usage {
 	if x.firstMention(usageEstimated.String()) && !x.estimatedBefore(ctx) {
 		x.locked(func() {
@@ -152,7 +152,7 @@ func (x *execution) estimatedBefore(ctx context.Context) bool {
 }
 
 func (x *execution) finishTurn(
-	stream *stream, ask *agent.Ask, ref string, response *model.Response, usage *runnelv1.Usage,
+	stream *stream, ask *agent.ModelRequest, ref string, response *model.Response, usage *runnelv1.Usage,
 ) error {
 	redactor := x.w.Redactor
 	response.Native = redactor.Bytes(response.Native)
@@ -163,7 +163,7 @@ func (x *execution) finishTurn(
 			Arguments: redactor.String(call.Arguments),
 		}
 	}
-	turn, failure := ask.Answer(ref, response, usage)
+	turn, failure := ask.TurnFinished(ref, response, usage)
 	if failure != nil {
 		return failure
 	}

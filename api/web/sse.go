@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -56,7 +57,7 @@ func resume(request proto.Message, last string) (seen func(proto.Message) bool, 
 			same := state.String() == last
 			last = ""
 			return same &&
-				(state == runnelv1.BatchState_BATCH_STATE_PAUSED || state >= runnelv1.BatchState_BATCH_STATE_COMPLETED)
+				(state == runnelv1.BatchState_BATCH_STATE_PAUSED || lifecycle.BatchEnded(state))
 		}, nil
 	}
 	position, err := strconv.ParseInt(last, 10, 64)

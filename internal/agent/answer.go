@@ -88,8 +88,8 @@ var (
 	ErrWrongKind = errors.New("the answer is of the wrong kind")
 )
 
-// Slot is the question that an answer is for.
-type Slot struct {
+// AnswerTarget is the question that an answer is for.
+type AnswerTarget struct {
 	Key      string
 	Approval bool // the question is whether the call may be sent
 	Input    bool // the question is a server's
@@ -97,13 +97,13 @@ type Slot struct {
 	round    int32
 }
 
-// Slot finds the question that an answer is for.
-func (c *Call) Slot(answer *runnelv1.ResolveToolCallRequest) (Slot, error) {
+// AnswerTarget finds the question that an answer is for.
+func (c *Call) AnswerTarget(answer *runnelv1.ResolveToolCallRequest) (AnswerTarget, error) {
 	round := answer.GetInputRound()
 	if round == 0 && answer.GetApprove() == nil {
 		round = min(c.round(), 1) // never a later question, which a resent answer could meet
 	}
-	slot := Slot{Key: c.key(round), Input: round > 0, Recorded: c.answers[round] != nil, round: round}
+	slot := AnswerTarget{Key: c.key(round), Input: round > 0, Recorded: c.answers[round] != nil, round: round}
 	slot.Approval = round == 0 && c.question.GetEvent().GetToolCallPending().GetCall().GetState() != awaitingResult
 	switch {
 	case !slot.Recorded && (!c.pending() || round != c.round()):
@@ -116,9 +116,9 @@ func (c *Call) Slot(answer *runnelv1.ResolveToolCallRequest) (Slot, error) {
 	return slot, nil
 }
 
-// Agrees checks an answer against the one that stands in its slot: the log's, or else the signal
+// CheckAnswer checks an answer against the one that stands in its slot: the log's, or else the signal
 // given. Two refusals agree whatever their reasons.
-func (c *Call) Agrees(slot Slot, answer *runnelv1.ResolveToolCallRequest, signal string) error {
+func (c *Call) CheckAnswer(slot AnswerTarget, answer *runnelv1.ResolveToolCallRequest, signal string) error {
 	standing := c.answers[slot.round]
 	if standing == nil {
 		stored := new(storev1.Signal)

@@ -14,8 +14,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Ask is a model turn to get.
-type Ask struct {
+// ModelRequest is a model turn to get.
+type ModelRequest struct {
 	Models []string // "provider/model": the one to use, then its fallbacks
 	Retry  Retry
 	Tokens int // an estimate of the input
@@ -27,8 +27,8 @@ type Ask struct {
 	binding      uint64
 }
 
-// Request returns the request for one of the models.
-func (a *Ask) Request(ref string) *model.Request {
+// Build returns the request for one of the models.
+func (a *ModelRequest) Build(ref string) *model.Request {
 	request := a.request
 	provider, name, _ := strings.Cut(ref, "/")
 	request.Model = name
@@ -43,19 +43,19 @@ func (a *Ask) Request(ref string) *model.Request {
 	return &request
 }
 
-// Urge adds, to the latest Request, a demand for an answer. The conversation does not keep it, so the
+// DemandAnswer adds, to the latest Request, a demand for an answer. The conversation does not keep it, so the
 // turn that follows is bound to nothing.
-func (a *Ask) Urge(request *model.Request) {
+func (a *ModelRequest) DemandAnswer(request *model.Request) {
 	request.Messages[len(request.Messages)-1].Text += "\n\n[Your last reply was empty. Give your answer now.]"
 	a.binding = 0
 }
 
-// Answer returns the entry for the response to the latest Request. Its text must already have
+// TurnFinished returns the entry for the response to the latest Request. Its text must already have
 // been applied as deltas.
-func (a *Ask) Answer(ref string, response *model.Response, usage *runnelv1.Usage) (*Entry, *Failure) {
+func (a *ModelRequest) TurnFinished(ref string, response *model.Response, usage *runnelv1.Usage) (*Entry, *Failure) {
 	m := a.m
 	entry := m.turn(ref, usage)
-	entry.Aside = m.task.Handler != Chat || !m.input.rooted
+	entry.OutsideConversation = m.task.Handler != Chat || !m.input.rooted
 	if len(response.Native) > 0 {
 		entry.Payload, entry.Binding = response.Native, a.binding
 	}
@@ -106,7 +106,7 @@ func (m *Machine) nextAsk() Step {
 		return Step{Append: m.Fail(Failf(runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG,
 			"the input is about %d tokens, over the chain's token_limit of %d", ask.Tokens, limit))}
 	}
-	return Step{Ask: ask}
+	return Step{Model: ask}
 }
 
 func (m *Machine) runModel() string {
@@ -129,9 +129,9 @@ func ReasoningLevel(word string) string {
 	return word
 }
 
-func (m *Machine) newAsk() (*Ask, error) {
+func (m *Machine) newAsk() (*ModelRequest, error) {
 	t, s := m.task, &scope{m: m, task: m.task, system: true}
-	ask := &Ask{m: m, Retry: t.Retry, offer: m.offer(t)}
+	ask := &ModelRequest{m: m, Retry: t.Retry, offer: m.offer(t)}
 	var err error
 	ask.Models, err = m.models()
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -77,7 +78,7 @@ func (c *Call) approvalReason() string {
 }
 
 // Finished reports whether the call has its result.
-func (c *Call) Finished() bool { return c.state >= succeeded }
+func (c *Call) Finished() bool { return lifecycle.CallFinished(c.state) }
 
 // resultForModel returns the result's text as the model gets it.
 func (c *Call) resultForModel() string {
@@ -99,7 +100,7 @@ func (c *Call) resultSize() int { return cmp.Or(c.shownBytes, len(c.result.GetTe
 // Outcome returns the call's tool_call_finished, or nil.
 func (c *Call) Outcome() *Entry { return c.finish }
 
-func (c *Call) pending() bool { return c.state >= awaitingApproval && c.state <= awaitingInput }
+func (c *Call) pending() bool { return lifecycle.CallPending(c.state) }
 
 // InFlight reports whether the call has been sent and has no outcome yet.
 func (c *Call) InFlight() bool {
@@ -228,8 +229,8 @@ func unsent(callID, why string) *Entry {
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallUnsent{ToolCallUnsent: event}}}
 }
 
-// NotSent is the entry for a call that did not run and never will. The model is told why.
-func (c *Call) NotSent(why string) *Entry {
+// NotMade is the entry for a call that did not run and never will. The model is told why.
+func (c *Call) NotMade(why string) *Entry {
 	entry := c.end(failed, "The call was not made: "+Cut(why, maxMessage))
 	entry.NotSent = true
 	return entry
@@ -257,15 +258,15 @@ func (c *Call) Progress(done, total float64, message string) *Entry {
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallProgress{ToolCallProgress: progress}}}
 }
 
-// Question is a server's request for input.
-type Question struct {
+// InputRequest is a server's request for input.
+type InputRequest struct {
 	JSON  string // for the client
 	State []byte // what continuing the call needs
 	Live  bool   // the call is still in flight
 }
 
-// Asks is the entry for a server's request for input.
-func (c *Call) Asks(question Question) *Entry {
+// InputRequested is the entry for a server's request for input.
+func (c *Call) InputRequested(question InputRequest) *Entry {
 	entry := c.await(awaitingInput)
 	view := entry.GetEvent().GetToolCallPending().GetCall()
 	view.InputRound++
@@ -281,23 +282,23 @@ func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 	}}}
 }
 
-// Input is the answer to a server's latest question.
-type Input struct {
-	Question
+// InputAnswer is the answer to a server's latest question.
+type InputAnswer struct {
+	InputRequest
 	Round    int32
 	Declined bool
 	Text     string
 }
 
-// Input returns the answer to the server's latest question, or nil if there is none yet.
-func (c *Call) Input() *Input {
+// InputAnswer returns the answer to the server's latest question, or nil if there is none yet.
+func (c *Call) InputAnswer() *InputAnswer {
 	answer := c.answers[c.round()]
 	if c.round() == 0 || answer == nil {
 		return nil
 	}
-	return &Input{
-		Question: Question{State: c.question.GetPayload(), Live: c.question.GetLive()},
-		Round:    c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(),
+	return &InputAnswer{
+		InputRequest: InputRequest{State: c.question.GetPayload(), Live: c.question.GetLive()},
+		Round:        c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(),
 		Text: string(answer.GetPayload()),
 	}
 }

@@ -373,7 +373,7 @@ func (m *Machine) directCall() *Entry {
 	}
 	data, _ := json.Marshal(arguments) // it was parsed from JSON
 	entry := m.turn("", nil)
-	entry.Aside = true
+	entry.OutsideConversation = true
 	entry.GetEvent().GetTurnFinished().ToolCalls = []*runnelv1.ToolCall{
 		m.newCall(0, ToolName(m.task.Tool), string(data)),
 	}

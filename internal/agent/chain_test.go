@@ -64,11 +64,11 @@ func TestRoutePassesItsInputOn(t *testing.T) {
 	}}
 	w := newWorld(t, chain(route, fixed("wrong", "wrong"), agent.Task{ID: "chat", Handler: agent.Chat}), "why?",
 		&runnelv1.CreateRunRequest{SessionId: "s"})
-	w.history = []*storev1.Turn{{Messages: []*storev1.Message{{Text: "hi"}, {Assistant: true, Text: "hello"}}}}
+	w.history = []*storev1.Exchange{{Messages: []*storev1.Message{{Text: "hi"}, {Assistant: true, Text: "hello"}}}}
 	require.Equal(t, "because", w.says(say("I think: No Code."), say("because")).run().GetOutput())
 	require.Contains(t, w.requests[0].System, "code, no code")
 	require.Equal(t, []string{"hi", "hello", "why?"}, texts(w.requests[1].Messages))
-	require.Len(t, w.m.Turn().GetMessages(), 2, "the label is no part of the conversation")
+	require.Len(t, w.m.Exchange().GetMessages(), 2, "the label is no part of the conversation")
 }
 
 func TestAUsersTextIsNeverExpanded(t *testing.T) {
@@ -350,7 +350,7 @@ func TestTokenLimit(t *testing.T) {
 		})
 		definition.TokenLimit = 500
 		w := newWorld(t, definition, "q", nil).says(calls("desk__read", "{}"), calls("desk__read", "{}"), say("done"))
-		w.history = []*storev1.Turn{{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}}
+		w.history = []*storev1.Exchange{{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}}
 		w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: page} }
 		return w
 	}

@@ -154,11 +154,11 @@ func (m *message) userMessage() model.Message {
 // maxTurnMedia bounds the tools' media that a session keeps of one run: the latest that fit.
 const maxTurnMedia = 16 << 20
 
-// Turn returns what an ended run adds to its session, or nil.
+// Exchange returns what an ended run adds to its session, or nil.
 //
 // Whatever a provider may have rejected is left out, or it would fail every later run too: the
 // input of a run that failed before any answer, and media that no turn has followed.
-func (r *Record) Turn() *storev1.Turn {
+func (r *Record) Exchange() *storev1.Exchange {
 	end := r.finished.GetRunFinished()
 	answered := len(r.messages) > 1 || end.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED
 	interrupted := end.GetState() == runnelv1.RunState_RUN_STATE_CANCELLED && r.PlanHash != nil ||
@@ -166,9 +166,9 @@ func (r *Record) Turn() *storev1.Turn {
 	if r.Origin.GetRequest().GetSessionId() == "" || !answered && !interrupted {
 		return nil
 	}
-	turn := &storev1.Turn{Instances: r.Instances}
+	turn := &storev1.Exchange{Instances: r.Instances}
 	if r.trim != nil {
-		turn.KeptTurns = new(r.trim.GetKeptTurns())
+		turn.KeptExchanges = new(r.trim.GetKeptExchanges())
 	}
 	media := 0 // in this call and the later ones
 	for _, m := range r.messages {
@@ -183,7 +183,7 @@ func (r *Record) Turn() *storev1.Turn {
 			stored.Attachments = m.attachments
 		}
 		for _, call := range m.calls {
-			exchange := &storev1.Exchange{
+			exchange := &storev1.StoredCall{
 				Call:       call.view(),
 				ProviderId: call.providerID,
 				ShownBytes: int32(call.shownBytes),
@@ -192,7 +192,7 @@ func (r *Record) Turn() *storev1.Turn {
 			if accepted && media+len(call.media) <= maxTurnMedia {
 				exchange.MediaResult = call.media
 			}
-			stored.Exchanges = append(stored.Exchanges, exchange)
+			stored.Calls = append(stored.Calls, exchange)
 		}
 		turn.Messages = append(turn.Messages, stored)
 	}
@@ -204,14 +204,14 @@ func (r *Record) Turn() *storev1.Turn {
 	return turn
 }
 
-func fromTurn(turn *storev1.Turn) []*message {
+func fromTurn(turn *storev1.Exchange) []*message {
 	messages := make([]*message, len(turn.GetMessages()))
 	for i, stored := range turn.GetMessages() {
 		messages[i] = &message{
 			assistant: stored.GetAssistant(), text: stored.GetText(), attachments: stored.GetAttachments(),
 			native: stored.GetNative(), binding: stored.GetBinding(),
 		}
-		for _, exchange := range stored.GetExchanges() {
+		for _, exchange := range stored.GetCalls() {
 			view := exchange.GetCall()
 			call := &Call{
 				Name:       view.GetName(),

@@ -97,7 +97,7 @@ func (m *Machine) guarded(call *Call) bool {
 // That happens in a retry, whose plan is newer than its log.
 func (m *Machine) guardedAsRenamed(call *Call) bool {
 	for tool := range m.guards.run {
-		namesakes := m.plan.Namesakes(tool)
+		namesakes := m.plan.SameNamedTools(tool)
 		if !slices.Contains(namesakes, tool) && slices.Contains(namesakes, call.Name) {
 			return true
 		}
@@ -105,8 +105,8 @@ func (m *Machine) guardedAsRenamed(call *Call) bool {
 	return false
 }
 
-// Namesakes returns the plan's tools that have a tool's own name, on whichever server.
-func (p *Plan) Namesakes(tool string) (names []string) {
+// SameNamedTools returns the plan's tools that have a tool's own name, on whichever server.
+func (p *Plan) SameNamedTools(tool string) (names []string) {
 	_, wanted, _ := strings.Cut(tool, "__")
 	for _, candidate := range p.Tools {
 		if _, own, _ := strings.Cut(candidate.Name, "__"); own == wanted {

@@ -9,15 +9,15 @@ import (
 // maxGuide bounds the instructions of one server, which every model call pays for.
 const maxGuide = 8 << 10
 
-// Guide is an MCP server's own instructions, as a part of the system prompt. A plan keeps it in
+// ServerInstructions is an MCP server's own instructions, as a part of the system prompt. A plan keeps it in
 // full, so that any worker words it alike.
-type Guide struct {
+type ServerInstructions struct {
 	Server string `json:"server"`
 	Text   string `json:"text"`
 }
 
-// NewGuide quotes a server's instructions line by line, so that none can pass for the operator's.
-func NewGuide(server, instructions string) Guide {
+// QuoteInstructions quotes a server's instructions line by line, so that none can pass for the operator's.
+func QuoteInstructions(server, instructions string) ServerInstructions {
 	var quoted strings.Builder
 	for line := range strings.FieldsFuncSeq(instructions, isLineBreak) {
 		quoted.WriteString("\n> " + line)
@@ -28,14 +28,14 @@ func NewGuide(server, instructions string) Guide {
 	if quoted.Len() > maxGuide {
 		text += "\n[The rest is left out.]"
 	}
-	return Guide{Server: server, Text: text}
+	return ServerInstructions{Server: server, Text: text}
 }
 
 func isLineBreak(c rune) bool { return strings.ContainsRune("\n\r\v\f\u0085\u2028\u2029", c) }
 
 // guidesFor returns the texts of the servers that have a tool in an offer.
 func (p *Plan) guidesFor(o *offer) (texts []string) {
-	for _, guide := range p.Guides {
+	for _, guide := range p.Instructions {
 		offered := slices.ContainsFunc(o.list, func(tool Tool) bool {
 			server, _, _ := strings.Cut(tool.Name, "__")
 			return server == guide.Server && !tool.caller

@@ -54,7 +54,7 @@ type Machine struct {
 // NewMachine folds a log, with its payloads. history is the session's earlier turns, and
 // readMedia extracts the media from a whole MCP result.
 func NewMachine(
-	plan *Plan, history []*storev1.Turn, log []*Entry, readMedia func([]byte) []model.Media,
+	plan *Plan, history []*storev1.Exchange, log []*Entry, readMedia func([]byte) []model.Media,
 ) (*Machine, error) {
 	record, err := NewRecord(log[:1])
 	if err != nil {
@@ -134,8 +134,8 @@ func (m *Machine) noticed(notice *runnelv1.Notice) {
 type Step struct {
 	// Append holds entries to append. If the last is a run_finished, they end the run.
 	Append []*Entry
-	// Ask is a model turn to get. Its outcome is Answer or Fail.
-	Ask *Ask
+	// ModelRequest is a model turn to get. Its outcome is Answer or Fail.
+	Model *ModelRequest
 	// Calls are to be sent or seen to their end, all at once. Each is sent after its Intent.
 	Calls []*Call
 	// Wait is a run_waiting, to append once nothing else can happen until a signal or its deadline.
@@ -233,7 +233,7 @@ func (m *Machine) Fail(failure *Failure) []*Entry {
 		return m.Close(failure)
 	}
 	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED, m.task.ID, failure.Message)
-	if void := m.Void(failure.Message, nil); void != nil {
+	if void := m.VoidTurn(failure.Message, nil); void != nil {
 		return []*Entry{void, notice}
 	}
 	return []*Entry{notice}
@@ -248,7 +248,7 @@ func (m *Machine) repair() []*Entry {
 		"Your answer does not satisfy the required JSON Schema: %s\nAnswer again with only the corrected JSON. "+
 			"The schema: %s",
 		Cut(m.invalid.Error(), 2<<10), m.schema.raw))
-	notice.Aside = !m.input.rooted
+	notice.OutsideConversation = !m.input.rooted
 	return []*Entry{notice}
 }
 

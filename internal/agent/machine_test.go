@@ -122,12 +122,12 @@ func TestALargeResultIsPreviewedBetweenCharacters(t *testing.T) {
 
 // session runs one turn after the given ones.
 func session(
-	t *testing.T, definition *agent.Definition, history []*storev1.Turn, input string, replies ...*model.Response,
-) (*world, []*storev1.Turn) {
+	t *testing.T, definition *agent.Definition, history []*storev1.Exchange, input string, replies ...*model.Response,
+) (*world, []*storev1.Exchange) {
 	w := newWorld(t, definition, input, &runnelv1.CreateRunRequest{SessionId: "s"}).says(replies...)
 	w.history = history
 	w.run()
-	return w, append(history[:len(history):len(history)], w.m.Turn())
+	return w, append(history[:len(history):len(history)], w.m.Exchange())
 }
 
 func TestNativeBlocksAreReplayedOnlyAfterTheSamePrefix(t *testing.T) {
@@ -137,7 +137,7 @@ func TestNativeBlocksAreReplayedOnlyAfterTheSamePrefix(t *testing.T) {
 	}
 	_, history := session(t, plain(), nil, "one", signed("a"))
 	_, history = session(t, plain(), history, "two", signed("b"))
-	natives := func(definition *agent.Definition, history []*storev1.Turn) (kept string) {
+	natives := func(definition *agent.Definition, history []*storev1.Exchange) (kept string) {
 		w, _ := session(t, definition, history, "three", say("c"))
 		for _, message := range w.requests[0].Messages {
 			kept += string(message.Native)
@@ -163,7 +163,7 @@ func TestWhatAProviderMayHaveRejectedStaysOutOfTheSession(t *testing.T) {
 	w := newWorld(t, plain(), "poison", &runnelv1.CreateRunRequest{SessionId: "s"})
 	w.model = func(*model.Request) (*model.Response, *agent.Failure) { return nil, rejected }
 	w.run()
-	require.Nil(t, w.m.Turn())
+	require.Nil(t, w.m.Exchange())
 
 	w = newWorld(t, plain(), "q", &runnelv1.CreateRunRequest{SessionId: "s"})
 	w.tool = func(*agent.Call) agent.Result { return agent.Result{Whole: []byte("{}"), HasMedia: true} }
@@ -175,7 +175,7 @@ func TestWhatAProviderMayHaveRejectedStaysOutOfTheSession(t *testing.T) {
 		return nil, rejected
 	}
 	w.run()
-	next, _ := session(t, plain(), []*storev1.Turn{w.m.Turn()}, "again", say("ok"))
+	next, _ := session(t, plain(), []*storev1.Exchange{w.m.Exchange()}, "again", say("ok"))
 	require.Len(t, next.requests[0].Messages, 4)
 	require.Empty(t, next.requests[0].Messages[2].Media)
 }
@@ -195,11 +195,11 @@ func TestAnswersBindToTheirQuestion(t *testing.T) {
 		Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: "too dear"},
 	}}
 
-	_, err := w.m.Call("call_1").Slot(result)
+	_, err := w.m.Call("call_1").AnswerTarget(result)
 	require.ErrorIs(t, err, agent.ErrWrongKind, "a result cannot stand in for an approval")
-	_, err = w.m.Call("call_2").Slot(approve(nil))
+	_, err = w.m.Call("call_2").AnswerTarget(approve(nil))
 	require.ErrorIs(t, err, agent.ErrWrongKind)
-	_, err = w.m.Call("call_3").Slot(approve(nil))
+	_, err = w.m.Call("call_3").AnswerTarget(approve(nil))
 	require.ErrorIs(t, err, agent.ErrNotPending)
 
 	w.answer = func(call *runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest {
@@ -211,8 +211,8 @@ func TestAnswersBindToTheirQuestion(t *testing.T) {
 	require.Equal(t, map[string]int{"call_3": 1}, w.sent)
 
 	denied := w.m.Call("call_1")
-	slot, err := denied.Slot(approve(nil))
+	slot, err := denied.AnswerTarget(approve(nil))
 	require.NoError(t, err)
-	require.ErrorIs(t, denied.Agrees(slot, approve(nil), ""), agent.ErrAnswered)
-	require.NoError(t, denied.Agrees(slot, deny, ""))
+	require.ErrorIs(t, denied.CheckAnswer(slot, approve(nil), ""), agent.ErrAnswered)
+	require.NoError(t, denied.CheckAnswer(slot, deny, ""))
 }

@@ -24,8 +24,8 @@ type Rules interface {
 	DeniesAsks() bool
 }
 
-// Obey makes the machine check calls against rules as well as against its plan.
-func (m *Machine) Obey(rules Rules) { m.rules = rules }
+// SetRules makes the machine check calls against rules as well as against its plan.
+func (m *Machine) SetRules(rules Rules) { m.rules = rules }
 
 // UnknownTool returns a tool that the request names and that its server, though up, does not have.
 // A slip there would leave a tool allowed, or a call without its operation ID.
@@ -152,7 +152,7 @@ func (m *Machine) obstacle(call *Call) *Entry {
 		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
 	}
 	if fault := argumentFault(call, tool); fault != "" {
-		return call.NotSent(fault)
+		return call.NotMade(fault)
 	}
 
 	answer := call.answers[0]

@@ -26,12 +26,12 @@ type Tool struct {
 
 // planContent is a plan as it is stored.
 type planContent struct {
-	Definition *Definition `json:"definition"`
-	Tools      []Tool      `json:"tools,omitempty"`
-	Omitted    []string    `json:"omitted,omitempty"` // optional servers that were down
-	Guides     []Guide     `json:"guides,omitempty"`
-	OS         string      `json:"os"`
-	Arch       string      `json:"arch"`
+	Definition   *Definition          `json:"definition"`
+	Tools        []Tool               `json:"tools,omitempty"`
+	Omitted      []string             `json:"omitted,omitempty"` // optional servers that were down
+	Instructions []ServerInstructions `json:"guides,omitempty"`
+	OS           string               `json:"os"`
+	Arch         string               `json:"arch"`
 }
 
 // Plan is all that a run takes from the configuration and the MCP servers, fixed when it starts so
@@ -89,7 +89,7 @@ func keepTools(tools []Tool, keep func(name string) bool) []Tool {
 }
 
 // EncodePlan returns the stored form of an agent with the tools and guides of its servers.
-func EncodePlan(definition *Definition, tools []Tool, omitted []string, guides ...Guide) ([]byte, error) {
+func EncodePlan(definition *Definition, tools []Tool, omitted []string, guides ...ServerInstructions) ([]byte, error) {
 	tools = keepTools(tools, definition.Tools.Has)
 	slices.SortFunc(tools, func(a, b Tool) int { return strings.Compare(a.Name, b.Name) })
 	return json.Marshal(planContent{definition, tools, omitted, guides, runtime.GOOS, runtime.GOARCH})

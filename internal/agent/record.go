@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,12 +40,13 @@ type Record struct {
 	streaming bool
 	lastTurn  *message
 
-	steps     int
-	active    time.Duration
-	tick      time.Time // zero while the clock stands still
-	budget    *runnelv1.Budget
-	budgetKey string
-	trim      *storev1.Trim
+	steps       int
+	active      time.Duration
+	tick        time.Time // zero while the clock stands still
+	budget      *runnelv1.Budget
+	budgetKey   string
+	trim        *storev1.Trim
+	noticeKinds []runnelv1.NoticeKind
 }
 
 // NewRecord folds a log. Entries without their payloads give a record that is only good for showing.
@@ -172,14 +174,22 @@ func (r *Record) applyTurn(entry *Entry, turn *runnelv1.TurnFinished) {
 		}
 		r.lastTurn.calls, r.calls = append(r.lastTurn.calls, call), append(r.calls, call)
 	}
-	if !entry.GetAside() {
+	if !entry.GetOutsideConversation() {
 		r.messages = append(r.messages, r.lastTurn)
 	}
 	r.steps++
 	r.endTurn(turn.GetUsage())
 }
 
+// HasNotice reports whether the log has a notice of a kind.
+func (r *Record) HasNotice(kind runnelv1.NoticeKind) bool {
+	return slices.Contains(r.noticeKinds, kind)
+}
+
 func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
+	if !r.HasNotice(notice.GetKind()) {
+		r.noticeKinds = append(r.noticeKinds, notice.GetKind())
+	}
 	switch notice.GetKind() {
 	case runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED:
 		r.trim = entry.GetTrim()
@@ -189,7 +199,7 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 			}
 		}
 	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
-		if !entry.GetAside() {
+		if !entry.GetOutsideConversation() {
 			r.messages = append(r.messages, &message{text: notice.GetMessage()})
 		}
 	case runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
@@ -203,8 +213,8 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 	}
 }
 
-// Void returns the entry that discards a broken turn, or nil if that showed and cost nothing.
-func (r *Record) Void(reason string, usage *runnelv1.Usage) *Entry {
+// VoidTurn returns the entry that discards a broken turn, or nil if that showed and cost nothing.
+func (r *Record) VoidTurn(reason string, usage *runnelv1.Usage) *Entry {
 	if !r.streaming && usage.GetInputTokens()+usage.GetOutputTokens() == 0 {
 		return nil
 	}
@@ -229,7 +239,7 @@ func (r *Record) Close(failure *Failure) []*Entry {
 // close leaves no partial turn and no call without a result, so that the session can go on.
 func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	var entries []*Entry
-	if void := r.Void("the run ended", nil); void != nil {
+	if void := r.VoidTurn("the run ended", nil); void != nil {
 		entries = append(entries, void)
 	}
 	left := r.guards.cloneSession()

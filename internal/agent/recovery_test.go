@@ -126,8 +126,8 @@ func TestASessionTakesItsNextTurnWhereverARunWasCancelled(t *testing.T) {
 			}
 
 			next := newWorld(t, plain(), "again", &runnelv1.CreateRunRequest{SessionId: "s"}).says(say("ok"))
-			if turn := record.Turn(); turn != nil {
-				next.history = []*storev1.Turn{turn}
+			if turn := record.Exchange(); turn != nil {
+				next.history = []*storev1.Exchange{turn}
 			}
 			require.Equal(t, "ok", next.run().GetOutput()) // the world checks the history's form
 			for _, text := range texts(next.requests[0].Messages) {

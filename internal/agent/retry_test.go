@@ -99,7 +99,7 @@ func TestARetrySendsWhatTheFirstReleaseRecordedAsNotSent(t *testing.T) {
 		if intent {
 			w.append(w.m.Intent(call, agent.RepeatNever))
 		}
-		w.append(call.NotSent("the server is unavailable"))
+		w.append(call.NotMade("the server is unavailable"))
 		w.append(w.m.Close(agent.Failf(runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, "down"))...)
 
 		require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED,

@@ -25,7 +25,7 @@ func (m *Machine) keptTurns() int {
 	if m.trim == nil {
 		return len(m.history)
 	}
-	return min(int(m.trim.GetKeptTurns()), len(m.history))
+	return min(int(m.trim.GetKeptExchanges()), len(m.history))
 }
 
 // droppedSteps is the latest trim's, for as long as the chain stays in the conversation it was made for.
@@ -53,9 +53,9 @@ func (m *Machine) sendable(kept, dropped int) []*message {
 // Shrink returns the entry that trims the conversation to about target tokens, or nil if nothing more can
 // go. The oldest turns go first. The latest results are cut only if, without all of those, more than limit
 // tokens would be left.
-func (a *Ask) Shrink(target, limit int) *Entry { return a.shrink(target, limit, true) }
+func (a *ModelRequest) Shrink(target, limit int) *Entry { return a.shrink(target, limit, true) }
 
-func (a *Ask) shrink(target, limit int, ownSteps bool) *Entry {
+func (a *ModelRequest) shrink(target, limit int, ownSteps bool) *Entry {
 	m := a.m
 	if m.task.Handler != Chat {
 		return nil
@@ -74,7 +74,7 @@ func (a *Ask) shrink(target, limit int, ownSteps bool) *Entry {
 	if size == a.Tokens {
 		return nil
 	}
-	trim.KeptTurns, trim.DroppedSteps = int32(kept), int32(dropped)
+	trim.KeptExchanges, trim.DroppedSteps = int32(kept), int32(dropped)
 	entry := Notice(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED, "", describeTrim(trim, len(m.history)))
 	entry.Trim = trim
 	return entry
@@ -83,7 +83,7 @@ func (a *Ask) shrink(target, limit int, ownSteps bool) *Entry {
 // describeTrim names only the parts that are cut. turns is how many earlier ones the session has.
 func describeTrim(trim *storev1.Trim, turns int) string {
 	var parts []string
-	switch kept := int(trim.GetKeptTurns()); kept {
+	switch kept := int(trim.GetKeptExchanges()); kept {
 	case turns:
 	case 0:
 		parts = append(parts, "none of the earlier turns")
@@ -101,7 +101,7 @@ func describeTrim(trim *storev1.Trim, turns int) string {
 
 // cutResults shortens the longest results of the latest step, if that step is what does not fit. It returns
 // the tokens saved.
-func (a *Ask) cutResults(trim *storev1.Trim, target, limit int) int {
+func (a *ModelRequest) cutResults(trim *storev1.Trim, target, limit int) int {
 	calls := slices.Clone(a.m.input.last().calls)
 	size := 0
 	for _, call := range calls {

@@ -157,7 +157,7 @@ func TestResultsDifferByMoreThanTheTextThatIsShown(t *testing.T) {
 func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
 	t.Parallel()
 	page := strings.Repeat("word", 300)
-	turn := &storev1.Turn{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}
+	turn := &storev1.Exchange{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}
 	for want, test := range map[string]struct {
 		turns, steps int
 		result       string
@@ -173,7 +173,7 @@ func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
 		definition.TokenLimit = 500
 		replies := slices.Repeat([]*model.Response{calls("desk__read", `{}`)}, test.steps)
 		w := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...)
-		w.history = slices.Repeat([]*storev1.Turn{turn}, test.turns)
+		w.history = slices.Repeat([]*storev1.Exchange{turn}, test.turns)
 		w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: test.result} }
 		w.run()
 		require.Equal(t, []string{"to fit the context window, the model now gets " + want},

@@ -19,7 +19,7 @@ import (
 type world struct {
 	t       *testing.T
 	plan    *agent.Plan
-	history []*storev1.Turn
+	history []*storev1.Exchange
 	log     []*agent.Entry
 	m       *agent.Machine
 	now     time.Time
@@ -156,7 +156,7 @@ func (w *world) claim() bool {
 	started := agent.Started("w", false)
 	started.Plan = w.plan.Hash
 	alive := w.append(started)
-	if void := w.m.Void("lost", nil); alive && void != nil {
+	if void := w.m.VoidTurn("lost", nil); alive && void != nil {
 		alive = w.append(void)
 	}
 	for steps := 0; alive && !w.m.Ended(); steps++ {
@@ -167,8 +167,8 @@ func (w *world) claim() bool {
 		switch step := w.m.Next(); {
 		case step.Append != nil:
 			alive = w.append(step.Append...)
-		case step.Ask != nil:
-			alive = w.ask(step.Ask)
+		case step.Model != nil:
+			alive = w.ask(step.Model)
 		case step.Calls != nil:
 			alive = w.call(step.Calls)
 		default:
@@ -181,8 +181,8 @@ func (w *world) claim() bool {
 	return alive
 }
 
-func (w *world) ask(ask *agent.Ask) bool {
-	request := ask.Request(ask.Models[0])
+func (w *world) ask(ask *agent.ModelRequest) bool {
+	request := ask.Build(ask.Models[0])
 	requireWellFormed(w.t, request.Messages)
 	w.requests = append(w.requests, request)
 	response, failure := w.model(request)
@@ -194,7 +194,7 @@ func (w *world) ask(ask *agent.Ask) bool {
 		!w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
 		return false
 	}
-	turn, failure := ask.Answer(ask.Models[0], response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
+	turn, failure := ask.TurnFinished(ask.Models[0], response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
 	require.Nil(w.t, failure)
 	return w.append(turn)
 }
@@ -220,7 +220,7 @@ func (w *world) call(ready []*agent.Call) bool {
 func (w *world) resolve(pending []*runnelv1.ToolCall) bool {
 	for _, view := range pending {
 		answer := w.answer(view)
-		slot, err := w.m.Call(view.GetId()).Slot(answer)
+		slot, err := w.m.Call(view.GetId()).AnswerTarget(answer)
 		require.NoError(w.t, err)
 		data, err := proto.Marshal(&storev1.Signal{By: "tester", Kind: &storev1.Signal_Resolve{Resolve: answer}})
 		require.NoError(w.t, err)

@@ -42,7 +42,7 @@ type Entry struct {
 	// turn_finished: a hash of all that the provider saw before it, which its native blocks are bound to.
 	Binding uint64 `protobuf:"fixed64,7,opt,name=binding,proto3" json:"binding,omitempty"`
 	// turn_finished: the turn is outside the conversation that a session remembers.
-	Aside bool `protobuf:"varint,8,opt,name=aside,proto3" json:"aside,omitempty"`
+	OutsideConversation bool `protobuf:"varint,8,opt,name=outside_conversation,json=outsideConversation,proto3" json:"outside_conversation,omitempty"`
 	// tool_call_started: the call may be sent again if its outcome is unknown.
 	Repeatable bool `protobuf:"varint,9,opt,name=repeatable,proto3" json:"repeatable,omitempty"`
 	// Written only because the run was ending. A retry continues from before these.
@@ -156,9 +156,9 @@ func (x *Entry) GetBinding() uint64 {
 	return 0
 }
 
-func (x *Entry) GetAside() bool {
+func (x *Entry) GetOutsideConversation() bool {
 	if x != nil {
-		return x.Aside
+		return x.OutsideConversation
 	}
 	return false
 }
@@ -474,7 +474,7 @@ func (x *Payload) GetAttachments() []*v1.Attachment {
 type Trim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many of the session's latest turns are still sent.
-	KeptTurns int32 `protobuf:"varint,1,opt,name=kept_turns,json=keptTurns,proto3" json:"kept_turns,omitempty"`
+	KeptExchanges int32 `protobuf:"varint,1,opt,name=kept_exchanges,json=keptExchanges,proto3" json:"kept_exchanges,omitempty"`
 	// How many of this run's own earliest model turns are left out.
 	DroppedSteps int32 `protobuf:"varint,2,opt,name=dropped_steps,json=droppedSteps,proto3" json:"dropped_steps,omitempty"`
 	// By call ID: how many bytes of its result are sent from here on. Earlier trims' still hold.
@@ -513,9 +513,9 @@ func (*Trim) Descriptor() ([]byte, []int) {
 	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *Trim) GetKeptTurns() int32 {
+func (x *Trim) GetKeptExchanges() int32 {
 	if x != nil {
-		return x.KeptTurns
+		return x.KeptExchanges
 	}
 	return 0
 }
@@ -535,32 +535,32 @@ func (x *Trim) GetShownBytes() map[string]int32 {
 }
 
 // What one run adds to its session.
-type Turn struct {
+type Exchange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order. Every call has its result.
 	Messages []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
 	// If the run trimmed the history: how many earlier turns it kept. Later runs load none before those.
-	KeptTurns *int32 `protobuf:"varint,2,opt,name=kept_turns,json=keptTurns,proto3,oneof" json:"kept_turns,omitempty"`
+	KeptExchanges *int32 `protobuf:"varint,2,opt,name=kept_exchanges,json=keptExchanges,proto3,oneof" json:"kept_exchanges,omitempty"`
 	// The stateful servers' instances, by server.
 	Instances     map[string]string `protobuf:"bytes,3,rep,name=instances,proto3" json:"instances,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Turn) Reset() {
-	*x = Turn{}
+func (x *Exchange) Reset() {
+	*x = Exchange{}
 	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Turn) String() string {
+func (x *Exchange) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Turn) ProtoMessage() {}
+func (*Exchange) ProtoMessage() {}
 
-func (x *Turn) ProtoReflect() protoreflect.Message {
+func (x *Exchange) ProtoReflect() protoreflect.Message {
 	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -572,26 +572,26 @@ func (x *Turn) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
-func (*Turn) Descriptor() ([]byte, []int) {
+// Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
+func (*Exchange) Descriptor() ([]byte, []int) {
 	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Turn) GetMessages() []*Message {
+func (x *Exchange) GetMessages() []*Message {
 	if x != nil {
 		return x.Messages
 	}
 	return nil
 }
 
-func (x *Turn) GetKeptTurns() int32 {
-	if x != nil && x.KeptTurns != nil {
-		return *x.KeptTurns
+func (x *Exchange) GetKeptExchanges() int32 {
+	if x != nil && x.KeptExchanges != nil {
+		return *x.KeptExchanges
 	}
 	return 0
 }
 
-func (x *Turn) GetInstances() map[string]string {
+func (x *Exchange) GetInstances() map[string]string {
 	if x != nil {
 		return x.Instances
 	}
@@ -608,7 +608,7 @@ type Message struct {
 	// A user's attachments.
 	Attachments []*v1.Attachment `protobuf:"bytes,3,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	// An assistant's calls.
-	Exchanges []*Exchange `protobuf:"bytes,4,rep,name=exchanges,proto3" json:"exchanges,omitempty"`
+	Calls []*StoredCall `protobuf:"bytes,4,rep,name=calls,proto3" json:"calls,omitempty"`
 	// The provider's native blocks.
 	Native []byte `protobuf:"bytes,5,opt,name=native,proto3" json:"native,omitempty"`
 	// What the native blocks are bound to.
@@ -668,9 +668,9 @@ func (x *Message) GetAttachments() []*v1.Attachment {
 	return nil
 }
 
-func (x *Message) GetExchanges() []*Exchange {
+func (x *Message) GetCalls() []*StoredCall {
 	if x != nil {
-		return x.Exchanges
+		return x.Calls
 	}
 	return nil
 }
@@ -690,7 +690,7 @@ func (x *Message) GetBinding() uint64 {
 }
 
 // A call and its result.
-type Exchange struct {
+type StoredCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As clients see it.
 	Call *v1.ToolCall `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
@@ -704,20 +704,20 @@ type Exchange struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Exchange) Reset() {
-	*x = Exchange{}
+func (x *StoredCall) Reset() {
+	*x = StoredCall{}
 	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Exchange) String() string {
+func (x *StoredCall) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Exchange) ProtoMessage() {}
+func (*StoredCall) ProtoMessage() {}
 
-func (x *Exchange) ProtoReflect() protoreflect.Message {
+func (x *StoredCall) ProtoReflect() protoreflect.Message {
 	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -729,33 +729,33 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
-func (*Exchange) Descriptor() ([]byte, []int) {
+// Deprecated: Use StoredCall.ProtoReflect.Descriptor instead.
+func (*StoredCall) Descriptor() ([]byte, []int) {
 	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *Exchange) GetCall() *v1.ToolCall {
+func (x *StoredCall) GetCall() *v1.ToolCall {
 	if x != nil {
 		return x.Call
 	}
 	return nil
 }
 
-func (x *Exchange) GetProviderId() string {
+func (x *StoredCall) GetProviderId() string {
 	if x != nil {
 		return x.ProviderId
 	}
 	return ""
 }
 
-func (x *Exchange) GetMediaResult() []byte {
+func (x *StoredCall) GetMediaResult() []byte {
 	if x != nil {
 		return x.MediaResult
 	}
 	return nil
 }
 
-func (x *Exchange) GetShownBytes() int32 {
+func (x *StoredCall) GetShownBytes() int32 {
 	if x != nil {
 		return x.ShownBytes
 	}
@@ -862,7 +862,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xd2\x06\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xef\x06\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -870,8 +870,8 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x06origin\x18\x04 \x01(\v2\x17.runnel.store.v1.OriginR\x06origin\x12\x12\n" +
 	"\x04plan\x18\x05 \x01(\fR\x04plan\x12*\n" +
 	"\x11provider_call_ids\x18\x06 \x03(\tR\x0fproviderCallIds\x12\x18\n" +
-	"\abinding\x18\a \x01(\x06R\abinding\x12\x14\n" +
-	"\x05aside\x18\b \x01(\bR\x05aside\x12\x1e\n" +
+	"\abinding\x18\a \x01(\x06R\abinding\x121\n" +
+	"\x14outside_conversation\x18\b \x01(\bR\x13outsideConversation\x12\x1e\n" +
 	"\n" +
 	"repeatable\x18\t \x01(\bR\n" +
 	"repeatable\x12\x18\n" +
@@ -916,33 +916,32 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\rmetadata_json\x18\x06 \x01(\tR\fmetadataJson\x12\x19\n" +
 	"\bretry_of\x18\a \x01(\tR\aretryOf\"B\n" +
 	"\aPayload\x127\n" +
-	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\"\xd1\x01\n" +
-	"\x04Trim\x12\x1d\n" +
-	"\n" +
-	"kept_turns\x18\x01 \x01(\x05R\tkeptTurns\x12#\n" +
+	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\"\xd9\x01\n" +
+	"\x04Trim\x12%\n" +
+	"\x0ekept_exchanges\x18\x01 \x01(\x05R\rkeptExchanges\x12#\n" +
 	"\rdropped_steps\x18\x02 \x01(\x05R\fdroppedSteps\x12F\n" +
 	"\vshown_bytes\x18\x03 \x03(\v2%.runnel.store.v1.Trim.ShownBytesEntryR\n" +
 	"shownBytes\x1a=\n" +
 	"\x0fShownBytesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xf1\x01\n" +
-	"\x04Turn\x124\n" +
-	"\bmessages\x18\x01 \x03(\v2\x18.runnel.store.v1.MessageR\bmessages\x12\"\n" +
-	"\n" +
-	"kept_turns\x18\x02 \x01(\x05H\x00R\tkeptTurns\x88\x01\x01\x12B\n" +
-	"\tinstances\x18\x03 \x03(\v2$.runnel.store.v1.Turn.InstancesEntryR\tinstances\x1a<\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x85\x02\n" +
+	"\bExchange\x124\n" +
+	"\bmessages\x18\x01 \x03(\v2\x18.runnel.store.v1.MessageR\bmessages\x12*\n" +
+	"\x0ekept_exchanges\x18\x02 \x01(\x05H\x00R\rkeptExchanges\x88\x01\x01\x12F\n" +
+	"\tinstances\x18\x03 \x03(\v2(.runnel.store.v1.Exchange.InstancesEntryR\tinstances\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\r\n" +
-	"\v_kept_turns\"\xdf\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x11\n" +
+	"\x0f_kept_exchanges\"\xd9\x01\n" +
 	"\aMessage\x12\x1c\n" +
 	"\tassistant\x18\x01 \x01(\bR\tassistant\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x127\n" +
-	"\vattachments\x18\x03 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x127\n" +
-	"\texchanges\x18\x04 \x03(\v2\x19.runnel.store.v1.ExchangeR\texchanges\x12\x16\n" +
+	"\vattachments\x18\x03 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x121\n" +
+	"\x05calls\x18\x04 \x03(\v2\x1b.runnel.store.v1.StoredCallR\x05calls\x12\x16\n" +
 	"\x06native\x18\x05 \x01(\fR\x06native\x12\x18\n" +
-	"\abinding\x18\x06 \x01(\x06R\abinding\"\x98\x01\n" +
-	"\bExchange\x12'\n" +
+	"\abinding\x18\x06 \x01(\x06R\abinding\"\x9a\x01\n" +
+	"\n" +
+	"StoredCall\x12'\n" +
 	"\x04call\x18\x01 \x01(\v2\x13.runnel.v1.ToolCallR\x04call\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
 	"providerId\x12!\n" +
@@ -974,15 +973,15 @@ var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Origin)(nil),                    // 2: runnel.store.v1.Origin
 	(*Payload)(nil),                   // 3: runnel.store.v1.Payload
 	(*Trim)(nil),                      // 4: runnel.store.v1.Trim
-	(*Turn)(nil),                      // 5: runnel.store.v1.Turn
+	(*Exchange)(nil),                  // 5: runnel.store.v1.Exchange
 	(*Message)(nil),                   // 6: runnel.store.v1.Message
-	(*Exchange)(nil),                  // 7: runnel.store.v1.Exchange
+	(*StoredCall)(nil),                // 7: runnel.store.v1.StoredCall
 	(*Signal)(nil),                    // 8: runnel.store.v1.Signal
 	nil,                               // 9: runnel.store.v1.Entry.InstancesEntry
 	nil,                               // 10: runnel.store.v1.Guards.ToolsEntry
 	nil,                               // 11: runnel.store.v1.Guards.StandInsEntry
 	nil,                               // 12: runnel.store.v1.Trim.ShownBytesEntry
-	nil,                               // 13: runnel.store.v1.Turn.InstancesEntry
+	nil,                               // 13: runnel.store.v1.Exchange.InstancesEntry
 	(*v1.Event)(nil),                  // 14: runnel.v1.Event
 	(*v1.CreateRunRequest)(nil),       // 15: runnel.v1.CreateRunRequest
 	(*v1.Attachment)(nil),             // 16: runnel.v1.Attachment
@@ -1001,11 +1000,11 @@ var file_runnel_store_v1_store_proto_depIdxs = []int32{
 	15, // 7: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
 	16, // 8: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
 	12, // 9: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
-	6,  // 10: runnel.store.v1.Turn.messages:type_name -> runnel.store.v1.Message
-	13, // 11: runnel.store.v1.Turn.instances:type_name -> runnel.store.v1.Turn.InstancesEntry
+	6,  // 10: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
+	13, // 11: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
 	16, // 12: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	7,  // 13: runnel.store.v1.Message.exchanges:type_name -> runnel.store.v1.Exchange
-	17, // 14: runnel.store.v1.Exchange.call:type_name -> runnel.v1.ToolCall
+	7,  // 13: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
+	17, // 14: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
 	18, // 15: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
 	19, // 16: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
 	17, // [17:17] is the sub-list for method output_type
