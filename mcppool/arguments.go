@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 // maxArgumentBytes stays under the 10 MiB at which the TypeScript SDK drops a

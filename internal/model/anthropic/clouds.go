@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/bedrock"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -31,19 +32,19 @@ func NewOnVertex(client *wire.Client) model.Provider {
 
 // NewOnBedrock returns the provider behind client.
 func NewOnBedrock(client *wire.Client) model.Provider {
-	members := new(wire.JSON).Raw(`"anthropic_version":"bedrock-2023-05-31"`)
+	members := new(rawjson.Builder).Raw(`"anthropic_version":"bedrock-2023-05-31"`)
 	own := *client
 	own.Header = maps.Clone(client.Header)
 	if betas := own.Header.Get("Anthropic-Beta"); betas != "" { // Bedrock reads them only from the body
 		own.Header.Del("Anthropic-Beta")
 		members.Next(`"anthropic_beta":[`)
 		for beta := range strings.SplitSeq(betas, ",") {
-			members.Next("").Str(strings.TrimSpace(beta))
+			members.Comma().String(strings.TrimSpace(beta))
 		}
 		members.Raw("]")
 	}
 	return &resold{
-		ToolFormat: toolFormat, client: &own, members: string(members.B),
+		ToolFormat: toolFormat, client: &own, members: string(members.Bytes()),
 		url: func(name string) *url.URL { return bedrock.ModelURL(name, "invoke-with-response-stream") },
 	}
 }
@@ -53,10 +54,9 @@ func (p *resold) Stream(ctx context.Context, req *model.Request, emit func(model
 	binding, format, mayThink := writeConversation(j, req, &wire.Prefix{Label: "anthropic " + req.Model})
 	// Not all of a cloud's models take the field that caches a whole request, so its last block is marked.
 	const ends = "}]}" // the block, the content and the message
-	j.B = j.B[:len(j.B)-len(ends)]
-	j.Raw("," + cacheControl + ends + "]")
+	j.Reopen(ends).Raw("," + cacheControl + ends + "]")
 	writeOptions(j, req, format, mayThink)
 
 	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: binding}
-	return p.client.Stream(ctx, p.url(req.Model), j.Raw("}").B, d, &d.Turn)
+	return p.client.Stream(ctx, p.url(req.Model), j.Raw("}").Bytes(), d, &d.Turn)
 }

@@ -6,9 +6,9 @@ import (
 	"context"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -58,26 +58,26 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	return p.client.Stream(ctx, p.url, body, d, &d.Turn)
 }
 
-func newBody(req *model.Request) *wire.JSON {
+func newBody(req *model.Request) *rawjson.Builder {
 	return wire.NewBody(req, req.Tools.Encoded(toolFormat).JSON)
 }
 
 // encode returns the body, and the binding of the turn that will answer it.
 func encode(req *model.Request) (body []byte, binding string) {
-	j := newBody(req).Raw(`{"model":`).Str(req.Model)
+	j := newBody(req).Raw(`{"model":`).String(req.Model)
 	binding, format, mayThink := writeConversation(j, req, &wire.Prefix{Label: "anthropic"})
 	j.Raw(`],"stream":true,` + cacheControl)
 	writeOptions(j, req, format, mayThink)
-	return j.Raw("}").B, binding
+	return j.Raw("}").Bytes(), binding
 }
 
 // writeConversation writes the tools, the system text and the messages, whose list it leaves open. It returns
 // the binding of the next turn, and what [writeOptions] needs to know.
-func writeConversation(j *wire.JSON, req *model.Request, before *wire.Prefix) (binding, format string, mayThink bool) {
+func writeConversation(j *rawjson.Builder, req *model.Request, before *wire.Prefix) (binding, format string, mayThink bool) {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	messages := rules.With(req.Quirks).Repair(req.Messages)
 	if tools != nil {
-		j.Raw(`,"tools":`).Bytes(tools)
+		j.Raw(`,"tools":`).RawBytes(tools)
 	} else if slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
 		j.Raw(noTools)
 	}
@@ -86,7 +86,7 @@ func writeConversation(j *wire.JSON, req *model.Request, before *wire.Prefix) (b
 		system = wire.AskForJSON(req)
 	}
 	if strings.TrimSpace(system) != "" { // cached on its own, so that conversations share it
-		j.Raw(`,"system":[{"type":"text","text":`).Str(system).Raw("," + cacheControl + "}]")
+		j.Raw(`,"system":[{"type":"text","text":`).String(system).Raw("," + cacheControl + "}]")
 	}
 
 	j.Raw(`,"messages":[`)
@@ -124,15 +124,15 @@ func anyThinking(m *model.Message) []wire.Block {
 	if blocks != nil || len(m.Calls) == 0 {
 		return blocks
 	}
-	var lead wire.JSON
+	var lead rawjson.Builder
 	writeThinking(&lead, wire.NoReasoning, "")
 	writeText(&lead, m.Text)
-	return append([]wire.Block{{JSON: lead.B}}, slices.Repeat([]wire.Block{{Call: true}}, len(m.Calls))...)
+	return append([]wire.Block{{JSON: lead.Bytes()}}, slices.Repeat([]wire.Block{{Call: true}}, len(m.Calls))...)
 }
 
 // writeOptions writes limits, thinking and the output format. Thinking on a budget cannot begin in
 // the middle of a tool loop, which is when mayThink is false.
-func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool) {
+func writeOptions(j *rawjson.Builder, req *model.Request, format string, mayThink bool) {
 	maxTokens := cmp.Or(req.MaxTokens, DefaultMaxTokens)
 	j.Raw(`,"max_tokens":`).Int(maxTokens)
 	effort := ""
@@ -157,7 +157,7 @@ func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool
 	}
 	j.Raw(`,"output_config":{`)
 	if effort != "" {
-		j.Raw(`"effort":`).Str(effort)
+		j.Raw(`"effort":`).String(effort)
 	}
 	if format != "" {
 		j.Next(`"format":{"type":"json_schema","schema":`).Raw(format).Raw("}")
@@ -165,37 +165,37 @@ func writeOptions(j *wire.JSON, req *model.Request, format string, mayThink bool
 	j.Raw("}")
 }
 
-func writeUser(j *wire.JSON, m *model.Message) {
+func writeUser(j *rawjson.Builder, m *model.Message) {
 	if m.Role == model.ToolResult {
-		j.Next(`{"type":"tool_result","tool_use_id":`).Str(m.CallID).Raw(`,"is_error":`).
-			Raw(strconv.FormatBool(m.IsError)).Raw(`,"content":[`)
+		j.Next(`{"type":"tool_result","tool_use_id":`).String(m.CallID).Raw(`,"is_error":`).
+			Bool(m.IsError).Raw(`,"content":[`)
 		defer j.Raw("]}")
 	}
 	for _, media := range m.Media {
 		if wire.IsPDF(media) {
-			j.Next(`{"type":"document","title":`).Str(cmp.Or(media.Name, "document.pdf"))
+			j.Next(`{"type":"document","title":`).String(cmp.Or(media.Name, "document.pdf"))
 		} else {
 			j.Next(`{"type":"image"`)
 		}
-		j.Raw(`,"source":{"type":"base64","media_type":`).Str(media.Type).Raw(`,"data":`).Base64(media.Data).Raw("}}")
+		j.Raw(`,"source":{"type":"base64","media_type":`).String(media.Type).Raw(`,"data":`).Base64(media.Data).Raw("}}")
 	}
 	writeText(j, m.Text)
 }
 
-func writeText(j *wire.JSON, text string) {
+func writeText(j *rawjson.Builder, text string) {
 	if strings.TrimSpace(text) != "" {
-		j.Next(`{"type":"text","text":`).Str(text).Raw("}")
+		j.Next(`{"type":"text","text":`).String(text).Raw("}")
 	}
 }
 
-func writeThinking(j *wire.JSON, text, signature string) {
-	j.Next(`{"type":"thinking","thinking":`).Str(text).Raw(`,"signature":`).Str(signature).Raw("}")
+func writeThinking(j *rawjson.Builder, text, signature string) {
+	j.Next(`{"type":"thinking","thinking":`).String(text).Raw(`,"signature":`).String(signature).Raw("}")
 }
 
-func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
+func writeAssistant(j *rawjson.Builder, m *model.Message, blocks []wire.Block) {
 	j.Next(`{"role":"assistant","content":[`)
 	if blocks != nil {
-		j.Replay(blocks, m.Calls, writeCall)
+		wire.Replay(j, blocks, m.Calls, writeCall)
 	} else {
 		writeText(j, m.Text)
 		for _, c := range m.Calls {
@@ -205,6 +205,6 @@ func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
 	j.Raw("]}")
 }
 
-func writeCall(j *wire.JSON, c model.Call, _ []byte) {
-	j.Next(`{"type":"tool_use","id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}")
+func writeCall(j *rawjson.Builder, c model.Call, _ []byte) {
+	j.Next(`{"type":"tool_use","id":`).String(c.ID).Raw(`,"name":`).String(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}")
 }

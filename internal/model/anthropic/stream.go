@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -188,17 +189,17 @@ const unsigned = "anthropic unsigned"
 func (d *decoder) keepNative(binding string) {
 	var blocks []wire.Block
 	for _, b := range d.blocks {
-		var j wire.JSON
+		var j rawjson.Builder
 		switch {
 		case b.Type == "text":
 			writeText(&j, string(b.body))
 		case b.Type == "thinking" && (b.signed() || binding == unsigned):
 			writeThinking(&j, string(b.body), string(b.signature))
 		case b.Type == "redacted_thinking":
-			j.Bytes(b.start)
+			j.RawBytes(b.start)
 		}
-		if call := b.Type == "tool_use"; call || j.B != nil {
-			blocks = append(blocks, wire.Block{Call: call, JSON: j.B})
+		if call := b.Type == "tool_use"; call || j.Len() > 0 {
+			blocks = append(blocks, wire.Block{Call: call, JSON: j.Bytes()})
 		}
 	}
 	d.Native = wire.Native(binding, blocks)

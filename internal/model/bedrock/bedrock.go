@@ -17,6 +17,7 @@ import (
 	"github.com/aws/smithy-go/eventstream"
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -148,6 +149,6 @@ func exception(kind, message string, payload []byte) []byte {
 		message += ": " + original
 	}
 	status := cmp.Or(int(fields.Get("originalStatusCode").Int()), exceptionStatus[strings.ToLower(kind)])
-	return new(wire.JSON).Raw(`{"error":{"type":`).Str(kind).Raw(`,"code":`).Int(status).
-		Raw(`,"message":`).Str(message).Raw("}}").B
+	return new(rawjson.Builder).Raw(`{"error":{"type":`).String(kind).Raw(`,"code":`).Int(status).
+		Raw(`,"message":`).String(message).Raw("}}").Bytes()
 }

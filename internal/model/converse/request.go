@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/bedrock"
 	"github.com/runnel-dev/runnel/internal/model/schema"
@@ -63,7 +64,7 @@ func encode(req *model.Request) (body []byte, binding string) {
 	}
 	j := wire.NewBody(req, tools).Raw("{")
 	if tools != nil {
-		j.Raw(`"toolConfig":{"tools":`).Bytes(tools).Raw("}")
+		j.Raw(`"toolConfig":{"tools":`).RawBytes(tools).Raw("}")
 	}
 	writeSystem(j, req)
 
@@ -84,7 +85,7 @@ func encode(req *model.Request) (body []byte, binding string) {
 			if i == 0 || messages[i-1].Role != model.ToolResult {
 				j.Next(`{"role":"user","content":[`)
 			}
-			j.Next(`{"toolResult":{"toolUseId":`).Str(m.CallID).Raw(`,"content":[{"text":`).Str(m.Text).Raw("}]}}")
+			j.Next(`{"toolResult":{"toolUseId":`).String(m.CallID).Raw(`,"content":[{"text":`).String(m.Text).Raw("}]}}")
 			if i == len(messages)-1 || messages[i+1].Role != model.ToolResult {
 				j.Raw("]}")
 			}
@@ -100,10 +101,10 @@ func encode(req *model.Request) (body []byte, binding string) {
 	}
 	j.Raw("}")
 	writeReasoningLevel(j, req)
-	return j.Raw("}").B, binding
+	return j.Raw("}").Bytes(), binding
 }
 
-func writeSystem(j *wire.JSON, req *model.Request) {
+func writeSystem(j *rawjson.Builder, req *model.Request) {
 	system := req.System
 	if len(req.OutputSchema) > 0 { // few models take one natively, and each a different part of JSON Schema
 		system = wire.AskForJSON(req)
@@ -111,7 +112,7 @@ func writeSystem(j *wire.JSON, req *model.Request) {
 	if strings.TrimSpace(system) == "" {
 		return
 	}
-	j.Next(`"system":[{"text":`).Str(system).Raw("}")
+	j.Next(`"system":[{"text":`).String(system).Raw("}")
 	if req.Quirks.Has(model.TakesCacheControl) {
 		j.Next(`{"cachePoint":{"type":"default"}}`)
 	}
@@ -119,7 +120,7 @@ func writeSystem(j *wire.JSON, req *model.Request) {
 }
 
 // writeReasoningLevel uses the model's own words, which Bedrock passes on.
-func writeReasoningLevel(j *wire.JSON, req *model.Request) {
+func writeReasoningLevel(j *rawjson.Builder, req *model.Request) {
 	if req.Reasoning == "" || req.Reasoning == "off" && req.Quirks.Has(model.NovaReasoning) {
 		return
 	}
@@ -127,30 +128,30 @@ func writeReasoningLevel(j *wire.JSON, req *model.Request) {
 	j.Next(`"additionalModelRequestFields":{`)
 	switch {
 	case req.Quirks.Has(model.NovaReasoning):
-		j.Raw(`"reasoningConfig":{"type":"enabled","maxReasoningEffort":`).Str(effort).Raw("}")
+		j.Raw(`"reasoningConfig":{"type":"enabled","maxReasoningEffort":`).String(effort).Raw("}")
 	case req.Quirks.Has(model.QwenReasoning):
-		j.Raw(`"reasoning_config":`).Str(effort)
+		j.Raw(`"reasoning_config":`).String(effort)
 	case req.Quirks.Has(model.NestedEffort):
-		j.Raw(`"reasoning":{"effort":`).Str(effort).Raw("}")
+		j.Raw(`"reasoning":{"effort":`).String(effort).Raw("}")
 	default:
-		j.Raw(`"reasoning_effort":`).Str(effort)
+		j.Raw(`"reasoning_effort":`).String(effort)
 	}
 	j.Raw("}")
 }
 
 // writeUser numbers documents, since their names must differ, may hold few characters, and are read by the model.
-func writeUser(j *wire.JSON, m *model.Message, documents *int) {
+func writeUser(j *rawjson.Builder, m *model.Message, documents *int) {
 	j.Next(`{"role":"user","content":[`)
 	text := m.Text
 	for _, media := range m.Media {
 		if wire.IsPDF(media) {
 			*documents++
-			j.Next(`{"document":{"format":"pdf","name":`).Str("Document " + strconv.Itoa(*documents))
+			j.Next(`{"document":{"format":"pdf","name":`).String("Document " + strconv.Itoa(*documents))
 			if text == "" { // a document is refused without a text beside it
 				text = "(see the attachments)"
 			}
 		} else {
-			j.Next(`{"image":{"format":`).Str(strings.TrimPrefix(media.Type, "image/"))
+			j.Next(`{"image":{"format":`).String(strings.TrimPrefix(media.Type, "image/"))
 		}
 		j.Raw(`,"source":{"bytes":`).Base64(media.Data).Raw("}}}")
 	}
@@ -158,16 +159,16 @@ func writeUser(j *wire.JSON, m *model.Message, documents *int) {
 	j.Raw("]}")
 }
 
-func writeText(j *wire.JSON, text string) {
+func writeText(j *rawjson.Builder, text string) {
 	if strings.TrimSpace(text) != "" {
-		j.Next(`{"text":`).Str(text).Raw("}")
+		j.Next(`{"text":`).String(text).Raw("}")
 	}
 }
 
-func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
+func writeAssistant(j *rawjson.Builder, m *model.Message, blocks []wire.Block) {
 	j.Next(`{"role":"assistant","content":[`)
 	if blocks != nil {
-		j.Replay(blocks, m.Calls, writeCall)
+		wire.Replay(j, blocks, m.Calls, writeCall)
 	} else {
 		writeText(j, m.Text)
 		for _, c := range m.Calls {
@@ -177,6 +178,6 @@ func writeAssistant(j *wire.JSON, m *model.Message, blocks []wire.Block) {
 	j.Raw("]}")
 }
 
-func writeCall(j *wire.JSON, c model.Call, _ []byte) {
-	j.Next(`{"toolUse":{"toolUseId":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}}")
+func writeCall(j *rawjson.Builder, c model.Call, _ []byte) {
+	j.Next(`{"toolUse":{"toolUseId":`).String(c.ID).Raw(`,"name":`).String(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}}")
 }

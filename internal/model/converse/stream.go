@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -176,18 +177,18 @@ func (d *decoder) End() error {
 func (d *decoder) keepNative() {
 	var blocks []wire.Block
 	for _, b := range d.blocks {
-		var j wire.JSON
+		var j rawjson.Builder
 		switch {
 		case b.kind == textBlock:
 			writeText(&j, string(b.text))
 		case len(b.redacted) > 0:
 			j.Raw(`{"reasoningContent":{"redactedContent":`).Base64(b.redacted).Raw("}}")
 		case len(b.signature) > 0:
-			j.Raw(`{"reasoningContent":{"reasoningText":{"text":`).Str(string(b.text)).
-				Raw(`,"signature":`).Str(string(b.signature)).Raw("}}}")
+			j.Raw(`{"reasoningContent":{"reasoningText":{"text":`).String(string(b.text)).
+				Raw(`,"signature":`).String(string(b.signature)).Raw("}}}")
 		}
-		if b.kind == callBlock || j.B != nil {
-			blocks = append(blocks, wire.Block{Call: b.kind == callBlock, JSON: j.B})
+		if b.kind == callBlock || j.Len() > 0 {
+			blocks = append(blocks, wire.Block{Call: b.kind == callBlock, JSON: j.Bytes()})
 		}
 	}
 	d.Native = wire.Native(d.binding, blocks)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -66,8 +67,8 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 		if !unfinished {
 			break
 		}
-		again := new(wire.JSON).Raw(`{"continuationToken":`).Str(token).Members(body).Raw("}")
-		response, err = p.client.Stream(ctx, &u, again.B, d, &d.Turn)
+		again := new(rawjson.Builder).Raw(`{"continuationToken":`).String(token).Members(body).Raw("}")
+		response, err = p.client.Stream(ctx, &u, again.Bytes(), d, &d.Turn)
 	}
 	return response, err
 }
@@ -88,10 +89,10 @@ func encode(req *model.Request) []byte {
 	}
 	j.Raw("}")
 	if system != "" {
-		j.Raw(`,"systemInstruction":{"parts":[{"text":`).Str(system).Raw("}]}")
+		j.Raw(`,"systemInstruction":{"parts":[{"text":`).String(system).Raw("}]}")
 	}
 	if tools != nil {
-		j.Raw(`,"tools":[{"functionDeclarations":`).Bytes(tools).Raw("}]")
+		j.Raw(`,"tools":[{"functionDeclarations":`).RawBytes(tools).Raw("}]")
 	}
 
 	rules := wire.Rules{
@@ -118,10 +119,10 @@ func encode(req *model.Request) []byte {
 			}
 		}
 	}
-	return j.Raw("]}").B
+	return j.Raw("]}").Bytes()
 }
 
-func writeOptions(j *wire.JSON, req *model.Request) {
+func writeOptions(j *rawjson.Builder, req *model.Request) {
 	if req.MaxTokens > 0 {
 		j.Next(`"maxOutputTokens":`).Int(req.MaxTokens)
 	}
@@ -138,38 +139,38 @@ func writeOptions(j *wire.JSON, req *model.Request) {
 	if req.Quirks.Has(model.ThinkingBudget) {
 		j.Next(`"thinkingBudget":`).Int(wire.ThinkingBudget(req.Reasoning))
 	} else {
-		j.Next(`"thinkingLevel":`).Str(strings.ToUpper(req.Reasoning))
+		j.Next(`"thinkingLevel":`).String(strings.ToUpper(req.Reasoning))
 	}
 	j.Raw("}")
 }
 
-func writeText(j *wire.JSON, text string) *wire.JSON {
+func writeText(j *rawjson.Builder, text string) *rawjson.Builder {
 	if text != "" {
-		j.Next(`{"text":`).Str(text).Raw("}")
+		j.Next(`{"text":`).String(text).Raw("}")
 	}
 	return j
 }
 
-func writeMedia(j *wire.JSON, media []model.Media) *wire.JSON {
+func writeMedia(j *rawjson.Builder, media []model.Media) *rawjson.Builder {
 	for _, m := range media {
-		j.Next(`{"inlineData":{"mimeType":`).Str(m.Type).Raw(`,"data":`).Base64(m.Data).Raw("}}")
+		j.Next(`{"inlineData":{"mimeType":`).String(m.Type).Raw(`,"data":`).Base64(m.Data).Raw("}}")
 	}
 	return j
 }
 
-func writeModel(j *wire.JSON, m *model.Message, binding string, quirks model.Quirks) {
+func writeModel(j *rawjson.Builder, m *model.Message, binding string, quirks model.Quirks) {
 	j.Next(`{"role":"model","parts":[`)
 	needsSignature := !quirks.Has(model.Gemini2) // on the first call only
-	call := func(j *wire.JSON, c model.Call, signature []byte) {
+	call := func(j *rawjson.Builder, c model.Call, signature []byte) {
 		if needsSignature && signature == nil {
 			signature = unsigned
 		}
 		needsSignature = false
 		writeID(j.Next(`{"functionCall":{`), c.ID, quirks)
-		j.Next(`"name":`).Str(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").Members(signature).Raw("}")
+		j.Next(`"name":`).String(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").Members(signature).Raw("}")
 	}
 	if blocks := wire.Blocks(m, binding); blocks != nil {
-		j.Replay(blocks, m.Calls, call)
+		wire.Replay(j, blocks, m.Calls, call)
 	} else {
 		writeText(j, m.Text)
 		for _, c := range m.Calls {
@@ -180,19 +181,19 @@ func writeModel(j *wire.JSON, m *model.Message, binding string, quirks model.Qui
 }
 
 // writeID may leave the ID out, since results are in the order of their calls.
-func writeID(j *wire.JSON, id string, quirks model.Quirks) {
+func writeID(j *rawjson.Builder, id string, quirks model.Quirks) {
 	if !quirks.Has(model.NoCallIDs) {
-		j.Raw(`"id":`).Str(id)
+		j.Raw(`"id":`).String(id)
 	}
 }
 
-func writeResult(j *wire.JSON, m *model.Message, quirks model.Quirks) {
+func writeResult(j *rawjson.Builder, m *model.Message, quirks model.Quirks) {
 	key := `,"response":{"output":`
 	if m.IsError {
 		key = `,"response":{"error":`
 	}
 	writeID(j.Next(`{"functionResponse":{`), m.CallID, quirks)
-	j.Next(`"name":`).Str(m.Name).Raw(key).Str(m.Text).Raw("}")
+	j.Next(`"name":`).String(m.Name).Raw(key).String(m.Text).Raw("}")
 	if len(m.Media) > 0 {
 		writeMedia(j.Raw(`,"parts":[`), m.Media).Raw("]")
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -196,17 +197,17 @@ func (d *decoder) keepNative() {
 		if p.Call != nil && p.Signature == "" {
 			continue
 		}
-		j := new(wire.JSON).Raw("{")
+		j := new(rawjson.Builder).Raw("{")
 		if p.Call == nil {
-			j.Raw(`"text":`).Str(p.Text)
+			j.Raw(`"text":`).String(p.Text)
 		}
 		if p.Thought {
 			j.Next(`"thought":true`)
 		}
 		if p.Signature != "" {
-			j.Next(`"thoughtSignature":`).Str(p.Signature)
+			j.Next(`"thoughtSignature":`).String(p.Signature)
 		}
-		blocks[i].JSON = j.Raw("}").B
+		blocks[i].JSON = j.Raw("}").Bytes()
 	}
 	d.Native = wire.Native(binding(d.Request), blocks)
 }

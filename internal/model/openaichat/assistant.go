@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -44,7 +45,7 @@ func readExtras(m *model.Message, req *model.Request) (e extras) {
 }
 
 func acceptedMembers(members []byte, quirks model.Quirks, keepSigned bool) []byte {
-	j := new(wire.JSON).Raw("{")
+	j := new(rawjson.Builder).Raw("{")
 	for key, value := range gjson.ParseBytes(members).ForEach {
 		keep := keepSigned
 		switch key.Str {
@@ -56,10 +57,10 @@ func acceptedMembers(members []byte, quirks model.Quirks, keepSigned bool) []byt
 			keep = keep || !holdsSignature(value)
 		}
 		if keep {
-			j.Next(key.Raw).Raw(":").Raw(value.Raw)
+			j.Member(key.Raw, value.Raw)
 		}
 	}
-	return j.Raw("}").B
+	return j.Raw("}").Bytes()
 }
 
 func holdsSignature(details gjson.Result) bool {
@@ -71,18 +72,18 @@ func holdsSignature(details gjson.Result) bool {
 	return false
 }
 
-func writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
+func writeAssistant(j *rawjson.Builder, m *model.Message, req *model.Request) {
 	e := readExtras(m, req)
 	writeContent(j.Next(`{"role":"assistant","content":`), e.lead, m.Text)
 	j.Members(e.members)
 	if req.Quirks.Has(model.NeedsReasoning) && !bytes.HasPrefix(e.members, []byte("{"+reasoningContentKey)) {
-		j.Next(reasoningContentKey).Str(wire.NoReasoning)
+		j.Next(reasoningContentKey).String(wire.NoReasoning)
 	}
 	if len(m.Calls) > 0 {
 		j.Raw(`,"tool_calls":[`)
 		for i, c := range m.Calls {
-			j.Next(`{"id":`).Str(c.ID).Raw(`,"type":"function","function":{"name":`).Str(c.Name).
-				Raw(`,"arguments":`).Str(c.Arguments).Raw("}")
+			j.Next(`{"id":`).String(c.ID).Raw(`,"type":"function","function":{"name":`).String(c.Name).
+				Raw(`,"arguments":`).String(c.Arguments).Raw("}")
 			if e.calls != nil {
 				j.Members(e.calls[i].JSON)
 			} else if i == 0 && req.Quirks.Has(model.NeedsCallSignature) {
@@ -95,19 +96,19 @@ func writeAssistant(j *wire.JSON, m *model.Message, req *model.Request) {
 	j.Raw("}")
 }
 
-func writeContent(j *wire.JSON, lead []byte, text string) {
+func writeContent(j *rawjson.Builder, lead []byte, text string) {
 	switch {
 	case bytes.HasPrefix(lead, []byte("{")):
-		j.Raw("[").Bytes(lead)
+		j.Raw("[").RawBytes(lead)
 		if text != "" {
-			j.Next(`{"type":"text","text":`).Str(text).Raw("}")
+			j.Next(`{"type":"text","text":`).String(text).Raw("}")
 		}
 		j.Raw("]")
 	case lead != nil:
-		j.Str(wire.Unquote(lead) + text)
+		j.String(wire.Unquote(lead) + text)
 	case text == "":
 		j.Raw("null")
 	default:
-		j.Str(text)
+		j.String(text)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -189,10 +190,10 @@ func (m *members) merge(more members) {
 }
 
 // write starts an object with the members, and leaves it open.
-func (m members) write(j *wire.JSON) *wire.JSON {
+func (m members) write(j *rawjson.Builder) *rawjson.Builder {
 	j.Next("{")
 	for _, key := range slices.Sorted(maps.Keys(m)) {
-		j.Next("").Str(key).Raw(":").Raw(m[key])
+		j.Key(key).Raw(m[key])
 	}
 	return j
 }

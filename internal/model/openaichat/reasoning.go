@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
@@ -54,14 +55,14 @@ func (r *reasoning) addPart(part gjson.Result) string {
 }
 
 // write adds the reasoning to the first native block. Only a turn with calls needs an empty field back.
-func (r *reasoning) write(j *wire.JSON, hasCalls bool) {
+func (r *reasoning) write(j *rawjson.Builder, hasCalls bool) {
 	if r.content.Len() > 0 || r.hasContent && hasCalls {
-		j.Next(reasoningContentKey).Str(r.content.String())
+		j.Next(reasoningContentKey).String(r.content.String())
 	}
 	if len(r.details) > 0 {
 		r.details.write(j.Next(`"reasoning_details":`))
 	} else if r.field.Len() > 0 {
-		j.Next(`"reasoning":`).Str(r.field.String())
+		j.Next(`"reasoning":`).String(r.field.String())
 	}
 }
 
@@ -70,11 +71,11 @@ func (r *reasoning) thinkingPart() []byte {
 	if r.part.Len() == 0 {
 		return nil
 	}
-	j := new(wire.JSON).Raw(`{"type":"thinking","thinking":[{"type":"text","text":`).Str(r.part.String()).Raw("}]")
+	j := new(rawjson.Builder).Raw(`{"type":"thinking","thinking":[{"type":"text","text":`).String(r.part.String()).Raw("}]")
 	if r.signature != "" {
-		j.Next(`"signature":`).Str(r.signature)
+		j.Next(`"signature":`).String(r.signature)
 	}
-	return j.Raw("}").B
+	return j.Raw("}").Bytes()
 }
 
 // details joins the fragments of OpenRouter's reasoning_details, whose signature comes last.
@@ -110,12 +111,12 @@ func (d *detail) takes(kind, index string) bool {
 	return d.kind == kind && d.index == index && d.rest["data"] == "" && len(d.rest["signature"]) <= len(`""`)
 }
 
-func (ds details) write(j *wire.JSON) {
+func (ds details) write(j *rawjson.Builder) {
 	j.Raw("[")
 	for _, d := range ds {
 		d.rest.write(j)
 		if d.textKey != "" {
-			j.Next("").Str(d.textKey).Raw(":").Str(string(d.text))
+			j.Key(d.textKey).String(string(d.text))
 		}
 		j.Raw("}")
 	}

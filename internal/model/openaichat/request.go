@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"context"
 	"net/url"
-	"strconv"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -51,12 +51,12 @@ func binding(req *model.Request) string { return "openai-chat " + req.Model }
 func encode(req *model.Request) []byte {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
-	j.Raw(`{"model":`).Str(req.Model).Raw(`,"stream":true`)
+	j.Raw(`{"model":`).String(req.Model).Raw(`,"stream":true`)
 	if !req.Quirks.Has(model.NoStreamOptions) {
 		j.Raw(`,"stream_options":{"include_usage":true}`)
 	}
 	if tools != nil {
-		j.Raw(`,"tools":`).Bytes(tools)
+		j.Raw(`,"tools":`).RawBytes(tools)
 	}
 	writeOptions(j, req)
 
@@ -65,14 +65,14 @@ func encode(req *model.Request) []byte {
 	out := wire.NativeSchema(req, schema.OpenAI)
 	if out.JSON != "" && (tools == nil || req.Quirks.Has(model.SchemaWithTools)) {
 		j.Raw(`,"response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":`).
-			Raw(strconv.FormatBool(out.Strict)).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
+			Bool(out.Strict).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
 		system = wire.AskForJSON(req)
 	}
 
 	j.Raw(`,"messages":[`)
 	if system != "" {
-		j.Raw(`{"role":"system","content":`).Str(system).Raw("}")
+		j.Raw(`{"role":"system","content":`).String(system).Raw("}")
 	}
 	messages := rules.With(req.Quirks).Repair(req.Messages)
 	for i := range messages {
@@ -82,14 +82,14 @@ func encode(req *model.Request) []byte {
 		case model.Assistant:
 			writeAssistant(j, m, req)
 		case model.ToolResult:
-			j.Next(`{"role":"tool","tool_call_id":`).Str(m.CallID).Raw(`,"content":`).Str(m.Text).Raw("}")
+			j.Next(`{"role":"tool","tool_call_id":`).String(m.CallID).Raw(`,"content":`).String(m.Text).Raw("}")
 		}
 	}
-	return j.Raw("]}").B
+	return j.Raw("]}").Bytes()
 }
 
 // writeOptions sends no field that not every server knows unless a quirk allows it, as some reject those.
-func writeOptions(j *wire.JSON, req *model.Request) {
+func writeOptions(j *rawjson.Builder, req *model.Request) {
 	if req.MaxTokens > 0 && req.Quirks.Has(model.MaxCompletionTokens) {
 		j.Raw(`,"max_completion_tokens":`).Int(req.MaxTokens)
 	} else if req.MaxTokens > 0 {
@@ -101,35 +101,35 @@ func writeOptions(j *wire.JSON, req *model.Request) {
 	if req.Reasoning == "off" && req.Quirks.Has(model.ThinkingSwitch) {
 		j.Raw(`,"thinking":{"type":"disabled"}`)
 	} else if req.Reasoning != "" {
-		j.Raw(`,"reasoning_effort":`).Str(wire.OpenAIEffort(req.Reasoning))
+		j.Raw(`,"reasoning_effort":`).String(wire.OpenAIEffort(req.Reasoning))
 	}
 	if req.CacheKey != "" && req.Quirks.Has(model.TakesCacheKey) {
-		j.Raw(`,"prompt_cache_key":`).Str(wire.OpenAICacheKey(req.CacheKey))
+		j.Raw(`,"prompt_cache_key":`).String(wire.OpenAICacheKey(req.CacheKey))
 	}
 	if req.Quirks.Has(model.TakesCacheControl) {
 		j.Raw(`,"cache_control":{"type":"ephemeral"}`)
 	}
 }
 
-func writeUser(j *wire.JSON, m *model.Message) {
+func writeUser(j *rawjson.Builder, m *model.Message) {
 	j.Next(`{"role":"user","content":`)
 	if len(m.Media) == 0 {
-		j.Str(m.Text).Raw("}")
+		j.String(m.Text).Raw("}")
 		return
 	}
 	j.Raw("[")
 	if m.Text != "" {
-		j.Raw(`{"type":"text","text":`).Str(m.Text).Raw("}")
+		j.Raw(`{"type":"text","text":`).String(m.Text).Raw("}")
 	}
 	for _, media := range m.Media {
 		switch {
 		case wire.IsImage(media):
-			j.Next(`{"type":"image_url","image_url":{"url":`).DataURL(media)
+			j.Next(`{"type":"image_url","image_url":{"url":`).DataURL(media.Type, media.Data)
 		case wire.IsPDF(media):
-			j.Next(`{"type":"file","file":{"filename":`).Str(cmp.Or(media.Name, "document.pdf")).
-				Raw(`,"file_data":`).DataURL(media)
+			j.Next(`{"type":"file","file":{"filename":`).String(cmp.Or(media.Name, "document.pdf")).
+				Raw(`,"file_data":`).DataURL(media.Type, media.Data)
 		default:
-			j.Next(`{"type":"input_audio","input_audio":{"format":`).Str(audioFormats[media.Type]).
+			j.Next(`{"type":"input_audio","input_audio":{"format":`).String(audioFormats[media.Type]).
 				Raw(`,"data":`).Base64(media.Data)
 		}
 		j.Raw("}}")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -203,21 +204,21 @@ func (d *decoder) End() error {
 
 // keepNative keeps the turn's [extras]: a block of the message's, one for each call's, and any lead.
 func (d *decoder) keepNative() {
-	var members wire.JSON
+	var members rawjson.Builder
 	d.reasoning.write(&members, len(d.calls) > 0)
 	if d.extra != nil {
-		members.Next(`"extra_content":`).Bytes(d.extra)
+		members.Next(`"extra_content":`).RawBytes(d.extra)
 	}
 	lead := d.reasoning.thinkingPart()
 	if block := d.ThinkBlock(); block != "" && len(d.calls) > 0 { // the model's plan for its next steps
-		lead = new(wire.JSON).Str(block).B
+		lead = new(rawjson.Builder).String(block).Bytes()
 	}
-	if members.B == nil && lead == nil && !slices.ContainsFunc(d.calls, func(c call) bool { return c.extra != nil }) {
+	if members.Len() == 0 && lead == nil && !slices.ContainsFunc(d.calls, func(c call) bool { return c.extra != nil }) {
 		return
 	}
-	blocks := []wire.Block{{JSON: slices.Concat([]byte("{"), members.B, []byte("}"))}}
+	blocks := []wire.Block{{JSON: slices.Concat([]byte("{"), members.Bytes(), []byte("}"))}}
 	for _, c := range d.calls {
-		blocks = append(blocks, wire.Block{Call: true, JSON: c.extra.write(new(wire.JSON)).Raw("}").B})
+		blocks = append(blocks, wire.Block{Call: true, JSON: c.extra.write(new(rawjson.Builder)).Raw("}").Bytes()})
 	}
 	if lead != nil {
 		blocks = append(blocks, wire.Block{Plain: true, JSON: lead})

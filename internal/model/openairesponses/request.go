@@ -7,8 +7,8 @@ import (
 	"context"
 	"net/url"
 	"slices"
-	"strconv"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -47,16 +47,16 @@ func binding(req *model.Request) string { return "openai-responses " + req.Model
 func encode(req *model.Request) []byte {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
-	j.Raw(`{"model":`).Str(req.Model).Raw(`,"stream":true,"store":false`)
+	j.Raw(`{"model":`).String(req.Model).Raw(`,"stream":true,"store":false`)
 	if tools != nil {
-		j.Raw(`,"tools":`).Bytes(tools)
+		j.Raw(`,"tools":`).RawBytes(tools)
 	}
 	writeOptions(j, req)
 
 	system := req.System
 	if out := wire.NativeSchema(req, schema.OpenAI); out.JSON != "" {
 		j.Raw(`,"text":{"format":{"type":"json_schema","name":"answer","strict":`).
-			Raw(strconv.FormatBool(out.Strict)).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
+			Bool(out.Strict).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
 		system = wire.AskForJSON(req)
 	}
@@ -69,23 +69,23 @@ func encode(req *model.Request) []byte {
 		case model.Assistant:
 			writeAssistant(j, m, bound, req.Quirks)
 		case model.ToolResult:
-			writeContent(j.Next(`{"type":"function_call_output","call_id":`).Str(m.CallID).Raw(`,"output":`),
+			writeContent(j.Next(`{"type":"function_call_output","call_id":`).String(m.CallID).Raw(`,"output":`),
 				m).Raw("}")
 		}
 	}
-	return j.Raw("]}").B
+	return j.Raw("]}").Bytes()
 }
 
 // openInput writes the system text and starts the input. OpenAI's newer models put instructions after
 // the input, where they are never cached, but not every other server knows a developer message.
-func openInput(j *wire.JSON, system string, quirks model.Quirks) {
+func openInput(j *rawjson.Builder, system string, quirks model.Quirks) {
 	switch {
 	case system == "":
 		j.Raw(`,"input":[`)
 	case !quirks.Has(model.DeveloperMessage):
-		j.Raw(`,"instructions":`).Str(system).Raw(`,"input":[`)
+		j.Raw(`,"instructions":`).String(system).Raw(`,"input":[`)
 	default:
-		j.Raw(`,"input":[{"role":"developer","content":[{"type":"input_text","text":`).Str(system)
+		j.Raw(`,"input":[{"role":"developer","content":[{"type":"input_text","text":`).String(system)
 		if quirks.Has(model.CacheBreakpoint) { // otherwise only whole requests are cached, which runs do not share
 			j.Raw(`,"prompt_cache_breakpoint":{"mode":"explicit"}`)
 		}
@@ -95,7 +95,7 @@ func openInput(j *wire.JSON, system string, quirks model.Quirks) {
 
 func outputLimit(req *model.Request) int { return max(req.MaxTokens, minOutputTokens) }
 
-func writeOptions(j *wire.JSON, req *model.Request) {
+func writeOptions(j *rawjson.Builder, req *model.Request) {
 	if req.MaxTokens > 0 {
 		j.Raw(`,"max_output_tokens":`).Int(outputLimit(req))
 	}
@@ -103,7 +103,7 @@ func writeOptions(j *wire.JSON, req *model.Request) {
 		j.Raw(`,"temperature":`).Float(*req.Temperature)
 	}
 	if req.Reasoning != "" {
-		j.Raw(`,"reasoning":{"effort":`).Str(wire.OpenAIEffort(req.Reasoning))
+		j.Raw(`,"reasoning":{"effort":`).String(wire.OpenAIEffort(req.Reasoning))
 		reasons := req.Reasoning != "off"
 		if reasons && !req.Quirks.Has(model.NoReasoningSummary) {
 			j.Raw(`,"summary":"auto"`)
@@ -114,30 +114,30 @@ func writeOptions(j *wire.JSON, req *model.Request) {
 		}
 	}
 	if req.CacheKey != "" {
-		j.Raw(`,"prompt_cache_key":`).Str(wire.OpenAICacheKey(req.CacheKey))
+		j.Raw(`,"prompt_cache_key":`).String(wire.OpenAICacheKey(req.CacheKey))
 	}
 }
 
-func writeContent(j *wire.JSON, m *model.Message) *wire.JSON {
+func writeContent(j *rawjson.Builder, m *model.Message) *rawjson.Builder {
 	if len(m.Media) == 0 {
-		return j.Str(m.Text)
+		return j.String(m.Text)
 	}
 	j.Raw("[")
 	if m.Text != "" {
-		j.Raw(`{"type":"input_text","text":`).Str(m.Text).Raw("}")
+		j.Raw(`{"type":"input_text","text":`).String(m.Text).Raw("}")
 	}
 	for _, media := range m.Media {
 		if wire.IsPDF(media) {
-			j.Next(`{"type":"input_file","filename":`).Str(cmp.Or(media.Name, "document.pdf")).Raw(`,"file_data":`)
+			j.Next(`{"type":"input_file","filename":`).String(cmp.Or(media.Name, "document.pdf")).Raw(`,"file_data":`)
 		} else {
 			j.Next(`{"type":"input_image","detail":"auto","image_url":`)
 		}
-		j.DataURL(media).Raw("}")
+		j.DataURL(media.Type, media.Data).Raw("}")
 	}
 	return j.Raw("]")
 }
 
-func writeAssistant(j *wire.JSON, m *model.Message, binding string, quirks model.Quirks) {
+func writeAssistant(j *rawjson.Builder, m *model.Message, binding string, quirks model.Quirks) {
 	var blocks []wire.Block
 	if quirks.Has(model.NeedsReasoning) {
 		blocks = wire.UnboundBlocks(m, func(stored string) bool { return stored == binding })
@@ -145,7 +145,7 @@ func writeAssistant(j *wire.JSON, m *model.Message, binding string, quirks model
 		blocks = slices.DeleteFunc(wire.Blocks(m, binding), func(b wire.Block) bool { return b.Plain })
 	}
 	if len(blocks) > 0 {
-		j.Replay(blocks, m.Calls, writeCall)
+		wire.Replay(j, blocks, m.Calls, writeCall)
 		return
 	}
 	if m.Text != "" {
@@ -156,15 +156,15 @@ func writeAssistant(j *wire.JSON, m *model.Message, binding string, quirks model
 	}
 }
 
-func writeText(j *wire.JSON, text, phase string) {
-	j.Next(`{"type":"message","role":"assistant","content":`).Str(text)
+func writeText(j *rawjson.Builder, text, phase string) {
+	j.Next(`{"type":"message","role":"assistant","content":`).String(text)
 	if phase != "" {
-		j.Raw(`,"phase":`).Str(phase)
+		j.Raw(`,"phase":`).String(phase)
 	}
 	j.Raw("}")
 }
 
-func writeCall(j *wire.JSON, c model.Call, extra []byte) {
-	j.Next(`{"type":"function_call","call_id":`).Str(c.ID).Raw(`,"name":`).Str(c.Name).
-		Raw(`,"arguments":`).Str(c.Arguments).Members(extra).Raw("}")
+func writeCall(j *rawjson.Builder, c model.Call, extra []byte) {
+	j.Next(`{"type":"function_call","call_id":`).String(c.ID).Raw(`,"name":`).String(c.Name).
+		Raw(`,"arguments":`).String(c.Arguments).Members(extra).Raw("}")
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -196,20 +197,20 @@ func (d *decoder) keepNative() {
 	}
 	var blocks []wire.Block
 	for _, it := range d.items {
-		var j wire.JSON
+		var j rawjson.Builder
 		switch {
 		case it.Type == "function_call":
 			if whole && it.ID != "" {
-				j.Raw(`{"id":`).Str(it.ID).Raw("}")
+				j.Raw(`{"id":`).String(it.ID).Raw("}")
 			}
-			blocks = append(blocks, wire.Block{Call: true, JSON: j.B})
+			blocks = append(blocks, wire.Block{Call: true, JSON: j.Bytes()})
 		case whole:
 			blocks = append(blocks, wire.Block{JSON: it.raw})
 		case it.Type == "reasoning" && it.text != "":
 			blocks = append(blocks, wire.Block{Plain: true, JSON: it.raw})
 		case it.Type == "message" && it.text != "":
 			writeText(&j, it.text, it.Phase)
-			blocks = append(blocks, wire.Block{JSON: j.B})
+			blocks = append(blocks, wire.Block{JSON: j.Bytes()})
 		}
 	}
 	d.Native = wire.Native(binding(d.Request), blocks)

@@ -70,3 +70,20 @@ func BenchmarkHistory(b *testing.B) {
 		b.Run(fmt.Sprint(turns), func(b *testing.B) { measure(b, scripted.Say("ok"), req, turns, "turn") })
 	}
 }
+
+// BenchmarkRealSize is the last turn of a run of the size of real work: two results of 20 KB go in, and an answer
+// of 400 tokens comes out.
+func BenchmarkRealSize(b *testing.B) {
+	const record = `{"id":123456789,"at":"2026-12-01T10:00:00Z",` +
+		`"note":"the parcel was late and is not with the courier for delivery to the store or depot"}` + "\n"
+	req := ask()
+	for _, id := range []string{"first", "second"} {
+		c := model.Call{ID: id, Name: "get_ticket", Arguments: `{"ticket_id":"T-100"}`}
+		req.Messages = append(req.Messages, assistant("", c), result(c, strings.Repeat(record, 20_000/len(record))))
+	}
+	words := make([]string, 400)
+	for i := range words {
+		words[i] = fmt.Sprint("w", i, " ")
+	}
+	measure(b, scripted.Say(words...), req, 1, "turn")
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -100,7 +101,7 @@ func (o *ollama) askWindow(ctx context.Context, name string) (int, error) {
 	if window, err := o.loadedWindow(ctx, name); window > 0 || err != nil {
 		return window, err
 	}
-	body := new(wire.JSON).Raw(`{"model":`).Str(name).Raw("}").B
+	body := new(rawjson.Builder).Raw(`{"model":`).String(name).Raw("}").Bytes()
 	shown, err := o.client.Fetch(ctx, "/api/show", body)
 	if err != nil || shown == nil {
 		return 0, err

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 // maxBranches bounds the work of flattening, which references could make endless or exponential.
@@ -31,7 +33,7 @@ func flatten(raw string) (object, error) {
 		if forms := f.forms[name]; len(forms) == 1 {
 			properties = append(properties, member{name, forms[0]})
 		} else {
-			properties = append(properties, member{name, `{"anyOf":` + array(forms) + "}"})
+			properties = append(properties, member{name, `{"anyOf":` + rawjson.Array(forms) + "}"})
 		}
 	}
 	root.set("properties", properties.String())
@@ -42,7 +44,7 @@ func flatten(raw string) (object, error) {
 		}
 		root.remove("$ref", "discriminator", "required")
 		if len(required) > 0 {
-			root.set("required", array(required))
+			root.set("required", rawjson.Array(required))
 		}
 		if len(f.notes) > 0 {
 			root.note(strings.Join(f.notes, "\n"))
@@ -65,7 +67,7 @@ func removeBranches(root object) (object, error) {
 		root.set("$defs", defs.String())
 		raw, err := rewrite(root.String(), 0, func(o *object) error {
 			if ref := unquote(o.get("$ref")); strings.HasPrefix(ref, from) {
-				o.set("$ref", quote("#/$defs/"+name+ref[1:]))
+				o.set("$ref", rawjson.Quote("#/$defs/"+name+ref[1:]))
 			}
 			return nil
 		})
@@ -144,7 +146,7 @@ func (f *flattener) union(branches []string) ([]string, error) {
 		if choices == nil {
 			common = required
 		}
-		choices = append(choices, array(required))
+		choices = append(choices, rawjson.Array(required))
 		common = slices.DeleteFunc(common, func(name string) bool {
 			_, found := slices.BinarySearch(required, name)
 			return !found

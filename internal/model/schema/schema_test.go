@@ -114,16 +114,6 @@ func TestForOutput(t *testing.T) {
 	}
 }
 
-func TestWellEncoded(t *testing.T) {
-	t.Parallel()
-	for in, want := range map[string]bool{
-		`"\ud83d\ude00 \u00e9\n"`: true, `"\\ud83d"`: true,
-		`"\ud83d"`: false, `"\ude00\ud83d"`: false, `"\ud83d\n"`: false, `"\ud83dude00"`: false, "\"\xe2M\"": false,
-	} {
-		require.Equal(t, want, schema.WellEncoded(in), in)
-	}
-}
-
 func FuzzAdapt(f *testing.F) {
 	for _, c := range adaptations {
 		f.Add([]byte(c.in))

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 // Dialect is a provider's reading of JSON Schema.
@@ -104,7 +106,7 @@ func modernize(o *object) {
 
 func simplifyForGemini(o *object) {
 	if value := o.get("const"); strings.HasPrefix(value, `"`) {
-		o.set("enum", array([]string{value}))
+		o.set("enum", rawjson.Array([]string{value}))
 		o.remove("const")
 	}
 	o.remove("examples", "discriminator")

@@ -4,12 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 const maxDepth = 64
@@ -54,7 +53,7 @@ func (o *object) remove(keys ...string) {
 
 // note adds to the description, which is where a constraint goes that the provider would reject.
 func (o *object) note(text string) {
-	o.set("description", quote(strings.TrimSpace(unquote(o.get("description"))+"\n"+text)))
+	o.set("description", rawjson.Quote(strings.TrimSpace(unquote(o.get("description"))+"\n"+text)))
 }
 
 // allows reports whether the schema names the given type.
@@ -63,14 +62,12 @@ func (o object) allows(kind string) bool {
 }
 
 func (o object) String() string {
-	b := []byte{'{'}
-	for i, m := range o {
-		if i > 0 {
-			b = append(b, ',')
-		}
-		b = append(append(gjson.AppendJSONString(b, m.key), ':'), m.value...)
+	var j rawjson.Builder
+	j.Raw("{")
+	for _, m := range o {
+		j.Key(m.key).Raw(m.value)
 	}
-	return string(append(b, '}'))
+	return string(j.Raw("}").Bytes())
 }
 
 func elements(raw string) []string {
@@ -82,10 +79,6 @@ func elements(raw string) []string {
 	}
 	return out
 }
-
-func array(elements []string) string { return "[" + strings.Join(elements, ",") + "]" }
-
-func quote(s string) string { return string(gjson.AppendJSONString(nil, s)) }
 
 func unquote(raw string) string { return gjson.Parse(raw).Str }
 
@@ -107,7 +100,7 @@ func rewrite(raw string, depth int, edit func(*object) error) (string, error) {
 		for i := range list {
 			list[i] = inner(list[i])
 		}
-		return array(list), err
+		return rawjson.Array(list), err
 	}
 	if !strings.HasPrefix(raw, "{") {
 		return raw, nil
@@ -130,35 +123,5 @@ func rewrite(raw string, depth int, edit func(*object) error) (string, error) {
 	return o.String(), err
 }
 
-func wellFormed(raw string) bool { return json.Valid([]byte(raw)) && WellEncoded(raw) }
-
-// WellEncoded reports whether valid JSON is also valid Unicode. Providers reject a whole request
-// for one bad byte or one escaped half of a surrogate pair.
-func WellEncoded(raw string) bool {
-	if !utf8.ValidString(raw) {
-		return false
-	}
-	for {
-		_, rest, found := strings.Cut(raw, `\`)
-		if !found {
-			return true
-		}
-		raw = rest[1:]
-		if first := escapedRune(rest); utf16.IsSurrogate(first) {
-			second, _ := strings.CutPrefix(rest[5:], `\`)
-			if len(second) == len(rest[5:]) || utf16.DecodeRune(first, escapedRune(second)) == utf8.RuneError {
-				return false
-			}
-			raw = second[5:]
-		}
-	}
-}
-
-// escapedRune reads uXXXX at the start of s, and returns 0 for anything else.
-func escapedRune(s string) rune {
-	if len(s) < 5 || s[0] != 'u' {
-		return 0
-	}
-	n, _ := strconv.ParseUint(s[1:5], 16, 16)
-	return rune(n)
-}
+// wellFormed reports whether raw is valid JSON and valid Unicode. Providers reject a whole request for one bad byte.
+func wellFormed(raw string) bool { return json.Valid([]byte(raw)) && rawjson.WellEncoded(raw) }

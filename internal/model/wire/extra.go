@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 // FieldKey is the same for all spellings of a field's name. Gemini takes two, and Go servers any case.
@@ -15,12 +17,12 @@ func WithExtra(body, extra []byte) []byte {
 	if len(extra) == 0 {
 		return body
 	}
-	j := &JSON{B: make([]byte, 0, len(body)+len(extra))}
+	j := rawjson.NewBuilder(len(body) + len(extra))
 	merge(j, gjson.ParseBytes(body), gjson.ParseBytes(extra))
-	return j.B
+	return j.Bytes()
 }
 
-func merge(j *JSON, base, extra gjson.Result) {
+func merge(j *rawjson.Builder, base, extra gjson.Result) {
 	added := map[string]gjson.Result{}
 	for key, value := range extra.ForEach {
 		added[FieldKey(key.Str)] = value
@@ -41,7 +43,7 @@ func merge(j *JSON, base, extra gjson.Result) {
 	}
 	for key, value := range extra.ForEach {
 		if _, left := added[FieldKey(key.Str)]; left {
-			j.Next(key.Raw).Raw(":").Raw(value.Raw)
+			j.Member(key.Raw, value.Raw)
 		}
 	}
 	j.Raw("}")

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/model/schema"
 )
 
 // Providers reject empty content and a conversation that does not start and end with the user.
@@ -194,10 +194,10 @@ func objectArguments(arguments string) string {
 	if blank(arguments) {
 		return "{}"
 	}
-	if strings.TrimSpace(arguments)[0] == '{' && json.Valid([]byte(arguments)) && schema.WellEncoded(arguments) {
+	if strings.TrimSpace(arguments)[0] == '{' && json.Valid([]byte(arguments)) && rawjson.WellEncoded(arguments) {
 		return arguments
 	}
-	return string(new(JSON).Raw(`{"invalid_arguments":`).Str(arguments).Raw("}").B)
+	return string(new(rawjson.Builder).Raw(`{"invalid_arguments":`).String(arguments).Raw("}").Bytes())
 }
 
 // IsImage reports whether m is in one of the formats that OpenAI and Anthropic take.

@@ -3,6 +3,7 @@ package wire
 import (
 	json "github.com/goccy/go-json"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
@@ -22,8 +23,8 @@ const NoReasoning = " "
 // Native encodes the blocks of a turn. They are replayed only under the same binding, which names
 // whatever their signatures depend on.
 func Native(binding string, blocks []Block) []byte {
-	var j JSON
-	j.Raw(`{"binding":`).Str(binding).Raw(`,"blocks":[`)
+	var j rawjson.Builder
+	j.Raw(`{"binding":`).String(binding).Raw(`,"blocks":[`)
 	for _, b := range blocks {
 		j.Next("{")
 		if b.Call {
@@ -33,11 +34,11 @@ func Native(binding string, blocks []Block) []byte {
 			j.Next(`"plain":true`)
 		}
 		if len(b.JSON) > 0 {
-			j.Next(`"json":`).Bytes(b.JSON)
+			j.Next(`"json":`).RawBytes(b.JSON)
 		}
 		j.Raw("}")
 	}
-	return j.Raw("]}").B
+	return j.Raw("]}").Bytes()
 }
 
 // Blocks returns the native blocks of m, with one place for each of its calls. It returns nil if
@@ -78,14 +79,17 @@ func readBlocks(encoded []byte, m *model.Message, fits func(binding string) bool
 	return native.Blocks
 }
 
+// CallWriter writes a call in a protocol's form. extra is the JSON of the call's [Block], and may be nil.
+type CallWriter func(j *rawjson.Builder, c model.Call, extra []byte)
+
 // Replay appends blocks as array elements, and has writeCall fill each call's place.
-func (j *JSON) Replay(blocks []Block, calls []model.Call, writeCall func(j *JSON, c model.Call, extra []byte)) {
+func Replay(j *rawjson.Builder, blocks []Block, calls []model.Call, writeCall CallWriter) {
 	for _, b := range blocks {
 		if b.Call {
 			writeCall(j, calls[0], b.JSON)
 			calls = calls[1:]
 		} else {
-			j.Next("").Bytes(b.JSON)
+			j.Comma().RawBytes(b.JSON)
 		}
 	}
 }

@@ -3,6 +3,8 @@ package wire
 import (
 	"hash/crc32"
 	"strconv"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 // Prefix is a running checksum of a body. Claude signs a thinking block with all that came before
@@ -16,7 +18,7 @@ type Prefix struct {
 }
 
 // Binding returns that of a turn which follows what j holds now. Between calls, j may only grow.
-func (p *Prefix) Binding(j *JSON) string {
-	p.sum, p.length = crc32.Update(p.sum, crc32.IEEETable, j.B[p.length:]), len(j.B)
+func (p *Prefix) Binding(j *rawjson.Builder) string {
+	p.sum, p.length = crc32.Update(p.sum, crc32.IEEETable, j.Bytes()[p.length:]), j.Len()
 	return p.Label + " " + strconv.Itoa(p.length) + " " + strconv.FormatUint(uint64(p.sum), 16)
 }

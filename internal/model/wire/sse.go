@@ -7,6 +7,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
@@ -61,11 +62,7 @@ func (r *eventReader) next() (name, data []byte, err error) {
 			continue
 		}
 		if len(r.data) > 1 {
-			data = r.data[:len(r.data)-1]
-			if !utf8.Valid(data) {
-				data = bytes.ToValidUTF8(data, []byte("\uFFFD"))
-			}
-			return r.name, data, nil
+			return r.name, rawjson.Repair(r.data[:len(r.data)-1]), nil
 		}
 		r.name, r.data = r.name[:0], r.data[:0]
 	}

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 func readEvents(src io.Reader) ([][2]string, error) {
@@ -101,7 +103,7 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, in string) {
 		var text string
-		require.NoError(t, json.Unmarshal(new(JSON).Str(in).B, &text))
+		require.NoError(t, json.Unmarshal(new(rawjson.Builder).String(in).Bytes(), &text))
 		require.Equal(t, string([]rune(in)), text)
 		if !utf8.ValidString(in) {
 			return // events are repaired before they are decoded

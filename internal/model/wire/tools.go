@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 )
@@ -26,7 +27,7 @@ func (f *ToolFormat) EncodeTools(tools []model.Tool) model.Encoding {
 	omit := func(t model.Tool, format string, args ...any) {
 		enc.Omitted = append(enc.Omitted, model.Omission{Tool: t.Name, Reason: fmt.Sprintf(format, args...)})
 	}
-	j := new(JSON).Raw("[")
+	j := new(rawjson.Builder).Raw("[")
 	seen := make(map[string]bool, len(tools))
 	offered := 0
 	for _, t := range tools {
@@ -46,14 +47,14 @@ func (f *ToolFormat) EncodeTools(tools []model.Tool) model.Encoding {
 			continue
 		}
 		offered++
-		j.Next(f.Open).Next(`"name":`).Str(alias)
+		j.Next(f.Open).Next(`"name":`).String(alias)
 		if t.Description != "" {
-			j.Next(`"description":`).Str(t.Description)
+			j.Next(`"description":`).String(t.Description)
 		}
-		j.Next("").Str(f.SchemaKey).Raw(":").Raw(f.SchemaOpen).Raw(adapted).Raw(f.Close)
+		j.Key(f.SchemaKey).Raw(f.SchemaOpen).Raw(adapted).Raw(f.Close)
 	}
 	if offered > 0 {
-		enc.JSON = j.Raw("]").B
+		enc.JSON = j.Raw("]").Bytes()
 	}
 	return enc
 }

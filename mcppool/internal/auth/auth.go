@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/rawjson"
 )
 
 const (
