@@ -3,24 +3,86 @@ package worker
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/tool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// countdown is a timer that can stand still. Its zero value never fires.
+// clocks enforces the time limits of a run and of its current task.
+type clocks struct {
+	run *run
+
+	mu        sync.Mutex
+	runClock  countdown
+	taskClock countdown
+}
+
+// setRun aborts the run once it has used up its limit.
+func (c *clocks) setRun(limit, used time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runClock.set(limit-used, func() { c.run.life.abort(c.timedOut("the run", limit)) })
+}
+
+func (c *clocks) cancelRun() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runClock.cancel()
+}
+
+// setTask calls end once a task has used up its limit.
+func (c *clocks) setTask(task string, limit time.Duration, end context.CancelCauseFunc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.taskClock.set(limit, func() { end(c.timedOut(task, limit)) })
+}
+
+func (c *clocks) cancelTask() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.taskClock.cancel()
+}
+
+// pause stops both clocks until resume is called.
+func (c *clocks) pause() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runClock.pause()
+	c.taskClock.pause()
+}
+
+func (c *clocks) resume() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.runClock.resume()
+	c.taskClock.resume()
+}
+
+// timedOut returns the failure for a time limit. If the run was delayed, it names the cause.
+func (c *clocks) timedOut(what string, limit time.Duration) *agent.Failure {
+	message := fmt.Sprintf("%s took longer than its timeout of %v", what, limit)
+	if delay := c.run.delays.current(); delay != nil {
+		message += fmt.Sprintf(", while it waited for %s: %s", delay.GetSubject(), delay.GetMessage())
+	}
+	return &agent.Failure{Reason: runnelv1.EndReason_END_REASON_TIMEOUT, Message: message}
+}
+
+// countdown is a timer that can be paused. Its zero value never fires.
 type countdown struct {
-	timer   *time.Timer
-	due     time.Time
-	left    time.Duration
-	stopped bool
+	timer  *time.Timer
+	due    time.Time
+	paused bool
+	left   time.Duration // while it is paused
 }
 
 // set starts the countdown afresh.
 func (c *countdown) set(left time.Duration, fire func()) {
 	c.cancel()
-	c.timer, c.due = time.AfterFunc(left, fire), time.Now().Add(left)
+	c.due = time.Now().Add(left)
+	c.timer = time.AfterFunc(left, fire)
 }
 
 func (c *countdown) cancel() {
@@ -30,80 +92,59 @@ func (c *countdown) cancel() {
 	*c = countdown{}
 }
 
-func (c *countdown) stop() {
+func (c *countdown) pause() {
 	if c.timer != nil && c.timer.Stop() {
-		c.left, c.stopped = time.Until(c.due), true
+		c.paused = true
+		c.left = time.Until(c.due)
 	}
 }
 
-func (c *countdown) start() {
-	if c.stopped {
-		c.due, c.stopped = time.Now().Add(c.left), false
+func (c *countdown) resume() {
+	if c.paused {
+		c.paused = false
+		c.due = time.Now().Add(c.left)
 		c.timer.Reset(c.left)
 	}
 }
 
-// clocks are the time limits of a run and of its task. The execution's mutex guards them.
-type clocks struct{ run, task countdown }
-
-func (c *clocks) stop() {
-	c.run.stop()
-	c.task.stop()
+// taskAttempt has the contexts for one attempt at one task of a chain. They are the run's own,
+// unless the task has a time limit.
+type taskAttempt struct {
+	tool.Contexts
+	serial int
+	// release ends the contexts and the task's clock. It is nil if the task has no time limit.
+	release func()
 }
 
-func (c *clocks) start() {
-	c.run.start()
-	c.task.start()
-}
-
-// setRunClock gives the run the time that its log has left. The caller holds the mutex.
-func (x *execution) setRunClock() {
-	limit, used := x.machine.Timeout()
-	x.clocks.run.set(limit-used, func() { x.abort(x.late("the run", limit)) })
-}
-
-// late returns the failure for a time limit. It names the trouble that used the time up, if there is one.
-func (x *execution) late(what string, limit time.Duration) *agent.Failure {
-	message := fmt.Sprintf("%s took longer than its timeout of %v", what, limit)
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if delay := x.delays.shown; delay != nil {
-		message += fmt.Sprintf(", while it waited for %s: %s", delay.GetSubject(), delay.GetMessage())
-	}
-	return &agent.Failure{Reason: runnelv1.EndReason_END_REASON_TIMEOUT, Message: message}
-}
-
-// attempt is the contexts for one attempt at a task, which may have a time limit of its own.
-type attempt struct {
-	serial     int
-	hard, soft context.Context
-	release    context.CancelCauseFunc // nil without a time limit
-}
-
-// beginAttempt follows the machine to its current attempt. The caller holds the mutex.
-func (x *execution) beginAttempt(ctx context.Context) {
-	serial, task, limit := x.machine.Attempt()
-	if serial == x.attempt.serial {
+// follow begins a new attempt if the machine has moved on to one. work is the run's context.
+func (a *taskAttempt) follow(work context.Context, log *lockedLog) {
+	serial, task, limit := log.machine.Attempt()
+	if serial == a.serial && a.Work != nil {
 		return
 	}
-	x.endAttempt()
-	x.attempt = attempt{serial: serial, hard: x.hard, soft: ctx}
+	a.end()
+	r := log.run
+	*a = taskAttempt{Contexts: tool.Contexts{Work: work, Sent: r.life.sent}, serial: serial}
 	if limit == 0 {
 		return
 	}
-	soft, endSoft := context.WithCancelCause(ctx)
-	hard, endHard := context.WithCancelCause(x.hard)
-	release := func(cause error) {
-		endSoft(cause)
-		endHard(cause)
+
+	var endWork, endSent context.CancelCauseFunc
+	a.Work, endWork = context.WithCancelCause(work)
+	a.Sent, endSent = context.WithCancelCause(r.life.sent)
+	endBoth := func(cause error) {
+		endWork(cause)
+		endSent(cause)
 	}
-	x.attempt = attempt{serial: serial, hard: hard, soft: soft, release: release}
-	x.clocks.task.set(limit, func() { release(x.late(task, limit)) })
+	r.clocks.setTask(task, limit, endBoth)
+	a.release = func() {
+		r.clocks.cancelTask()
+		endBoth(nil)
+	}
 }
 
-func (x *execution) endAttempt() {
-	x.clocks.task.cancel()
-	if x.attempt.release != nil {
-		x.attempt.release(nil)
+func (a *taskAttempt) end() {
+	if a.release != nil {
+		a.release()
 	}
 }

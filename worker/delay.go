@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -12,174 +13,209 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// A wait becomes an event once it has lasted this long. An item's does sooner, because its batch goes by
-// those events when it decides whether to start more.
+// A wait becomes an event once it has lasted this long. The wait of a batch's item does so sooner,
+// because the batch goes by those events when it decides whether to start more items.
 const (
 	announceAfter     = 500 * time.Millisecond
 	announceItemAfter = 100 * time.Millisecond
 )
 
-// A changed cause is announced again after a pause that doubles between these, since many providers put
-// a request ID in every message and an item can wait for days.
+// If the cause of a wait changes, the next event comes only after a pause, which doubles from the
+// first of these to the last. Many providers put a new request ID in every error message, and an
+// item can wait for days.
 const (
-	firstUpdate = time.Second
-	lastUpdate  = 10 * time.Minute
+	firstUpdatePause = time.Second
+	lastUpdatePause  = 10 * time.Minute
 )
 
-// delay is one wait of a run for something other than a person. The execution's mutex guards it.
-type delay struct {
-	x *execution
-
-	cause            runnelv1.DelayCause
-	subject, message string
-	began, giveUp    time.Time // began is zero while there is no wait
-	tool             string    // whose call waits, if one does
-	counted          bool      // a number of attempts ends it, and not a time
-	timer            *time.Timer
-}
-
-// delays are a run's waits, of which parallel calls can have several. The run shows the oldest.
+// delays makes a run's log say what the run waits for, when that is not a person. Parallel calls can
+// have several waits at once. The log shows the oldest.
 type delays struct {
-	waiting    int
-	announced  []*delay
-	shown      *runnelv1.Delay // in the latest event; nil if that ended the delay
-	nextUpdate time.Time
-	pause      time.Duration
-	observed   func() // ends the observer's count of what is shown
-	offering   bool   // offerSeat has been started
+	run *run
+
+	mu sync.Mutex
+	// agentVersion is the version of the run's agent when the run was claimed.
+	agentVersion int
+	// open counts the waits in progress, and announced lists those that have lasted long enough to show.
+	open      int
+	announced []*delay
+	// shown is what the latest event says, or nil if the log shows no delay.
+	shown       *runnelv1.Delay
+	endObserved func()
+	nextUpdate  time.Time
+	updatePause time.Duration
+	// maySuspend is true once the goroutine of suspendWhenUseful has been started.
+	maySuspend bool
 }
 
-func (x *execution) newDelay() *delay { return &delay{x: x} }
+// delay is one wait. It implements [tool.Delay], and may begin and end many times.
+type delay struct {
+	all *delays
+	// call names the tool whose call waits, if it is a call that does.
+	call string
+	// countsAttempts is true if a number of attempts limits the wait, and not a time.
+	countsAttempts bool
 
-// note begins the wait, or changes what it is for. giveUp is zero for a wait without end.
-func (d *delay) note(cause runnelv1.DelayCause, subject, message string, giveUp time.Time) {
-	x := d.x
-	message = x.w.Redactor.String(message)
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	d.cause, d.subject, d.message, d.giveUp = cause, subject, message, giveUp
+	// The mutex of delays guards the fields below.
+
+	cause   runnelv1.DelayCause
+	subject string
+	message string
+	began   time.Time // zero while there is no wait
+	giveUp  time.Time // zero if the wait has no time limit
+	timer   *time.Timer
+}
+
+func (ds *delays) new() *delay { return &delay{all: ds} }
+
+// Note begins the wait, or changes its cause.
+func (d *delay) Note(cause runnelv1.DelayCause, subject, message string, giveUp time.Time) {
+	ds := d.all
+	message = ds.run.worker.opts.Redactor.String(message)
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	d.cause = cause
+	d.subject = subject
+	d.message = message
+	d.giveUp = giveUp
 	if !d.began.IsZero() {
-		if slices.Contains(x.delays.announced, d) {
-			x.showDelay()
+		if slices.Contains(ds.announced, d) {
+			ds.showLocked()
 		}
 		return
 	}
 
-	began, after := time.Now(), announceAfter
+	began := time.Now()
 	d.began = began
-	x.delays.waiting++
-	if x.item {
-		// Thousands may be waiting their turn, and the batch has a deadline of its own.
-		x.clocks.stop()
+	ds.open++
+	after := announceAfter
+	if ds.run.isItem {
+		// An item's time limit does not count its waits. Thousands of items may be in line before it,
+		// and the batch has a deadline of its own.
+		ds.run.clocks.pause()
 		after = announceItemAfter
 	}
-	d.timer = time.AfterFunc(after, func() {
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		if d.began.Equal(began) {
-			x.delays.announced = append(x.delays.announced, d)
-			x.showDelay()
-			x.leaveIfAgentChanged()
-			if x.item && !x.delays.offering {
-				x.delays.offering = true
-				go x.offerSeat()
-			}
-		}
-	})
+	d.timer = time.AfterFunc(after, func() { ds.announce(d, began) })
 }
 
-// end ends the wait, if there is one. It may begin again.
-func (d *delay) end() { d.x.locked(d.endLocked) }
-
-func (d *delay) endLocked() {
-	x := d.x
+// End ends the wait, if there is one.
+func (d *delay) End() {
+	ds := d.all
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
 	if d.began.IsZero() {
 		return
 	}
 	d.began = time.Time{}
 	d.timer.Stop()
-	x.delays.announced = slices.DeleteFunc(x.delays.announced, func(other *delay) bool { return other == d })
-	x.showDelay()
-	x.delays.waiting--
-	if x.delays.waiting == 0 && x.item {
-		x.clocks.start()
+	ds.announced = slices.DeleteFunc(ds.announced, func(other *delay) bool { return other == d })
+	ds.showLocked()
+	ds.open--
+	if ds.open == 0 && ds.run.isItem {
+		ds.run.clocks.resume()
 	}
 }
 
-// showDelay makes the log say what the run waits for. The caller holds the mutex.
-func (x *execution) showDelay() {
-	all := &x.delays
-	if x.steppingAside() {
-		x.setShown(nil)
+// announce is called when the wait that began at a given time has lasted long enough to show.
+func (ds *delays) announce(d *delay, began time.Time) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	if !d.began.Equal(began) {
+		return // it ended just as the timer fired
+	}
+	ds.announced = append(ds.announced, d)
+	ds.showLocked()
+	ds.restartIfAgentChangedLocked()
+	if ds.run.isItem && !ds.maySuspend {
+		ds.maySuspend = true
+		go suspendWhenUseful(ds.run)
+	}
+}
+
+// current returns the delay that the log shows, or nil.
+func (ds *delays) current() *runnelv1.Delay {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	return ds.shown
+}
+
+func (ds *delays) show() {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	ds.showLocked()
+}
+
+// showLocked brings the log up to date with the oldest wait.
+func (ds *delays) showLocked() {
+	if isSuspending(ds.run) {
+		// The item goes on waiting without a worker, so its log must keep saying so.
+		ds.setShownLocked(nil)
 		return
 	}
-	if len(all.announced) == 0 {
-		if all.shown != nil {
-			x.setShown(nil)
-			x.stage(agent.Resumed())
+	if len(ds.announced) == 0 {
+		if ds.shown != nil {
+			ds.setShownLocked(nil)
+			ds.run.journal.stage(agent.Resumed())
 		}
 		return
 	}
-	d := all.announced[0]
-	if all.shown == nil || !all.shown.GetStartTime().AsTime().Equal(d.began) {
-		all.pause = 0
-	} else if d.is(all.shown) {
+
+	d := ds.announced[0]
+	switch {
+	case ds.shown == nil || !ds.shown.GetStartTime().AsTime().Equal(d.began):
+		ds.updatePause = 0
+	case d.isShownAs(ds.shown):
 		return
-	} else if wait := time.Until(all.nextUpdate); wait > 0 {
+	case time.Now().Before(ds.nextUpdate):
 		d.timer.Stop()
-		d.timer = time.AfterFunc(wait, func() { x.locked(x.showDelay) })
+		d.timer = time.AfterFunc(time.Until(ds.nextUpdate), ds.show)
 		return
 	}
-	all.pause = min(cmp.Or(2*all.pause, firstUpdate), lastUpdate)
-	all.nextUpdate = time.Now().Add(all.pause)
+	ds.updatePause = min(cmp.Or(2*ds.updatePause, firstUpdatePause), lastUpdatePause)
+	ds.nextUpdate = time.Now().Add(ds.updatePause)
+	view := d.view()
+	ds.run.journal.commit(agent.Delayed(view))
+	ds.setShownLocked(view)
+}
 
+func (ds *delays) setShownLocked(view *runnelv1.Delay) {
+	if ds.endObserved != nil {
+		ds.endObserved()
+		ds.endObserved = nil
+	}
+	ds.shown = view
+	if observer := ds.run.worker.opts.Observer; observer != nil && view != nil {
+		ds.endObserved = observer.Delay(view.GetCause(), view.GetSubject())
+	}
+}
+
+func (d *delay) view() *runnelv1.Delay {
 	view := &runnelv1.Delay{Cause: d.cause, Subject: d.subject, Message: d.message, StartTime: timestamppb.New(d.began)}
 	if !d.giveUp.IsZero() {
 		view.GiveUpTime = timestamppb.New(d.giveUp)
 	}
-	x.commit(agent.Delayed(view))
-	x.setShown(view)
+	return view
 }
 
-func (d *delay) is(view *runnelv1.Delay) bool {
+func (d *delay) isShownAs(view *runnelv1.Delay) bool {
 	return d.cause == view.GetCause() && d.subject == view.GetSubject() &&
 		agent.Cut(d.message, agent.MaxDelayMessage) == view.GetMessage()
 }
 
-func (x *execution) setShown(view *runnelv1.Delay) {
-	all := &x.delays
-	if all.observed != nil {
-		all.observed()
-	}
-	all.shown, all.observed = view, nil
-	if view != nil && x.w.Observer != nil {
-		all.observed = x.w.Observer.Delay(view.GetCause(), view.GetSubject())
-	}
-}
-
-// errAgentChanged is the cause with which a delayed run goes back to the queue. It is no failure.
+// errAgentChanged is the cause with which a delayed run goes back to the queue. It is not a failure.
 var errAgentChanged = errors.New("a reload has changed the run's agent")
 
-// leaveIfAgentChanged has a delayed run start over if a reload has changed its agent, since what it waits for
-// may no longer be needed or allowed. The caller holds the mutex.
-func (x *execution) leaveIfAgentChanged() {
-	if len(x.delays.announced) > 0 && x.w.current().versions[x.agent] != x.agentVersion {
-		x.interrupt(errAgentChanged)
-	}
+// restartIfAgentChanged sends a delayed run back to the queue if a reload has changed its agent.
+// What the run waits for may no longer be needed or allowed.
+func (ds *delays) restartIfAgentChanged() {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	ds.restartIfAgentChangedLocked()
 }
 
-// patience returns how long the run waits out one trouble, or 0 for as long as it lasts.
-func (x *execution) patience(definition *agent.Definition) time.Duration {
-	if x.item {
-		return definition.Patience
+func (ds *delays) restartIfAgentChangedLocked() {
+	r := ds.run
+	if len(ds.announced) > 0 && r.worker.current().agentVersions[r.agent] != ds.agentVersion {
+		r.life.interrupt(errAgentChanged)
 	}
-	return cmp.Or(definition.Patience, agent.DefaultPatience)
-}
-
-// giveUpTime returns when a patience that began at some time ends, or zero if it never does.
-func giveUpTime(since time.Time, patience time.Duration) time.Time {
-	if patience == 0 {
-		return time.Time{}
-	}
-	return since.Add(patience)
 }

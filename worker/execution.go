@@ -3,301 +3,253 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
-	"sync"
-	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// execution is one claim of one run. Its own goroutine takes the steps, and each tool call has
-// another.
+// execution takes a claimed run through its steps, until the run ends or leaves this worker. Only
+// the run's own goroutine calls its methods.
 type execution struct {
-	w            *Worker
-	settings     *settings // the latest that had the run's provider; only the run's own goroutine uses it
-	claim        *queue.Claim
-	agent        string
-	agentVersion int // when the run was claimed: see settings.versions
-	caller       mcppool.Caller
-	item         bool // of a batch
-
-	// hard ends when the run must stop at once: it is cancelled, lost or out of time. soft ends
-	// with it, and also when the worker drains. Tool calls in flight heed only hard.
-	hard, soft       context.Context
-	abort, interrupt context.CancelCauseFunc
-	attempt          attempt
-
-	engine   model.Engine
-	omitted  map[string]bool // the tools already reported as left out
-	textOnly string          // a model that has rejected media
-	callDone chan struct{}   // a call has ended, or asks something
-	calls    sync.WaitGroup
-
-	mu       sync.Mutex
-	record   *agent.Record
-	machine  *agent.Machine            // nil until the run's plan is at hand
-	leases   map[string]*mcppool.Lease // by the server's name in the run's plan
-	inFlight map[*agent.Call]*flight
-	lines    map[string]*callLine // by server
-	answered chan struct{}        // closed when answers may have been recorded; nil while no one waits for that
-	failure  *agent.Failure       // ends the run once no call is in flight
-	delays   delays
-	clocks   clocks
-	end      *runnelv1.RunFinished
+	run        *run
+	servers    *mcptool.Servers
+	models     models
+	dispatcher dispatcher
+	attempt    taskAttempt
 }
 
-func newExecution(w *Worker, claim *queue.Claim) *execution {
-	x := &execution{w: w, settings: w.current(), claim: claim, callDone: make(chan struct{}, 1)}
-	x.hard, x.abort = context.WithCancelCause(claim.Context())
-	x.soft, x.interrupt = context.WithCancelCause(x.hard)
-	return x
-}
+// errClaimEnded says that the run has ended or has been parked.
+var errClaimEnded = errors.New("the claim has ended")
 
-func (x *execution) run() {
-	defer x.claim.Drop()
-	defer x.abort(nil)
-	// Its payloads may be what kills.
-	log, err := x.claim.Log(context.WithoutCancel(x.hard), x.claim.Crashes < maxCrashes)
-	if x.claim.FinishIfEnded(log) {
-		x.w.Logger.Warn("a run had ended, but was not marked so", "run_id", x.claim.RunID)
-		_ = x.claim.Sync() // if it is lost, the next worker finds the same
+// execute carries out a run, and returns once what it did is stored.
+func execute(r *run) {
+	defer r.claim.Drop()
+	defer r.life.abort(nil)
+	entries, ok := readLog(r)
+	if !ok {
 		return
 	}
-	if err == nil {
-		x.record, err = agent.NewRecord(log)
-	}
-	if err != nil {
-		x.giveUp(err)
-		return
-	}
-	origin := x.record.Origin
-	x.agent, x.item = x.record.Agent(), origin.GetBatchId() != ""
-	x.agentVersion = x.settings.versions[x.agent]
-	x.caller = mcppool.Caller{
-		Tenant:  origin.GetTenant(),
-		User:    origin.GetRequest().GetUser(),
-		Session: origin.GetRequest().GetSessionId(),
-		Run:     x.claim.RunID,
-	}
-	x.attempt.hard, x.attempt.soft = x.hard, x.soft
-	if observer := x.w.Observer; observer != nil {
-		ctx, ended := observer.Run(x.soft, RunInfo{
-			ID: x.claim.RunID, Agent: x.record.Agent(), Tenant: x.caller.Tenant, Session: x.caller.Session,
-			Traceparent: origin.GetTraceparent(),
-			Created:     log[0].GetEvent().GetTime().AsTime(), First: x.record.PlanHash == nil,
-			Takeover: x.claim.Takeover,
-		})
-		x.attempt.soft = ctx
-		defer func() { ended(x.end) }()
-	}
 
-	traced := x.attempt.soft
-	if err := x.guard(traced, func() error { return x.steps(traced, log) }); err != nil {
-		x.stop(traced, err)
+	claimedUnder := r.worker.current()
+	r.delays.agentVersion = claimedUnder.agentVersions[r.agent]
+	x := &execution{run: r}
+	x.servers = mcptool.NewServers(&r.worker.mcp, mcpHost{r}, r.owner, r.isItem)
+	x.models = models{run: r}
+	x.dispatcher = newDispatcher(r, x.servers)
+
+	ctx := r.life.work
+	var end *runnelv1.RunFinished
+	if observer := r.worker.opts.Observer; observer != nil {
+		var observed func(*runnelv1.RunFinished)
+		ctx, observed = observer.Run(ctx, describeRun(r, entries[0]))
+		defer func() { observed(end) }()
 	}
-	x.cleanUp()
-	if err := x.claim.Sync(); err != nil {
-		x.end = nil                        // it was not stored, so it did not happen
-		if errors.Is(err, queue.ErrLost) { // the queue has logged any other cause
-			x.w.Logger.WarnContext(traced, "another worker has taken the run", "run_id", x.claim.RunID)
-		}
-	} else if x.end.GetState() == runnelv1.RunState_RUN_STATE_FAILED {
-		x.w.Logger.WarnContext(traced, "the run failed",
-			"run_id", x.claim.RunID, "agent", x.record.Agent(), "reason", x.end.GetEndReason().String(),
-			"error", x.end.GetError())
+	if err := x.takeSteps(ctx, entries); err != nil {
+		x.stop(ctx, err)
 	}
+	x.cleanUp(claimedUnder)
+	end = x.awaitStored(ctx)
 }
 
-// giveUp handles a log that could not be read.
-func (x *execution) giveUp(err error) {
+// readLog reads a claimed run's log into its journal. If the run cannot go on, readLog deals with
+// that and returns false.
+func readLog(r *run) (entries []*agent.Entry, ok bool) {
+	logger := r.worker.opts.Logger
+	// If the run keeps killing its workers, loading its payloads may be what does that.
+	withPayloads := r.claim.Crashes < maxCrashes
+	entries, err := r.claim.Log(context.WithoutCancel(r.life.sent), withPayloads)
+	if r.claim.FinishIfEnded(entries) {
+		logger.Warn("a run had ended, but was not marked so", "run_id", r.claim.RunID)
+		_ = r.claim.Sync() // if this is lost, the next worker does the same
+		return nil, false
+	}
 	if errors.Is(err, queue.ErrUnavailable) || errors.Is(err, queue.ErrLost) {
-		return // it is queued again
+		return nil, false // dropping the claim queues the run again
 	}
-	x.w.Logger.Error("a run's log cannot be read", "run_id", x.claim.RunID, "error", err)
-	x.record = new(agent.Record)
-	x.commit(x.record.Close(agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%v", err))...)
-	_ = x.claim.Sync() // if it is lost, the next worker finds the same
+	var record *agent.Record
+	if err == nil {
+		record, err = agent.NewRecord(entries)
+	}
+
+	log := r.journal.lock()
+	defer log.unlock()
+	if err != nil {
+		logger.Error("a run's log cannot be read", "run_id", r.claim.RunID, "error", err)
+		log.record = new(agent.Record)
+		log.commit(log.record.Close(agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%v", err))...)
+		_ = r.claim.Sync() // if this is lost, the next worker does the same
+		return nil, false
+	}
+	log.record = record
+	request := record.Origin.GetRequest()
+	r.agent = record.Agent()
+	r.isItem = record.Origin.GetBatchId() != ""
+	r.owner = mcppool.Caller{
+		Tenant:  record.Origin.GetTenant(),
+		User:    request.GetUser(),
+		Session: request.GetSessionId(),
+		Run:     r.claim.RunID,
+	}
+	return entries, true
 }
 
-// guard turns a panic into the failure of this run alone.
-func (x *execution) guard(ctx context.Context, work func() error) (err error) {
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			x.w.Logger.ErrorContext(ctx, "a run panicked",
-				"run_id", x.claim.RunID, "panic", fmt.Sprint(panicked), "stack", string(debug.Stack()))
-			err = agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL,
-				"internal error; the worker's log has the details")
-		}
-	}()
-	return work()
-}
-
-// errLeft says that the claim has been ended: the run has finished, or waits elsewhere.
-var errLeft = errors.New("the claim has ended")
-
-// steps carries out steps until the claim ends, or returns why it cannot.
-func (x *execution) steps(ctx context.Context, log []*agent.Entry) error {
-	if err := x.begin(ctx, log); err != nil {
+// takeSteps is the agent loop. It returns nil once the claim has ended, or else why it cannot go on.
+func (x *execution) takeSteps(ctx context.Context, entries []*agent.Entry) (err error) {
+	defer x.run.recoverAsFailure(ctx, &err)
+	if err := x.begin(ctx, entries); err != nil {
 		return err
 	}
 	for {
-		step, err := x.next(ctx)
-		switch {
-		case err != nil:
-		case step.Model != nil:
-			err = x.ask(x.attempt.soft, step.Model)
-		case step.Wait != nil:
-			err = x.wait(step.Wait)
-		default:
-			err = x.await(0)
+		err := x.takeStep(ctx)
+		if failure, ok := errors.AsType[*agent.Failure](err); ok && x.onlyTaskHasFailed() {
+			err = x.failTask(failure)
 		}
-		if errors.Is(err, errLeft) {
+		if errors.Is(err, errClaimEnded) {
 			return nil
 		}
-		// A failure of the task, as opposed to the run, is for the machine to retry or hand on.
-		if failure, ok := errors.AsType[*agent.Failure](err); ok && x.soft.Err() == nil && !x.doomed() {
-			x.calls.Wait()
-			x.locked(func() { x.commit(x.machine.Fail(x.redact(failure))...) })
-			if x.end != nil {
-				return nil
-			}
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func (x *execution) doomed() (yes bool) {
-	x.locked(func() { yes = x.failure != nil })
-	return yes
+func (x *execution) takeStep(ctx context.Context) error {
+	step, err := x.advance(ctx)
+	switch {
+	case err != nil:
+		return err
+	case step.Model != nil:
+		return x.models.getTurn(x.attempt.Work, step.Model)
+	case step.Wait != nil:
+		return x.waitForAnswers(step.Wait)
+	default:
+		return x.awaitChange(0)
+	}
 }
 
-func (x *execution) locked(do func()) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	do()
-}
-
-// next records all that needs no I/O, starts the calls that are ready, and returns the step that
-// is left.
-func (x *execution) next(ctx context.Context) (agent.Step, error) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.failure != nil {
-		return agent.Step{}, x.failure
+// advance does all that needs no waiting: it records answers, appends the entries that the machine
+// asks for, and starts the calls that are ready. It returns the step that is left.
+func (x *execution) advance(ctx context.Context) (agent.Step, error) {
+	log := x.run.journal.lock()
+	defer log.unlock()
+	if failure := x.dispatcher.failure(log); failure != nil {
+		return agent.Step{}, failure
 	}
-	if answers := x.machine.Answers(x.claim.Signals()); len(answers) > 0 {
-		x.commit(answers...)
-	}
-	step := x.machine.Next()
-	for ; step.Append != nil; step = x.machine.Next() {
-		x.commit(step.Append...)
-		if x.end != nil {
-			return step, errLeft
+	log.commit(log.machine.Answers(x.run.claim.Signals())...)
+	for {
+		step := log.machine.Next()
+		if step.Append != nil {
+			log.commit(step.Append...)
+			if log.end != nil {
+				return step, errClaimEnded
+			}
+			continue
+		}
+		x.dispatcher.announceAnswers(log)
+		x.attempt.follow(ctx, log)
+		if recorded := x.dispatcher.start(log, step.Calls, x.attempt.Contexts); !recorded {
+			return step, stopCause(x.attempt.Contexts)
 		}
 	}
-	if x.answered != nil {
-		close(x.answered)
-		x.answered = nil
-	}
-	x.beginAttempt(ctx)
-	// hard can end a moment before soft, and a call that it has cut off must not be started again.
-	for _, ctx := range [...]context.Context{x.attempt.soft, x.attempt.hard} {
-		if ctx.Err() != nil {
-			return step, context.Cause(ctx)
-		}
-	}
-	for _, call := range step.Calls {
-		if x.inFlight[call] == nil {
-			x.startCall(call)
-		}
-	}
-	return step, nil
 }
 
-func (x *execution) apply(entries []*agent.Entry) {
-	if x.machine != nil {
-		agent.Stamp(time.Now(), x.machine.Apply, entries...)
-	} else {
-		agent.Stamp(time.Now(), x.record.Apply, entries...)
-	}
+// onlyTaskHasFailed reports whether a failure concerns just the current task, which a chain may try
+// again or hand on, and not the whole run.
+func (x *execution) onlyTaskHasFailed() bool {
+	log := x.run.journal.lock()
+	defer log.unlock()
+	return x.run.life.work.Err() == nil && x.dispatcher.failure(log) == nil
 }
 
-// commit appends entries, and ends the claim if they end the run. The caller holds the mutex.
-func (x *execution) commit(entries ...*agent.Entry) {
-	x.apply(entries)
-	x.end = entries[len(entries)-1].GetEvent().GetRunFinished()
-	if x.end == nil {
-		x.claim.Append(entries...)
-		return
+func (x *execution) failTask(failure *agent.Failure) error {
+	x.dispatcher.awaitAll()
+	log := x.run.journal.lock()
+	defer log.unlock()
+	log.commit(log.machine.Fail(x.redact(failure))...)
+	if log.end != nil {
+		return errClaimEnded
 	}
-	sessionOnly := mcppool.Caller{Tenant: x.caller.Tenant, User: x.caller.User, Session: x.caller.Session}
-	x.claim.Finish(entries, x.record.Exchange(), x.caller.Session != "" && x.w.Pool.Holds(sessionOnly))
-}
-
-// stage is commit for entries that others will soon follow.
-func (x *execution) stage(entries ...*agent.Entry) {
-	x.apply(entries)
-	x.claim.Stage(entries...)
+	return nil
 }
 
 func (x *execution) redact(failure *agent.Failure) *agent.Failure {
-	return &agent.Failure{Reason: failure.Reason, Message: x.w.Redactor.String(failure.Message)}
+	return &agent.Failure{Reason: failure.Reason, Message: x.run.worker.opts.Redactor.String(failure.Message)}
 }
 
-// stop ends the claim for a cause, once the calls in flight have returned.
+// stop ends the claim, once the calls in flight have returned. Depending on the cause, that ends
+// the run or gives it back to the queue.
 func (x *execution) stop(ctx context.Context, cause error) {
-	x.interrupt(cause) // so that no further call is sent
-	x.calls.Wait()
-	if x.hard.Err() != nil {
-		cause = context.Cause(x.hard)
+	r := x.run
+	r.life.interrupt(cause) // so that no further call is sent
+	x.dispatcher.awaitAll()
+	if r.life.sent.Err() != nil {
+		cause = context.Cause(r.life.sent)
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	failure, failed := errors.AsType[*agent.Failure](cause)
+	failure, _ := errors.AsType[*agent.Failure](cause)
 	if cancelled, ok := errors.AsType[queue.Cancelled](cause); ok {
-		failure, failed = agent.CancelFailure(string(cancelled)), true
+		failure = agent.CancelFailure(string(cancelled))
 	}
+
+	log := r.journal.lock()
+	defer log.unlock()
 	switch {
-	case failed:
-		x.commit(x.record.Close(x.redact(failure))...)
+	case failure != nil:
+		log.commit(log.record.Close(x.redact(failure))...)
 	case errors.Is(cause, queue.ErrLost):
+		// Another worker has the run, so nothing more may be written.
 	default:
-		// Calls still unanswered are left as they are: the next worker decides by their intents.
-		x.w.Logger.DebugContext(ctx, "handing a run over", "run_id", x.claim.RunID, "cause", cause)
-		if void := x.record.VoidTurn(cause.Error(), nil); void != nil {
-			x.stage(void)
-		}
-		if to, ok := errors.AsType[handOver](cause); ok {
-			x.claim.HandTo(to.worker)
-		} else if aside, ok := errors.AsType[stepAside](cause); ok {
-			x.claim.StepAside(aside.outage, x.w.Pool.Holds(x.caller))
-		} else {
-			x.claim.Release(x.w.Pool.Holds(x.caller))
-		}
+		r.worker.opts.Logger.DebugContext(ctx, "handing a run over", "run_id", r.claim.RunID, "cause", cause)
+		x.giveBack(log, cause)
 	}
 }
 
-func (x *execution) cleanUp() {
-	x.locked(func() {
-		x.clocks.run.cancel()
-		x.endAttempt()
-	})
-	x.closeEngine()
-	x.releaseLeases()
-	if x.end != nil && (x.settings.scoped || x.w.current().scoped) {
-		x.w.Pool.EndRun(x.caller)
+// giveBack returns the run to the queue. Calls without an outcome stay as they are: the next worker
+// sees from their intents whether they may be sent.
+func (x *execution) giveBack(log *lockedLog, cause error) {
+	r := x.run
+	if void := log.record.VoidTurn(cause.Error(), nil); void != nil {
+		log.stage(void)
+	}
+	if handOver, ok := errors.AsType[*mcptool.HandOver](cause); ok {
+		r.claim.HandTo(handOver.Worker)
+	} else if suspended, ok := errors.AsType[suspension](cause); ok {
+		r.claim.StepAside(suspended.outage, r.hasConnectionHere())
+	} else {
+		r.claim.Release(r.hasConnectionHere())
 	}
 }
 
-func (x *execution) closeEngine() {
-	if x.engine != nil {
-		x.engine.Close()
-		x.engine = nil
+// cleanUp frees what the run had on this worker. claimedUnder is the configuration at its start.
+func (x *execution) cleanUp(claimedUnder *configuration) {
+	r := x.run
+	r.clocks.cancelRun()
+	x.attempt.end()
+	x.models.closeHarness()
+	x.servers.Release()
+	mayHaveOwnConnections := claimedUnder.hasStatefulServers || r.worker.current().hasStatefulServers
+	if mayHaveOwnConnections && r.journal.end() != nil {
+		r.worker.opts.Pool.EndRun(r.owner)
 	}
+}
+
+// awaitStored waits until all that the run has committed is stored. It returns how the run ended,
+// or nil if it has not.
+func (x *execution) awaitStored(ctx context.Context) *runnelv1.RunFinished {
+	r := x.run
+	logger := r.worker.opts.Logger
+	if err := r.claim.Sync(); err != nil {
+		if errors.Is(err, queue.ErrLost) { // the queue has logged any other cause
+			logger.WarnContext(ctx, "another worker has taken the run", "run_id", r.claim.RunID)
+		}
+		return nil
+	}
+	end := r.journal.end()
+	if end.GetState() == runnelv1.RunState_RUN_STATE_FAILED {
+		logger.WarnContext(ctx, "the run failed",
+			"run_id", r.claim.RunID, "agent", r.agent, "reason", end.GetEndReason().String(), "error", end.GetError())
+	}
+	return end
 }

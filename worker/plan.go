@@ -1,56 +1,91 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// plan returns the plan that the run started with, or else leases its servers and makes one, with a
-// notice for each server that is left out.
-func (x *execution) plan(ctx context.Context) (*agent.Plan, []*agent.Entry, error) {
-	if x.record.PlanHash != nil {
-		plan, err := x.resumePlan(ctx)
+// planner gets a run its plan: the agent's definition and the schemas of its tools, which are fixed
+// when the run first starts.
+type planner struct {
+	run     *run
+	record  *agent.Record
+	servers *mcptool.Servers
+	// config is the configuration that a new plan was made from, or else the one in force.
+	config *configuration
+}
+
+// plan returns the plan that the run started with. For a new run it leases the servers and makes a
+// plan, and also returns a notice for each server that is left out.
+func (p *planner) plan(ctx context.Context) (*agent.Plan, []*agent.Entry, error) {
+	if p.record.PlanHash != nil {
+		plan, err := p.resume(ctx)
 		return plan, nil, err
 	}
+	omissions, err := p.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var omitted []string
+	var notices []*agent.Entry
+	for _, omission := range omissions {
+		omitted = append(omitted, omission.Server)
+		notices = append(notices, serverOmitted(omission.Server, omission.Why))
+	}
+	plan, err := p.planWithLeases(omitted)
+	return plan, notices, err
+}
+
+func serverOmitted(server, why string) *agent.Entry {
+	return agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED, server, why)
+}
+
+// connect leases a new run's servers, and sets p.config to the configuration that they belong to.
+func (p *planner) connect(ctx context.Context) ([]mcptool.Omission, error) {
+	r := p.run
 	for {
-		s, err := x.require(ctx, need{Agent: x.agent, Servers: x.requestedServers()})
+		config, err := r.require(ctx, need{Agent: r.agent, Servers: p.requestedServers()})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		omitted, notices, err := x.leaseServers(ctx, s)
-		// After a reload the leases may be of other servers than the agent's, so the run starts over.
-		if ctx.Err() == nil && x.w.current() != s {
-			x.releaseLeases()
-			continue
+		definition := config.Agents[r.agent]
+		patience := r.patience(definition)
+		if !r.isItem {
+			// The run's clock has not started yet, but whoever set a timeout does not want to wait longer.
+			patience = min(patience, p.record.TimeLimit(definition))
 		}
-		if err != nil {
-			return nil, nil, err
+		omissions, err := p.servers.Connect(ctx, p.neededServers(config), patience)
+		if ctx.Err() != nil || r.worker.current() == config {
+			p.config = config
+			return omissions, err
 		}
-		x.settings = s
-		plan, err := x.planFor(s, omitted)
-		return plan, notices, err
+		// A reload came meanwhile, so the leases may no longer be those of the agent's servers.
+		p.servers.Release()
 	}
 }
 
-// requestedServers returns the servers that the request names. If the agent had lost one, the request
-// would select or exclude nothing.
-func (x *execution) requestedServers() (servers []string) {
-	request := x.record.Origin.GetRequest()
+// requestedServers returns the servers that the request names. The agent must still have them, or
+// the request would select or exclude nothing.
+func (p *planner) requestedServers() []string {
+	request := p.record.Origin.GetRequest()
 	if len(request.GetTools())+len(request.GetOperationIds()) == 0 {
 		return nil
 	}
-	for _, item := range slices.AppendSeq(slices.Clone(request.GetTools()), maps.Keys(request.GetOperationIds())) {
-		if server, _ := serverOf(agent.ToolName(strings.TrimPrefix(item, "!"))); server != "*" {
+	names := slices.AppendSeq(slices.Clone(request.GetTools()), maps.Keys(request.GetOperationIds()))
+	var servers []string
+	for _, name := range names {
+		server, _ := mcptool.SplitName(agent.ToolName(strings.TrimPrefix(name, "!")))
+		if server != "*" {
 			servers = append(servers, server)
 		}
 	}
@@ -58,164 +93,135 @@ func (x *execution) requestedServers() (servers []string) {
 	return slices.Compact(servers)
 }
 
-func (x *execution) resumePlan(ctx context.Context) (*agent.Plan, error) {
-	plan, err := x.storedPlan(ctx, x.record.PlanHash)
-	if err != nil {
-		return nil, x.storeError(ctx, "the run's plan", err)
+// neededServers returns the agent's servers, less those whose tools the request leaves out.
+func (p *planner) neededServers(config *configuration) []*mcppool.Server {
+	servers := config.agentServers[p.run.agent]
+	selected := agent.Selector(p.record.Origin.GetRequest().GetTools())
+	if len(selected) == 0 {
+		return servers
 	}
-	// It may need no server again, so each call gets its own. Those with state are worth a brief try
-	// now, to learn whether that state is still there.
+	return slices.DeleteFunc(slices.Clone(servers), func(server *mcppool.Server) bool {
+		return !selected.Reaches(server.Name)
+	})
+}
+
+// planWithLeases returns the plan of the run's agent with the tools of the leased servers. Runs
+// whose servers offer the same tools share one plan.
+func (p *planner) planWithLeases(omitted []string) (*agent.Plan, error) {
+	name := p.run.agent
+	key := name + " " + strings.Join(omitted, ",")
+	var catalogs []*mcppool.Catalog
+	for _, server := range p.config.agentServers[name] {
+		if lease := p.servers.Lease(server.Name); lease != nil {
+			catalog := lease.Catalog()
+			catalogs = append(catalogs, catalog)
+			key += " " + catalog.Hash
+		}
+	}
+	if plan, ok := p.config.plans.Get(key); ok {
+		return plan, nil
+	}
+	plan, err := p.build(p.config.Agents[name], catalogs, omitted)
+	if err != nil {
+		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "agent %q: %v", name, err)
+	}
+	p.config.plans.Add(key, plan)
+	return plan, nil
+}
+
+func (p *planner) build(
+	definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string,
+) (*agent.Plan, error) {
+	opts := &p.run.worker.opts
+	var tools []agent.Tool
+	var instructions []agent.ServerInstructions
+	for _, catalog := range catalogs {
+		if catalog.Instructions != "" && len(catalog.Tools) > 0 {
+			// They are redacted first, since cutting or quoting a secret would hide it from the redactor.
+			text := opts.Redactor.String(catalog.Instructions)
+			instructions = append(instructions, agent.QuoteInstructions(catalog.Tools[0].Server, text))
+		}
+		for _, tool := range catalog.Tools {
+			tools = append(tools, agent.Tool{
+				Name:        tool.Name,
+				Description: tool.Description,
+				Schema:      string(opts.Redactor.Bytes(tool.Schema)),
+				Hidden:      catalog.HiddenArguments(tool.Name),
+				ReadOnly:    tool.ReadOnly,
+			})
+		}
+	}
+	if opts.CheckTools != nil {
+		if err := opts.CheckTools(definition, tools); err != nil {
+			return nil, err
+		}
+	}
+	content, err := agent.EncodePlan(definition, tools, omitted, instructions...)
+	if err != nil {
+		return nil, err
+	}
+	return agent.LoadPlan(opts.Redactor.Bytes(content))
+}
+
+// resume returns the stored plan of a run that has started before.
+func (p *planner) resume(ctx context.Context) (*agent.Plan, error) {
+	plan, err := p.load(ctx)
+	if err != nil {
+		return nil, readError(ctx, "the run's plan", err)
+	}
+	// The run may need no server again, so each call leases its own. The servers that had state are
+	// worth a brief try now, to learn whether that state is still there.
 	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	for server := range x.record.Instances {
-		_, _ = x.leaseOf(brief, server, x.settings.presentName(server))
+	for server := range p.record.Instances {
+		_, _ = p.servers.Acquire(brief, server, p.config.presentName(server))
 	}
 	return plan, nil
 }
 
-func (x *execution) storedPlan(ctx context.Context, hash []byte) (*agent.Plan, error) {
-	if plan, ok := x.w.storedPlans.Get(string(hash)); ok {
+func (p *planner) load(ctx context.Context) (*agent.Plan, error) {
+	w := p.run.worker
+	hash := p.record.PlanHash
+	if plan, ok := w.storedPlans.Get(string(hash)); ok {
 		return plan, nil
 	}
-	content, err := x.w.Queue.Plan(ctx, x.claim.RunID, hash)
+	content, err := w.opts.Queue.Plan(ctx, p.run.claim.RunID, hash)
 	if err != nil {
 		return nil, err
 	}
 	plan, err := agent.LoadPlan(content)
-	if err == nil {
-		x.w.storedPlans.Add(string(hash), plan)
-	}
-	return plan, err
-}
-
-// planFor returns the plan of the run's agent with the tools of the servers leased.
-func (x *execution) planFor(s *settings, omitted []string) (*agent.Plan, error) {
-	key := x.agent + " " + strings.Join(omitted, ",")
-	var catalogs []*mcppool.Catalog
-	for _, server := range s.agentServers[x.agent] {
-		if lease := x.leases[server]; lease != nil {
-			catalogs = append(catalogs, lease.Catalog())
-			key += " " + catalogs[len(catalogs)-1].Hash
-		}
-	}
-	if plan, ok := s.plans.Get(key); ok {
-		return plan, nil
-	}
-	plan, err := x.newPlan(s.Agents[x.agent], catalogs, omitted)
 	if err != nil {
-		return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "agent %q: %v", x.agent, err)
+		return nil, err
 	}
-	s.plans.Add(key, plan)
+	w.storedPlans.Add(string(hash), plan)
 	return plan, nil
 }
 
-func (x *execution) newPlan(
-	definition *agent.Definition, catalogs []*mcppool.Catalog, omitted []string,
-) (*agent.Plan, error) {
-	var tools []agent.Tool
-	var guides []agent.ServerInstructions
-	for _, catalog := range catalogs {
-		if catalog.Instructions != "" && len(catalog.Tools) > 0 {
-			// Redacted first, since cutting or quoting a secret would hide it from the redactor.
-			guides = append(guides, agent.QuoteInstructions(catalog.Tools[0].Server, x.w.Redactor.String(catalog.Instructions)))
-		}
-		for _, tool := range catalog.Tools {
-			tools = append(tools, agent.Tool{
-				Name: tool.Name, Description: tool.Description, Schema: string(x.w.Redactor.Bytes(tool.Schema)),
-				Hidden: catalog.HiddenArguments(tool.Name), ReadOnly: tool.ReadOnly,
-			})
-		}
-	}
-	// Start-up could check only the servers that were up and are the same for every user.
-	if err := config.CheckGuards(definition, tools); err != nil {
-		return nil, err
-	}
-	content, err := agent.EncodePlan(definition, tools, omitted, guides...)
-	if err != nil {
-		return nil, err
-	}
-	return agent.LoadPlan(x.w.Redactor.Bytes(content))
-}
+var errReloaded = errors.New("a reload has brought what the run needs")
 
-// leaseServers acquires the agent's servers in parallel, and waits for the required ones. It returns the
-// optional ones that are down, with a notice for each.
-func (x *execution) leaseServers(
-	ctx context.Context, s *settings,
-) (omitted []string, notices []*agent.Entry, err error) {
-	servers := s.agentServers[x.agent]
-	if narrowed := agent.Selector(x.record.Origin.GetRequest().GetTools()); len(narrowed) > 0 {
-		servers = slices.DeleteFunc(slices.Clone(servers), func(server string) bool {
-			return !narrowed.Reaches(server)
-		})
-	}
-	patience := x.patience(s.Agents[x.agent])
-	if !x.item { // its clock has not started, but whoever set a timeout does not want to wait longer
-		patience = min(patience, x.record.TimeLimit(s.Agents[x.agent]))
-	}
-
-	required := slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return s.servers[server].Optional })
-
-	// The first server that the run cannot do without ends the wait for the others.
-	waiting, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	errs := make([]error, len(servers))
-	var group sync.WaitGroup
-	for i, server := range servers {
-		acquire := func() {
-			errs[i] = x.leaseServer(waiting, &serverWait{
-				x: x, server: s.servers[server], others: required, patience: patience,
-			})
-			if errs[i] != nil && !doesWithout(errs[i]) {
-				stop(errs[i])
-			}
+// matchOpenCalls is for a retry. It finds, in the new plan, the tools of the calls that the failed run
+// left open. If the plan lacks one, the run goes to a worker that knows the tool, such as one that
+// saw its server being renamed. If there is no such worker, the run fails.
+func (p *planner) matchOpenCalls(ctx context.Context, machine *agent.Machine, plan *agent.Plan) error {
+	missing := machine.TakeOverCalls(func(name string) string {
+		// The worker that made a stored plan found the tool in it, whatever this worker calls the server.
+		namesakes := plan.SameNamedTools(name)
+		if p.record.PlanHash != nil && len(namesakes) == 1 {
+			return namesakes[0]
 		}
-		if i == len(servers)-1 {
-			acquire() // the usual single server needs no goroutine
-		} else {
-			group.Go(acquire)
-		}
-	}
-	group.Wait()
-	if ctx.Err() != nil {
-		return nil, nil, context.Cause(ctx)
-	} else if err := context.Cause(waiting); err != nil {
-		return nil, nil, serverFailure(err)
-	}
-	for i, err := range errs {
-		if err != nil {
-			omitted = append(omitted, servers[i])
-			notices = append(notices, x.omittedNotice(servers[i], err))
-		}
-	}
-	return omitted, notices, nil
-}
-
-func (x *execution) leaseServer(ctx context.Context, wait *serverWait) error {
-	wait.delay = x.newDelay()
-	defer wait.delay.end()
-	return wait.during(ctx, func(ctx context.Context) error {
-		_, err := x.leaseOf(ctx, wait.server.Name, wait.server.Name)
-		return err
+		return p.config.presentName(name)
 	})
-}
-
-// doesWithout reports whether an error says that an optional server is down.
-func doesWithout(err error) bool {
-	down, ok := errors.AsType[*mcppool.UnavailableError](err)
-	return ok && down.Optional && !errors.Is(err, mcppool.ErrFull)
-}
-
-func (x *execution) omittedNotice(server string, why error) *agent.Entry {
-	return agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SERVER_OMITTED, server, x.w.Redactor.String(why.Error()))
-}
-
-// serverFailure returns what ends a claim that cannot have a server. If the server is only full here, or
-// is up elsewhere, that is no failure: the run goes back to the queue.
-func serverFailure(err error) error {
-	_, elsewhere := errors.AsType[handOver](err)
-	_, failed := errors.AsType[*agent.Failure](err)
-	if elsewhere || failed || errors.Is(err, mcppool.ErrFull) {
-		return err
+	if missing == "" {
+		return nil
 	}
-	return agent.Failf(runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, "%v", err)
+	n := need{Tenant: p.run.owner.Tenant, Agent: p.run.agent, Tool: missing}
+	if p.config.lacks(n) != nil {
+		_, err := p.run.require(ctx, n)
+		if _, failed := errors.AsType[*agent.Failure](err); !failed {
+			return cmp.Or(err, errReloaded) // either way, the next claim makes a new plan
+		}
+	}
+	return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
+		"the call of %s was not sent: the agent no longer has that tool; restore it and retry again, or start a new run",
+		missing)
 }

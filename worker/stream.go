@@ -2,7 +2,6 @@ package worker
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -11,143 +10,127 @@ import (
 )
 
 const (
-	maxDelta     = 32 << 10
-	maxReasoning = 8 << 20
+	// flushAtBytes is how much text a stream gathers before it stops waiting for the flusher.
+	flushAtBytes      = 32 << 10
+	maxDeltaBytes     = 2 * flushAtBytes
+	maxReasoningBytes = 8 << 20
 )
 
-// stream turns a model's tokens into delta events. The first goes at once. Later ones are merged
-// until the flusher comes by, because an event costs far more than a token. The execution's mutex
-// guards it.
+// stream turns a model's tokens into delta events. The first token is sent at once. Later ones are
+// merged until the flusher comes by, because an event costs far more than a token.
 type stream struct {
-	x         *execution
-	onFirst   func() // called with the mutex held, before the first delta is recorded
-	first     time.Time
-	buffer    []byte
-	reasoning bool // what the buffer holds
-	text      int  // bytes so far
-	thought   int
-	listed    bool // the flusher will come by
-	overflow  *agent.Failure
+	run     *run
+	flusher *flusher
+	// onFirst is called before the first delta is recorded.
+	onFirst func()
+
+	// Only add writes these. They may be read once the model's reply has ended.
+
+	firstAt        time.Time
+	textBytes      int
+	reasoningBytes int
+	overflow       *agent.Failure
+
+	// mu stays held while the buffer's text is committed, which keeps the deltas in order.
+	mu          sync.Mutex
+	buffer      []byte
+	isReasoning bool // what the buffer has
+	flushIsDue  bool // the flusher will come by
+}
+
+func newStream(r *run, onFirst func()) *stream {
+	s := &stream{run: r, flusher: &r.worker.flusher, onFirst: onFirst}
+	if r.isItem {
+		s.flusher = &r.worker.itemFlusher
+	}
+	return s
 }
 
 func (s *stream) add(delta model.Delta) {
-	x := s.x
-	x.mu.Lock()
-	defer x.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if delta.Reasoning {
-		s.thought += len(delta.Text)
+		s.reasoningBytes += len(delta.Text)
 	} else {
-		s.text += len(delta.Text)
+		s.textBytes += len(delta.Text)
 	}
-	if s.text > agent.MaxText || s.thought > maxReasoning {
+	if s.textBytes > agent.MaxText || s.reasoningBytes > maxReasoningBytes {
 		s.overflow = agent.Failf(runnelv1.EndReason_END_REASON_OUTPUT_TRUNCATED,
 			"the model wrote more than 1 MiB of text or 8 MiB of reasoning in one turn")
-		x.abort(s.overflow)
+		s.run.life.abort(s.overflow)
 		return
 	}
-	switched := delta.Reasoning != s.reasoning
-	if switched {
-		s.send(true)
+
+	kindChanged := delta.Reasoning != s.isReasoning
+	if kindChanged {
+		s.run.journal.commit(s.takeLocked(len(s.buffer))...)
+		s.isReasoning = delta.Reasoning
 	}
-	s.buffer, s.reasoning = append(s.buffer, delta.Text...), delta.Reasoning
-	switch first := s.first.IsZero(); {
-	case first:
-		s.first = time.Now()
+	s.buffer = append(s.buffer, delta.Text...)
+	switch {
+	case s.firstAt.IsZero():
+		s.firstAt = time.Now()
 		s.onFirst()
-		x.flusher().open.Add(1)
-		s.send(false)
-	case switched || len(s.buffer) >= maxDelta:
-		s.send(false)
-	case !s.listed:
-		s.listed = true
-		x.flusher().add(s)
+		s.flusher.openStreams.Add(1)
+		s.sendLocked()
+	case kindChanged || len(s.buffer) >= flushAtBytes:
+		s.sendLocked()
+	case !s.flushIsDue:
+		s.flushIsDue = true
+		s.flusher.add(s)
 	}
 }
 
-// take returns the buffer as entries. Unless all is asked for, an ending that may be the start of
-// a secret stays behind until more is known.
-func (s *stream) take(all bool) (entries []*agent.Entry) {
-	redactor, text := s.x.w.Redactor, string(s.buffer)
-	ready := len(text)
-	if !all {
-		ready -= redactor.Holdback(text)
-	}
-	s.buffer = append(s.buffer[:0], text[ready:]...)
-	for text = redactor.String(text[:ready]); text != ""; {
-		piece := agent.Cut(text, 2*maxDelta)
-		entries, text = append(entries, agent.Delta(piece, s.reasoning)), text[len(piece):]
+// sendLocked commits the buffer. If its end may be the start of a secret, that part stays behind
+// until more is known.
+func (s *stream) sendLocked() {
+	unsure := s.run.worker.opts.Redactor.Holdback(string(s.buffer))
+	s.run.journal.commit(s.takeLocked(len(s.buffer) - unsure)...)
+}
+
+// takeLocked removes the first n bytes from the buffer, and returns them as entries.
+func (s *stream) takeLocked(n int) []*agent.Entry {
+	text := s.run.worker.opts.Redactor.String(string(s.buffer[:n]))
+	s.buffer = append(s.buffer[:0], s.buffer[n:]...)
+	var entries []*agent.Entry
+	for text != "" {
+		piece := agent.Cut(text, maxDeltaBytes)
+		entries = append(entries, agent.Delta(piece, s.isReasoning))
+		text = text[len(piece):]
 	}
 	return entries
 }
 
-func (s *stream) send(all bool) {
-	if entries := s.take(all); len(entries) > 0 {
-		s.x.commit(entries...)
-	}
+// takeRest empties the buffer at the end of a turn, and returns its text as entries.
+func (s *stream) takeRest() []*agent.Entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.takeLocked(len(s.buffer))
 }
 
-func (s *stream) discard() { s.buffer = s.buffer[:0] }
+// discard drops the text that has not been sent, so that the flusher finds none.
+func (s *stream) discard() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.buffer = s.buffer[:0]
+}
 
-// close makes sure that nothing is sent after the attempt, even one that panicked.
+// close makes sure that nothing is sent after the attempt, even if that panicked.
 func (s *stream) close() {
-	s.x.locked(s.discard)
-	if !s.first.IsZero() {
-		s.x.flusher().open.Add(-1)
+	s.discard()
+	if !s.firstAt.IsZero() {
+		s.flusher.openStreams.Add(-1)
 	}
 }
 
-// flush reports whether the stream needs another visit: while the store is behind, merging more
-// costs nothing.
+// flush sends the buffer, and reports whether the flusher must come by again. While the store is
+// still busy with the run's earlier entries, sending would gain nothing, so the text merges further.
 func (s *stream) flush() (again bool) {
-	s.x.mu.Lock()
-	defer s.x.mu.Unlock()
-	s.listed = len(s.buffer) > 0 && s.x.claim.Backlog()
-	if !s.listed {
-		s.send(false)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.flushIsDue = len(s.buffer) > 0 && s.run.claim.Backlog()
+	if len(s.buffer) > 0 && !s.flushIsDue {
+		s.sendLocked()
 	}
-	return s.listed
-}
-
-// flusher picks the run's. A batch's items are seldom watched, so their text merges for longer.
-func (x *execution) flusher() *flusher {
-	if x.item {
-		return &x.w.itemFlusher
-	}
-	return &x.w.flusher
-}
-
-// flusher visits all streams that have text, on one timer, so that their deltas share commits.
-type flusher struct {
-	least time.Duration // between two visits
-	open  atomic.Int64  // streams that have begun and not ended
-
-	mu      sync.Mutex
-	streams []*stream
-}
-
-func (f *flusher) add(s *stream) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.streams = append(f.streams, s)
-	if len(f.streams) == 1 {
-		time.AfterFunc(max(mergeTime(f.open.Load()), f.least), f.flush)
-	}
-}
-
-// mergeTime grows with the number of streams, so that a busy worker spends its time on runs and
-// not on ever more tiny events: 4 ms for up to 400 streams, 25 ms for 1,000, 100 ms from 2,000.
-func mergeTime(streams int64) time.Duration {
-	return min(max(time.Duration(streams*streams)*25*time.Nanosecond, 4*time.Millisecond), 100*time.Millisecond)
-}
-
-func (f *flusher) flush() {
-	f.mu.Lock()
-	streams := f.streams
-	f.streams = nil
-	f.mu.Unlock()
-	for _, s := range streams {
-		if s.flush() {
-			f.add(s)
-		}
-	}
+	return s.flushIsDue
 }

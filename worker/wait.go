@@ -8,130 +8,140 @@ import (
 	"github.com/runnel-dev/runnel/internal/agent"
 )
 
-// wait sees to pending calls or a spent budget. With nothing else to do, the run gives up its worker.
-// It keeps it, for a bounded time, while a process is waiting on the answer too: a harness, or a server that asked
-// mid-call.
-func (x *execution) wait(waiting *agent.Entry) error {
-	if expired, err := x.expire(); expired || err != nil {
+// waitKind is how a run spends a wait for answers.
+type waitKind uint8
+
+const (
+	// noWait means that the run has something to do after all.
+	noWait waitKind = iota
+	// forCalls means that some of its calls are still at work, so the run is not waiting yet.
+	forCalls
+	// parked means that the run has given up its worker.
+	parked
+	// inPlaceForServer means that it keeps its worker, because a server keeps a call open until the answer comes.
+	inPlaceForServer
+	// inPlaceForHarness means that it keeps its worker for a while, because its harness's process is running here.
+	inPlaceForHarness
+)
+
+// waitForAnswers is the step of a run that needs an answer to a pending call, or a larger budget.
+func (x *execution) waitForAnswers(waiting *agent.Entry) error {
+	if denied, err := x.denyOverdueCalls(); denied || err != nil {
 		return err
 	}
 	var limit time.Duration
 	if deadline := waiting.GetEvent().GetRunWaiting().GetDeadline(); deadline != nil {
 		limit = max(time.Until(deadline.AsTime()), time.Millisecond)
 	}
-
-	x.mu.Lock()
-	// A call can have ended or asked since the step was chosen.
-	step, asking := x.machine.Next(), len(x.inFlight) > 0
-	if step.Wait == nil ||
-		slices.ContainsFunc(step.Calls, func(call *agent.Call) bool { return x.inFlight[call] == nil }) {
-		x.mu.Unlock()
+	switch kind := x.recordWait(limit); kind {
+	case noWait:
 		return nil
+	case forCalls:
+		return x.awaitChange(limit)
+	case parked:
+		return errClaimEnded
+	default:
+		return x.waitInPlace(kind, limit)
 	}
-	if x.busy() {
-		x.mu.Unlock()
-		return x.await(limit)
+}
+
+// recordWait decides how the run waits and, if it does, records that. A parked run is woken after
+// limit, unless that is 0.
+func (x *execution) recordWait(limit time.Duration) waitKind {
+	r := x.run
+	log := r.journal.lock()
+	defer log.unlock()
+	// A call can have ended or requested input since the step was chosen.
+	step := log.machine.Next()
+	isUnstarted := func(call *agent.Call) bool { return !x.dispatcher.isRunning(log, call) }
+	if step.Wait == nil || slices.ContainsFunc(step.Calls, isUnstarted) {
+		return noWait
 	}
-	x.apply([]*agent.Entry{step.Wait})
-	if !asking && x.engine == nil {
-		x.claim.Park(step.Wait, limit, x.w.Pool.Holds(x.caller))
-		x.mu.Unlock()
-		return errLeft
+	if x.dispatcher.anyCanGoOn(log) {
+		return forCalls
 	}
-	x.claim.Hold(step.Wait)
+
+	log.apply(step.Wait)
+	serverWaits := x.dispatcher.anyRunning(log)
+	if !serverWaits && !x.models.hasHarness() {
+		r.claim.Park(step.Wait, limit, r.hasConnectionHere())
+		return parked
+	}
+	r.claim.Hold(step.Wait)
 	select {
-	case <-x.callDone: // its news is in the entry just written
+	case <-x.dispatcher.changed: // the entry above already covers that change
 	default:
 	}
-	x.mu.Unlock()
-	return x.hold(limit, asking)
-}
-
-// busy reports whether some call can get on without an answer. One that waits for the write turn
-// of a server which is asking cannot.
-func (x *execution) busy() bool {
-	for _, f := range x.inFlight {
-		if !f.asking && (!f.queued || !x.asks(f.server)) {
-			return true
-		}
+	if serverWaits {
+		return inPlaceForServer
 	}
-	return false
+	return inPlaceForHarness
 }
 
-func (x *execution) asks(server string) bool {
-	for _, f := range x.inFlight {
-		if f.asking && f.server == server {
-			return true
-		}
-	}
-	return false
-}
-
-// await returns when a call has news, a signal comes or, unless it is zero, the limit passes.
-func (x *execution) await(limit time.Duration) error {
+// awaitChange returns when a call has ended or requests input, when a signal comes, or after limit
+// unless that is 0.
+func (x *execution) awaitChange(limit time.Duration) error {
 	var passed <-chan time.Time
 	if limit > 0 {
 		passed = time.After(limit)
 	}
 	select {
-	case <-x.callDone:
-	case <-x.claim.Signalled():
+	case <-x.dispatcher.changed:
+	case <-x.run.claim.Signalled():
 	case <-passed:
-	case <-x.attempt.soft.Done():
-		return context.Cause(x.attempt.soft)
+	case <-x.attempt.Work.Done():
+		return context.Cause(x.attempt.Work)
 	}
 	return nil
 }
 
-func (x *execution) hold(limit time.Duration, asking bool) error {
-	x.locked(x.clocks.run.cancel)
-	defer func() { // also after an error: a run can outlive its task's timeout
-		x.claim.Resume()
-		x.locked(x.setRunClock)
-	}()
-	keep := x.settings.Worker.HarnessHold
-	if limit == 0 || limit > keep {
-		limit = keep
+// waitInPlace waits for an answer without giving up the worker. The run's clock stands still meanwhile.
+func (x *execution) waitInPlace(kind waitKind, limit time.Duration) error {
+	x.run.clocks.cancelRun()
+	defer x.resume() // also after an error, since a run can outlive the timeout of its task
+
+	longest := x.run.worker.current().HarnessHold
+	if limit == 0 || limit > longest {
+		limit = longest
 	}
 	began := time.Now()
-	if err := x.await(limit); err != nil {
+	if err := x.awaitChange(limit); err != nil {
 		return err
 	}
-	if time.Since(began) >= keep && !asking {
-		x.closeEngine() // the next wait parks the run, and a new process takes it up later
+	if kind == inPlaceForHarness && time.Since(began) >= longest {
+		x.models.closeHarness() // so the next wait parks the run, and a new process takes it up later
 	}
 	return nil
 }
 
-// expire denies the calls that have waited past the agent's ask_timeout, and reports whether
-// there were any.
-func (x *execution) expire() (bool, error) {
-	limit := x.machine.Definition().AskTimeout
-	signals := map[string]string{}
-	x.locked(func() {
-		for _, call := range x.machine.Overdue(time.Now(), limit) {
-			key, value := call.Expiry(limit)
-			signals[key] = value
-		}
-	})
-	for key, value := range signals {
-		if err := x.signal(x.attempt.soft, key, value); err != nil {
+func (x *execution) resume() {
+	x.run.claim.Resume()
+	log := x.run.journal.lock()
+	defer log.unlock()
+	x.run.clocks.setRun(log.machine.Timeout())
+}
+
+// denyOverdueCalls denies the calls that have waited past the agent's ask_timeout, and reports
+// whether there were any.
+func (x *execution) denyOverdueCalls() (bool, error) {
+	denials := x.overdueCalls()
+	for key, denial := range denials {
+		if err := x.run.signal(x.attempt.Work, key, denial); err != nil {
 			return true, err
 		}
 	}
-	return len(signals) > 0, nil
+	return len(denials) > 0, nil
 }
 
-// signal stores a signal of the worker's own, and records whichever answer stands under its key.
-func (x *execution) signal(ctx context.Context, key, value string) error {
-	standing, err := x.w.Queue.Signal(ctx, "", x.claim.RunID, key, value)
-	if err != nil {
-		return x.storeError(ctx, "the run's signals", err)
+// overdueCalls returns, by key, the signals that deny the overdue calls.
+func (x *execution) overdueCalls() map[string]string {
+	log := x.run.journal.lock()
+	defer log.unlock()
+	limit := x.run.definition.AskTimeout
+	denials := map[string]string{}
+	for _, call := range log.machine.Overdue(time.Now(), limit) {
+		key, denial := call.Expiry(limit)
+		denials[key] = denial
 	}
-	x.locked(func() {
-		if answers := x.machine.Answers(map[string]string{key: standing}); len(answers) > 0 {
-			x.commit(answers...)
-		}
-	})
-	return nil
+	return denials
 }

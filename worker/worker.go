@@ -1,5 +1,3 @@
-// Package worker claims runs and carries out the steps that package agent asks for: it calls
-// models and tools, and commits what came of that to the run's log.
 package worker
 
 import (
@@ -7,178 +5,160 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/base/stack"
-	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/fleet/outage"
-	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// Options are a worker's parts. Queue, Pool, Limiter and Outages are required.
-type Options struct {
-	Queue     *queue.Queue
-	Pool      *mcppool.Pool
-	Redactor  *secret.Redactor
-	Logger    *slog.Logger
-	Limiter   *ratelimit.Limiter
-	Outages   *outage.Watch
-	Harnesses Harnesses
-	Observer  Observer
-}
-
-// Worker runs claimed runs, each on a goroutine of its own.
+// Worker claims runs, and carries each out on a goroutine of its own.
 type Worker struct {
-	Options
-	fleet                *fleet
-	storedPlans          *lru.Cache[string, *agent.Plan] // by hash
-	consumer             *queue.Consumer
-	flusher, itemFlusher flusher
-	started              time.Time
+	opts     Options
+	mcp      mcptool.Shared
+	consumer *queue.Consumer
+	finder   *workerFinder
+	started  time.Time
+	// storedPlans has the plans that were read from the store, by hash.
+	storedPlans *lru.Cache[string, *agent.Plan]
+	flusher     flusher
+	// itemFlusher is for the items of batches. They are seldom watched, so their text merges for longer.
+	itemFlusher flusher
 
-	// switching is held while a reload changes the settings and the pool, so that no run sees one without the other.
-	switching sync.RWMutex
-	settings  *settings
+	// reloading is held while the configuration and the pool's servers change, so that no run sees
+	// the new one of them with the old other.
+	reloading sync.RWMutex
+	config    *configuration
 
 	mu       sync.Mutex
-	running  map[*execution]struct{}
+	running  map[*run]struct{}
 	draining bool
-	idle     chan struct{} // closed once draining has emptied running
+	// drained is closed once the worker is draining and has no run left.
+	drained chan struct{}
 }
 
 // Start begins to claim runs. The pool should be warm by then.
-func Start(cfg *config.Config, opts Options) (*Worker, error) {
+func Start(settings Settings, opts Options) *Worker {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	w := &Worker{Options: opts, running: map[*execution]struct{}{}, idle: make(chan struct{}), started: time.Now()}
-	w.itemFlusher.least = time.Second
-	w.storedPlans, _ = lru.New[string, *agent.Plan](planCache) // the size is valid
-	w.fleet = newFleet(w.Queue)
-	var err error
-	w.settings, err = newSettings(cfg, nil, w.Redactor)
-	if err != nil {
-		return nil, err
+	w := &Worker{
+		opts:        opts,
+		mcp:         mcptool.Shared{Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer},
+		finder:      newWorkerFinder(opts.Queue),
+		started:     time.Now(),
+		itemFlusher: flusher{leastInterval: time.Second},
+		config:      newConfiguration(settings, nil),
+		running:     map[*run]struct{}{},
+		drained:     make(chan struct{}),
 	}
-	for topic, end := range map[string]func(mcppool.Caller){
-		queue.SessionDeleted: w.Pool.EndSession,
-		queue.RunEnded:       w.Pool.EndRun,
-	} {
-		w.Queue.Listen(topic, func(text string) {
-			lines := append(strings.Split(text, "\n"), "", "", "")
-			go end(mcppool.Caller{Tenant: lines[0], User: lines[1], Session: lines[2], Run: lines[3]})
-		})
-	}
-	w.Queue.Handle(queue.TopicStatus, w.status)
-	w.Queue.Handle(queue.TopicTools, w.tools)
-	w.Queue.Handle(queue.TopicCanRun, w.canRun)
-	w.consumer = w.Queue.Consume(capacity(cfg), w.start)
-	return w, nil
+	w.storedPlans, _ = lru.New[string, *agent.Plan](planCacheSize) // the size is valid
+	w.servePeers()
+	w.consumer = opts.Queue.Consume(settings.Capacity, w.start)
+	return w
 }
 
-// Reload switches to another configuration, and the pool to its servers, in one step. On an error
-// nothing changes.
-func (w *Worker) Reload(cfg *config.Config, servers *mcppool.Staged) error {
-	next, err := newSettings(cfg, w.current(), w.Redactor)
-	if err != nil {
-		return err
-	}
-	w.switching.Lock()
-	w.settings = next
+// Reload switches to other settings, and the pool to their servers, in one step.
+func (w *Worker) Reload(settings Settings, servers *mcppool.Staged) {
+	next := newConfiguration(settings, w.current())
+	w.reloading.Lock()
+	w.config = next
 	servers.Commit()
-	w.switching.Unlock()
-	w.consumer.SetCapacity(capacity(cfg))
-	w.each(func(x *execution) { x.locked(x.leaveIfAgentChanged) })
-	return nil
+	w.reloading.Unlock()
+
+	w.consumer.SetCapacity(settings.Capacity)
+	w.eachRun(func(r *run) { r.delays.restartIfAgentChanged() })
 }
 
 // current returns the configuration in force.
-func (w *Worker) current() *settings {
-	w.switching.RLock()
-	defer w.switching.RUnlock()
-	return w.settings
+func (w *Worker) current() *configuration {
+	w.reloading.RLock()
+	defer w.reloading.RUnlock()
+	return w.config
 }
 
-func (w *Worker) isDraining() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.draining
-}
-
-func capacity(cfg *config.Config) queue.Capacity {
-	c := queue.Capacity{Runs: cfg.Worker.MaxRuns, BatchRuns: cfg.Worker.MaxBatchRuns(), TenantCaps: map[string]int{}}
-	for name, tenant := range cfg.Tenants {
-		c.TenantCaps[name] = tenant.MaxRunning
-	}
-	return c
-}
-
-// Running returns how many runs the worker holds.
+// Running returns how many runs the worker has.
 func (w *Worker) Running() int { return w.consumer.Running() }
 
 func (w *Worker) start(claim *queue.Claim) {
-	x := newExecution(w, claim)
+	r := newRun(w, claim)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.draining {
 		claim.Release(false)
 		return
 	}
-	w.running[x] = struct{}{}
+	w.running[r] = struct{}{}
 	go func() {
 		stack.Grow()
-		x.run()
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.running, x)
-		if w.draining && len(w.running) == 0 {
-			close(w.idle)
-		}
+		execute(r)
+		w.remove(r)
 	}()
 }
 
-// The causes with which draining stops a run on this worker. Neither is a failure.
+func (w *Worker) remove(r *run) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.running, r)
+	if w.draining && len(w.running) == 0 {
+		close(w.drained)
+	}
+}
+
+func (w *Worker) eachRun(do func(*run)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for r := range w.running {
+		do(r)
+	}
+}
+
+// These are the causes with which draining stops a run on this worker. Neither is a failure.
 var (
 	errDraining  = errors.New("the worker is stopping")
 	errGraceOver = errors.New("the worker stopped")
 )
 
-// Drain stops claiming and hands every run over to other workers: at once, unless it has tool
-// calls in flight, which may finish until ctx ends. It must be called exactly once.
+// leaveTimeout limits the wait for the store at the end of draining.
+const leaveTimeout = 4 * time.Second
+
+// Drain stops claiming, and gives every run back to the queue for other workers. A run leaves at
+// once unless it has tool calls in flight, which may finish until ctx ends. Drain must be called
+// exactly once.
 func (w *Worker) Drain(ctx context.Context) error {
 	w.consumer.Stop()
-	w.mu.Lock()
-	w.draining = true
-	if len(w.running) == 0 {
-		close(w.idle)
-	}
-	w.mu.Unlock()
-
-	w.each(func(x *execution) { x.interrupt(errDraining) })
+	w.beginDraining()
+	w.eachRun(func(r *run) { r.life.interrupt(errDraining) })
 	select {
-	case <-w.idle:
+	case <-w.drained:
 	case <-ctx.Done():
-		w.each(func(x *execution) { x.abort(errGraceOver) })
+		w.eachRun(func(r *run) { r.life.abort(errGraceOver) })
 	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 4*time.Second)
+
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	select {
-	case <-w.idle:
-	case <-last.Done(): // the store is away, so the lease will have to run out
+	case <-w.drained:
+	case <-leaving.Done():
+		// The store is unavailable. Other workers take the runs once this worker's lease has run out.
 	}
-	return w.consumer.Leave(last)
+	return w.consumer.Leave(leaving)
 }
 
-func (w *Worker) each(do func(*execution)) {
+func (w *Worker) beginDraining() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for x := range w.running {
-		do(x)
+	w.draining = true
+	if len(w.running) == 0 {
+		close(w.drained)
 	}
+}
+
+func (w *Worker) isDraining() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.draining
 }

@@ -36,17 +36,16 @@ end
 `,
 	},
 	{
-		name: "no intent record", breaks: rig.Repeated, file: "worker/tool.go",
-		original: "f.commit(intent)", patch: "f.apply([]*agent.Entry{intent})",
+		name: "no intent record", breaks: rig.Repeated, file: "worker/call_log.go",
+		original: "log.commit(intent)", patch: "log.apply(intent)",
 	},
 	{
-		name: "no wait for the intent", breaks: rig.Repeated, file: "worker/tool.go",
-		original: "f.claim.Sync() != nil", patch: "f.hard.Err() != nil",
+		name: "no wait for the intent", breaks: rig.Repeated, file: "worker/call_log.go",
+		original: "c.dispatcher.run.claim.Sync() != nil", patch: "c.ctx.Sent.Err() != nil",
 	},
 	{
-		name: "a call that could not be sent has failed", breaks: rig.Missing, file: "worker/resend.go",
-		original: "case kind == turnedAway, kind == refused:\n",
-		patch:    "case kind == turnedAway, kind == refused:\nf.giveUp(err)\nreturn false, nil\n",
+		name: "a call that could not be sent has failed", breaks: rig.Missing, file: "internal/tool/mcptool/policy.go",
+		original: "m.kind == turnedAway:\n\t\treturn resend", patch: "m.kind == turnedAway:\nreturn reportRefusal",
 	},
 	{
 		name: "a cut call counts as unsent", breaks: rig.FalseUnsent, file: "mcppool/internal/wire/request.go",
@@ -62,8 +61,8 @@ end
 		patch:    "return entry.GetEvent().GetToolCallFinished() != nil || entry.GetClosing() ||",
 	},
 	{
-		name: "no wait for the provider", breaks: rig.WrongEnd, file: "worker/retry.go",
-		original: "case f.senseless >= defaultAttempts,", patch: "case spent, s.blame == outage.Down,",
+		name: "no wait for the provider", breaks: rig.WrongEnd, file: "worker/model_retry.go",
+		original: "case f.badReplies >= defaultAttempts,", patch: "case triedEnough, s.blame == outage.Down,",
 	},
 	{
 		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/writelock/writelock.go",

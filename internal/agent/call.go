@@ -274,6 +274,9 @@ func (c *Call) InputRequested(question InputRequest) *Entry {
 	return entry
 }
 
+// AwaitResult is the entry for a call whose result must come from outside, as that of a caller tool does.
+func (c *Call) AwaitResult() *Entry { return c.await(awaitingResult) }
+
 func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 	view := c.view()
 	view.State = state
@@ -282,23 +285,28 @@ func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 	}}}
 }
 
-// InputAnswer is the answer to a server's latest question.
+// InputAnswer is the answer to a server's input request, or the result of a caller tool.
 type InputAnswer struct {
 	InputRequest
 	Round    int32
 	Declined bool
 	Text     string
+	// IsError says that the caller's tool failed.
+	IsError bool
 }
 
-// InputAnswer returns the answer to the server's latest question, or nil if there is none yet.
+// InputAnswer returns the input or the result that the call was last pending on. It is nil if that
+// has not been given yet, or if the call has waited for nothing but approval.
 func (c *Call) InputAnswer() *InputAnswer {
 	answer := c.answers[c.round()]
-	if c.round() == 0 || answer == nil {
+	if answer == nil || c.question.GetEvent().GetToolCallPending().GetCall().GetState() == awaitingApproval {
 		return nil
 	}
 	return &InputAnswer{
 		InputRequest: InputRequest{State: c.question.GetPayload(), Live: c.question.GetLive()},
-		Round:        c.round(), Declined: answer.GetEvent().GetToolCallResolved().GetDenied(),
-		Text: string(answer.GetPayload()),
+		Round:        c.round(),
+		Declined:     answer.GetEvent().GetToolCallResolved().GetDenied(),
+		Text:         string(answer.GetPayload()),
+		IsError:      answer.GetIsError(),
 	}
 }

@@ -139,6 +139,17 @@ func (m *Machine) mayRun(call *Call, tool *Tool) bool {
 		!slices.ContainsFunc(narrowings, func(allowed Selector) bool { return !allowed.Has(tool.Name) })
 }
 
+// toolOf returns the tool that a call names, or nil if its task was offered no such tool.
+func (m *Machine) toolOf(call *Call) *Tool {
+	return m.offer(call.task).tools[cmp.Or(call.renamed, call.Name)]
+}
+
+// IsCallerTool reports whether a call is of a tool that the caller runs itself.
+func (m *Machine) IsCallerTool(call *Call) bool {
+	tool := m.toolOf(call)
+	return tool != nil && tool.caller
+}
+
 // obstacle returns the entry that a call needs in place of being sent, or nil.
 func (m *Machine) obstacle(call *Call) *Entry {
 	if call.state == awaitingInput && m.deniesAsks() {
@@ -147,7 +158,7 @@ func (m *Machine) obstacle(call *Call) *Entry {
 	if call.state != requested {
 		return nil
 	}
-	tool := m.offer(call.task).tools[cmp.Or(call.renamed, call.Name)]
+	tool := m.toolOf(call)
 	if tool == nil || !m.mayRun(call, tool) {
 		return call.end(failed, fmt.Sprintf("There is no tool named %q that this run may use.", Cut(call.Name, 200)))
 	}
@@ -160,10 +171,8 @@ func (m *Machine) obstacle(call *Call) *Entry {
 	switch {
 	case answer.GetEvent().GetToolCallResolved().GetDenied():
 		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")
-	case tool.caller && answer == nil:
-		return call.await(awaitingResult)
-	case tool.caller:
-		return call.Returned(Result{Text: string(answer.GetPayload()), IsError: answer.GetIsError()})
+	case tool.caller: // the caller decides for itself whether to make the call
+		return nil
 	case call.approved() || call.round() > 0: // a call that has asked for input is under way already
 		return nil
 	case !guarded && !m.underAsk(tool.Name):

@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/tool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -201,6 +203,10 @@ func (w *world) ask(ask *agent.ModelRequest) bool {
 
 // call sends all calls before it records any result, as a worker does.
 func (w *world) call(ready []*agent.Call) bool {
+	if i := slices.IndexFunc(ready, w.m.IsCallerTool); i >= 0 {
+		outcome, _ := tool.Caller{}.Start(tool.Call{Answer: ready[i].InputAnswer()})
+		return w.append(outcome.Entry(ready[i]))
+	}
 	for _, call := range ready {
 		intent := w.m.Intent(call, w.repeat[call.Name])
 		require.NotNil(w.t, intent)

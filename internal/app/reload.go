@@ -73,5 +73,10 @@ func (a *App) reloadWorker(cfg *config.Config) error {
 	if err := errors.Join(a.serving.Err(), checkTools(ctx, cfg, servers)); err != nil {
 		return err
 	}
-	return a.worker.Reload(cfg, servers)
+	settings, err := workerSettings(cfg, a.redactor)
+	if err != nil {
+		return err
+	}
+	a.worker.Reload(settings, servers)
+	return nil
 }

@@ -46,7 +46,7 @@ func knownTenants(cfg *config.Config) []string {
 	return slices.Compact(tenants)
 }
 
-func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
+func (a *App) startWorker(ctx context.Context, cfg *config.Config) error {
 	if err := a.startHarnesses(ctx, cfg); err != nil {
 		return err
 	}
@@ -63,9 +63,17 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) (err error) {
 	if err := checkTools(ctx, cfg, a.pool); err != nil {
 		return err
 	}
-	a.workerOptions.Queue, a.workerOptions.Pool, a.workerOptions.Redactor, a.workerOptions.Logger = a.queue, a.pool, a.redactor, a.Logger
-	a.worker, err = worker.Start(cfg, a.workerOptions)
-	return err
+	settings, err := workerSettings(cfg, a.redactor)
+	if err != nil {
+		return err
+	}
+	a.workerOptions.Queue = a.queue
+	a.workerOptions.Pool = a.pool
+	a.workerOptions.Redactor = a.redactor
+	a.workerOptions.Logger = a.Logger
+	a.workerOptions.CheckTools = config.CheckGuards
+	a.worker = worker.Start(settings, a.workerOptions)
+	return nil
 }
 
 // misconfigured returns the errors among those of [mcppool.Pool.Warm] that are no outage: a program of our

@@ -1,0 +1,49 @@
+package app
+
+import (
+	"fmt"
+
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/worker"
+)
+
+// workerSettings turns the configuration into what a worker takes.
+func workerSettings(cfg *config.Config, redactor *secret.Redactor) (worker.Settings, error) {
+	settings := worker.Settings{
+		Agents:    cfg.Agents,
+		Providers: map[string]worker.Provider{},
+		Servers:   cfg.Servers,
+		Capacity: queue.Capacity{
+			Runs:       cfg.Worker.MaxRuns,
+			BatchRuns:  cfg.Worker.MaxBatchRuns(),
+			TenantCaps: map[string]int{},
+		},
+		MayRun: func(tenant, agent string) bool {
+			grants, _ := cfg.Tenant(tenant)
+			return grants.Allows(agent)
+		},
+		HarnessHold: cfg.Worker.HarnessHold,
+	}
+	for name, tenant := range cfg.Tenants {
+		settings.Capacity.TenantCaps[name] = tenant.MaxRunning
+	}
+	for name, provider := range cfg.Providers {
+		if provider.Session != nil {
+			provider.Session.OnSecret(redactor.AddTransient)
+		}
+		prepared := worker.Provider{Config: provider.Config}
+		adapter, err := providers.New(provider.Config)
+		// A built-in provider can be set up wrongly by variables that are meant for other programs.
+		// That matters only if an agent uses it.
+		if err == nil {
+			prepared.Adapter = adapter
+		} else if cfg.UsesProvider(name) {
+			return worker.Settings{}, fmt.Errorf("provider %q: %w", name, err)
+		}
+		settings.Providers[name] = prepared
+	}
+	return settings, nil
+}

@@ -1,0 +1,53 @@
+package mcptool
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/mcppool"
+)
+
+// maxMediaBytes is the size of the largest image or document that is passed to a model. Providers
+// reject a whole request if one is too large.
+const maxMediaBytes = 3<<20 + 768<<10
+
+// toStore turns a server's result into what the run's log keeps of it.
+func toStore(result *mcppool.Result, took time.Duration, redactor *secret.Redactor) agent.Result {
+	text, data := result.WithData()
+	stored := agent.Result{
+		Text:    redactor.String(text),
+		Data:    redactor.Bytes(data),
+		IsError: result.IsError,
+		Took:    took,
+	}
+	if !result.Plain || len(stored.Text) > agent.PreviewBytes {
+		stored.Whole = redactor.Bytes(result.Raw)
+	}
+	for _, media := range result.Media {
+		if len(media.Data) <= maxMediaBytes {
+			stored.HasMedia = true
+			continue
+		}
+		stored.Text = fmt.Sprintf("[Not shown, being too large: %s of %d bytes.]\n%s",
+			agent.Cut(media.Type, 100), len(media.Data), stored.Text)
+	}
+	return stored
+}
+
+// ReadMedia returns the images, sounds and documents that a model gets from a stored result.
+func ReadMedia(whole []byte) []model.Media {
+	result, err := mcppool.ParseResult(whole)
+	if err != nil {
+		return nil // the model still gets the result's text
+	}
+	var shown []model.Media
+	for _, media := range result.Media {
+		if len(media.Data) <= maxMediaBytes {
+			shown = append(shown, model.Media(media))
+		}
+	}
+	return shown
+}

@@ -1,0 +1,131 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/tool"
+)
+
+// liveInputTimeout limits the wait for an answer while a server keeps the call open.
+const liveInputTimeout = 5 * time.Minute
+
+// callLog is a call whose job is running. It implements [tool.Log], through which the job writes to
+// the run's log.
+type callLog struct {
+	dispatcher *dispatcher
+	call       *agent.Call
+	job        tool.Job
+	ctx        tool.Contexts
+	delay      *delay
+	// awaitsInput is true while the job is in RequestInput. The journal's mutex guards it.
+	awaitsInput bool
+}
+
+func (c *callLog) lock() *lockedLog { return c.dispatcher.run.journal.lock() }
+
+// Intend commits the call's intent and waits until it is stored. If this worker then dies, the next
+// one knows that the call may have been sent.
+func (c *callLog) Intend(repeat agent.Repeat) (operationID string, ok bool) {
+	operationID, ok = c.commitIntent(repeat)
+	if !ok || c.dispatcher.run.claim.Sync() != nil {
+		return "", false
+	}
+	return operationID, true
+}
+
+func (c *callLog) commitIntent(repeat agent.Repeat) (operationID string, ok bool) {
+	log := c.lock()
+	defer log.unlock()
+	if c.dispatcher.failure(log) != nil || c.ctx.Work.Err() != nil {
+		return "", false
+	}
+	if c.call.InFlight() && !log.machine.MayResend(c.call, repeat) {
+		log.commit(c.call.Unknown("its result was never recorded"))
+		return "", false
+	}
+	intent := log.machine.Intent(c.call, repeat)
+	if intent == nil {
+		return "", false
+	}
+	log.commit(intent)
+	return c.call.OperationID, true
+}
+
+func (c *callLog) InDoubt() bool {
+	log := c.lock()
+	defer log.unlock()
+	return c.call.InFlight()
+}
+
+func (c *callLog) Unsent(why string) {
+	c.dispatcher.run.journal.commit(c.call.Unsent(why))
+}
+
+func (c *callLog) Progress(done, total float64, message string) {
+	c.dispatcher.run.journal.commit(c.call.Progress(done, total, message))
+}
+
+func (c *callLog) Delay() tool.Delay { return c.delay }
+
+// RequestInput makes the call pending while its job goes on running. If no one answers in time, the
+// request is denied.
+func (c *callLog) RequestInput(ctx context.Context, requestJSON string) (*agent.InputAnswer, error) {
+	c.delay.End()
+	key, denial, err := c.beginInput(requestJSON)
+	if err != nil {
+		return nil, err
+	}
+	defer c.endInput()
+	c.dispatcher.notify()
+
+	timeout := time.NewTimer(liveInputTimeout)
+	defer timeout.Stop()
+	for {
+		input, answered := c.input()
+		if input != nil {
+			return input, nil
+		}
+		select {
+		case <-answered:
+		case <-timeout.C:
+			if err := c.dispatcher.run.signal(ctx, key, denial); err != nil {
+				return nil, err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-c.ctx.Work.Done():
+			return nil, context.Cause(c.ctx.Work)
+		}
+	}
+}
+
+// beginInput records an input request, and returns the signal that denies it.
+func (c *callLog) beginInput(requestJSON string) (key, denial string, err error) {
+	log := c.lock()
+	defer log.unlock()
+	earlier := c.call.InputAnswer()
+	if c.awaitsInput || earlier != nil && earlier.Round >= tool.MaxInputRounds {
+		return "", "", errors.New("the server asks too often")
+	}
+	c.awaitsInput = true
+	log.commit(c.call.InputRequested(agent.InputRequest{JSON: requestJSON, Live: true}))
+	key, denial = c.call.Expiry(liveInputTimeout)
+	return key, denial, nil
+}
+
+func (c *callLog) endInput() {
+	log := c.lock()
+	defer log.unlock()
+	c.awaitsInput = false
+}
+
+// input returns the answer to the latest input request. If there is none yet, it returns a channel
+// that says when to look again.
+func (c *callLog) input() (*agent.InputAnswer, <-chan struct{}) {
+	log := c.lock()
+	defer log.unlock()
+	return c.call.InputAnswer(), c.dispatcher.nextAnswers(log)
+}

@@ -1,0 +1,184 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/model"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// attempt is one request to one model.
+type attempt struct {
+	round *round
+	admission
+	provider model.Provider
+	sent     *model.Request
+	// streamed says afterwards whether the model had begun to answer.
+	streamed bool
+}
+
+// reply is what came of an attempt.
+type reply struct {
+	response *model.Response
+	used     model.Usage
+	err      error
+}
+
+var errPanicked = errors.New("the attempt panicked")
+
+// make streams the model's reply. It records either the whole turn, or that the deltas so far are void.
+func (a *attempt) make(ctx context.Context) error {
+	run := a.round.run
+	got := reply{err: errPanicked}
+	a.outage.Begin()
+	defer func() {
+		a.outage.End(got.err == nil)
+		a.done(got.used, got.err)
+	}()
+	observed := func(ModelOutcome) {}
+	if observer := run.worker.opts.Observer; observer != nil {
+		providerName, _ := splitRef(a.ref)
+		ctx, observed = observer.Model(ctx, providerName, a.sent.Model)
+	}
+	deltas := newStream(run, func() {
+		a.outage.Streaming()
+		a.round.delay.End()
+	})
+	defer deltas.close()
+
+	got = a.round.models.request(ctx, a.provider, a.sent, deltas.add)
+	a.streamed = !deltas.firstAt.IsZero()
+	outcome := ModelOutcome{FirstDelta: deltas.firstAt, Err: got.err}
+	if got.err == nil {
+		outcome.Calls = len(got.response.Calls)
+		// A harness may report this turn's usage together with a later turn's.
+		if got.used.Input+got.used.Output == 0 && !a.round.models.hasHarness() {
+			got.used = a.estimateUsage(deltas, got.response)
+		}
+	}
+	outcome.Usage = a.round.models.price(a.ref, a.sent, got.used)
+	observed(outcome)
+
+	err := a.fault(ctx, deltas, got)
+	if err == nil {
+		err = a.recordTurn(deltas, got.response, outcome.Usage)
+	}
+	if err != nil {
+		deltas.discard()
+		log := run.journal.lock()
+		defer log.unlock()
+		log.voidTurn(run.worker.opts.Redactor.String(err.Error()), outcome.Usage)
+	}
+	return err
+}
+
+// fault returns why a reply is not a turn, or nil.
+func (a *attempt) fault(ctx context.Context, deltas *stream, got reply) error {
+	switch {
+	case deltas.overflow != nil:
+		return deltas.overflow
+	case got.err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case got.err != nil:
+		return got.err
+	case len(got.response.Calls) == 0 && strings.TrimSpace(got.response.Text) == "":
+		a.emptyReplies++
+		return &model.Error{Failure: model.Transient, Message: "the model ended its turn with neither an answer nor a call"}
+	default:
+		return nil
+	}
+}
+
+// estimateUsage stands in for the usage of a turn that came without any, so that budgets still hold.
+func (a *attempt) estimateUsage(deltas *stream, response *model.Response) model.Usage {
+	const estimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
+	log := a.round.run.journal.lock()
+	defer log.unlock()
+	if !log.record.HasNotice(estimated) {
+		log.stage(agent.Notice(estimated, a.ref, "the provider reported no usage, so tokens are estimated at 4 bytes each"))
+	}
+	written := deltas.textBytes + deltas.reasoningBytes
+	for _, call := range response.Calls {
+		written += len(call.Name) + len(call.Arguments)
+	}
+	return model.Usage{Input: int64(max(a.round.request.Tokens, 1)), Output: int64(written+3) / 4}
+}
+
+// recordTurn appends the last deltas and the turn. They are only staged, since the intent of a call
+// or the end of the run follows at once.
+func (a *attempt) recordTurn(deltas *stream, response *model.Response, usage *runnelv1.Usage) error {
+	run := a.round.run
+	redactor := run.worker.opts.Redactor
+	response.Native = redactor.Bytes(response.Native)
+	for i, call := range response.Calls {
+		response.Calls[i] = model.Call{
+			ID:        redactor.String(call.ID),
+			Name:      redactor.String(call.Name),
+			Arguments: redactor.String(call.Arguments),
+		}
+	}
+	a.round.delay.End()
+	entries := deltas.takeRest()
+
+	log := run.journal.lock()
+	defer log.unlock()
+	turn, failure := a.round.request.TurnFinished(a.ref, response, usage)
+	if failure != nil {
+		return failure
+	}
+	for _, change := range response.Adapted {
+		if a.round.models.isNewNotice(a.ref + ": " + change) {
+			entries = append(entries, agent.Notice(runnelv1.NoticeKind_NOTICE_KIND_SETTING_ADAPTED, a.ref, change))
+		}
+	}
+	log.stage(append(entries, turn)...)
+	return nil
+}
+
+// request sends one request. If the model fails, it takes any secret out of the error's message.
+func (m *models) request(
+	ctx context.Context, provider model.Provider, request *model.Request, onDelta func(model.Delta),
+) reply {
+	response, err := provider.Stream(ctx, request, onDelta)
+	if err == nil {
+		return reply{response: response, used: response.Usage}
+	}
+	failed, ok := errors.AsType[*model.Error](err)
+	if !ok {
+		return reply{err: err}
+	}
+	failed.Message = m.run.worker.opts.Redactor.String(failed.Message)
+	return reply{used: failed.Usage, err: err}
+}
+
+// checkTimeout limits the request of answersAtAll.
+const checkTimeout = 30 * time.Second
+
+// answersAtAll makes a minimal request, and reports whether the model answered it. That tells an
+// outage from a fault in the run's own request. The run pays for it.
+func (m *models) answersAtAll(ctx context.Context, ref string) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	call := ratelimit.Call{Ref: ref, Tokens: 1, Batch: m.run.isItem, Until: time.Now()}
+	done, err := m.run.worker.opts.Limiter.Acquire(ctx, call)
+	if err != nil {
+		return false
+	}
+	provider, name := splitRef(ref)
+	request := &model.Request{Model: name, MaxTokens: 16, Messages: []model.Message{{Role: model.User, Text: "Say OK."}}}
+	got := m.request(ctx, m.config.Providers[provider].Adapter, request, func(model.Delta) {})
+	done(got.used, got.err)
+
+	log := m.run.journal.lock()
+	defer log.unlock()
+	log.voidTurn("a check of whether the model answers at all", m.price(ref, request, got.used))
+	if failed, ok := errors.AsType[*model.Error](got.err); ok {
+		return failed.Failure == model.Truncated // a model that reasons may need more than 16 tokens
+	}
+	return got.err == nil
+}

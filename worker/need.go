@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/runnel-dev/runnel/internal/tool/mcptool"
+	"github.com/runnel-dev/runnel/mcppool"
+)
+
+// need is what a run needs of a worker for its next step. An empty field needs nothing. A worker
+// that lacks something sends the need to the others, to find one that can take the run.
+type need struct {
+	Provider string `json:"provider,omitempty"`
+	Agent    string `json:"agent,omitempty"`
+	// Servers must be among the agent's.
+	Servers []string `json:"servers,omitempty"`
+
+	// Tool must be offered by the agent, and the agent must be granted to Tenant.
+	Tool   string `json:"tool,omitempty"`
+	Tenant string `json:"tenant,omitempty"`
+	// Executed says that the execute_tool_calls tasks of the agent's chain must also allow Tool.
+	Executed bool `json:"executed,omitempty"`
+
+	// The worker must be connected to ServerUp, and must not have found any of NotDown to be down.
+	ServerUp string   `json:"server_up,omitempty"`
+	NotDown  []string `json:"not_down,omitempty"`
+}
+
+// lacks returns what the configuration lacks of a need, or nil.
+func (c *configuration) lacks(n need) error {
+	if n.Provider != "" && !c.hasProvider(n.Provider) {
+		return fmt.Errorf("the configuration has no provider %q", n.Provider)
+	}
+	if n.Agent == "" {
+		return nil
+	}
+	if c.Agents[n.Agent] == nil {
+		return fmt.Errorf("the configuration has no agent %q", n.Agent)
+	}
+	for _, server := range n.Servers {
+		if !slices.Contains(c.agentServers[n.Agent], c.servers[server]) {
+			return fmt.Errorf("the request names the MCP server %q, which the agent %q does not have", server, n.Agent)
+		}
+	}
+	if n.Tool == "" {
+		return nil
+	}
+	if err := c.lacksTool(n); err != nil {
+		return fmt.Errorf("the call of %s was not sent: %w", n.Tool, err)
+	}
+	return nil
+}
+
+func (c *configuration) lacksTool(n need) error {
+	definition := c.Agents[n.Agent]
+	name := c.presentName(n.Tool)
+	server, _ := mcptool.SplitName(name)
+	switch {
+	case c.servers[server] == nil:
+		return fmt.Errorf("the configuration has no MCP server %q", server)
+	case !definition.Offers(name) || n.Executed && !definition.Executes(name):
+		return fmt.Errorf("the configuration no longer gives the agent %q that tool", n.Agent)
+	case c.MayRun != nil && !c.MayRun(n.Tenant, n.Agent):
+		return fmt.Errorf("the configuration no longer gives the tenant the agent %q", n.Agent)
+	default:
+		return nil
+	}
+}
+
+// meets reports whether this worker could take a run that has a need.
+func (w *Worker) meets(n need) bool {
+	if w.isDraining() || w.current().lacks(n) != nil {
+		return false
+	}
+	if n.ServerUp != "" && mcptool.Health(w.opts.Pool, n.ServerUp) != mcppool.HealthUp {
+		return false
+	}
+	return !slices.ContainsFunc(n.NotDown, func(server string) bool {
+		return mcptool.Health(w.opts.Pool, server) == mcppool.HealthDown
+	})
+}

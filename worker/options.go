@@ -1,0 +1,63 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/mcppool"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// Options are a worker's parts. They stay the same for its whole life.
+type Options struct {
+	// These are required.
+
+	Queue    *queue.Queue
+	Pool     *mcppool.Pool
+	Limiter  *ratelimit.Limiter
+	Outages  *outage.Watch
+	Redactor *secret.Redactor
+
+	// These may be nil.
+
+	Logger    *slog.Logger
+	Harnesses Harnesses
+	Observer  Observer
+	// CheckTools is asked whether an agent may run with the tools that its servers turn out to have.
+	// Those can differ by user, so they cannot all be checked at the start.
+	CheckTools func(*agent.Definition, []agent.Tool) error
+}
+
+// Settings say what a worker can run. [Worker.Reload] replaces them. They must not be changed once
+// the worker has them.
+type Settings struct {
+	Agents    map[string]*agent.Definition
+	Providers map[string]Provider
+	// Servers are those of the pool.
+	Servers  []mcppool.Server
+	Capacity queue.Capacity
+	// MayRun reports whether a tenant may run an agent. If it is nil, every tenant may run all.
+	MayRun func(tenant, agent string) bool
+	// HarnessHold is how long a run that waits for an answer keeps its harness's process.
+	HarnessHold time.Duration
+}
+
+// Provider is a service that has models.
+type Provider struct {
+	Config providers.Config
+	// Adapter is nil if the provider is not set up well enough to be called.
+	Adapter model.Provider
+}
+
+// Harnesses starts the CLIs that some agents use in place of a model.
+type Harnesses interface {
+	// Open returns the CLI for one claim of one run. It may wait until there is room for another.
+	Open(ctx context.Context, harness *agent.Harness, provider providers.Config, batch bool) (model.Engine, error)
+}

@@ -1,0 +1,134 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/runnel-dev/runnel/mcppool"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// listToolsTimeout limits the wait for servers whose tools a frontend wants to list.
+const listToolsTimeout = 10 * time.Second
+
+// servePeers has the worker answer the requests and announcements of Runnel's other processes.
+func (w *Worker) servePeers() {
+	q := w.opts.Queue
+	for topic, end := range map[string]func(mcppool.Caller){
+		queue.SessionDeleted: w.opts.Pool.EndSession,
+		queue.RunEnded:       w.opts.Pool.EndRun,
+	} {
+		q.Listen(topic, func(text string) {
+			lines := append(strings.Split(text, "\n"), "", "", "")
+			go end(mcppool.Caller{Tenant: lines[0], User: lines[1], Session: lines[2], Run: lines[3]})
+		})
+	}
+	q.Handle(queue.TopicStatus, func(ctx context.Context, reconnect string) []byte {
+		data, _ := proto.Marshal(w.status(ctx, reconnect))
+		return data
+	})
+	q.Handle(queue.TopicTools, func(ctx context.Context, question string) []byte {
+		lines := strings.Split(question, "\n")
+		data, _ := proto.Marshal(w.listTools(ctx, mcppool.Caller{Tenant: lines[0], User: lines[1]}, lines[2:]))
+		return data
+	})
+	q.Handle(queue.TopicCanRun, func(_ context.Context, question string) []byte {
+		var n need
+		if json.Unmarshal([]byte(question), &n) != nil || !w.meets(n) {
+			return nil
+		}
+		return []byte("yes")
+	})
+}
+
+// status describes the worker and its servers. If reconnect names a server, it first connects to that afresh.
+func (w *Worker) status(ctx context.Context, reconnect string) *runnelv1.Worker {
+	host, _ := os.Hostname() // it is only for show
+	status := &runnelv1.Worker{
+		Id:        w.opts.Queue.Node(),
+		Host:      host,
+		StartTime: timestamppb.New(w.started),
+		MaxRuns:   int32(w.current().Capacity.Runs),
+	}
+	if reconnect != "" {
+		if err := w.opts.Pool.Reconnect(ctx, reconnect); err != nil {
+			status.Error = w.opts.Redactor.String(err.Error())
+		}
+	}
+	w.eachRun(func(*run) { status.RunningCount++ })
+	for _, server := range w.opts.Pool.Status() {
+		status.Servers = append(status.Servers, w.describeServer(server))
+	}
+	return status
+}
+
+func (w *Worker) describeServer(server mcppool.Status) *runnelv1.ServerStatus {
+	redactor := w.opts.Redactor
+	described := &runnelv1.ServerStatus{
+		Name:            server.Name,
+		Transport:       string(server.Transport),
+		Scope:           string(server.Scope),
+		Health:          string(server.Health),
+		Protocol:        redactor.String(server.Protocol),
+		ConnectionCount: int32(server.Connections),
+		SpareCount:      int32(server.Spares),
+		RestartCount:    int32(server.Restarts),
+		ToolCount:       int32(server.Tools),
+		LastError:       redactor.String(server.LastError),
+	}
+	for _, warning := range server.Warnings {
+		described.Warnings = append(described.Warnings, redactor.String(warning))
+	}
+	return described
+}
+
+// listTools returns the tools that some servers offer an owner, and says which servers are unavailable.
+func (w *Worker) listTools(ctx context.Context, owner mcppool.Caller, servers []string) *runnelv1.ListToolsResponse {
+	ctx, cancel := context.WithTimeout(ctx, listToolsTimeout)
+	defer cancel()
+	list := &runnelv1.ListToolsResponse{Unavailable: map[string]string{}}
+	var mu sync.Mutex
+	var requests sync.WaitGroup
+	for _, server := range servers {
+		requests.Go(func() {
+			tools, err := w.toolsOf(ctx, owner, server)
+			mu.Lock()
+			defer mu.Unlock()
+			list.Tools = append(list.Tools, tools...)
+			if err != nil {
+				list.Unavailable[server] = w.opts.Redactor.String(err.Error())
+			}
+		})
+	}
+	requests.Wait()
+	return list
+}
+
+func (w *Worker) toolsOf(ctx context.Context, owner mcppool.Caller, server string) ([]*runnelv1.Tool, error) {
+	lease, err := w.opts.Pool.Acquire(ctx, server, owner)
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release()
+	redactor := w.opts.Redactor
+	var tools []*runnelv1.Tool
+	for _, tool := range lease.Catalog().Tools {
+		tools = append(tools, &runnelv1.Tool{
+			Name:            redactor.String(tool.Name),
+			Server:          server,
+			Description:     redactor.String(tool.Description),
+			InputSchemaJson: string(redactor.Bytes(tool.Schema)),
+			ReadOnly:        tool.ReadOnly,
+			Repeatable:      tool.Repeatable(),
+		})
+	}
+	return tools, nil
+}
