@@ -24,6 +24,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
@@ -297,10 +298,17 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	log := slog.New(slog.DiscardHandler)
 	limiter := ratelimit.New(q, cfg.Providers, log)
 	defer limiter.Close()
-	w, err := worker.Start(cfg, worker.Options{
+	settings := worker.Settings{
+		Agents: cfg.Agents, Servers: cfg.Servers, Providers: map[string]worker.Provider{}, Capacity: queue.Capacity{Runs: 9},
+	}
+	for name, provider := range cfg.Providers {
+		adapter, err := providers.New(provider.Config)
+		require.NoError(t, err)
+		settings.Providers[name] = worker.Provider{Config: provider.Config, Adapter: adapter}
+	}
+	w := worker.Start(settings, worker.Options{
 		Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{},
 	})
-	require.NoError(t, err)
 
 	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {
 		r.Agent, r.SessionId = "a", "s"
