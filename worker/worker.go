@@ -11,7 +11,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -93,7 +92,6 @@ func (w *Worker) start(claim *queue.Claim) {
 	}
 	w.running[r] = struct{}{}
 	go func() {
-		stack.Grow()
 		execute(r)
 		w.remove(r)
 	}()

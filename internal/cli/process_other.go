@@ -2,7 +2,5 @@
 
 package cli
 
-// These have nothing to work with on this system.
-
+// keepPrivate does nothing, since only Linux shows a process's environment in /proc.
 func keepPrivate() {}
-func relaxTimers() {}

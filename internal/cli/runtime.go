@@ -7,31 +7,43 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"runtime/pprof"
+
+	"github.com/runnel-dev/runnel/internal/base/proc"
 )
 
-// tuneCollector lets the heap grow by 48 MiB between collections, or by half if that is more. Go's
-// default doubles it, which collects a small heap dozens of times a second and wastes memory on the
-// large one of thousands of streams. An operator's own setting stands.
+// heapHeadroom is how far the heap may grow between two collections, unless half of it is more.
+// Go's default is to let it double. That collects a small heap dozens of times a second, and wastes
+// memory on the large heap of thousands of streams.
+const (
+	heapHeadroom   = 48 << 20
+	leastGCPercent = 50
+)
+
+// tuneCollector makes the garbage collector keep to heapHeadroom, unless the operator has tuned it.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		retune(100)
+		adjustGCPercent(100)
 	}
 }
 
-// retune runs after each collection, as the cleanup of an object that nothing refers to.
-func retune(current int) {
-	const headroom = 48 << 20
+// adjustGCPercent fits GOGC to the size of the heap. current is the value that GOGC has now.
+func adjustGCPercent(current int) {
 	sizes := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
 	metrics.Read(sizes)
 	live := max(sizes[0].Value.Uint64()+sizes[1].Value.Uint64(), 4<<20)
-	// Changing it stops the world, so small changes are not worth it.
-	if percent := int(max(100*headroom/live, 50)); percent > current*5/4 || percent < current*4/5 ||
-		percent == 50 && current != 50 {
-		debug.SetGCPercent(percent)
-		current = percent
+	wanted := int(max(100*heapHeadroom/live, leastGCPercent))
+
+	// Changing it stops the world, so small changes are not worth making.
+	differsMuch := wanted > current*5/4 || wanted < current*4/5
+	if differsMuch || wanted == leastGCPercent && current != leastGCPercent {
+		debug.SetGCPercent(wanted)
+		current = wanted
 	}
-	runtime.AddCleanup(new(*int), retune, current)
+	// Nothing refers to this object, so its cleanup runs after the next collection.
+	runtime.AddCleanup(new(*int), adjustGCPercent, current)
 }
+
+func relaxTimers() { proc.RelaxTimers() }
 
 // profileCPU profiles the process until stop is called. It does nothing without a path.
 func profileCPU(path string) (stop func(), err error) {

@@ -42,7 +42,7 @@ func startInGroup(cmd *exec.Cmd, grace time.Duration) (*group, error) {
 	g := &group{watchdog: watchdog}
 
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watchdog.Process.Pid}
-	if err := cmd.Start(); err != nil {
+	if err := startWithUsualTimers(cmd); err != nil {
 		g.kill()
 		return nil, err
 	}
