@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/tool"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -213,7 +214,7 @@ func (x *execution) giveBack(log *lockedLog, cause error) {
 	if void := log.record.VoidTurn(cause.Error(), nil); void != nil {
 		log.stage(void)
 	}
-	if handOver, ok := errors.AsType[*mcptool.HandOver](cause); ok {
+	if handOver, ok := errors.AsType[*tool.HandOver](cause); ok {
 		r.claim.HandTo(handOver.Worker)
 	} else if suspended, ok := errors.AsType[suspension](cause); ok {
 		r.claim.StepAside(suspended.outage, r.hasConnectionHere())

@@ -47,12 +47,12 @@ func (h mcpHost) needFor(name string) need {
 	return need{Tenant: r.owner.Tenant, Agent: r.agent, Tool: name, Executed: r.definition.Executes(name)}
 }
 
-func (h mcpHost) HandOver(serverUp string, notDown []string) *mcptool.HandOver {
+func (h mcpHost) HandOver(serverUp string, notDown []string) *tool.HandOver {
 	other, _ := h.run.worker.finder.find(need{Agent: h.run.agent, ServerUp: serverUp, NotDown: notDown})
 	if other == "" {
 		return nil
 	}
-	return &mcptool.HandOver{Worker: other}
+	return &tool.HandOver{Worker: other}
 }
 
 func (h mcpHost) Patience() time.Duration { return h.run.patience(h.run.definition) }

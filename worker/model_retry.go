@@ -56,7 +56,7 @@ type failures struct {
 	backoff    time.Duration
 }
 
-// verdict is what to do about a model after a failed attempt.
+// verdict is what to do after an attempt at a model.
 type verdict uint8
 
 const (
@@ -64,6 +64,8 @@ const (
 	// waitForModel turns to the next model. If that does not answer either, the run waits for this one too.
 	waitForModel
 	giveUp
+	// recorded means that the round is over: the log has the turn, or a trim of the conversation.
+	recorded
 )
 
 // decision is what follows a setback.

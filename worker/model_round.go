@@ -38,11 +38,8 @@ type candidate struct {
 	emptyReplies int
 }
 
-// errStepChanged ends a round that has recorded the turn, or a trim of the conversation.
-var errStepChanged = errors.New("the next step has changed")
-
 // tryModels tries each model in order. If none answers, it waits for those that are only down or
-// busy. It always returns an error, which is errStepChanged if all went well.
+// busy. It returns nil once it has recorded the turn, or a trim of the conversation.
 func (r *round) tryModels(ctx context.Context) error {
 	var latest *candidate
 	var awaited []*candidate
@@ -52,7 +49,7 @@ func (r *round) tryModels(ctx context.Context) error {
 		}
 		latest = &candidate{ref: ref, outage: r.run.worker.opts.Outages.Request(ref)}
 		next, err := r.tryFirst(ctx, latest, i == len(r.request.Models)-1)
-		if err != nil {
+		if err != nil || next == recorded {
 			return err
 		}
 		if next == waitForModel {
@@ -69,7 +66,7 @@ func (r *round) tryModels(ctx context.Context) error {
 func (r *round) tryFirst(ctx context.Context, c *candidate, isLast bool) (verdict, error) {
 	window := r.models.contextWindow(ctx, c.ref)
 	if nearlyFills(r.request.Tokens, window) && r.trim(window) {
-		return giveUp, errStepChanged
+		return recorded, nil
 	}
 	// A harness is opened before the provider admits the request, which would otherwise sit on its
 	// share of the provider's limits while it waits for a harness.
@@ -113,7 +110,7 @@ func (r *round) awaitModels(ctx context.Context, awaited []*candidate) error {
 			return err
 		}
 		next, err := r.try(ctx, admitted)
-		if err != nil {
+		if err != nil || next == recorded {
 			return err
 		}
 		if next == giveUp {
@@ -143,7 +140,7 @@ func (r *round) try(ctx context.Context, admitted admission) (verdict, error) {
 	a := attempt{round: r, admission: admitted, provider: provider, sent: r.build(c, provider)}
 	err = a.make(ctx)
 	if err == nil {
-		return giveUp, errStepChanged
+		return recorded, nil
 	}
 	failed, ok := errors.AsType[*model.Error](err)
 	if !ok {
@@ -170,7 +167,7 @@ func (r *round) judge(ctx context.Context, a *attempt, failed *model.Error) (ver
 		}
 	case model.TooLong:
 		if r.trim(failed.Window) {
-			return giveUp, errStepChanged
+			return recorded, nil
 		}
 	case model.Refused:
 		return giveUp, agent.Failf(runnelv1.EndReason_END_REASON_REFUSED, "%s", c.describe())

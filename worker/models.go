@@ -38,10 +38,7 @@ func (m *models) getTurn(ctx context.Context, request *agent.ModelRequest) error
 	r := &round{run: m.run, models: m, request: request, delay: m.run.delays.new()}
 	r.delay.countsAttempts = request.Retry.Attempts > 0
 	defer r.delay.End()
-	if err := r.tryModels(ctx); !errors.Is(err, errStepChanged) {
-		return err
-	}
-	return nil
+	return r.tryModels(ctx)
 }
 
 // withAddedModels gives a run, as its last fallbacks, the models that a reload has given its agent

@@ -10,7 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
-	"github.com/runnel-dev/runnel/internal/tool/mcptool"
+	"github.com/runnel-dev/runnel/internal/tool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -76,7 +76,7 @@ func (r *run) patience(definition *agent.Definition) time.Duration {
 const noWorkerGrace = 15 * time.Second
 
 // require returns this worker's configuration once that meets a need. If another worker's does, the
-// error is a *mcptool.HandOver. If no worker's has done so for a while, it is the run's failure.
+// error is a *tool.HandOver. If no worker's has done so for a while, it is the run's failure.
 func (r *run) require(ctx context.Context, n need) (*configuration, error) {
 	current := r.worker.current()
 	missing := current.lacks(n)
@@ -88,7 +88,7 @@ func (r *run) require(ctx context.Context, n need) (*configuration, error) {
 	for missing != nil {
 		other, noneFor := r.worker.finder.find(n)
 		if other != "" {
-			return nil, &mcptool.HandOver{Worker: other}
+			return nil, &tool.HandOver{Worker: other}
 		}
 		if noneFor >= noWorkerGrace {
 			return nil, agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "%v", missing)

@@ -93,3 +93,9 @@ const (
 	MaxInputRounds       = 10
 	MaxInputRequestBytes = 64 << 10
 )
+
+// HandOver is the error with which a run stops on this worker, to go on at another that has what the
+// run needs. It is not a failure.
+type HandOver struct{ Worker string } //nolint:errname // a context's cause, like context.Canceled
+
+func (h *HandOver) Error() string { return "the run was handed to worker " + h.Worker }

@@ -45,8 +45,8 @@ type Host interface {
 	// Allows reports whether the configuration now in force lets the run call a tool.
 	Allows(tool string) bool
 	// HandOver looks for another worker on which one server is up and some others are not down. If
-	// there is one, it returns the *HandOver that sends the run there, and otherwise nil.
-	HandOver(serverUp string, notDown []string) *HandOver
+	// there is one, it returns the *tool.HandOver that sends the run there, and otherwise nil.
+	HandOver(serverUp string, notDown []string) *tool.HandOver
 	// Patience returns how long a call waits for a server, or 0 if there is no limit.
 	Patience() time.Duration
 	// NewDelay returns a way to tell the run's clients of a wait.
@@ -168,11 +168,6 @@ func SplitName(name string) (server, toolName string) {
 	return server, toolName
 }
 
-// HandOver is the error with which a run stops on this worker, to go on at another. It is not a failure.
-type HandOver struct{ Worker string } //nolint:errname // a context's cause, like context.Canceled
-
-func (h *HandOver) Error() string { return "the run was handed to worker " + h.Worker }
-
 // canDoWithout reports whether an error says that an optional server is down.
 func canDoWithout(err error) bool {
 	down, ok := errors.AsType[*mcppool.UnavailableError](err)
@@ -182,7 +177,7 @@ func canDoWithout(err error) bool {
 // withoutServer returns the error with which a run stops when it cannot have a server. The run
 // fails, unless the server is only full on this worker or is up on another.
 func withoutServer(err error) error {
-	_, elsewhere := errors.AsType[*HandOver](err)
+	_, elsewhere := errors.AsType[*tool.HandOver](err)
 	_, failed := errors.AsType[*agent.Failure](err)
 	if elsewhere || failed || errors.Is(err, mcppool.ErrFull) {
 		return err

@@ -62,10 +62,13 @@ func (w *serverWait) during(parent context.Context, wait func(context.Context) e
 		w.ctx, w.cancel = context.WithCancelCause(parent)
 		w.ctx = mcppool.WithWait(w.ctx, mcppool.Wait{Background: w.servers.background, OnWait: w.note})
 	}
-	err := wait(w.ctx)
-	w.stopTimer()
-	if err != nil && w.ctx.Err() != nil {
-		return context.Cause(w.ctx)
+	ctx := w.ctx
+	err := wait(ctx)
+	if fired := w.stopTimer(); fired {
+		w.ctx = nil // it is about to be cancelled, which must not end the next wait
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	return err
 }
@@ -130,10 +133,10 @@ func (w *serverWait) tryHandOver() {
 	}
 }
 
-func (w *serverWait) stopTimer() {
-	if w.timer != nil {
-		w.timer.Stop()
-	}
+func (w *serverWait) stopTimer() (fired bool) {
+	fired = w.timer != nil && !w.timer.Stop()
+	w.timer = nil
+	return fired
 }
 
 // unavailable returns a cause as an error that names the server and says whether it is optional.
