@@ -15,15 +15,18 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
-// maxArgumentBytes stays under the 10 MiB at which the TypeScript SDK drops a
-// stdio connection, and with it every other caller's call.
+// maxArgumentBytes is below 10 MiB, the size at which a server built on the TypeScript SDK drops its stdio
+// connection. That would fail every other call on the connection too.
 const maxArgumentBytes = 8 << 20
 
+// schemaBranches are the JSON Schema keywords whose subschemas describe the same object as their parent.
 var schemaBranches = []string{"allOf", "anyOf", "oneOf"}
 
+// injection is an argument that the pool sets. Its value is JSON, in which variables are not yet expanded.
 type injection struct{ name, value string }
 
-// hide works out the tool's hidden arguments, and the schema without them.
+// hide sets the tool's hidden and injected arguments, and its Schema without them. forServer and forTool are the
+// Inject settings. One of the server's is not sent to a tool whose schema forbids it, but is still hidden.
 func (t *tool) hide(schema gjson.Result, forServer, forTool map[string]json.RawMessage) {
 	values := map[string]json.RawMessage{}
 	closed := schema.Get("additionalProperties").Type == gjson.False
@@ -49,11 +52,12 @@ func (t *tool) hide(schema gjson.Result, forServer, forTool map[string]json.RawM
 	}
 }
 
-// hides ignores case because many servers' JSON decoders do.
+// hides reports whether an argument is hidden. It ignores case, because many servers' JSON decoders do.
 func (t *tool) hides(name string) bool {
 	return slices.ContainsFunc(t.hidden, func(hidden string) bool { return strings.EqualFold(hidden, name) })
 }
 
+// declares reports whether a schema, or one of its branches, has a property of that name.
 func declares(schema gjson.Result, name string) bool {
 	if schema.Get("properties." + gjson.Escape(name)).Exists() {
 		return true
@@ -96,6 +100,7 @@ func (t *tool) visibleSchema(schema gjson.Result) json.RawMessage {
 	return out.Close()
 }
 
+// visibleMembers copies the members of an object whose names are not hidden.
 func (t *tool) visibleMembers(object gjson.Result) rawjson.Object {
 	var out rawjson.Object
 	for name, value := range object.ForEach {
@@ -106,9 +111,9 @@ func (t *tool) visibleMembers(object gjson.Result) rawjson.Object {
 	return out
 }
 
-// arguments returns what to send: the caller's arguments, with every hidden one
-// replaced by the operator's value.
-func (t *tool) arguments(given json.RawMessage, c Caller, operationID string) (json.RawMessage, error) {
+// arguments returns the arguments to send: the given ones without any that are hidden, and then those that the
+// pool sets.
+func (t *tool) arguments(given json.RawMessage, owner Caller, operationID string) (json.RawMessage, error) {
 	given = bytes.TrimSpace(given)
 	switch {
 	case len(given) == 0 || string(given) == "null":
@@ -118,7 +123,8 @@ func (t *tool) arguments(given json.RawMessage, c Caller, operationID string) (j
 	case given[0] != '{' || !json.Valid(given):
 		return nil, errors.New("the arguments are not a JSON object")
 	}
-	// Repaired first, so that the names compared are the names sent.
+	// Invalid UTF-8 is repaired before names are compared, so that the names which are checked are those which are
+	// sent.
 	given = rawjson.Repair(given)
 	if len(t.hidden) == 0 {
 		return given, nil
@@ -127,12 +133,13 @@ func (t *tool) arguments(given json.RawMessage, c Caller, operationID string) (j
 	out := t.visibleMembers(gjson.ParseBytes(given))
 	for _, argument := range t.injected {
 		value := argument.value
-		if c.User == "" && strings.Contains(value, userVariable) {
+		if owner.User == "" && strings.Contains(value, userVariable) {
 			return nil, fmt.Errorf("argument %q is filled with the user, and the caller names none", argument.name)
 		}
 		if strings.Contains(value, "${") {
-			value = strings.NewReplacer(tenantVariable, rawjson.Escape(c.Tenant), userVariable,
-				rawjson.Escape(c.User)).Replace(value)
+			tenant := rawjson.Escape(owner.Tenant)
+			user := rawjson.Escape(owner.User)
+			value = strings.NewReplacer(tenantVariable, tenant, userVariable, user).Replace(value)
 		}
 		out = out.Raw(argument.name, []byte(value))
 	}

@@ -36,10 +36,12 @@ func newGuarded(t *testing.T, configure func(*guarded)) *guarded {
 	t.Helper()
 	handler := newSwitchable(http.NotFoundHandler())
 	g := &guarded{url: listen(t, handler).URL, lifetime: 3600}
-	g.resource, g.issuer = g.url+"/mcp", g.url
+	g.resource = g.url + "/mcp"
+	g.issuer = g.url
 	configure(g)
 
-	mux, tools := http.NewServeMux(), newHTTPHandler()
+	mux := http.NewServeMux()
+	tools := newHTTPHandler()
 	mux.HandleFunc("/metadata", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, `{"resource":%q,"authorization_servers":[%q]}`, g.resource, g.url)
 	})
@@ -177,7 +179,9 @@ func TestEachUserGetsTheirOwnTokenAndTools(t *testing.T) {
 			Call:  func(gjson.Result) string { return textResult(token) },
 		}.ServeHTTP(w, r)
 	}))
-	s.UserTokenURL, s.UserTokenHeaders, s.WaitTimeout = tokens.URL, map[string]string{"X-Key": "k"}, time.Hour
+	s.UserTokenURL = tokens.URL
+	s.UserTokenHeaders = map[string]string{"X-Key": "k"}
+	s.WaitTimeout = time.Hour
 	pool := warmPool(t, s, mcppool.WithSecretHook(func(string) { told.Add(1) }))
 	require.Zero(t, serial.Load(), "nothing is fetched before a user comes")
 

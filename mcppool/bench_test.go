@@ -12,8 +12,8 @@ import (
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
-// BenchmarkCall compares a bare mcp-go call with all that a worker does for one:
-// lease, turn, call and release. The HTTP server's work is in both figures.
+// BenchmarkCall compares a bare mcp-go call with all that a worker does for one: Acquire, Ready, Turn, Call and
+// Release. The HTTP server's work is in both figures.
 func BenchmarkCall(b *testing.B) {
 	for _, transport := range []string{"http", "stdio"} {
 		for _, protocol := range []string{legacy, modern} {
@@ -22,7 +22,7 @@ func BenchmarkCall(b *testing.B) {
 			if transport == "http" {
 				s = remote(b, protocol, newHTTPHandler())
 			}
-			for _, size := range []int{100, 1 << 20} {
+			for _, size := range []int{100, 20 << 10, 1 << 20} {
 				name := fmt.Sprintf("%s/%s/%dB", transport, protocol, size)
 				b.Run(name+"/bare", func(b *testing.B) { benchmarkBare(b, s, size) })
 				b.Run(name+"/pool", func(b *testing.B) { benchmarkPool(b, s, size) })
@@ -58,7 +58,8 @@ func benchmarkBare(b *testing.B, s mcppool.Server, size int) {
 }
 
 func benchmarkPool(b *testing.B, s mcppool.Server, size int) {
-	pool, ctx := warmPool(b, s), b.Context()
+	pool := warmPool(b, s)
+	ctx := b.Context()
 	call := mcppool.Call{
 		Tool:        "big",
 		Arguments:   json.RawMessage(fmt.Sprintf(`{"bytes":%d}`, size)),
@@ -68,6 +69,9 @@ func benchmarkPool(b *testing.B, s mcppool.Server, size int) {
 	for b.Loop() {
 		lease, err := pool.Acquire(ctx, "s", mcppool.Caller{Run: "run-1"})
 		if err != nil {
+			b.Fatal(err)
+		}
+		if err := lease.Ready(ctx); err != nil {
 			b.Fatal(err)
 		}
 		done, err := lease.Turn(ctx, call.Tool)

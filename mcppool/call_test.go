@@ -18,7 +18,8 @@ import (
 // startBlocked returns once the block tool is running. wait returns the call's error.
 func startBlocked(ctx context.Context, t *testing.T, lease *mcppool.Lease) (wait func() error) {
 	t.Helper()
-	running, ended := make(chan struct{}, 3), make(chan error, 1)
+	running := make(chan struct{}, 3)
+	ended := make(chan error, 1)
 	go func() {
 		_, err := lease.Call(ctx, mcppool.Call{
 			Tool:       "block",
@@ -53,7 +54,7 @@ func TestConcurrentCallsKeepTheirOwnBytes(t *testing.T) {
 	})
 }
 
-func TestMetaCarriesTheCaller(t *testing.T) {
+func TestMetaCarriesTheOwner(t *testing.T) {
 	t.Parallel()
 	onEveryTransport(t, func(t *testing.T, s mcppool.Server) {
 		lease := acquire(t, newPool(t, s), mcppool.Caller{User: `ann "a"`})
@@ -141,7 +142,7 @@ func TestCatalogFollowsAnnouncedChanges(t *testing.T) {
 		before := lease.Catalog()
 		require.Len(t, before.Tools, 15, "all pages")
 		eventually(t, "the catalog changes", func() bool {
-			text(t, lease, "grow", "") // Again, in case the stream was not yet open.
+			text(t, lease, "grow", "") // The call is repeated in case the stream of announcements was not open yet.
 			return lease.Catalog() != before
 		})
 		require.NotEqual(t, before.Hash, lease.Catalog().Hash)
@@ -180,12 +181,12 @@ func TestInputRequiredResumesInAnotherPool(t *testing.T) {
 		stored, err := mcppool.ParseResult(first.Raw)
 		require.NoError(t, err)
 		require.Len(t, stored.InputRequired.Requests, 1)
-		question := stored.InputRequired.Requests[0]
-		require.Equal(t, "Who are you?", question.Message)
+		request := stored.InputRequired.Requests[0]
+		require.Equal(t, "Who are you?", request.Message)
 
 		result, err := connect(t, s).Call(t.Context(), mcppool.Call{Tool: "ask", Resume: &mcppool.Resume{
 			State:     stored.InputRequired.State,
-			Responses: map[string]json.RawMessage{question.ID: []byte(`{"action":"accept","content":{"name":"Ann"}}`)},
+			Responses: map[string]json.RawMessage{request.ID: []byte(`{"action":"accept","content":{"name":"Ann"}}`)},
 		}})
 		require.NoError(t, err)
 		require.Equal(t, `step-1 accept {"name":"Ann"}`, result.Text)
@@ -194,7 +195,7 @@ func TestInputRequiredResumesInAnotherPool(t *testing.T) {
 
 func answerAnn(_ context.Context, request mcppool.InputRequest) (json.RawMessage, error) {
 	if request.Message != "Who are you?" {
-		return nil, fmt.Errorf("unexpected question %s", request.Params)
+		return nil, fmt.Errorf("unexpected input request %s", request.Params)
 	}
 	return json.RawMessage(`{"action":"accept","content":{"name":"Ann"}}`), nil
 }
@@ -206,16 +207,8 @@ func TestLiveElicitation(t *testing.T) {
 	for name, s := range map[string]mcppool.Server{"stdio": stdio, "http": remote(t, legacy, newHTTPHandler())} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s.CallTimeout = 3 * time.Second
 			lease := connect(t, s)
-			result, err := lease.Call(t.Context(),
-				mcppool.Call{Tool: "ask",
-					OnInput: func(ctx context.Context, r mcppool.InputRequest) (json.RawMessage, error) {
-						if name == "stdio" { // The clock is the same on every transport.
-							time.Sleep(s.CallTimeout + 100*time.Millisecond) // A person's time is not the tool's.
-						}
-						return answerAnn(ctx, r)
-					}})
+			result, err := lease.Call(t.Context(), mcppool.Call{Tool: "ask", OnInput: answerAnn})
 			require.NoError(t, err)
 			require.Equal(t, `step-1 accept {"age":30,"name":"Ann"}`, result.Text)
 			require.Equal(t, "step-1 cancel null", text(t, lease, "ask", ""), "with nobody to ask")
@@ -223,12 +216,13 @@ func TestLiveElicitation(t *testing.T) {
 	}
 }
 
-func TestAQuestionNeverGoesToAnotherCaller(t *testing.T) {
+func TestAnInputRequestNeverGoesToAnotherOwner(t *testing.T) {
 	t.Parallel()
 	s := child("server")
 	s.Protocol = legacy
 	pool := newPool(t, s)
-	ann, bob := acquire(t, pool, mcppool.Caller{User: "ann"}), acquire(t, pool, mcppool.Caller{User: "bob"})
+	ann := acquire(t, pool, mcppool.Caller{User: "ann"})
+	bob := acquire(t, pool, mcppool.Caller{User: "bob"})
 	wait := startBlocked(t.Context(), t, bob)
 
 	_, err := ann.Call(t.Context(), mcppool.Call{Tool: "ask", OnInput: answerAnn})

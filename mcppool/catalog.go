@@ -20,31 +20,34 @@ import (
 
 // Catalog is a server's tools at one moment. It must not be changed.
 type Catalog struct {
-	// Hash is the same, in any process, for the same Tools and Instructions.
+	// Hash identifies the Tools and Instructions. Equal ones have the same hash in every process.
 	Hash string
-	// Instructions is what the server says of how to use its tools. Like their descriptions, it is
-	// only as trustworthy as the server.
+	// Instructions is the server's advice on how to use its tools. Like their descriptions, it is only as
+	// trustworthy as the server.
 	Instructions string
 	// Tools is sorted by name.
 	Tools []Tool
 	// Warnings names tools that were left out and settings that match nothing.
 	Warnings []string
 
-	source [sha256.Size]byte
-	byName map[string]*tool
+	source [sha256.Size]byte // the fingerprint of the listing that the catalog was built from
+	byName map[string]*tool  // by Name, and by the server's own name
 }
 
 // Tool is one tool, with the operator's settings applied.
 type Tool struct {
 	// Name is "server__tool".
-	Name        string
+	Name string
+	// Server is the server's name, and Tool is the server's own name for the tool.
 	Server      string
 	Tool        string
 	Description string
-	// Schema is the input schema as the server wrote it, less hidden arguments.
-	Schema               json.RawMessage
+	// Schema is the input schema as the server wrote it, without the arguments that the pool sets itself.
+	Schema json.RawMessage
+	// ReadOnly and Idempotent are the server's hints, unless [ToolSettings] overrides them.
 	ReadOnly, Idempotent bool
-	OperationIDArgument  string
+	// OperationIDArgument is the argument that receives Call.OperationID, if any.
+	OperationIDArgument string
 }
 
 // Repeatable reports whether a call with an unknown outcome may be sent again,
@@ -69,27 +72,19 @@ func (c *Catalog) HiddenArguments(name string) []string {
 	return nil
 }
 
-// tool adds what a call needs, worked out once.
+// tool is a Tool together with what is needed to call it, which is worked out once when the catalog is built.
 type tool struct {
 	Tool
 	timeout  time.Duration
-	hidden   []string
-	injected []injection
-	mirrored *mcp.Tool // set if arguments are copied into HTTP headers
+	hidden   []string    // arguments that are removed from the schema and from every call
+	injected []injection // values that are added to every call
+	mirrored *mcp.Tool   // set if some arguments must also be sent as HTTP headers
 }
 
-func fingerprint(listed []gjson.Result, conn *wire.Conn) [sha256.Size]byte {
-	hash := sha256.New()
-	fmt.Fprintf(hash, "%t %q", conn.MirrorsHeaders(), conn.Instructions())
-	for _, definition := range listed {
-		hash.Write([]byte(definition.Raw))
-	}
-	return [sha256.Size]byte(hash.Sum(nil))
-}
-
-// newCatalog takes definitions sorted by name. One bad tool costs only itself.
+// newCatalog builds a catalog from definitions that are sorted by name. A tool that cannot be used is left out
+// with a warning, and the others are not affected.
 func newCatalog(s *Server, listed []gjson.Result, conn *wire.Conn) *Catalog {
-	c := &Catalog{source: fingerprint(listed, conn), byName: map[string]*tool{}}
+	c := &Catalog{byName: map[string]*tool{}}
 	warn := func(format string, args ...any) { c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...)) }
 	offered := map[string]bool{}
 	for _, definition := range listed {
@@ -102,11 +97,12 @@ func newCatalog(s *Server, listed []gjson.Result, conn *wire.Conn) *Catalog {
 			continue
 		}
 		name := definition.Get("name").Str
-		t, err := newTool(s, definition, conn.MirrorsHeaders())
+
 		if short, ok := strings.CutPrefix(name, s.Name+nameSeparator); ok && offered[short] {
 			warn("tool %q is left out: that is the full name of tool %q", name, short)
 			continue
 		}
+		t, err := newTool(s, definition, conn.MirrorsHeaders())
 		if err != nil {
 			warn("tool %q is left out: %v", name, err)
 			continue
@@ -118,7 +114,8 @@ func newCatalog(s *Server, listed []gjson.Result, conn *wire.Conn) *Catalog {
 		if id := t.OperationIDArgument; id != "" && !declares(definition.Get("inputSchema"), id) {
 			warn("tool %q does not declare its operation ID argument %q, and may ignore it", name, id)
 		}
-		c.byName[t.Name], c.byName[name] = t, t
+		c.byName[t.Name] = t
+		c.byName[name] = t
 		c.Tools = append(c.Tools, t.Tool)
 		fmt.Fprintf(hash, "%q %q %q %t %t %q\n",
 			t.Name, t.Description, t.Schema, t.ReadOnly, t.Idempotent, t.OperationIDArgument)
@@ -143,7 +140,8 @@ func onlyForApps(definition gjson.Result) bool {
 }
 
 func newTool(s *Server, definition gjson.Result, mirrorHeaders bool) (*tool, error) {
-	name, schema := definition.Get("name").Str, definition.Get("inputSchema")
+	name := definition.Get("name").Str
+	schema := definition.Get("inputSchema")
 	if schema.Type == gjson.Null {
 		schema = gjson.Parse(`{"type":"object"}`)
 	}

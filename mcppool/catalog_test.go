@@ -87,7 +87,8 @@ func TestWhichToolsAreRepeatable(t *testing.T) {
 	t.Parallel()
 	s := mirror(t, `[{"name":"plain"},{"name":"declared"},{"name":"keyed"},
 		{"name":"reads","annotations":{"readOnlyHint":true}},{"name":"distrusted","annotations":{"readOnlyHint":true}},
-		{"name":"idempotent","annotations":{"idempotentHint":true}},{"name":"sloppy","annotations":{"readOnlyHint":"true"}}]`)
+		{"name":"idempotent","annotations":{"idempotentHint":true}},
+		{"name":"sloppy","annotations":{"readOnlyHint":"true"}}]`)
 	s.Tools = map[string]mcppool.ToolSettings{
 		"declared": {Idempotent: new(true)}, "keyed": {OperationIDArgument: "op"}, "distrusted": {ReadOnly: new(false)},
 	}
@@ -103,7 +104,8 @@ func TestWhichToolsAreRepeatable(t *testing.T) {
 func TestHiddenArguments(t *testing.T) {
 	t.Parallel()
 	s := mirror(t, `[
-		{"name":"save","inputSchema":{"properties":{"z":{"max":9007199254740993},"account":{},"op":{},"in":{"properties":{"account":{}}}},
+		{"name":"save","inputSchema":{"properties":{"z":{"max":9007199254740993},"account":{},"op":{},
+			"in":{"properties":{"account":{}}}},
 			"required":["account","z","op"],"anyOf":[{"properties":{"account":{}},"required":["account"]}]}},
 		{"name":"closed","inputSchema":{"properties":{"z":{}},"additionalProperties":false}}]`)
 	s.Inject = inject("account", `"${tenant}/${user}"`, "limit", "1")

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
@@ -26,21 +24,24 @@ type Scope string
 
 // The scopes.
 const (
-	ScopeShared  Scope = "shared"  // all of a tenant's callers
-	ScopeUser    Scope = "user"    // one user of one tenant; a caller without a user is refused
-	ScopeSession Scope = "session" // one session; one run, for a caller without a session
-	ScopeRun     Scope = "run"     // one run; one lease, for a caller without a run
+	// ScopeShared gives each tenant one connection.
+	ScopeShared Scope = "shared"
+	// ScopeUser gives each user of each tenant a connection. An owner without a user is refused.
+	ScopeUser Scope = "user"
+	// ScopeSession gives each session a connection. An owner without a session is treated as by ScopeRun.
+	ScopeSession Scope = "session"
+	// ScopeRun gives each run a connection. An owner without a run gets a new one for each lease.
+	ScopeRun Scope = "run"
 )
 
 // DefaultTenant is the tenant of a [Caller] that names none.
 const DefaultTenant = "default"
 
-// Server configures one MCP server. Only Name and one of Command and URL are
-// required. ${tenant} is expanded in Args, Env, Dir, URL and Headers.
+// Server configures one MCP server. Only Name and one of Command and URL are required.
 //
-// ${user} is expanded in Args, Env and Dir, unless the scope is ScopeShared. It
-// becomes a name of lower-case letters, digits, ".", "-" and "_" that no other
-// user of any tenant has. A Dir that holds it is created if it is missing.
+// ${tenant} is expanded in Args, Env, Dir, URL and Headers. ${user} is expanded in Args, Env and Dir, unless the
+// scope is ScopeShared. It becomes a name of lower-case letters, digits, ".", "-" and "_" that no other user of
+// any tenant has. A Dir that contains ${user} is created if it is missing.
 type Server struct {
 	// Name prefixes the server's tools: "name__tool".
 	Name string
@@ -48,45 +49,50 @@ type Server struct {
 	// ends in /sse, and to streamable HTTP for any other URL.
 	Transport Transport
 
+	// Command is the program to start, with Args as its arguments.
 	Command string
 	Args    []string
 	// Env is added to a minimal environment: PATH, HOME, the locale and the like.
 	Env map[string]string
+	// Dir is the program's working directory.
 	Dir string
 
-	URL         string
-	Headers     map[string]string
+	// URL is the server's address. Headers are added to every request to it.
+	URL     string
+	Headers map[string]string
+	// Set at most one of BearerToken, OAuth and UserTokenURL.
 	BearerToken string
 	OAuth       *OAuth
-	// UserTokenURL gives each user a connection and a catalog of their own. Before
-	// every request it is sent a POST of {"tenant", "user", "server"}, with
-	// UserTokenHeaders, and answers {"access_token"}.
+	// UserTokenURL is an endpoint that knows each user's own token. Setting it gives each user a connection and a
+	// catalog of their own. Before every request to the server, the pool POSTs {"tenant", "user", "server"} to it,
+	// with UserTokenHeaders, and expects {"access_token"} in reply.
 	UserTokenURL     string
 	UserTokenHeaders map[string]string
 
-	// Protocol pins the revision to ask for, such as "2025-11-25".
+	// Protocol pins the revision of MCP to use, such as "2025-11-25". The default is the newest that both sides
+	// speak.
 	Protocol string
 	// Scope defaults to ScopeShared.
 	Scope Scope
 	// Lazy connects on first use and disconnects when idle.
 	Lazy bool
-	// Optional makes callers fail at once, not wait, while the server is down.
+	// Optional makes [Pool.Acquire] fail at once while the server is down, where it would otherwise wait.
 	Optional bool
 	// ShareAcrossTenants lets all tenants use the same connections.
 	ShareAcrossTenants bool
 	// IgnoreInstructions keeps the server's own instructions out of its [Catalog].
 	IgnoreInstructions bool
 
-	// Spares is how many connections wait, per tenant, for the next session or
-	// run. The default is 1; -1 keeps none.
+	// Spares is how many connections are opened in advance, per tenant, so that a new session or run need not wait
+	// for one. It applies to ScopeSession and ScopeRun. The default is 1; -1 keeps none.
 	Spares int
-	// MaxConnections caps connections (for stdio, processes) over all tenants,
-	// spares included. The default is 32 for stdio and 1024 otherwise, plus
-	// those kept warm, of which a lazy server or one that needs a user has none.
+	// MaxConnections caps connections (for stdio, processes) over all tenants, spares included. The default is 32
+	// for stdio and 1024 otherwise, plus the number that the pool keeps warm. It keeps none warm for a server that
+	// is lazy or needs a user.
 	MaxConnections int
-	// MaxConcurrentWrites caps calls to tools that are not read-only, over all of
-	// this user's processes on the host. The default is 1 for stdio and no cap
-	// otherwise; -1 lifts the cap.
+	// MaxConcurrentWrites is how many calls may have the server's write lock at once. A call to any tool that is
+	// not read-only needs the lock. The limit covers all processes that the same system user runs on the host. The
+	// default is 1 for stdio and no limit otherwise; -1 lifts the limit.
 	MaxConcurrentWrites int
 
 	// IdleTimeout closes a connection that nobody has leased for this long, unless
@@ -94,8 +100,7 @@ type Server struct {
 	IdleTimeout time.Duration
 	// ConnectTimeout bounds a start, and a health check. The default is 1 minute.
 	ConnectTimeout time.Duration
-	// WaitTimeout bounds a caller's wait for a connection, and for a write turn.
-	// The default is 30 seconds.
+	// WaitTimeout bounds a wait for a connection, and a wait for the write lock. The default is 30 seconds.
 	WaitTimeout time.Duration
 	// CallTimeout bounds a call, apart from time spent in Call.OnInput. The
 	// default is 5 minutes.
@@ -103,9 +108,8 @@ type Server struct {
 	// HealthInterval is the time between health checks. The default is 30 seconds.
 	HealthInterval time.Duration
 
-	// Inject holds arguments that are hidden from schemas and set on every call,
-	// except to a tool whose schema forbids them. ${tenant} and ${user} are
-	// expanded inside JSON strings.
+	// Inject has arguments that the pool removes from the tools' schemas and sets itself on every call, except to
+	// a tool whose schema forbids them. ${tenant} and ${user} are expanded inside JSON strings.
 	Inject map[string]json.RawMessage
 	// Tools is keyed by the server's own name for the tool.
 	Tools map[string]ToolSettings
@@ -113,6 +117,7 @@ type Server struct {
 
 // ToolSettings overrides what a server says about one tool.
 type ToolSettings struct {
+	// ReadOnly and Idempotent replace the server's hints, unless they are nil.
 	ReadOnly, Idempotent *bool
 	// OperationIDArgument names a hidden argument that receives Call.OperationID.
 	OperationIDArgument string
@@ -125,8 +130,9 @@ type ToolSettings struct {
 // NoResource is the OAuth.Resource for an authorization server that refuses the parameter.
 const NoResource = auth.NoResource
 
-// OAuth configures the client credentials grant, which needs ClientID and one of
-// ClientSecret and PrivateKey, or else, with a sign-in, the authorization code grant.
+// OAuth configures how the pool gets access tokens. By default it uses the client credentials grant, which needs
+// ClientID and one of ClientSecret and PrivateKey. With SignIn or StoredSignIn it uses the authorization code
+// grant.
 type OAuth struct {
 	ClientID     string
 	ClientSecret string
@@ -143,22 +149,22 @@ type OAuth struct {
 	Issuer string
 	// Scopes default to those that the MCP server asks for.
 	Scopes []string
-	// Resource replaces the MCP server's address as the "resource" parameter, and
-	// [NoResource] leaves that out. So does setting Scopes, with Microsoft Entra.
+	// Resource replaces the MCP server's address as the "resource" parameter. [NoResource] leaves the parameter
+	// out. It is also left out for Microsoft Entra if Scopes is set.
 	Resource string
 	// Audience is sent as the "audience" parameter, by which Auth0 names an API.
 	Audience string
 	// SignIn gets the tokens from a person at a browser. ClientID, with its secret
 	// or key if it has one, is then needed only for a client registered beforehand.
 	SignIn *SignIn
-	// StoredSignIn is like SignIn, for a sign-in that is made apart from the calls
-	// and kept in the store of [WithSignIns].
+	// StoredSignIn also uses a person's tokens, but they come from the store of [WithSignIns], where
+	// [Pool.BeginSignIn] and [Pool.FinishSignIn] have put them.
 	StoredSignIn *StoredSignIn
 }
 
-// SignIn lets the program's user grant access in a browser. Every caller of the
-// pool then acts as that user. Do not change a SignIn that a pool has been given;
-// [Pool.Update] keeps the user signed in if it gets the same pointer again.
+// SignIn lets the program's user grant access in a browser. Every call through the pool then acts as that user. Do
+// not change a SignIn that a pool has been given; [Pool.Update] keeps the user signed in if it gets the same
+// pointer again.
 type SignIn struct {
 	// RedirectURL is where the browser is sent afterwards: an https address, or
 	// an http one on this machine. The pool does not listen there.
@@ -172,7 +178,8 @@ type SignIn struct {
 	Authorize func(ctx context.Context, authorizationURL string) (redirectedTo string, err error)
 }
 
-// Caller says on whose behalf a server is used. Every field may be empty.
+// Caller names the owner of a lease: the tenant, user, session and run on whose behalf a server is used. Every
+// field may be empty.
 type Caller struct {
 	Tenant, User, Session, Run string
 }
@@ -180,39 +187,4 @@ type Caller struct {
 func (c Caller) withTenant() Caller {
 	c.Tenant = cmp.Or(c.Tenant, DefaultTenant)
 	return c
-}
-
-// Option configures a [Pool].
-type Option func(*Pool)
-
-// WithLogger reports lost connections and unusable tools. The default is silence.
-func WithLogger(logger *slog.Logger) Option {
-	return func(p *Pool) { p.logger = logger }
-}
-
-// WithTenants names the tenants to keep warm connections for, in place of
-// [DefaultTenant]. Other tenants connect on first use.
-func WithTenants(tenants ...string) Option {
-	return func(p *Pool) {
-		p.tenants = nil
-		for _, tenant := range tenants {
-			tenant = cmp.Or(tenant, DefaultTenant)
-			if !slices.Contains(p.tenants, tenant) {
-				p.tenants = append(p.tenants, tenant)
-			}
-		}
-	}
-}
-
-// WithSecretHook tells hook of every token fetched at run time, before its first
-// use, so that the application can redact it. It may be told of one many times,
-// from many goroutines.
-func WithSecretHook(hook func(secret string)) Option {
-	return func(p *Pool) { p.onSecret = hook }
-}
-
-// WithLockDir sets the directory through which processes share write turns. The
-// default is a private one under [os.TempDir].
-func WithLockDir(dir string) Option {
-	return func(p *Pool) { p.lockDir = dir }
 }

@@ -44,7 +44,8 @@ func TestInteropConformance(t *testing.T) {
 	scenarios := regexp.MustCompile(`- (\S+) \[(.*)\]`).FindAllStringSubmatch(suite(t, "list", "--client"), -1)
 	require.Greater(t, len(scenarios), len(expected.Client))
 	for _, scenario := range scenarios {
-		name, revisions := scenario[1], strings.Split(scenario[2], ",")
+		name := scenario[1]
+		revisions := strings.Split(scenario[2], ",")
 		if slices.Contains(expected.Client, name) {
 			revisions = revisions[len(revisions)-1:]
 		}

@@ -14,11 +14,12 @@ var (
 	ErrTimeout = wire.ErrTimeout
 	// ErrTooLarge matches the error of a call whose result passed 32 MiB.
 	ErrTooLarge = wire.ErrTooLarge
-	// ErrFull matches the error of a caller that found every connection in use for all of its wait.
+	// ErrFull matches the error of a wait that ran out because MaxConnections connections stayed in use.
 	ErrFull = errors.New("no connection is free")
-	// ErrBusy matches the cause of a wait for the write turn.
-	ErrBusy = errors.New("other writes have the turn")
-	// ErrRetired matches the error of a lease's wait for a server that an update has replaced.
+	// ErrBusy matches the cause that [Wait.OnWait] gets while other calls have the write lock.
+	ErrBusy = errors.New("other writes have the write lock")
+	// ErrRetired matches the error of a wait that ended because an update replaced the lease's server. A new lease
+	// gets the new settings.
 	ErrRetired = errors.New("the server's settings have been replaced")
 	// ErrBadCall matches the error of a call that can never be sent as it is. It also matches ErrNotSent.
 	ErrBadCall = errors.New("the call cannot be sent")
@@ -34,15 +35,15 @@ var (
 // are Code, Message and Data (raw JSON, or nil).
 type RPCError = wire.RPCError
 
-// StatusError is an HTTP reply to a call that is no success. Its fields are Code and RetryAfter.
-// A 4xx also matches [ErrNotSent], unless it holds an [RPCError] for the call.
+// StatusError is an HTTP reply with a status of 300 or more. Its fields are Code and RetryAfter. An error with a
+// 4xx status also matches [ErrNotSent], unless the reply's body is an [RPCError] for the call.
 type StatusError = wire.StatusError
 
 // UnavailableError says that no connection to a server could be had. It matches
 // [ErrNotSent].
 type UnavailableError struct {
 	Server string
-	// Optional is the server's setting: the caller should go on without it.
+	// Optional repeats the server's setting. If it is true, the program should go on without the server.
 	Optional bool
 	// Err is the cause, which ends with a stdio server's last lines of stderr.
 	Err error

@@ -53,7 +53,7 @@ func Example() {
 	// Hello, world
 }
 
-// A lease serves one caller: here a run with a connection of its own, whose user
+// A lease serves one owner: here a run with a connection of its own, whose user
 // fills an argument that the model can neither see nor set.
 func ExamplePool_Acquire() {
 	greeter := startGreeter()
@@ -69,12 +69,12 @@ func ExamplePool_Acquire() {
 	}
 	defer pool.Close()
 
-	caller := mcppool.Caller{User: "user-7", Run: "run-1"}
-	lease, err := pool.Acquire(ctx, "hello", caller)
+	owner := mcppool.Caller{User: "user-7", Run: "run-1"}
+	lease, err := pool.Acquire(ctx, "hello", owner)
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer pool.EndRun(caller)
+	defer pool.EndRun(owner)
 	defer lease.Release()
 
 	done, err := lease.Turn(ctx, "greet")

@@ -10,41 +10,49 @@ import (
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
-// checkSpacing is the least time between two checks, however often a server
-// announces changes or calls go unanswered.
-const checkSpacing = 100 * time.Millisecond
+const (
+	// checkSpacing is the least time between two checks, however often a server announces changes or calls fail.
+	checkSpacing = 100 * time.Millisecond
+	// recheckAfter is the longest time between a check that failed and the one that confirms the failure.
+	recheckAfter = time.Second
+)
 
-// watch keeps the catalog current and returns why the connection is of no more use.
+var errUnresponsive = errors.New("the server has stopped answering")
+
+// watch checks the connection's health and keeps the slot's catalog current. It returns, with the reason, when the
+// connection is of no more use.
 //
-// The health check is a listing of the tools. Every revision has one, unlike
-// ping, and it also finds the changes of a server that announces none.
-func (sl *slot) watch(ctx context.Context, conn *wire.Conn) error {
-	failures := 0
+// The health check lists the tools. Unlike ping, that exists in every revision, and it also finds the changes of a
+// server that does not announce them.
+func (c *connector) watch(ctx context.Context, conn *wire.Conn) error {
+	lastFailed := false
 	for {
-		wait := sl.server.HealthInterval
-		if failures > 0 {
-			wait = min(wait, time.Second)
+		interval := c.server.HealthInterval
+		if lastFailed {
+			interval = min(interval, recheckAfter)
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-conn.Done():
 			return conn.Err()
-		case <-conn.Stale():
-		case <-time.After(wait):
+		case <-conn.CheckWanted():
+		case <-time.After(interval):
 		}
 
+		// The doubt is read first, because only a check that began after it arose can settle it.
 		doubt := conn.Doubt()
-		catalog, err := sl.check(ctx, conn)
+		catalog, err := c.check(ctx, conn)
 		switch {
 		case err == nil || wire.Answered(err):
-			failures = 0
+			lastFailed = false
 			conn.Settle(doubt)
-			if err == nil && catalog != sl.state.Load().catalog {
-				sl.publish(ctx, &state{conn: conn, catalog: catalog})
+			if err == nil && catalog != c.slot.state.Load().catalog {
+				c.slot.publish(ctx, &state{conn: conn, catalog: catalog})
 			}
-		case failures == 0 && !errors.Is(err, errUnresponsive):
-			failures++ // One bad reply is no reason to throw a session's state away.
+		case !lastFailed && !errors.Is(err, errUnresponsive):
+			// Reconnecting loses what the server keeps for the session, so it takes two bad replies in a row.
+			lastFailed = true
 		default:
 			return conn.Explain(fmt.Errorf("health check: %w", err))
 		}
@@ -56,53 +64,36 @@ func (sl *slot) watch(ctx context.Context, conn *wire.Conn) error {
 	}
 }
 
-var errUnresponsive = errors.New("the server has stopped answering")
-
-// check lists the tools, and gives up only on a server that answers nothing at
-// all. One that does one thing at a time is not at fault while it works on a call,
-// and none is while the request waits for a person to sign in.
-func (sl *slot) check(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
+// check lists the tools. It has no fixed timeout, and gives up only on a server that answers nothing at all.
+func (c *connector) check(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	person, _ := sl.config.Tokens.(*auth.Person)
-	go func() {
-		for ctx.Err() == nil {
-			answers, since := conn.Answers(), time.Now()
-			select {
-			case <-time.After(sl.server.ConnectTimeout):
-			case <-conn.Done():
-				cancel(conn.Err())
-			case <-ctx.Done():
-			}
-			conn.AwaitCalls(ctx)
-			if conn.Answers() == answers && (person == nil || !person.AskedSince(since)) {
-				cancel(errUnresponsive)
-			}
-		}
-	}()
-	return sl.list(ctx, conn)
+	go func() { cancel(c.awaitSilence(ctx, conn)) }()
+	return c.slot.list(ctx, conn)
 }
 
-// list returns the connection's catalog. The same tools give the same pointer.
-func (sl *slot) list(ctx context.Context, conn *wire.Conn) (*Catalog, error) {
-	listed, err := conn.ListTools(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list tools: %w", err)
-	}
-	s, source := sl.server, fingerprint(listed, conn)
-	if own := sl.state.Load().catalog; own != nil && own.source == source {
-		return own, nil
-	}
-
-	s.building.Lock()
-	defer s.building.Unlock()
-	catalog := s.catalog.Load()
-	if catalog == nil || catalog.source != source {
-		catalog = newCatalog(&s.Server, listed, conn)
-		for _, warning := range catalog.Warnings {
-			s.pool.logger.Warn("MCP tool needs attention", "server", s.Name, "warning", warning)
+// awaitSilence returns errUnresponsive once the server has answered no request for a whole ConnectTimeout, or
+// another error if the connection or ctx ends first.
+//
+// Two kinds of silence are not the server's fault. A server that does one thing at a time is silent while it works
+// on a call, so the calls in flight get to finish first. And no request reaches a server while the pool waits for
+// a person to sign in.
+func (c *connector) awaitSilence(ctx context.Context, conn *wire.Conn) error {
+	person, _ := c.config.Tokens.(*auth.Person)
+	for {
+		answers := conn.Answers()
+		since := time.Now()
+		select {
+		case <-time.After(c.server.ConnectTimeout):
+		case <-conn.Done():
+			return conn.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
-		s.catalog.Store(catalog)
+		conn.AwaitCalls(ctx)
+		signingIn := person != nil && person.SigningInSince(since)
+		if conn.Answers() == answers && !signingIn {
+			return errUnresponsive
+		}
 	}
-	return catalog, nil
 }

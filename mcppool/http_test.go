@@ -289,7 +289,8 @@ func TestCredentialsStayOnTheirOrigin(t *testing.T) {
 
 func TestCloseEndsTheSessionWithCredentials(t *testing.T) {
 	t.Parallel()
-	deletions, inner := make(chan string, 1), newHTTPHandler()
+	deletions := make(chan string, 1)
+	inner := newHTTPHandler()
 	s := remote(t, legacy, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodDelete {
 			deletions <- r.Header.Get("Authorization")

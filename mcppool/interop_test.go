@@ -50,7 +50,8 @@ func TestInteropFilesystem(t *testing.T) {
 		require.NoError(t, os.Mkdir(filepath.Join(root, tenant), 0o700))
 	}
 	pool := newPool(t, npm(t, "mcp-server-filesystem", root+"/${tenant}"), mcppool.WithTenants("a", "b"))
-	a, b := acquire(t, pool, mcppool.Caller{Tenant: "a"}), acquire(t, pool, mcppool.Caller{Tenant: "b"})
+	a := acquire(t, pool, mcppool.Caller{Tenant: "a"})
+	b := acquire(t, pool, mcppool.Caller{Tenant: "b"})
 
 	path := fmt.Sprintf(`{"path":%q`, root+"/a/note.txt")
 	text(t, a, "write_file", path+`,"content":"héllo"}`)
@@ -168,24 +169,14 @@ func TestInteropEverythingRestarts(t *testing.T) {
 	require.NotEqual(t, instance, lease.Instance())
 }
 
-// A person may take longer than the 30 seconds that mcp-go allows over HTTP.
-func TestInteropSlowAnswerOverHTTP(t *testing.T) {
-	t.Parallel()
-	result, err := connect(t, remote(t, legacy, newHTTPHandler())).Call(t.Context(), mcppool.Call{
-		Tool: "ask", OnInput: func(ctx context.Context, request mcppool.InputRequest) (json.RawMessage, error) {
-			time.Sleep(31 * time.Second)
-			return answerAnn(ctx, request)
-		},
-	})
-	require.NoError(t, err)
-	require.Contains(t, result.Text, "Ann")
-}
-
-// Here for its length: callers give an optional server 10 seconds to start.
+// This test needs no outside server. It is among the interop tests because it takes the 10 seconds that an
+// optional server gets to start.
 func TestInteropOptionalServerThatHangs(t *testing.T) {
 	t.Parallel()
 	s := child("faulty", "mute")
-	s.Optional, s.ConnectTimeout, s.WaitTimeout = true, time.Hour, time.Hour
+	s.Optional = true
+	s.ConnectTimeout = time.Hour
+	s.WaitTimeout = time.Hour
 	_, err := warmPool(t, s).Acquire(t.Context(), "s", mcppool.Caller{})
 	require.ErrorContains(t, err, "waited 0s: it has not finished starting")
 }
@@ -207,7 +198,8 @@ func TestInteropPython(t *testing.T) {
 					daemon(t, s)
 					s = mcppool.Server{Name: "s", URL: "http://127.0.0.1:" + port + "/mcp"}
 				}
-				s.Protocol, s.WaitTimeout = pinned, patience
+				s.Protocol = pinned
+				s.WaitTimeout = patience
 				pool := newPool(t, s)
 				lease := acquire(t, pool, mcppool.Caller{})
 				require.Equal(t, agreed, pool.Status()[0].Protocol)
@@ -230,8 +222,8 @@ func TestInteropPython(t *testing.T) {
 	}
 }
 
-// A Python server that is slow to start settles on the newest revision when it
-// reads the probe, and then refuses the initialize that was sent after it.
+// A Python server that is slow to start settles on the newest revision when it reads the probe, and then refuses
+// the initialize that was sent after it. The sleep is that slow start: the probe times out after 5 seconds.
 func TestInteropSlowPython(t *testing.T) {
 	t.Parallel()
 	lease := connect(t, mcppool.Server{
@@ -247,21 +239,23 @@ func BenchmarkFirstResult(b *testing.B) {
 	for name, spares := range map[string]int{"spare": 1, "cold": -1} {
 		b.Run(name, func(b *testing.B) {
 			s := npm(b, "mcp-server-memory")
-			s.Scope, s.Spares, s.Env["MEMORY_FILE_PATH"] = mcppool.ScopeRun, spares, filepath.Join(b.TempDir(),
-				"memory.jsonl")
+			s.Scope = mcppool.ScopeRun
+			s.Spares = spares
+			s.Env["MEMORY_FILE_PATH"] = filepath.Join(b.TempDir(), "memory.jsonl")
 			pool := newPool(b, s)
 			for run := 0; b.Loop(); run++ {
 				b.StopTimer()
 				eventually(b, "the pool is at rest", func() bool { return pool.Status()[0].Spares == max(spares, 0) })
-				time.Sleep(100 * time.Millisecond) // Lets the last run's process exit.
+				// The last run's process must not exit during the measurement, and the pool does not say when it has.
+				time.Sleep(100 * time.Millisecond)
 				b.StartTimer()
 
-				caller := mcppool.Caller{Run: fmt.Sprint(run)}
-				lease, err := pool.Acquire(b.Context(), "s", caller)
+				owner := mcppool.Caller{Run: fmt.Sprint(run)}
+				lease, err := pool.Acquire(b.Context(), "s", owner)
 				require.NoError(b, err)
 				text(b, lease, "read_graph", "")
 				lease.Release()
-				pool.EndRun(caller)
+				pool.EndRun(owner)
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package mcppool_test
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -146,7 +147,7 @@ func text(t testing.TB, lease *mcppool.Lease, tool, arguments string) string {
 	return result.Text
 }
 
-// eventually waits for a change that the pool makes in the background and does not signal.
+// eventually polls for a change that the pool makes in the background and does not signal.
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
@@ -159,4 +160,13 @@ func requireUnknownOutcome(t testing.TB, err error) {
 	require.Error(t, err)
 	require.NotErrorIs(t, err, mcppool.ErrNotSent)
 	require.NotErrorAs(t, err, new(*mcppool.RPCError))
+}
+
+// stayUntilKilled keeps a child process alive until its test kills it. The limit is in case the test never does.
+func stayUntilKilled() { time.Sleep(2 * patience) }
+
+// giveUpOnWait returns a context that is cancelled as soon as the pool reports a wait, and whose cause says for what.
+func giveUpOnWait(t testing.TB) context.Context {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	return mcppool.WithWait(ctx, mcppool.Wait{OnWait: cancel})
 }

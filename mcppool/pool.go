@@ -6,40 +6,50 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/runnel-dev/runnel/mcppool/internal/wire"
+
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
-// Pool holds the connections to a set of servers. It is safe for concurrent use.
+// Pool keeps the connections to a set of servers. It is safe for concurrent use.
 type Pool struct {
-	logger   *slog.Logger
-	tenants  []string
-	onSecret func(string)
-	lockDir  string
-	browser  auth.Browser
-	signIns  *auth.SignIns // nil without WithSignIns
+	logger        *slog.Logger
+	tenants       []string // those to keep connections warm for
+	onSecret      func(string)
+	lockDir       string
+	httpTransport func(serverURL string) *http.Transport
+	browser       auth.Browser
+	signIns       *auth.SignIns // nil without WithSignIns
 
-	ctx     context.Context // ends every connection
+	// ctx is the parent of every connection's context. Close cancels it, and then waits for running.
+	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 
-	staging  sync.Mutex                         // held from Stage to Commit or Abort
-	updating sync.Mutex                         // keeps servers from starting while the pool closes
-	servers  atomic.Pointer[map[string]*server] // replaced, never changed
-	staged   map[string]*server                 // guarded by updating
+	// servers is read without a mutex, so its map is never changed: an update stores a new one.
+	servers atomic.Pointer[map[string]*server]
+	// staging is held from Stage until Commit or Abort, so that only one update is under way.
+	staging sync.Mutex
+	// updating guards staged, and is held whenever servers are started or swapped. Close takes it so that it
+	// misses none of them. Close cannot use staging, which the program may keep for a long time.
+	updating sync.Mutex
+	staged   map[string]*server
 }
 
 // New checks the settings and starts connecting, in the background, to every
 // server that is not lazy. Call Close when done.
 func New(servers []Server, opts ...Option) (*Pool, error) {
 	p := &Pool{
-		logger:   slog.New(slog.DiscardHandler),
-		tenants:  []string{DefaultTenant},
-		onSecret: func(string) {},
-		browser:  auth.NewBrowser(),
+		logger:        slog.New(slog.DiscardHandler),
+		tenants:       []string{DefaultTenant},
+		onSecret:      func(string) {},
+		httpTransport: wire.NewHTTPTransport,
+		browser:       auth.NewBrowser(),
 	}
 	for _, opt := range opts {
 		opt(p)
@@ -65,8 +75,8 @@ func (p *Pool) Update(servers []Server) error {
 	return nil
 }
 
-// Close ends every connection, and any call in flight. It returns when no child
-// process is left, and the tokens of any refresh under way are stored.
+// Close ends every connection and any call in flight. It returns when no child process is left. If a stored
+// sign-in is being refreshed, it also waits until the new tokens are stored.
 func (p *Pool) Close() error {
 	p.updating.Lock()
 	p.cancel(ErrClosed)
@@ -95,17 +105,17 @@ func (p *Pool) server(name string) (*server, error) {
 	return nil, fmt.Errorf("%w %q", ErrUnknownServer, name)
 }
 
-// Warm waits until the named servers are connected, spares included, and returns
-// the errors of those that failed an attempt; the pool keeps trying them. With no
-// names it waits for all that are not lazy, and an optional one that fails, or
-// takes over 10 seconds, is no error.
+// Warm waits until the named servers are connected, spares included. It returns the errors of those whose attempt
+// to connect failed; the pool keeps trying them.
+//
+// With no names it waits for every server that is not lazy. An optional server then gets 10 seconds, and its
+// failure is not an error.
 func (p *Pool) Warm(ctx context.Context, names ...string) error {
 	return p.warm(ctx, names, false)
 }
 
-// Reconnect replaces every connection of the named servers, or of all, and then
-// acts as Warm. Calls in flight finish on the old connections. A user whose
-// [SignIn] failed is asked again.
+// Reconnect replaces every connection of the named servers, or of all servers, and then waits like [Pool.Warm].
+// Calls in flight finish on the old connections. A user whose [SignIn] failed is prompted again.
 func (p *Pool) Reconnect(ctx context.Context, names ...string) error {
 	return p.warm(ctx, names, true)
 }
@@ -126,7 +136,7 @@ func (p *Pool) warm(ctx context.Context, names []string, replace bool) error {
 		wg.Go(func() {
 			s.restart(replace)
 			switch {
-			case all && s.Lazy:
+			case all && s.Lazy: // It connects on first use.
 			case all && s.Optional:
 				brief, cancel := context.WithTimeout(ctx, optionalStart)
 				defer cancel()
@@ -142,52 +152,54 @@ func (p *Pool) warm(ctx context.Context, names []string, replace bool) error {
 	return errors.Join(errs...)
 }
 
-// Acquire leases the connection that the server's scope gives this caller. While
-// a required server is down it waits up to WaitTimeout, or see [WithWait]; for an optional one it
-// waits only for a start, 10 seconds at most. Either way the error is an
-// [*UnavailableError]. Ending ctx abandons only this caller's wait.
-func (p *Pool) Acquire(ctx context.Context, server string, c Caller) (*Lease, error) {
+// Acquire leases the connection that the server's scope gives the owner. Release the lease when done.
+//
+// While a required server is down, Acquire waits for up to WaitTimeout; [WithWait] changes that. For an optional
+// server it waits only while the server is starting, and for 10 seconds at most. In both cases the error is an
+// [*UnavailableError]. Ending ctx ends only this wait: the pool goes on connecting.
+func (p *Pool) Acquire(ctx context.Context, server string, owner Caller) (*Lease, error) {
 	for {
 		s, err := p.server(server)
 		if err != nil {
 			return nil, err
 		}
-		lease, err := s.acquire(ctx, c.withTenant())
+		lease, err := s.acquire(ctx, owner.withTenant())
+		// If an update has just replaced the server, the next pass finds its successor.
 		if !errors.Is(err, ErrRetired) {
 			return lease, err
 		}
 	}
 }
 
-// EndRun closes the connections that belong to the caller's run, as soon as
+// EndRun closes the connections that belong to the owner's run, as soon as
 // their leases are released.
-func (p *Pool) EndRun(c Caller) {
-	if c.Run != "" {
-		p.end(holder{tenant: c.withTenant().Tenant, run: c.Run})
+func (p *Pool) EndRun(owner Caller) {
+	if owner.Run != "" {
+		p.end(dedication{tenant: owner.withTenant().Tenant, run: owner.Run})
 	}
 }
 
-// EndSession closes the connections that belong to the caller's session, as soon
+// EndSession closes the connections that belong to the owner's session, as soon
 // as their leases are released.
-func (p *Pool) EndSession(c Caller) {
-	if c.Session != "" {
-		p.end(holder{tenant: c.withTenant().Tenant, session: c.Session})
+func (p *Pool) EndSession(owner Caller) {
+	if owner.Session != "" {
+		p.end(dedication{tenant: owner.withTenant().Tenant, session: owner.Session})
 	}
 }
 
-func (p *Pool) end(h holder) {
+func (p *Pool) end(to dedication) {
 	for _, s := range *p.servers.Load() {
 		if s.Scope != ScopeShared {
-			s.end(h)
+			s.end(to)
 		}
 	}
 }
 
-// Holds reports whether the pool has a connection that belongs to the caller's
-// session or run, so that the caller is better served here than by another process.
-func (p *Pool) Holds(c Caller) bool {
+// Holds reports whether the pool has a connection that belongs to the owner's session or run. The server may keep
+// state for that connection, so the owner's work is better done in this process than in another.
+func (p *Pool) Holds(owner Caller) bool {
 	for _, s := range *p.servers.Load() {
-		if s.Scope != ScopeShared && s.holds(c.withTenant()) {
+		if s.Scope != ScopeShared && s.hasDedicated(owner.withTenant()) {
 			return true
 		}
 	}

@@ -24,7 +24,8 @@ func alive(t *testing.T, pid string) bool {
 func TestConnectsOnceAndSurvivesACallersCancellation(t *testing.T) {
 	t.Parallel()
 	mock := &sessions{unknown: status(404, "")}
-	arrived, proceed := make(chan struct{}, 100), make(chan struct{})
+	arrived := make(chan struct{}, 100)
+	proceed := make(chan struct{})
 	s := remote(t, legacy, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		arrived <- struct{}{}
 		<-proceed
@@ -64,9 +65,12 @@ func TestOneDeadServerLeavesTheOthersWorking(t *testing.T) {
 	t.Parallel()
 	handler := newSwitchable(status(500, "broken"))
 	optional := remote(t, "", handler)
-	optional.Name, optional.Optional, optional.WaitTimeout = "extra", true, time.Hour
+	optional.Name = "extra"
+	optional.Optional = true
+	optional.WaitTimeout = time.Hour
 	scoped := optional
-	scoped.Name, scoped.Scope = "scoped", mcppool.ScopeRun
+	scoped.Name = "scoped"
+	scoped.Scope = mcppool.ScopeRun
 	pool := newPoolOf(t, []mcppool.Server{remote(t, "", intercept(nil)), optional, scoped})
 
 	require.NoError(t, pool.Warm(t.Context()))

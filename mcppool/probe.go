@@ -5,28 +5,28 @@ import (
 	"errors"
 )
 
-// Probe returns the tools that a server offers the caller. Where [Pool.Acquire]
+// Probe returns the tools that a server offers the owner. Where [Pool.Acquire]
 // waits for a server to recover, Probe reports the first failed attempt to connect.
-func (p *Pool) Probe(ctx context.Context, server string, c Caller) (*Catalog, error) {
+func (p *Pool) Probe(ctx context.Context, server string, owner Caller) (*Catalog, error) {
 	for {
 		s, err := p.server(server)
 		if err != nil {
 			return nil, err
 		}
-		catalog, err := s.probe(ctx, c.withTenant())
+		catalog, err := s.probe(ctx, owner.withTenant())
 		if !errors.Is(err, ErrRetired) {
 			return catalog, err
 		}
 	}
 }
 
-func (s *server) probe(ctx context.Context, c Caller) (*Catalog, error) {
-	sl, err := s.occupy(ctx, c)
+func (s *server) probe(ctx context.Context, owner Caller) (*Catalog, error) {
+	sl, err := s.leaseSlot(ctx, owner)
 	if err != nil {
 		return nil, err
 	}
 	defer s.release(sl)
-	state, err := sl.await(ctx, false)
+	state, err := sl.await(ctx, untilFailure)
 	if err != nil {
 		return nil, err
 	}

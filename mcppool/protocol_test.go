@@ -15,8 +15,8 @@ import (
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
-// answering gives the requests of one method to answer, which returns the reply's "result" or "error"
-// member, and all else to a working server.
+// answering is a working server, except that answer handles the requests of one method. It returns the reply's
+// "result" or "error" member.
 func answering(method string, answer func(request gjson.Result) string) http.Handler {
 	rest := newHTTPHandler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -30,10 +30,12 @@ func answering(method string, answer func(request gjson.Result) string) http.Han
 	})
 }
 
-func TestAnAnswerOutlivesTheStreamThatAsked(t *testing.T) {
+func TestAnAnswerOutlivesTheStreamOfItsInputRequest(t *testing.T) {
 	t.Parallel()
 	var streams atomic.Int64
-	called, listensAgain, answers := make(chan struct{}), make(chan struct{}), make(chan string, 1)
+	called := make(chan struct{})
+	listensAgain := make(chan struct{})
+	answers := make(chan string, 1)
 	rest := script{Tools: toolsNamed("ask"), Call: func(gjson.Result) string {
 		close(called)
 		select {

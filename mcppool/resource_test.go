@@ -18,7 +18,8 @@ func newEntra(t *testing.T) string {
 	t.Helper()
 	const mismatch = "AADSTS9010010: The resource parameter provided in the request doesn't match with the requested " +
 		"scopes. Trace ID: 1"
-	mux, tools := http.NewServeMux(), newHTTPHandler()
+	mux := http.NewServeMux()
+	tools := newHTTPHandler()
 	base := listen(t, mux).URL
 	mux.HandleFunc("/.well-known/oauth-protected-resource/mcp", func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w,
@@ -64,7 +65,9 @@ func TestTokensFromEntra(t *testing.T) {
 	address := newEntra(t)
 	for _, signIn := range []*mcppool.SignIn{nil, {RedirectURL: redirectURL, Authorize: browse}} {
 		with := func(oauth mcppool.OAuth) mcppool.Server {
-			oauth.ClientID, oauth.ClientSecret, oauth.SignIn = "client", "secret", signIn
+			oauth.ClientID = "client"
+			oauth.ClientSecret = "secret"
+			oauth.SignIn = signIn
 			return mcppool.Server{Name: "s", URL: address, OAuth: &oauth}
 		}
 		require.Equal(t, "Bearer for-",

@@ -20,13 +20,13 @@ type Result struct {
 	Raw json.RawMessage
 	// IsError means that the tool ran and reports a failure.
 	IsError bool
-	// Text joins, by line breaks, the text blocks, embedded text resources and
-	// resource links, and names blocks that cannot be read. Structured content
-	// is added if there is no text block. For a model, see [Result.WithData].
+	// Text has the text blocks, embedded text resources and resource links, joined by line breaks, and a note for
+	// each block that cannot be read. If there is no text block, it ends with the structured content. For a model,
+	// prefer [Result.WithData].
 	Text string
-	// Media holds images, audio and embedded binary resources.
+	// Media has the images, audio and embedded binary resources.
 	Media []Media
-	// Plain means that Raw holds nothing beyond Text and IsError.
+	// Plain means that Raw has nothing that Text and IsError do not, so that a program need not keep it.
 	Plain bool
 	// InputRequired is set when the tool needs answers before it can finish.
 	InputRequired *InputRequired
@@ -41,15 +41,15 @@ type Media struct {
 	Data []byte
 }
 
-// InputRequired is how a server of revision 2026-07-28 asks for input. Any
-// connection can continue the call with a [Resume]. With no Requests, the server
-// only wants to be called again with State.
+// InputRequired is the result with which a server of revision 2026-07-28 requests input. The call is continued
+// with a [Resume], on any connection to the server. If there are no Requests, the server only wants to be called
+// again with State.
 type InputRequired struct {
 	Requests []InputRequest
 	State    string
 }
 
-// ParseResult reads a [Result.Raw] again.
+// ParseResult rebuilds a Result from its Raw, which a program may have stored.
 func ParseResult(raw json.RawMessage) (*Result, error) {
 	if !json.Valid(raw) {
 		return nil, errors.New("the result is not JSON")
@@ -57,7 +57,7 @@ func ParseResult(raw json.RawMessage) (*Result, error) {
 	return parseResult(raw)
 }
 
-// parseResult takes valid JSON, and walks it once.
+// parseResult is ParseResult for JSON that is known to be valid.
 func parseResult(raw json.RawMessage) (*Result, error) {
 	r := &Result{Raw: rawjson.Repair(raw), Plain: true}
 	root := gjson.ParseBytes(r.Raw)
@@ -77,7 +77,7 @@ func parseResult(raw json.RawMessage) (*Result, error) {
 			kind = value.Str
 		case "structuredContent":
 			structured = value
-			fallthrough
+			r.Plain = r.Plain && value.Type == gjson.Null
 		default:
 			r.Plain = r.Plain && value.Type == gjson.Null
 		}
@@ -87,10 +87,11 @@ func parseResult(raw json.RawMessage) (*Result, error) {
 	case "", "complete":
 		r.readContent(content, structured)
 	case "input_required":
-		r.Plain, r.InputRequired = false, &InputRequired{State: root.Get("requestState").Str}
+		r.Plain = false
+		r.InputRequired = &InputRequired{State: root.Get("requestState").Str}
 		for id, request := range root.Get("inputRequests").ForEach {
-			r.InputRequired.Requests = append(r.InputRequired.Requests,
-				wire.NewInputRequest(id.Str, request.Get("method").Str, []byte(request.Get("params").Raw)))
+			input := wire.NewInputRequest(id.Str, request.Get("method").Str, []byte(request.Get("params").Raw))
+			r.InputRequired.Requests = append(r.InputRequired.Requests, input)
 		}
 	default:
 		return nil, fmt.Errorf("the result has the unsupported type %q", kind)
@@ -98,20 +99,23 @@ func parseResult(raw json.RawMessage) (*Result, error) {
 	return r, nil
 }
 
+// readContent sets Text and Media, and clears Plain if they do not say everything.
 func (r *Result) readContent(content, structured gjson.Result) {
 	parts := make([]string, 0, 4)
-	blocks, hasText := 0, false
+	blocks := 0
+	hasText := false
 	if content.IsArray() {
 		for _, block := range content.ForEach {
 			blocks++
 			text, isText := r.readBlock(block)
-			hasText = hasText || isText && text != ""
+			hasText = hasText || (isText && text != "")
 			if text != "" {
 				parts = append(parts, text)
 			}
 		}
 	} else if content.Type != gjson.Null {
-		r.Plain, parts = false, append(parts, content.String())
+		r.Plain = false
+		parts = append(parts, content.String())
 	}
 	if !hasText && structured.Type != gjson.Null {
 		parts = append(parts, structured.Raw)
@@ -120,7 +124,7 @@ func (r *Result) readContent(content, structured gjson.Result) {
 	r.Text = strings.Join(parts, "\n")
 }
 
-// readBlock returns a block's share of Text, and whether it is a text block.
+// readBlock returns what a content block adds to Text, and whether it is a text block.
 func (r *Result) readBlock(block gjson.Result) (string, bool) {
 	var kind, text gjson.Result
 	for key, value := range block.ForEach {
@@ -159,7 +163,7 @@ func (r *Result) readBlock(block gjson.Result) (string, bool) {
 	return fmt.Sprintf("[unreadable content of type %q]", kind.Str), false
 }
 
-// readMedia adds to Media, or returns a note on why it cannot.
+// readMedia decodes the base64 in a block's field and adds it to Media. If it cannot, it returns a note for Text.
 func (r *Result) readMedia(block gjson.Result, field string) string {
 	media := Media{Type: cmp.Or(block.Get("mimeType").Str, "application/octet-stream"), Name: block.Get("uri").Str}
 	encoded := block.Get(field)

@@ -57,7 +57,8 @@ var results = map[string]mcppool.Result{
 	`{"content":[{"type":"text","text":"got"},{"type":"resource","resource":{"uri":"x:1","text":"body"}}]}`: {
 		Text: "got\n[resource x:1]\nbody",
 	},
-	`{"resultType":"input_required","requestState":"s","inputRequests":{"q":{"method":"m","params":{"message":"?"}}}}`: {
+	`{"resultType":"input_required","requestState":"s",` +
+		`"inputRequests":{"q":{"method":"m","params":{"message":"?"}}}}`: {
 		InputRequired: &mcppool.InputRequired{
 			State:    "s",
 			Requests: []mcppool.InputRequest{{ID: "q", Method: "m", Message: "?", Params: []byte(`{"message":"?"}`)}},

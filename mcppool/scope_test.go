@@ -21,38 +21,38 @@ func scoped(scope mcppool.Scope) mcppool.Server {
 
 func TestWhoSeesWhoseState(t *testing.T) {
 	t.Parallel()
-	type caller = mcppool.Caller
+	type owner = mcppool.Caller
 	for name, test := range map[string]struct {
 		scope          mcppool.Scope
 		acrossTenants  bool
-		writer, reader caller
+		writer, reader owner
 		sees           bool
 	}{
-		"shared":                {"", false, caller{Run: "a"}, caller{Tenant: "default", Run: "b"}, true},
-		"shared, other tenant":  {"", false, caller{}, caller{Tenant: "t"}, false},
-		"shared across tenants": {"", true, caller{}, caller{Tenant: "t"}, true},
-		"shared, other user":    {"", false, caller{User: "kim"}, caller{User: "lee"}, true},
+		"shared":                {"", false, owner{Run: "a"}, owner{Tenant: "default", Run: "b"}, true},
+		"shared, other tenant":  {"", false, owner{}, owner{Tenant: "t"}, false},
+		"shared across tenants": {"", true, owner{}, owner{Tenant: "t"}, true},
+		"shared, other user":    {"", false, owner{User: "kim"}, owner{User: "lee"}, true},
 		"same user": {
-			"user", false, caller{User: "kim", Session: "s"}, caller{User: "kim", Session: "z"}, true,
+			"user", false, owner{User: "kim", Session: "s"}, owner{User: "kim", Session: "z"}, true,
 		},
 		"other user": {
-			"user", false, caller{User: "kim", Session: "s"}, caller{User: "lee", Session: "s"}, false,
+			"user", false, owner{User: "kim", Session: "s"}, owner{User: "lee", Session: "s"}, false,
 		},
-		"two tenants' users' names": {"user", false, caller{User: "kim"}, caller{Tenant: "t", User: "kim"}, false},
-		"same run":                  {"run", false, caller{Run: "a"}, caller{Run: "a"}, true},
+		"two tenants' users' names": {"user", false, owner{User: "kim"}, owner{Tenant: "t", User: "kim"}, false},
+		"same run":                  {"run", false, owner{Run: "a"}, owner{Run: "a"}, true},
 		"other run": {
-			"run", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, false,
+			"run", false, owner{Session: "s", Run: "a"}, owner{Session: "s", Run: "b"}, false,
 		},
-		"no run": {"run", false, caller{}, caller{}, false},
+		"no run": {"run", false, owner{}, owner{}, false},
 		"same session": {
-			"session", false, caller{Session: "s", Run: "a"}, caller{Session: "s", Run: "b"}, true,
+			"session", false, owner{Session: "s", Run: "a"}, owner{Session: "s", Run: "b"}, true,
 		},
-		"other session":            {"session", false, caller{Session: "s"}, caller{Session: "z"}, false},
-		"no session, same run":     {"session", false, caller{Run: "a"}, caller{Run: "a"}, true},
-		"no session, other run":    {"session", false, caller{Run: "a"}, caller{Run: "b"}, false},
-		"session named like a run": {"session", false, caller{Run: "a"}, caller{Session: "a"}, false},
+		"other session":            {"session", false, owner{Session: "s"}, owner{Session: "z"}, false},
+		"no session, same run":     {"session", false, owner{Run: "a"}, owner{Run: "a"}, true},
+		"no session, other run":    {"session", false, owner{Run: "a"}, owner{Run: "b"}, false},
+		"session named like a run": {"session", false, owner{Run: "a"}, owner{Session: "a"}, false},
 		"two tenants' sessions' names": {
-			"session", true, caller{Session: "s"}, caller{Tenant: "t", Session: "s"}, false,
+			"session", true, owner{Session: "s"}, owner{Tenant: "t", Session: "s"}, false,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,7 +80,7 @@ func TestARunTakesASpareAndEndRunFreesIt(t *testing.T) {
 	pool := warmPool(t, s)
 	require.Equal(t, 2, pool.Status()[0].Spares)
 
-	// An ended context leaves no time to start anything.
+	// Acquire with an ended context succeeds only if it does not have to wait, that is, if it gets a spare.
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	run := mcppool.Caller{Run: "a"}
@@ -118,14 +118,15 @@ func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
 		s := scoped(scope)
 		s.IdleTimeout = 20 * time.Millisecond
 		pool := warmPool(t, s)
-		held, idle := acquire(t, pool, mcppool.Caller{Tenant: "held", Session: "s"}), acquire(t, pool,
-			mcppool.Caller{Tenant: "idle", Session: "s"})
-		heldPid, idlePid := text(t, held, "pid", ""), text(t, idle, "pid", "")
+		leased := acquire(t, pool, mcppool.Caller{Tenant: "leased", Session: "s"})
+		idle := acquire(t, pool, mcppool.Caller{Tenant: "idle", Session: "s"})
+		leasedPid := text(t, leased, "pid", "")
+		idlePid := text(t, idle, "pid", "")
 		idle.Release()
 		eventually(t, "only the warm and the leased are left", func() bool {
 			return !alive(t, idlePid) && pool.Status()[0].Connections == 2
 		})
-		require.Equal(t, heldPid, text(t, held, "pid", ""))
+		require.Equal(t, leasedPid, text(t, leased, "pid", ""))
 	}
 }
 
@@ -134,16 +135,19 @@ func TestTheCapEvictsTheIdleAndMakesOthersWait(t *testing.T) {
 	s := scoped(mcppool.ScopeRun)
 	s.MaxConnections = 2
 	pool := newPool(t, s)
-	a, b := acquire(t, pool, mcppool.Caller{Run: "a"}), acquire(t, pool, mcppool.Caller{Run: "b"})
+	a := acquire(t, pool, mcppool.Caller{Run: "a"})
+	b := acquire(t, pool, mcppool.Caller{Run: "b"})
 	pid := text(t, a, "pid", "")
 
-	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	_, err := pool.Acquire(brief, "s", mcppool.Caller{Run: "c"})
-	require.ErrorIs(t, err, context.DeadlineExceeded)
+	impatient := giveUpOnWait(t)
+	_, err := pool.Acquire(impatient, "s", mcppool.Caller{Run: "c"})
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorIs(t, context.Cause(impatient), mcppool.ErrFull)
 
-	time.AfterFunc(20*time.Millisecond, a.Release)
-	acquire(t, pool, mcppool.Caller{Run: "c"})
+	releaseOnWait := mcppool.WithWait(t.Context(), mcppool.Wait{OnWait: func(error) { a.Release() }})
+	c, err := pool.Acquire(releaseOnWait, "s", mcppool.Caller{Run: "c"})
+	require.NoError(t, err)
+	defer c.Release()
 	require.False(t, alive(t, pid), "a process must exit before the next starts")
 	text(t, b, "pid", "")
 }
@@ -170,8 +174,10 @@ func TestManyTenantsDoNotRaiseALazyServersCap(t *testing.T) {
 
 func TestOneConnectionProvesAServerThatKeepsNoneWarm(t *testing.T) {
 	t.Parallel()
-	lazy, spareless := child("server"), scoped(mcppool.ScopeRun)
-	lazy.Lazy, spareless.Spares = true, -1
+	lazy := child("server")
+	spareless := scoped(mcppool.ScopeRun)
+	lazy.Lazy = true
+	spareless.Spares = -1
 	for _, s := range []mcppool.Server{lazy, spareless} {
 		pool := newPool(t, s, mcppool.WithTenants(manyTenants()...))
 		require.NoError(t, pool.Reconnect(t.Context(), "s"))
@@ -182,7 +188,8 @@ func TestOneConnectionProvesAServerThatKeepsNoneWarm(t *testing.T) {
 func TestWaitAtTheCapIsBounded(t *testing.T) {
 	t.Parallel()
 	s := scoped(mcppool.ScopeRun)
-	s.MaxConnections, s.WaitTimeout = 1, 20*time.Millisecond
+	s.MaxConnections = 1
+	s.WaitTimeout = 20 * time.Millisecond
 	pool := warmPool(t, s)
 	acquire(t, pool, mcppool.Caller{Run: "a"})
 	_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{Run: "b"})
@@ -195,7 +202,10 @@ func TestChurnLosesAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	mock := &sessions{unknown: status(404, "")}
 	s := remote(t, legacy, mock)
-	s.Scope, s.MaxConnections, s.IdleTimeout, s.WaitTimeout = mcppool.ScopeSession, 4, time.Millisecond, patience
+	s.Scope = mcppool.ScopeSession
+	s.MaxConnections = 4
+	s.IdleTimeout = time.Millisecond
+	s.WaitTimeout = patience
 	pool := newPool(t, s)
 
 	const workers, calls = 8, 40
@@ -209,7 +219,8 @@ func TestChurnLosesAndRepeatsNothing(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				switch changed := s; random.IntN(12) {
+				changed := s
+				switch random.IntN(12) {
 				case 0:
 					pool.EndSession(c)
 				case 1:

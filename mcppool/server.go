@@ -2,100 +2,75 @@ package mcppool
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
-	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 	"github.com/runnel-dev/runnel/mcppool/internal/writelock"
 )
 
-// server is one configured server and all of its connections.
+// server is one configured MCP server and the slots of its connections. Its settings never change: an update that
+// changes them makes a new server and retires this one.
 type server struct {
 	Server
 	pool       *Pool
-	perTenant  bool // the settings mention ${tenant}
-	perUser    bool // see NeedsUser
-	dirPerUser bool // Dir mentions ${user}
-	keptWarm   int  // see warmPerTenant
-	http       *http.Transport
-	// open holds a token for each connection until it has fully closed, so that
-	// MaxConnections also counts processes that are still draining or exiting.
+	perTenant  bool            // the settings mention ${tenant}
+	perUser    bool            // the result of NeedsUser
+	dirPerUser bool            // Dir mentions ${user}
+	keptWarm   int             // the result of warmPerTenant
+	http       *http.Transport // nil for stdio
+
+	// open has one element for each connection, from before it opens until it has fully closed. Its capacity is
+	// MaxConnections, so that limit also counts processes that have lost their slot but not yet exited.
 	open     chan struct{}
-	retries  *retries
-	retiring chan struct{} // closed when retired is set
+	retries  retrySpacer
+	tokens   tokenSources
+	catalogs catalogCache
+	history  history
+	// retiring is closed, with mu held, when the server is retired.
+	retiring chan struct{}
 
-	building sync.Mutex
-	catalog  atomic.Pointer[Catalog] // the latest, reused by every connection that lists the same tools
-
-	mu      sync.Mutex
-	slots   map[slotKey]*slot
-	serial  int           // makes unique keys
-	vacancy chan struct{} // closed when a slot falls idle or goes; nil if nobody waits
-	retired bool
-
-	oauth       map[string]auth.Source      // by tenant
-	stored      map[string]*auth.Stored     // by tenant
-	writeQueues map[string]*writelock.Queue // by the key of their locks
-
-	protocol string
-	restarts int
-	lastErr  error
-	failing  bool
+	// mu guards the fields below, and in each slot the fields that say so.
+	mu         sync.Mutex
+	slots      map[slotKey]*slot
+	lastSerial int
+	writeLocks map[string]*writelock.Lock // by the key that names the lock's files
+	// vacancy wakes those who wait at MaxConnections whenever a slot becomes idle or is removed. They subscribe
+	// without unlocking mu after finding no room, so they miss no vacancy.
+	vacancy wake.Broadcast
 }
 
 func newServer(p *Pool, settings Server) *server {
 	s := &server{
-		Server:      settings,
-		pool:        p,
-		perTenant:   settings.mentions(tenantVariable),
-		perUser:     settings.NeedsUser(),
-		dirPerUser:  strings.Contains(settings.Dir, userVariable),
-		keptWarm:    settings.warmPerTenant(),
-		open:        make(chan struct{}, settings.MaxConnections),
-		retries:     newRetries(),
-		retiring:    make(chan struct{}),
-		slots:       map[slotKey]*slot{},
-		oauth:       map[string]auth.Source{},
-		stored:      map[string]*auth.Stored{},
-		writeQueues: map[string]*writelock.Queue{},
+		Server:     settings,
+		pool:       p,
+		perTenant:  settings.mentions(tenantVariable),
+		perUser:    settings.NeedsUser(),
+		dirPerUser: strings.Contains(settings.Dir, userVariable),
+		keptWarm:   settings.warmPerTenant(),
+		open:       make(chan struct{}, settings.MaxConnections),
+		retries:    retrySpacer{recent: make(chan struct{}, 1)},
+		retiring:   make(chan struct{}),
+		slots:      map[slotKey]*slot{},
+		writeLocks: map[string]*writelock.Lock{},
 	}
+	s.tokens = tokenSources{server: s, oauth: map[string]auth.Source{}, stored: map[string]*auth.Stored{}}
 	if s.Transport != TransportStdio {
-		s.http = wire.NewHTTPTransport(s.URL)
+		s.http = p.httpTransport(s.URL)
 	}
 	return s
 }
 
-// identity returns whose connections and catalogs the caller may use.
-func (s *server) identity(c Caller) (identity, error) {
-	switch {
-	case s.ShareAcrossTenants:
-		return identity{}, nil
-	case s.perTenant && !plainTenant.MatchString(c.Tenant):
-		return identity{}, fmt.Errorf(`tenant %q cannot stand for %s: use letters, digits, "_", "-" and single "."`,
-			c.Tenant, tenantVariable)
-	case !s.perUser:
-		return identity{tenant: c.Tenant}, nil
-	case c.User == "" && s.UserTokenURL != "":
-		return identity{}, errors.New("it takes each user's own token, and the caller names no user")
-	case c.User == "":
-		return identity{}, errors.New("each user has their own connection to it, and the caller names no user")
-	}
-	return identity{tenant: c.Tenant, user: c.User}, nil
-}
-
-// keepsWarm reports whether the identity's shared connection or spares never idle out.
+// keepsWarm reports whether the identity's shared connection, or its spares, stay open however long they are idle.
 func (s *server) keepsWarm(id identity) bool {
 	return s.keptWarm > 0 && (s.ShareAcrossTenants || slices.Contains(s.pool.tenants, id.tenant))
 }
 
-// prestart starts what the pool's tenants will need first.
+// prestart starts the connections that are kept warm for the pool's tenants.
 func (s *server) prestart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,23 +86,28 @@ func (s *server) prestartLocked() {
 	}
 }
 
-// prepareLocked starts the tenant's shared connection, or so many spares, as far as there is room.
+// prepareLocked starts the tenant's connection if the scope is shared, and otherwise brings its spares up to the
+// given number. It starts none beyond MaxConnections.
 func (s *server) prepareLocked(tenant string, spares int) {
 	id, err := s.identity(Caller{Tenant: tenant})
 	if err != nil {
-		return // Acquire will say why.
+		return // Acquire reports the same error to whoever needs the connection.
 	}
-	if key := (slotKey{identity: id}); s.Scope != ScopeShared {
-		s.replenishLocked(id, spares)
-	} else if s.slots[key] == nil && s.hasRoomLocked() {
-		s.idleLocked(s.startLocked(key))
+	if s.Scope != ScopeShared {
+		s.addSparesLocked(id, spares)
+		return
+	}
+	key := slotKey{identity: id}
+	if s.slots[key] == nil && s.hasRoomLocked() {
+		s.markIdleLocked(s.startLocked(key))
 	}
 }
 
+// warm waits until each slot has connected or failed to, and returns the first failure.
 func (s *server) warm(ctx context.Context) error {
 	s.mu.Lock()
 	s.prestartLocked()
-	// If none is kept warm, one connection proves that the server starts.
+	// If no connection is kept warm, start one all the same, to find out whether the server works.
 	for _, tenant := range s.pool.tenants {
 		if len(s.slots) == 0 {
 			s.prepareLocked(tenant, 1)
@@ -138,21 +118,22 @@ func (s *server) warm(ctx context.Context) error {
 
 	var first error
 	for _, sl := range slots {
-		// A slot that was closed meanwhile says nothing about the server.
-		if _, err := sl.await(ctx, false); first == nil && err != nil &&
-			(sl.ctx.Err() == nil || s.pool.ctx.Err() != nil) {
+		_, err := sl.await(ctx, untilFailure)
+		// A slot that was evicted or ended during the wait is no failure of the server.
+		removed := sl.ctx.Err() != nil && s.pool.ctx.Err() == nil
+		if first == nil && !removed {
 			first = err
 		}
 	}
 	return first
 }
 
-// restart makes failing slots, or all of them, connect afresh now.
+// restart makes the failing slots, or all slots, connect again without delay.
 func (s *server) restart(all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if all {
-		s.eachPersonLocked((*auth.Person).AskAgain)
+		s.tokens.eachPerson((*auth.Person).AllowSignIns)
 	}
 	for _, sl := range s.slots {
 		if all || sl.state.Load().failed {
@@ -161,65 +142,40 @@ func (s *server) restart(all bool) {
 	}
 }
 
-func (s *server) end(h holder) {
+// restartTenant replaces a tenant's connections after its stored sign-in has changed, because their sessions and
+// catalogs belong to whoever was signed in before.
+func (s *server) restartTenant(tenant string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ended := false
 	for key, sl := range s.slots {
-		if key.holder == h {
-			s.removeLocked(sl)
-			ended = true
+		if key.identity.tenant == tenant {
+			sl.restart()
 		}
 	}
-	if ended {
-		s.prestartLocked() // The cap may have kept a spare from starting.
-	}
-}
-
-func (s *server) holds(c Caller) bool {
-	key, err := s.key(c)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return err == nil && key.held() && s.slots[key] != nil
 }
 
 // retire closes each connection once its leases are released, and opens no more.
 func (s *server) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.retired {
-		s.retired = true
+	if !s.retired() {
 		close(s.retiring)
 	}
-	s.eachPersonLocked((*auth.Person).StopAsking)
+	s.tokens.eachPerson((*auth.Person).EndSignIns)
 	for _, sl := range s.slots {
 		s.removeLocked(sl)
 	}
 }
 
-func (s *server) eachPersonLocked(do func(*auth.Person)) {
-	for _, source := range s.oauth {
-		if person, ok := source.(*auth.Person); ok {
-			do(person)
-		}
+func (s *server) retired() bool {
+	select {
+	case <-s.retiring:
+		return true
+	default:
+		return false
 	}
 }
 
 func (s *server) unavailable(err error) error {
 	return &UnavailableError{Server: s.Name, Optional: s.Optional, Err: err}
-}
-
-// record notes a change in one connection, for Status.
-func (s *server) record(next *state, restarted bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failing = next.failed
-	if next.conn == nil {
-		s.lastErr = next.err
-		return
-	}
-	s.protocol = next.conn.Protocol()
-	if restarted {
-		s.restarts++
-	}
 }

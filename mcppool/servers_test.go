@@ -62,12 +62,13 @@ func newToolServer() *server.MCPServer {
 	add("increment", func(_ context.Context, r mcp.CallToolRequest) (string, error) {
 		path := r.GetString("path", "")
 		old, _ := os.ReadFile(path)
-		time.Sleep(time.Millisecond)
+		time.Sleep(time.Millisecond) // The slow write is the fault: it makes calls that overlap lose an update.
 		return "", os.WriteFile(path, append(old, '+'), 0o600)
 	})
 
 	// block reports progress, then waits for unblock or for its cancellation.
-	unblocked, cancelled := make(chan struct{}), make(chan struct{}, 1)
+	unblocked := make(chan struct{})
+	cancelled := make(chan struct{}, 1)
 	add("block", func(ctx context.Context, r mcp.CallToolRequest) (string, error) {
 		for step := 1; step <= 3 && r.Params.Meta.ProgressToken != nil; step++ {
 			_ = s.SendNotificationToClient(ctx, "notifications/progress", map[string]any{
@@ -157,8 +158,8 @@ func (s script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, reply)
 }
 
-// serveFaulty is a stdio server that does one thing at a time, and the bad thing
-// that a tool's name says. Its argument names a fault of its start or end.
+// serveFaulty is a stdio server that handles one request at a time. Each of its tools misbehaves in the way that
+// its name says. Its argument, if any, names a way to misbehave when it starts or stops.
 func serveFaulty(args []string) {
 	mode := strings.Join(args, "")
 	switch mode {
@@ -173,7 +174,7 @@ func serveFaulty(args []string) {
 		fmt.Print("Welcome!\n{not json\n[1,2]\n{\"level\":\"info\"}\n\nLoading...")
 	case "stubborn":
 		signal.Ignore(syscall.SIGTERM)
-		defer time.Sleep(2 * patience)
+		defer stayUntilKilled()
 	}
 
 	input := bufio.NewReader(os.Stdin)
@@ -188,9 +189,11 @@ func serveFaulty(args []string) {
 			return
 		}
 		request := gjson.Parse(line)
-		if probe := request.Get("method").Str == "server/discover"; probe && mode == "strict" {
+		probe := request.Get("method").Str == "server/discover"
+		if probe && mode == "strict" {
 			os.Exit(1)
-		} else if !probe || mode != "deaf" {
+		}
+		if !probe || mode != "deaf" {
 			fmt.Print(s.reply(request))
 		}
 	}
@@ -204,8 +207,8 @@ func misbehave(request gjson.Result) string {
 		return ""
 	case "wedge":
 		fmt.Printf(`{"jsonrpc":"2.0","id":%s,%s}`+"\n", request.Get("id").Raw, textResult("no longer reading"))
-		time.Sleep(2 * patience)
-	case "slow":
+		stayUntilKilled()
+	case "slow": // The tool's slowness is what is tested.
 		time.Sleep(time.Duration(request.Get("params.arguments.ms").Int()) * time.Millisecond)
 	case "flood":
 		_, _ = os.Stderr.WriteString(strings.Repeat("so much to say\n", 1<<20))
@@ -213,7 +216,9 @@ func misbehave(request gjson.Result) string {
 		fmt.Print("debug: no line break")
 	case "orphan":
 		orphan := exec.Command("sleep", "120")
-		orphan.Stdin, orphan.Stdout, orphan.Stderr = os.Stdin, os.Stdout, os.Stderr
+		orphan.Stdin = os.Stdin
+		orphan.Stdout = os.Stdout
+		orphan.Stderr = os.Stderr
 		_ = orphan.Start()
 		fallthrough
 	case "die":
@@ -223,9 +228,11 @@ func misbehave(request gjson.Result) string {
 		fmt.Printf(`{"jsonrpc":"2.0","id":%s,%s}`, request.Get("id").Raw, textResult("farewell"))
 		os.Exit(0)
 	case "huge", "huge_id_first":
-		before, after := "", `,"jsonrpc":"2.0","id":`+request.Get("id").Raw
+		before := ""
+		after := `,"jsonrpc":"2.0","id":` + request.Get("id").Raw
 		if name == "huge_id_first" {
-			before, after = after[1:]+",", ""
+			before = after[1:] + ","
+			after = ""
 		}
 		fmt.Print(`{` + before + `"result":{"id":1,"content":[{"type":"text","text":"`)
 		writeMegabytes(os.Stdout, 100)

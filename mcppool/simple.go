@@ -29,7 +29,7 @@ func (p *Pool) Tools(ctx context.Context) ([]Tool, error) {
 }
 
 // Call calls the tool "server__tool" or "mcp__server__tool" for the zero
-// [Caller], taking the write turn if the tool needs one.
+// [Caller], taking the write lock if the tool needs it.
 func (p *Pool) Call(ctx context.Context, name string, arguments json.RawMessage) (*Result, error) {
 	server, tool, ok := strings.Cut(name, nameSeparator)
 	if ok && server == "mcp" && (*p.servers.Load())[server] == nil {

@@ -7,15 +7,17 @@ import (
 	"sync"
 )
 
-// Staged is a set of servers that is ready to replace the pool's. Its new and changed servers are
-// connecting, while the pool's callers still get the old ones. Call Commit or Abort.
+// Staged is a set of servers that is ready to replace the pool's. Its new and changed servers are already
+// connecting, while [Pool.Acquire] still leases the old ones. Call Commit or Abort.
 type Staged struct {
 	pool *Pool
-	view *Pool // has the staged servers, and none of its own
+	// view is a Pool with only the staged servers and a context, which is all that Warm, Status and Acquire use.
+	view *Pool
 	end  sync.Once
 }
 
-// Stage begins an update. Another Stage or Update waits until this one has ended.
+// Stage begins an update, so that the new servers can be tried before they are used. Another Stage or Update waits
+// until this one has been committed or aborted.
 func (p *Pool) Stage(servers []Server) (*Staged, error) {
 	p.staging.Lock()
 	next, err := p.stage(servers)
@@ -28,13 +30,15 @@ func (p *Pool) Stage(servers []Server) (*Staged, error) {
 	return &Staged{pool: p, view: view}, nil
 }
 
+// stage checks the settings, and starts the servers that are new or changed.
 func (p *Pool) stage(servers []Server) (map[string]*server, error) {
 	p.updating.Lock()
 	defer p.updating.Unlock()
 	if p.ctx.Err() != nil {
 		return nil, ErrClosed
 	}
-	old, next := *p.servers.Load(), make(map[string]*server, len(servers))
+	old := *p.servers.Load()
+	next := make(map[string]*server, len(servers))
 	for _, settings := range servers {
 		if err := settings.Validate(); err != nil {
 			return nil, err
@@ -68,8 +72,8 @@ func (s *Staged) Warm(ctx context.Context, names ...string) error { return s.vie
 func (s *Staged) Status() []Status { return s.view.Status() }
 
 // Acquire is [Pool.Acquire] for the staged servers.
-func (s *Staged) Acquire(ctx context.Context, server string, c Caller) (*Lease, error) {
-	return s.view.Acquire(ctx, server, c)
+func (s *Staged) Acquire(ctx context.Context, server string, owner Caller) (*Lease, error) {
+	return s.view.Acquire(ctx, server, owner)
 }
 
 // Commit gives the pool the staged servers. Those that they replace serve their open leases, then close.
@@ -85,6 +89,7 @@ func (s *Staged) Abort() {
 	s.finish(func(old, next map[string]*server) { retireExcept(next, old) })
 }
 
+// finish ends the update, unless it has ended already.
 func (s *Staged) finish(apply func(old, next map[string]*server)) {
 	s.end.Do(func() {
 		p := s.pool

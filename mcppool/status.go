@@ -1,6 +1,9 @@
 package mcppool
 
-import "slices"
+import (
+	"slices"
+	"sync"
+)
 
 // Health sums up a server's connections.
 type Health string
@@ -21,15 +24,16 @@ type Status struct {
 	Scope     Scope
 	Optional  bool
 	Health    Health
-	// Connections counts those that are up; Spares, those of them that nobody has yet.
+	// Connections counts the connections that are up. Spares counts those of them that are not yet any session's
+	// or run's.
 	Connections, Spares int
-	// Leases counts those not yet released.
+	// Leases counts the leases that have not been released.
 	Leases int
 	// Restarts counts connections made to replace another.
 	Restarts int
 	// Protocol is the revision that the latest connection agreed on.
 	Protocol string
-	// Tools is the size of the latest catalog, and Warnings is its warnings.
+	// Tools is the number of tools in the latest catalog, and Warnings has that catalog's warnings.
 	Tools    int
 	Warnings []string
 	// LastError is the latest failure, even if the server has recovered since.
@@ -50,19 +54,13 @@ func (p *Pool) Status() []Status {
 func (s *server) status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{
-		Name: s.Name, Transport: s.Transport, Scope: s.Scope, Optional: s.Optional,
-		Restarts: s.restarts, Protocol: s.protocol,
-	}
-	if catalog := s.catalog.Load(); catalog != nil {
-		status.Tools, status.Warnings = len(catalog.Tools), slices.Clone(catalog.Warnings)
-	}
-	if s.lastErr != nil {
-		status.LastError = s.lastErr.Error()
+	status := Status{Name: s.Name, Transport: s.Transport, Scope: s.Scope, Optional: s.Optional}
+	if catalog := s.catalogs.latest.Load(); catalog != nil {
+		status.Tools = len(catalog.Tools)
+		status.Warnings = slices.Clone(catalog.Warnings)
 	}
 
-	// With no slot left to ask, the latest attempt speaks for the server.
-	failing := len(s.slots) == 0 && s.failing
+	failing := false
 	for key, sl := range s.slots {
 		state := sl.state.Load()
 		status.Leases += sl.leases
@@ -74,7 +72,21 @@ func (s *server) status() Status {
 			}
 		}
 	}
-	switch up := status.Connections > 0; {
+
+	s.history.mu.Lock()
+	defer s.history.mu.Unlock()
+	status.Restarts = s.history.restarts
+	status.Protocol = s.history.protocol
+	if s.history.lastErr != nil {
+		status.LastError = s.history.lastErr.Error()
+	}
+	// A server with no slot left counts as down if its last attempt to connect failed.
+	if len(s.slots) == 0 {
+		failing = s.history.failing
+	}
+
+	up := status.Connections > 0
+	switch {
 	case up && failing:
 		status.Health = HealthDegraded
 	case up:
@@ -87,4 +99,29 @@ func (s *server) status() Status {
 		status.Health = HealthIdle
 	}
 	return status
+}
+
+// history keeps, for [Status], what has happened to a server's connections. It outlasts their slots.
+type history struct {
+	mu       sync.Mutex // guards the other fields
+	protocol string
+	restarts int
+	lastErr  error
+	failing  bool // the latest change was a failed attempt to connect
+}
+
+// record notes that a slot goes from one state to the next.
+func (h *history) record(old, next *state) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.failing = next.failed
+	if next.conn == nil {
+		h.lastErr = next.err
+		return
+	}
+	h.protocol = next.conn.Protocol()
+	// A slot that has a catalog but no connection was connected before.
+	if old.conn == nil && old.catalog != nil {
+		h.restarts++
+	}
 }

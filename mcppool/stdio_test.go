@@ -58,7 +58,8 @@ func TestDeathMidCallIsExplainedAndNotRepeated(t *testing.T) {
 			t.Parallel()
 			pool := newPool(t, child("faulty"))
 			lease := acquire(t, pool, mcppool.Caller{})
-			instance, catalog := lease.Instance(), lease.Catalog()
+			instance := lease.Instance()
+			catalog := lease.Catalog()
 
 			_, err := try(t, lease, tool, "")
 			requireUnknownOutcome(t, err)
@@ -112,7 +113,8 @@ func TestAServerThatStopsReadingIsReplaced(t *testing.T) {
 func TestHealthChecksSpareABusyServer(t *testing.T) {
 	t.Parallel()
 	s := child("faulty")
-	s.ConnectTimeout, s.HealthInterval = 3*time.Second, 10*time.Millisecond
+	s.ConnectTimeout = 3 * time.Second
+	s.HealthInterval = 10 * time.Millisecond
 	lease := connect(t, s)
 	pid := text(t, lease, "pid", "")
 	require.Equal(t, "ok", text(t, lease, "slow", `{"ms":3500}`))
@@ -171,7 +173,8 @@ func TestChildGetsOnlyItsOwnEnvironment(t *testing.T) {
 // input, and holds the FIFO open for as long as it lives.
 func wrapped(fifo string) mcppool.Server {
 	s := child("faulty", "stubborn")
-	s.Command, s.Args = "sh", append([]string{"-c", `"$@" 3>"$0"; exit`, fifo, s.Command}, s.Args...)
+	s.Args = append([]string{"-c", `"$@" 3>"$0"; exit`, fifo, s.Command}, s.Args...)
+	s.Command = "sh"
 	return s
 }
 
@@ -180,7 +183,7 @@ func init() {
 		pool, err := mcppool.New([]mcppool.Server{wrapped(args[0])})
 		if err == nil {
 			fmt.Println(pool.Warm(context.Background()))
-			time.Sleep(2 * patience)
+			stayUntilKilled()
 		}
 	}
 }

@@ -15,12 +15,14 @@ import (
 
 // WithData reads the result together with its structured content, which a server need not repeat as text.
 //
-// text is for a model, and says everything once. It is Text if that holds the structured content, in
-// any formatting. Otherwise the structured content follows Text, or replaces a Text that it holds.
-// Where either repeats one of Media in base64, text has "[binary data]".
+// text is for a model, and says everything once. If Text already contains the structured content, in any
+// formatting, text is Text. If the structured content contains Text as one of its strings, text is the structured
+// content. Otherwise it is Text followed by the structured content. Base64 that repeats one of Media is replaced
+// by "[binary data]".
 //
-// data is for a program. It is the structured content, with the server's own digits, or nil if there is
-// none. If that only wraps what Text says in one member, as in {"result": [1, 2]}, data is that member.
+// data is for a program. It is the structured content, with numbers exactly as the server wrote them, or nil if
+// there is none. If the structured content only wraps the value of Text in one member, as {"result": [1, 2]} does,
+// data is that member's value.
 func (r *Result) WithData() (text string, data json.RawMessage) {
 	text, data = r.mergeStructured()
 	if len(r.Media) > 0 && text != "" {
@@ -32,7 +34,8 @@ func (r *Result) WithData() (text string, data json.RawMessage) {
 // withoutMedia takes the base64 of the result's media out of a text.
 func (r *Result) withoutMedia(text string) string {
 	const marker = "[binary data]"
-	const minUnquoted = 64 // Anything shorter could be part of a word or an ID.
+	// Shorter base64 is replaced only where it is a whole JSON string, since it could be part of a word or an ID.
+	const minUnquoted = 64
 	var replacements, unquoted []string
 	media := map[string]bool{}
 	for _, medium := range r.Media {
@@ -42,7 +45,7 @@ func (r *Result) withoutMedia(text string) string {
 			unquoted = append(unquoted, encoded, marker)
 		}
 	}
-	// The text has the structured content's strings as the server spelled them, with its escapes.
+	// A JSON string may be written with escapes, so each is decoded to compare it, and replaced as it was written.
 	for _, token := range jsonStrings(gjson.GetBytes(r.Raw, "structuredContent").Raw) {
 		if media[bareBase64(gjson.Parse(token).Str)] {
 			replacements = append(replacements, token, `"`+marker+`"`)
@@ -71,6 +74,7 @@ func jsonStrings(valid string) (tokens []string) {
 	return tokens
 }
 
+// mergeStructured is WithData without the removal of media.
 func (r *Result) mergeStructured() (text string, data json.RawMessage) {
 	if r.Plain || r.InputRequired != nil {
 		return r.Text, nil
@@ -84,9 +88,9 @@ func (r *Result) mergeStructured() (text string, data json.RawMessage) {
 		return r.Text, data
 	}
 
-	value, _ := jsonvalue.Decode(structured.Raw) // Raw is valid.
+	value, _ := jsonvalue.Decode(structured.Raw) // It cannot fail: Raw is valid JSON.
 	texts := blockTexts(r.Raw)
-	if holds(texts, value) {
+	if anyGives(texts, value) {
 		return r.Text, data
 	}
 	members, isObject := value.(map[string]any)
@@ -95,11 +99,11 @@ func (r *Result) mergeStructured() (text string, data json.RawMessage) {
 	}
 	if len(members) == 1 {
 		if structured.Get("content").IsArray() && gives(gjson.GetBytes(r.Raw, "content").Raw, members["content"]) {
-			// It only repeats the blocks, such as an image in base64.
+			// The structured content only repeats the content blocks, so it is left out, even where Text has it.
 			return strings.TrimSuffix(strings.TrimSuffix(r.Text, structured.Raw), "\n"), nil
 		}
 		for name, member := range structured.ForEach {
-			if holds(texts, members[name.Str]) {
+			if anyGives(texts, members[name.Str]) {
 				return r.Text, compact(member.Raw)
 			}
 		}
@@ -133,9 +137,9 @@ func blockTexts(result []byte) (texts []string) {
 	return texts
 }
 
-// holds reports whether one of the texts gives the value, or each gives one of its items, which is
-// how the Python SDK writes a list.
-func holds(texts []string, value any) bool {
+// anyGives reports whether one of the texts gives the value. It is also true of a list if each text gives one of
+// its items, in order, which is how the Python SDK writes a list.
+func anyGives(texts []string, value any) bool {
 	if slices.ContainsFunc(texts, func(text string) bool { return gives(text, value) }) {
 		return true
 	}
@@ -143,8 +147,8 @@ func holds(texts []string, value any) bool {
 	return len(items) > 0 && slices.EqualFunc(texts, items, gives)
 }
 
-// gives reports whether a text is the value, or its JSON. An object or a list may have words or a
-// code fence around it.
+// gives reports whether a text is the value itself or the value's JSON. The JSON of an object or a list may have
+// words or a code fence around it.
 func gives(text string, value any) bool {
 	switch value := value.(type) {
 	case string:
@@ -162,7 +166,8 @@ func gives(text string, value any) bool {
 
 // between returns the text from the first opening bracket to the last closing one, or "".
 func between(text, opening, closing string) string {
-	from, to := strings.Index(text, opening), strings.LastIndex(text, closing)
+	from := strings.Index(text, opening)
+	to := strings.LastIndex(text, closing)
 	if from < 0 || to < from {
 		return ""
 	}

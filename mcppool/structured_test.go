@@ -19,7 +19,7 @@ func TestStructuredContentIsSaidOnce(t *testing.T) {
 	for name, test := range map[string]struct {
 		texts      []string
 		structured string
-		text, data string // "" is the texts, and the structured content, as they are
+		text, data string // "" means that the texts, or the structured content, come out unchanged
 	}{
 		"a summary": {texts: []string{"2 orders"}, structured: orders, text: "2 orders\n" + orders},
 		"a summary and space": {

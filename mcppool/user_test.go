@@ -1,7 +1,6 @@
 package mcppool_test
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -77,7 +76,7 @@ func TestUserInArgsAndEnv(t *testing.T) {
 	}
 }
 
-func TestUsersShareAWriteTurnUnlessTheirCommandsDiffer(t *testing.T) {
+func TestUsersShareAWriteLockUnlessTheirCommandsDiffer(t *testing.T) {
 	t.Parallel()
 	for argument, shared := range map[string]bool{"one.db": true, "${user}.db": false} {
 		s := child("server", argument)
@@ -85,13 +84,7 @@ func TestUsersShareAWriteTurnUnlessTheirCommandsDiffer(t *testing.T) {
 		pool := newPool(t, s)
 		takes := func(user string) bool {
 			lease := acquire(t, pool, mcppool.Caller{User: user})
-			limit := patience
-			if shared || user == "kim" {
-				limit = 200 * time.Millisecond
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), limit)
-			defer cancel()
-			done, err := lease.Turn(ctx, "set")
+			done, err := lease.Turn(giveUpOnWait(t), "set")
 			if err == nil {
 				done()
 			}
@@ -108,9 +101,11 @@ func TestUsersShareAWriteTurnUnlessTheirCommandsDiffer(t *testing.T) {
 func TestScopeUserOverHTTP(t *testing.T) {
 	t.Parallel()
 	s := remote(t, legacy, newHTTPHandler())
-	s.Scope, s.BearerToken = mcppool.ScopeUser, "fixed"
+	s.Scope = mcppool.ScopeUser
+	s.BearerToken = "fixed"
 	pool := newPool(t, s)
-	kim, lee := acquire(t, pool, mcppool.Caller{User: "kim"}), acquire(t, pool, mcppool.Caller{User: "lee"})
+	kim := acquire(t, pool, mcppool.Caller{User: "kim"})
+	lee := acquire(t, pool, mcppool.Caller{User: "lee"})
 	const session = `{"name":"Mcp-Session-Id"}`
 	require.NotEqual(t, text(t, kim, "header", session), text(t, lee, "header", session))
 	require.Equal(t, kim.Instance(), acquire(t, pool, mcppool.Caller{User: "kim", Run: "next"}).Instance())
@@ -176,7 +171,9 @@ func TestSettingsThatWouldMixUsersAreRefused(t *testing.T) {
 func TestProbeReportsTheFirstFailure(t *testing.T) {
 	t.Parallel()
 	broken := child("faulty", "crash")
-	broken.Name, broken.Scope, broken.WaitTimeout = "broken", mcppool.ScopeUser, time.Hour
+	broken.Name = "broken"
+	broken.Scope = mcppool.ScopeUser
+	broken.WaitTimeout = time.Hour
 	pool := newPoolOf(t, []mcppool.Server{scoped(mcppool.ScopeUser), broken})
 	kim := mcppool.Caller{User: "kim"}
 

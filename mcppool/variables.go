@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// This file expands ${tenant} and ${user} in the settings that shape a connection.
-// Servers name their files by the result, so a change here would cut users off from their data.
+// This file expands ${tenant} and ${user} in the settings that a connection is opened with. Servers name their
+// files after the result, so changing how it is made would cut users off from their data.
 
 const (
 	tenantVariable = "${tenant}"
@@ -22,10 +22,11 @@ const (
 	keptOfLongName = 32
 )
 
-// plainTenant is what can stand in a path, a flag, a URL or a header without changing its meaning.
+// plainTenant matches the tenant names that can be put in a path, a flag, a URL or a header without changing its
+// meaning.
 var plainTenant = regexp.MustCompile(`^[A-Za-z0-9](\.?[A-Za-z0-9_-])*$`)
 
-// mentions reports whether a setting that shapes the connection holds the variable.
+// mentions reports whether any setting that a connection is opened with contains the variable.
 func (s Server) mentions(variable string) bool {
 	return strings.Contains(s.Dir, variable) || s.commandMentions(variable) || s.requestMentions(variable)
 }
@@ -44,8 +45,10 @@ func anyContains(values []string, text string) bool {
 
 // expandedFor returns the settings of the identity's connections.
 func (s Server) expandedFor(id identity) Server {
-	s.Dir, s.URL = id.expand(s.Dir), id.expand(s.URL)
-	s.Env, s.Headers = mapValues(s.Env, id.expand), mapValues(s.Headers, id.expand)
+	s.Dir = id.expand(s.Dir)
+	s.URL = id.expand(s.URL)
+	s.Env = mapValues(s.Env, id.expand)
+	s.Headers = mapValues(s.Headers, id.expand)
 	s.Args = slices.Clone(s.Args)
 	for i, arg := range s.Args {
 		s.Args[i] = id.expand(arg)
@@ -53,7 +56,7 @@ func (s Server) expandedFor(id identity) Server {
 	return s
 }
 
-// expand fills in one setting. If it holds ${user}, no two identities get the same result,
+// expand fills in one setting. If it contains ${user}, no two identities get the same result,
 // even where letter case is ignored.
 func (id identity) expand(setting string) string {
 	if !strings.Contains(setting, userVariable) {
@@ -62,9 +65,9 @@ func (id identity) expand(setting string) string {
 	return strings.NewReplacer(tenantVariable, id.tenant, userVariable, id.userNameIn(setting)).Replace(setting)
 }
 
-// userNameIn returns what ${user} stands for in a setting. Tenants choose their users' IDs
-// independently, so the name includes the tenant unless the setting already does. The marks
-// "--" and "__h" occur in no escaped text.
+// userNameIn returns what ${user} stands for in a setting. Two tenants may have users with the same ID, so the
+// name ends in "--" and the tenant, unless the setting already tells tenants apart. A name that is too long ends
+// in "__h" and its hash. escapeName never produces "--" or "__h", so no user's ID can imitate either.
 func (id identity) userNameIn(setting string) string {
 	name := escapeName(id.user)
 	if id.tenant != DefaultTenant && !identifiesTenant(setting, id.tenant) {
@@ -76,11 +79,12 @@ func (id identity) userNameIn(setting string) string {
 	return name
 }
 
-// leadingSign leaves out "$", which may begin another variable.
+// leadingSign matches a first character that is no letter or digit. It does not match "$", which may begin another
+// variable.
 var leadingSign = regexp.MustCompile(`^[^$A-Za-z0-9]`)
 
-// identifiesTenant reports whether the tenant can be read back from the expanded setting: it comes
-// before the user, and a sign that it does not hold shows where it ends.
+// identifiesTenant reports whether the tenant can be read back from the expanded setting. That is so if ${tenant}
+// comes before ${user}, and is followed by a character that does not occur in the tenant's name.
 func identifiesTenant(setting, tenant string) bool {
 	beforeUser, _, _ := strings.Cut(setting, userVariable)
 	_, afterTenant, _ := strings.Cut(beforeUser, tenantVariable)
@@ -88,9 +92,9 @@ func identifiesTenant(setting, tenant string) bool {
 	return sign != "" && !strings.Contains(tenant, sign) && escapeName(tenant) == tenant
 }
 
-// escapeName keeps lower-case letters and digits, and a ".", "-" or "_" between two of them. It
-// writes every other byte as "__" and two hexadecimal digits. Unlike "%", that means nothing to a
-// shell, a URL or a format string, and is allowed in the name of a container's volume.
+// escapeName keeps lower-case letters and digits, and a ".", "-" or "_" between two of them. It writes every other
+// byte as "__" and two hexadecimal digits. Unlike "%", "__" means nothing special to a shell, a URL or a format
+// string, and is allowed in the name of a container's volume.
 func escapeName(name string) string {
 	plainAt := func(i int) bool {
 		return 0 <= i && i < len(name) && ('a' <= name[i] && name[i] <= 'z' || '0' <= name[i] && name[i] <= '9')

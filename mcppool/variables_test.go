@@ -101,13 +101,13 @@ func TestTheDefaultCapAddsOnlyWhatIsKeptWarm(t *testing.T) {
 	}
 }
 
-func TestWriteQueuesDoNotGrowWithUsers(t *testing.T) {
+func TestWriteLocksDoNotGrowWithUsers(t *testing.T) {
 	t.Parallel()
 	settings := Server{Command: "x", Args: []string{"${user}"}, Scope: ScopeUser}
 	s := newServer(&Pool{}, settings.withDefaults(1))
 	for _, user := range allWords(strings.Split("0123456789", ""), 4) {
-		s.targetLocked(identity{DefaultTenant, user})
+		s.writeLockLocked(new(s.expandedFor(identity{DefaultTenant, user})))
 	}
-	require.LessOrEqual(t, len(s.writeQueues), userQueues)
-	require.Greater(t, len(s.writeQueues), userQueues/2)
+	require.LessOrEqual(t, len(s.writeLocks), userWriteLocks)
+	require.Greater(t, len(s.writeLocks), userWriteLocks/2)
 }

@@ -277,7 +277,7 @@ func TestAnExplicitWaitTimeoutBoundsTheWaitForATurn(t *testing.T) {
 	holdTurn(s)
 	run := s.Do(t, question())
 	require.Equal(t, runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE, run.GetEndReason())
-	require.Contains(t, run.GetError(), "other writes have the turn")
+	require.Contains(t, run.GetError(), "other writes have the write lock")
 }
 
 func TestArgumentsThatBreakTheSchemaGoBackToTheModel(t *testing.T) {

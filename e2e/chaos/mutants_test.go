@@ -48,8 +48,8 @@ end
 		original: "m.kind == turnedAway:\n\t\treturn resend", patch: "m.kind == turnedAway:\nreturn reportRefusal",
 	},
 	{
-		name: "a cut call counts as unsent", breaks: rig.FalseUnsent, file: "mcppool/internal/wire/request.go",
-		original: "if !x.sent.Load() {", patch: "if !x.sent.Load() || !abandoned {",
+		name: "a cut call counts as unsent", breaks: rig.FalseUnsent, file: "mcppool/internal/wire/outcome.go",
+		original: "if !active.sent.Load() {", patch: "if !active.sent.Load() || !abandoned {",
 	},
 	{
 		name: "no guard for the session", breaks: rig.Unguarded, file: "worker/begin.go",
@@ -65,7 +65,7 @@ end
 		original: "case f.badReplies >= defaultAttempts,", patch: "case triedEnough, s.blame == outage.Down,",
 	},
 	{
-		name: "workers take turns apart", breaks: rig.Overlap, file: "mcppool/internal/writelock/writelock.go",
+		name: "no write lock between workers", breaks: rig.Overlap, file: "mcppool/internal/writelock/writelock.go",
 		original: "syscall.LOCK_EX|", patch: "syscall.LOCK_SH|",
 	},
 }

@@ -35,6 +35,7 @@ func (c Client) assertion(audience string) (string, error) {
 	return signed, nil
 }
 
+// parseKey also returns the signing algorithm that is usual for the key.
 func parseKey(pem []byte) (key any, algorithm string, err error) {
 	if key, err := jwt.ParseRSAPrivateKeyFromPEM(pem); err == nil {
 		return key, "RS256", nil

@@ -1,4 +1,8 @@
-// Package auth supplies the bearer tokens of HTTP connections.
+// Package auth supplies the bearer tokens of HTTP connections to MCP servers. Each way to get one is a [Source]:
+//
+// [Static] is a fixed token. [User] fetches each user's own token from the operator's endpoint. [OAuth] uses
+// client credentials. [Person] has the program's user sign in with a browser, and keeps the tokens in memory.
+// [Stored] uses a sign-in that is kept in a store which many processes share.
 package auth
 
 import (
@@ -24,8 +28,8 @@ const (
 type Source interface {
 	// Token returns the token for the next request, or "" to send none.
 	Token(ctx context.Context) (string, error)
-	// Rejected takes the WWW-Authenticate header with which the server turned a
-	// token away, and reports whether another try could succeed.
+	// Rejected is told that the server refused a token, with the WWW-Authenticate header of that reply. It reports
+	// whether the request is worth sending again with the next token.
 	Rejected(token, challenge string) bool
 }
 
@@ -83,10 +87,10 @@ func (u *User) Token(ctx context.Context) (string, error) {
 	return reply.AccessToken, nil
 }
 
-// Rejected implements [Source]. The token may have expired on its way.
+// Rejected implements [Source]. The token may have expired just after it was fetched, so a new one is worth a try.
 func (*User) Rejected(string, string) bool { return true }
 
-// newClient follows no redirect, since its requests carry credentials.
+// newClient returns a client that follows no redirects, because its requests carry credentials.
 func newClient(transport http.RoundTripper) *http.Client {
 	return &http.Client{
 		Transport:     transport,
@@ -95,8 +99,8 @@ func newClient(transport http.RoundTripper) *http.Client {
 	}
 }
 
-// fetchJSON keeps the URL and the reply, which may hold secrets, out of its errors. It also decodes
-// the reply to a bad request, which in OAuth says what was wrong.
+// fetchJSON sends a request and decodes the reply. It also decodes the body of a 400, which in OAuth says what was
+// wrong. Its errors quote neither the URL nor the reply, since both may contain secrets.
 func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (status int, err error) {
 	request.Header.Set("Accept", "application/json")
 	response, err := newClient(transport).Do(request)
@@ -106,7 +110,7 @@ func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (st
 	defer response.Body.Close()
 	body := json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes))
 	if response.StatusCode == http.StatusBadRequest {
-		_ = body.Decode(into) // The status stands without it.
+		_ = body.Decode(into) // If the body is not JSON, the status alone is reported.
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		return response.StatusCode, fmt.Errorf("%s answered %d", request.URL.Host, response.StatusCode)
@@ -117,7 +121,7 @@ func fetchJSON(transport http.RoundTripper, request *http.Request, into any) (st
 	return response.StatusCode, nil
 }
 
-// WithoutURL strips an HTTP client's error of the URL, whose path or query may hold a key.
+// WithoutURL removes the URL from an HTTP client's error, because its path or query may contain a key.
 func WithoutURL(err error) error {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return failure.Err

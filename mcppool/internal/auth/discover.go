@@ -15,18 +15,20 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/trust"
 )
 
-// endpoint says where and how to ask for a token.
+// endpoint says where and how to request a token for one MCP server.
 type endpoint struct {
-	issuer, tokenURL, resource string
-	scopes                     []string
-	style                      oauth2.AuthStyle
+	issuer, tokenURL string
+	resource         string           // the MCP server's name for itself
+	scopes           []string         // the scopes that the MCP server says it supports
+	style            oauth2.AuthStyle // where the client's secret goes in a request
 
-	issuers []string // as the MCP server spells them
-	offers  offers
+	// The other fields are set only by discovery.
+	issuers  []string // the authorization servers that the MCP server names, in its own spelling
+	metadata issuerMetadata
 }
 
-// offers is the part of an authorization server's metadata that signing in needs.
-type offers struct {
+// issuerMetadata is the part of an authorization server's metadata that signing in needs.
+type issuerMetadata struct {
 	AuthorizationURL string   `json:"authorization_endpoint"`
 	RegistrationURL  string   `json:"registration_endpoint"`
 	RevocationURL    string   `json:"revocation_endpoint"`
@@ -37,8 +39,8 @@ type offers struct {
 	SendsIssuer      bool     `json:"authorization_response_iss_parameter_supported"`
 }
 
-// discover follows the MCP server's resource metadata (RFC 9728) to its
-// authorization server's metadata (RFC 8414).
+// discover follows the MCP server's resource metadata (RFC 9728) to its authorization server's metadata (RFC
+// 8414). metadataURL is where the server's challenge said that the first is, or "" to look in the usual places.
 func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, error) {
 	server, err := url.Parse(g.resource)
 	if err != nil {
@@ -54,17 +56,19 @@ func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 		Issuers  []string `json:"authorization_servers"`
 		Scopes   []string `json:"scopes_supported"`
 	}
-	switch err := g.fetchFirst(ctx, server, candidates, &resource); {
+	err = g.fetchFirst(ctx, server, candidates, &resource)
+	switch {
 	case err == nil:
 	case !g.client.signsIn():
 		return nil, fmt.Errorf("read the resource metadata (or set a token URL): %w", err)
 	case errors.Is(err, errNoDocument) && metadataURL == "":
-		// In revision 2025-03-26 a server has none, and is its own authorization server.
+		// In revision 2025-03-26 a server has no resource metadata, and is its own authorization server.
 		return g.discoverOwnIssuer(ctx, server)
 	default:
 		return nil, fmt.Errorf("read the resource metadata: %w", err)
 	}
-	// Otherwise this server could collect a token that is meant for another.
+	// The metadata must describe this very server. Otherwise the server could obtain a token that is meant for
+	// another.
 	named, err := url.Parse(resource.Resource)
 	if err != nil || origin(named) != origin(server) || !strings.HasPrefix(path(server)+"/", path(named)+"/") {
 		return nil, fmt.Errorf("the resource metadata describes %q, not this server", resource.Resource)
@@ -82,7 +86,9 @@ func (g *grant) discover(ctx context.Context, metadataURL string) (*endpoint, er
 	if err != nil {
 		return nil, fmt.Errorf("read the metadata of %q: %w", issuer, err)
 	}
-	found.resource, found.scopes, found.issuers = resource.Resource, resource.Scopes, resource.Issuers
+	found.resource = resource.Resource
+	found.scopes = resource.Scopes
+	found.issuers = resource.Issuers
 	return found, nil
 }
 
@@ -94,7 +100,8 @@ func (g *grant) discoverOwnIssuer(ctx context.Context, server *url.URL) (*endpoi
 	if err != nil {
 		return nil, fmt.Errorf("read the authorization server's metadata: %w", err)
 	}
-	found.resource, found.issuers = g.resource, []string{found.issuer}
+	found.resource = g.resource
+	found.issuers = []string{found.issuer}
 	return found, nil
 }
 
@@ -106,16 +113,18 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 	var metadata struct {
 		Issuer   string `json:"issuer"`
 		TokenURL string `json:"token_endpoint"`
-		offers
+		issuerMetadata
 	}
-	if err := g.fetchFirst(ctx, server, []string{
+	candidates := []string{
 		origin(u) + "/.well-known/oauth-authorization-server" + path(u),
 		origin(u) + "/.well-known/openid-configuration" + path(u),
 		origin(u) + path(u) + "/.well-known/openid-configuration",
-	}, &metadata); err != nil {
+	}
+	if err := g.fetchFirst(ctx, server, candidates, &metadata); err != nil {
 		return nil, err
 	}
-	// Entra's metadata for many tenants has a placeholder where its address has "common" or "organizations".
+	// Microsoft Entra's metadata for the directories "common" and "organizations" has "{tenantid}" in place of the
+	// directory in its issuer.
 	directory, _, _ := strings.Cut(strings.TrimPrefix(path(u), "/"), "/")
 	metadata.Issuer = strings.Replace(metadata.Issuer, "{tenantid}", directory, 1)
 	if !sameIssuer(metadata.Issuer, issuer) {
@@ -128,7 +137,10 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 		return nil, err
 	}
 	found := &endpoint{
-		issuer: metadata.Issuer, tokenURL: metadata.TokenURL, style: oauth2.AuthStyleInHeader, offers: metadata.offers,
+		issuer:   metadata.Issuer,
+		tokenURL: metadata.TokenURL,
+		style:    oauth2.AuthStyleInHeader,
+		metadata: metadata.issuerMetadata,
 	}
 	if slices.Contains(metadata.Methods, "client_secret_post") &&
 		!slices.Contains(metadata.Methods, "client_secret_basic") {
@@ -139,8 +151,8 @@ func (g *grant) discoverIssuer(ctx context.Context, server *url.URL, issuer stri
 
 var errNoDocument = errors.New("there is none")
 
-// fetchFirst reads the first candidate that answers. A 404 only means that the
-// document is elsewhere, so any other failure is the one to report.
+// fetchFirst decodes the first of the candidate addresses that has a document. A 404 only means that the document
+// is elsewhere, so if none has it, any other failure is reported in preference.
 func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []string, into any) error {
 	var failed, absent error
 	for _, address := range slices.Compact(candidates) {
@@ -151,7 +163,8 @@ func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []st
 		if err != nil {
 			return err
 		}
-		switch status, err := fetchJSON(g.http, request, into); {
+		status, err := fetchJSON(g.http, request, into)
+		switch {
 		case err == nil:
 			return nil
 		case status == http.StatusNotFound:
@@ -163,19 +176,21 @@ func (g *grant) fetchFirst(ctx context.Context, server *url.URL, candidates []st
 	return cmp.Or(failed, absent)
 }
 
-// checkDiscovered vets an address that the server chose, not the operator. Plain
-// HTTP is allowed only where the operator already uses it: on the server's own
-// origin, or on this machine if the server is too.
+// checkDiscovered checks an address that comes from a server and not from the operator. It must be https, except
+// where the operator already uses plain HTTP: on the MCP server's own origin, or on this machine if the MCP server
+// is on it too.
 func checkDiscovered(server *url.URL, address string) error {
-	// One of them is shown to a person, with a query added that a fragment would swallow.
+	// The authorization endpoint is shown to a person, so it may have no control characters. It also gets a query
+	// appended, which a fragment would swallow.
 	if strings.ContainsFunc(address, func(c rune) bool { return c == '#' || c <= ' ' || c > '~' }) {
 		return fmt.Errorf("the discovered address %q has a fragment, or a character that a URL must escape", address)
 	}
 	u, err := url.Parse(address)
-	if err == nil && u.Host != "" &&
-		(u.Scheme == "https" || origin(u) == origin(server) ||
-			u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())) {
-		return nil
+	if err == nil && u.Host != "" {
+		bothLocal := u.Scheme == "http" && trust.Loopback(u.Hostname()) && trust.Loopback(server.Hostname())
+		if u.Scheme == "https" || origin(u) == origin(server) || bothLocal {
+			return nil
+		}
 	}
 	return fmt.Errorf("the discovered address %q is not https", address)
 }

@@ -7,8 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,62 +15,13 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// NoResource is the [Client.Resource] that leaves the parameter out.
-const NoResource = "none"
-
 // entraTokenPath ends the token URLs of Microsoft Entra's v2.0 endpoint, in all of its clouds.
 const entraTokenPath = "/oauth2/v2.0/token"
 
-// Client holds the settings of an OAuth client; mcppool.OAuth documents them.
-type Client struct {
-	ClientID     string
-	ClientSecret string
-	PrivateKey   string
-	KeyID        string
-	Algorithm    string
-	TokenURL     string
-	Issuer       string
-	Scopes       []string
-	Resource     string
-	Audience     string
-	SignIn       *SignIn
-	StoredSignIn *StoredSignIn
-}
-
-func (c Client) signsIn() bool { return c.SignIn != nil || c.StoredSignIn != nil }
-
-// Validate reports what is wrong with the settings.
-func (c Client) Validate() error {
-	secret, key, unattended := c.ClientSecret != "", c.PrivateKey != "", !c.signsIn()
-	switch {
-	case c.ClientID == "" && (unattended || secret || key):
-		return errors.New("OAuth needs a client ID")
-	case secret == key && (unattended || secret):
-		return errors.New("OAuth needs either a client secret or a private key")
-	case key:
-		if _, err := c.assertion("validation"); err != nil {
-			return err
-		}
-	}
-	switch {
-	case unattended:
-		return nil
-	case c.TokenURL != "":
-		return errors.New("signing in discovers the token URL; set the issuer to pin it")
-	case c.SignIn != nil && c.StoredSignIn != nil:
-		return errors.New("set only one of a sign-in and a stored sign-in")
-	case c.SignIn != nil:
-		return c.SignIn.validate()
-	case c.StoredSignIn.RedirectURL != "":
-		return checkRedirectURL(c.StoredSignIn.RedirectURL)
-	}
-	return nil
-}
-
-// grant is what all ways of getting an OAuth token for one MCP server share.
+// grant has the settings and the requests that are common to [OAuth], [Person] and [Stored].
 type grant struct {
 	client   Client
-	resource string
+	resource string // the MCP server's address, without its query
 	http     http.RoundTripper
 	onSecret func(string)
 }
@@ -83,15 +32,16 @@ func newGrant(client Client, serverURL string, transport http.RoundTripper, onSe
 }
 
 // target returns the parameters that say which server a token is for.
-func (g *grant) target(found *endpoint) url.Values {
+func (g *grant) resourceParameters(found *endpoint) url.Values {
 	parameters := url.Values{}
 	switch {
 	case g.client.Resource == NoResource:
 	case g.client.Resource != "":
 		parameters.Set("resource", g.client.Resource)
 	case strings.HasSuffix(found.tokenURL, entraTokenPath) && len(g.client.Scopes) > 0:
-		// Entra reads the resource from the scopes, and refuses a parameter that differs. The scopes
-		// must be the operator's: a server could otherwise ask for a token that is meant for another.
+		// Microsoft Entra works out the resource from the scopes, and refuses a "resource" that differs. It is
+		// left out only if the operator chose the scopes, or a server could obtain a token that is meant for
+		// another.
 	default:
 		parameters.Set("resource", found.resource)
 	}
@@ -101,12 +51,12 @@ func (g *grant) target(found *endpoint) url.Values {
 	return parameters
 }
 
-// requestToken uses client credentials unless form has another grant_type. Every
-// grant goes this way, since oauth2.Config cannot name a resource in a refresh.
+// requestToken gets a token from the token endpoint, by client credentials unless form has another grant_type. All
+// grants use the clientcredentials package, because oauth2.Config cannot send "resource" with a refresh.
 func (g *grant) requestToken(
 	ctx context.Context, client Client, found *endpoint, form url.Values, scopes []string,
 ) (*oauth2.Token, error) {
-	maps.Copy(form, g.target(found))
+	maps.Copy(form, g.resourceParameters(found))
 	config := clientcredentials.Config{
 		ClientID: client.ClientID, ClientSecret: client.ClientSecret, Scopes: scopes,
 		TokenURL: found.tokenURL, AuthStyle: found.style, EndpointParams: form,
@@ -120,13 +70,12 @@ func (g *grant) requestToken(
 
 	token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, newClient(g.http)))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		return nil, newTokenError(refusal.Response.StatusCode, refusal.ErrorCode, refusal.ErrorDescription, client,
-			form)
+		return nil, newTokenError(refusal, client, form)
 	}
 	return token, WithoutURL(err)
 }
 
-// addAssertion signs a request, if the client has a key.
+// addAssertion adds the client's signed JWT to a form, if the client has a private key.
 func (g *grant) addAssertion(client Client, found *endpoint, form url.Values) error {
 	if client.PrivateKey == "" {
 		return nil
@@ -141,7 +90,7 @@ func (g *grant) addAssertion(client Client, found *endpoint, form url.Values) er
 	return nil
 }
 
-// share waits for the one run of renew that concurrent callers have, and that none can cancel.
+// share calls renew, or joins the call that is already under way. Ending ctx ends only this wait, not that call.
 func share(ctx context.Context, group *singleflight.Group, renew func() (string, error)) (string, error) {
 	select {
 	case result := <-group.DoChan("", func() (any, error) { return renew() }):
@@ -152,7 +101,8 @@ func share(ctx context.Context, group *singleflight.Group, renew func() (string,
 	}
 }
 
-// renewalTime is shortly before the token expires, or zero if it has no stated lifetime.
+// renewalTime returns when to replace a token: a minute before it expires, or after three quarters of a short
+// life. It is zero for a token with no stated lifetime.
 func renewalTime(token *oauth2.Token) time.Time {
 	if token.Expiry.IsZero() {
 		return time.Time{}
@@ -160,23 +110,11 @@ func renewalTime(token *oauth2.Token) time.Time {
 	return token.Expiry.Add(-min(time.Until(token.Expiry)/4, time.Minute))
 }
 
-var challengeParameter = regexp.MustCompile(`([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]+))`)
-
-func parseChallenge(challenge string) map[string]string {
-	parameters := map[string]string{}
-	for _, match := range challengeParameter.FindAllStringSubmatch(challenge, -1) {
-		parameters[strings.ToLower(match[1])] = match[2] + match[3]
+// reportSecrets tells the program of secrets, so that it can redact them.
+func (g *grant) reportSecrets(secrets ...string) {
+	for _, secret := range secrets {
+		if secret != "" {
+			g.onSecret(secret)
+		}
 	}
-	return parameters
-}
-
-// scopesFor returns the scopes that the MCP server asks for.
-func (e *endpoint) scopesFor(challenge map[string]string) []string {
-	return strings.Fields(cmp.Or(challenge["scope"], strings.Join(e.scopes, " ")))
-}
-
-func union(scopes ...[]string) []string {
-	all := slices.Concat(scopes...)
-	slices.Sort(all)
-	return slices.Compact(all)
 }

@@ -5,18 +5,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"net/http"
-	"net/url"
-	"strings"
 	"time"
-
-	"golang.org/x/oauth2"
-
-	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
-// This file makes and removes a stored sign-in. Its steps may be taken by different processes.
+// This file makes and removes a stored sign-in. Begin and Finish may run in different processes, so what Finish
+// needs is kept in the store, in a pending record beside the one in use.
 
 var errNoAttempt = errors.New("no sign-in is under way, or another has been begun since")
 
@@ -38,7 +31,7 @@ func (s *Stored) Begin(ctx context.Context, challenge, redirectURL string) (stri
 	if err != nil {
 		return "", err
 	}
-	if err := s.checkOffers(found); err != nil {
+	if err := s.checkIssuer(found); err != nil {
 		return "", err
 	}
 	scopes := s.client.Scopes
@@ -52,11 +45,18 @@ func (s *Stored) Begin(ctx context.Context, challenge, redirectURL string) (stri
 	a, authorizationURL := s.newAttempt(found, id.ClientID, redirectURL, scopes)
 
 	pending := &record{
-		ID: rand.Text(), Issuer: found.issuer, TokenURL: found.tokenURL, RevocationURL: found.offers.RevocationURL,
-		Resource: found.resource, ClientID: id.ClientID, Style: id.style, Attempt: &a,
+		ID:            rand.Text(),
+		Issuer:        found.issuer,
+		TokenURL:      found.tokenURL,
+		RevocationURL: found.metadata.RevocationURL,
+		Resource:      found.resource,
+		ClientID:      id.ClientID,
+		Style:         id.style,
+		Attempt:       &a,
 	}
 	if s.client.ClientID == "" {
-		pending.Registered, pending.ClientSecret = true, id.ClientSecret
+		pending.Registered = true
+		pending.ClientSecret = id.ClientSecret
 	}
 	if _, err := s.signIns.Store.Replace(ctx, s.pendingAccount(), pending.encode()); err != nil {
 		return "", err
@@ -64,8 +64,8 @@ func (s *Stored) Begin(ctx context.Context, challenge, redirectURL string) (stri
 	return authorizationURL, nil
 }
 
-// Finish redeems the code in the address that the person was redirected to, and stores the sign-in.
-// It returns when that will end, which is known only if there is no refresh token.
+// Finish redeems the code in the address that the person was redirected to, and stores the sign-in. If there is no
+// refresh token, it returns when the sign-in will end.
 func (s *Stored) Finish(ctx context.Context, redirectedTo string) (ends time.Time, err error) {
 	r, err := s.load(ctx, s.pendingAccount())
 	if err != nil {
@@ -89,7 +89,7 @@ func (s *Stored) Finish(ctx context.Context, redirectedTo string) (ends time.Tim
 	if err != nil {
 		return ends, err
 	}
-	s.report(token.AccessToken, token.RefreshToken)
+	s.reportSecrets(token.AccessToken, token.RefreshToken)
 
 	r.Attempt = nil
 	r.setTokens(token)
@@ -99,7 +99,8 @@ func (s *Stored) Finish(ctx context.Context, redirectedTo string) (ends time.Tim
 	return ends, s.save(ctx, r)
 }
 
-// takeAttempt lets one caller redeem a code: a second use would have the authorization server revoke the tokens.
+// takeAttempt removes the pending record, and fails if another call has done so first. A code is thus redeemed
+// only once: a second use would make the authorization server revoke the tokens.
 func (s *Stored) takeAttempt(ctx context.Context, id string) error {
 	taken := false
 	err := s.signIns.Store.Update(ctx, s.pendingAccount(), func(old []byte) ([]byte, bool) {
@@ -113,93 +114,12 @@ func (s *Stored) takeAttempt(ctx context.Context, id string) error {
 	return err
 }
 
-// save outlasts a short outage of the store, to spare the person another visit.
+// save stores a new sign-in. It keeps trying for storeGrace, so that the person need not sign in again.
 func (s *Stored) save(ctx context.Context, r *record) error {
-	ctx, cancel := context.WithTimeout(ctx, lastChance)
+	ctx, cancel := context.WithTimeout(ctx, storeGrace)
 	defer cancel()
-	for {
+	return retryStore(ctx, func() error {
 		_, err := s.signIns.Store.Replace(ctx, s.account, r.encode())
-		if err == nil || sleep.For(ctx, pollInterval) != nil {
-			return err
-		}
-	}
-}
-
-// SignedOut is the outcome of a sign-out; mcppool.SignedOut documents it.
-type SignedOut struct {
-	Found      bool
-	NotRevoked error
-}
-
-// Remove deletes an account's records, whether or not they can be read.
-func (s *SignIns) Remove(ctx context.Context, account Account) (found bool, err error) {
-	account.Pending = true
-	if _, err := s.Store.Replace(ctx, account, nil); err != nil {
-		return false, err
-	}
-	account.Pending = false
-	return s.Store.Replace(ctx, account, nil)
-}
-
-// SignOut removes the sign-in, and then asks the authorization server to revoke it.
-func (s *Stored) SignOut(ctx context.Context) (out SignedOut, err error) {
-	r, unreadable := s.load(ctx, s.account)
-	out.Found, err = s.signIns.Remove(ctx, s.account)
-	if err != nil {
-		return out, err
-	}
-	if r != nil {
-		return SignedOut{Found: true, NotRevoked: s.revoke(ctx, r)}, nil
-	}
-	if out.Found || unreadable != nil {
-		out.NotRevoked = errors.New("it was stored under another key, or for another address")
-	}
-	return out, nil
-}
-
-// revoke follows RFC 7009, by which revoking a refresh token ends its access tokens too.
-func (s *Stored) revoke(ctx context.Context, r *record) error {
-	if r.RevocationURL == "" {
-		return errors.New("the authorization server names no revocation endpoint")
-	}
-	server, err := url.Parse(s.resource)
-	if err != nil {
-		return WithoutURL(err)
-	}
-	if err := checkDiscovered(server, r.RevocationURL); err != nil {
 		return err
-	}
-	client, err := s.clientOf(r)
-	if err != nil {
-		return errors.New("it belongs to another client ID")
-	}
-
-	form := url.Values{"token": {cmp.Or(r.RefreshToken, r.AccessToken)}}
-	inHeader := client.ClientSecret != "" && r.Style == oauth2.AuthStyleInHeader
-	if !inHeader {
-		form.Set("client_id", client.ClientID)
-	}
-	if !inHeader && client.ClientSecret != "" {
-		form.Set("client_secret", client.ClientSecret)
-	}
-	if err := s.addAssertion(client, r.endpoint(), form); err != nil {
-		return err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.RevocationURL, strings.NewReader(form.Encode()))
-	if err != nil {
-		return WithoutURL(err)
-	}
-	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	if inHeader {
-		request.SetBasicAuth(url.QueryEscape(client.ClientID), url.QueryEscape(client.ClientSecret))
-	}
-	response, err := newClient(s.http).Do(request)
-	if err != nil {
-		return WithoutURL(err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("the revocation endpoint answered %d", response.StatusCode)
-	}
-	return nil
+	})
 }

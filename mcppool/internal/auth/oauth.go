@@ -20,10 +20,10 @@ type OAuth struct {
 	grant
 	fetching singleflight.Group
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the fields below, and is not held during a request
 	token     string
-	renewAt   time.Time // zero if the token has no stated lifetime
-	challenge map[string]string
+	renewAt   time.Time         // zero if the token has no stated lifetime
+	challenge map[string]string // the parameters of the server's latest refusal; nil before the first
 }
 
 // NewOAuth returns a source of tokens for the MCP server at serverURL.
@@ -31,7 +31,7 @@ func NewOAuth(client Client, serverURL string, transport http.RoundTripper, onSe
 	return &OAuth{grant: newGrant(client, serverURL, transport, onSecret)}
 }
 
-// Token implements [Source]. Concurrent callers share one fetch, which none can cancel.
+// Token implements [Source]. Requests that need a new token at the same time share one fetch.
 func (o *OAuth) Token(ctx context.Context) (string, error) {
 	if token, ok := o.current(); ok {
 		return token, nil
@@ -39,13 +39,15 @@ func (o *OAuth) Token(ctx context.Context) (string, error) {
 	return share(ctx, &o.fetching, o.renew)
 }
 
+// current returns the token to send, or false if a new one must be fetched first.
 func (o *OAuth) current() (token string, ok bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.client.TokenURL == "" && o.challenge == nil {
-		return "", true // Discovery starts from the server's refusal of a bare request.
+		// The first request goes without a token, because the server's refusal says where to get one.
+		return "", true
 	}
-	return o.token, o.token != "" && (o.renewAt.IsZero() || time.Now().Before(o.renewAt))
+	return o.token, o.token != "" && !passed(o.renewAt)
 }
 
 // Rejected implements [Source].
@@ -53,13 +55,15 @@ func (o *OAuth) Rejected(token, challenge string) bool {
 	parameters := parseChallenge(challenge)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.token == token { // Otherwise another caller has renewed it already.
-		// Keep the scopes asked for before, or two tools would take turns losing theirs.
-		parameters["scope"] = strings.Join(union(strings.Fields(o.challenge["scope"]),
-			strings.Fields(parameters["scope"])), " ")
-		parameters["resource_metadata"] = cmp.Or(parameters["resource_metadata"], o.challenge["resource_metadata"])
-		o.token, o.challenge = "", parameters
+	if o.token != token {
+		return true // The token has been replaced since this request was sent.
 	}
+	// Keep the earlier scopes too. Otherwise the token for one tool's scope would lack another's, and so on forever.
+	scopes := union(strings.Fields(o.challenge["scope"]), strings.Fields(parameters["scope"]))
+	parameters["scope"] = strings.Join(scopes, " ")
+	parameters["resource_metadata"] = cmp.Or(parameters["resource_metadata"], o.challenge["resource_metadata"])
+	o.token = ""
+	o.challenge = parameters
 	return true
 }
 
@@ -79,7 +83,8 @@ func (o *OAuth) renew() (string, error) {
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.token, o.renewAt = token.AccessToken, renewalTime(token)
+	o.token = token.AccessToken
+	o.renewAt = renewalTime(token)
 	return o.token, nil
 }
 

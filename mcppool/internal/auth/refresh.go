@@ -7,71 +7,84 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
-// A refresh token may be good for one use, and a second use may end the whole sign-in. So a process
-// first writes its claim into the record, and the others wait until it has written the new tokens.
+// This file refreshes a stored sign-in. A refresh token may be good for only one use, and a second use may end the
+// whole sign-in. So a process first writes a refresh lock into the record, and the other processes wait until it
+// has replaced the lock by the new tokens.
 //
-// No clocks are compared. A claim is taken over only by a process that has read it, unchanged, again
-// and again for takeoverAfter. An outage of the store starts that time afresh, so the process that
-// holds the new tokens always gets to write them first.
+// If that process dies, another takes the lock over, without comparing clocks: it must have read the same lock
+// again and again for takeoverAfter. A failed reading starts that time afresh. So after an outage of the store, a
+// process that has new tokens gets to write them before anyone takes its lock.
+
 const (
-	// refreshTimeout starts before the claim, so that a process which thaws later sends nothing.
+	// refreshTimeout runs from before the lock is written, and is shorter than takeoverAfter. A process that is
+	// frozen in between therefore sends no request once its lock may have been taken over.
 	refreshTimeout = 20 * time.Second
 	takeoverAfter  = 30 * time.Second
 	pollInterval   = 100 * time.Millisecond
-	// lastChance is how long a process that is stopping still tries to store new tokens.
-	lastChance = 10 * time.Second
+	// storeGrace is how long new tokens wait for a store that is down, when they cannot wait without limit.
+	storeGrace = 10 * time.Second
 
 	maxRefreshPause = 15 * time.Second
 )
 
-var errOvertaken = errors.New("another process has changed the sign-in")
+var errRecordChanged = errors.New("another process has changed the sign-in")
 
-// setback is the latest refresh of this process, if that failed in a way that may pass.
-type setback struct {
-	accessToken string // that it was to replace
+// failedRefresh is this process's latest refresh, if it failed in a way that another try may cure.
+type failedRefresh struct {
+	accessToken string // the token that was to be replaced
 	err         error
-	pause       time.Duration
-	retryAt     time.Time
+	pauses      backoff.ExponentialBackOff
+	retryAt     time.Time // until then, err is returned without another try
 }
 
-// current returns the stored record, refreshed if its access token is due or is the rejected one. With an
-// error it still returns the record, if it could be read.
-func (s *Stored) current(rejected string) (*record, error) {
-	var watched string // another process's claim
-	var since time.Time
+// currentRecord returns the stored record, or nil if there is none. It refreshes the record first if its access
+// token is due for renewal or is the rejected one. With an error it still returns the record, if that could be
+// read.
+func (s *Stored) currentRecord(rejected string) (*record, error) {
+	var seenLock string // another process's refresh lock, which this one has been reading since seenSince
+	var seenSince time.Time
 	for {
 		r, err := s.load(s.life, s.account)
-		switch {
-		case r == nil:
+		if r == nil {
 			return nil, err
+		}
+		locked := r.RefreshLock != ""
+		if r.RefreshLock != seenLock {
+			seenLock = r.RefreshLock
+			seenSince = time.Now()
+		}
+
+		switch {
 		case r.Refusal != "":
-			return r, s.needed(r.Refusal)
-		case r.RefreshToken == "", r.good(rejected) && (!r.due() || r.Claim != ""):
+			return r, s.signInNeeded(r.Refusal)
+		case r.RefreshToken == "":
 			return r, nil
-		case r.Claim != "" && (r.Claim != watched || time.Since(since) < s.takeoverAfter):
-			if r.Claim != watched {
-				watched, since = r.Claim, time.Now()
-			}
+		case r.good(rejected) && (!r.due() || locked): // A token that works is used while another process refreshes it.
+			return r, nil
+		case locked && time.Since(seenSince) < s.takeoverAfter:
 			if err := sleep.For(s.life, pollInterval); err != nil {
 				return r, err
 			}
 			continue
-		case r.AccessToken == s.setback.accessToken && time.Now().Before(s.setback.retryAt):
-			return r, s.setback.err
-		case !r.due() && !s.allowance.Allow():
+		case r.AccessToken == s.lastFailure.accessToken && time.Now().Before(s.lastFailure.retryAt):
+			return r, s.lastFailure.err
+		case !r.due() && !s.allowance.Allow(): // The server has rejected too many fresh tokens.
 			return r, nil
 		}
 		next, err := s.refresh(r)
-		if !errors.Is(err, errOvertaken) {
+		if !errors.Is(err, errRecordChanged) {
 			return next, err
 		}
 	}
 }
 
-// refresh uses the refresh token, unless the stored record is no longer r.
+// refresh locks the record, uses its refresh token, and stores the new tokens. It returns errRecordChanged if the
+// stored record is no longer r.
 func (s *Stored) refresh(r *record) (*record, error) {
 	client, err := s.clientOf(r)
 	if err != nil {
@@ -82,31 +95,31 @@ func (s *Stored) refresh(r *record) (*record, error) {
 	if err := s.life.Err(); err != nil {
 		return r, err
 	}
-	// Stopping does not cut this short: the reply may hold the only refresh token that still works.
+	// Closing the pool does not cancel the request, because the reply may contain the only refresh token that
+	// still works.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), refreshTimeout)
 	defer cancel()
 
-	claim := rand.Text()
+	lock := rand.Text()
 	err = s.update(ctx, func(stored *record) bool {
-		unchanged := stored.ID == r.ID && stored.AccessToken == r.AccessToken &&
-			stored.RefreshToken == r.RefreshToken &&
-			stored.Claim == r.Claim && stored.Refusal == ""
-		stored.Claim = claim
+		sameTokens := stored.AccessToken == r.AccessToken && stored.RefreshToken == r.RefreshToken
+		unchanged := stored.ID == r.ID && sameTokens && stored.RefreshLock == r.RefreshLock && stored.Refusal == ""
+		stored.RefreshLock = lock
 		return unchanged
 	})
-	if errors.Is(err, errOvertaken) {
+	if errors.Is(err, errRecordChanged) {
 		return r, err
 	}
 	if err != nil {
-		return r, s.failed(r, claim, err) // The claim may have been written all the same.
+		return r, s.abandonRefresh(r, lock, err) // The lock may have been written all the same.
 	}
 	token, err := s.requestToken(ctx, client, r.endpoint(), refreshGrant(r.RefreshToken), nil)
 	if err != nil {
-		return r, s.failed(r, claim, err)
+		return r, s.abandonRefresh(r, lock, err)
 	}
-	s.report(token.AccessToken, token.RefreshToken)
+	s.reportSecrets(token.AccessToken, token.RefreshToken)
 
-	// The claim is not compared: these tokens are good even if another process has given up waiting for them.
+	// The lock is not compared: the new tokens are good even if another process has taken the lock over meanwhile.
 	err = s.persist(func(stored *record) bool {
 		spent := stored.ID == r.ID && stored.RefreshToken == r.RefreshToken
 		stored.setTokens(token)
@@ -117,59 +130,74 @@ func (s *Stored) refresh(r *record) (*record, error) {
 	return &next, err
 }
 
-// failed gives up a claim, and returns the error of the refresh.
-func (s *Stored) failed(r *record, claim string, cause error) error {
+// abandonRefresh removes this process's lock after a failure, and returns the error of the refresh. A final
+// refusal is written into the record, so that no other process tries the same refresh token.
+func (s *Stored) abandonRefresh(r *record, lock string, cause error) error {
 	refusal := ""
-	if refused, ok := errors.AsType[*tokenError](cause); ok && refused.final(r.Registered) {
+	refused, ok := errors.AsType[*tokenError](cause)
+	if ok && refused.final(r.Registered) {
 		refusal = "the refresh was refused: " + refused.Error()
 	}
 	err := s.persist(func(stored *record) bool {
-		own := stored.Claim == claim
-		stored.Claim, stored.Refusal = "", refusal
+		own := stored.RefreshLock == lock
+		stored.RefreshLock = ""
+		stored.Refusal = refusal
 		return own
 	})
 	switch {
-	case refusal != "" && errors.Is(err, errOvertaken):
-		return err // What was refused is no longer the sign-in.
+	case refusal != "" && errors.Is(err, errRecordChanged):
+		return err // The refusal concerns a sign-in that has since been replaced.
 	case refusal != "":
-		return s.needed(refusal)
+		return s.signInNeeded(refusal)
 	}
 
-	pause := troubleInterval
-	if s.setback.accessToken == r.AccessToken {
-		pause = min(2*s.setback.pause, maxRefreshPause)
+	last := &s.lastFailure
+	if last.accessToken != r.AccessToken {
+		last.accessToken = r.AccessToken
+		last.pauses = backoff.ExponentialBackOff{
+			InitialInterval: recheckAfterFailure, MaxInterval: maxRefreshPause, Multiplier: 2,
+		}
 	}
-	err = fmt.Errorf("refresh the sign-in: %w", cause)
-	s.setback = setback{accessToken: r.AccessToken, err: err, pause: pause, retryAt: time.Now().Add(pause)}
-	return err
+	last.err = fmt.Errorf("refresh the sign-in: %w", cause)
+	last.retryAt = time.Now().Add(last.pauses.NextBackOff())
+	return last.err
 }
 
-// update stores what change makes of the record. It returns errOvertaken if change returns false, or there is no
-// record.
+// update stores what change makes of the record. It returns errRecordChanged if change returns false, or if there
+// is no record that can be read.
 func (s *Stored) update(ctx context.Context, change func(*record) bool) error {
 	written := false
 	err := s.signIns.Store.Update(ctx, s.account, func(old []byte) ([]byte, bool) {
-		stored, _ := decodeRecord(old) // A damaged record is none to change.
+		stored, _ := decodeRecord(old) // A damaged record counts as no record.
 		written = stored != nil && change(stored)
 		if !written {
 			return nil, false
 		}
 		return stored.encode(), true
 	})
-	if err == nil && !written || errors.Is(err, ErrSignInNeeded) {
-		return errOvertaken
+	if (err == nil && !written) || errors.Is(err, ErrSignInNeeded) {
+		return errRecordChanged
 	}
 	return err
 }
 
-// persist repeats an update for as long as the store is away.
+// persist repeats an update for as long as the store is down, or until storeGrace after the pool has closed.
 func (s *Stored) persist(change func(*record) bool) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(s.life))
 	defer cancel()
-	defer context.AfterFunc(s.life, func() { time.AfterFunc(lastChance, cancel) })()
+	stop := context.AfterFunc(s.life, func() { time.AfterFunc(storeGrace, cancel) })
+	defer stop()
+	return retryStore(ctx, func() error { return s.update(ctx, change) })
+}
+
+// retryStore repeats a write until the store answers or ctx ends, and returns the error of the last try.
+func retryStore(ctx context.Context, write func() error) error {
 	for {
-		err := s.update(ctx, change)
-		if err == nil || errors.Is(err, errOvertaken) || sleep.For(ctx, pollInterval) != nil {
+		err := write()
+		if err == nil || errors.Is(err, errRecordChanged) {
+			return err
+		}
+		if sleep.For(ctx, pollInterval) != nil {
 			return err
 		}
 	}

@@ -39,9 +39,10 @@ func (m *memoryStore) Replace(ctx context.Context, account Account, next []byte)
 	return true, m.Update(ctx, account, func([]byte) ([]byte, bool) { return next, true })
 }
 
-func TestAClaimIsTakenOverOnlyAfterAnUnbrokenWatch(t *testing.T) {
+func TestARefreshLockIsTakenOverOnlyAfterAnUnbrokenWatch(t *testing.T) {
 	t.Parallel()
-	ctx, server := t.Context(), signintest.Start(t)
+	ctx := t.Context()
+	server := signintest.Start(t)
 	store := &memoryStore{records: map[Account][]byte{}, onLoad: func() error { return nil }}
 	s := NewStored(ctx, &SignIns{Store: store}, Account{URL: server.URL}, Client{}, new(http.Transport),
 		func(string) {}, func() {})
@@ -51,11 +52,14 @@ func TestAClaimIsTakenOverOnlyAfterAnUnbrokenWatch(t *testing.T) {
 	_, err = s.Finish(ctx, signintest.Agree(t, address, "ann"))
 	require.NoError(t, err)
 	require.NoError(t, s.update(ctx, func(r *record) bool {
-		r.Claim, r.RenewAt, r.Expiry = "of a dead process", time.Now(), time.Now()
+		r.RefreshLock = "of a dead process"
+		r.RenewAt = time.Now()
+		r.Expiry = time.Now()
 		return true
 	}))
 
-	// Every second reading meets an outage, during which the claim's holder could not have written either.
+	// Every second reading fails, as in an outage during which the process with the lock could not have written
+	// either. This goes on for longer than takeoverAfter.
 	away := true
 	store.onLoad = func() error {
 		away = !away

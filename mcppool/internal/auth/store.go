@@ -14,11 +14,6 @@ import (
 // ErrSignInNeeded means that a stored sign-in cannot be used until someone acts.
 var ErrSignInNeeded = errors.New("it needs a sign-in")
 
-// StoredSignIn holds the settings of a stored sign-in; mcppool.StoredSignIn documents them.
-type StoredSignIn struct {
-	RedirectURL string
-}
-
 // Account names a record of a [Store]; mcppool.Account documents it.
 type Account struct {
 	Server, Tenant, URL string
@@ -38,10 +33,12 @@ type SignIns struct {
 	// Remedy says how a person signs in, as in "run this command".
 	Remedy func(Account) string
 
-	refreshing sync.RWMutex // read-locked by each refresh
+	// refreshing is read-locked for the length of each refresh, so that AwaitRefreshes can wait for all of them.
+	refreshing sync.RWMutex
 }
 
-// AwaitRefreshes waits for the refreshes that began before their sources' context ended.
+// AwaitRefreshes waits until the refreshes that are under way have stored their tokens. Call it after the sources'
+// context has ended, when no new refresh can begin.
 func (s *SignIns) AwaitRefreshes() {
 	s.refreshing.Lock()
 	defer s.refreshing.Unlock()
@@ -57,20 +54,21 @@ type record struct {
 	RevocationURL string `json:"revocation_url,omitempty"`
 	Resource      string `json:"resource"`
 	ClientID      string `json:"client_id"`
-	// Only of a client that was registered for this sign-in.
+	// ClientSecret is stored only if Registered is set, which means that the client was registered for this
+	// sign-in.
 	ClientSecret string           `json:"client_secret,omitempty"`
 	Registered   bool             `json:"registered,omitempty"`
 	Style        oauth2.AuthStyle `json:"style"`
 
-	// Attempt is set, in place of the rest, while a person is at the browser.
+	// Attempt is set only in a pending record, which has no tokens yet.
 	Attempt *attempt `json:"attempt,omitempty"`
 
 	AccessToken  string    `json:"access_token,omitempty"`
 	RefreshToken string    `json:"refresh_token,omitempty"`
 	RenewAt      time.Time `json:"renew_at,omitzero"`
 	Expiry       time.Time `json:"expiry,omitzero"`
-	// Claim is set by the one process that may use the refresh token now.
-	Claim string `json:"claim,omitempty"`
+	// RefreshLock is a random value that a process writes before it uses the refresh token; see refresh.go.
+	RefreshLock string `json:"claim,omitempty"`
 	// Refusal is why the authorization server will not refresh this sign-in.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -80,14 +78,18 @@ func (r *record) endpoint() *endpoint {
 }
 
 func (r *record) setTokens(token *oauth2.Token) {
-	r.AccessToken, r.RefreshToken = token.AccessToken, token.RefreshToken
-	r.RenewAt, r.Expiry = renewalTime(token), token.Expiry
-	r.Claim, r.Refusal = "", ""
+	r.AccessToken = token.AccessToken
+	r.RefreshToken = token.RefreshToken
+	r.RenewAt = renewalTime(token)
+	r.Expiry = token.Expiry
+	r.RefreshLock = ""
+	r.Refusal = ""
 }
 
 func (r *record) due() bool     { return passed(r.RenewAt) }
 func (r *record) expired() bool { return passed(r.Expiry) }
 
+// passed reports whether t has come. The zero time stands for never.
 func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
 
 func (r *record) encode() []byte {
@@ -101,8 +103,14 @@ func decodeRecord(data []byte) (*record, error) {
 		return nil, nil
 	}
 	r := new(record)
-	if json.Unmarshal(data, r) != nil { // That error could quote a token.
+	if json.Unmarshal(data, r) != nil { // The decoder's error is dropped, because it could quote a token.
 		return nil, fmt.Errorf("%w, as the stored one is damaged", ErrSignInNeeded)
 	}
 	return r, nil
+}
+
+// good reports whether the access token is worth sending: it has not expired, and is not the one that the server
+// has rejected.
+func (r *record) good(rejected string) bool {
+	return r.Refusal == "" && !r.expired() && r.AccessToken != rejected
 }

@@ -15,12 +15,14 @@ import (
 )
 
 const (
-	// recheckInterval is how long a process that has missed the news goes on with what it last read.
+	// recheckInterval is how long a process goes on with the record that it last read, if nobody tells it of a
+	// change.
 	recheckInterval = 10 * time.Second
-	// troubleInterval replaces it after a failure.
-	troubleInterval = time.Second
+	// recheckAfterFailure is that time after the store could not be read or a refresh failed.
+	recheckAfterFailure = time.Second
 
-	// A server that accepts no token must not keep the fleet refreshing.
+	// Refreshes of a rejected token are rate-limited, so that a server which rejects every token cannot keep all
+	// processes refreshing.
 	rejectionBurst   = 10
 	rejectionSpacing = 30 * time.Second
 )
@@ -38,22 +40,23 @@ type Stored struct {
 	fetching   singleflight.Group
 	view       atomic.Pointer[view]
 
-	// renewing is held by renew, and guards the rest.
+	// renewing is held by renew, and guards the fields below. fetching alone is not enough, because Recheck starts
+	// a new renew even while one is under way.
 	renewing      sync.Mutex
-	allowance     *rate.Limiter // of refreshes that follow a rejection
-	setback       setback
+	allowance     *rate.Limiter // limits the refreshes that follow a rejection
+	lastFailure   failedRefresh
 	takeoverAfter time.Duration
 }
 
-// view is what a process knows of a sign-in. It is never changed.
+// view is what this process last learned about the sign-in. It is never changed once it has been stored.
 type view struct {
-	record    *record // nil if there is none, or it could not be read
-	token     string
-	err       error  // why no request should be sent
-	unread    error  // why it is not known whether there is a record
-	absent    bool   // the store had no record
-	rejected  string // a token that the server has turned away
-	recheckAt time.Time
+	record    *record   // nil if there is none, or it could not be read
+	token     string    // what requests are sent with
+	err       error     // why no request should be sent
+	unread    error     // why it is not known whether there is a record
+	absent    bool      // the store had no record
+	rejected  string    // a token that the server has rejected
+	recheckAt time.Time // when the store must be read again
 }
 
 func (v *view) signInID() string {
@@ -78,14 +81,16 @@ func NewStored(
 	}
 }
 
-// Token implements [Source]. Concurrent callers share one reading of the store, which none can cancel.
+// Token implements [Source]. Requests that need the store read at the same time share one reading.
 func (s *Stored) Token(ctx context.Context) (string, error) {
-	switch v := s.view.Load(); {
-	case v == nil:
+	v := s.view.Load()
+	switch {
+	case v == nil: // The store has not been read yet.
 	case time.Now().Before(v.recheckAt):
 		return v.token, v.err
 	case v.absent:
-		// Most servers take no sign-in, and their calls must not wait for the store.
+		// Most servers have no sign-in, and their calls must not wait for the store, so it is read in the
+		// background.
 		s.fetching.DoChan("", func() (any, error) { return s.renew() })
 		return "", nil
 	}
@@ -106,19 +111,18 @@ func (s *Stored) Rejected(token, challenge string) bool {
 	if token != "" && lacksScope(challenge) {
 		return false
 	}
-	if v := s.view.Load(); v != nil && v.token == token { // Otherwise it has been replaced already.
+	// Unless the token has been replaced already, store a view without recheckAt, so that the next request renews it.
+	v := s.view.Load()
+	if v != nil && v.token == token {
 		s.view.CompareAndSwap(v, &view{record: v.record, token: token, rejected: token})
 	}
 	return true
 }
 
-func lacksScope(challenge string) bool {
-	return parseChallenge(challenge)["error"] == "insufficient_scope"
-}
-
 // Advice implements [Adviser].
 func (s *Stored) Advice(status int, challenge string) string {
-	v, remedy := cmp.Or(s.view.Load(), new(view)), s.signIns.Remedy(s.account)
+	v := cmp.Or(s.view.Load(), new(view))
+	remedy := s.signIns.Remedy(s.account)
 	parameters := parseChallenge(challenge)
 	switch {
 	case v.unread != nil:
@@ -134,17 +138,18 @@ func (s *Stored) Advice(status int, challenge string) string {
 	return "it needs a token or a sign-in: for a sign-in, " + remedy
 }
 
-// needed returns the error of a sign-in that only a person can mend.
-func (s *Stored) needed(why string) error {
+// signInNeeded returns the error for a sign-in that cannot be used until a person signs in again.
+func (s *Stored) signInNeeded(why string) error {
 	return fmt.Errorf("%w again: %s (%s)", ErrSignInNeeded, s.signIns.Remedy(s.account), why)
 }
 
+// renew reads the record, refreshes it if need be, and stores the new view.
 func (s *Stored) renew() (string, error) {
 	s.renewing.Lock()
 	defer s.renewing.Unlock()
 	before := s.view.Load()
 	known := cmp.Or(before, new(view))
-	r, err := s.current(known.rejected)
+	r, err := s.currentRecord(known.rejected)
 	next := newView(known, r, err)
 	s.view.Store(next)
 	if before != nil && before.signInID() != next.signInID() {
@@ -153,19 +158,22 @@ func (s *Stored) renew() (string, error) {
 	return next.token, next.err
 }
 
-// newView takes the outcome of [Stored.current]. Through a passing failure, a token that is still good stays in use.
+// newView makes the view that follows before, from the results of [Stored.currentRecord]. After a transient
+// failure, such as an outage of the store, a token that is still good stays in use.
 func newView(before *view, r *record, err error) *view {
-	passing := err != nil && !errors.Is(err, ErrSignInNeeded)
-	if passing {
+	transient := err != nil && !errors.Is(err, ErrSignInNeeded)
+	if transient {
 		r = cmp.Or(r, before.record)
 	}
-	v := &view{record: r, rejected: before.rejected, recheckAt: time.Now().Add(troubleInterval)}
+	v := &view{record: r, rejected: before.rejected, recheckAt: time.Now().Add(recheckAfterFailure)}
 	switch {
 	case r == nil && err == nil:
-		v.absent, v.recheckAt = true, time.Now().Add(recheckInterval)
-	case r == nil && passing:
-		v.absent, v.unread = before.absent, err
-	case err == nil || passing && r.good(before.rejected):
+		v.absent = true
+		v.recheckAt = time.Now().Add(recheckInterval)
+	case r == nil && transient:
+		v.absent = before.absent
+		v.unread = err
+	case err == nil, transient && r.good(before.rejected):
 		v.token = r.AccessToken
 	default:
 		v.err = err
@@ -179,11 +187,6 @@ func newView(before *view, r *record, err error) *view {
 	return v
 }
 
-// good reports whether the access token is worth sending.
-func (r *record) good(rejected string) bool {
-	return r.Refusal == "" && !r.expired() && r.AccessToken != rejected
-}
-
 // load returns nil if the account has no record.
 func (s *Stored) load(ctx context.Context, account Account) (*record, error) {
 	data, err := s.signIns.Store.Load(ctx, account)
@@ -195,7 +198,7 @@ func (s *Stored) load(ctx context.Context, account Account) (*record, error) {
 	}
 	r, err := decodeRecord(data)
 	if r != nil {
-		s.report(r.AccessToken, r.RefreshToken, r.ClientSecret)
+		s.reportSecrets(r.AccessToken, r.RefreshToken, r.ClientSecret)
 	}
 	return r, err
 }
@@ -207,7 +210,7 @@ func (s *Stored) clientOf(r *record) (Client, error) {
 	case r.Registered:
 		return Client{ClientID: r.ClientID, ClientSecret: r.ClientSecret}, nil
 	case r.ClientID != s.client.ClientID:
-		return Client{}, s.needed("the stored one belongs to another client ID")
+		return Client{}, s.signInNeeded("the stored one belongs to another client ID")
 	}
 	return s.client, nil
 }

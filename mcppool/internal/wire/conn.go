@@ -1,40 +1,35 @@
 // Package wire is one connection to an MCP server, over any transport and revision.
 //
-// mcp-go negotiates the revision and speaks the HTTP transports. After the
-// handshake, requests go straight to its transport as raw JSON, because its
-// client rounds large numbers, drops unknown fields and cannot tell a request
-// that never left from one whose reply was lost. A Conn is never reopened.
+// The mcp-go library negotiates the revision and speaks the HTTP transports. After the handshake, requests bypass
+// its client and go to its transport as raw JSON, because that client rounds large numbers, drops unknown fields,
+// and cannot tell a request that never left from one whose reply was lost.
 package wire
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/mark3labs/mcp-go/client"
 	"github.com/mark3labs/mcp-go/client/transport"
-	"github.com/mark3labs/mcp-go/mcp"
 
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
 const (
 	maxMessageBytes = transport.DefaultMaxMessageBytes
-	// probeTimeout is how long a server may ignore server/discover before it is
-	// taken for one that needs initialize.
+	// probeTimeout is how long a server may ignore server/discover before it is assumed to speak only the older
+	// revisions, which begin with initialize.
 	probeTimeout = 5 * time.Second
-	// firstID is above the IDs of handshakes, which mcp-go counts over the whole process, so
-	// that a late answer to one is never taken for a call's. It still fits in 32 bits.
+	// firstID is where a connection's request IDs begin. mcp-go numbers the handshakes of the whole process from
+	// 1, and a late answer to one of those must not be mistaken for a call's. The IDs still fit in 32 bits.
 	firstID = 1 << 30
 
-	clientName, clientVersion = "runnel", "1"
+	clientName    = "runnel"
+	clientVersion = "1"
 )
 
 // Config says how to reach a server: by Command or by URL.
@@ -51,142 +46,59 @@ type Config struct {
 	HTTP    http.RoundTripper
 
 	Protocol string
-	// Listen holds a stream open for the server's announcements.
+	// Listen keeps a stream open on which the server can announce changes to its tools.
 	Listen bool
 }
 
-// Conn is a connection. All methods but Open and Close are safe for concurrent use.
+// Conn is a connection. It is never reopened. All methods but Open and Close are safe for concurrent use.
 type Conn struct {
 	config Config
-	// life ends when no request can be answered any more, and aborts those in flight.
+	// life ends when no request can be answered any more. Its end aborts the requests in flight.
 	life context.Context
 	kill context.CancelCauseFunc
-	// usable ends with life, or earlier, when only new requests are hopeless.
-	usable  context.Context
-	retire  context.CancelCauseFunc
-	stale   chan struct{}
-	child   atomic.Pointer[stdio]
-	answers atomic.Int64
-	doubt   atomic.Pointer[Doubt]
+	// usable ends when no new request may be sent: with life, or earlier while calls in flight are left to finish.
+	usable       context.Context
+	stopRequests context.CancelCauseFunc
+	child        atomic.Pointer[stdio] // nil for HTTP
 
-	// Set by Open, which then closes opened.
+	// These fields are for the health check; see health.go.
+	checkWanted wake.Chan
+	answers     atomic.Int64
+	doubt       atomic.Pointer[Doubt]
+
+	// Open sets these fields and then closes opened. They never change afterwards.
 	opened       chan struct{}
 	transport    transport.Interface
-	http         *http.Client
+	http         *http.Client // nil for stdio
 	protocol     string
-	modern       bool
+	modern       bool // the revision is 2026-07-28 or later
 	instance     string
 	instructions string
-	meta         rawjson.Object // what every request carries
+	meta         rawjson.Object // the members of _meta that every request carries
 
+	// mu guards lastID and requests.
 	mu       sync.Mutex
 	lastID   int64
-	requests map[int64]*exchange
-	calls    sync.WaitGroup // added to under mu, while usable
+	requests map[int64]*activeRequest
+	// calls counts the calls in flight. A call is added under mu and only while the connection is usable, so none
+	// is added once Close has begun to wait.
+	calls sync.WaitGroup
 }
 
 // New returns a connection that lasts at most as long as ctx. Call Open, then
 // Close, even if Open fails.
 func New(ctx context.Context, config Config) *Conn {
 	c := &Conn{
-		config: config, stale: make(chan struct{}, 1), opened: make(chan struct{}),
-		lastID: firstID, requests: map[int64]*exchange{},
+		config:      config,
+		checkWanted: wake.New(),
+		opened:      make(chan struct{}),
+		lastID:      firstID,
+		requests:    map[int64]*activeRequest{},
 	}
 	c.life, c.kill = context.WithCancelCause(ctx)
-	c.usable, c.retire = context.WithCancelCause(c.life)
+	c.usable, c.stopRequests = context.WithCancelCause(c.life)
 	context.AfterFunc(c.life, c.abortRequests)
 	return c
-}
-
-// Open starts the transport and agrees on a revision.
-func (c *Conn) Open(ctx context.Context) (err error) {
-	defer close(c.opened)
-	if c.config.Command != "" {
-		c.transport, err = c.startStdio()
-	} else {
-		c.transport, err = c.newHTTP()
-	}
-	if err != nil {
-		return err
-	}
-
-	// Starting the SSE transport waits for the server, on the connection's context.
-	defer context.AfterFunc(ctx, func() { c.kill(context.Cause(ctx)) })()
-	refusal := new(lastRefusal)
-	result, err := c.handshake(context.WithValue(ctx, refusalKey{}, refusal))
-	if err != nil {
-		return c.openError(err, refusal)
-	}
-
-	c.protocol, c.modern = result.ProtocolVersion, mcp.IsModernProtocol(result.ProtocolVersion)
-	if mcp.IsModernProtocol(c.config.Protocol) && !c.modern {
-		return fmt.Errorf("the server speaks revision %s, not %s", c.protocol, c.config.Protocol)
-	}
-	c.instructions = strings.TrimSpace(result.Instructions)
-	if c.hasState() {
-		c.instance = rand.Text()
-	}
-	if c.modern {
-		c.meta = c.meta.String(mcp.MetaKeyProtocolVersion, c.protocol).
-			Raw(mcp.MetaKeyClientCapabilities, []byte(`{"elicitation":{"form":{},"url":{}}}`)).
-			Raw(mcp.MetaKeyClientInfo,
-				rawjson.Object{}.String("name", clientName).String("version", clientVersion).Close())
-		if tools := result.Capabilities.Tools; c.config.Listen && tools != nil && tools.ListChanged {
-			go c.listen()
-		}
-	}
-	return nil
-}
-
-func (c *Conn) handshake(ctx context.Context) (*mcp.InitializeResult, error) {
-	if err := c.transport.Start(c.life); err != nil {
-		return nil, err
-	}
-	c.transport.SetNotificationHandler(c.onNotification)
-	request := mcp.InitializeRequest{Params: mcp.InitializeParams{
-		ProtocolVersion: c.config.Protocol,
-		ClientInfo:      mcp.Implementation{Name: clientName, Version: clientVersion},
-	}}
-	// mcp-go's SSE transport drops a server's requests, so invite none there.
-	if both, ok := c.transport.(transport.BidirectionalInterface); ok {
-		both.SetRequestHandler(c.onRequest)
-		request.Params.Capabilities.Elicitation = &mcp.ElicitationCapability{}
-	} else if c.config.Protocol == "" {
-		request.Params.ProtocolVersion = mcp.LATEST_LEGACY_PROTOCOL_VERSION
-	}
-
-	probe := probeTimeout
-	if deadline, ok := ctx.Deadline(); ok && c.config.Protocol != "" {
-		probe = time.Until(deadline)
-	} else if ok {
-		probe = min(probe, time.Until(deadline)/2)
-	}
-	negotiator := client.NewClient(c.transport, client.WithDiscoverTimeout(probe))
-	began := time.Now()
-	result, err := negotiator.Initialize(ctx, request)
-	if err != nil && time.Since(began) >= probe && ctx.Err() == nil && c.Err() == nil {
-		// A server that was only slow to start has now refused initialize. Ask again.
-		return negotiator.Initialize(ctx, request)
-	}
-	return result, err
-}
-
-func (c *Conn) openError(err error, refusal *lastRefusal) error {
-	if cause := c.Err(); cause != nil {
-		if c.config.Command != "" && c.config.Protocol == "" && errors.Is(cause, errExited) {
-			return marked{cause, ErrDiedOnProbe}
-		}
-		return cause
-	}
-	if status := refusal.Load(); status != nil {
-		return status
-	}
-	return auth.WithoutURL(err)
-}
-
-// hasState reports whether the server can keep anything for this connection.
-func (c *Conn) hasState() bool {
-	return c.config.Command != "" || c.config.SSE || c.transport.GetSessionId() != ""
 }
 
 // Protocol returns the agreed revision.
@@ -206,45 +118,13 @@ func (c *Conn) Done() <-chan struct{} { return c.usable.Done() }
 
 // Err returns why the connection takes no more requests, or nil.
 func (c *Conn) Err() error {
-	if c.usable.Err() == nil { // Unlike Cause, this takes no lock.
+	if c.usable.Err() == nil { // This is the usual case, and unlike context.Cause it takes no lock.
 		return nil
 	}
 	return context.Cause(c.usable)
 }
 
-// Stale signals a reason to list the tools again: the server announced a change,
-// or a call went unanswered.
-func (c *Conn) Stale() <-chan struct{} { return c.stale }
-
-func (c *Conn) markStale() {
-	select {
-	case c.stale <- struct{}{}:
-	default:
-	}
-}
-
-// Doubt is a reason to think that the server is down although the connection stands.
-type Doubt struct {
-	Cause   error
-	Settled chan struct{} // closed when the server has answered a check
-}
-
-// Doubt returns the doubt that no check has settled yet, or nil.
-func (c *Conn) Doubt() *Doubt { return c.doubt.Load() }
-
-func (c *Conn) raiseDoubt(cause error) {
-	c.doubt.CompareAndSwap(nil, &Doubt{Cause: cause, Settled: make(chan struct{})})
-	c.markStale()
-}
-
-// Settle ends a doubt, or does nothing for nil, after a check that began later has been answered.
-func (c *Conn) Settle(doubt *Doubt) {
-	if doubt != nil && c.doubt.CompareAndSwap(doubt, nil) {
-		close(doubt.Settled)
-	}
-}
-
-// Explain adds a child's last lines of stderr to err.
+// Explain adds the last lines of a stdio server's stderr to err.
 func (c *Conn) Explain(err error) error {
 	if child := c.child.Load(); child != nil {
 		return withStderr(err, child.process.Stderr())
@@ -255,7 +135,7 @@ func (c *Conn) Explain(err error) error {
 // Close waits for the calls in flight, then ends the session or the child.
 func (c *Conn) Close() {
 	c.mu.Lock()
-	c.retire(errClosed)
+	c.stopRequests(errClosed)
 	c.mu.Unlock()
 	c.calls.Wait()
 	c.kill(errClosed)
@@ -267,7 +147,7 @@ func (c *Conn) Close() {
 func (c *Conn) abortRequests() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, x := range c.requests {
-		x.cancel(context.Cause(c.life))
+	for _, active := range c.requests {
+		active.cancel(context.Cause(c.life))
 	}
 }

@@ -18,15 +18,15 @@ var (
 	ErrTimeout = errors.New("timed out")
 	// ErrTooLarge matches the error of a request whose reply passed maxMessageBytes.
 	ErrTooLarge = errors.New("the reply is larger than 32 MiB")
-	// ErrDiedOnProbe matches the error of an Open during which the child exited,
-	// perhaps because it was asked which revisions it speaks.
+	// ErrDiedOnProbe matches the error of an Open during which a stdio server exited, perhaps because it did not
+	// expect the request server/discover.
 	ErrDiedOnProbe = errors.New("died on the version probe")
-	// ErrHeaderMismatch matches the error of a request that the server turned away, unrun,
-	// because its headers are not those that the tool's schema asks for.
+	// ErrHeaderMismatch matches the error of a call that the server refused, without running it, because its HTTP
+	// headers are not those that the tool's schema requires.
 	ErrHeaderMismatch = errors.New("header mismatch")
 
 	errClosed    = errors.New("the connection was closed")
-	errExplained = errors.New("has stderr")
+	errExplained = errors.New("has stderr") // marks an error that already quotes stderr
 )
 
 // marked is an error that also matches a sentinel, with no change to its text.
@@ -58,20 +58,19 @@ func (e *RPCError) Error() string {
 func newRPCError(details *mcp.JSONRPCErrorDetails) *RPCError {
 	e := &RPCError{Code: details.Code, Message: details.Message}
 	if details.Data != nil {
-		data, _ := json.Marshal(details.Data) // It was JSON a moment ago.
+		data, _ := json.Marshal(details.Data) // It cannot fail: the value was decoded from JSON.
 		e.Data = rawjson.Repair(data)
 	}
 	return e
 }
 
-// withStderr ends an error with the last lines of a child's stderr, once.
+// withStderr appends the last lines of a server's stderr to an error, unless it has them already.
 func withStderr(err error, stderr string) error {
 	const keep = 10
 	if stderr == "" || errors.Is(err, errExplained) {
 		return err
 	}
 	lines := strings.Split(stderr, "\n")
-	return marked{
-		fmt.Errorf("%w; last stderr:\n%s", err, strings.Join(lines[max(0, len(lines)-keep):], "\n")), errExplained,
-	}
+	last := strings.Join(lines[max(0, len(lines)-keep):], "\n")
+	return Mark(fmt.Errorf("%w; last stderr:\n%s", err, last), errExplained)
 }

@@ -14,14 +14,15 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// This file reads a child's standard output.
+// This file reads a stdio server's standard output, which has one message to a line.
 
 // edgeBytes is how much of each end of an oversized line is searched for its ID.
 const edgeBytes = 256
 
 var (
-	// The TypeScript SDK writes the ID after the result.
+	// trailingID finds an ID at the end of a reply, where the TypeScript SDK writes it.
 	trailingID = regexp.MustCompile(`"id"\s*:\s*(\d+)\s*(,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$`)
+	// replyStart finds the beginning of a reply in a line that begins with other output.
 	replyStart = regexp.MustCompile(`{\s*"(jsonrpc|id|result|error)"\s*:`)
 )
 
@@ -51,10 +52,11 @@ func (s *stdio) readLoop() {
 	}
 }
 
-// readLongLine finishes a line that overflowed the buffer. One that passes the
-// limit is skipped, and fails only the request that it answers.
+// readLongLine reads the rest of a line that did not fit in the buffer. A line longer than maxMessageBytes is
+// dropped, and only the request that it answers fails. To find that request's ID, both ends of the line are kept.
 func (s *stdio) readLongLine(reader *bufio.Reader, start []byte) ([]byte, error) {
-	chunks, size := [][]byte{bytes.Clone(start)}, int64(len(start))
+	chunks := [][]byte{bytes.Clone(start)}
+	size := int64(len(start))
 	var chunk, tail []byte
 	err := bufio.ErrBufferFull
 	for errors.Is(err, bufio.ErrBufferFull) {
@@ -82,19 +84,16 @@ func (s *stdio) readLongLine(reader *bufio.Reader, start []byte) ([]byte, error)
 	return nil, err
 }
 
-// dispatch handles one line. Banners and other noise are skipped.
+// dispatch handles one line. A line that is no JSON-RPC message, such as a banner, is skipped.
 func (s *stdio) dispatch(line []byte) {
-	var m message
-	if json.Unmarshal(line, &m) != nil {
-		// Noise without a line break runs into the next reply.
-		m = message{}
-		at := replyStart.FindIndex(line)
-		if at == nil || at[0] == 0 || json.Unmarshal(line[at[0]:], &m) != nil || m.Method != "" {
-			return
-		}
+	if id, result, ok := splitSuccess(line); ok {
+		s.deliver(id, reply{response: &transport.JSONRPCResponse{Result: result}})
+		return
 	}
 
+	m := decodeLine(line)
 	switch {
+	case m == nil:
 	case m.Method == "" && (m.Result != nil || m.Error != nil):
 		response := &transport.JSONRPCResponse{Result: m.Result}
 		if m.Error != nil {
@@ -110,17 +109,37 @@ func (s *stdio) dispatch(line []byte) {
 			s.conn.onNotification(notification)
 		}
 	case m.Method != "":
-		s.answer(&m)
+		s.answer(m)
 	}
 }
 
+// decodeLine returns the message in a line, or nil.
+func decodeLine(line []byte) *message {
+	m := new(message)
+	if json.Unmarshal(line, m) == nil {
+		return m
+	}
+	// If the server printed something without a line break, its next reply is at the end of the same line.
+	at := replyStart.FindIndex(line)
+	if at == nil || at[0] == 0 {
+		return nil
+	}
+	m = new(message)
+	if json.Unmarshal(line[at[0]:], m) != nil || m.Method != "" {
+		return nil
+	}
+	return m
+}
+
+// deliver passes a reply to the request that waits for it, if any does.
 func (s *stdio) deliver(id string, r reply) {
 	if replies := s.takePending(strings.Trim(id, `"`)); replies != nil {
 		replies <- r
 	}
 }
 
-// answer drops the requests of a server that keeps asking without reading the answers.
+// answer handles a server's request in the background. While maxServerRequests are in progress, further ones are
+// dropped: the server is probably not reading the responses.
 func (s *stdio) answer(m *message) {
 	request := transport.JSONRPCRequest{Method: m.Method, Params: m.Params}
 	if json.Unmarshal(m.ID, &request.ID) != nil {
@@ -134,7 +153,7 @@ func (s *stdio) answer(m *message) {
 	go func() {
 		defer func() { <-s.answering }()
 		if response, err := s.conn.onRequest(s.conn.life, request); err == nil {
-			_ = s.write(s.conn.life, response) // Fails only if the child has gone.
+			_ = s.write(s.conn.life, response) // This fails only if the server has gone.
 		}
 	}()
 }

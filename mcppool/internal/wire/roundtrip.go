@@ -1,70 +1,82 @@
 package wire
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
 )
 
 const (
 	maxErrorBodyBytes = 64 << 10
-	// drainTimeout is how long an answered stream gets to end, so that its socket
-	// can serve the next call.
+	// drainTimeout is how long the stream of an answered request gets to end, so that its socket can be reused.
 	drainTimeout = 250 * time.Millisecond
 )
 
-// httpState is what the round tripper learns about an exchange's own POST. It
-// is written on the goroutine that sends the request.
-type httpState struct {
-	// posted tells that POST from others on the same context, such as the answer to a ping.
-	posted      atomic.Bool
-	redirected  atomic.Bool
+// postState is what the round tripper learns about the POST that carries a request. The fields that are not atomic
+// are used only on the goroutine that sends the request.
+type postState struct {
+	posted     atomic.Bool // the request's own POST has been made
+	redirected atomic.Bool // that POST was redirected, so the next one is the same request again
+
 	trace       httptrace.ClientTrace
-	unreachable bool
-	refusal     *StatusError
-	body        *drainingBody
+	unreachable bool            // the POST failed before it had a socket
+	refusal     *StatusError    // the reply, if its status is 300 or more
+	result      json.RawMessage // the reply's result, if takeResult has taken it
+	body        *drainingBody   // the reply's body, if it is a stream
 }
 
-func (s *httpState) unread() bool { return s.body != nil && !s.body.ended.Load() }
+// carriesRequest is called for each POST on a request's context, and reports whether it carries the request
+// itself. mcp-go makes other POSTs on the same context, such as the response to a ping.
+func (s *postState) carriesRequest() bool {
+	first := !s.posted.Swap(true)
+	return first || s.redirected.Swap(false)
+}
 
-// roundTripper adds credentials to every request that mcp-go makes, and observes
-// how far each exchange gets.
+func (s *postState) unread() bool { return s.body != nil && !s.body.ended.Load() }
+
+// roundTripper adds credentials to every HTTP request that mcp-go makes, and notes in each activeRequest how far
+// it got.
 type roundTripper struct{ config *Config }
 
 func (rt roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
-	x := exchangeOf(request.Context())
-	if x == nil || request.Method != http.MethodPost || x.post.posted.Swap(true) && !x.post.redirected.Swap(false) {
+	active := activeOf(request.Context())
+	if active == nil || request.Method != http.MethodPost || !active.post.carriesRequest() {
 		return rt.sendOther(request)
 	}
 
-	x.post.trace.GotConn = func(httptrace.GotConnInfo) { x.sent.Store(true) }
-	x.post.refusal = nil
-	x.sent.Store(false)
-	response, err := rt.authorize(request, x)
-	switch {
-	case err != nil:
+	active.post.trace.GotConn = func(httptrace.GotConnInfo) { active.sent.Store(true) }
+	active.post.refusal = nil
+	active.sent.Store(false)
+	response, err := rt.authorize(request, active)
+	if err != nil {
 		return nil, err
-	case response.StatusCode >= http.StatusMultipleChoices:
-		x.post.refusal = rt.refusal(response)
-		x.post.redirected.Store(response.StatusCode < http.StatusBadRequest)
-	case response.ContentLength < 0 || strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"):
-		x.post.body = &drainingBody{body: response.Body}
-		response.Body = x.post.body
+	}
+	if response.StatusCode >= http.StatusMultipleChoices {
+		active.post.refusal = rt.refusal(response)
+		active.post.redirected.Store(response.StatusCode < http.StatusBadRequest)
+		return response, nil
+	}
+
+	// On the SSE transport a reply comes on the event stream, whatever the response to the POST contains.
+	if !rt.config.SSE && isLargeJSON(response) {
+		active.post.result = takeResult(response)
+		return response, nil
+	}
+	if response.ContentLength < 0 || strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
+		active.post.body = &drainingBody{body: response.Body}
+		response.Body = active.post.body
 	}
 	return response, nil
 }
 
+// sendOther sends anything but the POST of an activeRequest: the handshake, a notification or a GET for a stream.
 func (rt roundTripper) sendOther(request *http.Request) (*http.Response, error) {
 	response, err := rt.authorize(request, nil)
 	if last, ok := request.Context().Value(refusalKey{}).(*lastRefusal); ok {
@@ -77,24 +89,24 @@ func (rt roundTripper) sendOther(request *http.Request) (*http.Response, error) 
 }
 
 // authorize sends the request with credentials, and once more if the server
-// rejects a token that can be replaced. x may be nil.
-func (rt roundTripper) authorize(request *http.Request, x *exchange) (*http.Response, error) {
+// rejects a token that can be replaced. active may be nil.
+func (rt roundTripper) authorize(request *http.Request, active *activeRequest) (*http.Response, error) {
 	tokens := rt.config.Tokens
 	if tokens == nil {
-		return rt.send(request, "", x)
+		return rt.send(request, "", active)
 	}
 	token, err := tokens.Token(request.Context())
 	if err != nil {
 		return nil, err
 	}
-	response, err := rt.send(request, token, x)
+	response, err := rt.send(request, token, active)
 	if err != nil || !rejectsToken(response) || !tokens.Rejected(token, challengeOf(response)) {
 		return response, err
 	}
 
-	_ = readRefusal(response) // Frees the socket.
-	if x != nil {
-		x.sent.Store(false)
+	_ = readRefusal(response) // Reading the body frees the socket for the second try.
+	if active != nil {
+		active.sent.Store(false)
 	}
 	next, err := tokens.Token(request.Context())
 	if err != nil {
@@ -110,7 +122,7 @@ func (rt roundTripper) authorize(request *http.Request, x *exchange) (*http.Resp
 			return nil, err
 		}
 	}
-	return rt.send(request, next, x)
+	return rt.send(request, next, active)
 }
 
 func challengeOf(response *http.Response) string {
@@ -122,7 +134,8 @@ func rejectsToken(response *http.Response) bool {
 		response.StatusCode == http.StatusForbidden && strings.Contains(challengeOf(response), "insufficient_scope")
 }
 
-// refusal is readRefusal with the advice of the source of tokens.
+// refusal reads a reply with a status of 300 or more. If the reply rejects a token, it adds the token source's
+// advice.
 func (rt roundTripper) refusal(response *http.Response) *StatusError {
 	status := readRefusal(response)
 	status.wantsToken = status.Code == http.StatusUnauthorized && challengeOf(response) != ""
@@ -132,7 +145,8 @@ func (rt roundTripper) refusal(response *http.Response) *StatusError {
 	return status
 }
 
-func (rt roundTripper) send(request *http.Request, token string, x *exchange) (*http.Response, error) {
+// send adds the configured headers and the token, and makes one HTTP request. active may be nil.
+func (rt roundTripper) send(request *http.Request, token string, active *activeRequest) (*http.Response, error) {
 	if token != "" || len(rt.config.Headers) > 0 {
 		request = request.WithContext(request.Context())
 		request.Header = request.Header.Clone()
@@ -145,7 +159,8 @@ func (rt roundTripper) send(request *http.Request, token string, x *exchange) (*
 		if token != "" {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
-		// net/http resends a POST with one of these names when its reply is lost.
+		// net/http resends a POST that has one of these headers if its reply is lost, which could run a tool
+		// twice. It does not recognise them in lower case, while servers do.
 		for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
 			if values, ok := request.Header[name]; ok {
 				delete(request.Header, name)
@@ -153,63 +168,19 @@ func (rt roundTripper) send(request *http.Request, token string, x *exchange) (*
 			}
 		}
 	}
-	if x != nil {
-		// Not mcp-go's context: it ends that at the answer, which would cost the socket.
-		request = request.WithContext(httptrace.WithClientTrace(x.Context, &x.post.trace))
+	if active != nil {
+		// mcp-go cancels its own context as soon as it has the answer, which would close the socket, so that is
+		// replaced.
+		request = request.WithContext(httptrace.WithClientTrace(active.Context, &active.post.trace))
 	}
 	response, err := rt.config.HTTP.RoundTrip(request)
-	if err != nil && x != nil {
-		// net/http dials again only if it wrote nothing to the socket it had.
+	if err != nil && active != nil {
+		// net/http dials a second socket only if it wrote nothing to the first. So if a dial failed, nothing was
+		// sent.
 		if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
-			x.sent.Store(false)
+			active.sent.Store(false)
 		}
-		x.post.unreachable = !x.sent.Load()
+		active.post.unreachable = !active.sent.Load()
 	}
 	return response, err
-}
-
-// readRefusal reads a reply's body and leaves a copy in its place.
-func readRefusal(response *http.Response) *StatusError {
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBodyBytes)) // The status stands without it.
-	_ = response.Body.Close()
-	response.Body = io.NopCloser(bytes.NewReader(body))
-	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16) // Anything else asks for no pause.
-	return &StatusError{
-		Code:       response.StatusCode,
-		RetryAfter: time.Duration(seconds) * time.Second,
-		body:       rawjson.Repair(body),
-	}
-}
-
-// drainingBody reads on to its end, in the background, when it is closed. The
-// exchange's context bounds that.
-type drainingBody struct {
-	mu     sync.Mutex
-	body   io.ReadCloser
-	ended  atomic.Bool
-	closed atomic.Bool
-}
-
-func (b *drainingBody) Read(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	n, err := b.body.Read(p)
-	if err != nil {
-		b.ended.Store(true)
-	}
-	return n, err
-}
-
-func (b *drainingBody) Close() error {
-	if b.closed.Swap(true) {
-		return nil
-	}
-	if b.ended.Load() {
-		return b.body.Close()
-	}
-	go func() {
-		_, _ = io.Copy(io.Discard, b)
-		_ = b.body.Close()
-	}()
-	return nil
 }

@@ -22,25 +22,26 @@ const (
 
 var errExited = errors.New("the server exited")
 
-// stdio is an mcp-go transport to a supervised child. It stands in for mcp-go's
-// own, whose writes ignore their context and whose reads have no size limit, so
-// that one wedged or flooding server would hold every caller.
+// stdio is an mcp-go transport to a child process. It replaces mcp-go's own, whose writes ignore their context and
+// whose reads have no size limit, so that one server which stopped reading or wrote without end would block every
+// call.
 type stdio struct {
 	conn    *Conn
 	process *proc.Process
-	writes  chan outgoing // unbuffered: what it has not taken has not been sent
-	broken  func()
-	done    chan struct{}
+	// writes passes lines to writeLoop. It has no buffer, so a line that writeLoop has not taken has not been sent.
+	writes chan outgoing
+	broken chan struct{} // closed by writeLoop when a write fails
+	done   chan struct{} // closed when the process has exited and the connection has ended
 
-	answering chan struct{} // bounds the server's requests in progress
+	answering chan struct{} // has one element for each request from the server that is being answered
 
-	mu      sync.Mutex
-	pending map[string]chan reply // by the JSON text of the ID
+	mu      sync.Mutex            // guards pending
+	pending map[string]chan reply // the requests that wait for a reply, by ID
 }
 
 type outgoing struct {
-	line     []byte
-	exchange *exchange // may be nil
+	line    []byte
+	request *activeRequest // nil for the handshake, a notification or a response
 }
 
 type reply struct {
@@ -56,19 +57,23 @@ func (c *Conn) startStdio() (transport.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	broken := make(chan struct{})
 	s := &stdio{
-		conn: c, process: process, writes: make(chan outgoing), done: make(chan struct{}),
-		broken:    sync.OnceFunc(func() { close(broken) }),
+		conn:      c,
+		process:   process,
+		writes:    make(chan outgoing),
+		broken:    make(chan struct{}),
+		done:      make(chan struct{}),
 		answering: make(chan struct{}, maxServerRequests),
 		pending:   map[string]chan reply{},
 	}
 	c.child.Store(s)
-	go s.supervise(broken)
+	go s.supervise()
 	return s, nil
 }
 
-func (s *stdio) supervise(broken <-chan struct{}) {
+// supervise runs the loops that read and write. When either ends, or the process or the connection does, it stops
+// the process and ends the connection.
+func (s *stdio) supervise() {
 	defer close(s.done)
 	read := make(chan struct{})
 	go func() {
@@ -80,29 +85,32 @@ func (s *stdio) supervise(broken <-chan struct{}) {
 	select {
 	case <-s.conn.life.Done():
 	case <-read:
-	case <-broken:
+	case <-s.broken:
 	case <-s.process.Exited():
 	}
-	// The child may have left replies to read, and a grandchild may hold the pipe.
+	// Replies may be left in the pipe, so reading gets time to finish. That time is limited, because a process
+	// that the server started may keep the pipe open.
 	select {
 	case <-s.conn.life.Done():
 	case <-read:
 	case <-time.After(stopGrace):
 	}
 	s.process.Stop()
-	s.conn.kill(s.conn.Explain(fmt.Errorf("%w (%s)", errExited, proc.ExitStatus(s.process.Wait()))))
+	status := proc.ExitStatus(s.process.Wait())
+	s.conn.kill(s.conn.Explain(fmt.Errorf("%w (%s)", errExited, status)))
 }
 
 func (s *stdio) writeLoop() {
 	for {
 		select {
 		case out := <-s.writes:
-			// Without at least all but its line break, the child cannot have acted on it.
-			if n, err := s.process.Stdin.Write(out.line); err != nil {
-				if out.exchange != nil && n < len(out.line)-1 {
-					out.exchange.sent.Store(false)
+			n, err := s.process.Stdin.Write(out.line)
+			if err != nil {
+				// If more than the line break is missing, the server cannot have acted on the request.
+				if out.request != nil && n < len(out.line)-1 {
+					out.request.sent.Store(false)
 				}
-				s.broken()
+				close(s.broken)
 				return
 			}
 		case <-s.process.Exited():
@@ -111,6 +119,7 @@ func (s *stdio) writeLoop() {
 	}
 }
 
+// write returns once writeLoop has taken the message, which is before the server has read it.
 func (s *stdio) write(ctx context.Context, message any) error {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
@@ -118,28 +127,29 @@ func (s *stdio) write(ctx context.Context, message any) error {
 	if err := encoder.Encode(message); err != nil {
 		return err
 	}
-	x := exchangeOf(ctx)
-	if x != nil {
-		x.sent.Store(true)
+	active := activeOf(ctx)
+	if active != nil {
+		active.sent.Store(true)
 	}
 	var err error
 	select {
-	case s.writes <- outgoing{line.Bytes(), x}:
+	case s.writes <- outgoing{line.Bytes(), active}:
 		return nil
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-s.conn.life.Done():
 		err = context.Cause(s.conn.life)
 	}
-	if x != nil {
-		x.sent.Store(false)
+	if active != nil {
+		active.sent.Store(false)
 	}
 	return err
 }
 
 // SendRequest implements [transport.Interface].
 func (s *stdio) SendRequest(ctx context.Context, request transport.JSONRPCRequest) (*transport.JSONRPCResponse, error) {
-	id, replies := fmt.Sprint(request.ID.Value()), make(chan reply, 1)
+	id := fmt.Sprint(request.ID.Value())
+	replies := make(chan reply, 1)
 	s.mu.Lock()
 	s.pending[id] = replies
 	s.mu.Unlock()
@@ -158,7 +168,7 @@ func (s *stdio) SendRequest(ctx context.Context, request transport.JSONRPCReques
 		err = context.Cause(s.conn.life)
 	}
 	select {
-	case r := <-replies: // A known outcome beats an unknown one.
+	case r := <-replies: // The reply came at the same moment, and is worth more than the error.
 		return r.response, r.err
 	default:
 		return nil, err
@@ -178,7 +188,7 @@ func (s *stdio) SendNotification(ctx context.Context, notification mcp.JSONRPCNo
 	return s.write(ctx, notification)
 }
 
-// Close waits for the child to go. The end of the connection's life is what stops it.
+// Close waits until the process has exited. It is the end of the connection's life that stops it.
 func (s *stdio) Close() error {
 	<-s.done
 	return nil
@@ -190,6 +200,6 @@ func (s *stdio) Close() error {
 func (*stdio) Start(context.Context) error                          { return nil }
 func (*stdio) SetNotificationHandler(func(mcp.JSONRPCNotification)) {}
 func (*stdio) SetRequestHandler(transport.RequestHandler)           {}
-func (*stdio) GetSessionId() string {
-	return ""
-} //nolint:revive // The interface's spelling.
+
+//nolint:revive // The interface spells the name this way.
+func (*stdio) GetSessionId() string { return "" }

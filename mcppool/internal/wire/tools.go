@@ -11,12 +11,13 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
 const maxToolPages = 1000
 
-// ListTools returns the definitions on all pages, sorted by name: some servers
-// list in a new order each time, which would look like a change.
+// ListTools returns the definitions of all tools. It sorts them by name, because some servers list them in a new
+// order each time, which would look like a change.
 func (c *Conn) ListTools(ctx context.Context) ([]gjson.Result, error) {
 	tools, err := c.listPages(ctx)
 	slices.SortStableFunc(tools, func(a, b gjson.Result) int { return strings.Compare(nameOf(a), nameOf(b)) })
@@ -25,12 +26,14 @@ func (c *Conn) ListTools(ctx context.Context) ([]gjson.Result, error) {
 
 func nameOf(tool gjson.Result) string { return tool.Get("name").Str }
 
-// listPages follows an empty cursor from revision 2026-07-28 on, where that is a cursor like any
-// other. Some servers still mean "no more" by it, and then refuse it or give nothing new.
+// listPages requests page after page. From revision 2026-07-28 on, "" is a cursor like any other, so it is
+// followed. Some servers still use it to mean that there are no more pages. If such a server then refuses the
+// cursor, or lists nothing new, the list is taken to be complete.
 func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 	var tools []gjson.Result
 	var params rawjson.Object
-	size, emptyCursor := int64(0), false
+	var size int64
+	emptyCursor := false
 	for range maxToolPages {
 		raw, err := c.send(ctx, mcp.MethodToolsList, Request{Params: params})
 		failure, refused := errors.AsType[*RPCError](err)
@@ -38,7 +41,7 @@ func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 		case refused && emptyCursor:
 			return tools, nil
 		case refused && failure.Code == mcp.METHOD_NOT_FOUND && params == nil:
-			return nil, nil // It offers only prompts or resources.
+			return nil, nil // The server has no tools, only prompts or resources.
 		case err != nil:
 			return nil, err
 		}
@@ -47,13 +50,15 @@ func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 			return nil, ErrTooLarge
 		}
 		page := gjson.ParseBytes(rawjson.Repair(raw))
-		listed, cursor := page.Get("tools").Array(), page.Get("nextCursor")
-		if emptyCursor && (len(listed) == 0 && cursor.Str == "" || startsOver(tools, listed)) {
+		listed := page.Get("tools").Array()
+		cursor := page.Get("nextCursor")
+		emptyPage := len(listed) == 0 && cursor.Str == ""
+		if emptyCursor && (emptyPage || startsOver(tools, listed)) {
 			return tools, nil
 		}
 		tools = append(tools, listed...)
 		emptyCursor = cursor.Str == ""
-		if cursor.Type != gjson.String || emptyCursor && !c.modern {
+		if cursor.Type != gjson.String || (emptyCursor && !c.modern) {
 			return tools, nil
 		}
 		params = rawjson.Object{}.String("cursor", cursor.Str)
@@ -61,14 +66,14 @@ func (c *Conn) listPages(ctx context.Context) ([]gjson.Result, error) {
 	return nil, errors.New("the list does not end")
 }
 
-// startsOver reports whether a page begins with a tool of the earlier ones.
+// startsOver reports whether a page begins with a tool that an earlier page has listed.
 func startsOver(earlier, page []gjson.Result) bool {
 	return len(page) > 0 &&
 		slices.ContainsFunc(earlier, func(tool gjson.Result) bool { return nameOf(tool) == nameOf(page[0]) })
 }
 
-// listen subscribes to changes of the tools, on revisions where a server sends
-// none unasked, and subscribes again whenever the stream ends.
+// listen subscribes to changes of the tools, which from revision 2026-07-28 on a server announces only to
+// subscribers. It subscribes again whenever the stream ends, unless the server declines.
 func (c *Conn) listen() {
 	for {
 		_, err := c.send(c.usable, mcp.MethodSubscriptionsListen, Request{
@@ -77,9 +82,7 @@ func (c *Conn) listen() {
 		if _, declined := errors.AsType[*RPCError](err); declined {
 			return
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-c.Done():
+		if sleep.For(c.usable, time.Second) != nil {
 			return
 		}
 	}

@@ -6,17 +6,24 @@ import (
 	"sync"
 )
 
-// backgroundEvery gives every so many turns to a background caller, so that it cannot be starved.
+// backgroundEvery keeps background waiters from starving: while any waits, one in this many grants goes to them.
 const backgroundEvery = 8
 
-// line hands out one process's turns.
+// line is where the goroutines of one process wait for the lock, before they compete with other processes.
 type line struct {
-	mu                     sync.Mutex
-	free                   int
-	foreground, background list.List // of channels, each closed to give its waiter the turn
-	passedOver             int       // turns given to others since a waiting background caller had one
+	// mu guards all fields.
+	mu sync.Mutex
+	// free is how many more goroutines may enter. It is above zero only while nobody waits.
+	free int
+	// The lists have a channel for each waiter, in order of arrival. To let a waiter in, passOnLocked removes its
+	// channel and closes it.
+	foreground, background list.List
+	// passedOver counts the grants to foreground waiters since a background waiter last had one.
+	passedOver int
 }
 
+// enter returns nil when the goroutine may go on to lock a file, and must then be followed by leave. If it has to
+// wait, it calls waiting first.
 func (l *line) enter(ctx context.Context, background bool, waiting func()) error {
 	l.mu.Lock()
 	if l.free > 0 {
@@ -24,11 +31,12 @@ func (l *line) enter(ctx context.Context, background bool, waiting func()) error
 		l.mu.Unlock()
 		return nil
 	}
-	own, granted := &l.foreground, make(chan struct{})
+	granted := make(chan struct{})
+	own := &l.foreground
 	if background {
 		own = &l.background
 	}
-	place := own.PushBack(granted)
+	entry := own.PushBack(granted)
 	l.mu.Unlock()
 
 	waiting()
@@ -40,10 +48,10 @@ func (l *line) enter(ctx context.Context, background bool, waiting func()) error
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
-	case <-granted:
-		l.passOn()
+	case <-granted: // The grant came just as ctx ended, and would be lost if it were not passed on.
+		l.passOnLocked()
 	default:
-		own.Remove(place)
+		own.Remove(entry)
 	}
 	return ctx.Err()
 }
@@ -51,16 +59,17 @@ func (l *line) enter(ctx context.Context, background bool, waiting func()) error
 func (l *line) leave() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.passOn()
+	l.passOnLocked()
 }
 
-// passOn gives a turn that has ended to the next caller. The caller holds the mutex.
-func (l *line) passOn() {
+// passOnLocked lets the next waiter in, in place of a goroutine that has left. The mutex must be held.
+func (l *line) passOnLocked() {
 	next := &l.foreground
 	switch {
 	case l.background.Len() == 0:
 	case l.foreground.Len() == 0 || l.passedOver == backgroundEvery-1:
-		next, l.passedOver = &l.background, 0
+		next = &l.background
+		l.passedOver = 0
 	default:
 		l.passedOver++
 	}

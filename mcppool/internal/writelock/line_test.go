@@ -8,9 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestBackgroundCallersGoLastAndStillGetEveryEighthTurn(t *testing.T) {
+func TestBackgroundWaitersGoLastAndStillGetEveryEighthLock(t *testing.T) {
 	t.Parallel()
-	l, order := &line{}, make(chan string)
+	l := &line{}
+	order := make(chan string)
 	join := func(ctx context.Context, name string) {
 		queued := make(chan struct{})
 		go func() {

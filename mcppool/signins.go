@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,10 +12,10 @@ import (
 	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
-// This file is about sign-ins that outlast a process, and that many processes share.
+// This file has the pool's side of stored sign-ins, which outlast a process and are shared by many processes.
 
-// ErrSignInNeeded matches the error of a server whose stored sign-in can no longer be refreshed, or
-// cannot be opened. One that has no sign-in yet gives a [*StatusError] with the code 401.
+// ErrSignInNeeded matches the error of a server whose stored sign-in can no longer be refreshed, or cannot be
+// decrypted. A server for which nobody has signed in yet gives a [*StatusError] with the code 401 instead.
 var ErrSignInNeeded = auth.ErrSignInNeeded
 
 var errNoSignInStore = errors.New("a stored sign-in needs a pool with WithSignIns")
@@ -35,22 +33,22 @@ type StoredSignIn struct {
 // has only begun from the one in use.
 type Account = auth.Account
 
-// SignInStore keeps the records of sign-ins. They hold tokens, so it should encrypt them. It finds a
-// record by an account's Server, Tenant and Pending, and must return it only for the URL that it was
-// stored with. If it has a record that it cannot open, its error must match [ErrSignInNeeded].
+// SignInStore keeps the records of sign-ins. Records contain tokens, so the store should encrypt them. It finds a
+// record by the account's Server, Tenant and Pending, and must return the record only if the account's URL is the
+// one that it was stored with. If it has a record that it cannot decrypt, its error must match [ErrSignInNeeded].
 type SignInStore interface {
 	// Load returns nil if there is no record.
 	Load(ctx context.Context, account Account) ([]byte, error)
-	// Update replaces a record, atomically among all processes, by what change makes of it, unless
-	// write is false. nil stands for no record. change may be called several times.
+	// Update passes the record to change and, if write is true, replaces it by next. That must be atomic among all
+	// processes, and may call change several times. A nil record means that there is none.
 	Update(ctx context.Context, account Account, change func(old []byte) (next []byte, write bool)) error
-	// Replace stores a record, or with nil removes it, even if the old one cannot be opened.
+	// Replace stores a record, or removes it if next is nil. It works even if the old record cannot be decrypted.
 	Replace(ctx context.Context, account Account, next []byte) (existed bool, err error)
 }
 
-// WithSignIns has the pool use the sign-in that store has for a tenant and a server, for every server
-// that [Server.TakesStoredSignIn]. Of all processes with that store, one at a time refreshes it.
-// remedy words, for errors, how a person signs in: "run this command".
+// WithSignIns makes the pool use the sign-ins in store, one for each tenant and server, for every server that
+// [Server.TakesStoredSignIn]. Only one of the processes that share the store refreshes a sign-in at a time. remedy
+// returns the words with which errors tell a person how to sign in, such as "run this command".
 func WithSignIns(store SignInStore, remedy func(Account) string) Option {
 	return func(p *Pool) { p.signIns = &auth.SignIns{Store: store, Remedy: remedy} }
 }
@@ -62,32 +60,8 @@ func (s Server) TakesStoredSignIn() bool {
 			return false
 		}
 	}
-	return s.URL != "" && s.BearerToken == "" && s.UserTokenURL == "" && (s.OAuth == nil || s.OAuth.StoredSignIn != nil)
-}
-
-// storedSignInLocked gives each tenant its own sign-in. With ShareAcrossTenants all are the tenant "".
-func (s *server) storedSignInLocked(tenant, url string) *auth.Stored {
-	if s.stored[tenant] == nil {
-		var client auth.Client
-		if s.OAuth != nil {
-			client = s.OAuth.client()
-		}
-		account := Account{Server: s.Name, Tenant: tenant, URL: url}
-		changed := func() { s.restartTenant(tenant) }
-		s.stored[tenant] = auth.NewStored(s.pool.ctx, s.pool.signIns, account, client, s.http, s.pool.onSecret, changed)
-	}
-	return s.stored[tenant]
-}
-
-// restartTenant replaces connections whose sessions and catalogs are those of another sign-in, or of none.
-func (s *server) restartTenant(tenant string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, sl := range s.slots {
-		if key.identity.tenant == tenant {
-			sl.restart()
-		}
-	}
+	otherOAuth := s.OAuth != nil && s.OAuth.StoredSignIn == nil
+	return s.URL != "" && s.BearerToken == "" && s.UserTokenURL == "" && !otherOAuth
 }
 
 // signInOf returns the tenant's stored sign-in, and how the tenant reaches the server.
@@ -105,19 +79,18 @@ func (p *Pool) signInOf(server, tenant string) (*auth.Stored, wire.Config, error
 		return nil, wire.Config{}, fmt.Errorf(
 			"MCP server %q takes no sign-in while its settings have other credentials", server)
 	}
-	// A tenant's users share its sign-in, so any of them will do.
+	// A tenant's users share its sign-in, so it does not matter which user is named.
 	id, err := s.identity(Caller{Tenant: tenant, User: "anyone"}.withTenant())
 	if err != nil {
 		return nil, wire.Config{}, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	config := s.targetLocked(id).wire
-	return s.storedSignInLocked(id.tenant, config.URL), config, nil
+	own := s.expandedFor(id)
+	return s.tokens.storedSignIn(id.tenant, own.URL), s.wireConfig(id, &own), nil
 }
 
-// BeginSignIn returns the address at which a person signs in to a server for a tenant. Their browser
-// is then sent to its redirect_uri: redirectURL, unless the server's [StoredSignIn] names another.
+// BeginSignIn returns the address at which a person signs in to a server for a tenant. Afterwards their browser is
+// sent to redirectURL, or to the RedirectURL of the server's [StoredSignIn] if it has one. Pass the address that
+// the browser arrives at to [Pool.FinishSignIn].
 func (p *Pool) BeginSignIn(
 	ctx context.Context, server, tenant, redirectURL string,
 ) (authorizationURL string, err error) {
@@ -132,9 +105,9 @@ func (p *Pool) BeginSignIn(
 	return signIn.Begin(ctx, challenge, redirectURL)
 }
 
-// FinishSignIn takes the address, with its query, that the browser was sent to, and stores the sign-in in
-// place of any other. Any pool with the same store can finish what another began. ends is zero unless the
-// sign-in expires and cannot be refreshed.
+// FinishSignIn takes the address, with its query, that the browser was sent to, and stores the sign-in in place of
+// any earlier one. Any pool with the same store can finish what another began. If the sign-in expires and cannot
+// be refreshed, ends is the time when it expires; otherwise it is zero.
 func (p *Pool) FinishSignIn(ctx context.Context, server, tenant, redirectedTo string) (ends time.Time, err error) {
 	signIn, _, err := p.signInOf(server, tenant)
 	if err != nil {
@@ -165,11 +138,13 @@ func (p *Pool) SignOut(ctx context.Context, server, tenant string) (SignedOut, e
 	return out, signIn.Recheck(ctx)
 }
 
-// removeSignIn is for a server that takes no sign-in, for a cause, and may have taken one before.
+// removeSignIn removes, without revoking it, a sign-in that is left from a server's earlier settings. cause is why
+// the server takes no sign-in now.
 func (p *Pool) removeSignIn(ctx context.Context, server, tenant string, cause error) (SignedOut, error) {
 	if p.signIns == nil {
 		return SignedOut{}, cause
 	}
+	// The record of a server that was shared across tenants is under the tenant "".
 	for _, owner := range []string{Caller{Tenant: tenant}.withTenant().Tenant, ""} {
 		found, err := p.signIns.Remove(ctx, Account{Server: server, Tenant: owner})
 		if found || err != nil {
@@ -179,9 +154,9 @@ func (p *Pool) removeSignIn(ctx context.Context, server, tenant string, cause er
 	return SignedOut{}, cause
 }
 
-// RecheckSignIn reads a tenant's sign-in from the store now, and returns why it cannot be used, if it
-// cannot. Otherwise a pool learns of another's sign-in or sign-out when the server turns a request away,
-// or at a request 10 seconds later.
+// RecheckSignIn reads a tenant's sign-in from the store now, and returns an error if it cannot be used. Without
+// this call, a pool notices another process's sign-in or sign-out when the server rejects a request, or at the
+// first request that comes 10 seconds or more after it last read the store.
 func (p *Pool) RecheckSignIn(ctx context.Context, server, tenant string) error {
 	signIn, _, err := p.signInOf(server, tenant)
 	if err != nil {
@@ -190,14 +165,12 @@ func (p *Pool) RecheckSignIn(ctx context.Context, server, tenant string) error {
 	return signIn.Recheck(ctx)
 }
 
-// RecheckSignIns is [Pool.RecheckSignIn] for all that the pool has looked for. Callers learn of failures.
+// RecheckSignIns is [Pool.RecheckSignIn] for every sign-in that the pool has used or looked for. It returns no
+// error: a sign-in that cannot be used fails the calls that need it.
 func (p *Pool) RecheckSignIns(ctx context.Context) {
 	var group sync.WaitGroup
 	for _, s := range *p.servers.Load() {
-		s.mu.Lock()
-		signIns := slices.Collect(maps.Values(s.stored))
-		s.mu.Unlock()
-		for _, signIn := range signIns {
+		for _, signIn := range s.tokens.storedSignIns() {
 			group.Go(func() { _ = signIn.Recheck(ctx) })
 		}
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
-func TestWritesOfTwoPoolsTakeTurns(t *testing.T) {
+func TestWritesOfTwoPoolsDoNotOverlap(t *testing.T) {
 	t.Parallel()
-	locks, path := mcppool.WithLockDir(t.TempDir()), filepath.Join(t.TempDir(), "count")
+	locks := mcppool.WithLockDir(t.TempDir())
+	path := filepath.Join(t.TempDir(), "count")
 	renamed := child("server")
 	renamed.Name = "renamed"
 	var group errgroup.Group
@@ -52,56 +53,57 @@ func TestHowManyWritesGoAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := test.server
-			s.MaxConcurrentWrites, s.WaitTimeout = test.limit, 500*time.Millisecond
+			s.MaxConcurrentWrites = test.limit
+			s.WaitTimeout = 500 * time.Millisecond
 			lease := acquire(t, warmPool(t, s), mcppool.Caller{})
 			granted := 0
 			for ; granted < plenty; granted++ {
 				done, err := lease.Turn(t.Context(), "set")
 				if err != nil {
 					require.ErrorIs(t, err, mcppool.ErrNotSent)
-					require.ErrorContains(t, err, "other writes kept the turn for 500ms")
+					require.ErrorContains(t, err, "other writes kept the write lock for 500ms")
 					break
 				}
 				defer done()
 			}
 			require.Equal(t, test.want, granted)
 			_, err := lease.Turn(t.Context(), "get")
-			require.NoError(t, err, "a read needs no turn")
+			require.NoError(t, err, "a read needs no write lock")
 		})
 	}
 }
 
 func init() {
-	programs["turn-holder"] = func(args []string) {
+	programs["writer"] = func(args []string) {
 		ctx := context.Background()
 		pool, _ := mcppool.New([]mcppool.Server{child("server")}, mcppool.WithLockDir(args[0]))
 		lease, _ := pool.Acquire(ctx, "s", mcppool.Caller{})
 		done, err := lease.Turn(ctx, "set")
 		fmt.Println(err)
-		time.Sleep(2 * patience)
+		stayUntilKilled()
 		done()
 	}
 }
 
-func TestAnotherProcessHoldsTheTurnUntilItDies(t *testing.T) {
+func TestAnotherProcessHasTheWriteLockUntilItDies(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	holder := exec.CommandContext(t.Context(), os.Args[0], "be", "turn-holder", dir)
-	output, err := holder.StdoutPipe()
+	writer := exec.CommandContext(t.Context(), os.Args[0], "be", "writer", dir)
+	output, err := writer.StdoutPipe()
 	require.NoError(t, err)
-	require.NoError(t, holder.Start())
+	require.NoError(t, writer.Start())
 	var taken string
 	_, _ = fmt.Fscanln(output, &taken)
 	require.Equal(t, "<nil>", taken)
 
 	lease := acquire(t, newPool(t, child("server"), mcppool.WithLockDir(dir)), mcppool.Caller{Tenant: "another"})
-	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	_, err = lease.Turn(brief, "set")
-	require.ErrorIs(t, err, context.DeadlineExceeded)
+	impatient := giveUpOnWait(t)
+	_, err = lease.Turn(impatient, "set")
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorIs(t, context.Cause(impatient), mcppool.ErrBusy)
 
-	require.NoError(t, holder.Process.Kill())
-	require.Error(t, holder.Wait())
+	require.NoError(t, writer.Process.Kill())
+	require.Error(t, writer.Wait())
 	done, err := lease.Turn(t.Context(), "set")
 	require.NoError(t, err)
 	done()

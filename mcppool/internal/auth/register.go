@@ -14,30 +14,31 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// identity is who the client is to one authorization server.
-type identity struct {
+// clientIdentity is how one authorization server knows this client.
+type clientIdentity struct {
 	Client
 	style oauth2.AuthStyle
 
-	registered bool     // by this program, which can register again
-	scopes     []string // for which it is registered
+	registered bool     // the pool registered the client itself, and can do so again
+	scopes     []string // the scopes that it was registered for
 }
 
-// lacks reports whether asking for the scopes takes a new registration.
-func (id *identity) lacks(scopes []string) bool {
+// lacks reports whether the client has to register again before it can request the scopes.
+func (id *clientIdentity) lacks(scopes []string) bool {
 	return id.registered && len(without(scopes, id.scopes)) > 0
 }
 
-// identify takes the address of the client's metadata document, or "", and the scopes to register for.
+// identify chooses the client to sign in with: the configured one, else the one that the client ID metadata
+// document at the address document describes, else a new one that it registers for the scopes.
 func (g *grant) identify(
 	ctx context.Context, found *endpoint, redirectURL, document string, scopes []string,
-) (*identity, error) {
+) (*clientIdentity, error) {
 	switch {
 	case g.client.ClientID != "":
-		return &identity{Client: g.client, style: found.style}, nil
-	case document != "" && found.offers.ClientDocuments:
-		return &identity{Client: Client{ClientID: document}}, nil
-	case found.offers.RegistrationURL == "":
+		return &clientIdentity{Client: g.client, style: found.style}, nil
+	case document != "" && found.metadata.ClientDocuments:
+		return &clientIdentity{Client: Client{ClientID: document}}, nil
+	case found.metadata.RegistrationURL == "":
 		return nil, fmt.Errorf("%q registers no clients: register one there, and set its client ID", found.issuer)
 	}
 	id, err := g.register(ctx, found, redirectURL, scopes)
@@ -48,14 +49,17 @@ func (g *grant) identify(
 }
 
 // register makes a new client (RFC 7591), without a secret if the server allows that.
-func (g *grant) register(ctx context.Context, found *endpoint, redirectURL string, scopes []string) (*identity, error) {
+func (g *grant) register(
+	ctx context.Context, found *endpoint, redirectURL string, scopes []string,
+) (*clientIdentity, error) {
 	const none, basic, post = "none", "client_secret_basic", "client_secret_post"
-	method, kind := basic, "web"
-	if slices.Contains(found.offers.Methods, none) {
+	method := basic
+	if slices.Contains(found.metadata.Methods, none) {
 		method = none
 	} else if found.style == oauth2.AuthStyleInParams {
 		method = post
 	}
+	kind := "web"
 	if onThisMachine(redirectURL) {
 		kind = "native"
 	}
@@ -71,8 +75,8 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, found.offers.RegistrationURL,
-		bytes.NewReader(body))
+	address := found.metadata.RegistrationURL
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -95,16 +99,18 @@ func (g *grant) register(ctx context.Context, found *endpoint, redirectURL strin
 	if reply.ID == "" {
 		return nil, errors.New("the reply has no client_id")
 	}
-	g.report(reply.Secret)
+	g.reportSecrets(reply.Secret)
 
-	id := &identity{Client: Client{ClientID: reply.ID}, registered: true, scopes: union(scopes)}
+	id := &clientIdentity{Client: Client{ClientID: reply.ID}, registered: true, scopes: union(scopes)}
 	method = cmp.Or(reply.Method, method)
 	switch method {
 	case none:
 	case basic:
-		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInHeader
+		id.ClientSecret = reply.Secret
+		id.style = oauth2.AuthStyleInHeader
 	case post:
-		id.ClientSecret, id.style = reply.Secret, oauth2.AuthStyleInParams
+		id.ClientSecret = reply.Secret
+		id.style = oauth2.AuthStyleInParams
 	default:
 		return nil, fmt.Errorf("the authentication method %q is not supported", method)
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/oauth2"
+
 	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
@@ -21,7 +23,7 @@ type tokenError struct {
 }
 
 // newTokenError takes the credentials of the request out of the description, which may echo them.
-func newTokenError(status int, code, description string, client Client, form url.Values) *tokenError {
+func newTokenError(refusal *oauth2.RetrieveError, client Client, form url.Values) *tokenError {
 	var credentials []string
 	if client.ClientSecret != "" {
 		login := url.QueryEscape(client.ClientID) + ":" + url.QueryEscape(client.ClientSecret)
@@ -29,11 +31,12 @@ func newTokenError(status int, code, description string, client Client, form url
 	}
 	credentials = slices.Concat(credentials, form["client_assertion"], form["code"], form["code_verifier"],
 		form["refresh_token"])
+	description := refusal.ErrorDescription
 	for _, credential := range credentials {
-		description = strings.NewReplacer(credential, secret.Mask, url.QueryEscape(credential),
-			secret.Mask).Replace(description)
+		mask := strings.NewReplacer(credential, secret.Mask, url.QueryEscape(credential), secret.Mask)
+		description = mask.Replace(description)
 	}
-	return &tokenError{status: status, code: code, description: description}
+	return &tokenError{status: refusal.Response.StatusCode, code: refusal.ErrorCode, description: description}
 }
 
 func (e *tokenError) Error() string {
@@ -48,18 +51,21 @@ func (e *tokenError) blamesClient() bool {
 	return e.code == "invalid_client" || e.code == "unauthorized_client"
 }
 
-// final reports whether a refresh would be refused again, whatever the operator mends in the meantime.
-// A reply without an OAuth error code is more likely a gateway's.
+// final reports whether the refresh would always be refused, so that only a new sign-in helps. A reply without an
+// OAuth error code is not final, since it probably comes from a gateway. Nor is the rejection of a configured
+// client, because the operator can correct its secret.
 func (e *tokenError) final(clientRegistered bool) bool {
-	passing := []string{"", "temporarily_unavailable", "server_error", "slow_down"}
-	return !e.temporary() && !slices.Contains(passing, e.code) && (clientRegistered || !e.blamesClient())
+	transient := []string{"", "temporarily_unavailable", "server_error", "slow_down"}
+	return !e.temporary() && !slices.Contains(transient, e.code) && (clientRegistered || !e.blamesClient())
 }
 
 // describe quotes an OAuth error's code and description.
 func describe(code, description string) string {
-	// Entra ends each with IDs and a time, which would make one lasting failure look like many.
+	// Microsoft Entra ends each description with IDs and a time, which would make every repeat of one failure look
+	// new.
 	description, _, _ = strings.Cut(description, "Trace ID:")
-	// Cut between words: half of an echoed secret would escape redaction.
+	// The description is cut between words, because half of a secret that it echoes would not be recognised and
+	// redacted.
 	var words []string
 	size := 0
 	for word := range strings.FieldsSeq(description) {
