@@ -15,6 +15,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -61,9 +62,15 @@ func (s *catalogService) ListTools(
 	if err != nil {
 		return nil, err
 	}
-	reply := new(runnelv1.ListToolsResponse)
-	if err := s.askAnyWorker(ctx, queue.TopicTools, strings.Join(append([]string{who.Tenant, user}, servers...), "\n"),
-		reply); err != nil {
+	var reply *runnelv1.ListToolsResponse
+	err = s.withAnyWorker(ctx, func(worker string) (err error) {
+		brief, cancel := context.WithTimeoutCause(ctx, 15*time.Second, errSilent)
+		defer cancel()
+		wanted := peers.ToolsRequest{Tenant: who.Tenant, User: user, Servers: servers}
+		reply, err = peers.Tools.Send(brief, s.opts.Peers, worker, wanted)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	reply.Tools = slices.DeleteFunc(reply.Tools, func(tool *runnelv1.Tool) bool {
@@ -124,26 +131,8 @@ func toolScope(
 	}, nil
 }
 
-func (s *Server) ask(
-	ctx context.Context, worker, topic, question string, limit time.Duration, answer proto.Message,
-) error {
-	brief, cancel := context.WithTimeoutCause(ctx, limit, errSilent)
-	defer cancel()
-	data, err := s.queue.Ask(brief, worker, topic, question)
-	if err != nil {
-		return err
-	}
-	return proto.Unmarshal(data, answer)
-}
-
 var errSilent = &refusal{
 	code: codes.Unavailable, reason: "NO_WORKER", message: "the worker did not answer", retry: time.Second,
-}
-
-func (s *Server) askAnyWorker(ctx context.Context, topic, question string, answer proto.Message) error {
-	return s.withAnyWorker(ctx, func(worker string) error {
-		return s.ask(ctx, worker, topic, question, 15*time.Second, answer)
-	})
 }
 
 // withAnyWorker tries the workers until one is still there.
@@ -153,7 +142,7 @@ func (s *Server) withAnyWorker(ctx context.Context, ask func(worker string) erro
 		return err
 	}
 	for _, i := range rand.Perm(len(workers)) {
-		if err := ask(workers[i]); !errors.Is(err, queue.ErrGone) {
+		if err := ask(workers[i]); !errors.Is(err, peers.ErrGone) {
 			return err
 		}
 	}
@@ -203,9 +192,14 @@ func (s *catalogService) askWorkers(
 		worker := &runnelv1.Worker{Id: id}
 		reply.Workers = append(reply.Workers, worker)
 		group.Go(func() {
-			if err := s.ask(ctx, id, queue.TopicStatus, reconnect, limit, worker); err != nil {
+			brief, cancel := context.WithTimeoutCause(ctx, limit, errSilent)
+			defer cancel()
+			status, err := peers.Status.Send(brief, s.opts.Peers, id, peers.StatusRequest{Reconnect: reconnect})
+			if err != nil {
 				worker.Error = s.opts.Redactor.String(err.Error())
+				return
 			}
+			proto.Merge(worker, status)
 		})
 	}
 	group.Wait()

@@ -27,9 +27,7 @@ func TestTheLatestBudgetCountsWhateverTheClocksSay(t *testing.T) {
 	id := s.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"})
 
 	// As a frontend of 0.1.0 stored it, with a clock that was an hour ahead.
-	q, err := queue.Open(t.Context(), queue.Options{URL: url})
-	require.NoError(t, err)
-	defer q.Close()
+	q := queue.New(redistest.OpenURL(t, url), queue.Options{})
 	old, err := proto.Marshal(&storev1.Signal{Kind: &storev1.Signal_Budget{
 		Budget: &runnelv1.Budget{Tokens: 1_000_000},
 	}})

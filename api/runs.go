@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"math"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/runsignal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -139,7 +140,7 @@ var errEnough = errors.New("no more is needed")
 
 // awaitChange returns once a run has ended or begun to wait, after a sequence.
 func (s *Server) awaitChange(ctx context.Context, id string, after int64) error {
-	err := s.queue.Watch(ctx, caller(ctx).Tenant, id, after, func(event queue.Event) error {
+	err := s.queue.Watch(ctx, caller(ctx).Tenant, id, after, func(event *runnelv1.Event) error {
 		if event.GetRunWaiting() != nil {
 			return errEnough
 		}
@@ -160,7 +161,7 @@ func (s *runService) CancelRun(ctx context.Context, request *runnelv1.CancelRunR
 		return nil, err
 	}
 	// Once the signal is stored the run will end, whatever becomes of this frontend.
-	cause, err := s.queue.Signal(ctx, caller(ctx).Tenant, id, queue.CancelKey, "request")
+	cause, err := s.queue.Signal(ctx, caller(ctx).Tenant, id, runsignal.CancelKey, runsignal.ByRequest)
 	if err != nil && !errors.Is(err, queue.ErrEnded) {
 		return nil, missingRun(err, id)
 	}
@@ -175,7 +176,7 @@ func (s *runService) CancelRun(ctx context.Context, request *runnelv1.CancelRunR
 		brief, cancel := context.WithTimeout(ctx, cancelWait)
 		defer cancel()
 		// The reply says how it stands.
-		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(queue.Event) error { return nil })
+		_ = s.queue.Watch(brief, "", id, int64(len(log.Entries)), func(*runnelv1.Event) error { return nil })
 	}
 	return s.get(ctx, id)
 }
@@ -193,10 +194,13 @@ func (s *Server) endUnowned(ctx context.Context, log *queue.Log, failure *agent.
 	agent.Stamp(time.Now(), record.Apply, entries...)
 	err = s.queue.End(ctx, record.ID, int64(len(log.Entries)), entries, record.Exchange())
 	if origin := record.Origin; err == nil && record.PlanHash != nil {
-		who := []string{
-			origin.GetTenant(), origin.GetRequest().GetUser(), origin.GetRequest().GetSessionId(), record.ID,
+		owner := peers.Owner{
+			Tenant:  origin.GetTenant(),
+			User:    origin.GetRequest().GetUser(),
+			Session: origin.GetRequest().GetSessionId(),
+			Run:     record.ID,
 		}
-		_ = s.queue.Announce(ctx, queue.RunEnded, strings.Join(who, "\n")) // else its connections idle out
+		_ = peers.RunEnded.Announce(ctx, s.opts.Peers, owner) // else its connections idle out
 	}
 	if err == nil && s.opts.Ended != nil {
 		s.opts.Ended(record.Run(runnelv1.RunState_RUN_STATE_CANCELLED), record.Origin.GetTenant(),

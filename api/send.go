@@ -3,9 +3,9 @@ package api
 import (
 	"google.golang.org/grpc"
 
-	"github.com/runnel-dev/runnel/queue"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-func sendTo(stream grpc.ServerStream) func(queue.Event) error {
-	return func(event queue.Event) error { return stream.SendMsg(event.Event) }
+func sendTo(stream grpc.ServerStream) func(*runnelv1.Event) error {
+	return func(event *runnelv1.Event) error { return stream.SendMsg(event) }
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -28,6 +29,7 @@ import (
 // Options are a frontend's parts. Queue is required.
 type Options struct {
 	Queue *queue.Queue
+	Peers *peers.Peers
 	// Authenticator says who is calling. Without one, every caller is Local.
 	Authenticator Authenticator
 	// Traceparent returns the W3C trace context that a new run continues. It may be nil.

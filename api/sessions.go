@@ -67,7 +67,7 @@ func (s *sessionService) ListMessages(
 	from, index, _ := strings.Cut(page.cursor, " ")
 	skip, _ := strconv.Atoi(index)
 	reply := new(runnelv1.ListMessagesResponse)
-	for turn, err := range s.queue.Turns(ctx, caller(ctx).Tenant, id, from) {
+	for turn, err := range s.queue.Exchanges(ctx, caller(ctx).Tenant, id, from) {
 		if errors.Is(err, queue.ErrNotFound) && from != "" {
 			return nil, invalid("page_token", "points at a run that has been deleted; start again")
 		} else if err != nil {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -35,8 +35,7 @@ func (s *catalogService) BeginSignIn(
 	if port := request.GetPort(); port < 1 || port > math.MaxUint16 {
 		return nil, invalid("port", "must be from 1 to %d", math.MaxUint16)
 	}
-	reply := new(runnelv1.BeginSignInResponse)
-	return reply, s.takeStep(ctx, queue.TopicBeginSignIn, request, reply)
+	return takeStep(ctx, s.Server, peers.BeginSignIn, request)
 }
 
 func (s *catalogService) FinishSignIn(
@@ -51,8 +50,8 @@ func (s *catalogService) FinishSignIn(
 	if len(request.GetRedirectedTo()) > maxRedirectURL {
 		return nil, tooLarge("redirected_to", "is longer than 16 KiB")
 	}
-	reply := new(runnelv1.FinishSignInResponse)
-	if err := s.takeStep(ctx, queue.TopicFinishSignIn, request, reply); err != nil {
+	reply, err := takeStep(ctx, s.Server, peers.FinishSignIn, request)
+	if err != nil {
 		return nil, err
 	}
 	reply.Warnings = append(reply.Warnings, s.tellWorkers(ctx, request)...)
@@ -65,8 +64,8 @@ func (s *catalogService) SignOut(
 	if err := checkAccount(ctx, request); err != nil {
 		return nil, err
 	}
-	reply := new(runnelv1.SignOutResponse)
-	if err := s.takeStep(ctx, queue.TopicSignOut, request, reply); err != nil {
+	reply, err := takeStep(ctx, s.Server, peers.SignOut, request)
+	if err != nil {
 		return nil, err
 	}
 	reply.Warnings = append(reply.Warnings, s.tellWorkers(ctx, request)...)
@@ -106,24 +105,19 @@ func (s *Server) checkSignIn(ctx context.Context, request account) error {
 	return nil
 }
 
-func (s *Server) takeStep(ctx context.Context, topic string, request, reply proto.Message) error {
-	question, err := proto.Marshal(request)
-	if err != nil {
-		return err
-	}
+func takeStep[Request, Reply any](
+	ctx context.Context, s *Server, step peers.Request[Request, Reply], request Request,
+) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, stepTimeout, errSilent)
 	defer cancel()
-	err = s.withAnyWorker(ctx, func(worker string) error {
-		answer, err := s.queue.AskStep(ctx, worker, topic, question)
-		if err != nil {
-			return err
-		}
-		return proto.Unmarshal(answer, reply)
+	err = s.withAnyWorker(ctx, func(worker string) (err error) {
+		reply, err = step.Send(ctx, s.opts.Peers, worker, request)
+		return err
 	})
-	if failure, ok := errors.AsType[queue.StepError](err); ok {
-		return refuse(codes.FailedPrecondition, "SIGN_IN_FAILED", "%v", failure)
+	if failure, ok := errors.AsType[peers.HandlerError](err); ok {
+		return reply, refuse(codes.FailedPrecondition, "SIGN_IN_FAILED", "%v", failure)
 	}
-	return err
+	return reply, err
 }
 
 // tellWorkers has every worker read a sign-in anew, and returns a warning for each that did not.
@@ -134,13 +128,13 @@ func (s *Server) tellWorkers(ctx context.Context, request account) []string {
 	if err != nil {
 		return []string{"the workers could not be told, and will find out by themselves"}
 	}
-	question := []byte(request.GetServer() + "\n" + request.GetTenant())
+	changed := peers.Account{Server: request.GetServer(), Tenant: request.GetTenant()}
 	warnings := make([]string, len(workers))
 	var group sync.WaitGroup
 	for i, worker := range workers {
 		group.Go(func() {
-			_, err := s.queue.AskStep(ctx, worker, queue.TopicRecheckSignIn, question)
-			if err != nil && !errors.Is(err, queue.ErrGone) {
+			_, err := peers.RecheckSignIn.Send(ctx, s.opts.Peers, worker, changed)
+			if err != nil && !errors.Is(err, peers.ErrGone) {
 				warnings[i] = s.opts.Redactor.String(fmt.Sprintf("worker %s: %v", worker, err))
 			}
 		})

@@ -7,20 +7,20 @@ import "context"
 // are queued again when the one that has stayed stops waiting. An outage is any text that tells
 // one such wait from another.
 
-// MayStepAside reports whether another item stays for an outage. If not, this one now does. It ends its
+// MaySuspend reports whether another item stays for an outage. If not, this one now does. It ends its
 // stay for any other outage, and an empty outage does only that.
-func (c *Claim) MayStepAside(ctx context.Context, outage string) (bool, error) {
+func (c *Claim) MaySuspend(ctx context.Context, outage string) (bool, error) {
 	r, err := c.p.call(ctx, "may_step_aside", c.RunID, outage)
 	return err == nil && r.int(0) == 1, err
 }
 
-// StepAside is Release for an item that need not run again until the outage is over.
-func (c *Claim) StepAside(outage string, affinity bool) {
+// Suspend is Release for an item that need not run again until the outage is over.
+func (c *Claim) Suspend(outage string, affinity bool) {
 	c.add(nil, change{To: "queued", Aside: outage, Affinity: c.ownNode(affinity)}, nil)
 }
 
-// Crowded reports whether runs wait that this worker has lacked seats or permits for.
-func (q *Queue) Crowded() bool {
+// HasRunsWaiting reports whether runs wait that this worker has lacked seats or permits for.
+func (q *Queue) HasRunsWaiting() bool {
 	for _, p := range q.partitions {
 		if p.writer.backlog.Load() {
 			return true

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -52,7 +53,7 @@ func newBudgetRecord(budget *runnelv1.Budget) budgetRecord {
 func (b budgetRecord) budget() *runnelv1.Budget {
 	budget := new(runnelv1.Budget)
 	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(b.Exact), budget) != nil {
-		return &runnelv1.Budget{Tokens: toCount(b.MaxTokens), CostUsd: b.MaxCost} // 0.1.0 stored only the numbers
+		return &runnelv1.Budget{Tokens: store.Count(b.MaxTokens), CostUsd: b.MaxCost} // 0.1.0 stored only the numbers
 	}
 	return budget
 }
@@ -77,7 +78,7 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 		Id: id, Spec: spec, State: state,
 		StoredCount: b.Items, SucceededCount: b.Succeeded, FailedCount: b.Failed, CancelledCount: b.Cancelled,
 		WaitingCount: b.Waiting,
-		Usage:        &runnelv1.Usage{InputTokens: toCount(b.Input), OutputTokens: toCount(b.Output), CostUsd: b.Cost},
+		Usage:        &runnelv1.Usage{InputTokens: store.Count(b.Input), OutputTokens: store.Count(b.Output), CostUsd: b.Cost},
 		CreateTime:   timestamp(b.Created), EndTime: timestamp(b.Ended), DeadlineExceeded: b.Expired,
 		DelayedCount: b.Delayed + b.Aside, Delay: decodeDelay(b.Delay), UnknownOutcomeCount: b.Unknown,
 		DeniedCount: b.Denied,
@@ -112,16 +113,16 @@ func (q *Queue) CreateBatch(
 		Tenant: tenant, Agent: spec.GetRun().GetAgent(), Fingerprint: fingerprint,
 		Labels:       strings.Join(labelLines(spec.GetRun().GetLabels(), spec.GetRun().GetUser()), "\n"),
 		budgetRecord: newBudgetRecord(spec.GetBudget()),
-		Deadline:     millis(spec.GetDeadline().AsDuration()), Retention: millis(spec.GetRetention().AsDuration()),
+		Deadline:     store.Millis(spec.GetDeadline().AsDuration()), Retention: store.Millis(spec.GetRetention().AsDuration()),
 	}
 	if retention := cmp.Or(spec.GetRetention().AsDuration(), q.opts.Retention); retention > 0 {
-		record.Linger = millis(max(retention, uploadGrace))
+		record.Linger = store.Millis(max(retention, uploadGrace))
 	}
 	if spec.GetRequestId() != "" {
 		record.Request = tenant + "\n\nbatch\n" + spec.GetRequestId()
 	}
 	p := q.place(tenant, spec.GetRequestId())
-	id, full, count := p.newID(batchKind), flag(!q.admit(len(data))), int(max(spec.GetItemCount(), 1))
+	id, full, count := p.newID(batchKind), flag(!q.store.Admit(len(data))), int(max(spec.GetItemCount(), 1))
 	var r reply
 	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count,
 		func(ctx context.Context, within bound) (err error) {
@@ -150,7 +151,7 @@ func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []Ne
 	if err != nil || len(items) == 0 {
 		return err
 	}
-	store := func(ctx context.Context, within bound) error {
+	add := func(ctx context.Context, within bound) error {
 		for len(items) > 0 {
 			stored, err := p.addItems(ctx, first, items, within)
 			first, items = first+int64(stored), items[stored:]
@@ -162,9 +163,9 @@ func (q *Queue) AddItems(ctx context.Context, id string, first int64, items []Ne
 	}
 	of := unfinishedItems(items[0].Created.GetOrigin().GetTenant(), limit)
 	if len(q.partitions) > 1 && limit > 0 && first >= int64(q.share(limit)) {
-		return p.inRound(ctx, of, len(items), store) // the items before these have used up the share
+		return p.inRound(ctx, of, len(items), add) // the items before these have used up the share
 	}
-	return p.withinQuota(ctx, of, len(items), store)
+	return p.withinQuota(ctx, of, len(items), add)
 }
 
 // addItems stores as many of the items as make one script call, and returns how many it has stored.
@@ -178,7 +179,7 @@ func (p *partition) addItems(ctx context.Context, first int64, items []NewRun, w
 		}
 		args := []any{
 			runID, toJSON(item.record()), first + int64(len(ops)), item.Created.GetOrigin().GetCustomId(),
-			flag(!p.admit(w.size)), previous, within.most, within.isShare,
+			flag(!p.store.Admit(w.size)), previous, within.most, within.isShare,
 		}
 		ops = append(ops, op{"batch_add", appendWrites(args, []write{w})})
 		size, previous = size+w.size, runID
@@ -249,7 +250,7 @@ func (q *Queue) RetryItem(
 	if index < 0 {
 		place = ""
 	}
-	of, full := unfinishedItems(entries[0].GetOrigin().GetTenant(), limit), flag(!q.admit(size))
+	of, full := unfinishedItems(entries[0].GetOrigin().GetTenant(), limit), flag(!q.store.Admit(size))
 	var r reply
 	err = p.withinQuota(ctx, of, 1, func(ctx context.Context, within bound) (err error) {
 		args := []any{id, failedRunID, place, full, within.most, within.isShare}

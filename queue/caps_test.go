@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -18,9 +19,10 @@ import (
 )
 
 // withPartitions returns a real store of eight partitions.
-func withPartitions(t *testing.T) *store {
+func withPartitions(t *testing.T) *fixture {
 	t.Parallel()
-	return &store{t, queue.Options{URL: redistest.Start(t).URL(), Partitions: 8, Lease: 2 * time.Second}}
+	opts := store.Options{URL: redistest.Start(t).URL(), Partitions: 8}
+	return &fixture{t: t, opts: opts, queueOpts: queue.Options{Lease: 2 * time.Second}}
 }
 
 func cappedAt(most, room int) queue.Capacity {
@@ -97,7 +99,7 @@ func TestACapMeansItsNumberWhereverTheRunsAre(t *testing.T) {
 		"gathered": gather,
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEveryStore(t, func(t *testing.T, s *store) {
+			onEveryStore(t, func(t *testing.T, s *fixture) {
 				const most, runs = 5, 12
 				q, fleet := s.process(), newFleet(t)
 				fill(t, q, runs)
@@ -119,7 +121,7 @@ func TestACapHoldsUnderLoadAndLostReplies(t *testing.T) {
 	t.Parallel()
 	const most, runs = 6, 300
 	server := redistest.Start(t)
-	s, proxy := &store{t, queue.Options{URL: server.URL(), Partitions: 8}}, testkit.Proxy(t, server.Addr)
+	s, proxy := &fixture{t: t, opts: store.Options{URL: server.URL(), Partitions: 8}}, testkit.Proxy(t, server.Addr)
 	q := s.process()
 	spread(t, q, runs/2)
 	submit(t, q, &runnelv1.BatchSpec{}, runs/2)
@@ -128,7 +130,7 @@ func TestACapHoldsUnderLoadAndLostReplies(t *testing.T) {
 	ended := make(chan struct{}, 2*runs)
 	var workers []*queue.Consumer
 	for range 3 {
-		process := s.process(func(opts *queue.Options) { opts.URL = "redis://" + proxy.Addr })
+		process := s.process(func(opts *store.Options) { opts.URL = "redis://" + proxy.Addr })
 		worker := process.Consume(cappedAt(most, 4), func(claim *queue.Claim) {
 			assert.LessOrEqual(t, running.Add(1), int64(most))
 			go func() {
@@ -181,7 +183,7 @@ func TestADeadWorkersPermitsAreFreedWithItsRuns(t *testing.T) {
 
 func TestAWorkerThatLeavesFreesItsPermitsAtOnce(t *testing.T) {
 	s := withPartitions(t)
-	s.opts.Lease = time.Hour
+	s.queueOpts.Lease = time.Hour
 	q, leaving, fleet := s.process(), s.process(), newFleet(t)
 	spread(t, q, 4)
 	worker := fleet.join(leaving, cappedAt(2, 10))
@@ -195,7 +197,7 @@ func TestAWorkerThatLeavesFreesItsPermitsAtOnce(t *testing.T) {
 // Partition 0 alone may take a worker for dead, while its runs in the others go on.
 func TestAWorkerThatOtherPartitionsKnowKeepsItsPermits(t *testing.T) {
 	s := withPartitions(t)
-	s.opts.Lease = time.Second
+	s.queueOpts.Lease = time.Second
 	const start = "local ops, replies, at = {}, {}, 4"
 	const refuse = "if redis.call('EXISTS', P .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"
 	cutOff := s.patched(start, refuse+start)
@@ -322,7 +324,7 @@ func TestACappedTenantGetsSeatsOnAFullWorker(t *testing.T) {
 }
 
 func TestACapThatAReloadChangesCountsTheRunsInProgress(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q, fleet := s.process(), newFleet(t)
 		worker := fleet.join(q, queue.Capacity{Runs: 20})
 		spread(t, q, 3)
@@ -340,12 +342,12 @@ func TestACapThatAReloadChangesCountsTheRunsInProgress(t *testing.T) {
 
 // It goes on without a claim, which could not then be refused.
 func TestARunThatWaitsOnItsWorkerKeepsItsPlaceUnderTheCap(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q, fleet := s.process(), newFleet(t)
 		fleet.join(q, cappedAt(1, 10))
 		spread(t, q, 2)
 		claim := fleet.take(1)[0]
-		claim.Hold(waitingEntry())
+		claim.WaitInPlace(waitingEntry())
 		require.NoError(t, claim.Sync())
 		fleet.requireNoMore(q)
 		claim.Resume()
@@ -355,7 +357,7 @@ func TestARunThatWaitsOnItsWorkerKeepsItsPlaceUnderTheCap(t *testing.T) {
 }
 
 func TestOnlyCappedTenantsOnPartitionsNeedPermits(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q, fleet := s.process(), newFleet(t)
 		fleet.join(q, cappedAt(1, 10))
 		fleet.requireNoMore(q)

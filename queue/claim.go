@@ -6,11 +6,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Cancelled is the cause of a claim's context when its run is to be cancelled: see CancelKey.
+// MaxCrashes is how many workers may die under a run that makes no progress. After that, the worker
+// that claims the run fails it.
+const MaxCrashes = 5
+
+// Cancelled is the cause of a claim's context when its run is to be cancelled: see runsignal.CancelKey.
 type Cancelled string //nolint:errname // a context's cause, like context.Canceled
 
 func (c Cancelled) Error() string { return "cancelled by " + string(c) }
@@ -51,7 +57,7 @@ type Claim struct {
 	closed   bool  // its last write has been appended
 	faulted  bool  // a commit has failed, and the store is being told
 	paused   bool
-	signals  Signals
+	signals  []runsignal.Signal
 	seen     int
 	err      error
 }
@@ -164,12 +170,12 @@ func (c *Claim) ownNode(wanted bool) string {
 // that Signals has not returned yet, or after wake if that is positive. With affinity, it comes
 // back to this worker.
 func (c *Claim) Park(waiting *storev1.Entry, wake time.Duration, affinity bool) {
-	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(millis(wake), 0), Affinity: c.ownNode(affinity)},
+	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Wake: max(store.Millis(wake), 0), Affinity: c.ownNode(affinity)},
 		nil)
 }
 
-// Hold is Park for a run that must keep its worker. The next signal, or Resume, ends the wait.
-func (c *Claim) Hold(waiting *storev1.Entry) {
+// WaitInPlace is Park for a run that must keep its worker. The next signal, or Resume, ends the wait.
+func (c *Claim) WaitInPlace(waiting *storev1.Entry) {
 	c.add([]*storev1.Entry{waiting}, change{To: "waiting", Hold: true}, nil)
 }
 
@@ -285,8 +291,8 @@ func (c *Claim) Paused() bool {
 	return c.paused
 }
 
-// Signals returns all of the run's signals so far. The map must not be changed.
-func (c *Claim) Signals() Signals {
+// Signals returns all of the run's signals so far, in the order in which they were stored. The slice must not be changed.
+func (c *Claim) Signals() []runsignal.Signal {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.seen = len(c.signals)
@@ -296,10 +302,12 @@ func (c *Claim) Signals() Signals {
 // Signalled is ready when Signals may have more to return.
 func (c *Claim) Signalled() <-chan struct{} { return c.wake }
 
-func (c *Claim) setSignals(signals Signals) {
+func (c *Claim) setSignals(signals []runsignal.Signal) {
 	// The context ends first, or the holder could count the cancel as seen and still park the run.
-	if cause, ok := signals[CancelKey]; ok {
-		c.cancel(Cancelled(cause))
+	for _, signal := range signals {
+		if signal.Key == runsignal.CancelKey {
+			c.cancel(Cancelled(signal.Value))
+		}
 	}
 	c.mu.Lock()
 	c.signals = signals

@@ -72,7 +72,7 @@ func (q *Queue) Consume(capacity Capacity, start func(*Claim)) *Consumer {
 	if len(q.partitions) > 1 {
 		c.permits = newPermits(q)
 		c.reporter = &permitReporter{permits: c.permits, consumer: c}
-		q.wg.Go(c.reporter.run)
+		q.store.Go(c.reporter.run)
 	}
 	c.SetCapacity(capacity)
 	q.consumer.Store(c)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -16,7 +17,7 @@ import (
 
 // damaged is a store, a process of it and one way to spoil a key.
 type damaged struct {
-	*store
+	*fixture
 	q     *queue.Queue
 	spoil func(suffix string)
 }
@@ -36,7 +37,8 @@ func withEveryDamage(t *testing.T, test func(*testing.T, *damaged)) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &store{t, queue.Options{InProcess: damage.inProcess, Lease: time.Second}}
+			s := &fixture{t: t, opts: store.Options{InProcess: damage.inProcess}}
+			s.queueOpts.Lease = time.Second
 			if damage.inProcess {
 				s.opts.URL = redistest.Memory(t)
 			} else {
@@ -217,7 +219,8 @@ func TestRetentionGoesPastWhatIsLost(t *testing.T) {
 		d.spoil("run:" + ids[0])
 		d.spoil("run:" + ids[3])
 		d.spoil("session:default:t")
-		d.process(func(opts *queue.Options) { opts.Retention = time.Millisecond })
+		d.queueOpts.Retention = time.Millisecond
+		d.process()
 		client := d.client()
 		eventually(t, func() bool {
 			return len(client.Keys(t.Context(), "*run_*").Val())+len(client.Keys(t.Context(), "*}:session*").Val()) == 0
@@ -228,7 +231,7 @@ func TestRetentionGoesPastWhatIsLost(t *testing.T) {
 func TestARunWithAnUnusableKeyFailsAlone(t *testing.T) {
 	for _, kind := range []string{"log", "signals"} {
 		t.Run(kind, func(t *testing.T) {
-			onEveryStore(t, func(t *testing.T, s *store) {
+			onEveryStore(t, func(t *testing.T, s *fixture) {
 				q := s.process()
 				id := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
 				next := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
@@ -244,7 +247,7 @@ func TestARunWithAnUnusableKeyFailsAlone(t *testing.T) {
 }
 
 func TestRunsGoOnWhenAListOfThemIsLost(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		lose := func(suffix string) { require.NoError(t, s.client().Del(t.Context(), s.key(suffix)).Err()) }
 		queued := create(t, q, nil)
@@ -270,7 +273,7 @@ func TestRunsGoOnWhenAListOfThemIsLost(t *testing.T) {
 
 // 0.1.0 could store all of a create but its records.
 func TestARequestThatLeftNoRecordCanBeMadeAgain(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		request := &runnelv1.CreateRunRequest{
 			SessionId: "s",

@@ -1,10 +1,14 @@
 package queue
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/runnel-dev/runnel/internal/store"
+)
 
 // The ways in which the queue says no.
 var (
-	ErrUnavailable = errors.New("the store is unavailable")
+	ErrUnavailable = store.ErrUnavailable
 	ErrNotFound    = errors.New("not found")
 	ErrConflict    = errors.New("the request ID was used with other content")
 	ErrFull        = errors.New("the store is nearly full and takes no new runs")
@@ -20,9 +24,6 @@ var (
 	ErrDuplicate   = errors.New("an earlier item has the same custom_id")
 	ErrLost        = errors.New("the claim on the run is lost")
 )
-
-// errScript is a fault in the Lua, or a key that something else has changed.
-var errScript = errors.New("the store's script failed")
 
 // refusals maps the script's words to errors.
 var refusals = map[string]error{

@@ -2,7 +2,6 @@ package queue_test
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -20,10 +20,11 @@ import (
 )
 
 // behindProxy returns a real store, and a process that reaches it through a proxy.
-func behindProxy(t *testing.T) (*store, *queue.Queue, *testkit.FaultProxy) {
+func behindProxy(t *testing.T) (*fixture, *queue.Queue, *testkit.FaultProxy) {
 	server := redistest.Start(t)
-	s, proxy := &store{t, queue.Options{URL: server.URL(), Lease: time.Second}}, testkit.Proxy(t, server.Addr)
-	return s, s.process(func(opts *queue.Options) { opts.URL = "redis://" + proxy.Addr }), proxy
+	s := &fixture{t: t, opts: store.Options{URL: server.URL()}, queueOpts: queue.Options{Lease: time.Second}}
+	proxy := testkit.Proxy(t, server.Addr)
+	return s, s.process(func(opts *store.Options) { opts.URL = "redis://" + proxy.Addr }), proxy
 }
 
 func TestALostReplyChangesNothing(t *testing.T) {
@@ -59,9 +60,9 @@ func TestALostReplyChangesNothing(t *testing.T) {
 func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s, turn, client := &store{
-		t, queue.Options{URL: server.URL()},
-	}, &runnelv1.CreateRunRequest{SessionId: "s"}, server.Client()
+	s := &fixture{t: t, opts: store.Options{URL: server.URL()}}
+	turn := &runnelv1.CreateRunRequest{SessionId: "s"}
+	client := server.Client()
 	awaitRewrite := func() {
 		require.Eventually(t, func() bool {
 			return regexp.MustCompile(`(?s)aof_rewrite_in_progress:0.*aof_rewrites:1`).
@@ -138,7 +139,7 @@ func TestAWatcherOutlastsItsSubscription(t *testing.T) {
 func TestWatchersShareTheProcessesConnections(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	q, client := (&store{t, queue.Options{URL: server.URL()}}).process(), server.Client()
+	q, client := (&fixture{t: t, opts: store.Options{URL: server.URL()}}).process(), server.Client()
 	connections := func() int { return strings.Count(client.ClientList(t.Context()).Val(), "\n") }
 	<-watch(t, q, create(t, q, nil), 0)
 	one := connections()
@@ -152,23 +153,6 @@ func TestWatchersShareTheProcessesConnections(t *testing.T) {
 		<-events
 	}
 	require.Equal(t, one, connections())
-}
-
-func TestOpenRefusesWhatItCannotUse(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	(&store{t, queue.Options{URL: server.URL(), Partitions: 2}}).process()
-	for want, opts := range map[string]queue.Options{
-		"made with 2 partitions": {URL: server.URL(), Partitions: 3},
-		"must not hold braces":   {URL: server.URL(), Prefix: "{x}"},
-		"redis+sentinel://":      {URL: "redis+sentinel://" + server.Addr},
-		"malformed":              {URL: "redis://:hunter2%zz@" + server.Addr},
-		"unavailable":            {URL: fmt.Sprint("redis://:hunter2@127.0.0.1:", testkit.FreePort(t))},
-	} {
-		_, err := queue.Open(t.Context(), opts)
-		require.ErrorContains(t, err, want)
-		require.NotContains(t, err.Error(), "hunter2")
-	}
 }
 
 func TestAWatcherThatIsBehindOutlastsAnOutage(t *testing.T) {
@@ -185,7 +169,7 @@ func TestAWatcherThatIsBehindOutlastsAnOutage(t *testing.T) {
 
 	// The store goes away between the watcher's first page and its second.
 	var last int64
-	require.NoError(t, frontend.Watch(t.Context(), "", id, 0, func(event queue.Event) error {
+	require.NoError(t, frontend.Watch(t.Context(), "", id, 0, func(event *runnelv1.Event) error {
 		last = event.GetSequence()
 		if last == page {
 			proxy.Refuse(true)

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // A watcher that falls further behind than this reads from the log instead.
@@ -25,7 +27,7 @@ type watch struct {
 	// Guarded by the hub's mutex.
 	slot   int // its place among the run's watches
 	sent   int64
-	pushed []Event
+	pushed []*runnelv1.Event
 	bytes  int
 	behind bool // the log may hold events that were not pushed
 	active bool // something was pushed since the last recheck
@@ -57,7 +59,7 @@ func (h *hub) remove(w *watch) {
 }
 
 // take returns what was pushed, in exchange for an empty slice to fill next.
-func (h *hub) take(w *watch, spare []Event, sent int64) (events []Event, behind bool) {
+func (h *hub) take(w *watch, spare []*runnelv1.Event, sent int64) (events []*runnelv1.Event, behind bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	events, behind = w.pushed, w.behind
@@ -89,7 +91,7 @@ func (h *hub) deliverWrites(id string, writes []write) {
 			case write.event == nil || len(w.pushed) == watchEvents || w.bytes > watchBytes:
 				w.pushed, w.behind = nil, true
 			default:
-				w.pushed, w.bytes = append(w.pushed, Event{write.event, write.entry}), w.bytes+write.size
+				w.pushed, w.bytes = append(w.pushed, write.event), w.bytes+write.size
 			}
 		}
 		w.active = true

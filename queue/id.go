@@ -14,9 +14,8 @@ const (
 	runKind   = "run_"
 	batchKind = "batch_"
 
-	digits        = "0123456789abcdefghjkmnpqrstvwxyz"
-	idDigits      = 11 + 10 + 2
-	maxPartitions = len(digits) * len(digits)
+	digits   = "0123456789abcdefghjkmnpqrstvwxyz"
+	idDigits = 11 + 10 + 2
 )
 
 var lastMicros atomic.Int64

@@ -11,13 +11,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 const year = 365 * 24 * time.Hour
 
 // requireFarOff checks that a timer is set for no earlier than the longest duration allows.
-func (s *store) requireFarOff(name string) {
+func (s *fixture) requireFarOff(name string) {
 	s.t.Helper()
 	for _, key := range s.client().Keys(s.t.Context(), "*}:timers").Val() {
 		if when, err := s.client().ZScore(s.t.Context(), key, name).Result(); err == nil {
@@ -29,7 +28,7 @@ func (s *store) requireFarOff(name string) {
 }
 
 func TestTheLongestDurationsDoNotPassAtOnce(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 1)
 		long := &durationpb.Duration{Seconds: 1000 * int64(year/time.Second)}
@@ -49,7 +48,7 @@ func TestTheLongestDurationsDoNotPassAtOnce(t *testing.T) {
 }
 
 func TestABatchsBudgetReadsBackAsItWasSet(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		budgets := []*runnelv1.Budget{
 			{Tokens: math.MaxInt64, CostUsd: math.MaxFloat64}, {Tokens: 1<<53 + 1, CostUsd: 0.1234567890123456},
@@ -66,7 +65,7 @@ func TestABatchsBudgetReadsBackAsItWasSet(t *testing.T) {
 }
 
 func TestWhatVersion010OverflowedMeansTheMost(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		id, _ := upload(t, q, &runnelv1.BatchSpec{}, 1)
 		key, record := s.key("batch:"+id), map[string]any{}
@@ -84,7 +83,7 @@ func TestWhatVersion010OverflowedMeansTheMost(t *testing.T) {
 }
 
 func TestAbsurdUsageNeitherWrapsNorStopsARun(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 1)
 		id, _ := submit(t, q, &runnelv1.BatchSpec{}, 3)
@@ -101,14 +100,5 @@ func TestAbsurdUsageNeitherWrapsNorStopsARun(t *testing.T) {
 		_, items, err := q.Batch(t.Context(), "default", id, math.MaxInt64, 500)
 		require.NoError(t, err)
 		require.Empty(t, items)
-	})
-}
-
-func TestTheLongestCooldownDoesNotWrap(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
-		refusal := &queue.Refusal{Active: 1, WaitMillis: math.MaxInt64 / 1000}
-		grant, err := s.process().Pace(t.Context(), "p", queue.Demand{Model: "m", Serial: 1, Refusal: refusal})
-		require.NoError(t, err)
-		require.Greater(t, grant.Cooldown, 290*year)
 	})
 }

@@ -284,7 +284,7 @@ func (p *permits) dropIdle(room perKind) (dropped bool) {
 			}
 			dropped = true
 			p.setPermits(lane, 0)
-			if room[lane.kind] > 0 || lane.p.writer.outage.Load() != nil {
+			if room[lane.kind] > 0 || lane.p.stored.Outage() != nil {
 				p.dropLane(lane)
 			}
 		}

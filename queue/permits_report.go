@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // How often a worker repeats a report that has not changed: while it wants permits, and while it only
@@ -105,17 +107,17 @@ func (r *permitReporter) report(ctx context.Context) error {
 	r.serial++
 	ops := make([]op, len(reports))
 	for i, report := range reports {
-		report.Serial, report.Lease, report.Gone = r.serial, millis(q.opts.Lease), gone
+		report.Serial, report.Lease, report.Gone = r.serial, store.Millis(q.opts.Lease), gone
 		ops[i] = newOp("permits", report.tenant, toJSON(report))
 	}
-	replies, err := q.partitions[0].run(ctx, ops)
+	replies, err := q.partitions[0].runner.CallAll(ctx, storeOps(ops))
 	if err != nil {
 		return err
 	}
 	for i, report := range reports {
-		values, failure := replies.list(i).result()
+		values, failure := result(replies, i)
 		if failure != nil {
-			q.partitions[0].noteProblems([]string{"the permits of " + report.tenant + ": " + failure.Error()})
+			q.partitions[0].runner.ReportProblem("the permits of " + report.tenant + ": " + failure.Error())
 			err = failure
 			continue
 		}

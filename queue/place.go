@@ -31,7 +31,7 @@ func (q *Queue) placeRun(run NewRun) *partition {
 	tight := run.Capped || run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*streak
 	if key == "" && !tight {
 		// A caller that tries again must not be sent to a master that is down for a whole streak.
-		if p := q.partition(q.streaks.Add(1) / streak); p.writer.outage.Load() == nil {
+		if p := q.partition(q.streaks.Add(1) / streak); p.stored.Outage() == nil {
 			return p
 		}
 	}

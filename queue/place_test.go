@@ -6,13 +6,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 func TestRunsInARowShareAPartitionUnlessALimitIsTight(t *testing.T) {
 	t.Parallel()
-	q := (&store{t, queue.Options{URL: redistest.Start(t).URL(), Partitions: 4}}).process()
+	q := (&fixture{t: t, opts: store.Options{URL: redistest.Start(t).URL(), Partitions: 4}}).process()
 	// An ID ends in its partition.
 	spread := func(tenant string, count, maxQueued int, capped bool) map[byte]int {
 		runs := map[byte]int{}
@@ -35,7 +35,7 @@ func TestAStreakDoesNotStayWithAMasterThatIsDown(t *testing.T) {
 	t.Parallel()
 	const partitions = 4
 	cluster := redistest.Cluster(t)
-	q := (&store{t, queue.Options{URL: cluster.URL(), Partitions: partitions}}).process()
+	q := (&fixture{t: t, opts: store.Options{URL: cluster.URL(), Partitions: partitions}}).process()
 	stored := func(int) bool {
 		_, _, err := q.Create(t.Context(), runOf("default", "a", nil))
 		return err == nil

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // A quota is a tenant's limit on its queued runs or on its unfinished items. With one partition the
@@ -33,7 +35,7 @@ const (
 	// countTimeout is how long a round waits for a partition's count, or for an answer about the lock.
 	countTimeout = time.Second
 	// lockTime outlasts a round.
-	lockTime  = 3*countTimeout + callTimeout
+	lockTime  = 3*countTimeout + store.CallTimeout
 	lockRetry = 2 * time.Millisecond
 )
 
@@ -54,22 +56,22 @@ func (q *Queue) share(limit int) int { return limit / 4 * 3 / len(q.partitions) 
 type boundedStore func(context.Context, bound) error
 
 // withinQuota has store add up to need to a quota in this partition. It may call it twice.
-func (p *partition) withinQuota(ctx context.Context, of quota, need int, store boundedStore) error {
+func (p *partition) withinQuota(ctx context.Context, of quota, need int, add boundedStore) error {
 	switch share := p.share(of.limit); {
 	case of.limit <= 0:
-		return store(ctx, unbounded)
+		return add(ctx, unbounded)
 	case len(p.partitions) == 1:
-		return store(ctx, atMost(of.limit))
+		return add(ctx, atMost(of.limit))
 	case need <= share:
-		if err := store(ctx, bound{most: share, isShare: 1}); !errors.Is(err, ErrQueueFull) {
+		if err := add(ctx, bound{most: share, isShare: 1}); !errors.Is(err, ErrQueueFull) {
 			return err
 		}
 	}
-	return p.inRound(ctx, of, need, store)
+	return p.inRound(ctx, of, need, add)
 }
 
 // inRound is withinQuota for what is known to be beyond the partition's share.
-func (p *partition) inRound(ctx context.Context, of quota, need int, store boundedStore) error {
+func (p *partition) inRound(ctx context.Context, of quota, need int, add boundedStore) error {
 	request := &admission{p: p, need: need, bound: make(chan bound, 1), done: make(chan struct{})}
 	defer close(request.done)
 	if p.rounds.join(of, request) {
@@ -77,7 +79,7 @@ func (p *partition) inRound(ctx context.Context, of quota, need int, store bound
 	}
 	select {
 	case within := <-request.bound:
-		return store(context.WithoutCancel(ctx), within) // the round must not end before what it admits is stored
+		return add(context.WithoutCancel(ctx), within) // the round must not end before what it admits is stored
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -137,7 +139,7 @@ func (q *Queue) lockQuota(of quota) (unlock func()) {
 	lock := func(d time.Duration) (reply, error) {
 		ctx, cancel := context.WithTimeout(q.life, countTimeout)
 		defer cancel()
-		return home.call(ctx, "quota_lock", of.name, of.tenant, millis(d))
+		return home.call(ctx, "quota_lock", of.name, of.tenant, store.Millis(d))
 	}
 	for {
 		r, err := lock(lockTime)
@@ -175,7 +177,7 @@ func (q *Queue) runRound(of quota, requests []*admission) (left []*admission) {
 	}
 
 	// The next count must find what this round has admitted.
-	ctx, cancel := context.WithTimeout(q.life, callTimeout)
+	ctx, cancel := context.WithTimeout(q.life, store.CallTimeout)
 	defer cancel()
 	for _, request := range storing {
 		if counts[request.p.index].answered {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -54,7 +55,7 @@ func TestMaxQueuedMeansItsNumber(t *testing.T) {
 		// A partition's share is nothing of the first, and something of the second.
 		for _, limit := range []int{2, 100} {
 			t.Run(fmt.Sprint(name, " ", limit), func(t *testing.T) {
-				onEveryStore(t, func(t *testing.T, s *store) {
+				onEveryStore(t, func(t *testing.T, s *fixture) {
 					frontends := []*queue.Queue{s.process(), s.process(), s.process()}
 					upload(t, frontends[0], &runnelv1.BatchSpec{}, 1)
 					submit(t, frontends[0], &runnelv1.BatchSpec{}, 3) // items do not count
@@ -71,7 +72,7 @@ func TestMaxQueuedMeansItsNumber(t *testing.T) {
 }
 
 func TestARepeatedRequestIsAnsweredAtTheLimit(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q, same := s.process(), func(int) *runnelv1.CreateRunRequest {
 			return &runnelv1.CreateRunRequest{RequestId: "r"}
 		}
@@ -112,7 +113,7 @@ func TestPartitionsAreCountedOnlyNearALimit(t *testing.T) {
 func TestMaxBatchItemsMeansItsNumber(t *testing.T) {
 	for _, limit := range []int{10, 400} {
 		t.Run(fmt.Sprint(limit), func(t *testing.T) {
-			onEveryStore(t, func(t *testing.T, s *store) {
+			onEveryStore(t, func(t *testing.T, s *fixture) {
 				q := s.process()
 				open := func(spec *runnelv1.BatchSpec) (string, error) {
 					return q.CreateBatch(t.Context(), "default", spec, "", limit)
@@ -171,7 +172,7 @@ func TestAMasterThatIsDownBlocksNoCreateElsewhere(t *testing.T) {
 	for _, node := range cluster.Nodes {
 		require.NoError(t, node.Client().ConfigSet(t.Context(), "cluster-require-full-coverage", "no").Err())
 	}
-	q := (&store{t, queue.Options{URL: cluster.URL(), Partitions: partitions}}).process()
+	q := (&fixture{t: t, opts: store.Options{URL: cluster.URL(), Partitions: partitions}}).process()
 	// It is the one with the lock.
 	for _, node := range cluster.Nodes {
 		if len(node.Client().Keys(t.Context(), q.QueuedRunsHome("default")).Val()) == 1 {

@@ -3,8 +3,10 @@ package queue
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -77,7 +79,7 @@ func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool
 }
 
 // CreateAndWatch is Create followed by Watch from the start, without the second round trip.
-func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(Event) error) error {
+func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runnelv1.Event) error) error {
 	p := q.placeRun(run)
 	fresh := p.newID(runKind)
 	tenant := run.Created.GetOrigin().GetTenant()
@@ -96,14 +98,14 @@ func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(Event)
 	return p.follow(ctx, tenant, w, 1, true, send)
 }
 
-func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, Event, error) {
+func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (string, *runnelv1.Event, error) {
 	writes, size, err := encodeAll(id, 0, append([]*storev1.Entry{run.Created}, run.Rest...))
 	if err != nil {
-		return "", Event{}, err
+		return "", nil, err
 	}
 	record := run.record()
 	record.Watchers = watcher
-	request, encoded, full := run.Created.GetOrigin().GetRequest(), toJSON(record), flag(!p.admit(size))
+	request, encoded, full := run.Created.GetOrigin().GetRequest(), toJSON(record), flag(!p.store.Admit(size))
 	var r reply
 	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1,
 		func(ctx context.Context, within bound) (err error) {
@@ -113,34 +115,24 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 			return err
 		})
 	if err != nil {
-		return "", Event{}, err
+		return "", nil, err
 	}
-	return r.text(0), Event{writes[0].event, writes[0].entry}, nil
+	return r.text(0), writes[0].event, nil
 }
 
 // Log is a run as stored.
 type Log struct {
 	State     runnelv1.RunState
-	Entries   []*storev1.Entry // without the payloads that LoadPayloads fetches
-	Signals   Signals
-	RetriedBy string // the run that continues it, if any
+	Entries   []*storev1.Entry   // without the payloads that LoadPayloads fetches
+	Signals   []runsignal.Signal // in the order in which they were stored
+	RetriedBy string             // the run that continues it, if any
 }
 
-// Signals are requests to a run's owner, by key. The first value stored under a key stands.
-type Signals map[string]string
-
-// CancelKey is the key of the signal that ends a run. Its value is the cause: "interrupt" or
-// "batch" where the queue itself cancels.
-const CancelKey = "cancel"
-
-func toSignals(pairs reply) Signals {
-	if len(pairs) == 0 {
-		return nil
-	}
-	signals := make(Signals, len(pairs)/2)
+func toSignals(pairs reply) (signals []runsignal.Signal) {
 	for i := 0; i < len(pairs); i += 2 {
-		signals[pairs.text(i)] = pairs.text(i + 1)
+		signals = append(signals, runsignal.Signal{Key: pairs.text(i), Value: pairs.text(i + 1)})
 	}
+	slices.SortFunc(signals, func(a, b runsignal.Signal) int { return strings.Compare(a.Key, b.Key) })
 	return signals
 }
 
@@ -213,7 +205,7 @@ func (q *Queue) Signal(ctx context.Context, tenant, id, key, value string) (stri
 // SignalNext is Signal under a new key: the prefix and a number from Redis. Keys with one prefix sort
 // in the order in which they were stored, whatever the senders' clocks say.
 func (q *Queue) SignalNext(ctx context.Context, tenant, id, prefix, value string) error {
-	_, err := q.callRun(ctx, id, "signal", tenant, id, prefix, value, flag(true))
+	_, err := q.callRun(ctx, id, "signal", tenant, id, prefix+"n", value, flag(true))
 	return err
 }
 

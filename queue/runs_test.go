@@ -2,7 +2,6 @@ package queue_test
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -18,7 +19,7 @@ import (
 )
 
 func TestARequestIDGivesOneRun(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		submit := func(tenant, session, fingerprint string) (string, bool, error) {
 			run := runOf(tenant, "a", &runnelv1.CreateRunRequest{RequestId: "r", SessionId: session})
@@ -45,7 +46,7 @@ func TestARequestIDGivesOneRun(t *testing.T) {
 }
 
 func TestAWatcherGetsExactlyWhatFollowsItsSequence(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		worker, frontend := s.process(), s.process()
 		_, claims := consume(worker, 1)
 		id := create(t, frontend, nil)
@@ -66,14 +67,14 @@ func TestAWatcherGetsExactlyWhatFollowsItsSequence(t *testing.T) {
 		requireRest(t, local, 2, last)
 		requireRest(t, joined, 702, last)
 		requireRest(t, watch(t, frontend, id, last-1), last, last)
-		never := func(queue.Event) error { return fmt.Errorf("an event was sent") }
+		never := func(*runnelv1.Event) error { return fmt.Errorf("an event was sent") }
 		require.NoError(t, frontend.Watch(t.Context(), "", id, last, never))
 		require.ErrorIs(t, frontend.Watch(t.Context(), "", id, last+1, never), queue.ErrPastEnd)
 	})
 }
 
 func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 2)
 		for range 7 {
@@ -95,7 +96,7 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 
 func TestTenantsThatComeAndGoDoNotStarveOneWithABacklog(t *testing.T) {
 	t.Parallel()
-	q, tenantOf := (&store{t, queue.Options{URL: redistest.Start(t).URL()}}).process(), map[string]string{}
+	q, tenantOf := (&fixture{t: t, opts: store.Options{URL: redistest.Start(t).URL()}}).process(), map[string]string{}
 	submit := func(tenant string) {
 		id, _, err := q.Create(t.Context(), runOf(tenant, "a", nil))
 		require.NoError(t, err)
@@ -119,8 +120,8 @@ func TestTenantsThatComeAndGoDoNotStarveOneWithABacklog(t *testing.T) {
 }
 
 func TestADeadWorkersRunIsTakenOver(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
-		s.opts.Lease = time.Second
+	onEveryStore(t, func(t *testing.T, s *fixture) {
+		s.queueOpts.Lease = time.Second
 		dying := s.process()
 		_, claims := consume(dying, 1)
 		id := create(t, dying, nil)
@@ -142,7 +143,7 @@ func TestADeadWorkersRunIsTakenOver(t *testing.T) {
 }
 
 func TestLeavingHandsRunsOverWithoutBlame(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		leaving, claims := consume(q, 1)
 		create(t, q, nil)
@@ -159,7 +160,7 @@ func TestLeavingHandsRunsOverWithoutBlame(t *testing.T) {
 }
 
 func TestSignals(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		frontend := s.process()
 		_, claims := consume(s.process(), 1)
 		id := create(t, frontend, nil)
@@ -175,7 +176,7 @@ func TestSignals(t *testing.T) {
 		require.Equal(t, "first", signal("a", "second"))
 		claim.Park(waitingEntry(), 0, false)
 		claim = <-claims
-		require.Equal(t, queue.Signals{"a": "first"}, claim.Signals())
+		require.Equal(t, signals("a", "first"), claim.Signals())
 
 		claim.Park(waitingEntry(), 0, false)
 		require.NoError(t, claim.Sync())
@@ -188,10 +189,10 @@ func TestSignals(t *testing.T) {
 		claim = <-claims
 
 		claim.Signals()
-		claim.Hold(waitingEntry())
+		claim.WaitInPlace(waitingEntry())
 		require.NoError(t, claim.Sync())
 		require.Equal(t, runnelv1.RunState_RUN_STATE_WAITING, stateOf(t, frontend, id))
-		signal(queue.CancelKey, "request")
+		signal(runsignal.CancelKey, "request")
 		require.Equal(t, runnelv1.RunState_RUN_STATE_RUNNING, stateOf(t, frontend, id))
 		<-claim.Context().Done()
 
@@ -202,7 +203,7 @@ func TestSignals(t *testing.T) {
 }
 
 func TestOnlyAnUnownedRunCanBeEndedByAFrontend(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		cancelled := runnelv1.RunState_RUN_STATE_CANCELLED
 		queued := create(t, q, nil)
@@ -222,7 +223,7 @@ func turnOf(text string) *storev1.Exchange {
 }
 
 func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 10)
 		in := func(policy runnelv1.BusyPolicy, user string) *runnelv1.CreateRunRequest {
@@ -255,7 +256,7 @@ func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
 }
 
 func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 1)
 		for i := range 300 {
@@ -274,7 +275,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			require.Equal(t, fmt.Sprint(15+i), turn.GetMessages()[0].GetText())
 		}
 		stored := 0
-		for _, err := range q.Turns(t.Context(), "default", "s", "") {
+		for _, err := range q.Exchanges(t.Context(), "default", "s", "") {
 			require.NoError(t, err)
 			stored++
 		}
@@ -283,7 +284,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 }
 
 func TestARunGoesBackToTheWorkerWithItsConnections(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		home, homeClaims := consume(q, 1)
 		create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
@@ -305,7 +306,7 @@ func TestARunGoesBackToTheWorkerWithItsConnections(t *testing.T) {
 }
 
 func TestLargePayloadsAreKeptOutsideTheLog(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 1)
 		id := create(t, q, nil)
@@ -329,7 +330,7 @@ func TestLargePayloadsAreKeptOutsideTheLog(t *testing.T) {
 }
 
 func TestListAgreesWithAPlainFilter(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q, random := s.process(), rand.New(rand.NewPCG(7, 7))
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		pickState := func() runnelv1.RunState {
@@ -414,7 +415,7 @@ func fill(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim) (id string) 
 }
 
 func TestDeletingLeavesNoKeyBehind(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		baseline := s.keys()
 		worker, claims := consume(q, 1)
@@ -428,7 +429,7 @@ func TestDeletingLeavesNoKeyBehind(t *testing.T) {
 }
 
 func TestRetentionDeletesOnlyWhatHasEnded(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		baseline := s.keys()
 		worker, claims := consume(q, 1)
@@ -436,7 +437,8 @@ func TestRetentionDeletesOnlyWhatHasEnded(t *testing.T) {
 		require.NoError(t, worker.Leave(t.Context()))
 		active := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s", User: "kim"})
 
-		s.process(func(opts *queue.Options) { opts.Retention = time.Millisecond })
+		s.queueOpts.Retention = time.Millisecond
+		s.process()
 		require.Eventually(t, func() bool {
 			_, err := q.Read(t.Context(), "", id, 0)
 			return err != nil
@@ -451,17 +453,5 @@ func TestRetentionDeletesOnlyWhatHasEnded(t *testing.T) {
 		succeed(t, claim, nil)
 		require.NoError(t, worker.Leave(t.Context()))
 		require.Eventually(t, func() bool { return len(s.keys()) == len(baseline) }, time.Minute, 10*time.Millisecond)
-	})
-}
-
-func TestProcessesAskEachOther(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
-		asker, asked := s.process(), s.process()
-		asked.Handle("echo", func(_ context.Context, question string) []byte { return []byte(question + "\n\x00!") })
-		answer, err := asker.Ask(t.Context(), asked.Node(), "echo", "a b")
-		require.NoError(t, err)
-		require.Equal(t, "a b\n\x00!", string(answer))
-		_, err = asker.Ask(t.Context(), "nobody", "echo", "")
-		require.ErrorIs(t, err, queue.ErrGone)
 	})
 }

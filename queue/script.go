@@ -3,25 +3,20 @@ package queue
 import (
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 //go:embed lua
 var luaFiles embed.FS
 
-// callTimeout bounds one script call, so that a frozen Redis becomes an error.
-const callTimeout = 4 * time.Second
-
 // assemble joins the Lua files into the one script.
-func assemble(flags bool) string {
+func assemble() string {
 	var source strings.Builder
 	each := func(pattern string, write func(name string, text []byte)) {
 		names, _ := fs.Glob(luaFiles, pattern) // the patterns are valid
@@ -30,12 +25,7 @@ func assemble(flags bool) string {
 			write(strings.TrimSuffix(path.Base(name), ".lua"), text)
 		}
 	}
-	if flags {
-		// Runnel stops admitting runs well before Redis is full; those it has admitted must finish.
-		source.WriteString("#!lua flags=allow-oom\n")
-	}
-	verbatim := func(_ string, text []byte) { source.Write(text) }
-	each("lua/lib/*.lua", verbatim)
+	each("lua/lib/*.lua", func(_ string, text []byte) { source.Write(text) })
 	// Lua makes every closure anew on each call, so an operation's is made only when it is used.
 	var choices strings.Builder
 	each("lua/ops/*.lua", func(name string, text []byte) {
@@ -47,6 +37,10 @@ func assemble(flags bool) string {
 	return source.String()
 }
 
+func scriptOf(source string) *store.Script {
+	return store.ScriptFromLines(strings.Split(source, "\n"), refusals)
+}
+
 // op is one call of a file in lua/ops.
 type op struct {
 	name string
@@ -54,6 +48,14 @@ type op struct {
 }
 
 func newOp(name string, args ...any) op { return op{name, args} }
+
+func storeOps(ops []op) []store.Op {
+	converted := make([]store.Op, len(ops))
+	for i, op := range ops {
+		converted[i] = store.Op{Name: op.name, Args: op.args}
+	}
+	return converted
+}
 
 // reply is a list from the script. Its accessors trust the shapes that the Lua files document.
 type reply []any
@@ -79,117 +81,44 @@ func (r reply) list(i int) reply {
 	return list
 }
 
-func (r reply) texts() []string {
-	texts := make([]string, len(r))
-	for i := range r {
-		texts[i] = r.text(i)
-	}
-	return texts
+func (r reply) texts() []string { return store.Reply(r).Strings() }
+
+func result(results store.Results, i int) (reply, error) {
+	r, err := results.At(i)
+	return reply(r), err
 }
 
-// result splits an operation's reply into its values and its refusal.
-func (r reply) result() (reply, error) {
-	switch status := r.text(0); status {
-	case "ok":
-		return r[1:], nil
-	case "error":
-		return nil, fmt.Errorf("%w: %s", errScript, r.text(1))
-	default:
-		if refusal, ok := refusals[status]; ok {
-			return r[1:], refusal
-		}
-		return nil, fmt.Errorf("%w: unknown refusal %q", errScript, status)
-	}
-}
-
-// partition is one hash tag's share of the store.
+// partition is one hash tag's share of the queue.
 type partition struct {
 	*Queue
-	index  int
-	prefix string
-	// The script's keys, boxed once.
-	meta, absent any
-	writer       *writer
-	caller       caller
-	hub          *hub
-	sweepDue     chan struct{}
+	stored   *store.Partition
+	index    int
+	runner   *store.Runner
+	writer   *writer
+	hub      *hub
+	sweepDue chan struct{}
 }
 
-// exec runs operations in one script call. After an error, they may or may not have been applied.
-func (p *partition) exec(ops []op) (reply, error) {
-	if p.opts.WaitReplicas > 0 {
-		ops = append(ops[:len(ops):len(ops)], op{name: "pulse"})
-	}
-	size := 8
-	for _, op := range ops {
-		size += 2 + len(op.args)
-	}
-	args := append(make([]any, 0, size), "evalsha", p.script.Hash(), 2, p.meta, p.absent, p.node, p.publish,
-		p.webhooks.Load())
-	for _, op := range ops {
-		args = append(append(args, op.name, len(op.args)), op.args...)
-	}
+// call runs one operation. In an outage it fails at once.
+func (p *partition) call(ctx context.Context, name string, args ...any) (reply, error) {
+	r, err := p.runner.Call(ctx, name, args...)
+	return reply(r), err
+}
 
-	bounded, cancel := context.WithTimeout(p.life, callTimeout)
-	defer cancel()
-	replies, err := p.send(bounded, args)
-	if redis.HasErrorPrefix(err, "NOSCRIPT") {
-		args[0], args[1] = "eval", p.source
-		replies, err = p.send(bounded, args)
-	}
-	if isScriptError(err) {
-		return nil, fmt.Errorf("%w: %s", errScript, err.Error())
-	}
+// callAll runs operations in one script call, and returns their values up to the first refusal.
+func (p *partition) callAll(ctx context.Context, ops []op) ([]reply, error) {
+	results, err := p.runner.CallAll(ctx, storeOps(ops))
 	if err != nil {
-		return nil, &callError{err}
-	}
-	if len(replies) > len(ops) {
-		p.noteProblems(replies.list(len(ops)).texts())
-	}
-	return replies, nil
-}
-
-// isScriptError tells a script that ran and broke from a store that did not run it. Redis names
-// the place in "user_script", and miniredis calls every such error one of compiling.
-func isScriptError(err error) bool {
-	if _, replied := errors.AsType[redis.Error](err); !replied {
-		return false
-	}
-	return strings.Contains(err.Error(), "user_script") || strings.Contains(err.Error(), "Error compiling script")
-}
-
-func (p *partition) send(ctx context.Context, args []any) (reply, error) {
-	cmd := redis.NewSliceCmd(ctx, args...)
-	cmd.SetFirstKeyPos(3)
-	if p.opts.WaitReplicas == 0 {
-		_ = p.client.Process(ctx, cmd) // cmd holds the error
-		return cmd.Result()
-	}
-
-	// WAIT speaks for one connection, so it must follow the script on the same one.
-	master := redis.Cmdable(p.client)
-	if cluster, ok := p.client.(*redis.ClusterClient); ok {
-		defer func() {
-			if cmd.Err() != nil {
-				cluster.ReloadState(ctx)
-			}
-		}()
-		var err error
-		master, err = cluster.MasterForKey(ctx, p.prefix)
-		if err != nil {
-			return nil, err
-		}
-	}
-	pipe := master.Pipeline()
-	_ = pipe.Process(ctx, cmd) // it only queues
-	wait := pipe.Do(ctx, "wait", p.opts.WaitReplicas, (callTimeout / 2).Milliseconds())
-	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, err
 	}
-	if n, _ := wait.Int(); n < p.opts.WaitReplicas {
-		return nil, notReadyError(fmt.Sprintf("%d of %d replicas confirmed the write", n, p.opts.WaitReplicas))
+	values := make([]reply, len(ops))
+	for i := range ops {
+		values[i], err = result(results, i)
+		if err != nil {
+			return values[:i], err
+		}
 	}
-	return cmd.Val(), nil
+	return values, nil
 }
 
 func flag(b bool) int {

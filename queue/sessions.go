@@ -71,14 +71,14 @@ func (q *Queue) DeleteSession(ctx context.Context, tenant, id string) error {
 	return err
 }
 
-// Turn is what one run added to its session.
-type Turn struct {
+// Exchange is what one run added to its session.
+type Exchange struct {
 	RunID string
 	*storev1.Exchange
 }
 
-// Turns yields a session's turns from a run's on, or from the first if from is empty.
-func (q *Queue) Turns(ctx context.Context, tenant, session, from string) iter.Seq2[Turn, error] {
+// Exchanges yields a session's turns from a run's on, or from the first if from is empty.
+func (q *Queue) Exchanges(ctx context.Context, tenant, session, from string) iter.Seq2[Exchange, error] {
 	return q.walkTurns(ctx, tenant, session, from, 1)
 }
 
@@ -106,13 +106,13 @@ func (q *Queue) History(ctx context.Context, tenant, session, runID, retryOf str
 	return turns, nil
 }
 
-func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, step int) iter.Seq2[Turn, error] {
-	return func(yield func(Turn, error) bool) {
+func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, step int) iter.Seq2[Exchange, error] {
+	return func(yield func(Exchange, error) bool) {
 		// Each page starts with the run that the one before ended with.
 		for skip := 1; ; skip = 3 {
 			r, err := q.place(tenant, session).call(ctx, "turns", tenant, session, from, step, 256)
 			if err != nil {
-				yield(Turn{}, err)
+				yield(Exchange{}, err)
 				return
 			}
 			for i := skip; i < len(r); i += 2 {
@@ -120,7 +120,7 @@ func (q *Queue) walkTurns(ctx context.Context, tenant, session, from string, ste
 				if r.text(i+1) == "" {
 					continue
 				}
-				turn := Turn{from, new(storev1.Exchange)}
+				turn := Exchange{from, new(storev1.Exchange)}
 				if err := proto.Unmarshal([]byte(r.text(i+1)), turn.Exchange); !yield(turn, err) || err != nil {
 					return
 				}

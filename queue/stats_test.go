@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -14,17 +15,15 @@ import (
 
 func TestStatsCountWhatAWorkerCouldTake(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string]func(*testing.T) queue.Options{
-		"redis": func(t *testing.T) queue.Options {
-			return queue.Options{URL: redistest.Start(t).URL(), Partitions: 4}
+	for name, options := range map[string]func(*testing.T) store.Options{
+		"redis": func(t *testing.T) store.Options {
+			return store.Options{URL: redistest.Start(t).URL(), Partitions: 4}
 		},
-		"memory": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Memory(t), InProcess: true} },
+		"memory": func(t *testing.T) store.Options { return store.Options{URL: redistest.Memory(t), InProcess: true} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			q, err := queue.Open(t.Context(), options(t))
-			require.NoError(t, err)
-			defer q.Close()
+			q := queue.New(redistest.Open(t, options(t)), queue.Options{})
 			stats, err := q.Stats(t.Context())
 			require.NoError(t, err)
 			require.Zero(t, stats)

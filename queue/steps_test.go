@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -23,10 +25,9 @@ const (
 	cancelled = runnelv1.RunState_RUN_STATE_CANCELLED
 )
 
-func (s *store) patched(patches ...string) *queue.Queue {
-	q, err := queue.OpenPatched(s.t.Context(), s.opts, patches...)
+func (s *fixture) patched(patches ...string) *queue.Queue {
+	q, err := queue.NewPatched(redistest.Open(s.t, s.opts), s.queueOpts, patches...)
 	require.NoError(s.t, err)
-	s.t.Cleanup(func() { _ = q.Close() })
 	return q
 }
 
@@ -36,7 +37,7 @@ type logged struct {
 	text strings.Builder
 }
 
-func (s *store) keepLog() *logged {
+func (s *fixture) keepLog() *logged {
 	log := new(logged)
 	s.opts.Logger = slog.New(slog.NewTextHandler(log, nil))
 	return log
@@ -80,8 +81,8 @@ local stumbling = {create = true, commit = true, signal = true, close = true, ba
 }
 
 func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
-		s.opts.Webhooks = []string{"hook"}
+	onEveryStore(t, func(t *testing.T, s *fixture) {
+		s.queueOpts.Webhooks = []string{"hook"}
 		log, q := s.keepLog(), s.patched(breakEverywhere...)
 		baseline := s.keys()
 		worker, claims := consume(q, 10)
@@ -94,7 +95,7 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 		interrupt := runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT
 		second := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s", User: "kim", OnBusy: interrupt})
 		claim := receive(t, claims)
-		require.Equal(t, queue.Signals{queue.CancelKey: "interrupt"}, claim.Signals())
+		require.Equal(t, signals(runsignal.CancelKey, "interrupt"), claim.Signals())
 		succeed(t, claim, turnOf("one"))
 		requireRest(t, events, 3, 3)
 		claim = receive(t, claims)
@@ -126,10 +127,8 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 				batch.GetUsage().GetInputTokens(),
 			})
 
-		webhooks, err := q.TakeNotifications(t.Context(), "hook", 100, time.Minute)
-		require.NoError(t, err)
+		webhooks := s.takeWebhooks("hook")
 		require.Len(t, webhooks, 5, "one wait, two runs' ends and two of the batch")
-		require.NoError(t, q.SettleNotifications(t.Context(), "hook", webhooks))
 		require.NoError(t, worker.Leave(t.Context()))
 		require.NoError(t, q.DeleteBatch(t.Context(), "default", id))
 		require.NoError(t, q.DeleteSession(t.Context(), "default", "s"))
@@ -140,7 +139,7 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 }
 
 func TestABatchWhoseStepBreaksHarmsNoRunAndGoesOnLater(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		log := s.keepLog()
 		// The step follows every call of this worker, whatever that was for.
 		const steps = "for id in pairs(changed_batches) do\n  if not guard"
@@ -173,7 +172,7 @@ func TestABatchWhoseStepBreaksHarmsNoRunAndGoesOnLater(t *testing.T) {
 }
 
 func TestAnErrorOfTheWholeScriptFailsOnlyItsCause(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		const start = "local ops, replies, at = {}, {}, 4"
 		log := s.keepLog()
 		q := s.patched(start, "for _, arg in ipairs(ARGV) do assert(arg ~= 'poison', 'injected') end\n"+start)
@@ -198,14 +197,14 @@ func TestAnErrorOfTheWholeScriptFailsOnlyItsCause(t *testing.T) {
 }
 
 func TestAnUnknownRefusalIsAnError(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.patched("if batch_of(run) then return {'in_batch'} end", "do return {'not_today'} end")
 		require.ErrorContains(t, q.Delete(t.Context(), "default", create(t, q, nil)), `unknown refusal "not_today"`)
 	})
 }
 
 func TestAResentCommitMakesTheChangeThatTheRecordsLack(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *store) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		_, claims := consume(q, 1)
 		id, _ := submit(t, q, &runnelv1.BatchSpec{}, 1)
@@ -229,7 +228,7 @@ func TestAResentCommitMakesTheChangeThatTheRecordsLack(t *testing.T) {
 
 func TestAResentCommitChangesNothingTwice(t *testing.T) {
 	t.Parallel()
-	_, q, proxy := behindProxy(t)
+	s, q, proxy := behindProxy(t)
 	q.SetWebhooks([]string{"hook"})
 	_, claims := consume(q, 1)
 	id, _ := submit(t, q, &runnelv1.BatchSpec{}, 1)
@@ -237,7 +236,7 @@ func TestAResentCommitChangesNothingTwice(t *testing.T) {
 	for _, commit := range []func(){
 		func() { claim.Append(spending(&runnelv1.Usage{InputTokens: 1})) },
 		func() { claim.Append(spending(&runnelv1.Usage{InputTokens: 10})) },
-		func() { claim.Hold(waitingEntry()) },
+		func() { claim.WaitInPlace(waitingEntry()) },
 		func() {
 			claim.Finish(append([]*storev1.Entry{spending(&runnelv1.Usage{InputTokens: 100})}, ending(succeeded)...),
 				nil, false)
@@ -249,8 +248,7 @@ func TestAResentCommitChangesNothingTwice(t *testing.T) {
 		receive(t, dropped)
 	}
 	require.EqualValues(t, 111, endedBatch(t, q, id).GetUsage().GetInputTokens())
-	webhooks, err := q.TakeNotifications(t.Context(), "hook", 100, time.Minute)
-	require.NoError(t, err)
+	webhooks := s.takeWebhooks("hook")
 	require.Len(t, webhooks, 2, "the wait, and the batch's end")
 }
 
@@ -268,7 +266,7 @@ func TestARunWhoseCommitsAlwaysFailEndsWithTheCause(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEveryStore(t, func(t *testing.T, s *store) {
+			onEveryStore(t, func(t *testing.T, s *fixture) {
 				const finishing = "if ENDED[to or ''] then\n"
 				q := s.patched(finishing, "assert(not ENDED[to or ''], 'injected')\n"+finishing)
 				_, claims := consume(q, 1)

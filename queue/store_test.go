@@ -2,61 +2,76 @@ package queue_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// store is one Redis that several processes share.
-type store struct {
-	t    *testing.T
-	opts queue.Options
+// fixture is one Redis that several processes share.
+type fixture struct {
+	t         *testing.T
+	opts      store.Options
+	queueOpts queue.Options
 }
 
 // onEveryStore runs a test on real Redis, on real Redis with partitions, and in process.
-func onEveryStore(t *testing.T, test func(*testing.T, *store)) {
+func onEveryStore(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Parallel()
-	for name, options := range map[string]func(*testing.T) queue.Options{
-		"redis": func(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL()} },
-		"partitions": func(t *testing.T) queue.Options {
-			return queue.Options{URL: redistest.Start(t).URL(), Partitions: 3}
+	for name, options := range map[string]func(*testing.T) store.Options{
+		"redis": func(t *testing.T) store.Options { return store.Options{URL: redistest.Start(t).URL()} },
+		"partitions": func(t *testing.T) store.Options {
+			return store.Options{URL: redistest.Start(t).URL(), Partitions: 3}
 		},
-		"memory": func(t *testing.T) queue.Options {
-			return queue.Options{URL: redistest.Memory(t), InProcess: true}
+		"memory": func(t *testing.T) store.Options {
+			return store.Options{URL: redistest.Memory(t), InProcess: true}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, &store{t, options(t)})
+			test(t, &fixture{t: t, opts: options(t)})
 		})
 	}
 }
 
 // process opens the store as another process would.
-func (s *store) process(change ...func(*queue.Options)) *queue.Queue {
+func (s *fixture) process(change ...func(*store.Options)) *queue.Queue {
 	opts := s.opts
 	for _, change := range change {
 		change(&opts)
 	}
-	q, err := queue.Open(s.t.Context(), opts)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { _ = q.Close() })
-	return q
+	return queue.New(redistest.Open(s.t, opts), s.queueOpts)
+}
+
+// takeWebhooks empties an endpoint's outboxes, and returns what they held.
+func (s *fixture) takeWebhooks(endpoint string) (webhooks []string) {
+	client := s.client()
+	for _, key := range client.Keys(s.t.Context(), "*}:outbox:"+endpoint).Val() {
+		webhooks = append(webhooks, client.ZRange(s.t.Context(), key, 0, -1).Val()...)
+		require.NoError(s.t, client.Del(s.t.Context(), key).Err())
+	}
+	return webhooks
+}
+
+// signals makes a list of signals from keys and values.
+func signals(pairs ...string) (list []runsignal.Signal) {
+	for i := 0; i < len(pairs); i += 2 {
+		list = append(list, runsignal.Signal{Key: pairs[i], Value: pairs[i+1]})
+	}
+	return list
 }
 
 // client reaches the store directly.
-func (s *store) client() *redis.Client {
+func (s *fixture) client() *redis.Client {
 	opts, err := redis.ParseURL(s.opts.URL)
 	require.NoError(s.t, err)
 	client := redis.NewClient(opts)
@@ -64,7 +79,7 @@ func (s *store) client() *redis.Client {
 	return client
 }
 
-func (s *store) keys() []string {
+func (s *fixture) keys() []string {
 	client := s.client()
 	defer func() { _ = client.Close() }()
 	keys, err := client.Keys(s.t.Context(), "*").Result()
@@ -73,7 +88,7 @@ func (s *store) keys() []string {
 }
 
 // key returns the one key that ends in a suffix.
-func (s *store) key(suffix string) string {
+func (s *fixture) key(suffix string) string {
 	s.t.Helper()
 	keys := s.client().Keys(s.t.Context(), "*}:"+suffix).Val()
 	require.Len(s.t, keys, 1, suffix)
@@ -200,15 +215,9 @@ func watch(t *testing.T, q *queue.Queue, id string, after int64) <-chan *runnelv
 	ctx := t.Context()
 	go func() {
 		defer close(events)
-		_ = q.Watch(ctx, "", id, after, func(event queue.Event) error {
-			// As a client gets it.
-			data, err := event.Marshal()
-			sent := new(runnelv1.Event)
-			if assert.NoError(t, errors.Join(err, proto.Unmarshal(data, sent))) {
-				assert.True(t, proto.Equal(event.Event, sent), "%v was sent as %v", event.Event, sent)
-			}
+		_ = q.Watch(ctx, "", id, after, func(event *runnelv1.Event) error {
 			select {
-			case events <- sent:
+			case events <- event:
 				return nil
 			case <-ctx.Done():
 				return context.Cause(ctx)

@@ -3,6 +3,8 @@ package queue
 import (
 	"errors"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // The script goes on past a record that is lost or a step that breaks, and reports it. A sweep then
@@ -12,21 +14,7 @@ const (
 	sweepInterval = 5 * time.Minute
 	// sweepPause lets one sweep answer many reports.
 	sweepPause = 250 * time.Millisecond
-	// problemPause is how long a problem that persists goes unlogged.
-	problemPause = time.Minute
 )
-
-// noteProblems logs what the script has reported, and asks for a sweep if any of it is new.
-func (p *partition) noteProblems(problems []string) {
-	for _, problem := range problems {
-		if logged, ok := p.problems.Get(problem); ok && time.Since(logged) < problemPause {
-			continue
-		}
-		p.problems.Add(problem, time.Now())
-		p.log.Error("the store's script met an error, and went on", "partition", p.index, "error", problem)
-		poke(p.sweepDue)
-	}
-}
 
 // sweepWhenDue runs until the queue closes.
 func (p *partition) sweepWhenDue() {
@@ -52,7 +40,7 @@ func (q *Queue) sweepInTurn() {
 	if q.consumer.Load() == nil {
 		return
 	}
-	if wait, err := q.Probe(q.life, "sweep", sweepInterval); err != nil || wait > 0 {
+	if r, err := q.partitions[0].call(q.life, "take_sweep", sweepInterval.Milliseconds()); err != nil || r.int(0) == 0 {
 		return // the writers report an outage
 	}
 	for _, p := range q.partitions {
@@ -68,7 +56,7 @@ func (p *partition) sweep() error {
 	var failure error
 	for _, tenant := range tenants.list(0).texts() {
 		err := p.sweepTenant(tenant)
-		if errors.Is(err, errScript) {
+		if errors.Is(err, store.ErrScript) {
 			failure = err // the other tenants may be well
 		} else if err != nil {
 			return err

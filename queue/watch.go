@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // recheckInterval is how long a lost hint can delay a watcher.
@@ -14,7 +15,7 @@ const recheckInterval = 2 * time.Second
 
 // Watch calls send for each event of a run that follows a sequence, in order, and returns after
 // run_finished.
-func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(Event) error) error {
+func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(*runnelv1.Event) error) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
 		return err
@@ -28,9 +29,9 @@ func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send 
 // whenever it does not. So pushes can be lost, repeated or reordered without harm. Once the run
 // is known to be there, the watch is open, and outlasts an outage.
 func (p *partition) follow(
-	ctx context.Context, tenant string, w *watch, sent int64, open bool, send func(Event) error,
+	ctx context.Context, tenant string, w *watch, sent int64, open bool, send func(*runnelv1.Event) error,
 ) error {
-	var events []Event
+	var events []*runnelv1.Event
 	for ; ; open = true {
 		var behind, ended bool
 		events, behind = p.hub.take(w, events[:0], sent)
@@ -50,7 +51,7 @@ func (p *partition) follow(
 			}
 			events = events[:0]
 			for _, entry := range log.Entries {
-				events = append(events, Event{Event: entry.GetEvent()})
+				events = append(events, entry.GetEvent())
 			}
 			behind, ended = sent+int64(len(events)) < length, lifecycle.RunEnded(log.State)
 		}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // A group is capped so that one script call cannot hold Redis up for long. A single larger entry
@@ -29,11 +31,10 @@ type writer struct {
 	p    *partition
 	wake chan struct{}
 
-	outage    atomic.Pointer[error] // why the last group failed; nil if it did not
-	wantClaim atomic.Bool           // runs may be waiting
-	backlog   atomic.Bool           // the last claim left runs behind
-	passing   atomic.Bool           // a wake-up for the others is on its way
-	starved   atomic.Bool           // the last claim was not sent, for want of room
+	wantClaim atomic.Bool // runs may be waiting
+	backlog   atomic.Bool // the last claim left runs behind
+	passing   atomic.Bool // a wake-up for the others is on its way
+	starved   atomic.Bool // the last claim was not sent, for want of room
 
 	// Only the writer's goroutine touches these.
 	unknown []string // owned runs that have no claim here
@@ -64,15 +65,15 @@ func newWriter(p *partition) *writer {
 
 // submit sends an operation with the next group and waits for its reply. It fails fast in an outage.
 func (w *writer) submit(ctx context.Context, o op, size int) (reply, error) {
-	if err := w.outage.Load(); err != nil {
-		return nil, *err
+	if err := w.p.stored.Outage(); err != nil {
+		return nil, err
 	}
-	type result struct {
+	type outcome struct {
 		r   reply
 		err error
 	}
-	done := make(chan result, 1)
-	w.enqueue(job{op: o, size: size, done: func(r reply, err error) { done <- result{r, err} }})
+	done := make(chan outcome, 1)
+	w.enqueue(job{op: o, size: size, done: func(r reply, err error) { done <- outcome{r, err} }})
 	select {
 	case result := <-done:
 		return result.r, result.err
@@ -218,7 +219,7 @@ func (w *writer) send(group []job) (left []job) {
 		ops[i] = j.op
 	}
 	start := time.Now()
-	replies, err := w.p.exec(ops)
+	replies, err := w.p.runner.Exec(storeOps(ops))
 	if err != nil && time.Since(start) < time.Second {
 		// Most often one connection was cut. Only the claim must not be repeated, and it is last.
 		w.doubt()
@@ -226,18 +227,18 @@ func (w *writer) send(group []job) (left []job) {
 			group[last].done(nil, err)
 			group, ops = group[:last], ops[:last]
 		}
-		replies, err = w.p.exec(ops)
+		replies, err = w.p.runner.Exec(storeOps(ops))
 	}
-	if errors.Is(err, errScript) {
+	if errors.Is(err, store.ErrScript) {
 		return w.sendSingly(group, err)
 	}
 	if err == nil {
-		if w.outage.Swap(nil) != nil {
+		if w.p.stored.SetOutage(nil) {
 			w.p.log.Info("the store is back", "partition", w.p.index)
 		}
 		for i, j := range group {
-			r, err := replies.list(i).result()
-			if errors.Is(err, errScript) {
+			r, err := result(replies, i)
+			if errors.Is(err, store.ErrScript) {
 				w.p.log.Error("an operation failed", "operation", j.op.name, "error", err)
 			}
 			j.done(r, err)
@@ -245,7 +246,7 @@ func (w *writer) send(group []job) (left []job) {
 		return nil
 	}
 
-	if w.outage.Swap(&err) == nil && w.p.life.Err() == nil {
+	if w.p.stored.SetOutage(err) && w.p.life.Err() == nil {
 		w.p.log.Warn("the store is unavailable; runs wait for it", "partition", w.p.index, "error", err)
 	}
 	w.doubt()
@@ -288,7 +289,7 @@ func (w *writer) sendSingly(group []job, err error) (left []job) {
 }
 
 func (w *writer) committed(c *Claim, writes []write, r reply, err error) {
-	if errors.Is(err, errScript) {
+	if errors.Is(err, store.ErrScript) {
 		w.fault(c, err)
 		return
 	}

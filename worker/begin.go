@@ -7,11 +7,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
 )
-
-// maxCrashes is how many workers may die under a run that makes no progress. After the first few,
-// the queue gives the run a worker to itself, so the last deaths can only be its own doing.
-const maxCrashes = 5
 
 // begin gets the run's plan and history, folds its log into a state machine, and records that this
 // worker has the run.
@@ -61,7 +58,7 @@ func refusalToBegin(ctx context.Context, r *run) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case r.claim.Crashes >= maxCrashes:
+	case r.claim.Crashes >= queue.MaxCrashes:
 		return agent.Failf(runnelv1.EndReason_END_REASON_WORKER_CRASHES,
 			"%d or more workers in a row died while running the same step of this run", r.claim.Crashes)
 	case r.claim.Failure != "":

@@ -60,7 +60,7 @@ func execute(r *run) {
 func readLog(r *run) (entries []*agent.Entry, ok bool) {
 	logger := r.worker.opts.Logger
 	// If the run keeps killing its workers, loading its payloads may be what does that.
-	withPayloads := r.claim.Crashes < maxCrashes
+	withPayloads := r.claim.Crashes < queue.MaxCrashes
 	entries, err := r.claim.Log(context.WithoutCancel(r.life.sent), withPayloads)
 	if r.claim.FinishIfEnded(entries) {
 		logger.Warn("a run had ended, but was not marked so", "run_id", r.claim.RunID)
@@ -217,7 +217,7 @@ func (x *execution) giveBack(log *lockedLog, cause error) {
 	if handOver, ok := errors.AsType[*tool.HandOver](cause); ok {
 		r.claim.HandTo(handOver.Worker)
 	} else if suspended, ok := errors.AsType[suspension](cause); ok {
-		r.claim.StepAside(suspended.outage, r.hasConnectionHere())
+		r.claim.Suspend(suspended.outage, r.hasConnectionHere())
 	} else {
 		r.claim.Release(r.hasConnectionHere())
 	}

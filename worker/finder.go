@@ -10,6 +10,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/queue"
 )
 
@@ -20,6 +21,7 @@ const surveyLife = time.Second
 // called a survey. Thousands of runs with the same need share one survey.
 type workerFinder struct {
 	queue   *queue.Queue
+	peers   *peers.Peers
 	surveys *lru.Cache[string, *survey] // by need
 }
 
@@ -31,9 +33,9 @@ type survey struct {
 	noneSince time.Time
 }
 
-func newWorkerFinder(q *queue.Queue) *workerFinder {
+func newWorkerFinder(q *queue.Queue, p *peers.Peers) *workerFinder {
 	surveys, _ := lru.New[string, *survey](1024) // the size is valid
-	return &workerFinder{queue: q, surveys: surveys}
+	return &workerFinder{queue: q, peers: p, surveys: surveys}
 }
 
 // find returns another worker that meets a need. If there is none, it returns for how long that has been so.
@@ -46,7 +48,7 @@ func (f *workerFinder) find(n need) (worker string, noneFor time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if age := time.Since(s.taken); age >= surveyLife {
-		able, err := f.ableWorkers(string(encoded))
+		able, err := f.ableWorkers(n)
 		// An outage of the store, or a long gap between surveys, says nothing about the time before.
 		if err != nil || len(s.able) > 0 || age > noWorkerGrace {
 			s.noneSince = time.Now()
@@ -61,7 +63,7 @@ func (f *workerFinder) find(n need) (worker string, noneFor time.Duration) {
 }
 
 // ableWorkers returns the other workers that say in time that they meet a need.
-func (f *workerFinder) ableWorkers(encodedNeed string) ([]string, error) {
+func (f *workerFinder) ableWorkers(n need) ([]string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), surveyLife)
 	defer cancel()
 	workers, err := f.queue.Workers(ctx)
@@ -73,8 +75,8 @@ func (f *workerFinder) ableWorkers(encodedNeed string) ([]string, error) {
 		}
 		requests.Go(func() {
 			// No answer counts as a no.
-			answer, _ := f.queue.Ask(ctx, worker, queue.TopicCanRun, encodedNeed)
-			if len(answer) > 0 {
+			meets, _ := peers.CanRun.Send(ctx, f.peers, worker, n)
+			if meets {
 				able[i] = worker
 			}
 		})

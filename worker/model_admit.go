@@ -35,7 +35,7 @@ func (r *round) admitSoon(ctx context.Context, c *candidate) (admission, error) 
 	}
 	until := time.Now()
 	if r.request.Retry.Attempts == 0 {
-		if down := c.outage.Held(ctx); down != nil {
+		if down := c.outage.Blocked(ctx); down != nil {
 			return admission{}, down
 		}
 	} else if c.lastError != nil {

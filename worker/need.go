@@ -4,28 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
 // need is what a run needs of a worker for its next step. An empty field needs nothing. A worker
 // that lacks something sends the need to the others, to find one that can take the run.
-type need struct {
-	Provider string `json:"provider,omitempty"`
-	Agent    string `json:"agent,omitempty"`
-	// Servers must be among the agent's.
-	Servers []string `json:"servers,omitempty"`
-
-	// Tool must be offered by the agent, and the agent must be granted to Tenant.
-	Tool   string `json:"tool,omitempty"`
-	Tenant string `json:"tenant,omitempty"`
-	// Executed says that the execute_tool_calls tasks of the agent's chain must also allow Tool.
-	Executed bool `json:"executed,omitempty"`
-
-	// The worker must be connected to ServerUp, and must not have found any of NotDown to be down.
-	ServerUp string   `json:"server_up,omitempty"`
-	NotDown  []string `json:"not_down,omitempty"`
-}
+type need = peers.Need
 
 // lacks returns what the configuration lacks of a need, or nil.
 func (c *configuration) lacks(n need) error {

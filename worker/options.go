@@ -8,6 +8,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
@@ -20,6 +21,7 @@ type Options struct {
 	// These are required.
 
 	Queue    *queue.Queue
+	Peers    *peers.Peers
 	Pool     *mcppool.Pool
 	Limiter  *ratelimit.Limiter
 	Outages  *outage.Watch

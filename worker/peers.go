@@ -2,18 +2,15 @@ package worker
 
 import (
 	"context"
-	"encoding/json"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 // listToolsTimeout limits the wait for servers whose tools a frontend wants to list.
@@ -21,32 +18,20 @@ const listToolsTimeout = 10 * time.Second
 
 // servePeers has the worker answer the requests and announcements of Runnel's other processes.
 func (w *Worker) servePeers() {
-	q := w.opts.Queue
-	for topic, end := range map[string]func(mcppool.Caller){
-		queue.SessionDeleted: w.opts.Pool.EndSession,
-		queue.RunEnded:       w.opts.Pool.EndRun,
-	} {
-		q.Listen(topic, func(text string) {
-			lines := append(strings.Split(text, "\n"), "", "", "")
-			go end(mcppool.Caller{Tenant: lines[0], User: lines[1], Session: lines[2], Run: lines[3]})
-		})
-	}
-	q.Handle(queue.TopicStatus, func(ctx context.Context, reconnect string) []byte {
-		data, _ := proto.Marshal(w.status(ctx, reconnect))
-		return data
+	p := w.opts.Peers
+	peers.SessionDeleted.Listen(p, func(owner peers.Owner) { go w.opts.Pool.EndSession(poolOwner(owner)) })
+	peers.RunEnded.Listen(p, func(owner peers.Owner) { go w.opts.Pool.EndRun(poolOwner(owner)) })
+	peers.Status.Handle(p, func(ctx context.Context, request peers.StatusRequest) (*runnelv1.Worker, error) {
+		return w.status(ctx, request.Reconnect), nil
 	})
-	q.Handle(queue.TopicTools, func(ctx context.Context, question string) []byte {
-		lines := strings.Split(question, "\n")
-		data, _ := proto.Marshal(w.listTools(ctx, mcppool.Caller{Tenant: lines[0], User: lines[1]}, lines[2:]))
-		return data
+	peers.Tools.Handle(p, func(ctx context.Context, request peers.ToolsRequest) (*runnelv1.ListToolsResponse, error) {
+		return w.listTools(ctx, mcppool.Caller{Tenant: request.Tenant, User: request.User}, request.Servers), nil
 	})
-	q.Handle(queue.TopicCanRun, func(_ context.Context, question string) []byte {
-		var n need
-		if json.Unmarshal([]byte(question), &n) != nil || !w.meets(n) {
-			return nil
-		}
-		return []byte("yes")
-	})
+	peers.CanRun.Handle(p, func(_ context.Context, n need) (bool, error) { return w.meets(n), nil })
+}
+
+func poolOwner(owner peers.Owner) mcppool.Caller {
+	return mcppool.Caller{Tenant: owner.Tenant, User: owner.User, Session: owner.Session, Run: owner.Run}
 }
 
 // status describes the worker and its servers. If reconnect names a server, it first connects to that afresh.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/runsignal"
 	"github.com/runnel-dev/runnel/internal/tool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -117,7 +118,7 @@ func (r *run) signal(ctx context.Context, key, value string) error {
 	}
 	log := r.journal.lock()
 	defer log.unlock()
-	log.commit(log.machine.Answers(map[string]string{key: standing})...)
+	log.commit(log.machine.Answers([]runsignal.Signal{{Key: key, Value: standing}})...)
 	return nil
 }
 

@@ -34,11 +34,11 @@ func suspendWhenUseful(r *run) {
 		case <-ticker.C:
 		}
 		outage := r.delays.endlessOutage()
-		if !othersMayDepend && (outage == "" || !r.worker.opts.Queue.Crowded()) {
+		if !othersMayDepend && (outage == "" || !r.worker.opts.Queue.HasRunsWaiting()) {
 			continue
 		}
 		// An error means that the store is unavailable, which the queue logs.
-		may, err := r.claim.MayStepAside(r.life.work, outage)
+		may, err := r.claim.MaySuspend(r.life.work, outage)
 		if may {
 			r.life.interrupt(suspension{outage})
 		}

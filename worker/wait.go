@@ -67,7 +67,7 @@ func (x *execution) recordWait(limit time.Duration) waitKind {
 		r.claim.Park(step.Wait, limit, r.hasConnectionHere())
 		return parked
 	}
-	r.claim.Hold(step.Wait)
+	r.claim.WaitInPlace(step.Wait)
 	select {
 	case <-x.dispatcher.changed: // the entry above already covers that change
 	default:

@@ -47,7 +47,7 @@ func Start(settings Settings, opts Options) *Worker {
 	w := &Worker{
 		opts:        opts,
 		mcp:         mcptool.Shared{Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer},
-		finder:      newWorkerFinder(opts.Queue),
+		finder:      newWorkerFinder(opts.Queue, opts.Peers),
 		started:     time.Now(),
 		itemFlusher: flusher{leastInterval: time.Second},
 		config:      newConfiguration(settings, nil),

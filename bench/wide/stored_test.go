@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	runnelstore "github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -117,8 +118,9 @@ func (r *rig) list(ctx context.Context, filter *runnelv1.ListRunsRequest, want i
 // meanwhile, and written whole before fill returns.
 func fill(b *testing.B, url string, store *redis.Client, runs int) {
 	configure(b, store, "appendonly", "no")
-	q, err := queue.Open(b.Context(), queue.Options{URL: url, AllowVolatile: true})
+	opened, err := runnelstore.Open(b.Context(), runnelstore.Options{URL: url, AllowVolatile: true})
 	require.NoError(b, err)
+	q := queue.New(opened, queue.Options{})
 	const atOnce = 1000
 	ended := make(chan error, atOnce)
 	consumer := q.Consume(queue.Capacity{Runs: atOnce}, func(claim *queue.Claim) {
@@ -145,7 +147,7 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 	})
 	consumer.Stop()
 	require.NoError(b, consumer.Leave(b.Context()))
-	require.NoError(b, q.Close())
+	require.NoError(b, opened.Close())
 
 	configure(b, store, "appendonly", "yes")
 	for now := info(b, store); now["aof_rewrite_in_progress"]+now["aof_rewrite_scheduled"] > 0; now = info(b, store) {

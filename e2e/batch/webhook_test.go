@@ -17,9 +17,10 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/fleet/webhook"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 const hookSecret = "whsec_dGhpcyBpcyBvbmx5IGZvciB0ZXN0cywgMzIgYnl0ZXM="
@@ -150,17 +151,16 @@ func (w *world) queueWebhook() {
 }
 
 // queued leaves one webhook in the store, with no worker to send it, and returns a way to start senders.
-func queued(t *testing.T, r *receiver) (*world, func(webhook.Options) (*webhook.Sender, *queue.Queue)) {
+func queued(t *testing.T, r *receiver) (*world, func(webhook.Options) (*webhook.Sender, *store.Store)) {
 	w := newWorld(t, echo, "webhooks:"+r.entry("hook", ""))
 	w.start(app.API)
 	w.queueWebhook()
-	return w, func(opts webhook.Options) (*webhook.Sender, *queue.Queue) {
-		q, err := queue.Open(w.ctx, queue.Options{URL: w.redis.URL()})
-		require.NoError(t, err)
-		opts.Queue, opts.Logger = q, slog.New(slog.NewTextHandler(t.Output(), nil))
-		sender := webhook.Start(apptest.Config(t, w.yaml).Webhooks, opts)
-		t.Cleanup(func() { sender.Close(); _ = q.Close() })
-		return sender, q
+	return w, func(opts webhook.Options) (*webhook.Sender, *store.Store) {
+		opts.Store = redistest.OpenURL(t, w.redis.URL())
+		opts.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+		sender := webhook.Start(app.WebhookEndpoints(apptest.Config(t, w.yaml)), opts)
+		t.Cleanup(sender.Close)
+		return sender, opts.Store
 	}
 }
 
@@ -204,9 +204,9 @@ func TestAnotherWorkerRedoesADeadOnesWebhook(t *testing.T) {
 		}
 	})
 	w, send := queued(t, r)
-	dead, store := send(webhook.Options{Timeout: time.Second})
+	dead, connection := send(webhook.Options{Timeout: time.Second})
 	first := w.next(r)
-	require.NoError(t, store.Close())
+	require.NoError(t, connection.Close())
 	dead.Close()
 	send(webhook.Options{})
 	require.Equal(t, first, w.next(r))
@@ -301,7 +301,7 @@ func TestAnEndpointThatIsGoneGetsNothingUntilAReload(t *testing.T) {
 	w.awaitDue(2, time.Second, 20*time.Second)
 	require.Empty(t, r.deliveries)
 
-	sender.Reload(apptest.Config(t, w.yaml).Webhooks)
+	sender.Reload(app.WebhookEndpoints(apptest.Config(t, w.yaml)))
 	require.NotEqual(t, w.next(r).id, w.next(r).id, "neither is lost")
 }
 

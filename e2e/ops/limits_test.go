@@ -23,6 +23,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
@@ -289,14 +290,12 @@ mcp_servers: {tools: {url: %[2]q}}
 agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 `, modeltest.Start(t, obey).URL, serve(t, toolsHandler(nil)))
 	service, cfg := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store}), apptest.Config(t, yaml)
-	q, err := queue.Open(t.Context(), queue.Options{URL: store})
-	require.NoError(t, err)
-	defer q.Close()
+	opened := redistest.OpenURL(t, store)
 	pool, err := mcppool.New(cfg.Servers)
 	require.NoError(t, err)
 	defer pool.Close()
 	log := slog.New(slog.DiscardHandler)
-	limiter := ratelimit.New(q, cfg.Providers, log)
+	limiter := ratelimit.New(opened, app.ProviderLimits(cfg), log)
 	defer limiter.Close()
 	settings := worker.Settings{
 		Agents: cfg.Agents, Servers: cfg.Servers, Providers: map[string]worker.Provider{}, Capacity: queue.Capacity{Runs: 9},
@@ -307,7 +306,8 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 		settings.Providers[name] = worker.Provider{Config: provider.Config, Adapter: adapter}
 	}
 	w := worker.Start(settings, worker.Options{
-		Queue: q, Pool: pool, Limiter: limiter, Outages: outage.New(q, log), Observer: faulty{},
+		Queue: queue.New(opened, queue.Options{}), Peers: peers.New(opened), Pool: pool,
+		Limiter: limiter, Outages: outage.New(opened, log), Observer: faulty{},
 	})
 
 	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {

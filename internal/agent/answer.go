@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/runsignal"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -15,18 +16,15 @@ import (
 // Only a run's owner appends to its log, so an answer is first stored beside the log as a signal,
 // under a key that names the question. The first signal under a key stands.
 
-// BudgetKeyPrefix starts the key of each new budget. The store adds a rising number, and the greatest
-// key counts. The "n" sorts after the timestamps that 0.1.0 put there.
-const BudgetKeyPrefix = anyBudgetKey + "n"
-
-const anyBudgetKey = "budget/"
+// BudgetKeyPrefix starts the key of each new budget. The queue completes it, so that each has its own.
+const BudgetKeyPrefix = "budget/"
 
 // CancelFailure returns what a run ends with when it is cancelled for one of the queue's causes.
 func CancelFailure(cause string) *Failure {
 	switch cause {
-	case "interrupt":
+	case runsignal.ByInterrupt:
 		return &Failure{runnelv1.EndReason_END_REASON_INTERRUPTED, "a later run of the session interrupted this one"}
-	case "batch":
+	case runsignal.ByBatch:
 		return &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run's batch was cancelled or passed its deadline"}
 	default:
 		return &Failure{runnelv1.EndReason_END_REASON_CANCELLED, "the run was cancelled"}
@@ -35,39 +33,45 @@ func CancelFailure(cause string) *Failure {
 
 func (c *Call) key(round int32) string { return fmt.Sprintf("%s/%d", c.ID, round) }
 
-// Answers returns the entries that record the signals which the log lacks.
-func (r *Record) Answers(signals map[string]string) []*Entry {
+// Answers returns the entries that record the signals which the log lacks. The signals are in the order
+// in which they were stored, and so are the answers. Of several budgets only the last is recorded.
+func (r *Record) Answers(signals []runsignal.Signal) []*Entry {
 	if len(signals) == 0 {
 		return nil
 	}
-	var entries []*Entry
-	read := func(key string) *storev1.Signal {
-		signal := new(storev1.Signal)
-		if value, ok := signals[key]; !ok || proto.Unmarshal([]byte(value), signal) != nil {
-			return nil
-		}
-		return signal
-	}
+	awaited := map[string]*Call{}
 	for _, call := range r.calls {
 		if call.pending() {
-			if signal := read(call.key(call.round())); signal != nil {
+			awaited[call.key(call.round())] = call
+		}
+	}
+	var entries []*Entry
+	var lastBudget runsignal.Signal
+	for _, stored := range signals {
+		if strings.HasPrefix(stored.Key, BudgetKeyPrefix) {
+			lastBudget = stored
+		} else if call := awaited[stored.Key]; call != nil {
+			if signal := decodeSignal(stored); signal != nil {
 				entries = append(entries, call.resolved(signal))
 			}
 		}
 	}
-	latest := r.budgetKey
-	for key := range signals {
-		if strings.HasPrefix(key, anyBudgetKey) {
-			latest = max(latest, key)
-		}
-	}
-	if budget := read(latest).GetBudget(); latest != r.budgetKey && budget != nil {
+	if budget := decodeSignal(lastBudget).GetBudget(); budget != nil && lastBudget.Key != r.budgetKey {
 		entries = append(entries, &Entry{
-			Signal: latest,
+			Signal: lastBudget.Key,
 			Event:  &runnelv1.Event{Kind: &runnelv1.Event_BudgetChanged{BudgetChanged: budget}},
 		})
 	}
 	return entries
+}
+
+// decodeSignal returns nil for a signal that is damaged.
+func decodeSignal(stored runsignal.Signal) *storev1.Signal {
+	signal := new(storev1.Signal)
+	if proto.Unmarshal([]byte(stored.Value), signal) != nil {
+		return nil
+	}
+	return signal
 }
 
 func (c *Call) resolved(signal *storev1.Signal) *Entry {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/runsignal"
 	"github.com/runnel-dev/runnel/internal/tool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -31,7 +32,7 @@ type world struct {
 	answer func(*runnelv1.ToolCall) *runnelv1.ResolveToolCallRequest // nil leaves the run waiting
 
 	repeat   map[string]agent.Repeat
-	signals  map[string]string
+	signals  []runsignal.Signal
 	requests []*model.Request
 	sent     map[string]int // by call
 	dieAfter int            // the log's length at which the worker dies; 0 is never
@@ -61,9 +62,9 @@ func newWorld(t *testing.T, definition *agent.Definition, input string, request 
 	require.NoError(t, err)
 	w := &world{
 		t: t, plan: plan, now: time.Date(2030, 5, 6, 7, 8, 9, 0, time.UTC),
-		repeat: map[string]agent.Repeat{"desk__read": agent.RepeatFreely}, signals: map[string]string{},
-		sent: map[string]int{},
-		tool: func(call *agent.Call) agent.Result { return agent.Result{Text: "result of " + call.Arguments} },
+		repeat: map[string]agent.Repeat{"desk__read": agent.RepeatFreely},
+		sent:   map[string]int{},
+		tool:   func(call *agent.Call) agent.Result { return agent.Result{Text: "result of " + call.Arguments} },
 	}
 	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a", Input: input}}
 	w.log = []*agent.Entry{{
@@ -230,7 +231,7 @@ func (w *world) resolve(pending []*runnelv1.ToolCall) bool {
 		require.NoError(w.t, err)
 		data, err := proto.Marshal(&storev1.Signal{By: "tester", Kind: &storev1.Signal_Resolve{Resolve: answer}})
 		require.NoError(w.t, err)
-		w.signals[slot.Key] = string(data)
+		w.signals = append(w.signals, runsignal.Signal{Key: slot.Key, Value: string(data)})
 	}
 	return len(pending) > 0
 }

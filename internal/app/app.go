@@ -20,6 +20,8 @@ import (
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -66,7 +68,9 @@ type App struct {
 	config   atomic.Pointer[config.Config]
 	redactor *secret.Redactor
 	ownStore *localredis.Server // nil with an outside Redis
+	store    *store.Store
 	queue    *queue.Queue
+	peers    *peers.Peers
 	pool     *mcppool.Pool
 	worker   *worker.Worker
 	api      *api.Server
@@ -152,6 +156,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	waiting.stop()
 	if a.opts.Role != Worker {
 		a.apiOptions.Queue, a.apiOptions.Redactor, a.apiOptions.Logger = a.queue, a.redactor, a.Logger
+		a.apiOptions.Peers = a.peers
 		a.api = api.New(cfg, a.apiOptions)
 		a.grpc = a.api.GRPC(a.grpcOptions...)
 		go func() {

@@ -16,11 +16,11 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 // Each testdata/format-N.json is a store as a release wrote it: every key, in Redis's DUMP form.
@@ -64,8 +64,8 @@ func firstRequest() *runnelv1.CreateRunRequest {
 // recordStore stores a finished turn, a waiting one, one queued behind that, and a paused batch.
 func recordStore(t *testing.T) {
 	yaml, _ := deskConfig(t)
-	store := redistest.Start(t)
-	s := apptest.Start(t, yaml, app.Options{Redis: store.URL()})
+	server := redistest.Start(t)
+	s := apptest.Start(t, yaml, app.Options{Redis: server.URL()})
 	s.Do(t, firstRequest())
 	s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "save", SessionId: "s", User: "kim"})
 	s.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "again", SessionId: "s", User: "kim"})
@@ -85,12 +85,12 @@ func recordStore(t *testing.T) {
 	require.NoError(t, s.Stop(t.Context()))
 
 	keys := map[string][]byte{}
-	for _, key := range store.Client().Keys(t.Context(), "*").Val() {
-		keys[key] = []byte(store.Client().Dump(t.Context(), key).Val())
+	for _, key := range server.Client().Keys(t.Context(), "*").Val() {
+		keys[key] = []byte(server.Client().Dump(t.Context(), key).Val())
 	}
 	data, err := json.MarshalIndent(keys, "", " ")
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(fmt.Sprintf("testdata/format-%d.json", queue.Format), append(data, '\n'), 0o644))
+	require.NoError(t, os.WriteFile(fmt.Sprintf("testdata/format-%d.json", store.Format), append(data, '\n'), 0o644))
 }
 
 func TestEveryStoreFormatOpensWhole(t *testing.T) {
@@ -100,18 +100,18 @@ func TestEveryStoreFormatOpensWhole(t *testing.T) {
 	}
 	files, err := filepath.Glob("testdata/format-*.json")
 	require.NoError(t, err)
-	require.Len(t, files, queue.Format)
+	require.Len(t, files, store.Format)
 	for _, file := range files {
 		data, err := os.ReadFile(file)
 		require.NoError(t, err)
 		var keys map[string][]byte
 		require.NoError(t, json.Unmarshal(data, &keys))
-		store := redistest.Start(t)
+		server := redistest.Start(t)
 		for key, dump := range keys {
-			require.NoError(t, store.Client().Restore(t.Context(), key, 0, string(dump)).Err())
+			require.NoError(t, server.Client().Restore(t.Context(), key, 0, string(dump)).Err())
 		}
 		yaml, desk := deskConfig(t)
-		s := apptest.Start(t, yaml, app.Options{Redis: store.URL()})
+		s := apptest.Start(t, yaml, app.Options{Redis: server.URL()})
 
 		turns, err := s.ListRuns(t.Context(), &runnelv1.ListRunsRequest{SessionId: "s", User: "kim"})
 		require.NoError(t, err)

@@ -3,16 +3,17 @@ package app
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/signin"
 	"github.com/runnel-dev/runnel/mcppool"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 // sharesStore reports whether the store is an outside Redis, which then has the sign-ins too.
@@ -22,11 +23,11 @@ func (a *App) signInFolder(cfg *config.Config) signin.Folder {
 	return signin.FolderIn(cmp.Or(a.opts.DataDir, config.DataDir(cfg.Path)))
 }
 
-// signInOption gives the pool its sign-ins. With an outside Redis, the queue must be open.
+// signInOption gives the pool its sign-ins. With an outside Redis, the store must be open.
 func (a *App) signInOption(cfg *config.Config) (mcppool.Option, error) {
 	addSecret := func(key string) { a.redactor.Add(key) }
 	if a.sharesStore() {
-		store, err := signin.InFleet(a.queue, addSecret)
+		store, err := signin.InFleet(signin.RedisIn(a.store), addSecret)
 		return store.PoolOption(true), err
 	}
 	store, err := signin.InFolder(a.signInFolder(cfg), addSecret)
@@ -36,14 +37,7 @@ func (a *App) signInOption(cfg *config.Config) (mcppool.Option, error) {
 
 // serveSignIns takes the operator's steps for the frontends, and follows those that commands take on this machine.
 func (a *App) serveSignIns(cfg *config.Config) {
-	steps := signin.Steps{Pool: a.pool, Config: a.config.Load, Redactor: a.redactor}
-	handleStep(a.queue, queue.TopicBeginSignIn, steps.Begin)
-	handleStep(a.queue, queue.TopicFinishSignIn, steps.Finish)
-	handleStep(a.queue, queue.TopicSignOut, steps.SignOut)
-	a.queue.HandleStep(queue.TopicRecheckSignIn, func(ctx context.Context, request []byte) ([]byte, error) {
-		server, tenant, _ := strings.Cut(string(request), "\n")
-		return nil, steps.Recheck(ctx, server, tenant)
-	})
+	SignInSteps(a.pool, a.config.Load, a.redactor).Serve(a.peers)
 	if a.sharesStore() {
 		return
 	}
@@ -55,19 +49,24 @@ func (a *App) serveSignIns(cfg *config.Config) {
 	})
 }
 
-func handleStep[Request, Reply proto.Message](
-	q *queue.Queue, topic string, step func(context.Context, Request) (Reply, error),
-) {
-	q.HandleStep(topic, func(ctx context.Context, question []byte) ([]byte, error) {
-		var none Request
-		request := none.ProtoReflect().New().Interface().(Request)
-		if err := proto.Unmarshal(question, request); err != nil {
-			return nil, err
-		}
-		reply, err := step(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return proto.Marshal(reply)
-	})
+// SignInSteps returns the steps of signing in with a pool, under the configuration that is in force at each step.
+func SignInSteps(pool *mcppool.Pool, inForce func() *config.Config, redactor *secret.Redactor) signin.Steps {
+	return signin.Steps{
+		Pool:        pool,
+		Redactor:    redactor,
+		Server:      func(name string) (mcppool.Server, error) { return inForce().Server(name) },
+		CheckTenant: func(name string) error { return checkSignInTenant(inForce(), name) },
+	}
+}
+
+func checkSignInTenant(cfg *config.Config, name string) error {
+	name = cmp.Or(name, config.DefaultTenant)
+	if !config.ValidName(name) {
+		return fmt.Errorf("a tenant's name is %s", config.NameRule)
+	}
+	if _, known := cfg.Tenant(name); !known {
+		names := slices.Sorted(maps.Keys(cfg.Tenants))
+		return fmt.Errorf("each tenant has its own sign-in: name one of %s", strings.Join(names, ", "))
+	}
+	return nil
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/base/trust"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -42,7 +44,7 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) er
 	opened := make(chan struct{})
 	go func() {
 		defer close(opened)
-		a.queue, err = a.awaitQueue(ctx, opts)
+		a.store, err = a.awaitStore(ctx, opts)
 	}()
 	select {
 	case <-opened:
@@ -55,53 +57,62 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) er
 	if err != nil {
 		return err
 	}
-	a.onClose(func(context.Context) error { return a.queue.Close() })
+	a.onClose(func(context.Context) error { return a.store.Close() })
+	a.peers = peers.New(a.store)
+	a.queue = queue.New(a.store, queue.Options{
+		Lease:     cfg.Store.Lease,
+		Retention: cfg.Store.Retention,
+		Webhooks:  slices.Sorted(maps.Keys(cfg.Webhooks)),
+	})
 	return nil
 }
 
 // prepareStore starts the store if it is Runnel's own, and returns how to reach it.
-func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts queue.Options, err error) {
-	store := cfg.Store
-	opts = queue.Options{
-		URL: a.opts.Redis, InProcess: a.opts.Redis == Memory, Repaired: a.opts.Redis == "", Prefix: store.Prefix,
-		Partitions:   store.Partitions,
-		WaitReplicas: store.WaitReplicas, AllowVolatile: store.AllowVolatile, Lease: store.Lease,
-		Retention: store.Retention,
-		Webhooks:  slices.Sorted(maps.Keys(cfg.Webhooks)), Logger: a.Logger,
+func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts store.Options, err error) {
+	settings := cfg.Store
+	opts = store.Options{
+		URL:           a.opts.Redis,
+		InProcess:     a.opts.Redis == Memory,
+		Repaired:      a.opts.Redis == "",
+		Prefix:        settings.Prefix,
+		Partitions:    settings.Partitions,
+		WaitReplicas:  settings.WaitReplicas,
+		AllowVolatile: settings.AllowVolatile,
+		Logger:        a.Logger,
 	}
 	switch a.opts.Redis {
 	case Memory:
 		a.ownStore, err = localredis.Memory()
 	case "":
-		own := localredis.Options{MaxMemory: int64(store.MaxMemory), Logger: a.Logger}
+		own := localredis.Options{MaxMemory: int64(settings.MaxMemory), Logger: a.Logger}
 		a.ownStore, err = localredis.Start(ctx, a.opts.DataDir, own)
 		opts.Dial = a.ownStore.Dial
 	default:
-		opts.PasswordFile = store.PasswordFile
-		opts.AllowUnmeasured = store.AllowUnmeasured
-		if store.MaxMemorySet {
-			opts.MaxMemory = int64(store.MaxMemory)
+		opts.PasswordFile = settings.PasswordFile
+		opts.AllowUnmeasured = settings.AllowUnmeasured
+		if settings.MaxMemorySet {
+			opts.MaxMemory = int64(settings.MaxMemory)
 		}
-		opts.TLS, err = storeTLS(store.TLS)
+		opts.TLS, err = storeTLS(settings.TLS)
 	}
 	if err != nil || a.ownStore == nil {
 		return opts, err
 	}
 	a.onClose(func(context.Context) error { return a.ownStore.Close() })
-	if store.WaitReplicas > 0 {
+	if settings.WaitReplicas > 0 {
 		return opts, errors.New("store.wait_replicas needs --redis URL: Runnel's own store has no replicas")
 	}
 	opts.URL = a.ownStore.URL()
 	return opts, nil
 }
 
-// awaitQueue tries to open the queue for as long as waiting may help.
-func (a *App) awaitQueue(ctx context.Context, opts queue.Options) (*queue.Queue, error) {
+// awaitStore tries to open the store for as long as waiting may help.
+func (a *App) awaitStore(ctx context.Context, opts store.Options) (*store.Store, error) {
 	var reports lograte.Limiter
 	for pause := minStorePause; ; pause = min(2*pause, maxStorePause) {
-		q, err := queue.Open(ctx, opts)
-		if !queue.NotReady(err) {
-			return q, err
+		s, err := store.Open(ctx, opts)
+		if !store.NotReady(err) {
+			return s, err
 		}
 		if reports.Allow(err) {
 			a.Logger.Warn("waiting for the store", "error", err)

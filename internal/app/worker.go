@@ -8,9 +8,6 @@ import (
 	"slices"
 
 	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/fleet/outage"
-	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
-	"github.com/runnel-dev/runnel/internal/fleet/webhook"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/worker"
 )
@@ -50,7 +47,7 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) error {
 	if err := a.startHarnesses(ctx, cfg); err != nil {
 		return err
 	}
-	a.startPacing(cfg)
+	a.startFleet(cfg)
 	a.serveSignIns(cfg)
 	// A server that is down holds up only the runs that need it. A private service has no others.
 	if err := a.pool.Warm(ctx); ctx.Err() != nil {
@@ -124,21 +121,4 @@ func checkTools(ctx context.Context, cfg *config.Config, servers serverSet) erro
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// startPacing gives a worker its limiter and its share of the webhooks to send.
-func (a *App) startPacing(cfg *config.Config) {
-	limiter := ratelimit.New(a.queue, cfg.Providers, a.Logger)
-	sender := webhook.Start(cfg.Webhooks, webhook.Options{Queue: a.queue, Logger: a.Logger})
-	a.workerOptions.Limiter, a.workerOptions.Outages = limiter, outage.New(a.queue, a.Logger)
-	a.onReload(func(cfg *config.Config) error {
-		limiter.Reload(cfg.Providers)
-		sender.Reload(cfg.Webhooks)
-		return nil
-	})
-	a.onClose(func(context.Context) error {
-		sender.Close()
-		limiter.Close()
-		return nil
-	})
 }

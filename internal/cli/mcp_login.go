@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/signin"
@@ -65,7 +66,7 @@ func (m mcpFlags) withSignInSteps(name string, do func(signInSteps) error) error
 		return err
 	}
 	defer pool.Close()
-	return do(signin.Steps{Pool: pool, Config: func() *config.Config { return cfg }, Redactor: redactor})
+	return do(app.SignInSteps(pool, func() *config.Config { return cfg }, redactor))
 }
 
 func tenantFlag(cmd *cobra.Command) *string {

@@ -37,9 +37,7 @@ func try(t testing.TB, scraped bool, env ...string) (*telemetry.Telemetry, error
 		name, value, _ := strings.Cut(entry, "=")
 		t.Setenv(name, value)
 	}
-	q, err := queue.Open(t.Context(), queue.Options{URL: redistest.Memory(t), InProcess: true})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = q.Close() })
+	q := queue.New(redistest.OpenMemory(t), queue.Options{})
 	return telemetry.Start(t.Context(), telemetry.Options{
 		Queue:   q,
 		Scraped: scraped,

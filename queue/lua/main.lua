@@ -2,7 +2,7 @@
 -- reason for a refusal, or with "error". Each operation checks before it writes, and one that breaks
 -- is undone. If there were problems, a list of them follows the replies.
 local ops, replies, at = {}, {}, 4
-while at <= #ARGV do
+while ARGV[at] ~= '' do
   local name, last = ARGV[at], at + 1 + tonumber(ARGV[at + 1])
   if ops[name] then
   --[[ops]]

@@ -14,7 +14,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // A model is down once so many calls of so many different requests have failed, with none answered
@@ -29,16 +30,17 @@ const forgetAfter = 30 * time.Second
 
 // Watch is what one worker knows of the health of its models.
 type Watch struct {
-	queue  *queue.Queue
+	runner *store.Runner
+	peers  *peers.Peers
 	log    *slog.Logger
 	models *lru.Cache[string, *health]
 }
 
 // New returns a watch that shares probes and recoveries through the store.
-func New(q *queue.Queue, log *slog.Logger) *Watch {
-	w := &Watch{queue: q, log: log}
+func New(s *store.Store, log *slog.Logger) *Watch {
+	w := &Watch{runner: s.First().Runner(script), peers: peers.New(s), log: log}
 	w.models, _ = lru.New[string, *health](4096) // the size is valid
-	q.Listen(queue.TopicRecovered, func(ref string) {
+	recovered.Listen(w.peers, func(ref string) {
 		if h, ok := w.models.Peek(ref); ok {
 			h.mu.Lock()
 			defer h.mu.Unlock()
@@ -101,7 +103,7 @@ func (h *health) answered(began time.Time) {
 	if down := h.down; down != nil {
 		h.watch.log.Info("an outage is over", "of", h.ref, "after", time.Since(down.since).Round(time.Second))
 		// A worker that misses this finds out with its own next probe.
-		go func() { _ = h.watch.queue.Announce(context.Background(), queue.TopicRecovered, h.ref) }()
+		go func() { _ = recovered.Announce(context.Background(), h.watch.peers, h.ref) }()
 	}
 	h.reset()
 }

@@ -12,16 +12,12 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
-	"github.com/runnel-dev/runnel/queue"
 )
 
 var errOverloaded = errors.New("overloaded")
 
-func join(t *testing.T, store string) *outage.Watch {
-	q, err := queue.Open(t.Context(), queue.Options{URL: store})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = q.Close() })
-	return outage.New(q, slog.New(slog.DiscardHandler))
+func join(t *testing.T, url string) *outage.Watch {
+	return outage.New(redistest.OpenURL(t, url), slog.New(slog.DiscardHandler))
 }
 
 func fail(r *outage.Request) outage.Blame {
@@ -75,7 +71,7 @@ func TestAnAnswerThatBeganEarlierDoesNotEndAnOutage(t *testing.T) {
 	bringDown(t, w)
 	long.End(true)
 	require.Equal(t, outage.Down, fail(w.Request("p/m")))
-	require.Nil(t, w.Request("p/other").Held(t.Context()))
+	require.Nil(t, w.Request("p/other").Blocked(t.Context()))
 }
 
 func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {

@@ -94,7 +94,7 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 		return early
 	}
 
-	wait, err := h.watch.queue.Probe(ctx, h.ref, pause)
+	wait, err := h.watch.takeFleetProbe(ctx, h.ref, pause)
 	if err != nil {
 		return leastPause // the queue logs an outage of the store
 	}

@@ -32,9 +32,9 @@ func (w *Watch) Request(ref string) *Request { return &Request{health: w.health(
 // ToolRequest begins a call of a tool. The name says whose connection it goes over, as well as which tool it is.
 func (w *Watch) ToolRequest(name string) *Request { return &Request{health: w.health(name, true)} }
 
-// Held returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
+// Blocked returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
 // caller that has another model to turn to.
-func (r *Request) Held(ctx context.Context) error {
+func (r *Request) Blocked(ctx context.Context) error {
 	down, latest := r.health.meet()
 	if down == nil || r.health.takeProbe(ctx, down) == 0 {
 		return nil

@@ -11,90 +11,100 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
-// poll is the longest that a gate with calls goes without a report. It makes up for lost hints, and
-// finds the room that a dead worker has left.
-const poll = 500 * time.Millisecond
+const (
+	// pollInterval is the longest that a gate with calls goes without sending its demand. That makes up
+	// for lost hints, and finds the room that a dead worker has left.
+	pollInterval = 500 * time.Millisecond
 
-// gate is where one process's calls to one model wait.
+	// A waiting call is told why it waits after firstNotice, by when most have been admitted, and then
+	// every noticeInterval.
+	firstNotice    = 50 * time.Millisecond
+	noticeInterval = 5 * time.Second
+)
+
+// gate is where one process's calls to one model wait. While it is open, calls pass without a lock.
+// While it is shut, they line up, and its goroutine sends Redis one demand for all of them.
 type gate struct {
-	*Limiter
+	limiter  *Limiter
 	provider string
-	wake     chan struct{}
+	model    string
+	changed  wake.Chan // there is something new to report
 
-	open   atomic.Pointer[func(model.Usage, error)] // how calls end while they need not ask; else nil
-	active atomic.Int64
+	// open is nil while the gate is shut. Otherwise it is the function with which every call ends.
+	open   atomic.Pointer[func(model.Usage, error)]
+	active atomic.Int64 // calls in flight
 
 	mu                 sync.Mutex
-	limits             config.Limits
+	limits             Limits
 	interactive, batch list.List // of *waiter
 	waitingTokens      int
-	totals             queue.Demand   // only its model, serial and totals are kept up
-	refusal            *queue.Refusal // not yet reported
-	struck             int64
-	message            string // the provider's words, while its latest refusal still slows calls down
-	stale              bool   // something since the last report forbids opening on its answer
+	// The totals of a demand, and the serial of the latest.
+	requests, tokens, successes, serial int64
+
+	refusal       *refusal // one that Redis has not confirmed yet
+	cooldownStart int64    // from the latest grant
+	message       string   // the provider's words, while its latest refusal still slows calls down
+	// shutSinceDemand means that the grant on its way is out of date, and so must not open the gate.
+	shutSinceDemand bool
 }
 
+// waiter is a call that waits at a gate.
 type waiter struct {
-	tokens   int
-	struck   int64
-	until    time.Time
-	answered chan struct{}
-	refused  error // nil if it was admitted
+	tokens int
+	until  time.Time // see Call.Until
+
+	// Set before answered is closed.
+	refused       error // nil if it was admitted
+	knownCooldown int64 // the gate's cooldownStart when it was admitted
+	answered      chan struct{}
 }
 
-func (g *gate) poke() {
-	select {
-	case g.wake <- struct{}{}:
-	default:
-	}
-}
-
-// shut makes calls wait for the answer to a new report. The caller holds the mutex.
+// shut makes calls wait for the answer to a new demand. The caller holds the mutex.
 func (g *gate) shut() {
 	g.open.Store(nil)
-	g.stale = true
-	g.poke()
+	g.shutSinceDemand = true
+	g.changed.Notify()
 }
 
-func (g *gate) configure(limits config.Limits) {
+// waiting returns how many calls wait. The caller holds the mutex.
+func (g *gate) waiting() int { return g.interactive.Len() + g.batch.Len() }
+
+func (g *gate) configure(limits Limits) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.limits = limits
 	g.shut()
 }
 
-// hinted handles news from another worker. An idle gate has nothing to ask until a call comes.
-func (g *gate) hinted() {
+// takeHint has the gate send its demand now. One that is shut and empty will do so when a call comes.
+func (g *gate) takeHint() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.open.Load() != nil || g.interactive.Len()+g.batch.Len() > 0 {
+	if g.open.Load() != nil || g.waiting() > 0 {
 		g.shut()
 	}
 }
 
-// firstReport is how long a call waits before it is told why. Most are admitted sooner.
-const firstReport = 50 * time.Millisecond
-
-func (g *gate) await(ctx context.Context, call Call) (func(model.Usage, error), error) {
-	tokens, line := call.Tokens, &g.interactive
+// await puts a call in line, and returns once it has been admitted or turned away.
+func (g *gate) await(ctx context.Context, call Call) (done func(model.Usage, error), _ error) {
+	line := &g.interactive
 	if call.Batch {
 		line = &g.batch
 	}
-	w := &waiter{tokens: tokens, until: call.Until, answered: make(chan struct{})}
+	w := &waiter{tokens: call.Tokens, until: call.Until, answered: make(chan struct{})}
 	g.mu.Lock()
 	place := line.PushBack(w)
-	g.waitingTokens += tokens
+	g.waitingTokens += w.tokens
 	g.mu.Unlock()
-	g.poke()
+	g.changed.Notify()
 
-	report := time.NewTimer(firstReport)
-	defer report.Stop()
+	notice := time.NewTimer(firstNotice)
+	defer notice.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-w.answered:
@@ -102,181 +112,212 @@ func (g *gate) await(ctx context.Context, call Call) (func(model.Usage, error), 
 				return nil, w.refused
 			}
 			return func(used model.Usage, err error) { g.release(w, used, err) }, nil
-		case <-report.C:
+		case <-notice.C:
 			if call.Waiting != nil {
-				call.Waiting(g.whyClosed())
-				report.Reset(5 * time.Second)
+				call.Waiting(g.whyShut())
+				notice.Reset(noticeInterval)
 			}
 		case <-ctx.Done():
 		}
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	select {
-	case <-w.answered:
-		if w.refused != nil {
-			break
-		}
-		g.active.Add(-1)
-		g.totals.Requests--
-		g.totals.Tokens -= int64(tokens)
-	default:
-		line.Remove(place)
-		g.waitingTokens -= tokens
-	}
-	g.poke()
+	g.withdraw(line, place)
 	return nil, context.Cause(ctx)
 }
 
-func (g *gate) whyClosed() string {
+// withdraw takes back a call whose context has ended. It may have been admitted at the same moment.
+func (g *gate) withdraw(line *list.List, place *list.Element) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	w := place.Value.(*waiter)
+	select {
+	case <-w.answered:
+		if w.refused == nil {
+			g.active.Add(-1)
+			g.requests--
+			g.tokens -= int64(w.tokens)
+		}
+	default:
+		line.Remove(place)
+		g.waitingTokens -= w.tokens
+	}
+	g.changed.Notify()
+}
+
+func (g *gate) whyShut() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return cmp.Or(g.message, "other calls are using up the provider's limits")
 }
 
-// release ends a call that the store has counted, or should hear of.
+// release ends a call, and has the next demand say how it went. Only a call that succeeds at an open
+// gate ends without this.
 func (g *gate) release(w *waiter, used model.Usage, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	active := g.active.Add(-1) + 1
+	activeBefore := g.active.Add(-1) + 1
 	if total := used.Input + used.Output; total > 0 {
-		g.totals.Tokens += total - int64(w.tokens)
+		g.tokens += total - int64(w.tokens) // the true number replaces the estimate
 	}
 	if failed, ok := errors.AsType[*model.Error](err); ok && failed.Failure == model.RateLimited {
-		g.totals.Tokens -= int64(w.tokens)
-		refusal := queue.Refusal{Struck: w.struck, Active: active, WaitMillis: failed.RetryAfter.Milliseconds()}
-		if r := g.refusal; r != nil {
-			refusal = queue.Refusal{
-				Struck:     max(r.Struck, w.struck),
-				Active:     max(r.Active, active),
-				WaitMillis: max(r.WaitMillis, refusal.WaitMillis),
-			}
-		}
-		refusal.Message = failed.Message
-		g.refusal, g.message = &refusal, failed.Message
-		g.shut()
+		g.tokens -= int64(w.tokens)
+		g.noteRefusal(refusal{
+			Message:       failed.Message,
+			KnownCooldown: w.knownCooldown,
+			Active:        activeBefore,
+			WaitMillis:    failed.RetryAfter.Milliseconds(),
+		})
 	} else if err == nil {
-		g.totals.Successes++
+		g.successes++
 	}
-	g.poke()
+	g.changed.Notify()
 }
 
-// run reports whenever something has changed. Whatever happens during one report goes in the next.
-func (g *gate) run() {
-	var again <-chan time.Time
+// noteRefusal shuts the gate. A demand carries one refusal, so several are merged. The caller holds the mutex.
+func (g *gate) noteRefusal(latest refusal) {
+	if earlier := g.refusal; earlier != nil {
+		latest.KnownCooldown = max(latest.KnownCooldown, earlier.KnownCooldown)
+		latest.Active = max(latest.Active, earlier.Active)
+		latest.WaitMillis = max(latest.WaitMillis, earlier.WaitMillis)
+	}
+	g.refusal = &latest
+	g.message = latest.Message
+	g.shut()
+}
+
+// run sends a demand whenever something has changed, one at a time, until ctx ends.
+func (g *gate) run(ctx context.Context) {
+	var poll <-chan time.Time
 	for {
 		select {
-		case <-g.wake:
-		case <-again:
-		case <-g.life.Done():
+		case <-g.changed:
+		case <-poll:
+		case <-ctx.Done():
 			return
 		}
-		demand := g.demand()
-		grant, err := g.queue.Pace(g.life, g.provider, demand)
+		sent := g.nextDemand()
+		granted, err := sent.send(ctx, g.limiter.runner, g.provider)
 		if err != nil {
-			if g.life.Err() == nil && !errors.Is(err, queue.ErrUnavailable) { // the queue logs an outage
-				g.log.Error("asking for a provider's limits failed", "provider", g.provider, "error", err)
+			if ctx.Err() == nil && !errors.Is(err, store.ErrUnavailable) { // the queue logs an outage
+				g.limiter.log.Error("reading a provider's limits failed", "provider", g.provider, "error", err)
 			}
-			again = time.After(poll / 5)
+			poll = time.After(pollInterval / 5)
 			continue
 		}
-		again = nil
-		if g.settle(demand, grant) {
-			wait := poll
-			if grant.Wait > 0 {
-				wait = min(grant.Wait+rand.N(grant.Wait/4+1), poll) // so that workers do not come back in step
-			}
-			again = time.After(wait)
+		poll = nil
+		if mustPoll := g.apply(sent, granted); mustPoll {
+			poll = time.After(pollPause(granted))
 		}
 	}
 }
 
-func (g *gate) demand() queue.Demand {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.stale = false
-	g.totals.Serial++
-	d := g.totals
-	d.Concurrency, d.RequestsPerMinute, d.TokensPerMinute = g.limits.Concurrency, g.limits.RequestsPerMinute, g.limits.TokensPerMinute
-	d.Active, d.Interactive, d.Batch, d.Refusal = g.active.Load(), g.interactive.Len(), g.batch.Len(), g.refusal
-	d.Size = g.waitingTokens / max(d.Interactive+d.Batch, 1)
-	return d
+// pollPause adds a random share to a grant's wait, so that the workers do not all come back at one moment.
+func pollPause(granted grant) time.Duration {
+	if granted.wait <= 0 {
+		return pollInterval
+	}
+	return min(granted.wait+rand.N(granted.wait/4+1), pollInterval)
 }
 
-// settle acts on the answer to a report, and reports whether the gate must go on asking.
-func (g *gate) settle(demand queue.Demand, grant queue.Grant) bool {
+func (g *gate) nextDemand() demand {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if demand.Refusal != nil && demand.Refusal.Struck == g.struck && grant.Struck != g.struck {
-		g.log.Warn("a provider is rate limiting; calls wait",
-			"provider", g.provider, "model", demand.Model, "wait", grant.Wait, "error", grant.Message)
+	g.shutSinceDemand = false
+	g.serial++
+	return demand{
+		Model:       g.model,
+		Serial:      g.serial,
+		Limits:      g.limits,
+		Active:      g.active.Load(),
+		Interactive: g.interactive.Len(),
+		Batch:       g.batch.Len(),
+		MeanTokens:  g.waitingTokens / max(g.waiting(), 1),
+		Requests:    g.requests,
+		Tokens:      g.tokens,
+		Successes:   g.successes,
+		Refusal:     g.refusal,
 	}
-	if g.refusal == demand.Refusal {
-		g.refusal = nil
+}
+
+// apply acts on the answer to a demand, and reports whether the gate must go on sending demands.
+func (g *gate) apply(sent demand, granted grant) (mustPoll bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	refusalWasNew := sent.Refusal != nil && sent.Refusal.KnownCooldown == g.cooldownStart
+	if refusalWasNew && granted.cooldownStart != g.cooldownStart {
+		g.limiter.log.Warn("a provider is rate limiting; calls wait",
+			"provider", g.provider, "model", g.model, "wait", granted.wait, "error", granted.message)
 	}
-	g.struck = grant.Struck
-	if g.refusal != nil {
-		return true // the grant is older than a refusal, whose report follows at once
+	g.cooldownStart = granted.cooldownStart
+	if g.refusal != nil && g.refusal != sent.Refusal {
+		return true // a refusal has come since the demand was sent, so the grant is out of date
 	}
-	g.message = grant.Message
-	if !grant.Paced && !g.stale {
+	g.refusal = nil
+	g.message = granted.message
+	if !granted.paced && !g.shutSinceDemand {
 		g.admit(&g.interactive, g.interactive.Len())
 		g.admit(&g.batch, g.batch.Len())
 		g.reopen()
 		return false
 	}
+
 	g.open.Store(nil)
-	if grant.Cooldown > 0 {
-		g.turnAway(&g.interactive, grant)
-		g.turnAway(&g.batch, grant)
+	if granted.cooldownLeft > 0 {
+		g.turnAway(&g.interactive, granted)
+		g.turnAway(&g.batch, granted)
 	}
-	admitted := g.admit(&g.interactive, grant.Interactive) + g.admit(&g.batch, grant.Batch)
-	if granted := grant.Interactive + grant.Batch; admitted < granted ||
-		granted > 1 && g.interactive.Len()+g.batch.Len() > 0 {
-		g.poke() // to give back what was not used, or because one answer grants only so many
+	admitted := g.admit(&g.interactive, granted.interactive) + g.admit(&g.batch, granted.batch)
+	allowed := granted.interactive + granted.batch
+	// Room that was not used is given back at once. And one grant has a largest size, so there may be more.
+	if admitted < allowed || allowed > 1 && g.waiting() > 0 {
+		g.changed.Notify()
 	}
-	return g.active.Load() > 0 || g.interactive.Len()+g.batch.Len() > 0
+	return g.active.Load() > 0 || g.waiting() > 0
 }
 
-func (g *gate) admit(line *list.List, most int) (count int) {
-	for ; count < most && line.Len() > 0; count++ {
+// admit lets the first calls of a line go, and returns how many. The caller holds the mutex.
+func (g *gate) admit(line *list.List, most int) int {
+	count := min(most, line.Len())
+	for range count {
 		w := line.Remove(line.Front()).(*waiter)
-		w.struck = g.struck
+		w.knownCooldown = g.cooldownStart
 		g.waitingTokens -= w.tokens
 		g.active.Add(1)
-		g.totals.Requests++
-		g.totals.Tokens += int64(w.tokens)
+		g.requests++
+		g.tokens += int64(w.tokens)
 		close(w.answered)
 	}
 	return count
 }
 
-// turnAway ends the waiting of the calls for which a cooldown lasts too long.
-func (g *gate) turnAway(line *list.List, grant queue.Grant) {
-	refused := &model.Error{Failure: model.RateLimited, RetryAfter: grant.Cooldown, Message: fmt.Sprintf(
-		"%s (rate limited: no call may go for another %v)", grant.Message, grant.Cooldown.Round(100*time.Millisecond))}
-	end := time.Now().Add(grant.Cooldown)
+// turnAway fails the calls that will not wait until the cooldown's end. The caller holds the mutex.
+func (g *gate) turnAway(line *list.List, granted grant) {
+	left := granted.cooldownLeft
+	message := fmt.Sprintf("%s (rate limited: no call may go for another %v)",
+		granted.message, left.Round(100*time.Millisecond))
+	refused := &model.Error{Failure: model.RateLimited, RetryAfter: left, Message: message}
+	end := time.Now().Add(left)
 	for place := line.Front(); place != nil; {
-		w, next := place.Value.(*waiter), place.Next()
-		if !w.until.IsZero() && end.After(w.until) {
+		next := place.Next()
+		if w := place.Value.(*waiter); !w.until.IsZero() && end.After(w.until) {
 			line.Remove(place)
 			g.waitingTokens -= w.tokens
 			w.refused = refused
 			close(w.answered)
-			g.poke() // so that the store stops counting it
+			g.changed.Notify() // so that Redis stops counting it
 		}
 		place = next
 	}
 }
 
-// reopen lets calls pass without asking. They all share one function to end with.
+// reopen lets calls pass without waiting. They all end with one function, so that a call allocates
+// nothing. The caller holds the mutex.
 func (g *gate) reopen() {
-	shared := &waiter{struck: g.struck}
+	anyCall := &waiter{knownCooldown: g.cooldownStart}
 	done := func(used model.Usage, err error) {
 		if err == nil && g.open.Load() != nil {
 			g.active.Add(-1)
 		} else {
-			g.release(shared, used, err)
+			g.release(anyCall, used, err)
 		}
 	}
 	g.open.Store(&done)

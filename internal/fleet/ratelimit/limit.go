@@ -1,9 +1,9 @@
 // Package ratelimit paces the calls of all workers to each model provider.
 //
-// A process has one gate per model. While its provider has no configured limits and the model has not
-// lately answered 429, the gate stands open and costs a call two atomic additions. Otherwise calls
-// queue at the gate, which asks the store on behalf of all of them at once; the rules by which the
-// store answers are in queue/lua/ops/limit.lua.
+// A process has one gate for each model. While the provider has no configured limits and the model has
+// not lately answered HTTP 429, the gate is open and costs a call two atomic additions. Otherwise calls
+// wait at the gate, which sends Redis one demand for all of them. The rules by which Redis answers are
+// in the folder lua; start with lua/ops/report_demand.lua.
 package ratelimit
 
 import (
@@ -15,52 +15,59 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/base/wake"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // maxGates bounds what made-up model names can cost. Further models share a gate for each provider.
 const maxGates = 1024
 
+// Limits are a provider's limits for all workers and models together. Zero is none.
+type Limits struct {
+	Concurrency       int `json:"concurrency"`
+	RequestsPerMinute int `json:"requests_per_minute"`
+	TokensPerMinute   int `json:"tokens_per_minute"`
+}
+
 // Limiter is a worker's side of the fleet's limits.
 type Limiter struct {
-	queue *queue.Queue
-	log   *slog.Logger
-	gates atomic.Pointer[map[string]*gate] // by provider/model; replaced whole, under mu
+	runner *store.Runner
+	log    *slog.Logger
+	// gates are by "provider/model". The map is replaced whole, under mu, so that calls read it without a lock.
+	gates atomic.Pointer[map[string]*gate]
 
-	mu     sync.Mutex
-	limits map[string]config.Limits // only grows, since a run keeps the providers that it began with
+	mu sync.Mutex
+	// limits are by provider. None is ever removed, because a run keeps the providers that it began with.
+	limits map[string]Limits
 
 	life context.Context
 	stop context.CancelFunc
 	wg   sync.WaitGroup
 }
 
-// New returns a limiter for the configured providers. The store counts a process's calls only while
+// New returns a limiter for providers with the given limits. Redis counts a process's calls only while
 // that process is a worker.
-func New(q *queue.Queue, providers map[string]config.Provider, log *slog.Logger) *Limiter {
-	l := &Limiter{queue: q, log: log, limits: map[string]config.Limits{}}
+func New(s *store.Store, limits map[string]Limits, log *slog.Logger) *Limiter {
+	l := &Limiter{runner: s.First().Runner(script), log: log, limits: map[string]Limits{}}
 	l.life, l.stop = context.WithCancel(context.Background())
 	l.gates.Store(&map[string]*gate{})
-	q.Listen(queue.TopicLimit, func(text string) {
-		space := strings.LastIndexByte(text, ' ')
-		ref, node := text[:max(space, 0)], text[space+1:]
-		if g := (*l.gates.Load())[ref]; g != nil && (node == "*" || node == q.Node()) {
-			g.hinted()
+	hints.Listen(peers.New(s), func(h hint) {
+		g := (*l.gates.Load())[h.Ref]
+		if g != nil && (h.Worker == "" || h.Worker == s.Node()) {
+			g.takeHint()
 		}
 	})
-	l.Reload(providers)
+	l.Reload(limits)
 	return l
 }
 
 // Reload switches to other limits.
-func (l *Limiter) Reload(providers map[string]config.Provider) {
+func (l *Limiter) Reload(limits map[string]Limits) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for name, provider := range providers {
-		l.limits[name] = provider.Limits
-	}
+	maps.Copy(l.limits, limits)
 	for _, g := range *l.gates.Load() {
 		g.configure(l.limits[g.provider])
 	}
@@ -72,20 +79,15 @@ func (l *Limiter) addGate(ref string) *gate {
 	gates := *l.gates.Load()
 	provider, name, _ := strings.Cut(ref, "/")
 	if len(gates) >= maxGates && gates[ref] == nil {
-		ref, name = provider+"/", ""
+		ref = provider + "/"
+		name = ""
 	}
 	if gates[ref] == nil {
-		g := &gate{
-			Limiter:  l,
-			provider: provider,
-			wake:     make(chan struct{}, 1),
-			limits:   l.limits[provider],
-			totals:   queue.Demand{Model: name},
-		}
+		g := &gate{limiter: l, provider: provider, model: name, changed: wake.New(), limits: l.limits[provider]}
 		gates = maps.Clone(gates)
 		gates[ref] = g
 		l.gates.Store(&gates)
-		l.wg.Go(g.run)
+		l.wg.Go(func() { g.run(l.life) })
 	}
 	return gates[ref]
 }

@@ -13,12 +13,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/queue"
 )
+
+// lease is long enough that no live worker is taken for dead. One whose store is closed is found sooner.
+const lease = 2 * time.Second
 
 type done = func(model.Usage, error)
 
@@ -26,37 +29,28 @@ type done = func(model.Usage, error)
 type node struct {
 	*ratelimit.Limiter
 	t     *testing.T
-	queue *queue.Queue
+	store *store.Store
 }
 
-func providers(limits config.Limits) map[string]config.Provider {
-	return map[string]config.Provider{"p": {Limits: limits}}
+func providers(limits ratelimit.Limits) map[string]ratelimit.Limits {
+	return map[string]ratelimit.Limits{"p": limits}
 }
 
-func join(t *testing.T, store queue.Options, limits config.Limits) node {
+func join(t *testing.T, opts store.Options, limits ratelimit.Limits) node {
 	t.Helper()
-	q, err := queue.Open(t.Context(), store)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = q.Close() })
+	s := redistest.Open(t, opts)
+	q := queue.New(s, queue.Options{Lease: lease})
 	q.Consume(queue.Capacity{}, func(*queue.Claim) {})
 	require.Eventually(t, func() bool {
 		workers, _ := q.Workers(t.Context())
 		return slices.Contains(workers, q.Node())
 	}, time.Minute, time.Millisecond)
-	n := node{ratelimit.New(q, providers(limits), slog.New(slog.NewTextHandler(t.Output(), nil))), t, q}
+	n := node{ratelimit.New(s, providers(limits), slog.New(slog.NewTextHandler(t.Output(), nil))), t, s}
 	t.Cleanup(n.Close)
 	return n
 }
 
-func onRedis(t *testing.T) queue.Options { return queue.Options{URL: redistest.Start(t).URL()} }
-
-func eachStore(t *testing.T, test func(*testing.T, queue.Options)) {
-	t.Run("redis", func(t *testing.T) { t.Parallel(); test(t, onRedis(t)) })
-	t.Run("memory", func(t *testing.T) {
-		t.Parallel()
-		test(t, queue.Options{URL: redistest.Memory(t), InProcess: true})
-	})
-}
+func onRedis(t *testing.T) store.Options { return store.Options{URL: redistest.Start(t).URL()} }
 
 func (n node) acquire(tokens int, batch bool) done {
 	end, err := n.Acquire(n.t.Context(), ratelimit.Call{Ref: "p/m", Tokens: tokens, Batch: batch})
@@ -83,7 +77,7 @@ func tooMany(wait time.Duration) error {
 
 func TestAnOpenGateNeedsNoStoreAndNoMemory(t *testing.T) {
 	server := redistest.Start(t)
-	n := join(t, queue.Options{URL: server.URL()}, config.Limits{})
+	n := join(t, store.Options{URL: server.URL()}, ratelimit.Limits{})
 	n.acquire(1, false)(model.Usage{}, nil)
 	require.Empty(t, server.Client().Keys(t.Context(), "*limit*").Val())
 	server.Pause()
@@ -97,13 +91,13 @@ func TestAnOpenGateNeedsNoStoreAndNoMemory(t *testing.T) {
 
 func TestConcurrencyHoldsAcrossWorkers(t *testing.T) {
 	t.Parallel()
-	eachStore(t, func(t *testing.T, store queue.Options) {
+	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
 		var active, most atomic.Int64
 		var calls sync.WaitGroup
 		full := make(chan struct{})
 		fill := sync.OnceFunc(func() { close(full) })
 		for _, n := range []node{
-			join(t, store, config.Limits{Concurrency: 4}), join(t, store, config.Limits{Concurrency: 4}),
+			join(t, opts, ratelimit.Limits{Concurrency: 4}), join(t, opts, ratelimit.Limits{Concurrency: 4}),
 		} {
 			for i := range 40 {
 				calls.Go(func() {
@@ -127,14 +121,14 @@ func TestConcurrencyHoldsAcrossWorkers(t *testing.T) {
 }
 
 // order has calls wait behind one that holds the only place, and returns the order in which they start.
-func order(t *testing.T, calls func(store queue.Options, wait func(n node, name string, batch bool))) (names []string) {
+func order(t *testing.T, calls func(opts store.Options, wait func(n node, name string, batch bool))) (names []string) {
 	server := redistest.Start(t)
-	store := queue.Options{URL: server.URL()}
-	end := join(t, store, config.Limits{Concurrency: 1}).acquire(1, false)
+	opts := store.Options{URL: server.URL()}
+	end := join(t, opts, ratelimit.Limits{Concurrency: 1}).acquire(1, false)
 	var all sync.WaitGroup
 	var mu sync.Mutex
 	var count int64
-	calls(store, func(n node, name string, batch bool) {
+	calls(opts, func(n node, name string, batch bool) {
 		count++
 		all.Go(func() {
 			end := n.acquire(1, batch)
@@ -159,8 +153,8 @@ func order(t *testing.T, calls func(store queue.Options, wait func(n node, name 
 
 func TestInteractiveCallsGoFirstAndBatchesStillProgress(t *testing.T) {
 	t.Parallel()
-	names := order(t, func(store queue.Options, wait func(node, string, bool)) {
-		a, b := join(t, store, config.Limits{Concurrency: 1}), join(t, store, config.Limits{Concurrency: 1})
+	names := order(t, func(opts store.Options, wait func(node, string, bool)) {
+		a, b := join(t, opts, ratelimit.Limits{Concurrency: 1}), join(t, opts, ratelimit.Limits{Concurrency: 1})
 		for range 16 {
 			wait(a, "b", true)
 			wait(b, "i", false)
@@ -171,8 +165,8 @@ func TestInteractiveCallsGoFirstAndBatchesStillProgress(t *testing.T) {
 
 func TestWorkersTakeTurns(t *testing.T) {
 	t.Parallel()
-	names := order(t, func(store queue.Options, wait func(node, string, bool)) {
-		busy, quiet := join(t, store, config.Limits{Concurrency: 1}), join(t, store, config.Limits{Concurrency: 1})
+	names := order(t, func(opts store.Options, wait func(node, string, bool)) {
+		busy, quiet := join(t, opts, ratelimit.Limits{Concurrency: 1}), join(t, opts, ratelimit.Limits{Concurrency: 1})
 		for range 20 {
 			wait(busy, "b", true)
 		}
@@ -185,14 +179,14 @@ func TestWorkersTakeTurns(t *testing.T) {
 
 func TestRatesHoldAcrossWorkers(t *testing.T) {
 	t.Parallel()
-	for name, limits := range map[string]config.Limits{
+	for name, limits := range map[string]ratelimit.Limits{
 		"requests": {RequestsPerMinute: 20 * 60},
 		"tokens":   {TokensPerMinute: 20 * 60 * 100, Concurrency: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			eachStore(t, func(t *testing.T, store queue.Options) {
-				nodes := []node{join(t, store, limits), join(t, store, limits)}
+			redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
+				nodes := []node{join(t, opts, limits), join(t, opts, limits)}
 				start := time.Now()
 				var calls sync.WaitGroup
 				for i := range 42 {
@@ -208,27 +202,27 @@ func TestRatesHoldAcrossWorkers(t *testing.T) {
 
 func TestACallLargerThanTheBucketGetsThrough(t *testing.T) {
 	t.Parallel()
-	n := join(t, onRedis(t), config.Limits{TokensPerMinute: 600})
+	n := join(t, onRedis(t), ratelimit.Limits{TokensPerMinute: 600})
 	n.acquire(100_000, false)
 	require.True(t, n.blocked())
 }
 
 func TestOneRefusalCoolsTheWholeFleet(t *testing.T) {
 	t.Parallel()
-	eachStore(t, func(t *testing.T, store queue.Options) {
-		a, b := join(t, store, config.Limits{}), join(t, store, config.Limits{})
+	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
+		a, b := join(t, opts, ratelimit.Limits{}), join(t, opts, ratelimit.Limits{})
 		b.acquire(1, false)(model.Usage{}, nil)
 		a.acquire(1, false)(model.Usage{}, tooMany(time.Hour))
 		require.True(t, a.blocked())
 		require.Eventually(t, b.blocked, time.Minute, time.Millisecond)
-		require.True(t, join(t, store, config.Limits{}).blocked(), "a worker that starts later")
+		require.True(t, join(t, opts, ratelimit.Limits{}).blocked(), "a worker that starts later")
 	})
 }
 
 func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
 	t.Parallel()
-	eachStore(t, func(t *testing.T, store queue.Options) {
-		n := join(t, store, config.Limits{})
+	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
+		n := join(t, opts, ratelimit.Limits{})
 		other := func(ref string) done {
 			end, err := n.Acquire(t.Context(), ratelimit.Call{Ref: ref, Tokens: 1, Until: time.Now()})
 			require.NoError(t, err)
@@ -241,7 +235,7 @@ func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
 			require.ErrorContains(t, err, "rate limited")
 		}
 
-		n.Reload(providers(config.Limits{Concurrency: 1}))
+		n.Reload(providers(ratelimit.Limits{Concurrency: 1}))
 		end := other("p/warm")
 		require.True(t, n.blocked())
 		end(model.Usage{}, nil)
@@ -251,15 +245,15 @@ func TestCooldownsArePerModelAndLimitsPerProvider(t *testing.T) {
 
 func TestAWaitingCallOnAnotherWorkerIsToldTheProvidersWords(t *testing.T) {
 	t.Parallel()
-	eachStore(t, func(t *testing.T, store queue.Options) {
-		a := join(t, store, config.Limits{})
+	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
+		a := join(t, opts, ratelimit.Limits{})
 		a.acquire(1, false)(model.Usage{}, tooMany(time.Hour))
 		_, err := a.Acquire(t.Context(), ratelimit.Call{Ref: "p/m", Until: time.Now()})
 		require.ErrorContains(t, err, "slow down")
 
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		_, err = join(t, store, config.Limits{}).Acquire(ctx, ratelimit.Call{Ref: "p/m", Waiting: func(why string) {
+		_, err = join(t, opts, ratelimit.Limits{}).Acquire(ctx, ratelimit.Call{Ref: "p/m", Waiting: func(why string) {
 			if why == "HTTP 429: slow down" {
 				cancel()
 			}
@@ -270,8 +264,8 @@ func TestAWaitingCallOnAnotherWorkerIsToldTheProvidersWords(t *testing.T) {
 
 func TestCallsComeBackGradually(t *testing.T) {
 	t.Parallel()
-	eachStore(t, func(t *testing.T, store queue.Options) {
-		n := join(t, store, config.Limits{})
+	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
+		n := join(t, opts, ratelimit.Limits{})
 		end, start := n.acquire(1, false), time.Now()
 		end(model.Usage{}, tooMany(300*time.Millisecond))
 		n.acquire(1, false)
@@ -285,7 +279,7 @@ func TestCallsComeBackGradually(t *testing.T) {
 
 func TestRefusalsWithoutAdviceBackOff(t *testing.T) {
 	t.Parallel()
-	n, start := join(t, onRedis(t), config.Limits{}), time.Now()
+	n, start := join(t, onRedis(t), ratelimit.Limits{}), time.Now()
 	for range 3 {
 		n.acquire(1, false)(model.Usage{}, tooMany(0))
 	}
@@ -295,40 +289,21 @@ func TestRefusalsWithoutAdviceBackOff(t *testing.T) {
 
 func TestADeadWorkersCallsStopCounting(t *testing.T) {
 	t.Parallel()
-	store := onRedis(t)
-	store.Lease = time.Second
-	dead, alive := join(t, store, config.Limits{Concurrency: 1}), join(t, store, config.Limits{Concurrency: 1})
+	opts := onRedis(t)
+	dead, alive := join(t, opts, ratelimit.Limits{Concurrency: 1}), join(t, opts, ratelimit.Limits{Concurrency: 1})
 	dead.acquire(1, false)
 	require.True(t, alive.blocked())
-	require.NoError(t, dead.queue.Close())
+	require.NoError(t, dead.store.Close())
 	require.Eventually(t, func() bool { return !alive.blocked() }, time.Minute, time.Millisecond)
-}
-
-func TestLostGrantsAreNotLeaked(t *testing.T) {
-	t.Parallel()
-	store := onRedis(t)
-	a, b := join(t, store, config.Limits{}), join(t, store, config.Limits{})
-	pace := func(n node, demand queue.Demand) int {
-		demand.Concurrency = 2
-		grant, err := n.queue.Pace(t.Context(), "other", demand)
-		require.NoError(t, err)
-		return grant.Batch
-	}
-	require.Equal(t, 2, pace(a, queue.Demand{Serial: 1, Batch: 2}))
-	require.Equal(t, 2, pace(a, queue.Demand{Serial: 1, Batch: 2}), "a resend")
-	require.Equal(t, 0, pace(b, queue.Demand{Serial: 1, Batch: 2}))
-	require.Equal(t, 0, pace(a, queue.Demand{Serial: 2}), "both replies were lost, and the calls have given up")
-	require.Equal(t, 0, pace(a, queue.Demand{Serial: 1, Batch: 2}), "a late copy")
-	require.Equal(t, 2, pace(b, queue.Demand{Serial: 2, Batch: 2}))
 }
 
 func TestLimitsFollowAReload(t *testing.T) {
 	t.Parallel()
-	n := join(t, onRedis(t), config.Limits{})
+	n := join(t, onRedis(t), ratelimit.Limits{})
 	n.acquire(1, false)
 	n.acquire(1, false)
-	n.Reload(providers(config.Limits{Concurrency: 2}))
+	n.Reload(providers(ratelimit.Limits{Concurrency: 2}))
 	require.True(t, n.blocked(), "the calls from before count")
-	n.Reload(providers(config.Limits{}))
+	n.Reload(providers(ratelimit.Limits{}))
 	require.Eventually(t, func() bool { return !n.blocked() }, time.Minute, time.Millisecond)
 }

@@ -1,17 +1,13 @@
 package signin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/base/secret"
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -23,8 +19,21 @@ const tryTimeout = 15 * time.Second
 // line takes them itself if it names no server. What they return is redacted.
 type Steps struct {
 	Pool     *mcppool.Pool
-	Config   func() *config.Config // the one in force
 	Redactor *secret.Redactor
+	// Server returns the settings of an MCP server that are in force.
+	Server func(name string) (mcppool.Server, error)
+	// CheckTenant says why a tenant cannot have a sign-in. An empty name is the default tenant.
+	CheckTenant func(name string) error
+}
+
+// Serve has this process take the steps that frontends send it.
+func (s Steps) Serve(p *peers.Peers) {
+	peers.BeginSignIn.Handle(p, s.Begin)
+	peers.FinishSignIn.Handle(p, s.Finish)
+	peers.SignOut.Handle(p, s.SignOut)
+	peers.RecheckSignIn.Handle(p, func(ctx context.Context, account peers.Account) (struct{}, error) {
+		return struct{}{}, s.Recheck(ctx, account.Server, account.Tenant)
+	})
 }
 
 // Begin starts a sign-in.
@@ -43,9 +52,7 @@ func (s Steps) Begin(ctx context.Context, request *runnelv1.BeginSignInRequest) 
 
 // check refuses what would store a sign-in that no run uses, or that more tenants use than was meant.
 func (s Steps) check(name, tenant string) error {
-	cfg := s.Config()
-	server, err := cfg.Server(name)
-	_, known := cfg.Tenant(cmp.Or(tenant, config.DefaultTenant))
+	server, err := s.Server(name)
 	switch {
 	case err != nil:
 		return err
@@ -53,11 +60,8 @@ func (s Steps) check(name, tenant string) error {
 		return fmt.Errorf("MCP server %q uses client credentials: set its oauth.sign_in to have a person sign in", name)
 	case server.ShareAcrossTenants && tenant != "":
 		return fmt.Errorf("MCP server %q has share_across_tenants, so its sign-in serves all tenants: name none", name)
-	case tenant != "" && !config.ValidName(tenant):
-		return fmt.Errorf("a tenant's name is %s", config.NameRule)
-	case !server.ShareAcrossTenants && !known:
-		return fmt.Errorf("each tenant has its own sign-in: name one of %s",
-			strings.Join(slices.Sorted(maps.Keys(cfg.Tenants)), ", "))
+	case !server.ShareAcrossTenants:
+		return s.CheckTenant(tenant)
 	}
 	return nil
 }
@@ -109,7 +113,7 @@ func (s Steps) SignOut(ctx context.Context, request *runnelv1.SignOutRequest) (*
 
 // Recheck has the pool take up what another process has stored, and returns why it cannot.
 func (s Steps) Recheck(ctx context.Context, server, tenant string) error {
-	if settings, err := s.Config().Server(server); err != nil || !settings.TakesStoredSignIn() {
+	if settings, err := s.Server(server); err != nil || !settings.TakesStoredSignIn() {
 		return nil // This process has no use for the sign-in.
 	}
 	if err := s.Pool.RecheckSignIn(ctx, server, tenant); err != nil {

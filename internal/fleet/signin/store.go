@@ -9,9 +9,11 @@ import (
 	"encoding/hex"
 	"fmt"
 
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/mcppool"
 )
+
+// defaultTenant is the one that the command line takes when --tenant is not given.
+const defaultTenant = "default"
 
 // Records holds sealed records by name. Empty stands for none.
 type Records interface {
@@ -43,7 +45,7 @@ func InFleet(records Records, onSecret func(string)) (*Store, error) {
 func (s *Store) PoolOption(viaServer bool) mcppool.Option {
 	return mcppool.WithSignIns(s, func(account mcppool.Account) string {
 		command := "runnel mcp login " + account.Server
-		if account.Tenant != "" && account.Tenant != config.DefaultTenant {
+		if account.Tenant != "" && account.Tenant != defaultTenant {
 			command += " --tenant " + account.Tenant
 		}
 		if viaServer {

@@ -15,8 +15,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/queue"
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 // message is a webhook's body. It holds nothing that a user or a model wrote, but for labels.
@@ -50,25 +49,49 @@ type progress struct {
 	DeadlineExceeded bool    `json:"deadline_exceeded"`
 }
 
-func newMessage(n *queue.Notification) message {
-	d := data{Tenant: n.Tenant, Agent: n.Agent, User: n.User, Labels: n.Labels}
-	if run, b := n.Run, n.Batch; run != nil {
-		d.RunID, d.BatchID, d.SessionID, d.Sequence, d.State = n.ID, run.GetBatchId(), run.GetSessionId(), n.Sequence, run.GetState().String()
+func newMessage(n *notification) message {
+	record := n.Record
+	d := data{Tenant: record.Tenant, Agent: record.Agent}
+	d.User, d.Labels = parseLabels(record.Labels)
+	if strings.HasPrefix(n.Event, "run.") {
+		d.RunID = n.ID
+		d.BatchID = record.Batch
+		d.SessionID = record.Session
+		d.Sequence = n.Sequence
+		d.State = "RUN_STATE_" + strings.ToUpper(record.State)
 	} else {
-		d.BatchID, d.State = n.ID, b.GetState().String()
+		d.BatchID = n.ID
+		d.State = "BATCH_STATE_" + strings.ToUpper(record.State)
 		d.progress = &progress{
-			Items: b.GetStoredCount(), Succeeded: b.GetSucceededCount(), Failed: b.GetFailedCount(),
-			Cancelled:   b.GetCancelledCount(),
-			InputTokens: b.GetUsage().GetInputTokens(), OutputTokens: b.GetUsage().GetOutputTokens(),
-			CostUSD:          b.GetUsage().GetCostUsd(),
-			DeadlineExceeded: b.GetDeadlineExceeded(),
+			Items:            record.Items,
+			Succeeded:        record.Succeeded,
+			Failed:           record.Failed,
+			Cancelled:        record.Cancelled,
+			InputTokens:      store.Count(record.Input),
+			OutputTokens:     store.Count(record.Output),
+			CostUSD:          record.Cost,
+			DeadlineExceeded: record.Expired,
 		}
 	}
-	return message{Type: n.Event, Timestamp: n.Time, Data: d}
+	return message{Type: n.Event, Timestamp: time.UnixMilli(n.Time).UTC(), Data: d}
+}
+
+// parseLabels reads a record's labels. Each is a line "key=value", and the user is the one with an empty key.
+func parseLabels(lines string) (user string, labels map[string]string) {
+	labels = map[string]string{}
+	for line := range strings.Lines(lines) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		if key == "" {
+			user = value
+		} else {
+			labels[key] = value
+		}
+	}
+	return user, labels
 }
 
 // messageID is the same on every attempt. The standard forbids a dot in it.
-func messageID(n *queue.Notification) string {
+func messageID(n *notification) string {
 	_, what, _ := strings.Cut(n.Event, ".")
 	return fmt.Sprintf("%s_%d_%s", n.ID, n.Sequence, what)
 }
@@ -91,19 +114,20 @@ func sign(secrets []string, id string, now time.Time, body []byte) (string, erro
 }
 
 // post makes one attempt.
-func (s *Sender) post(ctx context.Context, hook *config.Webhook, n *queue.Notification) error {
+func (s *Sender) post(ctx context.Context, to Endpoint, n *notification) error {
 	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
 	defer cancel()
 	body, err := json.Marshal(newMessage(n))
 	if err != nil {
 		return err
 	}
-	id, now := messageID(n), time.Now()
-	signature, err := sign(hook.Secrets, id, now, body)
+	id := messageID(n)
+	now := time.Now()
+	signature, err := sign(to.Secrets, id, now, body)
 	if err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.URL, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (p *pace) limit() int {
 	defer p.mu.Unlock()
 	switch {
 	case p.pausedUntil.IsZero():
-		return atOnce
+		return maxInFlight
 	case time.Now().Before(p.pausedUntil):
 		return 0
 	default:
@@ -56,7 +56,7 @@ func (p *pace) limit() int {
 	}
 }
 
-func (p *pace) slowed() bool { return p.limit() < atOnce }
+func (p *pace) slowed() bool { return p.limit() < maxInFlight }
 
 func (p *pace) pause(length time.Duration) {
 	p.mu.Lock()

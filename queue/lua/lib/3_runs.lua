@@ -186,7 +186,7 @@ end
 local function erase_session(tenant, id, session)
   local name = tenant .. ':' .. id
   if session.affinity then -- a worker holds connections for it
-    try(publish, FLEET, table.concat({'session_deleted ' .. tenant, session.user, id}, '\n'))
+    try(publish, FLEET, 'session_deleted ' .. cjson.encode({tenant = tenant, user = session.user, session = id}))
   end
   try('ZREM', SESSIONS .. tenant, id)
   try('ZREM', SESSIONS .. tenant .. ':' .. session.user, id)

@@ -16,6 +16,6 @@ keep_upload(id, batch)
 call('SET', SPEC .. id, ARGV[at + 2])
 undo_with('DEL', SPEC .. id)
 add_scored(BATCHES .. batch.tenant, 0, id)
-call('SADD', TENANTS, batch.tenant)
+if batch.tenant ~= 'default' then call('SADD', TENANTS, batch.tenant) end
 if batch.request then call('HSET', REQUESTS, batch.request, id) end
 return {'ok', id}

@@ -1,0 +1,21 @@
+// Package runsignal describes the requests that others send to a run, such as an answer, a new budget or
+// a cancellation. Only the worker that has claimed a run may append to its log, so package queue stores
+// each request beside the log, and package agent turns it into events for that worker to append.
+package runsignal
+
+// Signal is one request to a run. Of several that are sent under one key, only the first is stored.
+// A run's signals are listed in the order in which Redis stored them.
+type Signal struct {
+	Key   string
+	Value string
+}
+
+// CancelKey is the key of the signal that ends a run. Its value is one of the causes below.
+const CancelKey = "cancel"
+
+// The causes of a cancellation.
+const (
+	ByRequest   = "request"   // a caller cancelled the run
+	ByInterrupt = "interrupt" // a later run of its session interrupted it
+	ByBatch     = "batch"     // its batch was cancelled, or passed its deadline
+)

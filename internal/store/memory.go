@@ -1,0 +1,148 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
+)
+
+// Memory is measured only when the figure is needed, so an idle process sends no INFO.
+const (
+	// memoryFresh is the age at which a figure that is used is also measured again.
+	memoryFresh = 250 * time.Millisecond
+	// memoryStale is the age at which a caller waits for that, though for at most memoryWait.
+	memoryStale = time.Second
+	memoryWait  = 500 * time.Millisecond
+)
+
+// memoryWatch is what a process knows of how full the store is.
+type memoryWatch struct {
+	room        atomic.Int64 // what the fullest master can still admit
+	used, limit atomic.Int64 // summed over the masters
+	measuredAt  atomic.Pointer[time.Time]
+
+	measuring singleflight.Group
+	warning   string // the last that was logged; only a measurement touches it
+}
+
+// memoryUse is one master's figures in bytes. Zero is unknown.
+type memoryUse struct {
+	used, limit int64
+	guessed     bool // the limit is the machine's memory
+}
+
+func (s *Store) memoryOf(server info) memoryUse {
+	if server.isUpstash() && server.number("max_data_size") > 0 {
+		// Its memory is only a cache of its disk, and its data can really have a size of 0.
+		return memoryUse{used: max(server.number("total_data_size"), 1), limit: server.number("max_data_size")}
+	}
+	stated := cmp.Or(server.number("maxmemory"), s.opts.MaxMemory)
+	return memoryUse{
+		used:    server.number("used_memory"),
+		limit:   cmp.Or(stated, server.number("total_system_memory")),
+		guessed: stated == 0,
+	}
+}
+
+// problem says why the figures cannot tell that the master is full, and what to do. It is empty if they can.
+func (m memoryUse) problem() string {
+	switch {
+	case m.used <= 0:
+		return "the store's INFO has no used_memory, so Runnel cannot refuse new runs before it is full; " +
+			"use another store"
+	case m.limit <= 0:
+		return "the store's INFO has no maxmemory, so Runnel cannot refuse new runs before it is full; " +
+			"set store.max_memory to its size"
+	}
+	return ""
+}
+
+// measureMemory notes how much more the fullest master can admit before it reaches 80% of its
+// limit. The rest is for running work to finish in.
+func (s *Store) measureMemory(ctx context.Context) error {
+	// A failure counts too, or every new run would repeat it.
+	defer func() { s.memory.measuredAt.Store(new(time.Now())) }()
+	// All of the default sections are asked for, since services differ in where they put the figures.
+	infos, err := s.masters(ctx)
+	if _, refused := errors.AsType[redis.Error](err); refused {
+		s.warnOfMemory("the store refuses INFO, so Runnel goes by the last figures of its memory: " + err.Error())
+	}
+	if err != nil {
+		return err
+	}
+	room := int64(math.MaxInt64)
+	var total memoryUse
+	var warning string
+	for _, server := range infos {
+		master := s.memoryOf(server)
+		total.used += master.used
+		if problem := master.problem(); problem != "" {
+			warning = problem
+			continue
+		}
+		if master.guessed && warning == "" {
+			warning = "the store has no maxmemory, so new runs are refused only at 80% of its machine's memory; " +
+				"set maxmemory in Redis, or store.max_memory"
+		}
+		total.limit += master.limit
+		room = min(room, master.limit/5*4-master.used)
+	}
+	s.warnOfMemory(warning)
+	s.memory.room.Store(room)
+	s.memory.used.Store(total.used)
+	s.memory.limit.Store(total.limit)
+	return nil
+}
+
+// warnOfMemory logs a warning once for as long as it holds. An empty one is none.
+func (s *Store) warnOfMemory(warning string) {
+	if warning != "" && warning != s.memory.warning {
+		s.log.Warn(warning)
+	}
+	s.memory.warning = warning
+}
+
+// refreshMemory is called before the figures are used. Under load they never get stale, so nobody waits.
+func (s *Store) refreshMemory() {
+	measuredAt := s.memory.measuredAt.Load()
+	if measuredAt == nil { // a store in this process is never measured
+		return
+	}
+	age := time.Since(*measuredAt)
+	if age < memoryFresh {
+		return
+	}
+	// The error is dropped because the writers report an outage.
+	measured := s.memory.measuring.DoChan("", func() (any, error) { return nil, s.measureMemory(s.life) })
+	if age < memoryStale || !s.Healthy() { // in an outage, calls fail at once
+		return
+	}
+	select {
+	case <-measured:
+	case <-time.After(memoryWait):
+	}
+}
+
+// Admit charges a new run against the room, so that a burst between two measurements cannot pass it.
+func (s *Store) Admit(size int) bool {
+	const overhead = 3 << 10
+	s.refreshMemory()
+	charge := int64(size + overhead)
+	if s.memory.room.Add(-charge) >= 0 {
+		return true
+	}
+	s.memory.room.Add(charge)
+	return false
+}
+
+// Memory returns the bytes that the store uses and may use. A limit of 0 is unknown.
+func (s *Store) Memory() (used, limit int64) {
+	s.refreshMemory()
+	return s.memory.used.Load(), s.memory.limit.Load()
+}

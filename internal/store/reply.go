@@ -1,0 +1,95 @@
+package store
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// Results are the outcomes of the operations of one script call, in order.
+type Results struct {
+	script  *Script
+	replies Reply
+}
+
+// At returns the reply to one operation. If that refused, it returns the refusal's error as well.
+func (r Results) At(index int) (Reply, error) {
+	reply, _ := r.replies[index].([]any)
+	var status string
+	Reply(reply).Scan(&status)
+	switch status {
+	case "ok":
+		return reply[1:], nil
+	case "error":
+		var message string
+		Reply(reply[1:]).Scan(&message)
+		return nil, r.script.failure(message)
+	}
+	if refusal, known := r.script.source.Refusals[status]; known {
+		return reply[1:], refusal
+	}
+	return nil, fmt.Errorf("%w: unknown refusal %q", ErrScript, status)
+}
+
+func (s *Script) failure(message string) error {
+	return fmt.Errorf("%w: %s", ErrScript, s.locate(message))
+}
+
+// Reply is a list of values from Lua: strings, integers and further lists.
+type Reply []any
+
+// Scan copies the values into the variables that the targets point to, in order. A target can be a
+// *string, *[]byte, *int, *int64, *bool, *time.Duration (from milliseconds), *[]string or *Reply.
+// Targets beyond the last value are left as they are, so the nil reply of a failed call can be scanned.
+func (r Reply) Scan(targets ...any) {
+	for i, target := range targets[:min(len(targets), len(r))] {
+		value := r[i]
+		switch target := target.(type) {
+		case *string:
+			*target, _ = value.(string)
+		case *[]byte:
+			text, _ := value.(string)
+			*target = []byte(text)
+		case *int:
+			*target = int(toInteger(value))
+		case *int64:
+			*target = toInteger(value)
+		case *bool:
+			*target = toInteger(value) != 0
+		case *time.Duration:
+			*target = fromMillis(toInteger(value))
+		case *[]string:
+			list, _ := value.([]any)
+			*target = Reply(list).Strings()
+		case *Reply:
+			*target, _ = value.([]any)
+		default:
+			panic("store: Scan has a target of a type that it does not know")
+		}
+	}
+}
+
+// Strings returns the values of a reply that is a list of strings.
+func (r Reply) Strings() []string {
+	texts := make([]string, len(r))
+	for i, value := range r {
+		texts[i], _ = value.(string)
+	}
+	return texts
+}
+
+// Row returns one item of a reply that is a list of lists.
+func (r Reply) Row(index int) Reply {
+	row, _ := r[index].([]any)
+	return row
+}
+
+// toInteger reads a number that Redis sent as an integer or as a string. Lua's false, like any other value, is 0.
+func toInteger(value any) int64 {
+	if text, ok := value.(string); ok {
+		n, _ := strconv.ParseInt(text, 10, 64)
+		return n
+	}
+	n, _ := value.(int64)
+	return n
+}
