@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -13,8 +12,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Only a run's owner appends to its log, so an answer is first stored beside the log as a signal,
-// under a key that names the question. The first signal under a key stands.
+// Only the worker that has claimed a run appends to its log. So a client's answer is first stored beside the log as a
+// signal, under a key that names the call and the round. Only the first signal under a key counts.
 
 // BudgetKeyPrefix starts the key of each new budget. The queue completes it, so that each has its own.
 const BudgetKeyPrefix = "budget/"
@@ -84,64 +83,8 @@ func (c *Call) resolved(signal *storev1.Signal) *Entry {
 	}
 }
 
-// The ways in which an answer can miss its question.
-var (
-	ErrNotPending = errors.New("the call awaits no answer")
-	ErrAnswered   = errors.New(
-		"the question was already given another answer (a server's later questions need input_round)")
-	ErrWrongKind = errors.New("the answer is of the wrong kind")
-)
-
-// AnswerTarget is the question that an answer is for.
-type AnswerTarget struct {
-	Key      string
-	Approval bool // the question is whether the call may be sent
-	Input    bool // the question is a server's
-	Recorded bool // the log already has an answer
-	round    int32
-}
-
-// AnswerTarget finds the question that an answer is for.
-func (c *Call) AnswerTarget(answer *runnelv1.ResolveToolCallRequest) (AnswerTarget, error) {
-	round := answer.GetInputRound()
-	if round == 0 && answer.GetApprove() == nil {
-		round = min(c.round(), 1) // never a later question, which a resent answer could meet
-	}
-	slot := AnswerTarget{Key: c.key(round), Input: round > 0, Recorded: c.answers[round] != nil, round: round}
-	slot.Approval = round == 0 && c.question.GetEvent().GetToolCallPending().GetCall().GetState() != awaitingResult
-	switch {
-	case !slot.Recorded && (!c.pending() || round != c.round()):
-		return slot, ErrNotPending
-	case slot.Approval && answer.GetResult() != nil:
-		return slot, fmt.Errorf("%w: the call needs approve or deny", ErrWrongKind)
-	case !slot.Approval && answer.GetApprove() != nil:
-		return slot, fmt.Errorf("%w: the call needs result or deny", ErrWrongKind)
-	}
-	return slot, nil
-}
-
-// CheckAnswer checks an answer against the one that stands in its slot: the log's, or else the signal
-// given. Two refusals agree whatever their reasons.
-func (c *Call) CheckAnswer(slot AnswerTarget, answer *runnelv1.ResolveToolCallRequest, signal string) error {
-	standing := c.answers[slot.round]
-	if standing == nil {
-		stored := new(storev1.Signal)
-		if err := proto.Unmarshal([]byte(signal), stored); err != nil {
-			return err
-		}
-		standing = c.resolved(stored)
-	}
-	wasDenied := standing.GetEvent().GetToolCallResolved().GetDenied()
-	if wasDenied != (answer.GetDeny() != nil) ||
-		!wasDenied &&
-			(string(standing.GetPayload()) != answer.GetResult().GetText() ||
-				standing.GetIsError() != answer.GetResult().GetIsError()) {
-		return ErrAnswered
-	}
-	return nil
-}
-
-func refusal(by, reason string) *storev1.Signal {
+// denial returns the signal with which Runnel itself denies a call. by names the setting that caused the denial.
+func denial(by, reason string) *storev1.Signal {
 	deny := &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: reason}}
 	return &storev1.Signal{
 		By:   by,
@@ -149,18 +92,18 @@ func refusal(by, reason string) *storev1.Signal {
 	}
 }
 
-// Expiry returns the signal that denies a pending call for want of an answer. It is stored like
-// anyone's, so that an answer which came just in time still stands.
+// Expiry returns the signal that denies a pending call because no answer came. It is stored like a client's signal,
+// so an answer that came just in time still counts.
 func (c *Call) Expiry(waited time.Duration) (key, value string) {
-	// Its text is valid.
-	data, _ := proto.Marshal(refusal("ask_timeout", fmt.Sprintf("no answer came within %v", waited)))
+	signal := denial("ask_timeout", fmt.Sprintf("no answer came within %v", waited))
+	data, _ := proto.Marshal(signal) // only invalid UTF-8 could make this fail
 	return c.key(c.round()), string(data)
 }
 
-// Overdue returns the calls that have been pending for as long as a limit, unless that is zero.
+// Overdue returns the calls that have been pending for at least limit. A limit of zero is no limit.
 func (r *Record) Overdue(now time.Time, limit time.Duration) (calls []*Call) {
 	for _, call := range r.calls {
-		if limit > 0 && call.pending() && !now.Before(call.question.GetEvent().GetTime().AsTime().Add(limit)) {
+		if limit > 0 && call.pending() && !now.Before(call.pendingSince().Add(limit)) {
 			calls = append(calls, call)
 		}
 	}

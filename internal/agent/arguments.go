@@ -11,60 +11,70 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
-// maxArgumentFault bounds what the model is told of its mistakes in one call.
-const maxArgumentFault = 2 << 10
-
-// argumentFault returns what is wrong with a call's arguments, for the model to read, or nothing.
-func argumentFault(call *Call, tool *Tool) string {
-	if call.checked {
+// argumentFault returns what is wrong with a call's arguments, in words for the model. It returns "" if nothing is.
+func argumentFault(call *Call, tool *offeredTool) string {
+	if call.argumentsValid {
 		return ""
 	}
-	document, err := jsonschema.UnmarshalJSON(strings.NewReader(call.Arguments))
-	arguments, isObject := document.(map[string]any)
-	if err != nil || !isObject {
+	arguments, isObject := parseArguments(call.Arguments)
+	if !isObject {
 		return "its arguments are not a JSON object."
 	}
 	if strings.Contains(call.Arguments, secret.Mask) {
 		return "its arguments hold " + secret.Mask + ", which stands for a secret that was removed. " +
 			"Sending that could overwrite the real value."
 	}
-	// A chain's direct call has no model to mend it, and its values are all text, which servers may convert.
-	if call.task.handler() != DirectTool {
+	// A direct call is not checked against the schema. No model could correct it, and the values that its task
+	// sets are all strings, which many servers convert.
+	if !call.isDirect() {
 		if err := tool.validate(arguments); err != nil {
-			return "its arguments do not satisfy the tool's schema:\n" + Cut(causes(err), maxArgumentFault)
+			return "its arguments do not satisfy the tool's schema:\n" + Cut(listViolations(err), maxSchemaFault)
 		}
 	}
-	call.checked = true
+	call.argumentsValid = true
 	return ""
 }
 
-// validate checks arguments against the tool's schema. What cannot be checked is left to the tool.
-func (t *Tool) validate(arguments map[string]any) error {
-	hidden := hiddenArguments(t.Hidden)
-	// The operator's values replace these.
-	maps.DeleteFunc(arguments, func(name string, _ any) bool { return hidden.has(name) })
-	key := toolSchemaKey{text: t.Schema, hidden: strings.Join(hidden, "\x00")}
-	schema, ok := toolSchemas.Get(key)
-	if !ok {
-		schema, _ = compile([]byte(t.Schema), lenientPattern) // nil if it is not a valid schema
-		if len(hidden) > 0 {
-			schema = hidden.excuse(schema, map[*jsonschema.Schema]*jsonschema.Schema{})
-		}
-		toolSchemas.Add(key, schema)
-	}
-	if schema == nil {
+func parseArguments(text string) (arguments map[string]any, isObject bool) {
+	document, err := jsonschema.UnmarshalJSON(strings.NewReader(text))
+	arguments, isObject = document.(map[string]any)
+	return arguments, isObject && err == nil
+}
+
+// validate checks arguments against the tool's schema. If the schema itself is invalid, checking is left to the tool.
+// It removes hidden arguments from the map, since the operator's values will replace them.
+func (t *offeredTool) validate(arguments map[string]any) error {
+	t.compileOnce.Do(func() { t.compiled = compileToolSchema(t.Schema, t.Hidden) })
+	if t.compiled == nil {
 		return nil
 	}
-	return schema.Validate(arguments)
+	if hidden := hiddenArguments(t.Hidden); len(hidden) > 0 {
+		maps.DeleteFunc(arguments, func(name string, _ any) bool { return hidden.has(name) })
+	}
+	return t.compiled.Validate(arguments)
 }
 
 type toolSchemaKey struct{ text, hidden string }
 
-// toolSchemas holds compiled schemas by their text, since many plans and requests have the same tools.
-var toolSchemas, _ = lru.New[toolSchemaKey, *jsonschema.Schema](1024) // the size is valid
+// toolSchemas caches compiled schemas, because different plans and requests often have the same tools.
+var toolSchemas, _ = lru.New[toolSchemaKey, *jsonschema.Schema](1024) // it fails only for a size below 1
 
-// lenientPattern lets any text match a pattern that Go cannot compile, such as one with a lookahead,
-// so that the rest of its schema is still checked.
+// compileToolSchema returns a validator for the arguments that a model writes, or nil if the schema is invalid.
+func compileToolSchema(text string, hidden hiddenArguments) *jsonschema.Schema {
+	key := toolSchemaKey{text: text, hidden: strings.Join(hidden, "\x00")}
+	if schema, ok := toolSchemas.Get(key); ok {
+		return schema
+	}
+	schema, err := compileJSONSchema([]byte(text), lenientPattern)
+	if err == nil && len(hidden) > 0 {
+		schema = hidden.relax(schema, map[*jsonschema.Schema]*jsonschema.Schema{})
+	}
+	toolSchemas.Add(key, schema)
+	return schema
+}
+
+// lenientPattern lets any text match a pattern that Go cannot compile, such as one with a lookahead. The rest of the
+// schema can then still be checked.
 func lenientPattern(pattern string) (jsonschema.Regexp, error) {
 	if compiled, err := regexp.Compile(pattern); err == nil {
 		return compiled, nil

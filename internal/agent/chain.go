@@ -1,401 +1,305 @@
 package agent
 
 import (
-	"cmp"
-	"encoding/json"
-	"maps"
-	"regexp"
+	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// This file moves a machine from task to task. Tasks that need no model and no tool run here and
-// now, within Apply, and leave nothing in the log: a recovered run passes through them the same way.
+// maxTasksWithoutStep bounds how many tasks in a row may need neither a model nor a tool. Only an endless loop in a
+// chain reaches it.
+const maxTasksWithoutStep = 1000
 
-// maxIdleTasks bounds a run of tasks that take no step, which only a loop in the chain can reach.
-const maxIdleTasks = 1000
+// chainFlow is the interpreter of chains. It is the [flow] of an agent that has a chain file.
+//
+// Each task takes an input and gives a [taskResult], whose transition picks the branch to the next task. This file
+// moves from task to task, and chain_handlers.go has what each kind of task does. A task that needs neither a model
+// nor a tool is carried out at once and leaves nothing in the log. A recovered run just carries it out again.
+type chainFlow struct {
+	*compiledChain
+	record *Record
+	tools  *toolbox
 
-// abort fails the run, whatever retries the task has: trying again would change nothing.
-func (m *Machine) abort(format string, args ...any) {
-	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "task %q: "+format,
-		append([]any{m.task.ID}, args...)...), true
+	// What the chain remembers from task to task.
+	variables map[string]value // the output of each task by its ID, and a few others
+	edges     map[string]int   // how often the chain has gone "from->to"
+	attempts  int              // at all tasks together
+
+	// The current task.
+	task     *chainTask
+	input    value
+	failures int     // of this visit to the task
+	calls    []*Call // that must finish before the task can go on
+	direct   *Call   // the call of a DirectTool task, once it has been requested
+
+	// What the next assignment tells the loop.
+	prints  []*Entry
+	failure *Failure
+	fatal   bool   // neither a retry nor on_failure applies to the failure
+	output  *value // set when the chain has ended
 }
 
-// enter begins a task with the output of the one before.
-func (m *Machine) enter(t *task, previous value) {
-	for range maxIdleTasks {
-		m.task, m.input, m.attempt, m.direct = t, previous, 0, nil
-		m.variables["previous_output"] = previous
-		if !m.takeInput() {
+// taskResult is what a task gives when it is done.
+type taskResult struct {
+	output value
+	// transition is the text that the task's branches compare.
+	transition string
+}
+
+func (c *chainFlow) start() assignment {
+	input := inputValue(c.record.input())
+	c.variables = map[string]value{"input": input}
+	c.enter(c.first, input)
+	return c.assignment()
+}
+
+func (c *chainFlow) turnFinished(turn *message) assignment {
+	c.proceed(c.handleTurn(turn))
+	return c.assignment()
+}
+
+func (c *chainFlow) callsFinished() assignment {
+	c.calls = nil
+	c.proceed(c.handleCallResults())
+	return c.assignment()
+}
+
+func (c *chainFlow) extend(m *message) assignment {
+	if m.assistant {
+		c.input = c.inputWithTurn(m)
+		return c.assignment()
+	}
+	if c.output != nil {
+		// This run is a retry, and its looser schema accepted the answer that the failed run had the model correct.
+		// The log goes on with the correction, so the chain has not ended after all.
+		c.input = *c.output
+		c.output = nil
+	}
+	c.input = c.input.with(m)
+	return c.assignment()
+}
+
+func (c *chainFlow) taskFailed(why string) assignment {
+	c.failures++
+	if c.failures <= c.task.Retries {
+		c.proceed(c.beginAttempt())
+	} else {
+		c.enterFailureTask(why)
+	}
+	return c.assignment()
+}
+
+// mayRun applies the tool lists of RunTools tasks. They also bind a Chat task that runs calls by itself, so that no
+// path through the chain gets round them.
+func (c *chainFlow) mayRun(call *Call, tool *offeredTool) bool {
+	madeBy := c.tasks[call.task.id]
+	limits := madeBy.toolLimits
+	if c.task.Handler == RunTools {
+		limits = c.task.toolLimits
+	} else if c.task != madeBy && c.tools.find(&c.task.forLoop, tool.Name) == nil {
+		return false // a task runs another task's call only if it has the tool itself
+	}
+	excludes := func(limit Selector) bool { return !limit.Has(tool.Name) }
+	return tool.isCallerTool || !slices.ContainsFunc(limits, excludes)
+}
+
+// assignment describes the chain's present state to the loop.
+func (c *chainFlow) assignment() assignment {
+	a := assignment{
+		task:         &c.task.forLoop,
+		attempt:      c.attempts,
+		notices:      c.prints,
+		failure:      c.failure,
+		fatal:        c.fatal,
+		calls:        c.calls,
+		conversation: c.conversation(),
+		givesOutput:  c.answerEndsChain(),
+	}
+	c.prints = nil
+	if c.output != nil {
+		a.finished = true
+		a.output = c.output.text
+	}
+	if c.task.Handler == DirectTool && c.direct == nil {
+		a.directCall = c.newDirectCall()
+	}
+	switch {
+	case c.failures < c.task.Retries:
+		a.recovery = retryTask
+	case c.task.OnFailure != "":
+		a.recovery = switchTask
+	}
+	return a
+}
+
+// proceed leaves the current task with its result, and enters the next. A nil result means that the task is not done
+// or has failed, and the chain stays where it is.
+func (c *chainFlow) proceed(result *taskResult) {
+	if result == nil {
+		return
+	}
+	if next, output := c.leave(result); next != nil {
+		c.enter(next, output)
+	}
+}
+
+// enter begins a task with the output of the one before. It goes on through later tasks until one needs the loop, or
+// the chain ends or fails.
+func (c *chainFlow) enter(t *chainTask, previous value) {
+	for range maxTasksWithoutStep {
+		c.task = t
+		c.input = previous
+		c.failures = 0
+		c.direct = nil
+		c.variables["previous_output"] = previous
+		if err := c.prepareInput(); err != nil {
+			c.abortTask(err)
 			return
 		}
-		output, transition, done := m.begin()
-		if !done {
+		result := c.beginAttempt()
+		if result == nil {
 			return
 		}
-		t, previous = m.leave(output, transition)
+		t, previous = c.leave(result)
 		if t == nil {
 			return
 		}
 	}
-	m.failure, m.fatal = Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT,
-		"the chain loops at task %q without taking a step", m.task.ID), true
+	c.abort(Failf(runnelv1.EndReason_END_REASON_STEP_LIMIT,
+		"the chain loops at task %q without taking a step", c.task.ID))
 }
 
-func (m *Machine) takeInput() bool {
-	t := m.task
+// prepareInput applies the task's input_var, prompt_template and input_max_bytes to its input.
+func (c *chainFlow) prepareInput() error {
+	t := c.task
 	if t.InputVar != "" {
-		var ok bool
-		m.input, ok = m.variables[t.InputVar]
-		if !ok {
-			m.abort("input_var %q is not set yet", t.InputVar)
-			return false
+		var isSet bool
+		c.input, isSet = c.variables[t.InputVar]
+		if !isSet {
+			return fmt.Errorf("input_var %q is not set yet", t.InputVar)
 		}
 	}
-	if t.prompt != nil {
-		text, err := (&scope{m: m, task: t}).render(t.prompt, m.templateData())
+	if t.promptTemplate != nil {
+		text, err := t.promptTemplate.render(c.macros(), c.templateData())
 		if err != nil {
-			m.abort("prompt_template: %v", err)
-			return false
+			return fmt.Errorf("prompt_template: %w", err)
 		}
-		m.input = value{text: text}
+		c.input = value{text: text}
 	}
 	if t.InputMaxBytes > 0 {
-		m.input = m.input.capped(t.InputMaxBytes)
+		c.input = c.input.capped(t.InputMaxBytes)
 	}
-	return true
+	return nil
 }
 
-func (m *Machine) templateData() map[string]any {
-	data := make(map[string]any, len(m.variables))
-	for name, v := range m.variables {
+// templateData returns the chain's variables as a template sees them.
+func (c *chainFlow) templateData() map[string]any {
+	data := make(map[string]any, len(c.variables))
+	for name, v := range c.variables {
 		data[name] = v.forTemplate()
 	}
 	return data
 }
 
-// begin starts an attempt at the task. done says that it needed no step.
-func (m *Machine) begin() (output value, transition string, done bool) {
-	m.visits++
-	m.open, m.failure, m.invalid = nil, nil, nil
-	last := m.input.last()
-	switch m.task.Handler {
-	case Noop:
-		return m.input, OnNoop, true
-	case RaiseError:
-		m.failure = &Failure{runnelv1.EndReason_END_REASON_TASK_FAILED, m.input.text}
-	case RunTools:
-		switch {
-		case last == nil:
-			return m.input, OnNoop, true
-		case len(last.calls) == 0:
-			return m.input, OnNoCalls, true
-		case !last.unanswered():
-			return m.input, OnToolsExecuted, true
-		}
-		m.open = last.calls
-	case Chat:
-		m.input = m.input.conversation()
-		if last != nil && last.unanswered() {
-			m.open = last.calls
-		}
-	case DirectTool:
-		// A retry takes up the same call, so that one which has finished is never repeated.
-		if m.direct != nil && m.direct.finish.GetNotSent() {
-			m.direct = nil
-		} else if m.direct != nil && m.direct.Finished() {
-			return m.directResult()
-		} else if m.direct != nil {
-			m.open = []*Call{m.direct}
-		}
+// leave ends the current task, and returns the next task with the value to pass to it. The task is nil if the chain
+// ends or fails here.
+func (c *chainFlow) leave(result *taskResult) (*chainTask, value) {
+	if err := c.print(); err != nil {
+		c.abortTask(err)
+		return nil, value{}
 	}
-	return value{}, "", false
-}
-
-// complete ends the task and goes on to the next.
-func (m *Machine) complete(output value, transition string, done bool) {
-	if !done {
-		return
-	}
-	if next, output := m.leave(output, transition); next != nil {
-		m.enter(next, output)
-	}
-}
-
-// leave takes the branch for a transition value. It returns no task if the chain ends or fails.
-func (m *Machine) leave(output value, transition string) (*task, value) {
-	t := m.task
-	if t.print != nil {
-		text, err := (&scope{m: m, task: t}).render(t.print, m.templateData())
-		if err != nil {
-			m.abort("print: %v", err)
-			return nil, value{}
-		}
-		m.prints = append(m.prints, Notice(runnelv1.NoticeKind_NOTICE_KIND_PRINT, t.ID, text))
-	}
-	branch := m.branch(transition)
+	branch := c.chooseBranch(result.transition)
 	if branch == nil {
-		m.abort("no branch matches %q", Cut(transition, 200))
+		c.abortTask(fmt.Errorf("no branch matches %q", Cut(result.transition, 200)))
 		return nil, value{}
 	}
-	if c := branch.Compose; c != nil {
-		with, ok := m.variables[c.With]
-		if !ok {
-			m.abort("compose.with_var %q is not set yet", c.With)
-			return nil, value{}
-		}
-		var err error
-		output, err = compose(output, with, c.Strategy)
-		if err != nil {
-			m.abort("%v", err)
-			return nil, value{}
-		}
-		m.variables[t.ID+"_"+branch.When+"_composed"] = output
+	output, err := c.composeOutput(result.output, branch)
+	if err != nil {
+		c.abortTask(err)
+		return nil, value{}
 	}
-	m.variables[t.ID] = output
+	c.variables[c.task.ID] = output
 	if branch.Goto == "" {
-		m.output = &output
+		c.output = &output
 		return nil, value{}
 	}
-	return m.follow(branch.Goto), output
+	return c.followEdge(branch.Goto), output
 }
 
-func (m *Machine) follow(id string) *task {
-	if m.plan.Definition.ChainID != "" {
-		if m.edges == nil {
-			m.edges = map[string]int{}
-		}
-		m.edges[m.task.ID+"->"+id]++
+// print renders the task's print template, if it has one, as a notice for the log.
+func (c *chainFlow) print() error {
+	if c.task.printTemplate == nil {
+		return nil
 	}
-	next := m.plan.tasks[id]
+	text, err := c.task.printTemplate.render(c.macros(), c.templateData())
+	if err != nil {
+		return fmt.Errorf("print: %w", err)
+	}
+	c.prints = append(c.prints, Notice(runnelv1.NoticeKind_NOTICE_KIND_PRINT, c.task.ID, text))
+	return nil
+}
+
+// composeOutput merges a variable into the task's output, if the branch says so.
+func (c *chainFlow) composeOutput(output value, branch *Branch) (value, error) {
+	if branch.Compose == nil {
+		return output, nil
+	}
+	with, isSet := c.variables[branch.Compose.With]
+	if !isSet {
+		return value{}, fmt.Errorf("compose.with_var %q is not set yet", branch.Compose.With)
+	}
+	composed, err := compose(output, with, branch.Compose.Strategy)
+	if err != nil {
+		return value{}, err
+	}
+	c.variables[c.task.ID+"_"+branch.When+"_composed"] = composed
+	return composed, nil
+}
+
+// followEdge counts the move from the current task to another, and returns that task. If there is no such task, it
+// fails the run and returns nil.
+func (c *chainFlow) followEdge(id string) *chainTask {
+	c.edges[c.task.ID+"->"+id]++
+	next := c.tasks[id]
 	if next == nil {
-		m.abort("there is no task %q", id)
+		c.abortTask(fmt.Errorf("there is no task %q", id))
 	}
 	return next
 }
 
-var endOfChain = &Branch{Operator: Default}
-
-func (m *Machine) branch(transition string) *Branch {
-	branches := m.task.Branches
-	if len(branches) == 0 {
-		return endOfChain
+// enterFailureTask passes the input of a task that has failed for good to its on_failure task.
+func (c *chainFlow) enterFailureTask(why string) {
+	failed := c.task
+	c.variables["last_error"] = value{text: why}
+	c.variables[failed.ID+"_error"] = value{text: why}
+	if _, isSet := c.variables[failed.ID]; !isSet {
+		c.variables[failed.ID] = c.input // a failure task often reads the failed task's variable
 	}
-	var fallback *Branch
-	for i := range branches {
-		if branch := &branches[i]; branch.Operator == Default {
-			fallback = cmp.Or(fallback, branch)
-		} else if m.matches(branch, transition) {
-			return branch
-		}
-	}
-	return fallback
-}
 
-var rangePattern = regexp.MustCompile(`^\s*(-?[\d.]+)\s*-\s*(-?[\d.]+)\s*$`)
-
-func (m *Machine) matches(branch *Branch, transition string) bool {
-	// above compares two texts as numbers; one that is no number is never above or below.
-	above := func(a, b string, orEqual bool) bool {
-		x, errX := strconv.ParseFloat(strings.TrimSpace(a), 64)
-		y, errY := strconv.ParseFloat(strings.TrimSpace(b), 64)
-		return errX == nil && errY == nil && (x > y || orEqual && x == y)
-	}
-	switch when := branch.When; branch.Operator {
-	case Equals:
-		return transition == when
-	case Contains:
-		return strings.Contains(transition, when)
-	case StartsWith:
-		return strings.HasPrefix(transition, when)
-	case EndsWith:
-		return strings.HasSuffix(transition, when)
-	case Greater:
-		return above(transition, when, false)
-	case Less:
-		return above(when, transition, false)
-	case InRange:
-		ends := rangePattern.FindStringSubmatch(when)
-		return ends != nil && above(transition, ends[1], true) && above(ends[2], transition, true)
-	case EdgeAtLeast:
-		return above(strconv.Itoa(m.edges[branch.Edge]), when, true)
-	default:
-		return false
-	}
-}
-
-// recover follows a TASK_FAILED notice with another attempt, or else with the on_failure task.
-func (m *Machine) recover(why string) {
-	m.attempt++
-	if m.attempt <= m.task.Retries {
-		m.repairs = 0
-		m.complete(m.begin())
+	// This counts as a step, so that tasks which only ever fail into each other reach the step limit.
+	c.record.steps++
+	if limit := c.record.stepLimit(c.plan.Definition); c.record.steps > limit {
+		c.abort(stepLimitFailure(limit))
 		return
 	}
-	m.variables["last_error"], m.variables[m.task.ID+"_error"] = value{text: why}, value{text: why}
-	if _, ok := m.variables[m.task.ID]; !ok {
-		m.variables[m.task.ID] = m.input // a failure task often reads the failed one's variable
-	}
-	m.steps++ // so that tasks which only fail into each other meet the step limit
-	if m.steps > m.stepLimit() {
-		m.failure, m.fatal = m.stepFailure(), true
-	} else if next := m.follow(m.task.OnFailure); next != nil {
-		m.enter(next, m.input)
+	if next := c.followEdge(failed.OnFailure); next != nil {
+		c.enter(next, c.input)
 	}
 }
 
-var numberPattern = regexp.MustCompile(`-?\d+`)
-
-// answered takes a finished turn as the task's answer.
-func (m *Machine) answered(turn *message) {
-	answer := strings.TrimSpace(turn.text)
-	switch m.task.Handler {
-	case Chat:
-		m.chatted(turn)
-	case DirectTool:
-		m.direct, m.open = turn.calls[0], turn.calls
-	case Route:
-		m.complete(m.input, m.label(answer), true)
-	case PromptToInt:
-		if number := numberPattern.FindString(answer); number != "" {
-			m.complete(value{text: number}, number, true)
-		} else {
-			m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "the answer %q holds no number",
-				Cut(answer, 200))
-		}
-	default:
-		m.complete(value{text: answer}, answer, true)
-	}
+// failTask fails the current attempt. The task's retries and its on_failure apply.
+func (c *chainFlow) failTask(message string) {
+	c.failure = &Failure{Reason: runnelv1.EndReason_END_REASON_TASK_FAILED, Message: message}
 }
 
-func (m *Machine) chatted(turn *message) {
-	output := m.input.with(turn)
-	if system := (&scope{m: m, task: m.task, system: true}).expand(m.task.system); m.plan.Definition.ChainID != "" {
-		output.system = withSystem(system, output.system)
-	}
-	if len(turn.calls) == 0 {
-		if m.wantsSchema() {
-			_, m.invalid = m.schema.check(turn.text)
-			if m.invalid != nil {
-				m.input = output
-				return
-			}
-		}
-		m.complete(output, OnExecuted, true)
-		return
-	}
-	// Where no branch provides for calls, the task runs them and asks again.
-	branch := m.branch(OnToolCall)
-	if branch == nil ||
-		branch.Operator == Default && (branch.Goto == "" || m.plan.tasks[branch.Goto].handler() != RunTools) {
-		m.input, m.open = output, turn.calls
-		return
-	}
-	m.complete(output, OnToolCall, true)
+// abortTask fails the run because of a mistake in the current task, which trying again would not mend.
+func (c *chainFlow) abortTask(cause error) {
+	c.abort(Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "task %q: %v", c.task.ID, cause))
 }
 
-func (t *task) handler() Handler {
-	if t == nil {
-		return ""
-	}
-	return t.Handler
-}
-
-func withSystem(system string, earlier []string) []string {
-	if system == "" || slices.Contains(earlier, system) {
-		return earlier
-	}
-	return append([]string{system}, earlier...)
-}
-
-// wantsSchema reports whether the task's answer would be the run's, and must satisfy a schema.
-func (m *Machine) wantsSchema() bool {
-	if m.schema == nil || m.task.Handler != Chat {
-		return false
-	}
-	branch := m.branch(OnExecuted)
-	return branch != nil && branch.Goto == "" && branch.Compose == nil
-}
-
-// labels are the choices of a Route task.
-func (t *task) labels() (labels []string) {
-	for _, branch := range t.Branches {
-		if branch.Operator == Equals {
-			labels = append(labels, branch.When)
-		}
-	}
-	return labels
-}
-
-// label returns the label that an answer is, or else the longest that it contains.
-func (m *Machine) label(answer string) string {
-	best := ""
-	for _, label := range m.task.labels() {
-		if strings.EqualFold(answer, label) {
-			return label
-		} else if len(label) > len(best) && strings.Contains(strings.ToLower(answer), strings.ToLower(label)) {
-			best = label
-		}
-	}
-	return cmp.Or(best, answer)
-}
-
-// settle ends the wait for calls once all have finished.
-func (m *Machine) settle() {
-	if len(m.open) == 0 || slices.ContainsFunc(m.open, func(c *Call) bool { return !c.Finished() }) {
-		return
-	}
-	m.noteStep(m.open)
-	m.open = nil
-	switch m.task.Handler {
-	case RunTools:
-		m.complete(m.input, OnToolsExecuted, true)
-	case DirectTool:
-		m.complete(m.directResult())
-	}
-}
-
-// directCall asks for a DirectTool task's call, as a turn without a model. Its arguments are the
-// fields of an earlier tool's JSON result, or else the input under "input", and over those the
-// task's own. A user's or a model's text never names an argument, even if it is JSON.
-func (m *Machine) directCall() *Entry {
-	arguments := map[string]any{}
-	if fields, ok := m.input.data.(map[string]any); ok {
-		maps.Copy(arguments, fields)
-	} else if m.input.text != "" {
-		arguments["input"] = m.input.text
-	}
-	for name, argument := range m.task.Args {
-		arguments[name] = argument
-	}
-	data, _ := json.Marshal(arguments) // it was parsed from JSON
-	entry := m.turn("", nil)
-	entry.OutsideConversation = true
-	entry.GetEvent().GetTurnFinished().ToolCalls = []*runnelv1.ToolCall{
-		m.newCall(0, ToolName(m.task.Tool), string(data)),
-	}
-	return entry
-}
-
-func (m *Machine) directResult() (output value, transition string, done bool) {
-	result := m.direct.result
-	returned := toolValue(result.GetText(), m.direct.finish.GetDataJson())
-	switch {
-	case result.GetIsError():
-		m.failure = Failf(runnelv1.EndReason_END_REASON_TASK_FAILED, "%s: %s", m.direct.Name, result.GetText())
-		return value{}, "", false
-	case result.GetTruncated():
-		m.abort("the result of %s is larger than 1 MiB, which a chain cannot pass on whole", m.direct.Name)
-		return value{}, "", false
-	case m.task.output == nil:
-		return returned, OnToolsExecuted, true
-	}
-	text, err := (&scope{m: m, task: m.task}).render(m.task.output, returned.forTemplate())
-	if err != nil {
-		m.abort("output_template: %v", err)
-	}
-	return value{text: text}, text, err == nil
+// abort fails the run, whatever retries or on_failure the current task has.
+func (c *chainFlow) abort(failure *Failure) {
+	c.failure = failure
+	c.fatal = true
 }

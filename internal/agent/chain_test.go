@@ -19,11 +19,9 @@ func fixed(id, text string) agent.Task { return agent.Task{ID: id, Handler: agen
 func TestALoneChatTaskRunsTheToolLoop(t *testing.T) {
 	t.Parallel()
 	for _, branches := range [][]agent.Branch{nil, then("")} {
-		w := newWorld(t,
-			chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk"}, Branches: branches}), "q",
-			nil)
-		require.Equal(t, "done",
-			w.says(calls("desk__read", "{}"), calls("desk__write", "{}"), say("done")).run().GetOutput())
+		chat := agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"desk"}, Branches: branches}
+		w := newWorld(t, chain(chat), "q", nil).says(calls("desk__read", "{}"), calls("desk__write", "{}"), say("done"))
+		require.Equal(t, "done", w.run().GetOutput())
 		require.Len(t, w.sent, 2)
 	}
 }
@@ -50,9 +48,8 @@ func TestOperators(t *testing.T) {
 	} {
 		// The default is listed first, and must still be tried last.
 		branches := append(then("no"), agent.Branch{Operator: test.operator, When: test.when, Goto: "yes"})
-		w := newWorld(t,
-			chain(agent.Task{ID: "ask", Handler: agent.PromptToString, Branches: branches}, fixed("yes", "true"),
-				fixed("no", "false")), "q", nil)
+		prompt := agent.Task{ID: "prompt", Handler: agent.PromptToString, Branches: branches}
+		w := newWorld(t, chain(prompt, fixed("yes", "true"), fixed("no", "false")), "q", nil)
 		require.Equal(t, test.matches, w.says(say(test.answer)).run().GetOutput() == "true", test)
 	}
 }
@@ -199,8 +196,8 @@ func TestNoWayRoundATasksToolList(t *testing.T) {
 func TestAChainNeverAnswersWithTheQuestion(t *testing.T) {
 	t.Parallel()
 	end := []agent.Branch{{Operator: agent.Equals, When: agent.OnToolCall}}
-	w := newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: end}), "q",
-		nil)
+	chat := agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Branches: end}
+	w := newWorld(t, chain(chat), "q", nil)
 	require.Empty(t, w.says(calls("desk__read", "{}")).run().GetOutput())
 }
 
@@ -232,8 +229,8 @@ func TestARetryRepeatsNoFinishedCall(t *testing.T) {
 	require.Equal(t, "desk__write: no", w.run().GetOutput())
 	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
 
-	w = newWorld(t, chain(agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Retries: 1}), "q",
-		nil)
+	chat := agent.Task{ID: "chat", Handler: agent.Chat, Tools: agent.Selector{"*"}, Retries: 1}
+	w = newWorld(t, chain(chat), "q", nil)
 	w.model = func(*model.Request) (*model.Response, *agent.Failure) {
 		if len(w.requests) == 2 {
 			return nil, agent.Failf(runnelv1.EndReason_END_REASON_MODEL_ERROR, "down")
@@ -316,9 +313,8 @@ func TestCompose(t *testing.T) {
 	}
 	last := agent.Task{ID: "last", Handler: agent.Chat}
 
-	w := newWorld(t,
-		chain(agent.Task{ID: "note", Handler: agent.PromptToString, Branches: composed("input", agent.AppendString)},
-			last), "q", nil)
+	note := agent.Task{ID: "note", Handler: agent.PromptToString, Branches: composed("input", agent.AppendString)}
+	w := newWorld(t, chain(note, last), "q", nil)
 	w.says(say("noted"), say("end")).run()
 	require.Equal(t, []string{"q", "noted"}, texts(w.requests[1].Messages))
 	require.Equal(t, model.Assistant, w.requests[1].Messages[1].Role)
@@ -364,4 +360,27 @@ func TestTokenLimit(t *testing.T) {
 	require.Equal(t, "done", w.run().GetOutput())
 	require.Equal(t, []string{"q", "", page}, texts(w.requests[2].Messages))
 	require.Len(t, w.notices(runnelv1.NoticeKind_NOTICE_KIND_HISTORY_TRIMMED), 2)
+}
+
+// A plain agent has a flow of its own, but is stored as two tasks. The interpreter must make the same of those.
+func TestAPlainAgentDoesWhatItsTasksDoAsAChain(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(40) {
+		asPlain := generated(t, seed)
+		definition := *asPlain.plan.Definition
+		if definition.ChainID != "" {
+			continue
+		}
+		definition.ChainID = "c"
+		asChain := generated(t, seed)
+		asChain.plan = newWorld(t, &definition, "", nil).plan
+
+		require.Equal(t, asChain.run().GetOutput(), asPlain.run().GetOutput())
+		require.Equal(t, asChain.sent, asPlain.sent)
+		require.Len(t, asPlain.log, len(asChain.log))
+		for i, request := range asChain.requests {
+			require.Equal(t, request.System, asPlain.requests[i].System)
+			require.Equal(t, request.Messages, asPlain.requests[i].Messages)
+		}
+	}
 }

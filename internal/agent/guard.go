@@ -2,8 +2,6 @@ package agent
 
 import (
 	"maps"
-	"slices"
-	"strings"
 
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
@@ -12,106 +10,98 @@ import (
 const guardReason = "An earlier call of this tool has an unknown outcome. " +
 	"It may have taken effect, so check before approving."
 
-// guards are the tools that need approval because one of their calls has an unknown outcome: a model
-// that simply calls again would repeat the side effect. A guard holds for the rest of the run that caused
-// it, and for the later runs of its session until a call is approved. A denial changes nothing, since it
-// may mean that the first call did take effect.
+// guards are the tools that need approval because one of their calls has an unknown outcome. Without a guard, a model
+// that simply called again could repeat the side effect.
 //
-// Each map gives, by tool, the operation ID under which the server would recognise a repeat, if any.
+// A guard lasts for the rest of the run that caused it. It also passes to the later runs of the session, until a call
+// of the tool is approved. A denial does not lift it, because a denial may mean that the first call did take effect.
 type guards struct {
-	run     map[string]string
-	session map[string]string // nil in a run that has never had a guard
-	// unknowns counts the run's unknown outcomes, so that an approval lifts no guard which its approver
-	// cannot have known of.
+	run     guardSet // caused by this run
+	session guardSet // to pass on to the session's next run; nil if this run has never had a guard
+	// unknowns counts the run's unknown outcomes. If it rises while an approval is pending, the approver has not
+	// seen the latest one, and the approval lifts no guard.
 	unknowns int
-	standIns map[string]string // passed on as they came: see storev1.Guards
+	// standIns is the worker's record of guards on renamed tools. It is only passed on: see [storev1.Guards].
+	standIns map[string]string
 }
 
-// cloneSession returns guards whose changes leave these as they are.
-func (g *guards) cloneSession() *guards { return &guards{session: maps.Clone(g.session)} }
+// guardSet maps each guarded tool to the operation ID under which its server would recognise a repeat. A call with
+// that ID is safe, and needs no approval. The ID is empty if no call is safe.
+type guardSet map[string]string
 
+func (s *guardSet) add(tool, operationID string) {
+	if *s == nil {
+		*s = guardSet{}
+	}
+	if earlier, ok := (*s)[tool]; ok && earlier != operationID {
+		operationID = "" // two operations are in doubt, and one ID cannot repeat both
+	}
+	(*s)[tool] = operationID
+}
+
+func (s guardSet) covers(tool, operationID string) bool {
+	safeID, guarded := s[tool]
+	return guarded && (safeID == "" || safeID != operationID)
+}
+
+// lift removes the guard of a call's tool, if the call repeated the very operation that was in doubt.
+func (s guardSet) lift(call *Call) {
+	if safeID := s[call.Name]; safeID != "" && safeID == call.OperationID {
+		delete(s, call.Name)
+	}
+}
+
+// cover reports whether a call of a tool under an operation ID needs approval.
+func (g *guards) cover(tool, operationID string) bool {
+	return g.run.covers(tool, operationID) || g.session.covers(tool, operationID)
+}
+
+// inherit adds the guards that the session's previous run left. stored may be nil.
 func (g *guards) inherit(stored *storev1.Guards) {
-	if stored != nil {
-		g.standIns = stored.GetStandIns()
+	if stored == nil {
+		return
 	}
+	g.standIns = stored.GetStandIns()
 	for tool, operationID := range stored.GetTools() {
-		g.session = withGuard(g.session, tool, operationID)
+		g.session.add(tool, operationID)
 	}
 }
 
-func withGuard(tools map[string]string, tool, operationID string) map[string]string {
-	if tools == nil {
-		tools = map[string]string{}
-	}
-	if earlier, ok := tools[tool]; ok && earlier != operationID {
-		operationID = "" // no one ID repeats both calls
-	}
-	tools[tool] = operationID
-	return tools
-}
-
+// noteUnknown guards the tool of a call whose outcome is unknown, unless the tool is always safe to repeat.
 func (g *guards) noteUnknown(call *Call) {
 	var operationID string
-	switch call.repeat {
+	switch call.sending.repeat {
 	case RepeatFreely:
 		return
 	case RepeatWithOperationID:
 		operationID = call.OperationID
 	}
-	g.run, g.session = withGuard(g.run, call.Name, operationID), withGuard(g.session, call.Name, operationID)
+	g.run.add(call.Name, operationID)
+	g.session.add(call.Name, operationID)
 	g.unknowns++
 }
 
-// noteSuccess lifts a guard whose operation has now been seen to its end.
 func (g *guards) noteSuccess(call *Call) {
-	for _, tools := range [...]map[string]string{g.run, g.session} {
-		if operationID := tools[call.Name]; operationID != "" && operationID == call.OperationID {
-			delete(tools, call.Name)
-		}
-	}
+	g.run.lift(call)
+	g.session.lift(call)
 }
 
+// noteApproval keeps a guard from passing to the session's next run, if the approver was told about it.
 func (g *guards) noteApproval(call *Call) {
-	if call.approvalReason() != "" && call.unknownsWhenAsked == g.unknowns {
+	if call.approvalReason() != "" && call.wait.unknownsBefore == g.unknowns {
 		delete(g.session, call.Name)
 	}
 }
 
-// stop reports whether a call under an operation ID needs approval.
-func (g *guards) stop(tool, operationID string) bool {
-	for _, tools := range [...]map[string]string{g.run, g.session} {
-		if safeID, guarded := tools[tool]; guarded && (safeID == "" || safeID != operationID) {
-			return true
-		}
+// forNextRun returns the guards that the run leaves to its session if it ends now, with some calls still in flight.
+// It returns nil if the run has never had a guard.
+func (g *guards) forNextRun(inFlight []*Call) *storev1.Guards {
+	left := guards{session: maps.Clone(g.session)}
+	for _, call := range inFlight {
+		left.noteUnknown(call)
 	}
-	return false
-}
-
-// guarded reports whether a call needs approval. One that a retry has taken over can have two names.
-func (m *Machine) guarded(call *Call) bool {
-	operationID := m.operationID(call)
-	return m.guards.stop(call.Name, operationID) || m.guards.stop(call.renamed, operationID) || m.guardedAsRenamed(call)
-}
-
-// guardedAsRenamed reports whether the run has a guard on what may be a call's tool under an earlier name.
-// That happens in a retry, whose plan is newer than its log.
-func (m *Machine) guardedAsRenamed(call *Call) bool {
-	for tool := range m.guards.run {
-		namesakes := m.plan.SameNamedTools(tool)
-		if !slices.Contains(namesakes, tool) && slices.Contains(namesakes, call.Name) {
-			return true
-		}
+	if left.session == nil {
+		return nil
 	}
-	return false
-}
-
-// SameNamedTools returns the plan's tools that have a tool's own name, on whichever server.
-func (p *Plan) SameNamedTools(tool string) (names []string) {
-	_, wanted, _ := strings.Cut(tool, "__")
-	for _, candidate := range p.Tools {
-		if _, own, _ := strings.Cut(candidate.Name, "__"); own == wanted {
-			names = append(names, candidate.Name)
-		}
-	}
-	return names
+	return &storev1.Guards{Tools: left.session, StandIns: g.standIns}
 }

@@ -120,7 +120,7 @@ func TestALargeResultIsPreviewedBetweenCharacters(t *testing.T) {
 		w.requests[1].Messages[2].Text)
 }
 
-// session runs one turn after the given ones.
+// session runs a run after a history, and returns the history with that run's exchange.
 func session(
 	t *testing.T, definition *agent.Definition, history []*storev1.Exchange, input string, replies ...*model.Response,
 ) (*world, []*storev1.Exchange) {
@@ -180,7 +180,7 @@ func TestWhatAProviderMayHaveRejectedStaysOutOfTheSession(t *testing.T) {
 	require.Empty(t, next.requests[0].Messages[2].Media)
 }
 
-func TestAnswersBindToTheirQuestion(t *testing.T) {
+func TestAnAnswerMustSuitWhatItsCallWaitsFor(t *testing.T) {
 	t.Parallel()
 	definition := plain()
 	definition.Ask = agent.Selector{"desk__write"}
@@ -215,4 +215,19 @@ func TestAnswersBindToTheirQuestion(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, denied.CheckAnswer(slot, approve(nil), ""), agent.ErrAnswered)
 	require.NoError(t, denied.CheckAnswer(slot, deny, ""))
+}
+
+func TestARecordRemembersItsNotices(t *testing.T) {
+	t.Parallel()
+	const estimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
+	w := newWorld(t, plain(), "q", nil)
+	w.dieAfter = 2
+	w.says(say("ok")).claim()
+	require.False(t, w.m.HasNotice(estimated))
+	w.append(agent.Notice(estimated, "p/m", "no usage"))
+
+	record, err := agent.NewRecord(w.log)
+	require.NoError(t, err)
+	require.True(t, record.HasNotice(estimated))
+	require.False(t, record.HasNotice(runnelv1.NoticeKind_NOTICE_KIND_PRINT))
 }

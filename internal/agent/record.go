@@ -1,10 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,55 +14,72 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Record is what a run's log says, read without the run's plan. It is enough to show a run, to
-// answer its calls and to end it.
+// Record is what a run's log says, read without the run's plan. It is enough to show a run, to answer its calls and
+// to end it. It is not safe for concurrent use.
 type Record struct {
 	ID       string
 	Origin   *storev1.Origin
-	Sequence int64  // of the last stored entry applied
+	Sequence int64  // of the last stored entry that was applied
 	PlanHash []byte // nil until a worker has started the run
 	Usage    runnelv1.Usage
-	// Instances names the stateful MCP servers that the run has used, by server.
+	// Instances names the instance of each stateful MCP server that the run has used.
 	Instances map[string]string
 
-	created  *runnelv1.Event
-	finished *runnelv1.Event
-	waiting  *runnelv1.RunWaiting // while that is the latest event
-	delay    *runnelv1.Delay      // until an event ends it
-	started  time.Time
+	// Where the run is in its life.
+	created     *runnelv1.Event
+	started     time.Time            // when its first worker started it
+	waiting     *runnelv1.RunWaiting // set while that is the latest event
+	delay       *runnelv1.Delay      // set while the run is delayed
+	finished    *runnelv1.Event
+	noticeKinds []runnelv1.NoticeKind // each kind that the log has, once
 
-	input    *message
-	messages []*message // the run's own part of the conversation, input first
-	calls    []*Call
-	guards   guards
+	transcript
 
-	text      strings.Builder // of the turn that is streaming
-	streaming bool
-	lastTurn  *message
+	// The run's tool calls, in the order of their IDs.
+	calls      []*Call
+	hadOrphans bool // some call has been orphaned: see [callSending]
+	guards     guards
 
-	steps       int
-	active      time.Duration
-	tick        time.Time // zero while the clock stands still
-	budget      *runnelv1.Budget
-	budgetKey   string
-	trim        *storev1.Trim
-	noticeKinds []runnelv1.NoticeKind
+	// What counts against the run's limits.
+	steps     int
+	clock     runningClock
+	budget    *runnelv1.Budget // the run's own, if it has one
+	budgetKey string           // of the signal that last changed the budget
 }
 
-// NewRecord folds a log. Entries without their payloads give a record that is only good for showing.
+// transcript is what has been said in a run.
+type transcript struct {
+	// messages is what the run adds to its session's conversation. The first is the run's input.
+	messages []*message
+	// lastTurn is the latest finished turn, even if it is not among the messages.
+	lastTurn *message
+	// streaming says that a turn has begun to arrive, and partial is its text so far.
+	streaming bool
+	partial   strings.Builder
+	// trim is from the latest HISTORY_TRIMMED notice, or nil.
+	trim *storev1.Trim
+}
+
+func (t *transcript) input() *message { return t.messages[0] }
+
+// NewRecord folds a log. If the entries lack their payloads, the record can be used only to show the run.
 func NewRecord(entries []*Entry) (*Record, error) {
 	first := entries[0]
 	created := first.GetEvent().GetRunCreated()
 	var payload storev1.Payload
-	if created == nil || proto.Unmarshal(first.GetPayload(), &payload) != nil {
+	err := proto.Unmarshal(first.GetPayload(), &payload)
+	if created == nil || err != nil {
 		return nil, errors.New("the run's first event is damaged")
 	}
 	r := &Record{
-		ID: first.GetEvent().GetRunId(), Origin: first.GetOrigin(), Sequence: 1, created: first.GetEvent(),
-		input:  &message{text: created.GetInput(), attachments: payload.GetAttachments()},
-		budget: first.GetOrigin().GetRequest().GetBudget(),
+		ID:       first.GetEvent().GetRunId(),
+		Origin:   first.GetOrigin(),
+		Sequence: 1,
+		created:  first.GetEvent(),
+		budget:   first.GetOrigin().GetRequest().GetBudget(),
 	}
-	r.messages = append(make([]*message, 0, 4), r.input)
+	r.messages = make([]*message, 1, 4) // with room for the turns of a short run
+	r.messages[0] = &message{text: created.GetInput(), attachments: payload.GetAttachments()}
 	for _, entry := range entries[1:] {
 		r.Apply(entry)
 	}
@@ -72,40 +89,35 @@ func NewRecord(entries []*Entry) (*Record, error) {
 // Agent returns the name of the run's agent.
 func (r *Record) Agent() string { return r.created.GetRunCreated().GetAgent() }
 
-// Ended reports whether the log is complete.
+// Ended reports whether the log has its last entry, the run_finished.
 func (r *Record) Ended() bool { return r.finished != nil }
 
-// Call returns the call with an ID, or nil.
-func (r *Record) Call(id string) *Call {
-	n, err := strconv.Atoi(strings.TrimPrefix(id, callPrefix))
-	if err != nil || n < 1 || n > len(r.calls) || r.calls[n-1].ID != id {
-		return nil
-	}
-	return r.calls[n-1]
+// Delay returns the trouble that the run is waiting out, or nil if it is not delayed.
+func (r *Record) Delay() *runnelv1.Delay { return r.delay }
+
+// HasNotice reports whether the log has a notice of a kind.
+func (r *Record) HasNotice(kind runnelv1.NoticeKind) bool {
+	return slices.Contains(r.noticeKinds, kind)
 }
 
 // Apply folds one more entry in.
 func (r *Record) Apply(entry *Entry) {
 	event := entry.GetEvent()
-	r.Sequence, r.waiting = max(r.Sequence, event.GetSequence()), event.GetRunWaiting()
-	r.keepTime(entry)
-	r.keepDelay(event)
-	if len(entry.GetInstances()) > 0 {
+	r.Sequence = max(r.Sequence, event.GetSequence()) // an entry has no sequence until it is stored
+	r.waiting = event.GetRunWaiting()
+	r.clock.advance(entry, r.timeCounts())
+	if instances := entry.GetInstances(); len(instances) > 0 {
 		if r.Instances == nil {
 			r.Instances = map[string]string{}
 		}
-		maps.Copy(r.Instances, entry.GetInstances())
+		maps.Copy(r.Instances, instances)
 	}
 
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_RunStarted:
-		if r.PlanHash == nil {
-			r.PlanHash, r.started = entry.GetPlan(), event.GetTime().AsTime()
-		}
-		r.guards.inherit(entry.GetGuards())
-		r.orphanCalls()
+		r.applyStart(entry)
 	case *runnelv1.Event_TextDelta:
-		r.text.WriteString(kind.TextDelta.GetText())
+		r.partial.WriteString(kind.TextDelta.GetText())
 		r.streaming = true
 	case *runnelv1.Event_ReasoningDelta:
 		r.streaming = true
@@ -114,76 +126,80 @@ func (r *Record) Apply(entry *Entry) {
 	case *runnelv1.Event_TurnFinished:
 		r.applyTurn(entry, kind.TurnFinished)
 	case *runnelv1.Event_BudgetChanged:
-		r.budget, r.budgetKey = kind.BudgetChanged, entry.GetSignal()
+		r.budget = kind.BudgetChanged
+		r.budgetKey = entry.GetSignal()
 	case *runnelv1.Event_Notice:
 		r.applyNotice(entry, kind.Notice)
+	case *runnelv1.Event_RunDelayed:
+		r.delay = kind.RunDelayed
+	case *runnelv1.Event_RunResumed, *runnelv1.Event_RunWaiting:
+		r.delay = nil
 	case *runnelv1.Event_RunFinished:
+		r.delay = nil
 		r.finished = event
 	default:
 		r.applyToCall(entry)
 	}
 }
 
-// keepTime adds up running time. Time in the queue, waiting for an answer or on a dead worker does
-// not count, and neither do the delays of a batch's item.
-func (r *Record) keepTime(entry *Entry) {
-	event := entry.GetEvent()
-	now := event.GetTime().AsTime()
-	itemDelayed := r.delay != nil && r.Origin.GetBatchId() != ""
-	if r.PlanHash != nil && !r.tick.IsZero() && event.GetRunStarted() == nil && !itemDelayed {
-		r.active += max(now.Sub(r.tick)-time.Duration(entry.GetIdleMillis())*time.Millisecond, 0)
-	}
-	r.tick = now
-	if event.GetRunWaiting() != nil {
-		r.tick = time.Time{}
-	}
+// timeCounts reports whether the time that is now passing can count as running time. It does not before the run has
+// a plan, or while a batch's item is delayed.
+func (r *Record) timeCounts() bool {
+	delayedItem := r.delay != nil && r.Origin.GetBatchId() != ""
+	return r.PlanHash != nil && !delayedItem
 }
 
-func (r *Record) keepDelay(event *runnelv1.Event) {
-	switch kind := event.GetKind().(type) {
-	case *runnelv1.Event_RunDelayed:
-		r.delay = kind.RunDelayed
-	case *runnelv1.Event_RunResumed, *runnelv1.Event_RunStarted, *runnelv1.Event_RunWaiting,
-		*runnelv1.Event_RunFinished:
-		r.delay = nil
+// applyStart folds in the start of a claim. Calls that an earlier claim left in flight will get no result.
+func (r *Record) applyStart(entry *Entry) {
+	if r.PlanHash == nil {
+		r.PlanHash = entry.GetPlan()
+		r.started = entry.GetEvent().GetTime().AsTime()
 	}
+	r.delay = nil
+	r.guards.inherit(entry.GetGuards())
+	r.orphanCalls()
 }
 
-// Delay returns what holds the run up, or nil.
-func (r *Record) Delay() *runnelv1.Delay { return r.delay }
-
-func (r *Record) endTurn(usage *runnelv1.Usage) {
-	r.text.Reset()
-	r.streaming = false
-	r.Usage.InputTokens += usage.GetInputTokens()
-	r.Usage.OutputTokens += usage.GetOutputTokens()
-	r.Usage.CacheReadTokens += usage.GetCacheReadTokens()
-	r.Usage.CacheWriteTokens += usage.GetCacheWriteTokens()
-	r.Usage.ReasoningTokens += usage.GetReasoningTokens()
-	r.Usage.CostUsd += usage.GetCostUsd()
-}
-
-func (r *Record) applyTurn(entry *Entry, turn *runnelv1.TurnFinished) {
-	r.lastTurn = &message{
-		assistant: true, text: r.text.String(), native: entry.GetPayload(), binding: entry.GetBinding(),
-	}
-	for i, asked := range turn.GetToolCalls() {
-		call := &Call{ID: asked.GetId(), Name: asked.GetName(), Arguments: asked.GetArgumentsJson(), state: requested}
-		if ids := entry.GetProviderCallIds(); i < len(ids) {
-			call.providerID = ids[i]
+func (r *Record) applyTurn(entry *Entry, finished *runnelv1.TurnFinished) {
+	turn := &message{assistant: true, text: r.partial.String(), native: entry.GetPayload(), binding: entry.GetBinding()}
+	providerIDs := entry.GetProviderCallIds()
+	for i, view := range finished.GetToolCalls() {
+		call := &Call{ID: view.GetId(), Name: view.GetName(), Arguments: view.GetArgumentsJson(), state: requested}
+		if i < len(providerIDs) {
+			call.providerID = providerIDs[i]
 		}
-		r.lastTurn.calls, r.calls = append(r.lastTurn.calls, call), append(r.calls, call)
+		turn.calls = append(turn.calls, call)
 	}
+	r.calls = append(r.calls, turn.calls...)
+	r.lastTurn = turn
 	if !entry.GetOutsideConversation() {
-		r.messages = append(r.messages, r.lastTurn)
+		r.messages = append(r.messages, turn)
 	}
 	r.steps++
-	r.endTurn(turn.GetUsage())
+	r.endTurn(finished.GetUsage())
 }
 
-// HasNotice reports whether the log has a notice of a kind.
-func (r *Record) HasNotice(kind runnelv1.NoticeKind) bool {
-	return slices.Contains(r.noticeKinds, kind)
+// endTurn clears the streamed text and charges the run for the turn, whether it was finished or voided.
+func (r *Record) endTurn(usage *runnelv1.Usage) {
+	r.partial.Reset()
+	r.streaming = false
+	addUsage(&r.Usage, usage)
+}
+
+func addUsage(sum, usage *runnelv1.Usage) {
+	sum.InputTokens += usage.GetInputTokens()
+	sum.OutputTokens += usage.GetOutputTokens()
+	sum.CacheReadTokens += usage.GetCacheReadTokens()
+	sum.CacheWriteTokens += usage.GetCacheWriteTokens()
+	sum.ReasoningTokens += usage.GetReasoningTokens()
+	sum.CostUsd += usage.GetCostUsd()
+}
+
+// usage returns a copy of the run's usage so far.
+func (r *Record) usage() *runnelv1.Usage {
+	usage := new(runnelv1.Usage)
+	addUsage(usage, &r.Usage)
+	return usage
 }
 
 func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
@@ -195,7 +211,7 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 		r.trim = entry.GetTrim()
 		for id, size := range r.trim.GetShownBytes() {
 			if call := r.Call(id); call != nil {
-				call.shownBytes = int(size)
+				call.outcome.shownBytes = int(size)
 			}
 		}
 	case runnelv1.NoticeKind_NOTICE_KIND_OUTPUT_REPAIR:
@@ -205,104 +221,50 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 	case runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
 		r.orphanCalls()
 	case runnelv1.NoticeKind_NOTICE_KIND_RETRIED:
-		r.steps, r.active = 0, 0
-		for _, call := range r.calls {
-			call.carried = true
-		}
+		// The entries so far are the failed run's. The retry gets its steps and its time afresh.
+		r.steps = 0
+		r.clock.used = 0
 		r.budgetKey = "" // the new run numbers its signals afresh
-	}
-}
-
-// VoidTurn returns the entry that discards a broken turn, or nil if that showed and cost nothing.
-func (r *Record) VoidTurn(reason string, usage *runnelv1.Usage) *Entry {
-	if !r.streaming && usage.GetInputTokens()+usage.GetOutputTokens() == 0 {
-		return nil
-	}
-	voided := &runnelv1.TurnVoided{Reason: Cut(reason, maxMessage), Usage: usage}
-	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TurnVoided{TurnVoided: voided}}}
-}
-
-// Close returns the entries that end the run with a failure or a cancellation.
-func (r *Record) Close(failure *Failure) []*Entry {
-	end := &runnelv1.RunFinished{
-		State:     runnelv1.RunState_RUN_STATE_FAILED,
-		Error:     Cut(failure.Message, maxMessage),
-		EndReason: failure.Reason,
-	}
-	if failure.Reason == runnelv1.EndReason_END_REASON_CANCELLED ||
-		failure.Reason == runnelv1.EndReason_END_REASON_INTERRUPTED {
-		end.State = runnelv1.RunState_RUN_STATE_CANCELLED
-	}
-	return r.close(end)
-}
-
-// close leaves no partial turn and no call without a result, so that the session can go on.
-func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
-	var entries []*Entry
-	if void := r.VoidTurn("the run ended", nil); void != nil {
-		entries = append(entries, void)
-	}
-	left := r.guards.cloneSession()
-	for _, call := range r.calls {
-		switch {
-		case call.state == unknown:
-			end.UnknownCallCount++
-		case call.state == denied:
-			end.DeniedCallCount++
-		case call.Finished():
-		case call.InFlight():
-			end.UnknownCallCount++
-			left.noteUnknown(call)
-			entries = append(entries, call.Unknown("the run ended first"))
-		case call.state == awaitingResult:
-			entries = append(entries, call.end(cancelled,
-				"The run ended before the caller gave this call's result. "+
-					"The caller may have carried it out, so check before calling again."))
-		default:
-			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))
+		for _, call := range r.calls {
+			call.fromFailedRun = true
 		}
 	}
-	end.Usage = r.usage()
-	last := &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}}
-	// A run that never started has not seen its session's guards, so it must not replace them.
-	if r.PlanHash != nil && left.session != nil && r.Origin.GetRequest().GetSessionId() != "" {
-		last.Guards = &storev1.Guards{Tools: left.session, StandIns: r.guards.standIns}
-	}
-	entries = append(entries, last)
-	for _, entry := range entries {
-		entry.Closing = true
-	}
-	return entries
 }
 
-func (r *Record) usage() *runnelv1.Usage {
-	u := &r.Usage
-	return &runnelv1.Usage{
-		InputTokens: u.InputTokens, OutputTokens: u.OutputTokens, CacheReadTokens: u.CacheReadTokens,
-		CacheWriteTokens: u.CacheWriteTokens, ReasoningTokens: u.ReasoningTokens, CostUsd: u.CostUsd,
-	}
-}
-
-// Run returns the run as clients see it. Whether it is queued, running or waiting is not in the
-// log, so the store says.
+// Run returns the run as clients see it. The log does not say whether a run is queued, running or waiting, so the
+// state must come from the store.
 func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 	request := r.Origin.GetRequest()
 	run := &runnelv1.Run{
-		Id: r.ID, State: state, Agent: r.Agent(), Input: r.input.text, Usage: r.usage(),
-		SessionId: request.GetSessionId(), RequestId: request.GetRequestId(), User: request.GetUser(),
-		Labels:  request.GetLabels(),
-		BatchId: r.Origin.GetBatchId(), LastSequence: r.Sequence, CreateTime: r.created.GetTime(),
-		EndTime: r.finished.GetTime(),
-		Budget:  r.budget, Delay: r.delay, RetryOf: r.Origin.GetRetryOf(),
+		Id:           r.ID,
+		State:        state,
+		Agent:        r.Agent(),
+		Input:        r.input().text,
+		Usage:        r.usage(),
+		SessionId:    request.GetSessionId(),
+		RequestId:    request.GetRequestId(),
+		User:         request.GetUser(),
+		Labels:       request.GetLabels(),
+		BatchId:      r.Origin.GetBatchId(),
+		RetryOf:      r.Origin.GetRetryOf(),
+		LastSequence: r.Sequence,
+		CreateTime:   r.created.GetTime(),
+		EndTime:      r.finished.GetTime(),
+		Budget:       r.budget,
+		Delay:        r.delay,
 	}
 	for _, call := range r.calls {
 		run.ToolCalls = append(run.ToolCalls, call.view())
 	}
 	if end := r.finished.GetRunFinished(); end != nil {
-		run.Output, run.Error, run.EndReason, run.Usage = end.GetOutput(), end.GetError(), end.GetEndReason(), end.GetUsage()
+		run.Output = end.GetOutput()
+		run.Error = end.GetError()
+		run.EndReason = end.GetEndReason()
+		run.Usage = end.GetUsage()
 	}
 	if state == runnelv1.RunState_RUN_STATE_WAITING {
-		run.WaitReason = max(r.waiting.GetReason(), runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS)
+		// If other entries have followed the run_waiting, the run can only be waiting for its calls.
+		run.WaitReason = cmp.Or(r.waiting.GetReason(), runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS)
 	}
 	return run
 }

@@ -49,8 +49,8 @@ func generated(t *testing.T, seed uint64) *world {
 		replies = append(replies, calls(asked...))
 		replies[turn].Text = []string{"", "Let me see."}[random.IntN(2)]
 	}
-	w := newWorld(t, definition, "question", &runnelv1.CreateRunRequest{SessionId: "s"}).says(append(replies,
-		say(fmt.Sprint("answer ", seed)))...)
+	replies = append(replies, say(fmt.Sprint("answer ", seed)))
+	w := newWorld(t, definition, "question", &runnelv1.CreateRunRequest{SessionId: "s"}).says(replies...)
 	w.answer = approve
 	w.tool = func(call *agent.Call) agent.Result {
 		return agent.Result{Text: "result of " + call.Arguments, IsError: call.Arguments == `{"n":1}`}
@@ -82,17 +82,18 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 				before := func(match func(*runnelv1.Event) bool) bool {
 					return w.count(func(e *runnelv1.Event) bool { return e.GetSequence() <= int64(at) && match(e) }) > 0
 				}
-				inFlight := before(func(e *runnelv1.Event) bool {
-					return e.GetToolCallStarted().GetCallId() == call.GetId()
-				}) &&
-					!before(func(e *runnelv1.Event) bool { return e.GetToolCallFinished().GetCallId() == call.GetId() })
+				starts := func(e *runnelv1.Event) bool { return e.GetToolCallStarted().GetCallId() == call.GetId() }
+				ends := func(e *runnelv1.Event) bool { return e.GetToolCallFinished().GetCallId() == call.GetId() }
+				inFlight := before(starts) && !before(ends)
 				sends := calm.sent[call.GetId()]
 				switch {
 				case inFlight && w.repeat[call.GetName()] == agent.RepeatNever:
-					unknowns, doubted = unknowns+1, true
+					unknowns++
+					doubted = true
 					require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN, call.GetState(), where)
 				case inFlight:
-					resends, sends = resends+1, sends+1
+					resends++
+					sends++
 					fallthrough
 				default:
 					require.Equal(t, recorded.GetState(), call.GetState(), where)
@@ -112,7 +113,7 @@ func TestARunKilledAtAnyEventRecovers(t *testing.T) {
 	require.Positive(t, resends)
 }
 
-func TestASessionTakesItsNextTurnWhereverARunWasCancelled(t *testing.T) {
+func TestASessionTakesItsNextRunWhereverARunWasCancelled(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(40) {
 		whole := generated(t, seed)
@@ -126,8 +127,8 @@ func TestASessionTakesItsNextTurnWhereverARunWasCancelled(t *testing.T) {
 			}
 
 			next := newWorld(t, plain(), "again", &runnelv1.CreateRunRequest{SessionId: "s"}).says(say("ok"))
-			if turn := record.Exchange(); turn != nil {
-				next.history = []*storev1.Exchange{turn}
+			if exchange := record.Exchange(); exchange != nil {
+				next.history = []*storev1.Exchange{exchange}
 			}
 			require.Equal(t, "ok", next.run().GetOutput()) // the world checks the history's form
 			for _, text := range texts(next.requests[0].Messages) {
@@ -139,8 +140,8 @@ func TestASessionTakesItsNextTurnWhereverARunWasCancelled(t *testing.T) {
 
 func TestAnUnknownOutcomeMakesTheToolNeedApproval(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, plain(), "q", nil).says(calls("desk__write", "{}"), calls("desk__write", "{}", "disk__list", "{}"),
-		say("done"))
+	w := newWorld(t, plain(), "q", nil)
+	w.says(calls("desk__write", "{}"), calls("desk__write", "{}", "disk__list", "{}"), say("done"))
 	w.dieAfter = 4 // the first intent
 	run := w.run()
 

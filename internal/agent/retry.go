@@ -10,102 +10,108 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+// A retry is a new run that continues a failed one. Its log begins as a copy of the failed run's, without the entries
+// that ended that run. It gets a new plan, so the old entries are folded with the agent as it is now.
+
 // RetryMessage says what a retry does.
 const RetryMessage = "continuing after a failure, with the agent's current instructions, model and tools"
 
-// Retried returns the start of the log of a run that goes on where a failed one stopped. It takes the
-// entries over. The new log names no plan, so a worker makes one from the agent as it is then.
+// Retried returns the start of a retry's log. It changes and reuses failedLog, which must not be used afterwards.
 func Retried(failedLog []*Entry, now time.Time) []*Entry {
-	first, failedID := failedLog[0], failedLog[0].GetEvent().GetRunId()
-	first.Event.Time, first.Origin.RetryOf = timestamppb.New(now), failedID
+	first := failedLog[0]
+	failedID := first.GetEvent().GetRunId()
+	first.Event.Time = timestamppb.New(now)
+	first.Origin.RetryOf = failedID
 	if request := first.GetOrigin().GetRequest(); request != nil {
-		// Both were for the moment at which the failed run was created.
-		request.RequestId, request.OnBusy = "", runnelv1.BusyPolicy_BUSY_POLICY_UNSPECIFIED
+		// These two applied only to the creation of the failed run.
+		request.RequestId = ""
+		request.OnBusy = runnelv1.BusyPolicy_BUSY_POLICY_UNSPECIFIED
 	}
-	reopenUnsentCalls(failedLog)
-	failedLog = reopenLastCall(failedLog)
+
+	switch failedLog[len(failedLog)-1].GetEvent().GetRunFinished().GetEndReason() {
+	case runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE:
+		reopenUnsentCalls(failedLog)
+	case runnelv1.EndReason_END_REASON_TASK_FAILED:
+		failedLog = reopenUnknownCall(failedLog)
+	}
 	entries := slices.DeleteFunc(failedLog, func(entry *Entry) bool {
 		return entry.GetClosing() || entry.GetEvent().GetRunDelayed() != nil || entry.GetEvent().GetRunResumed() != nil
 	})
 	for _, entry := range entries {
-		entry.Plan = nil
+		entry.Plan = nil // so that the retry's first worker makes a new plan
 	}
 	notice := Notice(runnelv1.NoticeKind_NOTICE_KIND_RETRIED, failedID, RetryMessage)
 	notice.Event.Time = timestamppb.New(now)
 	return append(entries, notice)
 }
 
-// reopenUnsentCalls is for a log from 0.1.0, which gave a call a result before it failed the run for
-// want of that call's server.
+// reopenUnsentCalls repairs a log that release 0.1.0 wrote. When a server was unavailable, that release finished the
+// call as not made before it failed the run. Such calls of the last turn become unsent, so that the retry makes them.
 func reopenUnsentCalls(log []*Entry) {
-	if log[len(log)-1].GetEvent().GetRunFinished().GetEndReason() != runnelv1.EndReason_END_REASON_SERVER_UNAVAILABLE {
-		return
-	}
 	for i, entry := range slices.Backward(log) {
 		event := entry.GetEvent()
-		if event.GetTurnFinished() != nil ||
-			event.GetNotice().GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED {
-			return // the run has acted on everything before this
+		taskFailed := event.GetNotice().GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED
+		if event.GetTurnFinished() != nil || taskFailed {
+			return // the run has already acted on the results before this entry
 		}
-		if finished := event.GetToolCallFinished(); entry.GetNotSent() {
-			log[i] = unsent(finished.GetCallId(), finished.GetResult().GetText())
+		if entry.GetNotSent() {
+			finished := event.GetToolCallFinished()
+			log[i] = unsentEntry(finished.GetCallId(), finished.GetResult().GetText())
 			log[i].Event.Time = event.GetTime()
 		}
 	}
 }
 
-// reopenLastCall drops the unknown outcome that failed a chain's task, if that call is safe to send again.
-func reopenLastCall(log []*Entry) []*Entry {
-	if log[len(log)-1].GetEvent().GetRunFinished().GetEndReason() != runnelv1.EndReason_END_REASON_TASK_FAILED {
-		return log
-	}
+// reopenUnknownCall removes an unknown outcome from the last turn, if that call is safe to send again. A direct call
+// with an unknown outcome fails its task, and would fail the retry at once.
+func reopenUnknownCall(log []*Entry) []*Entry {
 	for i, entry := range slices.Backward(log) {
-		finished := entry.GetEvent().GetToolCallFinished()
-		repeatable := func(intent *Entry) bool {
-			return intent.GetRepeatable() && intent.GetEvent().GetToolCallStarted().GetCallId() == finished.GetCallId()
+		if entry.GetEvent().GetTurnFinished() != nil {
+			break
 		}
-		switch {
-		case entry.GetEvent().GetTurnFinished() != nil:
-			return log
-		case finished.GetState() == unknown && slices.ContainsFunc(log, repeatable):
+		finished := entry.GetEvent().GetToolCallFinished()
+		isRepeatableIntent := func(other *Entry) bool {
+			return other.GetRepeatable() && other.GetEvent().GetToolCallStarted().GetCallId() == finished.GetCallId()
+		}
+		if finished.GetState() == unknown && slices.ContainsFunc(log, isRepeatableIntent) {
 			return slices.Delete(log, i, i+1)
 		}
 	}
 	return log
 }
 
-// TakeOverCalls finds, in a retry's plan, the tools of the calls that the failed run left open. presentName
-// gives a tool's name after any renaming of its server. It returns a tool that is missing, or "". The run must
-// not go on without one, since the model would be told that its call was wrong, and the run could succeed.
+// TakeOverCalls finds, in a retry's plan, the tools of the calls that the failed run left unfinished. presentName
+// gives a tool's name after any renaming of its server.
+//
+// It returns a tool that the plan lacks, or "". The run must not go on if one is missing. The model would be told
+// that there is no such tool, and the run could succeed without the call.
 func (m *Machine) TakeOverCalls(presentName func(tool string) string) (missing string) {
-	for _, call := range m.open {
-		if !call.carried || call.Finished() || m.offer(call.task).tools[call.Name] != nil {
+	for _, call := range m.work.calls {
+		if !call.fromFailedRun || call.Finished() || m.tools.find(call.task, call.Name) != nil {
 			continue
 		}
 		call.renamed = presentName(call.Name)
-		if m.offer(call.task).tools[call.renamed] == nil {
+		if m.tools.find(call.task, call.renamed) == nil {
 			return call.Name
 		}
 	}
 	return ""
 }
 
-var errChanged = errors.New("the agent's chain has changed so much that the failed run's steps do not fit it; " +
-	"restore the chain and retry again, or start a new run")
+var errChainChanged = errors.New(
+	"the agent's chain has changed so much that the failed run's steps do not fit it; " +
+		"restore the chain and retry again, or start a new run")
 
-// fits reports whether an entry of a failed run could have come from this plan. If it could not, going
-// on might repeat a call under another task's name.
-func (m *Machine) fits(entry *Entry) bool {
-	turn, notice := entry.GetEvent().GetTurnFinished(), entry.GetEvent().GetNotice()
-	switch {
-	case turn != nil:
-		wantsTurn := m.output == nil && m.failure == nil && len(m.open) == 0
-		return wantsTurn && turn.GetTask() == m.taskName() &&
-			(turn.GetModel() == "") == (m.task.handler() == DirectTool)
-	case notice.GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED:
-		return m.output == nil && notice.GetSubject() == m.task.ID &&
-			(m.attempt < m.task.Retries || m.task.OnFailure != "")
-	default:
-		return true
+// couldLeadTo reports whether an entry of a failed run could have come from this assignment of its retry. If not, the
+// agent has changed too much, and going on might repeat a call under another task's name.
+func (a *assignment) couldLeadTo(entry *Entry) bool {
+	if turn := entry.GetEvent().GetTurnFinished(); turn != nil {
+		wantsTurn := !a.finished && a.failure == nil && len(a.calls) == 0
+		wasDirect := turn.GetModel() == ""
+		return wantsTurn && turn.GetTask() == a.task.name && wasDirect == a.task.direct
 	}
+	if notice := entry.GetEvent().GetNotice(); notice.GetKind() == runnelv1.NoticeKind_NOTICE_KIND_TASK_FAILED {
+		return !a.finished && notice.GetSubject() == a.task.id && a.recoverable()
+	}
+	return true
 }

@@ -12,7 +12,8 @@ import (
 
 // retry makes the world's run a retry of itself, under a definition.
 func (w *world) retry(definition *agent.Definition) *world {
-	w.log, w.plan = agent.Retried(w.log, w.now), newWorld(w.t, definition, "", nil).plan
+	w.log = agent.Retried(w.log, w.now)
+	w.plan = newWorld(w.t, definition, "", nil).plan
 	return w
 }
 
@@ -110,14 +111,16 @@ func TestARetrySendsWhatTheFirstReleaseRecordedAsNotSent(t *testing.T) {
 
 func TestWhatASchemaCannotCheckIsLeftToTheTool(t *testing.T) {
 	t.Parallel()
-	for schema, want := range map[string]string{
-		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)"},"b":{"type":"string"}}}`: "FAILED",
-		`{"type":"object","properties":{"b":{"$ref":"#/$defs/List[int] x"}},` +
-			`"$defs":{"List[int] x":{"type":"integer"}}}`: "AWAITING_RESULT",
-		`{"type":"object","properties":{"a":{"type":"string","pattern":"^(?!x)","format":"made-up"}}}`: "AWAITING_RESULT",
-		`{"type":"object","properties":{"b":{"type":"whole number"}}}`:                                 "AWAITING_RESULT",
-		`{"type":"object","properties":{"b":{"$ref":"other.json"}}}`:                                   "AWAITING_RESULT",
+	const lookahead = `"type":"string","pattern":"^(?!x)"`
+	const oddName = `"$defs":{"List[int] x":{"type":"integer"}}`
+	for rest, want := range map[string]string{
+		`"properties":{"a":{` + lookahead + `},"b":{"type":"string"}}`: "FAILED",
+		`"properties":{"b":{"$ref":"#/$defs/List[int] x"}},` + oddName: "AWAITING_RESULT",
+		`"properties":{"a":{` + lookahead + `,"format":"made-up"}}`:    "AWAITING_RESULT",
+		`"properties":{"b":{"type":"whole number"}}`:                   "AWAITING_RESULT",
+		`"properties":{"b":{"$ref":"other.json"}}`:                     "AWAITING_RESULT",
 	} {
+		schema := `{"type":"object",` + rest + `}`
 		request := &runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{
 			Name:            "own",
 			InputSchemaJson: schema,

@@ -16,10 +16,13 @@ type Schema struct {
 	compiled *jsonschema.Schema
 }
 
-// schemas spares the items of a batch from each compiling the same schema.
-var schemas, _ = lru.New[string, *Schema](64) // the size is valid
+// maxSchemaFault bounds what the model is told about how its answer or its arguments break a schema.
+const maxSchemaFault = 2 << 10
 
-// noLoader keeps a schema from reaching for files or URLs.
+// outputSchemas caches compiled schemas by their text, so that the items of a batch do not each compile theirs.
+var outputSchemas, _ = lru.New[string, *Schema](64) // it fails only for a size below 1
+
+// noLoader keeps a schema from loading files or URLs.
 type noLoader struct{}
 
 func (noLoader) Load(string) (any, error) {
@@ -28,20 +31,20 @@ func (noLoader) Load(string) (any, error) {
 
 // CompileSchema checks and compiles a JSON Schema.
 func CompileSchema(raw []byte) (*Schema, error) {
-	if schema, ok := schemas.Get(string(raw)); ok {
+	if schema, ok := outputSchemas.Get(string(raw)); ok {
 		return schema, nil
 	}
-	compiled, err := compile(raw, nil)
+	compiled, err := compileJSONSchema(raw, nil)
 	if err != nil {
 		return nil, err
 	}
 	schema := &Schema{raw: raw, compiled: compiled}
-	schemas.Add(string(raw), schema)
+	outputSchemas.Add(string(raw), schema)
 	return schema, nil
 }
 
-// compile makes a validator that also checks formats, such as dates. A nil engine is Go's own.
-func compile(raw []byte, patterns jsonschema.RegexpEngine) (*jsonschema.Schema, error) {
+// compileJSONSchema makes a validator that also checks formats, such as dates. If patterns is nil, Go's regexp is used.
+func compileJSONSchema(raw []byte, patterns jsonschema.RegexpEngine) (*jsonschema.Schema, error) {
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(raw))
 	if err != nil {
 		return nil, fmt.Errorf("not JSON: %w", err)
@@ -64,14 +67,14 @@ func compile(raw []byte, patterns jsonschema.RegexpEngine) (*jsonschema.Schema, 
 	return compiled, nil
 }
 
-// causes lists each way in which a document breaks a schema.
-func causes(invalid error) string {
+// listViolations lists each way in which a document breaks a schema.
+func listViolations(invalid error) string {
 	_, list, _ := strings.Cut(invalid.Error(), "\n") // the first line only names the schema
 	return strings.TrimSpace(list)
 }
 
-// check returns the JSON of an answer that satisfies the schema. Models without native support
-// tend to put a code fence around it.
+// check returns an answer's JSON if it satisfies the schema, and otherwise says what is wrong. It removes a code
+// fence around the JSON, which models without native support for schemas tend to add.
 func (s *Schema) check(answer string) (string, error) {
 	answer = strings.TrimSpace(answer)
 	if inner, ok := strings.CutPrefix(answer, "```"); ok && strings.HasSuffix(inner, "```") {
@@ -82,7 +85,7 @@ func (s *Schema) check(answer string) (string, error) {
 		return "", fmt.Errorf("it is not JSON: %w", err)
 	}
 	if err := s.compiled.Validate(document); err != nil {
-		return "", errors.New(causes(err))
+		return "", errors.New(listViolations(err))
 	}
 	return answer, nil
 }

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Selector picks tools. An item is "*", a server, or a tool as "server__tool" or
-// "mcp__server__tool"; "!" before it excludes, whatever the order. An empty selector picks nothing.
+// Selector picks tools. An item is "*", a server, or a tool as "server__tool" or "mcp__server__tool". An item that
+// starts with "!" excludes its tools, wherever it is in the list. An empty selector picks nothing.
 type Selector []string
 
 // Has reports whether the selector picks the tool named "server__tool".
@@ -31,19 +31,21 @@ func (s Selector) Reaches(server string) bool {
 	picked := false
 	for _, item := range s {
 		name, excludes := strings.CutPrefix(item, "!")
-		of, _, oneTool := strings.Cut(ToolName(name), "__")
-		switch {
-		case of != "*" && of != server:
-		case !excludes:
+		itemServer, _, isOneTool := strings.Cut(ToolName(name), "__")
+		if itemServer != "*" && itemServer != server {
+			continue
+		}
+		if !excludes {
 			picked = true
-		case !oneTool:
+		} else if !isOneTool {
 			return false
 		}
 	}
 	return picked
 }
 
-// ToolName drops the "mcp__" that other programs put before a name. No server is called "mcp".
+// ToolName drops the "mcp__" that other programs put before a tool's name. That is never ambiguous, because no
+// server may be called "mcp".
 func ToolName(name string) string { return strings.TrimPrefix(name, "mcp__") }
 
 // Offers reports whether a run of the agent can call a tool.
@@ -52,10 +54,18 @@ func (d *Definition) Offers(tool string) bool {
 }
 
 func (t *Task) offers(tool string) bool {
-	return t.Handler == DirectTool && tool == ToolName(t.Tool) || t.Handler == Chat && t.Tools.Has(tool)
+	switch t.Handler {
+	case Chat:
+		return t.Tools.Has(tool)
+	case DirectTool:
+		return tool == ToolName(t.Tool)
+	default:
+		return false
+	}
 }
 
-// Executes reports whether some RunTools task lets a tool through, or there is no such task.
+// Executes reports whether calls of a tool can be run. That is false only if the agent has RunTools tasks, and the tool
+// list of each one leaves the tool out.
 func (d *Definition) Executes(tool string) bool {
 	executes := true
 	for i := range d.Tasks {

@@ -16,9 +16,12 @@ import (
 
 func TestArgumentsThatAreEncodedTooOftenAreDecoded(t *testing.T) {
 	t.Parallel()
-	const schema = `{"type":"object","$defs":{"F":{"type":"object","properties":{"size":{"type":"integer"},"name":{"type":"string"}}}},"properties":{
-		"fields":{"$ref":"#/$defs/F"},"rows":{"type":"array","items":{"$ref":"#/$defs/F"}},"a.b":{"type":"boolean"},
-		"maybe":{"anyOf":[{"$ref":"#/$defs/F"},{"type":"null"}]},"either":{"type":["string","object"]},"text":{"type":"string"},"any":{}}}`
+	const schema = `{"type":"object",
+		"$defs":{"F":{"type":"object","properties":{"size":{"type":"integer"},"name":{"type":"string"}}}},
+		"properties":{
+			"fields":{"$ref":"#/$defs/F"},"rows":{"type":"array","items":{"$ref":"#/$defs/F"}},"a.b":{"type":"boolean"},
+			"maybe":{"anyOf":[{"$ref":"#/$defs/F"},{"type":"null"}]},"either":{"type":["string","object"]},
+			"text":{"type":"string"},"any":{}}}`
 	for written, want := range map[string]string{
 		`{"fields":"{\"size\":2}"}`:                          `{"fields":{"size":2}}`,
 		` { "text": "{}", "fields" : " {\"name\":\"7\"} " }`: `{ "text": "{}", "fields" : {"name":"7"} }`,
@@ -138,7 +141,8 @@ func TestResultsDifferByMoreThanTheTextThatIsShown(t *testing.T) {
 	} {
 		for _, takeover := range []bool{false, true} {
 			replies := slices.Repeat([]*model.Response{calls("desk__write", `{}`)}, steps)
-			w, writes := newWorld(t, plain(), "q", nil).says(append(replies, say("done"))...), 0
+			w := newWorld(t, plain(), "q", nil).says(append(replies, say("done"))...)
+			writes := 0
 			w.tool = func(*agent.Call) agent.Result {
 				writes++
 				if takeover {
@@ -157,13 +161,13 @@ func TestResultsDifferByMoreThanTheTextThatIsShown(t *testing.T) {
 func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
 	t.Parallel()
 	page := strings.Repeat("word", 300)
-	turn := &storev1.Exchange{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}
+	exchange := &storev1.Exchange{Messages: []*storev1.Message{{Text: "old"}, {Assistant: true, Text: page}}}
 	for want, test := range map[string]struct {
-		turns, steps int
-		result       string
+		exchanges, steps int
+		result           string
 	}{
-		"only the last 1 of 3 earlier turns":        {turns: 3},
-		"none of the earlier turns":                 {turns: 1, steps: 1, result: page},
+		"only the last 1 of 3 earlier exchanges":    {exchanges: 3},
+		"none of the earlier exchanges":             {exchanges: 1, steps: 1, result: page},
 		"all but the first 1 of this run's steps":   {steps: 2, result: page},
 		"only the start of 1 of the latest results": {steps: 1, result: page + page + page},
 	} {
@@ -173,7 +177,7 @@ func TestATrimsNoticeNamesOnlyWhatIsLeftOut(t *testing.T) {
 		definition.TokenLimit = 500
 		replies := slices.Repeat([]*model.Response{calls("desk__read", `{}`)}, test.steps)
 		w := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...)
-		w.history = slices.Repeat([]*storev1.Exchange{turn}, test.turns)
+		w.history = slices.Repeat([]*storev1.Exchange{exchange}, test.exchanges)
 		w.tool = func(*agent.Call) agent.Result { return agent.Result{Text: test.result} }
 		w.run()
 		require.Equal(t, []string{"to fit the context window, the model now gets " + want},
@@ -227,7 +231,8 @@ func TestAModelThatRepeatsItself(t *testing.T) {
 			for i := range steps {
 				replies = append(replies, test.step(i))
 			}
-			w, writes := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...), 0
+			w := newWorld(t, definition, "q", nil).says(append(replies, say("done"))...)
+			writes := 0
 			w.tool = func(call *agent.Call) agent.Result {
 				if call.Name == "desk__write" {
 					writes++

@@ -18,7 +18,7 @@ const maxWrappings = 4
 // unwrapArguments decodes the values that a model has encoded once too often, as in {"fields":"{\"size\":2}"}.
 // It does so only where no branch of the tool's schema takes a string, and only if the arguments then satisfy
 // the schema. All other bytes stay as they are. tool may be nil.
-func unwrapArguments(written string, tool *Tool) string {
+func unwrapArguments(written string, tool *offeredTool) string {
 	if tool == nil || !holdsWrapped(gjson.Parse(written), 0) || !json.Valid([]byte(written)) {
 		return written
 	}
@@ -37,13 +37,13 @@ func unwrapArguments(written string, tool *Tool) string {
 	return written
 }
 
-// holdsWrapped reports whether some string in a value is itself JSON. Few are, so most calls need no more.
+// holdsWrapped reports whether some string in a value is itself JSON. This quick test spares most calls the
+// validation that unwrapping needs.
 func holdsWrapped(value gjson.Result, depth int) (found bool) {
-	const maxDepth = 64
 	if value.Type == gjson.String {
 		return gjson.Valid(value.Str)
 	}
-	if value.Type == gjson.JSON && depth < maxDepth {
+	if value.Type == gjson.JSON && depth < maxJSONDepth {
 		value.ForEach(func(_, member gjson.Result) bool {
 			found = holdsWrapped(member, depth+1)
 			return !found
@@ -52,12 +52,12 @@ func holdsWrapped(value gjson.Result, depth int) (found bool) {
 	return found
 }
 
-// refusedPlaces returns the paths at which no branch of the schema takes the type of value that arguments have.
-func (t *Tool) refusedPlaces(arguments string) (paths [][]string, valid bool) {
-	document, _ := jsonschema.UnmarshalJSON(strings.NewReader(arguments)) // the caller has checked it
-	members, isObject := document.(map[string]any)
+// refusedPlaces returns the paths in the arguments whose values have a type that no branch of the schema takes.
+// valid says that the arguments satisfy the schema.
+func (t *offeredTool) refusedPlaces(arguments string) (paths [][]string, valid bool) {
+	members, isObject := parseArguments(arguments)
 	if !isObject {
-		return [][]string{nil}, false
+		return [][]string{nil}, false // the empty path stands for the arguments as a whole
 	}
 	invalid, ok := errors.AsType[*jsonschema.ValidationError](t.validate(members))
 	if !ok {
@@ -66,8 +66,8 @@ func (t *Tool) refusedPlaces(arguments string) (paths [][]string, valid bool) {
 	return refusedBy(invalid), false
 }
 
-// refusedBy returns the paths at which a schema has refused the type of value, and so all that is within the value.
-// A string that only has the wrong pattern, length or wording is not among them.
+// refusedBy returns the paths of the values whose type a schema has refused. A path also stands for everything within
+// its value. A string that only has the wrong pattern, length or wording is not among them.
 func refusedBy(invalid *jsonschema.ValidationError) (paths [][]string) {
 	here := invalid.InstanceLocation
 	switch fault := invalid.ErrorKind.(type) {
@@ -86,6 +86,7 @@ func refusedBy(invalid *jsonschema.ValidationError) (paths [][]string) {
 			paths = append(paths, append(slices.Clip(here), name))
 		}
 	case *kind.AnyOf, *kind.OneOf:
+		// A value is refused only if every branch refuses it, or something that contains it.
 		for i, branch := range invalid.Causes {
 			refused := refusedBy(branch)
 			if i > 0 {

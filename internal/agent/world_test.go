@@ -74,11 +74,11 @@ func newWorld(t *testing.T, definition *agent.Definition, input string, request 
 	return w
 }
 
-// says makes the model give replies by the number of turns so far, and the last from then on.
+// says makes the model give the replies in order, and then repeat the last. A turn that is not stored is given again.
 func (w *world) says(replies ...*model.Response) *world {
 	w.model = func(*model.Request) (*model.Response, *agent.Failure) {
-		return replies[min(w.count(func(e *runnelv1.Event) bool { return e.GetTurnFinished().GetModel() != "" }),
-			len(replies)-1)], nil
+		turns := w.count(func(e *runnelv1.Event) bool { return e.GetTurnFinished().GetModel() != "" })
+		return replies[min(turns, len(replies)-1)], nil
 	}
 	return w
 }
@@ -115,8 +115,8 @@ func (w *world) notices(kind runnelv1.NoticeKind) (messages []string) {
 	return messages
 }
 
-// append reports whether the worker lived to store all the entries. Like a commit, the entries
-// that end a run are stored together.
+// append stores and applies entries, and reports whether the worker lived to store them all. The entries that end a
+// run are stored together or not at all, as they are in Redis.
 func (w *world) append(entries ...*agent.Entry) bool {
 	for i, entry := range entries {
 		if len(w.log) == w.dieAfter && (i == 0 || !entry.GetClosing()) {
@@ -149,7 +149,7 @@ func (w *world) run() *runnelv1.Run {
 	return record.Run(runnelv1.RunState_RUN_STATE_WAITING)
 }
 
-// claim reports whether the run came to rest, rather than losing its worker.
+// claim advances the run on one worker. It reports whether the run has ended or must wait, and so needs no other.
 func (w *world) claim() bool {
 	var err error
 	w.m, err = agent.NewMachine(w.plan, w.history, w.log, func([]byte) []model.Media {
@@ -171,7 +171,7 @@ func (w *world) claim() bool {
 		case step.Append != nil:
 			alive = w.append(step.Append...)
 		case step.Model != nil:
-			alive = w.ask(step.Model)
+			alive = w.takeTurn(step.Model)
 		case step.Calls != nil:
 			alive = w.call(step.Calls)
 		default:
@@ -184,8 +184,9 @@ func (w *world) claim() bool {
 	return alive
 }
 
-func (w *world) ask(ask *agent.ModelRequest) bool {
-	request := ask.Build(ask.Models[0])
+func (w *world) takeTurn(modelRequest *agent.ModelRequest) bool {
+	ref := modelRequest.Models[0]
+	request := modelRequest.Build(ref)
 	requireWellFormed(w.t, request.Messages)
 	w.requests = append(w.requests, request)
 	response, failure := w.model(request)
@@ -197,7 +198,7 @@ func (w *world) ask(ask *agent.ModelRequest) bool {
 		!w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
 		return false
 	}
-	turn, failure := ask.TurnFinished(ask.Models[0], response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
+	turn, failure := modelRequest.TurnFinished(ref, response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
 	require.Nil(w.t, failure)
 	return w.append(turn)
 }

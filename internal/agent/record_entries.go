@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// This file makes the entries that void a turn, make a run wait, or end it. Nothing here changes the record.
+
+// VoidTurn returns the entry that discards a turn which broke off. It returns nil if there is nothing to discard,
+// because the turn streamed no text and used no tokens.
+func (r *Record) VoidTurn(reason string, usage *runnelv1.Usage) *Entry {
+	if !r.streaming && usage.GetInputTokens()+usage.GetOutputTokens() == 0 {
+		return nil
+	}
+	voided := &runnelv1.TurnVoided{Reason: Cut(reason, maxMessage), Usage: usage}
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TurnVoided{TurnVoided: voided}}}
+}
+
+// waitForAnswers returns the run_waiting entry for pending calls. With a timeout, the entry's deadline is when the
+// first of them expires.
+func (r *Record) waitForAnswers(pending []*Call, timeout time.Duration) *Entry {
+	wait := &runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS}
+	inputRequestBytes := 0
+	for _, call := range pending {
+		view := call.view()
+		inputRequestBytes += len(view.GetInputRequestJson())
+		if inputRequestBytes > MaxText {
+			// The event must fit a client's limit. The call's own tool_call_pending has the input request.
+			view.InputRequestJson = ""
+		}
+		wait.PendingCalls = append(wait.PendingCalls, view)
+
+		deadline := call.pendingSince().Add(timeout)
+		if timeout > 0 && (wait.Deadline == nil || deadline.Before(wait.GetDeadline().AsTime())) {
+			wait.Deadline = timestamppb.New(deadline)
+		}
+	}
+	return r.waitEntry(wait)
+}
+
+func (r *Record) waitEntry(wait *runnelv1.RunWaiting) *Entry {
+	wait.Usage = r.usage()
+	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunWaiting{RunWaiting: wait}}}
+}
+
+// Close returns the entries that end the run with a failure or a cancellation.
+func (r *Record) Close(failure *Failure) []*Entry {
+	end := &runnelv1.RunFinished{
+		State:     runnelv1.RunState_RUN_STATE_FAILED,
+		Error:     Cut(failure.Message, maxMessage),
+		EndReason: failure.Reason,
+	}
+	switch failure.Reason {
+	case runnelv1.EndReason_END_REASON_CANCELLED, runnelv1.EndReason_END_REASON_INTERRUPTED:
+		end.State = runnelv1.RunState_RUN_STATE_CANCELLED
+	}
+	return r.close(end)
+}
+
+// close returns the entries that end the run. They void a partial turn and give every call a result, because a
+// provider would reject the session's next run otherwise.
+func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
+	var entries []*Entry
+	if voided := r.VoidTurn("the run ended", nil); voided != nil {
+		entries = append(entries, voided)
+	}
+	var inFlight []*Call
+	for _, call := range r.calls {
+		switch {
+		case call.state == unknown:
+			end.UnknownCallCount++
+		case call.state == denied:
+			end.DeniedCallCount++
+		case call.Finished():
+		case call.InFlight():
+			end.UnknownCallCount++
+			inFlight = append(inFlight, call)
+			entries = append(entries, call.Unknown("the run ended first"))
+		case call.state == awaitingResult:
+			entries = append(entries, call.end(cancelled, "The run ended before the caller gave this call's result. "+
+				"The caller may have carried it out, so check before calling again."))
+		default:
+			entries = append(entries, call.end(cancelled, "The call was not made: the run ended first."))
+		}
+	}
+
+	end.Usage = r.usage()
+	last := &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}}
+	// A run that never started has not inherited its session's guards, so it must not replace them.
+	if r.PlanHash != nil && r.Origin.GetRequest().GetSessionId() != "" {
+		last.Guards = r.guards.forNextRun(inFlight)
+	}
+	entries = append(entries, last)
+	for _, entry := range entries {
+		entry.Closing = true
+	}
+	return entries
+}
