@@ -1,16 +1,24 @@
-// Package model is the one streaming interface to language models. Each wire protocol has a
-// folder of its own; nothing here knows of runs or MCP.
+// Package model is the one streaming interface to language models. It knows nothing of runs or MCP.
 //
-// A [Provider] makes one attempt. Whether and when to try again is the caller's choice, guided by
-// [Error], because only the caller can void the text that a failed attempt has already streamed. (A request
-// that is rejected for a setting streams nothing, so that is mended within the attempt.)
+// A [Provider] makes one attempt at a turn. The worker decides whether and when to try again, guided by
+// [Error], because only the worker can void the text that a failed attempt has already streamed.
+//
+// The subpackages are:
+//
+//   - providers makes a Provider from configuration. Start there to add a service or a protocol.
+//   - openaichat, openairesponses, anthropic, gemini and converse are the adapters, one for each wire protocol.
+//   - wire is what the adapters share, and schema adapts JSON Schemas for them.
+//   - cloud signs in to AWS, Google Cloud and Azure, and bedrock reads AWS's framing of events.
+//   - catalog is the table of each hosted model's limits and prices.
+//   - harness runs Claude Code or Codex in place of a model.
+//   - trial checks that a model works, and scripted is a model server for tests and the demo.
 package model
 
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/tidwall/gjson"
 )
@@ -18,8 +26,8 @@ import (
 // Provider streams one model turn.
 type Provider interface {
 	// Stream calls emit for each piece of text as it arrives, on the calling goroutine, and returns
-	// the whole turn. It succeeds only if the provider ended the turn properly. Any other failure
-	// than ctx ending is an *Error.
+	// the whole turn. It succeeds only if the provider ended the turn properly. Unless ctx has
+	// ended, a failure is an *Error.
 	Stream(ctx context.Context, req *Request, emit func(Delta)) (*Response, error)
 
 	// Omitted lists the tools that Stream leaves out, because their schemas cannot be adapted or
@@ -44,7 +52,7 @@ type WindowReporter interface {
 
 // Router is a [Provider] whose models speak different protocols, and so do not all take the same tools.
 type Router interface {
-	// Route returns the provider whose Omitted holds for a model.
+	// Route returns the adapter that serves a model.
 	Route(model string) Provider
 }
 
@@ -58,26 +66,29 @@ func Omitted(p Provider, req *Request) []Omission {
 
 // Request is the input of one turn. Providers do not change it.
 type Request struct {
-	Model    string // as the provider names it
+	Model    string // the provider's own name for it
 	System   string
 	Messages []Message
-	Tools    *Toolset // nil offers none
+	Tools    *Toolset // nil means that no tools are offered
 
 	MaxTokens    int      // 0 leaves the limit to the provider, or to a generous default where one is required
-	Temperature  *float64 // nil is not sent
+	Temperature  *float64 // nil leaves it to the provider
 	Reasoning    string   // "", "off", "minimal", "low", "medium", "high", "xhigh" or "max"
-	OutputSchema []byte   // JSON Schema for the answer; the caller still validates
-	CacheKey     string   // groups requests that share a prefix
-	Extra        []byte   // a JSON object that is merged into the body; the caller has checked its fields
+	OutputSchema []byte   // JSON Schema for the answer, which a provider may not enforce
+	CacheKey     string   // the same for requests that begin alike, to help the provider cache them
+	Extra        []byte   // a JSON object to merge into the body, checked by providers.Config.CheckExtra
 
-	Quirks Quirks // set on the way to an adapter, not by the caller
+	Quirks Quirks // filled in by package providers before an adapter gets the request
 }
 
 // ServiceTier returns the tier that a request asks for in its extra fields, or "".
 func (r *Request) ServiceTier() string {
+	if len(r.Extra) == 0 {
+		return ""
+	}
 	tier := cmp.Or(gjson.GetBytes(r.Extra, "service_tier").Str, gjson.GetBytes(r.Extra, "serviceTier").Str,
 		gjson.GetBytes(r.Extra, "serviceTier.type").Str)
-	if tier == "fast" { // OpenAI's other word for it
+	if tier == "fast" { // OpenAI has two names for this tier
 		return "priority"
 	}
 	return strings.ToLower(tier)
@@ -101,11 +112,11 @@ type Message struct {
 	Media []Media // User and ToolResult
 
 	Calls []Call // Assistant
-	// Native is the Response.Native that produced an assistant message. The caller leaves it out
-	// unless the provider, the model and everything before the message are as they were then.
+	// Native is the Response.Native of an assistant message. It is set only if the provider, the model
+	// and everything before the message are unchanged since that response.
 	Native []byte
-	// Unbound holds it instead when Native is left out. An adapter takes from it only what no
-	// signature ties to the provider or to what came before.
+	// Unbound is the Response.Native of an assistant message when any of those has changed. An adapter
+	// sends only its unsigned parts, since the provider would reject the signatures.
 	Unbound []byte
 
 	CallID  string // ToolResult: the Call.ID answered
@@ -113,7 +124,12 @@ type Message struct {
 	IsError bool   // ToolResult
 }
 
-// Media is an image, a PDF or a sound. One that a provider cannot take is named in text instead.
+// HasCalls reports whether any of the messages calls a tool.
+func HasCalls(messages []Message) bool {
+	return slices.ContainsFunc(messages, func(m Message) bool { return len(m.Calls) > 0 })
+}
+
+// Media is an image, a PDF or a sound. If a provider cannot take it, the model gets a note that names it.
 type Media struct {
 	Type string // IANA media type
 	Name string
@@ -122,7 +138,7 @@ type Media struct {
 
 // Call is a model's request for a tool.
 type Call struct {
-	ID        string // the provider's; made up if it gave none
+	ID        string // the provider's ID, or a random one if it gave none
 	Name      string // the tool's real name, not its alias
 	Arguments string // as the model wrote them, "{}" for nothing; not always valid JSON
 }
@@ -140,13 +156,14 @@ type Delta struct {
 	Reasoning bool
 }
 
-// Response is a complete turn. Text equals the deltas that were not reasoning, joined.
+// Response is a complete turn. Text is all its deltas joined, without those of reasoning.
 type Response struct {
 	Text   string
 	Calls  []Call
 	Native []byte // JSON that the adapter needs to replay the turn unchanged; nil if Text and Calls suffice
 	Usage  Usage
-	// Adapted has a sentence for each setting that was not sent as asked. It is shared: do not change it.
+	// Adapted has a sentence for each setting that had to be changed or left out for this model.
+	// The slice is shared: do not change it.
 	Adapted []string
 }
 
@@ -155,36 +172,3 @@ type Response struct {
 type Usage struct {
 	Input, Output, CacheRead, CacheWrite, Reasoning int64
 }
-
-// Failure is a kind of [Error].
-type Failure uint8
-
-// The kinds of failure.
-const (
-	Rejected    Failure = iota + 1 // the same request would fail again: a bad key, model or body, or no quota
-	Transient                      // a network fault, an overload, a stall or a cut stream
-	RateLimited                    // too many requests or tokens just now
-	TooLong                        // the input does not fit the context window
-	Truncated                      // the output limit cut the answer
-	Refused                        // the model or a filter declined
-)
-
-// Error is a failed attempt. It never holds the request or its headers.
-type Error struct {
-	Failure Failure
-	// Unavailable marks a Transient failure of the kind that an outage causes: the provider could not be
-	// reached, fell silent or reported a fault of its own. A reply that makes no sense is not one.
-	Unavailable bool
-	// NoQuota marks a Rejected failure that is the account's: a spending cap, no credit or a daily quota.
-	NoQuota bool
-	// Streamed says that some of the turn had been passed on.
-	Streamed bool
-	// Window is the most tokens that a request may have, if a TooLong failure says so; otherwise 0.
-	Window     int
-	Status     int // HTTP status, if there was a reply
-	Message    string
-	RetryAfter time.Duration // as the provider asked; 0 if it did not
-	Usage      Usage         // what the attempt cost, if known
-}
-
-func (e *Error) Error() string { return e.Message }

@@ -1,7 +1,7 @@
 package model
 
-// Quirks are the ways in which one model at one provider departs from its protocol. An adapter
-// knows what each means on the wire, and nothing of who has it: package providers says that.
+// Quirks are the ways in which one model at one provider departs from its protocol. Package providers
+// decides which of them a model has, and each adapter knows what they change in its requests and replies.
 type Quirks uint32
 
 // The quirks.
@@ -10,24 +10,24 @@ const (
 
 	ShortCallIDs    Quirks = 1 << iota // a call's ID must be nine letters and digits
 	NoUserAfterTool                    // the assistant must speak between a tool's result and the user
-	SchemaInPrompt                     // an output schema cannot be given natively
-	NeedsReasoning                     // earlier turns are refused without their reasoning, which is not signed
+	SchemaInPrompt                     // an output schema is refused, so it goes in the system text
+	NeedsReasoning                     // earlier turns must be sent back with their unsigned reasoning
 	OpensThinking                      // the chat template writes <think>, so the reply has only </think>
 	ThinkingTag                        // the model puts its reasoning in <thinking> unasked
-	ThoughtTag                         // or in <thought>
-	ReasoningTag                       // or in <reasoning>
-	ThinkTokens                        // or between special tokens of its own, such as [THINK]
+	ThoughtTag                         // the model puts its reasoning in <thought> unasked
+	ReasoningTag                       // the model puts its reasoning in <reasoning> unasked
+	ThinkTokens                        // the model puts its reasoning between special tokens, such as [THINK]
 	ThinkingBudget                     // reasoning is asked for in tokens and not by level
 
 	// On openai-chat.
 
 	MaxCompletionTokens  // the output limit is max_completion_tokens
-	TakesCacheKey        // prompt_cache_key is known
+	TakesCacheKey        // prompt_cache_key is accepted
 	TakesCacheControl    // caching must be asked for with cache_control
 	SchemaWithTools      // a response format does not keep the model from calling tools
 	NoStreamOptions      // stream_options is refused
-	NoReasoningContent   // a message is refused for its reasoning_content
-	NoReasoningField     // a message is refused for its reasoning
+	NoReasoningContent   // a message that has reasoning_content is refused
+	NoReasoningField     // a message that has a reasoning field is refused
 	NeedsCallSignature   // a turn's first call is refused without Gemini's signature
 	ThinkingSwitch       // reasoning is turned off with thinking.type, not with an effort
 	NoEffortWithTools    // tools are refused if reasoning is asked for
@@ -35,25 +35,25 @@ const (
 
 	// On openai-responses.
 
-	DeveloperMessage   // the system text is cached only as a message
-	CacheBreakpoint    // and only if its end is marked
-	NoReasoningSummary // a summary may not be asked for
+	DeveloperMessage   // the system text is cached only if it is sent as a developer message
+	CacheBreakpoint    // the system text is cached only if a breakpoint marks its end
+	NoReasoningSummary // reasoning.summary is refused
 
 	// On anthropic.
 
-	ThinksBetweenTools // the least thinking is between_tools, not disabled
+	ThinksBetweenTools // thinking cannot be disabled, and between_tools is the least
 
 	// On gemini.
 
 	Gemini2   // no media in results, no check of signatures, and no response schema beside tools
-	NoCallIDs // a call or a result is refused for its ID
+	NoCallIDs // a call or a result that has an ID is refused
 
-	// On Bedrock's Converse, which also knows TakesCacheControl and NoReasoningContent.
+	// On Bedrock's Converse, where TakesCacheControl and NoReasoningContent apply too.
 
 	NestedEffort  // reasoning is asked for with reasoning.effort
-	NovaReasoning // or with reasoningConfig
-	QwenReasoning // or with reasoning_config
+	NovaReasoning // reasoning is asked for with reasoningConfig
+	QwenReasoning // reasoning is asked for with reasoning_config
 )
 
-// Has reports whether q includes quirk.
+// Has reports whether q includes quirk, or any of several that are joined with |.
 func (q Quirks) Has(quirk Quirks) bool { return q&quirk != 0 }

@@ -1,8 +1,6 @@
 package model
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"slices"
 	"sync"
 )
@@ -15,7 +13,7 @@ type Toolset struct {
 	encodings sync.Map          // Encoder to func() Encoding
 }
 
-// Omission is a tool that a provider is not offered.
+// Omission is a tool that is left out of a provider's requests, with the reason.
 type Omission struct {
 	Tool   string // the real name
 	Reason string
@@ -35,7 +33,7 @@ type Encoder interface {
 // NewToolset keeps the order of tools. The caller must not change their schemas afterwards.
 func NewToolset(tools []Tool) *Toolset {
 	s := &Toolset{tools: slices.Clone(tools), names: make(map[string]string, len(tools))}
-	for _, t := range slices.Backward(tools) { // of two that share an alias, the first is offered
+	for _, t := range slices.Backward(tools) { // backward, so that the first of two with one alias wins
 		s.names[Alias(t.Name)] = t.Name
 	}
 	return s
@@ -54,7 +52,7 @@ func (s *Toolset) Offers(alias string) bool {
 	return s != nil && s.names[alias] != ""
 }
 
-// Encoded returns the toolset as e writes it, which is worked out on first use.
+// Encoded returns the toolset as e writes it. Each encoder runs only once for a toolset.
 func (s *Toolset) Encoded(e Encoder) Encoding {
 	if s == nil {
 		return Encoding{}
@@ -65,56 +63,3 @@ func (s *Toolset) Encoded(e Encoder) Encoding {
 	}
 	return cached.(func() Encoding)()
 }
-
-// RealName undoes [Alias] for the tools on offer and for those called earlier in the conversation.
-// Any other name comes back unchanged.
-func (r *Request) RealName(alias string) string {
-	if r.Tools != nil {
-		if name, ok := r.Tools.names[alias]; ok {
-			return name
-		}
-	}
-	for i := range r.Messages {
-		for _, c := range r.Messages[i].Calls {
-			if Alias(c.Name) == alias {
-				return c.Name
-			}
-		}
-	}
-	return alias
-}
-
-const (
-	maxAlias  = 64
-	hashBytes = 5
-)
-
-// Alias is the name under which models see a tool. A name that every provider accepts is its own
-// alias; any other is cleaned, shortened and given a hash of itself. The alias depends on nothing
-// but the name, so it is the same on every worker and whatever else is on offer.
-func Alias(name string) string {
-	portable := name != "" && len(name) <= maxAlias && startsName(name[0])
-	for i := 0; portable && i < len(name); i++ {
-		portable = inName(name[i])
-	}
-	if portable {
-		return name
-	}
-	alias := make([]byte, 0, maxAlias)
-	if name == "" || !startsName(name[0]) {
-		alias = append(alias, '_')
-	}
-	for i := 0; i < len(name) && len(alias) < maxAlias-1-2*hashBytes; i++ {
-		if inName(name[i]) {
-			alias = append(alias, name[i])
-		} else {
-			alias = append(alias, '_')
-		}
-	}
-	sum := sha256.Sum256([]byte(name))
-	return string(hex.AppendEncode(append(alias, '_'), sum[:hashBytes]))
-}
-
-func startsName(c byte) bool { return c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
-
-func inName(c byte) bool { return startsName(c) || c == '-' || '0' <= c && c <= '9' }

@@ -34,8 +34,12 @@ func escapeTables() (escapes [utf8.RuneSelf]string, plain [256]bool) {
 // through here for each request, so the stretches between escapes are copied whole.
 func (b *Builder) escaped(s string) *Builder {
 	buf := slices.Grow(b.buf, len(s)+len(`"`))
-	copied := 0
-	for i := plainLength(s); i < len(s); i += plainLength(s[i:]) {
+	copied := 0 // how much of s has been written
+	for i := 0; i < len(s); {
+		if plain[s[i]] {
+			i++
+			continue
+		}
 		escape, size := escapeFirst(s[i:])
 		if escape != "" {
 			buf = append(buf, s[copied:i]...)
@@ -46,16 +50,6 @@ func (b *Builder) escaped(s string) *Builder {
 	}
 	b.buf = append(buf, s[copied:]...)
 	return b
-}
-
-// plainLength returns how many bytes at the start of s are ASCII that needs no escape.
-func plainLength(s string) int {
-	for i := range len(s) {
-		if !plain[s[i]] {
-			return i
-		}
-	}
-	return len(s)
 }
 
 // escapeFirst returns what replaces the first character of s, or "" if it stays, and that character's size.

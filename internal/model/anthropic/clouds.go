@@ -12,17 +12,18 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
-// resold is Claude at a cloud that names the model in the path and the protocol's version in the body.
-type resold struct {
+// onCloud is Claude on Bedrock or Vertex AI. There the model is named in the path, and the protocol's version
+// in the body.
+type onCloud struct {
 	*wire.ToolFormat
 	client  *wire.Client
-	members string // what the body has in place of the model and of the usual options for streaming
+	members string // the first members of every body, as JSON
 	url     func(name string) *url.URL
 }
 
-// NewOnVertex returns the provider behind client, whose base URL is that of the publisher.
+// NewOnVertex returns Claude on Vertex AI. The client's base URL must end in /publishers/anthropic.
 func NewOnVertex(client *wire.Client) model.Provider {
-	return &resold{
+	return &onCloud{
 		ToolFormat: toolFormat, client: client, members: `"anthropic_version":"vertex-2023-10-16","stream":true`,
 		url: func(name string) *url.URL {
 			return client.URL("/models/" + strings.TrimPrefix(name, "anthropic/") + ":streamRawPredict")
@@ -30,12 +31,12 @@ func NewOnVertex(client *wire.Client) model.Provider {
 	}
 }
 
-// NewOnBedrock returns the provider behind client.
+// NewOnBedrock returns Claude on Bedrock.
 func NewOnBedrock(client *wire.Client) model.Provider {
 	members := new(rawjson.Builder).Raw(`"anthropic_version":"bedrock-2023-05-31"`)
 	own := *client
 	own.Header = maps.Clone(client.Header)
-	if betas := own.Header.Get("Anthropic-Beta"); betas != "" { // Bedrock reads them only from the body
+	if betas := own.Header.Get("Anthropic-Beta"); betas != "" { // Bedrock reads beta flags only from the body
 		own.Header.Del("Anthropic-Beta")
 		members.Next(`"anthropic_beta":[`)
 		for beta := range strings.SplitSeq(betas, ",") {
@@ -43,20 +44,22 @@ func NewOnBedrock(client *wire.Client) model.Provider {
 		}
 		members.Raw("]")
 	}
-	return &resold{
+	return &onCloud{
 		ToolFormat: toolFormat, client: &own, members: string(members.Bytes()),
 		url: func(name string) *url.URL { return bedrock.ModelURL(name, "invoke-with-response-stream") },
 	}
 }
 
-func (p *resold) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
-	j := newBody(req).Raw("{" + p.members)
-	binding, format, mayThink := writeConversation(j, req, &wire.Prefix{Label: "anthropic " + req.Model})
-	// Not all of a cloud's models take the field that caches a whole request, so its last block is marked.
-	const ends = "}]}" // the block, the content and the message
-	j.Reopen(ends).Raw("," + cacheControl + ends + "]")
-	writeOptions(j, req, format, mayThink)
+func (p *onCloud) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+	b := newBody(req)
+	b.Raw("{").Raw(p.members)
+	b.writeConversation("anthropic " + req.Model)
+	// Some of a cloud's models reject cache_control at the top of the body, so it goes in the last block instead.
+	const closing = "}]}" // of the block, the content and the message
+	b.Reopen(closing).Raw("," + cacheControl + closing + "]")
+	b.writeOptions()
+	b.Raw("}")
 
-	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: binding}
-	return p.client.Stream(ctx, p.url(req.Model), j.Raw("}").Bytes(), d, &d.Turn)
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: b.binding}
+	return p.client.Stream(ctx, p.url(req.Model), b.Bytes(), d, &d.Turn)
 }

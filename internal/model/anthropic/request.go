@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
@@ -18,7 +17,7 @@ import (
 // allows this one.
 const DefaultMaxTokens = 32000
 
-// MinBudget is the least that thinking on a budget may have. The output limit must be above it.
+// MinBudget is the smallest thinking budget that the protocol accepts. The output limit must be above it.
 const MinBudget = 1024
 
 const (
@@ -53,118 +52,146 @@ func New(client *wire.Client) model.Provider {
 }
 
 func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
-	body, binding := encode(req)
-	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: binding}
-	return p.client.Stream(ctx, p.url, body, d, &d.Turn)
+	b := newBody(req)
+	b.Raw(`{"model":`).String(req.Model)
+	b.writeConversation("anthropic")
+	b.Raw(`],"stream":true,` + cacheControl)
+	b.writeOptions()
+	b.Raw("}")
+
+	d := &decoder{Turn: wire.Turn{Request: req, Emit: emit}, binding: b.binding}
+	return p.client.Stream(ctx, p.url, b.Bytes(), d, &d.Turn)
 }
 
-func newBody(req *model.Request) *rawjson.Builder {
-	return wire.NewBody(req, req.Tools.Encoded(toolFormat).JSON)
+// body is a request that is being written. Its conversation comes first, and decides some of the options after it.
+type body struct {
+	*rawjson.Builder
+	req   *model.Request
+	tools []byte
+
+	// binding is that of the turn which will answer the request; see [wire.Prefix].
+	binding string
+	// format is the output schema, if the protocol can take it.
+	format string
+	// mayThink is false within a tool loop whose first turn is sent without thinking. Thinking on a budget
+	// cannot begin in the middle of a loop.
+	mayThink bool
 }
 
-// encode returns the body, and the binding of the turn that will answer it.
-func encode(req *model.Request) (body []byte, binding string) {
-	j := newBody(req).Raw(`{"model":`).String(req.Model)
-	binding, format, mayThink := writeConversation(j, req, &wire.Prefix{Label: "anthropic"})
-	j.Raw(`],"stream":true,` + cacheControl)
-	writeOptions(j, req, format, mayThink)
-	return j.Raw("}").Bytes(), binding
-}
-
-// writeConversation writes the tools, the system text and the messages, whose list it leaves open. It returns
-// the binding of the next turn, and what [writeOptions] needs to know.
-func writeConversation(j *rawjson.Builder, req *model.Request, before *wire.Prefix) (binding, format string, mayThink bool) {
+func newBody(req *model.Request) body {
 	tools := req.Tools.Encoded(toolFormat).JSON
-	messages := rules.With(req.Quirks).Repair(req.Messages)
-	if tools != nil {
-		j.Raw(`,"tools":`).RawBytes(tools)
-	} else if slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
-		j.Raw(noTools)
-	}
-	system, format := req.System, wire.NativeSchema(req, schema.Anthropic).JSON
-	if format == "" && len(req.OutputSchema) > 0 {
-		system = wire.AskForJSON(req)
-	}
-	if strings.TrimSpace(system) != "" { // cached on its own, so that conversations share it
-		j.Raw(`,"system":[{"type":"text","text":`).String(system).Raw("," + cacheControl + "}]")
-	}
+	return body{Builder: wire.NewBody(req, tools), req: req, tools: tools}
+}
 
-	j.Raw(`,"messages":[`)
-	mayThink, opensTurn := true, true
+// writeConversation writes the tools, the system text and the messages, whose list it leaves open.
+// label becomes the [wire.Prefix.Label] of the turns' bindings.
+func (b *body) writeConversation(label string) {
+	messages := rules.With(b.req.Quirks).Repair(b.req.Messages)
+	if b.tools != nil {
+		b.Raw(`,"tools":`).RawBytes(b.tools)
+	} else if model.HasCalls(messages) {
+		b.Raw(noTools)
+	}
+	system := b.req.System
+	b.format = wire.NativeSchema(b.req, schema.Anthropic).JSON
+	if b.format == "" && len(b.req.OutputSchema) > 0 {
+		system = wire.SystemWithSchema(b.req)
+	}
+	if strings.TrimSpace(system) != "" {
+		// The system text is marked for caching on its own, so that different conversations share it.
+		b.Raw(`,"system":[{"type":"text","text":`).String(system).Raw("," + cacheControl + "}]")
+	}
+	b.writeMessages(messages, wire.Prefix{Label: label})
+}
+
+func (b *body) writeMessages(messages []model.Message, prefix wire.Prefix) {
+	b.Raw(`,"messages":[`)
+	b.mayThink = true
+	startsLoop := true // the next turn is the first since the user spoke
 	for i := range messages {
 		m := &messages[i]
 		if m.Role == model.Assistant {
-			blocks := wire.Blocks(m, before.Binding(j))
-			if req.Quirks.Has(model.NeedsReasoning) {
+			blocks := wire.Blocks(m, prefix.Binding(b.Builder))
+			if b.req.Quirks.Has(model.NeedsReasoning) {
 				blocks = anyThinking(m)
 			}
-			writeAssistant(j, m, blocks)
-			if opensTurn {
-				mayThink, opensTurn = blocks != nil, false
+			writeAssistant(b.Builder, m, blocks)
+			if startsLoop {
+				b.mayThink = blocks != nil
+				startsLoop = false
 			}
 			continue
 		}
+		// All the results and user text between two turns go in one user message.
 		if i == 0 || messages[i-1].Role == model.Assistant {
-			j.Next(`{"role":"user","content":[`)
+			b.Next(`{"role":"user","content":[`)
 		}
-		writeUser(j, m)
+		writeUser(b.Builder, m)
 		if i == len(messages)-1 || messages[i+1].Role == model.Assistant {
-			j.Raw("]}")
+			b.Raw("]}")
 		}
 		if m.Role == model.User {
-			mayThink, opensTurn = true, true
+			b.mayThink = true
+			startsLoop = true
 		}
 	}
-	return before.Binding(j), format, mayThink // what follows may change from turn to turn
+	// The binding ends here, because the options that follow may change from turn to turn.
+	b.binding = prefix.Binding(b.Builder)
 }
 
 // anyThinking returns a turn's blocks for a model that demands thinking back and checks no signature.
+// A turn that has calls and no stored thinking gets an empty thinking block.
 func anyThinking(m *model.Message) []wire.Block {
 	blocks := wire.UnboundBlocks(m, func(stored string) bool { return strings.HasPrefix(stored, "anthropic ") })
 	if blocks != nil || len(m.Calls) == 0 {
 		return blocks
 	}
-	var lead rawjson.Builder
-	writeThinking(&lead, wire.NoReasoning, "")
-	writeText(&lead, m.Text)
-	return append([]wire.Block{{JSON: lead.Bytes()}}, slices.Repeat([]wire.Block{{Call: true}}, len(m.Calls))...)
+	var content rawjson.Builder
+	writeThinking(&content, wire.NoReasoning, "")
+	writeText(&content, m.Text)
+	blocks = []wire.Block{{JSON: content.Bytes()}}
+	for range m.Calls {
+		blocks = append(blocks, wire.Block{Call: true})
+	}
+	return blocks
 }
 
-// writeOptions writes limits, thinking and the output format. Thinking on a budget cannot begin in
-// the middle of a tool loop, which is when mayThink is false.
-func writeOptions(j *rawjson.Builder, req *model.Request, format string, mayThink bool) {
+// writeOptions writes limits, thinking and the output format.
+func (b *body) writeOptions() {
+	req := b.req
 	maxTokens := cmp.Or(req.MaxTokens, DefaultMaxTokens)
-	j.Raw(`,"max_tokens":`).Int(maxTokens)
+	b.Raw(`,"max_tokens":`).Int(maxTokens)
 	effort := ""
 	switch {
 	case req.Reasoning == "":
 	case req.Reasoning == "off" && req.Quirks.Has(model.ThinksBetweenTools):
-		j.Raw(`,"thinking":{"type":"between_tools"}`)
+		b.Raw(`,"thinking":{"type":"between_tools"}`)
 	case req.Reasoning == "off":
-		j.Raw(`,"thinking":{"type":"disabled"}`)
+		b.Raw(`,"thinking":{"type":"disabled"}`)
 	case !req.Quirks.Has(model.ThinkingBudget):
 		effort = req.Reasoning
-		j.Raw(`,"thinking":{"type":"adaptive","display":"summarized"}`)
-	case mayThink:
+		b.Raw(`,"thinking":{"type":"adaptive","display":"summarized"}`)
+	case b.mayThink:
 		budget := max(MinBudget, min(wire.ThinkingBudget(req.Reasoning), maxTokens/4*3))
-		j.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(budget).Raw("}")
+		b.Raw(`,"thinking":{"type":"enabled","budget_tokens":`).Int(budget).Raw("}")
 	}
 	if req.Temperature != nil {
-		j.Raw(`,"temperature":`).Float(*req.Temperature)
+		b.Raw(`,"temperature":`).Float(*req.Temperature)
 	}
-	if effort == "" && format == "" {
+	if effort == "" && b.format == "" {
 		return
 	}
-	j.Raw(`,"output_config":{`)
+	b.Raw(`,"output_config":{`)
 	if effort != "" {
-		j.Raw(`"effort":`).String(effort)
+		b.Raw(`"effort":`).String(effort)
 	}
-	if format != "" {
-		j.Next(`"format":{"type":"json_schema","schema":`).Raw(format).Raw("}")
+	if b.format != "" {
+		b.Next(`"format":{"type":"json_schema","schema":`).Raw(b.format).Raw("}")
 	}
-	j.Raw("}")
+	b.Raw("}")
 }
 
+// writeUser writes a user's message or a tool's result as blocks of the user message that is open.
 func writeUser(j *rawjson.Builder, m *model.Message) {
 	if m.Role == model.ToolResult {
 		j.Next(`{"type":"tool_result","tool_use_id":`).String(m.CallID).Raw(`,"is_error":`).
@@ -177,7 +204,8 @@ func writeUser(j *rawjson.Builder, m *model.Message) {
 		} else {
 			j.Next(`{"type":"image"`)
 		}
-		j.Raw(`,"source":{"type":"base64","media_type":`).String(media.Type).Raw(`,"data":`).Base64(media.Data).Raw("}}")
+		j.Raw(`,"source":{"type":"base64","media_type":`).String(media.Type)
+		j.Raw(`,"data":`).Base64(media.Data).Raw("}}")
 	}
 	writeText(j, m.Text)
 }
@@ -206,5 +234,6 @@ func writeAssistant(j *rawjson.Builder, m *model.Message, blocks []wire.Block) {
 }
 
 func writeCall(j *rawjson.Builder, c model.Call, _ []byte) {
-	j.Next(`{"type":"tool_use","id":`).String(c.ID).Raw(`,"name":`).String(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}")
+	j.Next(`{"type":"tool_use","id":`).String(c.ID).Raw(`,"name":`).String(c.Name)
+	j.Raw(`,"input":`).Raw(c.Arguments).Raw("}")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// event has the fields of every type of event in the stream.
 type event struct {
 	Type  string   `json:"type"`
 	Index int      `json:"index"`
@@ -37,7 +38,7 @@ type content struct {
 }
 
 type usage struct {
-	Input      int64 `json:"input_tokens"` // without the next two
+	Input      int64 `json:"input_tokens"` // without the tokens that were read from or written to the cache
 	CacheRead  int64 `json:"cache_read_input_tokens"`
 	CacheWrite int64 `json:"cache_creation_input_tokens"`
 	Output     int64 `json:"output_tokens"`
@@ -46,6 +47,7 @@ type usage struct {
 	} `json:"output_tokens_details"`
 }
 
+// block is one content block: the fields that it started with, and what its deltas have added.
 type block struct {
 	content
 	Type  string   `json:"type"`
@@ -54,20 +56,22 @@ type block struct {
 	Input wire.Raw `json:"input"`
 
 	index     int
-	start     wire.Raw
-	body      []byte // the text or the thinking
+	start     wire.Raw // the block as it started
+	body      []byte   // the text or the thinking
 	arguments wire.Arguments
 	signature []byte
 }
 
+// decoder implements [wire.Decoder].
 type decoder struct {
 	wire.Turn
 	binding string
-	event   event
+	event   event // the latest event; it is reused to save an allocation for each
 
 	blocks      []*block
-	uncached    int64
-	reason, why string
+	uncached    int64  // the input tokens that did not touch the cache
+	reason      string // the stop reason
+	explanation string // what the provider says about a refusal
 	// ended says that message_stop has come, or a stop reason with no more of the turn after it.
 	ended bool
 }
@@ -98,7 +102,8 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 		}
 		return false, wire.Fail(model.Transient, "the stream continues block %d, which it never began", e.Index)
 	case "message_delta":
-		d.reason, d.why = cmp.Or(e.Delta.StopReason, d.reason), cmp.Or(e.Delta.StopDetails.Explanation, d.why)
+		d.reason = cmp.Or(e.Delta.StopReason, d.reason)
+		d.explanation = cmp.Or(e.Delta.StopDetails.Explanation, d.explanation)
 		d.ended = d.ended || e.Delta.StopReason != ""
 		d.count(e.Usage)
 	case "message_stop":
@@ -108,7 +113,7 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 	return false, nil
 }
 
-// count takes running totals, of which an event may give only some.
+// count updates the usage. The numbers are running totals, and an event may leave some of them out.
 func (d *decoder) count(u usage) {
 	d.uncached = cmp.Or(u.Input, d.uncached)
 	d.Usage = model.Usage{
@@ -151,7 +156,7 @@ func (d *decoder) End() error {
 	case "max_tokens":
 		return wire.Truncated()
 	case "refusal":
-		return wire.Refused(cmp.Or(d.why, "no reason was given"))
+		return wire.Refused(cmp.Or(d.explanation, "no reason was given"))
 	case "model_context_window_exceeded":
 		return wire.OutOfWindow()
 	case "schema_enforcement_failed":
@@ -174,7 +179,8 @@ func (d *decoder) End() error {
 
 func (b *block) asCall() (wire.StreamedCall, bool) {
 	c := wire.StreamedCall{ID: b.ID, Index: strconv.Itoa(b.index), Name: b.Name, Arguments: b.arguments.String()}
-	if c.Arguments == "" && string(b.Input) != "{}" { // which every call's block starts with
+	// A call's block starts with the input {}, unless the server sends the whole arguments there.
+	if c.Arguments == "" && string(b.Input) != "{}" {
 		c.Arguments = string(b.Input)
 	}
 	return c, b.Type == "tool_use"
@@ -186,6 +192,7 @@ func (b *block) signed() bool { return len(b.signature) > 0 || b.Type == "redact
 // that speak this protocol want it back.
 const unsigned = "anthropic unsigned"
 
+// keepNative stores the turn's blocks, so that its thinking can be sent back where it stood.
 func (d *decoder) keepNative(binding string) {
 	var blocks []wire.Block
 	for _, b := range d.blocks {
@@ -198,7 +205,8 @@ func (d *decoder) keepNative(binding string) {
 		case b.Type == "redacted_thinking":
 			j.RawBytes(b.start)
 		}
-		if call := b.Type == "tool_use"; call || j.Len() > 0 {
+		call := b.Type == "tool_use"
+		if call || j.Len() > 0 {
 			blocks = append(blocks, wire.Block{Call: call, JSON: j.Bytes()})
 		}
 	}

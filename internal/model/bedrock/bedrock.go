@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -17,7 +18,6 @@ import (
 	"github.com/aws/smithy-go/eventstream"
 	"github.com/tidwall/gjson"
 
-	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
@@ -39,7 +39,8 @@ func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil || resp.StatusCode != http.StatusOK {
 		return resp, err
 	}
-	// What is plainly something else, such as a proxy's page, is left for the reader to name.
+	// A reply that is clearly not in AWS's framing, such as a proxy's error page, is passed on unchanged so that
+	// the adapter can quote it in its error.
 	kind := resp.Header.Get("Content-Type")
 	if !strings.HasPrefix(kind, "text/") && !strings.HasPrefix(kind, "application/json") {
 		resp.Body = &events{Closer: resp.Body, frames: bufio.NewReader(resp.Body), decoder: eventstream.NewDecoder()}
@@ -49,14 +50,15 @@ func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 const maxFrame = 16 << 20
 
+// events is a reply's body that reads AWS's frames and gives each out as a server-sent event.
 type events struct {
 	io.Closer
 	frames  *bufio.Reader
 	decoder *eventstream.Decoder
 
-	frame   bytes.Buffer
-	payload []byte
-	unread  bytes.Buffer
+	frame   bytes.Buffer // the latest frame
+	payload []byte       // its payload; the memory is reused for the next
+	unread  bytes.Buffer // the part of its event that Read has yet to return
 }
 
 func (e *events) Read(p []byte) (int, error) {
@@ -72,7 +74,8 @@ func (e *events) Read(p []byte) (int, error) {
 	return e.unread.Read(p)
 }
 
-// next reads a whole frame before it is decoded, since the decoder has no limit and cannot tell a cut from an end.
+// next returns the next frame. It reads the whole frame itself before decoding it, because AWS's decoder has no
+// limit on size and cannot tell a stream that was cut from one that ended.
 func (e *events) next() (eventstream.Message, error) {
 	var none eventstream.Message
 	length, err := e.frames.Peek(4)
@@ -99,12 +102,14 @@ func (e *events) next() (eventstream.Message, error) {
 	return message, nil
 }
 
+// write puts a frame into e.unread as a server-sent event.
 func (e *events) write(message eventstream.Message) error {
 	header := func(name string) string {
 		value, _ := message.Headers.Get(name).(eventstream.StringValue)
 		return string(value)
 	}
-	name, data := header(":event-type"), message.Payload
+	name := header(":event-type")
+	data := message.Payload
 	if kind := header(":message-type"); kind == "exception" || kind == "error" {
 		name = "error"
 		data = exception(cmp.Or(header(":exception-type"), header(":error-code")), header(":error-message"), data)
@@ -120,7 +125,8 @@ func (e *events) write(message eventstream.Message) error {
 	return e.unread.WriteByte('\n')
 }
 
-// writeField keeps a value on one line. JSON has line ends only between its tokens.
+// writeField writes one line of an event. It turns line ends in the value into spaces, which is safe because
+// JSON has them only between its tokens.
 func (e *events) writeField(key string, value []byte) {
 	e.unread.WriteString(key)
 	for i, c := range value {
@@ -132,7 +138,7 @@ func (e *events) writeField(key string, value []byte) {
 	e.unread.WriteByte('\n')
 }
 
-// exceptionStatus is the HTTP status that an exception within a stream would have had before it.
+// exceptionStatus gives the HTTP status that an exception would have had, had it come before the stream began.
 var exceptionStatus = map[string]int{
 	"validationexception":         http.StatusBadRequest,
 	"modeltimeoutexception":       http.StatusRequestTimeout,
@@ -142,6 +148,7 @@ var exceptionStatus = map[string]int{
 	"serviceunavailableexception": http.StatusServiceUnavailable,
 }
 
+// exception rewrites an exception of AWS as the kind of error body that package wire classifies.
 func exception(kind, message string, payload []byte) []byte {
 	fields := gjson.ParseBytes(payload)
 	message = cmp.Or(fields.Get("message").Str, fields.Get("Message").Str, message, kind)
@@ -149,6 +156,8 @@ func exception(kind, message string, payload []byte) []byte {
 		message += ": " + original
 	}
 	status := cmp.Or(int(fields.Get("originalStatusCode").Int()), exceptionStatus[strings.ToLower(kind)])
-	return new(rawjson.Builder).Raw(`{"error":{"type":`).String(kind).Raw(`,"code":`).Int(status).
-		Raw(`,"message":`).String(message).Raw("}}").Bytes()
+	body, _ := json.Marshal(map[string]any{ // strings and a number always encode
+		"error": map[string]any{"type": kind, "code": status, "message": message},
+	})
+	return body
 }

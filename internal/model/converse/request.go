@@ -4,7 +4,6 @@ package converse
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -24,12 +23,14 @@ const (
 )
 
 var (
-	// Anthropic's dialect is the strictest, and an inference profile's ARN does not tell whether it is Claude.
+	// Schemas are adapted to Anthropic's dialect, which is the strictest, because an inference profile's ARN
+	// does not tell whether the model is Claude.
 	toolFormat = &wire.ToolFormat{
 		Dialect: schema.Anthropic, Open: `{"toolSpec":{`, SchemaKey: "inputSchema", SchemaOpen: `{"json":`,
 		Close: "}}}",
 	}
-	// Only some models take an error flag, media in a result, or anything beside results in a message.
+	// These rules suit every model. Only some would take an error flag, media in a result, or a message that
+	// mixes results with other content.
 	rules = wire.Rules{
 		NoUserAfterTool: true,
 		Takes: func(m model.Media) bool {
@@ -59,7 +60,7 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 func encode(req *model.Request) (body []byte, binding string) {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	messages := rules.With(req.Quirks).Repair(req.Messages)
-	if tools == nil && slices.ContainsFunc(messages, func(m model.Message) bool { return len(m.Calls) > 0 }) {
+	if tools == nil && model.HasCalls(messages) {
 		tools = []byte(noTools)
 	}
 	j := wire.NewBody(req, tools).Raw("{")
@@ -69,14 +70,14 @@ func encode(req *model.Request) (body []byte, binding string) {
 	writeSystem(j, req)
 
 	j.Next(`"messages":[`)
-	before := wire.Prefix{Label: "converse " + req.Model}
+	prefix := wire.Prefix{Label: "converse " + req.Model}
 	documents := 0
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
 			writeUser(j, m, &documents)
 		case model.Assistant:
-			blocks := wire.Blocks(m, before.Binding(j))
+			blocks := wire.Blocks(m, prefix.Binding(j))
 			if req.Quirks.Has(model.NoReasoningContent) {
 				blocks = nil
 			}
@@ -85,13 +86,15 @@ func encode(req *model.Request) (body []byte, binding string) {
 			if i == 0 || messages[i-1].Role != model.ToolResult {
 				j.Next(`{"role":"user","content":[`)
 			}
-			j.Next(`{"toolResult":{"toolUseId":`).String(m.CallID).Raw(`,"content":[{"text":`).String(m.Text).Raw("}]}}")
+			j.Next(`{"toolResult":{"toolUseId":`).String(m.CallID)
+			j.Raw(`,"content":[{"text":`).String(m.Text).Raw("}]}}")
 			if i == len(messages)-1 || messages[i+1].Role != model.ToolResult {
 				j.Raw("]}")
 			}
 		}
 	}
-	binding = before.Binding(j) // what follows may change from turn to turn
+	// The binding ends here, because the options that follow may change from turn to turn.
+	binding = prefix.Binding(j)
 	j.Raw(`],"inferenceConfig":{`)
 	if req.MaxTokens > 0 {
 		j.Next(`"maxTokens":`).Int(req.MaxTokens)
@@ -106,8 +109,9 @@ func encode(req *model.Request) (body []byte, binding string) {
 
 func writeSystem(j *rawjson.Builder, req *model.Request) {
 	system := req.System
-	if len(req.OutputSchema) > 0 { // few models take one natively, and each a different part of JSON Schema
-		system = wire.AskForJSON(req)
+	if len(req.OutputSchema) > 0 {
+		// Few models take a schema in a field of its own, and each of those supports different keywords.
+		system = wire.SystemWithSchema(req)
 	}
 	if strings.TrimSpace(system) == "" {
 		return
@@ -119,7 +123,7 @@ func writeSystem(j *rawjson.Builder, req *model.Request) {
 	j.Raw("]")
 }
 
-// writeReasoningLevel uses the model's own words, which Bedrock passes on.
+// writeReasoningLevel writes the field that the model's maker defines, which Bedrock passes on unchanged.
 func writeReasoningLevel(j *rawjson.Builder, req *model.Request) {
 	if req.Reasoning == "" || req.Reasoning == "off" && req.Quirks.Has(model.NovaReasoning) {
 		return
@@ -139,7 +143,8 @@ func writeReasoningLevel(j *rawjson.Builder, req *model.Request) {
 	j.Raw("}")
 }
 
-// writeUser numbers documents, since their names must differ, may hold few characters, and are read by the model.
+// writeUser writes a user's message. It names documents by number, counting in *documents, because Bedrock
+// wants names that are unique and have only certain characters, and shows them to the model.
 func writeUser(j *rawjson.Builder, m *model.Message, documents *int) {
 	j.Next(`{"role":"user","content":[`)
 	text := m.Text
@@ -179,5 +184,6 @@ func writeAssistant(j *rawjson.Builder, m *model.Message, blocks []wire.Block) {
 }
 
 func writeCall(j *rawjson.Builder, c model.Call, _ []byte) {
-	j.Next(`{"toolUse":{"toolUseId":`).String(c.ID).Raw(`,"name":`).String(c.Name).Raw(`,"input":`).Raw(c.Arguments).Raw("}}")
+	j.Next(`{"toolUse":{"toolUseId":`).String(c.ID).Raw(`,"name":`).String(c.Name)
+	j.Raw(`,"input":`).Raw(c.Arguments).Raw("}}")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// event has the fields of every type of event in the stream.
 type event struct {
 	Index int `json:"contentBlockIndex"`
 	Start struct {
@@ -30,7 +31,7 @@ type event struct {
 	} `json:"delta"`
 	StopReason string `json:"stopReason"`
 	Usage      struct {
-		Input      int64 `json:"inputTokens"` // without the next two
+		Input      int64 `json:"inputTokens"` // without the tokens that were read from or written to the cache
 		CacheRead  int64 `json:"cacheReadInputTokens"`
 		CacheWrite int64 `json:"cacheWriteInputTokens"`
 		Output     int64 `json:"outputTokens"`
@@ -45,6 +46,7 @@ const (
 	callBlock
 )
 
+// block is what has come of one content block so far.
 type block struct {
 	kind  blockKind
 	index int
@@ -60,13 +62,14 @@ func (b *block) asCall() (wire.StreamedCall, bool) {
 	return c, b.kind == callBlock
 }
 
+// decoder implements [wire.Decoder].
 type decoder struct {
 	wire.Turn
 	binding string
-	event   event
+	event   event // the latest event; it is reused to save an allocation for each
 
 	blocks []*block
-	reason string // empty until the turn has stopped, and again if more of it follows
+	reason string // the stop reason; it is cleared if more content comes after it
 }
 
 func (d *decoder) Event(name, data []byte) (bool, error) {
@@ -127,7 +130,8 @@ func (d *decoder) extend(e *event) error {
 	return nil
 }
 
-// find goes by kind as well, since some models give blocks of different kinds one index.
+// find returns the latest block with a kind and an index, or nil. The index alone is not enough, because some
+// models give blocks of different kinds the same one.
 func (d *decoder) find(kind blockKind, index int) *block {
 	for _, b := range slices.Backward(d.blocks) {
 		if b.kind == kind && b.index == index {
@@ -174,6 +178,7 @@ func (d *decoder) End() error {
 	return nil
 }
 
+// keepNative stores the turn's blocks, so that its signed reasoning can be sent back where it stood.
 func (d *decoder) keepNative() {
 	var blocks []wire.Block
 	for _, b := range d.blocks {

@@ -14,7 +14,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
-// maxContinuations bounds the further requests for one turn, each of which is paid for.
+// maxContinuations bounds how many further requests may continue one long turn. Each of them is paid for.
 const maxContinuations = 16
 
 // unsigned stands in for the signature of a call that this model did not make.
@@ -25,6 +25,7 @@ var (
 		Dialect: schema.Gemini, Limit: 512, Open: "{", Close: "}", SchemaKey: "parametersJsonSchema",
 	}
 
+	// These are the media types that a tool result and a user message may hold.
 	resultTypes = []string{"image/png", "image/jpeg", "image/webp", "application/pdf"}
 	inputTypes  = append([]string{
 		"image/heic", "image/heif", "audio/wav", "audio/mp3", "audio/mpeg", "audio/ogg", "audio/flac", "audio/aac",
@@ -54,7 +55,8 @@ func New(client *wire.Client) model.Provider {
 
 func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
 	name := strings.TrimPrefix(req.Model, "models/")
-	if !modelName.MatchString(name) { // it becomes part of the path, and must not lead the key elsewhere
+	if !modelName.MatchString(name) {
+		// The name becomes part of the path. One with a slash could send the key to another API.
 		return nil, wire.Fail(model.Rejected, "%s: %q is not a model name", p.client.Name, req.Model)
 	}
 	u := p.models
@@ -73,8 +75,10 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	return response, err
 }
 
+// binding is what a turn's native blocks are valid for: this protocol and the same model.
 func binding(req *model.Request) string { return "gemini " + req.Model }
 
+// encode returns the body of a request.
 func encode(req *model.Request) []byte {
 	gemini2 := req.Quirks.Has(model.Gemini2)
 	tools := req.Tools.Encoded(toolFormat).JSON
@@ -85,7 +89,7 @@ func encode(req *model.Request) []byte {
 	if out := wire.NativeSchema(req, schema.Gemini); out.JSON != "" && (tools == nil || !gemini2) {
 		j.Next(`"responseMimeType":"application/json","responseJsonSchema":`).Raw(out.JSON)
 	} else if len(req.OutputSchema) > 0 {
-		system = wire.AskForJSON(req)
+		system = wire.SystemWithSchema(req)
 	}
 	j.Raw("}")
 	if system != "" {
@@ -101,12 +105,15 @@ func encode(req *model.Request) []byte {
 		ResultTakes: func(m model.Media) bool { return !gemini2 && slices.Contains(resultTypes, m.Type) },
 	}
 	j.Raw(`,"contents":[`)
-	messages, bound := rules.With(req.Quirks).Repair(req.Messages), binding(req)
+	messages := rules.With(req.Quirks).Repair(req.Messages)
+	bound := binding(req)
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
-			writeMedia(j.Next(`{"role":"user","parts":[`), m.Media)
-			writeText(j, m.Text).Raw("]}")
+			j.Next(`{"role":"user","parts":[`)
+			writeMedia(j, m.Media)
+			writeText(j, m.Text)
+			j.Raw("]}")
 		case model.Assistant:
 			writeModel(j, m, bound, req.Quirks)
 		case model.ToolResult: // all of a turn's results go in one content
@@ -144,29 +151,29 @@ func writeOptions(j *rawjson.Builder, req *model.Request) {
 	j.Raw("}")
 }
 
-func writeText(j *rawjson.Builder, text string) *rawjson.Builder {
+func writeText(j *rawjson.Builder, text string) {
 	if text != "" {
 		j.Next(`{"text":`).String(text).Raw("}")
 	}
-	return j
 }
 
-func writeMedia(j *rawjson.Builder, media []model.Media) *rawjson.Builder {
+func writeMedia(j *rawjson.Builder, media []model.Media) {
 	for _, m := range media {
 		j.Next(`{"inlineData":{"mimeType":`).String(m.Type).Raw(`,"data":`).Base64(m.Data).Raw("}}")
 	}
-	return j
 }
 
+// writeModel writes an assistant message, whose role Gemini calls "model".
 func writeModel(j *rawjson.Builder, m *model.Message, binding string, quirks model.Quirks) {
 	j.Next(`{"role":"model","parts":[`)
-	needsSignature := !quirks.Has(model.Gemini2) // on the first call only
+	needsSignature := !quirks.Has(model.Gemini2) // only a turn's first call needs one
 	call := func(j *rawjson.Builder, c model.Call, signature []byte) {
 		if needsSignature && signature == nil {
 			signature = unsigned
 		}
 		needsSignature = false
-		writeID(j.Next(`{"functionCall":{`), c.ID, quirks)
+		j.Next(`{"functionCall":{`)
+		writeID(j, c.ID, quirks)
 		j.Next(`"name":`).String(c.Name).Raw(`,"args":`).Raw(c.Arguments).Raw("}").Members(signature).Raw("}")
 	}
 	if blocks := wire.Blocks(m, binding); blocks != nil {
@@ -180,7 +187,7 @@ func writeModel(j *rawjson.Builder, m *model.Message, binding string, quirks mod
 	j.Raw("]}")
 }
 
-// writeID may leave the ID out, since results are in the order of their calls.
+// writeID writes a call's ID, unless the server rejects IDs. It then pairs results with calls by their order.
 func writeID(j *rawjson.Builder, id string, quirks model.Quirks) {
 	if !quirks.Has(model.NoCallIDs) {
 		j.Raw(`"id":`).String(id)
@@ -192,10 +199,13 @@ func writeResult(j *rawjson.Builder, m *model.Message, quirks model.Quirks) {
 	if m.IsError {
 		key = `,"response":{"error":`
 	}
-	writeID(j.Next(`{"functionResponse":{`), m.CallID, quirks)
+	j.Next(`{"functionResponse":{`)
+	writeID(j, m.CallID, quirks)
 	j.Next(`"name":`).String(m.Name).Raw(key).String(m.Text).Raw("}")
 	if len(m.Media) > 0 {
-		writeMedia(j.Raw(`,"parts":[`), m.Media).Raw("]")
+		j.Raw(`,"parts":[`)
+		writeMedia(j, m.Media)
+		j.Raw("]")
 	}
 	j.Raw("}}")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// chunk is one event of the stream.
 type chunk struct {
 	Candidates [1]struct {
 		Content struct {
@@ -33,6 +34,7 @@ type chunk struct {
 	Error wire.Raw `json:"error"`
 }
 
+// part is a piece of text or reasoning, or a whole call.
 type part struct {
 	Text      string `json:"text"`
 	Thought   bool   `json:"thought"`
@@ -43,8 +45,8 @@ type part struct {
 		Args wire.Raw `json:"args"`
 	} `json:"functionCall"`
 
-	event int    // which of the stream's events held it, from 1
-	place string // see [decoder.place]
+	event    int    // which of the stream's events held it, from 1
+	position string // see [decoder.position]
 }
 
 func (p part) asCall() (wire.StreamedCall, bool) {
@@ -55,27 +57,28 @@ func (p part) asCall() (wire.StreamedCall, bool) {
 	if c.ID != "" {
 		c.List = p.event
 	} else {
-		c.Index = p.place
+		c.Index = p.position
 	}
 	return c, true
 }
 
+// decoder implements [wire.Decoder].
 type decoder struct {
 	wire.Turn
-	chunk chunk
+	chunk chunk // the latest event; it is reused to save an allocation for each
 
 	parts  []part          // the turn as it is to be replayed
 	plain  strings.Builder // unsigned text since the last of parts
-	signed bool
-	finish string
+	signed bool            // some part has a signature
+	finish string          // the finish reason
 
-	events        int
-	callSignature string // a hash of the latest that a call had
-	callsSince    int    // from that call on
+	events        int    // how many have come
+	callSignature string // a hash of the latest signature on a call
+	callsSince    int    // the number of calls since that signature, its own included
 
-	// continuation lets another request go on with a turn that one request was too short for.
+	// continuation is the token with which a further request can continue a turn that is too long for one.
 	continuation string
-	spent        model.Usage // by the turn's earlier requests
+	spent        model.Usage // the usage of the turn's earlier requests
 }
 
 // Event does not stop at the finish reason, because an error may follow it.
@@ -104,7 +107,8 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 	d.events++
 	for _, p := range c.Candidates[0].Content.Parts {
 		if p.Call != nil {
-			p.event, p.place = d.events, d.place(p.Signature)
+			p.event = d.events
+			p.position = d.position(p.Signature)
 		}
 		d.add(p)
 	}
@@ -116,17 +120,20 @@ func (d *decoder) Event(_, data []byte) (bool, error) {
 	return false, nil
 }
 
-// place tells apart calls that have no ID. Only the first of a turn's calls is signed, so a signature that
-// comes again shows that the stream has started over, and the calls after it get their earlier places.
-func (d *decoder) place(signature string) string {
+// position returns a key for the next call, which tells calls apart if they have no IDs. Only a turn's first
+// call is signed, so a signature that comes again means that the stream has started over. The calls after it
+// then get the same keys as before, and are recognized as repeats.
+func (d *decoder) position(signature string) string {
 	if signature != "" {
-		d.callSignature, d.callsSince = strconv.FormatUint(xxhash.Sum64String(signature), 16), 0
+		d.callSignature = strconv.FormatUint(xxhash.Sum64String(signature), 16)
+		d.callsSince = 0
 	}
 	d.callsSince++
 	return d.callSignature + "/" + strconv.Itoa(d.callsSince)
 }
 
-// add joins unsigned text, and keeps apart any part with a signature, which must return on that part.
+// add emits a part and records it for replay. Unsigned text is joined, but a signed part is kept as it is,
+// because Gemini wants each signature back on the part that it came with.
 func (d *decoder) add(p part) {
 	if p.Thought {
 		d.Reasoning(p.Text)
@@ -135,12 +142,14 @@ func (d *decoder) add(p part) {
 	}
 	if p.Call != nil || p.Signature != "" {
 		d.endPlain()
-		d.parts, d.signed = append(d.parts, p), d.signed || p.Signature != ""
+		d.parts = append(d.parts, p)
+		d.signed = d.signed || p.Signature != ""
 	} else if !p.Thought {
 		d.plain.WriteString(p.Text)
 	}
 }
 
+// endPlain makes a part of the unsigned text that has been gathered.
 func (d *decoder) endPlain() {
 	if d.plain.Len() > 0 {
 		d.parts = append(d.parts, part{Text: d.plain.String()})
@@ -185,10 +194,13 @@ func (d *decoder) resume(err error) (token string, ok bool) {
 		return "", false
 	}
 	token = d.continuation
-	d.finish, d.continuation, d.spent = "", "", d.Usage
+	d.finish = ""
+	d.continuation = ""
+	d.spent = d.Usage
 	return token, true
 }
 
+// keepNative stores the turn's parts, so that its signatures can be sent back.
 func (d *decoder) keepNative() {
 	d.endPlain()
 	blocks := make([]wire.Block, len(d.parts))

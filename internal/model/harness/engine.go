@@ -132,7 +132,7 @@ var errNoTools = errors.New("did not load the agent's tools")
 func (s *step) takeUp(ctx context.Context) error {
 	wanted := setup{s.request.Model, s.request.System, s.request.Reasoning, s.request.Tools}
 	if len(s.request.OutputSchema) > 0 {
-		wanted.system = wire.AskForJSON(s.request)
+		wanted.system = wire.SystemWithSchema(s.request)
 	}
 	results := s.conversation[max(0, len(s.conversation)-s.calls):]
 	fits := s.process != nil && s.setup == wanted && s.messages == len(s.conversation) &&

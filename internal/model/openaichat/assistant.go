@@ -10,14 +10,14 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
-// unsigned tells Gemini that another model made a call, which it otherwise rejects.
+// unsigned takes the place of a signature on a call that another model made. Gemini rejects a call with neither.
 const unsigned = `{"extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}}`
 
-// extras is what goes back with a turn beside its text and calls.
+// extras is what the server sent with a turn, beside its text and calls, and wants to get back.
 type extras struct {
-	members []byte       // of the message, as an object
-	calls   []wire.Block // each call's members; nil for none
-	lead    []byte       // what came before the answer in the content: a think block's text, or a thinking part
+	members []byte       // an object with further members of the message, such as reasoning_content
+	calls   []wire.Block // further members of each call; nil if there are none
+	leading []byte       // reasoning that came before the answer: a think block as a string, or a thinking part
 }
 
 // readExtras takes from a turn's native blocks what the model of req accepts.
@@ -26,16 +26,18 @@ func readExtras(m *model.Message, req *model.Request) (e extras) {
 	if len(blocks) < 1+len(m.Calls) {
 		return e
 	}
-	e.members, e.calls = blocks[0].JSON, blocks[1:1+len(m.Calls)]
+	e.members = blocks[0].JSON
+	e.calls = blocks[1 : 1+len(m.Calls)]
 	if last := blocks[len(blocks)-1]; last.Plain {
-		e.lead = last.JSON
+		e.leading = last.JSON
 	}
-	// Gemini's signatures hold whatever came before them, and it cannot do without them.
+	// Signatures are dropped once the conversation before them has changed. Gemini's are kept, because they
+	// stay valid after such a change and it rejects calls without them.
 	keepSigned := len(m.Native) > 0 || req.Quirks.Has(model.NeedsCallSignature)
 	if !keepSigned {
 		e.calls = nil
-		if gjson.GetBytes(e.lead, "signature").Exists() {
-			e.lead = nil
+		if gjson.GetBytes(e.leading, "signature").Exists() {
+			e.leading = nil
 		}
 	}
 	if !keepSigned || req.Quirks.Has(model.NoReasoningContent|model.NoReasoningField) {
@@ -44,6 +46,7 @@ func readExtras(m *model.Message, req *model.Request) (e extras) {
 	return e
 }
 
+// acceptedMembers returns the object members without those that the model would reject.
 func acceptedMembers(members []byte, quirks model.Quirks, keepSigned bool) []byte {
 	j := new(rawjson.Builder).Raw("{")
 	for key, value := range gjson.ParseBytes(members).ForEach {
@@ -74,7 +77,8 @@ func holdsSignature(details gjson.Result) bool {
 
 func writeAssistant(j *rawjson.Builder, m *model.Message, req *model.Request) {
 	e := readExtras(m, req)
-	writeContent(j.Next(`{"role":"assistant","content":`), e.lead, m.Text)
+	j.Next(`{"role":"assistant","content":`)
+	writeContent(j, e.leading, m.Text)
 	j.Members(e.members)
 	if req.Quirks.Has(model.NeedsReasoning) && !bytes.HasPrefix(e.members, []byte("{"+reasoningContentKey)) {
 		j.Next(reasoningContentKey).String(wire.NoReasoning)
@@ -96,16 +100,17 @@ func writeAssistant(j *rawjson.Builder, m *model.Message, req *model.Request) {
 	j.Raw("}")
 }
 
-func writeContent(j *rawjson.Builder, lead []byte, text string) {
+// writeContent writes the content of an assistant message, with any leading reasoning in the form that it came in.
+func writeContent(j *rawjson.Builder, leading []byte, text string) {
 	switch {
-	case bytes.HasPrefix(lead, []byte("{")):
-		j.Raw("[").RawBytes(lead)
+	case bytes.HasPrefix(leading, []byte("{")):
+		j.Raw("[").RawBytes(leading)
 		if text != "" {
 			j.Next(`{"type":"text","text":`).String(text).Raw("}")
 		}
 		j.Raw("]")
-	case lead != nil:
-		j.String(wire.Unquote(lead) + text)
+	case leading != nil:
+		j.String(wire.Unquote(leading) + text)
 	case text == "":
 		j.Raw("null")
 	default:

@@ -2,36 +2,36 @@ package openaichat
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
-	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
-// place is what tells a turn's calls apart. Servers omit, repeat or change both parts, so each
-// counts only where it is given.
-type place struct {
+// callKey tells a turn's calls apart. Servers omit, repeat or change the index and the ID, so each of them is
+// compared only where both sides have it.
+type callKey struct {
 	index string // as JSON
 	id    string
 }
 
-func (p place) fits(other place) bool {
-	return !wire.Differ(p.index, other.index) && !wire.Differ(p.id, other.id)
+func (k callKey) fits(other callKey) bool {
+	return !wire.Differ(k.index, other.index) && !wire.Differ(k.id, other.id)
 }
 
+// fragment is one entry of a delta's tool_calls: a piece of a call, or a whole one.
 type fragment struct {
-	place
+	callKey
 	name, arguments string
 	extra           members
 }
 
-func readFragment(raw gjson.Result) (f fragment) {
-	raw.ForEach(func(key, value gjson.Result) bool {
+// read fills f from its JSON. It walks the members once, where looking up each by its path would scan them again.
+func (f *fragment) read(raw gjson.Result) {
+	for key, value := range raw.ForEach {
 		switch key.Str {
 		case "index":
 			if value.Type == gjson.Number {
@@ -40,64 +40,92 @@ func readFragment(raw gjson.Result) (f fragment) {
 		case "id":
 			f.id = value.Str
 		case "function":
-			f.name = value.Get("name").Str
-			f.arguments = value.Get("arguments").String() // a string's text, or the JSON of an object
+			f.readFunction(value)
 		case "type":
 		default:
 			f.extra.keep(key.Str, value)
 		}
-		return true
-	})
-	return f
+	}
 }
 
+func (f *fragment) readFunction(function gjson.Result) {
+	for key, value := range function.ForEach {
+		switch key.Str {
+		case "name":
+			f.name = value.Str
+		case "arguments":
+			f.arguments = value.String() // the text of a string, or the JSON of an object
+		}
+	}
+}
+
+// call is what has come of one call so far.
 type call struct {
-	place
-	list   int // which of the stream's lists of fragments opened it, from 1
+	callKey
+	list   int // the number of the list of fragments that opened it, from 1
 	name   string
 	pieces wire.Arguments
 	extra  members
 }
 
-// calls joins fragments into calls.
+// calls joins a turn's fragments into calls.
 type calls []call
 
+// add takes the tool_calls of one delta, which is the list with the given number in its stream.
 func (cs *calls) add(fragments []byte, list int, tools *model.Toolset) error {
-	for _, raw := range gjson.ParseBytes(fragments).Array() {
-		f := readFragment(raw)
-		c := cs.continued(f, tools)
-		if c != nil && c.startsOver(f, list) { // another call, or a repeat, which only its end can show
-			f.place, c = place{cmp.Or(f.index, c.index), cmp.Or(f.id, c.id)}, nil
+	parsed := gjson.ParseBytes(fragments)
+	if !parsed.IsArray() { // a fragment that is sent alone counts as a list of one
+		return cs.addFragment(parsed, list, tools)
+	}
+	for _, raw := range parsed.ForEach {
+		if err := cs.addFragment(raw, list, tools); err != nil {
+			return err
 		}
-		if c == nil {
-			if len(*cs) == wire.MaxBlocks {
-				return wire.TooManyBlocks()
-			}
-			*cs = append(*cs, call{place: f.place, list: list})
-			c = &(*cs)[len(*cs)-1]
-		}
-		c.take(f)
 	}
 	return nil
 }
 
-func (c *call) take(f fragment) {
+func (cs *calls) addFragment(raw gjson.Result, list int, tools *model.Toolset) error {
+	var f fragment
+	f.read(raw)
+	c := cs.continued(&f, tools)
+	if c != nil && c.startsOver(&f, list) {
+		// This is a second call or a repeat of the first. That shows only once its arguments are whole, so it
+		// is gathered as a new call, and addTo drops it if it is a repeat.
+		f.index = cmp.Or(f.index, c.index)
+		f.id = cmp.Or(f.id, c.id)
+		c = nil
+	}
+	if c == nil {
+		if len(*cs) == wire.MaxBlocks {
+			return wire.TooManyBlocks()
+		}
+		*cs = append(*cs, call{callKey: f.callKey, list: list})
+		c = &(*cs)[len(*cs)-1]
+	}
+	c.take(&f)
+	return nil
+}
+
+func (c *call) take(f *fragment) {
 	c.id = cmp.Or(c.id, f.id)
-	if strings.HasPrefix(f.name, c.name) { // the first piece, or all of the name so far
+	if strings.HasPrefix(f.name, c.name) { // f has the first piece of the name, or repeats all of it so far
 		c.name = f.name
 	} else {
 		c.name += f.name
 	}
 	c.pieces.Add(f.arguments)
-	c.extra.merge(f.extra)
+	if f.extra != nil {
+		c.extra.merge(f.extra)
+	}
 }
 
 // continued returns the call that f belongs to, or nil if it opens one. The latest match wins.
-func (cs calls) continued(f fragment, tools *model.Toolset) *call {
+func (cs calls) continued(f *fragment, tools *model.Toolset) *call {
 	for i := range slices.Backward(cs) {
 		c := &cs[i]
 		switch {
-		case !c.fits(f.place):
+		case !c.fits(f.callKey):
 			continue
 		case f.name == "" || c.name == "":
 			return c
@@ -122,12 +150,13 @@ func (cs calls) continued(f fragment, tools *model.Toolset) *call {
 	return nil
 }
 
-// startsOver reports whether f names c again and begins its arguments anew, though they are whole.
-// An earlier entry of f's own list is whole without any, if it has no ID that f could be continuing.
-func (c *call) startsOver(f fragment, list int) bool {
+// startsOver reports whether f, which seems to continue c, begins a call anew. It does if it gives a name and
+// opens arguments although those of c are already whole.
+func (c *call) startsOver(f *fragment, list int) bool {
 	if f.name == "" || c.name == "" {
 		return false
 	}
+	// Two entries of one list with the same name and no ID are two calls, even if the first has no arguments.
 	if c.list == list && c.id == "" && c.name == f.name && c.pieces.Empty() {
 		return true
 	}
@@ -136,20 +165,21 @@ func (c *call) startsOver(f fragment, list int) bool {
 }
 
 // nameGoesOn reports whether the name in f is a further piece of c's name, and not another call's.
-func (c *call) nameGoesOn(f fragment, tools *model.Toolset) bool {
+func (c *call) nameGoesOn(f *fragment, tools *model.Toolset) bool {
 	return c.pieces.Empty() && (c.id != "" || !tools.Offers(c.name) || tools.Offers(c.name+f.name))
 }
 
-// settle adds the calls to a turn, and returns those that the model meant: each once.
-func (cs calls) settle(turn *wire.Turn) (calls, error) {
-	settled := cs[:0]
+// addTo adds the calls to a turn, and returns them without those that only repeat another.
+func (cs calls) addTo(turn *wire.Turn) (calls, error) {
+	distinct := cs[:0]
 	for _, c := range cs {
 		arguments := c.pieces.String()
 		if c.name == "" {
+			// Arguments without a name are harmless only if they repeat those of an earlier call.
 			repeats := func(earlier call) bool { return wire.SameArguments(arguments, earlier.pieces.String()) }
-			if i := slices.IndexFunc(settled, repeats); i >= 0 {
-				settled[i].extra.merge(c.extra)
-			} else if arguments != "" { // they may be what another call lacks
+			if i := slices.IndexFunc(distinct, repeats); i >= 0 {
+				distinct[i].extra.merge(c.extra)
+			} else if arguments != "" { // another call may be incomplete without them
 				return nil, wire.Fail(model.Transient, "the stream holds arguments that belong to no call")
 			}
 			continue
@@ -161,39 +191,10 @@ func (cs calls) settle(turn *wire.Turn) (calls, error) {
 		case err != nil:
 			return nil, err
 		case added:
-			settled = append(settled, c)
+			distinct = append(distinct, c)
 		default:
-			settled[i].extra.merge(c.extra)
+			distinct[i].extra.merge(c.extra)
 		}
 	}
-	return settled, nil
-}
-
-// members are fields that we do not read, kept as they came: signatures travel in them.
-type members map[string]string
-
-func (m *members) keep(key string, value gjson.Result) {
-	if value.Type == gjson.Null {
-		return
-	}
-	if *m == nil {
-		*m = members{}
-	}
-	(*m)[key] = value.Raw
-}
-
-func (m *members) merge(more members) {
-	if *m == nil {
-		*m = more
-	}
-	maps.Copy(*m, more)
-}
-
-// write starts an object with the members, and leaves it open.
-func (m members) write(j *rawjson.Builder) *rawjson.Builder {
-	j.Next("{")
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		j.Key(key).Raw(m[key])
-	}
-	return j
+	return distinct, nil
 }

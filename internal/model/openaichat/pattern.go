@@ -1,13 +1,12 @@
 package openaichat
 
-import (
-	"bytes"
-)
+import "bytes"
 
-// pattern is the latest chunk that was decoded, with a hole where its text was. A stream is mostly
-// chunks that differ in nothing else, and comparing bytes is many times cheaper than decoding them.
+// pattern saves decoding most of a stream. Its chunks usually differ only in their text, so the pattern keeps
+// the bytes before and after the text of the latest chunk that was decoded. If the next chunk has the same bytes
+// there, only its text is copied, which is many times cheaper than decoding it.
 type pattern struct {
-	field         *string // where that text went; nil if there is no pattern
+	field         *string // the field of the decoded chunk that holds the text; nil if there is no pattern
 	before, after []byte
 	padded        bool // after is followed by random padding and the chunk's end
 }
@@ -16,7 +15,7 @@ const (
 	// OpenAI ends each chunk with a member of random length, to hide the length of its token.
 	paddingKey = `,"obfuscation":"`
 	paddingEnd = `"}`
-	maxPattern = 2 << 10
+	maxPattern = 2 << 10 // the largest chunk that is kept as a pattern
 )
 
 // learn takes the pattern from data, which has just been decoded into d.
@@ -38,15 +37,18 @@ func (p *pattern) learn(data []byte, d *delta) {
 	if !ok || string(text) != *field || bytes.Contains(after, []byte(key)) {
 		return
 	}
-	p.field, p.before, p.padded = field, append(p.before[:0], data[:len(data)-len(rest)]...), false
+	p.field = field
+	p.before = append(p.before[:0], data[:len(data)-len(rest)]...)
+	p.padded = false
 	if at := bytes.Index(after, []byte(paddingKey)); at >= 0 && isPadding(after[at+len(paddingKey):]) {
-		after, p.padded = after[:at+len(paddingKey)], true
+		after = after[:at+len(paddingKey)]
+		p.padded = true
 	}
 	p.after = append(p.after[:0], after...)
 }
 
-// fill reports whether data fits the pattern. If so, the chunk that it was learnt from has become
-// what decoding data would give.
+// fill reports whether data fits the pattern. If so, it puts the text of data into the decoded chunk, which
+// is then just what decoding data would give.
 func (p *pattern) fill(data []byte) bool {
 	rest, ok := bytes.CutPrefix(data, p.before)
 	if !ok || p.field == nil {
@@ -66,7 +68,7 @@ func isPadding(b []byte) bool {
 	return string(end) == paddingEnd
 }
 
-// cutPlain splits off the leading bytes that stand for themselves in a JSON string.
+// cutPlain splits b before its first quote, backslash or control character. The part before needs no unescaping.
 func cutPlain(b []byte) (plain, rest []byte) {
 	for i, c := range b {
 		if c == '"' || c == '\\' || c < ' ' {

@@ -21,7 +21,7 @@ var (
 	audioFormats = map[string]string{"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 	rules        = wire.Rules{
 		AnyCallID: true, // some open models expect their own IDs back, such as functions.add:0
-		// Many chat templates raise an error otherwise, and nothing tells which one a server has.
+		// Many chat templates reject a user message after a tool result, and a server does not say which it uses.
 		NoUserAfterTool: true,
 		Takes: func(m model.Media) bool {
 			return wire.IsImage(m) || wire.IsPDF(m) || audioFormats[m.Type] != ""
@@ -46,8 +46,10 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	return p.client.Stream(ctx, p.url, encode(req), d, &d.Turn)
 }
 
+// binding is what a turn's native blocks are valid for: this protocol and the same model.
 func binding(req *model.Request) string { return "openai-chat " + req.Model }
 
+// encode returns the body of a request.
 func encode(req *model.Request) []byte {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
@@ -61,13 +63,14 @@ func encode(req *model.Request) []byte {
 	writeOptions(j, req)
 
 	system := req.System
-	// Local servers enforce a format with a grammar, under which the model cannot call a tool.
+	// Local servers enforce a response format with a grammar, under which the model cannot call a tool. So with
+	// tools the schema goes in the system text, unless the server is known to allow both.
 	out := wire.NativeSchema(req, schema.OpenAI)
 	if out.JSON != "" && (tools == nil || req.Quirks.Has(model.SchemaWithTools)) {
 		j.Raw(`,"response_format":{"type":"json_schema","json_schema":{"name":"answer","strict":`).
 			Bool(out.Strict).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
-		system = wire.AskForJSON(req)
+		system = wire.SystemWithSchema(req)
 	}
 
 	j.Raw(`,"messages":[`)
@@ -88,7 +91,8 @@ func encode(req *model.Request) []byte {
 	return j.Raw("]}").Bytes()
 }
 
-// writeOptions sends no field that not every server knows unless a quirk allows it, as some reject those.
+// writeOptions writes the limit, sampling, reasoning and caching. Some servers reject a field that they do not
+// know, so the less common fields are sent only where a quirk calls for them.
 func writeOptions(j *rawjson.Builder, req *model.Request) {
 	if req.MaxTokens > 0 && req.Quirks.Has(model.MaxCompletionTokens) {
 		j.Raw(`,"max_completion_tokens":`).Int(req.MaxTokens)

@@ -12,8 +12,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// chunk is one event of the stream.
 type chunk struct {
-	Choices [1]struct { // we ask for one, and an array needs no allocation
+	Choices [1]struct { // there is only one choice, and an array needs no allocation
 		Delta        delta    `json:"delta"`
 		FinishReason string   `json:"finish_reason"`
 		Error        wire.Raw `json:"error"`
@@ -53,17 +54,18 @@ type usage struct {
 	} `json:"completion_tokens_details"`
 }
 
+// decoder implements [wire.Decoder].
 type decoder struct {
 	wire.Turn
-	chunk   chunk // here so that decoding into it does not allocate one for each event
+	chunk   chunk // the latest event; it is reused to save an allocation for each
 	pattern pattern
 
 	calls     calls
-	callLists int
+	callLists int // how many events have held a list of call fragments
 	reasoning reasoning
-	extra     wire.Raw
+	extra     wire.Raw // the latest extra_content, in which Gemini sends signatures
 	refusal   strings.Builder
-	finish    string
+	finish    string // the finish reason, in lower case
 	// ended says that the end marker has come, or a finish reason with no more of the turn after it.
 	ended bool
 }
@@ -76,7 +78,8 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 	if err := d.decode(data); err != nil {
 		return false, err
 	}
-	c, choice := &d.chunk, &d.chunk.Choices[0]
+	c := &d.chunk
+	choice := &c.Choices[0]
 	if u := cmp.Or(c.Usage, c.Groq.Usage); u != nil {
 		d.Usage = model.Usage{
 			Input:      u.Prompt,
@@ -104,16 +107,19 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 	return false, err
 }
 
+// add adds a delta's reasoning, text and call fragments to the turn.
 func (d *decoder) add(delta *delta) error {
 	d.Reasoning(d.reasoning.add(delta))
 	if wire.Present(delta.ExtraContent) {
 		d.extra = delta.ExtraContent
-		if gjson.GetBytes(d.extra, "google.thought").Bool() { // Gemini's summary, which comes as content
+		if gjson.GetBytes(d.extra, "google.thought").Bool() { // Gemini sends its reasoning as content, within <thought>
 			d.ThinkTags = model.ThoughtTag
 		}
 	}
 	d.Text(delta.Content)
-	d.refusal.WriteString(delta.Refusal)
+	if delta.Refusal != "" {
+		d.refusal.WriteString(delta.Refusal)
+	}
 	hasCalls := wire.Present(delta.ToolCalls) && string(delta.ToolCalls) != "[]"
 	if hasCalls || delta.Content != "" {
 		d.ended = false
@@ -125,6 +131,7 @@ func (d *decoder) add(delta *delta) error {
 	return nil
 }
 
+// decode reads an event into d.chunk.
 func (d *decoder) decode(data []byte) error {
 	if d.pattern.fill(data) {
 		return nil
@@ -144,7 +151,8 @@ func (d *decoder) decodeParts(data []byte, malformed error) error {
 	if content.Type != gjson.JSON || content.Index == 0 {
 		return malformed
 	}
-	d.chunk, d.pattern.field = chunk{}, nil
+	d.chunk = chunk{}
+	d.pattern.field = nil
 	rest := slices.Concat(data[:content.Index], []byte("null"), data[content.Index+len(content.Raw):])
 	if err := wire.Decode(rest, &d.chunk); err != nil {
 		return err
@@ -169,7 +177,7 @@ func finishError(reason string) error {
 	case "stop", "tool_calls", "tool_call", "tool_use", "function_call", "eos", "eos_token", "end", "end_turn",
 		"stop_sequence", "complete", "completed":
 		return nil
-	case "": // a proxy closes a stream that broke upstream with [DONE] all the same
+	case "": // a proxy may send [DONE] even though the stream that it relays has broken
 		return wire.Cut()
 	case "length", "model_length", "max_tokens", "max_output_tokens":
 		return wire.Truncated()
@@ -193,35 +201,40 @@ func (d *decoder) End() error {
 	if err := finishError(d.finish); err != nil {
 		return err
 	}
-	settled, err := d.calls.settle(&d.Turn)
+	distinct, err := d.calls.addTo(&d.Turn)
 	if err != nil {
 		return err
 	}
-	d.calls = settled
+	d.calls = distinct
 	d.keepNative()
 	return nil
 }
 
-// keepNative keeps the turn's [extras]: a block of the message's, one for each call's, and any lead.
+// keepNative stores the turn's [extras] as blocks: first the message's members, then each call's members, and
+// last any leading reasoning. [readExtras] relies on that order.
 func (d *decoder) keepNative() {
 	var members rawjson.Builder
 	d.reasoning.write(&members, len(d.calls) > 0)
 	if d.extra != nil {
 		members.Next(`"extra_content":`).RawBytes(d.extra)
 	}
-	lead := d.reasoning.thinkingPart()
-	if block := d.ThinkBlock(); block != "" && len(d.calls) > 0 { // the model's plan for its next steps
-		lead = new(rawjson.Builder).String(block).Bytes()
+	leading := d.reasoning.thinkingPart()
+	if block := d.ThinkBlock(); block != "" && len(d.calls) > 0 {
+		// The block holds the model's plan, which it needs when the results of the calls come.
+		leading = new(rawjson.Builder).String(block).Bytes()
 	}
-	if members.Len() == 0 && lead == nil && !slices.ContainsFunc(d.calls, func(c call) bool { return c.extra != nil }) {
+	callsHaveExtras := slices.ContainsFunc(d.calls, func(c call) bool { return c.extra != nil })
+	if members.Len() == 0 && leading == nil && !callsHaveExtras {
 		return
 	}
 	blocks := []wire.Block{{JSON: slices.Concat([]byte("{"), members.Bytes(), []byte("}"))}}
 	for _, c := range d.calls {
-		blocks = append(blocks, wire.Block{Call: true, JSON: c.extra.write(new(rawjson.Builder)).Raw("}").Bytes()})
+		var object rawjson.Builder
+		c.extra.write(object.Raw("{"))
+		blocks = append(blocks, wire.Block{Call: true, JSON: object.Raw("}").Bytes()})
 	}
-	if lead != nil {
-		blocks = append(blocks, wire.Block{Plain: true, JSON: lead})
+	if leading != nil {
+		blocks = append(blocks, wire.Block{Plain: true, JSON: leading})
 	}
 	d.Native = wire.Native(binding(d.Request), blocks)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// minOutputTokens is the lowest max_output_tokens that OpenAI accepts.
 const minOutputTokens = 16
 
 var (
@@ -42,8 +43,10 @@ func (p *provider) Stream(ctx context.Context, req *model.Request, emit func(mod
 	return p.client.Stream(ctx, p.url, encode(req), d, &d.Turn)
 }
 
+// binding is what a turn's native blocks are valid for: this protocol and the same model.
 func binding(req *model.Request) string { return "openai-responses " + req.Model }
 
+// encode returns the body of a request.
 func encode(req *model.Request) []byte {
 	tools := req.Tools.Encoded(toolFormat).JSON
 	j := wire.NewBody(req, tools)
@@ -58,26 +61,31 @@ func encode(req *model.Request) []byte {
 		j.Raw(`,"text":{"format":{"type":"json_schema","name":"answer","strict":`).
 			Bool(out.Strict).Raw(`,"schema":`).Raw(out.JSON).Raw("}}")
 	} else if len(req.OutputSchema) > 0 {
-		system = wire.AskForJSON(req)
+		system = wire.SystemWithSchema(req)
 	}
 	openInput(j, system, req.Quirks)
-	messages, bound := rules.With(req.Quirks).Repair(req.Messages), binding(req)
+	messages := rules.With(req.Quirks).Repair(req.Messages)
+	bound := binding(req)
 	for i := range messages {
 		switch m := &messages[i]; m.Role {
 		case model.User:
-			writeContent(j.Next(`{"role":"user","content":`), m).Raw("}")
+			j.Next(`{"role":"user","content":`)
+			writeContent(j, m)
+			j.Raw("}")
 		case model.Assistant:
 			writeAssistant(j, m, bound, req.Quirks)
 		case model.ToolResult:
-			writeContent(j.Next(`{"type":"function_call_output","call_id":`).String(m.CallID).Raw(`,"output":`),
-				m).Raw("}")
+			j.Next(`{"type":"function_call_output","call_id":`).String(m.CallID).Raw(`,"output":`)
+			writeContent(j, m)
+			j.Raw("}")
 		}
 	}
 	return j.Raw("]}").Bytes()
 }
 
-// openInput writes the system text and starts the input. OpenAI's newer models put instructions after
-// the input, where they are never cached, but not every other server knows a developer message.
+// openInput writes the system text and starts the input. OpenAI's newer models put the instructions field after
+// the input, where it is never cached, so they get the text as a developer message. Other servers get the field,
+// because not all of them know that role.
 func openInput(j *rawjson.Builder, system string, quirks model.Quirks) {
 	switch {
 	case system == "":
@@ -86,7 +94,8 @@ func openInput(j *rawjson.Builder, system string, quirks model.Quirks) {
 		j.Raw(`,"instructions":`).String(system).Raw(`,"input":[`)
 	default:
 		j.Raw(`,"input":[{"role":"developer","content":[{"type":"input_text","text":`).String(system)
-		if quirks.Has(model.CacheBreakpoint) { // otherwise only whole requests are cached, which runs do not share
+		if quirks.Has(model.CacheBreakpoint) {
+			// Without a breakpoint only whole requests are cached, and different runs share none of those.
 			j.Raw(`,"prompt_cache_breakpoint":{"mode":"explicit"}`)
 		}
 		j.Raw("}]}")
@@ -118,9 +127,10 @@ func writeOptions(j *rawjson.Builder, req *model.Request) {
 	}
 }
 
-func writeContent(j *rawjson.Builder, m *model.Message) *rawjson.Builder {
+func writeContent(j *rawjson.Builder, m *model.Message) {
 	if len(m.Media) == 0 {
-		return j.String(m.Text)
+		j.String(m.Text)
+		return
 	}
 	j.Raw("[")
 	if m.Text != "" {
@@ -128,13 +138,14 @@ func writeContent(j *rawjson.Builder, m *model.Message) *rawjson.Builder {
 	}
 	for _, media := range m.Media {
 		if wire.IsPDF(media) {
-			j.Next(`{"type":"input_file","filename":`).String(cmp.Or(media.Name, "document.pdf")).Raw(`,"file_data":`)
+			j.Next(`{"type":"input_file","filename":`).String(cmp.Or(media.Name, "document.pdf"))
+			j.Raw(`,"file_data":`)
 		} else {
 			j.Next(`{"type":"input_image","detail":"auto","image_url":`)
 		}
 		j.DataURL(media.Type, media.Data).Raw("}")
 	}
-	return j.Raw("]")
+	j.Raw("]")
 }
 
 func writeAssistant(j *rawjson.Builder, m *model.Message, binding string, quirks model.Quirks) {

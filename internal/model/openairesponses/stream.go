@@ -7,16 +7,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
+// event has the fields of every type of event in the stream.
 type event struct {
 	Type         string   `json:"type"`
-	Delta        wire.Raw `json:"delta"` // a string in the events that we read, but not in all
+	Delta        any      `json:"delta"` // a string in the events of text and reasoning, but not in all others
 	SummaryIndex int      `json:"summary_index"`
-	OutputIndex  wire.Raw `json:"output_index"`
 	Item         wire.Raw `json:"item"`
 	Error        wire.Raw `json:"error"`
 	Response     struct {
@@ -40,6 +42,13 @@ type event struct {
 	} `json:"response"`
 }
 
+// text returns the delta of an event of text or reasoning.
+func (e *event) text() string {
+	text, _ := e.Delta.(string)
+	return text
+}
+
+// item is one finished entry of a response's output: reasoning, a message or a call.
 type item struct {
 	Type      string `json:"type"`
 	ID        string `json:"id"`
@@ -54,8 +63,8 @@ type item struct {
 	} `json:"content"`
 
 	raw   wire.Raw
-	text  string
-	index string // in the output, if the server gave it
+	text  string // the text of all its content
+	index string // its position in the output, if the server gave that
 }
 
 func (it item) asCall() (wire.StreamedCall, bool) {
@@ -63,19 +72,20 @@ func (it item) asCall() (wire.StreamedCall, bool) {
 	return c, it.Type == "function_call"
 }
 
+// decoder implements [wire.Decoder].
 type decoder struct {
 	wire.Turn
-	event event
+	event event // the latest event; it is reused to save an allocation for each
 
 	items     []item
 	streamed  bool // some of the answer came as deltas
 	refusal   string
 	completed bool
-	failed    bool // with no reason yet: Azure gives it in a later event
+	failed    bool // the response failed and gave no reason; Azure gives that in a later event
 }
 
 func (d *decoder) Event(name, data []byte) (bool, error) {
-	if wire.IsDone(data) { // some compatible servers end so, whether or not they finished
+	if wire.IsDone(data) { // some compatible servers send this marker, even after an unfinished turn
 		return true, nil
 	}
 	d.event = event{}
@@ -89,15 +99,16 @@ func (d *decoder) Event(name, data []byte) (bool, error) {
 	switch e.Type {
 	case "response.output_text.delta":
 		d.streamed = true
-		d.Text(wire.Unquote(e.Delta))
+		d.Text(e.text())
 	case "response.reasoning_summary_text.delta", "response.reasoning_text.delta":
-		d.Reasoning(wire.Unquote(e.Delta))
+		d.Reasoning(e.text())
 	case "response.reasoning_summary_part.added":
 		if e.SummaryIndex > 0 {
 			d.Reasoning("\n\n")
 		}
 	case "response.output_item.done": // the item in output_item.added may hold half of its encrypted content
-		return false, d.addItem(e.Item, string(e.OutputIndex))
+		// Every delta has an output_index too. Reading it only here saves decoding it for each token.
+		return false, d.addItem(e.Item, gjson.GetBytes(data, "output_index").Raw)
 	case "response.completed", "response.incomplete", "response.failed", "response.done":
 		err := d.finish(e)
 		return !d.failed, err
@@ -129,8 +140,10 @@ func (d *decoder) addItem(raw wire.Raw, index string) error {
 	return nil
 }
 
+// finish takes the event that ends the response.
 func (d *decoder) finish(e *event) error {
-	r, u := &e.Response, &e.Response.Usage
+	r := &e.Response
+	u := &r.Usage
 	d.Usage = model.Usage{
 		Input: u.Input, CacheRead: u.InputDetails.Cached, CacheWrite: u.InputDetails.CacheWrite,
 		Output: u.Output, Reasoning: u.OutputDetails.Reasoning,
@@ -143,7 +156,8 @@ func (d *decoder) finish(e *event) error {
 		return nil
 	case reason == "max_output_tokens":
 		return wire.Truncated()
-	case d.Request.MaxTokens > 0 && u.Output == int64(outputLimit(d.Request)): // llama.cpp calls this completed
+	case d.Request.MaxTokens > 0 && u.Output == int64(outputLimit(d.Request)):
+		// llama.cpp reports an answer that was cut at the limit as completed.
 		return wire.Truncated()
 	case reason == "content_filter":
 		return wire.Refused("the content filter stopped it")
@@ -180,18 +194,22 @@ func (d *decoder) End() error {
 	return nil
 }
 
-// keepNative keeps the items for replay. An item's ID ties it to the reasoning before it, so unless
-// all of the reasoning can be replayed, neither it nor any ID is kept. Reasoning in plain text is
-// kept apart from that, for the servers that want it back.
+// keepNative stores the items that a later request has to send back.
+//
+// An item's ID ties it to the reasoning before it, and OpenAI rejects the ID without that reasoning. So items are
+// kept as they came only if all of the reasoning is there in encrypted form. Otherwise the IDs are dropped, and
+// what is kept is each message's phase and any reasoning in plain text, which some servers want back.
 func (d *decoder) keepNative() {
-	reasoned, sealed, needed := false, true, false
+	var reasoned, needed bool
+	encrypted := true
 	for _, it := range d.items {
 		if it.Type == "reasoning" {
-			reasoned, sealed = true, sealed && it.Encrypted != ""
+			reasoned = true
+			encrypted = encrypted && it.Encrypted != ""
 		}
 		needed = needed || it.Phase != "" || it.Type == "reasoning" && it.text != ""
 	}
-	whole := reasoned && sealed
+	whole := reasoned && encrypted
 	if !whole && !needed {
 		return
 	}

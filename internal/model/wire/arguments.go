@@ -5,16 +5,14 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-
-	"github.com/runnel-dev/runnel/internal/base/jsonvalue"
 )
 
 // Arguments joins the pieces of one call's arguments. Most servers send each byte once. Others send
 // all that there is so far each time, start with a placeholder, or repeat a piece or the whole.
 type Arguments struct {
 	text []byte
-	// cuts are where the pieces start, from the first that could be a new beginning. So a stream
-	// without one is never looked at twice.
+	// cuts are the offsets in text at which pieces start. They are recorded only once a piece has come that
+	// might repeat or restart the arguments, so an ordinary stream has none and its pieces are simply joined.
 	cuts []int
 }
 
@@ -38,7 +36,7 @@ func OpensArguments(piece string) bool {
 // Empty reports whether no piece has come.
 func (a *Arguments) Empty() bool { return len(a.text) == 0 }
 
-// MayDouble reports whether piece is the latest over again, in a stream that has so far sent each twice.
+// MayDouble reports whether piece repeats the latest piece, in a stream that seems to send every piece twice.
 func (a *Arguments) MayDouble(piece string) bool {
 	n := len(a.cuts)
 	return n > 0 && n%2 == 0 && 2*a.cuts[0] == a.cuts[1] && string(a.text[a.cuts[n-1]:]) == piece
@@ -49,8 +47,8 @@ func (a *Arguments) Whole() bool {
 	return bytes.HasSuffix(bytes.TrimSpace(a.text), []byte("}")) && json.Valid([]byte(a.String()))
 }
 
-// String returns the arguments that the model wrote. Pieces that fit no known way of repeating are
-// only joined, and so fail as JSON rather than run as a guess.
+// String returns the arguments that the model wrote. If the pieces fit no known way of repeating, they
+// are only joined. The call then fails for its invalid JSON, which is safer than running it with a guess.
 func (a *Arguments) String() string {
 	if len(a.cuts) == 0 {
 		return string(a.text)
@@ -61,13 +59,15 @@ func (a *Arguments) String() string {
 	if json.Valid(a.text) {
 		return string(a.text)
 	}
-	text, tries := string(a.text), 0
+	// The server may have started over. Look for the last piece from which the rest is the whole arguments.
+	text := string(a.text)
+	tries := 0
 	for _, cut := range slices.Backward(a.cuts) {
 		if !OpensArguments(text[cut:]) {
 			continue
 		}
 		if json.Valid(a.text[cut:]) && a.leadsUpTo(cut) {
-			return Unwrapped(text[cut:])
+			return unwrapped(text[cut:])
 		}
 		tries++
 		if tries == maxBeginnings {
@@ -77,7 +77,7 @@ func (a *Arguments) String() string {
 	return text
 }
 
-// maxBeginnings bounds the search for the last new beginning, each step of which may read all the text.
+// maxBeginnings bounds how many pieces String tries as the start of the arguments. Each try may read all the text.
 const maxBeginnings = 128
 
 // withoutDoubles reads a stream that sent every piece twice. Joined as they are, such pieces can make
@@ -98,19 +98,22 @@ func (a *Arguments) withoutDoubles() (string, bool) {
 	return string(once), json.Valid(once)
 }
 
-// leadsUpTo reports whether all that came before a cut is earlier forms of what comes after it.
+// leadsUpTo reports whether the text before a cut consists only of earlier versions of the text after it. An
+// earlier version is either a whole value that the last one extends, or an unfinished start of the last one.
 func (a *Arguments) leadsUpTo(cut int) bool {
 	last := a.text[cut:]
 	for at := 0; at < cut; {
 		rest := a.text[at:cut]
 		var value json.RawMessage
-		if decoder := json.NewDecoder(bytes.NewReader(rest)); decoder.Decode(&value) == nil {
+		decoder := json.NewDecoder(bytes.NewReader(rest))
+		if decoder.Decode(&value) == nil {
 			if !extends(string(last), string(value)) {
 				return false
 			}
 			at = cut - len(bytes.TrimSpace(rest[decoder.InputOffset():]))
 			continue
 		}
+		// An unfinished start must end where a piece ends, so skip to the last cut within the shared bytes.
 		shared := 0
 		for shared < min(len(rest), len(last)) && rest[shared] == last[shared] {
 			shared++
@@ -122,51 +125,4 @@ func (a *Arguments) leadsUpTo(cut int) bool {
 		at = a.cuts[next-1]
 	}
 	return true
-}
-
-// Unwrapped returns the object that arguments hold as a JSON string, or else arguments.
-func Unwrapped(arguments string) string {
-	if inner := Unquote(Raw(arguments)); OpensArguments(inner) && json.Valid([]byte(inner)) {
-		return inner
-	}
-	return arguments
-}
-
-// extends reports whether later has every member of earlier, with the same value.
-func extends(later, earlier string) bool {
-	if later == earlier || noArguments(earlier) {
-		return true
-	}
-	all, some := readObject(later), readObject(earlier)
-	if all == nil || some == nil {
-		return false
-	}
-	for key, value := range some {
-		if other, ok := all[key]; !ok || !jsonvalue.Equal(value, other) {
-			return false
-		}
-	}
-	return true
-}
-
-// SameArguments reports whether a and b differ at most in how they are written.
-func SameArguments(a, b string) bool { return extends(a, b) && extends(b, a) }
-
-// unsent reports whether a call came without even an empty object.
-func unsent(arguments string) bool {
-	arguments = strings.TrimSpace(arguments)
-	return arguments == "" || arguments == "null"
-}
-
-func noArguments(arguments string) bool {
-	return unsent(arguments) || strings.TrimSpace(arguments) == "{}"
-}
-
-func readObject(arguments string) map[string]any {
-	value, ok := jsonvalue.Decode(Unwrapped(arguments))
-	if !ok {
-		return nil
-	}
-	object, _ := value.(map[string]any)
-	return object
 }

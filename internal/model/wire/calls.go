@@ -7,22 +7,22 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// StreamedCall is a whole call as a stream gives it, which may be an earlier one over again. Servers omit
-// or reuse IDs and indexes, so each counts only where it is given.
+// StreamedCall is a whole call as a stream gives it, which may repeat an earlier call. Servers omit or reuse
+// IDs and indexes, so two calls are compared only by those that both have.
 type StreamedCall struct {
 	ID        string
-	Index     string // its place in the turn, in the protocol's own terms
-	List      int    // from 1, the same for calls that came as entries of one list; 0 if there is none
+	Index     string // its position in the turn, in the protocol's own terms
+	List      int    // numbers the list of calls that it came in, from 1; 0 if it came in none
 	Name      string // as the model named it
 	Arguments string
 }
 
-// Call adds a call unless it restates an earlier one. It returns the position in the turn of whichever
-// it is, and whether it was added. It fails if the stream gives one call two sets of arguments.
+// Call adds a call unless it restates an earlier one. It returns the position of the new or the earlier call,
+// and whether it was added. It fails if the stream gives one call two different sets of arguments.
 func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
 	if i := slices.IndexFunc(t.calls, c.restates); i >= 0 {
 		earlier := &t.calls[i]
-		earlier.List = c.List // so that it stands for only one entry of that list
+		earlier.List = c.List // any further entry of this list is then a different call
 		if !extends(earlier.Arguments, c.Arguments) {
 			earlier.Arguments = c.Arguments
 		}
@@ -35,15 +35,16 @@ func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
 	return len(t.calls) - 1, true, nil
 }
 
-// restates reports whether c is an earlier call over again, or a fuller form of it. Where that is in doubt
-// the answer is yes: the model sees which calls were made and can make another, but nobody can take one back.
+// restates reports whether c repeats an earlier call, or is a fuller form of it. A doubtful case counts as a
+// repeat, because the model can make a call that is missing, but a call that was made twice cannot be undone.
 func (c StreamedCall) restates(earlier StreamedCall) bool {
 	if c.Name != earlier.Name || Differ(c.ID, earlier.ID) {
 		return false
 	}
 	apart := Differ(c.Index, earlier.Index) || c.inListWith(earlier)
 	repeats := SameArguments(c.Arguments, earlier.Arguments)
-	switch sameID := c.ID != "" && c.ID == earlier.ID; {
+	sameID := c.ID != "" && c.ID == earlier.ID
+	switch {
 	case apart:
 		return sameID && (repeats || unsent(c.Arguments) || unsent(earlier.Arguments))
 	case sameID:
@@ -52,8 +53,8 @@ func (c StreamedCall) restates(earlier StreamedCall) bool {
 	return repeats || noArguments(c.Arguments) || noArguments(earlier.Arguments)
 }
 
-// contradicts reports whether c, which restates no call, has all the marks of an earlier one. Nothing then
-// tells whether the model meant the first, the last or both.
+// contradicts reports whether c has the ID, name and position of an earlier call that it does not restate.
+// There is then no telling whether the model meant the first, the last or both.
 func (c StreamedCall) contradicts(earlier StreamedCall) bool {
 	if c.ID == "" || c.ID != earlier.ID || c.Name != earlier.Name {
 		return false
@@ -88,6 +89,7 @@ func AddCalls[B any](t *Turn, blocks []B, asCall func(B) (StreamedCall, bool)) (
 	return kept, nil
 }
 
+// finishedCalls returns the calls with their tools' real names, and fills in missing IDs and arguments.
 func (t *Turn) finishedCalls() (calls []model.Call) {
 	for _, c := range t.calls {
 		if c.ID == "" {

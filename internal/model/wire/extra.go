@@ -8,7 +8,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
-// FieldKey is the same for all spellings of a field's name. Gemini takes two, and Go servers any case.
+// FieldKey gives all spellings of a field's name the same key. Gemini accepts both snake_case and camelCase,
+// and servers written in Go ignore case.
 func FieldKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
 
 // WithExtra returns body with the members of extra, whose bytes are kept. An object in both is merged,
@@ -22,6 +23,7 @@ func WithExtra(body, extra []byte) []byte {
 	return j.Bytes()
 }
 
+// merge writes one object with the members of base and extra. Those of base come first, in their own order.
 func merge(j *rawjson.Builder, base, extra gjson.Result) {
 	added := map[string]gjson.Result{}
 	for key, value := range extra.ForEach {

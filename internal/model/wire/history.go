@@ -11,7 +11,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// Providers reject empty content and a conversation that does not start and end with the user.
+// Repair fills gaps with these texts, because providers reject empty content and a conversation that does not
+// start and end on the user's side.
 const (
 	emptyInput  = "(empty message)"
 	emptyResult = "(no output)"
@@ -19,13 +20,15 @@ const (
 	resultMedia = "The attachments of the tool results above:"
 	resultsSeen = "I have the results."
 	errorPrefix = "Error: "
-	maxCallID   = 40
 )
+
+// maxCallID is the longest ID of a call that every provider accepts.
+const maxCallID = 40
 
 // Rules say what a protocol accepts in a conversation.
 type Rules struct {
-	Takes       func(model.Media) bool
-	ResultTakes func(model.Media) bool // which of those a tool result may hold; the rest follow in a user message
+	Takes       func(model.Media) bool // the media that the protocol can carry
+	ResultTakes func(model.Media) bool // the media that a tool result may hold; others follow in a user message
 	ErrorFlag   bool                   // a tool result can be marked as an error; if not, its text says so
 	AnyCallID   bool                   // a call's ID may hold any character
 
@@ -41,8 +44,8 @@ func (r Rules) With(quirks model.Quirks) Rules {
 }
 
 // Repair returns messages in a form that the provider accepts, with tools named by their aliases.
-// What it makes of the messages before an assistant turn never depends on those after, because
-// prompt caches and signatures need a stable prefix.
+// A later turn never changes how the earlier messages are repaired, because prompt caches and signatures
+// need the start of the conversation to stay the same.
 func (r Rules) Repair(messages []model.Message) []model.Message {
 	h := history{Rules: r, out: make([]model.Message, 0, len(messages)+1)}
 	for _, m := range messages {
@@ -59,27 +62,31 @@ func (r Rules) Repair(messages []model.Message) []model.Message {
 	return h.out
 }
 
+// history is the state of one call of [Rules.Repair].
 type history struct {
 	Rules
-	out  []model.Message
-	ids  map[string]bool
-	open []model.Call // calls yet to be answered
+	out        []model.Message
+	ids        map[string]bool // the call IDs that are in use
+	unanswered []model.Call    // the latest turn's calls whose results have not come yet
 
-	// Consecutive user messages become one, as many chat templates insist that roles alternate.
+	// These gather the next user message. Consecutive user messages become one, because many chat
+	// templates insist that roles alternate.
 	texts   []string
 	media   []model.Media
 	hasUser bool
 }
 
 func (h *history) user(m model.Message) {
-	text, media := h.sortMedia(m)
+	text, media := h.splitMedia(m)
 	if !blank(text) {
 		h.texts = append(h.texts, text)
 	}
-	h.media, h.hasUser = append(h.media, media...), true
+	h.media = append(h.media, media...)
+	h.hasUser = true
 }
 
-// endUserSide closes what stands between two assistant turns, which is never nothing.
+// endUserSide writes the user message that has been gathered. If there is none and no tool result comes before
+// the next turn either, it makes one up, because a turn must answer something.
 func (h *history) endUserSide() {
 	switch n := len(h.out); {
 	case h.hasUser:
@@ -91,7 +98,9 @@ func (h *history) endUserSide() {
 			h.out = append(h.out, model.Message{Role: model.Assistant, Text: resultsSeen})
 		}
 		h.out = append(h.out, model.Message{Role: model.User, Text: text, Media: h.media})
-		h.texts, h.media, h.hasUser = h.texts[:0], nil, false
+		h.texts = h.texts[:0]
+		h.media = nil
+		h.hasUser = false
 	case n == 0 || h.out[n-1].Role == model.Assistant:
 		h.out = append(h.out, model.Message{Role: model.User, Text: carryOn})
 	}
@@ -109,15 +118,19 @@ func (h *history) assistant(m model.Message) {
 	for i, c := range m.Calls {
 		m.Calls[i] = model.Call{ID: h.callID(c.ID), Name: model.Alias(c.Name), Arguments: objectArguments(c.Arguments)}
 	}
-	h.out, h.open = append(h.out, m), m.Calls
+	h.out = append(h.out, m)
+	h.unanswered = m.Calls
 }
 
 func (h *history) result(m model.Message) {
-	if len(h.open) > 0 {
-		m.CallID, m.Name, h.open = h.open[0].ID, h.open[0].Name, h.open[1:]
+	if len(h.unanswered) > 0 {
+		// Results are in the order of their calls, whose IDs and names may have been repaired.
+		m.CallID = h.unanswered[0].ID
+		m.Name = h.unanswered[0].Name
+		h.unanswered = h.unanswered[1:]
 	}
 	var media []model.Media
-	m.Text, media = h.sortMedia(m)
+	m.Text, media = h.splitMedia(m)
 	m.Media = nil
 	if len(media) > 0 && blank(m.Text) {
 		m.Text = "(see the attachments)"
@@ -130,7 +143,8 @@ func (h *history) result(m model.Message) {
 		if !h.hasUser {
 			h.texts = append(h.texts, resultMedia)
 		}
-		h.media, h.hasUser = append(h.media, one), true
+		h.media = append(h.media, one)
+		h.hasUser = true
 	}
 	if blank(m.Text) {
 		m.Text = emptyResult
@@ -141,8 +155,9 @@ func (h *history) result(m model.Message) {
 	h.out = append(h.out, m)
 }
 
-// sortMedia returns the media that the provider takes, and the text with the others added or named.
-func (h *history) sortMedia(m model.Message) (text string, taken []model.Media) {
+// splitMedia returns the media of m that the provider takes, and the text of m. Any other media are added to
+// the text: in full if they are text themselves, and otherwise as a note that names them.
+func (h *history) splitMedia(m model.Message) (text string, taken []model.Media) {
 	if len(m.Media) == 0 {
 		return m.Text, nil
 	}
@@ -167,8 +182,8 @@ func (h *history) sortMedia(m model.Message) (text string, taken []model.Media) 
 	return strings.Join(texts, "\n\n"), taken
 }
 
-// callID keeps an ID that is acceptable and new. Others, which come from other providers, are
-// replaced by nine letters and digits, the form that the strictest server asks for.
+// callID returns id if the provider accepts it and no earlier call has it. Otherwise, as for some IDs of other
+// providers, it makes one of nine letters and digits, which is the form that the strictest server asks for.
 func (h *history) callID(id string) string {
 	if h.ids == nil {
 		h.ids = map[string]bool{}
@@ -178,7 +193,8 @@ func (h *history) callID(id string) string {
 		ok = len(id) == 9 && !strings.ContainsFunc(id, notInCallID) && !strings.ContainsAny(id, "_-")
 	}
 	for n := len(h.ids); !ok || h.ids[id]; n++ {
-		id, ok = fmt.Sprintf("c%08d", n), true
+		id = fmt.Sprintf("c%08d", n)
+		ok = true
 	}
 	h.ids[id] = true
 	return id
@@ -188,8 +204,8 @@ func notInCallID(c rune) bool {
 	return c != '_' && c != '-' && (c < '0' || c > '9') && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z')
 }
 
-// objectArguments wraps arguments that are not a JSON object in one. Even where the protocol
-// carries them as a string, servers parse them for the chat template.
+// objectArguments returns arguments as a JSON object, wrapping them in one if they are anything else. Even where
+// the protocol carries them as a string, servers parse them for the chat template and reject what is no object.
 func objectArguments(arguments string) string {
 	if blank(arguments) {
 		return "{}"
@@ -199,11 +215,3 @@ func objectArguments(arguments string) string {
 	}
 	return string(new(rawjson.Builder).Raw(`{"invalid_arguments":`).String(arguments).Raw("}").Bytes())
 }
-
-// IsImage reports whether m is in one of the formats that OpenAI and Anthropic take.
-func IsImage(m model.Media) bool {
-	return m.Type == "image/png" || m.Type == "image/jpeg" || m.Type == "image/gif" || m.Type == "image/webp"
-}
-
-// IsPDF reports whether m is a PDF.
-func IsPDF(m model.Media) bool { return m.Type == "application/pdf" }

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// Every provider words an overflow differently, so these match what the wordings are made of.
+// An overflow is an input that does not fit the context window. Every provider words it differently, so
+// overflowWords matches the phrases that their messages have in common.
 var overflowWords = regexp.MustCompile(`(?i)` + strings.Join([]string{
 	`context[ _-]?(length|window|size|limit|overflow)`,
 	`\b(prompt|input|inputs|messages?|conversation|request|context)( is| was| are)? too (long|large|big)`,
@@ -22,11 +23,12 @@ var overflowWords = regexp.MustCompile(`(?i)` + strings.Join([]string{
 	`tokens \+ .?max_new_tokens|no room to answer|current length is \d+ while limit`,
 }, "|"))
 
-// Some messages about the output limit alone use the same words. No trimming would help there.
+// outputLimitWords matches messages that sound like an overflow but concern only the output limit. Trimming
+// the input would not help those.
 var outputLimitWords = regexp.MustCompile(`(?i)maximum value for .?max_|allowed number of output tokens|` +
 	`(output|completion) token limit|max(imum)?[ _](output|completion)[ _]tokens (of|is) \d`)
 
-// A bound on tokens that does not say which is one on the input, unless the output is named as well.
+// A message such as "at most 8192 tokens" is taken to be about the input, unless it also mentions the output.
 var (
 	tokenBound = regexp.MustCompile(`(?i)(?:(?:less|fewer|no more) than|at most|up to|maximum of) ` + number +
 		` (?:input |prompt |total )?tokens`)
@@ -37,10 +39,12 @@ var (
 var throttleWords = regexp.MustCompile(`(?i)please wait|wait before|rate[ _]?limit|throttl|slow down|` +
 	`per[ _-]?(sec|min|hour|day)|(try again|retry) (later|in \d|after \d)`)
 
-// certainWords are believed even under the statuses of an outage, since a false overflow trims a session for good.
+// certainWords leave no doubt of an overflow. With HTTP 502, 503 or 504 only these count, because mistaking an
+// outage for an overflow would trim a session for good.
 var certainWords = regexp.MustCompile(`(?i)context_length_exceeded|exceed_context_size|maximum context length|` +
 	`ContextWindowExceeded|(prompt|input) is too long|exceeds the (available )?context (window|size)`)
 
+// throttlesTokens reports whether text is about a limit on tokens over time.
 func throttlesTokens(text string) bool {
 	return throttleWords.MatchString(text) && soundsTooLong(text)
 }
@@ -50,6 +54,7 @@ func soundsTooLong(text string) bool {
 		tokenBound.MatchString(text) && !outputWords.MatchString(text)
 }
 
+// overflows reports whether an error says that the input does not fit the context window.
 func overflows(text string, status int) bool {
 	switch status {
 	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
@@ -71,7 +76,7 @@ var windowWords = []*regexp.Regexp{
 	tokenBound,
 }
 
-// These give a size in other units, or MiniMax's error code, where a window would stand.
+// notAWindow matches messages whose number is not a count of tokens: a size in other units, or MiniMax's error code.
 var notAWindow = regexp.MustCompile(`bytes|characters|\(2013\)`)
 
 // statedWindow returns the most tokens that an overflow's message says a request may have, or 0.

@@ -13,16 +13,18 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// Providers give the causes that matter no status of their own, so we go by codes and wording.
+// The HTTP status does not tell a refusal, a spent budget or a bad call from other errors, so these patterns
+// recognize them by their codes and wording.
 var (
 	refusedCode = regexp.MustCompile(`(?i)content_filter|content_policy|invalid_prompt|(bio|cyber)_policy|` +
 		`policy_?violation|data_?inspection_?failed`)
-	// A gateway may put the provider's code anywhere in its own error. These mean nothing else, wherever they stand.
+	// A gateway may put the provider's code anywhere in its own error. These codes are so specific that the
+	// whole body can be searched for them.
 	refusedAnywhere = regexp.MustCompile(`(?i)\b((misalignment|(image_)?content)_policy_violation|(bio|cyber)_policy|` +
 		`ContentPolicyViolationError|ResponsibleAIPolicyViolation|data_inspection_failed)\b|` +
 		`code\W{1,8}(content_filter|invalid_prompt)\b`)
 
-	// Gemini's plain rate limit speaks of "your current quota" and "billing", so those words say nothing.
+	// Gemini's plain rate limit mentions "your current quota" and "billing", so those words are not matched.
 	spendingCode = regexp.MustCompile(`insufficient_quota|billing_(hard_limit|not_active|error)|credit_balance|` +
 		`spend_limit|usage_limit|exceeded_current_quota|budget_exceeded`)
 	spendingWords = regexp.MustCompile(`(?i)spend(ing)?[ _](cap|limit)|API usage limits|credit balance|` +
@@ -31,7 +33,7 @@ var (
 	// Gemini asks for a wait of under a minute even when the quota that it names lasts until midnight.
 	dailyQuotaID = regexp.MustCompile(`[a-z]PerDay`)
 
-	// The model wrote a call that the server cannot parse, which it may not do next time.
+	// These mean that the model wrote a call that the server cannot parse. Another attempt may well succeed.
 	badCallWords = regexp.MustCompile(`(?i)tool_use_failed|output_parse_failed|json_validate_failed|` +
 		`(error parsing|failed to parse) (tool call|input at pos)|model produced invalid content`)
 	// Local servers answer HTTP 500 to a request that they can never serve.
@@ -45,11 +47,11 @@ var (
 	badInput   = regexp.MustCompile(`^invalid_|image|data_residency|_not_found`)
 )
 
-// longestQuotaWait is how long a run of the service waits by default. A daily quota that refills by then, as
-// OpenAI's and Groq's do bit by bit, is a rate limit like any other.
+// longestQuotaWait is how long a run waits for a provider by default. A daily quota that refills within this
+// time counts as an ordinary rate limit. Those of OpenAI and Groq refill gradually, and so often do.
 const longestQuotaWait = 10 * time.Minute
 
-// namedStatus is the HTTP status that an error within a stream would have had before it.
+// namedStatus gives the HTTP status that a type of error would have had, had it come before the stream began.
 var namedStatus = map[string]int{
 	"invalid_request_error": http.StatusBadRequest,
 	"BadRequestError":       http.StatusBadRequest,
@@ -63,19 +65,22 @@ type problem struct {
 	message string
 	code    string
 	kind    string
-	detail  string // Anthropic's finer code, the names of Gemini's exceeded quotas, and a quoted error's codes
-	window  int    // llama.cpp gives it as a number
-	delay   time.Duration
-	refused bool // the body names a safety stop
+	detail  string        // Anthropic's finer code, the names of Gemini's exceeded quotas, and a quoted error's codes
+	window  int           // the context window, which llama.cpp gives in a field of its own
+	delay   time.Duration // the wait that the body asks for
+	refused bool          // the body names a safety stop
 }
 
-// readProblem reads an error together with the provider's own, which a gateway quotes in its message.
+// readProblem reads an error body. If it is a gateway's and quotes the provider's error, both are read.
 func readProblem(body []byte) problem {
 	p := readOuterProblem(body)
-	if _, rest, _ := strings.Cut(p.message, "{"); holdsError([]byte("{" + rest)) {
-		quoted := readOuterProblem([]byte("{" + rest))
+	_, rest, _ := strings.Cut(p.message, "{")
+	quotedBody := []byte("{" + rest)
+	if holdsError(quotedBody) {
+		quoted := readOuterProblem(quotedBody)
 		p.detail += " " + quoted.code + " " + quoted.kind + " " + quoted.detail
-		p.window, p.delay = cmp.Or(p.window, quoted.window), cmp.Or(p.delay, quoted.delay)
+		p.window = cmp.Or(p.window, quoted.window)
+		p.delay = cmp.Or(p.delay, quoted.delay)
 	}
 	p.refused = refusedAnywhere.Match(body) || refusedAnywhere.MatchString(p.message)
 	return p
@@ -108,7 +113,7 @@ func readOuterProblem(body []byte) problem {
 	if m := tryAgainIn.FindStringSubmatch(p.message); delay == "" && m != nil {
 		delay = strings.ReplaceAll(m[1], " ", "")
 	}
-	d, _ := time.ParseDuration(delay) // what is no duration asks for no wait
+	d, _ := time.ParseDuration(delay) // a malformed duration is 0, which means no wait
 	p.delay = min(max(d, 0), maxRetryAfter)
 	return p
 }
@@ -131,7 +136,7 @@ func (p problem) streamStatus() int {
 	return status
 }
 
-// classify makes the error. A status of 0 is unknown.
+// classify decides what kind of failure the problem is. A status of 0 means that the status is not known.
 func (p problem) classify(status int) *model.Error {
 	codes := p.code + " " + p.kind + " " + p.detail
 	all := codes + " " + p.message
@@ -144,22 +149,28 @@ func (p problem) classify(status int) *model.Error {
 	case p.refused, refusedCode.MatchString(codes):
 		e.Failure = model.Refused
 	case status == http.StatusPaymentRequired, spendingCode.MatchString(codes), spendingWords.MatchString(p.message):
-		e.NoQuota, e.Message = true, "the account has reached its spending cap or has no credit: "+p.message
+		e.NoQuota = true
+		e.Message = "the account has reached its spending cap or has no credit: " + p.message
 	case daily && !refillsSoon:
-		e.NoQuota, e.Message = true, "the account has used up a daily quota: "+p.message
-	// No wait helps a request that has more than a minute's tokens.
+		e.NoQuota = true
+		e.Message = "the account has used up a daily quota: " + p.message
+	// "Request too large" means that one request exceeds the tokens allowed in a minute, so no wait would help.
 	case daily, limited && !strings.Contains(p.message, "Request too large"):
 		e.Failure = model.RateLimited
 	case limited, status == http.StatusRequestEntityTooLarge, overflows(all, status):
-		e.Failure, e.Window = model.TooLong, cmp.Or(max(p.window, 0), statedWindow(p.message))
+		e.Failure = model.TooLong
+		e.Window = cmp.Or(max(p.window, 0), statedWindow(p.message))
 	case badCallWords.MatchString(all), status == http.StatusFailedDependency: // Bedrock's status for a model's fault
 		e.Failure = model.Transient
 	case badRequestWords.MatchString(p.message):
+		// It stays rejected, whatever the status.
 	case status == 0:
-		e.Failure, e.Unavailable = model.Transient, outageWords.MatchString(all)
+		e.Failure = model.Transient
+		e.Unavailable = outageWords.MatchString(all)
 	case status == http.StatusRequestTimeout, status == http.StatusConflict,
 		status >= http.StatusInternalServerError && status != http.StatusNotImplemented:
-		e.Failure, e.Unavailable = model.Transient, true
+		e.Failure = model.Transient
+		e.Unavailable = true
 	}
 	return e
 }

@@ -14,20 +14,21 @@ import (
 const (
 	maxEvent  = 16 << 20
 	maxStream = 256 << 20 // the longest answers on offer come to about 50 MB of events
-	readSize  = 8 << 10   // every stream in flight holds one such buffer
+	readSize  = 8 << 10   // kept small, since every stream in flight has a buffer of this size
 )
 
-// eventReader parses server-sent events without allocating. As the standard requires, an event that
-// the stream ends within is dropped. (The go-sse library delivers it, and is slower than the JSON.)
+// eventReader parses server-sent events without allocating. As the standard requires, it drops an event that
+// the end of the stream cuts off. The go-sse library would deliver that event, and takes longer to parse an
+// event than we take to decode its JSON.
 type eventReader struct {
 	src     io.Reader
-	err     error
-	total   int
+	err     error // from src; it is returned once the bytes before it have been parsed
+	total   int   // the bytes read so far
 	buf     []byte
 	unread  []byte // the part of buf not yet parsed
 	partial []byte // the start of a line that spans reads
-	afterCR bool   // a line feed now would belong to the line just ended
-	started bool
+	afterCR bool   // the last line ended with CR, so an LF that comes next is part of that line end
+	started bool   // the first line, which may have a byte order mark, has been read
 
 	name, data []byte
 	stray      []byte // lines that are no part of an event: some servers send errors as bare JSON
@@ -41,6 +42,7 @@ func newEventReader(src io.Reader) *eventReader {
 	return r
 }
 
+// release returns the reader to the pool, unless a large event has made its buffers grow.
 func (r *eventReader) release() {
 	if cap(r.partial)+cap(r.name)+cap(r.data) <= 4*readSize {
 		*r = eventReader{buf: r.buf, partial: r.partial[:0], name: r.name[:0], data: r.data[:0]}
@@ -50,7 +52,7 @@ func (r *eventReader) release() {
 
 // next returns the next event that has data, valid until the following call, or io.EOF.
 func (r *eventReader) next() (name, data []byte, err error) {
-	r.name, r.data = r.name[:0], r.data[:0]
+	r.clearEvent()
 	for {
 		line, err := r.line()
 		if err != nil {
@@ -64,12 +66,17 @@ func (r *eventReader) next() (name, data []byte, err error) {
 		if len(r.data) > 1 {
 			return r.name, rawjson.Repair(r.data[:len(r.data)-1]), nil
 		}
-		r.name, r.data = r.name[:0], r.data[:0]
+		r.clearEvent()
 	}
 }
 
-// unfinished returns the event that the stream ended within, if it lacks only its line ends. If the
-// stream ended within anything else but a comment, it was cut.
+func (r *eventReader) clearEvent() {
+	r.name = r.name[:0]
+	r.data = r.data[:0]
+}
+
+// unfinished looks at what was left when the stream ended. If that is a whole event that lacks only its line
+// ends, it returns the event. If it is part of anything other than a comment, it reports that the stream was cut.
 func (r *eventReader) unfinished() (name, data []byte, cut bool) {
 	line := bytes.TrimSpace(r.partial)
 	if bytes.HasPrefix(line, []byte("data:")) {
@@ -85,12 +92,14 @@ func (r *eventReader) unfinished() (name, data []byte, cut bool) {
 // IsDone reports whether an event is Chat Completions' end marker, which gateways send on every protocol.
 func IsDone(data []byte) bool { return string(bytes.TrimSpace(data)) == "[DONE]" }
 
+// field adds a line to the event that is being read.
 func (r *eventReader) field(line []byte) {
 	key, value, _ := bytes.Cut(line, []byte(":"))
 	value = bytes.TrimPrefix(value, []byte(" "))
 	switch string(key) {
 	case "data":
-		r.data = append(append(r.data, value...), '\n')
+		r.data = append(r.data, value...)
+		r.data = append(r.data, '\n')
 	case "event":
 		r.name = append(r.name[:0], value...)
 	case "", "id", "retry":
@@ -113,24 +122,28 @@ func (r *eventReader) line() ([]byte, error) {
 			continue
 		}
 		if r.afterCR {
-			r.afterCR, r.unread = false, bytes.TrimPrefix(r.unread, []byte("\n"))
+			r.afterCR = false
+			r.unread = bytes.TrimPrefix(r.unread, []byte("\n"))
 		}
 		end := lineEnd(r.unread)
 		if len(r.data)+len(r.partial)+end > maxEvent {
 			return nil, Fail(model.Rejected, "an event is larger than %d MiB", maxEvent>>20)
 		}
 		if end == len(r.unread) {
-			r.partial, r.unread = append(r.partial, r.unread...), nil
+			r.partial = append(r.partial, r.unread...)
+			r.unread = nil
 			continue
 		}
 		line := r.unread[:end]
-		r.afterCR, r.unread = r.unread[end] == '\r', r.unread[end+1:]
+		r.afterCR = r.unread[end] == '\r'
+		r.unread = r.unread[end+1:]
 		if len(r.partial) > 0 {
-			r.partial = append(r.partial, line...)
-			line, r.partial = r.partial, r.partial[:0]
+			line = append(r.partial, line...)
+			r.partial = line[:0]
 		}
 		if !r.started {
-			r.started, line = true, bytes.TrimPrefix(line, []byte("\uFEFF"))
+			r.started = true
+			line = bytes.TrimPrefix(line, []byte("\uFEFF"))
 		}
 		return line, nil
 	}
@@ -150,7 +163,7 @@ func (r *eventReader) fill() error {
 	return nil
 }
 
-// lineEnd is the index of the first CR or LF, or else len(b). Two IndexByte beat one IndexAny.
+// lineEnd is the index of the first CR or LF, or else len(b). Two calls of IndexByte are faster than one of IndexAny.
 func lineEnd(b []byte) int {
 	if i := bytes.IndexByte(b, '\n'); i >= 0 {
 		b = b[:i]

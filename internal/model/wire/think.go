@@ -7,9 +7,10 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
+// tagPair is the tags around a think block: reasoning that a model writes into the text of its answer.
 type tagPair struct {
 	open, close string
-	quirk       model.Quirks // of the models that write the pair unasked; 0 if any may
+	quirk       model.Quirks // marks the models that write these tags unasked; 0 if any model may
 }
 
 const thinkClose = "</think>"
@@ -29,13 +30,14 @@ var thinkTags = []tagPair{
 	{"<|channel>thought", "<channel|>", model.ThinkTokens},
 }
 
-// marksReasoning reports whether a leading block in tags is reasoning. From a model that does not write them
-// unasked, it is what the prompt asked for, unless the answer has to be JSON.
+// marksReasoning reports whether a leading block in these tags is reasoning. If the model does not write them
+// unasked, the prompt must have asked for them, and the block is part of the answer. But an answer that has to be
+// JSON cannot start with a tag, so there it is always reasoning.
 func (t *Turn) marksReasoning(tags tagPair) bool {
 	return tags.quirk == 0 || (t.Request.Quirks | t.ThinkTags).Has(tags.quirk) || len(t.Request.OutputSchema) > 0
 }
 
-// textPhase is how far a turn's text has come.
+// textPhase says where in a turn's text the next piece falls.
 type textPhase uint8
 
 const (
@@ -48,31 +50,32 @@ const (
 
 // thinkBlock finds the think blocks at the start of a turn's text, however the text is cut into pieces.
 type thinkBlock struct {
-	phase textPhase
-	tags  tagPair
-	held  []byte // text whose meaning is still open
-	// opening and inside are the current block as it was written, from the space before its tag.
-	opening string
-	inside  strings.Builder
-	closed  strings.Builder // the earlier blocks with their tags
-	count   int             // of those
-	parsed  bool            // some reasoning has come, so what follows is not more of it
+	phase   textPhase
+	tags    tagPair
+	pending []byte // text that is not emitted yet, because what follows decides whether it is reasoning
+	// opening is the current block's opening tag with any space before it, and inside is the text after that.
+	opening  string
+	inside   strings.Builder
+	closed   strings.Builder // the earlier blocks with their tags
+	count    int             // the number of earlier blocks
+	reasoned bool            // some reasoning has come already, so text without an opening tag is the answer
 }
 
-// sortText passes on a piece of text that may belong to a leading think block.
-func (t *Turn) sortText(s string) {
+// routeText emits a piece of text as reasoning or as answer, or keeps it pending until that is clear.
+func (t *Turn) routeText(s string) {
 	switch b := &t.think; b.phase {
 	case atStart:
 		t.findOpening(s)
 	case inBlock:
 		t.findClosing(s)
 	case maybeBlock:
-		searched := max(0, len(b.held)-len(thinkClose))
-		b.held = append(b.held, s...)
-		if latest := string(b.held[searched:]); strings.Contains(latest, thinkTags[0].open) {
-			t.answer(b.takeHeld("")) // a block that opens after some text is part of the answer
+		searched := max(0, len(b.pending)-len(thinkClose))
+		b.pending = append(b.pending, s...)
+		if latest := string(b.pending[searched:]); strings.Contains(latest, thinkTags[0].open) {
+			t.answer(b.takePending("")) // a block that opens after some text is part of the answer
 		} else if strings.Contains(latest, thinkClose) {
-			b.phase, b.tags = inBlock, thinkTags[0]
+			b.phase = inBlock
+			b.tags = thinkTags[0]
 			t.findClosing("")
 		}
 	case afterBlock:
@@ -86,28 +89,31 @@ func (t *Turn) sortText(s string) {
 	}
 }
 
-// takeHeld returns the held text with s after it.
-func (b *thinkBlock) takeHeld(s string) string {
-	if len(b.held) > 0 {
-		s = string(b.held) + s
-		b.held = b.held[:0]
+// takePending returns the pending text with s after it, and leaves nothing pending.
+func (b *thinkBlock) takePending(s string) string {
+	if len(b.pending) > 0 {
+		s = string(b.pending) + s
+		b.pending = b.pending[:0]
 	}
 	return s
 }
 
+// findOpening takes text at the start of the turn, and finds out whether a think block opens there.
 func (t *Turn) findOpening(s string) {
 	b := &t.think
-	if blank(s) && blank(string(b.held[max(0, len(b.held)-1):])) { // so that long space is not copied again and again
-		b.held = append(b.held, s...)
+	if blank(s) && blank(string(b.pending[max(0, len(b.pending)-1):])) {
+		// White space decides nothing. Returning early keeps a long run of it from being copied for each piece.
+		b.pending = append(b.pending, s...)
 		return
 	}
-	s = b.takeHeld(s)
-	if b.count == MaxBlocks { // each block deepens the stack
+	s = b.takePending(s)
+	if b.count == MaxBlocks { // this bounds the recursion, which goes deeper with each block
 		t.answer(s)
 		return
 	}
 	start := strings.TrimLeftFunc(s, unicode.IsSpace)
-	if rest, ok := strings.CutPrefix(start, thinkClose); ok { // the template opened it, and it is empty
+	if rest, ok := strings.CutPrefix(start, thinkClose); ok {
+		// The chat template opened a block, and the model closes it at once.
 		t.closeBlock(rest)
 		return
 	}
@@ -117,7 +123,9 @@ func (t *Turn) findOpening(s string) {
 			continue
 		}
 		if rest, ok := strings.CutPrefix(start, tags.open); ok {
-			b.phase, b.tags, b.opening = inBlock, tags, s[:len(s)-len(rest)]
+			b.phase = inBlock
+			b.tags = tags
+			b.opening = s[:len(s)-len(rest)]
 			t.findClosing(rest)
 			return
 		}
@@ -125,19 +133,20 @@ func (t *Turn) findOpening(s string) {
 	}
 	switch {
 	case undecided:
-		b.held = append(b.held, s...)
+		b.pending = append(b.pending, s...)
 	case t.mayLackOpening(start):
 		b.phase = maybeBlock
-		t.sortText(s)
+		t.routeText(s)
 	default:
 		t.answer(s)
 	}
 }
 
 // mayLackOpening reports whether text may be reasoning whose opening tag was part of the prompt.
-// Such text is held to its end, so this is assumed only of some models, and of prose where JSON is due.
+// Such text cannot be streamed until a closing tag or its end has come. So this is assumed only for models with
+// the quirk OpensThinking, and for prose where the answer has to be JSON.
 func (t *Turn) mayLackOpening(start string) bool {
-	if t.think.parsed {
+	if t.think.reasoned {
 		return false
 	}
 	if len(t.Request.OutputSchema) > 0 {
@@ -146,13 +155,16 @@ func (t *Turn) mayLackOpening(start string) bool {
 	return t.Request.Quirks.Has(model.OpensThinking)
 }
 
+// findClosing takes text within a think block, and emits it as reasoning up to the closing tag.
 func (t *Turn) findClosing(s string) {
 	b := &t.think
-	s = b.takeHeld(s)
+	s = b.takePending(s)
 	thought, rest, closed := strings.Cut(s, b.tags.close)
 	if !closed {
+		// The end of s may be the first part of the closing tag.
 		sure := len(s) - partialSuffix(s, b.tags.close)
-		thought, b.held = s[:sure], append(b.held, s[sure:]...)
+		thought = s[:sure]
+		b.pending = append(b.pending, s[sure:]...)
 	}
 	b.inside.WriteString(thought)
 	t.Reasoning(thought)
@@ -167,8 +179,9 @@ func (t *Turn) closeBlock(rest string) {
 	b.closed.WriteString(b.current())
 	b.inside.Reset()
 	b.count++
-	b.phase, b.parsed = afterBlock, true
-	t.sortText(rest)
+	b.phase = afterBlock
+	b.reasoned = true
+	t.routeText(rest)
 }
 
 // current returns the current block with its tags, or "" if it is empty.
@@ -189,17 +202,19 @@ func partialSuffix(s, tag string) int {
 	return 0
 }
 
-// endText passes on what is still held. A block that never closed was no block, and so is the answer,
-// although it has been streamed as reasoning. But some models go from their reasoning straight to a call.
+// endText emits what is still pending at the end of the turn. A block that never closed becomes the answer,
+// although it has been streamed as reasoning. In a turn with calls it stays reasoning, because some models go
+// from their reasoning straight to a call.
 func (t *Turn) endText() {
 	b := &t.think
-	switch held := b.takeHeld(""); {
+	pending := b.takePending("")
+	switch {
 	case b.phase == inBlock && len(t.calls) > 0:
-		t.Reasoning(held)
+		t.Reasoning(pending)
 	case b.phase == inBlock:
-		t.answer(b.opening + b.inside.String() + held)
-	case held != "":
-		t.answer(held)
+		t.answer(b.opening + b.inside.String() + pending)
+	case pending != "":
+		t.answer(pending)
 	}
 }
 

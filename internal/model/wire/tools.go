@@ -1,10 +1,7 @@
 package wire
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"strings"
 
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
@@ -16,9 +13,9 @@ import (
 type ToolFormat struct {
 	Dialect     schema.Dialect
 	Limit       int    // the most tools in a request; 0 for no limit
-	Open, Close string // what surrounds a definition's members
-	SchemaKey   string
-	SchemaOpen  string // what stands between the key and the schema; Close ends it
+	Open, Close string // the JSON before and after the members of a definition
+	SchemaKey   string // the name of the member that holds the schema
+	SchemaOpen  string // the start of any wrapper around the schema, which Close must end
 }
 
 // EncodeTools implements [model.Encoder].
@@ -59,46 +56,5 @@ func (f *ToolFormat) EncodeTools(tools []model.Tool) model.Encoding {
 	return enc
 }
 
-// Omitted implements that part of [model.Provider].
+// Omitted implements the method of [model.Provider]. An adapter gets it by embedding its format.
 func (f *ToolFormat) Omitted(tools *model.Toolset) []model.Omission { return tools.Encoded(f).Omitted }
-
-// NativeSchema returns the request's output schema as the provider takes it, if it does.
-func NativeSchema(req *model.Request, d schema.Dialect) schema.Output {
-	if req.Quirks.Has(model.SchemaInPrompt) {
-		return schema.Output{}
-	}
-	return schema.ForOutput(req.OutputSchema, d)
-}
-
-// AskForJSON returns the system text with the output schema added, for when the provider cannot be
-// given that schema natively.
-func AskForJSON(req *model.Request) string {
-	return strings.TrimLeft(
-		req.System+"\n\nGive your final answer as JSON alone, with no code fence, matching this JSON Schema:\n", "\n") +
-		string(req.OutputSchema)
-}
-
-// OpenAICacheKey fits key into the 64 characters that OpenAI allows.
-func OpenAICacheKey(key string) string {
-	if len(key) <= 2*sha256.Size {
-		return key
-	}
-	sum := sha256.Sum256([]byte(key))
-	return hex.EncodeToString(sum[:])
-}
-
-// OpenAIEffort is OpenAI's word for a request's Reasoning.
-func OpenAIEffort(reasoning string) string {
-	if reasoning == "off" {
-		return "none"
-	}
-	return reasoning
-}
-
-// ThinkingBudget is a request's Reasoning in tokens, for models that take a budget and not a level.
-func ThinkingBudget(reasoning string) int {
-	return budgets[reasoning]
-}
-
-// The largest is the most that Gemini 2.5 Flash takes.
-var budgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}

@@ -20,22 +20,23 @@ type Turn struct {
 	Emit    func(model.Delta) // may be nil
 	Usage   model.Usage
 	Native  []byte
-	// ThinkTags are those that the stream itself has announced, beside the request's quirks.
+	// ThinkTags adds to the request's quirks when the stream shows which tags the model puts around its reasoning.
 	ThinkTags model.Quirks
 
 	text     strings.Builder
 	think    thinkBlock
 	calls    []StreamedCall
-	streamed bool
+	streamed bool // some text or reasoning has been emitted
 }
 
 // Text adds to the answer. A think block at its start is passed on as reasoning instead.
 func (t *Turn) Text(s string) {
 	if s != "" {
-		t.sortText(s)
+		t.routeText(s)
 	}
 }
 
+// answer emits text that is known to be part of the answer.
 func (t *Turn) answer(s string) {
 	t.think.phase = inAnswer
 	t.text.WriteString(s)
@@ -45,7 +46,7 @@ func (t *Turn) answer(s string) {
 // Reasoning passes on a piece of the model's reasoning.
 func (t *Turn) Reasoning(s string) {
 	if s != "" {
-		t.think.parsed = true
+		t.think.reasoned = true
 		t.emit(model.Delta{Text: s, Reasoning: true})
 	}
 }

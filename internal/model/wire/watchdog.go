@@ -9,17 +9,20 @@ import (
 )
 
 const (
-	notWaiting = math.MaxInt64
+	notWaiting = math.MaxInt64 // the value of waitingSince between reads
+
+	// These bound what is read of a reply after its last event.
 	drainTime  = 250 * time.Millisecond
 	drainBytes = 64 << 10
 )
 
 // watchdog reads a reply, and cancels the request when the provider has kept us waiting too long.
-// A read only notes the time; the one timer looks at that when it fires, and sets itself again.
+// Resetting a timer for each read would be costly, so a read only notes when it began. When the timer
+// fires, it works out how long the silence has lasted, and either cancels or sets itself for the rest.
 // Time spent between reads, as when the consumer of deltas is slow, is not the provider's silence.
 type watchdog struct {
 	body   io.Reader
-	ended  bool
+	ended  bool // the body has returned an error or io.EOF
 	limit  time.Duration
 	cancel func()
 	start  time.Time
@@ -27,7 +30,7 @@ type watchdog struct {
 	waitingSince atomic.Int64 // nanoseconds after start, or notWaiting
 	expired      atomic.Bool
 
-	mu    sync.Mutex
+	mu    sync.Mutex  // guards timer, so that check cannot set it again after stop
 	timer *time.Timer // nil once stopped
 }
 
@@ -63,7 +66,7 @@ func (w *watchdog) check() {
 }
 
 // drain reads to the end of a finished reply, which lets the connection be used again. A server
-// that holds the reply open loses its connection instead of holding up the turn.
+// that keeps the reply open loses its connection, so that the turn need not wait for it.
 func (w *watchdog) drain() {
 	if w.ended {
 		return

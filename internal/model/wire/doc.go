@@ -1,0 +1,12 @@
+// Package wire is what the protocol adapters share. An adapter takes these steps for each turn:
+//
+//  1. [Rules.Repair] turns the conversation into one that the protocol accepts.
+//  2. The adapter writes the body into [NewBody]. A [ToolFormat] gives it the tools, already encoded.
+//  3. [Client.Stream] sends the body, and passes each server-sent event to the adapter's [Decoder].
+//  4. The decoder adds text, reasoning and calls to a [Turn], which becomes the response.
+//
+// Some providers want parts of an earlier turn sent back exactly as they came, such as signed reasoning.
+// The decoder stores those parts with [Native], and a later request reads them with [Blocks].
+//
+// This package also turns every provider's errors into a [model.Error].
+package wire
