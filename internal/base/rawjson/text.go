@@ -12,8 +12,8 @@ import (
 
 // escapes holds the escape sequence of each ASCII character that gets one, and plain marks the other ASCII characters.
 //
-// JSON does not require <, > and & to be escaped. They must stay so all the same, because stored turns hold checksums
-// of the request bodies that they answered.
+// JSON does not require <, > and & to be escaped. They must stay escaped all the same, because stored turns hold
+// checksums of the request bodies that they answered.
 var escapes, plain = escapeTables()
 
 func escapeTables() (escapes [utf8.RuneSelf]string, plain [256]bool) {
@@ -34,39 +34,42 @@ func escapeTables() (escapes [utf8.RuneSelf]string, plain [256]bool) {
 // through here for each request, so the stretches between escapes are copied whole.
 func (b *Builder) escaped(s string) *Builder {
 	buf := slices.Grow(b.buf, len(s)+len(`"`))
-	copied := 0 // how much of s has been written
-	for i := 0; i < len(s); {
-		if plain[s[i]] {
-			i++
-			continue
+	for {
+		n := 0
+		for n < len(s) && plain[s[n]] {
+			n++
 		}
-		escape, size := escapeFirst(s[i:])
-		if escape != "" {
-			buf = append(buf, s[copied:i]...)
-			buf = append(buf, escape...)
-			copied = i + size
+		buf = append(buf, s[:n]...)
+		switch {
+		case n == len(s):
+			b.buf = buf
+			return b
+		case s[n] == '"': // by far the commonest escape, since the results of tools are often JSON
+			buf = append(buf, '\\', '"')
+			s = s[n+1:]
+		default:
+			written, size := escapeFirst(s[n:])
+			buf = append(buf, written...)
+			s = s[n+size:]
 		}
-		i += size
 	}
-	b.buf = append(buf, s[copied:]...)
-	return b
 }
 
-// escapeFirst returns what replaces the first character of s, or "" if it stays, and that character's size.
-func escapeFirst(s string) (escape string, size int) {
+// escapeFirst returns how the first character of s is written, and its size in s. It must not be a plain one.
+func escapeFirst(s string) (written string, size int) {
 	if s[0] < utf8.RuneSelf {
 		return escapes[s[0]], 1
 	}
 	r, size := utf8.DecodeRuneInString(s)
-	switch {
-	case r == utf8.RuneError:
+	switch r {
+	case utf8.RuneError:
 		return "\uFFFD", size
-	case r == '\u2028':
+	case '\u2028':
 		return `\u2028`, size
-	case r == '\u2029':
+	case '\u2029':
 		return `\u2029`, size
 	}
-	return "", size
+	return s[:size], size
 }
 
 // Quote returns text as a JSON string.

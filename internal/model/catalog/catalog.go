@@ -17,11 +17,11 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Model is what is known of a model. The zero value of each field means that nothing is.
+// Model is what is known of a model. A field with its zero value is unknown.
 type Model struct {
 	ContextWindow int      `json:"window,omitempty"` // the most tokens of input
 	MaxOutput     int      `json:"output,omitempty"`
-	Levels        []string `json:"levels,omitzero"` // of reasoning; empty but not nil if it takes none
+	Levels        []string `json:"levels,omitzero"` // its levels of reasoning; empty but not nil if it has none
 	Temperature   Sampling `json:"temperature,omitempty"`
 	Shutdown      string   `json:"shutdown,omitempty"` // as YYYY-MM-DD
 	Price         *Price   `json:"price,omitempty"`
@@ -36,8 +36,8 @@ type Sampling string
 // The values of [Sampling].
 const (
 	Always           Sampling = ""
-	WithoutReasoning Sampling = "without_reasoning" // unless reasoning is asked for
-	ReasoningOff     Sampling = "reasoning_off"     // only if reasoning, which is the default, is turned off
+	WithoutReasoning Sampling = "without_reasoning" // only if the request does not turn reasoning on
+	ReasoningOff     Sampling = "reasoning_off"     // only if the request turns reasoning off
 	Never            Sampling = "never"
 )
 
@@ -59,7 +59,8 @@ var rows = sync.OnceValue(func() map[string]string {
 // Lookup returns what is known of a model at a service, such as "openai" or "bedrock".
 //
 // A model at an unknown service may be a local one under a borrowed name, so it gets no price, limits
-// or date. It gets only the settings of a maker's reasoning model, which a gateway passes on as they are.
+// or date. If it has the name of a maker's reasoning model, it gets that model's levels and rule for the
+// temperature, because a gateway passes those settings on unchanged.
 func Lookup(service, name string) Model {
 	name = strings.ToLower(name)
 	m, listed := find(service, name)
@@ -76,7 +77,8 @@ func Lookup(service, name string) Model {
 	return m
 }
 
-// decorations are what a name may have beside that of its row, in the order in which they are taken off.
+// decorations are prefixes and suffixes that a model's name may have and its row does not. They are removed in
+// this order until a row is found.
 var decorations = []*regexp.Regexp{
 	regexp.MustCompile(`^(models/|arn:.*/)|:(nitro|floor|online|exacto)$`),
 	regexp.MustCompile(`:[\w-]*:[\w.-]*:\w+(:ckpt[\w-]*)?$`), // a fine-tuned model's owner, suffix and ID
@@ -111,7 +113,7 @@ func findOriginal(name string) (maker string, m Model) {
 		name = strings.ReplaceAll(name, ".", "-")
 	}
 	for _, maker := range []string{"openai", "anthropic", "gemini", "xai"} {
-		for _, suffix := range []string{"", "-preview"} { // gateways often drop it
+		for _, suffix := range []string{"", "-preview"} { // gateways often drop this suffix
 			if m, ok := find(maker, name+suffix); ok {
 				return maker, m
 			}

@@ -13,7 +13,7 @@ type Rates struct {
 // Price is what a model costs.
 type Price struct {
 	Rates
-	// Long holds for the whole of a call with more than Above tokens of input.
+	// Long replaces Rates for all the tokens of a call whose input has more than Above tokens.
 	Long  *Rates `json:"long,omitempty"`
 	Above int64  `json:"above,omitempty"`
 	// Tiers multiply the cost of a call that asks for a service tier, such as flex or priority.

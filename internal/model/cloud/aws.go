@@ -41,15 +41,17 @@ func awsSource(account Account) source {
 		}
 		keys, err := cfg.Credentials.Retrieve(ctx)
 		if err != nil {
-			return nil, awsFailure(err,
-				onEC2 || !aws.IsCredentialsProvider(cfg.Credentials, (*ec2rolecreds.Provider)(nil)))
+			fellBackToEC2 := aws.IsCredentialsProvider(cfg.Credentials, (*ec2rolecreds.Provider)(nil))
+			return nil, awsFailure(err, onEC2 || !fellBackToEC2)
 		}
 		onEC2 = keys.Source == ec2rolecreds.ProviderName
-		c.origin, c.secrets = awsOrigin(keys.Source), []string{keys.SecretAccessKey, keys.SessionToken}
+		c.origin = awsOrigin(keys.Source)
+		c.secrets = []string{keys.SecretAccessKey, keys.SessionToken}
 		if keys.CanExpire {
 			c.expires = keys.Expires
 		}
-		if onEC2 && passed(c.expires) { // AWS goes on accepting these while it cannot give an instance new ones
+		if onEC2 && passed(c.expires) {
+			// AWS keeps accepting an instance's expired keys for as long as it cannot issue new ones.
 			c.expires = time.Now().Add(renewBefore)
 		}
 		c.sign = awsSigner(keys, cfg.Region)
@@ -83,8 +85,9 @@ func awsOrigin(source string) string {
 	return "the AWS credential from " + source
 }
 
-// awsFailure names the cause. The library ends its search at EC2's metadata service, so a failure there
-// means that there is no credential, unless one was expected from it.
+// awsFailure explains why no credential could be fetched. The library falls back to EC2's metadata service when
+// nothing else is set up, so a failure there usually means just that. expected says that the failed source is
+// known to be the right one: it was configured, or it has given a credential before.
 func awsFailure(err error, expected bool) error {
 	status := 0
 	var reply interface{ HTTPStatusCode() int }
@@ -93,11 +96,12 @@ func awsFailure(err error, expected bool) error {
 	}
 	process, fromProcess := errors.AsType[*processcreds.ProviderError](err)
 	switch {
-	case fromProcess && strings.HasPrefix(process.Err.Error(), "parse failed"): // it goes on to quote the output
+	case fromProcess && strings.HasPrefix(process.Err.Error(), "parse failed"): // that error quotes the output
 		return refused("the AWS profile's credential_process did not print valid JSON")
 	case expected && (meansOutage(status) || unreachable(err) || awsThrottled.MatchString(err.Error())):
 		return down("AWS", err)
-	case meansOutage(status) && httpproxy.FromEnvironment().HTTPProxy == "": // a proxy answers so where there is no EC2
+	case meansOutage(status) && httpproxy.FromEnvironment().HTTPProxy == "":
+		// The metadata service answered, so it exists. A proxy would give such a status even where it does not.
 		return down("AWS", err)
 	case !expected:
 		return refused("no AWS credential was found: set AWS_PROFILE, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
@@ -106,10 +110,10 @@ func awsFailure(err error, expected bool) error {
 	return refused("the AWS credential has expired or was refused; sign in again, as with `aws sso login`: %v", err)
 }
 
-// awsThrottled matches the errors of STS that pass, though their status is 400.
+// awsThrottled matches the errors of STS that are temporary, although their status is 400.
 var awsThrottled = regexp.MustCompile(`Throttling|IDPCommunicationError`)
 
-// bedrockAddress finds the endpoint as AWS's own client of Bedrock does. That client is not linked in, for its size.
+// bedrockAddress finds the endpoint as AWS's own client of Bedrock does. That client is too large to link in.
 func bedrockAddress(ctx context.Context, account Account, cfg *aws.Config) (*Credential, error) {
 	address := account.BaseURL
 	if address == "" {
@@ -152,7 +156,8 @@ func configuredEndpoint(ctx context.Context, cfg *aws.Config) string {
 }
 
 func regionalEndpoint(ctx context.Context, cfg *aws.Config) string {
-	host, domain := "bedrock-runtime", "amazonaws.com"
+	host := "bedrock-runtime"
+	domain := "amazonaws.com"
 	if wantsFIPS(ctx, cfg) {
 		host += "-fips"
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-// apiPath is what Azure's portal shows after a resource's address, which depends on the model.
+// apiPath matches the path that Azure's portal shows after a resource's address. It is removed, because each
+// model's route adds its own.
 var apiPath = regexp.MustCompile(`/(openai(/v1)?(/responses|/chat/completions|/deployments/.*)?|` +
 	`anthropic(/v1(/messages)?)?|models(/chat/completions)?)/*$`)
 
@@ -27,7 +28,8 @@ func azureSource(account Account) source {
 		if err != nil {
 			return nil, err
 		}
-		address.Path, address.RawPath = apiPath.ReplaceAllString(address.Path, ""), ""
+		address.Path = apiPath.ReplaceAllString(address.Path, "")
+		address.RawPath = ""
 		query := address.Query()
 		query.Del("api-version") // the v1 API takes no dated version
 		address.RawQuery = query.Encode()
@@ -76,7 +78,8 @@ func entraScope(address url.URL) string {
 // entraClient keeps the library's chain of credentials, which remembers the one that has worked.
 type entraClient struct {
 	chain *azidentity.DefaultAzureCredential
-	// outage says that the latest request met one. The library's errors keep only the words of their causes.
+	// outage says that the latest request to Entra met an outage. Do records it, because the library's errors
+	// keep only the text of their causes.
 	outage bool
 }
 

@@ -13,7 +13,7 @@ import (
 // library looks for in its usual places.
 type Account struct {
 	BaseURL string
-	// Preset says that requests already carry a key or a token, so that only the address is looked for.
+	// Preset says that requests already carry a key or a token. The session then only finds the address.
 	Preset bool
 
 	Token                              string // Azure: from AZURE_OPENAI_AD_TOKEN
@@ -28,12 +28,12 @@ type Credential struct {
 
 	origin  string    // where it came from, in words
 	secrets []string  // what must never be shown
-	expires time.Time // zero for never
-	// sign is nil if the account is preset.
+	expires time.Time // zero if it never expires
+	// sign adds the credential to a request. It is nil if the account is preset.
 	sign func(req *http.Request) error
 }
 
-// Cloud says whom to sign in to.
+// Cloud names one of the clouds.
 type Cloud uint8
 
 // The clouds.
@@ -43,14 +43,16 @@ const (
 	Azure
 )
 
-// source gets a credential each time that it is called, which is never concurrently. A failure is a *failure.
+// source fetches a credential each time that it is called. It is never called concurrently, and its errors are
+// of the type *failure.
 type source func(context.Context) (*Credential, error)
 
-// sources make one that knows nothing of earlier sign-ins. They do no I/O.
+// sources has, for each cloud, the function that makes a new source. Making one does no I/O.
 var sources = map[Cloud]func(Account) source{AWS: awsSource, Google: googleSource, Azure: azureSource}
 
 func (c *Credential) setBearer(token string, expires time.Time) {
-	c.secrets, c.expires = []string{token}, expires
+	c.secrets = []string{token}
+	c.expires = expires
 	value := "Bearer " + token
 	c.sign = func(req *http.Request) error {
 		req.Header.Set("Authorization", value)

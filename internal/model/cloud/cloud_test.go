@@ -26,7 +26,7 @@ import (
 // The libraries read the process's environment, so these tests run one at a time.
 func TestMain(m *testing.M) {
 	testkit.LeaveClouds()
-	_ = os.Unsetenv("HTTP_PROXY") // it changes what a failure means
+	_ = os.Unsetenv("HTTP_PROXY") // a proxy changes how a failure of AWS's metadata service is read
 	_ = os.Unsetenv("http_proxy")
 	m.Run()
 }
@@ -69,7 +69,7 @@ func open(t *testing.T, provider, name string) client {
 	return client{t, p, name}
 }
 
-func (c client) ask(ctx context.Context) error {
+func (c client) takeTurn(ctx context.Context) error {
 	request := &model.Request{Model: c.model, Messages: []model.Message{{Role: model.User, Text: "hi"}}}
 	_, err := c.provider.Stream(ctx, request, nil)
 	return err
@@ -77,14 +77,14 @@ func (c client) ask(ctx context.Context) error {
 
 func (c client) works() {
 	c.Helper()
-	require.NoError(c, c.ask(c.Context()))
+	require.NoError(c, c.takeTurn(c.Context()))
 }
 
 // fails requires an error that is an outage or else final, and holds none of the secrets.
 func (c client) fails(outage bool, secrets []string) string {
 	c.Helper()
 	var failed *model.Error
-	require.ErrorAs(c, c.ask(c.Context()), &failed)
+	require.ErrorAs(c, c.takeTurn(c.Context()), &failed)
 	require.Equal(c, outage, failed.Unavailable, failed.Message)
 	require.Equal(c, outage, failed.Failure != model.Rejected, failed.Message)
 	for _, secret := range append(secrets, "eyJ") {
@@ -115,11 +115,11 @@ func TestManyCallsShareOneSignIn(t *testing.T) {
 		require.Zero(c, service.Fetches())
 		gone, leave := context.WithCancel(c.Context())
 		leave()
-		require.ErrorIs(c, c.ask(gone), context.Canceled) // it starts the sign-in, and must not end it
+		require.ErrorIs(c, c.takeTurn(gone), context.Canceled) // it starts the sign-in, and must not end it
 
 		var calls sync.WaitGroup
 		for range 30 {
-			calls.Go(func() { assert.NoError(c, c.ask(c.Context())) })
+			calls.Go(func() { assert.NoError(c, c.takeTurn(c.Context())) })
 		}
 		calls.Wait()
 		require.Equal(c, 1, service.Fetches())
@@ -152,7 +152,7 @@ func TestARevokedCredentialIsReplacedOnce(t *testing.T) {
 	eachSignIn(t, func(c client, service *cloudtest.Cloud) {
 		c.works()
 		service.Revoke()
-		if os.Getenv("IDENTITY_ENDPOINT") == "" { // or the library gives the same token again
+		if os.Getenv("IDENTITY_ENDPOINT") == "" { // Azure's managed identity would give the same token again
 			c.works()
 			require.Equal(c, 2, service.Fetches())
 			service.Revoke()
@@ -188,7 +188,7 @@ func TestAValidCredentialOutlastsItsTokenService(t *testing.T) {
 			began := time.Now()
 			c.works()
 			service.StopTokens()
-			for c.ask(t.Context()) == nil {
+			for c.takeTurn(t.Context()) == nil {
 				time.Sleep(50 * time.Millisecond) // only time makes a credential old
 			}
 			require.Greater(t, time.Since(began), 1500*time.Millisecond, "it was given up when its renewal failed")

@@ -28,6 +28,7 @@ func refused(format string, args ...any) error {
 	return &failure{message: withoutSecrets(fmt.Sprintf(format, args...))}
 }
 
+// down is the failure for a token service that is unavailable.
 func down(cloud string, cause error) error {
 	return &failure{
 		outage:  true,
@@ -42,7 +43,7 @@ func meansOutage(status int) bool {
 		status == http.StatusRequestTimeout || status == http.StatusGone
 }
 
-// unreachable reports whether err is a fault of the network. A certificate that is not trusted is none.
+// unreachable reports whether err is a fault of the network. An untrusted certificate does not count.
 func unreachable(err error) bool {
 	if _, ok := errors.AsType[*net.OpError](err); ok {
 		return true

@@ -27,15 +27,17 @@ func googleSource(account Account) source {
 		if err != nil {
 			return nil, err
 		}
-		address.Path, address.RawPath = apiVersion.ReplaceAllString(address.Path, ""), "" // each API has its own
-		c, project := &Credential{Address: address}, account.Project
+		address.Path = apiVersion.ReplaceAllString(address.Path, "") // each route adds its own version
+		address.RawPath = ""
+		c := &Credential{Address: address}
+		project := account.Project
 		if !account.Preset {
 			project, err = signInToGoogle(ctx, account, c)
 			if err != nil {
 				return nil, err
 			}
 		}
-		if project != "" { // an API key knows its own
+		if project != "" { // with an API key there may be none, since the key implies its project
 			c.Parent = "/projects/" + project + "/locations/" + location
 		}
 		return c, nil
@@ -71,7 +73,8 @@ func signInToGoogle(ctx context.Context, account Account, c *Credential) (projec
 
 	// A person's credential has no project of its own, but may name one that pays for its calls.
 	payer, _ := found.QuotaProjectID(ctx) // it is read from the file or a variable, which cannot fail
-	if bearer := c.sign; payer != "" {
+	if payer != "" {
+		bearer := c.sign
 		c.sign = func(req *http.Request) error {
 			req.Header.Set("X-Goog-User-Project", payer)
 			return bearer(req)
@@ -96,7 +99,8 @@ func noGoogleCredential(err error) error {
 		"or set GOOGLE_APPLICATION_CREDENTIALS (%v)", err)
 }
 
-// Federation and impersonation give a token service's status only in words.
+// statusInWords finds an HTTP status in an error's text, which is the only place where federation and
+// impersonation report it.
 var statusInWords = regexp.MustCompile(`status code (\d{3})`)
 
 func googleFailure(err error) error {

@@ -13,12 +13,14 @@ import (
 
 const (
 	fetchTimeout = time.Minute
-	// A credential is renewed this long before it expires, and is not sent in its last moments. A
-	// short-lived one gets a share of its life instead.
-	renewBefore, retireBefore = 5 * time.Minute, 10 * time.Second
-	// pause keeps a failing renewal, or a service that refuses every credential, from flooding the token service.
+	// renewBefore is how long before its expiry a credential is renewed, and retireBefore how long before its
+	// expiry it is no longer sent. For a short-lived credential, both shrink to a fraction of its life.
+	renewBefore  = 5 * time.Minute
+	retireBefore = 10 * time.Second
+	// pause is the least time before a failed renewal or a refused credential leads to another sign-in. It keeps
+	// those from flooding the token service.
 	pause = 10 * time.Second
-	// keptSecrets is enough for any request in flight to have been signed with one of them.
+	// keptSecrets is how many recent secrets are kept for redaction. It is enough to cover any request in flight.
 	keptSecrets = 16
 )
 
@@ -28,36 +30,36 @@ type Session struct {
 	cloud   Cloud
 	account Account
 
-	mu                sync.Mutex
-	source            source // nil starts afresh
+	mu                sync.Mutex // guards the fields below
+	source            source     // nil makes the next fetch use a new source
 	current           *Credential
-	renewAt, retireAt time.Time // zero for never
+	renewAt, retireAt time.Time // zero if the credential never expires
 	trustedUntil      time.Time // before this, a refusal does not make it sign in again
-	fetching          *fetch
+	fetching          *fetch    // the fetch in progress, or nil
 	secrets           []string
 	onSecret          func(string)
 }
 
-// fetch is one call of the source, whose outcome all that wait for it share.
+// fetch is one call of the source. All the requests that wait for it share its outcome.
 type fetch struct {
 	done       chan struct{}
 	credential *Credential
 	err        error
 }
 
-// NewSession does no I/O.
+// NewSession returns a session that has not signed in yet. It does no I/O.
 func NewSession(cloud Cloud, account Account) *Session {
 	return &Session{cloud: cloud, account: account}
 }
 
-// OnSecret has each secret that is fetched from now on given to report, before it is used.
+// OnSecret sets a function that is given each newly fetched secret, before any request uses it.
 func (s *Session) OnSecret(report func(string)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.onSecret = report
 }
 
-// Secrets returns those of the latest credentials.
+// Secrets returns the secret values of the latest credentials, for redaction.
 func (s *Session) Secrets() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,8 +76,8 @@ func (s *Session) Origin() string {
 	return s.current.origin
 }
 
-// Credential returns one that has not expired. It waits only if it has none: one that will expire soon is
-// renewed in the background. Any other failure than ctx ending is a *model.Error.
+// Credential returns a credential that has not expired. It waits only if the session has none, since one that
+// will expire soon is renewed in the background. Unless ctx has ended, a failure is a *model.Error.
 func (s *Session) Credential(ctx context.Context) (*Credential, error) {
 	credential, f := s.currentOrFetch()
 	if credential != nil {
@@ -89,13 +91,15 @@ func (s *Session) Credential(ctx context.Context) (*Credential, error) {
 	if f.err == nil {
 		return f.credential, nil
 	}
-	// Each caller gets an error of its own, since it will add to it.
+	// Each request gets a new error, because the client goes on to change its fields.
 	if failed, ok := errors.AsType[*failure](f.err); ok && failed.outage {
 		return nil, &model.Error{Failure: model.Transient, Unavailable: true, Message: failed.message}
 	}
 	return nil, &model.Error{Failure: model.Rejected, Status: http.StatusUnauthorized, Message: f.err.Error()}
 }
 
+// currentOrFetch returns the current credential if it is usable, and otherwise the fetch to wait for. It starts a
+// fetch whenever one is due.
 func (s *Session) currentOrFetch() (*Credential, *fetch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,16 +117,19 @@ func (s *Session) currentOrFetch() (*Credential, *fetch) {
 	return nil, s.fetching
 }
 
-// passed goes by the wall clock, which also counts the time that the machine slept.
+// passed reports whether t is set and has come. It uses the wall clock, because the monotonic clock may stand
+// still while the machine sleeps.
 func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t.Round(0)) }
 
-// run belongs to no caller, so that one which leaves does not fail the others.
+// run carries out a fetch. It uses no request's context, so that a cancelled request does not fail the others
+// that wait for the same fetch.
 func (s *Session) run(f *fetch, get source) {
 	defer close(f.done)
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
 	f.credential, f.err = get(ctx)
-	if c := f.credential; f.err == nil && passed(c.expires) {
+	if f.err == nil && passed(f.credential.expires) {
+		c := f.credential
 		f.err = refused("%s expired at %s", c.origin, c.expires.UTC().Format(time.RFC3339))
 	}
 
@@ -135,12 +142,15 @@ func (s *Session) run(f *fetch, get source) {
 	}
 	s.renewAt = time.Now().Add(pause)
 	if failed, ok := errors.AsType[*failure](f.err); !ok || !failed.outage {
-		s.source = nil // the user may yet sign in, and in another way
+		s.source = nil // a new source will find a credential of any kind that the user sets up meanwhile
 	}
 }
 
+// keep makes c the current credential. The mutex must be held.
 func (s *Session) keep(c *Credential) {
-	s.current, s.renewAt, s.retireAt = c, time.Time{}, time.Time{}
+	s.current = c
+	s.renewAt = time.Time{}
+	s.retireAt = time.Time{}
 	if !c.expires.IsZero() {
 		life := time.Until(c.expires)
 		s.renewAt = c.expires.Add(-min(renewBefore, life/2))
@@ -162,6 +172,8 @@ func (s *Session) discard(c *Credential) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current == c && time.Now().After(s.trustedUntil) {
-		s.current, s.source, s.trustedUntil = nil, nil, time.Now().Add(pause)
+		s.current = nil
+		s.source = nil
+		s.trustedUntil = time.Now().Add(pause)
 	}
 }

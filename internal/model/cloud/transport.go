@@ -48,7 +48,8 @@ func (t Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (t Transport) send(req *http.Request, body io.ReadCloser, c *Credential) (*http.Response, error) {
-	target, root := c.Address, strings.TrimRight(c.Address.Path, "/")
+	target := c.Address
+	root := strings.TrimRight(c.Address.Path, "/")
 	target.Path = root + strings.Replace(req.URL.Path, ParentPath, c.Parent, 1)
 	if req.URL.RawPath != "" {
 		target.RawPath = strings.TrimRight(c.Address.EscapedPath(), "/") + req.URL.RawPath
@@ -56,9 +57,11 @@ func (t Transport) send(req *http.Request, body io.ReadCloser, c *Credential) (*
 	target.RawQuery = strings.Trim(target.RawQuery+"&"+req.URL.RawQuery, "&")
 
 	out := *req
-	out.URL, out.Host, out.Body = &target, "", body
+	out.URL = &target
+	out.Host = ""
+	out.Body = body
 	if c.sign != nil {
-		out.Header = maps.Clone(req.Header) // signing replaces values, and changes none in place
+		out.Header = maps.Clone(req.Header) // a shallow copy will do, since signing only replaces whole values
 		if err := c.sign(&out); err != nil {
 			return nil, err
 		}
@@ -67,7 +70,7 @@ func (t Transport) send(req *http.Request, body io.ReadCloser, c *Credential) (*
 }
 
 // refusesCredential reports whether a reply may be about the credential itself. AWS answers 403 both to
-// one that has expired and to one that lacks a permission, which no new sign-in would mend.
+// one that has expired and to one that lacks a permission, which no new sign-in would fix.
 func refusesCredential(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusUnauthorized ||
 		resp.StatusCode == http.StatusForbidden &&

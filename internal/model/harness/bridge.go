@@ -22,21 +22,22 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// bridge is the one address that a CLI knows. It carries nothing out: a model request waits for the
-// engine to take it, and a tool call for the result of a call that the worker has on record.
+// bridge is the HTTP server that a CLI takes for its model API and its MCP server. It calls no model and no tool
+// itself. A model request waits until the engine relays it, and a tool call waits until the engine delivers the
+// result that the worker has recorded.
 type bridge struct {
 	url, token string
 	requests   chan *modelRequest
 	listed     atomic.Bool // the CLI has read the list of tools
 
 	server *http.Server
-	callID string
+	callID string // see [cli.callID]
 
-	mu    sync.Mutex
-	calls map[string]*heldCall // by the provider's ID
-	turn  []*heldCall
-	owed  int    // the results of the turn that the CLI has yet to receive
-	loop  string // what the requests of the CLI's loop have in common
+	mu    sync.Mutex              // guards the fields below
+	calls map[string]*pendingCall // the calls that the CLI has yet to make, by the provider's ID
+	turn  []*pendingCall          // the latest turn's calls in order, until their results are delivered
+	owed  int                     // how many of that turn's results the CLI has yet to receive
+	shape string                  // the model, stream flag and first tool of the CLI's first model request
 }
 
 // modelRequest is a CLI's request for a turn.
@@ -44,14 +45,15 @@ type modelRequest struct {
 	header http.Header
 	query  string
 	body   []byte
-	// astray says that the CLI went on without some result, having refused or given up on the call.
-	// The conversation in the body is then not the one in the log.
-	astray bool
-	reply  chan []byte // takes the provider's whole event stream
+	// lacksResult says that the CLI went on without one of the worker's results, because it refused the call or
+	// gave up on it. The conversation in the body then differs from the one in the run's log.
+	lacksResult bool
+	reply       chan []byte // takes the provider's whole event stream
 }
 
-type heldCall struct {
-	ready  chan struct{}
+// pendingCall is a call that the model has made and the worker is running.
+type pendingCall struct {
+	ready  chan struct{} // closed once result is set
 	result model.Message
 }
 
@@ -80,12 +82,13 @@ func openBridge(tools []listedTool, callID string) (*bridge, error) {
 	mux.HandleFunc("POST /v1/messages", b.serveModel)
 	mux.HandleFunc("POST /v1/responses", b.serveModel)
 	b.server = &http.Server{Handler: b.guard(http.MaxBytesHandler(mux, maxMessage)), ReadHeaderTimeout: time.Minute}
-	go func() { _ = b.server.Serve(listener) }() // if it fails, the CLI does too
+	go func() { _ = b.server.Serve(listener) }() // a failure shows as that of the CLI, which cannot connect
 	return b, nil
 }
 
 func (b *bridge) close() { _ = b.server.Close() }
 
+// guard refuses requests without the bridge's token, which only its own CLI has.
 func (b *bridge) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token := cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
@@ -103,19 +106,25 @@ func (b *bridge) serveModel(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusRequestEntityTooLarge)
 		return
 	}
-	// A CLI may want a model for chores of its own, such as a title. The answer would pass for the agent's.
+	// A CLI may call a model for a task of its own, such as making up a title, and that reply would be taken for
+	// the agent's. Such a request differs from the first one in its model or its tools, and is refused.
 	shape := gjson.GetBytes(body, "[model,stream,tools.0.name]").Raw
 	b.mu.Lock()
-	b.loop = cmp.Or(b.loop, shape)
-	ofLoop, astray := shape == b.loop, b.owed > 0
+	b.shape = cmp.Or(b.shape, shape)
+	isAgentTurn := shape == b.shape
+	lacksResult := b.owed > 0
 	b.mu.Unlock()
-	if !ofLoop {
+	if !isAgentTurn {
 		http.Error(w, "only the agent's own turns are relayed", http.StatusBadRequest)
 		return
 	}
 
 	request := &modelRequest{
-		header: r.Header.Clone(), query: r.URL.RawQuery, body: body, astray: astray, reply: make(chan []byte, 1),
+		header:      r.Header.Clone(),
+		query:       r.URL.RawQuery,
+		body:        body,
+		lacksResult: lacksResult,
+		reply:       make(chan []byte, 1),
 	}
 	select {
 	case b.requests <- request:
@@ -125,19 +134,22 @@ func (b *bridge) serveModel(w http.ResponseWriter, r *http.Request) {
 	select {
 	case events := <-request.reply:
 		w.Header().Set("Content-Type", "text/event-stream")
-		_, _ = w.Write(events) // a CLI that has gone is noticed by its exit
+		_, _ = w.Write(events) // if the CLI has gone, its exit reports that
 	case <-r.Context().Done():
 	}
 }
 
-// expect names the calls of a turn, before the CLI learns of them.
+// expect registers the calls of a turn. It must be called before the CLI gets the turn.
 func (b *bridge) expect(calls []model.Call) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.calls, b.turn, b.owed = map[string]*heldCall{}, nil, len(calls)
+	b.calls = map[string]*pendingCall{}
+	b.turn = nil
+	b.owed = len(calls)
 	for _, call := range calls {
-		held := &heldCall{ready: make(chan struct{})}
-		b.calls[call.ID], b.turn = held, append(b.turn, held)
+		pending := &pendingCall{ready: make(chan struct{})}
+		b.calls[call.ID] = pending
+		b.turn = append(b.turn, pending)
 	}
 }
 
@@ -145,27 +157,28 @@ func (b *bridge) expect(calls []model.Call) {
 func (b *bridge) deliver(results []model.Message) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for i, held := range b.turn {
-		held.result = results[i]
-		close(held.ready)
+	for i, pending := range b.turn {
+		pending.result = results[i]
+		close(pending.ready)
 	}
 	b.turn = nil
 }
 
+// serveCall answers an MCP call with the worker's result. Only an expected call gets one, and only once.
 func (b *bridge) serveCall(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	var id string
 	if meta := request.Params.Meta; meta != nil {
 		id, _ = meta.AdditionalFields[b.callID].(string)
 	}
 	b.mu.Lock()
-	held := b.calls[id]
+	pending := b.calls[id]
 	delete(b.calls, id)
 	b.mu.Unlock()
-	if held == nil {
+	if pending == nil {
 		return mcp.NewToolResultError("The model made no such call."), nil
 	}
 	select {
-	case <-held.ready:
+	case <-pending.ready:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -173,9 +186,9 @@ func (b *bridge) serveCall(ctx context.Context, request mcp.CallToolRequest) (*m
 	b.owed--
 	b.mu.Unlock()
 
-	result := mcp.NewToolResultText(held.result.Text)
-	result.IsError = held.result.IsError
-	for _, image := range held.result.Media {
+	result := mcp.NewToolResultText(pending.result.Text)
+	result.IsError = pending.result.IsError
+	for _, image := range pending.result.Media {
 		result.Content = append(result.Content,
 			mcp.NewImageContent(base64.StdEncoding.EncodeToString(image.Data), image.Type))
 	}

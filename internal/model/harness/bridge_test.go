@@ -52,9 +52,8 @@ func TestBridgeAnswersOnlyRecordedCallsAndEachOnce(t *testing.T) {
 	t.Parallel()
 	b := testBridge(t)
 	call := func(id string) string {
-		_, reply := send(t, b.url+"/mcp", b.token,
-			`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"unavailable","_meta":{"callId":"`+id+
-				`"}}}`)
+		params := `{"name":"unavailable","_meta":{"callId":"` + id + `"}}`
+		_, reply := send(t, b.url+"/mcp", b.token, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":`+params+`}`)
 		return reply
 	}
 	b.expect([]model.Call{{ID: "one"}, {ID: "two"}})

@@ -30,7 +30,7 @@ func Check(ctx context.Context, opts Options) error {
 		}
 		byKind[a.Harness.Kind] = append(byKind[a.Harness.Kind], a)
 	}
-	// A trial with a mistaken setting would blame the CLI.
+	// With a wrong setting the trial would fail, and its error would blame the CLI's version.
 	settingsOK := len(errs) == 0
 	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
 		cli := clis[kind]
@@ -75,9 +75,10 @@ func (c *cli) speaksTo(provider providers.Config, name string) error {
 	return nil
 }
 
+// accepts refuses a type of provider, a built-in tool or a working directory that the CLI cannot use.
 func (c *cli) accepts(harness *agent.Harness, provider providers.Config) error {
 	switch provider.Type {
-	case c.protocol, "azure": // which serves the makers' own APIs
+	case c.protocol, "azure": // Azure serves the makers' own APIs unchanged
 	case "bedrock", "vertex":
 		return fmt.Errorf(
 			"%s cannot run on %s: it writes requests for its maker's own API, with features that %s refuses; "+
@@ -87,8 +88,9 @@ func (c *cli) accepts(harness *agent.Harness, provider providers.Config) error {
 			c.title, c.protocol, provider.Name, provider.Type)
 	}
 	for _, entry := range harness.BuiltinTools {
-		// Only Claude Code has rules that narrow a tool.
-		if name := builtinName(entry); c.builtins[name] == nil || name != entry && c != claude {
+		name := builtinName(entry)
+		hasRule := name != entry // such as Bash(git log *), which only Claude Code understands
+		if c.builtins[name] == nil || hasRule && c != claude {
 			return fmt.Errorf("%s has no built-in tool %q: choose among %s",
 				c.title, entry, strings.Join(slices.Sorted(maps.Keys(c.builtins)), ", "))
 		}
@@ -111,7 +113,8 @@ func (c *cli) supportedVersion(ctx context.Context, p *program) (string, error) 
 	if found == "" {
 		return "", fmt.Errorf("%s --version printed no version: %.200q", p.command, output)
 	}
-	have, want := "v"+found, "v"+c.version
+	have := "v" + found
+	want := "v" + c.version
 	if semver.Compare(have, want) < 0 || semver.Major(have) != semver.Major(want) {
 		return "", fmt.Errorf("version %s is not supported", found)
 	}
@@ -159,7 +162,7 @@ func (c *cli) try(ctx context.Context, l *launch) error {
 	}
 	process.stop()
 	if err != nil {
-		return fmt.Errorf("%w%s", err, lastWords(process.child))
+		return fmt.Errorf("%w%s", err, stderrTail(process.child))
 	}
 	return nil
 }

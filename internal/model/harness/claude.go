@@ -24,7 +24,7 @@ import (
 
 var claude = &cli{
 	title: "Claude Code", npm: "@anthropic-ai/claude-code", version: "2.1.358", protocol: "anthropic",
-	builtins:  map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}}, // all that --bare has
+	builtins:  map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}}, // every tool that it has with --bare
 	rules:     wire.Rules{ErrorFlag: true, Takes: anthropic.Takes, ResultTakes: wire.IsImage},
 	tools:     &toolFormat{dialect: schema.Anthropic, rename: func(alias string) string { return alias }},
 	needsTool: true,
@@ -35,13 +35,13 @@ var claude = &cli{
 
 var claudeEnv = []string{
 	"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_AUTOUPDATER=1",
-	// The worker retries, keeps the time and fits the conversation to the window.
+	// The CLI's retries, timeouts and compaction are off, because the worker does all three.
 	"CLAUDE_CODE_MAX_RETRIES=0", "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK=1",
-	"API_TIMEOUT_MS=" + strconv.Itoa(patienceSeconds*1000), "API_FORCE_IDLE_TIMEOUT=0",
+	"API_TIMEOUT_MS=" + strconv.Itoa(noTimeoutSeconds*1000), "API_FORCE_IDLE_TIMEOUT=0",
 	"CLAUDE_ENABLE_STREAM_WATCHDOG=0",
-	"MCP_TIMEOUT=" + strconv.Itoa(patienceSeconds*1000), "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1",
+	"MCP_TIMEOUT=" + strconv.Itoa(noTimeoutSeconds*1000), "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS=1",
 	"DISABLE_COMPACT=1", "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE=1000000000", "MAX_MCP_OUTPUT_TOKENS=1000000",
-	// The model gets every tool with its whole description, and no file that a prompt names.
+	// The model gets every tool with its whole description, and the CLI attaches no file that a prompt names.
 	"ENABLE_TOOL_SEARCH=false", "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH=1000000", "CLAUDE_CODE_DISABLE_ATTACHMENTS=1",
 }
 
@@ -50,7 +50,7 @@ func prepareClaude(_ context.Context, l *launch) (args, env []string, err error)
 	if l.hasTools {
 		servers[serverName] = object{
 			"type": "http", "url": l.url + "/mcp", "headers": object{"Authorization": "Bearer " + l.token},
-			"timeout": patienceSeconds * 1000, "alwaysLoad": true,
+			"timeout": noTimeoutSeconds * 1000, "alwaysLoad": true,
 		}
 	}
 	var builtins []string
@@ -90,7 +90,7 @@ func prepareClaude(_ context.Context, l *launch) (args, env []string, err error)
 	)
 }
 
-// splitPrompt parts a conversation from its last message, if that is the user's.
+// splitPrompt splits off the last message if it is the user's. Otherwise prompt is nil.
 func splitPrompt(messages []model.Message) (history []model.Message, prompt *model.Message) {
 	if last := len(messages) - 1; messages[last].Role == model.User {
 		return messages[:last], &messages[last]
@@ -100,13 +100,17 @@ func splitPrompt(messages []model.Message) (history []model.Message, prompt *mod
 
 // claudeTranscript writes messages as Claude Code saves a session: a chain of entries, one a line.
 func claudeTranscript(modelName string, messages []model.Message) (lines []byte) {
-	session, now := uuid.NewString(), time.Now().UTC().Format("2006-01-02T15:04:05.000Z")
+	session := uuid.NewString()
+	now := time.Now().UTC().Format("2006-01-02T15:04:05.000Z")
 	var parent any
 	for i := range messages {
-		id, message := uuid.NewString(), object{"role": "user", "content": claudeContent(&messages[i])}
+		id := uuid.NewString()
+		message := object{"role": "user", "content": claudeContent(&messages[i])}
 		if messages[i].Role == model.Assistant {
-			message["role"], message["type"], message["id"], message["model"] = "assistant", "message", "msg_"+
-				id, modelName
+			message["role"] = "assistant"
+			message["type"] = "message"
+			message["id"] = "msg_" + id
+			message["model"] = modelName
 		}
 		lines = append(lines, jsonLines(object{
 			"type": message["role"], "message": message, "uuid": id, "parentUuid": parent, "sessionId": session,
@@ -124,7 +128,8 @@ func claudeContent(m *model.Message) (blocks []object) {
 			"source": object{"type": "base64", "media_type": media.Type, "data": media.Data},
 		}
 		if wire.IsPDF(media) {
-			block["type"], block["title"] = "document", cmp.Or(media.Name, "document.pdf")
+			block["type"] = "document"
+			block["title"] = cmp.Or(media.Name, "document.pdf")
 		}
 		blocks = append(blocks, block)
 	}
@@ -145,6 +150,7 @@ func claudeContent(m *model.Message) (blocks []object) {
 	return blocks
 }
 
+// driveClaude writes the user's message to Claude Code, if there is one, and reads its events until the result.
 func driveClaude(l *launch, child *proc.Process) error {
 	go func() {
 		if _, prompt := splitPrompt(l.messages); prompt != nil {
@@ -154,7 +160,7 @@ func driveClaude(l *launch, child *proc.Process) error {
 				"client_composed": true,
 				"message":         object{"role": "user", "content": claudeContent(prompt)},
 			}
-			_, _ = child.Stdin.Write(jsonLines(line)) // a CLI that has gone is noticed by its exit
+			_, _ = child.Stdin.Write(jsonLines(line)) // if the CLI has gone, its exit reports that
 		}
 		_ = child.Stdin.Close()
 	}()
@@ -170,15 +176,15 @@ func driveClaude(l *launch, child *proc.Process) error {
 	})
 }
 
-// checkClaudeTools makes sure of the flags, because Claude Code carries on when they have no effect.
+// checkClaudeTools checks that Claude Code offers the model the bridge's tools, and no built-in tool that the agent
+// does not allow. The flags should ensure both, but Claude Code does not complain when a flag has no effect.
 func checkClaudeTools(l *launch, offered []gjson.Result) error {
 	bridged := false
 	for _, tool := range offered {
+		allows := func(entry string) bool { return builtinName(entry) == tool.Str }
 		if strings.HasPrefix(tool.Str, namespace+"__") {
 			bridged = true
-		} else if !slices.ContainsFunc(l.BuiltinTools, func(entry string) bool {
-			return builtinName(entry) == tool.Str
-		}) {
+		} else if !slices.ContainsFunc(l.BuiltinTools, allows) {
 			return fmt.Errorf("offers the tool %s, which builtin_tools does not allow", tool.Str)
 		}
 	}

@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// namespace is what both CLIs call the tools of the MCP server named serverName.
+	// serverName is the bridge's name as an MCP server. Both CLIs put namespace before the names of its tools.
 	serverName = "runnel"
 	namespace  = "mcp__" + serverName
 
-	// patienceSeconds stands in for no limit in a CLI's own timeouts: the worker keeps the time.
-	// As milliseconds it still fits a JavaScript timer.
-	patienceSeconds = 20 * 24 * 60 * 60
+	// noTimeoutSeconds is the value for a CLI's own timeouts, which must never fire because the worker enforces
+	// the run's. It is 20 days, which as milliseconds still fits a JavaScript timer.
+	noTimeoutSeconds = 20 * 24 * 60 * 60
 
 	// maxMessage bounds a line of output, a request and a reply. Each can hold a conversation's images.
 	maxMessage = 64 << 20
@@ -33,13 +33,13 @@ const (
 
 // cli is all that differs between the CLIs.
 type cli struct {
-	title        string
+	title        string // its name in messages
 	npm, version string // the package, and the version that the tests pin
 	protocol     string // the type of provider that it speaks to
 
 	// builtins maps each value of builtin_tools to the functions that it gives the model.
 	builtins  map[string][]string
-	rules     wire.Rules
+	rules     wire.Rules // what it accepts in a conversation
 	tools     *toolFormat
 	needsTool bool   // the provider refuses a history with calls unless some tool is offered
 	callID    string // the member of a call's _meta that holds the provider's ID for it
@@ -50,17 +50,18 @@ type cli struct {
 	drive func(*launch, *proc.Process) error
 }
 
+// clis lists the CLIs by the kind of harness that an agent names.
 var clis = map[string]*cli{"claude": claude, "codex": codex}
 
 // launch is what one process is started with.
 type launch struct {
 	*agent.Harness
 	program    *program
-	home, dir  string
-	url, token string // the bridge's
+	home, dir  string // its private home, and its working directory
+	url, token string // the bridge's address and token
 
 	model, system, reasoning string
-	messages                 []model.Message // as the CLI's rules have repaired them
+	messages                 []model.Message // already repaired by the CLI's rules
 	hasTools                 bool
 }
 
@@ -74,18 +75,20 @@ func builtinName(entry string) string {
 
 // environ is a CLI's whole environment. It needs no proxy or certificates: it only talks to the bridge.
 func environ(home string, more ...string) []string {
-	return append([]string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "HOME=" + home, "TMPDIR=" + home + "/tmp"},
-		more...)
+	base := []string{"PATH=" + os.Getenv("PATH"), "LANG=C.UTF-8", "HOME=" + home, "TMPDIR=" + home + "/tmp"}
+	return append(base, more...)
 }
 
+// jsonLines returns each value as one line of JSON.
 func jsonLines(values ...any) []byte {
 	var lines []byte
 	for _, value := range values {
 		line, err := json.Marshal(value)
 		if err != nil {
-			panic(err) // the values are ours, and raw ones have been repaired
+			panic(err) // only invalid raw JSON could fail, and Repair has replaced any
 		}
-		lines = append(append(lines, line...), '\n')
+		lines = append(lines, line...)
+		lines = append(lines, '\n')
 	}
 	return lines
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/base/proc"
+	"github.com/runnel-dev/runnel/internal/base/rawjson"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/schema"
 	"github.com/runnel-dev/runnel/internal/model/wire"
@@ -36,15 +37,15 @@ var codex = &cli{
 	drive:   driveCodex,
 }
 
-// codexName is the name that Codex would give a tool anyway.
+// codexName renames a tool as Codex would, so that Codex leaves the listed name alone.
 func codexName(alias string) string { return strings.ReplaceAll(alias, "-", "_") }
 
 //go:embed codex.toml
 var codexTOML string
 
-// A JSON string is a TOML string too.
+// codexConfig writes Codex's config.toml. Its function q quotes a string as JSON, which is valid TOML too.
 var codexConfig = template.Must(template.New("").Funcs(template.FuncMap{
-	"q": func(s string) string { return string(bytes.TrimSpace(jsonLines(s))) },
+	"q": rawjson.Quote,
 }).Parse(codexTOML))
 
 func prepareCodex(ctx context.Context, l *launch) (args, env []string, err error) {
@@ -58,22 +59,31 @@ func prepareCodex(ctx context.Context, l *launch) (args, env []string, err error
 	}
 	dir := l.home + "/.codex"
 	var config bytes.Buffer
-	return []string{"app-server", "--strict-config"}, []string{
-			"CODEX_HOME=" + dir, "RUNNEL_BRIDGE_TOKEN=" + l.token, "NO_COLOR=1",
-		}, errors.Join(
-			codexConfig.Execute(&config, object{
-				"Model": l.model, "Catalog": dir + "/catalog.json", "Dir": l.dir, "URL": l.url, "HasTools": l.hasTools,
-				"Sandbox": cmp.Or(l.Sandbox, "read-only"), "Uses": uses, "UsesAny": len(l.BuiltinTools) > 0,
-				"Patience": patienceSeconds,
-			}),
-			os.Mkdir(dir, 0o700),
-			os.WriteFile(dir+"/config.toml", config.Bytes(), 0o600),
-			os.WriteFile(dir+"/catalog.json", catalog, 0o600),
-		)
+	err = codexConfig.Execute(&config, object{
+		"Model":     l.model,
+		"Catalog":   dir + "/catalog.json",
+		"Dir":       l.dir,
+		"URL":       l.url,
+		"HasTools":  l.hasTools,
+		"Sandbox":   cmp.Or(l.Sandbox, "read-only"),
+		"Uses":      uses,
+		"UsesAny":   len(l.BuiltinTools) > 0,
+		"NoTimeout": noTimeoutSeconds,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	args = []string{"app-server", "--strict-config"}
+	env = []string{"CODEX_HOME=" + dir, "RUNNEL_BRIDGE_TOKEN=" + l.token, "NO_COLOR=1"}
+	return args, env, errors.Join(
+		os.Mkdir(dir, 0o700),
+		os.WriteFile(dir+"/config.toml", config.Bytes(), 0o600),
+		os.WriteFile(dir+"/catalog.json", catalog, 0o600),
+	)
 }
 
-// codexCatalog describes the model to Codex. Its own entries would give the model a JavaScript
-// tool that wraps all others, and a patch tool that no setting removes.
+// codexCatalog returns a catalog with an edited entry for the model. Codex's own entries would give the
+// model a JavaScript tool that wraps all others, and a patch tool that no setting removes.
 func codexCatalog(ctx context.Context, l *launch) ([]byte, error) {
 	bundled, err := l.program.output(ctx, "debug", "models", "--bundled")
 	if err != nil {
@@ -83,7 +93,7 @@ func codexCatalog(ctx context.Context, l *launch) ([]byte, error) {
 		"slug": l.model, "tool_mode": "direct", "supports_search_tool": false,
 		"experimental_supported_tools": []string{},
 		"multi_agent_version":          nil, "upgrade": nil,
-		// With no window it never compacts: the worker fits the conversation.
+		// Without a window Codex never compacts the conversation. The worker trims it instead.
 		"context_window": nil, "max_context_window": nil, "auto_compact_token_limit": nil,
 	}
 	if !slices.Contains(l.BuiltinTools, "apply_patch") {
@@ -91,8 +101,12 @@ func codexCatalog(ctx context.Context, l *launch) ([]byte, error) {
 	}
 	known := gjson.GetBytes(bundled, "models").Array()
 	i := slices.IndexFunc(known, func(entry gjson.Result) bool { return entry.Get("slug").Str == l.model })
-	if i < 0 { // it gets the first entry, in the protocol's plain form
-		i, changes["use_responses_lite"], changes["support_verbosity"], changes["default_reasoning_level"] = 0, false, false, nil
+	if i < 0 {
+		// A model that Codex does not know gets the first entry, without the protocol's optional features.
+		i = 0
+		changes["use_responses_lite"] = false
+		changes["support_verbosity"] = false
+		changes["default_reasoning_level"] = nil
 	}
 	var entry object
 	if len(known) == 0 || json.Unmarshal([]byte(known[i].Raw), &entry) != nil || entry == nil {
@@ -105,14 +119,16 @@ func codexCatalog(ctx context.Context, l *launch) ([]byte, error) {
 // driveCodex speaks JSON-RPC to the app server. The whole conversation goes in as history, and the
 // turn has no input. So Codex adds nothing to it, and looks for no $skill in it.
 func driveCodex(l *launch, child *proc.Process) error {
-	// A request's ID is its method. A CLI that has gone is noticed by its exit.
+	// Each method is called once, so its name serves as the request's ID. A failed write is ignored, because
+	// the CLI's exit reports that it has gone.
 	call := func(method string, params object) {
 		_, _ = child.Stdin.Write(jsonLines(object{"id": method, "method": method, "params": params}))
 	}
 	var thread string
 	call("initialize", object{"clientInfo": object{"name": serverName, "version": "1"}})
 	return readEvents(child.Stdout, func(event gjson.Result) (bool, error) {
-		id, method := event.Get("id"), event.Get("method").Str
+		id := event.Get("id")
+		method := event.Get("method").Str
 		switch {
 		case method == "turn/completed":
 			if turn := event.Get("params.turn"); turn.Get("status").Str != "completed" {

@@ -1,14 +1,16 @@
 // Package harness runs Claude Code or Codex as an agent's engine.
 //
-// To the worker an engine is a model, so its calls take the same path as any other's. The CLI
-// knows one address, a loopback bridge of its own, which is both its model API and its MCP server:
+// To the worker an engine is a model (see [model.Engine]), so its calls take the same path as any other's.
+// The CLI knows only one address: a bridge on loopback, which is both its model API and its MCP server.
 //
 //	CLI ── model request ──▶ bridge ──▶ Stream relays it, and returns the reply as a turn
-//	CLI ── tools/call ─────▶ bridge     held until the next Stream brings the result
+//	CLI ── tools/call ─────▶ bridge     waits until the next Stream brings the result
 //
-// So the CLI holds no key, and cannot reach a model or a tool while the worker is not asking for a
-// turn. The run's log is the only state: whenever a request does not carry on from where the
-// process stands, a new process is given the whole conversation.
+// So the CLI has no API key, and can reach neither a model nor a tool unless the worker has asked for a
+// turn. The run's log is the only state. Whenever a request does not continue the conversation that the
+// running process has, a new process is started and given the whole conversation.
+//
+// To support another CLI, describe it in a [cli] value, as claude.go and codex.go do, and list it in clis.
 package harness
 
 import (
@@ -25,24 +27,27 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/providers"
 )
 
-// allRoom is shared out equally among the engines that may run, so a reload can change their number.
-const allRoom = 1 << 60
+// capacity is the size of the pool's semaphores. An engine takes capacity/n of it when n engines may run. A
+// semaphore cannot be resized, but this way a reload can change n while engines are open.
+const capacity = 1 << 60
 
 // Pool opens engines, up to the worker's limit.
 type Pool struct {
-	// A batch item needs both. Most wait at the second, so that other runs need not queue behind them.
-	room, batchRoom *semaphore.Weighted
-	settings        atomic.Pointer[settings]
+	// Every engine takes one of places. The engine of a batch's item first takes one of batchPlaces, of which there
+	// are fewer. Waiting items therefore queue there, and other runs need not queue behind them.
+	places, batchPlaces *semaphore.Weighted
+	settings            atomic.Pointer[settings]
 }
 
+// settings is what a reload replaces.
 type settings struct {
-	share, batchShare int64
-	programs          map[string]*program
+	weight, batchWeight int64               // what one engine takes of places and of batchPlaces
+	programs            map[string]*program // by the kind of harness
 }
 
 // New returns a pool, after a [Check]. It starts nothing until an engine is asked for a turn.
 func New(ctx context.Context, opts Options) (*Pool, error) {
-	p := &Pool{room: semaphore.NewWeighted(allRoom), batchRoom: semaphore.NewWeighted(allRoom)}
+	p := &Pool{places: semaphore.NewWeighted(capacity), batchPlaces: semaphore.NewWeighted(capacity)}
 	if err := p.Reload(ctx, opts); err != nil {
 		return nil, err
 	}
@@ -50,16 +55,16 @@ func New(ctx context.Context, opts Options) (*Pool, error) {
 	return p, nil
 }
 
-// Reload applies a configuration to the engines opened from now on, unless it fails its [Check].
+// Reload applies options to the engines that are opened from now on, unless they fail the [Check].
 func (p *Pool) Reload(ctx context.Context, opts Options) error {
 	if err := Check(ctx, opts); err != nil {
 		return err
 	}
 	forBatches := max(1, math.Round(opts.BatchShare*float64(opts.MaxProcesses)))
 	s := &settings{
-		share:      allRoom / int64(opts.MaxProcesses),
-		batchShare: allRoom / int64(forBatches),
-		programs:   map[string]*program{},
+		weight:      capacity / int64(opts.MaxProcesses),
+		batchWeight: capacity / int64(forBatches),
+		programs:    map[string]*program{},
 	}
 	for kind := range clis {
 		s.programs[kind] = newProgram(opts, kind)
@@ -68,11 +73,13 @@ func (p *Pool) Reload(ctx context.Context, opts Options) error {
 	return nil
 }
 
-// Open waits for room, which the engine keeps until it is closed.
+// Open returns the engine for one claim of a run. It waits for a free place, which the engine keeps until it is
+// closed. batch says that the run is an item of a batch.
 func (p *Pool) Open(
 	ctx context.Context, harness *agent.Harness, provider providers.Config, batch bool,
 ) (model.Engine, error) {
-	s, cli := p.settings.Load(), clis[harness.Kind]
+	s := p.settings.Load()
+	cli := clis[harness.Kind]
 	if cli == nil {
 		return nil, fmt.Errorf("this worker knows no harness %q", harness.Kind)
 	}
@@ -84,7 +91,7 @@ func (p *Pool) Open(
 	if err != nil {
 		return nil, err
 	}
-	release, err := p.takeRoom(ctx, s, batch)
+	release, err := p.takePlace(ctx, s, batch)
 	if err != nil {
 		return nil, err
 	}
@@ -97,17 +104,21 @@ func (p *Pool) Open(
 	}, nil
 }
 
-func (p *Pool) takeRoom(ctx context.Context, s *settings, batch bool) (release func(), err error) {
-	leaveBatchRoom := func() {}
+// takePlace waits until one more engine may run, and returns the function that frees its place.
+func (p *Pool) takePlace(ctx context.Context, s *settings, batch bool) (release func(), err error) {
+	releaseBatchPlace := func() {}
 	if batch {
-		if err := p.batchRoom.Acquire(ctx, s.batchShare); err != nil {
+		if err := p.batchPlaces.Acquire(ctx, s.batchWeight); err != nil {
 			return nil, err
 		}
-		leaveBatchRoom = func() { p.batchRoom.Release(s.batchShare) }
+		releaseBatchPlace = func() { p.batchPlaces.Release(s.batchWeight) }
 	}
-	if err := p.room.Acquire(ctx, s.share); err != nil {
-		leaveBatchRoom()
+	if err := p.places.Acquire(ctx, s.weight); err != nil {
+		releaseBatchPlace()
 		return nil, err
 	}
-	return func() { p.room.Release(s.share); leaveBatchRoom() }, nil
+	return func() {
+		p.places.Release(s.weight)
+		releaseBatchPlace()
+	}, nil
 }

@@ -11,7 +11,7 @@ import (
 const homePrefix = "runnel-harness-"
 
 // home is a private folder for one process. The worker holds a lock on it, which the kernel frees
-// however the worker ends. So a home without one is known to be abandoned.
+// however the worker ends. So a home that is not locked has been abandoned.
 type home struct {
 	path string
 	lock *os.File
@@ -25,8 +25,13 @@ func newHome() (*home, error) {
 	}
 	h := &home{path: draft}
 	final := filepath.Join(filepath.Dir(draft), homePrefix+filepath.Base(draft)[len("runnel-"):])
-	if err := errors.Join(h.tryLock(), os.Mkdir(draft+"/tmp", 0o700), os.Mkdir(draft+"/work", 0o700),
-		os.Rename(draft, final)); err != nil {
+	err = errors.Join(
+		h.tryLock(),
+		os.Mkdir(draft+"/tmp", 0o700),
+		os.Mkdir(draft+"/work", 0o700),
+		os.Rename(draft, final),
+	)
+	if err != nil {
 		h.remove()
 		return nil, fmt.Errorf("make a home for the CLI: %w", err)
 	}
@@ -51,7 +56,8 @@ func (h *home) remove() {
 func removeAbandonedHomes() {
 	paths, _ := filepath.Glob(filepath.Join(os.TempDir(), homePrefix+"*"))
 	for _, path := range paths {
-		if h := (&home{path: path}); h.tryLock() == nil {
+		h := &home{path: path}
+		if h.tryLock() == nil {
 			h.remove()
 		} else {
 			_ = h.lock.Close()

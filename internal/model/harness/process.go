@@ -10,9 +10,10 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/proc"
 )
 
-// grace is how long a CLI has to exit, and to end its own tools' commands, at each request to stop.
+// grace is how long a CLI gets to end its tools' commands and exit, before it is stopped by harsher means.
 const grace = 500 * time.Millisecond
 
+// errFinished says that the CLI finished without a fault. It reaches a user only if that was too early.
 var errFinished = errors.New("finished before the model had answered")
 
 // process is a running CLI with its home and its bridge.
@@ -20,10 +21,11 @@ type process struct {
 	*bridge
 	home  *home
 	child *proc.Process
-	// ended is done when the CLI has no more to say. Its cause is errFinished or what went wrong.
+	// ended is done once the CLI has finished or failed. Its cause is errFinished or what went wrong.
 	ended context.Context
 }
 
+// start runs the CLI in a new home, with a new bridge that lists tools. It fills in the rest of l.
 func (c *cli) start(ctx context.Context, l *launch, tools []listedTool) (_ *process, err error) {
 	p := new(process)
 	defer func() {
@@ -39,8 +41,11 @@ func (c *cli) start(ctx context.Context, l *launch, tools []listedTool) (_ *proc
 	if err != nil {
 		return nil, err
 	}
-	l.home, l.dir, l.url, l.token, l.hasTools = p.home.path, cmp.Or(l.Dir,
-		p.home.path+"/work"), p.url, p.token, len(tools) > 0
+	l.home = p.home.path
+	l.dir = cmp.Or(l.Dir, p.home.path+"/work")
+	l.url = p.url
+	l.token = p.token
+	l.hasTools = len(tools) > 0
 	args, env, err := c.prepare(ctx, l)
 	if err != nil {
 		return nil, err

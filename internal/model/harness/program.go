@@ -21,14 +21,15 @@ const (
 // program is an installed CLI.
 type program struct {
 	command string
-	outputs sync.Map // by arguments
+	outputs sync.Map // the results of output, by command line
 }
 
 func newProgram(opts Options, kind string) *program {
 	return &program{command: cmp.Or(opts.Commands[kind], kind)}
 }
 
-// output returns what the program prints about itself. It is remembered, and must not be changed.
+// output runs the program with args, such as --version, and returns what it prints. The result is cached and
+// shared: do not change it.
 func (p *program) output(ctx context.Context, args ...string) ([]byte, error) {
 	line := p.command + " " + strings.Join(args, " ")
 	if known, ok := p.outputs.Load(line); ok {
@@ -54,17 +55,19 @@ func (p *program) output(ctx context.Context, args ...string) ([]byte, error) {
 	defer context.AfterFunc(ctx, child.Stop)()
 
 	output, readErr := io.ReadAll(io.LimitReader(child.Stdout, maxMessage))
-	if exit := child.Wait(); ctx.Err() != nil {
+	exit := child.Wait()
+	if ctx.Err() != nil {
 		return nil, fmt.Errorf("%s gave no answer: %w", line, ctx.Err())
-	} else if err := cmp.Or(exit, readErr); err != nil {
-		return nil, fmt.Errorf("%s failed: %w%s", line, err, lastWords(child))
+	}
+	if err := cmp.Or(exit, readErr); err != nil {
+		return nil, fmt.Errorf("%s failed: %w%s", line, err, stderrTail(child))
 	}
 	p.outputs.Store(line, output)
 	return output, nil
 }
 
-// lastWords is the end of a child's standard error, to follow a message.
-func lastWords(child *proc.Process) string {
+// stderrTail returns the last lines of a child's standard error, worded to be appended to a message.
+func stderrTail(child *proc.Process) string {
 	text := strings.TrimSpace(child.Stderr())
 	if text == "" {
 		return ""

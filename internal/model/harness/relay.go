@@ -18,8 +18,8 @@ import (
 // usage and failures are read, just as for any other agent.
 type relay struct {
 	adapter model.Provider
-	next    http.RoundTripper
-	idle    time.Duration
+	next    http.RoundTripper // the transport that really sends requests
+	idle    time.Duration     // the provider's idle timeout
 
 	request *modelRequest // the one being sent
 	events  *bytes.Buffer // its reply so far
@@ -28,7 +28,7 @@ type relay struct {
 func newRelay(provider providers.Config) (r *relay, err error) {
 	r = &relay{idle: cmp.Or(provider.IdleTimeout, providers.DefaultIdleTimeout)}
 	provider.Intercept = func(next http.RoundTripper) http.RoundTripper {
-		r.next = next // which is the same for all of a provider's models
+		r.next = next // a cloud calls this for each route, but always with the same transport
 		return r
 	}
 	r.adapter, err = providers.New(provider)
@@ -40,8 +40,12 @@ func newRelay(provider providers.Config) (r *relay, err error) {
 func (r *relay) send(
 	ctx context.Context, name string, request *modelRequest, emit func(model.Delta),
 ) (*model.Response, []byte, error) {
-	r.request, r.events = request, new(bytes.Buffer)
-	defer func() { r.request, r.events = nil, nil }()
+	r.request = request
+	r.events = new(bytes.Buffer)
+	defer func() {
+		r.request = nil
+		r.events = nil
+	}()
 	turn, err := r.adapter.Stream(ctx, &model.Request{Model: name}, emit)
 	return turn, r.events.Bytes(), err
 }
@@ -61,8 +65,8 @@ func (r *relay) RoundTrip(adapted *http.Request) (*http.Response, error) {
 	}
 	for name, values := range adapted.Header {
 		switch own := out.Header.Get(name); {
-		case own != "" && name == "User-Agent":
-		case own != "" && name == "Anthropic-Beta": // the body depends on the CLI's
+		case own != "" && name == "User-Agent": // the CLI's stays
+		case own != "" && name == "Anthropic-Beta": // the CLI's flags stay too, since its body relies on them
 			out.Header.Set(name, own+","+values[0])
 		default:
 			out.Header[name] = values

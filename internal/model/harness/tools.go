@@ -23,6 +23,7 @@ type listedTool struct {
 	Schema                  json.RawMessage
 }
 
+// placeholder is listed when the agent has no tools but the provider needs one; see [cli.needsTool].
 var placeholder = listedTool{
 	"unavailable", "unavailable", "Do not call this: no tools are available.",
 	json.RawMessage(`{"type":"object","properties":{}}`),
@@ -58,13 +59,14 @@ func (f *toolFormat) EncodeTools(tools []model.Tool) (encoding model.Encoding) {
 }
 
 func (f *toolFormat) list(tools *model.Toolset) (listed []listedTool) {
-	_ = json.Unmarshal(tools.Encoded(f).JSON, &listed) // it fails only where there are none
+	_ = json.Unmarshal(tools.Encoded(f).JSON, &listed) // it fails only if there are no tools, and so no JSON
 	return listed
 }
 
 func (t listedTool) definition() mcp.Tool {
 	tool := mcp.NewToolWithRawSchema(t.Name, t.Description, t.Schema)
-	// Past this size, the most that it allows, Claude Code would show the model a preview of a file.
+	// Claude Code saves a larger result to a file, and shows the model only a preview. This is the highest limit
+	// that it accepts.
 	tool.Meta = &mcp.Meta{AdditionalFields: object{"anthropic/maxResultSizeChars": 500_000}}
 	return tool
 }

@@ -25,7 +25,7 @@ func record(t testing.TB, kind string, reply scripted.Reply) string {
 		maps.Copy(w.Header(), recorder.Header())
 		_, _ = recorder.Body.WriteTo(w)
 	})
-	_, err := p.Stream(t.Context(), ask(), nil)
+	_, err := p.Stream(t.Context(), newRequest(), nil)
 	require.NoError(t, err)
 	return <-streams
 }
@@ -51,18 +51,18 @@ func BenchmarkText(b *testing.B) {
 	for i := range words {
 		words[i] = fmt.Sprint("w", i, " ")
 	}
-	measure(b, scripted.Say(words...), ask(), len(words), "chunk")
+	measure(b, scripted.Say(words...), newRequest(), len(words), "chunk")
 }
 
 func BenchmarkCall(b *testing.B) {
-	req := ask()
+	req := newRequest()
 	req.Tools = toolset("get_ticket", "get_order")
 	measure(b, scripted.Call("get_ticket", `{"ticket_id":"T-100"}`), req, 1, "call")
 }
 
 func BenchmarkHistory(b *testing.B) {
 	for _, turns := range []int{10, 1000} {
-		req := ask()
+		req := newRequest()
 		for range turns {
 			c := model.Call{ID: "repeated", Name: "get_ticket", Arguments: `{"ticket_id":"T-100"}`}
 			req.Messages = append(req.Messages, assistant("", c), result(c, strings.Repeat("some text\n", 50)))
@@ -76,7 +76,7 @@ func BenchmarkHistory(b *testing.B) {
 func BenchmarkRealSize(b *testing.B) {
 	const record = `{"id":123456789,"at":"2026-12-01T10:00:00Z",` +
 		`"note":"the parcel was late and is not with the courier for delivery to the store or depot"}` + "\n"
-	req := ask()
+	req := newRequest()
 	for _, id := range []string{"first", "second"} {
 		c := model.Call{ID: id, Name: "get_ticket", Arguments: `{"ticket_id":"T-100"}`}
 		req.Messages = append(req.Messages, assistant("", c), result(c, strings.Repeat(record, 20_000/len(record))))

@@ -32,7 +32,7 @@ func sendTo(t *testing.T, env environment, ref string, change func(*providers.Co
 	}
 	p, err := providers.New(c)
 	require.NoError(t, err)
-	req := ask()
+	req := newRequest()
 	req.Model, req.System, req.Reasoning = name, "Be brief.", "high"
 	advance(t, p, req)
 	return server.Requests()[0]
@@ -113,7 +113,7 @@ func TestAModelNameCannotLeadElsewhere(t *testing.T) {
 		for _, name := range []string{
 			"..", "../claude", "claude/../../x", "claude?x=1", "claude#", "claude;a", "claude%2F", "",
 		} {
-			req := ask()
+			req := newRequest()
 			req.Model = name
 			_, err := p.Stream(t.Context(), req, nil)
 			require.ErrorContains(t, err, "is not a model name")
@@ -151,7 +151,7 @@ func TestConverseStreams(t *testing.T) {
 		"contentBlockDelta", "{\r\n\"delta\":{\"text\":\"a\"}\n}", "novelEvent", `{}`,
 		"contentBlockStart", start, "contentBlockDelta", input, "contentBlockStart", start, "contentBlockDelta", input,
 		"messageStop", `{"stopReason":"tool_use"}`)
-	resp := advance(t, bedrockReplying(t, http.StatusOK, whole), ask())
+	resp := advance(t, bedrockReplying(t, http.StatusOK, whole), newRequest())
 	require.Equal(t, "a", resp.Text)
 	require.Equal(t, []model.Call{{ID: "t", Name: "pay", Arguments: `{"n":1}`}}, resp.Calls)
 	require.Contains(t, string(resp.Native), `{"reasoningContent":{"redactedContent":"AAE="}}`)

@@ -51,7 +51,7 @@ func TestBuiltinsAtAnotherAddressNeedNoKey(t *testing.T) {
 		require.Equal(t, server.URL, c.BaseURL)
 		p, err := providers.New(c)
 		require.NoError(t, err)
-		advance(t, p, ask())
+		advance(t, p, newRequest())
 		spoken = append(spoken, server.Requests()[i].Protocol)
 	}
 	require.Equal(t, []string{"openai-responses", "anthropic", "gemini", "openai-chat", "openai-chat"}, spoken)

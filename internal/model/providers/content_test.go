@@ -71,7 +71,7 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 				want[1] = c.content
 			}
 			for _, chunks := range [][]string{{c.content}, strings.Split(c.content, ""), cutUp(random, c.content)} {
-				req := ask()
+				req := newRequest()
 				req.Model, req.OutputSchema = cmp.Or(c.model, "m"), []byte(c.schema)
 				p := modeltest.Start(t, modeltest.Steps(modeltest.Say(chunks...))).Provider(kind)
 				require.Equal(t, want, read(t, p, req), "%q", chunks)
@@ -84,12 +84,12 @@ func TestWhatElseShowsABlockToBeReasoning(t *testing.T) {
 	t.Parallel()
 	marked := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`,
 		`{"content":"</thought>b"}`)
-	require.Equal(t, [2]string{"a", "b"}, read(t, marked.provider("openai-chat", ""), ask()))
+	require.Equal(t, [2]string{"a", "b"}, read(t, marked.provider("openai-chat", ""), newRequest()))
 
 	beforeCall := chatDeltas(`{"content":"<think>a"}`, `{"tool_calls":[{"function":{"name":"f"}}]}`)
-	require.Equal(t, [2]string{"a", ""}, read(t, beforeCall.provider("openai-chat", ""), ask()))
+	require.Equal(t, [2]string{"a", ""}, read(t, beforeCall.provider("openai-chat", ""), newRequest()))
 
-	req := ask()
+	req := newRequest()
 	req.Model = "openai.gpt-oss-20b-1:0"
 	onBedrock := chatDeltas(`{"content":"<reasoning>a</reasoning>b"}`).provider("openai-chat",
 		"bedrock-runtime.us-east-1.amazonaws.com")
@@ -104,11 +104,11 @@ func TestContentMayBeAListOfParts(t *testing.T) {
 		`{"content":[{"type":"text","text":"1"},{"type":"image_url"},"2"]}`,
 		`{"content":"3"}`, `{"content":{"type":"text","text":"4"}}`, `{"content":"5"}`, `{"content":[]}`,
 	)
-	require.Equal(t, [2]string{"abc", "12345"}, read(t, stream.provider("openai-chat", ""), ask()))
+	require.Equal(t, [2]string{"abc", "12345"}, read(t, stream.provider("openai-chat", ""), newRequest()))
 
 	last := events(`{"choices":[{"delta":{"content":[{"type":"text","text":"a"}],` +
 		`"tool_calls":[{"function":{"name":"f"}}]},"finish_reason":"tool_calls"}],"usage":{"prompt_tokens":7}}`)
-	resp := advance(t, last.provider("openai-chat", ""), ask())
+	resp := advance(t, last.provider("openai-chat", ""), newRequest())
 	require.Equal(t, []any{"a", "f", int64(7)}, []any{resp.Text, resp.Calls[0].Name, resp.Usage.Input})
 }
 
@@ -139,7 +139,7 @@ func TestAnyProperEndingIsOne(t *testing.T) {
 		},
 	} {
 		for _, stream := range streams {
-			require.Equal(t, "a", advance(t, stream.provider(kind, ""), ask()).Text)
+			require.Equal(t, "a", advance(t, stream.provider(kind, ""), newRequest()).Text)
 		}
 	}
 	for kind, streams := range map[string][]*canned{
@@ -171,11 +171,11 @@ func TestGeminiContinuesAnUnfinishedTurn(t *testing.T) {
 			events(`{"candidates":[{"content":{"parts":[{"text":"`+text+`"}]},"finishReason":`+ending+
 				`}],"usageMetadata":{"promptTokenCount":10,"candidatesTokenCount":5}}`).stream)
 	})
-	resp := advance(t, p, ask())
+	resp := advance(t, p, newRequest())
 	require.Equal(t, "one two", resp.Text)
 	require.Equal(t, model.Usage{Input: 20, Output: 10}, resp.Usage)
 
-	limited := ask()
+	limited := newRequest()
 	limited.MaxTokens = 5
 	_, err := p.Stream(t.Context(), limited, nil)
 	require.ErrorContains(t, err, "output token limit")

@@ -75,7 +75,7 @@ func TestRecordingsDecodeInAnyChunking(t *testing.T) {
 		for largest := 1; largest < 1<<15; largest += 1 + largest/3 {
 			p := (&canned{stream: stream, size: func() int { return 1 + random.IntN(largest) }}).provider(r.kind, "")
 			streamed := map[bool]string{}
-			resp, err := p.Stream(t.Context(), ask(), func(d model.Delta) { streamed[d.Reasoning] += d.Text })
+			resp, err := p.Stream(t.Context(), newRequest(), func(d model.Delta) { streamed[d.Reasoning] += d.Text })
 			require.Equal(t, r.text, streamed[false])
 			require.True(t, strings.HasPrefix(streamed[true], r.reasoning), streamed[true])
 			if r.failure != 0 {
@@ -101,10 +101,10 @@ func TestATruncatedRecordingIsAnErrorUnlessTheTurnIsWhole(t *testing.T) {
 		whole := finish + strings.LastIndex(stream[finish:finish+strings.Index(stream[finish:], "\n")], "}") + 1
 		transport := &canned{stream: stream}
 		p := transport.provider(r.kind, "")
-		want, _ := p.Stream(t.Context(), ask(), nil)
+		want, _ := p.Stream(t.Context(), newRequest(), nil)
 		for n := range len(stream) {
 			transport.stream = stream[:n]
-			got, err := p.Stream(t.Context(), ask(), nil)
+			got, err := p.Stream(t.Context(), newRequest(), nil)
 			failed, ok := errors.AsType[*model.Error](err)
 			switch {
 			case ok && (failed.Failure == model.Transient || r.failure != 0):
@@ -125,7 +125,7 @@ func TestRecordedSignaturesAreReplayed(t *testing.T) {
 			return
 		}
 		transport := &canned{stream: stream}
-		p, req := transport.provider(r.kind, ""), ask()
+		p, req := transport.provider(r.kind, ""), newRequest()
 		req.Tools = toolset("add", "multiply", "weather")
 		advance(t, p, req)
 		advance(t, p, req)

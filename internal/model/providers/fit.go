@@ -10,7 +10,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/catalog"
 )
 
-// Settings are what an agent asks of a model.
+// Settings are the options of a request that a model may not accept.
 type Settings struct {
 	Model          string
 	MaxTokens      int
@@ -20,44 +20,49 @@ type Settings struct {
 	HasTools       bool
 }
 
-// fit is how a request is sent, given what it asks for.
+// fit is the settings that are sent in place of the wanted ones, with what is known of the model.
 type fit struct {
 	Settings
 	protocol string
 	quirks   model.Quirks
-	levels   []string // of reasoning that the model takes; nil if they are not known
+	levels   []string // the levels of reasoning that the model takes; nil if they are not known
 
-	noRoomToThink bool // why reasoning is left out
+	noRoomToThink bool // reasoning is left out because the output limit is too low for it
 }
 
 // Adapted returns a sentence for each of the settings that the model is known not to take as it is, or
 // an error if the model cannot do what they ask at all.
-func (c Config) Adapted(asked Settings) ([]string, error) {
-	f, err := c.fit(asked)
-	return c.changes(asked, f), err
+func (c Config) Adapted(wanted Settings) ([]string, error) {
+	f, err := c.fit(wanted)
+	return c.changes(wanted, f), err
 }
 
 // fit adapts settings to what is known of the model beforehand.
-func (c Config) fit(asked Settings) (fit, error) {
-	known := c.Model(asked.Model)
-	name := cmp.Or(known.Like, asked.Model)
-	f := fit{Settings: asked, protocol: c.Type, quirks: c.quirks(name), levels: known.Levels}
-	if r := c.route(asked.Model); r != nil {
-		f.protocol, f.quirks = r.protocol, f.quirks|r.quirks
-		if r.noKey && c.APIKey != "" && c.BaseURL == "" { // a gateway may take one
+func (c Config) fit(wanted Settings) (fit, error) {
+	known := c.Model(wanted.Model)
+	name := cmp.Or(known.Like, wanted.Model)
+	f := fit{Settings: wanted, protocol: c.Type, quirks: c.quirks(name), levels: known.Levels}
+	if r := c.route(wanted.Model); r != nil {
+		f.protocol = r.protocol
+		f.quirks |= r.quirks
+		if r.noKey && c.APIKey != "" && c.BaseURL == "" { // with a base URL, the key may be for a gateway
 			return f, fmt.Errorf(
 				"an API key reaches only Gemini on Vertex AI: for %s, give the provider a project and no api_key, "+
-					"and sign in to Google Cloud", asked.Model)
+					"and sign in to Google Cloud", wanted.Model)
 		}
 	}
 	f.levels = f.protocolLevels()
 	f.Reasoning = nearestLevel(f.Reasoning, f.levels)
 
+	// On Chat Completions, some models take tools only while their reasoning is off.
 	forbidden := f.quirks.Has(model.NoEffortWithTools) && f.reasons() ||
 		f.quirks.Has(model.NoReasoningWithTools) && f.Reasoning == ""
-	if f.protocol == "openai-chat" && f.HasTools && forbidden && !f.turnReasoningOff() {
-		return f, fmt.Errorf("%s takes no tools on openai-chat: give the provider the type openai-responses",
-			asked.Model)
+	if f.protocol == "openai-chat" && f.HasTools && forbidden {
+		if !f.canTurnReasoningOff() {
+			return f, fmt.Errorf("%s takes no tools on openai-chat: give the provider the type openai-responses",
+				wanted.Model)
+		}
+		f.Reasoning = "off"
 	}
 
 	if limit := known.MaxOutput; limit > 0 && f.outputLimit() > limit {
@@ -70,7 +75,7 @@ func (c Config) fit(asked Settings) (fit, error) {
 	}
 	if sampling == catalog.Never || sampling == catalog.WithoutReasoning && f.reasons() ||
 		sampling == catalog.ReasoningOff && f.Reasoning != "off" {
-		f.Temperature, f.HasTemperature = 0, false
+		f.dropTemperature()
 	}
 	if claudeFamily.MatchString(name) || f.protocol == converseProtocol {
 		f.Temperature = min(f.Temperature, 1)
@@ -78,31 +83,34 @@ func (c Config) fit(asked Settings) (fit, error) {
 	return f, nil
 }
 
+func (f *fit) dropTemperature() {
+	f.Temperature = 0
+	f.HasTemperature = false
+}
+
+// reasons reports whether the request turns reasoning on.
 func (f *fit) reasons() bool { return f.Reasoning != "" && f.Reasoning != "off" }
 
-// thinksOnBudget reports whether the output limit has to leave room for the least budget.
+// thinksOnBudget reports whether the request has a thinking budget, which must be below its output limit.
 func (f *fit) thinksOnBudget() bool {
 	return f.protocol == "anthropic" && f.quirks.Has(model.ThinkingBudget) && f.reasons()
 }
 
 func (f *fit) dropThinkingWithoutRoom() {
 	if f.thinksOnBudget() && f.outputLimit() <= anthropic.MinBudget {
-		f.Reasoning, f.noRoomToThink = "", true
+		f.Reasoning = ""
+		f.noRoomToThink = true
 	}
 }
 
-// turnReasoningOff reports whether that is a change, and one that the model may take.
-func (f *fit) turnReasoningOff() bool {
-	if f.Reasoning == "off" || f.levels != nil && !slices.Contains(f.levels, "off") {
-		return false
-	}
-	f.Reasoning = "off"
-	return true
+// canTurnReasoningOff reports whether reasoning is not off yet, and the model is not known to refuse "off".
+func (f *fit) canTurnReasoningOff() bool {
+	return f.Reasoning != "off" && (f.levels == nil || slices.Contains(f.levels, "off"))
 }
 
 // protocolLevels returns a model's levels without those that the protocol has no word for.
 func (f *fit) protocolLevels() []string {
-	lacking := protocols[f.protocol].lacksLevels
+	lacking := protocolNamed(f.protocol).lacksLevels
 	if lacking == nil || f.quirks.Has(model.ThinkingBudget) {
 		return f.levels
 	}
@@ -121,12 +129,12 @@ func (f *fit) outputLimit() int {
 	return f.MaxTokens
 }
 
-// nearestLevel returns the level that is nearest to the one asked for, and the lower of two. A wish
-// to reason is never met by turning reasoning off.
-func nearestLevel(asked string, levels []string) string {
-	at := slices.Index(catalog.Levels, asked)
-	if at < 0 || levels == nil || slices.Contains(levels, asked) {
-		return asked
+// nearestLevel returns the level that is nearest to the one asked for, or the lower of two that are
+// equally near. It never picks "off" in place of another level, and returns "" if there is nothing else.
+func nearestLevel(wanted string, levels []string) string {
+	at := slices.Index(catalog.Levels, wanted)
+	if at < 0 || levels == nil || slices.Contains(levels, wanted) {
+		return wanted
 	}
 	for distance := 1; distance < len(catalog.Levels); distance++ {
 		for _, i := range []int{at - distance, at + distance} {
@@ -139,30 +147,31 @@ func nearestLevel(asked string, levels []string) string {
 }
 
 // changes says how what is sent differs from what was asked for.
-func (c Config) changes(asked Settings, sent fit) (notes []string) {
+func (c Config) changes(wanted Settings, sent fit) (notes []string) {
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	switch {
-	case sent.Reasoning == "off" && asked.Reasoning != "off":
+	case sent.Reasoning == "off" && wanted.Reasoning != "off":
 		note("reasoning is turned off, since the model cannot both reason and take tools on openai-chat; " +
 			"it can on openai-responses")
 	case sent.Reasoning == "off" && sent.quirks.Has(model.ThinksBetweenTools) && sent.protocol == "anthropic":
 		note("reasoning off is sent as between_tools, the least that the model takes")
-	case sent.Reasoning == asked.Reasoning:
+	case sent.Reasoning == wanted.Reasoning:
 	case sent.noRoomToThink:
 		note("reasoning %s is left out, since the model can think only with max_tokens above %d",
-			asked.Reasoning, anthropic.MinBudget)
+			wanted.Reasoning, anthropic.MinBudget)
 	case sent.Reasoning != "":
-		note("reasoning %s is sent as %s, the nearest level that the model takes", asked.Reasoning, sent.Reasoning)
-	case asked.Reasoning != "off" || sent.levels == nil || len(sent.levels) > 0: // or it never reasons anyway
-		note("reasoning %s is left out, since the model does not take it", asked.Reasoning)
+		note("reasoning %s is sent as %s, the nearest level that the model takes", wanted.Reasoning, sent.Reasoning)
+	case wanted.Reasoning != "off" || sent.levels == nil || len(sent.levels) > 0:
+		// The one case without a note is "off" for a model that never reasons.
+		note("reasoning %s is left out, since the model does not take it", wanted.Reasoning)
 	}
-	if asked.HasTemperature && !sent.HasTemperature {
-		note("temperature is left out, since the model does not take it%s", c.temperatureCondition(asked.Model))
-	} else if asked.Temperature != sent.Temperature {
-		note("temperature %v is sent as %v, the most that the model takes", asked.Temperature, sent.Temperature)
+	if wanted.HasTemperature && !sent.HasTemperature {
+		note("temperature is left out, since the model does not take it%s", c.temperatureCondition(wanted.Model))
+	} else if wanted.Temperature != sent.Temperature {
+		note("temperature %v is sent as %v, the most that the model takes", wanted.Temperature, sent.Temperature)
 	}
-	if asked.MaxTokens > sent.MaxTokens {
-		note("max_tokens %d is sent as %d, the most that the model takes", asked.MaxTokens, sent.MaxTokens)
+	if wanted.MaxTokens > sent.MaxTokens {
+		note("max_tokens %d is sent as %d, the most that the model takes", wanted.MaxTokens, sent.MaxTokens)
 	}
 	return notes
 }

@@ -57,7 +57,7 @@ func TestNoSettingIsRejected(t *testing.T) {
 			for name := range strings.FieldsSeq(c.models) {
 				for _, level := range append([]string{""}, catalog.Levels...) {
 					foreign := model.Call{ID: "toolu_01A", Name: "a"}
-					req := ask(assistant("", foreign), result(foreign, "Cancelled."), user("Go on."))
+					req := newRequest(assistant("", foreign), result(foreign, "Cancelled."), user("Go on."))
 					req.Model, req.Reasoning, req.Temperature, req.MaxTokens = name, level, new(1.5), 500000
 					req.System, req.CacheKey, req.OutputSchema, req.Tools = "s", "k", []byte(output), tools
 					advance(t, p, req)
@@ -127,7 +127,7 @@ func TestInstructionsCanBeCached(t *testing.T) {
 		"gpt-6.2-sol": `["developer","s","explicit"]`, "gpt-5.6-luna": `["developer","s","explicit"]`,
 		"gpt-5.5": `["developer","s"]`, "local": `["s","user"]`,
 	} {
-		transport, req := &canned{}, ask()
+		transport, req := &canned{}, newRequest()
 		req.Model, req.System = name, "s"
 		_, _ = transport.provider("openai-responses", "").Stream(t.Context(), req, nil) // only the request matters
 		const path = "[instructions,input.0.role,input.0.content.0.text,input.0.content.0.prompt_cache_breakpoint.mode]"
@@ -185,7 +185,7 @@ func TestAnUnknownModelsRejectionIsMendedOnce(t *testing.T) {
 		})
 		call := model.Call{ID: "toolu_01A", Name: "a"}
 		request := func() *model.Request {
-			req := ask(assistant("", call), result(call, "ok"))
+			req := newRequest(assistant("", call), result(call, "ok"))
 			req.Reasoning, req.Temperature, req.MaxTokens = "off", new(0.5), 90000
 			req.OutputSchema = []byte(`{"type":"object","properties":{}}`)
 			return req
@@ -203,7 +203,7 @@ func TestAChangeThatDidNotHelpIsForgotten(t *testing.T) {
 	t.Parallel()
 	rejected := modeltest.Fail(http.StatusBadRequest, "Invalid temperature")
 	server := modeltest.Start(t, modeltest.Sequence(rejected, rejected, modeltest.Say("ok")))
-	p, req := server.Provider("openai-chat"), ask()
+	p, req := server.Provider("openai-chat"), newRequest()
 	req.Temperature = new(0.5)
 	_, err := p.Stream(t.Context(), req, nil)
 	require.ErrorContains(t, err, "Invalid temperature")
@@ -223,7 +223,7 @@ func TestARejectionOfSomethingElseChangesNoSetting(t *testing.T) {
 	} {
 		server := modeltest.Start(t,
 			modeltest.Sequence(modeltest.Fail(http.StatusBadRequest, message), modeltest.Say("{}")))
-		p, req := server.Provider("openai-chat"), ask()
+		p, req := server.Provider("openai-chat"), newRequest()
 		req.Temperature, req.Reasoning, req.OutputSchema = new(0.5), "high", []byte(`{"type":"object"}`)
 		_, err := p.Stream(t.Context(), req, nil)
 		require.ErrorContains(t, err, message)
@@ -236,7 +236,7 @@ func TestNothingIsSentAgainOnceTextHasStreamed(t *testing.T) {
 	t.Parallel()
 	stream := events(`{"choices":[{"delta":{"content":"a"}}]}`,
 		`{"error":{"code":400,"message":"Invalid temperature"}}`)
-	req, text := ask(), ""
+	req, text := newRequest(), ""
 	req.Temperature = new(0.5)
 	_, err := stream.provider("openai-chat", "").Stream(t.Context(), req, func(d model.Delta) { text += d.Text })
 	require.Error(t, err)
@@ -255,7 +255,7 @@ func TestExtraFieldsAreMerged(t *testing.T) {
 			"[generationConfig.seed,generationConfig.thinkingConfig.thinkingLevel,generation_config]",
 			"[" + big + `,"HIGH"]`},
 	} {
-		transport, req := &canned{}, ask()
+		transport, req := &canned{}, newRequest()
 		req.Reasoning, req.Extra = "high", []byte(c.extra)
 		require.NoError(t, providers.Config{Type: c.kind}.CheckExtra(req.Extra))
 		_, _ = transport.provider(c.kind, "").Stream(t.Context(), req, nil) // only the request matters
@@ -311,8 +311,8 @@ func TestOllamaIsAskedForItsWindow(t *testing.T) {
 
 		require.Equal(t, c.want, p.(model.WindowReporter).Window(t.Context(), "m"), c.name)
 		before := asked.Load()
-		advance(t, p, ask())
-		_, err = p.Stream(t.Context(), ask(user(strings.Repeat("word ", 300))), nil)
+		advance(t, p, newRequest())
+		_, err = p.Stream(t.Context(), newRequest(user(strings.Repeat("word ", 300))), nil)
 		var failed *model.Error
 		require.ErrorAs(t, err, &failed)
 		require.Equal(t, []any{model.TooLong, c.want}, []any{failed.Failure, failed.Window})

@@ -126,7 +126,7 @@ func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 					Arguments: pick(trickyArguments...),
 				})
 			}
-			stream, req := chatDeltas(style.fragments(random, calls)...), ask()
+			stream, req := chatDeltas(style.fragments(random, calls)...), newRequest()
 			req.Tools = toolset("pay", "refund")
 			resp, err := stream.provider("openai-chat", "").Stream(t.Context(), req, nil)
 			require.NoError(t, err, "%+v\n%s", style, stream.stream)
@@ -139,7 +139,7 @@ func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 				data = append(data, `{"type":"content_block_delta","delta":{"partial_json":`+quote(piece)+`}}`)
 			}
 			stream = events(append(data, `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}`)...)
-			got := advance(t, stream.provider("anthropic", ""), ask()).Calls
+			got := advance(t, stream.provider("anthropic", ""), newRequest()).Calls
 			require.Equal(t, []string{"pay" + calls[0].Arguments}, namesAndArguments(got), stream.stream)
 		}
 	}
@@ -206,7 +206,7 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 		},
 	} {
 		var got []string
-		for _, call := range advance(t, chatDeltas(c.fragments...).provider("openai-chat", ""), ask()).Calls {
+		for _, call := range advance(t, chatDeltas(c.fragments...).provider("openai-chat", ""), newRequest()).Calls {
 			got = append(got, call.Arguments)
 		}
 		require.Equal(t, c.want, got, name)
@@ -233,7 +233,7 @@ func TestARepeatedCallIsOneCallOnEveryProtocol(t *testing.T) {
 			item, item, `{"type":"response.completed"}`),
 		"gemini": events(part, part, `{"candidates":[{"finishReason":"STOP"}]}`),
 	} {
-		p, req := stream.provider(kind, ""), ask()
+		p, req := stream.provider(kind, ""), newRequest()
 		req.Tools = toolset("pay")
 		require.Equal(t, []string{`pay{"n":1}`}, namesAndArguments(advance(t, p, req).Calls), kind)
 		advance(t, p, req)
@@ -264,7 +264,7 @@ func TestOneCallWithConflictingArgumentsIsMalformed(t *testing.T) {
 		require.Contains(t, failure(t, twice(`{"n":1}`, `{"n":10}`), model.Transient).Message, "different arguments",
 			c.kind)
 		failure(t, twice(`{"n":1,"m":2}`, `{"n":1}`), model.Transient)
-		require.Len(t, advance(t, twice(`{"n":10.50}`, `{"n":10.5}`), ask()).Calls, 1, c.kind)
+		require.Len(t, advance(t, twice(`{"n":10.50}`, `{"n":10.5}`), newRequest()).Calls, 1, c.kind)
 	}
 }
 
@@ -286,7 +286,7 @@ func TestGeminisCallsWithoutIDsAreToldApartByTheirSignature(t *testing.T) {
 		{[]string{call("a", ""), call("a", "")}, "a{}a{}"},
 	} {
 		stream := events(append(c.calls, `{"candidates":[{"finishReason":"STOP"}]}`)...)
-		got := namesAndArguments(advance(t, stream.provider("gemini", ""), ask()).Calls)
+		got := namesAndArguments(advance(t, stream.provider("gemini", ""), newRequest()).Calls)
 		require.Equal(t, c.want, strings.Join(got, ""), stream.stream)
 	}
 }

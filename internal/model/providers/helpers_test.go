@@ -33,7 +33,7 @@ func result(c model.Call, text string) model.Message {
 	return model.Message{Role: model.ToolResult, CallID: c.ID, Name: c.Name, Text: text}
 }
 
-func ask(messages ...model.Message) *model.Request {
+func newRequest(messages ...model.Message) *model.Request {
 	return &model.Request{Model: "m", Messages: append([]model.Message{user("hi")}, messages...)}
 }
 
@@ -61,7 +61,7 @@ func advance(t *testing.T, p model.Provider, req *model.Request) *model.Response
 
 func failure(t *testing.T, p model.Provider, want model.Failure) model.Error {
 	t.Helper()
-	resp, err := p.Stream(t.Context(), ask(), nil)
+	resp, err := p.Stream(t.Context(), newRequest(), nil)
 	require.Nil(t, resp)
 	var failed *model.Error
 	require.ErrorAs(t, err, &failed)

@@ -61,7 +61,7 @@ func TestUnsignedReasoningGoesBackWhateverHasChanged(t *testing.T) {
 			`{"type":"message_delta","delta":{"stop_reason":"end_turn"}}`,
 		), "messages.1.content.0.type", `"text"`, `"text"`},
 	} {
-		p, req := c.stream.provider(c.kind, c.host), ask()
+		p, req := c.stream.provider(c.kind, c.host), newRequest()
 		req.Model, req.Tools = c.model, toolset("a")
 		advance(t, p, req)
 		advance(t, p, req)
@@ -87,7 +87,7 @@ func TestNativeBlocksOfTheFirstReleaseAreReplayed(t *testing.T) {
 			`"encrypted_content":"SIGNED"}},{"call":true}]}`,
 	} {
 		call, transport := model.Call{ID: "1", Name: "a", Arguments: "{}"}, &canned{}
-		req := ask(model.Message{Role: model.Assistant, Calls: []model.Call{call}, Native: []byte(native)},
+		req := newRequest(model.Message{Role: model.Assistant, Calls: []model.Call{call}, Native: []byte(native)},
 			result(call, "ok"))
 		req.System, req.Tools = "s", toolset("a")
 		_, _ = transport.provider(kind, "").Stream(t.Context(), req, nil) // only the request matters

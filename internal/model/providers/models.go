@@ -1,10 +1,6 @@
 package providers
 
 import (
-	"cmp"
-	"net/url"
-	"strings"
-
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/model/catalog"
@@ -13,10 +9,10 @@ import (
 // Model is what is known of one of a provider's models.
 type Model struct {
 	catalog.Model
-	Like string // the name of the model that it is, if it goes by another: a deployment's or a gateway's
+	Like string // the model's usual name, if a deployment or a gateway has renamed it
 }
 
-// Model returns what is known of a model: its entry in [Config.Models], or else its row of the table.
+// Model returns what is known of a model: its entry in [Config.Models], or else its row in package catalog.
 func (c Config) Model(name string) Model {
 	if m, ok := c.Models[name]; ok {
 		return m
@@ -24,12 +20,13 @@ func (c Config) Model(name string) Model {
 	return Model{Model: c.Listed(name)}
 }
 
+// listing is all that a lookup in the catalog depends on.
 type listing struct{ provider, kind, baseURL, model string }
 
-// listings spares each turn the search of the table.
+// listings caches lookups in the catalog, which are too slow to repeat for each turn.
 var listings, _ = lru.New[listing, catalog.Model](1024) // the size is valid
 
-// Listed returns what the table says of a model at this provider.
+// Listed returns what the catalog says of a model at this provider.
 func (c Config) Listed(name string) catalog.Model {
 	key := listing{c.Name, c.Type, c.BaseURL, name}
 	m, ok := listings.Get(key)
@@ -41,20 +38,8 @@ func (c Config) Listed(name string) catalog.Model {
 	return m
 }
 
-// Hosted reports whether the provider is at the address of a service whose models the table lists.
+// Hosted reports whether the provider is at the address of a service whose models the catalog lists.
 func (c Config) Hosted() bool {
 	s, byHost := c.service()
 	return byHost && s.name != "ollama"
-}
-
-func (c Config) service() (s service, byHost bool) {
-	if c.IsCloud() {
-		s, _ = findService(c.Type, "", "")
-		return s, true
-	}
-	base, err := url.Parse(cmp.Or(strings.TrimSpace(c.BaseURL), protocols[c.Type].baseURL))
-	if err != nil { // New reports it
-		return service{}, false
-	}
-	return findService(c.Name, base.Hostname(), base.Port())
 }

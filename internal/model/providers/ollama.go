@@ -18,16 +18,17 @@ import (
 )
 
 const (
-	windowLife  = time.Minute // Ollama may be restarted with another window at any time
+	windowLife  = time.Minute // how long a window is cached; a restart of Ollama may change it
 	listTimeout = 10 * time.Second
 )
 
-// ollama guards a server that answers an input which does not fit as if it did, having dropped part of it.
+// ollama refuses an input that is larger than the model's context window. Ollama itself would silently drop part
+// of the input and answer all the same.
 type ollama struct {
 	model.Provider
 	config  Config
-	client  wire.Client // of its own API
-	asking  singleflight.Group
+	client  wire.Client        // for Ollama's own API, which reports the window
+	lookups singleflight.Group // by model, so that concurrent runs share one lookup
 	windows *lru.Cache[string, reportedWindow]
 }
 
@@ -44,7 +45,8 @@ func newOllama(p model.Provider, c Config, client *wire.Client) *ollama {
 }
 
 func (o *ollama) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
-	window, tokens := o.Window(ctx, req.Model), estimateTokens(req)
+	window := o.Window(ctx, req.Model)
+	tokens := estimateTokens(req)
 	if window > 0 && tokens > window {
 		return nil, &model.Error{Failure: model.TooLong, Window: window, Message: fmt.Sprintf(
 			"%s: the input is about %d tokens, and the model's context window is %d; OLLAMA_CONTEXT_LENGTH raises it",
@@ -76,11 +78,12 @@ func (o *ollama) Window(ctx context.Context, name string) int {
 	if known, ok := o.windows.Get(name); ok && time.Since(known.at) < windowLife {
 		return known.tokens
 	}
-	answer := o.asking.DoChan(name, func() (any, error) {
+	answer := o.lookups.DoChan(name, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.client.Idle)
 		defer cancel()
-		tokens, err := o.askWindow(ctx, name)
-		if err == nil { // a server that is down is asked again, and the turn's own request reports it
+		tokens, err := o.fetchWindow(ctx, name)
+		// A failure is not cached, and not reported either: the request for the turn will meet it too.
+		if err == nil {
 			o.windows.Add(name, reportedWindow{tokens, time.Now()})
 		}
 		return tokens, nil
@@ -95,13 +98,13 @@ func (o *ollama) Window(ctx context.Context, name string) int {
 
 var contextParameter = regexp.MustCompile(`(?m)^num_ctx\s+(\d+)`)
 
-// askWindow returns 0 if the server does not say. Unless the model sets its own, the window depends on
+// fetchWindow returns 0 if the server does not say. Unless the model sets its own, the window depends on
 // the server's settings and memory, and is known only once the model is loaded.
-func (o *ollama) askWindow(ctx context.Context, name string) (int, error) {
+func (o *ollama) fetchWindow(ctx context.Context, name string) (int, error) {
 	if window, err := o.loadedWindow(ctx, name); window > 0 || err != nil {
 		return window, err
 	}
-	body := new(rawjson.Builder).Raw(`{"model":`).String(name).Raw("}").Bytes()
+	body := rawjson.Object{}.String("model", name).Close()
 	shown, err := o.client.Fetch(ctx, "/api/show", body)
 	if err != nil || shown == nil {
 		return 0, err
@@ -115,21 +118,24 @@ func (o *ollama) askWindow(ctx context.Context, name string) (int, error) {
 		}
 		return window, nil
 	}
-	if _, err := o.client.Fetch(ctx, "/api/generate", body); err != nil { // with no prompt, this only loads it
+	// Without a prompt, this only loads the model.
+	if _, err := o.client.Fetch(ctx, "/api/generate", body); err != nil {
 		return 0, err
 	}
 	if window, err := o.loadedWindow(ctx, name); window > 0 || err != nil {
 		return window, err
 	}
-	return trained, nil // as for a model in Ollama's cloud, which is never loaded here
+	return trained, nil // a model in Ollama's cloud is never loaded locally
 }
 
+// loadedWindow returns the window of a model that is loaded, and 0 for one that is not.
 func (o *ollama) loadedWindow(ctx context.Context, name string) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	loaded, err := o.client.Fetch(ctx, "/api/ps", nil)
 	for _, m := range gjson.GetBytes(loaded, "models").Array() {
-		if listed := m.Get("name").Str; strings.EqualFold(listed, name) || strings.EqualFold(listed, name+":latest") {
+		listed := m.Get("name").Str
+		if strings.EqualFold(listed, name) || strings.EqualFold(listed, name+":latest") {
 			return int(m.Get("context_length").Int()), nil
 		}
 	}

@@ -1,26 +1,14 @@
-// Package providers makes a [model.Provider] from configuration.
 package providers
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
-	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/model/anthropic"
 	"github.com/runnel-dev/runnel/internal/model/cloud"
-	"github.com/runnel-dev/runnel/internal/model/converse"
-	"github.com/runnel-dev/runnel/internal/model/gemini"
-	"github.com/runnel-dev/runnel/internal/model/openaichat"
-	"github.com/runnel-dev/runnel/internal/model/openairesponses"
 	"github.com/runnel-dev/runnel/internal/model/wire"
 )
 
@@ -31,7 +19,7 @@ const DefaultIdleTimeout = 5 * time.Minute
 type Config struct {
 	Name    string
 	Type    string // one of [Types] or [CloudTypes]
-	BaseURL string // empty means the protocol's maker
+	BaseURL string // empty means the service of the protocol's maker
 	APIKey  string
 	Headers map[string]string // sent with each request; they replace ours of the same name
 
@@ -42,11 +30,12 @@ type Config struct {
 	Region, Profile                    string // bedrock; empty leaves them to AWS's variables and files
 	Project, Location, CredentialsFile string // vertex
 
-	// Session is the sign-in of a cloud, which all providers made from this Config share. If it is nil, each
-	// has its own. It comes from [Config.NewSession], once the other fields are set.
+	// Session is a cloud's sign-in, shared by all providers that are made from this Config. If it is nil, each
+	// signs in by itself. Get it from [Config.NewSession] after the other fields are set.
 	Session *cloud.Session
 
-	// Models replace the table's rows, by the provider's name for each. A model needs no entry to be used.
+	// Models overrides what package catalog says of a model, by the provider's name for it. A model needs no
+	// entry to be used.
 	Models map[string]Model
 
 	// Transport sends the requests; nil means [wire.Transport].
@@ -58,41 +47,6 @@ type Config struct {
 	// APIKey is not, the provider is unusable and says so.
 	KeyVariable string
 }
-
-type protocol struct {
-	baseURL              string
-	keyHeader, keyPrefix string
-	headers              map[string]string
-	open                 func(*wire.Client) model.Provider
-	lacksLevels          []string // of reasoning, when that goes by level
-	ownFields            []string // see [Config.CheckExtra]
-}
-
-var protocols = map[string]protocol{
-	"openai-chat": {
-		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
-		open: openaichat.New, ownFields: chatFields,
-	},
-	"openai-responses": {
-		baseURL: openAIURL, keyHeader: "Authorization", keyPrefix: "Bearer ",
-		open: openairesponses.New, ownFields: responsesFields,
-	},
-	"anthropic": {
-		baseURL: anthropicURL, keyHeader: "X-Api-Key", headers: map[string]string{"Anthropic-Version": "2023-06-01"},
-		open: anthropic.New, lacksLevels: []string{"minimal"}, ownFields: anthropicFields,
-	},
-	"gemini": {
-		baseURL: geminiURL, keyHeader: "X-Goog-Api-Key",
-		open: gemini.New, lacksLevels: []string{"off", "max"}, ownFields: geminiFields,
-	},
-	converseProtocol: {open: converse.New, ownFields: converseFields},
-}
-
-// converseProtocol is no type of provider, since only Bedrock speaks it.
-const converseProtocol = "converse"
-
-// Types lists the values of [Config.Type] that name a protocol.
-func Types() []string { return []string{"openai-chat", "openai-responses", "anthropic", "gemini"} }
 
 // New makes the provider, and does no I/O. A missing key is not an error here, since a built-in
 // provider may never be used: each of its calls fails instead.
@@ -113,17 +67,19 @@ func New(c Config) (model.Provider, error) {
 	return p, nil
 }
 
+// newAdapter makes a provider that speaks one protocol.
 func (c Config) newAdapter(client *wire.Client) model.Provider {
-	turns := *client
-	turns.Transport = c.wrap(client.Transport)
-	p := newFitting(protocols[c.Type].open(&turns), c)
+	// Only the requests for turns are intercepted. Those to Ollama's own API use the client as it is.
+	forTurns := *client
+	forTurns.Transport = c.intercepted(client.Transport)
+	p := newFitter(protocolNamed(c.Type).open(&forTurns), c)
 	if s, _ := c.service(); s.name == "ollama" {
 		return newOllama(p, c, client)
 	}
 	return p
 }
 
-func (c Config) wrap(transport http.RoundTripper) http.RoundTripper {
+func (c Config) intercepted(transport http.RoundTripper) http.RoundTripper {
 	if c.Intercept == nil {
 		return transport
 	}
@@ -148,88 +104,7 @@ func (c Config) checkComplete() error {
 	return nil
 }
 
-// client checks the configuration. Its errors quote no URL and no header value, as either may be secret.
-func (c Config) client() (*wire.Client, error) {
-	if types := slices.Concat(Types(), CloudTypes()); !slices.Contains(types, c.Type) {
-		return nil, fmt.Errorf("type %q is not one of %s", c.Type, strings.Join(types, ", "))
-	}
-	address := cmp.Or(strings.TrimSpace(c.BaseURL), protocols[c.Type].baseURL) // a cloud's may be found later
-	base, err := url.Parse(address)
-	switch {
-	case err != nil || address != "" && (base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https"):
-		return nil, errors.New("the base URL must be a valid URL that starts with http:// or https://")
-	case base.User != nil:
-		return nil, errors.New("the base URL holds credentials: give them as the API key or a header")
-	case c.IdleTimeout < 0:
-		return nil, errors.New("the idle timeout is negative")
-	case !slices.Contains([]string{"", "max_tokens", "max_completion_tokens"}, c.MaxTokensField):
-		return nil, fmt.Errorf("the max tokens field %q is neither max_tokens nor max_completion_tokens",
-			c.MaxTokensField)
-	}
-	if err := c.checkCloudSettings(); err != nil {
-		return nil, err
-	}
-
-	key := strings.TrimSpace(c.APIKey) // a key read from a file often ends in a newline
-	header := newHeader(c.keyHeaders(key), protocols[c.Type].headers, c.Headers)
-	for name := range header {
-		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(header.Get(name)) {
-			return nil, fmt.Errorf("the header %q has a character that HTTP does not allow", name)
-		}
-	}
-	return &wire.Client{
-		Transport: cmp.Or[http.RoundTripper](c.Transport, wire.Transport),
-		Name:      cmp.Or(c.Name, c.Type), Base: *base, Header: header,
-		Idle: cmp.Or(c.IdleTimeout, DefaultIdleTimeout), Secrets: secrets(key, c.Headers, base.Query()),
-	}, nil
-}
-
-func (c Config) keyHeaders(key string) map[string]string {
-	if key == "" {
-		return nil
-	}
-	if !c.IsCloud() {
-		return map[string]string{protocols[c.Type].keyHeader: protocols[c.Type].keyPrefix + key}
-	}
-	headers := map[string]string{}
-	for name, prefix := range platforms[c.Type].keyHeaders {
-		headers[name] = prefix + key
-	}
-	return headers
-}
-
-// newHeader returns the usual headers with more, of which the last of a name counts.
-func newHeader(more ...map[string]string) http.Header {
-	header := wire.NewHeader()
-	for _, values := range more {
-		for name, value := range values {
-			header.Set(name, value)
-		}
-	}
-	return header
-}
-
-// secrets lists what a provider's error may echo and must not show, longest first so that one
-// secret within another leaves nothing of it. Shorter values would match ordinary words.
-func secrets(key string, headers map[string]string, query url.Values) []string {
-	const shortestKey, shortestValue = 4, 8
-	var all []string
-	for _, value := range headers {
-		_, token, _ := strings.Cut(value, " ") // as in "Bearer token"
-		all = append(all, value, token)
-	}
-	for _, values := range query {
-		all = append(all, values[0], url.QueryEscape(values[0]))
-	}
-	all = slices.DeleteFunc(all, func(s string) bool { return len(s) < shortestValue })
-	if len(key) >= shortestKey {
-		all = append(all, key)
-	}
-	slices.SortFunc(all, func(a, b string) int { return len(b) - len(a) })
-	return all
-}
-
-// incomplete is a provider that lacks its key or its address.
+// incomplete is a provider that lacks its key or its address. Every request fails, and says what is missing.
 type incomplete struct {
 	model.Provider
 	message string

@@ -8,55 +8,11 @@ import (
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
-// service is a model API that we know. A provider is one by its host, or else by its name.
-type service struct {
-	name   string
-	hosts  *regexp.Regexp
-	quirks model.Quirks // of all of its models
-	lacks  model.Quirks // what its models have elsewhere, but not here
-}
-
-const openAIQuirks = model.MaxCompletionTokens | model.TakesCacheKey | model.SchemaWithTools | model.DeveloperMessage
-
-// servedAlike are the quirks that a service removes by giving all of its models one form.
-const servedAlike = model.NeedsReasoning | model.OpensThinking | model.ThinkingSwitch
-
-var services = []service{
-	{name: "openai", hosts: domains("openai.com"), quirks: openAIQuirks},
-	{name: "anthropic", hosts: domains("anthropic.com")},
-	{name: "gemini", hosts: domains("generativelanguage.googleapis.com"), quirks: model.NeedsCallSignature},
-	{name: "vertex", hosts: regexp.MustCompile(`aiplatform[\w.-]*\.googleapis\.com$`), lacks: model.ThinkingSwitch},
-	// Azure's other hosts also serve other makers' models, so there OpenAI's quirks go by the model's name.
-	{
-		name:  "azure",
-		hosts: domains("services.ai.azure.com", "cognitiveservices.azure.com"),
-		lacks: model.ThinkingSwitch,
-	},
-	{name: "azure", hosts: domains("openai.azure.com", "openai.azure.us"), quirks: openAIQuirks},
-	{name: "bedrock", hosts: regexp.MustCompile(`^bedrock[\w.-]*\.(amazonaws\.com|api\.aws)$`), lacks: servedAlike},
-	{name: "openrouter", hosts: domains("openrouter.ai"), lacks: servedAlike | model.MaxCompletionTokens},
-	{
-		name: "deepseek", hosts: domains("deepseek.com"),
-		quirks: model.NeedsReasoning | model.SchemaInPrompt | model.ThinkingSwitch,
-	},
-	{
-		name: "mistral", hosts: domains("mistral.ai"), lacks: servedAlike,
-		quirks: model.ShortCallIDs | model.NoStreamOptions | model.NoReasoningContent | model.NoReasoningField,
-	},
-	{name: "groq", hosts: domains("groq.com"), quirks: model.NoReasoningContent, lacks: servedAlike},
-	{name: "xai", hosts: domains("x.ai")},
-	{name: "ollama", hosts: regexp.MustCompile(`:11434$`), lacks: servedAlike | model.MaxCompletionTokens},
-}
-
-func domains(names ...string) *regexp.Regexp {
-	return regexp.MustCompile(`(^|\.)(` + strings.ReplaceAll(strings.Join(names, "|"), ".", `\.`) + `)$`)
-}
-
-// family is models whose quirks go with them to any provider, by a pattern of their names in lower case.
+// family is a group of models that have the same quirks at any provider.
 type family struct {
-	names  *regexp.Regexp
+	names  *regexp.Regexp // matches their names in lower case
 	quirks model.Quirks
-	only   []string // if set, the services where this holds
+	only   []string // if set, the quirks apply only at these services
 }
 
 var (
@@ -70,7 +26,8 @@ var families = []family{
 	{names: gptFamily, quirks: model.DeveloperMessage},
 	{names: regexp.MustCompile(`(^|[/.:])(gpt-[5-9]|o[1-9]\b)`), quirks: model.MaxCompletionTokens},
 	{names: fromGPT56, quirks: model.CacheBreakpoint},
-	// A gateway may well turn such a request into one of the Responses protocol.
+	// Only OpenAI and Azure have these two limits, since a gateway may translate the request into the Responses
+	// protocol, which has neither.
 	{names: fromGPT56, quirks: model.NoReasoningWithTools, only: []string{"openai", "azure"}},
 	{
 		names:  regexp.MustCompile(`gpt-(5\.[4-9]|[6-9])`),
@@ -109,25 +66,12 @@ var families = []family{
 	{names: regexp.MustCompile(`amazon\.nova`), quirks: model.NovaReasoning, only: []string{"bedrock"}},
 }
 
-// findService returns the service that a provider is, if any, and whether its host says so.
-func findService(name, hostname, port string) (found service, byHost bool) {
-	hostname = strings.ToLower(hostname)
-	at := func(s service) bool { return s.hosts.MatchString(hostname) || s.hosts.MatchString(":"+port) }
-	if i := slices.IndexFunc(services, at); i >= 0 {
-		return services[i], true
-	}
-	if i := slices.IndexFunc(services, func(s service) bool { return s.name == name }); i >= 0 {
-		return services[i], false
-	}
-	return service{}, false
-}
-
-// quirks returns what is known of a model at this provider.
+// quirks returns those of a model at this provider: the service's, and those of each family that it belongs to.
 func (c Config) quirks(name string) model.Quirks {
 	name = strings.ToLower(name)
 	s, byHost := c.service()
 	var quirks model.Quirks
-	// OPENAI_BASE_URL often leads to a local server, which is nothing like OpenAI.
+	// OPENAI_BASE_URL often points the provider openai at a local server, which has none of OpenAI's quirks.
 	if s.name != "openai" || byHost || gptFamily.MatchString(name) {
 		quirks = s.quirks
 	}

@@ -56,7 +56,7 @@ func TestChatCallFragments(t *testing.T) {
 			fragments[i] = `{"tool_calls":[` + f + `]}`
 		}
 		var got []string
-		for _, c := range advance(t, chatDeltas(fragments...).provider("openai-chat", ""), ask()).Calls {
+		for _, c := range advance(t, chatDeltas(fragments...).provider("openai-chat", ""), newRequest()).Calls {
 			require.NotEmpty(t, c.ID, name)
 			got = append(got, c.Name+c.Arguments)
 		}
@@ -65,7 +65,7 @@ func TestChatCallFragments(t *testing.T) {
 
 	split := chatDeltas(`{"tool_calls":[{"id":"1","function":{"name":"get_"}},{"function":{"name":"time"}}]}`)
 	require.Equal(t, []model.Call{{ID: "1", Name: "get_time", Arguments: "{}"}},
-		advance(t, split.provider("openai-chat", ""), ask()).Calls)
+		advance(t, split.provider("openai-chat", ""), newRequest()).Calls)
 }
 
 func TestOpaqueFieldsGoBack(t *testing.T) {
@@ -108,7 +108,7 @@ func TestOpaqueFieldsGoBack(t *testing.T) {
 				`"text":"Hm."}]}]}}`,
 		), "input.1", `{"type":"message","role":"assistant","content":"Hm.","phase":"commentary"}`},
 	} {
-		p, req := c.stream.provider(c.kind, ""), ask()
+		p, req := c.stream.provider(c.kind, ""), newRequest()
 		req.Tools = toolset("a")
 		advance(t, p, req)
 		advance(t, p, req)
@@ -178,7 +178,7 @@ func TestStreamsThatFail(t *testing.T) {
 func TestCompletedResponseAtTheLimitIsTruncated(t *testing.T) {
 	t.Parallel()
 	p, req := events(`{"type":"response.completed","response":{"usage":{"output_tokens":80}}}`).
-		provider("openai-responses", ""), ask()
+		provider("openai-responses", ""), newRequest()
 	req.MaxTokens = 80
 	_, err := p.Stream(t.Context(), req, nil)
 	require.ErrorContains(t, err, "output token limit")
@@ -190,7 +190,7 @@ func TestChatUsageAndText(t *testing.T) {
 		"{\"choices\":[{\"delta\":{\"content\":\"\xe2M\\ud83d\\ude00\\ud83d\"},\"finish_reason\":\"stop\"}]}",
 		`{"usage":{"prompt_tokens":432,"completion_tokens":68,"total_tokens":636,`+
 			`"completion_tokens_details":{"reasoning_tokens":136}}}`, "[DONE]")
-	resp := advance(t, stream.provider("openai-chat", ""), ask())
+	resp := advance(t, stream.provider("openai-chat", ""), newRequest())
 	require.Equal(t, "\uFFFDM😀\uFFFD", resp.Text)
 	require.Equal(t, model.Usage{Input: 432, Output: 204, Reasoning: 136}, resp.Usage)
 }
@@ -210,7 +210,7 @@ func TestRequestFieldsByProvider(t *testing.T) {
 		{"anthropic", "", "[cache_control.type,system.0.cache_control.type]", `["ephemeral","ephemeral"]`},
 	} {
 		transport, call := &canned{}, model.Call{ID: "1", Name: "a"}
-		req := ask(assistant("", call), result(call, "ok"))
+		req := newRequest(assistant("", call), result(call, "ok"))
 		req.Model, req.System, req.MaxTokens, req.CacheKey = "anthropic/m", "s", 8, "k"
 		_, _ = transport.provider(c.kind, c.host).Stream(t.Context(), req, nil) // only the request matters
 		require.Equal(t, c.want, gjson.Get(transport.sent(t), c.path).Raw, c)
@@ -234,7 +234,7 @@ func FuzzStreams(f *testing.F) {
 		f.Add(uint(i), record(f, kind, modeltest.Say("a").Call("a", `{"n":1}`).Thinking("hm")))
 	}
 	f.Fuzz(func(t *testing.T, kind uint, stream string) {
-		transport, req, text := &canned{stream: stream}, ask(), ""
+		transport, req, text := &canned{stream: stream}, newRequest(), ""
 		p := transport.provider(providers.Types()[kind%4], "")
 		resp, err := p.Stream(t.Context(), req, func(d model.Delta) {
 			require.True(t, utf8.ValidString(d.Text))

@@ -14,14 +14,14 @@ type rejection struct {
 	hasSchema bool
 }
 
-// remedy is a change to try when a rejection has certain words. This is how a model that the table
-// lacks, or has wrong, comes to work.
+// remedy is a change to try when a rejection has certain words. Remedies make a model work even if
+// the catalog and the tables of quirks do not list it, or are wrong about it.
 type remedy struct {
 	suits func(message string) bool
 	apply func(f *fit, r rejection) // may change nothing, and the next remedy is then tried
 }
 
-// when is for words that can mean only one thing.
+// when makes a remedy for any message that matches the pattern words, which must leave no doubt of the cause.
 func when(words string, apply func(*fit, rejection)) remedy {
 	return remedy{regexp.MustCompile(`(?is)` + words).MatchString, apply}
 }
@@ -29,18 +29,18 @@ func when(words string, apply func(*fit, rejection)) remedy {
 var (
 	rejectionWords = regexp.MustCompile(
 		`(?i)` + unknownField + `|invalid|incompatible|deprecated|unavailable|forbidden|` +
-			`\b(must|should|cannot|can't|only|requires?|expected|exceeds?|range|failed|unable|too \w+|at most|less ` +
-			`than)\b|` +
-			`(\bnot|n't|no longer) (\w+ ` +
-			`)?(support|allow|permit|valid|enabled|available|accept|recogni|compatible|implemented)|` +
+			`\b(must|should|cannot|can't|only|requires?|expected|exceeds?|range|failed|unable|too \w+|` +
+			`at most|less than)\b|` +
+			`(\bnot|n't|no longer) (\w+ )?` +
+			`(support|allow|permit|valid|enabled|available|accept|recogni|compatible|implemented)|` +
 			`supported values|maximum allowed`)
 	// A tool may have a parameter with the name of a setting.
 	aboutATool = regexp.MustCompile(`(?i)(schema|parameters|arguments) (for|of) (the )?(function|tool)|` +
 		`\btools[.\[]\d|function_?declarations|tool call validation`)
 )
 
-// whenRejected is for a field whose name may also come up in a message about something else. The name
-// must stand alone, and not within that of a tool or a model, and the message must reject something.
+// whenRejected makes a remedy for a field whose name may also appear in a message about something else. It
+// applies only if the name stands as a word of its own, the message rejects something, and it is not about a tool.
 func whenRejected(field string, apply func(*fit, rejection)) remedy {
 	name := regexp.MustCompile(`(?is)(^|[^\w-])(` + field + `)($|[^\w-])`)
 	suits := func(message string) bool {
@@ -57,11 +57,13 @@ func without(quirk model.Quirks) func(*fit, rejection) {
 	return func(f *fit, _ rejection) { f.quirks &^= quirk }
 }
 
-const unknownField = `(unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not ` +
-	`allowed|extra_forbidden)`
+const unknownField = `(unsupported|not supported|unknown|unrecognized|unexpected|not permitted|` +
+	`not allowed|extra_forbidden)`
 
+// about returns a pattern for a message that has both field and words, in either order.
 func about(field, words string) string { return field + `.*` + words + `|` + words + `.*` + field }
 
+// remedies are tried in this order, and the first one that changes the request is used.
 var remedies = []remedy{
 	when(`use .?max_completion_tokens`, with(model.MaxCompletionTokens)),
 	when(about(`max_completion_tokens`, unknownField), without(model.MaxCompletionTokens)),
@@ -94,13 +96,13 @@ var remedies = []remedy{
 				f.quirks |= model.SchemaInPrompt
 			}
 		}),
-	whenRejected(`temperature`, func(f *fit, _ rejection) { f.Temperature, f.HasTemperature = 0, false }),
+	whenRejected(`temperature`, func(f *fit, _ rejection) { f.dropTemperature() }),
 	whenRejected(`max_?(completion_?|output_?|new_)?tokens|maximum tokens`, lowerOutputLimit),
 
 	whenRejected(`reasoning.summar(y|ies)`, with(model.NoReasoningSummary)),
 	whenRejected(about(`\btools\b`, `\breasoning(_effort)?\b`), func(f *fit, _ rejection) {
-		if f.HasTools {
-			f.turnReasoningOff()
+		if f.HasTools && f.canTurnReasoningOff() {
+			f.Reasoning = "off"
 		}
 	}),
 	whenRejected(`between_tools`, with(model.ThinksBetweenTools)),
@@ -116,12 +118,14 @@ var remedies = []remedy{
 // remedied returns f with the first change that a rejection suggests, or as it is.
 func (f fit) remedied(r rejection) fit {
 	for _, remedy := range remedies {
-		if changed := f; remedy.suits(r.message) {
-			remedy.apply(&changed, r)
-			changed.dropThinkingWithoutRoom()
-			if !changed.same(f) {
-				return changed
-			}
+		if !remedy.suits(r.message) {
+			continue
+		}
+		changed := f
+		remedy.apply(&changed, r)
+		changed.dropThinkingWithoutRoom()
+		if !changed.same(f) {
+			return changed
 		}
 	}
 	return f
@@ -148,10 +152,12 @@ func lowerOutputLimit(f *fit, r rejection) {
 	}
 }
 
-// Reasoning is also named when one conversation's blocks are at fault, and no level would mend that.
+// aboutHistory matches messages that mention reasoning because of a block in the conversation. A change of
+// level would not help those.
 var aboutHistory = regexp.MustCompile(`(?i)signature|encrypted|\bitem\b|\bblocks?\b|messages[.\[]|input\[`)
 
-// changeLevel moves a level towards those that most models have, and leaves it out once it is there.
+// changeLevel moves the level of reasoning one step towards low, medium and high, which most models take. If it is
+// one of those already, reasoning is left out.
 func changeLevel(f *fit, r rejection) {
 	if aboutHistory.MatchString(r.message) {
 		return

@@ -16,26 +16,28 @@ import (
 const (
 	// leastRoom is the lowest output limit that is worth a request. Below it, the input is what is too long.
 	leastRoom = 256
-	// inputMargin is kept free, since a gateway only estimates the input that it states.
+	// inputMargin is the tokens that are left unused, because the input size that a gateway states is an estimate.
 	inputMargin = 256
 )
 
 // send makes a request. Some servers reject one whose input and output limit together exceed the context
-// window, so it is sent again with a limit that fits. That depends on the input, and is not remembered.
-func (p *fitting) send(
-	ctx context.Context, req *model.Request, emit func(model.Delta), f *fit, asked Settings,
+// window, so it is sent again with a limit that fits. That limit depends on the input, so it is not remembered.
+func (p *fitter) send(
+	ctx context.Context, req *model.Request, emit func(model.Delta), f *fit, wanted Settings,
 ) (*model.Response, error) {
-	response, err := p.Provider.Stream(ctx, f.request(req, asked), emit)
+	response, err := p.Provider.Stream(ctx, f.request(req, wanted), emit)
 	if err == nil {
 		return response, nil
 	}
-	lowered, window := *f, 0
+	lowered := *f
+	window := 0
 	for resends := 0; ; resends++ {
 		failed, ok := errors.AsType[*model.Error](err)
 		if !ok {
 			return nil, err
 		}
-		if failed.Failure == model.Truncated && resends > 0 { // a trim would make more room
+		if failed.Failure == model.Truncated && resends > 0 {
+			// The lowered limit cut the answer. Reporting an overflow makes the run trim its input, which makes room.
 			failed.Failure, failed.Window = model.TooLong, window
 			failed.Message += fmt.Sprintf(", which the context window had lowered to %d", lowered.MaxTokens)
 			return nil, failed
@@ -44,8 +46,9 @@ func (p *fitting) send(
 		if resends == maxRemedies || room < leastRoom || room <= anthropic.MinBudget && f.thinksOnBudget() {
 			return nil, failed
 		}
-		lowered.MaxTokens, window = room, failed.Window
-		response, err = p.Provider.Stream(ctx, lowered.request(req, asked), emit)
+		lowered.MaxTokens = room
+		window = failed.Window
+		response, err = p.Provider.Stream(ctx, lowered.request(req, wanted), emit)
 		if err == nil {
 			const note = "max_tokens %d is lowered to what the context window has room for beside the input"
 			response.Adapted = []string{fmt.Sprintf(note, f.outputLimit())}
@@ -56,13 +59,14 @@ func (p *fitting) send(
 
 var (
 	digits = regexp.MustCompile(`\d+`)
-	// vLLM may stop counting, and say "at least". That number tells nothing, and matches none of these.
+	// These find the size of the input, or of input and output together, in a message. They leave out vLLM's
+	// "at least N", which it says when it has stopped counting.
 	statedInput = regexp.MustCompile(`has (\d+) input tokens|(\d+) \+ \d+ >|Given: (\d+)|prompt \((\d+) tokens`)
 	statedTotal = regexp.MustCompile(`requested (?:about |a total of )?(\d+) tokens`)
 )
 
-// roomFor returns a lower output limit with which a failed request may fit the window, or at most 0 if
-// the failure does not put any blame on the limit that was sent.
+// roomFor returns a lower output limit with which a failed request may fit the window. The result is 0 or
+// less if the failure does not suggest that the limit which was sent is part of the cause.
 func roomFor(failed *model.Error, limit int) int {
 	if failed.Failure != model.TooLong || failed.Streamed || failed.Usage.Output > 0 || limit == 0 {
 		return 0

@@ -14,8 +14,9 @@ import (
 // platform is a cloud's model service, which speaks a different protocol for each maker's models.
 type platform struct {
 	signIn     cloud.Cloud
-	keyHeaders map[string]string // each with what it has before an API key
-	// names are those that a model may have. A name becomes part of a path, and must not lead a credential elsewhere.
+	keyHeaders map[string]string // the headers that carry an API key, each with its text before the key
+	// names matches the valid names of models. A name becomes part of a path, so an unchecked one could send
+	// the credential to another API.
 	names  *regexp.Regexp
 	routes []route // the first that matches counts, and the last matches all
 	hints  []hint
@@ -23,15 +24,15 @@ type platform struct {
 
 // route is how some of a platform's models are reached.
 type route struct {
-	models   *regexp.Regexp // by their names in lower case
+	models   *regexp.Regexp // matches their names in lower case
 	protocol string
 	path     string                            // below the platform's address
-	open     func(*wire.Client) model.Provider // nil is the protocol's own
+	open     func(*wire.Client) model.Provider // nil means the protocol's usual adapter
 	quirks   model.Quirks
 	noKey    bool // an API key does not reach these models
 }
 
-// hint is added to a rejection that has certain words.
+// hint is advice that is added to a rejection whose message matches words.
 type hint struct {
 	words *regexp.Regexp
 	text  string
@@ -45,6 +46,7 @@ var (
 	anyClaude = regexp.MustCompile(`claude`)
 )
 
+// platforms has an entry for each of [CloudTypes].
 var platforms = map[string]*platform{
 	"azure": {
 		signIn: cloud.Azure, keyHeaders: map[string]string{"Api-Key": "", "X-Api-Key": ""}, names: anyModel,
@@ -110,7 +112,7 @@ func CloudTypes() []string { return []string{"azure", "bedrock", "vertex"} }
 // IsCloud reports whether the provider's type is one of [CloudTypes].
 func (c Config) IsCloud() bool { return platforms[c.Type] != nil }
 
-// Protocol returns the one that a model is reached by.
+// Protocol returns the name of the protocol by which the provider reaches a model.
 func (c Config) Protocol(name string) string {
 	if r := c.route(name); r != nil {
 		return r.protocol
@@ -118,7 +120,7 @@ func (c Config) Protocol(name string) string {
 	return c.Type
 }
 
-// route returns nil unless the provider is a cloud.
+// route returns the route that serves a model, or nil if the provider is not a cloud.
 func (c Config) route(name string) *route {
 	p := platforms[c.Type]
 	if p == nil {

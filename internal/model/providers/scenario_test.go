@@ -24,13 +24,13 @@ func TestTextAndReasoningStream(t *testing.T) {
 			reply.Usage.CacheWrite = 10
 		}
 		if to.kind == "converse" {
-			reply.Usage.Reasoning = 0 // it is not counted apart
+			reply.Usage.Reasoning = 0 // these protocols do not count reasoning separately
 		}
 		received := make(chan struct{}, 2)
-		reply.After = func(int) { <-received } // so a delta that is held back stalls the stream
+		reply.After = func(int) { <-received } // the stream stalls unless each delta is passed on at once
 		server := modeltest.Start(t, modeltest.Steps(reply))
 
-		req := ask()
+		req := newRequest()
 		req.System, req.MaxTokens, req.Temperature, req.CacheKey = "Be brief.", 99, new(0.25), strings.Repeat("k", 80)
 		var deltas []model.Delta
 		resp, err := to.at(t, server).Stream(t.Context(), req, func(d model.Delta) {
@@ -58,7 +58,7 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 		const schema = `{"type":"object","properties":{"z":{"maximum":9007199254740993},"a":{}}}`
 		server := modeltest.Start(t,
 			modeltest.Steps(modeltest.Say("Looking.").Call("get", arguments).Call("get", ""), modeltest.Say("Done.")))
-		p, req := to.at(t, server), ask()
+		p, req := to.at(t, server), newRequest()
 		req.Tools = model.NewToolset([]model.Tool{{Name: "get", Description: "Gets.", Schema: []byte(schema)}})
 
 		calls := advance(t, p, req).Calls
@@ -67,7 +67,7 @@ func TestToolLoopKeepsBytes(t *testing.T) {
 		require.Equal(t, "Done.", advance(t, p, req).Text)
 
 		seen := server.Requests()[1]
-		// They do not get the IDs as they were.
+		// These targets get other IDs, or none.
 		if to.builtin == "mistral" || to.builtin == "vertex" && to.kind == "gemini" {
 			for i, c := range seen.Messages[1].Calls {
 				calls[i].ID, req.Messages[2+i].CallID = c.ID, c.ID
@@ -87,8 +87,8 @@ func TestToolsAreCalledByRealName(t *testing.T) {
 		for _, name := range append(names, "unknown") {
 			reply = reply.Call(name, "")
 		}
-		p, req := to.at(t, modeltest.Start(t, modeltest.Steps(reply))), ask()
-		for _, req.Tools = range []*model.Toolset{toolset(names...), toolset("other")} { // then known only from history
+		p, req := to.at(t, modeltest.Start(t, modeltest.Steps(reply))), newRequest()
+		for _, req.Tools = range []*model.Toolset{toolset(names...), toolset("other")} { // with the second set, only the history names them
 			var called []string
 			for _, c := range advance(t, p, req).Calls {
 				called = append(called, c.Name)
@@ -113,7 +113,7 @@ func TestUnusableToolsAreOmitted(t *testing.T) {
 			tools = append(tools, model.Tool{Name: fmt.Sprint("t", i)})
 		}
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
-		p, req := to.at(t, server), ask()
+		p, req := to.at(t, server), newRequest()
 		req.Tools = model.NewToolset(tools)
 		advance(t, p, req)
 
@@ -142,7 +142,7 @@ func TestReasoningIsReplayedOnAnyWorker(t *testing.T) {
 			modeltest.Say(" ").Call("a.b", "").Thinking("second"),
 			modeltest.Say("Done.").Thinking("third"),
 		)
-		req := ask()
+		req := newRequest()
 		req.System, req.Reasoning, req.Tools = "Think.", "high", toolset("a.b")
 		replayed := func(req model.Request) []string {
 			server := modeltest.Start(t, script)
@@ -179,7 +179,7 @@ func TestReasoningIsReplayedOnAnyWorker(t *testing.T) {
 func TestConversationMovesBetweenProviders(t *testing.T) {
 	eachTarget(t, func(t *testing.T, to target) {
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Call("a", "").Thinking("hm")))
-		req := ask()
+		req := newRequest()
 		req.Tools = toolset("a")
 		for _, from := range []string{"gemini", "anthropic", "openai-responses", "openai-chat"} {
 			advance(t, server.Provider(from), req)
@@ -189,7 +189,7 @@ func TestConversationMovesBetweenProviders(t *testing.T) {
 			require.Empty(t, server.Requests()[4].Replayed)
 			advance(t, to.at(t, server), req)
 		}
-		// Its own turn, and no other's.
+		// A provider gets back the reasoning of its own turn, and of no other provider's.
 		require.Equal(t, to.takesBack("hm"), server.Requests()[len(server.Requests())-1].Replayed)
 	})
 }
@@ -229,10 +229,10 @@ func TestRepairsLoseNothing(t *testing.T) {
 	eachTarget(t, func(t *testing.T, to target) {
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 		c := model.Call{ID: "1", Name: "a", Arguments: `{"a":`}
-		advance(t, to.at(t, server), ask(user("there"), assistant("", c), result(c, "bad \xe2M")))
+		advance(t, to.at(t, server), newRequest(user("there"), assistant("", c), result(c, "bad \xe2M")))
 		seen := server.Requests()[0]
 		require.NotContains(t, seen.ToolNames(), "a")
-		require.Equal(t, to.kind == "converse", len(seen.Tools) > 0) // which cannot do without a placeholder
+		require.Equal(t, to.kind == "converse", len(seen.Tools) > 0) // Converse needs a placeholder tool
 		require.Equal(t, "hi\n\nthere", seen.Input())
 		require.JSONEq(t, `{"invalid_arguments":"{\"a\":"}`, seen.Messages[1].Calls[0].Arguments)
 		require.Equal(t, "bad \uFFFDM", seen.Last().Text)
@@ -282,7 +282,7 @@ func TestOutputSchemaReachesTheModel(t *testing.T) {
 	eachTarget(t, func(t *testing.T, to target) {
 		seen := func(name, schema string, tools *model.Toolset) modeltest.Conversation {
 			server := modeltest.Start(t, modeltest.Steps(modeltest.Say("{}")))
-			req := ask()
+			req := newRequest()
 			req.Model, req.System, req.OutputSchema, req.Tools = name, "Be brief.", []byte(schema), tools
 			advance(t, to.at(t, server), req)
 			return server.Requests()[0]
@@ -335,7 +335,7 @@ func TestReasoningLevels(t *testing.T) {
 		{"gemini", "gemini-2.5-flash", "medium", "8192"},
 	} {
 		server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
-		req := ask()
+		req := newRequest()
 		req.Model, req.Reasoning, req.MaxTokens, req.Temperature = c.name, c.level, 4000, new(0.5)
 		advance(t, server.Provider(c.kind), req)
 		require.Equal(t, c.want, server.Requests()[0].Reasoning, c)
@@ -346,7 +346,7 @@ func TestBudgetedThinkingWaitsOutAForeignToolLoop(t *testing.T) {
 	t.Parallel()
 	server := modeltest.Start(t, modeltest.Steps(modeltest.Say("ok")))
 	c := model.Call{ID: "1", Name: "a"}
-	req := ask(assistant("", c), result(c, "ok"))
+	req := newRequest(assistant("", c), result(c, "ok"))
 	req.Model, req.Reasoning = "claude-haiku-4-5", "low"
 	advance(t, server.Provider("anthropic"), req)
 	req.Messages = append(req.Messages, user("More."))
@@ -384,7 +384,7 @@ func TestBadEndingsAreNeverSuccess(t *testing.T) {
 			if c.want == model.Truncated || c.want == model.Refused {
 				require.Equal(t, model.Usage{Input: 10, Output: 5}, failed.Usage)
 			}
-			require.Equal(t, "Hello", advance(t, p, ask()).Text)
+			require.Equal(t, "Hello", advance(t, p, newRequest()).Text)
 		}
 	})
 }
@@ -397,7 +397,7 @@ func TestCancellingEndsTheRequest(t *testing.T) {
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		_, err := to.at(t, server).Stream(ctx, ask(), func(model.Delta) { cancel() })
+		_, err := to.at(t, server).Stream(ctx, newRequest(), func(model.Delta) { cancel() })
 		require.Equal(t, context.Canceled, err)
 		<-left
 	})

@@ -100,7 +100,7 @@ func TestErrorsAreSafeToStore(t *testing.T) {
 		for padding := 1900; padding < 2000; padding += 7 { // so that the cut falls within secrets and runes
 			body := `{"error":"` + strings.Repeat("x",
 				padding) + "\xe2M SECRET-key SECRET-header SECRET-query" + strings.Repeat("😀", 1000) + `"}`
-			_, err := serve(t, c, replying(status, body)).Stream(t.Context(), ask(), nil)
+			_, err := serve(t, c, replying(status, body)).Stream(t.Context(), newRequest(), nil)
 			require.NotContains(t, err.Error(), "SE")
 			require.True(t, utf8.ValidString(err.Error()))
 			require.Less(t, len(err.Error()), 2100)
@@ -177,7 +177,7 @@ func TestConnectionClosedWhileIdleIsReplaced(t *testing.T) {
 		handler.ServeHTTP(w, r)
 	})
 	for range 5 {
-		advance(t, p, ask())
+		advance(t, p, newRequest())
 	}
 }
 
@@ -204,7 +204,7 @@ func TestReplyHeldOpenAfterItsEnd(t *testing.T) {
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
 	})
-	require.Equal(t, "ok", advance(t, p, ask()).Text)
+	require.Equal(t, "ok", advance(t, p, newRequest()).Text)
 }
 
 func TestConnectionsAreReused(t *testing.T) {
@@ -221,7 +221,7 @@ func TestConnectionsAreReused(t *testing.T) {
 			_ = http.NewResponseController(w).Flush() // the end of the body follows apart from the last event
 		})
 		for range requests {
-			advance(t, p, ask())
+			advance(t, p, newRequest())
 		}
 		require.Less(t, connections.Load(), int64(requests/2)) // a starved machine may lose a few
 	})

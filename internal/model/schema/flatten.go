@@ -57,7 +57,9 @@ func flatten(raw string) (object, error) {
 // reference into the branch where it first appeared, so such branches move to $defs.
 func removeBranches(root object) (object, error) {
 	for _, key := range []string{"allOf", "anyOf", "oneOf"} {
-		branches, from, name := root.get(key), "#/"+key+"/", "root_"+key
+		branches := root.get(key)
+		from := "#/" + key + "/"
+		name := "root_" + key
 		root.remove(key)
 		if branches == "" || !strings.Contains(root.String(), from) {
 			continue
@@ -79,13 +81,14 @@ func removeBranches(root object) (object, error) {
 	return root, nil
 }
 
+// flattener gathers the properties of all the branches of a root.
 type flattener struct {
-	document string
-	visited  int
+	document string              // the whole schema, in which references are resolved
+	visited  int                 // the branches so far, the root included
 	names    []string            // properties in order of first appearance
-	forms    map[string][]string // the distinct schemas of each
-	seen     map[member]bool
-	notes    []string
+	forms    map[string][]string // the distinct schemas that each property has
+	seen     map[member]bool     // the pairs of a name and a schema that are in forms
+	notes    []string            // lines for the root's description
 }
 
 // visit gathers the properties of a branch, and returns the names, as JSON, that it always requires.
@@ -102,7 +105,8 @@ func (f *flattener) visit(o object) ([]string, error) {
 			f.names = append(f.names, p.key)
 		}
 		if !f.seen[p] {
-			f.seen[p], f.forms[p.key] = true, append(f.forms[p.key], p.value)
+			f.seen[p] = true
+			f.forms[p.key] = append(f.forms[p.key], p.value)
 		}
 	}
 	required := elements(o.get("required"))
@@ -137,7 +141,7 @@ func (f *flattener) union(branches []string) ([]string, error) {
 	var common, choices []string
 	for _, branch := range branches {
 		required, err := f.visit(parse(branch))
-		if errors.Is(err, errNotObject) { // such as null: arguments can never take that branch
+		if errors.Is(err, errNotObject) { // arguments are an object, so they never match a branch such as null
 			continue
 		}
 		if err != nil {
@@ -164,6 +168,7 @@ func (f *flattener) union(branches []string) ([]string, error) {
 
 var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 
+// resolve returns the part of document that a reference such as #/$defs/a points to.
 func resolve(document, ref string) (string, error) {
 	pointer, err := url.PathUnescape(ref)
 	if err != nil || !strings.HasPrefix(pointer, "#/") {

@@ -4,30 +4,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/tidwall/gjson"
 )
 
 // Output is an answer's schema as a provider takes it.
 type Output struct {
-	JSON   string // "" if the provider cannot take it, and the model has to be asked in words
-	Strict bool   // within the subset that OpenAI can enforce
-}
-
-const maxCachedBytes = 4 << 20
-
-type outputKey struct {
-	schema  string
-	dialect Dialect
-}
-
-// outputs spares each turn of a run from adapting the same schema. Callers may send any number of
-// schemas, so it starts afresh when full.
-var outputs struct {
-	sync.Mutex
-	adapted map[outputKey]Output
-	bytes   int
+	JSON   string // "" if the provider cannot take it, and it has to go in the system text
+	Strict bool   // the schema is one that OpenAI's strict mode can enforce
 }
 
 // ForOutput adapts the schema of an answer.
@@ -36,20 +20,11 @@ func ForOutput(original []byte, d Dialect) Output {
 		return Output{}
 	}
 	key := outputKey{string(original), d}
-	outputs.Lock()
-	out, ok := outputs.adapted[key]
-	outputs.Unlock()
-	if ok {
-		return out
+	out, ok := outputs.get(key)
+	if !ok {
+		out = adaptOutput(strings.TrimSpace(key.schema), d)
+		outputs.put(key, out)
 	}
-	out = adaptOutput(strings.TrimSpace(key.schema), d)
-	outputs.Lock()
-	defer outputs.Unlock()
-	outputs.bytes += len(original)
-	if outputs.adapted == nil || outputs.bytes > maxCachedBytes {
-		outputs.adapted, outputs.bytes = map[outputKey]Output{}, len(original)
-	}
-	outputs.adapted[key] = out
 	return out
 }
 
@@ -83,7 +58,10 @@ func adaptOutput(raw string, d Dialect) Output {
 		if recursive(root) {
 			return Output{}
 		}
-		raw, _ = rewrite(raw, 0, func(o *object) error { bareReference(o); return nil }) // no deeper than when adapted
+		raw, _ = rewrite(raw, 0, func(o *object) error { // adapt has checked its depth
+			stripReference(o)
+			return nil
+		})
 	}
 	return Output{JSON: raw}
 }
@@ -93,6 +71,7 @@ func has(o object, keys ...string) bool {
 }
 
 var (
+	// structural are the keywords that both OpenAI and Anthropic can enforce.
 	structural = []string{"type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf",
 		"$ref", "$defs", "definitions", "description", "title"}
 	openAIBounds = []string{
@@ -129,21 +108,21 @@ func strictForOpenAI(o *object) error {
 	return nil
 }
 
-// bareReference reports whether o is a reference, and drops the keywords beside it.
-func bareReference(o *object) bool {
+// stripReference drops the keywords beside a $ref, except for definitions. It leaves any other schema alone.
+func stripReference(o *object) {
 	if !has(*o, "$ref") {
-		return false
+		return
 	}
 	*o = slices.DeleteFunc(*o, func(m member) bool {
 		return m.key != "$ref" && m.key != "$defs" && m.key != "definitions"
 	})
-	return true
 }
 
-// closeForAnthropic closes objects and moves constraints into descriptions. It fails where closing
-// would forbid the very content that the schema asks for, as in a map.
+// closeForAnthropic sets additionalProperties to false on objects, as Anthropic demands, and moves constraints into
+// descriptions. It fails where that would forbid the very content that the schema asks for, as in a map.
 func closeForAnthropic(o *object) error {
-	if bareReference(o) {
+	if has(*o, "$ref") {
+		stripReference(o)
 		return nil
 	}
 	if branches := o.get("oneOf"); branches != "" && !has(*o, "anyOf") {
@@ -154,8 +133,8 @@ func closeForAnthropic(o *object) error {
 		return errUnsupported
 	}
 	if o.allows("object") {
-		if extra := o.get("additionalProperties"); !has(*o, "properties") || has(*o, "anyOf") ||
-			extra != "" && extra != "false" {
+		extra := o.get("additionalProperties")
+		if !has(*o, "properties") || has(*o, "anyOf") || extra != "" && extra != "false" {
 			return errUnsupported
 		}
 		o.set("additionalProperties", "false")
@@ -168,7 +147,7 @@ func closeForAnthropic(o *object) error {
 			return errUnsupported
 		}
 	}
-	if has(*o, "anyOf", "enum", "const") { // a type beside these is refused, and they say enough
+	if has(*o, "anyOf", "enum", "const") { // Anthropic refuses a type beside these, which imply it anyway
 		o.remove("type")
 	}
 	var others []string
@@ -188,7 +167,7 @@ func closeForAnthropic(o *object) error {
 func tooComplexForAnthropic(raw string) bool {
 	const maxOptional, maxUnions = 24, 16
 	optional, unions := 0, 0
-	_, _ = rewrite(raw, 0, func(o *object) error { // its depth was checked when it was adapted
+	_, _ = rewrite(raw, 0, func(o *object) error { // adapt has checked its depth
 		optional += max(0, len(parse(o.get("properties")))-len(elements(o.get("required"))))
 		if has(*o, "anyOf") || len(elements(o.get("type"))) > 1 {
 			unions++
@@ -221,8 +200,9 @@ func recursive(root object) bool {
 	return slices.ContainsFunc(references(root.String()), cycles)
 }
 
+// references returns the value of every $ref in a schema.
 func references(raw string) (refs []string) {
-	_, _ = rewrite(raw, 0, func(o *object) error { // its depth was checked when it was adapted
+	_, _ = rewrite(raw, 0, func(o *object) error { // adapt has checked its depth
 		if ref := gjson.Parse(o.get("$ref")); ref.Exists() {
 			refs = append(refs, ref.Str)
 		}

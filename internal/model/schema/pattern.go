@@ -15,7 +15,7 @@ func portablePatterns(o *object) {
 	for _, named := range parse(o.get("patternProperties")) {
 		if !portable(named.key) {
 			describe(o, "patternProperties")
-			o.remove("additionalProperties") // which would now cover those properties too
+			o.remove("additionalProperties") // it would now apply to the properties that the patterns matched
 			return
 		}
 	}
@@ -23,9 +23,9 @@ func portablePatterns(o *object) {
 
 var (
 	sharedEscape = regexp.MustCompile(`^\\([dDwWsSbBnrtfv]|x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|[^[:alnum:]])`)
-	// The rest of a class, after its opening bracket.
+	// classRest matches the rest of a character class, after its opening bracket.
 	classRest = regexp.MustCompile(`^\^?(\\.|[^\]\\])+\]`)
-	// A range with a whole class at one end, or a named class.
+	// oddInClass matches what engines disagree on within a class: a range such as \w-x, or a name such as [:alpha:].
 	oddInClass    = regexp.MustCompile(`\\[dDwWsS]-[^\]]|[^^]-\\[dDwWsS]|\[:`)
 	unicodeEscape = regexp.MustCompile(`\\u([[:xdigit:]]{4})`)
 )
@@ -34,7 +34,8 @@ var (
 func portable(pattern string) bool {
 	classEnd := 0
 	for i := 0; i < len(pattern); i++ {
-		rest, inClass := pattern[i:], i < classEnd
+		rest := pattern[i:]
+		inClass := i < classEnd
 		switch {
 		case rest[0] == '\\':
 			if !sharedEscape.MatchString(rest) {

@@ -1,6 +1,6 @@
 // Package schema adapts JSON Schemas to what each provider accepts. It works on raw JSON, so the
 // order of properties and the digits of numbers are kept. An adapted tool schema may allow more
-// than the original, against which arguments are still to be validated.
+// than the original does, so a call's arguments must be validated against the original.
 package schema
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
 )
 
-// Dialect is a provider's reading of JSON Schema.
+// Dialect is the part of JSON Schema that one provider accepts.
 type Dialect uint8
 
 // The dialects.
@@ -53,6 +53,7 @@ func ForTool(original []byte, d Dialect) (string, error) {
 	return adapt(root.String(), d)
 }
 
+// adapt makes the changes that the schemas of tools and of answers both need, and checks the result.
 func adapt(raw string, d Dialect) (string, error) {
 	raw, err := rewrite(raw, 0, func(o *object) error {
 		if ref := unquote(o.get("$ref")); ref != "" && ref[0] != '#' {
@@ -76,7 +77,7 @@ func adapt(raw string, d Dialect) (string, error) {
 	return raw, check(raw)
 }
 
-// modernize respells what older drafts and careless generators write as draft 2020-12.
+// modernize rewrites the keywords of older drafts, and common mistakes of generators, as draft 2020-12.
 func modernize(o *object) {
 	o.remove("$schema", "$id")
 	for _, key := range []string{"required", "properties", "items", "enum", "description", "additionalProperties"} {
@@ -94,7 +95,9 @@ func modernize(o *object) {
 		o.remove("items", "additionalItems")
 	}
 	for _, pair := range [][2]string{{"exclusiveMinimum", "minimum"}, {"exclusiveMaximum", "maximum"}} {
-		flag, bound := o.get(pair[0]), o.get(pair[1])
+		// Draft 4 has a flag beside the bound, where later drafts put the bound in the flag's place.
+		flag := o.get(pair[0])
+		bound := o.get(pair[1])
 		if flag == "true" && bound != "" {
 			o.set(pair[0], bound)
 			o.remove(pair[1])
@@ -132,8 +135,8 @@ func check(raw string) error {
 	}
 	c := jsonschema.NewCompiler()
 	c.DefaultDraft(jsonschema.Draft2020)
-	c.UseLoader(jsonschema.SchemeURLLoader{}) // a schema names no file for us to read
-	// Patterns are the provider's to run, and may use syntax that Go lacks.
+	c.UseLoader(jsonschema.SchemeURLLoader{}) // with no loaders, a reference cannot make us read a file
+	// Patterns are not compiled. It is the provider that runs them, and they may use syntax that Go lacks.
 	c.UseRegexpEngine(func(string) (jsonschema.Regexp, error) { return anyText, nil })
 	err = c.AddResource(location, doc)
 	if err == nil {

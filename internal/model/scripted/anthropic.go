@@ -2,7 +2,6 @@ package scripted
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,8 +43,8 @@ type anthropic struct {
 	Cache       object `json:"cache_control"`
 	ServiceTier string `json:"service_tier"`
 
-	prefix string // a digest of what has been read so far
-	resold bool   // by a cloud, which has the version in the body
+	prefix  prefixDigest
+	onCloud bool // the request came by Bedrock or Vertex AI, where the version is in the body
 }
 
 type anthropicBlock struct {
@@ -79,7 +78,7 @@ func (x *anthropic) read(c *Conversation) error {
 		}
 	}
 	c.System = system.Text
-	x.extendPrefix(x.Model, c.System, x.Tools)
+	x.prefix.extend(x.Model, c.System, x.Tools)
 	thought := false // whether the assistant has reasoned since the user last spoke
 	for i, m := range x.Messages {
 		read := x.readUser
@@ -94,7 +93,7 @@ func (x *anthropic) read(c *Conversation) error {
 		}
 		thought = c.Last().Role != model.User && (thought || m.Content[0].Type == "thinking")
 		m.Content[len(m.Content)-1].Cache = nil // a signature does not cover where the cache ends
-		x.extendPrefix(m)
+		x.prefix.extend(m)
 	}
 	if x.Thinking.Type == "enabled" && len(c.Messages) > 0 && c.Last().Role == model.ToolResult && !thought {
 		return errors.New("with thinking enabled, the turn in progress must start with a thinking block")
@@ -102,14 +101,10 @@ func (x *anthropic) read(c *Conversation) error {
 	return nil
 }
 
-func (x *anthropic) extendPrefix(more ...any) {
-	x.prefix = fmt.Sprintf("%x", sha256.Sum256(append([]byte(x.prefix), marshal(more)...)))
-}
-
 func (x *anthropic) readOptions(c *Conversation) error {
 	thinks := x.Thinking.Type == "enabled" || x.Thinking.Type == "adaptive"
 	switch {
-	case c.Header.Get("Anthropic-Version") == "" && !x.resold || !x.Stream || x.MaxTokens < 1:
+	case c.Header.Get("Anthropic-Version") == "" && !x.onCloud || !x.Stream || x.MaxTokens < 1:
 		return errors.New("anthropic-version, stream and max_tokens are required")
 	case x.Thinking.Type == "enabled" && (x.Thinking.Budget < 1024 || x.Thinking.Budget >= x.MaxTokens):
 		return errors.New("the thinking budget must be at least 1024 and below max_tokens")
@@ -118,8 +113,10 @@ func (x *anthropic) readOptions(c *Conversation) error {
 	case x.Output.Effort == "minimal":
 		return errors.New("the effort is not a known level")
 	}
-	c.Model, c.MaxTokens, c.Temperature, c.Reasoning = x.Model, x.MaxTokens, x.Temperature, cmp.Or(x.Output.Effort,
-		x.Thinking.Type)
+	c.Model = x.Model
+	c.MaxTokens = x.MaxTokens
+	c.Temperature = x.Temperature
+	c.Reasoning = cmp.Or(x.Output.Effort, x.Thinking.Type)
 	if x.Thinking.Budget > 0 {
 		c.Reasoning = strconv.Itoa(x.Thinking.Budget)
 	}
@@ -168,8 +165,8 @@ func (x *anthropic) readAssistant(c *Conversation, blocks []anthropicBlock) (err
 	for _, b := range blocks {
 		switch b.Type {
 		case "thinking":
-			if reasoning, invalid := c.verify(x.prefix, b.Signature); invalid != nil || b.Thinking == nil ||
-				reasoning != *b.Thinking {
+			reasoning, invalid := c.verify(string(x.prefix), b.Signature)
+			if invalid != nil || b.Thinking == nil || reasoning != *b.Thinking {
 				return errors.New("invalid signature in thinking block: the block or something before it has changed")
 			}
 		case "tool_use":
@@ -224,7 +221,7 @@ func (x *anthropic) write(s *stream, r Reply) {
 	if r.Reasoning != "" {
 		block(object{"type": "thinking", "thinking": "", "signature": ""}, func() {
 			delta("thinking_delta", "thinking", halves(r.Reasoning)...)
-			delta("signature_delta", "signature", sign(x.prefix, r.Reasoning))
+			delta("signature_delta", "signature", sign(string(x.prefix), r.Reasoning))
 		})
 	}
 	if len(r.Chunks) > 0 {

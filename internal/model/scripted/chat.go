@@ -78,7 +78,9 @@ func (x *chat) read(c *Conversation) error {
 	if !x.Stream || x.Tools != nil && len(x.Tools) == 0 {
 		return errors.New("stream must be true, and tools absent or not empty")
 	}
-	c.Model, c.Temperature, c.Reasoning = x.Model, x.Temperature, x.ReasoningEffort
+	c.Model = x.Model
+	c.Temperature = x.Temperature
+	c.Reasoning = x.ReasoningEffort
 	c.MaxTokens = max(x.MaxTokens, x.MaxCompletionTokens)
 	for _, t := range x.Tools {
 		c.Tools = append(c.Tools, model.Tool{
@@ -120,9 +122,8 @@ func (in chatMessage) read(c *Conversation) (model.Message, error) {
 		case p.Type == "file" && p.File.Filename != "":
 			err = errors.Join(err, addMedia(&m, fromDataURL(p.File.Data, p.File.Filename), "application/pdf"))
 		default:
-			err = errors.Join(err,
-				addMedia(&m, model.Media{Type: "audio/" + p.Audio.Format, Data: p.Audio.Data}, "audio/wav",
-					"audio/mp3"))
+			audio := model.Media{Type: "audio/" + p.Audio.Format, Data: p.Audio.Data}
+			err = errors.Join(err, addMedia(&m, audio, "audio/wav", "audio/mp3"))
 		}
 	}
 	if m.Role == model.ToolResult {
@@ -188,7 +189,8 @@ func (x *chat) write(s *stream, r Reply) {
 	case Finished:
 	}
 	chunk([]object{{"index": 0, "delta": object{}, "finish_reason": finish}}, nil)
-	if u := r.Usage; x.StreamOptions.IncludeUsage || strings.HasPrefix(x.Model, "mistral-") { // which sends it unasked
+	if x.StreamOptions.IncludeUsage || strings.HasPrefix(x.Model, "mistral-") { // Mistral always sends the usage
+		u := r.Usage
 		chunk([]object{}, object{
 			"prompt_tokens": u.Input, "completion_tokens": u.Output, "total_tokens": u.Input + u.Output,
 			"prompt_tokens_details":     object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},

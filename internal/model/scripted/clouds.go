@@ -18,7 +18,7 @@ var (
 )
 
 // routeCloud returns nil for a path that is neither Bedrock's nor Vertex AI's.
-func routeCloud(r *http.Request, c *Conversation) exchange {
+func routeCloud(r *http.Request, c *Conversation) protocol {
 	if m := bedrockPath.FindStringSubmatch(r.URL.EscapedPath()); m != nil {
 		c.Model, _ = url.PathUnescape(m[1]) // net/http has parsed it
 		if m[2] == "converse-stream" {
@@ -31,17 +31,20 @@ func routeCloud(r *http.Request, c *Conversation) exchange {
 	switch m := vertexPath.FindStringSubmatch(r.URL.Path); {
 	case m == nil:
 	case m[2] != "":
-		c.Protocol, c.Model = "anthropic", m[2]
+		c.Protocol = "anthropic"
+		c.Model = m[2]
 		return &claudeOnVertex{}
 	case r.URL.Query().Get("alt") == "sse":
-		c.Protocol, c.Model = "gemini", m[1]
+		c.Protocol = "gemini"
+		c.Model = m[1]
 		return &gemini{onVertex: true}
 	}
 	return nil
 }
 
-// readResold checks what a cloud's Claude has in place of the usual fields, and then reads the rest as usual.
-func (x *anthropic) readResold(c *Conversation, version string, refused ...string) error {
+// readOnCloud reads a request to Claude on Bedrock or Vertex AI. It requires the version in the body, rejects the
+// fields that the cloud does not take, and reads the rest as usual.
+func (x *anthropic) readOnCloud(c *Conversation, version string, refused ...string) error {
 	var body map[string]json.RawMessage
 	if err := unmarshal(c.Body, &body); err != nil {
 		return err
@@ -56,7 +59,8 @@ func (x *anthropic) readResold(c *Conversation, version string, refused ...strin
 	}
 	delete(body, "anthropic_version")
 	delete(body, "anthropic_beta")
-	x.Model, x.resold = c.Model, true
+	x.Model = c.Model
+	x.onCloud = true
 	defer func(sent []byte) { c.Body = sent }(c.Body)
 	c.Body = marshal(body)
 	return x.read(c)
@@ -64,13 +68,13 @@ func (x *anthropic) readResold(c *Conversation, version string, refused ...strin
 
 type claudeOnVertex struct{ anthropic }
 
-func (x *claudeOnVertex) read(c *Conversation) error { return x.readResold(c, "vertex-2023-10-16") }
+func (x *claudeOnVertex) read(c *Conversation) error { return x.readOnCloud(c, "vertex-2023-10-16") }
 
 type claudeOnBedrock struct{ anthropic }
 
 func (x *claudeOnBedrock) read(c *Conversation) error {
-	x.Stream = true // by its path
-	return x.readResold(c, "bedrock-2023-05-31", "stream")
+	x.Stream = true // on Bedrock the path asks for a stream, and the body must not
+	return x.readOnCloud(c, "bedrock-2023-05-31", "stream")
 }
 
 func (x *claudeOnBedrock) write(s *stream, r Reply) {
@@ -100,8 +104,10 @@ func (s *stream) frame(kind, name string, v object) {
 	var headers []byte
 	pairs := []string{":message-type", kind, ":" + kind + "-type", name, ":content-type", "application/json"}
 	for pair := range slices.Chunk(pairs, 2) {
-		headers = append(append(headers, byte(len(pair[0]))), pair[0]...)
-		headers = binary.BigEndian.AppendUint16(append(headers, stringHeader), uint16(len(pair[1])))
+		headers = append(headers, byte(len(pair[0])))
+		headers = append(headers, pair[0]...)
+		headers = append(headers, stringHeader)
+		headers = binary.BigEndian.AppendUint16(headers, uint16(len(pair[1])))
 		headers = append(headers, pair[1]...)
 	}
 	payload := marshal(v)
@@ -112,7 +118,8 @@ func (s *stream) frame(kind, name string, v object) {
 	_, _ = s.w.Write(binary.BigEndian.AppendUint32(frame, crc32.ChecksumIEEE(frame)))
 }
 
-// withoutIDs refuses a content with IDs, and pairs results with calls by their order instead.
+// withoutIDs rejects calls and results that have IDs, as Vertex AI does. It then makes up IDs that pair each
+// result with the call in the same position.
 func withoutIDs(c *Conversation, parts []geminiPart) error {
 	for i, p := range parts {
 		switch {

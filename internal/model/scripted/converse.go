@@ -2,7 +2,6 @@ package scripted
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,8 +39,8 @@ type converse struct {
 	} `json:"additionalModelRequestFields"`
 	ServiceTier struct{ Type string }
 
-	prefix    string // a digest of what has been read so far
-	documents map[string]bool
+	prefix    prefixDigest
+	documents map[string]bool // the names that are taken
 }
 
 type converseBlock struct {
@@ -82,7 +81,7 @@ func (x *converse) read(c *Conversation) error {
 		return fmt.Errorf("system: %w", err)
 	}
 	c.System = system.Text
-	x.extendPrefix(c.Model, c.System, x.ToolConfig)
+	x.prefix.extend(c.Model, c.System, x.ToolConfig)
 	for i, in := range x.Messages {
 		if in.Role != []string{"user", "assistant"}[i%2] || len(in.Content) == 0 {
 			return fmt.Errorf("message %d is empty, or the roles do not alternate from the user's", i)
@@ -90,17 +89,14 @@ func (x *converse) read(c *Conversation) error {
 		if err := x.readMessage(c, in.Role, in.Content); err != nil {
 			return fmt.Errorf("message %d: %w", i, err)
 		}
-		x.extendPrefix(in)
+		x.prefix.extend(in)
 	}
 	return nil
 }
 
-func (x *converse) extendPrefix(more ...any) {
-	x.prefix = fmt.Sprintf("%x", sha256.Sum256(append([]byte(x.prefix), marshal(more)...)))
-}
-
 func (x *converse) readOptions(c *Conversation) error {
-	c.MaxTokens, c.Temperature = x.InferenceConfig.MaxTokens, x.InferenceConfig.Temperature
+	c.MaxTokens = x.InferenceConfig.MaxTokens
+	c.Temperature = x.InferenceConfig.Temperature
 	if c.Temperature != nil && *c.Temperature > 1 {
 		return errors.New("temperature must be at most 1")
 	}
@@ -166,7 +162,8 @@ func (x *converse) readBlocks(c *Conversation, m *model.Message, blocks []conver
 			image := model.Media{Type: "image/" + b.Image.Format, Data: b.Image.Source.Bytes}
 			err = errors.Join(err, addMedia(m, image, imageTypes...))
 		case b.Document != nil && documentName.MatchString(b.Document.Name) && !x.documents[b.Document.Name]:
-			x.documents[b.Document.Name], hasDocument = true, true
+			x.documents[b.Document.Name] = true
+			hasDocument = true
 			document := model.Media{Type: "application/" + b.Document.Format, Data: b.Document.Source.Bytes}
 			err = errors.Join(err, addMedia(m, document, "application/pdf"))
 		case b.ToolUse != nil && len(c.Tools) > 0:
@@ -177,7 +174,8 @@ func (x *converse) readBlocks(c *Conversation, m *model.Message, blocks []conver
 			})
 		case b.ReasoningContent != nil:
 			sent := b.ReasoningContent.ReasoningText
-			if reasoning, invalid := c.verify(x.prefix, sent.Signature); invalid != nil || reasoning != sent.Text {
+			reasoning, invalid := c.verify(string(x.prefix), sent.Signature)
+			if invalid != nil || reasoning != sent.Text {
 				return errors.New("invalid signature in a reasoning block")
 			}
 		default:
@@ -208,7 +206,7 @@ func (x *converse) write(s *stream, r Reply) {
 		for _, half := range halves(r.Reasoning) {
 			delta(object{"reasoningContent": object{"text": half}})
 		}
-		delta(object{"reasoningContent": object{"signature": sign(x.prefix, r.Reasoning)}})
+		delta(object{"reasoningContent": object{"signature": sign(string(x.prefix), r.Reasoning)}})
 		stop()
 	}
 	if len(r.Chunks) > 0 {
@@ -240,9 +238,11 @@ func (x *converse) write(s *stream, r Reply) {
 	u := r.Usage
 	event("messageStop", object{"stopReason": reason})
 	event("metadata", object{"metrics": object{"latencyMs": 1}, "usage": object{
-		"inputTokens": u.Input - u.CacheRead - u.CacheWrite, "outputTokens": u.Output,
-		"totalTokens":          u.Input + u.Output,
-		"cacheReadInputTokens": u.CacheRead, "cacheWriteInputTokens": u.CacheWrite,
+		"inputTokens":           u.Input - u.CacheRead - u.CacheWrite,
+		"outputTokens":          u.Output,
+		"totalTokens":           u.Input + u.Output,
+		"cacheReadInputTokens":  u.CacheRead,
+		"cacheWriteInputTokens": u.CacheWrite,
 	}})
 }
 

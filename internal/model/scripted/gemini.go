@@ -42,7 +42,7 @@ type gemini struct {
 	}
 
 	model    string
-	old      bool
+	gemini2  bool
 	onVertex bool
 }
 
@@ -69,7 +69,8 @@ func (x *gemini) read(c *Conversation) error {
 	if err := unmarshal(c.Body, x); err != nil {
 		return err
 	}
-	x.model, x.old = c.Model, strings.HasPrefix(c.Model, "gemini-2")
+	x.model = c.Model
+	x.gemini2 = strings.HasPrefix(c.Model, "gemini-2")
 	if err := x.readOptions(c); err != nil {
 		return err
 	}
@@ -87,22 +88,26 @@ func (x *gemini) read(c *Conversation) error {
 }
 
 func (x *gemini) readOptions(c *Conversation) (err error) {
-	config, thinking := x.GenerationConfig, x.GenerationConfig.ThinkingConfig
-	c.MaxTokens, c.Temperature, c.OutputSchema, c.Reasoning = config.MaxOutputTokens, config.Temperature, config.Schema, thinking.ThinkingLevel
+	config := x.GenerationConfig
+	thinking := config.ThinkingConfig
+	c.MaxTokens = config.MaxOutputTokens
+	c.Temperature = config.Temperature
+	c.OutputSchema = config.Schema
+	c.Reasoning = thinking.ThinkingLevel
 	if thinking.ThinkingBudget != nil {
 		c.Reasoning = strconv.Itoa(*thinking.ThinkingBudget)
 	}
+	unsupported := forbid("$schema", "const", "examples", "exclusiveMinimum", "exclusiveMaximum")
 	for _, group := range x.Tools {
 		for _, t := range group.FunctionDeclarations {
-			err = errors.Join(err,
-				checkSchema(t.Schema, forbid("$schema", "const", "examples", "exclusiveMinimum", "exclusiveMaximum")))
+			err = errors.Join(err, checkSchema(t.Schema, unsupported))
 			c.Tools = append(c.Tools, model.Tool{Name: t.Name, Description: t.Description, Schema: t.Schema})
 		}
 	}
 	switch {
 	case config.Schema != nil && config.ResponseMIMEType != "application/json":
 		return errors.New("a response schema needs the MIME type application/json")
-	case x.old && (thinking.ThinkingLevel != "" || config.Schema != nil && len(c.Tools) > 0):
+	case x.gemini2 && (thinking.ThinkingLevel != "" || config.Schema != nil && len(c.Tools) > 0):
 		return errors.New("this model supports neither thinking levels nor a response schema with tools")
 	}
 	return err
@@ -131,7 +136,7 @@ func (x *gemini) readContent(c *Conversation, role string, parts []geminiPart) e
 	}
 	for _, p := range parts {
 		r := p.FunctionResponse
-		if r == nil || r.Name == "" || x.old && len(r.Parts) > 0 {
+		if r == nil || r.Name == "" || x.gemini2 && len(r.Parts) > 0 {
 			return errors.New(
 				"a function response is missing, unnamed, or holds media that this model does not support")
 		}
@@ -157,7 +162,7 @@ func (x *gemini) readParts(c *Conversation, m *model.Message, parts []geminiPart
 			"audio/flac", "audio/aac")
 	}
 	for _, p := range parts {
-		needsSignature := p.FunctionCall != nil && len(m.Calls) == 0 && !x.old
+		needsSignature := p.FunctionCall != nil && len(m.Calls) == 0 && !x.gemini2
 		if (needsSignature || p.ThoughtSignature != "") && p.ThoughtSignature != skipSignature {
 			if _, err := c.verify(x.model, p.ThoughtSignature); err != nil {
 				return err
@@ -171,8 +176,8 @@ func (x *gemini) readParts(c *Conversation, m *model.Message, parts []geminiPart
 				Arguments: string(p.FunctionCall.Args),
 			})
 		case p.InlineData != nil:
-			if err := addMedia(m, model.Media{Type: p.InlineData.MIMEType, Data: p.InlineData.Data},
-				allowed...); err != nil {
+			media := model.Media{Type: p.InlineData.MIMEType, Data: p.InlineData.Data}
+			if err := addMedia(m, media, allowed...); err != nil {
 				return err
 			}
 		case p.Text == nil || *p.Text == "" && p.ThoughtSignature == "":
@@ -199,7 +204,8 @@ func (x *gemini) write(s *stream, r Reply) {
 
 	reason := "STOP"
 	if slices.ContainsFunc(r.Calls, func(c model.Call) bool { return !isObject(c.Arguments) }) {
-		reason, r.Calls = "MALFORMED_FUNCTION_CALL", nil // the protocol cannot carry such arguments
+		reason = "MALFORMED_FUNCTION_CALL" // the protocol can only carry arguments that are an object
+		r.Calls = nil
 	}
 	for i, c := range r.Calls {
 		part := object{"functionCall": object{"id": c.ID, "name": c.Name, "args": json.RawMessage(c.Arguments)}}
@@ -224,7 +230,8 @@ func (x *gemini) write(s *stream, r Reply) {
 	if len(r.Calls) == 0 && r.Reasoning != "" {
 		part["thoughtSignature"] = sign(x.model, r.Reasoning)
 	}
-	last, u := candidate(part), r.Usage
+	u := r.Usage
+	last := candidate(part)
 	last["finishReason"] = reason
 	s.data(object{"candidates": []object{last}, "usageMetadata": object{
 		"promptTokenCount": u.Input, "cachedContentTokenCount": u.CacheRead,

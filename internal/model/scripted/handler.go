@@ -1,41 +1,35 @@
 package scripted
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/runnel-dev/runnel/internal/model"
 )
 
 const maxBody = 64 << 20
 
-// Handler serves a script. It tells the protocol by the end of the path, so any base URL will do.
+// Handler serves a script. It recognizes the protocol by the end of the path, so any base URL will do.
 type Handler struct {
 	Script   Script
 	Rejected func(error) // if set, is told of each request that broke a protocol's rules
 }
 
-// exchange is one request and its reply in some protocol.
-type exchange interface {
+// protocol is the server side of one wire protocol. A new value serves each request.
+type protocol interface {
 	// read fills in c from its Body and Header, checking the rules peculiar to the protocol.
 	read(c *Conversation) error
+	// write streams a turn.
 	write(s *stream, r Reply)
+	// errorBody returns the body of an HTTP error.
 	errorBody(r Reply) object
 }
-
-type object = map[string]any
 
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := Conversation{Path: r.URL.RequestURI(), Header: r.Header}
@@ -75,7 +69,8 @@ func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.write(&stream{w: w, newline: "\n"}, reply)
 }
 
-func route(r *http.Request, c *Conversation) exchange {
+// route returns the protocol that a request is in, or nil, and notes its name in c.
+func route(r *http.Request, c *Conversation) protocol {
 	if x := routeCloud(r, c); x != nil {
 		return x
 	}
@@ -118,84 +113,3 @@ func complete(r Reply) Reply {
 }
 
 func newID(kind string) string { return kind + "_" + rand.Text() }
-
-// stream writes server-sent events. A client that has left is no concern of a script's.
-type stream struct {
-	w       http.ResponseWriter
-	newline string
-	wrap    func(event object) // if set, writes typed events in another framing
-}
-
-func (s *stream) data(v object) { s.raw(marshal(v)) }
-
-func (s *stream) raw(data []byte) { _, _ = fmt.Fprintf(s.w, "data: %s%s%[2]s", data, s.newline) }
-
-// typed writes an event that is named both in its header and in its data.
-func (s *stream) typed(kind string, v object) {
-	v["type"] = kind
-	if s.wrap != nil {
-		s.wrap(v)
-		return
-	}
-	_, _ = fmt.Fprintf(s.w, "event: %s%s", kind, s.newline)
-	s.data(v)
-}
-
-// chunks writes the reply's text through write.
-func (s *stream) chunks(r Reply, write func(string)) {
-	for i, chunk := range r.Chunks {
-		write(chunk)
-		_ = http.NewResponseController(s.w).Flush()
-		if r.After != nil {
-			r.After(i)
-		}
-	}
-}
-
-// halves splits s, so that a client has to join it.
-func halves(s string) []string {
-	middle := len(s) / 2
-	for middle > 0 && !utf8.RuneStart(s[middle]) {
-		middle--
-	}
-	return []string{s[:middle], s[middle:]}
-}
-
-func marshal(v any) []byte {
-	var b bytes.Buffer
-	e := json.NewEncoder(&b)
-	e.SetEscapeHTML(false)
-	if err := e.Encode(v); err != nil {
-		panic(err) // the values are ours, and raw ones are checked first
-	}
-	return bytes.TrimSpace(b.Bytes())
-}
-
-// unmarshal rejects fields that v lacks, as the real APIs do.
-func unmarshal(data []byte, v any) error {
-	if !utf8.Valid(data) || !json.Valid(data) {
-		return errors.New("the body is not valid JSON")
-	}
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.DisallowUnknownFields()
-	return d.Decode(v)
-}
-
-// sign seals reasoning to a binding. It needs no state, so a restarted server knows its signatures.
-func sign(binding, reasoning string) string {
-	sum := sha256.Sum256([]byte(binding + "\x00" + reasoning))
-	return base64.StdEncoding.EncodeToString(append(sum[:], reasoning...))
-}
-
-// verify checks a signature and notes its reasoning as replayed.
-func (c *Conversation) verify(binding, signature string) (reasoning string, err error) {
-	sealed, _ := base64.StdEncoding.DecodeString(signature)
-	reasoning = string(sealed[min(len(sealed), sha256.Size):])
-	if signature != sign(binding, reasoning) {
-		return "", errors.New("invalid signature: it is missing, altered or from another conversation")
-	}
-	if reasoning != "" {
-		c.Replayed = append(c.Replayed, reasoning)
-	}
-	return reasoning, nil
-}

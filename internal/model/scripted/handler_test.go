@@ -62,7 +62,7 @@ func TestBrokenRequestsAreRejected(t *testing.T) {
 		}))
 		t.Cleanup(server.Close)
 		kind, name, _ := strings.Cut(c.kind, "/")
-		// So a cloud needs no sign-in.
+		// With a key, a cloud needs no sign-in.
 		p, err := providers.New(providers.Config{Type: kind, BaseURL: server.URL, APIKey: "key"})
 		require.NoError(t, err)
 

@@ -16,7 +16,7 @@ import (
 
 const bridgePrefix = "mcp__runnel__"
 
-// readReduced has read check the body as reduce leaves it.
+// readReduced calls read on the body that reduce returns, and then restores the body that was sent.
 func readReduced(c *Conversation, read func(*Conversation) error, reduce func(body object) object) error {
 	var body object
 	decoder := json.NewDecoder(bytes.NewReader(c.Body))
@@ -29,6 +29,7 @@ func readReduced(c *Conversation, read func(*Conversation) error, reduce func(bo
 	return read(c)
 }
 
+// only deletes all members of o except those with the given keys, and returns o.
 func only(o object, keys ...string) object {
 	maps.DeleteFunc(o, func(key string, _ any) bool { return !slices.Contains(keys, key) })
 	return o
@@ -45,21 +46,24 @@ func objects(array any) (found []object) {
 	return found
 }
 
+// claudeCode is the Messages protocol as Claude Code speaks it.
 type claudeCode struct {
 	anthropic
-	builtins []string
+	builtins []string // the tools that are its own, and not the bridge's
 }
 
 func (x *claudeCode) read(c *Conversation) error {
 	err := readReduced(c, x.anthropic.read, func(body object) object {
 		messages := slices.DeleteFunc(objects(body["messages"]), func(m object) bool { return m["role"] == "system" })
 		for _, m := range messages {
-			only(m, "role", "content")["content"] = claudeBlocks(m["content"])
+			only(m, "role", "content")
+			m["content"] = claudeBlocks(m["content"])
 		}
 		for _, tool := range objects(body["tools"]) {
 			only(tool, "name", "description", "input_schema")
 		}
-		body["messages"], body["system"] = messages, claudeBlocks(body["system"])
+		body["messages"] = messages
+		body["system"] = claudeBlocks(body["system"])
 		return only(body, "model", "stream", "max_tokens", "system", "messages", "tools", "thinking", "output_config")
 	})
 	for i, tool := range c.Tools {
@@ -100,6 +104,7 @@ func (x *claudeCode) write(s *stream, r Reply) {
 	x.anthropic.write(s, r)
 }
 
+// codex is the Responses protocol as Codex speaks it.
 type codex struct{ responses }
 
 func (x *codex) read(c *Conversation) error {
@@ -118,12 +123,14 @@ func (x *codex) read(c *Conversation) error {
 					system = append(system, text)
 				}
 			default:
-				input = append(input,
-					only(item, "type", "id", "role", "name", "arguments", "call_id", "content", "output", "summary",
-						"encrypted_content"))
+				only(item, "type", "id", "role", "name", "arguments", "call_id", "content", "output", "summary",
+					"encrypted_content")
+				input = append(input, item)
 			}
 		}
-		body["tools"], body["input"], body["instructions"] = tools, input, strings.Join(system, "\n\n")
+		body["tools"] = tools
+		body["input"] = input
+		body["instructions"] = strings.Join(system, "\n\n")
 		if reasoning, ok := body["reasoning"].(object); ok {
 			only(reasoning, "effort")
 		}
@@ -143,10 +150,9 @@ func (x *codex) flatten(tools any, namespace string) (flat []object) {
 			tool["name"] = tool["type"]
 		}
 		if tool["type"] != "function" {
-			tool["type"], tool["strict"], tool["parameters"] = "function", false, object{
-				"type":       "object",
-				"properties": object{},
-			}
+			tool["type"] = "function"
+			tool["strict"] = false
+			tool["parameters"] = object{"type": "object", "properties": object{}}
 		}
 		x.namespaces[name] = namespace
 		flat = append(flat, only(tool, "type", "name", "description", "strict", "parameters"))

@@ -8,9 +8,10 @@ import (
 	"strings"
 )
 
-// A model with a real one's name rejects what that one is known to. These facts are written apart from
-// the model table, so that they can be a check on it.
+// A scripted model with the name of a real one rejects what the real one is known to reject. These facts do not
+// come from package catalog, so that they can be a check on it.
 
+// named reports whether the model's name starts with a match of pattern.
 func named(c *Conversation, pattern string) bool {
 	const reseller = `([a-z-]+\.)*` // Bedrock puts a region and a maker first
 	return regexp.MustCompile(`^` + reseller + `(` + pattern + `)`).MatchString(c.Model)
@@ -88,42 +89,4 @@ func (x *chat) checkModel(c *Conversation) error {
 		}
 	}
 	return nil
-}
-
-// pythonLacks matches the commonest syntax of JavaScript's patterns that Python's lack.
-var pythonLacks = regexp.MustCompile(`\\[pP]\{|\(\?<\w|\\u\{`)
-
-// pythonPatterns is OpenAI's rule for every schema.
-func pythonPatterns(s object) error {
-	patterns, _ := s["patternProperties"].(object)
-	pattern, _ := s["pattern"].(string)
-	for key := range patterns {
-		pattern += "|" + key
-	}
-	if pythonLacks.MatchString(pattern) {
-		return fmt.Errorf("%q is not a 'regex'", pattern)
-	}
-	return nil
-}
-
-// checkAnthropicFormat applies Anthropic's rules for the types of an output schema, and its limits.
-func checkAnthropicFormat(root any) error {
-	optional, unions := 0, 0
-	err := eachSchema(root, func(s object) error {
-		properties, _ := s["properties"].(object)
-		required, _ := s["required"].([]any)
-		optional += len(properties) - len(required)
-		_, manyTypes := s["type"].([]any)
-		if manyTypes || s["anyOf"] != nil {
-			unions++
-		}
-		if manyTypes && s["enum"] != nil || s["type"] != nil && s["anyOf"] != nil {
-			return errors.New("output_config.format.schema: a type does not match the enum or anyOf beside it")
-		}
-		return nil
-	})
-	if optional > 24 || unions > 16 {
-		return errors.New("the schema is too complex for compilation")
-	}
-	return err
 }

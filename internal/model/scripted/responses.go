@@ -30,7 +30,7 @@ type responses struct {
 	CacheKey        string `json:"prompt_cache_key"`
 	ServiceTier     string `json:"service_tier"`
 
-	namespaces map[string]string // by tool
+	namespaces map[string]string // each tool's namespace by its name, in Codex's requests
 }
 
 type responsesItem struct {
@@ -50,9 +50,10 @@ type responsesPart struct {
 }
 
 func (x *responses) read(c *Conversation) error {
-	switch err := unmarshal(c.Body, x); {
-	case err != nil:
+	if err := unmarshal(c.Body, x); err != nil {
 		return err
+	}
+	switch {
 	case !x.Stream || x.Store == nil || *x.Store:
 		return errors.New("stream must be true and store false")
 	case len(x.CacheKey) > 64:
@@ -63,7 +64,10 @@ func (x *responses) read(c *Conversation) error {
 			return errors.New("max_output_tokens is below 16")
 		}
 	}
-	c.Model, c.System, c.Temperature, c.Reasoning = x.Model, x.Instructions, x.Temperature, x.Reasoning.Effort
+	c.Model = x.Model
+	c.System = x.Instructions
+	c.Temperature = x.Temperature
+	c.Reasoning = x.Reasoning.Effort
 	for _, t := range x.Tools {
 		if t.Type != "function" || t.Strict == nil || *t.Strict {
 			return fmt.Errorf("tool %s must be a function that is not strict", t.Name)
@@ -189,7 +193,8 @@ func (x *responses) write(s *stream, r Reply) {
 			delta("refusal", refusal)
 			content = append(content, object{"type": "refusal", "refusal": refusal})
 		}
-		item["status"], item["content"] = "completed", content
+		item["status"] = "completed"
+		item["content"] = content
 		done(item)
 	}
 	for _, c := range r.Calls {
@@ -208,20 +213,25 @@ func (x *responses) write(s *stream, r Reply) {
 	}
 
 	u := r.Usage
-	response["output"], response["status"], response["usage"] = output, "completed", object{
-		"input_tokens":         u.Input,
-		"input_tokens_details": object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},
-		"output_tokens":        u.Output, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
-		"total_tokens": u.Input + u.Output,
+	response["output"] = output
+	response["status"] = "completed"
+	response["usage"] = object{
+		"input_tokens":          u.Input,
+		"input_tokens_details":  object{"cached_tokens": u.CacheRead, "cache_write_tokens": u.CacheWrite},
+		"output_tokens":         u.Output,
+		"output_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		"total_tokens":          u.Input + u.Output,
 	}
 	switch r.End {
 	case Cut:
 		return
 	case Faulted:
-		response["status"], response["usage"] = "failed", nil
+		response["status"] = "failed"
+		response["usage"] = nil
 		response["error"] = object{"code": "server_error", "message": overloaded.Error}
 	case Truncated:
-		response["status"], response["incomplete_details"] = "incomplete", object{"reason": "max_output_tokens"}
+		response["status"] = "incomplete"
+		response["incomplete_details"] = object{"reason": "max_output_tokens"}
 	case Finished, Refused:
 	}
 	s.typed(fmt.Sprint("response.", response["status"]), object{"response": response})

@@ -23,12 +23,12 @@ type Conversation struct {
 	Model    string
 	System   string
 	Messages []model.Message // never empty
-	Tools    []model.Tool    // those that may be called
+	Tools    []model.Tool    // the tools that the model may call
 	Replayed []string        // the reasoning of earlier replies that came back with a valid signature
 
 	MaxTokens    int
 	Temperature  *float64
-	Reasoning    string // in the protocol's own terms
+	Reasoning    string // the level or budget, as the protocol writes it
 	OutputSchema []byte // if given natively; otherwise it is part of System
 
 	Path   string // as it was sent, with the query
@@ -88,7 +88,7 @@ type Reply struct {
 	Usage     model.Usage  // zero means [DefaultUsage]
 	End       Ending
 
-	// After runs once chunk i has been flushed to the client. Block in it to hold the stream.
+	// After runs once chunk i has been flushed to the client. Block in it to pause the stream.
 	After func(i int)
 
 	Status int         // if not 0, the reply is this HTTP error and nothing else
@@ -127,10 +127,16 @@ func (r Reply) Call(name, arguments string) Reply {
 }
 
 // Thinking gives the reply reasoning.
-func (r Reply) Thinking(text string) Reply { r.Reasoning = text; return r }
+func (r Reply) Thinking(text string) Reply {
+	r.Reasoning = text
+	return r
+}
 
 // Ending sets how the reply ends.
-func (r Reply) Ending(end Ending) Reply { r.End = end; return r }
+func (r Reply) Ending(end Ending) Reply {
+	r.End = end
+	return r
+}
 
 func (r Reply) text() string { return strings.Join(r.Chunks, "") }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/catalog"
 )
 
-// Each of the two turns has an output limit within these. The least leaves room for a call, and the most for
-// the reasoning before one.
+// The output limit of a trial's turns is kept between these. The lower leaves room for a call, and the higher
+// also for reasoning before it.
 const leastTokens, mostTokens = 256, 4096
 
 const (
@@ -42,7 +42,8 @@ type Result struct {
 // the options of settings. The price may be nil.
 func Run(ctx context.Context, provider model.Provider, settings model.Request, price *catalog.Price) (Result, error) {
 	t := &trial{provider: provider, request: settings, price: price}
-	t.request.System, t.request.Tools = system, tools
+	t.request.System = system
+	t.request.Tools = tools
 	t.request.Messages = []model.Message{{Role: model.User, Text: input}}
 	t.request.MaxTokens = min(max(cmp.Or(settings.MaxTokens, mostTokens), leastTokens), mostTokens)
 	err := t.run(ctx)

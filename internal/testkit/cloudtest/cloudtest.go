@@ -18,36 +18,37 @@ import (
 )
 
 const (
-	// Region is the only one in which AWS's signatures are accepted.
+	// Region is the only region in which AWS's signatures are accepted.
 	Region = "eu-west-1"
-	// Project is that of Google's credentials.
+	// Project is the project that Google's credentials name.
 	Project = "test-project"
 )
 
-// Cloud is all three clouds.
+// Cloud stands in for AWS, Google Cloud and Azure at once.
 type Cloud struct {
-	// URL is that of the model service.
+	// URL is the address of the model service.
 	URL string
 
 	t      testing.TB
 	tokens *httptest.Server
 	mux    *http.ServeMux
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below
 	life     time.Duration
-	status   int // with which token requests fail, or 0
+	status   int // the status with which token requests fail, or 0
 	fetches  int
 	issued   map[string]grant // by access key or token
 	secrets  []string
 	requests []*http.Request
 }
 
+// grant is a credential that has been issued.
 type grant struct {
 	secretKey, token string
 	expires          time.Time
 }
 
-// Start serves script to those who have signed in, until the test ends.
+// Start serves script until the test ends, to requests that carry a credential which this Cloud has issued.
 func Start(t testing.TB, script scripted.Script) *Cloud {
 	t.Helper()
 	c := &Cloud{t: t, mux: http.NewServeMux(), life: time.Hour, issued: map[string]grant{}}
@@ -69,66 +70,80 @@ func Start(t testing.TB, script scripted.Script) *Cloud {
 }
 
 // SetLife sets how long the credentials that are issued from now on last.
-func (c *Cloud) SetLife(life time.Duration) { c.locked(func() { c.life = life }) }
+func (c *Cloud) SetLife(life time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.life = life
+}
 
 // FailTokens makes the token services answer with a status, or work again if it is 0.
-func (c *Cloud) FailTokens(status int) { c.locked(func() { c.status = status }) }
+func (c *Cloud) FailTokens(status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status = status
+}
 
 // StopTokens makes the token services on plain HTTP unreachable.
 func (c *Cloud) StopTokens() { c.tokens.Close() }
 
 // Revoke ends all credentials that have been issued.
-func (c *Cloud) Revoke() { c.locked(func() { clear(c.issued) }) }
-
-// Fetches counts the requests for a credential.
-func (c *Cloud) Fetches() (n int) {
-	c.locked(func() { n = c.fetches })
-	return n
-}
-
-// Secrets returns all that have been issued or given out in variables.
-func (c *Cloud) Secrets() (all []string) {
-	c.locked(func() { all = slices.Clone(c.secrets) })
-	return all
-}
-
-// Requests returns those that have reached the model service, whether or not they were admitted.
-func (c *Cloud) Requests() (all []*http.Request) {
-	c.locked(func() { all = slices.Clone(c.requests) })
-	return all
-}
-
-func (c *Cloud) locked(do func()) {
+func (c *Cloud) Revoke() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	do()
+	clear(c.issued)
+}
+
+// Fetches counts the requests for a credential.
+func (c *Cloud) Fetches() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.fetches
+}
+
+// Secrets returns every secret that has been issued, or given out in a variable or a file.
+func (c *Cloud) Secrets() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.secrets)
+}
+
+// Requests returns the requests that have reached the model service, whether or not they were admitted.
+func (c *Cloud) Requests() []*http.Request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.requests)
 }
 
 func (c *Cloud) newSecret() string {
 	value := rand.Text()
-	c.locked(func() { c.secrets = append(c.secrets, value) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.secrets = append(c.secrets, value)
 	return value
 }
 
+// issue makes a credential that the model service accepts, both as AWS keys and as a bearer token.
 func (c *Cloud) issue() (accessKey string, g grant) {
-	accessKey, g = "ASIA"+rand.Text(), grant{secretKey: c.newSecret(), token: c.newSecret()}
-	c.locked(func() {
-		g.expires = time.Now().Add(c.life)
-		c.issued[accessKey], c.issued[g.token] = g, g
-	})
+	accessKey = "ASIA" + rand.Text()
+	g = grant{secretKey: c.newSecret(), token: c.newSecret()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g.expires = time.Now().Add(c.life)
+	c.issued[accessKey] = g
+	c.issued[g.token] = g
 	return accessKey, g
 }
 
-// handleToken serves a token service. A request that fails, or that allowed refuses, gets itself echoed.
+// handleToken serves a token service. An error reply echoes the request with its secrets, so that
+// tests can check that those are redacted.
 func (c *Cloud) handleToken(
 	pattern string, allowed func(*http.Request) bool, write func(http.ResponseWriter, string, grant),
 ) {
 	c.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		status := 0
-		c.locked(func() {
-			c.fetches++
-			status = c.status
-		})
+		c.mu.Lock()
+		c.fetches++
+		status := c.status
+		c.mu.Unlock()
 		if err := r.ParseForm(); err != nil || !allowed(r) {
 			c.t.Errorf("a token service refused %s %s", r.Method, r.URL.Path)
 			status = http.StatusBadRequest
@@ -149,7 +164,7 @@ type object = map[string]any
 
 func writeJSON(w http.ResponseWriter, v object) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(v) // a client that has left is no concern
+	_ = json.NewEncoder(w).Encode(v) // it fails only if the client has left
 }
 
 func writeToken(w http.ResponseWriter, _ string, g grant) {
@@ -157,16 +172,20 @@ func writeToken(w http.ResponseWriter, _ string, g grant) {
 	writeJSON(w, object{"access_token": g.token, "token_type": "Bearer", "expires_in": seconds})
 }
 
-// admit answers a request whose credential is not good. Like AWS, it then echoes the token.
+// admit reports whether a request's credential is good. If not, it writes an error that echoes the token, as AWS does.
 func (c *Cloud) admit(w http.ResponseWriter, r *http.Request) bool {
-	c.locked(func() { c.requests = append(c.requests, r) })
 	token, isBearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	key, status := token, http.StatusUnauthorized
+	key := token
+	status := http.StatusUnauthorized
 	if !isBearer {
-		key, token, status = accessKey(r), r.Header.Get("X-Amz-Security-Token"), http.StatusForbidden
+		key = accessKey(r)
+		token = r.Header.Get("X-Amz-Security-Token")
+		status = http.StatusForbidden
 	}
-	var g grant
-	c.locked(func() { g = c.issued[key] })
+	c.mu.Lock()
+	c.requests = append(c.requests, r)
+	g := c.issued[key]
+	c.mu.Unlock()
 	var problem string
 	switch {
 	case time.Now().After(g.expires) || g.token != token:

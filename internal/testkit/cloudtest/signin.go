@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Each method here starts one way of signing in, and returns the NAME=value entries that choose it. They go on
-// top of testkit.NoCloud, and lead to this Cloud alone.
+// Each exported method here sets up one way of signing in, and returns the NAME=value entries that select it.
+// Add them to the environment of testkit.NoCloud, so that the libraries contact nothing but this Cloud.
 
 func (c *Cloud) write(name, content string) string {
 	path := filepath.Join(c.t.TempDir(), name)
@@ -84,7 +84,8 @@ func (c *Cloud) AWSWebIdentity() []string {
 	c.handleToken("POST /{$}", allowed, func(w http.ResponseWriter, key string, g grant) {
 		_, _ = fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>`+
 			`<AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey><SessionToken>%s</SessionToken>`+
-			`<Expiration>%s</Expiration></Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`,
+			`<Expiration>%s</Expiration></Credentials>`+
+			`</AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`,
 			key, g.secretKey, g.token, g.expires.UTC().Format(time.RFC3339Nano))
 	})
 	return c.aws("AWS_WEB_IDENTITY_TOKEN_FILE="+c.write("token", token),
@@ -125,7 +126,7 @@ func (c *Cloud) GoogleServiceAccount() []string {
 	})
 }
 
-// GoogleFederation is workload identity federation, whose credential has only a project that pays.
+// GoogleFederation is workload identity federation, whose credential names only a quota project.
 func (c *Cloud) GoogleFederation() []string {
 	token := c.newSecret()
 	c.handleToken("POST /federation", func(r *http.Request) bool { return r.Form.Get("subject_token") == token },
@@ -154,7 +155,7 @@ func (c *Cloud) GoogleMachine() []string {
 
 const azureResource = "https://cognitiveservices.azure.com"
 
-// AzureManagedIdentity is that of App Service or Container Apps.
+// AzureManagedIdentity is the managed identity of App Service or Container Apps.
 func (c *Cloud) AzureManagedIdentity() []string {
 	password := c.newSecret()
 	c.handleToken("GET /identity", func(r *http.Request) bool {
@@ -170,7 +171,8 @@ func (c *Cloud) AzureManagedIdentity() []string {
 // AzureClientSecret is an application's secret at Entra. That is served over TLS, and a process trusts it only
 // if it has SSL_CERT_FILE before it first checks a certificate.
 func (c *Cloud) AzureClientSecret() []string {
-	entra, password := httptest.NewTLSServer(c.mux), c.newSecret()
+	password := c.newSecret()
+	entra := httptest.NewTLSServer(c.mux)
 	c.t.Cleanup(entra.Close)
 	c.mux.HandleFunc("GET /tenant/v2.0/.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) {
 		tenant := entra.URL + "/tenant"

@@ -50,11 +50,14 @@ var (
 	Steps   = scripted.Steps
 )
 
-// Sequence is a script that gives the replies in turn, one for each request, and the last from then
+// Sequence is a script that gives the replies in order, one for each request, and the last from then
 // on. It suits retries; [Steps] suits everything that should not depend on how often it is asked.
 func Sequence(replies ...Reply) Script {
-	var asked atomic.Int64
-	return func(context.Context, Conversation) Reply { return replies[min(int(asked.Add(1)), len(replies))-1] }
+	var requests atomic.Int64
+	return func(context.Context, Conversation) Reply {
+		n := int(requests.Add(1))
+		return replies[min(n, len(replies))-1]
+	}
 }
 
 // Server is a scripted model on loopback.

@@ -53,7 +53,8 @@ func readLevels(service, name string, row gjson.Result) []string {
 		})
 	}
 	if !row.Get("supports_reasoning").Bool() {
-		// The flag is also missing from rows that nobody has filled in, and from many of the resellers'.
+		// A missing flag proves nothing in an incomplete row or a reseller's. Only a maker's complete row shows
+		// that the model does not reason.
 		described := row.Get("max_output_tokens").Exists() && row.Get("supports_function_calling").Bool()
 		if described && slices.Contains([]string{"openai", "mistral", "xai"}, service) {
 			return []string{}
@@ -77,7 +78,7 @@ func flaggedLevels(name string, row gjson.Result) []string {
 		return levelsWhere(func(level string) bool {
 			return level == "off" && turnsOff || level != "minimal" && flagged(level)
 		})
-	case claude, strings.Contains(name, "gemini-2"): // any level becomes a budget
+	case claude, strings.Contains(name, "gemini-2"): // these take a budget, into which any level converts
 		return levelsWhere(func(level string) bool { return level != "off" || flag(level).Type != gjson.False })
 	case flag("minimal").Exists():
 		return levelsWhere(flagged)
@@ -85,6 +86,7 @@ func flaggedLevels(name string, row gjson.Result) []string {
 	return nil
 }
 
+// theirWord returns LiteLLM's name for a level.
 func theirWord(level string) string { return strings.Replace(level, "off", "none", 1) }
 
 func levelsWhere(keep func(level string) bool) []string {
@@ -112,14 +114,16 @@ func readSampling(name string, levels []string, row gjson.Result) catalog.Sampli
 var longContextKey = regexp.MustCompile(`"input_cost_per_token(_above_(\d+)k_tokens)"`)
 
 func readPrice(row gjson.Result) *catalog.Price {
-	// A price of 0 marks a free trial as often as a gap, and would let a budget go unspent.
+	// A price of 0 often means that the real one is missing. It counts as unknown, since a budget would never
+	// run out at that price.
 	if row.Get("input_cost_per_token").Float() == 0 || row.Get("output_cost_per_token").Float() == 0 {
 		return nil
 	}
 	price := &catalog.Price{Rates: readRates(row, ""), Tiers: map[string]float64{}}
 	if m := longContextKey.FindStringSubmatch(row.Raw); m != nil {
 		thousands, _ := strconv.ParseInt(m[2], 10, 64) // the pattern allows only digits
-		price.Long, price.Above = new(readRates(row, m[1])), 1000*thousands
+		price.Long = new(readRates(row, m[1]))
+		price.Above = 1000 * thousands
 	}
 	for _, tier := range []string{"flex", "priority", "ultrafast"} {
 		if cost := row.Get("input_cost_per_token_" + tier).Float(); cost > 0 {

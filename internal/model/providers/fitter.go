@@ -16,9 +16,9 @@ import (
 // maxRemedies bounds how often one request is changed and sent again.
 const maxRemedies = 8
 
-// fitting is an adapter whose requests are first fitted to their model. If the provider rejects one
-// for a setting all the same, it is sent again without that, which is free since nothing was generated.
-type fitting struct {
+// fitter wraps an adapter, and fits the settings of each request to its model. If the provider still rejects a
+// setting, the fitter changes it and sends the request again. That costs nothing, since nothing was generated.
+type fitter struct {
 	model.Provider
 	config Config
 	known  *lru.Cache[fitKey, *knownFit]
@@ -28,30 +28,34 @@ type fitting struct {
 // another's requests look like.
 type fitKey struct {
 	Settings
-	schema, extra uint64
+	schema, extra uint64 // hashes of the request's OutputSchema and Extra
 }
 
+// knownFit is a cached fit, with the sentences that tell the user what it changes.
 type knownFit struct {
 	fit
 	changes []string
 }
 
-func newFitting(adapter model.Provider, c Config) *fitting {
+func newFitter(adapter model.Provider, c Config) *fitter {
 	known, _ := lru.New[fitKey, *knownFit](1024) // the size is valid
-	return &fitting{Provider: adapter, config: c, known: known}
+	return &fitter{Provider: adapter, config: c, known: known}
 }
 
 func keyOf(req *model.Request) fitKey {
 	key := fitKey{schema: xxhash.Sum64(req.OutputSchema), extra: xxhash.Sum64(req.Extra)}
-	key.Model, key.MaxTokens, key.Reasoning = req.Model, req.MaxTokens, req.Reasoning
+	key.Model = req.Model
+	key.MaxTokens = req.MaxTokens
+	key.Reasoning = req.Reasoning
 	key.HasTools = len(req.Tools.Tools()) > 0
 	if req.Temperature != nil {
-		key.Temperature, key.HasTemperature = *req.Temperature, true
+		key.Temperature = *req.Temperature
+		key.HasTemperature = true
 	}
 	return key
 }
 
-func (p *fitting) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
+func (p *fitter) Stream(ctx context.Context, req *model.Request, emit func(model.Delta)) (*model.Response, error) {
 	key := keyOf(req)
 	known, ok := p.known.Get(key)
 	if !ok {
@@ -63,15 +67,15 @@ func (p *fitting) Stream(ctx context.Context, req *model.Request, emit func(mode
 	}
 	response, err := p.send(ctx, req, emit, &known.fit, key.Settings)
 	if err != nil {
-		return p.mend(ctx, req, emit, known.fit, err)
+		return p.tryRemedies(ctx, req, emit, known.fit, err)
 	}
 	response.Adapted = withChanges(known.changes, response.Adapted)
 	return response, nil
 }
 
-// mend sends a request that failed with err again, for as long as the provider's words suggest a change.
-// A change is remembered only once it has worked, since words alone can mislead.
-func (p *fitting) mend(
+// tryRemedies resends a request that failed with err, for as long as the provider's messages suggest a change.
+// A change is remembered only once it has worked, because a message can be misread.
+func (p *fitter) tryRemedies(
 	ctx context.Context, req *model.Request, emit func(model.Delta), f fit, err error,
 ) (*model.Response, error) {
 	key := keyOf(req)
@@ -96,13 +100,14 @@ func (p *fitting) mend(
 // withChanges returns the changes that all such requests share, followed by one request's own.
 func withChanges(shared, own []string) []string { return append(slices.Clip(shared), own...) }
 
-func (p *fitting) remember(key fitKey, f fit) *knownFit {
+func (p *fitter) remember(key fitKey, f fit) *knownFit {
 	known := &knownFit{fit: f, changes: p.config.changes(key.Settings, f)}
 	p.known.Add(key, known)
 	return known
 }
 
-// mayBeForASetting reports whether err rejects what a request holds, before anything was streamed.
+// mayBeForASetting reports whether err is a rejection that a change of settings might avoid. It must have come
+// before any output, and not be about the key, the quota or the model's name.
 func mayBeForASetting(err error) bool {
 	failed, ok := errors.AsType[*model.Error](err)
 	if !ok || failed.Failure != model.Rejected || failed.NoQuota || failed.Streamed || failed.Usage.Output > 0 {
@@ -112,12 +117,15 @@ func mayBeForASetting(err error) bool {
 }
 
 // request returns req as it is to be sent.
-func (f *fit) request(req *model.Request, asked Settings) *model.Request {
-	if f.Settings == asked && f.quirks == 0 {
+func (f *fit) request(req *model.Request, wanted Settings) *model.Request {
+	if f.Settings == wanted && f.quirks == 0 {
 		return req
 	}
 	sent := *req
-	sent.MaxTokens, sent.Reasoning, sent.Quirks, sent.Temperature = f.MaxTokens, f.Reasoning, f.quirks, nil
+	sent.MaxTokens = f.MaxTokens
+	sent.Reasoning = f.Reasoning
+	sent.Quirks = f.quirks
+	sent.Temperature = nil
 	if f.HasTemperature {
 		sent.Temperature = &f.Temperature
 	}
