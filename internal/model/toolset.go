@@ -30,7 +30,7 @@ type Encoder interface {
 	EncodeTools(tools []Tool) Encoding
 }
 
-// NewToolset keeps the order of tools. The caller must not change their schemas afterwards.
+// NewToolset keeps the order of tools. Their schemas must not be changed afterwards.
 func NewToolset(tools []Tool) *Toolset {
 	s := &Toolset{tools: slices.Clone(tools), names: make(map[string]string, len(tools))}
 	for _, t := range slices.Backward(tools) { // backward, so that the first of two with one alias wins

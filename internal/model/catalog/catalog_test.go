@@ -31,17 +31,18 @@ func TestEveryRowIsSound(t *testing.T) {
 
 func TestANameFindsItsRow(t *testing.T) {
 	t.Parallel()
+	const profileARN = "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5"
 	for ref, row := range map[string]string{
-		"openai/gpt-6-luna-2027-03-04":                                                     "openai/gpt-6-luna",
-		"openai/ft:gpt-4.1-2025-04-14:acme::AbC123":                                        "openai/ft:gpt-4.1-2025-04-14",
-		"anthropic/claude-sonnet-5-5-20270304":                                             "anthropic/claude-sonnet-5-5",
-		"anthropic/claude-haiku-4-5-latest":                                                "anthropic/claude-haiku-4-5",
-		"gemini/models/gemini-3.8-flash":                                                   "gemini/gemini-3.8-flash",
-		"vertex/claude-sonnet-5-5@20270304":                                                "vertex/claude-sonnet-5-5",
-		"azure/GPT-6-Luna":                                                                 "azure/gpt-6-luna",
-		"openrouter/anthropic/claude-haiku-4.5":                                            "anthropic/claude-haiku-4-5",
-		"openrouter/google/gemini-3.8-flash:nitro":                                         "gemini/gemini-3.8-flash",
-		"bedrock/arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5": "bedrock/us.anthropic.claude-opus-5",
+		"openai/gpt-6-luna-2027-03-04":              "openai/gpt-6-luna",
+		"openai/ft:gpt-4.1-2025-04-14:acme::AbC123": "openai/ft:gpt-4.1-2025-04-14",
+		"anthropic/claude-sonnet-5-5-20270304":      "anthropic/claude-sonnet-5-5",
+		"anthropic/claude-haiku-4-5-latest":         "anthropic/claude-haiku-4-5",
+		"gemini/models/gemini-3.8-flash":            "gemini/gemini-3.8-flash",
+		"vertex/claude-sonnet-5-5@20270304":         "vertex/claude-sonnet-5-5",
+		"azure/GPT-6-Luna":                          "azure/gpt-6-luna",
+		"openrouter/anthropic/claude-haiku-4.5":     "anthropic/claude-haiku-4-5",
+		"openrouter/google/gemini-3.8-flash:nitro":  "gemini/gemini-3.8-flash",
+		"bedrock/" + profileARN:                     "bedrock/us.anthropic.claude-opus-5",
 	} {
 		lookup := func(ref string) Model {
 			service, name, _ := strings.Cut(ref, "/")

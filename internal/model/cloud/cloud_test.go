@@ -278,10 +278,12 @@ func TestAGoogleCredentialGivesTheProject(t *testing.T) {
 
 	first, second := service.Requests()[0], service.Requests()[1]
 	require.Equal(t,
-		"/v1/projects/test-project/locations/global/publishers/anthropic/models/claude-haiku-4-5@20251001:streamRawPredict",
+		"/v1/projects/test-project/locations/global"+
+			"/publishers/anthropic/models/claude-haiku-4-5@20251001:streamRawPredict",
 		first.RequestURI)
 	require.Equal(t,
-		"/v1beta1/projects/other/locations/us-east5/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse",
+		"/v1beta1/projects/other/locations/us-east5"+
+			"/publishers/google/models/gemini-3.8-flash:streamGenerateContent?alt=sse",
 		second.RequestURI)
 	require.Equal(t, cloudtest.Project, second.Header.Get("X-Goog-User-Project"))
 }

@@ -24,7 +24,8 @@ import (
 
 var claude = &cli{
 	title: "Claude Code", npm: "@anthropic-ai/claude-code", version: "2.1.358", protocol: "anthropic",
-	builtins:  map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}}, // every tool that it has with --bare
+	// These are all the tools that it has when started with --bare.
+	builtins:  map[string][]string{"Bash": {"Bash"}, "Edit": {"Edit"}, "Read": {"Read"}},
 	rules:     wire.Rules{ErrorFlag: true, Takes: anthropic.Takes, ResultTakes: wire.IsImage},
 	tools:     &toolFormat{dialect: schema.Anthropic, rename: func(alias string) string { return alias }},
 	needsTool: true,

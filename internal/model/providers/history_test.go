@@ -11,7 +11,8 @@ import (
 
 func TestUnsignedReasoningGoesBackWhateverHasChanged(t *testing.T) {
 	t.Parallel()
-	const call = `{"tool_calls":[{"id":"1","function":{"name":"a"},"extra_content":{"google":{"thought_signature":"S"}}}]}`
+	const call = `{"tool_calls":[{"id":"1","function":{"name":"a"},` +
+		`"extra_content":{"google":{"thought_signature":"S"}}}]}`
 	const signature = "messages.1.tool_calls.0.extra_content.google.thought_signature"
 	for _, c := range []struct {
 		kind, host, model string

@@ -38,7 +38,8 @@ func (p *fitter) send(
 		}
 		if failed.Failure == model.Truncated && resends > 0 {
 			// The lowered limit cut the answer. Reporting an overflow makes the run trim its input, which makes room.
-			failed.Failure, failed.Window = model.TooLong, window
+			failed.Failure = model.TooLong
+			failed.Window = window
 			failed.Message += fmt.Sprintf(", which the context window had lowered to %d", lowered.MaxTokens)
 			return nil, failed
 		}

@@ -88,7 +88,8 @@ func TestToolsAreCalledByRealName(t *testing.T) {
 			reply = reply.Call(name, "")
 		}
 		p, req := to.at(t, modeltest.Start(t, modeltest.Steps(reply))), newRequest()
-		for _, req.Tools = range []*model.Toolset{toolset(names...), toolset("other")} { // with the second set, only the history names them
+		// With the second set, the tools are known only from the history.
+		for _, req.Tools = range []*model.Toolset{toolset(names...), toolset("other")} {
 			var called []string
 			for _, c := range advance(t, p, req).Calls {
 				called = append(called, c.Name)

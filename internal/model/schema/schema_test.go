@@ -37,7 +37,8 @@ var adaptations = []struct {
 	{"reference into a branch", schema.OpenAI,
 		`{"anyOf":[{"properties":{"a":{}}},{"properties":{"b":{"$ref":"#/anyOf/0/properties/a"}}}]}`,
 		`{"type":"object","properties":{"a":{},"b":{"$ref":"#/$defs/root_anyOf/anyOf/0/properties/a"}},` +
-			`"$defs":{"root_anyOf":{"anyOf":[{"properties":{"a":{}}},{"properties":{"b":{"$ref":"#/$defs/root_anyOf/anyOf/0/properties/a"}}}]}}}`},
+			`"$defs":{"root_anyOf":{"anyOf":[{"properties":{"a":{}}},` +
+			`{"properties":{"b":{"$ref":"#/$defs/root_anyOf/anyOf/0/properties/a"}}}]}}}`},
 	{"older drafts", schema.Anthropic,
 		`{"$schema":"x","required":null,"properties":{"t":{"type":"array","items":[{}]},` +
 			`"n":{"minimum":0,"exclusiveMinimum":true,"required":true}}}`,
