@@ -1,4 +1,4 @@
-package worker_test
+package runs_test
 
 import (
 	"context"
