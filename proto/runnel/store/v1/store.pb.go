@@ -22,34 +22,38 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// One entry of a run's log: the event that clients see, and what only recovery needs.
+// One entry of a run's log: the event that clients see, and what else is needed to continue the run.
+// A comment that begins with the name of an event is about a field that only such entries have.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Stored without run_id and sequence, which its place gives.
+	// It is stored without run_id and sequence, because the log's key and the entry's position give those.
 	Event *v1.Event `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// Bulk that watchers never read. By event: run_created, a Payload with the attachments;
-	// turn_finished, the provider's native blocks; tool_call_finished, the whole MCP result;
-	// tool_call_pending, the server's state; tool_call_resolved, the caller's text.
+	// Large data that watchers do not need. What it holds depends on the event:
+	//   - run_created: a Payload with the attachments
+	//   - turn_finished: the turn in the provider's own format (its native blocks)
+	//   - tool_call_finished: the whole MCP result
+	//   - tool_call_pending: what is needed to continue the call after an input request
+	//   - tool_call_resolved: the text of the answer, or the reason for a denial
 	Payload []byte `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
-	// Set in place of payload when that is kept in chunks outside the log.
+	// The size of the payload, if it is stored in chunks outside the log. The payload field is then empty.
 	ChunkedSize int64 `protobuf:"varint,3,opt,name=chunked_size,json=chunkedSize,proto3" json:"chunked_size,omitempty"`
-	// run_created: who asked for what.
+	// run_created: the request that created the run.
 	Origin *Origin `protobuf:"bytes,4,opt,name=origin,proto3" json:"origin,omitempty"`
-	// run_started: the hash of the plan that the run keeps to.
+	// run_started: the hash of the run's plan.
 	Plan []byte `protobuf:"bytes,5,opt,name=plan,proto3" json:"plan,omitempty"`
 	// turn_finished: the provider's ID for each call.
 	ProviderCallIds []string `protobuf:"bytes,6,rep,name=provider_call_ids,json=providerCallIds,proto3" json:"provider_call_ids,omitempty"`
-	// turn_finished: a hash of all that the provider saw before it, which its native blocks are bound to.
+	// turn_finished: a hash of the model request. The native blocks are replayed only after the same messages.
 	Binding uint64 `protobuf:"fixed64,7,opt,name=binding,proto3" json:"binding,omitempty"`
 	// turn_finished: the turn is outside the conversation that a session remembers.
 	OutsideConversation bool `protobuf:"varint,8,opt,name=outside_conversation,json=outsideConversation,proto3" json:"outside_conversation,omitempty"`
 	// tool_call_started: the call may be sent again if its outcome is unknown.
 	Repeatable bool `protobuf:"varint,9,opt,name=repeatable,proto3" json:"repeatable,omitempty"`
-	// Written only because the run was ending. A retry continues from before these.
+	// The entry was written only because the run was ending. A retry leaves such entries out of its log.
 	Closing bool `protobuf:"varint,10,opt,name=closing,proto3" json:"closing,omitempty"`
 	// run_started and SERVER_STATE_LOST notices: the stateful servers' instances, by server.
 	Instances map[string]string `protobuf:"bytes,11,rep,name=instances,proto3" json:"instances,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// HISTORY_TRIMMED notices: what is sent from here on.
+	// HISTORY_TRIMMED notices: what later model requests leave out.
 	Trim *Trim `protobuf:"bytes,12,opt,name=trim,proto3" json:"trim,omitempty"`
 	// tool_call_resolved: the caller's tool failed.
 	IsError bool `protobuf:"varint,13,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
@@ -63,15 +67,17 @@ type Entry struct {
 	IdleMillis int64 `protobuf:"varint,18,opt,name=idle_millis,json=idleMillis,proto3" json:"idle_millis,omitempty"`
 	// tool_call_finished: the call provably never ran.
 	NotSent bool `protobuf:"varint,19,opt,name=not_sent,json=notSent,proto3" json:"not_sent,omitempty"`
-	// budget_changed: the key of the signal that it answers.
+	// budget_changed: the key of the signal that changed the budget.
 	Signal string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
 	// run_started: the guards that the run takes over from its session. run_finished: those that it leaves.
 	Guards *Guards `protobuf:"bytes,20,opt,name=guards,proto3" json:"guards,omitempty"`
 	// tool_call_started: the call is safe to repeat only under the same operation ID.
 	NeedsOperationId bool `protobuf:"varint,21,opt,name=needs_operation_id,json=needsOperationId,proto3" json:"needs_operation_id,omitempty"`
-	// tool_call_finished, of a chain's direct call: the result's structured content, unless that is its text.
+	// tool_call_finished, for a call that a chain made without a model: the result's structured content.
+	// It is empty if the result's text is the same.
 	DataJson string `protobuf:"bytes,22,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
-	// tool_call_finished: a hash of the whole text and the media, if the text in the event is not all of those.
+	// tool_call_finished: a hash of the result's whole text and its media, used to notice repeated calls.
+	// It is set only if the event's text was cut or the result has media.
 	ResultHash    uint64 `protobuf:"fixed64,23,opt,name=result_hash,json=resultHash,proto3" json:"result_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -273,8 +279,9 @@ type Guards struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By tool: the operation ID under which a call is a safe repeat, or nothing if there is none.
 	Tools map[string]string `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The tools that have been given a guard because they may be a guarded one under a new name, and which one.
-	// They get it only once, so that an approval lifts it for good.
+	// When a guarded tool disappears, a tool of the same name on another server may be that tool renamed, so it is
+	// guarded too. This maps each such tool to the one that disappeared. A tool listed here is not guarded again
+	// for that reason, so one approval lifts its guard for good.
 	StandIns      map[string]string `protobuf:"bytes,2,rep,name=stand_ins,json=standIns,proto3" json:"stand_ins,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -324,7 +331,7 @@ func (x *Guards) GetStandIns() map[string]string {
 	return nil
 }
 
-// Who asked for what.
+// The request that created a run, and where it came from.
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The tenant that owns the run.
@@ -473,11 +480,11 @@ func (x *Payload) GetAttachments() []*v1.Attachment {
 // How much of the conversation is left out of model requests.
 type Trim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many of the session's latest turns are still sent.
+	// How many of the session's latest exchanges are still sent.
 	KeptExchanges int32 `protobuf:"varint,1,opt,name=kept_exchanges,json=keptExchanges,proto3" json:"kept_exchanges,omitempty"`
 	// How many of this run's own earliest model turns are left out.
 	DroppedSteps int32 `protobuf:"varint,2,opt,name=dropped_steps,json=droppedSteps,proto3" json:"dropped_steps,omitempty"`
-	// By call ID: how many bytes of its result are sent from here on. Earlier trims' still hold.
+	// By call ID: how many bytes of its result are sent from here on. The sizes in earlier trims still apply.
 	ShownBytes    map[string]int32 `protobuf:"bytes,3,rep,name=shown_bytes,json=shownBytes,proto3" json:"shown_bytes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -534,12 +541,12 @@ func (x *Trim) GetShownBytes() map[string]int32 {
 	return nil
 }
 
-// What one run adds to its session.
+// The messages that one run adds to its session.
 type Exchange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order. Every call has its result.
 	Messages []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	// If the run trimmed the history: how many earlier turns it kept. Later runs load none before those.
+	// If the run trimmed the history: how many earlier exchanges it kept. Later runs load none older than those.
 	KeptExchanges *int32 `protobuf:"varint,2,opt,name=kept_exchanges,json=keptExchanges,proto3,oneof" json:"kept_exchanges,omitempty"`
 	// The stateful servers' instances, by server.
 	Instances     map[string]string `protobuf:"bytes,3,rep,name=instances,proto3" json:"instances,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -611,7 +618,7 @@ type Message struct {
 	Calls []*StoredCall `protobuf:"bytes,4,rep,name=calls,proto3" json:"calls,omitempty"`
 	// The provider's native blocks.
 	Native []byte `protobuf:"bytes,5,opt,name=native,proto3" json:"native,omitempty"`
-	// What the native blocks are bound to.
+	// The hash of the model request that the native blocks came from: see Entry.binding.
 	Binding       uint64 `protobuf:"fixed64,6,opt,name=binding,proto3" json:"binding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -762,17 +769,17 @@ func (x *StoredCall) GetShownBytes() int32 {
 	return 0
 }
 
-// A request to a run's owner, kept beside the log until the owner records it.
+// A client's message to a run. It is kept beside the log until the worker that has claimed the run records it.
 type Signal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What is asked.
+	// What the client sent.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Signal_Resolve
 	//	*Signal_Budget
 	Kind isSignal_Kind `protobuf_oneof:"kind"`
-	// The credential that asked.
+	// The name of the credential that sent it, or of the setting that made Runnel deny a call.
 	By            string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
