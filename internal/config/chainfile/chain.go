@@ -15,11 +15,11 @@ import (
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
-// Scope is what a chain may refer to.
+// Scope is the part of the configuration that a chain may refer to.
 type Scope struct {
 	Servers   []string
 	Providers []string
-	Tools     agent.Selector // the agent's bound on every task
+	Tools     agent.Selector // the agent's tools; no task may use others
 }
 
 // Load reads a chain file. Mistakes in it come back together as [document.Problems].
@@ -64,20 +64,25 @@ func Parse(data []byte, filename string, scope Scope) (*agent.Definition, error)
 	return l.def, nil
 }
 
+// loader translates one chain file. It reports each mistake on the document's node and goes on, so that the operator
+// sees all of them at once.
 type loader struct {
 	Scope
-	def            *agent.Definition
+	def *agent.Definition
+	// ids and variables are the names of the tasks and the variables that a task may refer to.
 	ids, variables names
-	renamed        map[string]string // variables named after an outcome in its old spelling
+	// renamed maps a variable whose name contains an outcome in an old spelling to its name in package agent.
+	renamed map[string]string
 }
 
-// task is a task as written, and where.
+// task is a task as the file has it. at is its node, on which mistakes are reported.
 type task struct {
 	taskFile
 	at document.Node
 }
 
-// declare decodes the tasks and notes the names that they may refer to each other by.
+// declare decodes the tasks and collects their names and variables. It is a pass of its own, because a task may
+// refer to a later one.
 func (l *loader) declare(nodes []document.Node) []*task {
 	var tasks []*task
 	for _, at := range nodes {
@@ -95,22 +100,30 @@ func (l *loader) declare(nodes []document.Node) []*task {
 		case l.ids[t.ID]:
 			at.Key("id").Errorf("another task has this id")
 		}
-		l.ids[t.ID], l.variables[t.ID], l.variables[t.ID+"_error"] = true, true, true
-		for _, b := range t.Transition.Branches {
-			if b.Compose.With != "" {
-				written := t.ID + "_" + b.When + "_composed"
-				l.variables[written] = true
-				if ours, ok := t.outcomes()[b.When]; ok {
-					l.renamed[written] = t.ID + "_" + ours + "_composed"
-				}
-			}
-		}
+		l.ids[t.ID] = true
+		l.declareVariables(t)
 		tasks = append(tasks, t)
 	}
 	return tasks
 }
 
-// variable checks a variable's name and returns it as the engine spells it.
+// declareVariables collects the variables that a task can set.
+func (l *loader) declareVariables(t *task) {
+	l.variables[t.ID] = true
+	l.variables[t.ID+"_error"] = true
+	for _, b := range t.Transition.Branches {
+		if b.Compose.With == "" {
+			continue
+		}
+		written := t.ID + "_" + b.When + "_composed"
+		l.variables[written] = true
+		if outcome, ok := t.outcomes()[b.When]; ok {
+			l.renamed[written] = t.ID + "_" + outcome + "_composed"
+		}
+	}
+}
+
+// variable checks a variable's name and returns it as package agent spells it.
 func (l *loader) variable(at document.Node, name string) string {
 	l.variables.check(at, "variable", name)
 	return cmp.Or(l.renamed[name], name)
@@ -118,6 +131,7 @@ func (l *loader) variable(at document.Node, name string) string {
 
 type names map[string]bool
 
+// check reports a name that is not in the set. kind says what it should name, such as "task".
 func (n names) check(at document.Node, kind, name string) {
 	if !n[name] && at.Reportable() {
 		at.Unknown(kind, name, slices.Sorted(maps.Keys(n)))

@@ -159,55 +159,53 @@ func TestRefusals(t *testing.T) {
 	const chat = `"handler": "chat_completion", `
 	config := func(fields string) string { return chat + `"execute_config": {` + fields + `}` }
 	branch := func(fields string) string { return chat + `"transition": {"branches": [{` + fields + `}]}` }
-	for fields, want := range map[string]string{
-		`"handler": "chat_completions"`: `handler: unknown handler "chat_completions" (did you mean ` +
-			`"chat_completion"?)`,
-		`"handler": "prompt_to_condition"`: `handler: Runnel does not run the handler ` +
-			`"prompt_to_condition": use route`,
-		`"handler": "route"`:                             `transition.branches: a route task needs an equals branch`,
-		`"handler": "hook", "hook": {"name": "pagr"}`:    `hook.name: unknown server "pagr" (did you mean "pager"?)`,
-		`"handler": "tools", "tools": {"name": "pager"}`: `tools.tool_name: is required`,
-		chat + `"hook": {"name": "pager"}`:               `hook: only a task with the handler hook or tools`,
-		chat + `"valid_conditions": {"yes": true}`:       `valid_conditions: Runnel cannot enforce this`,
-		chat + `"input_var": "inptu"`:                    `input_var: unknown variable "inptu" (did you mean "input"?)`,
-		chat + `"timeout": 30`:                           `timeout: expected a duration`,
-		chat + `"prompt_template": "{{.input | upper}}"`: `prompt_template: `,
-		chat + `"transition": {"on_failure": "end"}`:     `transition.on_failure: must name a task`,
-
-		config(`"hide_tool": ["x"]`): `unknown key "hide_tool" (did you mean "hide_tools"?)`,
-		config(`"hooks": ["shell"]`): `execute_config.hooks[0]: unknown server "shell" (choose ` +
-			`from files, files.v2, pager)`,
-		config(`"hooks": ["*", "!pagers"]`):                `execute_config.hooks[1]: unknown server "pagers"`,
-		config(`"hooks": ["*"], "tools": []`):              `execute_config.hooks: this is the old name of tools`,
-		config(`"hooks": ["*"], "hide_tools": ["file.x"]`): `execute_config.hide_tools[0]: unknown server "file"`,
-		config(`"hide_tools": ["files.*"]`): `execute_config.hide_tools[0]: "*" does not work inside ` +
-			`a name`,
-		config(`"provider": "vllm"`): `execute_config.provider: unknown provider "vllm"`,
-		config(`"think": "hard"`):    `execute_config.think: unknown value "hard"`,
-		config(`"max_tokens": "many"`): `execute_config.max_tokens: expected a whole number or a ` +
-			`macro`,
-
-		config(`"tools": ["*"], "tools_policies": {"files": {"_allowed_dir": "."}}`): `execute_config.tools_policies.files: Runnel cannot enforce this policy`,
-
-		branch(`"operator": "default", "goto": "tt"`): `transition.branches[0].goto: unknown ` +
-			`task "tt" (did you mean "t"?)`,
-		branch(`"operator": "equal"`): `transition.branches[0].operator: ` +
-			`unknown operator "equal"`,
-		branch(`"operator": "equals", "when": "tool_calls"`): `transition.branches[0].when: unknown ` +
-			`outcome "tool_calls" (did you mean "tool_call"?)`,
-		branch(`"operator": "<", "when": "few"`): `transition.branches[0].when: ` +
-			`expected a number`,
-		branch(`"operator": "in_range", "when": "5-1"`): `transition.branches[0].when: ` +
-			`expected a range`,
-		branch(`"operator": "edge_traversed_at_least", "when": 1`): `transition.branches[0].edge: ` +
-			`expected two tasks`,
-		branch(`"operator": "default", "compose": {"with_var": "elsewhere"}`): `transition.branches[0].compose.with_var: unknown variable`,
-		chat + `"print": ""}, {"id": "t", "handler": "noop"`:                  `id: another task has this id`,
-	} {
+	refuses := func(fields, want string) {
+		t.Helper()
 		_, err := oneTask(fields, scope)
 		require.ErrorContains(t, err, want, fields)
 		require.Regexp(t, `^c\.json:1: task "t": [^\n]+$`, err.Error())
 	}
+
+	refuses(`"handler": "chat_completions"`,
+		`handler: unknown handler "chat_completions" (did you mean "chat_completion"?)`)
+	refuses(`"handler": "prompt_to_condition"`,
+		`handler: Runnel does not run the handler "prompt_to_condition": use route`)
+	refuses(`"handler": "route"`, `transition.branches: a route task needs an equals branch`)
+	refuses(`"handler": "hook", "hook": {"name": "pagr"}`, `hook.name: unknown server "pagr" (did you mean "pager"?)`)
+	refuses(`"handler": "tools", "tools": {"name": "pager"}`, `tools.tool_name: is required`)
+	refuses(chat+`"hook": {"name": "pager"}`, `hook: only a task with the handler hook or tools`)
+	refuses(chat+`"valid_conditions": {"yes": true}`, `valid_conditions: Runnel cannot enforce this`)
+	refuses(chat+`"input_var": "inptu"`, `input_var: unknown variable "inptu" (did you mean "input"?)`)
+	refuses(chat+`"timeout": 30`, `timeout: expected a duration`)
+	refuses(chat+`"prompt_template": "{{.input | upper}}"`, `prompt_template: `)
+	refuses(chat+`"transition": {"on_failure": "end"}`, `transition.on_failure: must name a task`)
+	refuses(chat+`"print": ""}, {"id": "t", "handler": "noop"`, `id: another task has this id`)
+
+	refuses(config(`"hide_tool": ["x"]`), `unknown key "hide_tool" (did you mean "hide_tools"?)`)
+	refuses(config(`"hooks": ["shell"]`),
+		`execute_config.hooks[0]: unknown server "shell" (choose from files, files.v2, pager)`)
+	refuses(config(`"hooks": ["*", "!pagers"]`), `execute_config.hooks[1]: unknown server "pagers"`)
+	refuses(config(`"hooks": ["*"], "tools": []`), `execute_config.hooks: this is the old name of tools`)
+	refuses(config(`"hooks": ["*"], "hide_tools": ["file.x"]`), `execute_config.hide_tools[0]: unknown server "file"`)
+	refuses(config(`"hide_tools": ["files.*"]`), `execute_config.hide_tools[0]: "*" does not work inside a name`)
+	refuses(config(`"provider": "vllm"`), `execute_config.provider: unknown provider "vllm"`)
+	refuses(config(`"think": "hard"`), `execute_config.think: unknown value "hard"`)
+	refuses(config(`"max_tokens": "many"`), `execute_config.max_tokens: expected a whole number or a macro`)
+	refuses(config(`"tools": ["*"], "tools_policies": {"files": {"_allowed_dir": "."}}`),
+		`execute_config.tools_policies.files: Runnel cannot enforce this policy`)
+
+	refuses(branch(`"operator": "default", "goto": "tt"`),
+		`transition.branches[0].goto: unknown task "tt" (did you mean "t"?)`)
+	refuses(branch(`"operator": "equal"`), `transition.branches[0].operator: unknown operator "equal"`)
+	refuses(branch(`"operator": "equals", "when": "tool_calls"`),
+		`transition.branches[0].when: unknown outcome "tool_calls" (did you mean "tool_call"?)`)
+	refuses(branch(`"operator": "<", "when": "few"`), `transition.branches[0].when: expected a number`)
+	refuses(branch(`"operator": "in_range", "when": "5-1"`), `transition.branches[0].when: expected a range`)
+	refuses(branch(`"operator": "edge_traversed_at_least", "when": 1`),
+		`transition.branches[0].edge: expected two tasks`)
+	refuses(branch(`"operator": "default", "compose": {"with_var": "elsewhere"}`),
+		`transition.branches[0].compose.with_var: unknown variable`)
+
 	_, err := Parse([]byte(`{"id": "x"}`), "c.json", scope)
 	require.EqualError(t, err, "c.json:1: tasks: a chain needs at least one task")
 }
@@ -226,8 +224,8 @@ func TestAgentsToolsBoundTheChain(t *testing.T) {
 
 func TestManual(t *testing.T) {
 	t.Parallel()
-	examples := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(read(t, "../../../docs/chains.md"),
-		-1)
+	manual := read(t, "../../../docs/chains.md")
+	examples := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(manual, -1)
 	require.NotEmpty(t, examples)
 	for _, example := range examples {
 		_, err := Parse([]byte(example[1]), "example.json", scope)

@@ -12,7 +12,7 @@ type chainFile struct {
 	Schema      string          `yaml:"$schema"`
 	ID          string          `yaml:"id"`
 	Description string          `yaml:"description"`
-	Debug       bool            `yaml:"debug"` // every run is recorded anyway
+	Debug       bool            `yaml:"debug"` // ignored, because every run is recorded
 	TokenLimit  int             `yaml:"token_limit" min:"-Inf"`
 	Tasks       []document.Node `yaml:"tasks"`
 }
@@ -64,7 +64,7 @@ type retryFile struct {
 	Attempts      int     `yaml:"max_attempts"`
 	Backoff       string  `yaml:"initial_backoff"`
 	MaxBackoff    string  `yaml:"max_backoff"`
-	Jitter        float64 `yaml:"jitter" max:"1"` // the engine always adds its own
+	Jitter        float64 `yaml:"jitter" max:"1"` // ignored, because Runnel always adds jitter
 	RateLimitWait string  `yaml:"rate_limit_min_wait"`
 	FallbackModel string  `yaml:"fallback_model_id"`
 	FallbackAfter int     `yaml:"fallback_after"`
@@ -101,8 +101,8 @@ func duration(at document.Node, text string) time.Duration {
 	return d
 }
 
-// pause reads a duration of a retry policy, where a bare number counts nanoseconds.
-func pause(at document.Node, text string) time.Duration {
+// retryDuration reads a duration of a retry policy, where Contenox also takes a bare number of nanoseconds.
+func retryDuration(at document.Node, text string) time.Duration {
 	if d, err := document.ParseDuration(text + "ns"); err == nil {
 		return d
 	}

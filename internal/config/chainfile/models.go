@@ -22,24 +22,17 @@ func callsModel(t agent.Task) bool {
 
 func hasMacro(text string) bool { return strings.Contains(text, "{{") }
 
-// Models returns, as "provider/model", what the tasks call in a run of a model, which may be
-// empty. It leaves out those that a request's variable picks, since the agent must list them.
+// Models returns the models that a chain's tasks use, as "provider/model". runModel is the run's model, and may be
+// empty. A model that only a request's variable can choose is left out, since the agent must list such a model itself.
 func Models(def *agent.Definition, runModel string) (models []string) {
 	runProvider, runName, _ := strings.Cut(runModel, "/")
-	expand := func(text string) string {
-		return variableMacro.ReplaceAllStringFunc(text, func(macro string) string {
-			expression := variableMacro.FindStringSubmatch(macro)[1]
-			if value := modelVariable(def, runModel, expression); value != "" || strings.HasSuffix(expression, "|") {
-				return value // an empty default leaves the choice to the run
-			}
-			return macro
-		})
-	}
+	expand := func(text string) string { return expandModelVariables(def, runModel, text) }
 	for _, t := range def.Tasks {
 		if !callsModel(t) {
 			continue
 		}
-		for _, ref := range append([]string{"/" + cmp.Or(expand(t.Model), runName)}, t.Fallbacks...) {
+		first := "/" + cmp.Or(expand(t.Model), runName)
+		for _, ref := range append([]string{first}, t.Fallbacks...) {
 			ref = expand(ref)
 			if strings.HasPrefix(ref, "/") {
 				ref = cmp.Or(expand(t.Provider), runProvider) + ref
@@ -52,10 +45,24 @@ func Models(def *agent.Definition, runModel string) (models []string) {
 	return models
 }
 
+// expandModelVariables expands the {{var:...}} macros that have a value when the request sets no variable. It leaves
+// the others as they are.
+func expandModelVariables(def *agent.Definition, runModel, text string) string {
+	return variableMacro.ReplaceAllStringFunc(text, func(macro string) string {
+		expression := variableMacro.FindStringSubmatch(macro)[1]
+		value := modelVariable(def, runModel, expression)
+		hasEmptyDefault := strings.HasSuffix(expression, "|")
+		if value == "" && !hasEmptyDefault {
+			return macro
+		}
+		return value
+	})
+}
+
 var variableMacro = regexp.MustCompile(`\{\{\s*var:([^{}]*?)\s*\}\}`)
 
-// modelVariable is what the engine makes of "name", "name|text" or "name|var:other" in a model or
-// provider field, when the request sets no variable.
+// modelVariable returns the value that a run gives "name", "name|text" or "name|var:other" in a model or provider
+// field, if its request sets no variable.
 func modelVariable(def *agent.Definition, runModel, expression string) string {
 	name, otherwise, _ := strings.Cut(expression, "|")
 	if other, isVariable := strings.CutPrefix(otherwise, "var:"); isVariable {

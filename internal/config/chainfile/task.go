@@ -22,7 +22,7 @@ var handlers = map[string]agent.Handler{
 	"prompt_to_int":      agent.PromptToInt,
 }
 
-// retired are the handlers that Contenox itself has dropped, with what does their job.
+// retired maps each handler that Contenox itself has dropped to what should be used in its place.
 var retired = map[string]string{
 	"prompt_to_condition":             "route",
 	"prompt_to_float":                 "prompt_to_int or prompt_to_string",
@@ -39,12 +39,17 @@ var thinkLevels = []string{"true", "false", "auto", "off", "minimal", "low", "me
 // maxCandidates bounds the product of a task's models and providers.
 const maxCandidates = 64
 
+// task translates and checks one task.
 func (l *loader) task(t *task) agent.Task {
 	out := agent.Task{
-		ID: t.ID, Handler: handlers[t.Handler],
-		System: t.System, Prompt: t.Prompt, Print: t.Print,
+		ID:            t.ID,
+		Handler:       handlers[t.Handler],
+		System:        t.System,
+		Prompt:        t.Prompt,
+		Print:         t.Print,
 		InputMaxBytes: t.InputMaxBytes,
-		Timeout:       duration(t.at.Key("timeout"), t.Timeout), Retries: t.Retries,
+		Timeout:       duration(t.at.Key("timeout"), t.Timeout),
+		Retries:       t.Retries,
 	}
 	if instead, ok := retired[t.Handler]; ok {
 		t.at.Key("handler").Errorf("Runnel does not run the handler %q: use %s", t.Handler, instead)
@@ -58,31 +63,31 @@ func (l *loader) task(t *task) agent.Task {
 	if t.InputVar != "" {
 		out.InputVar = l.variable(t.at.Key("input_var"), t.InputVar)
 	}
-	for key, text := range map[string]string{
-		"prompt_template": t.Prompt,
-		"print":           t.Print,
-		"output_template": t.Output,
-	} {
-		if text == "" {
-			continue
-		}
-		if err := agent.CheckTemplate(text); err != nil {
-			t.at.Key(key).Errorf("%v", err)
-		}
-	}
+	t.checkTemplate("prompt_template", t.Prompt)
+	t.checkTemplate("print", t.Print)
+	t.checkTemplate("output_template", t.Output)
 	if callsModel(out) {
 		l.models(t, &out)
-		settings(t, &out)
+		modelSettings(t, &out)
+		out.Retry = retryPolicy(t)
 	}
-	l.tools(t, &out)
+	l.directCall(t, &out)
+	l.toolList(t, &out)
 	l.transition(t, &out)
 	return out
 }
 
-// models makes the first candidate the task's model and the rest its fallbacks: every model on
-// the first provider, then on the next.
+func (t *task) checkTemplate(key, text string) {
+	if err := agent.CheckTemplate(text); err != nil {
+		t.at.Key(key).Errorf("%v", err)
+	}
+}
+
+// models sets the task's model and its fallbacks. A file gives a list of models and a list of providers, and every
+// pair is a candidate: all the models on the first provider, then all on the next. The first candidate is the model.
 func (l *loader) models(t *task, out *agent.Task) {
-	at, config := t.at.Key("execute_config"), t.Execute
+	at := t.at.Key("execute_config")
+	config := t.Execute
 	l.provider(at.Key("provider"), config.Provider)
 	for i, name := range config.Providers {
 		l.provider(at.Key("providers").Index(i), name)
@@ -91,18 +96,23 @@ func (l *loader) models(t *task, out *agent.Task) {
 		at.Errorf("models and providers make more than %d candidates", maxCandidates)
 		return
 	}
-	models, providers := pool(config.Model, config.Models), pool(config.Provider, config.Providers)
-	out.Model, out.Provider = models[0], providers[0]
+	models := distinctNames(config.Model, config.Models)
+	providers := distinctNames(config.Provider, config.Providers)
+	out.Model = models[0]
+	out.Provider = providers[0]
+
+	// A fallback must name its model, so a macro stands for the run's. With no provider, it keeps the task's.
 	if models[0] == "" {
 		models[0] = "{{var:model}}"
 	}
 	providers[0] = ""
+	var candidates []string
 	for _, provider := range providers {
 		for _, model := range models {
-			out.Fallbacks = append(out.Fallbacks, provider+"/"+model)
+			candidates = append(candidates, provider+"/"+model)
 		}
 	}
-	out.Fallbacks = append([]string(nil), out.Fallbacks[1:]...)
+	out.Fallbacks = append(out.Fallbacks, candidates[1:]...)
 	if last := config.Retry.FallbackModel; last != "" && !slices.Contains(models, last) {
 		out.Fallbacks = append(out.Fallbacks, "/"+last)
 	}
@@ -114,8 +124,8 @@ func (l *loader) provider(at document.Node, name string) {
 	}
 }
 
-// pool returns the distinct names in order, or one empty name if there are none.
-func pool(first string, rest []string) []string {
+// distinctNames returns the distinct names in order, or one empty name if there are none.
+func distinctNames(first string, rest []string) []string {
 	var all []string
 	for _, name := range append([]string{first}, rest...) {
 		if name != "" && !slices.Contains(all, name) {
@@ -128,9 +138,14 @@ func pool(first string, rest []string) []string {
 	return all
 }
 
-func settings(t *task, out *agent.Task) {
-	at, config := t.at.Key("execute_config"), t.Execute
-	out.Temperature, out.Shift, out.Reasoning, out.MaxTokens = config.Temperature, config.Shift, config.Think, config.MaxTokens
+// modelSettings translates the settings of the task's model requests. Those with a macro are checked only in a run.
+func modelSettings(t *task, out *agent.Task) {
+	at := t.at.Key("execute_config")
+	config := t.Execute
+	out.Temperature = config.Temperature
+	out.Shift = config.Shift
+	out.Reasoning = config.Think
+	out.MaxTokens = config.MaxTokens
 	if config.Think != "" && !hasMacro(config.Think) {
 		out.Reasoning = strings.ToLower(config.Think)
 		at.Key("think").OneOf("value", out.Reasoning, thinkLevels)
@@ -142,15 +157,21 @@ func settings(t *task, out *agent.Task) {
 			out.MaxTokens = ""
 		}
 	}
-	at, retry := at.Key("retry_policy"), config.Retry
-	out.Retry = agent.Retry{
-		Attempts:      retry.Attempts,
-		Backoff:       pause(at.Key("initial_backoff"), retry.Backoff),
-		MaxBackoff:    pause(at.Key("max_backoff"), retry.MaxBackoff),
-		RateLimitWait: pause(at.Key("rate_limit_min_wait"), retry.RateLimitWait),
+}
+
+func retryPolicy(t *task) agent.Retry {
+	at := t.at.Key("execute_config").Key("retry_policy")
+	policy := t.Execute.Retry
+	retry := agent.Retry{
+		Attempts:      policy.Attempts,
+		Backoff:       retryDuration(at.Key("initial_backoff"), policy.Backoff),
+		MaxBackoff:    retryDuration(at.Key("max_backoff"), policy.MaxBackoff),
+		RateLimitWait: retryDuration(at.Key("rate_limit_min_wait"), policy.RateLimitWait),
 	}
-	if retry.FallbackModel != "" && retry.FallbackAfter > 0 &&
-		(retry.Attempts == 0 || retry.FallbackAfter < retry.Attempts) {
-		out.Retry.Attempts = retry.FallbackAfter
+	// Runnel turns to a fallback when the attempts are used up, so fallback_after is one more limit on them.
+	fallsBack := policy.FallbackModel != "" && policy.FallbackAfter > 0
+	if fallsBack && (policy.Attempts == 0 || policy.FallbackAfter < policy.Attempts) {
+		retry.Attempts = policy.FallbackAfter
 	}
+	return retry
 }

@@ -8,31 +8,42 @@ import (
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
-func (l *loader) tools(t *task, out *agent.Task) {
-	call, at := t.Hook, t.at.Key("hook")
-	if t.Tools.given() || t.Handler == "tools" && !call.given() {
-		if call.given() {
-			at.Errorf("this is the old name of tools: keep one of them")
-		}
-		call, at = t.Tools, t.at.Key("tools")
+// directCall translates the call of a task that calls a tool by itself, and refuses one on any other task. The call is
+// under "tools", or under "hook" in older files.
+func (l *loader) directCall(t *task, out *agent.Task) {
+	call := t.Hook
+	at := t.at.Key("hook")
+	if t.Tools.given() && t.Hook.given() {
+		at.Errorf("this is the old name of tools: keep one of them")
+	}
+	if t.Tools.given() || t.Handler == "tools" && !t.Hook.given() {
+		call = t.Tools
+		at = t.at.Key("tools")
 	}
 	switch {
 	case out.Handler == agent.DirectTool:
-		out.Tool, out.Args, out.Output = l.directTool(at, call), call.Args, t.Output
-	case out.Handler == "":
+		out.Tool = l.directTool(at, call)
+		out.Args = call.Args
+		out.Output = t.Output
+	case out.Handler == "": // the unknown handler has been reported already
 	case call.given():
 		at.Errorf("only a task with the handler hook or tools calls a tool by itself")
 	case t.Output != "":
 		t.at.Key("output_template").Errorf("only a task with the handler hook or tools has one")
 	}
+}
 
+// toolList translates the tools that a Chat task offers, or that a RunTools task may run. Without a list, a Chat task
+// offers nothing, but a RunTools task runs everything.
+func (l *loader) toolList(t *task, out *agent.Task) {
 	switch out.Handler {
 	case agent.Chat:
-		out.Tools, _ = l.allowlist(t)
-		out.Tools = l.hide(t, out.Tools)
+		allowed, _ := l.allowlist(t)
+		out.Tools = l.hide(t, allowed)
 		out.CallerTools = t.Execute.CallerTools
 	case agent.RunTools:
-		switch allowed, given := l.allowlist(t); {
+		allowed, given := l.allowlist(t)
+		switch {
 		case given && len(allowed) == 0:
 			out.Tools = agent.Selector{"!*"}
 		case given:
@@ -43,12 +54,13 @@ func (l *loader) tools(t *task, out *agent.Task) {
 	}
 }
 
+// directTool checks the tool of a direct call, and returns its name as "server__tool".
 func (l *loader) directTool(at document.Node, call callFile) string {
 	tool := call.Server + "__" + call.Tool
 	switch {
 	case call.Server == "":
 		at.Key("name").Errorf("is required: the MCP server to call")
-	case !at.Key("name").OneOf("server", call.Server, l.Servers):
+	case !at.Key("name").OneOf("server", call.Server, l.Servers): // OneOf has reported it
 	case call.Tool == "":
 		at.Key("tool_name").Errorf("is required: the tool to call")
 	case !l.Tools.Has(tool):
@@ -57,15 +69,18 @@ func (l *loader) directTool(at document.Node, call callFile) string {
 	return tool
 }
 
-// allowlist returns the task's list of servers, and whether it has one.
+// allowlist returns the task's list of servers and tools, and whether it has one. The list is under "tools", or under
+// "hooks" in older files.
 func (l *loader) allowlist(t *task) (allowed agent.Selector, given bool) {
 	config := t.at.Key("execute_config")
-	items, at := t.Execute.Hooks, config.Key("hooks")
+	items := t.Execute.Hooks
+	at := config.Key("hooks")
 	if t.Execute.Tools != nil {
 		if items != nil && !slices.Equal(items, t.Execute.Tools) {
 			at.Errorf("this is the old name of tools: keep one of them")
 		}
-		items, at = t.Execute.Tools, config.Key("tools")
+		items = t.Execute.Tools
+		at = config.Key("tools")
 	}
 	for i, item := range items {
 		name, excludes := strings.CutPrefix(item, "!")
@@ -77,21 +92,26 @@ func (l *loader) allowlist(t *task) (allowed agent.Selector, given bool) {
 		case strings.Contains(tool, "*"):
 			at.Index(i).Errorf("%s", noPatterns)
 		case excludes:
-			l.restricted(at.Index(i), server)
+			l.checkRestricted(at.Index(i), server)
 		default:
 			at.Index(i).OneOf("server", server, l.Servers)
 		}
+		translated := server
 		if tool != "" {
-			server += "__" + tool
+			translated += "__" + tool
 		}
-		allowed = append(allowed, item[:len(item)-len(name)]+server)
+		if excludes {
+			translated = "!" + translated
+		}
+		allowed = append(allowed, translated)
 	}
 	return allowed, items != nil
 }
 
 const noPatterns = `"*" does not work inside a name: name a whole server or each tool`
 
-// hide adds an exclusion for each of hide_tools. A bare name is hidden on every server.
+// hide adds an exclusion for each of hide_tools. A name without a configured server in front is hidden on every
+// server, and among the caller tools.
 func (l *loader) hide(t *task, allowed agent.Selector) agent.Selector {
 	out := slices.Clone(allowed)
 	for i, name := range t.Execute.HideTools {
@@ -101,7 +121,7 @@ func (l *loader) hide(t *task, allowed agent.Selector) agent.Selector {
 			at.Errorf("%s", noPatterns)
 		}
 		if tool != "" {
-			l.restricted(at, server)
+			l.checkRestricted(at, server)
 			out = append(out, "!"+server+"__"+tool)
 			if slices.Contains(l.Servers, server) {
 				continue
@@ -144,36 +164,37 @@ func (l *loader) split(name string) (server, tool string) {
 	return server, tool
 }
 
-// restricted checks a server that a field takes something away from. One that is not configured
-// offers nothing to take away, and chains often name Contenox's own; but a misspelling of a
-// configured one would leave that one open.
-func (l *loader) restricted(at document.Node, server string) {
+// checkRestricted checks the name of a server that a chain restricts. An unknown name is allowed, because chains often
+// restrict Contenox's built-in servers, which do not exist here. But a name close to a configured server's is reported
+// as a misspelling, since it would leave that server unrestricted.
+func (l *loader) checkRestricted(at document.Node, server string) {
 	if !slices.Contains(l.Servers, server) && document.Nearest(server, l.Servers) != "" {
 		at.Unknown("server", server, l.Servers)
 	}
 }
 
+// refusePolicies reports each policy for a server that the chain uses. Only Contenox's built-in tools obey policies,
+// so ignoring one would give the chain more freedom than its author meant.
 func (l *loader) refusePolicies(tasks []*task) {
 	used := names{}
 	for _, server := range l.Servers {
 		used[server] = l.def.Uses(server)
 	}
-	for _, t := range tasks {
-		for key, byServer := range map[string]policies{
-			"hook_policies":  t.Execute.HookPolicies,
-			"tools_policies": t.Execute.ToolsPolicies,
-		} {
-			for server, policy := range byServer {
-				at := t.at.Key("execute_config").Key(key).Key(server)
-				if len(policy) == 0 {
-					continue
-				}
-				l.restricted(at, server)
-				if used[server] {
-					at.Errorf("Runnel cannot enforce this policy: restrict the server in its own settings, " +
-						"or with the agent's tools and ask, then remove it")
-				}
+	refuse := func(at document.Node, byServer policies) {
+		for server, policy := range byServer {
+			if len(policy) == 0 {
+				continue
+			}
+			l.checkRestricted(at.Key(server), server)
+			if used[server] {
+				at.Key(server).Errorf("Runnel cannot enforce this policy: restrict the server in its own settings, " +
+					"or with the agent's tools and ask, then remove it")
 			}
 		}
+	}
+	for _, t := range tasks {
+		config := t.at.Key("execute_config")
+		refuse(config.Key("hook_policies"), t.Execute.HookPolicies)
+		refuse(config.Key("tools_policies"), t.Execute.ToolsPolicies)
 	}
 }

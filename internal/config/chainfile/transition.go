@@ -15,14 +15,22 @@ import (
 const end = "end"
 
 var operators = map[string]agent.Operator{
-	"default": agent.Default, "equals": agent.Equals, "contains": agent.Contains,
-	"starts_with": agent.StartsWith, "ends_with": agent.EndsWith,
-	"gt": agent.Greater, ">": agent.Greater, "lt": agent.Less, "<": agent.Less,
-	"in_range": agent.InRange, "edge_traversed_at_least": agent.EdgeAtLeast,
+	"default":                 agent.Default,
+	"equals":                  agent.Equals,
+	"contains":                agent.Contains,
+	"starts_with":             agent.StartsWith,
+	"ends_with":               agent.EndsWith,
+	"gt":                      agent.Greater,
+	">":                       agent.Greater,
+	"lt":                      agent.Less,
+	"<":                       agent.Less,
+	"in_range":                agent.InRange,
+	"edge_traversed_at_least": agent.EdgeAtLeast,
 }
 
-// outcomes maps, for the handlers that give their branches one of a few values, each spelling of
-// a value to ours. "failed" never reaches a branch, here or in Contenox: on_failure takes over.
+// outcomes covers the handlers that give their branches one of a few fixed values. It maps each way in which a file
+// may spell such a value to the spelling of package agent. A branch on "failed" is accepted but never taken, as in
+// Contenox, because a failure goes to on_failure.
 var outcomes = map[agent.Handler]map[string]string{
 	agent.Chat: {"tool-call": agent.OnToolCall, "tool_call": agent.OnToolCall, "executed": agent.OnExecuted},
 	agent.RunTools: {
@@ -33,7 +41,7 @@ var outcomes = map[agent.Handler]map[string]string{
 	agent.Noop:       {"noop": agent.OnNoop},
 }
 
-// outcomes is nil for a task whose branches compare free text.
+// outcomes returns the fixed values that the task can give its branches, or nil if it gives them free text.
 func (t *task) outcomes() map[string]string {
 	if t.Output != "" {
 		return nil
@@ -46,6 +54,7 @@ var (
 	numberRange = regexp.MustCompile(`^(-?\d+(?:\.\d+)?)\s*-\s*(-?\d+(?:\.\d+)?)$`)
 )
 
+// transition translates the task's on_failure and its branches.
 func (l *loader) transition(t *task, out *agent.Task) {
 	at := t.at.Key("transition")
 	out.OnFailure = t.Transition.OnFailure
@@ -55,8 +64,9 @@ func (l *loader) transition(t *task, out *agent.Task) {
 		l.ids.check(at.Key("on_failure"), "task", out.OnFailure)
 	}
 	for i, b := range t.Transition.Branches {
-		if at := at.Key("branches").Index(i); at.IsMapping() {
-			out.Branches = append(out.Branches, l.branch(at, b, t))
+		node := at.Key("branches").Index(i)
+		if node.IsMapping() {
+			out.Branches = append(out.Branches, l.branch(node, b, t))
 		}
 	}
 	labelled := func(b agent.Branch) bool { return b.Operator == agent.Equals }
@@ -65,7 +75,7 @@ func (l *loader) transition(t *task, out *agent.Task) {
 	}
 }
 
-func (l *loader) branch(at document.Node, b branchFile, of *task) agent.Branch {
+func (l *loader) branch(at document.Node, b branchFile, t *task) agent.Branch {
 	out := agent.Branch{Operator: operators[b.Operator], When: b.When}
 	if b.Goto != "" && b.Goto != end {
 		out.Goto = b.Goto
@@ -84,14 +94,15 @@ func (l *loader) branch(at document.Node, b branchFile, of *task) agent.Branch {
 	case agent.InRange:
 		out.When = readRange(when, b.When)
 	case agent.EdgeAtLeast:
-		out.When, out.Edge = strings.TrimSpace(b.When), l.edge(at.Key("edge"), b.Edge)
+		out.When = strings.TrimSpace(b.When)
+		out.Edge = l.edge(at.Key("edge"), b.Edge)
 		if _, err := strconv.ParseUint(out.When, 10, 31); err != nil {
 			when.Errorf("expected a whole number")
 		}
 	default:
-		values := of.outcomes()
-		if ours, ok := values[b.When]; ok {
-			out.When = ours
+		values := t.outcomes()
+		if outcome, ok := values[b.When]; ok {
+			out.When = outcome
 		} else if values != nil && out.Operator == agent.Equals { // the branch could never be taken
 			when.Unknown("outcome", b.When, slices.Sorted(maps.Keys(values)))
 		}
@@ -109,10 +120,12 @@ func (l *loader) branch(at document.Node, b branchFile, of *task) agent.Branch {
 	return out
 }
 
+// readRange checks a range such as "1 - 5", and returns it without spaces.
 func readRange(at document.Node, text string) string {
 	if ends := numberRange.FindStringSubmatch(strings.TrimSpace(text)); ends != nil {
 		low, _ := strconv.ParseFloat(ends[1], 64)
-		if high, _ := strconv.ParseFloat(ends[2], 64); low <= high {
+		high, _ := strconv.ParseFloat(ends[2], 64)
+		if low <= high {
 			return ends[1] + "-" + ends[2]
 		}
 	}
@@ -120,12 +133,14 @@ func readRange(at document.Node, text string) string {
 	return ""
 }
 
+// edge checks an edge such as "chat -> run_tools", and returns it without spaces.
 func (l *loader) edge(at document.Node, text string) string {
 	from, to, ok := strings.Cut(text, "->")
 	if !ok {
 		at.Errorf(`expected two tasks, as in "chat->run_tools"`)
 	}
-	from, to = strings.TrimSpace(from), strings.TrimSpace(to)
+	from = strings.TrimSpace(from)
+	to = strings.TrimSpace(to)
 	l.ids.check(at, "task", from)
 	l.ids.check(at, "task", to)
 	return from + "->" + to
