@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// traceparentKey is the W3C name, in gRPC metadata and in an MCP request's _meta.
+// traceparentKey is the key of the W3C trace context, both in gRPC metadata and in an MCP request's _meta.
 const traceparentKey = "traceparent"
 
 // callerSpan returns the span that a gRPC call names. Without one, or for a malformed one, the
@@ -24,8 +24,8 @@ func callerSpan(ctx context.Context) trace.SpanContext {
 }
 
 func parseSpan(traceparent string) trace.SpanContext {
-	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(),
-		propagation.MapCarrier{traceparentKey: traceparent}))
+	carrier := propagation.MapCarrier{traceparentKey: traceparent}
+	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier))
 }
 
 func formatSpan(span trace.SpanContext) string {
@@ -39,7 +39,8 @@ func formatSpan(span trace.SpanContext) string {
 
 type idsKey struct{}
 
-// withIDsOf returns a context in which a new span gets the same IDs in every process.
+// withIDsOf returns a context in which a new span's IDs are derived from a run's ID, so that every process
+// gives it the same ones.
 func withIDsOf(runID string) context.Context {
 	return context.WithValue(context.Background(), idsKey{}, sha256.Sum256([]byte(runID)))
 }
@@ -49,8 +50,10 @@ type idGenerator struct{}
 
 func (idGenerator) NewIDs(ctx context.Context) (trace.TraceID, trace.SpanID) {
 	bytes, fixed := ctx.Value(idsKey{}).([sha256.Size]byte)
-	for i := 0; !fixed && i < 24; i += 8 {
-		binary.BigEndian.PutUint64(bytes[i:], max(rand.Uint64(), 1)) // zero is no ID
+	if !fixed {
+		for i := 0; i < 24; i += 8 {
+			binary.BigEndian.PutUint64(bytes[i:], max(rand.Uint64(), 1)) // an ID of zero is invalid
+		}
 	}
 	return trace.TraceID(bytes[:16]), trace.SpanID(bytes[16:24])
 }

@@ -13,70 +13,89 @@ import (
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// observeGauges registers what is measured only when someone reads the metrics.
-func observeGauges(meter metric.Meter, opts Options, running *atomic.Int64) error {
-	var all []metric.Observable
-	var errs []error
-	gauge := func(name, unit, description string) metric.Float64Observable {
-		gauge, err := meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-		all, errs = append(all, gauge), append(errs, err)
-		return gauge
-	}
-	var (
-		storeUp = gauge("runnel.store.up", "", "1 if this process reaches Redis.")
-		used    = gauge("runnel.store.memory.used", "By", "Redis's memory, over all masters.")
-		limit   = gauge("runnel.store.memory.limit", "By",
-			"Redis's maxmemory, over all masters; 0 if there is none.")
-		depth    = gauge("runnel.queue.depth", "", "Runs that wait for a worker, in the whole store.")
-		oldest   = gauge("runnel.queue.oldest_wait", "s", "How long the first of them has waited.")
-		workers  = gauge("runnel.workers", "", "Workers that the store knows of.")
-		held     = gauge("runnel.worker.runs", "", "Runs that this worker holds.")
-		capacity = gauge("runnel.worker.max_runs", "", "The most that it will hold.")
-		serverUp = gauge("runnel.mcp.server.up", "",
-			"0 if an MCP server has no connection and the last attempt failed, else 1.")
-		degraded = gauge("runnel.mcp.server.degraded", "",
-			"1 if some of its connections are up and some are failing.")
-		connections = gauge("runnel.mcp.connections", "", "Connections that are up.")
-	)
+// gauges are the metrics that are measured only when someone reads them.
+type gauges struct {
+	opts    Options
+	store   *storeReader
+	running *atomic.Int64 // how many runs this worker has claimed
+
+	storeUp, memoryUsed, memoryLimit                metric.Float64Observable
+	queueDepth, oldestWait, workers                 metric.Float64Observable
+	runs, maxRuns                                   metric.Float64Observable
+	serverUp, serverDegraded, connections, restarts metric.Float64Observable
+}
+
+func registerGauges(meter metric.Meter, opts Options, running *atomic.Int64) error {
 	restarts, err := meter.Float64ObservableCounter("runnel.mcp.restarts",
 		metric.WithDescription("Connections made to replace another."))
-	if err := errors.Join(append(errs, err)...); err != nil {
+	all := []metric.Observable{restarts}
+	errs := []error{err}
+	gauge := func(name, unit, description string) metric.Float64Observable {
+		gauge, err := meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+		all = append(all, gauge)
+		errs = append(errs, err)
+		return gauge
+	}
+	g := &gauges{opts: opts, store: &storeReader{queue: opts.Queue}, running: running, restarts: restarts}
+	g.storeUp = gauge("runnel.store.up", "", "1 if this process reaches Redis.")
+	g.memoryUsed = gauge("runnel.store.memory.used", "By", "Redis's memory, over all masters.")
+	g.memoryLimit = gauge("runnel.store.memory.limit", "By", "Redis's maxmemory, over all masters; 0 if there is none.")
+	g.queueDepth = gauge("runnel.queue.depth", "", "Runs that wait for a worker, in the whole store.")
+	g.oldestWait = gauge("runnel.queue.oldest_wait", "s", "How long the oldest queued run has waited for a worker.")
+	g.workers = gauge("runnel.workers", "", "Workers that the store knows of.")
+	g.runs = gauge("runnel.worker.runs", "", "Runs that this worker has claimed.")
+	g.maxRuns = gauge("runnel.worker.max_runs", "", "The most runs that this worker will claim at once.")
+	g.serverUp = gauge("runnel.mcp.server.up", "",
+		"0 if an MCP server has no connection and the last attempt failed, else 1.")
+	g.serverDegraded = gauge("runnel.mcp.server.degraded", "",
+		"1 if some of an MCP server's connections are up and some are failing.")
+	g.connections = gauge("runnel.mcp.connections", "", "Connections to an MCP server that are up.")
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-
-	store := &storeReader{queue: opts.Queue}
-	_, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		state := store.read()
-		// While the store is away its gauges are absent: a zero would tell an autoscaler to scale in.
-		o.ObserveFloat64(storeUp, number(state != nil))
-		if state != nil {
-			usedBytes, limitBytes := opts.Queue.Memory()
-			o.ObserveFloat64(used, float64(usedBytes))
-			o.ObserveFloat64(limit, float64(limitBytes))
-			o.ObserveFloat64(workers, float64(state.workers))
-			for priority, backlog := range map[string]queue.Backlog{
-				"interactive": state.Interactive,
-				"batch":       state.Batch,
-			} {
-				o.ObserveFloat64(depth, float64(backlog.Runs), labels("", keyPriority.String(priority)))
-				o.ObserveFloat64(oldest, backlog.OldestWait.Seconds(), labels("", keyPriority.String(priority)))
-			}
-		}
-		if opts.Pool == nil {
-			return nil
-		}
-		o.ObserveFloat64(held, float64(running.Load()))
-		o.ObserveFloat64(capacity, float64(opts.MaxRuns()))
-		for _, server := range opts.Pool.Status() {
-			name := labels("", keyServer.String(server.Name))
-			o.ObserveFloat64(serverUp, number(server.Health != mcppool.HealthDown), name)
-			o.ObserveFloat64(degraded, number(server.Health == mcppool.HealthDegraded), name)
-			o.ObserveFloat64(connections, float64(server.Connections), name)
-			o.ObserveFloat64(restarts, float64(server.Restarts), name)
-		}
-		return nil
-	}, append(all, restarts)...)
+	_, err = meter.RegisterCallback(g.observe, all...)
 	return err
+}
+
+func (g *gauges) observe(_ context.Context, o metric.Observer) error {
+	g.observeStore(o)
+	if g.opts.Pool != nil {
+		g.observeWorker(o)
+	}
+	return nil
+}
+
+func (g *gauges) observeStore(o metric.Observer) {
+	state := g.store.read()
+	o.ObserveFloat64(g.storeUp, number(state != nil))
+	if state == nil {
+		// The other gauges are left out, because a queue depth of zero would tell an autoscaler to remove workers.
+		return
+	}
+	usedBytes, limitBytes := g.opts.Queue.Memory()
+	o.ObserveFloat64(g.memoryUsed, float64(usedBytes))
+	o.ObserveFloat64(g.memoryLimit, float64(limitBytes))
+	o.ObserveFloat64(g.workers, float64(state.workers))
+	g.observeBacklog(o, "interactive", state.Interactive)
+	g.observeBacklog(o, "batch", state.Batch)
+}
+
+func (g *gauges) observeBacklog(o metric.Observer, priority string, backlog queue.Backlog) {
+	series := labels("", keyPriority.String(priority))
+	o.ObserveFloat64(g.queueDepth, float64(backlog.Runs), series)
+	o.ObserveFloat64(g.oldestWait, backlog.OldestWait.Seconds(), series)
+}
+
+func (g *gauges) observeWorker(o metric.Observer) {
+	o.ObserveFloat64(g.runs, float64(g.running.Load()))
+	o.ObserveFloat64(g.maxRuns, float64(g.opts.MaxRuns()))
+	for _, server := range g.opts.Pool.Status() {
+		series := labels("", keyServer.String(server.Name))
+		o.ObserveFloat64(g.serverUp, number(server.Health != mcppool.HealthDown), series)
+		o.ObserveFloat64(g.serverDegraded, number(server.Health == mcppool.HealthDegraded), series)
+		o.ObserveFloat64(g.connections, float64(server.Connections), series)
+		o.ObserveFloat64(g.restarts, float64(server.Restarts), series)
+	}
 }
 
 func number(b bool) float64 {
@@ -86,13 +105,15 @@ func number(b bool) float64 {
 	return 0
 }
 
-// storeReader asks Redis at most once a second, however often strangers fetch the metrics.
+// storeReader reads from Redis at most once a second. The metrics need no credential, so fetching them must not be a
+// way to overload Redis.
 type storeReader struct {
 	queue *queue.Queue
 
-	mu    sync.Mutex
-	asked time.Time
-	state *storeState
+	// mu is held during a read, so that concurrent fetches share its result.
+	mu     sync.Mutex
+	readAt time.Time
+	state  *storeState
 }
 
 type storeState struct {
@@ -106,14 +127,16 @@ func (r *storeReader) read() *storeState {
 	defer r.mu.Unlock()
 	if !r.queue.Healthy() {
 		return nil
-	} else if time.Since(r.asked) < time.Second {
+	}
+	if time.Since(r.readAt) < time.Second {
 		return r.state
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	stats, statsErr := r.queue.Stats(ctx)
 	workers, workersErr := r.queue.Workers(ctx)
-	r.asked, r.state = time.Now(), nil
+	r.readAt = time.Now()
+	r.state = nil
 	if statsErr == nil && workersErr == nil {
 		r.state = &storeState{stats, len(workers)}
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // LogHandler adds run_id and trace_id to the records that are logged in the context of a run, and
-// trace_id to those of a call that named a trace.
+// trace_id to those of an API call that came with a trace context.
 func LogHandler(next slog.Handler) slog.Handler { return logHandler{next} }
 
 type logHandler struct{ slog.Handler }
@@ -21,12 +21,7 @@ func (h logHandler) Handle(ctx context.Context, record slog.Record) error {
 		if !span.IsValid() {
 			span = parseSpan(info.Traceparent)
 		}
-		named := false
-		record.Attrs(func(attr slog.Attr) bool {
-			named = attr.Key == "run_id"
-			return !named
-		})
-		if !named {
+		if !hasAttr(record, "run_id") {
 			record.AddAttrs(slog.String("run_id", info.ID))
 		}
 	}
@@ -34,6 +29,15 @@ func (h logHandler) Handle(ctx context.Context, record slog.Record) error {
 		record.AddAttrs(slog.String("trace_id", span.TraceID().String()))
 	}
 	return h.Handler.Handle(ctx, record)
+}
+
+func hasAttr(record slog.Record, key string) bool {
+	for attr := range record.Attrs {
+		if attr.Key == key {
+			return true
+		}
+	}
+	return false
 }
 
 func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {

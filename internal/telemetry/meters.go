@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +14,11 @@ import (
 	"github.com/runnel-dev/runnel/worker"
 )
 
-// meters records the metrics. Anyone who reaches the HTTP listener can read them, so their labels
-// hold only names from the configuration. That excludes tools, whose names may be one user's own,
-// and exemplars, which is why nothing is recorded in a run's context. A nil *meters records nothing.
+// meters records the metrics. A nil *meters records nothing.
+//
+// Anyone who reaches the HTTP listener can read the metrics, so their labels hold only names from the configuration.
+// Tool names are not used, because a server may show some tools to only one user. Nothing is recorded with a run's
+// context, because OpenTelemetry would attach the run's trace ID as an exemplar.
 type meters struct {
 	finished, takeovers                     metric.Int64Counter
 	cached                                  metric.Int64Counter
@@ -27,10 +28,11 @@ type meters struct {
 	runTime, queueTime                      metric.Float64Histogram
 	modelTime, firstChunkTime, toolCallTime metric.Float64Histogram
 
-	running atomic.Int64
-	runs    memo[runKey, runLabels]
-	models  memo[modelKey, modelLabels]
-	tools   memo[toolKey, []metric.RecordOption]
+	running atomic.Int64 // how many runs this worker has claimed
+
+	runs   labelCache[runKey, runLabels]
+	models labelCache[modelKey, modelLabels]
+	tools  labelCache[toolKey, []metric.RecordOption]
 }
 
 var (
@@ -63,47 +65,29 @@ func newMeters(meter metric.Meter, opts Options) (*meters, error) {
 		firstChunkTime: seconds(metricFirstChunk, "From a request to the first token of text or reasoning."),
 		toolCallTime:   seconds(metricToolDuration, "One sending of a tool call."),
 	}
-	var tokensErr, costErr, delayedErr error
-	m.delayed, delayedErr = meter.Int64UpDownCounter("runnel.runs.delayed",
+	var err error
+	m.delayed, err = meter.Int64UpDownCounter("runnel.runs.delayed",
 		metric.WithDescription("Runs on this worker that wait out some trouble."))
-	m.tokens, tokensErr = meter.Int64Histogram(metricTokens, metric.WithDescription("Tokens of one attempt at a turn."),
+	errs = append(errs, err)
+	m.tokens, err = meter.Int64Histogram(metricTokens, metric.WithDescription("Tokens of one attempt at a turn."),
 		metric.WithUnit("{token}"), metric.WithExplicitBucketBoundaries(tokenBuckets...))
-	m.cost, costErr = meter.Float64Counter("runnel.model.cost_usd",
+	errs = append(errs, err)
+	m.cost, err = meter.Float64Counter("runnel.model.cost_usd",
 		metric.WithDescription("Spent on models that have a price."))
-	if err := errors.Join(append(errs, tokensErr, costErr, delayedErr,
-		observeGauges(meter, opts, &m.running))...); err != nil {
+	errs = append(errs, err, registerGauges(meter, opts, &m.running))
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	// Prometheus sees no increase in a series' first sample.
+
+	// Prometheus does not count a series' first sample as an increase, so the counter must start at zero.
 	m.takeovers.Add(context.Background(), 0)
-	m.delay(runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE, "")() // so that a sum is 0, and not absent
+	// This creates one series of delayed runs at zero. A sum over no series would have no value at all.
+	endDelay := m.delay(runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE, "")
+	endDelay()
 	return m, nil
 }
 
-// memo keeps the labels of each series, because making them costs several times a measurement.
-type memo[K comparable, V any] struct {
-	mu     sync.RWMutex
-	values map[K]V
-}
-
-const maxMemo = 4096
-
-func (m *memo[K, V]) get(key K, build func(K) V) V {
-	m.mu.RLock()
-	value, ok := m.values[key]
-	m.mu.RUnlock()
-	if ok {
-		return value
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.values == nil || len(m.values) == maxMemo {
-		m.values = map[K]V{}
-	}
-	m.values[key] = build(key)
-	return m.values[key]
-}
-
+// labels returns the labels of a series. An empty errorType adds no label.
 func labels(errorType string, attributes ...attribute.KeyValue) metric.MeasurementOption {
 	if errorType != "" {
 		attributes = append(attributes, keyError.String(errorType))
@@ -124,10 +108,13 @@ type runLabels struct {
 
 func (k runKey) labels() runLabels {
 	outcome := []attribute.KeyValue{keyAgent.String(k.agent), keyState.String(stateName(k.state))}
-	if k.reason != 0 {
+	if k.reason != runnelv1.EndReason_END_REASON_UNSPECIFIED {
 		outcome = append(outcome, keyReason.String(reasonName(k.reason)))
 	}
-	return runLabels{[]metric.RecordOption{labels("", outcome[0])}, []metric.AddOption{labels("", outcome...)}}
+	return runLabels{
+		agent:   []metric.RecordOption{labels("", keyAgent.String(k.agent))},
+		outcome: []metric.AddOption{labels("", outcome...)},
+	}
 }
 
 func (m *meters) claimed(info *worker.RunInfo) {
@@ -138,8 +125,8 @@ func (m *meters) claimed(info *worker.RunInfo) {
 	if info.Takeover {
 		m.takeovers.Add(context.Background(), 1)
 	} else if info.First {
-		m.queueTime.Record(context.Background(), since(info.Created),
-			m.runs.get(runKey{agent: info.Agent}, runKey.labels).agent...)
+		series := m.runs.get(runKey{agent: info.Agent}, runKey.labels)
+		m.queueTime.Record(context.Background(), secondsSince(info.Created), series.agent...)
 	}
 }
 
@@ -155,7 +142,7 @@ func (m *meters) ended(info *worker.RunInfo, end *runnelv1.RunFinished) {
 	}
 	series := m.runs.get(runKey{info.Agent, end.GetState(), end.GetEndReason()}, runKey.labels)
 	m.finished.Add(context.Background(), 1, series.outcome...)
-	m.runTime.Record(context.Background(), since(info.Created), series.agent...)
+	m.runTime.Record(context.Background(), secondsSince(info.Created), series.agent...)
 }
 
 // delay counts a run as delayed until end is called.
@@ -169,27 +156,28 @@ func (m *meters) delay(cause runnelv1.DelayCause, subject string) (end func()) {
 	return func() { m.delayed.Add(context.Background(), -1, series) }
 }
 
-// since is for a time from another machine, whose clock may be ahead.
-func since(t time.Time) float64 { return max(time.Since(t).Seconds(), 0) }
+// secondsSince is never negative, although t may come from another machine whose clock is ahead.
+func secondsSince(t time.Time) float64 { return max(time.Since(t).Seconds(), 0) }
 
 type modelKey struct{ provider, model, errorType string }
 
 type modelLabels struct {
-	outcome, plain, input, output []metric.RecordOption
-	sum                           []metric.AddOption
+	plain         []metric.RecordOption // the operation, provider and model
+	outcome       []metric.RecordOption // those, and the type of error
+	input, output []metric.RecordOption // those, and the type of token
+	sum           []metric.AddOption    // the same as plain, for counters
 }
 
 func (k modelKey) labels() modelLabels {
 	with := func(errorType string, more ...attribute.KeyValue) metric.MeasurementOption {
-		return labels(errorType,
-			append(more, keyOperation.String(operationChat), keyProvider.String(providerName(k.provider)),
-				keyModel.String(k.model))...)
+		return labels(errorType, append(more, modelAttributes(k.provider, k.model)...)...)
 	}
 	return modelLabels{
-		outcome: []metric.RecordOption{with(k.errorType)}, plain: []metric.RecordOption{with("")},
-		sum:    []metric.AddOption{with("")},
-		input:  []metric.RecordOption{with("", keyTokenType.String("input"))},
-		output: []metric.RecordOption{with("", keyTokenType.String("output"))},
+		outcome: []metric.RecordOption{with(k.errorType)},
+		plain:   []metric.RecordOption{with("")},
+		sum:     []metric.AddOption{with("")},
+		input:   []metric.RecordOption{with("", keyTokenType.String("input"))},
+		output:  []metric.RecordOption{with("", keyTokenType.String("output"))},
 	}
 }
 
@@ -197,7 +185,9 @@ func (m *meters) answered(key modelKey, began time.Time, outcome *worker.ModelOu
 	if m == nil {
 		return
 	}
-	ctx, series, usage := context.Background(), m.models.get(key, modelKey.labels), outcome.Usage
+	ctx := context.Background()
+	series := m.models.get(key, modelKey.labels)
+	usage := outcome.Usage
 	m.modelTime.Record(ctx, time.Since(began).Seconds(), series.outcome...)
 	if !outcome.FirstDelta.IsZero() {
 		m.firstChunkTime.Record(ctx, outcome.FirstDelta.Sub(began).Seconds(), series.plain...)

@@ -55,6 +55,12 @@ const (
 	keyPriority = attribute.Key("priority")
 )
 
+func modelAttributes(provider, model string) []attribute.KeyValue {
+	return []attribute.KeyValue{
+		keyOperation.String(operationChat), keyProvider.String(providerName(provider)), keyModel.String(model),
+	}
+}
+
 func usageAttributes(usage *runnelv1.Usage) []attribute.KeyValue {
 	return []attribute.KeyValue{
 		semconv.GenAIUsageInputTokensKey.Int64(usage.GetInputTokens()),
@@ -92,7 +98,8 @@ func reasonName(reason runnelv1.EndReason) string {
 	return strings.ToLower(strings.TrimPrefix(reason.String(), "END_REASON_"))
 }
 
-// modelError sorts an attempt's error into one of a few types. No error is "".
+// modelError returns the error.type of a model request, or "" if it succeeded. There are few types, so that they can
+// be labels.
 func modelError(err error, interrupted bool) string {
 	failed, _ := errors.AsType[*model.Error](err)
 	switch {
@@ -107,7 +114,7 @@ func modelError(err error, interrupted bool) string {
 	}
 }
 
-// toolError is [modelError] for a tool call. One that waits for input has not failed.
+// toolError returns the error.type of a tool call that was left in a state, or "" if it has not failed.
 func toolError(state runnelv1.ToolCallState) string {
 	switch state {
 	case runnelv1.ToolCallState_TOOL_CALL_STATE_FAILED:

@@ -13,12 +13,12 @@ import (
 	"github.com/runnel-dev/runnel/worker"
 )
 
-// Traceparent returns the trace context to store with a new run: that of a span which marks its
-// creation or, with tracing off, the caller's own.
+// Traceparent returns the trace context to store with a new run. It is that of a new span that marks the run's
+// creation. With tracing off, it is the caller's own.
 func (t *Telemetry) Traceparent(ctx context.Context) string {
 	span := callerSpan(ctx)
 	if t.tracer != nil {
-		// It ends at once, so that it is exported even if this frontend does not outlive the run.
+		// The span ends at once, so that it is exported even if this frontend stops before the run ends.
 		_, created := t.tracer.Start(trace.ContextWithRemoteSpanContext(ctx, span), "create_run",
 			trace.WithSpanKind(trace.SpanKindProducer))
 		created.End()
@@ -63,8 +63,12 @@ func (t *Telemetry) Delay(cause runnelv1.DelayCause, subject string) (end func()
 // Ended reports a run that a frontend has ended without a worker.
 func (t *Telemetry) Ended(run *runnelv1.Run, tenant, traceparent string) {
 	info := &worker.RunInfo{
-		ID: run.GetId(), Agent: run.GetAgent(), Tenant: tenant, Session: run.GetSessionId(), Traceparent: traceparent,
-		Created: run.GetCreateTime().AsTime(),
+		ID:          run.GetId(),
+		Agent:       run.GetAgent(),
+		Tenant:      tenant,
+		Session:     run.GetSessionId(),
+		Traceparent: traceparent,
+		Created:     run.GetCreateTime().AsTime(),
 	}
 	t.finish(info, t.runSpan(info), &runnelv1.RunFinished{
 		State:     run.GetState(),
@@ -91,7 +95,7 @@ func (t *Telemetry) runSpan(info *worker.RunInfo) trace.Span {
 	return span
 }
 
-// notAfterNow is for a time from another machine, whose clock may be ahead.
+// notAfterNow returns t, or the present if t is later. A time from another machine can be, if its clock is ahead.
 func notAfterNow(t time.Time) time.Time {
 	if now := time.Now(); t.After(now) {
 		return now
@@ -105,7 +109,7 @@ func (t *Telemetry) mark(ctx context.Context, name string, began time.Time) {
 	span.End()
 }
 
-// finish leaves the run's error out, because it may quote the model's answer.
+// finish records the end of a run. It leaves out the run's error message, because that may quote the model's answer.
 func (t *Telemetry) finish(info *worker.RunInfo, span trace.Span, end *runnelv1.RunFinished) {
 	t.meters.ended(info, end)
 	if span == nil {
@@ -118,6 +122,7 @@ func (t *Telemetry) finish(info *worker.RunInfo, span trace.Span, end *runnelv1.
 	span.End()
 }
 
+// fail marks a span as failed, unless errorType is empty.
 func fail(span trace.Span, errorType, message string) {
 	if errorType != "" {
 		span.SetAttributes(keyError.String(errorType))
@@ -127,16 +132,17 @@ func fail(span trace.Span, errorType, message string) {
 
 // Model implements [worker.Observer].
 func (t *Telemetry) Model(ctx context.Context, provider, model string) (context.Context, func(worker.ModelOutcome)) {
-	began, traced := time.Now(), ctx
+	began := time.Now()
+	traced := ctx
 	var span trace.Span
 	if t.tracer != nil {
 		traced, span = t.tracer.Start(ctx, operationChat+" "+model, trace.WithSpanKind(trace.SpanKindClient),
-			trace.WithAttributes(keyOperation.String(operationChat), keyProvider.String(providerName(provider)),
-				keyModel.String(model)))
+			trace.WithAttributes(modelAttributes(provider, model)...))
 	}
 	return traced, t.modelEnd(ctx, modelKey{provider: provider, model: model}, began, span)
 }
 
+// modelEnd returns the function that records how a model request went. span is nil with tracing off.
 func (t *Telemetry) modelEnd(
 	ctx context.Context, key modelKey, began time.Time, span trace.Span,
 ) func(worker.ModelOutcome) {
@@ -162,7 +168,9 @@ func (t *Telemetry) Tool(
 	ctx context.Context, name, callID string,
 ) (meta map[string]string, end func(runnelv1.ToolCallState)) {
 	server, _, _ := strings.Cut(name, "__")
-	began, span, traceparent := time.Now(), t.toolSpan(ctx, name, callID), ""
+	began := time.Now()
+	span := t.toolSpan(ctx, name, callID)
+	var traceparent string
 	if span != nil {
 		traceparent = formatSpan(span.SpanContext())
 	} else if info := runOf(ctx); info != nil {
@@ -180,7 +188,8 @@ func (t *Telemetry) Tool(
 	}
 }
 
-// toolSpan returns nil with tracing off. As the conventions ask, it is the MCP client's span too.
+// toolSpan starts the span of a tool call, or returns nil with tracing off. OpenTelemetry's conventions want one span
+// for both the tool call and its MCP request, so it has the attributes of both.
 func (t *Telemetry) toolSpan(ctx context.Context, name, callID string) trace.Span {
 	if t.tracer == nil {
 		return nil

@@ -51,7 +51,7 @@ type Options struct {
 	Logger        *slog.Logger
 }
 
-// Telemetry implements worker.Observer, and the frontend's hooks.
+// Telemetry implements worker.Observer. A frontend uses [Telemetry.Traceparent] and [Telemetry.Ended].
 type Telemetry struct {
 	// Metrics serves the metrics to Prometheus.
 	Metrics http.Handler
@@ -65,19 +65,19 @@ type Telemetry struct {
 // Start sets up what the environment asks for. It connects to nothing yet. Call Close when done.
 func Start(ctx context.Context, opts Options) (*Telemetry, error) {
 	t := &Telemetry{opts: opts, Metrics: http.NotFoundHandler()}
-	traces, metrics := t.protocol("TRACES"), t.protocol("METRICS")
-	if strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || traces == "" && metrics == "" && !opts.Scraped {
+	traces := t.protocol("TRACES")
+	metrics := t.protocol("METRICS")
+	exports := traces != "" || metrics != ""
+	disabled := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true")
+	if disabled || !exports && !opts.Scraped {
 		return t, nil
 	}
-	if traces != "" || metrics != "" {
+	if exports {
 		otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
 			opts.Logger.Warn("telemetry was not exported", "error", err)
 		}))
 	}
-	identity, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(), resource.WithAttributes(
-		attribute.String("service.name", "runnel"), attribute.String("service.version", opts.Version),
-		attribute.String("service.instance.id", opts.Queue.Node()), keyRole.String(opts.Role),
-	), resource.WithFromEnv())
+	identity, err := describeProcess(ctx, opts)
 	if err == nil {
 		err = errors.Join(t.startTraces(ctx, traces, identity), t.startMetrics(ctx, metrics, identity))
 	}
@@ -88,8 +88,19 @@ func Start(ctx context.Context, opts Options) (*Telemetry, error) {
 	return t, nil
 }
 
-// protocol returns how a signal is exported, or "" if it is not. Unlike the SDK's default, nothing
-// goes to localhost unless some variable asks for OTLP.
+// describeProcess returns the attributes that identify this process. The OTEL_* variables can override them.
+func describeProcess(ctx context.Context, opts Options) (*resource.Resource, error) {
+	service := resource.WithAttributes(
+		attribute.String("service.name", "runnel"),
+		attribute.String("service.version", opts.Version),
+		attribute.String("service.instance.id", opts.Queue.Node()),
+		keyRole.String(opts.Role),
+	)
+	return resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(), service, resource.WithFromEnv())
+}
+
+// protocol returns the OTLP protocol for "TRACES" or "METRICS", or "" if they are not to be exported. The SDK would
+// export to localhost by default. Here nothing is exported unless a variable names OTLP or an endpoint.
 func (t *Telemetry) protocol(signal string) string {
 	setting := func(name string) string {
 		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_"+signal+"_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
@@ -158,7 +169,8 @@ func (t *Telemetry) startMetrics(ctx context.Context, protocol string, identity 
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(),
 			collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-		// The page is open to all, and the resource may hold anything that the operator put there.
+		// The page needs no credential, so it leaves out the resource's attributes, which the operator may have
+		// filled with anything.
 		reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutTargetInfo(),
 			otelprometheus.WithoutScopeInfo())
 		if err != nil {
@@ -176,8 +188,8 @@ func (t *Telemetry) startMetrics(ctx context.Context, protocol string, identity 
 	return err
 }
 
-// Close sends what is left. A collector that is down delays it by three seconds at most, and is
-// no failure of the service.
+// Close exports the remaining spans and metrics. If the collector is down, it gives up after three seconds and only
+// logs a warning.
 func (t *Telemetry) Close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 func Decode(text string) (value any, ok bool) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
-	if decoder.Decode(&value) != nil {
+	if err := decoder.Decode(&value); err != nil {
 		return nil, false
 	}
 	return value, strings.TrimSpace(text[decoder.InputOffset():]) == ""
@@ -35,7 +35,8 @@ func Equal(a, b any) bool {
 	return a == b
 }
 
-// sameNumber takes 5 and 5.0 for the same, but never a number and its rounding.
+// sameNumber compares two JSON numbers by value, so that 5 equals 5.0. It uses far more precision than a float64, so
+// that a large ID does not equal its rounded form. Very long numbers are compared as text.
 func sameNumber(a, b string) bool {
 	const maxDigits, bits = 100, 512
 	if a == b || max(len(a), len(b)) > maxDigits {

@@ -6,13 +6,14 @@ import (
 	"time"
 )
 
-// Ports, process IDs and times differ from one attempt to the next, and make no new cause.
+// numbers are removed from an error's text before it is compared. Ports, process IDs and times differ from one attempt
+// to the next although the cause is the same.
 var numbers = regexp.MustCompile(`\d+`)
 
 // Limiter lets each cause through once a minute. The zero value is ready for one goroutine to use.
 type Limiter struct {
-	since time.Time
-	seen  map[string]bool
+	since time.Time       // when the current minute began
+	seen  map[string]bool // the causes that have been logged in it
 }
 
 // Allow reports whether the failure is to be logged.

@@ -10,7 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// forms returns the ways in which a provider or a server may write a value back.
+// forms returns the spellings in which a provider or a server may echo a value: as it is, escaped for a URL, and
+// escaped for JSON. For a value such as "Bearer abc", it also returns those of the token alone.
 func forms(value string) []string {
 	value = strings.TrimSpace(value)
 	if len(value) < MinLength {
@@ -18,22 +19,27 @@ func forms(value string) []string {
 	}
 	query := url.QueryEscape(value)
 	all := []string{
-		repair(value), query, strings.ReplaceAll(query, "+", "%20"), url.PathEscape(value),
+		repair(value),
+		query,
+		strings.ReplaceAll(query, "+", "%20"),
+		url.PathEscape(value),
 		url.User(value).String(),
 	}
 	// Encoders differ in what they escape, and a tool's JSON often travels inside a JSON string.
 	for _, escaped := range jsonForms(repair(value)) {
 		all = append(all, escaped, jsonForms(escaped)[0])
 	}
-	if scheme, token, ok := strings.Cut(value, " "); ok && slices.Contains(schemes, strings.ToLower(scheme)) {
+	scheme, token, hasScheme := strings.Cut(value, " ")
+	if hasScheme && slices.Contains(schemes, strings.ToLower(scheme)) {
 		all = append(all, forms(token)...)
 	}
-	// Repair may have shortened the value.
+	// Repairing invalid UTF-8 can leave a form too short for the index.
 	all = slices.DeleteFunc(all, func(form string) bool { return len(form) < MinLength })
 	slices.Sort(all)
 	return slices.Compact(all)
 }
 
+// schemes are the words that can come before the token in an Authorization header.
 var schemes = []string{"bearer", "basic", "token"}
 
 // jsonForms returns s as JavaScript, Go, Python and PHP write it inside a JSON string.

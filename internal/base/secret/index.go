@@ -9,25 +9,26 @@ import (
 // dismisses nearly every position, and a binary search settles the rest, so that thousands of
 // tokens with one prefix (as JWTs have) cost little more than one.
 type index struct {
-	sorted  []string
-	longest int
-	initial [256]bool
-	filter  [1 << 13]uint64
+	sorted  []string        // the strings to find, each at least MinLength bytes long
+	longest int             // the length of the longest
+	initial [256]bool       // which bytes some string begins with
+	filter  [1 << 13]uint64 // the Bloom filter
 }
 
 type span struct{ start, end int }
 
-// slot returns the word and bits of the filter for a string of at least MinLength bytes.
-func slot(s string) (word, bits uint64) {
-	_ = s[7]
+// filterBits hashes the first eight bytes of s. It returns the index of a word of the filter, and two bits in it.
+func filterBits(s string) (word, bits uint64) {
+	_ = s[7] // one bounds check, so that the compiler reads the eight bytes at once
 	h := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
 		uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
-	h *= 0x9e3779b97f4a7c15
+	h *= 0x9e3779b97f4a7c15 // a multiplicative hash, whose high bits are the best mixed
 	return h >> 51, 1<<(h>>45&63) | 1<<(h>>39&63)
 }
 
+// mark adds a string to everything but the sorted list.
 func (x *index) mark(form string) {
-	word, bits := slot(form)
+	word, bits := filterBits(form)
 	x.filter[word] |= bits
 	x.initial[form[0]] = true
 	x.longest = max(x.longest, len(form))
@@ -40,6 +41,7 @@ func (x *index) insert(form string) {
 	}
 }
 
+// reset makes the index find only these strings. It keeps and sorts the slice.
 func (x *index) reset(forms []string) {
 	slices.Sort(forms)
 	*x = index{sorted: slices.Compact(forms)}
@@ -58,15 +60,17 @@ func (x *index) find(s string) []span {
 		if !x.initial[s[i]] {
 			continue
 		}
-		if word, bits := slot(s[i:]); x.filter[word]&bits != bits {
+		if word, bits := filterBits(s[i:]); x.filter[word]&bits != bits {
 			continue
 		}
-		switch n, last := x.prefixOf(s[i:]), len(found)-1; {
-		case n == 0:
-		case last >= 0 && i < found[last].end:
-			found[last].end = max(found[last].end, i+n)
-		default:
-			found = append(found, span{i, i + n})
+		length := x.prefixOf(s[i:])
+		if length == 0 {
+			continue
+		}
+		if last := len(found) - 1; last >= 0 && i < found[last].end {
+			found[last].end = max(found[last].end, i+length)
+		} else {
+			found = append(found, span{i, i + length})
 		}
 	}
 	return found
@@ -83,7 +87,8 @@ func (x *index) prefixOf(s string) int {
 			break
 		}
 		// Any prefix of s in the list is also a prefix of the string that sorts just before s.
-		before, shared := x.sorted[at-1], 0
+		before := x.sorted[at-1]
+		shared := 0
 		for shared < len(before) && shared < len(s) && before[shared] == s[shared] {
 			shared++
 		}
@@ -92,7 +97,8 @@ func (x *index) prefixOf(s string) int {
 	return 0
 }
 
-// unfinished returns where the longest suffix of s that is a proper prefix of a string starts.
+// unfinished returns the first position from which the rest of s is the beginning of one of the strings, but not all
+// of it. It returns len(s) if there is none.
 func (x *index) unfinished(s string) int {
 	for i := max(0, len(s)-x.longest+1); i < len(s); i++ {
 		suffix := s[i:]
@@ -100,7 +106,7 @@ func (x *index) unfinished(s string) int {
 			continue
 		}
 		if len(suffix) >= MinLength {
-			if word, bits := slot(suffix); x.filter[word]&bits != bits {
+			if word, bits := filterBits(suffix); x.filter[word]&bits != bits {
 				continue
 			}
 		}

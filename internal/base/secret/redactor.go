@@ -3,6 +3,7 @@ package secret
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -15,7 +16,8 @@ const (
 	// MinLength is the length of the shortest secret: shorter values occur in ordinary text.
 	MinLength = 8
 
-	// Transient values are kept in two generations, each of which ends at either bound.
+	// Transient values are kept in two generations. When the recent one reaches either of these bounds, it becomes
+	// the old one, and the values of the previous old one are forgotten.
 	generationValues = 8192
 	generationBytes  = 8 << 20
 )
@@ -23,11 +25,11 @@ const (
 // Redactor replaces the secrets that it was given. It is safe for concurrent use. A nil Redactor
 // knows no secret, and only repairs UTF-8.
 type Redactor struct {
-	mu          sync.RWMutex
-	index       index
-	lasting     []string            // forms
-	recent, old map[string][]string // a transient value's forms
-	recentBytes int
+	mu          sync.RWMutex        // guards all the fields
+	index       index               // finds the forms of all the values
+	lasting     []string            // the forms of the values from Add
+	recent, old map[string][]string // the forms of each value from AddTransient, in two generations
+	recentBytes int                 // the size of the forms in recent
 }
 
 // New returns a Redactor that knows the values.
@@ -76,18 +78,25 @@ func (r *Redactor) AddTransient(value string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.recent == nil || len(r.recent) >= generationValues || r.recentBytes >= generationBytes {
-		r.old, r.recent, r.recentBytes = r.recent, map[string][]string{}, 0
-		kept := append([]string(nil), r.lasting...)
-		for _, forms := range r.old {
-			kept = append(kept, forms...)
-		}
-		r.index.reset(kept)
+		r.startGeneration()
 	}
 	r.recent[value] = added
 	for _, form := range added {
 		r.recentBytes += len(form)
 		r.index.insert(form)
 	}
+}
+
+// startGeneration forgets the old generation of transient values and begins a new one. The mutex must be held.
+func (r *Redactor) startGeneration() {
+	r.old = r.recent
+	r.recent = map[string][]string{}
+	r.recentBytes = 0
+	kept := slices.Clone(r.lasting)
+	for _, forms := range r.old {
+		kept = append(kept, forms...)
+	}
+	r.index.reset(kept)
 }
 
 // String repairs invalid UTF-8 and replaces each secret by [Mask]. Valid JSON stays valid.
@@ -99,16 +108,17 @@ func (r *Redactor) String(s string) string {
 
 // Bytes is [Redactor.String] for bytes. It never changes b, and returns b itself if it is clean.
 func (r *Redactor) Bytes(b []byte) []byte {
-	// The view does not outlive this call, and nothing writes through it.
-	if s, changed := r.clean(unsafe.String(unsafe.SliceData(b), len(b))); changed {
+	// Reading b as a string saves a copy. That is safe because the string does not outlive this call.
+	view := unsafe.String(unsafe.SliceData(b), len(b))
+	if s, changed := r.clean(view); changed {
 		return []byte(s)
 	}
 	return b
 }
 
-// Holdback returns how many bytes at the end of streamed text must wait for the next piece: the
-// longest suffix that is a proper prefix of a secret. If that suffix starts inside a whole secret,
-// all of that secret waits too, so that what comes before can be redacted by itself.
+// Holdback returns how many bytes at the end of streamed text must wait for the next piece, because they could be
+// the beginning of a secret. If those bytes overlap a complete secret, all of that secret waits too, so that the text
+// before them can be redacted by itself.
 func (r *Redactor) Holdback(s string) int {
 	if r == nil {
 		return 0
@@ -127,9 +137,11 @@ func (r *Redactor) Holdback(s string) int {
 	return len(s) - cut
 }
 
+// clean is [Redactor.String], and also reports whether it changed anything.
 func (r *Redactor) clean(s string) (_ string, changed bool) {
 	if !utf8.ValidString(s) {
-		s, changed = repair(s), true
+		s = repair(s)
+		changed = true
 	}
 	if r == nil || len(s) < MinLength {
 		return s, changed
@@ -154,4 +166,5 @@ func (r *Redactor) clean(s string) (_ string, changed bool) {
 	return out.String(), true
 }
 
+// repair replaces invalid UTF-8, which protobuf strings may not hold.
 func repair(s string) string { return strings.ToValidUTF8(s, string(utf8.RuneError)) }

@@ -143,14 +143,16 @@ func TestStreamedTextEqualsWholeText(t *testing.T) {
 		for _, secret := range secrets {
 			require.NotContains(t, whole, secret)
 		}
-		var sent, held string
+		var sent, waiting string
 		for text != "" {
 			n := min(len(text), 1+random.IntN(6))
-			held, text = held+text[:n], text[n:]
-			ready := len(held) - r.Holdback(held)
-			sent, held = sent+r.String(held[:ready]), held[ready:]
+			waiting += text[:n]
+			text = text[n:]
+			ready := len(waiting) - r.Holdback(waiting)
+			sent += r.String(waiting[:ready])
+			waiting = waiting[ready:]
 		}
-		require.Equal(t, whole, sent+r.String(held))
+		require.Equal(t, whole, sent+r.String(waiting))
 	}
 }
 
