@@ -11,174 +11,136 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// The exit codes that only batches have.
-const (
-	exitItemsFailed = 6
-	exitPaused      = 7
-	exitBadFile     = 8
-	exitUnknown     = 9
-)
+// batchCommands builds the subcommands of `runnel batch`.
+type batchCommands struct{ *invocation }
 
-func init() {
+func (inv *invocation) batchCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "batch",
-		Short:   "Run an agent over every row of a file",
-		GroupID: groupRun,
-		Example: `  runnel batch submit tickets.csv --agent support --out answers.csv
-  runnel batch retry BATCH --out answers.csv`,
+		Use:   "batch",
+		Short: "Run an agent over every row of a file",
 		Long: `Run an agent over every row of a file. A batch runs on the server, so leaving does not stop it.
 
 submit, watch and retry exit with 0 if every item succeeded, 3 if the server cannot be reached, 5 if
 items were cancelled, 6 if items failed, 7 if the batch is paused, 8 for a mistake in the file,
 and 9 if all succeeded but some tool calls have an unknown outcome.`,
+		Example: `  runnel batch submit tickets.csv --agent support --out answers.csv
+  runnel batch retry BATCH --out answers.csv`,
+		GroupID: groupRun,
 	}
-	serverFlags(cmd)
-	cmd.AddCommand(
-		batchSubmitCommand(), batchListCommand(), batchGetCommand(), batchWatchCommand(), batchResultsCommand(),
-		batchUpdateCommand(), batchRetryCommand(), batchCancelCommand(), batchDeleteCommand(),
-	)
-	root.AddCommand(cmd)
+	inv.serverFlags(cmd)
+	b := batchCommands{inv}
+	cmd.AddCommand(b.submit(), b.list(), b.get(), b.watch(), b.results(), b.update(), b.retry(), b.cancel(), b.delete())
+	return cmd
 }
 
-// batchCommand makes a command that takes one batch's ID.
-func batchCommand(name, short string, run func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
+// oneBatchCommand returns a command, still without an action, whose argument is a batch's ID.
+func oneBatchCommand(name, short string) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " BATCH", Short: short, Example: "  runnel batch " + name + " BATCH", Args: arguments,
+		Use:               name + " BATCH",
+		Short:             short,
+		Example:           "  runnel batch " + name + " BATCH",
+		Args:              argsAsInUse,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			return run(cmd.Context(), c, args[0])
-		}),
 	}
 }
 
-// batchShowingCommand is batchCommand for a call whose reply is printed.
-func batchShowingCommand(
-	name, short string, call func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error),
-) *cobra.Command {
-	var asJSON *bool
-	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
-		batch, err := call(ctx, c, id)
+// batchCall is a call to the server that returns the batch with an ID.
+type batchCall func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error)
+
+func getBatch(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+	return c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+}
+
+// printResultOf gives a command --json, and the action of making a call and printing the batch that it returns.
+func (b batchCommands) printResultOf(cmd *cobra.Command, call batchCall) {
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = b.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+		batch, err := call(ctx, c, args[0])
 		if err != nil {
 			return err
-		} else if *asJSON {
-			return printJSON(batch)
 		}
-		return printBatch(batch)
+		if *asJSON {
+			return b.printJSON(batch)
+		}
+		return b.printBatch(batch)
 	})
-	asJSON = jsonFlag(cmd)
+}
+
+func (b batchCommands) get() *cobra.Command {
+	cmd := oneBatchCommand("get", "Show a batch's state and counts")
+	b.printResultOf(cmd, getBatch)
 	return cmd
 }
 
-func batchState(batch *runnelv1.Batch) string { return enumWord(batch.GetState(), "BATCH_STATE_") }
-
-func printBatch(batch *runnelv1.Batch) error {
-	return fields(
-		"ID", batch.GetId(), "State", batchState(batch), "Agent", batch.GetSpec().GetRun().GetAgent(), "Request",
-		batch.GetSpec().GetRequestId(),
-		"Items", fmt.Sprint(batch.GetStoredCount()), "Succeeded", fmt.Sprint(batch.GetSucceededCount()), "Failed",
-		fmt.Sprint(batch.GetFailedCount()),
-		"Cancelled", fmt.Sprint(batch.GetCancelledCount()), "Waiting", fmt.Sprint(batch.GetWaitingCount()), "Spent",
-		batchSpending(batch),
-		"Delayed", delayedText(batch), "Unknown outcomes", nonZero(batch.GetUnknownOutcomeCount()),
-		"With denied calls", nonZero(batch.GetDeniedCount()),
-		"Created", timeText(batch.GetCreateTime()), "Ended", timeText(batch.GetEndTime()),
-	)
+func (b batchCommands) cancel() *cobra.Command {
+	cmd := oneBatchCommand("cancel", "Cancel every item that has not ended")
+	b.printResultOf(cmd, func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		return c.CancelBatch(ctx, &runnelv1.CancelBatchRequest{BatchId: id})
+	})
+	return cmd
 }
 
-func delayedText(batch *runnelv1.Batch) string {
-	if batch.GetDelay() == nil {
-		return ""
-	}
-	return fmt.Sprintf("%d, %s", batch.GetDelayedCount(), delayText(batch.GetDelay()))
-}
-
-func nonZero(n int64) string {
-	if n == 0 {
-		return ""
-	}
-	return fmt.Sprint(n)
-}
-
-func batchGetCommand() *cobra.Command {
-	return batchShowingCommand("get", "Show a batch's state and counts",
-		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-			return c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-		})
-}
-
-func batchCancelCommand() *cobra.Command {
-	return batchShowingCommand("cancel", "Cancel every item that has not ended",
-		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-			return c.CancelBatch(ctx, &runnelv1.CancelBatchRequest{BatchId: id})
-		})
-}
-
-func batchUpdateCommand() *cobra.Command {
-	var budget *budgetChoice
-	cmd := batchShowingCommand("update", "Change a batch's total budget; 0 lifts a limit",
-		func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
-			batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-			if err != nil {
-				return nil, err
-			}
-			return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{
-				BatchId: id,
-				Budget:  budget.over(batch.GetSpec().GetBudget()),
-			})
-		})
+func (b batchCommands) update() *cobra.Command {
+	cmd := oneBatchCommand("update", "Change a batch's total budget; 0 lifts a limit")
 	cmd.Example += " --budget-usd 50"
-	budget = budgetFlags(cmd, "budget-")
+	limits := addBudgetFlags(cmd, "budget-")
 	cmd.MarkFlagsOneRequired("budget-tokens", "budget-usd")
+	b.printResultOf(cmd, func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		batch, err := getBatch(ctx, c, id)
+		if err != nil {
+			return nil, err
+		}
+		budget := limits.applyTo(batch.GetSpec().GetBudget())
+		return c.UpdateBatch(ctx, &runnelv1.UpdateBatchRequest{BatchId: id, Budget: budget})
+	})
 	return cmd
 }
 
-func batchDeleteCommand() *cobra.Command {
-	return batchCommand("delete", "Delete a batch that has ended or never started, with its runs",
-		func(ctx context.Context, c *client.Client, id string) error {
-			_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
-			if client.Reason(err) == "NOT_ENDED" {
-				return fmt.Errorf("the batch has not ended; first run: %s", commandLine("batch cancel", id))
-			}
-			return err
-		})
+func (b batchCommands) delete() *cobra.Command {
+	cmd := oneBatchCommand("delete", "Delete a batch that has ended or never started, with its runs")
+	cmd.RunE = b.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+		_, err := c.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: args[0]})
+		if client.Reason(err) == "NOT_ENDED" {
+			return fmt.Errorf("the batch has not ended; first run: %s", b.commandLine("batch cancel", args[0]))
+		}
+		return err
+	})
+	return cmd
 }
 
-func batchListCommand() *cobra.Command {
+func (b batchCommands) list() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "list",
 		Aliases:           []string{"ls"},
 		Short:             "List batches, newest first",
-		Args:              arguments,
+		Example:           "  runnel batch list --limit 0 --json | jq -r .id",
+		Args:              argsAsInUse,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.Example = "  runnel batch list --limit 0 --json | jq -r .id"
-	asJSON, limit := jsonFlag(cmd), limitFlag(cmd, defaultLimit)
-	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		return listing[*runnelv1.Batch]{
-			JSON: *asJSON, Limit: *limit, Empty: "No batches.",
-			Headings: []any{"ID", "STATE", "AGENT", "ITEMS", "SUCCEEDED", "FAILED", "CREATED"},
-			Row: func(b *runnelv1.Batch) []any {
-				return []any{
-					b.GetId(), batchState(b), b.GetSpec().GetRun().GetAgent(), b.GetStoredCount(),
-					b.GetSucceededCount(), b.GetFailedCount(), timeText(b.GetCreateTime()),
-				}
-			},
-		}.printPages(func(size int32, token string) ([]*runnelv1.Batch, string, error) {
-			page, err := c.ListBatches(cmd.Context(), &runnelv1.ListBatchesRequest{PageSize: size, PageToken: token})
+	asJSON := jsonFlag(cmd)
+	limit := limitFlag(cmd)
+	cmd.RunE = b.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+		list := listing[*runnelv1.Batch]{
+			asJSON:   *asJSON,
+			limit:    *limit,
+			ifEmpty:  "No batches.",
+			headings: []any{"ID", "STATE", "AGENT", "ITEMS", "SUCCEEDED", "FAILED", "CREATED"},
+			row:      batchRow,
+		}
+		return list.printPages(b.invocation, func(size int32, token string) ([]*runnelv1.Batch, string, error) {
+			page, err := c.ListBatches(ctx, &runnelv1.ListBatchesRequest{PageSize: size, PageToken: token})
 			return page.GetBatches(), page.GetNextPageToken(), err
 		})
 	})
 	return cmd
 }
 
-// linkFlag adds --retry-for, and returns what makes a link of a client by it.
-func linkFlag(cmd *cobra.Command) func(*client.Client) *client.Link {
-	var patience time.Duration
-	retryFlag(cmd, &patience)
-	return func(c *client.Client) *client.Link {
-		return &client.Link{Client: c, Patience: patience, OnOutage: func() {
-			clearProgress()
-			notice("The server is away; trying again for up to %v.", patience)
-		}}
+// newBatchLink returns a link that waits out an outage for as long as patience, and says so in place of the
+// progress bar.
+func (inv *invocation) newBatchLink(c *client.Client, patience time.Duration) *client.Link {
+	onOutage := func() {
+		inv.stderr.ClearProgress()
+		inv.notice("The server is away; trying again for up to %v.", patience)
 	}
+	return &client.Link{Client: c, Patience: patience, OnOutage: onOutage}
 }

@@ -10,58 +10,65 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/cli/batchfile"
 	"github.com/runnel-dev/runnel/internal/cli/client"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-func batchResultsCommand() *cobra.Command {
-	var newLink func(*client.Client) *client.Link
-	out := new(resultsFile)
-	cmd := batchCommand("results", "Write a row for every item as it is now, in input order",
-		func(ctx context.Context, c *client.Client, id string) error {
-			if err := out.check(nil); err != nil {
-				return err
-			}
-			batch, err := c.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-			if err != nil {
-				return err
-			}
-			if left := batch.GetStoredCount() - endedItems(batch); left > 0 {
-				notice("The batch is %s: %d of its items have not ended.", batchState(batch), left)
-			}
-			link := newLink(c)
-			link.Heard()
-			return out.write(ctx, link, batch)
-		})
-	cmd.Example = "  runnel batch results BATCH --out results.csv\n  runnel batch results BATCH | jq -r " +
-		"'select(.state == \"failed\") | .custom_id'"
-	newLink = linkFlag(cmd)
-	out.flags(cmd)
-	jsonFlag(cmd)
+func (b batchCommands) results() *cobra.Command {
+	cmd := oneBatchCommand("results", "Write a row for every item as it is now, in input order")
+	cmd.Example = `  runnel batch results BATCH --out results.csv
+  runnel batch results BATCH | jq -r 'select(.state == "failed") | .custom_id'`
+	var patience time.Duration
+	retryFlag(cmd, &patience)
+	out := b.addResultsFlags(cmd)
+	cmd.PersistentFlags().Bool("json", false, "print JSON, one object a line, as is the default")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
-	cmd.Flag("json").Usage = "print JSON, one object a line, as is the default"
+
+	cmd.RunE = b.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+		if err := out.check(nil); err != nil {
+			return err
+		}
+		batch, err := getBatch(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		if left := batch.GetStoredCount() - endedItems(batch); left > 0 {
+			b.notice("The batch is %s: %d of its items have not ended.", batchStateText(batch.GetState()), left)
+		}
+		link := b.newBatchLink(c, patience)
+		link.Answered()
+		return out.write(ctx, link, batch)
+	})
 	return cmd
 }
 
-// resultsFile is where a batch's results go: a file, or else standard output.
+// resultsFile is where a batch's results go: the file that --out names, or else standard output.
 type resultsFile struct {
+	inv    *invocation
 	path   string
 	format *string
 }
 
-func (r *resultsFile) flags(cmd *cobra.Command) {
+func (inv *invocation) addResultsFlags(cmd *cobra.Command) *resultsFile {
+	r := &resultsFile{inv: inv}
 	cmd.Flags().StringVarP(&r.path, "out", "o", "", "write the results to this `file`, all at once")
-	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say", string(batchfile.JSONL),
-		string(batchfile.CSV))
+	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say",
+		string(batchfile.JSONL), string(batchfile.CSV))
+	return r
 }
 
-// asFlags returns the words that ask for the same again.
-func (r *resultsFile) asFlags() (words []string) {
+func (r *resultsFile) isStdout() bool { return r.path == "" || r.path == "-" }
+
+// asFlags returns the flags that send the results of another command to the same place.
+func (r *resultsFile) asFlags() []string {
+	var words []string
 	if r.path != "" {
 		words = append(words, "--out", shellWord(r.path))
 	}
@@ -71,100 +78,92 @@ func (r *resultsFile) asFlags() (words []string) {
 	return words
 }
 
-// check finds out, before anything is spent, whether the results could be written. The input
-// may be nil.
+// check finds out, before anything is spent, whether the results could be written.
+// input is the batch's own file, which the results must not replace. It may be nil.
 func (r *resultsFile) check(input *os.File) error {
-	if r.path == "" || r.path == "-" {
+	if r.isStdout() {
 		return nil
 	}
-	if kind := strings.ToLower(filepath.Ext(r.path)); *r.format == "" &&
-		slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, kind) {
-		return usagef("results are CSV or JSON Lines, so --out cannot end in %s: name a .csv file", kind)
+	extension := strings.ToLower(filepath.Ext(r.path))
+	if *r.format == "" && slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, extension) {
+		return usagef("results are CSV or JSON Lines, so --out cannot end in %s: name a .csv file", extension)
 	}
 	if existing, err := os.Stat(r.path); err == nil {
-		if source, err := input.Stat(); err == nil && os.SameFile(source, existing) {
+		source, err := input.Stat() // it fails for nil
+		switch {
+		case err == nil && os.SameFile(source, existing):
 			return usagef("--out names the input file")
-		} else if existing.IsDir() {
+		case existing.IsDir():
 			return usagef("--out names a folder")
-		} else if !existing.Mode().IsRegular() {
-			return nil // opening a pipe would wait for its reader
+		case !existing.Mode().IsRegular():
+			return nil // a pipe cannot be tried, because opening it would wait for its reader
 		}
 	}
-	pending, err := r.pending()
+	pending, err := r.createPending()
 	if err != nil {
 		return exitWith(exitUsage, err)
 	}
 	return pending.Cleanup()
 }
 
-// pending returns a file that takes the place of the named one only when it is complete.
-func (r *resultsFile) pending() (*renameio.PendingFile, error) {
-	target, _ := filepath.EvalSymlinks(r.path) // it need not exist yet
-	target = cmp.Or(target, r.path)
-	file, err := renameio.NewPendingFile(target, renameio.WithTempDir(filepath.Dir(target)),
-		renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
+// createPending returns a temporary file that replaces the named one only when it is complete.
+func (r *resultsFile) createPending() (*renameio.PendingFile, error) {
+	target, err := filepath.EvalSymlinks(r.path)
+	if err != nil {
+		target = r.path // it need not exist yet
+	}
+	file, err := renameio.NewPendingFile(target,
+		renameio.WithTempDir(filepath.Dir(target)),
+		renameio.WithPermissions(0o666),
+		renameio.WithExistingPermissions())
 	if err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", r.path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return file, nil
 }
 
+// write downloads the batch's results to their destination.
 func (r *resultsFile) write(ctx context.Context, link *client.Link, batch *runnelv1.Batch) error {
-	if r.path == "" || r.path == "-" {
-		return r.stream(ctx, link, batch, stdout)
+	if r.isStdout() {
+		return r.download(ctx, link, batch, r.inv.stdout)
 	}
-	// A device or a pipe must not be replaced.
-	if existing, err := os.Stat(r.path); err == nil && !existing.Mode().IsRegular() {
+	existing, err := os.Stat(r.path)
+	if err == nil && !existing.Mode().IsRegular() {
+		// A device or a pipe is written to, and never replaced.
 		file, err := os.OpenFile(r.path, os.O_WRONLY, 0)
 		if err != nil {
 			return err
 		}
-		return errors.Join(r.stream(ctx, link, batch, file), file.Close())
+		err = r.download(ctx, link, batch, file)
+		return errors.Join(err, file.Close())
 	}
-	pending, err := r.pending()
+	pending, err := r.createPending()
 	if err != nil {
 		return err
 	}
-	err = r.stream(ctx, link, batch, pending)
+	err = r.download(ctx, link, batch, pending)
 	if err == nil {
 		err = pending.CloseAtomicallyReplace()
 	}
 	return errors.Join(err, pending.Cleanup())
 }
 
-// stream writes each result exactly once, however often the connection breaks.
-func (r *resultsFile) stream(ctx context.Context, link *client.Link, batch *runnelv1.Batch, out io.Writer) error {
+func (r *resultsFile) download(ctx context.Context, link *client.Link, batch *runnelv1.Batch, out io.Writer) error {
 	format := cmp.Or(batchfile.Format(*r.format), batchfile.FormatOf(r.path), batchfile.JSONL)
 	writer, err := batchfile.NewWriter(out, format, batch.GetSpec().GetColumns())
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
-	var next int64
-	err = link.Persist(ctx, func() error {
-		results, err := link.StreamBatchResults(ctx, &runnelv1.StreamBatchResultsRequest{
-			BatchId:    batch.GetId(),
-			FirstIndex: next,
-		})
-		if err != nil {
+	err = link.EachBatchResult(ctx, batch.GetId(), func(result *runnelv1.BatchResult) error {
+		if err := writer.Write(result); err != nil {
 			return err
 		}
-		for ; ; next++ {
-			result, err := results.Recv()
-			if errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			link.Heard()
-			if err := writer.Write(result); err != nil {
-				return err
-			}
-			if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
-				notice("Item %s has a call with an unknown outcome: %s",
-					oneLine(result.GetCustomId(), 0), commandLine("runs get", result.GetRunId()))
-			}
+		if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
+			r.inv.notice("Item %s has a call with an unknown outcome: %s",
+				terminal.OneLine(result.GetCustomId()), r.inv.commandLine("runs get", result.GetRunId()))
 		}
+		return nil
 	})
 	if err != nil {
 		return err

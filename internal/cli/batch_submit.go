@@ -19,267 +19,213 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// An upload's message is sent once it holds so many items or bytes.
-const uploadItems, uploadBytes = 500, 512 << 10
-
-// submission is one `runnel batch submit`.
+// submission is one `runnel batch submit`. It reads its file twice: first to check every row before anything is
+// spent, and then to upload the rows.
 type submission struct {
-	batchFollower
-	spec                           *runnelv1.BatchSpec
-	input                          batchfile.Options
-	template, templateFile, schema string
-	deadline, retention            time.Duration
-	waitForAnswers, dryRun         bool
-	file                           *os.File
+	inv      *invocation
+	follower *batchFollower
+
+	// Most flags write straight into these two, and applyFlags adds the others.
+	spec    *runnelv1.BatchSpec
+	reading batchfile.Options
+
+	template           string
+	templatePath       string
+	schemaPath         string
+	deadline           time.Duration
+	retention          time.Duration
+	budget, itemBudget *budgetFlags
+	waitForApproval    bool
+	dryRun             bool
 }
 
-func batchSubmitCommand() *cobra.Command {
-	s := &submission{spec: &runnelv1.BatchSpec{Run: new(runnelv1.CreateRunRequest)}}
+func (b batchCommands) submit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
 		Short: "Check a JSON Lines or CSV file (- is standard input), run every row and write the results",
 		Example: `  runnel batch submit tickets.jsonl --agent support --out answers.jsonl
   runnel batch submit reviews.csv --agent sorter --template 'Classify: {{text}}' --limit 5
-  runnel batch submit day.csv --agent sorter --request-id "day-$(date +%F)" --budget-usd 20 --deadline 6h --out out.csv`,
-		Args: arguments,
+  runnel batch submit day.csv --agent sorter --request-id "day-$(date +%F)" --budget-usd 20 --deadline 6h -o out.csv`,
+		Args: argsAsInUse,
 	}
-	flags, run := cmd.Flags(), s.spec.GetRun()
-	agentFlag(cmd, &run.Agent, "the `name` of the agent to run")
+	run := new(runnelv1.CreateRunRequest)
+	s := &submission{inv: b.invocation, follower: b.newBatchFollower(cmd), spec: &runnelv1.BatchSpec{Run: run}}
+	s.follower.printsResults = true
+	s.follower.addDetachFlag(cmd)
+
+	flags := cmd.Flags()
+	b.agentFlag(cmd, &run.Agent, "the `name` of the agent to run")
 	flags.StringVar(&s.template, "template", "",
 		"the prompt, with {{column}} for a row's cells (default: the column \"input\")")
-	flags.StringVar(&s.templateFile, "template-file", "", "read the template from this `file`")
+	flags.StringVar(&s.templatePath, "template-file", "", "read the template from this `file`")
 	flags.StringVar(&s.spec.RequestId, "request-id", "",
 		"a `name` under which the same command comes back to the same batch")
-	flags.Int64Var(&s.input.Limit, "limit", 0, "run only the first `N` rows")
+	flags.Int64Var(&s.reading.Limit, "limit", 0, "run only the first `N` rows")
 	flags.BoolVar(&s.dryRun, "dry-run", false, "check the file and print its prompts, without a server")
 	flags.StringVar(&run.Model, "model", "", "another `provider/model` that the agent lists")
-	flags.StringVar(&s.schema, "output-schema", "", "a JSON Schema `file` for the answers, whose fields become columns")
-	flags.StringArrayVar(&s.input.Variables, "var-column", nil,
+	flags.StringVar(&s.schemaPath, "output-schema", "",
+		"a JSON Schema `file` for the answers, whose fields become columns")
+	flags.StringArrayVar(&s.reading.Variables, "var-column", nil,
 		"pass this `column` to a chain as a variable; may be repeated")
 	flags.DurationVar(&s.deadline, "deadline", 0, "cancel what has not ended after this long")
 	flags.DurationVar(&s.retention, "retention", 0, "delete the batch this long after it ends")
-	flags.BoolVar(&s.waitForAnswers, "wait-for-approval", false,
+	flags.BoolVar(&s.waitForApproval, "wait-for-approval", false,
 		"let items wait for approvals, which are otherwise denied")
 	run.Variables = pairsFlag(cmd, "var", "a chain's variable, for all items")
 	run.Labels = pairsFlag(cmd, "label", "a label for every item's run")
-	budget, itemBudget := budgetFlags(cmd, "budget-"), budgetFlags(cmd, "item-budget-")
+	s.budget = addBudgetFlags(cmd, "budget-")
+	s.itemBudget = addBudgetFlags(cmd, "item-budget-")
 	flags.Lookup("item-budget-tokens").Usage = "the most tokens that one item may spend"
 	flags.Lookup("item-budget-usd").Usage = "the most US dollars that one item may spend"
-	s.addFlags(cmd)
-	s.detachFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("template", "template-file")
 	cmd.MarkFlagsOneRequired("agent", "dry-run")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s.spec.Budget, run.Budget = budget.over(nil), itemBudget.over(nil)
-		return s.run(cmd.Context(), args[0])
-	}
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args[0]) }
 	return cmd
 }
 
-func (s *submission) run(ctx context.Context, path string) (err error) {
-	if err := s.prepare(ctx); ctx.Err() != nil {
-		return ctx.Err()
-	} else if err != nil {
-		return exitWith(exitUsage, err)
-	}
-	s.file, err = openRereadable(ctx, path)
+func (s *submission) run(ctx context.Context, path string) error {
+	// An interrupt is tested before each error, so that it is not reported with that error's exit code.
+	err := s.applyFlags(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
-	} else if err != nil {
+	}
+	if err != nil {
+		return exitWith(exitUsage, err)
+	}
+	file, err := s.inv.openRereadable(ctx, path)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
 		return exitWith(exitBadFile, err)
 	}
-	defer s.file.Close()
-	s.input.Name = fileName(path)
-	summary, err := batchfile.Check(s.file, s.input)
+	defer file.Close()
+
+	s.reading.Name = fileName(path)
+	summary, err := batchfile.Check(file, s.reading)
 	if err != nil {
 		return exitWith(exitBadFile, err)
 	}
 	if summary.Skipped > 0 {
-		notice("%s: skipping what is above the header (lines: %d).", s.input.Name, summary.Skipped)
+		s.inv.notice("%s: skipping what is above the header (lines: %d).", s.reading.Name, summary.Skipped)
 	}
+	items := itemSource{file, s.reading}
 	if s.dryRun {
-		_, err := s.read(func(item *runnelv1.BatchItem) error {
-			return printJSON(&runnelv1.BatchItem{
-				CustomId:  item.GetCustomId(),
-				Input:     item.GetInput(),
-				Variables: item.GetVariables(),
-			})
-		})
+		_, err := items.read(s.printPrompt)
 		return err
 	}
-	if err := s.check(s.file); err != nil {
+	if err := s.follower.checkDestination(file); err != nil {
 		return err
 	}
-	s.spec.ItemCount, s.spec.Digest, s.spec.Columns = summary.Count, summary.Digest, summary.Columns
-	c, err := connect()
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	s.Link = s.newLink(c)
-
-	batch, err := s.upload(ctx)
-	clearProgress()
-	switch {
-	case client.Reason(err) == "REQUEST_ID_REUSED":
-		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another",
-			s.spec.GetRequestId())
-	case err != nil && s.Reached && (ctx.Err() != nil || client.Unavailable(err)):
-		notice("The upload was cut short. To go on, run the same command with: --request-id %s",
-			shellWord(s.spec.GetRequestId()))
-		return err
-	case err != nil:
-		return err
-	}
-	if asked := s.spec.GetBudget(); asked != nil && !proto.Equal(asked, batch.GetSpec().GetBudget()) {
-		notice("The batch keeps the budget that it has. To change it, use: %s",
-			commandLine("batch update", batch.GetId()))
-	}
-	s.printResults = !*s.asJSON
-	return s.follow(ctx, batch)
+	s.spec.ItemCount = summary.Count
+	s.spec.Digest = summary.Digest
+	s.spec.Columns = summary.Columns
+	return s.uploadAndFollow(ctx, items)
 }
 
-// prepare turns the flags into the spec and the options for reading.
-func (s *submission) prepare(ctx context.Context) (err error) {
-	if s.input.Limit < 0 || s.deadline < 0 || s.retention < 0 {
+// applyFlags completes the spec and the options for reading.
+func (s *submission) applyFlags(ctx context.Context) (err error) {
+	if s.reading.Limit < 0 || s.deadline < 0 || s.retention < 0 {
 		return errors.New("--limit, --deadline and --retention must not be negative")
 	}
-	if s.templateFile != "" {
-		s.template, err = readText(ctx, s.templateFile)
+	if s.templatePath != "" {
+		s.template, err = s.inv.readText(ctx, s.templatePath)
 		if err != nil {
 			return fmt.Errorf("--template-file: %w", err)
 		}
 	}
-	if s.template != "" || s.templateFile != "" {
-		s.input.Template, err = batchfile.ParseTemplate(s.template)
+	if s.template != "" || s.templatePath != "" {
+		s.reading.Template, err = batchfile.ParseTemplate(s.template)
 		if err != nil {
 			return err
 		}
 	}
-	s.spec.Run.OutputSchemaJson, err = readSchema(ctx, s.schema)
+	s.spec.Run.OutputSchemaJson, err = s.inv.readSchema(ctx, s.schemaPath)
 	if err != nil {
 		return err
 	}
-	if s.waitForAnswers {
+	if s.waitForApproval {
 		s.spec.Run.OnAsk = runnelv1.AskPolicy_ASK_POLICY_WAIT
 	}
 	// With a request ID, every call of the upload is safe to repeat.
 	s.spec.RequestId = cmp.Or(s.spec.GetRequestId(), rand.Text())
-	s.spec.Deadline, s.spec.Retention = durationpb.New(s.deadline), durationpb.New(s.retention)
+	s.spec.Deadline = durationpb.New(s.deadline)
+	s.spec.Retention = durationpb.New(s.retention)
+	s.spec.Budget = s.budget.applyTo(nil)
+	s.spec.Run.Budget = s.itemBudget.applyTo(nil)
 	return nil
 }
 
-// openRereadable opens a file that can be read twice. A pipe is copied to one that can.
-func openRereadable(ctx context.Context, path string) (file *os.File, err error) {
-	file = os.Stdin
-	if path != "-" {
-		file, err = os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		// A folder goes this way too, so that the failure to read it has its name.
-		if info, err := file.Stat(); err == nil && (info.Mode().IsRegular() || info.IsDir()) {
-			return file, nil
-		}
-		defer file.Close()
-	}
-	spool, err := batchfile.TempFile()
+// printPrompt prints, for --dry-run, the parts of an item that the agent would get.
+func (s *submission) printPrompt(item *runnelv1.BatchItem) error {
+	item.MetadataJson = ""
+	return s.inv.printJSON(item)
+}
+
+func (s *submission) uploadAndFollow(ctx context.Context, items itemSource) error {
+	c, err := s.inv.connect()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	copied := make(chan error, 1)
-	go func(source io.Reader) { // a read of standard input cannot be interrupted
-		_, err := io.Copy(spool, source)
-		copied <- err
-	}(file)
-	select {
-	case err = <-copied:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	if err == nil {
-		_, err = spool.Seek(0, io.SeekStart)
-	}
-	return spool, err
-}
+	defer c.Close()
+	link := s.inv.newBatchLink(c, s.follower.patience)
 
-func (s *submission) read(visit func(*runnelv1.BatchItem) error) (batchfile.Summary, error) {
-	if _, err := s.file.Seek(0, io.SeekStart); err != nil {
-		return batchfile.Summary{}, err
+	upload := batchUpload{link: link, spec: s.spec, items: items, progress: s.inv.stderr.NewProgress()}
+	batch, err := upload.run(ctx)
+	s.inv.stderr.ClearProgress()
+	requestID := s.spec.GetRequestId()
+	if client.Reason(err) == "REQUEST_ID_REUSED" {
+		return fmt.Errorf("the request ID %q belongs to a batch with other rows or settings; choose another", requestID)
 	}
-	return batchfile.Read(s.file, s.input, visit)
-}
-
-var errFileChanged = errors.New("the file changed while it was being read, so nothing was run")
-
-// upload returns the batch once it has started, whether now or earlier.
-func (s *submission) upload(ctx context.Context) (batch *runnelv1.Batch, err error) {
-	bar := newProgressBar()
-	err = s.Persist(ctx, func() error {
-		// The spec alone finds or makes the batch, and so tells how many items are still to be sent.
-		batch, err = s.create(ctx, 0, func(func(*runnelv1.CreateBatchRequest) error) error { return nil })
-		if err != nil || batch.GetState() != runnelv1.BatchState_BATCH_STATE_UPLOADING {
-			return err
-		}
-		s.Heard()
-		id, stored := batch.GetId(), batch.GetStoredCount()
-		batch, err = s.create(ctx, stored, func(send func(*runnelv1.CreateBatchRequest) error) error {
-			return s.sendItems(stored, send, bar)
-		})
-		if errors.Is(err, errFileChanged) {
-			_, _ = s.DeleteBatch(ctx, &runnelv1.DeleteBatchRequest{BatchId: id}) // it never starts in any case
+	if err != nil {
+		if link.Reached && (ctx.Err() != nil || client.Unavailable(err)) {
+			s.inv.notice("The upload was cut short. To go on, run the same command with: --request-id %s",
+				shellWord(requestID))
 		}
 		return err
-	})
-	return batch, err
+	}
+
+	// The request ID may have led back to an earlier batch, whose budget the flags do not change.
+	wanted := s.spec.GetBudget()
+	if wanted != nil && !proto.Equal(wanted, batch.GetSpec().GetBudget()) {
+		s.inv.notice("The batch keeps the budget that it has. To change it, use: %s",
+			s.inv.commandLine("batch update", batch.GetId()))
+	}
+	return s.follower.follow(ctx, link, batch)
 }
 
-// create makes one call of CreateBatch. If items fails, the call is broken off, so the batch does not start.
-func (s *submission) create(
-	ctx context.Context, first int64, items func(send func(*runnelv1.CreateBatchRequest) error) error,
-) (*runnelv1.Batch, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := s.CreateBatch(ctx)
+// openRereadable opens a file so that it can be read twice. Standard input or a pipe is copied to a temporary file.
+func (inv *invocation) openRereadable(ctx context.Context, path string) (*os.File, error) {
+	if path == "-" {
+		return copyToTempFile(ctx, inv.process.Stdin)
+	}
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	err = stream.Send(&runnelv1.CreateBatchRequest{Spec: s.spec, FirstIndex: first})
-	if err == nil {
-		err = items(stream.Send)
+	// A folder is returned as it is, so that the error from reading it has the folder's name.
+	info, err := file.Stat()
+	if err == nil && (info.Mode().IsRegular() || info.IsDir()) {
+		return file, nil
 	}
-	if err != nil && !errors.Is(err, io.EOF) { // EOF says that the reply has the reason
-		return nil, err
-	}
-	return stream.CloseAndRecv()
+	defer file.Close()
+	return copyToTempFile(ctx, file)
 }
 
-func (s *submission) sendItems(stored int64, send func(*runnelv1.CreateBatchRequest) error, bar *progressBar) error {
-	var count int64
-	var sendErr error
-	message, size := new(runnelv1.CreateBatchRequest), 0
-	summary, err := s.read(func(item *runnelv1.BatchItem) error {
-		count++
-		if count <= stored {
-			return nil
-		} else if count > s.spec.GetItemCount() {
-			return errFileChanged
-		}
-		if len(message.Items) == uploadItems || size >= uploadBytes {
-			sendErr = send(message)
-			message, size = new(runnelv1.CreateBatchRequest), 0
-			bar.show(count-1, s.spec.GetItemCount(), "uploading")
-		}
-		message.Items, size = append(message.Items, item), size+proto.Size(item)
-		return sendErr
-	})
-	switch {
-	case sendErr != nil:
-		return sendErr
-	case err != nil && !errors.Is(err, errFileChanged):
-		return errors.Join(errFileChanged, err)
-	case err != nil || summary.Digest != s.spec.GetDigest():
-		return errFileChanged
+// copyToTempFile returns a copy of source that is ready to be read from its start.
+func copyToTempFile(ctx context.Context, source io.Reader) (*os.File, error) {
+	file, err := batchfile.TempFile()
+	if err != nil {
+		return nil, err
 	}
-	return send(message) // last, so that a changed file is never stored whole
+	_, err = interruptible(ctx, func() (int64, error) { return io.Copy(file, source) })
+	if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		_ = file.Close() // the first error says more
+		return nil, err
+	}
+	return file, nil
 }

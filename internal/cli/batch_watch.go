@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -12,174 +10,149 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/cli/client"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// terminalResults is the most results that are shown on a terminal unasked.
-const terminalResults = 100
+// maxResultsOnTerminal is the most results that are printed on a terminal without --out.
+const maxResultsOnTerminal = 100
 
-// batchFollower stays with a batch until it rests, and then writes its results.
+func (b batchCommands) watch() *cobra.Command {
+	cmd := oneBatchCommand("watch", "Follow a batch until it ends or pauses")
+	b.followResultOf(cmd, getBatch)
+	return cmd
+}
+
+func (b batchCommands) retry() *cobra.Command {
+	cmd := oneBatchCommand("retry", "Run the failed items again, repeating no finished tool call")
+	follower := b.followResultOf(cmd, func(ctx context.Context, c *client.Client, id string) (*runnelv1.Batch, error) {
+		batch, err := c.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
+		if err == nil {
+			b.notice("Each failed item is %s.", agent.RetryMessage)
+		}
+		return batch, err
+	})
+	follower.addDetachFlag(cmd)
+	return cmd
+}
+
+// followResultOf gives a command the flags of a batchFollower, and the action of making a call and following the
+// batch that it returns.
+func (b batchCommands) followResultOf(cmd *cobra.Command, call batchCall) *batchFollower {
+	cmd.Example += " --out results.csv"
+	f := b.newBatchFollower(cmd)
+	cmd.RunE = b.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+		if err := f.checkDestination(nil); err != nil {
+			return err
+		}
+		batch, err := call(ctx, c, args[0])
+		if err != nil {
+			return err
+		}
+		link := b.newBatchLink(c, f.patience)
+		link.Answered()
+		return f.follow(ctx, link, batch)
+	})
+	return f
+}
+
+// batchFollower shows a batch's progress until it ends or pauses, and then writes its results.
 type batchFollower struct {
-	*client.Link
-	newLink      func(*client.Client) *client.Link
-	out          resultsFile
-	asJSON       *bool
-	detach       bool
-	printResults bool // also without --out
+	inv      *invocation
+	out      *resultsFile
+	patience time.Duration
+	asJSON   bool
+	detach   bool
+	// printsResults makes the results go to standard output if neither --out nor --json is given.
+	printsResults bool
 }
 
-func (f *batchFollower) addFlags(cmd *cobra.Command) {
-	f.newLink = linkFlag(cmd)
-	f.out.flags(cmd)
-	f.asJSON = jsonFlag(cmd)
-	cmd.Flag("json").Usage = "print the batch as JSON, and write results only to --out"
+// newBatchFollower returns a follower, and adds its flags to a command.
+func (inv *invocation) newBatchFollower(cmd *cobra.Command) *batchFollower {
+	f := &batchFollower{inv: inv, out: inv.addResultsFlags(cmd)}
+	retryFlag(cmd, &f.patience)
+	cmd.PersistentFlags().BoolVar(&f.asJSON, "json", false, "print the batch as JSON, and write results only to --out")
+	return f
 }
 
-// check refuses a destination for the results before anything is spent.
-func (f *batchFollower) check(input *os.File) error {
-	if *f.asJSON && f.out.path == "-" {
+func (f *batchFollower) addDetachFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "print the batch's ID and return at once")
+	cmd.MarkFlagsMutuallyExclusive("detach", "out")
+}
+
+// checkDestination is called before anything is spent. input is the batch's own file, or nil.
+func (f *batchFollower) checkDestination(input *os.File) error {
+	if f.asJSON && f.out.path == "-" {
 		return usagef("--json and --out - would both write to standard output")
 	}
 	return f.out.check(input)
 }
 
-func (f *batchFollower) detachFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.detach, "detach", false, "print the batch's ID and return at once")
-	cmd.MarkFlagsMutuallyExclusive("detach", "out")
-}
-
-// command makes a command that follows the batch that a call returns.
-func (f *batchFollower) command(
-	name, short string, call func(ctx context.Context, id string) (*runnelv1.Batch, error),
-) *cobra.Command {
-	cmd := batchCommand(name, short, func(ctx context.Context, c *client.Client, id string) error {
-		if err := f.check(nil); err != nil {
-			return err
-		}
-		f.Link = f.newLink(c)
-		batch, err := call(ctx, id)
-		if err != nil {
-			return err
-		}
-		f.Heard()
-		return f.follow(ctx, batch)
-	})
-	cmd.Example += " --out results.csv"
-	f.addFlags(cmd)
-	return cmd
-}
-
-func batchWatchCommand() *cobra.Command {
-	f := new(batchFollower)
-	return f.command("watch", "Follow a batch until it ends or pauses",
-		func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-			return f.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
-		})
-}
-
-func batchRetryCommand() *cobra.Command {
-	f := new(batchFollower)
-	cmd := f.command("retry", "Run the failed items again, repeating no finished tool call",
-		func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-			batch, err := f.RetryBatch(ctx, &runnelv1.RetryBatchRequest{BatchId: id})
-			if err == nil {
-				notice("Each failed item is %s.", agent.RetryMessage)
-			}
-			return batch, err
-		})
-	f.detachFlag(cmd)
-	return cmd
-}
-
-func (f *batchFollower) follow(ctx context.Context, batch *runnelv1.Batch) error {
-	id := batch.GetId()
-	if f.detach && *f.asJSON {
-		return printJSON(batch)
-	} else if f.detach {
-		stdout.Printf("%s\n", id)
-		return nil
+// follow returns an error, with the exit code that docs/cli.md gives, unless every item has succeeded.
+func (f *batchFollower) follow(ctx context.Context, link *client.Link, batch *runnelv1.Batch) error {
+	if f.detach {
+		return f.inv.printOutcome(f.asJSON, batch, "%s", batch.GetId())
 	}
-	stderr.Printf("%s: %s for %s\n",
-		id, counted(int(batch.GetStoredCount()), "item"), batch.GetSpec().GetRun().GetAgent())
-	if batch.GetState() == runnelv1.BatchState_BATCH_STATE_UPLOADING {
-		notice("Nothing runs until the upload is complete. If it was cut short, submit the file again with: "+
-			"--request-id %s", shellWord(batch.GetSpec().GetRequestId()))
-	}
-	batch, err := f.watch(ctx, batch)
-	clearProgress()
+	f.announce(batch)
+	batch, err := f.showProgress(ctx, link, batch)
 	if err == nil {
-		stderr.Printf("%s: %d of %d succeeded, %s\n",
-			batchState(batch), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetails(batch))
-		if n := int(batch.GetUnknownOutcomeCount()); n > 0 {
-			notice(
-				"Of those that succeeded, %d made a tool call whose outcome is unknown: it may not have taken effect.",
-				n)
-		}
-		if n := int(batch.GetDeniedCount()); n > 0 {
-			notice("Of those that succeeded, %d had a tool call denied, which was not made. "+
-				"A batch waits for approvals only with --wait-for-approval.", n)
-		}
-		switch tooMany := stdout.Terminal && batch.GetStoredCount() > terminalResults; {
-		case f.out.path != "" || f.printResults && !tooMany:
-			err = f.out.write(ctx, f.Link, batch)
-		case f.printResults:
-			notice("For the results: %s", commandLine("batch results", id, "--out results.csv"))
-		}
-	}
-	if err != nil && (ctx.Err() != nil || client.CutOff(err)) {
-		notice("Detached; the batch goes on. To come back: %s",
-			commandLine(append([]string{"batch watch", id}, f.out.asFlags()...)...))
-	}
-	if err == nil && *f.asJSON {
-		err = printJSON(batch)
+		f.summarize(batch)
+		err = f.writeResults(ctx, link, batch)
 	}
 	if err != nil {
+		if ctx.Err() != nil || client.CutOff(err) {
+			watch := append([]string{"batch watch", batch.GetId()}, f.out.asFlags()...)
+			f.inv.notice("Detached; the batch goes on. To come back: %s", f.inv.commandLine(watch...))
+		}
 		return err
 	}
-	return batchVerdict(batch)
+	if f.asJSON {
+		if err := f.inv.printJSON(batch); err != nil {
+			return err
+		}
+	}
+	return f.inv.batchError(batch)
 }
 
-// stalled reports whether all that is left of a batch waits for something that no one was asked to give.
-func stalled(batch *runnelv1.Batch) bool {
-	return batch.GetState() == runnelv1.BatchState_BATCH_STATE_RUNNING && batch.GetWaitingCount() > 0 &&
-		endedItems(batch)+batch.GetWaitingCount() == batch.GetStoredCount() &&
-		batch.GetSpec().GetRun().GetOnAsk() != runnelv1.AskPolicy_ASK_POLICY_WAIT
+func (f *batchFollower) announce(batch *runnelv1.Batch) {
+	spec := batch.GetSpec()
+	items := counted(batch.GetStoredCount(), "item")
+	f.inv.stderr.Printf("%s: %s for %s\n", batch.GetId(), items, spec.GetRun().GetAgent())
+	if batch.GetState() == runnelv1.BatchState_BATCH_STATE_UPLOADING {
+		f.inv.notice("Nothing runs until the upload is complete. If it was cut short, submit the file again with: "+
+			"--request-id %s", shellWord(spec.GetRequestId()))
+	}
 }
 
-func endedItems(batch *runnelv1.Batch) int64 {
-	return batch.GetSucceededCount() + batch.GetFailedCount() + batch.GetCancelledCount()
-}
-
-// Workers enforce a deadline. This keeps a job from hanging when there are none.
 var errOverdue = errors.New("the deadline has long passed, and no worker has ended the batch")
 
-func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runnelv1.Batch, error) {
+// showProgress follows a batch until it ends, pauses or stalls. It returns the latest state, also with an error.
+func (f *batchFollower) showProgress(
+	ctx context.Context, link *client.Link, batch *runnelv1.Batch,
+) (*runnelv1.Batch, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if deadline := batch.GetSpec().GetDeadline().AsDuration(); deadline > 0 {
-		defer time.AfterFunc(deadline+f.Patience, func() { cancel(errOverdue) }).Stop()
+		// It is the workers that enforce a deadline. If none is running, a scheduled job must still come to an end.
+		overdue := time.AfterFunc(deadline+f.patience, func() { cancel(errOverdue) })
+		defer overdue.Stop()
 	}
-	bar, delays := newProgressBar(), new(delayNotices)
-	err := f.Persist(ctx, func() error {
-		stream, err := f.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batch.GetId()})
-		for err == nil {
-			var next *runnelv1.Batch
-			next, err = stream.Recv()
-			if err == nil {
-				batch = next
-				if stalled(batch) {
-					return nil
-				}
-				f.Heard()
-				delays.show(batch.GetDelay())
-				bar.show(endedItems(batch), max(batch.GetStoredCount(), batch.GetSpec().GetItemCount()),
-					batchDetails(batch))
-			}
+
+	progress := f.inv.stderr.NewProgress()
+	defer f.inv.stderr.ClearProgress()
+	var delays delayFilter
+	err := link.FollowBatch(ctx, batch.GetId(), func(latest *runnelv1.Batch) bool {
+		batch = latest
+		if stalled(batch) {
+			return false
 		}
-		if errors.Is(err, io.EOF) {
-			return nil
+		if delays.admit(batch.GetDelay(), time.Now()) {
+			f.inv.stderr.ClearProgress()
+			f.inv.notice("Items are %s. The batch goes on by itself.", delayText(batch.GetDelay()))
 		}
-		return err
+		total := max(batch.GetStoredCount(), batch.GetSpec().GetItemCount())
+		progress.Show(endedItems(batch), total, batchDetailsText(batch))
+		return true
 	})
 	if err != nil && errors.Is(context.Cause(ctx), errOverdue) {
 		return batch, exitWith(exitCancelled, errOverdue)
@@ -187,36 +160,102 @@ func (f *batchFollower) watch(ctx context.Context, batch *runnelv1.Batch) (*runn
 	return batch, err
 }
 
-// batchVerdict gives a batch at rest its exit code, and says what can be done next.
-func batchVerdict(batch *runnelv1.Batch) error {
-	switch id := batch.GetId(); {
-	case batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED:
-		flag := "--budget-usd"
-		if tokens := batch.GetSpec().GetBudget().GetTokens(); tokens > 0 && spentTokens(batch) >= tokens {
-			flag = "--budget-tokens"
+func (f *batchFollower) summarize(batch *runnelv1.Batch) {
+	f.inv.stderr.Printf("%s: %d of %d succeeded, %s\n",
+		batchStateText(batch.GetState()), batch.GetSucceededCount(), batch.GetStoredCount(), batchDetailsText(batch))
+	if n := batch.GetUnknownOutcomeCount(); n > 0 {
+		f.inv.notice("Of those that succeeded, %d made a tool call whose outcome is unknown: "+
+			"it may not have taken effect.", n)
+	}
+	if n := batch.GetDeniedCount(); n > 0 {
+		f.inv.notice("Of those that succeeded, %d had a tool call denied, which was not made. "+
+			"A batch waits for approvals only with --wait-for-approval.", n)
+	}
+}
+
+func (f *batchFollower) writeResults(ctx context.Context, link *client.Link, batch *runnelv1.Batch) error {
+	if f.out.path != "" {
+		return f.out.write(ctx, link, batch)
+	}
+	if !f.printsResults || f.asJSON {
+		return nil
+	}
+	if f.inv.stdout.IsTerminal() && batch.GetStoredCount() > maxResultsOnTerminal {
+		f.inv.notice("For the results: %s", f.inv.commandLine("batch results", batch.GetId(), "--out results.csv"))
+		return nil
+	}
+	return f.out.write(ctx, link, batch)
+}
+
+// delayFilter picks the delays of a batch that are worth a notice, out of the one that comes with every update.
+type delayFilter struct {
+	latest *runnelv1.Delay // the last that was admitted
+	at     time.Time
+}
+
+// admit passes a delay with a new cause or subject at most once a second, and one in which only the message has
+// changed at most every terminal.LogInterval.
+func (f *delayFilter) admit(delay *runnelv1.Delay, now time.Time) bool {
+	if delay == nil {
+		return false
+	}
+	pause := time.Second
+	if delay.GetCause() == f.latest.GetCause() && delay.GetSubject() == f.latest.GetSubject() {
+		if delay.GetMessage() == f.latest.GetMessage() {
+			return false
 		}
-		return exitWith(exitPaused,
-			fmt.Errorf("the batch has spent its budget and is paused. To go on: %s",
-				commandLine("batch update", id, flag, "TOTAL")))
+		pause = terminal.LogInterval
+	}
+	if now.Sub(f.at) < pause {
+		return false
+	}
+	f.latest = delay
+	f.at = now
+	return true
+}
+
+// stalled reports whether every item that has not ended waits for a larger budget of its own. Such a batch is still
+// running, but will not move until someone acts. With --wait-for-approval, waiting is expected and is no stall.
+func stalled(batch *runnelv1.Batch) bool {
+	running := batch.GetState() == runnelv1.BatchState_BATCH_STATE_RUNNING
+	left := batch.GetStoredCount() - endedItems(batch)
+	allWait := left > 0 && batch.GetWaitingCount() == left
+	waitsForApprovals := batch.GetSpec().GetRun().GetOnAsk() == runnelv1.AskPolicy_ASK_POLICY_WAIT
+	return running && allWait && !waitsForApprovals
+}
+
+// batchError returns nil if a batch has ended with nothing for the user to look into. Otherwise its error has the
+// exit code for the outcome, and says what can be done next.
+func (inv *invocation) batchError(batch *runnelv1.Batch) error {
+	id := batch.GetId()
+	cancelled := batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED
+	switch {
+	case batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED:
+		return exitf(exitPaused, "the batch has spent its budget and is paused. To go on: %s",
+			inv.commandLine("batch update", id, spentBudgetFlag(batch), "TOTAL"))
 	case stalled(batch):
-		return exitWith(exitPaused,
-			fmt.Errorf("%d items have spent their own budgets and wait. "+
-				"Raise these with `runnel runs budget`, or end them: %s", batch.GetWaitingCount(),
-				commandLine("batch cancel", id)))
+		return exitf(exitPaused, "%d items have spent their own budgets and wait. "+
+			"Raise these with `runnel runs budget`, or end them: %s",
+			batch.GetWaitingCount(), inv.commandLine("batch cancel", id))
 	case batch.GetDeadlineExceeded():
-		return exitWith(exitCancelled,
-			fmt.Errorf("the deadline passed, and %d items were cancelled", batch.GetCancelledCount()))
-	case batch.GetFailedCount() > 0 && batch.GetState() != runnelv1.BatchState_BATCH_STATE_CANCELLED:
-		return exitWith(exitItemsFailed,
-			fmt.Errorf("%d of %d items failed. To run them again: %s",
-				batch.GetFailedCount(), batch.GetStoredCount(), commandLine("batch retry", id)))
-	case batch.GetCancelledCount() > 0 || batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED:
-		return exitWith(exitCancelled,
-			fmt.Errorf("%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount()))
+		return exitf(exitCancelled, "the deadline passed, and %d items were cancelled", batch.GetCancelledCount())
+	case batch.GetFailedCount() > 0 && !cancelled:
+		return exitf(exitItemsFailed, "%d of %d items failed. To run them again: %s",
+			batch.GetFailedCount(), batch.GetStoredCount(), inv.commandLine("batch retry", id))
+	case batch.GetCancelledCount() > 0 || cancelled:
+		return exitf(exitCancelled, "%d of %d items were cancelled", batch.GetCancelledCount(), batch.GetStoredCount())
 	case batch.GetUnknownOutcomeCount() > 0:
-		return exitWith(exitUnknown,
-			errors.New(
-				"check the items whose results have a note under `error`, and submit again those that had no effect"))
+		return exitf(exitUnknownOutcome,
+			"check the items whose results have a note under `error`, and submit again those that had no effect")
 	}
 	return nil
+}
+
+// spentBudgetFlag returns the flag of the limit that has paused a batch.
+func spentBudgetFlag(batch *runnelv1.Batch) string {
+	limit := batch.GetSpec().GetBudget().GetTokens()
+	if limit > 0 && spentTokens(batch) >= limit {
+		return "--budget-tokens"
+	}
+	return "--budget-usd"
 }

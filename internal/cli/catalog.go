@@ -8,84 +8,115 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/cli/client"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-func init() {
-	agents := &cobra.Command{
-		Use: "agents", Short: "List the agents that a server lets you run",
+func (inv *invocation) agentsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "agents",
+		Short:   "List the agents that a server lets you run",
 		Example: "  runnel agents --json | jq -r .name",
-		GroupID: groupRun, Args: arguments,
+		GroupID: groupRun,
+		Args:    argsAsInUse,
 	}
-	serverFlags(agents)
-	agentsJSON := jsonFlag(agents)
-	agents.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		reply, err := c.ListAgents(cmd.Context(), &runnelv1.ListAgentsRequest{})
+	inv.serverFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = inv.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+		reply, err := c.ListAgents(ctx, &runnelv1.ListAgentsRequest{})
 		if err != nil {
 			return err
 		}
-		return listing[*runnelv1.Agent]{
-			JSON: *agentsJSON, Empty: "No agents.", Headings: []any{"NAME", "MODEL", "MCP SERVERS", "DESCRIPTION"},
-			Row: func(a *runnelv1.Agent) []any {
-				return []any{
-					a.GetName(), a.GetModel(), strings.Join(a.GetServers(), ","), oneLine(a.GetDescription(), 60),
-				}
-			},
-		}.print(reply.GetAgents())
-	})
-
-	workers := &cobra.Command{
-		Use: "workers", Short: "Show a server's workers and the health of their MCP connections",
-		Example: "  runnel workers --server runnel.internal:7070 --tls",
-		GroupID: groupOperate, Args: arguments,
-	}
-	serverFlags(workers)
-	workersJSON := jsonFlag(workers)
-	workers.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		reply, err := c.ListWorkers(cmd.Context(), &runnelv1.ListWorkersRequest{})
-		if err != nil {
-			return err
+		list := listing[*runnelv1.Agent]{
+			asJSON:   *asJSON,
+			ifEmpty:  "No agents.",
+			headings: []any{"NAME", "MODEL", "MCP SERVERS", "DESCRIPTION"},
+			row:      agentRow,
 		}
-		return printWorkers(reply.GetWorkers(), *workersJSON)
+		return list.print(inv, reply.GetAgents())
 	})
-	root.AddCommand(agents, workers)
+	return cmd
 }
 
-func agentNames(ctx context.Context, c *client.Client) (names []string, err error) {
+func agentRow(a *runnelv1.Agent) []any {
+	return []any{a.GetName(), a.GetModel(), strings.Join(a.GetServers(), ","), terminal.Shorten(a.GetDescription(), 60)}
+}
+
+func agentNames(ctx context.Context, c *client.Client) ([]string, error) {
 	reply, err := c.ListAgents(ctx, &runnelv1.ListAgentsRequest{})
+	if err != nil {
+		return nil, err
+	}
+	var names []string
 	for _, a := range reply.GetAgents() {
 		names = append(names, a.GetName())
 	}
-	return names, err
+	return names, nil
 }
 
-func printWorkers(workers []*runnelv1.Worker, asJSON bool) error {
-	var troubles []string
-	err := listing[*runnelv1.Worker]{
-		JSON: asJSON, Empty: "No worker is running.", Headings: []any{"ID", "HOST", "STARTED", "RUNS", "MCP SERVERS"},
-		Row: func(w *runnelv1.Worker) []any {
-			if w.GetError() != "" {
-				troubles = append(troubles, w.GetId()+": "+w.GetError())
-			}
-			var servers []string
-			for _, s := range w.GetServers() {
-				servers = append(servers,
-					fmt.Sprintf("%s (%s, %s)", s.GetName(), s.GetHealth(), counted(int(s.GetToolCount()), "tool")))
-				if s.GetHealth() != "up" && s.GetLastError() != "" && w.GetError() == "" {
-					troubles = append(troubles, w.GetId()+": "+s.GetName()+": "+s.GetLastError())
-				}
-				for _, warning := range s.GetWarnings() {
-					troubles = append(troubles, w.GetId()+": "+s.GetName()+": "+warning)
-				}
-			}
-			return []any{
-				w.GetId(), w.GetHost(), timeText(w.GetStartTime()),
-				fmt.Sprint(w.GetRunningCount(), "/", w.GetMaxRuns()), strings.Join(servers, ", "),
-			}
-		},
-	}.print(workers)
-	for _, trouble := range troubles {
-		notice("%s", trouble)
+func (inv *invocation) workersCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "workers",
+		Short:   "Show a server's workers and the health of their MCP connections",
+		Example: "  runnel workers --server runnel.internal:7070 --tls",
+		GroupID: groupOperate,
+		Args:    argsAsInUse,
+	}
+	inv.serverFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = inv.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+		reply, err := c.ListWorkers(ctx, &runnelv1.ListWorkersRequest{})
+		if err != nil {
+			return err
+		}
+		return inv.printWorkers(reply.GetWorkers(), *asJSON)
+	})
+	return cmd
+}
+
+// printWorkers prints a table of workers, and below it their errors and warnings, which are too long for a cell.
+func (inv *invocation) printWorkers(workers []*runnelv1.Worker, asJSON bool) error {
+	list := listing[*runnelv1.Worker]{
+		asJSON:   asJSON,
+		ifEmpty:  "No worker is running.",
+		headings: []any{"ID", "HOST", "STARTED", "RUNS", "MCP SERVERS"},
+		row:      workerRow,
+	}
+	err := list.print(inv, workers)
+	if asJSON {
+		return err
+	}
+	for _, worker := range workers {
+		for _, problem := range workerProblems(worker) {
+			inv.notice("%s: %s", worker.GetId(), problem)
+		}
 	}
 	return err
+}
+
+func workerRow(w *runnelv1.Worker) []any {
+	var servers []string
+	for _, s := range w.GetServers() {
+		tools := counted(s.GetToolCount(), "tool")
+		servers = append(servers, fmt.Sprintf("%s (%s, %s)", s.GetName(), s.GetHealth(), tools))
+	}
+	runs := fmt.Sprintf("%d/%d", w.GetRunningCount(), w.GetMaxRuns())
+	return []any{w.GetId(), w.GetHost(), timeText(w.GetStartTime()), runs, strings.Join(servers, ", ")}
+}
+
+func workerProblems(w *runnelv1.Worker) []string {
+	var problems []string
+	if w.GetError() != "" {
+		problems = append(problems, w.GetError())
+	}
+	for _, s := range w.GetServers() {
+		// After a failed reconnect the worker's own error already gives the server's.
+		if s.GetHealth() != "up" && s.GetLastError() != "" && w.GetError() == "" {
+			problems = append(problems, s.GetName()+": "+s.GetLastError())
+		}
+		for _, warning := range s.GetWarnings() {
+			problems = append(problems, s.GetName()+": "+warning)
+		}
+	}
+	return problems
 }

@@ -3,189 +3,168 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model/harness"
-	"github.com/runnel-dev/runnel/mcppool"
 )
 
-// finding is one line of the report of `runnel check`.
-type finding struct {
-	Level   string   `json:"level"` // ok, warning or error
-	Subject string   `json:"subject"`
-	Message string   `json:"message"`
-	Tools   []string `json:"tools,omitempty"`
-}
-
+// checker is one `runnel check`. It holds the command's flags, and prints each finding as it is made.
 type checker struct {
-	asJSON bool
-	errors int
+	inv *invocation
+
+	configPath   *string
+	asJSON       *bool
+	offline      bool
+	user         string
+	allModels    bool
+	models       []string
+	modelTimeout time.Duration
+
+	errorCount int
 }
 
-func init() {
+func (inv *invocation) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Check the configuration, its keys and its MCP servers",
-		Long: `Check the configuration and its chains, that each agent's models have their keys,
-take its settings and are not retired, and that each MCP server connects and has
-the tools that the agents name. It calls no tool of theirs, and no model unless
---models or --model asks for that.`,
+		Long: `Check the configuration and its chains. Check that each agent's models have their
+keys, accept the agent's settings and are not retired, and that each MCP server
+connects and has the tools that the agents name. No tool is called, and no model
+is called without --models or --model.`,
 		Example: `  runnel check
   runnel check --config prod.yaml --offline
   runnel check --models
   runnel check --model bedrock/global.anthropic.claude-sonnet-5-5`,
 		GroupID: groupOperate,
-		Args:    arguments,
+		Args:    argsAsInUse,
 	}
-	path, asJSON := configFlag(cmd), jsonFlag(cmd)
-	offline := cmd.Flags().Bool("offline", false, "start and connect nothing")
-	user := cmd.Flags().String("user", "",
+	c := &checker{inv: inv, configPath: configFlag(cmd), asJSON: jsonFlag(cmd)}
+	flags := cmd.Flags()
+	flags.BoolVar(&c.offline, "offline", false, "start and connect nothing")
+	flags.StringVar(&c.user, "user", "",
 		"connect as the end user with this `ID`, to servers that give each user their own connection")
-	models := modelFlags(cmd)
+	flags.BoolVar(&c.allModels, "models", false, "also make one small, paid tool call on each of the agents' models")
+	flags.StringArrayVar(&c.models, "model", nil,
+		"make that call on this `provider/model`, and check nothing else; may be repeated")
+	flags.DurationVar(&c.modelTimeout, "model-timeout", time.Minute, "how long each model may take")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c := &checker{asJSON: *asJSON}
-		if err := models.validate(*offline); err != nil {
-			return err
+		switch {
+		case c.offline && (c.allModels || c.models != nil):
+			return usagef("--offline cannot go with --models or --model, which call models")
+		case c.modelTimeout <= 0:
+			return usagef("--model-timeout must be more than 0")
+		case c.models != nil:
+			return c.checkNamedModels(cmd.Context())
 		}
-		if models.refs != nil {
-			return c.checkNamedModels(cmd.Context(), *path, models)
-		}
-		cfg, err := config.Load(*path, config.Options{})
-		if err != nil {
-			if c.asJSON {
-				for line := range strings.Lines(err.Error()) {
-					c.report(finding{Level: "error", Subject: "configuration", Message: strings.TrimSpace(line)})
-				}
-			}
-			return err
-		}
-		c.report(finding{
-			Level:   "ok",
-			Subject: cfg.Path,
-			Message: counted(len(cfg.Agents), "agent") + ", " + counted(len(cfg.Servers), "MCP server"),
-		})
-		c.checkAgents(cfg)
-		c.checkShutdowns(cfg)
-		c.checkUserFiles(cfg)
-		if !*offline {
-			if err := harness.Check(cmd.Context(), app.HarnessOptions(cfg)); err != nil {
-				c.report(finding{Level: "error", Subject: "harness", Message: err.Error()})
-			}
-			c.checkServers(cmd.Context(), cfg, *user)
-			c.checkSignIns(cmd.Context(), cfg)
-		}
-		if models.all {
-			c.tryModels(cmd.Context(), cfg, trialsOf(cfg), models.timeout)
-		}
-		if c.errors > 0 {
-			return fmt.Errorf("%s has %s", cfg.Path, counted(c.errors, "problem"))
-		}
-		return cmd.Context().Err()
+		return c.checkConfig(cmd.Context())
 	}
-	root.AddCommand(cmd)
+	return cmd
 }
 
-func (c *checker) report(f finding) {
-	if f.Level == "error" {
-		c.errors++
+func (c *checker) checkConfig(ctx context.Context) error {
+	cfg, err := c.inv.loadConfig(*c.configPath, config.NeedAll)
+	if err != nil {
+		if *c.asJSON { // a person reads the problems in the command's error
+			for line := range strings.Lines(err.Error()) {
+				c.report(levelError, "configuration", strings.TrimSpace(line))
+			}
+		}
+		return err
 	}
-	if c.asJSON {
-		_ = printJSON(f) // stdout remembers a failure
-		return
+	c.report(levelOK, cfg.Path, counted(len(cfg.Agents), "agent")+", "+counted(len(cfg.Servers), "MCP server"))
+	c.checkAgents(cfg)
+	c.checkShutdowns(cfg)
+	c.checkUserFiles(cfg)
+	if !c.offline {
+		if err := harness.Check(ctx, app.HarnessOptions(cfg)); err != nil {
+			c.report(levelError, "harness", err.Error())
+		}
+		c.checkServers(ctx, cfg)
+		c.checkCloudCredentials(ctx, cfg)
 	}
-	const margin = "         "
-	stdout.Paint(map[string]style{"ok": green, "warning": yellow, "error": red}[f.Level], "%-9s", f.Level)
-	stdout.Printf("%s: %s\n", f.Subject, indented(f.Message, margin)[len(margin):])
-	for _, tool := range f.Tools {
-		stdout.Paint(dim, "%s  %s\n", margin, oneLine(tool, 0))
+	if c.allModels {
+		c.tryModels(ctx, cfg, trialsOf(cfg))
 	}
+	if c.errorCount > 0 {
+		return fmt.Errorf("%s has %s", cfg.Path, counted(c.errorCount, "problem"))
+	}
+	return ctx.Err()
 }
 
 func (c *checker) checkAgents(cfg *config.Config) {
 	if len(cfg.Agents) == 0 {
-		c.report(finding{
-			Level:   "warning",
-			Subject: cfg.Path,
-			Message: "without an agent, only `runnel run --model` and `runnel run --chain` can use it",
-		})
+		c.report(levelWarning, cfg.Path,
+			"without an agent, only `runnel run --model` and `runnel run --chain` can use it")
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
-		subject, models, before := "agent "+name, config.ModelsOf(cfg.Agents[name]), c.errors
-		for i, problem := range modelProblems(cfg, cfg.Agents[name]) {
+		definition := cfg.Agents[name]
+		subject := "agent " + name
+		models := config.ModelsOf(definition)
+		errorsBefore := c.errorCount
+		for i, problem := range modelProblems(cfg, definition) {
 			if problem != nil {
-				c.report(finding{Level: "error", Subject: subject, Message: models[i] + ": " + problem.Error()})
+				c.report(levelError, subject, models[i]+": "+problem.Error())
 			}
 		}
-		c.checkSettings(cfg, subject, cfg.Agents[name])
-		if c.errors == before {
-			c.report(finding{Level: "ok", Subject: subject, Message: cmp.Or(strings.Join(models, ", "), "no model")})
+		c.checkSettings(cfg, subject, definition)
+		if c.errorCount == errorsBefore {
+			c.report(levelOK, subject, cmp.Or(strings.Join(models, ", "), "no model"))
 		}
 	}
 }
 
-// checkUserFiles only warns, because a server that keeps no files needs no ${user}.
-func (c *checker) checkUserFiles(cfg *config.Config) {
-	for i := range cfg.Servers {
-		server := &cfg.Servers[i]
-		settings := slices.Concat([]string{server.Dir}, server.Args, slices.Collect(maps.Values(server.Env)))
-		namesUser := strings.Contains(strings.Join(settings, " "), "${user}")
-		if server.Scope == mcppool.ScopeUser && server.Command != "" && !namesUser {
-			c.report(finding{
-				Level: "warning", Subject: "MCP server " + server.Name,
-				Message: "each user has their own process, but all use the same files: " +
-					"if it keeps any, put ${user} in its args, env or dir",
-			})
-		}
-	}
+// findingLevel says how serious a finding is. Only an error makes the command fail.
+type findingLevel string
+
+const (
+	levelOK      findingLevel = "ok"
+	levelWarning findingLevel = "warning"
+	levelError   findingLevel = "error"
+)
+
+var levelStyles = map[findingLevel]terminal.Style{
+	levelOK:      terminal.Green,
+	levelWarning: terminal.Yellow,
+	levelError:   terminal.Red,
 }
 
-func (c *checker) checkServers(ctx context.Context, cfg *config.Config, user string) {
-	var names []string
-	for i := range cfg.Servers {
-		if server := &cfg.Servers[i]; server.NeedsUser() && user == "" {
-			c.report(finding{
-				Level:   "warning",
-				Subject: "MCP server " + server.Name,
-				Message: "not checked, because it needs an end user: add --user",
-			})
-		} else {
-			names = append(names, server.Name)
-		}
+// finding is one entry of the report.
+type finding struct {
+	Level   findingLevel `json:"level"`
+	Subject string       `json:"subject"`
+	Message string       `json:"message"`
+	Tools   []string     `json:"tools,omitempty"`
+}
+
+func (c *checker) report(level findingLevel, subject, message string) {
+	c.reportFinding(finding{Level: level, Subject: subject, Message: message})
+}
+
+func (c *checker) reportFinding(f finding) {
+	if f.Level == levelError {
+		c.errorCount++
 	}
-	for _, server := range probe(ctx, cfg, names, user) {
-		subject := "MCP server " + server.name
-		if ctx.Err() != nil {
-			return
-		} else if server.err != nil {
-			level := "error"
-			if settings, _ := cfg.Server(server.name); settings.Optional {
-				level = "warning"
-			}
-			c.report(finding{
-				Level:   level,
-				Subject: subject,
-				Message: cmp.Or(errors.Unwrap(server.err), server.err).Error(),
-			})
-			continue
-		}
-		var tools []string
-		for _, tool := range server.tools {
-			tools = append(tools, tool.GetName())
-		}
-		c.report(finding{Level: "ok", Subject: subject, Message: counted(len(tools), "tool"), Tools: tools})
-		for _, warning := range server.warnings {
-			c.report(finding{Level: "warning", Subject: subject, Message: warning})
-		}
-		for _, err := range cfg.CheckTools(server.name, tools) {
-			c.report(finding{Level: "error", Subject: subject, Message: err.Error()})
-		}
+	if *c.asJSON {
+		_ = c.inv.printJSON(f) // stdout remembers a failure, and the command ends with it
+		return
+	}
+	// The level stands in a column of its own, and every other line starts to the right of that column.
+	const margin = "         "
+	message := strings.TrimPrefix(terminal.Indent(f.Message, margin), margin)
+	out := c.inv.stdout
+	out.Paint(levelStyles[f.Level], "%-*s", len(margin), f.Level)
+	out.Printf("%s: %s\n", f.Subject, message)
+	for _, tool := range f.Tools {
+		out.Paint(terminal.Dim, "%s  %s\n", margin, terminal.OneLine(tool))
 	}
 }

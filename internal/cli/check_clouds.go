@@ -8,23 +8,26 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
-// checkSignIns gets a credential for each cloud that an agent uses. Only a model can tell whether that is accepted.
-func (c *checker) checkSignIns(ctx context.Context, cfg *config.Config) {
+// checkCloudCredentials obtains a credential for each cloud that an agent uses. Whether the cloud accepts that
+// credential shows only when a model is called, which --models does.
+func (c *checker) checkCloudCredentials(ctx context.Context, cfg *config.Config) {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Providers)) {
 		provider := cfg.Providers[name]
-		// That is reported with its agents.
-		if provider.Session == nil || !cfg.UsesProvider(name) || provider.Check() != nil {
+		if provider.Session == nil || !cfg.UsesProvider(name) {
 			continue
+		}
+		if provider.Check() != nil {
+			continue // checkAgents has reported this
 		}
 		credential, err := provider.Session.Credential(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			c.report(finding{Level: "error", Subject: "provider " + name, Message: err.Error()})
+			c.report(levelError, "provider "+name, err.Error())
 		default:
 			message := credential.Address.Host + credential.Parent + ", with " + provider.CredentialOrigin()
-			c.report(finding{Level: "ok", Subject: "provider " + name, Message: message})
+			c.report(levelOK, "provider "+name, message)
 		}
 	}
 }

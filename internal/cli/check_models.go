@@ -11,79 +11,47 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/trial"
 )
 
-// trialsAtOnce is for each provider, and is few enough for the lowest tiers of rate limits.
+// This file holds the checks of --models and --model, which have real models make a tool call.
+
+// trialsAtOnce is how many trials one provider gets at a time. It is low enough for the lowest tiers of rate limits.
 const trialsAtOnce = 4
 
-// modelChoice is the flags of check that make it call models.
-type modelChoice struct {
-	all     bool
-	refs    []string
-	timeout time.Duration
-}
-
-func modelFlags(cmd *cobra.Command) *modelChoice {
-	m, flags := &modelChoice{}, cmd.Flags()
-	flags.BoolVar(&m.all, "models", false, "also make one small, paid tool call on each of the agents' models")
-	flags.StringArrayVar(&m.refs, "model", nil,
-		"make that call on this `provider/model`, and check nothing else; may be repeated")
-	flags.DurationVar(&m.timeout, "model-timeout", time.Minute, "how long each model may take")
-	return m
-}
-
-func (m *modelChoice) validate(offline bool) error {
-	switch {
-	case offline && (m.all || m.refs != nil):
-		return usagef("--offline cannot go with --models or --model, which call models")
-	case m.timeout <= 0:
-		return usagef("--model-timeout must be more than 0")
-	}
-	return nil
-}
-
-// modelTrial is a model with one set of settings, and the agents that ask for those.
+// modelTrial is a model with one set of settings, and the agents that use it with those settings.
 type modelTrial struct {
-	ref      string
+	ref      string // provider/model
 	settings model.Request
 	agents   []string
 }
 
-// trialsOf returns one for each distinct way in which the agents ask a model, in the order of the models.
-func trialsOf(cfg *config.Config) (trials []modelTrial) {
-	add := func(agent, ref string, settings model.Request) {
+// trialsOf returns a trial for each distinct model and settings that the agents use, sorted by model.
+func trialsOf(cfg *config.Config) []modelTrial {
+	var trials []modelTrial
+	add := func(agentName, ref string, settings model.Request) {
 		i := slices.IndexFunc(trials, func(t modelTrial) bool {
 			return t.ref == ref && reflect.DeepEqual(t.settings, settings)
 		})
 		if i < 0 {
-			trials = append(trials, modelTrial{ref: ref, settings: settings, agents: []string{agent}})
-		} else if !slices.Contains(trials[i].agents, agent) {
-			trials[i].agents = append(trials[i].agents, agent)
+			trials = append(trials, modelTrial{ref: ref, settings: settings, agents: []string{agentName}})
+		} else if !slices.Contains(trials[i].agents, agentName) {
+			trials[i].agents = append(trials[i].agents, agentName)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Agents)) {
 		definition := cfg.Agents[name]
 		for _, task := range definition.Tasks {
-			asked := settingsOf(task, true)
 			for _, ref := range modelsOfTask(definition, task) {
-				provider, modelName, _ := strings.Cut(ref, "/")
-				settings := model.Request{
-					Model: modelName, MaxTokens: asked.MaxTokens, Temperature: task.Temperature,
-					Reasoning:    asked.Reasoning,
-					OutputSchema: definition.OutputSchema, Extra: definition.ExtraBodies[ref], CacheKey: "runnel-check",
-				}
-				if settings.Extra == nil {
-					settings.Extra = definition.ExtraBodies[provider]
-				}
-				add(name, ref, settings)
+				add(name, ref, trialSettings(definition, task, ref))
 			}
 		}
 	}
@@ -91,29 +59,49 @@ func trialsOf(cfg *config.Config) (trials []modelTrial) {
 	return trials
 }
 
-// checkNamedModels needs no file, and takes only its providers from one.
-func (c *checker) checkNamedModels(ctx context.Context, path string, choice *modelChoice) error {
-	cfg, err := loadOptional(path)
+// trialSettings returns a model request, still without messages or tools, like those that a task sends to a model.
+func trialSettings(definition *agent.Definition, task agent.Task, ref string) model.Request {
+	provider, name, _ := strings.Cut(ref, "/")
+	extra := definition.ExtraBodies[ref]
+	if extra == nil {
+		extra = definition.ExtraBodies[provider]
+	}
+	settings := settingsOf(task, true)
+	return model.Request{
+		Model:        name,
+		MaxTokens:    settings.MaxTokens,
+		Temperature:  task.Temperature,
+		Reasoning:    settings.Reasoning,
+		OutputSchema: definition.OutputSchema,
+		Extra:        extra,
+		CacheKey:     "runnel-check",
+	}
+}
+
+// checkNamedModels tries the models of --model. It needs no configuration, and takes only the providers from one.
+func (c *checker) checkNamedModels(ctx context.Context) error {
+	cfg, err := c.inv.loadOptionalConfig(*c.configPath)
 	if err != nil {
 		return err
 	}
+	slices.Sort(c.models)
 	var trials []modelTrial
-	for _, ref := range slices.Compact(slices.Sorted(slices.Values(choice.refs))) {
+	for _, ref := range slices.Compact(c.models) {
 		if err := cfg.CheckModel(ref); err != nil {
 			return err
 		}
 		_, name, _ := strings.Cut(ref, "/")
 		trials = append(trials, modelTrial{ref: ref, settings: model.Request{Model: name}})
 	}
-	c.tryModels(ctx, cfg, trials, choice.timeout)
-	if c.errors > 0 {
-		return fmt.Errorf("%s failed", counted(c.errors, "model"))
+	c.tryModels(ctx, cfg, trials)
+	if c.errorCount > 0 {
+		return fmt.Errorf("%s failed", counted(c.errorCount, "model"))
 	}
 	return ctx.Err()
 }
 
-// tryModels runs trials side by side, and reports them in their order.
-func (c *checker) tryModels(ctx context.Context, cfg *config.Config, trials []modelTrial, timeout time.Duration) {
+// tryModels runs trials side by side, and then reports them in their order.
+func (c *checker) tryModels(ctx context.Context, cfg *config.Config, trials []modelTrial) {
 	redactor := secret.New(cfg.Secrets()...)
 	findings := make([]finding, len(trials))
 	var all sync.WaitGroup
@@ -125,14 +113,15 @@ func (c *checker) tryModels(ctx context.Context, cfg *config.Config, trials []mo
 			var group errgroup.Group
 			group.SetLimit(min(trialsAtOnce, cmp.Or(provider.Limits.Concurrency, trialsAtOnce)))
 			for i, t := range trials {
-				if strings.HasPrefix(t.ref, name+"/") {
-					group.Go(func() error {
-						findings[i] = t.run(ctx, provider.Config, timeout, redactor)
-						return nil
-					})
+				if !strings.HasPrefix(t.ref, name+"/") {
+					continue
 				}
+				group.Go(func() error {
+					findings[i] = t.run(ctx, provider.Config, c.modelTimeout, redactor)
+					return nil
+				})
 			}
-			_ = group.Wait() // a failure is a finding
+			_ = group.Wait() // a trial that fails makes a finding, not an error
 		})
 	}
 	all.Wait()
@@ -140,36 +129,39 @@ func (c *checker) tryModels(ctx context.Context, cfg *config.Config, trials []mo
 		return
 	}
 	for _, f := range findings {
-		c.report(f)
+		c.reportFinding(f)
 	}
 }
 
 func (t modelTrial) run(
-	ctx context.Context, c providers.Config, timeout time.Duration, redactor *secret.Redactor,
+	ctx context.Context, settings providers.Config, timeout time.Duration, redactor *secret.Redactor,
 ) finding {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
-		fmt.Errorf("no answer within %v; --model-timeout allows more", timeout))
+	tooSlow := fmt.Errorf("no answer within %v; --model-timeout allows more", timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
 	defer cancel()
-	f := finding{Level: "ok", Subject: "model " + t.ref}
-	if t.agents != nil {
-		f.Subject += " (" + strings.Join(t.agents, ", ") + ")"
-	}
 
+	began := time.Now()
+	price := settings.Model(t.settings.Model).Price
 	var result trial.Result
-	began, price := time.Now(), c.Model(t.settings.Model).Price
-	provider, err := providers.New(c)
+	provider, err := providers.New(settings)
 	if err == nil {
 		result, err = trial.Run(ctx, provider, t.settings, price)
 	}
-	parts := []string{fmt.Sprintf("called a tool and took its result in %v", time.Since(began).Round(time.Millisecond))}
-	if err != nil {
-		f.Level, parts[0] = "error", strings.TrimPrefix(err.Error(), c.Name+": ")
+
+	f := finding{Level: levelOK, Subject: "model " + t.ref}
+	if t.agents != nil {
+		f.Subject += " (" + strings.Join(t.agents, ", ") + ")"
 	}
-	parts = append(parts, result.Adapted...)
+	outcome := fmt.Sprintf("called a tool and took its result in %v", time.Since(began).Round(time.Millisecond))
+	if err != nil {
+		f.Level = levelError
+		outcome = strings.TrimPrefix(err.Error(), settings.Name+": ")
+	}
+	parts := append([]string{outcome}, result.Adapted...)
 	if err == nil || result.Usage != (model.Usage{}) {
 		parts = append(parts, costText(result, price != nil))
 	}
-	f.Message = oneLine(redactor.String(strings.Join(parts, "; ")), 0)
+	f.Message = terminal.OneLine(redactor.String(strings.Join(parts, "; ")))
 	return f
 }
 

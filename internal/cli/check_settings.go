@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,85 +13,97 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/providers"
 )
 
-// shutdownWarningDays is how long before a model is retired check starts to say so.
+// This file compares the agents with the built-in table of models. It calls no model.
+
+// shutdownWarningDays is how long before a model is retired `runnel check` starts to say so.
 const shutdownWarningDays = 90
 
-// checkShutdowns only warns, because the table may be older than what it describes.
+// checkShutdowns reports models that are retired, soon will be, or are unknown. These are only warnings, because
+// the table may be out of date.
 func (c *checker) checkShutdowns(cfg *config.Config) {
 	var refs []string
 	for _, definition := range cfg.Agents {
 		refs = append(refs, config.ModelsOf(definition)...)
 	}
 	slices.Sort(refs)
-	today := time.Now().UTC()
+
+	// Dates in this form sort as text.
+	now := time.Now().UTC()
+	today := now.Format(time.DateOnly)
+	soon := now.AddDate(0, 0, shutdownWarningDays).Format(time.DateOnly)
 	for _, ref := range slices.Compact(refs) {
-		warn := func(message string) { c.report(finding{Level: "warning", Subject: "model " + ref, Message: message}) }
+		subject := "model " + ref
 		provider, _, _ := strings.Cut(ref, "/")
-		switch known := cfg.Model(ref); {
+		known := cfg.Model(ref)
+		switch {
 		case known.Shutdown == "":
 			if known.ContextWindow == 0 && known.Price == nil && cfg.Providers[provider].Hosted() {
-				warn("not in the table of " + catalog.Date() +
-					", so its cost is not counted; it may be new, misspelt or retired, " +
-					"or a deployment that needs models.NAME.like")
+				c.report(levelWarning, subject, "not in the table of "+catalog.Date()+", so its cost is not counted; "+
+					"it may be new, misspelt or retired, or a deployment that needs models.NAME.like")
 			}
-		case known.Shutdown <= today.Format(time.DateOnly):
-			warn("retired: it was shut down on " + known.Shutdown)
-		case known.Shutdown <= today.AddDate(0, 0, shutdownWarningDays).Format(time.DateOnly):
-			warn("it will be shut down on " + known.Shutdown)
+		case known.Shutdown <= today:
+			c.report(levelWarning, subject, "retired: it was shut down on "+known.Shutdown)
+		case known.Shutdown <= soon:
+			c.report(levelWarning, subject, "it will be shut down on "+known.Shutdown)
 		}
 	}
 }
 
-// checkSettings reports what an agent asks of its models that they do not take.
+// checkSettings reports the settings of an agent that its models refuse, or that Runnel would change for them.
 func (c *checker) checkSettings(cfg *config.Config, subject string, definition *agent.Definition) {
-	if definition.Harness != nil { // the CLI writes the requests
-		return
+	if definition.Harness != nil {
+		return // the harness's own program makes the model requests
 	}
 	reported := map[string]bool{}
-	report := func(level, ref, message string) {
-		message = ref + ": " + message
+	reportOnce := func(level findingLevel, message string) {
 		if !reported[message] {
 			reported[message] = true
-			c.report(finding{Level: level, Subject: subject, Message: message})
+			c.report(level, subject, message)
 		}
 	}
 	hasTools := len(cfg.ServersOf(definition)) > 0
 	for _, task := range definition.Tasks {
-		asked := settingsOf(task, hasTools)
+		settings := settingsOf(task, hasTools)
 		for _, ref := range modelsOfTask(definition, task) {
 			provider, name, _ := strings.Cut(ref, "/")
-			asked.Model = name
-			changes, err := cfg.Providers[provider].Adapted(asked)
+			settings.Model = name
+			changes, err := cfg.Providers[provider].Adapted(settings)
 			if err != nil {
-				report("error", ref, err.Error())
+				reportOnce(levelError, ref+": "+err.Error())
 				continue
 			}
 			for _, change := range changes {
-				report("warning", ref, change)
+				reportOnce(levelWarning, ref+": "+change)
 			}
 		}
 	}
 }
 
-// settingsOf leaves out what a macro gives, which only a run can tell.
+// settingsOf returns the settings of a task's model requests. A setting that a chain gives as a macro is left out,
+// because its value is known only during a run.
 func settingsOf(task agent.Task, agentHasTools bool) providers.Settings {
-	asked := providers.Settings{HasTools: agentHasTools && task.Handler == agent.Chat && len(task.Tools) > 0}
-	asked.MaxTokens, _ = strconv.Atoi(task.MaxTokens)
-	asked.Temperature, asked.HasTemperature = *cmp.Or(task.Temperature, new(0.0)), task.Temperature != nil
-	if level := agent.ReasoningLevel(task.Reasoning); slices.Contains(catalog.Levels, level) {
-		asked.Reasoning = level
+	settings := providers.Settings{HasTools: agentHasTools && task.Handler == agent.Chat && len(task.Tools) > 0}
+	settings.MaxTokens, _ = strconv.Atoi(task.MaxTokens) // 0 for a macro
+	if task.Temperature != nil {
+		settings.HasTemperature = true
+		settings.Temperature = *task.Temperature
 	}
-	return asked
+	if level := agent.ReasoningLevel(task.Reasoning); slices.Contains(catalog.Levels, level) {
+		settings.Reasoning = level
+	}
+	return settings
 }
 
-func modelsOfTask(definition *agent.Definition, task agent.Task) (refs []string) {
-	alone := *definition
-	alone.Tasks = []agent.Task{task}
-	for _, runModel := range append([]string{definition.Model}, definition.Models...) {
-		refs = append(refs, chainfile.Models(&alone, runModel)...)
+// modelsOfTask returns every model that one task of an agent can call, whichever model the run's request picks.
+func modelsOfTask(definition *agent.Definition, task agent.Task) []string {
+	onlyThisTask := *definition
+	onlyThisTask.Tasks = []agent.Task{task}
+	refs := chainfile.Models(&onlyThisTask, definition.Model)
+	for _, picked := range definition.Models {
+		refs = append(refs, chainfile.Models(&onlyThisTask, picked)...)
 	}
-	if len(refs) == 0 { // the task calls no model
-		return nil
+	if len(refs) == 0 {
+		return nil // the task calls no model, and so no fallback either
 	}
 	return append(refs, definition.Fallbacks...)
 }

@@ -13,76 +13,79 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// addCompletion adds cobra's command ahead of its time, to give it examples.
-func addCompletion() {
+// This file completes words for a shell. Completion is only a convenience, so a failure offers no words and
+// prints no error.
+
+// completionTimeout bounds how long a press of the Tab key waits for a server.
+const completionTimeout = 2 * time.Second
+
+// addCompletionCommand adds cobra's completion command earlier than cobra would, so that it can be given examples.
+func addCompletionCommand(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	cmd, _, _ := root.Find([]string{"completion"}) // it was just added
 	cmd.Example = `  source <(runnel completion bash)
   runnel completion zsh > "${fpath[1]}/_runnel"`
 }
 
-// Completion is a convenience, so every failure here yields no words. Only names that are safe
-// in a shell are offered.
-
+// offer returns those of the words that are safe to put on a shell's command line without quotes.
 func offer(words []string) ([]string, cobra.ShellCompDirective) {
-	return slices.DeleteFunc(words, func(word string) bool {
-		return !plainWord.MatchString(word)
-	}), cobra.ShellCompDirectiveNoFileComp
+	needsQuotes := func(word string) bool { return !plainWord.MatchString(word) }
+	return slices.DeleteFunc(words, needsQuotes), cobra.ShellCompDirectiveNoFileComp
 }
 
-func configToComplete(cmd *cobra.Command) *config.Config {
-	path, _ := cmd.Flags().GetString("config") // the default will do for a command without the flag
-	if cfg, err := loadOptional(path); err == nil {
-		return cfg
-	}
-	return config.Empty()
-}
-
-func askToComplete(
-	cmd *cobra.Command, ask func(context.Context, *client.Client) []string,
+// offerFromServer offers the words that fetch gets from the server.
+func (inv *invocation) offerFromServer(
+	ctx context.Context, fetch func(context.Context, *client.Client) ([]string, error),
 ) ([]string, cobra.ShellCompDirective) {
-	c, err := connect()
+	c, err := inv.connect()
 	if err != nil {
 		return offer(nil)
 	}
 	defer c.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, completionTimeout)
 	defer cancel()
-	return offer(ask(ctx, c))
-}
-
-func completeAgents(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	if namedServer() == "" {
-		return offer(slices.Sorted(maps.Keys(configToComplete(cmd).Agents)))
+	words, err := fetch(ctx, c)
+	if err != nil {
+		return offer(nil)
 	}
-	return askToComplete(cmd, func(ctx context.Context, c *client.Client) []string {
-		names, _ := agentNames(ctx, c)
-		return names
-	})
+	return offer(words)
 }
 
-func completeServers(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	return offer(serverNames(configToComplete(cmd)))
+func (inv *invocation) configToComplete(cmd *cobra.Command) *config.Config {
+	path, _ := cmd.Flags().GetString("config") // a command without the flag uses the default file
+	cfg, err := inv.loadOptionalConfig(path)
+	if err != nil {
+		return new(config.Config)
+	}
+	return cfg
 }
 
-// completeRuns offers the latest runs in a state, or in any for the zero state, as the first argument.
-func completeRuns(state runnelv1.RunState) cobra.CompletionFunc {
+func (inv *invocation) completeAgents(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if inv.namedServer() != "" {
+		return inv.offerFromServer(cmd.Context(), agentNames)
+	}
+	return offer(slices.Sorted(maps.Keys(inv.configToComplete(cmd).Agents)))
+}
+
+func (inv *invocation) completeServers(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+	return offer(inv.configToComplete(cmd).ServerNames())
+}
+
+// completeRuns completes a command's first argument with the latest runs in a state.
+// RUN_STATE_UNSPECIFIED stands for any state.
+func (inv *invocation) completeRuns(state runnelv1.RunState) cobra.CompletionFunc {
+	runIDs := func(ctx context.Context, c *client.Client) ([]string, error) {
+		page, err := c.ListRuns(ctx, &runnelv1.ListRunsRequest{State: state})
+		var ids []string
+		for _, run := range page.GetRuns() {
+			ids = append(ids, run.GetId())
+		}
+		return ids, err
+	}
 	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return offer(nil)
 		}
-		return askToComplete(cmd, func(ctx context.Context, c *client.Client) (ids []string) {
-			page, _ := c.ListRuns(ctx, &runnelv1.ListRunsRequest{State: state})
-			for _, run := range page.GetRuns() {
-				ids = append(ids, run.GetId())
-			}
-			return ids
-		})
+		return inv.offerFromServer(cmd.Context(), runIDs)
 	}
-}
-
-// agentFlag adds --agent.
-func agentFlag(cmd *cobra.Command, name *string, usage string) {
-	cmd.Flags().StringVarP(name, "agent", "a", "", usage)
-	_ = cmd.RegisterFlagCompletionFunc("agent", completeAgents) // the flag exists
 }

@@ -2,43 +2,44 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"os"
+	"context"
 	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/cli/client"
-	"github.com/runnel-dev/runnel/internal/config"
 )
 
-// connection holds the flags that serverFlags adds. A process runs one command, so one will do.
-var connection client.Options
-
 // serverFlags adds the flags that say how to reach a server to a command and its subcommands.
-func serverFlags(cmd *cobra.Command) {
+func (inv *invocation) serverFlags(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&connection.Address, "server", "",
+	opts := &inv.connection
+	flags.StringVar(&opts.Address, "server", "",
 		"the server's `host:port` (or RUNNEL_SERVER); its key is read from RUNNEL_API_KEY")
-	flags.BoolVar(&connection.TLS, "tls", false, "connect with TLS; any --tls-* flag implies it")
-	flags.StringVar(&connection.CA, "tls-ca", "", "trust the authority in this PEM `file`, not the system's")
-	flags.StringVar(&connection.Cert, "tls-cert", "", "present the client certificate in this PEM `file`")
-	flags.StringVar(&connection.Key, "tls-key", "", "the PEM `file` with that certificate's private key")
-	flags.StringVar(&connection.ServerName, "tls-server-name", "", "the `name` to expect in the server's certificate")
-	flags.BoolVar(&connection.Plaintext, "plaintext", false, "allow the key to travel beyond loopback without TLS")
+	flags.BoolVar(&opts.TLS, "tls", false, "connect with TLS; any --tls-* flag implies it")
+	flags.StringVar(&opts.CA, "tls-ca", "", "trust the authority in this PEM `file`, not the system's")
+	flags.StringVar(&opts.Cert, "tls-cert", "", "present the client certificate in this PEM `file`")
+	flags.StringVar(&opts.Key, "tls-key", "", "the PEM `file` with that certificate's private key")
+	flags.StringVar(&opts.ServerName, "tls-server-name", "", "the `name` to expect in the server's certificate")
+	flags.BoolVar(&opts.Plaintext, "plaintext", false, "allow the key to travel beyond loopback without TLS")
 }
 
-// namedServer is the address that the user gave, or empty.
-func namedServer() string { return cmp.Or(connection.Address, os.Getenv("RUNNEL_SERVER")) }
+// namedServer returns the address that the user gave, or "" if they gave none.
+func (inv *invocation) namedServer() string {
+	return cmp.Or(inv.connection.Address, inv.getenv("RUNNEL_SERVER"))
+}
 
-func serverAddress() string { return cmp.Or(namedServer(), client.DefaultAddress) }
+func (inv *invocation) serverAddress() string {
+	return cmp.Or(inv.namedServer(), client.DefaultAddress)
+}
 
-// connect returns a client for the server that serverFlags describe. Return its errors as they
-// are, or wrapped: report explains them and picks the exit code.
-func connect() (*client.Client, error) {
-	opts := connection
-	opts.Address, opts.APIKey = serverAddress(), strings.TrimSpace(os.Getenv("RUNNEL_API_KEY"))
+// connect returns a client for the server that serverFlags describe. A command should return the client's errors
+// as they are, or wrapped with %w: report explains their gRPC status and picks the exit code by it.
+func (inv *invocation) connect() (*client.Client, error) {
+	opts := inv.connection
+	opts.Address = inv.serverAddress()
+	opts.APIKey = strings.TrimSpace(inv.getenv("RUNNEL_API_KEY"))
 	c, err := client.Dial(opts)
 	if err != nil {
 		return nil, exitWith(exitUsage, err)
@@ -46,61 +47,50 @@ func connect() (*client.Client, error) {
 	return c, nil
 }
 
-// withClient makes a command's RunE from a function that needs a server.
-func withClient(
-	run func(cmd *cobra.Command, c *client.Client, args []string) error,
-) func(*cobra.Command, []string) error {
+// clientAction is the work of a command that needs a server.
+type clientAction func(ctx context.Context, c *client.Client, args []string) error
+
+// withClient makes a command's RunE, which connects to the server and then runs action.
+func (inv *invocation) withClient(action clientAction) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		c, err := connect()
+		c, err := inv.connect()
 		if err != nil {
 			return err
 		}
 		defer c.Close()
-		return run(cmd, c, args)
+		return action(cmd.Context(), c, args)
 	}
 }
 
-// commandLine is a command for the user to copy, with the flags that lead to the same server.
-func commandLine(words ...string) string {
+// commandLine returns a command for the user to copy. It ends with the flags that lead to the same server.
+func (inv *invocation) commandLine(words ...string) string {
 	line := "runnel " + strings.Join(words, " ")
-	for _, flag := range [][2]string{
-		{"server", connection.Address}, {"tls-ca", connection.CA}, {"tls-cert", connection.Cert},
-		{"tls-key", connection.Key}, {"tls-server-name", connection.ServerName},
-	} {
-		if flag[1] != "" {
-			line += " --" + flag[0] + " " + shellWord(flag[1])
+	addFlag := func(name, value string) {
+		if value != "" {
+			line += " --" + name + " " + shellWord(value)
 		}
 	}
-	if connection.TLS {
+	addFlag("server", inv.connection.Address)
+	addFlag("tls-ca", inv.connection.CA)
+	addFlag("tls-cert", inv.connection.Cert)
+	addFlag("tls-key", inv.connection.Key)
+	addFlag("tls-server-name", inv.connection.ServerName)
+	if inv.connection.TLS {
 		line += " --tls"
 	}
-	if connection.Plaintext {
+	if inv.connection.Plaintext {
 		line += " --plaintext"
 	}
 	return line
 }
 
+// plainWord matches a word in which a shell gives no character a meaning.
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
+// shellWord quotes a word for a shell, if it needs that.
 func shellWord(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
-
-// configFlag adds --config to a command and its subcommands. Empty means config.DefaultPath.
-func configFlag(cmd *cobra.Command) *string {
-	path := cmd.PersistentFlags().StringP("config", "c", "", "the configuration `file` (default ./runnel.yaml)")
-	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml", "json") // fails only for an unknown flag
-	return path
-}
-
-// loadOptional loads a configuration for a command that needs only parts of it, or none.
-func loadOptional(path string) (*config.Config, error) {
-	cfg, err := config.Load(path, config.Options{Needs: config.NeedNone})
-	if errors.Is(err, config.ErrNoFile) {
-		return config.Empty(), nil
-	}
-	return cfg, err
 }

@@ -3,16 +3,19 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/cli/client"
 	"github.com/runnel-dev/runnel/internal/cli/demo"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-func init() {
+func (inv *invocation) demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "See a run outlive its connection; needs no key, network or Redis",
@@ -22,102 +25,125 @@ model, start a run over gRPC, drop the connection, and come back for the rest.`,
   runnel demo --model openai/gpt-6-luna    # a real model
   runnel demo --serve                      # stay up, for grpcurl and the console`,
 		GroupID: groupRun,
-		Args:    arguments,
+		Args:    argsAsInUse,
 	}
-	opts, flags := app.Options{}, cmd.Flags()
+	opts := app.Options{Version: inv.process.Version, Logs: inv.logHandler(slog.LevelWarn, "text")}
+	flags := cmd.Flags()
 	model := flags.StringP("model", "m", "", "use this `provider/model` in place of the scripted one")
-	stay := flags.Bool("serve", false, "stay up, and print commands to try")
+	stayUp := flags.Bool("serve", false, "stay up, and print commands to try")
 	flags.StringVar(&opts.Listen, "listen", client.DefaultAddress, "with --serve, the gRPC `address`")
-	flags.StringVar(&opts.HTTP, "http", defaultHTTP, "with --serve, the `address` of the HTTP API and console, or off")
+	flags.StringVar(&opts.HTTP, "http", defaultHTTPAddress,
+		"with --serve, the `address` of the HTTP API and console, or off")
+
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if !*stay {
-			opts.Listen, opts.HTTP = "127.0.0.1:0", ""
-		} else if opts.HTTP == "off" {
+		ctx := cmd.Context()
+		if !*stayUp {
+			opts.Listen = "127.0.0.1:0"
+		}
+		if !*stayUp || opts.HTTP == "off" {
 			opts.HTTP = ""
 		}
-		opts.Version, opts.Logs = buildVersion(), logHandler("warn", "text")
-		d, err := demo.Start(cmd.Context(), *model, opts)
+		d, err := demo.Start(ctx, *model, opts)
 		if err != nil {
 			return err
 		}
-		stdout.Paint(bold, "Runnel is serving gRPC on %s\n", d.Addr)
-		about := d.Model
-		if d.Model == demo.ScriptedModel {
-			about = "scripted: fixed rules, not a language model (--model picks a real one)"
-		}
-		stdout.Printf("  agent  %s\n  model  %s\n  tools  an example support desk, over MCP\n  store  in memory\n",
-			demo.Agent, about)
-		if *stay {
-			suggest(d)
-			<-cmd.Context().Done()
+		inv.describeDemo(d)
+		if *stayUp {
+			inv.suggestCommands(d)
+			<-ctx.Done()
 		} else {
-			err = tour(cmd.Context(), d)
+			err = inv.showReconnection(ctx, d)
 		}
 		return errors.Join(err, stopNow(d))
 	}
-	root.AddCommand(cmd)
+	return cmd
+}
+
+func (inv *invocation) describeDemo(d *demo.Demo) {
+	model := d.Model
+	if model == demo.ScriptedModel {
+		model = "scripted: fixed rules, not a language model (--model picks a real one)"
+	}
+	inv.stdout.Paint(terminal.Bold, "Runnel is serving gRPC on %s\n", d.Addr)
+	inv.stdout.Printf("  agent  %s\n", demo.Agent)
+	inv.stdout.Printf("  model  %s\n", model)
+	inv.stdout.Printf("  tools  an example support desk, over MCP\n")
+	inv.stdout.Printf("  store  in memory\n")
 }
 
 var errHangUp = errors.New("the demo hangs up")
 
-// tour follows one run over two connections.
-func tour(ctx context.Context, d *demo.Demo) error {
-	f := &following{private: true, asJSON: new(false), stream: true}
-	f.Request = &runnelv1.CreateRunRequest{
-		Agent: demo.Agent, Input: demo.Question, RequestId: "demo", OnAsk: runnelv1.AskPolicy_ASK_POLICY_DENY,
+// showReconnection starts a run, drops the connection at the run's first tool call, and follows the rest of the
+// run on a second connection.
+func (inv *invocation) showReconnection(ctx context.Context, d *demo.Demo) error {
+	first, err := client.Dial(client.Options{Address: d.Addr})
+	if err != nil {
+		return err
 	}
-	connected := func(follow func() error) error {
-		c, err := client.Dial(client.Options{Address: d.Addr})
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		f.prepare(c)
-		f.trace, f.log = true, stdout
-		return follow()
+	f := inv.newRunFollower(first, followOptions{}, false)
+	f.view = inv.newView(showText, true, inv.stdout) // here the trace is part of what the command has to show
+	f.inProcess = true
+	f.Request = &runnelv1.CreateRunRequest{
+		Agent:     demo.Agent,
+		Input:     demo.Question,
+		RequestId: "demo",
+		OnAsk:     runnelv1.AskPolicy_ASK_POLICY_DENY,
 	}
 
-	stdout.Paint(bold, "\n1. StreamRun: %q\n", demo.Question)
-	err := connected(func() error {
-		return f.Follow(ctx, func(event *runnelv1.Event) error {
-			if err := f.show(event); err != nil || event.GetToolCallStarted() == nil && event.GetRunFinished() == nil {
-				return err
-			}
+	step := func(format string, value any) { inv.stdout.Paint(terminal.Bold, "\n"+format+"\n", value) }
+	step("1. StreamRun: %q", demo.Question)
+	err = f.Follow(ctx, func(event *runnelv1.Event) error {
+		if err := f.view.show(event); err != nil {
+			return err
+		}
+		// A real model may finish without calling a tool.
+		if event.GetToolCallStarted() != nil || event.GetRunFinished() != nil {
 			return errHangUp
-		})
+		}
+		return nil
 	})
+	_ = first.Close() // it fails only if it is closed already
 	if !errors.Is(err, errHangUp) {
 		return err
 	}
-	stdout.Paint(bold, "\n2. The client drops its connection after event %d. The run goes on.\n", f.After)
-	stdout.Paint(bold, "\n3. WatchRun, on a new connection, gets exactly what follows event %d:\n", f.After)
-	if err := connected(func() error { return f.follow(ctx) }); err != nil {
+
+	step("2. The client drops its connection after event %d. The run goes on.", f.After)
+	step("3. WatchRun, on a new connection, gets exactly what follows event %d:", f.After)
+	f.Client, err = client.Dial(client.Options{Address: d.Addr})
+	if err != nil {
 		return err
 	}
-	stdout.Printf(
-		"\nNext: `runnel demo --serve` to try the API and the console, or `runnel init` for your own agent.\n")
+	defer f.Close()
+	if err := f.follow(ctx); err != nil {
+		return err
+	}
+	inv.stdout.Printf("\nNext: `runnel demo --serve` to try the API and the console, " +
+		"or `runnel init` for your own agent.\n")
 	return nil
 }
 
-func suggest(d *demo.Demo) {
+func (inv *invocation) suggestCommands(d *demo.Demo) {
 	if d.Addr != client.DefaultAddress {
-		connection.Address = d.Addr
+		inv.connection.Address = d.Addr // so that commandLine adds --server
 	}
-	step := func(title, format string, args ...any) {
-		stdout.Paint(bold, "\n%s\n", title)
-		stdout.Printf("  "+format+"\n", args...)
+	suggest := func(title, command string) {
+		inv.stdout.Paint(terminal.Bold, "\n%s\n", title)
+		inv.stdout.Printf("  %s\n", command)
 	}
-	rpc := "grpcurl -plaintext -d '%s' \\\n    " + d.Addr + " runnel.v1.RunService/%s"
-	ask := func(input string) string { return `{"agent": "` + demo.Agent + `", "input": "` + input + `"}` }
-	step("Install grpcurl, if you lack it:",
+	grpcurl := func(method, request string) string {
+		return fmt.Sprintf("grpcurl -plaintext -d '%s' \\\n    %s runnel.v1.RunService/%s", request, d.Addr, method)
+	}
+	suggest("Install grpcurl, if you lack it:",
 		"go install github.com/fullstorydev/grpcurl/cmd/grpcurl@latest    # or: brew install grpcurl")
-	step("Start a run and stream its events:", rpc, ask(demo.Question), "StreamRun")
-	step("Replay a run from any event:", rpc, `{"run_id": "RUN", "after_sequence": 3}`, "WatchRun")
-	step("See the whole API:", "grpcurl -plaintext %s describe", d.Addr)
-	step("Approve a tool call in the terminal:", "runnel run --server %s --trace %q", d.Addr, demo.NoteRequest)
-	step("List the runs:", "%s", commandLine("runs list"))
+	suggest("Start a run and stream its events:",
+		grpcurl("StreamRun", fmt.Sprintf(`{"agent": %q, "input": %q}`, demo.Agent, demo.Question)))
+	suggest("Replay a run from any event:", grpcurl("WatchRun", `{"run_id": "RUN", "after_sequence": 3}`))
+	suggest("See the whole API:", "grpcurl -plaintext "+d.Addr+" describe")
+	suggest("Approve a tool call in the terminal:",
+		fmt.Sprintf("runnel run --server %s --trace %q", d.Addr, demo.NoteRequest))
+	suggest("List the runs:", inv.commandLine("runs list"))
 	if d.HTTPAddr != "" {
-		step("Open the console:", "http://%s/", d.HTTPAddr)
+		suggest("Open the console:", "http://"+d.HTTPAddr+"/")
 	}
-	stdout.Printf("\nReady. Ctrl-C stops it.\n")
+	inv.stdout.Printf("\nReady. Ctrl-C stops it.\n")
 }

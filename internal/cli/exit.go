@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/cli/client"
-	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 )
 
 // The exit codes, which docs/cli.md lists.
@@ -23,118 +22,126 @@ const (
 	exitDenied      = 4
 	exitCancelled   = 5
 	exitInterrupted = 130
+
+	// Only the batch commands use these.
+	exitItemsFailed    = 6
+	exitPaused         = 7
+	exitBadFile        = 8
+	exitUnknownOutcome = 9
 )
 
-// exitError ends the command with a code of its own. Without a cause it prints nothing.
+// exitError is an error that chooses the command's exit code.
 type exitError struct {
 	code  int
 	cause error
 }
 
-func (e *exitError) Error() string {
-	if e.cause == nil {
-		return ""
-	}
-	return e.cause.Error()
-}
-
+func (e *exitError) Error() string { return e.cause.Error() }
 func (e *exitError) Unwrap() error { return e.cause }
 
-// exitWith gives an error, which may be nil, an exit code.
+// exitWith gives an error, which must not be nil, an exit code.
 func exitWith(code int, cause error) error { return &exitError{code, cause} }
 
-// usagef is an error in the command line.
-func usagef(format string, args ...any) error {
-	return exitWith(exitUsage, fmt.Errorf(format, args...))
+// exitf returns a new error with an exit code.
+func exitf(code int, format string, args ...any) error {
+	return exitWith(code, fmt.Errorf(format, args...))
 }
 
-// started tells a command's own errors from those that cobra finds in the command line.
-var started bool
-
-// checkUsage makes every mistake in a command line an error. Left alone, cobra answers an
-// unknown subcommand with help and success.
-func checkUsage(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		checkUsage(sub)
-	}
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			started = true
-			if err := refuseEmptyFlags(cmd); err != nil {
-				return err
-			}
-			return run(cmd, args)
-		}
-	} else if cmd.HasParent() && !cmd.Runnable() {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			var names []string
-			for _, sub := range cmd.Commands() {
-				names = append(names, sub.Name())
-			}
-			return usagef("unknown command %q (%s)", args[0], document.Hint(args[0], names))
-		}
-	}
-}
+// usagef returns the error for a mistake in the command line.
+func usagef(format string, args ...any) error { return exitf(exitUsage, format, args...) }
 
 // report prints a command's error and returns its exit code.
-func report(ctx context.Context, cmd *cobra.Command, err error) int {
+func (inv *invocation) report(ctx context.Context, cmd *cobra.Command, err error) int {
+	badCommandLine := err != nil && !inv.accepted
 	if err == nil {
-		err = stdout.Err()
-		if err == nil {
-			return 0
-		}
-		started = true
+		err = inv.stdout.Err() // a command whose result could not be written has failed
 	}
-	code, message := exitFailed, err.Error()
-	var refusal interface{ GRPCStatus() *status.Status }
-	if errors.As(err, &refusal) {
-		var plain string
-		code, plain = explain(refusal.GRPCStatus())
-		message = strings.Replace(message, refusal.GRPCStatus().Err().Error(), plain, 1)
+	if err == nil {
+		return 0
 	}
-	if exit, ok := errors.AsType[*exitError](err); ok {
+
+	code, message := inv.explain(err)
+	exit, hasCode := errors.AsType[*exitError](err)
+	switch {
+	case hasCode:
 		code = exit.code
-	} else if !started {
+	case badCommandLine:
 		code = exitUsage
-	} else if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return exitInterrupted
 	}
 	if message != "" {
-		stderr.Paint(red, "runnel: ")
-		stderr.Printf("%s\n", strings.TrimSpace(message))
+		inv.stderr.Paint(terminal.Red, "runnel: ")
+		inv.stderr.Printf("%s\n", strings.TrimSpace(message))
 	}
 	if code == exitUsage {
-		stderr.Paint(dim, "See `%s --help`.\n", cmd.CommandPath())
+		inv.stderr.Paint(terminal.Dim, "See `%s --help`.\n", cmd.CommandPath())
 	}
 	return code
 }
 
-// explain puts a gRPC status in a user's words.
-func explain(s *status.Status) (code int, message string) {
+// explain returns an error's exit code and text. If the error wraps a gRPC status, that part of the text is put in
+// a user's words.
+func (inv *invocation) explain(err error) (code int, message string) {
+	var carrier interface{ GRPCStatus() *status.Status }
+	if !errors.As(err, &carrier) {
+		return exitFailed, err.Error()
+	}
+	refusal := carrier.GRPCStatus()
+	code, plain := inv.explainStatus(refusal)
+	return code, strings.Replace(err.Error(), refusal.Err().Error(), plain, 1)
+}
+
+func (inv *invocation) explainStatus(s *status.Status) (code int, message string) {
 	switch s.Code() {
 	case codes.Unavailable:
-		if client.Reason(s.Err()) != "" {
+		if client.Reason(s.Err()) != "" { // a frontend answered, and its message says what is down
 			return exitUnreachable, s.Message()
 		}
-		cause := strings.TrimSuffix(strings.TrimPrefix(s.Message(), `connection error: desc = "`), `"`)
-		cause = strings.TrimPrefix(strings.TrimPrefix(cause, "transport: "), "Error while dialing: ")
-		hint := "Start one with `runnel serve`, or name another with --server."
-		if strings.Contains(cause, "preface") || strings.Contains(cause, "tls:") ||
-			strings.Contains(cause, "handshake") {
-			hint = "Check that this is the gRPC port, and that the --tls flags match the server's settings."
-		}
-		return exitUnreachable, fmt.Sprintf("cannot reach a server at %s: %s\n%s", serverAddress(), cause, hint)
+		return exitUnreachable, connectionFailureText(inv.serverAddress(), s.Message())
 	case codes.Unauthenticated:
-		if connection.Cert != "" && os.Getenv("RUNNEL_API_KEY") == "" {
-			return exitDenied, s.Message() +
-				"\nGive --tls-cert a certificate that this server accepts, or set RUNNEL_API_KEY."
+		hint := "Set RUNNEL_API_KEY to a key that this server knows."
+		if inv.connection.Cert != "" && inv.getenv("RUNNEL_API_KEY") == "" {
+			hint = "Give --tls-cert a certificate that this server accepts, or set RUNNEL_API_KEY."
 		}
-		return exitDenied, s.Message() + "\nSet RUNNEL_API_KEY to a key that this server knows."
+		return exitDenied, s.Message() + "\n" + hint
 	case codes.PermissionDenied:
 		return exitDenied, s.Message()
 	}
 	return exitFailed, s.Message()
+}
+
+// connectionFailureText takes gRPC's wrapping off the cause of a failed connection, and adds what to try.
+func connectionFailureText(address, grpcMessage string) string {
+	cause := strings.TrimPrefix(grpcMessage, `connection error: desc = "`)
+	cause = strings.TrimSuffix(cause, `"`)
+	cause = strings.TrimPrefix(cause, "transport: ")
+	cause = strings.TrimPrefix(cause, "Error while dialing: ")
+
+	hint := "Start one with `runnel serve`, or name another with --server."
+	if strings.Contains(cause, "preface") || strings.Contains(cause, "tls:") || strings.Contains(cause, "handshake") {
+		hint = "Check that this is the gRPC port, and that the --tls flags match the server's settings."
+	}
+	return fmt.Sprintf("cannot reach a server at %s: %s\n%s", address, cause, hint)
+}
+
+// forEachArgument calls do for each argument, and goes on after a failure that concerns only that argument.
+func forEachArgument(args []string, do func(arg string) error) error {
+	var errs []error
+	for _, arg := range args {
+		err := do(arg)
+		if len(args) == 1 || concernsEveryArgument(err) {
+			// The error is passed on whole, so that its gRPC status still picks the exit code.
+			return errors.Join(append(errs, err)...)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %s", arg, status.Convert(err).Message()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// concernsEveryArgument reports whether the next call would fail in the same way.
+func concernsEveryArgument(err error) bool {
+	return client.CutOff(err) || status.Code(err) == codes.Canceled
 }

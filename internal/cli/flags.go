@@ -11,24 +11,26 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+// This file holds the kinds of flag that several commands share.
+
 // choiceFlag adds a flag that takes, and completes, one of a few words.
 func choiceFlag(cmd *cobra.Command, name, initial, usage string, words ...string) *string {
-	value := &choice{initial, words}
+	value := &choiceValue{word: initial, words: words}
 	cmd.Flags().Var(value, name, usage+": "+strings.Join(words, ", "))
-	// The flag exists.
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+	complete := cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc(name, complete) // it fails only for an unknown flag
 	return &value.word
 }
 
-type choice struct {
+type choiceValue struct {
 	word  string
 	words []string
 }
 
-func (c *choice) String() string { return c.word }
-func (c *choice) Type() string   { return "word" }
+func (c *choiceValue) String() string { return c.word }
+func (c *choiceValue) Type() string   { return "word" }
 
-func (c *choice) Set(word string) error {
+func (c *choiceValue) Set(word string) error {
 	if !slices.Contains(c.words, word) {
 		return fmt.Errorf("choose among %s", strings.Join(c.words, ", "))
 	}
@@ -36,20 +38,25 @@ func (c *choice) Set(word string) error {
 	return nil
 }
 
+// enumNumber returns the number that a choiceFlag's word has in an enum of the API, or 0 for the empty word.
+func enumNumber(values map[string]int32, prefix, word string) int32 {
+	return values[prefix+strings.ToUpper(word)]
+}
+
 // pairsFlag adds a flag of the form KEY=VALUE that may be repeated. Unlike pflag's own, it leaves
 // commas and quotes in a value alone.
 func pairsFlag(cmd *cobra.Command, name, usage string) map[string]string {
-	value := pairs{}
+	value := pairsValue{}
 	cmd.Flags().Var(value, name, usage+"; may be repeated")
 	return value
 }
 
-type pairs map[string]string
+type pairsValue map[string]string
 
-func (pairs) String() string { return "" }
-func (pairs) Type() string   { return "KEY=VALUE" }
+func (pairsValue) String() string { return "" }
+func (pairsValue) Type() string   { return "KEY=VALUE" }
 
-func (p pairs) Set(pair string) error {
+func (p pairsValue) Set(pair string) error {
 	key, value, ok := strings.Cut(pair, "=")
 	if !ok || key == "" {
 		return fmt.Errorf("write it as %s", p.Type())
@@ -61,73 +68,59 @@ func (p pairs) Set(pair string) error {
 	return nil
 }
 
-// budgetChoice is the flags PREFIXtokens and PREFIXusd.
-type budgetChoice struct {
+// budgetFlags are two flags with a common prefix, such as --budget-tokens and --budget-usd.
+type budgetFlags struct {
+	cmd    *cobra.Command
+	prefix string
 	tokens int64
 	usd    float64
-	given  func(name string) bool
 }
 
-func budgetFlags(cmd *cobra.Command, prefix string) *budgetChoice {
-	b := &budgetChoice{given: func(name string) bool { return cmd.Flags().Changed(prefix + name) }}
+func addBudgetFlags(cmd *cobra.Command, prefix string) *budgetFlags {
+	b := &budgetFlags{cmd: cmd, prefix: prefix}
 	cmd.Flags().Int64Var(&b.tokens, prefix+"tokens", 0, "the most tokens to spend, input and output together")
 	cmd.Flags().Float64Var(&b.usd, prefix+"usd", 0, "the most US dollars to spend; the models need prices")
 	return b
 }
 
-// over returns a budget, which may be nil, with the limits that were given in place of its own.
-// The API replaces a whole budget, and raising one limit must not lift the other.
-func (b *budgetChoice) over(budget *runnelv1.Budget) *runnelv1.Budget {
-	if b.given("tokens") {
+// applyTo returns a budget with the limits that the flags give, and otherwise those of current, which may be nil.
+// The API replaces a budget as a whole, so a limit that is to stay must be sent again.
+func (b *budgetFlags) applyTo(current *runnelv1.Budget) *runnelv1.Budget {
+	budget := current
+	if b.cmd.Flags().Changed(b.prefix + "tokens") {
 		budget = &runnelv1.Budget{Tokens: b.tokens, CostUsd: budget.GetCostUsd()}
 	}
-	if b.given("usd") {
+	if b.cmd.Flags().Changed(b.prefix + "usd") {
 		budget = &runnelv1.Budget{Tokens: budget.GetTokens(), CostUsd: b.usd}
 	}
 	return budget
 }
 
-// enumNumber is the number of a choiceFlag's word in an enum of the API, or 0 for no word.
-func enumNumber(values map[string]int32, prefix, word string) int32 {
-	return values[prefix+strings.ToUpper(word)]
+// jsonFlag adds --json to a command and its subcommands.
+func jsonFlag(cmd *cobra.Command) *bool {
+	return cmd.PersistentFlags().Bool("json", false, "print JSON, one object a line")
 }
 
-// arguments accepts what the command's Use names, such as "approve RUN [CALL]", and names what is missing.
-func arguments(cmd *cobra.Command, args []string) error {
-	names := strings.Fields(cmd.Use)[1:]
-	switch {
-	case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
-		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
-	case len(args) > len(names) && !strings.Contains(cmd.Use, "..."):
-		return fmt.Errorf("unexpected argument %q", args[len(names)])
-	}
-	return nil
+// configFlag adds --config to a command and its subcommands. Its value is empty for config.DefaultPath.
+func configFlag(cmd *cobra.Command) *string {
+	path := cmd.PersistentFlags().StringP("config", "c", "", "the configuration `file` (default ./runnel.yaml)")
+	_ = cmd.MarkPersistentFlagFilename("config", "yaml", "yml", "json") // it fails only for an unknown flag
+	return path
 }
 
-// refuseEmptyFlags keeps an unset shell variable from passing for a flag that was left out. That
-// would lift a filter, drop a request ID, widen a key or pick another server or store.
-func refuseEmptyFlags(cmd *cobra.Command) error {
-	for _, flag := range collect(cmd.Flags().Visit) {
-		empty := flag.Value.Type() == "string" && flag.Value.String() == ""
-		if list, ok := flag.Value.(interface{ GetSlice() []string }); ok {
-			empty = strings.Join(list.GetSlice(), "") == ""
-		}
-		if empty && !slices.Contains(mayBeEmpty, flag.Name) {
-			return usagef("--%s cannot be empty", flag.Name)
-		}
-	}
-	return nil
+// agentFlag adds --agent, which completes the agents' names.
+func (inv *invocation) agentFlag(cmd *cobra.Command, name *string, usage string) {
+	cmd.Flags().StringVarP(name, "agent", "a", "", usage)
+	_ = cmd.RegisterFlagCompletionFunc("agent", inv.completeAgents) // it fails only for an unknown flag
 }
 
-// mayBeEmpty are the flags for which nothing is a value like any other.
-var mayBeEmpty = []string{"args", "reason"}
-
-func collect[T any](visit func(func(T))) (all []T) {
-	visit(func(item T) { all = append(all, item) })
-	return all
-}
-
+// retryFlag adds --retry-for.
 func retryFlag(cmd *cobra.Command, patience *time.Duration) {
-	cmd.Flags().DurationVar(patience, "retry-for", 10*time.Minute,
-		"how long to keep trying a server that has gone away")
+	const usage = "how long to keep trying a server that has gone away"
+	cmd.Flags().DurationVar(patience, "retry-for", 10*time.Minute, usage)
+}
+
+// limitFlag adds --limit to a command that lists things.
+func limitFlag(cmd *cobra.Command) *uint {
+	return cmd.Flags().Uint("limit", 50, "print at most this many; 0 is all")
 }

@@ -2,220 +2,145 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/cli/client"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// following is a run that is being shown to the user, who may be asked about its calls.
-type following struct {
-	client.Follower
-	view
-	// private means that the run lives in this process, so that nobody else can answer it.
-	private bool
-
-	stream bool
-	asJSON *bool
-	end    *runnelv1.RunFinished
+// followOptions are the flags of the commands that follow a run: `run`, `runs watch` and `runs retry`.
+type followOptions struct {
+	trace    bool
+	stream   bool
+	patience time.Duration
 }
 
-// followFlags adds the flags that `run` and `runs watch` share, apart from --json.
-func followFlags(cmd *cobra.Command, asJSON *bool) *following {
-	f, flags := &following{asJSON: asJSON}, cmd.Flags()
-	flags.BoolVar(&f.trace, "trace", false, "show each tool call, with its arguments, result and time, on stderr")
-	flags.BoolVar(&f.stream, "stream", false,
+func addFollowFlags(cmd *cobra.Command) *followOptions {
+	opts := new(followOptions)
+	flags := cmd.Flags()
+	flags.BoolVar(&opts.trace, "trace", false, "show each tool call, with its arguments, result and time, on stderr")
+	flags.BoolVar(&opts.stream, "stream", false,
 		"write every turn's text as it comes, even to a pipe, where it cannot be taken back")
-	retryFlag(cmd, &f.Patience)
+	retryFlag(cmd, &opts.patience)
+	return opts
+}
+
+// runFollower shows one run to the user until it ends, and prompts them for the answers that it waits for.
+type runFollower struct {
+	client.Follower
+	inv  *invocation
+	view *view
+	// inProcess is true if the run lives in this process. Nobody else can then answer it, and it ends with the
+	// command, so there is no coming back to it.
+	inProcess bool
+}
+
+// newRunFollower returns a follower that still needs a Request to create a run, or the RunID of an existing one.
+func (inv *invocation) newRunFollower(c *client.Client, opts followOptions, asJSON bool) *runFollower {
+	mode := chooseViewMode(asJSON, opts.stream, inv.stdout.IsTerminal())
+	f := &runFollower{inv: inv, view: inv.newView(mode, opts.trace, inv.stderr)}
+	f.Link = client.Link{
+		Client:   c,
+		Patience: opts.patience,
+		OnOutage: func() { f.warn("The server is unavailable; trying again.") },
+	}
 	return f
 }
 
-func (f *following) prepare(c *client.Client) {
-	f.Client, f.log = c, stderr
-	f.events, f.silent = *f.asJSON && f.stream, *f.asJSON
-	f.live = !*f.asJSON && (f.stream || stdout.Terminal)
-	f.OnOutage = func() { f.say(yellow, "The server is unavailable; trying again.") }
-}
+func (f *runFollower) warn(format string, args ...any) { f.view.say(terminal.Yellow, format, args...) }
 
 // follow shows the run to its end, and returns an error unless it succeeded.
-func (f *following) follow(ctx context.Context) error {
-	moved := func() bool { return false }
-	defer func() { moved() }()
+func (f *runFollower) follow(ctx context.Context) error {
+	cancelHint := func() {}
+	defer func() { cancelHint() }()
+
+	var end *runnelv1.RunFinished
 	err := f.Follow(ctx, func(event *runnelv1.Event) error {
-		moved()
-		if event.GetRunCreated() != nil && !f.private {
-			moved = time.AfterFunc(3*time.Second, func() {
-				notice("The run is queued: it waits for a worker, or for its session's earlier runs.")
-			}).Stop
+		cancelHint()
+		if event.GetRunCreated() != nil && !f.inProcess {
+			// The next event cancels this, so it appears only if the run is slow to start.
+			cancelHint = f.inv.hintLater("The run is queued: it waits for a worker, or for its session's earlier runs.")
 		}
-		if err := f.show(event); err != nil {
+		if err := f.view.show(event); err != nil {
 			return err
 		}
-		f.end = event.GetRunFinished()
-		if event.GetRunWaiting() != nil {
-			f.draft.keep()
-			return f.attend(ctx, event)
+		end = event.GetRunFinished()
+		if event.GetRunWaiting() == nil {
+			return nil
 		}
-		return nil
+		f.view.draft.Keep()
+		return f.handleWait(ctx, event)
 	})
 	if err != nil {
-		return f.leave(ctx, err)
+		f.explainLeaving(ctx, err)
+		return err
 	}
-	return f.conclude(ctx)
+	return f.conclude(ctx, end)
 }
 
-// leave says how to come back to a run that goes on without us.
-func (f *following) leave(ctx context.Context, err error) error {
-	f.draft.keep()
-	if ctx.Err() != nil && stderr.Terminal {
-		stderr.Printf("\n") // after the ^C
+// explainLeaving tells the user how to come back to the run, if err has ended the command and not the run.
+func (f *runFollower) explainLeaving(ctx context.Context, err error) {
+	f.view.draft.Keep()
+	interrupted := ctx.Err() != nil
+	if interrupted && f.inv.stderr.IsTerminal() {
+		f.inv.stderr.Printf("\n") // the terminal has echoed ^C
 	}
+	if f.inProcess || !interrupted && !client.CutOff(err) {
+		return
+	}
+	// The remaining cause is a refused credential. If that came first, the server has neither made nor found a run.
+	outcomeUnknown := interrupted || client.Unavailable(err)
 	switch {
-	case f.private || ctx.Err() == nil && !client.CutOff(err):
-	case f.RunID != "" && (f.Reached || client.Unavailable(err) || ctx.Err() != nil):
-		notice("The run goes on. To come back to it, or to end it:\n  %s\n  %s",
-			commandLine("runs watch", f.RunID), commandLine("runs cancel", f.RunID))
-	case f.RunID == "" && f.Reached && (ctx.Err() != nil || client.Unavailable(err)):
-		notice("The run may have been stored. Repeat the command with --request-id %s to get it, and not a second one.",
-			shellWord(f.Request.GetRequestId()))
+	case f.RunID != "" && (f.Reached || outcomeUnknown):
+		f.inv.notice("The run goes on. To come back to it, or to end it:\n  %s\n  %s",
+			f.inv.commandLine("runs watch", f.RunID), f.inv.commandLine("runs cancel", f.RunID))
+	case f.RunID == "" && f.Reached && outcomeUnknown:
+		f.inv.notice("The run may have been stored. Repeat the command with --request-id %s to get it, "+
+			"and not a second one.", shellWord(f.Request.GetRequestId()))
 	}
-	return err
 }
 
-func (f *following) conclude(ctx context.Context) error {
-	if summary := f.silent && !f.events; summary || f.end == nil { // without an end, we began after it
-		run, err := f.current(ctx)
+// conclude prints the finished run for --json, and turns the way it ended into the command's result.
+// end is the run's last event. It is nil if --after has skipped that event.
+func (f *runFollower) conclude(ctx context.Context, end *runnelv1.RunFinished) error {
+	printsRun := f.view.mode == showNothing
+	if printsRun || end == nil {
+		run, err := f.fetchRun(ctx)
 		if err != nil {
 			return err
 		}
-		if f.end == nil {
-			f.end = &runnelv1.RunFinished{State: run.GetState(), Error: run.GetError()}
+		if end == nil {
+			end = &runnelv1.RunFinished{State: run.GetState(), Error: run.GetError()}
 		}
-		run.Output = f.end.GetOutput()
-		if summary { // the event's is never abridged
-			if err := printJSON(run); err != nil {
+		if printsRun {
+			run.Output = end.GetOutput() // GetRun may abridge the output, which the event never does
+			if err := f.inv.printJSON(run); err != nil {
 				return err
 			}
 		}
 	}
-	switch f.end.GetState() {
+
+	switch end.GetState() {
 	case runnelv1.RunState_RUN_STATE_SUCCEEDED:
 		return nil
 	case runnelv1.RunState_RUN_STATE_CANCELLED:
-		return exitWith(exitCancelled, fmt.Errorf("the run was cancelled: %s", f.end.GetError()))
+		return exitf(exitCancelled, "the run was cancelled: %s", end.GetError())
 	}
-	if !f.private {
-		notice("To go on from where it stopped: %s", commandLine("runs retry", f.RunID))
+	if !f.inProcess {
+		f.inv.notice("To go on from where it stopped: %s", f.inv.commandLine("runs retry", f.RunID))
 	}
-	return fmt.Errorf("the run failed: %s", f.end.GetError())
+	return fmt.Errorf("the run failed: %s", end.GetError())
 }
 
-func (f *following) current(ctx context.Context) (run *runnelv1.Run, err error) {
+// fetchRun returns the run as it is now.
+func (f *runFollower) fetchRun(ctx context.Context) (run *runnelv1.Run, err error) {
 	err = f.Persist(ctx, func() (err error) {
 		run, err = f.GetRun(ctx, &runnelv1.GetRunRequest{RunId: f.RunID})
 		return err
 	})
 	return run, err
-}
-
-// attend deals with a run_waiting: it asks the user, or says what others can do about it.
-func (f *following) attend(ctx context.Context, event *runnelv1.Event) error {
-	// The event may be an old one, replayed.
-	run, err := f.current(ctx)
-	if err != nil ||
-		run.GetLastSequence() > event.GetSequence() && run.GetState() != runnelv1.RunState_RUN_STATE_WAITING {
-		return err
-	}
-	waiting := event.GetRunWaiting()
-	if waiting.GetReason() == runnelv1.WaitReason_WAIT_REASON_BUDGET {
-		if f.private {
-			return fmt.Errorf("the run has spent its budget (%s)", usageText(run.GetUsage()))
-		} else if run.GetLastSequence() == event.GetSequence() {
-			f.say(yellow, "%s", nextSteps(f.RunID, waiting.GetReason(), nil))
-		}
-		return nil
-	}
-	for _, call := range waiting.GetPendingCalls() {
-		if now := findCall(run, call.GetId()); now.GetState() == call.GetState() &&
-			now.GetInputRound() == call.GetInputRound() {
-			if err := f.attendCall(ctx, call, event.GetSequence()); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (f *following) attendCall(ctx context.Context, call *runnelv1.ToolCall, sequence int64) error {
-	answer := &runnelv1.ResolveToolCallRequest{RunId: f.RunID, CallId: call.GetId(), InputRound: call.GetInputRound()}
-	steps := nextSteps(f.RunID, 0, []*runnelv1.ToolCall{call})
-	keys, err := openKeyboard()
-	switch {
-	case err == nil:
-		defer keys.close()
-		asking, stop := f.untilAnswered(ctx, call, sequence)
-		defer stop()
-		if err := keys.askAbout(asking, call, answer); ctx.Err() != nil {
-			return ctx.Err()
-		} else if err != nil {
-			f.say(yellow, "\nThe call no longer waits for an answer.")
-			return nil
-		}
-	case f.private:
-		f.say(yellow, "%s was denied: it is %s, and there is no terminal to ask on.",
-			oneLine(call.GetName(), 0), callStateWord(call.GetState()))
-		answer.Answer = denial("nobody is there to answer")
-	default:
-		f.say(yellow, "%s", steps)
-		return nil
-	}
-	err = f.Persist(ctx, func() error { _, err := f.ResolveToolCall(ctx, answer); return err })
-	if err == nil || f.private || ctx.Err() != nil || client.Unavailable(err) {
-		return err
-	}
-	// Someone was quicker, or this key may not approve. Either way the run is worth watching.
-	f.say(yellow, "The answer was not taken: %s", status.Convert(err).Message())
-	return nil
-}
-
-// untilAnswered returns a context that ends when someone else answers a call, or the run ends.
-func (f *following) untilAnswered(
-	ctx context.Context, call *runnelv1.ToolCall, after int64,
-) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	watcher := client.Follower{
-		Link:  client.Link{Client: f.Client, Patience: f.Patience, Reached: true},
-		RunID: f.RunID,
-		After: after,
-	}
-	go func() {
-		_ = watcher.Follow(ctx, func(event *runnelv1.Event) error { // if it fails, the question just stays up
-			if event.GetToolCallResolved().GetCallId() == call.GetId() ||
-				event.GetToolCallFinished().GetCallId() == call.GetId() {
-				cancel()
-				return errors.New("answered")
-			}
-			return nil
-		})
-	}()
-	return ctx, cancel
-}
-
-func denial(reason string) *runnelv1.ResolveToolCallRequest_Deny_ {
-	return &runnelv1.ResolveToolCallRequest_Deny_{Deny: &runnelv1.ResolveToolCallRequest_Deny{Reason: reason}}
-}
-
-func approval() *runnelv1.ResolveToolCallRequest_Approve_ {
-	return &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
-}
-
-func resultAnswer(text string, isError bool) *runnelv1.ResolveToolCallRequest_Result_ {
-	return &runnelv1.ResolveToolCallRequest_Result_{
-		Result: &runnelv1.ResolveToolCallRequest_Result{Text: text, IsError: isError},
-	}
 }

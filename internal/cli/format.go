@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,17 +10,26 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // This file puts the API's values into words.
 
-func stateWord(state runnelv1.RunState) string { return enumWord(state, "RUN_STATE_") }
+// shownResultLength is how many characters of a tool's result a person is shown.
+const shownResultLength = 2000
 
-func callStateWord(state runnelv1.ToolCallState) string {
-	return strings.ReplaceAll(enumWord(state, "TOOL_CALL_STATE_"), "_", " ")
+// enumText turns TOOL_CALL_STATE_AWAITING_INPUT, with the prefix "TOOL_CALL_STATE_", into "awaiting input".
+func enumText(value fmt.Stringer, prefix string) string {
+	name := strings.TrimPrefix(value.String(), prefix)
+	return strings.ToLower(strings.ReplaceAll(name, "_", " "))
 }
 
+func runStateText(state runnelv1.RunState) string       { return enumText(state, "RUN_STATE_") }
+func callStateText(state runnelv1.ToolCallState) string { return enumText(state, "TOOL_CALL_STATE_") }
+func batchStateText(state runnelv1.BatchState) string   { return enumText(state, "BATCH_STATE_") }
+
+// timeText returns a time in the local zone, or "" for nil.
 func timeText(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""
@@ -29,6 +37,7 @@ func timeText(t *timestamppb.Timestamp) string {
 	return t.AsTime().Local().Format(time.DateTime)
 }
 
+// durationText rounds a duration to a tenth of a second or of a millisecond, or else to whole microseconds.
 func durationText(d *durationpb.Duration) string {
 	for _, unit := range []time.Duration{time.Second, time.Millisecond} {
 		if d.AsDuration() >= unit {
@@ -46,7 +55,7 @@ func usageText(usage *runnelv1.Usage) string {
 	return text
 }
 
-// delayText says what a run or a batch waits for. It is empty for nil.
+// delayText says what a delayed run or batch waits for. It is empty for nil.
 func delayText(delay *runnelv1.Delay) string {
 	if delay == nil {
 		return ""
@@ -58,11 +67,22 @@ func delayText(delay *runnelv1.Delay) string {
 	case runnelv1.DelayCause_DELAY_CAUSE_NO_WORKER:
 		what = "a worker that can run " + what
 	}
-	text := fmt.Sprintf("waiting for %s: %s", what, oneLine(delay.GetMessage(), 0))
+	text := fmt.Sprintf("waiting for %s: %s", what, terminal.OneLine(delay.GetMessage()))
 	if giveUp := delay.GetGiveUpTime(); giveUp != nil {
 		text += fmt.Sprintf(" (until %s at the latest)", giveUp.AsTime().Local().Format(time.TimeOnly))
 	}
 	return text
+}
+
+func noticeText(notice *runnelv1.Notice) string {
+	if notice.GetKind() == runnelv1.NoticeKind_NOTICE_KIND_PRINT {
+		return notice.GetMessage()
+	}
+	about := enumText(notice.GetKind(), "NOTICE_KIND_")
+	if notice.GetSubject() != "" {
+		about += " (" + notice.GetSubject() + ")"
+	}
+	return about + ": " + notice.GetMessage()
 }
 
 func labelsText(labels map[string]string) string {
@@ -73,115 +93,29 @@ func labelsText(labels map[string]string) string {
 	return strings.Join(texts, " ")
 }
 
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// indented sets text off from the program's own lines, so that it cannot pass for one of them.
-func indented(text, indent string) string {
-	return indent + strings.ReplaceAll(strings.TrimRight(text, "\r\n"), "\n", "\n"+indent)
-}
-
-// fields prints names and values in two columns, and leaves out the empty values.
-func fields(namesAndValues ...string) error {
-	t := newTable()
-	for pair := range slices.Chunk(namesAndValues, 2) {
-		if pair[1] != "" {
-			t.Row(pair[0]+":", pair[1])
-		}
-	}
-	return t.Flush()
-}
-
-func awaitsAnswer(call *runnelv1.ToolCall) bool {
-	switch call.GetState() {
-	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL,
-		runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT,
-		runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT:
-		return true
-	}
-	return false
-}
-
-func awaitsApproval(call *runnelv1.ToolCall) bool {
-	return call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL
-}
-
-// nextSteps gives the commands that let a waiting run go on.
-func nextSteps(runID string, reason runnelv1.WaitReason, calls []*runnelv1.ToolCall) string {
-	var b strings.Builder
-	if reason == runnelv1.WaitReason_WAIT_REASON_BUDGET {
-		fmt.Fprintf(&b, "The run has spent its budget. Raise it with:\n  %s\n",
-			commandLine("runs budget", runID, "--tokens N"))
-	}
-	for _, call := range calls {
-		switch {
-		case awaitsApproval(call):
-			if reason := call.GetApprovalReason(); reason != "" {
-				fmt.Fprintf(&b, "%s\n", oneLine(reason, 0))
-			}
-			fmt.Fprintf(&b, "%s needs approval: %s\n  %s\n", oneLine(call.GetName(), 0),
-				oneLine(call.GetArgumentsJson(), 0), commandLine("runs approve", runID, call.GetId()))
-		case awaitsAnswer(call):
-			question := cmp.Or(call.GetInputRequestJson(), call.GetArgumentsJson())
-			fmt.Fprintf(&b, "%s needs an answer: %s\n  %s\n", oneLine(call.GetName(), 0), oneLine(question, 0),
-				commandLine("runs answer", runID, call.GetId(), "ANSWER"))
-		default:
-			continue
-		}
-		fmt.Fprintf(&b, "  %s\n", commandLine("runs deny", runID, call.GetId()))
-	}
-	return b.String()
-}
-
-// printRun prints a run for a person to read.
-func printRun(run *runnelv1.Run) error {
-	err := fields(
-		"Run", run.GetId(), "State", stateWord(run.GetState()), "Agent", run.GetAgent(),
-		"Retry of", run.GetRetryOf(), "Retried by", run.GetRetriedBy(),
-		"Session", run.GetSessionId(), "Batch", run.GetBatchId(), "User", run.GetUser(), "Labels",
-		labelsText(run.GetLabels()),
-		"Created", timeText(run.GetCreateTime()), "Ended", timeText(run.GetEndTime()), "Usage",
-		usageText(run.GetUsage()),
-	)
-	section := func(title, text string) {
-		if text != "" {
-			stdout.Paint(bold, "\n%s\n", title)
-			stdout.Printf("%s\n", indented(text, "  "))
-		}
-	}
-	section("Input", run.GetInput())
-	section("Tool calls", callsText(run.GetToolCalls()))
-	section("Output", run.GetOutput())
-	section("Error", run.GetError())
-	section("Delayed", delayText(run.GetDelay()))
-	section("Waiting", nextSteps(run.GetId(), run.GetWaitReason(), run.GetToolCalls()))
-	if run.GetAbridged() {
-		notice("Some text was cut; `%s` has everything.", commandLine("runs watch --json", run.GetId()))
-	}
-	return err
-}
-
+// callsText describes each tool call in up to three lines: its state, its arguments and its result.
 func callsText(calls []*runnelv1.ToolCall) string {
 	var b strings.Builder
 	for _, call := range calls {
-		fmt.Fprintf(&b, "%s %s: %s", call.GetId(), oneLine(call.GetName(), 0), callStateWord(call.GetState()))
+		fmt.Fprintf(&b, "%s %s: %s", call.GetId(), terminal.OneLine(call.GetName()), callStateText(call.GetState()))
 		if call.GetDuration() != nil {
 			fmt.Fprintf(&b, " in %s", durationText(call.GetDuration()))
 		}
 		if call.GetResolvedBy() != "" {
 			fmt.Fprintf(&b, " (answered by %s)", call.GetResolvedBy())
 		}
-		fmt.Fprintf(&b, "\n  → %s\n", oneLine(call.GetArgumentsJson(), 0))
+		fmt.Fprintf(&b, "\n  → %s\n", terminal.OneLine(call.GetArgumentsJson()))
 		if call.GetResult() != nil {
-			fmt.Fprintf(&b, "  ← %s\n", oneLine(call.GetResult().GetText(), shownResult))
+			fmt.Fprintf(&b, "  ← %s\n", terminal.Shorten(call.GetResult().GetText(), shownResultLength))
 		}
 	}
 	return b.String()
 }
 
-// shownResult is how many characters of a tool's result a person is shown.
-const shownResult = 2000
+// counted returns a number with its noun, as in "1 tool" and "2 tools".
+func counted[N int | int32 | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

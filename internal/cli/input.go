@@ -8,16 +8,19 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 	"unicode/utf8"
-
-	"golang.org/x/term"
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+// This file reads the files that a command line names. The name "-" stands for standard input in all of them.
+
+var errNotText = errors.New("not UTF-8 text")
+
+// fileName returns a path as messages show it.
 func fileName(path string) string {
 	if path == "-" {
 		return "standard input"
@@ -25,55 +28,62 @@ func fileName(path string) string {
 	return path
 }
 
-// readFile reads a file, or standard input for "-". It stops at once at the limit or an interrupt.
-func readFile(ctx context.Context, path string, limit int) ([]byte, error) {
-	data, err := readStart(ctx, path, limit+1)
+func overLimit(path string, limit int) error {
+	return fmt.Errorf("%s is over the limit of %d MiB", fileName(path), limit>>20)
+}
+
+// interruptible returns the result of work, or ctx's error if ctx ends first. It is for reading from pipes and
+// terminals, which cannot be cancelled: the work is then left behind, and ends with the process.
+func interruptible[T any](ctx context.Context, work func() (T, error)) (T, error) {
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		var zero T
+		return zero, ctx.Err()
+	}
+}
+
+// readStart reads at most size bytes of a file.
+func (inv *invocation) readStart(ctx context.Context, path string, size int) ([]byte, error) {
+	return interruptible(ctx, func() ([]byte, error) {
+		source := inv.process.Stdin
+		if path != "-" {
+			file, err := os.Open(path) // on a named pipe, even this can block
+			if err != nil {
+				return nil, err
+			}
+			defer file.Close()
+			source = file
+		}
+		return io.ReadAll(io.LimitReader(source, int64(size)))
+	})
+}
+
+// readFile reads a whole file. If it is larger than limit, readFile fails without reading the rest.
+func (inv *invocation) readFile(ctx context.Context, path string, limit int) ([]byte, error) {
+	data, err := inv.readStart(ctx, path, limit+1)
 	if err == nil && len(data) > limit {
 		return nil, overLimit(path, limit)
 	}
 	return data, err
 }
 
-func overLimit(path string, limit int) error {
-	return fmt.Errorf("%s is over the limit of %d MiB", fileName(path), limit>>20)
-}
-
-// readStart reads at most size bytes.
-func readStart(ctx context.Context, path string, size int) ([]byte, error) {
-	var data []byte
-	done := make(chan error, 1)
-	go func() { // even opening can block, on a named pipe
-		var err error
-		file := os.Stdin
-		if path != "-" {
-			file, err = os.Open(path)
-			if err != nil {
-				done <- err
-				return
-			}
-			defer file.Close()
-		}
-		data, err = io.ReadAll(io.LimitReader(file, int64(size)))
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return data, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-var errNotText = errors.New("not UTF-8 text")
-
-// readText reads UTF-8, or the UTF-16 that a byte-order mark announces. The limit is on the UTF-8.
-func readText(ctx context.Context, path string) (string, error) {
-	const longest = 2*agent.MaxText + 2 // the longest text, as UTF-16 with its mark
-	data, err := readStart(ctx, path, longest+1)
+// readText reads a file of UTF-8, or of UTF-16 with a byte-order mark. As UTF-8 the text must fit in agent.MaxText.
+func (inv *invocation) readText(ctx context.Context, path string) (string, error) {
+	const longestFile = 2*agent.MaxText + 2 // the longest text, as UTF-16 with its mark
+	data, err := inv.readStart(ctx, path, longestFile+1)
 	if err != nil {
 		return "", err
 	}
-	if len(data) > longest {
+	if len(data) > longestFile {
 		return "", overLimit(path, agent.MaxText)
 	}
 	text, err := api.DecodeText(data, "")
@@ -86,50 +96,57 @@ func readText(ctx context.Context, path string) (string, error) {
 	return string(text), nil
 }
 
-// readSchema reads the file of --output-schema, if there is one.
-func readSchema(ctx context.Context, path string) (string, error) {
+// readSchema reads the file of --output-schema. It returns "" if the flag was not given.
+func (inv *invocation) readSchema(ctx context.Context, path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
-	schema, err := readText(ctx, path)
-	if err == nil && schema == "" {
-		err = fmt.Errorf("%s is empty", fileName(path))
-	}
+	schema, err := inv.readText(ctx, path)
 	if err != nil {
 		return "", fmt.Errorf("--output-schema: %w", err)
+	}
+	if schema == "" {
+		return "", fmt.Errorf("--output-schema: %s is empty", fileName(path))
 	}
 	return schema, nil
 }
 
-// readPrompt joins the arguments and, unless it is a terminal, standard input.
-func readPrompt(ctx context.Context, args []string) (string, error) {
-	prompt := strings.Join(args, " ")
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		// A parent that leaves its pipe open would otherwise see a silent hang.
-		hint := time.AfterFunc(3*time.Second, func() {
-			notice("Waiting for standard input to end; add </dev/null if there is none.")
-		})
-		piped, err := readText(ctx, "-")
-		hint.Stop()
-		if errors.Is(err, errNotText) {
-			return "", fmt.Errorf("%w; give an image or a PDF with --attach", err)
-		} else if err != nil {
-			return "", err
-		}
-		if prompt != "" && piped != "" {
-			prompt += "\n\n"
-		}
-		prompt += piped
+// readPrompt returns the arguments, followed by whatever is piped in.
+func (inv *invocation) readPrompt(ctx context.Context, args []string) (string, error) {
+	piped, err := inv.readPiped(ctx)
+	if err != nil {
+		return "", err
 	}
+	prompt := strings.Join(args, " ")
+	if prompt != "" && piped != "" {
+		prompt += "\n\n"
+	}
+	prompt += piped
 	if !utf8.ValidString(prompt) {
 		return "", usagef("the prompt is %w", errNotText)
 	}
 	return prompt, nil
 }
 
-// readAttachment goes by a file's content, because extensions are many and often wrong.
-func readAttachment(ctx context.Context, path string) (*runnelv1.Attachment, error) {
-	data, err := readFile(ctx, path, api.MaxRequestBytes)
+// readPiped returns the text on standard input, or "" if that is a terminal.
+func (inv *invocation) readPiped(ctx context.Context) (string, error) {
+	if terminal.Is(inv.process.Stdin) {
+		return "", nil
+	}
+	// If the parent process leaves the pipe open, the command would otherwise seem to hang.
+	cancelHint := inv.hintLater("Waiting for standard input to end; add </dev/null if there is none.")
+	defer cancelHint()
+	text, err := inv.readText(ctx, "-")
+	if errors.Is(err, errNotText) {
+		return "", fmt.Errorf("%w; give an image or a PDF with --attach", err)
+	}
+	return text, err
+}
+
+// readAttachment reads an image, a PDF or a text. It tells them apart by content, because file extensions are
+// many and often wrong.
+func (inv *invocation) readAttachment(ctx context.Context, path string) (*runnelv1.Attachment, error) {
+	data, err := inv.readFile(ctx, path, api.MaxRequestBytes)
 	if err != nil {
 		return nil, err
 	}

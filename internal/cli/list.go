@@ -1,75 +1,72 @@
 package cli
 
-import "github.com/spf13/cobra"
+// maxPageSize is the most items that are requested at once.
+const maxPageSize = 500
 
-const (
-	defaultLimit = 50
-	maxPage      = 500
-)
+// pageFunc fetches one page of a list. It returns the token of the next page, which is empty after the last.
+type pageFunc[T any] func(size int32, token string) (items []T, next string, err error)
 
-func limitFlag(cmd *cobra.Command, initial uint) *uint {
-	return cmd.Flags().Uint("limit", initial, "print at most this many; 0 is all")
-}
-
-// each visits up to limit items, or all if it is 0, of a list that comes in pages.
-func each[T any](
-	limit uint, page func(size int32, token string) ([]T, string, error), visit func(T) error,
-) (more bool, err error) {
-	for token, seen := "", uint(0); ; {
-		size := uint(maxPage)
+// visitPages calls visit for the first limit items of a list, or for all of them if limit is 0.
+// It reports whether the list has more items than were visited.
+func visitPages[T any](limit uint, fetch pageFunc[T], visit func(T) error) (more bool, err error) {
+	var visited uint
+	var token string
+	for {
+		size := uint(maxPageSize)
 		if limit > 0 {
-			size = min(size, limit-seen+1) // one more tells whether there are more
+			size = min(size, limit-visited+1) // the extra item shows whether there are more
 		}
-		items, next, err := page(int32(size), token)
+		items, next, err := fetch(int32(size), token)
 		if err != nil {
 			return false, err
 		}
 		for _, item := range items {
-			if limit > 0 && seen == limit {
+			if limit > 0 && visited == limit {
 				return true, nil
 			}
 			if err := visit(item); err != nil {
 				return false, err
 			}
-			seen++
+			visited++
 		}
-		token = next
-		if token == "" {
+		if next == "" {
 			return false, nil
 		}
+		token = next
 	}
 }
 
-// listing prints items as a table, or as lines of JSON.
+// listing says how to print a list: as a table, or as one line of JSON for each item.
 type listing[T any] struct {
-	JSON     bool
-	Limit    uint
-	Empty    string // said in place of a table without rows
-	Headings []any
-	Row      func(T) []any
+	asJSON   bool
+	limit    uint   // 0 prints all
+	ifEmpty  string // the notice that takes the place of a table without rows
+	headings []any
+	row      func(T) []any
 }
 
-func (l listing[T]) printPages(page func(size int32, token string) ([]T, string, error)) error {
-	rows, t := 0, newTable(l.Headings...)
-	more, err := each(l.Limit, page, func(item T) error {
-		if l.JSON {
-			return printJSON(item)
+func (l listing[T]) printPages(inv *invocation, fetch pageFunc[T]) error {
+	table := inv.stdout.NewTable(l.headings...)
+	rows := 0
+	more, err := visitPages(l.limit, fetch, func(item T) error {
+		if l.asJSON {
+			return inv.printJSON(item)
 		}
 		rows++
-		t.Row(l.Row(item)...)
+		table.Row(l.row(item)...)
 		return nil
 	})
 	if rows > 0 {
-		_ = t.Flush() // stdout remembers a failure
-	} else if err == nil && !l.JSON {
-		notice("%s", l.Empty)
+		_ = table.Flush() // stdout remembers a failure, and report checks it
+	} else if err == nil && !l.asJSON {
+		inv.notice("%s", l.ifEmpty)
 	}
 	if more {
-		notice("There are more than these %d; --limit 0 prints all.", l.Limit)
+		inv.notice("There are more than these %d; --limit 0 prints all.", l.limit)
 	}
 	return err
 }
 
-func (l listing[T]) print(items []T) error {
-	return l.printPages(func(int32, string) ([]T, string, error) { return items, "", nil })
+func (l listing[T]) print(inv *invocation, items []T) error {
+	return l.printPages(inv, func(int32, string) ([]T, string, error) { return items, "", nil })
 }

@@ -16,17 +16,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
-// serverInput is a server as the flags of `mcp add` describe it.
-type serverInput struct {
-	spec                                 config.ServerSpec
-	args, env, headers, scopes           []string
-	inject                               map[string]string
-	authType                             *string
-	timeout, tokenEnv, client, secretEnv string
-	redirectURL                          string
-}
-
-func (m mcpFlags) add() *cobra.Command {
+func (m mcpCommands) add() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add NAME [URL | -- COMMAND ARG...]",
 		Short: "Add an MCP server, making the configuration if there is none",
@@ -44,34 +34,7 @@ or in --env gives each their own files.`,
   runnel mcp add support https://support.example.com/mcp --auth-env SUPPORT_TOKEN
   runnel mcp add notes https://notes.example.com/mcp && runnel mcp login notes`,
 	}
-	var in serverInput
-	flags := cmd.Flags()
-	transport := choiceFlag(cmd, "transport", "", "how to reach it, if its command or URL does not tell", "stdio",
-		"http", "sse")
-	flags.StringVar(&in.spec.Command, "command", "", "the `program` of a stdio server")
-	flags.StringArrayVar(&in.args, "args", nil, "its `arguments`, separated by commas; after -- they may hold commas")
-	flags.StringArrayVar(&in.env, "env", nil,
-		"a variable for it, as `NAME=value`, or NAME to pass on yours; may be repeated")
-	flags.StringVar(&in.spec.URL, "url", "", "the `address` of an HTTP server")
-	flags.StringArrayVar(&in.headers, "header", nil, "a header for it, as `'Name: value'`; may be repeated")
-	in.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell", "bearer",
-		"oauth", "sign-in")
-	flags.StringVar(&in.spec.BearerToken, "auth-token", "", "a bearer `token`, which is written to the file")
-	flags.StringVar(&in.tokenEnv, "auth-env", "", "the `variable` that holds the bearer token")
-	flags.StringVar(&in.client, "oauth-client-id", "",
-		"the `ID` of an OAuth client: for client credentials, or for --auth-type sign-in")
-	flags.StringVar(&in.secretEnv, "oauth-client-secret-env", "", "the `variable` that holds that client's secret")
-	flags.StringSliceVar(&in.scopes, "oauth-scopes", nil,
-		"the `scopes` to ask for, separated by commas (default: the server's)")
-	flags.StringVar(&in.redirectURL, "oauth-redirect-url", "",
-		"the redirect `URL` that the client was registered with, for --auth-type sign-in")
-	in.inject = pairsFlag(cmd, "inject", "a text argument that is set on every call and hidden from the model")
-	flags.StringVar(&in.timeout, "timeout", "", "the longest `time` to connect: seconds, or such as 2m")
-	scope := scopeFlag(cmd, "who shares a connection")
-	flags.BoolVar(&in.spec.Lazy, "lazy", false, "connect on first use, not at start-up")
-	flags.BoolVar(&in.spec.Optional, "optional", false, "while it is down, let runs go on without it")
-	cmd.MarkFlagsMutuallyExclusive("auth-token", "auth-env", "oauth-client-id")
-
+	flags := addServerSpecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dash := cmd.ArgsLenAtDash()
 		if dash < 0 {
@@ -80,17 +43,19 @@ or in --env gives each their own files.`,
 		if dash == 0 {
 			return usagef("NAME is missing")
 		}
-		in.spec.Transport, in.spec.Scope = *transport, *scope
-		if err := cmp.Or(in.setTarget(args[1:dash], args[dash:], m.file()), in.setAuth(), in.setExtras()); err != nil {
+		name := args[0]
+		spec, err := flags.buildSpec(args[1:dash], args[dash:], m.configName())
+		if err != nil {
 			return exitWith(exitUsage, err)
 		}
-		if err := config.AddServer(*m.path, args[0], in.spec); err != nil {
+		if err := config.AddServer(*m.configPath, name, spec); err != nil {
 			return suggestScopeFlag(err)
 		}
-		if flags.Changed("auth-token") && !strings.Contains(in.spec.BearerToken, "${") {
-			notice("The token is now in %s; --auth-env would keep it out.", m.file())
+		if cmd.Flags().Changed("auth-token") && !strings.Contains(spec.BearerToken, "${") {
+			m.notice("The token is now in %s; --auth-env would keep it out.", m.configName())
 		}
-		return printOutcome(*m.asJSON, map[string][]string{"added": args[:1]}, "Added %s to %s", args[0], m.file())
+		outcome := map[string][]string{"added": {name}}
+		return m.printOutcome(*m.asJSON, outcome, "Added %s to %s", name, m.configName())
 	}
 	return cmd
 }
@@ -99,6 +64,7 @@ func scopeFlag(cmd *cobra.Command, usage string) *string {
 	return choiceFlag(cmd, "scope", "", usage, "shared", "user", "session", "run")
 }
 
+// suggestScopeFlag adds the remedy to the error of an edit that was refused for the lack of a scope.
 func suggestScopeFlag(err error) error {
 	if config.LacksScope(err) {
 		return fmt.Errorf("%w\nChoose with --scope user, shared, session or run", err)
@@ -106,91 +72,195 @@ func suggestScopeFlag(err error) error {
 	return err
 }
 
-func (in *serverInput) setTarget(urls, command []string, file string) error {
-	spec := &in.spec
-	for _, list := range in.args {
+// serverSpecFlags are the flags of `mcp add` that describe the server.
+// Their errors never repeat the value of a variable or a header, because it may be a secret.
+type serverSpecFlags struct {
+	spec config.ServerSpec // the flags that need no conversion write straight into it
+
+	transport, scope, authType *string
+	args, env, headers         []string
+	inject                     map[string]string
+	timeout                    string
+
+	tokenVariable        string
+	clientID             string
+	clientSecretVariable string
+	oauthScopes          []string
+	redirectURL          string
+}
+
+func addServerSpecFlags(cmd *cobra.Command) *serverSpecFlags {
+	f := new(serverSpecFlags)
+	flags := cmd.Flags()
+	f.transport = choiceFlag(cmd, "transport", "", "how to reach it, if its command or URL does not tell",
+		"stdio", "http", "sse")
+	flags.StringVar(&f.spec.Command, "command", "", "the `program` of a stdio server")
+	flags.StringArrayVar(&f.args, "args", nil, "its `arguments`, separated by commas; after -- they may hold commas")
+	flags.StringArrayVar(&f.env, "env", nil,
+		"a variable for it, as `NAME=value`, or NAME to pass on yours; may be repeated")
+	flags.StringVar(&f.spec.URL, "url", "", "the `address` of an HTTP server")
+	flags.StringArrayVar(&f.headers, "header", nil, "a header for it, as `'Name: value'`; may be repeated")
+
+	f.authType = choiceFlag(cmd, "auth-type", "", "how to authenticate, if the other flags do not tell",
+		"bearer", "oauth", "sign-in")
+	flags.StringVar(&f.spec.BearerToken, "auth-token", "", "a bearer `token`, which is written to the file")
+	flags.StringVar(&f.tokenVariable, "auth-env", "", "the `variable` that holds the bearer token")
+	flags.StringVar(&f.clientID, "oauth-client-id", "",
+		"the `ID` of an OAuth client: for client credentials, or for --auth-type sign-in")
+	flags.StringVar(&f.clientSecretVariable, "oauth-client-secret-env", "",
+		"the `variable` that holds that client's secret")
+	flags.StringSliceVar(&f.oauthScopes, "oauth-scopes", nil,
+		"the `scopes` to ask for, separated by commas (default: the server's)")
+	flags.StringVar(&f.redirectURL, "oauth-redirect-url", "",
+		"the redirect `URL` that the client was registered with, for --auth-type sign-in")
+	cmd.MarkFlagsMutuallyExclusive("auth-token", "auth-env", "oauth-client-id")
+
+	f.inject = pairsFlag(cmd, "inject", "a text argument that is set on every call and hidden from the model")
+	flags.StringVar(&f.timeout, "timeout", "", "the longest `time` to connect: seconds, or such as 2m")
+	f.scope = scopeFlag(cmd, "who shares a connection")
+	flags.BoolVar(&f.spec.Lazy, "lazy", false, "connect on first use, not at start-up")
+	flags.BoolVar(&f.spec.Optional, "optional", false, "while it is down, let runs go on without it")
+	return f
+}
+
+// buildSpec returns the entry for the configuration file. urls are the arguments between NAME and --, and command
+// is those after --.
+func (f *serverSpecFlags) buildSpec(urls, command []string, configFile string) (config.ServerSpec, error) {
+	f.spec.Transport = *f.transport
+	f.spec.Scope = *f.scope
+	if err := f.setTarget(urls, command); err != nil {
+		return config.ServerSpec{}, err
+	}
+	err := cmp.Or(f.keepWorkingDir(configFile), f.setAuth(), f.setHeaders(), f.setTimeout())
+	f.setEnv()
+	f.setInject()
+	return f.spec, err
+}
+
+// setTarget sets the URL or the command, each of which can be given as a flag or as arguments.
+func (f *serverSpecFlags) setTarget(urls, command []string) error {
+	spec := &f.spec
+	for _, list := range f.args {
 		if list != "" {
 			spec.Args = append(spec.Args, strings.Split(list, ",")...)
 		}
 	}
 	switch {
-	case len(urls) > 1 || len(urls) == 1 && !strings.Contains(urls[0], "://") && !strings.HasPrefix(urls[0], "${"):
+	case len(urls) > 1 || len(urls) == 1 && !looksLikeURL(urls[0]):
 		return errors.New("after NAME comes a URL, or -- and a command")
 	case len(urls) == 1 && spec.URL != "":
 		return errors.New("the URL is given twice")
 	case len(command) > 0 && (spec.Command != "" || spec.Args != nil):
 		return errors.New("give --command and --args, or a command after --, not both")
-	case len(command) > 0:
-		spec.Command, spec.Args = command[0], command[1:]
 	}
-	spec.URL += strings.Join(urls, "")
+	if len(command) > 0 {
+		spec.Command = command[0]
+		spec.Args = command[1:]
+	}
+	if len(urls) > 0 {
+		spec.URL = urls[0]
+	}
 	if (spec.URL == "") == (spec.Command == "") {
 		return errors.New("give either a URL or a command")
-	}
-	// Paths on the command line start here, and those in the file start at the file.
-	here, err := os.Getwd()
-	if dir, _ := filepath.Abs(filepath.Dir(file)); spec.Command != "" && dir != here { // Abs fails only if Getwd does
-		spec.Dir = here
-		if strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
-			spec.Command, err = filepath.Abs(spec.Command)
-		}
-	}
-	return err
-}
-
-func variable(name string) string { return "${" + name + "}" }
-
-func (in *serverInput) setAuth() error {
-	if in.tokenEnv != "" {
-		in.spec.BearerToken = variable(in.tokenEnv)
-	}
-	signIn := *in.authType == "sign-in"
-	if signIn || *in.authType == "oauth" || in.client+in.secretEnv+in.redirectURL != "" || in.scopes != nil {
-		in.spec.OAuth = &config.OAuthSpec{
-			SignIn: signIn, ClientID: in.client, Scopes: in.scopes, RedirectURL: in.redirectURL,
-		}
-	}
-	if in.secretEnv != "" {
-		in.spec.OAuth.ClientSecret = variable(in.secretEnv)
-	}
-	switch {
-	case *in.authType == "bearer" && in.spec.BearerToken == "":
-		return errors.New("--auth-type bearer needs --auth-env or --auth-token")
-	case in.spec.OAuth != nil && !signIn && (in.client == "" || in.secretEnv == ""):
-		return errors.New("OAuth needs --oauth-client-id and --oauth-client-secret-env, or --auth-type sign-in")
 	}
 	return nil
 }
 
-// setExtras never repeats a value in an error, because it may be a secret.
-func (in *serverInput) setExtras() (err error) {
-	spec := &in.spec
-	spec.Env, spec.Headers, spec.Inject = map[string]string{}, map[string]string{}, map[string]json.RawMessage{}
-	for _, pair := range in.env {
-		name, value, ok := strings.Cut(pair, "=")
-		spec.Env[name] = value
-		if !ok {
-			spec.Env[name] = variable(name)
-		}
+func looksLikeURL(arg string) bool {
+	return strings.Contains(arg, "://") || strings.HasPrefix(arg, "${")
+}
+
+// keepWorkingDir makes a command's relative paths mean what they meant on the command line. In the configuration
+// they would be relative to the file's folder, which need not be the working directory.
+func (f *serverSpecFlags) keepWorkingDir(configFile string) error {
+	here, err := os.Getwd()
+	if err != nil {
+		return err
 	}
-	for _, header := range in.headers {
+	configDir, err := filepath.Abs(filepath.Dir(configFile))
+	if err != nil {
+		return err
+	}
+	spec := &f.spec
+	if spec.Command == "" || configDir == here {
+		return nil
+	}
+	spec.Dir = here
+	if strings.Contains(spec.Command, "/") && !strings.HasPrefix(spec.Command, "$") {
+		spec.Command, err = filepath.Abs(spec.Command)
+	}
+	return err
+}
+
+// variableReference returns the text by which the configuration reads an environment variable.
+func variableReference(name string) string { return "${" + name + "}" }
+
+func (f *serverSpecFlags) setAuth() error {
+	if f.tokenVariable != "" {
+		f.spec.BearerToken = variableReference(f.tokenVariable)
+	}
+	if *f.authType == "bearer" && f.spec.BearerToken == "" {
+		return errors.New("--auth-type bearer needs --auth-env or --auth-token")
+	}
+
+	signIn := *f.authType == "sign-in"
+	hasOAuthFlag := f.clientID != "" || f.clientSecretVariable != "" || f.redirectURL != "" || f.oauthScopes != nil
+	if !signIn && *f.authType != "oauth" && !hasOAuthFlag {
+		return nil
+	}
+	if !signIn && (f.clientID == "" || f.clientSecretVariable == "") {
+		return errors.New("OAuth needs --oauth-client-id and --oauth-client-secret-env, or --auth-type sign-in")
+	}
+	oauth := &config.OAuthSpec{SignIn: signIn, ClientID: f.clientID, Scopes: f.oauthScopes, RedirectURL: f.redirectURL}
+	if f.clientSecretVariable != "" {
+		oauth.ClientSecret = variableReference(f.clientSecretVariable)
+	}
+	f.spec.OAuth = oauth
+	return nil
+}
+
+func (f *serverSpecFlags) setEnv() {
+	f.spec.Env = map[string]string{}
+	for _, pair := range f.env {
+		name, value, hasValue := strings.Cut(pair, "=")
+		if !hasValue {
+			value = variableReference(name)
+		}
+		f.spec.Env[name] = value
+	}
+}
+
+func (f *serverSpecFlags) setHeaders() error {
+	f.spec.Headers = map[string]string{}
+	for _, header := range f.headers {
 		name, value, ok := strings.Cut(header, ":")
 		if !ok {
 			return errors.New("write --header as 'Name: value'")
 		}
-		spec.Headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		f.spec.Headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
 	}
-	for name, value := range in.inject {
-		spec.Inject[name], _ = json.Marshal(value) // text always encodes
+	return nil
+}
+
+func (f *serverSpecFlags) setInject() {
+	f.spec.Inject = map[string]json.RawMessage{}
+	for name, value := range f.inject {
+		f.spec.Inject[name], _ = json.Marshal(value) // a string always encodes
 	}
-	if in.timeout != "" {
-		if _, err := strconv.Atoi(in.timeout); err == nil {
-			in.timeout += "s"
-		}
-		spec.ConnectTimeout, err = time.ParseDuration(in.timeout)
-		if err != nil {
-			return fmt.Errorf("--timeout: %w", err)
-		}
+}
+
+func (f *serverSpecFlags) setTimeout() error {
+	if f.timeout == "" {
+		return nil
 	}
+	text := f.timeout
+	if _, err := strconv.Atoi(text); err == nil {
+		text += "s"
+	}
+	timeout, err := time.ParseDuration(text)
+	if err != nil {
+		return fmt.Errorf("--timeout: %w", err)
+	}
+	f.spec.ConnectTimeout = timeout
 	return nil
 }

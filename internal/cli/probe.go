@@ -15,84 +15,95 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// probed is what one connection to an MCP server showed, with secrets removed.
-type probed struct {
+// This file connects to MCP servers from this process, for the commands that work without a Runnel server.
+
+// probedServer is what one connection to an MCP server showed, with the configuration's secrets redacted.
+type probedServer struct {
 	name     string
 	tools    []*runnelv1.Tool
 	warnings []string
 	err      error
 }
 
-func serverNames(cfg *config.Config) (names []string) {
-	for i := range cfg.Servers {
-		names = append(names, cfg.Servers[i].Name)
-	}
-	return names
-}
-
-// probe connects to servers from this process, all at once, and leaves none running.
-func probe(ctx context.Context, cfg *config.Config, names []string, user string) []probed {
+// probeServers connects to the named servers, all at once, and leaves none of them running.
+func probeServers(ctx context.Context, cfg *config.Config, names []string, user string) []probedServer {
 	redactor := secret.New(cfg.Secrets()...)
-	caller := mcppool.Caller{Tenant: config.DefaultTenant, User: user}
-	if _, ok := cfg.Tenant(caller.Tenant); !ok && len(cfg.Tenants) > 0 {
-		caller.Tenant = slices.Sorted(maps.Keys(cfg.Tenants))[0]
-	}
-	results := make([]probed, len(names))
+	owner := mcppool.Caller{Tenant: tenantToProbeAs(cfg), User: user}
+	results := make([]probedServer, len(names))
 	var group sync.WaitGroup
 	for i, name := range names {
 		group.Go(func() {
-			result := &results[i]
-			catalog, err := readCatalog(ctx, cfg, name, caller, redactor)
-			result.name = name
+			catalog, err := readCatalog(ctx, cfg, name, owner, redactor)
 			if err != nil {
-				if down, ok := errors.AsType[*mcppool.UnavailableError](err); ok {
-					result.err = &mcppool.UnavailableError{
-						Server: name,
-						Err:    errors.New(redactor.String(down.Err.Error())),
-					}
-				} else {
-					result.err = errors.New(redactor.String(err.Error()))
-				}
+				results[i] = probedServer{name: name, err: redactProbeError(name, err, redactor)}
 				return
 			}
-			for _, tool := range catalog.Tools {
-				result.tools = append(result.tools, &runnelv1.Tool{
-					Name: redactor.String(tool.Name), Server: name, Description: redactor.String(tool.Description),
-					InputSchemaJson: string(redactor.Bytes(tool.Schema)), ReadOnly: tool.ReadOnly,
-					Repeatable: tool.Repeatable(),
-				})
-			}
-			for _, warning := range catalog.Warnings {
-				result.warnings = append(result.warnings, redactor.String(warning))
-			}
+			results[i] = redactCatalog(name, catalog, redactor)
 		})
 	}
 	group.Wait()
 	return results
 }
 
+// tenantToProbeAs returns the default tenant or, if the configuration lists only others, the first of those.
+func tenantToProbeAs(cfg *config.Config) string {
+	_, hasDefault := cfg.Tenant(config.DefaultTenant)
+	if hasDefault || len(cfg.Tenants) == 0 {
+		return config.DefaultTenant
+	}
+	return slices.Min(slices.Collect(maps.Keys(cfg.Tenants)))
+}
+
 func readCatalog(
-	ctx context.Context, cfg *config.Config, name string, caller mcppool.Caller, redactor *secret.Redactor,
+	ctx context.Context, cfg *config.Config, name string, owner mcppool.Caller, redactor *secret.Redactor,
 ) (*mcppool.Catalog, error) {
 	server, err := cfg.Server(name)
 	if err != nil {
 		return nil, err
 	}
-	if server.NeedsUser() && caller.User == "" {
+	if server.NeedsUser() && owner.User == "" {
 		return nil, fmt.Errorf("MCP server %q needs an end user: add --user", name)
 	}
-	pool, err := localPool(cfg, redactor, server)
+	pool, err := newLocalPool(cfg, redactor, server)
 	if err != nil {
 		return nil, err
 	}
 	defer pool.Close()
-	return pool.Probe(ctx, name, caller)
+	return pool.Probe(ctx, name, owner)
 }
 
-// localPool connects only on demand, and with the sign-ins of this machine.
-func localPool(cfg *config.Config, redactor *secret.Redactor, servers ...mcppool.Server) (*mcppool.Pool, error) {
+// redactProbeError keeps an UnavailableError's type, so that its cause can still be shown without the server's name.
+func redactProbeError(server string, err error, redactor *secret.Redactor) error {
+	if unavailable, ok := errors.AsType[*mcppool.UnavailableError](err); ok {
+		cause := errors.New(redactor.String(unavailable.Err.Error()))
+		return &mcppool.UnavailableError{Server: server, Err: cause}
+	}
+	return errors.New(redactor.String(err.Error()))
+}
+
+func redactCatalog(server string, catalog *mcppool.Catalog, redactor *secret.Redactor) probedServer {
+	result := probedServer{name: server}
+	for _, tool := range catalog.Tools {
+		result.tools = append(result.tools, &runnelv1.Tool{
+			Name:            redactor.String(tool.Name),
+			Server:          server,
+			Description:     redactor.String(tool.Description),
+			InputSchemaJson: string(redactor.Bytes(tool.Schema)),
+			ReadOnly:        tool.ReadOnly,
+			Repeatable:      tool.Repeatable(),
+		})
+	}
+	for _, warning := range catalog.Warnings {
+		result.warnings = append(result.warnings, redactor.String(warning))
+	}
+	return result
+}
+
+// newLocalPool returns a pool that connects only on demand, and uses the sign-ins kept beside the configuration.
+func newLocalPool(cfg *config.Config, redactor *secret.Redactor, servers ...mcppool.Server) (*mcppool.Pool, error) {
 	for i := range servers {
-		servers[i].Lazy, servers[i].Spares = true, -1 // one connection is enough
+		servers[i].Lazy = true
+		servers[i].Spares = -1 // none, since a command needs only one connection
 	}
 	store, err := signin.InFolder(signin.FolderIn(config.DataDir(cfg.Path)), redactor.AddTransient)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 )
 
-const defaultHTTP = "127.0.0.1:7777"
+const defaultHTTPAddress = "127.0.0.1:7777"
 
-func init() {
+func (inv *invocation) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the service: the gRPC frontend, a worker and their store",
@@ -35,10 +35,11 @@ hands runs over; a second signal stops waiting for those calls.`,
 		GroupID: groupOperate,
 		Args:    cobra.NoArgs,
 	}
-	var opts app.Options
-	path, flags := configFlag(cmd), cmd.Flags()
+	opts := app.Options{Version: inv.process.Version}
+	path := configFlag(cmd)
+	flags := cmd.Flags()
 	flags.StringVar(&opts.Listen, "listen", client.DefaultAddress, "the gRPC `address`")
-	flags.StringVar(&opts.HTTP, "http", defaultHTTP,
+	flags.StringVar(&opts.HTTP, "http", defaultHTTPAddress,
 		"the `address` of the HTTP API, console, metrics and probes, or off; a worker listens only if this is given")
 	flags.StringVar(&opts.Redis, "redis", "", "a Redis `URL`, or memory (or RUNNEL_REDIS; default: a private Redis)")
 	flags.StringVar(&opts.DataDir, "data-dir", "",
@@ -46,13 +47,18 @@ hands runs over; a second signal stops waiting for those calls.`,
 	flags.BoolVar(&opts.TrustProxy, "trust-proxy", false,
 		"listen beyond loopback without authentication, because a proxy authenticates callers")
 	role := choiceFlag(cmd, "role", "all", "the part that this process plays", "all", "api", "worker")
-	level := choiceFlag(cmd, "log-level", "info", "the least that is logged", "debug", "info", "warn", "error")
+	levelName := choiceFlag(cmd, "log-level", "info", "the least that is logged", "debug", "info", "warn", "error")
 	format := choiceFlag(cmd, "log-format", "text", "the form of the log on stderr", "text", "json")
 	profile := flags.String("cpu-profile", "", "write a CPU profile to this `file` on stopping, for go tool pprof")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		opts.Role, opts.Version, opts.Logs = app.Role(*role), buildVersion(), logHandler(*level, *format)
-		opts.Redis = cmp.Or(opts.Redis, os.Getenv("RUNNEL_REDIS"))
+		var level slog.Level
+		if err := level.UnmarshalText([]byte(*levelName)); err != nil {
+			return err
+		}
+		opts.Logs = inv.logHandler(level, *format)
+		opts.Role = app.Role(*role)
+		opts.Redis = cmp.Or(opts.Redis, inv.getenv("RUNNEL_REDIS"))
 		if opts.DataDir != "" && opts.Redis != "" {
 			return usagef("--data-dir is for the private Redis, so it cannot go with --redis or RUNNEL_REDIS")
 		}
@@ -67,31 +73,23 @@ hands runs over; a second signal stops waiting for those calls.`,
 		defer stop()
 		tuneCollector()
 		relaxTimers()
-		return serve(cmd.Context(), *path, opts)
+		return inv.serve(cmd.Context(), *path, opts)
 	}
-	root.AddCommand(cmd)
+	return cmd
 }
 
-func logHandler(level, format string) slog.Handler {
-	var least slog.Level
-	_ = least.UnmarshalText([]byte(level)) // choiceFlag has checked it
-	options := &slog.HandlerOptions{Level: least}
-	if format == "json" {
-		return slog.NewJSONHandler(stderr, options)
-	}
-	return slog.NewTextHandler(stderr, options)
-}
-
-func serve(ctx context.Context, path string, opts app.Options) error {
-	// From the first moment, because a SIGHUP that nobody handles ends the process.
+// serve runs the service until ctx ends, and then stops it gracefully.
+func (inv *invocation) serve(ctx context.Context, path string, opts app.Options) error {
+	// SIGHUP is caught before anything else is done, because one that nobody catches ends the process.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	var loading config.Options
+	needs := config.NeedAll
 	if opts.Role == app.API {
-		loading.Needs = config.NeedFrontend
+		needs = config.NeedFrontend
 	}
-	cfg, err := config.Load(path, loading)
+	load := func() (*config.Config, error) { return inv.loadConfig(path, needs) }
+	cfg, err := load()
 	if err != nil {
 		return err
 	}
@@ -103,50 +101,66 @@ func serve(ctx context.Context, path string, opts app.Options) error {
 	if err != nil {
 		return err
 	}
-	log := service.Logger
-	ready := []any{"role", opts.Role}
+	if opts.Redis == "" {
+		hideFromGit(opts.DataDir, service.Logger)
+	}
+	logReady(service, cfg, opts)
+
+	// Reloading has its own goroutine, so that a slow reload cannot delay a stop.
+	go reloadOnHangup(ctx, hangups, service, load)
+	<-ctx.Done()
+	service.Logger.Info("stopping; signal again to stop waiting for tool calls")
+	if err := service.Stop(inv.process.ForceStop); err != nil {
+		return exitWith(exitFailed, err) // without a code of its own, the error would pass for the interrupt
+	}
+	service.Logger.Info("stopped")
+	return nil
+}
+
+// hideFromGit puts a .gitignore into the default data folder, which lies among the user's sources and contains
+// every conversation.
+func hideFromGit(dataDir string, log *slog.Logger) {
+	if filepath.Base(dataDir) != config.DataDirName {
+		return
+	}
+	if err := os.WriteFile(filepath.Join(dataDir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
+		log.Warn("git may see the data directory", "error", err)
+	}
+}
+
+func logReady(service *app.App, cfg *config.Config, opts app.Options) {
+	attributes := []any{"role", opts.Role}
 	if service.Addr != "" {
-		ready = append(ready, "grpc", service.Addr)
+		attributes = append(attributes, "grpc", service.Addr)
 	}
 	if service.HTTPAddr != "" {
-		ready = append(ready, "http", service.HTTPAddr)
+		attributes = append(attributes, "http", service.HTTPAddr)
 	}
 	switch opts.Redis {
 	case "":
-		ready = append(ready, "data_dir", opts.DataDir)
-		if filepath.Base(opts.DataDir) == config.DataDirName {
-			// It lies among the user's sources, and holds every conversation.
-			if err := os.WriteFile(filepath.Join(opts.DataDir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
-				log.Warn("git may see the data directory", "error", err)
-			}
-		}
+		attributes = append(attributes, "data_dir", opts.DataDir)
 	case app.Memory:
-		log.Warn("the store is in memory: runs and sessions end with this process")
+		service.Logger.Warn("the store is in memory: runs and sessions end with this process")
 	}
-	log.Info("ready", append(ready, "agents", len(cfg.Agents), "version", opts.Version)...)
+	attributes = append(attributes, "agents", len(cfg.Agents), "version", opts.Version)
+	service.Logger.Info("ready", attributes...)
+}
 
-	// Reloading has its own goroutine, so that a slow one cannot hold up a stop.
-	go func() {
-		for range hangups {
-			cfg, err := config.Load(path, loading)
-			if ctx.Err() != nil {
-				return
-			}
-			if err == nil {
-				err = service.Reload(cfg)
-			}
-			if err != nil {
-				log.Error("not reloaded; the previous configuration stays in force", "error", err)
-			} else {
-				log.Info("reloaded", "agents", len(cfg.Agents))
-			}
+func reloadOnHangup(
+	ctx context.Context, hangups <-chan os.Signal, service *app.App, load func() (*config.Config, error),
+) {
+	for range hangups {
+		cfg, err := load()
+		if ctx.Err() != nil {
+			return
 		}
-	}()
-	<-ctx.Done()
-	log.Info("stopping; signal again to stop waiting for tool calls")
-	if err := service.Stop(hurried); err != nil {
-		return exitWith(exitFailed, err)
+		if err == nil {
+			err = service.Reload(cfg)
+		}
+		if err != nil {
+			service.Logger.Error("not reloaded; the previous configuration stays in force", "error", err)
+			continue
+		}
+		service.Logger.Info("reloaded", "agents", len(cfg.Agents))
 	}
-	log.Info("stopped")
-	return nil
 }

@@ -2,15 +2,23 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/cli/client"
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-func init() {
+// sessionsCommands builds the subcommands of `runnel sessions`, and holds the flag that they share.
+type sessionsCommands struct {
+	*invocation
+	asJSON *bool
+}
+
+func (inv *invocation) sessionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sessions",
 		Short: "Read and delete a server's conversations",
@@ -18,108 +26,119 @@ func init() {
   runnel sessions messages alice`,
 		GroupID: groupRun,
 	}
-	serverFlags(cmd)
-	asJSON := jsonFlag(cmd)
-	for _, sub := range []*cobra.Command{
-		sessionsList(asJSON), sessionsGet(asJSON), sessionsMessages(asJSON), sessionsDelete(asJSON),
-	} {
-		sub.Args, sub.ValidArgsFunction = arguments, cobra.NoFileCompletions
-		cmd.AddCommand(sub)
+	inv.serverFlags(cmd)
+	s := sessionsCommands{inv, jsonFlag(cmd)}
+	cmd.AddCommand(s.list(), s.get(), s.messages(), s.delete())
+	for _, sub := range cmd.Commands() {
+		sub.Args = argsAsInUse
+		sub.ValidArgsFunction = cobra.NoFileCompletions
 	}
-	root.AddCommand(cmd)
+	return cmd
 }
 
-func sessionsList(asJSON *bool) *cobra.Command {
+func (s sessionsCommands) list() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List sessions by ID",
 		Example: "  runnel sessions list --limit 0",
 	}
-	limit := limitFlag(cmd, defaultLimit)
-	cmd.RunE = withClient(func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		return listing[*runnelv1.Session]{
-			JSON: *asJSON, Limit: *limit, Empty: "No sessions.",
-			Headings: []any{"ID", "USER", "RUNS", "UPDATED", "ACTIVE RUN"},
-			Row: func(s *runnelv1.Session) []any {
-				return []any{s.GetId(), s.GetUser(), s.GetRunCount(), timeText(s.GetUpdateTime()), s.GetActiveRunId()}
-			},
-		}.printPages(func(size int32, token string) ([]*runnelv1.Session, string, error) {
-			page, err := c.ListSessions(cmd.Context(), &runnelv1.ListSessionsRequest{PageSize: size, PageToken: token})
+	limit := limitFlag(cmd)
+	cmd.RunE = s.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+		list := listing[*runnelv1.Session]{
+			asJSON:   *s.asJSON,
+			limit:    *limit,
+			ifEmpty:  "No sessions.",
+			headings: []any{"ID", "USER", "RUNS", "UPDATED", "ACTIVE RUN"},
+			row:      sessionRow,
+		}
+		return list.printPages(s.invocation, func(size int32, token string) ([]*runnelv1.Session, string, error) {
+			page, err := c.ListSessions(ctx, &runnelv1.ListSessionsRequest{PageSize: size, PageToken: token})
 			return page.GetSessions(), page.GetNextPageToken(), err
 		})
 	})
 	return cmd
 }
 
-func sessionsGet(asJSON *bool) *cobra.Command {
+func sessionRow(s *runnelv1.Session) []any {
+	return []any{s.GetId(), s.GetUser(), s.GetRunCount(), timeText(s.GetUpdateTime()), s.GetActiveRunId()}
+}
+
+func (s sessionsCommands) get() *cobra.Command {
 	return &cobra.Command{
-		Use: "get SESSION", Short: "Show a session", Example: "  runnel sessions get alice",
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			s, err := c.GetSession(cmd.Context(), &runnelv1.GetSessionRequest{SessionId: args[0]})
+		Use:     "get SESSION",
+		Short:   "Show a session",
+		Example: "  runnel sessions get alice",
+		RunE: s.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			session, err := c.GetSession(ctx, &runnelv1.GetSessionRequest{SessionId: args[0]})
 			if err != nil {
 				return err
-			} else if *asJSON {
-				return printJSON(s)
 			}
-			return fields("Session", s.GetId(), "User", s.GetUser(), "Runs", fmt.Sprint(s.GetRunCount()), "Active run",
-				s.GetActiveRunId(),
-				"Created", timeText(s.GetCreateTime()), "Updated", timeText(s.GetUpdateTime()))
+			if *s.asJSON {
+				return s.printJSON(session)
+			}
+			table := s.stdout.NewTable()
+			table.Field("Session", session.GetId())
+			table.Field("User", session.GetUser())
+			table.Field("Runs", fmt.Sprint(session.GetRunCount()))
+			table.Field("Active run", session.GetActiveRunId())
+			table.Field("Created", timeText(session.GetCreateTime()))
+			table.Field("Updated", timeText(session.GetUpdateTime()))
+			return table.Flush()
 		}),
 	}
 }
 
-func sessionsMessages(asJSON *bool) *cobra.Command {
+func (s sessionsCommands) messages() *cobra.Command {
 	return &cobra.Command{
-		Use: "messages SESSION", Short: "Print a session's messages, oldest first",
+		Use:     "messages SESSION",
+		Short:   "Print a session's messages, oldest first",
 		Example: "  runnel sessions messages alice --json | jq -r .text",
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			_, err := each(0, func(size int32, token string) ([]*runnelv1.Message, string, error) {
-				page, err := c.ListMessages(cmd.Context(), &runnelv1.ListMessagesRequest{
-					SessionId: args[0],
-					PageSize:  size,
-					PageToken: token,
-				})
+		RunE: s.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			fetch := func(size int32, token string) ([]*runnelv1.Message, string, error) {
+				request := &runnelv1.ListMessagesRequest{SessionId: args[0], PageSize: size, PageToken: token}
+				page, err := c.ListMessages(ctx, request)
 				return page.GetMessages(), page.GetNextPageToken(), err
-			}, func(m *runnelv1.Message) error {
-				if *asJSON {
-					return printJSON(m)
-				}
-				printMessage(m)
-				return stdout.Err()
-			})
+			}
+			_, err := visitPages(0, fetch, s.printMessage)
 			return err
 		}),
 	}
 }
 
-func printMessage(m *runnelv1.Message) {
-	stdout.Paint(bold, "%s\n", enumWord(m.GetRole(), "ROLE_"))
+func (s sessionsCommands) printMessage(m *runnelv1.Message) error {
+	if *s.asJSON {
+		return s.printJSON(m)
+	}
+	s.stdout.Paint(terminal.Bold, "%s\n", enumText(m.GetRole(), "ROLE_"))
 	for _, mediaType := range m.GetAttachmentTypes() {
-		stdout.Paint(dim, "  [%s]\n", mediaType)
+		s.stdout.Paint(terminal.Dim, "  [%s]\n", mediaType)
 	}
 	calls := callsText(m.GetToolCalls())
 	if m.GetText() != "" || calls == "" {
-		stdout.Printf("%s\n", indented(cmp.Or(m.GetText(), "-"), "  "))
+		s.stdout.Printf("%s\n", terminal.Indent(cmp.Or(m.GetText(), "-"), "  "))
 	}
 	if calls != "" {
-		stdout.Paint(dim, "%s\n", indented(calls, "  "))
+		s.stdout.Paint(terminal.Dim, "%s\n", terminal.Indent(calls, "  "))
 	}
 	if m.GetAbridged() {
-		stdout.Paint(dim, "  [cut; the run %s has everything]\n", m.GetRunId())
+		s.stdout.Paint(terminal.Dim, "  [cut; the run %s has everything]\n", m.GetRunId())
 	}
+	return s.stdout.Err()
 }
 
-func sessionsDelete(asJSON *bool) *cobra.Command {
+func (s sessionsCommands) delete() *cobra.Command {
 	return &cobra.Command{
-		Use: "delete SESSION...", Aliases: []string{"rm"}, Short: "Delete sessions with their runs",
+		Use:     "delete SESSION...",
+		Aliases: []string{"rm"},
+		Short:   "Delete sessions with their runs",
 		Example: "  runnel sessions delete alice",
-		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			return forEach(args, func(id string) error {
-				if _, err := c.DeleteSession(cmd.Context(), &runnelv1.DeleteSessionRequest{SessionId: id}); err != nil {
+		RunE: s.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			return forEachArgument(args, func(id string) error {
+				if _, err := c.DeleteSession(ctx, &runnelv1.DeleteSessionRequest{SessionId: id}); err != nil {
 					return err
 				}
-				return printOutcome(*asJSON, map[string]string{"deleted": id}, "Deleted %s", id)
+				return s.printOutcome(*s.asJSON, map[string]string{"deleted": id}, "Deleted %s", id)
 			})
 		}),
 	}

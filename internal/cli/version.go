@@ -7,35 +7,31 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is set by the linker.
-var version string
-
-func buildVersion() string {
-	if version != "" {
-		return version
+// buildVersion returns the version that the linker set, or else the one that `go install` recorded.
+func buildVersion(linked string) string {
+	if linked != "" {
+		return linked
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" && info.Main.Version != "" {
-		return info.Main.Version
+	info, ok := debug.ReadBuildInfo()
+	if !ok || info.Main.Version == "(devel)" || info.Main.Version == "" {
+		return "dev"
 	}
-	return "dev"
+	return info.Main.Version
 }
 
-func init() {
+func (inv *invocation) versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "version", Short: "Print the version", Example: "  runnel version --json", Args: cobra.NoArgs,
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  runnel version --json",
+		Args:    cobra.NoArgs,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
+		version := inv.process.Version
 		platform := runtime.GOOS + "/" + runtime.GOARCH
-		if *asJSON {
-			return printJSON(map[string]string{
-				"version":  buildVersion(),
-				"go":       runtime.Version(),
-				"platform": platform,
-			})
-		}
-		stdout.Printf("runnel %s (%s, %s)\n", buildVersion(), runtime.Version(), platform)
-		return nil
+		described := map[string]string{"version": version, "go": runtime.Version(), "platform": platform}
+		return inv.printOutcome(*asJSON, described, "runnel %s (%s, %s)", version, runtime.Version(), platform)
 	}
-	root.AddCommand(cmd)
+	return cmd
 }

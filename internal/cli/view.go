@@ -1,173 +1,152 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// view shows a run's events: the answer on stdout, and all else on log.
-//
-// Only run_finished says what the answer is. A turn's text may be voided, or be a chain's
-// classification, or an answer that is sent back for repair. So text goes out early only where it
-// can be erased or marked, or where the user has asked for that.
-type view struct {
-	live   bool // text is shown as it comes
-	events bool // events are printed as JSON, in place of text
-	silent bool // the caller prints the outcome
-	trace  bool
-	log    *output
+// viewMode says what a view prints on standard output.
+type viewMode int
 
-	draft    draft
-	complete bool                          // the draft is a finished turn
-	calls    map[string]*runnelv1.ToolCall // those that were asked for and have not been sent
+const (
+	// showAnswer prints the answer alone, once the run has finished.
+	showAnswer viewMode = iota
+	// showText prints the text of every turn as it arrives.
+	showText
+	// showEvents prints every event as JSON.
+	showEvents
+	// showNothing leaves standard output to the view's user, who prints the finished run as JSON.
+	showNothing
+)
+
+// chooseViewMode picks the mode that --json and --stream call for.
+//
+// Only the last event says what the answer is. The text of a turn may be voided later, or be a step of a chain, or
+// be an answer that is sent back for repair. So text is shown early only on a terminal, where it can be erased or
+// marked, or if the user wants that.
+func chooseViewMode(asJSON, stream, onTerminal bool) viewMode {
+	switch {
+	case asJSON && stream:
+		return showEvents
+	case asJSON:
+		return showNothing
+	case stream || onTerminal:
+		return showText
+	}
+	return showAnswer
+}
+
+// shownReasonLength is how many characters of a reason or a progress message fit into a line about it.
+const shownReasonLength = 200
+
+// view shows a run's events to the user: the answer on standard output, and everything else on log.
+type view struct {
+	inv    *invocation
+	mode   viewMode
+	log    *terminal.Output
+	tracer *tracer // nil without --trace
+
+	draft *terminal.Draft
+	// draftFinished is true if the draft is a whole turn without tool calls. It is the answer unless more follows.
+	draftFinished bool
+}
+
+func (inv *invocation) newView(mode viewMode, trace bool, log *terminal.Output) *view {
+	v := &view{inv: inv, mode: mode, log: log, draft: terminal.NewDraft(inv.stdout, inv.stderr)}
+	if trace {
+		v.tracer = newTracer(v.say, log.IsTerminal())
+	}
+	return v
 }
 
 func (v *view) show(event *runnelv1.Event) error {
-	if v.trace {
-		v.traceEvent(event)
+	if v.tracer != nil {
+		v.tracer.trace(event)
 	}
-	if n := event.GetNotice(); n != nil {
-		v.say(yellow, "%s", noticeText(n))
+	if notice := event.GetNotice(); notice != nil {
+		v.say(terminal.Yellow, "%s", noticeText(notice))
 	}
 	if delay := event.GetRunDelayed(); delay != nil {
-		v.say(yellow, "%s", delayText(delay))
+		v.say(terminal.Yellow, "%s", delayText(delay))
 	}
-	if v.events {
-		return printJSON(event)
+	if v.mode == showEvents {
+		return v.inv.printJSON(event)
 	}
+
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_TextDelta:
-		if v.live {
-			v.supersede()
-			v.draft.add(kind.TextDelta.GetText())
+		if v.mode == showText {
+			v.withdrawFinishedDraft()
+			v.draft.Add(kind.TextDelta.GetText())
 		}
 	case *runnelv1.Event_TurnVoided:
-		v.void(kind.TurnVoided.GetReason())
+		v.voidTurn(kind.TurnVoided.GetReason())
 	case *runnelv1.Event_TurnFinished:
-		v.supersede()
-		v.complete = len(kind.TurnFinished.GetToolCalls()) == 0
-		if !v.complete {
-			v.draft.keep() // a remark on the calls that follow
-		}
+		v.finishTurn(kind.TurnFinished)
 	case *runnelv1.Event_RunFinished:
-		v.finish(kind.RunFinished)
+		v.finishRun(kind.RunFinished)
 	}
-	return stdout.Err()
-}
-
-// supersede takes back a finished turn, now that more has followed it.
-func (v *view) supersede() {
-	if v.complete && !v.draft.discard() && stdout.Terminal {
-		stdout.Paint(dim, "[the text above was a step, not the answer]\n")
-	}
-	v.complete = false
-}
-
-func (v *view) void(reason string) {
-	if v.complete || v.draft.String() == "" {
-		return
-	}
-	reason = oneLine(reason, 200)
-	switch {
-	case v.draft.discard():
-		stdout.Paint(dim, "[the model's turn broke off: %s]\n", reason)
-	case stdout.Terminal:
-		stdout.Paint(yellow, "[disregard the text above; the model's turn broke off: %s]\n", reason)
-	default:
-		v.say(yellow, "Disregard the last turn's text; it broke off: %s", reason)
-	}
-}
-
-func (v *view) finish(end *runnelv1.RunFinished) {
-	answered := end.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED
-	if answered && !v.silent && strings.TrimSpace(v.draft.String()) != strings.TrimSpace(end.GetOutput()) {
-		v.complete = true
-		v.supersede()
-		v.draft.add(end.GetOutput())
-	}
-	v.draft.keep()
-	if v.trace {
-		v.say(dim, "%s: %s", stateWord(end.GetState()), usageText(end.GetUsage()))
-	}
+	return v.inv.stdout.Err()
 }
 
 // say writes a line that is not part of the answer.
-func (v *view) say(s style, format string, args ...any) {
-	v.draft.above(func() { v.log.Paint(s, "%s\n", strings.TrimRight(fmt.Sprintf(format, args...), "\n")) })
+func (v *view) say(style terminal.Style, format string, args ...any) {
+	line := strings.TrimRight(fmt.Sprintf(format, args...), "\n")
+	v.draft.PrintAbove(func() { v.log.Paint(style, "%s\n", line) })
 }
 
-func noticeText(n *runnelv1.Notice) string {
-	if n.GetKind() == runnelv1.NoticeKind_NOTICE_KIND_PRINT {
-		return n.GetMessage()
-	}
-	about := strings.ReplaceAll(enumWord(n.GetKind(), "NOTICE_KIND_"), "_", " ")
-	if n.GetSubject() != "" {
-		about += " (" + n.GetSubject() + ")"
-	}
-	return about + ": " + n.GetMessage()
-}
-
-func (v *view) traceEvent(event *runnelv1.Event) {
-	switch kind := event.GetKind().(type) {
-	case *runnelv1.Event_RunCreated:
-		v.say(dim, "run %s of %s", event.GetRunId(), kind.RunCreated.GetAgent())
-	case *runnelv1.Event_RunStarted:
-		if kind.RunStarted.GetTakeover() {
-			v.say(yellow, "taken over by worker %s", kind.RunStarted.GetWorker())
-		}
-	case *runnelv1.Event_TurnFinished:
-		if v.calls == nil {
-			v.calls = map[string]*runnelv1.ToolCall{}
-		}
-		for _, call := range kind.TurnFinished.GetToolCalls() {
-			v.calls[call.GetId()] = call
-		}
-		if task := kind.TurnFinished.GetTask(); task != "" {
-			v.say(dim, "task %s: %s", task, cmp.Or(kind.TurnFinished.GetModel(), "no model"))
-		}
-	case *runnelv1.Event_ToolCallResolved:
-		v.say(dim, "  %s answered by %s", kind.ToolCallResolved.GetCallId(), kind.ToolCallResolved.GetResolvedBy())
-	case *runnelv1.Event_ToolCallStarted:
-		call := kind.ToolCallStarted
-		v.traceCall(call.GetCallId(), call.GetName(), call.GetArgumentsJson())
-	case *runnelv1.Event_ToolCallUnsent:
-		v.say(dim, "  %s did not reach its tool: %s",
-			kind.ToolCallUnsent.GetCallId(), oneLine(kind.ToolCallUnsent.GetReason(), 200))
-	case *runnelv1.Event_RunResumed:
-		v.say(dim, "going on")
-	case *runnelv1.Event_ToolCallProgress:
-		p := kind.ToolCallProgress
-		done := fmt.Sprint(p.GetProgress())
-		if p.GetTotal() > 0 {
-			done += fmt.Sprint("/", p.GetTotal())
-		}
-		v.say(dim, "  %s %s %s", p.GetCallId(), done, oneLine(p.GetMessage(), 200))
-	case *runnelv1.Event_ToolCallFinished:
-		v.traceResult(kind.ToolCallFinished)
+// withdrawFinishedDraft takes back a finished turn, if there is one. More has followed it, so it was not the answer.
+func (v *view) withdrawFinishedDraft() {
+	if v.draftFinished {
+		v.withdrawDraft()
 	}
 }
 
-func (v *view) traceCall(id, name, arguments string) {
-	delete(v.calls, id)
-	v.say(cyan, "→ %s %s %s", id, oneLine(name, 0), oneLine(arguments, 0))
+func (v *view) withdrawDraft() {
+	erased := v.draft.Discard()
+	if !erased && v.inv.stdout.IsTerminal() {
+		v.inv.stdout.Paint(terminal.Dim, "[the text above was a step, not the answer]\n")
+	}
+	v.draftFinished = false
 }
 
-func (v *view) traceResult(end *runnelv1.ToolCallFinished) {
-	if call := v.calls[end.GetCallId()]; call != nil {
-		v.traceCall(call.GetId(), call.GetName(), call.GetArgumentsJson())
+func (v *view) voidTurn(reason string) {
+	if v.draftFinished || v.draft.String() == "" {
+		return // none of the voided turn's text was shown
 	}
-	colour, outcome, limit := green, callStateWord(end.GetState()), 0
-	if end.GetState() != runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED {
-		colour = red
+	reason = terminal.Shorten(reason, shownReasonLength)
+	erased := v.draft.Discard()
+	switch {
+	case erased:
+		v.inv.stdout.Paint(terminal.Dim, "[the model's turn broke off: %s]\n", reason)
+	case v.inv.stdout.IsTerminal():
+		v.inv.stdout.Paint(terminal.Yellow, "[disregard the text above; the model's turn broke off: %s]\n", reason)
+	default:
+		v.say(terminal.Yellow, "Disregard the last turn's text; it broke off: %s", reason)
 	}
-	if end.GetDuration() != nil {
-		outcome += " in " + durationText(end.GetDuration())
+}
+
+func (v *view) finishTurn(turn *runnelv1.TurnFinished) {
+	v.withdrawFinishedDraft()
+	if len(turn.GetToolCalls()) == 0 {
+		v.draftFinished = true
+		return
 	}
-	if v.log.Terminal {
-		limit = shownResult
+	v.draft.Keep() // the text introduces the calls that follow, so it stays on the screen
+}
+
+func (v *view) finishRun(end *runnelv1.RunFinished) {
+	succeeded := end.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED
+	alreadyShown := strings.TrimSpace(v.draft.String()) == strings.TrimSpace(end.GetOutput())
+	if succeeded && !alreadyShown && v.mode != showNothing {
+		v.withdrawDraft()
+		v.draft.Add(end.GetOutput())
 	}
-	v.say(colour, "← %s %s: %s", end.GetCallId(), outcome, oneLine(end.GetResult().GetText(), limit))
+	v.draft.Keep()
+	if v.tracer != nil {
+		v.say(terminal.Dim, "%s: %s", runStateText(end.GetState()), usageText(end.GetUsage()))
+	}
 }

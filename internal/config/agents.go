@@ -103,7 +103,7 @@ func (c *Config) checkBudget(def *agent.Definition) error {
 
 func (l *loader) selector(list document.Node, items []string) agent.Selector {
 	var out agent.Selector
-	picks, servers := false, l.serverNames()
+	picks, servers := false, l.ServerNames()
 	for i, item := range items {
 		at := list.Index(i)
 		name, excludes := strings.CutPrefix(item, "!")
@@ -147,7 +147,7 @@ func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *
 }
 
 func (c *Config) chainScope(tools agent.Selector) chainfile.Scope {
-	return chainfile.Scope{Servers: c.serverNames(), Providers: sortedKeys(c.Providers), Tools: tools}
+	return chainfile.Scope{Servers: c.ServerNames(), Providers: sortedKeys(c.Providers), Tools: tools}
 }
 
 func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {

@@ -60,9 +60,12 @@ func Load(path string, opts Options) (*Config, error) {
 func Parse(data []byte, filename string) (*Config, error) { return parse(data, filename, Options{}) }
 
 // Empty returns the configuration of an empty file: the built-in providers and the defaults.
-func Empty() *Config {
-	doc, _ := document.Parse(nil, "") // nothing in it can be wrong
-	return newLoader(doc, "", Options{}).load()
+func Empty() *Config { return EmptyWithEnv(os.LookupEnv) }
+
+// EmptyWithEnv is [Empty] with the providers' keys taken from another environment.
+func EmptyWithEnv(lookupEnv func(name string) (string, bool)) *Config {
+	doc, _ := document.Parse(nil, "") // an empty file has no mistakes
+	return newLoader(doc, "", Options{LookupEnv: lookupEnv}).load()
 }
 
 func parse(data []byte, filename string, opts Options) (*Config, error) {

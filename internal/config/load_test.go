@@ -309,7 +309,7 @@ func TestOneShot(t *testing.T) {
 			require.EqualError(t, err, c.want)
 			continue
 		}
-		require.Equal(t, c.want, def.Name+" "+def.Model+" "+strings.Join(local.serverNames(), ","))
+		require.Equal(t, c.want, def.Name+" "+def.Model+" "+strings.Join(local.ServerNames(), ","))
 		require.Same(t, def, local.Agents[def.Name])
 		require.False(t, local.Auth.Enabled())
 	}

@@ -14,14 +14,15 @@ import (
 
 // Server returns one MCP server, or an error if there is none by that name or it lacks a variable.
 func (c *Config) Server(name string) (mcppool.Server, error) {
-	at := slices.Index(c.serverNames(), name)
+	at := slices.Index(c.ServerNames(), name)
 	if at < 0 {
-		return mcppool.Server{}, unknown("MCP server", name, c.serverNames())
+		return mcppool.Server{}, unknown("MCP server", name, c.ServerNames())
 	}
 	return c.Servers[at], c.missing(func(path []string) bool { return within(path, "mcp_servers", name) }).Err()
 }
 
-func (c *Config) serverNames() []string {
+// ServerNames returns the names of the MCP servers, in the order of the file.
+func (c *Config) ServerNames() []string {
 	names := make([]string, len(c.Servers))
 	for i := range c.Servers {
 		names[i] = c.Servers[i].Name

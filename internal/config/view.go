@@ -26,9 +26,9 @@ func (c *Config) ServerViews() []ServerView { return slices.Clone(c.views) }
 
 // ServerView returns the view of one MCP server.
 func (c *Config) ServerView(name string) (ServerView, error) {
-	at := slices.Index(c.serverNames(), name)
+	at := slices.Index(c.ServerNames(), name)
 	if at < 0 {
-		return ServerView{}, unknown("MCP server", name, c.serverNames())
+		return ServerView{}, unknown("MCP server", name, c.ServerNames())
 	}
 	return c.views[at], nil
 }

@@ -1,4 +1,4 @@
-// Package client connects to a Runnel frontend and follows runs through outages.
+// Package client connects to a Runnel frontend and follows runs and batches through outages.
 package client
 
 import (
@@ -46,33 +46,23 @@ type Client struct {
 
 // Dial checks the options and returns a client, which connects at its first call.
 func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
-	host, port, err := net.SplitHostPort(opts.Address)
-	if err != nil || port == "" || strings.Contains(opts.Address, "/") {
-		return nil, fmt.Errorf("the server's address must be host:port, such as %s, not %q",
-			DefaultAddress, opts.Address)
-	}
-	transport := insecure.NewCredentials()
-	if opts.TLS || opts.CA+opts.Cert+opts.Key+opts.ServerName != "" {
-		settings, err := opts.tlsConfig()
-		if err != nil {
-			return nil, err
-		}
-		transport = credentials.NewTLS(settings)
-	} else if opts.APIKey != "" && !opts.Plaintext && !trust.Loopback(host) {
-		return nil, fmt.Errorf(
-			"the API key would travel to %s unencrypted: add --tls, or --plaintext if the network is trusted",
-			opts.Address)
+	transport, err := opts.transport()
+	if err != nil {
+		return nil, err
 	}
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(transport),
 		grpc.WithDisableServiceConfig(), // saves a DNS query on each start
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		// Notices a frozen frontend.
+		// Without pings, a stream from a frozen frontend would wait for ever.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
 		// gRPC's own pauses grow to two minutes, long after a restarted frontend is back.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{
-				BaseDelay: 100 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 2 * time.Second,
+				BaseDelay:  100 * time.Millisecond,
+				Multiplier: 1.5,
+				Jitter:     0.2,
+				MaxDelay:   2 * time.Second,
 			},
 			MinConnectTimeout: 10 * time.Second,
 		}),
@@ -85,13 +75,36 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 		return nil, err
 	}
 	return &Client{
-		runnelv1.NewRunServiceClient(conn), runnelv1.NewSessionServiceClient(conn),
-		runnelv1.NewBatchServiceClient(conn), runnelv1.NewCatalogServiceClient(conn), conn,
+		RunServiceClient:     runnelv1.NewRunServiceClient(conn),
+		SessionServiceClient: runnelv1.NewSessionServiceClient(conn),
+		BatchServiceClient:   runnelv1.NewBatchServiceClient(conn),
+		CatalogServiceClient: runnelv1.NewCatalogServiceClient(conn),
+		Conn:                 conn,
 	}, nil
 }
 
 // Close ends the connection. Runs go on.
 func (c *Client) Close() error { return c.Conn.Close() }
+
+// transport checks the address, and refuses to send an API key beyond loopback without TLS or Plaintext.
+func (o Options) transport() (credentials.TransportCredentials, error) {
+	host, port, err := net.SplitHostPort(o.Address)
+	if err != nil || port == "" || strings.Contains(o.Address, "/") {
+		return nil, fmt.Errorf("the server's address must be host:port, such as %s, not %q", DefaultAddress, o.Address)
+	}
+	if o.TLS || o.CA != "" || o.Cert != "" || o.Key != "" || o.ServerName != "" {
+		settings, err := o.tlsConfig()
+		if err != nil {
+			return nil, err
+		}
+		return credentials.NewTLS(settings), nil
+	}
+	if o.APIKey != "" && !o.Plaintext && !trust.Loopback(host) {
+		const remedy = "add --tls, or --plaintext if the network is trusted"
+		return nil, fmt.Errorf("the API key would travel to %s unencrypted: %s", o.Address, remedy)
+	}
+	return insecure.NewCredentials(), nil
+}
 
 func (o Options) tlsConfig() (*tls.Config, error) {
 	settings := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: o.ServerName}
@@ -115,11 +128,12 @@ func (o Options) tlsConfig() (*tls.Config, error) {
 	return settings, nil
 }
 
+// bearer is the metadata that carries the API key with every call.
 type bearer map[string]string
 
 func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
 	return b, nil
 }
 
-// RequireTransportSecurity is false because Dial has decided already.
+// RequireTransportSecurity is false because Dial has already decided whether the key may travel without TLS.
 func (bearer) RequireTransportSecurity() bool { return false }

@@ -12,7 +12,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Follower keeps its place in one run's log, so that it can go on after an outage.
+// Follower reads one run's events. It remembers how far it has read, so that it can go on after an outage.
 type Follower struct {
 	Link
 	// Request creates the run if RunID is empty. It needs a request_id, because it may be resent.
@@ -26,7 +26,9 @@ func (f *Follower) Create(ctx context.Context) (run *runnelv1.Run, err error) {
 	err = f.Persist(ctx, func() (err error) {
 		var server peer.Peer
 		run, err = f.CreateRun(ctx, f.Request, grpc.Peer(&server))
-		f.Reached = f.Reached || server.Addr != nil
+		if server.Addr != nil { // the request was sent, so the run may exist even if the call failed
+			f.Reached = true
+		}
 		return err
 	})
 	f.RunID = run.GetId()
@@ -38,40 +40,44 @@ func (f *Follower) Create(ctx context.Context) (run *runnelv1.Run, err error) {
 func (f *Follower) Follow(ctx context.Context, handle func(*runnelv1.Event) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var handled error // kept apart, so that it is never taken for an outage
+	// Persist must not see handle's error: it may be a gRPC status too, and would then be taken for an outage.
+	var handleErr error
 	err := f.Persist(ctx, func() error {
 		stream, err := f.open(ctx)
 		if err != nil {
 			return err
 		}
 		f.Reached = true
-		for opened := time.Now(); ; {
+		opened := time.Now()
+		for {
 			event, err := stream.Recv()
 			if errors.Is(err, io.EOF) {
 				return nil
-			} else if err != nil {
-				if time.Since(opened) > settled {
-					f.Heard()
+			}
+			if err != nil {
+				if time.Since(opened) > healthyStreamAge {
+					f.Answered()
 				}
 				return err
 			}
-			f.Heard()
-			f.RunID, f.After = event.GetRunId(), event.GetSequence()
-			handled = handle(event)
-			if handled != nil || event.GetRunFinished() != nil {
+			f.Answered()
+			f.RunID = event.GetRunId()
+			f.After = event.GetSequence()
+			handleErr = handle(event)
+			if handleErr != nil || event.GetRunFinished() != nil {
 				return nil
 			}
 		}
 	})
-	if handled != nil {
-		return handled
+	if handleErr != nil {
+		return handleErr
 	}
 	return err
 }
 
-// settled is how long a silent stream, such as a waiting run's, must last to have ended an outage.
-// A frontend without its store refuses sooner.
-const settled = 10 * time.Second
+// healthyStreamAge is how long a stream without events, such as that of a waiting run, must stay open to count as
+// an answer from the server. A frontend that cannot reach its store ends a stream sooner than that.
+const healthyStreamAge = 10 * time.Second
 
 func (f *Follower) open(ctx context.Context) (grpc.ServerStreamingClient[runnelv1.Event], error) {
 	if f.RunID == "" {

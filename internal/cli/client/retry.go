@@ -2,9 +2,9 @@ package client
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -26,51 +26,61 @@ func Reason(err error) string {
 // Unavailable reports whether an error is an outage of the frontend, its store or the network.
 func Unavailable(err error) bool { return status.Code(err) == codes.Unavailable }
 
-// CutOff reports whether an error ended a call although its run or batch goes on: an outage, or a
-// credential that is no longer good.
+// CutOff reports whether an error has only cut the client off from a run or a batch, which goes on without it.
+// That is so after an outage, and when the credential is no longer accepted.
 func CutOff(err error) bool {
 	return Unavailable(err) || status.Code(err) == codes.Unauthenticated || status.Code(err) == codes.PermissionDenied
 }
 
-// Link is a client that rides out outages. A server that it has never reached is no outage, so a
-// wrong address fails at once.
+// Link is a client that waits out outages. It does so only for a server that it has reached before, so that a
+// wrong address fails at once. One goroutine may use it at a time.
 type Link struct {
 	*Client
 	// Patience is how long one outage may last.
 	Patience time.Duration
-	// OnOutage, if set, is told when one begins.
+	// OnOutage, if set, is called when an outage begins.
 	OnOutage func()
-	// Reached is true once a request may have arrived.
+	// Reached is true once a request may have arrived at the server.
 	Reached bool
 
-	down time.Time // when the current outage began
+	outageStart time.Time // zero while there is no outage
 }
 
-// Heard notes an answer from the server, which ends an outage.
-func (l *Link) Heard() { l.Reached, l.down = true, time.Time{} }
+// Answered records that the server has answered, which ends an outage.
+func (l *Link) Answered() {
+	l.Reached = true
+	l.outageStart = time.Time{}
+}
 
-// Persist repeats a call, which must be safe to repeat, until it gets through or the outage has
-// lasted too long.
+// Persist repeats a call, which must be safe to repeat, until it gets through or the outage has lasted too long.
+// A call that reads a stream should call [Link.Answered] as messages arrive, so that each outage gets the whole
+// of Patience.
 func (l *Link) Persist(ctx context.Context, call func() error) error {
-	for failures := 0; ; failures++ {
+	// The pauses are random, so that clients which lost a frontend together do not all come back at once.
+	pauses := backoff.ExponentialBackOff{
+		InitialInterval:     40 * time.Millisecond,
+		MaxInterval:         600 * time.Millisecond,
+		Multiplier:          2,
+		RandomizationFactor: 1.0 / 3,
+	}
+	for {
 		err := call()
 		switch {
 		case err == nil:
-			l.Heard()
+			l.Answered()
 			return nil
 		case !Unavailable(err) || !l.Reached:
 			return err
-		case l.down.IsZero():
-			l.down, failures = time.Now(), 0
+		case l.outageStart.IsZero():
+			l.outageStart = time.Now()
+			pauses.Reset()
 			if l.OnOutage != nil {
 				l.OnOutage()
 			}
-		case time.Since(l.down) > l.Patience:
+		case time.Since(l.outageStart) > l.Patience:
 			return err
 		}
-		// The jitter spreads out the clients that lost a frontend together.
-		longest := 50 * time.Millisecond << min(failures, 4)
-		if err := sleep.For(ctx, longest/2+rand.N(longest/2)); err != nil {
+		if err := sleep.For(ctx, pauses.NextBackOff()); err != nil {
 			return err
 		}
 	}

@@ -27,6 +27,7 @@ const (
 	ScriptedModel = "scripted/support-desk"
 )
 
+// configuration is a format for the address of the desk and the model, the agent's name and the model's name.
 const configuration = `
 providers:
   scripted:
@@ -56,7 +57,9 @@ type Demo struct {
 	// Model is the agent's "provider/model".
 	Model string
 
-	outside *http.Server // the desk and the model, reached over HTTP like any others
+	// backends serves the support desk and the scripted model. The service reaches them over HTTP, as it would
+	// reach real ones.
+	backends *http.Server
 }
 
 // Start starts the demo. A model, as "provider/model", replaces the scripted one.
@@ -68,8 +71,8 @@ func Start(ctx context.Context, model string, opts app.Options) (*Demo, error) {
 	mux := http.NewServeMux()
 	mux.Handle("/mcp", supportdesk.New())
 	mux.Handle("/v1/", scripted.Handler{Script: script})
-	d := &Demo{outside: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}}
-	go d.outside.Serve(listener) //nolint:errcheck // it ends when it is closed
+	d := &Demo{backends: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}}
+	go d.backends.Serve(listener) //nolint:errcheck // it ends when it is closed
 
 	cfg, err := d.configure(listener.Addr(), model)
 	if err == nil {
@@ -77,14 +80,14 @@ func Start(ctx context.Context, model string, opts app.Options) (*Demo, error) {
 		d.App, err = app.Start(ctx, cfg, opts)
 	}
 	if err != nil {
-		_ = d.outside.Close()
+		_ = d.backends.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Demo) configure(outside net.Addr, model string) (*config.Config, error) {
-	cfg, err := config.Parse(fmt.Appendf(nil, configuration, outside, Agent, ScriptedModel), "demo.yaml")
+func (d *Demo) configure(backends net.Addr, model string) (*config.Config, error) {
+	cfg, err := config.Parse(fmt.Appendf(nil, configuration, backends, Agent, ScriptedModel), "demo.yaml")
 	d.Model = ScriptedModel
 	if err != nil || model == "" {
 		return cfg, err
@@ -103,6 +106,6 @@ func (d *Demo) configure(outside net.Addr, model string) (*config.Config, error)
 
 // Stop ends the service, the desk and the model.
 func (d *Demo) Stop(ctx context.Context) error {
-	defer d.outside.Close()
+	defer d.backends.Close()
 	return d.App.Stop(ctx)
 }

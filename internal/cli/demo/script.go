@@ -15,8 +15,6 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 )
 
-// The script is a few rules, not a model. What it says comes from the tools' real results.
-
 var (
 	ticketID  = regexp.MustCompile(`\bT-\d+\b`)
 	wantsNote = regexp.MustCompile(`(?i)\bnote\b`)
@@ -26,28 +24,13 @@ var (
 // wordPause lets a person see the answer stream.
 const wordPause = 25 * time.Millisecond
 
+// script is the demo's stand-in for a language model. It follows a few fixed rules, but takes the facts in its
+// answers from the tools' real results.
 func script(_ context.Context, c scripted.Conversation) scripted.Reply {
-	input, results := c.Input(), c.Results()
-	ticket := cmp.Or(ticketID.FindString(input), "T-100")
-	call := func(tool string, arguments map[string]string) scripted.Reply {
-		if !slices.Contains(c.ToolNames(), tool) {
-			return say(c, "I would need the tool "+tool+" for that.", "")
-		}
-		return scripted.Call(tool, object(arguments))
-	}
+	ticket := cmp.Or(ticketID.FindString(c.Input()), "T-100")
+	results := c.Results()
 	if len(results) == 0 {
-		for _, tool := range c.ToolNames() {
-			if !strings.Contains(tool, "__") && strings.Contains(input, tool) {
-				return scripted.Call(tool, "{}")
-			}
-		}
-		if order, note, _ := strings.Cut(input, ":"); wantsNote.MatchString(input) && !noNote.MatchString(order) {
-			return call("support__save_note", map[string]string{
-				"ticket_id": ticket,
-				"note":      cmp.Or(strings.TrimSpace(note), input),
-			})
-		}
-		return call("support__get_ticket", map[string]string{"ticket_id": ticket})
+		return firstReply(c, ticket)
 	}
 
 	last := results[len(results)-1]
@@ -56,18 +39,44 @@ func script(_ context.Context, c scripted.Conversation) scripted.Reply {
 	case last.IsError || strings.HasPrefix(last.Name, "support__") && !gjson.Valid(last.Text):
 		return say(c, "That did not work. "+last.Text, "")
 	case last.Name == "support__get_ticket":
-		return call("support__get_order", map[string]string{"order_id": field("order_id")})
+		return call(c, "support__get_order", map[string]string{"order_id": field("order_id")})
 	case last.Name == "support__get_order":
-		return say(c,
-			fmt.Sprintf("Order %s on ticket %s has %s and will arrive %s.",
-				field("order_id"), ticket, field("status"), field("delivery")), last.Text)
+		const format = "Order %s on ticket %s has %s and will arrive %s."
+		return say(c, fmt.Sprintf(format, field("order_id"), ticket, field("status"), field("delivery")), last.Text)
 	case last.Name == "support__save_note":
 		return say(c, fmt.Sprintf("I saved the note %q on ticket %s.", field("note"), field("ticket_id")), last.Text)
 	}
 	return say(c, "Your tool said: "+last.Text, "")
 }
 
-// say answers in words or, when a schema asks for JSON, with the record's fields that it names.
+// firstReply calls a caller tool if the input names one, saves a note if the input wants that, and otherwise looks
+// the ticket up.
+func firstReply(c scripted.Conversation, ticket string) scripted.Reply {
+	input := c.Input()
+	for _, tool := range c.ToolNames() {
+		isCallerTool := !strings.Contains(tool, "__")
+		if isCallerTool && strings.Contains(input, tool) {
+			return scripted.Call(tool, "{}")
+		}
+	}
+	instruction, note, _ := strings.Cut(input, ":")
+	if wantsNote.MatchString(input) && !noNote.MatchString(instruction) {
+		note = cmp.Or(strings.TrimSpace(note), input)
+		return call(c, "support__save_note", map[string]string{"ticket_id": ticket, "note": note})
+	}
+	return call(c, "support__get_ticket", map[string]string{"ticket_id": ticket})
+}
+
+// call calls a tool, or explains that the run has not been given it.
+func call(c scripted.Conversation, tool string, arguments map[string]string) scripted.Reply {
+	if !slices.Contains(c.ToolNames(), tool) {
+		return say(c, "I would need the tool "+tool+" for that.", "")
+	}
+	return scripted.Call(tool, object(arguments))
+}
+
+// say answers with text. If the run has an output schema, it answers with an object that has the schema's
+// properties, each taken from record, which is a tool's JSON result, or else set to text.
 func say(c scripted.Conversation, text, record string) scripted.Reply {
 	if schema := string(c.OutputSchema); schema != "" {
 		answer := map[string]string{}
@@ -82,6 +91,6 @@ func say(c scripted.Conversation, text, record string) scripted.Reply {
 }
 
 func object(fields map[string]string) string {
-	data, _ := json.Marshal(fields) // text always encodes
+	data, _ := json.Marshal(fields) // strings always encode
 	return string(data)
 }

@@ -44,7 +44,7 @@ type Desk struct {
 	http.Handler
 	server *server.MCPServer
 
-	mu          sync.Mutex
+	mu          sync.Mutex // guards notes and byOperation
 	notes       []Note
 	byOperation map[string]Note
 }
@@ -64,7 +64,7 @@ func New() *Desk {
 	d.server.AddTool(tool("get_order", "Look up an order's status and delivery date.", true,
 		text("order_id", "The order's ID, as given on a ticket.")),
 		handler(func(o order) (order, error) { return find(orders, "order", o.OrderID) }))
-	// Not marked idempotent: repeating it is safe only when the caller keeps the operation ID.
+	// save_note is not marked idempotent, because repeating it is safe only with the same operation ID.
 	d.server.AddTool(tool("save_note", "Add an internal note to a ticket.", false,
 		text("operation_id", "Names this change. Sending the same one again saves nothing new."),
 		ticketID, text("note", "The note's text.")),
@@ -90,7 +90,8 @@ func (d *Desk) saveNote(note Note) (Note, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch saved, ok := d.byOperation[note.OperationID]; {
+	saved, ok := d.byOperation[note.OperationID]
+	switch {
 	case !ok:
 		d.byOperation[note.OperationID] = note
 		d.notes = append(d.notes, note)

@@ -1,0 +1,61 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// EachBatchResult passes each result of a batch to handle exactly once and in order, however often the connection
+// breaks. It stops if handle fails.
+func (l *Link) EachBatchResult(ctx context.Context, batchID string, handle func(*runnelv1.BatchResult) error) error {
+	var next int64
+	return l.Persist(ctx, func() error {
+		request := &runnelv1.StreamBatchResultsRequest{BatchId: batchID, FirstIndex: next}
+		stream, err := l.StreamBatchResults(ctx, request)
+		if err != nil {
+			return err
+		}
+		for {
+			result, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			l.Answered()
+			if err := handle(result); err != nil {
+				return err
+			}
+			next++
+		}
+	})
+}
+
+// FollowBatch passes each new state of a batch to handle, until the batch ends or pauses, or handle returns false.
+func (l *Link) FollowBatch(ctx context.Context, batchID string, handle func(*runnelv1.Batch) (goOn bool)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return l.Persist(ctx, func() error {
+		stream, err := l.WatchBatch(ctx, &runnelv1.WatchBatchRequest{BatchId: batchID})
+		if err != nil {
+			return err
+		}
+		for {
+			batch, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			if err != nil {
+				return err
+			}
+			l.Answered()
+			if !handle(batch) {
+				return nil
+			}
+		}
+	})
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/runnel-dev/runnel/internal/cli/terminal"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// tracer writes the lines of --trace: one for each tool call, its result, and the other steps of a run.
+type tracer struct {
+	say            func(style terminal.Style, format string, args ...any)
+	shortenResults bool
+	// unannounced holds, by ID, the calls that the model has made and that no line has shown yet. A call that ends
+	// without being sent, such as a denied one, is shown from here just before its result.
+	unannounced map[string]*runnelv1.ToolCall
+}
+
+func newTracer(say func(terminal.Style, string, ...any), shortenResults bool) *tracer {
+	return &tracer{say: say, shortenResults: shortenResults, unannounced: map[string]*runnelv1.ToolCall{}}
+}
+
+func (t *tracer) trace(event *runnelv1.Event) {
+	switch kind := event.GetKind().(type) {
+	case *runnelv1.Event_RunCreated:
+		t.say(terminal.Dim, "run %s of %s", event.GetRunId(), kind.RunCreated.GetAgent())
+	case *runnelv1.Event_RunStarted:
+		if kind.RunStarted.GetTakeover() {
+			t.say(terminal.Yellow, "taken over by worker %s", kind.RunStarted.GetWorker())
+		}
+	case *runnelv1.Event_RunResumed:
+		t.say(terminal.Dim, "going on")
+	case *runnelv1.Event_TurnFinished:
+		t.turn(kind.TurnFinished)
+	case *runnelv1.Event_ToolCallResolved:
+		resolved := kind.ToolCallResolved
+		t.say(terminal.Dim, "  %s answered by %s", resolved.GetCallId(), resolved.GetResolvedBy())
+	case *runnelv1.Event_ToolCallStarted:
+		call := kind.ToolCallStarted
+		t.announce(call.GetCallId(), call.GetName(), call.GetArgumentsJson())
+	case *runnelv1.Event_ToolCallUnsent:
+		reason := terminal.Shorten(kind.ToolCallUnsent.GetReason(), shownReasonLength)
+		t.say(terminal.Dim, "  %s did not reach its tool: %s", kind.ToolCallUnsent.GetCallId(), reason)
+	case *runnelv1.Event_ToolCallProgress:
+		t.progress(kind.ToolCallProgress)
+	case *runnelv1.Event_ToolCallFinished:
+		t.result(kind.ToolCallFinished)
+	}
+}
+
+func (t *tracer) turn(turn *runnelv1.TurnFinished) {
+	for _, call := range turn.GetToolCalls() {
+		t.unannounced[call.GetId()] = call
+	}
+	if task := turn.GetTask(); task != "" {
+		t.say(terminal.Dim, "task %s: %s", task, cmp.Or(turn.GetModel(), "no model"))
+	}
+}
+
+func (t *tracer) announce(id, name, arguments string) {
+	delete(t.unannounced, id)
+	t.say(terminal.Cyan, "→ %s %s %s", id, terminal.OneLine(name), terminal.OneLine(arguments))
+}
+
+func (t *tracer) progress(p *runnelv1.ToolCallProgress) {
+	done := fmt.Sprint(p.GetProgress())
+	if p.GetTotal() > 0 {
+		done += fmt.Sprint("/", p.GetTotal())
+	}
+	t.say(terminal.Dim, "  %s %s %s", p.GetCallId(), done, terminal.Shorten(p.GetMessage(), shownReasonLength))
+}
+
+func (t *tracer) result(end *runnelv1.ToolCallFinished) {
+	if call := t.unannounced[end.GetCallId()]; call != nil {
+		t.announce(call.GetId(), call.GetName(), call.GetArgumentsJson())
+	}
+	colour := terminal.Red
+	if end.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_SUCCEEDED {
+		colour = terminal.Green
+	}
+	outcome := callStateText(end.GetState())
+	if end.GetDuration() != nil {
+		outcome += " in " + durationText(end.GetDuration())
+	}
+	text := terminal.OneLine(end.GetResult().GetText())
+	if t.shortenResults {
+		text = terminal.Shorten(text, shownResultLength)
+	}
+	t.say(colour, "← %s %s: %s", end.GetCallId(), outcome, text)
+}
