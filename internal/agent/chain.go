@@ -13,7 +13,7 @@ const maxTasksWithoutStep = 1000
 
 // chainFlow is the interpreter of chains. It is the [flow] of an agent that has a chain file.
 //
-// Each task takes an input and gives a [taskResult], whose transition picks the branch to the next task. This file
+// Each task takes an input and gives a [taskResult], whose outcome picks the branch to the next task. This file
 // moves from task to task, and chain_handlers.go has what each kind of task does. A task that needs neither a model
 // nor a tool is carried out at once and leaves nothing in the log. A recovered run just carries it out again.
 type chainFlow struct {
@@ -43,8 +43,8 @@ type chainFlow struct {
 // taskResult is what a task gives when it is done.
 type taskResult struct {
 	output value
-	// transition is the text that the task's branches compare.
-	transition string
+	// outcome is the text that the task's branches compare.
+	outcome string
 }
 
 func (c *chainFlow) start() assignment {
@@ -209,9 +209,9 @@ func (c *chainFlow) leave(result *taskResult) (*chainTask, value) {
 		c.abortTask(err)
 		return nil, value{}
 	}
-	branch := c.chooseBranch(result.transition)
+	branch := c.chooseBranch(result.outcome)
 	if branch == nil {
-		c.abortTask(fmt.Errorf("no branch matches %q", Cut(result.transition, 200)))
+		c.abortTask(fmt.Errorf("no branch matches %q", Cut(result.outcome, 200)))
 		return nil, value{}
 	}
 	output, err := c.composeOutput(result.output, branch)

@@ -11,9 +11,9 @@ import (
 // endOfChain is the branch of a task that has none of its own.
 var endOfChain = &Branch{Operator: Default}
 
-// chooseBranch returns the current task's first branch that matches a transition, or else its first default branch,
+// chooseBranch returns the current task's first branch that matches an outcome, or else its first default branch,
 // or nil.
-func (c *chainFlow) chooseBranch(transition string) *Branch {
+func (c *chainFlow) chooseBranch(outcome string) *Branch {
 	branches := c.task.Branches
 	if len(branches) == 0 {
 		return endOfChain
@@ -23,7 +23,7 @@ func (c *chainFlow) chooseBranch(transition string) *Branch {
 		branch := &branches[i]
 		if branch.Operator == Default {
 			firstDefault = cmp.Or(firstDefault, branch)
-		} else if branch.matches(transition, c.edges) {
+		} else if branch.matches(outcome, c.edges) {
 			return branch
 		}
 	}
@@ -33,23 +33,23 @@ func (c *chainFlow) chooseBranch(transition string) *Branch {
 var rangePattern = regexp.MustCompile(`^\s*(-?[\d.]+)\s*-\s*(-?[\d.]+)\s*$`)
 
 // matches reports whether the branch's condition is met. edges counts how often the chain has gone "from->to".
-func (b *Branch) matches(transition string, edges map[string]int) bool {
+func (b *Branch) matches(outcome string, edges map[string]int) bool {
 	switch b.Operator {
 	case Equals:
-		return transition == b.When
+		return outcome == b.When
 	case Contains:
-		return strings.Contains(transition, b.When)
+		return strings.Contains(outcome, b.When)
 	case StartsWith:
-		return strings.HasPrefix(transition, b.When)
+		return strings.HasPrefix(outcome, b.When)
 	case EndsWith:
-		return strings.HasSuffix(transition, b.When)
+		return strings.HasSuffix(outcome, b.When)
 	case Greater:
-		return parseNumber(transition) > parseNumber(b.When)
+		return parseNumber(outcome) > parseNumber(b.When)
 	case Less:
-		return parseNumber(transition) < parseNumber(b.When)
+		return parseNumber(outcome) < parseNumber(b.When)
 	case InRange:
 		ends := rangePattern.FindStringSubmatch(b.When)
-		number := parseNumber(transition)
+		number := parseNumber(outcome)
 		return ends != nil && parseNumber(ends[1]) <= number && number <= parseNumber(ends[2])
 	case EdgeAtLeast:
 		return float64(edges[b.Edge]) >= parseNumber(b.When)

@@ -19,8 +19,8 @@ const (
 	PromptToInt    Handler = "prompt_to_int"      // the same, but gives the first whole number in the answer
 )
 
-// The fixed transitions, which are the texts that a task's branches compare. Other handlers give their answer as the
-// transition. Package chainfile turns older spellings into these.
+// The fixed outcomes, which are the texts that a task's branches compare. Other handlers give their answer as the
+// outcome. Package chainfile turns older spellings into these.
 const (
 	OnToolCall      = "tool_call"      // Chat: the model called tools
 	OnExecuted      = "executed"       // Chat: the model called no tool
@@ -66,7 +66,7 @@ type Task struct {
 	Branches []Branch `json:"branches,omitempty"`
 }
 
-// Operator is how a branch compares a task's transition with its When.
+// Operator is how a branch compares a task's outcome with its When.
 type Operator string
 
 // The operators.
