@@ -1,6 +1,5 @@
-// Package api is the gRPC frontend. It authenticates and validates each call, passes it to the
-// queue, and turns errors into statuses. It keeps no state of its own, so any frontend can serve
-// any run.
+// Package api is the gRPC front door. For each call it finds the principal from the call's metadata
+// and connection, calls one use case of package service, and turns any error into a status.
 package api
 
 import (
@@ -9,7 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"sync/atomic"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,86 +17,54 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/base/stack"
-	"github.com/runnel-dev/runnel/internal/config"
-	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
-// Options are a frontend's parts. Queue is required.
+// MaxRequestBytes bounds any message that the server receives.
+const MaxRequestBytes = service.MaxRequestBytes
+
+const healthInterval = 250 * time.Millisecond
+
+// Options are a server's parts. All but Logger are required.
 type Options struct {
-	Queue *queue.Queue
-	Peers *peers.Peers
-	// Authenticator says who is calling. Without one, every caller is Local.
-	Authenticator Authenticator
-	// Traceparent returns the W3C trace context that a new run continues. It may be nil.
-	Traceparent func(context.Context) string
-	// Ended is told of each run that the frontend ends without a worker. It may be nil.
-	Ended    func(run *runnelv1.Run, tenant, traceparent string)
-	Redactor *secret.Redactor
-	Logger   *slog.Logger
+	Service      *service.Service
+	Authenticate auth.Func
+	Logger       *slog.Logger
 }
 
 // Server implements the services of runnel.v1.
 type Server struct {
-	opts   Options
-	queue  *queue.Queue
-	config atomic.Pointer[config.Config]
-	health *health.Server
+	service      *service.Service
+	authenticate auth.Func
+	logger       *slog.Logger
+	health       *health.Server
 
-	life context.Context // ends when the frontend begins to stop
+	life context.Context // ends with Stop
 	stop context.CancelFunc
-
-	lasting *lastingCalls
 }
 
-// New returns a frontend. Call Stop when done.
-func New(cfg *config.Config, opts Options) *Server {
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{opts: opts, queue: opts.Queue, health: health.NewServer(), lasting: newLastingCalls()}
-	s.config.Store(cfg)
+// New returns a server. Call Stop when done.
+func New(opts Options) *Server {
+	s := &Server{
+		service:      opts.Service,
+		authenticate: opts.Authenticate,
+		logger:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		health:       health.NewServer(),
+	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.reportHealth()
-	go func() {
-		for tick := time.Tick(250 * time.Millisecond); s.life.Err() == nil; <-tick {
-			s.reportHealth()
-		}
-	}()
-	if opts.Authenticator != nil {
-		go s.recheckCredentials()
-	}
+	go s.keepReportingHealth()
 	return s
 }
 
-// Reload makes later calls use another configuration.
-func (s *Server) Reload(cfg *config.Config) { s.config.Store(cfg) }
-
-// Stop reports the frontend as not serving, and ends its streams with UNAVAILABLE so that their
-// clients resume elsewhere.
-func (s *Server) Stop() {
-	s.health.Shutdown()
-	s.stop()
-}
-
-func (s *Server) reportHealth() {
-	status := healthv1.HealthCheckResponse_NOT_SERVING
-	if s.queue.Healthy() {
-		status = healthv1.HealthCheckResponse_SERVING
-	}
-	for _, service := range []string{
-		"", "runnel.v1.RunService", "runnel.v1.SessionService", "runnel.v1.BatchService", "runnel.v1.CatalogService",
-	} {
-		s.health.SetServingStatus(service, status)
-	}
-}
-
-// GRPC returns a gRPC server with all services, health and reflection.
+// GRPC returns a gRPC server with Runnel's services, health and reflection.
 func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
-	server := grpc.NewServer(append([]grpc.ServerOption{
-		grpc.UnaryInterceptor(s.unary),
-		grpc.StreamInterceptor(s.stream),
+	options := []grpc.ServerOption{
+		grpc.UnaryInterceptor(s.interceptUnary),
+		grpc.StreamInterceptor(s.interceptStream),
 		grpc.MaxRecvMsgSize(MaxRequestBytes),
 		// Proxies commonly drop a connection after 60 quiet seconds, and a run can wait for days.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
@@ -105,54 +72,84 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 			MinTime:             5 * time.Second,
 			PermitWithoutStream: true,
 		}),
-	}, more...)...)
-	runnelv1.RegisterRunServiceServer(server, &runService{Server: s})
-	runnelv1.RegisterSessionServiceServer(server, &sessionService{Server: s})
-	runnelv1.RegisterBatchServiceServer(server, &batchService{Server: s})
-	runnelv1.RegisterCatalogServiceServer(server, &catalogService{Server: s})
+	}
+	server := grpc.NewServer(append(options, more...)...)
+	handlers := &handlers{Server: s}
+	runnelv1.RegisterRunServiceServer(server, handlers)
+	runnelv1.RegisterSessionServiceServer(server, handlers)
+	runnelv1.RegisterBatchServiceServer(server, handlers)
+	runnelv1.RegisterCatalogServiceServer(server, handlers)
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	return server
 }
 
-func (s *Server) unary(
-	ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
-) (reply any, err error) {
-	err = s.serve(ctx, info.FullMethod, func(ctx context.Context) error {
-		if info.FullMethod != runnelv1.RunService_WaitRun_FullMethodName {
-			reply, err = handle(ctx, request)
-			return err
-		}
-		return s.serveLasting(ctx, info.FullMethod, func(call *lastingCall) error {
-			reply, err = handle(call.ctx, request)
-			return err
-		})
-	})
-	return reply, err
+// Stop reports the server as not serving, and ends the streams of health and reflection. Runnel's own
+// streams end when the service stops.
+func (s *Server) Stop() {
+	s.health.Shutdown()
+	s.stop()
 }
 
-func (s *Server) stream(
-	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
-) error {
-	stack.Grow()
-	return s.serve(stream.Context(), info.FullMethod, func(ctx context.Context) error {
-		return s.serveLasting(ctx, info.FullMethod, func(call *lastingCall) error {
-			return handle(service, &lastingStream{ServerStream: stream, call: call, upload: info.IsClientStream})
-		})
-	})
-}
-
-// serve is the one way into every handler.
-func (s *Server) serve(ctx context.Context, method string, handle func(context.Context) error) (err error) {
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
+func (s *Server) keepReportingHealth() {
+	ticker := time.NewTicker(healthInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			s.reportHealth()
+		case <-s.life.Done():
+			return
 		}
-		err = s.status(ctx, method, err)
-	}()
-	who, err := s.admit(ctx, method)
-	if err != nil {
-		return err
 	}
-	return handle(context.WithValue(ctx, identityKey{}, who))
+}
+
+// healthNames are the names whose health a client can check. The empty one is the whole server.
+var healthNames = []string{
+	"",
+	runnelv1.RunService_ServiceDesc.ServiceName,
+	runnelv1.SessionService_ServiceDesc.ServiceName,
+	runnelv1.BatchService_ServiceDesc.ServiceName,
+	runnelv1.CatalogService_ServiceDesc.ServiceName,
+}
+
+func (s *Server) reportHealth() {
+	status := healthv1.HealthCheckResponse_NOT_SERVING
+	if s.service.Healthy() {
+		status = healthv1.HealthCheckResponse_SERVING
+	}
+	for _, name := range healthNames {
+		s.health.SetServingStatus(name, status)
+	}
+}
+
+func (s *Server) interceptUnary(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (_ any, err error) {
+	defer s.finish(ctx, info.FullMethod, &err)
+	return handle(ctx, request)
+}
+
+func (s *Server) interceptStream(
+	server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
+) (err error) {
+	stack.Grow()
+	defer s.finish(stream.Context(), info.FullMethod, &err)
+	if strings.HasPrefix(info.FullMethod, "/grpc.") {
+		return s.serveUntilStop(server, stream, handle)
+	}
+	return handle(server, stream)
+}
+
+// finish is deferred around every handler. It recovers from a panic, so that a panic fails only its
+// own call, and replaces the handler's error with a status.
+func (s *Server) finish(ctx context.Context, method string, err *error) {
+	if panicked := recover(); panicked != nil {
+		*err = fmt.Errorf("panic: %v\n%s", panicked, debug.Stack())
+	}
+	if *err == nil {
+		return
+	}
+	closeIfCertificateIsStale(ctx, *err)
+	*err = s.toStatus(ctx, method, *err)
 }

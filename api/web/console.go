@@ -15,18 +15,24 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
 	"trusted-types 'none'"
 
-// addConsole serves the console's files. They hold no data, so they need no credential.
+// addConsole serves the console's files. They contain no data, so they need no credential.
 func (s *Server) addConsole() error {
 	files, err := fs.Glob(consoleFiles, "console/*")
-	for i := 0; err == nil && i < len(files); i++ {
-		path := "/" + files[i]
-		if path == "/console/index.html" {
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		path := "/" + file
+		if file == "console/index.html" {
 			path = "/"
 		}
-		err = s.mux.HandlePath(http.MethodGet, path, func(w http.ResponseWriter, r *http.Request, _ map[string]string) {
+		serve := func(w http.ResponseWriter, r *http.Request, _ map[string]string) {
 			allowWrite(w)
-			http.ServeFileFS(w, r, consoleFiles, files[i])
-		})
+			http.ServeFileFS(w, r, consoleFiles, file)
+		}
+		if err := s.mux.HandlePath(http.MethodGet, path, serve); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

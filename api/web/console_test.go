@@ -28,11 +28,10 @@ func stories(gate <-chan struct{}) modeltest.Script {
 		var steps []modeltest.Reply
 		switch input, _, _ := strings.Cut(c.Input(), " "); input {
 		case "Stream":
-			held := modeltest.Say("One, ", "two, ", "three.").Thinking("Counting.").
-				// The error quotes it.
-				Call("support__get_ticket",
-					`{"ticket_id":"<script>window.pwned=1</script><img src=x onerror=alert(1)>"}`)
-			held.After = func(i int) {
+			// The tool's error quotes this ID, so the markup reaches the page in a result too.
+			const markup = `{"ticket_id":"<script>window.pwned=1</script><img src=x onerror=alert(1)>"}`
+			paced := modeltest.Say("One, ", "two, ", "three.").Thinking("Counting.").Call("support__get_ticket", markup)
+			paced.After = func(i int) {
 				if i < 2 {
 					select {
 					case <-gate:
@@ -43,7 +42,7 @@ func stories(gate <-chan struct{}) modeltest.Script {
 			if len(c.Results()) == 1 {
 				return broken(ctx, c)
 			}
-			steps = append(steps, held, modeltest.Say("All done."))
+			steps = append(steps, paced, modeltest.Say("All done."))
 		case "Ask":
 			steps = append(steps,
 				modeltest.Call("lookup", "{\"n\": 9007199254740993,  \"n\": 1.0, \"to\": \"a\u202eb\"}"),

@@ -9,99 +9,101 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	rpccode "google.golang.org/genproto/googleapis/rpc/code"
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
-// failure is an error as a client sees it.
-type failure struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Reason  string `json:"reason"`
-	Field   string `json:"field,omitempty"`
+// unimplemented is the kind of error for a path that exists, but not with the request's verb.
+const unimplemented service.Kind = "UNIMPLEMENTED"
 
-	status     int
-	retryAfter int // seconds
+// statusClientClosedRequest is nginx's status for a request whose client has gone.
+const statusClientClosedRequest = 499
+
+var statusOfKind = map[service.Kind]int{
+	service.InvalidArgument:    http.StatusBadRequest,
+	service.OutOfRange:         http.StatusBadRequest,
+	service.FailedPrecondition: http.StatusBadRequest,
+	service.NotFound:           http.StatusNotFound,
+	service.AlreadyExists:      http.StatusConflict,
+	service.Aborted:            http.StatusConflict,
+	service.Unauthenticated:    http.StatusUnauthorized,
+	service.PermissionDenied:   http.StatusForbidden,
+	service.ResourceExhausted:  http.StatusTooManyRequests,
+	service.Unavailable:        http.StatusServiceUnavailable,
+	service.Cancelled:          statusClientClosedRequest,
+	service.DeadlineExceeded:   http.StatusGatewayTimeout,
+	service.Internal:           http.StatusInternalServerError,
 }
 
-func (f *failure) Error() string { return f.Message }
+// statusError is the cause of an error for which HTTP has a more exact status than that of its kind.
+type statusError int
 
-func refuse(code codes.Code, reason, format string, args ...any) *failure {
-	name := rpccode.Code(code).String()
-	return &failure{
-		Code:    name,
-		Message: fmt.Sprintf(format, args...),
-		Reason:  cmp.Or(reason, name),
-		status:  runtime.HTTPStatusFromCode(code),
+func (e statusError) Error() string { return http.StatusText(int(e)) }
+
+func withStatus(status int, failure *service.Error) *service.Error {
+	failure.Cause = statusError(status)
+	return failure
+}
+
+func statusOf(failure *service.Error) int {
+	if status, ok := errors.AsType[statusError](failure); ok {
+		return int(status)
 	}
+	return cmp.Or(statusOfKind[failure.Kind], http.StatusInternalServerError)
 }
 
-// as gives a failure a more exact HTTP status than its code has.
-func (f *failure) as(status int) *failure {
-	f.status = status
-	return f
-}
-
+// invalid shortens the field and the message, because both can quote the request.
 func invalid(field, format string, args ...any) error {
-	f := refuse(codes.InvalidArgument, "INVALID_FIELD", "%.100s: %.500s", field, fmt.Sprintf(format, args...))
-	f.Field = fmt.Sprintf("%.100s", field)
-	return f
+	field = fmt.Sprintf("%.100s", field)
+	problem := fmt.Sprintf(format, args...)
+	failure := service.Errorf(service.InvalidArgument, "INVALID_FIELD", "%s: %.500s", field, problem)
+	failure.Field = field
+	return failure
 }
 
 // badBody explains why a body could not be read or parsed.
 func badBody(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return refuse(codes.InvalidArgument, "LIMIT_EXCEEDED", "body: is larger than %d MiB", maxBody>>20).
-			as(http.StatusRequestEntityTooLarge)
+		failure := service.Errorf(service.InvalidArgument, "LIMIT_EXCEEDED", "body: is larger than %d MiB", maxBody>>20)
+		return withStatus(http.StatusRequestEntityTooLarge, failure)
 	}
 	return invalid("body", "%v", err)
 }
 
-func toFailure(err error) *failure {
-	if f, ok := errors.AsType[*failure](err); ok {
-		return f
+// errorJSON returns an error as a client sees it.
+func errorJSON(failure *service.Error) []byte {
+	var body struct {
+		Error struct {
+			Code    service.Kind `json:"code"`
+			Message string       `json:"message"`
+			Reason  string       `json:"reason"`
+			Field   string       `json:"field,omitempty"`
+		} `json:"error"`
 	}
-	s := status.Convert(err)
-	f := refuse(s.Code(), "", "%s", s.Message())
-	for _, detail := range s.Details() {
-		switch detail := detail.(type) {
-		case *errdetails.ErrorInfo:
-			f.Reason = detail.GetReason()
-		case *errdetails.BadRequest:
-			for _, violation := range detail.GetFieldViolations() {
-				f.Field = violation.GetField()
-			}
-		case *errdetails.RetryInfo:
-			f.retryAfter = int(math.Ceil(detail.GetRetryDelay().AsDuration().Seconds()))
-		}
-	}
-	return f
-}
-
-func (f *failure) json() []byte {
-	data, _ := json.Marshal(map[string]*failure{"error": f}) // it holds only strings
+	body.Error.Code = failure.Kind
+	body.Error.Message = failure.Message
+	body.Error.Reason = failure.Reason
+	body.Error.Field = failure.Field
+	data, _ := json.Marshal(body) // strings always encode
 	return data
 }
 
-// fail answers a request with an error.
-func fail(w http.ResponseWriter, err error) {
-	f := toFailure(err)
-	if f.retryAfter > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(f.retryAfter))
+// writeError answers a request with an error.
+func writeError(w http.ResponseWriter, failure *service.Error) {
+	if failure.RetryAfter > 0 {
+		seconds := int(math.Ceil(failure.RetryAfter.Seconds()))
+		w.Header().Set("Retry-After", strconv.Itoa(seconds))
 	}
-	if f.status == http.StatusUnauthorized {
+	if failure.Kind == service.Unauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		w.Header().Set("Connection", "close") // a client can present a renewed certificate only on a new one
+		// A client can present a renewed certificate only on a new connection.
+		w.Header().Set("Connection", "close")
 	}
-	writeJSON(w, f.status, f.json())
+	writeJSON(w, statusOf(failure), errorJSON(failure))
 }
 
-func writeJSON(w http.ResponseWriter, status int, data []byte) {
+// writeStreamError ends a stream of events with an error. The event is not named "error", because an
+// EventSource uses that name itself for a lost connection.
+func writeStreamError(w http.ResponseWriter, failure *service.Error) {
 	allowWrite(w)
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(append(data, '\n')) // nobody is left to tell
+	_, _ = fmt.Fprintf(w, "event: stream_error\ndata: %s\n\n", errorJSON(failure)) // the client may have gone
 }

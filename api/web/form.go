@@ -10,76 +10,86 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-
-	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/content"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// maxParts is more than any form that could be accepted has.
+// maxParts bounds the work on a form. A valid one has fewer parts.
 const maxParts = 64
 
 // form is a request to start a run, as `curl -F` or `curl -d` sends it.
 type form struct {
-	run                *runnelv1.CreateRunRequest
-	stream, background bool
-	given              map[string]bool
+	run        *runnelv1.CreateRunRequest
+	stream     bool
+	background bool
+	given      map[string]bool // the names of the text fields read so far
 }
 
-func (s *Server) addForm() error {
-	streamRun, err := findMethod(runnelv1.RunService_StreamRun_FullMethodName)
+// serveForm starts a run from a form. It answers with the run's events, with the run at once, or with
+// the run when it has ended or is waiting.
+func serveForm(ctx context.Context, c *call) error {
+	f, err := readForm(c)
 	if err != nil {
 		return err
 	}
-	runs := runnelv1.NewRunServiceClient(s.bridge.conn)
-	return s.route("POST /agents/{agent}/runs", func(ctx context.Context, x exchange) error {
-		f, err := readForm(x)
-		if err != nil {
-			return err
-		}
-		if f.stream {
-			return streamRun.stream(ctx, x, f.run)
-		}
-		run, err := runs.CreateRun(ctx, f.run)
-		if err != nil {
-			return err
-		}
-		// It is sent with a later error too, since the run goes on.
-		x.w.Header().Set("Location", "/v1/runs/"+url.PathEscape(run.GetId()))
-		if f.background {
-			return x.reply(http.StatusAccepted, run)
-		}
-		run, err = runs.WaitRun(ctx, &runnelv1.WaitRunRequest{RunId: run.GetId()})
-		if err != nil {
-			return err
-		}
-		return x.reply(http.StatusOK, run)
-	})
+	if f.stream {
+		return serveStream(ctx, c, (*service.Service).StreamRun, f.run)
+	}
+	principal, err := c.principal()
+	if err != nil {
+		return err
+	}
+	run, err := c.opts.Service.CreateRun(ctx, principal, f.run)
+	if err != nil {
+		return err
+	}
+	// The header is sent with a later error too, because the run goes on and the client should find it.
+	c.w.Header().Set("Location", "/v1/runs/"+url.PathEscape(run.GetId()))
+	if f.background {
+		return c.reply(http.StatusAccepted, run)
+	}
+	run, err = c.opts.Service.WaitRun(ctx, principal, &runnelv1.WaitRunRequest{RunId: run.GetId()})
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, run)
 }
 
-func readForm(x exchange) (*form, error) {
-	f := &form{run: &runnelv1.CreateRunRequest{Agent: x.path["agent"]}, given: map[string]bool{}}
-	err := checkUTF8("agent", f.run.GetAgent())
-	x.r.Body = http.MaxBytesReader(x.w, x.r.Body, maxBody)
-	switch mediaType, _, _ := mime.ParseMediaType(x.r.Header.Get("Content-Type")); {
-	case err != nil:
-	case x.r.URL.RawQuery != "":
-		err = invalid("query", "the form's fields belong in the body")
-	case mediaType == "multipart/form-data":
-		err = f.readParts(x.r)
-	case mediaType == "application/x-www-form-urlencoded":
-		err = f.readEncoded(x.r)
-	default:
-		err = refuse(codes.InvalidArgument, "INVALID_FIELD", "the body must be a form; for JSON, use POST /v1/runs").
-			as(http.StatusUnsupportedMediaType)
+func readForm(c *call) (*form, error) {
+	agent := c.path["agent"]
+	if err := checkUTF8("agent", agent); err != nil {
+		return nil, err
 	}
-	if err == nil && strings.TrimSpace(f.run.GetInput()) == "" && len(f.run.GetAttachments()) == 0 {
-		err = invalid("message", "is required")
+	if c.r.URL.RawQuery != "" {
+		return nil, invalid("query", "the form's fields belong in the body")
+	}
+	f := &form{run: &runnelv1.CreateRunRequest{Agent: agent}, given: map[string]bool{}}
+	c.r.Body = http.MaxBytesReader(c.w, c.r.Body, maxBody)
+	if err := f.readBody(c.r); err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(f.run.GetInput()) == "" && len(f.run.GetAttachments()) == 0 {
+		return nil, invalid("message", "is required")
 	}
 	if !f.given["stream"] {
 		f.stream = !f.background
 	}
-	return f, err
+	return f, nil
+}
+
+func (f *form) readBody(r *http.Request) error {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	switch mediaType {
+	case "multipart/form-data":
+		return f.readParts(r)
+	case "application/x-www-form-urlencoded":
+		return f.readEncoded(r)
+	default:
+		failure := service.Errorf(service.InvalidArgument, "INVALID_FIELD",
+			"the body must be a form; for JSON, use POST /v1/runs")
+		return withStatus(http.StatusUnsupportedMediaType, failure)
+	}
 }
 
 func (f *form) readEncoded(r *http.Request) error {
@@ -96,7 +106,7 @@ func (f *form) readEncoded(r *http.Request) error {
 	return nil
 }
 
-// readParts keeps files in memory and in order, where ParseMultipartForm would use the disk.
+// readParts reads a multipart form. ParseMultipartForm would write large files to disk.
 func (f *form) readParts(r *http.Request) error {
 	parts, err := r.MultipartReader()
 	if err != nil {
@@ -106,7 +116,8 @@ func (f *form) readParts(r *http.Request) error {
 		part, err := parts.NextPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the form was cut short
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return badBody(err)
 		}
 		data, err := io.ReadAll(part)
@@ -126,8 +137,9 @@ func (f *form) readParts(r *http.Request) error {
 }
 
 func (f *form) attach(name, mediaType string, data []byte) error {
-	if mediaType == "" || mediaType == "application/octet-stream" { // what curl says of most extensions
-		mediaType = api.DetectMediaType(data)
+	// curl sends application/octet-stream for any file extension that it does not know.
+	if mediaType == "" || mediaType == "application/octet-stream" {
+		mediaType = content.DetectMediaType(data)
 	}
 	f.run.Attachments = append(f.run.Attachments, &runnelv1.Attachment{Name: name, MediaType: mediaType, Data: data})
 	return checkUTF8("files", name+" "+mediaType)
@@ -139,8 +151,7 @@ func (f *form) set(name, contentType string, data []byte) error {
 		return invalid(name, "is given twice")
 	}
 	f.given[name] = true
-	_, parameters, _ := mime.ParseMediaType(contentType) // a malformed one declares nothing, so UTF-8 is required
-	text, unreadable := api.DecodeText(data, parameters["charset"])
+	text, unreadable := content.DecodeText(data, content.Charset(contentType))
 	value := string(text)
 	var notBool error
 	switch name {

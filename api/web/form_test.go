@@ -22,7 +22,7 @@ func (s *service) curl(t *testing.T, args ...string) []byte {
 	return output
 }
 
-func TestCurlHoldsAConversation(t *testing.T) {
+func TestCurlCarriesOnAConversation(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	tools := func(message string) (names []string) {
@@ -39,7 +39,7 @@ func TestCurlHoldsAConversation(t *testing.T) {
 	require.Equal(t, []string{"support__get_ticket", "support__get_order"}, tools("When does the order of T-100 come?"))
 	require.Equal(t, []string{"support__save_note"}, tools("Add a note with operation_id=note-1, ticket_id=T-100."))
 	require.Len(t, s.desk.Notes(), 1)
-	require.Contains(t, string(s.model.Requests()[3].Body), "When does the order", "the second turn sees the first")
+	require.Contains(t, string(s.model.Requests()[3].Body), "When does the order", "the second run sees the first")
 }
 
 func TestCurlAttachesFilesAndWaits(t *testing.T) {

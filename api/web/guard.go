@@ -11,8 +11,8 @@ import (
 // A listener on loopback needs no credential, so these two checks are all that keeps a page in the
 // operator's browser from running agents.
 
-// hostAllowed defeats DNS rebinding, by which another site's name comes to mean this machine and
-// its page becomes "same-origin".
+// hostAllowed checks a request's Host header. That defeats DNS rebinding, in which another site points
+// its own name at this machine so that the browser takes its page for the same origin.
 func hostAllowed(hostport string, allowed []string) bool {
 	host := strings.TrimSuffix((&url.URL{Host: hostport}).Hostname(), ".")
 	if address, err := netip.ParseAddr(host); err == nil && address.IsLoopback() {
@@ -26,9 +26,11 @@ func hostAllowed(hostport string, allowed []string) bool {
 // http.CrossOriginProtection it covers GET too, which here opens streams and starts MCP servers.
 func crossOrigin(r *http.Request) bool {
 	switch r.Header.Get("Sec-Fetch-Site") {
-	case "same-origin", "none": // the browser's word holds even if a proxy has changed Host
+	case "same-origin", "none":
+		// Origin is not compared with Host here, because a proxy may have changed Host.
 		return false
-	case "": // not a browser, or plain HTTP beyond loopback
+	case "":
+		// The client is no browser, or it uses plain HTTP beyond loopback, where browsers omit the header.
 		origin := r.Header.Get("Origin")
 		parsed, err := url.Parse(origin)
 		return origin != "" && (err != nil || !strings.EqualFold(parsed.Host, r.Host))

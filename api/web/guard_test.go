@@ -136,6 +136,6 @@ func TestClientCertificates(t *testing.T) {
 			last(s.events(t, "POST /v1/runs:stream", `{"agent":"careful","input":"When?"}`)).name)
 		s.call(t, 403, "GET /v1/runs", "")
 		use(nil)
-		s.call(t, 401, "GET /v1/agents", "", "Runnel-Http-Peer", "1")
+		s.call(t, 401, "GET /v1/agents", "")
 	}
 }

@@ -27,7 +27,7 @@ func TestEveryMethodHasADocumentedRoute(t *testing.T) {
 			service := file.Services().Get(i)
 			for j := range service.Methods().Len() {
 				method := service.Methods().Get(j)
-				route := web.Routes[fmt.Sprintf("/%s/%s", service.FullName(), method.Name())]
+				route := web.Routes()[string(method.Name())]
 				require.NotEmpty(t, route, method.FullName())
 				require.True(t, strings.Contains(string(manual), fmt.Sprintf("| `%s` | `%s` |", method.Name(), route)),
 					"docs/http.md lacks %s", route)
@@ -39,7 +39,7 @@ func TestEveryMethodHasADocumentedRoute(t *testing.T) {
 		}
 		return true
 	})
-	require.Len(t, web.Routes, count)
+	require.Len(t, web.Routes(), count)
 }
 
 func TestConsoleTypesMatchTheProtos(t *testing.T) {

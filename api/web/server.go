@@ -1,6 +1,6 @@
-// Package web is the HTTP listener: the services of runnel.v1 as JSON and server-sent events, a
-// form endpoint for curl, and the console. Each request becomes a call to a gRPC server in this
-// process, so authentication, validation and limits are those of gRPC and exist once.
+// Package web is the HTTP front door: the methods of runnel.v1 as JSON and server-sent events, a form
+// endpoint for curl, and the console. It decodes each request and calls one use case of package
+// service, so permissions, validation and limits are the same as over gRPC.
 package web
 
 import (
@@ -15,8 +15,9 @@ import (
 	"time"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
+
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 )
 
 const (
@@ -29,10 +30,12 @@ const (
 
 var opsPaths = []string{"/metrics", "/healthz", "/readyz"}
 
-// Options are a listener's parts. All but GRPC and TLS are required.
+// Options are a listener's parts. Ops, AllowedHosts and Logger are required.
 type Options struct {
-	// GRPC makes the server that calls go to. Without it only Ops is served.
-	GRPC func(...grpc.ServerOption) *grpc.Server
+	// Authenticate finds each request's principal. Without it only Ops is served, as on a worker.
+	Authenticate auth.Func
+	// Service gets the requests that Authenticate accepts. It may be nil if none are ever accepted.
+	Service *service.Service
 	// Ops serves /metrics, /healthz and /readyz.
 	Ops http.Handler
 	// AllowedHosts returns the names, besides loopback, by which the listener may be reached.
@@ -44,10 +47,9 @@ type Options struct {
 // Server is a running listener.
 type Server struct {
 	opts     Options
-	loopback bool
+	loopback bool // only this machine can reach the listener
 	http     *http.Server
 	mux      *runtime.ServeMux
-	bridge   *bridge
 	serving  sync.WaitGroup
 }
 
@@ -57,17 +59,11 @@ func Serve(listener net.Listener, opts Options) (*Server, error) {
 	s := &Server{opts: opts, loopback: ok && address.IP.IsLoopback()}
 	s.mux = runtime.NewServeMux(
 		runtime.WithUnescapingMode(runtime.UnescapingModeAllExceptReserved), // a session's ID may hold %2F
-		runtime.WithDisablePathLengthFallback(),                             // a POST is never taken for a GET
+		runtime.WithDisablePathLengthFallback(),                             // a POST is never routed as a GET
 		runtime.WithRoutingErrorHandler(noRoute),
 	)
-	if opts.GRPC != nil {
-		var err error
-		s.bridge, err = newBridge(opts.GRPC)
-		if err != nil {
-			return nil, err
-		}
-		if err := errors.Join(s.addRoutes(), s.addForm(), s.addConsole()); err != nil {
-			s.bridge.close()
+	if opts.Authenticate != nil {
+		if err := errors.Join(s.addRoutes(), s.addConsole()); err != nil {
 			return nil, err
 		}
 	}
@@ -94,8 +90,8 @@ func Serve(listener net.Listener, opts Options) (*Server, error) {
 	return s, nil
 }
 
-// Stop gives open requests a moment to finish, and cuts the rest. End the frontend's streams
-// first, so that their clients are told to resume.
+// Stop gives open requests a moment to finish, and cuts the rest. Stop the service first, so that
+// the clients of streams are told to resume.
 func (s *Server) Stop(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
@@ -103,9 +99,6 @@ func (s *Server) Stop(ctx context.Context) {
 		_ = s.http.Close() // it can only repeat the listener's error
 	}
 	s.serving.Wait()
-	if s.bridge != nil {
-		s.bridge.close()
-	}
 }
 
 func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
@@ -117,16 +110,15 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	header.Set("X-Content-Type-Options", "nosniff")
 
 	ops := slices.Contains(opsPaths, r.URL.Path)
-	// Probes and scrapers name a pod by an address that nobody can list beforehand.
-	if anyHost := ops && !s.loopback; !anyHost && !hostAllowed(r.Host, s.opts.AllowedHosts()) {
-		fail(w,
-			refuse(codes.PermissionDenied, "HOST_NOT_ALLOWED",
-				"the host %.100q is neither loopback nor in http.allowed_hosts", r.Host))
-		return
-	}
+	// Probes and scrapers reach a pod by its address, which nobody can list beforehand.
+	anyHost := ops && !s.loopback
 	switch {
+	case !anyHost && !hostAllowed(r.Host, s.opts.AllowedHosts()):
+		writeError(w, service.Errorf(service.PermissionDenied, "HOST_NOT_ALLOWED",
+			"the host %.100q is neither loopback nor in http.allowed_hosts", r.Host))
 	case crossOrigin(r):
-		fail(w, refuse(codes.PermissionDenied, "CROSS_ORIGIN", "requests from another site's page are refused"))
+		writeError(w, service.Errorf(service.PermissionDenied, "CROSS_ORIGIN",
+			"requests from another site's page are refused"))
 	case ops:
 		s.opts.Ops.ServeHTTP(w, r)
 	default:
@@ -134,14 +126,16 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// noRoute answers a request that matches no route, with the status that the router has chosen.
 func noRoute(
 	_ context.Context, _ *runtime.ServeMux, _ runtime.Marshaler, w http.ResponseWriter, r *http.Request, status int,
 ) {
-	code := codes.NotFound
+	kind := service.NotFound
 	if status == http.StatusMethodNotAllowed {
-		code = codes.Unimplemented
+		kind = unimplemented
 	}
-	fail(w, refuse(code, "NO_ROUTE", "nothing is served at %.20s %.200s", r.Method, r.URL.EscapedPath()).as(status))
+	failure := service.Errorf(kind, "NO_ROUTE", "nothing is served at %.20s %.200s", r.Method, r.URL.EscapedPath())
+	writeError(w, withStatus(status, failure))
 }
 
 // allowWrite bounds the next write, so that a client that has stopped reading is dropped.

@@ -59,7 +59,8 @@ mcp_servers:
   support: {url: %q}
 agents:
   support-agent: {model: local/scripted, tools: [support]}
-  careful: {model: local/scripted, tools: [support], ask: [support__save_note], description: Asks before it saves a note.}
+  careful:
+    {model: local/scripted, tools: [support], ask: [support__save_note], description: Asks before it saves a note.}
 %s`, s.model.URL, desk.URL, more)
 	s.Service = apptest.Start(t, s.yaml, app.Options{HTTP: "127.0.0.1:0"})
 	s.url = "http://" + s.HTTPAddr

@@ -2,179 +2,153 @@ package web
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"math"
+	"iter"
 	"net/http"
-	"strconv"
+	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
-	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
 const (
-	// keepalive is also how long a quiet stream's status line is held back in case an error comes.
+	// keepalive is the time between a stream's comments. It is also the longest that a stream without
+	// events delays its status line, in case it fails and can still answer with a plain HTTP error.
 	keepalive = 5 * time.Second
-	// readAhead lets a burst of messages share one write. A slow client holds these and streamWindow.
-	readAhead = 8
+	// maxKeptBuffer bounds the memory that a stream keeps between events, since it can stay open for days.
+	maxKeptBuffer = 16 << 10
 )
 
-var eventKind = new(runnelv1.Event).ProtoReflect().Descriptor().Oneofs().ByName("kind")
-
-// label returns the ID and the name of a message's event.
-func label(message proto.Message) (id, name string) {
-	switch message := message.(type) {
-	case *runnelv1.Event:
-		if kind := message.ProtoReflect().WhichOneof(eventKind); kind != nil {
-			name = string(kind.Name())
-		}
-		return strconv.FormatInt(message.GetSequence(), 10), name
-	case *runnelv1.BatchResult:
-		return strconv.FormatInt(message.GetIndex(), 10), "result"
-	case *runnelv1.Batch:
-		return message.GetState().String(), "batch"
-	}
-	return "", ""
-}
-
-// resume makes a request go on after the event whose ID is last. Where the request has no field
-// for that, the function that it returns picks out what the client has already.
-func resume(request proto.Message, last string) (seen func(proto.Message) bool, err error) {
-	const header = "Last-Event-ID"
-	none := func(proto.Message) bool { return false }
-	if last == "" {
-		return none, nil
-	}
-	if _, ok := request.(*runnelv1.WatchBatchRequest); ok {
-		// A batch is sent whole, so only one that is still at rest has nothing new to say.
-		return func(message proto.Message) bool {
-			state := message.(*runnelv1.Batch).GetState()
-			same := state.String() == last
-			last = ""
-			return same &&
-				(state == runnelv1.BatchState_BATCH_STATE_PAUSED || lifecycle.BatchEnded(state))
-		}, nil
-	}
-	position, err := strconv.ParseInt(last, 10, 64)
-	if err != nil || position < 0 || position == math.MaxInt64 {
-		return nil, invalid(header, "%.50q is not the ID of an event", last)
-	}
-	switch request := request.(type) {
-	case *runnelv1.WatchRunRequest:
-		request.AfterSequence = position
-	case *runnelv1.StreamBatchResultsRequest:
-		request.FirstIndex = position + 1
-	case *runnelv1.CreateRunRequest:
-		if request.GetRequestId() == "" {
-			return nil, invalid(header,
-				"without a request_id this would start another run; resume with GET /v1/runs/{run_id}:watch")
-		}
-		return func(message proto.Message) bool { return message.(*runnelv1.Event).GetSequence() <= position }, nil
-	}
-	return none, nil
-}
-
-// stream serves any server stream as server-sent events.
-func (m method) stream(ctx context.Context, x exchange, request proto.Message) error {
-	seen, err := resume(request, x.r.Header.Get("Last-Event-ID"))
+// serveStream calls a streaming use case, and sends what it yields as server-sent events.
+func serveStream[Request, Item proto.Message](
+	ctx context.Context, c *call,
+	useCase func(*service.Service, context.Context, service.Principal, Request) iter.Seq2[Item, error],
+	request Request,
+) error {
+	seen, err := resume(request, c.r.Header.Get(lastEventID))
 	if err != nil {
 		return err
 	}
-	stream, err := x.bridge.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, m.name)
+	principal, err := c.principal()
 	if err != nil {
 		return err
 	}
-	if err := stream.SendMsg(request); err != nil && !errors.Is(err, io.EOF) { // after EOF, RecvMsg has the status
+	if err := sendEvents(c, useCase(c.opts.Service, ctx, principal, request), seen); err != nil {
 		return err
 	}
-
-	messages := make(chan proto.Message, readAhead)
-	var ending error // set before messages is closed
-	go func() {
-		defer close(messages)
-		for ending == nil {
-			message := m.reply.New().Interface()
-			ending = stream.RecvMsg(message)
-			if ending == nil && !seen(message) {
-				select {
-				case messages <- message:
-				case <-ctx.Done():
-					ending = ctx.Err()
-				}
-			}
-		}
-	}()
-
-	events := &eventWriter{w: x.w}
-	quiet := time.NewTicker(keepalive)
-	defer quiet.Stop()
-	for events.err == nil {
-		select {
-		case <-quiet.C:
-			events.write([]byte(": keepalive\n\n"))
-		case message, ok := <-messages:
-			if !ok {
-				return events.end(ending)
-			} else if err := events.send(message); err != nil {
-				return events.end(err)
-			}
-		}
-		if len(messages) == 0 && events.err == nil {
-			events.err = http.NewResponseController(x.w).Flush()
-		}
+	if !c.eventsBegun {
+		c.w.WriteHeader(http.StatusNoContent) // this is the one answer that stops an EventSource reconnecting
 	}
-	return nil // the client has gone
+	return nil
 }
 
-// eventWriter sends the status line with the first thing written, so that until then a failure
-// can be a plain HTTP error.
+// sendEvents returns nil when the items are at an end or the client has gone.
+func sendEvents[Item proto.Message](c *call, items iter.Seq2[Item, error], seen seenFunc) error {
+	events := newEventWriter(c.w)
+	defer func() { c.eventsBegun = events.close() }()
+	var buffer []byte
+	for item, err := range items {
+		if err != nil {
+			return err
+		}
+		if seen(item) {
+			continue
+		}
+		event, err := appendEvent(buffer[:0], item)
+		if err != nil {
+			return err
+		}
+		if !events.send(event) {
+			return nil
+		}
+		if cap(event) <= maxKeptBuffer {
+			buffer = event
+		}
+	}
+	return nil
+}
+
+// appendEvent formats a message as an event. One data line is enough, because JSON escapes line breaks.
+func appendEvent(buffer []byte, message proto.Message) ([]byte, error) {
+	id, name := label(message)
+	buffer = fmt.Appendf(buffer, "id: %s\nevent: %s\ndata: ", id, name)
+	buffer, err := toJSON.MarshalAppend(buffer, message)
+	return append(buffer, "\n\n"...), err
+}
+
+// eventWriter writes the response of a stream. The handler's goroutine spends its time waiting inside
+// the use case, so other goroutines flush and send the keepalive comments. The status line goes out with
+// the first thing written, so that until then a failure can be a plain HTTP error.
+//
+// If a write fails in one of those goroutines, net/http cancels the request's context, which ends
+// the use case.
 type eventWriter struct {
-	w      http.ResponseWriter
-	buffer []byte
-	begun  bool
-	err    error // the client's connection failed
+	mu             sync.Mutex // guards all the fields, and the use of w
+	w              http.ResponseWriter
+	keepaliveTimer *time.Timer
+	flushPending   bool
+	begun          bool
+	closed         bool // the handler may have returned, so w must not be used
 }
 
-func (e *eventWriter) write(data []byte) {
+func newEventWriter(w http.ResponseWriter) *eventWriter {
+	e := &eventWriter{w: w}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.keepaliveTimer = time.AfterFunc(keepalive, e.sendKeepalive)
+	return e
+}
+
+// send writes an event, and reports whether the client is still there.
+func (e *eventWriter) send(event []byte) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.write(event) == nil
+}
+
+func (e *eventWriter) sendKeepalive() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.closed && e.write([]byte(": keepalive\n\n")) == nil {
+		e.keepaliveTimer.Reset(keepalive)
+	}
+}
+
+// write must be called with mu held.
+func (e *eventWriter) write(data []byte) error {
 	if !e.begun {
 		e.begun = true
 		e.w.Header().Set("Content-Type", "text/event-stream")
-		e.w.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
+		e.w.Header().Set("X-Accel-Buffering", "no") // nginx would otherwise delay the events
+	}
+	if !e.flushPending {
+		// The flush starts at once, but not in this goroutine. Events that are written before it gets
+		// the lock share one write to the network with this one.
+		e.flushPending = true
+		go e.flush()
 	}
 	allowWrite(e.w)
-	_, e.err = e.w.Write(data)
+	_, err := e.w.Write(data)
+	return err
 }
 
-// send writes a message as one data line, which holds because JSON escapes every line break.
-func (e *eventWriter) send(message proto.Message) error {
-	id, name := label(message)
-	data, err := toJSON.MarshalAppend(fmt.Appendf(e.buffer[:0], "id: %s\nevent: %s\ndata: ", id, name), message)
-	if err != nil {
-		return err
+func (e *eventWriter) flush() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.flushPending = false
+	if !e.closed {
+		_ = http.NewResponseController(e.w).Flush() // a failure cancels the request's context
 	}
-	data = append(data, "\n\n"...)
-	e.write(data)
-	if cap(data) <= 16<<10 { // a stream can stay open for days
-		e.buffer = data
-	}
-	return nil
 }
 
-// end finishes the response, or returns the error if it is not too late for a plain one.
-func (e *eventWriter) end(err error) error {
-	switch complete := errors.Is(err, io.EOF); {
-	case !e.begun && complete:
-		e.w.WriteHeader(http.StatusNoContent) // the one answer that stops an EventSource reconnecting
-	case !e.begun:
-		return err
-	case !complete:
-		// Not "error", which is an EventSource's own name for a lost connection.
-		e.write(fmt.Appendf(nil, "event: stream_error\ndata: %s\n\n", toFailure(err).json()))
-	}
-	return nil
+// close keeps other goroutines from the response, and reports whether anything was written. net/http
+// flushes what is left when the handler returns.
+func (e *eventWriter) close() (begun bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = true
+	e.keepaliveTimer.Stop()
+	return e.begun
 }

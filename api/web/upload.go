@@ -6,121 +6,107 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // refusedTimeout is how long the rest of a refused upload is waited for. To close the connection at
 // once, with data on its way, could reset it before the client has read the refusal.
 const refusedTimeout = time.Second
 
-// upload sends each JSON value of the body as one message. The limits of size and time hold for
-// each of them, so an upload can be of any length and is never in memory whole.
-func (m method) upload(ctx context.Context, x exchange) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := x.bridge.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, m.name)
+// serveUpload creates a batch from a body that is one JSON message after another.
+func serveUpload(ctx context.Context, c *call) error {
+	if err := c.refuseQuery(); err != nil {
+		return err
+	}
+	body := newUploadBody(c.w, c.r)
+	batch, err := createBatch(ctx, c, body)
 	if err != nil {
+		body.allowRead(refusedTimeout)
 		return err
 	}
-	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
-	text := transform.NewReader(x.r.Body, unicode.BOMOverride(transform.Nop))
-	body := &uploadBody{source: text, control: http.NewResponseController(x.w)}
-	reply := m.reply.New().Interface()
-	// The server can refuse while the client is quiet, as when its key is revoked.
-	var answer errgroup.Group
-	answer.Go(func() error {
-		err := stream.RecvMsg(reply)
-		if err != nil && ctx.Err() == nil {
-			body.refuse()
-		}
-		return err
-	})
-
-	if err := m.sendAll(stream, body); err != nil && !body.isRefused() {
-		cancel()          // the stream is cancelled, not closed, so no half of a batch starts
-		_ = answer.Wait() // nothing may use the response after the handler has returned
-		return badBody(err)
-	}
-	if err := answer.Wait(); err != nil {
-		return err
-	}
-	return x.reply(http.StatusOK, reply)
+	return c.reply(http.StatusOK, batch)
 }
 
-// sendAll returns an error only if the body cannot be read.
-func (m method) sendAll(stream grpc.ClientStream, body *uploadBody) error {
-	decoder := json.NewDecoder(body)
-	for {
-		body.expectMessage(decoder.InputOffset())
-		var data json.RawMessage
-		err := decoder.Decode(&data)
-		if errors.Is(err, io.EOF) {
-			_ = stream.CloseSend() // its errors come from RecvMsg
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		message := m.request.New().Interface()
-		if err := protojson.Unmarshal(data, message); err != nil {
-			return err
-		}
-		if stream.SendMsg(message) != nil {
-			return nil // the server has answered, and RecvMsg says how
-		}
+func createBatch(ctx context.Context, c *call, body *uploadBody) (*runnelv1.Batch, error) {
+	principal, err := c.principal()
+	if err != nil {
+		return nil, err
 	}
+	return c.opts.Service.CreateBatch(ctx, principal, body.receive)
 }
 
-// uploadBody reads a body within limits of size and time that move on with each message.
+// uploadBody reads the messages of an upload. The limits of size and time apply to each message, so an
+// upload can be of any length and is never in memory whole.
 type uploadBody struct {
-	source      io.Reader
-	read, limit int64
-
-	mu      sync.Mutex // orders the changes of the deadline
 	control *http.ResponseController
-	refused bool
+	limited *limitedReader
+	decoder *json.Decoder
 }
 
-func (b *uploadBody) Read(p []byte) (int, error) {
-	if b.read >= b.limit {
-		return 0, &http.MaxBytesError{Limit: maxBody}
+func newUploadBody(w http.ResponseWriter, r *http.Request) *uploadBody {
+	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+	text := transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop))
+	limited := &limitedReader{source: text}
+	return &uploadBody{control: http.NewResponseController(w), limited: limited, decoder: json.NewDecoder(limited)}
+}
+
+// receive is a [service.Receive].
+func (b *uploadBody) receive(ctx context.Context) (*runnelv1.CreateBatchRequest, error) {
+	data, err := b.readValue(ctx)
+	if errors.Is(err, io.EOF) {
+		return nil, io.EOF
 	}
-	n, err := b.source.Read(p[:min(int64(len(p)), b.limit-b.read)])
-	b.read += int64(n)
-	return n, err
-}
-
-// expectMessage sets the limits for a message that begins at an offset.
-func (b *uploadBody) expectMessage(offset int64) {
-	b.limit = offset + maxBody
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.refused {
-		b.allowRead(bodyTimeout)
+	if err != nil {
+		return nil, badBody(err)
 	}
+	message := new(runnelv1.CreateBatchRequest)
+	if err := protojson.Unmarshal(data, message); err != nil {
+		return nil, badBody(err)
+	}
+	return message, nil
 }
 
-// refuse stops the wait for the client. It may be called during a Read.
-func (b *uploadBody) refuse() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.refused = true
-	b.allowRead(refusedTimeout)
-}
-
-func (b *uploadBody) isRefused() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.refused
+// readValue reads the next JSON value. If ctx ends meanwhile, as it does when the client's key is revoked,
+// it brings the read's deadline forward, which is the only way to interrupt a read of the body.
+func (b *uploadBody) readValue(ctx context.Context) (json.RawMessage, error) {
+	b.limited.limit = b.decoder.InputOffset() + maxBody
+	b.allowRead(bodyTimeout)
+	interrupted := make(chan struct{})
+	forget := context.AfterFunc(ctx, func() {
+		b.allowRead(refusedTimeout)
+		close(interrupted)
+	})
+	var data json.RawMessage
+	err := b.decoder.Decode(&data)
+	if !forget() {
+		<-interrupted // nothing may use the response after the handler has returned
+	}
+	return data, err
 }
 
 func (b *uploadBody) allowRead(timeout time.Duration) {
 	_ = b.control.SetReadDeadline(time.Now().Add(timeout)) // if it fails, so will the read
+}
+
+// limitedReader is like http.MaxBytesReader, but its limit can be moved.
+type limitedReader struct {
+	source io.Reader
+	offset int64 // how much has been read
+	limit  int64 // the offset at which reading fails
+}
+
+func (r *limitedReader) Read(p []byte) (int, error) {
+	allowed := min(int64(len(p)), r.limit-r.offset)
+	if allowed <= 0 {
+		return 0, &http.MaxBytesError{Limit: maxBody}
+	}
+	n, err := r.source.Read(p[:allowed])
+	r.offset += int64(n)
+	return n, err
 }

@@ -21,12 +21,13 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -235,12 +236,14 @@ func TestAWatcherThatStopsReadingHoldsUpNobodyAndLosesNothing(t *testing.T) {
 // The clock is simulated. Proxies commonly drop a connection after a quiet minute.
 func TestAQuietConnectionIsPinged(t *testing.T) {
 	t.Parallel()
+	runs := queue.New(redistest.OpenMemory(t), queue.Options{})
 	synctest.Test(t, func(t *testing.T) {
-		service := api.New(config.Empty(), api.Options{Queue: new(queue.Queue)})
-		server, listener := service.GRPC(), bufconn.Listen(1<<16)
+		useCases := service.New(service.Settings{}, service.Options{Queue: runs})
+		defer useCases.Stop()
+		frontend := api.New(api.Options{Service: useCases, Authenticate: auth.None})
+		server, listener := frontend.GRPC(), bufconn.Listen(1<<16)
 		go func() { _ = server.Serve(listener) }()
-		defer time.Sleep(time.Second) // for the frontend's ticker
-		defer service.Stop()
+		defer frontend.Stop()
 		defer server.Stop()
 
 		conn, err := listener.Dial()

@@ -21,6 +21,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/mcppool"
@@ -41,6 +43,9 @@ const (
 // Memory is the value of Options.Redis for a store that ends with the process.
 const Memory = "memory"
 
+// closeTimeout bounds the closing of all parts together, after the worker has drained.
+const closeTimeout = 5 * time.Second
+
 // Options say how to run the service.
 type Options struct {
 	Role    Role   // All if empty
@@ -50,7 +55,7 @@ type Options struct {
 	Listen   string       // the gRPC address
 	Listener net.Listener // used in place of Listen, for a service that only this process can reach
 	HTTP     string       // the HTTP address; empty for none
-	// TrustProxy allows addresses beyond loopback without authentication: a proxy sees to that.
+	// TrustProxy allows addresses beyond loopback without authentication, because a proxy authenticates callers.
 	TrustProxy bool
 
 	Version string
@@ -73,22 +78,26 @@ type App struct {
 	peers    *peers.Peers
 	pool     *mcppool.Pool
 	worker   *worker.Worker
-	api      *api.Server
-	grpc     *grpc.Server
 	tls      *tls.Config  // nil without TLS
 	ops      http.Handler // metrics and probes, which need no credential
 
+	// The frontend. These are nil in a process that is only a worker.
+	service      *service.Service
+	authenticate auth.Func
+	api          *api.Server
+	grpc         *grpc.Server
+
 	// What the optional parts add before the worker and the frontend are made.
-	apiOptions    api.Options
-	workerOptions worker.Options
-	grpcOptions   []grpc.ServerOption
+	serviceOptions service.Options
+	workerOptions  worker.Options
+	grpcOptions    []grpc.ServerOption
 
 	serving     context.Context // ends when Stop begins
 	stopServing context.CancelFunc
 
-	reloading sync.Mutex // no part is reloaded and closed at once
+	reloading sync.Mutex // held while reloading and while closing, so that no part does both at once
 	reloads   []func(*config.Config) error
-	closers   []func(context.Context) error // called last first, once the worker and frontend have stopped
+	closers   []func(context.Context) error // called in reverse order, once the worker and frontend have stopped
 	stopOnce  sync.Once
 	stopErr   error
 }
@@ -103,7 +112,8 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 	case opts.Role != All && (opts.Redis == "" || opts.Redis == Memory):
 		return nil, fmt.Errorf("--role %s needs --redis URL, so that frontends and workers share one store", opts.Role)
 	}
-	a := &App{opts: opts, redactor: secret.New(append(cfg.Secrets(), urlSecrets(opts.Redis)...)...)}
+	secrets := slices.Concat(cfg.Secrets(), urlSecrets(opts.Redis))
+	a := &App{opts: opts, redactor: secret.New(secrets...)}
 	a.config.Store(cfg)
 	a.serving, a.stopServing = context.WithCancel(context.Background())
 	a.Logger = slog.New(slog.DiscardHandler)
@@ -111,7 +121,7 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 		a.Logger = slog.New(a.redactor.Handler(opts.Logs))
 	}
 	if err := a.start(ctx, cfg); err != nil {
-		_ = a.Stop(ctx) // the first error says more
+		_ = a.Stop(ctx) // the start's own error is the one to report
 		return nil, errors.New(a.redactor.String(err.Error()))
 	}
 	return a, nil
@@ -130,18 +140,21 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	if err := a.secure(cfg); err != nil {
 		return err
 	}
+	// With a private store the pool opens first, so that its MCP servers warm up while the store starts.
 	if a.opts.Role != API && !a.sharesStore() {
-		if err := a.openPool(cfg); err != nil { // it warms while the store starts
+		if err := a.openPool(cfg); err != nil {
 			return err
 		}
 	}
 	var waiting standIn
 	defer waiting.stop()
-	if err := a.openStore(ctx, cfg, func() { a.startStandIn(&waiting, listener, httpListener) }); err != nil {
+	answerWhileWaiting := func() { a.startStandIn(&waiting, listener, httpListener) }
+	if err := a.openStore(ctx, cfg, answerWhileWaiting); err != nil {
 		return err
 	}
+	// With an outside Redis the pool keeps its sign-ins there, so it opens after the store and closes before it.
 	if a.opts.Role != API && a.sharesStore() {
-		if err := a.openPool(cfg); err != nil { // it reads its sign-ins from the store, and so closes first
+		if err := a.openPool(cfg); err != nil {
 			return err
 		}
 	}
@@ -155,15 +168,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 	}
 	waiting.stop()
 	if a.opts.Role != Worker {
-		a.apiOptions.Queue, a.apiOptions.Redactor, a.apiOptions.Logger = a.queue, a.redactor, a.Logger
-		a.apiOptions.Peers = a.peers
-		a.api = api.New(cfg, a.apiOptions)
-		a.grpc = a.api.GRPC(a.grpcOptions...)
-		go func() {
-			if err := a.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
-				a.Logger.Error("the gRPC listener failed", "error", err)
-			}
-		}()
+		a.startFrontend(cfg, listener)
 	}
 	if httpListener != nil {
 		return a.serveHTTP(httpListener)
@@ -181,32 +186,35 @@ func (a *App) Ready() bool {
 // Stop ends streams, hands runs over and closes everything. Tool calls in flight may finish until
 // the drain timeout passes or ctx ends. It may be called many times.
 func (a *App) Stop(ctx context.Context) error {
-	a.stopOnce.Do(func() {
-		a.stopServing()
-		var errs []error
-		var frontend sync.WaitGroup
-		if a.api != nil {
-			a.api.Stop()
-			frontend.Go(func() {
-				// A client that has stopped reading would keep a graceful stop waiting for ever.
-				defer time.AfterFunc(3*time.Second, a.grpc.Stop).Stop()
-				a.grpc.GracefulStop()
-			})
-		}
-		if a.worker != nil {
-			grace, cancel := context.WithTimeout(ctx, a.config.Load().Worker.DrainTimeout)
-			errs = append(errs, a.worker.Drain(grace))
-			cancel()
-		}
-		frontend.Wait()
-		a.reloading.Lock()
-		defer a.reloading.Unlock()
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-		defer cancel()
-		for _, closer := range slices.Backward(a.closers) {
-			errs = append(errs, closer(last))
-		}
-		a.stopErr = errors.Join(errs...)
-	})
+	a.stopOnce.Do(func() { a.stopErr = a.stop(ctx) })
 	return a.stopErr
+}
+
+func (a *App) stop(ctx context.Context) error {
+	a.stopServing()
+	var frontend sync.WaitGroup
+	if a.service != nil {
+		frontend.Go(a.stopFrontend)
+	}
+	var drainErr error
+	if a.worker != nil {
+		grace, cancel := context.WithTimeout(ctx, a.config.Load().Worker.DrainTimeout)
+		drainErr = a.worker.Drain(grace)
+		cancel()
+	}
+	frontend.Wait()
+	return errors.Join(drainErr, a.closeParts(ctx))
+}
+
+// closeParts gets time of its own, so that the parts are closed properly even if ctx has ended.
+func (a *App) closeParts(ctx context.Context) error {
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	var errs []error
+	for _, closer := range slices.Backward(a.closers) {
+		errs = append(errs, closer(ctx))
+	}
+	return errors.Join(errs...)
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"slices"
-
-	"google.golang.org/grpc"
 
 	"github.com/runnel-dev/runnel/api/web"
 )
@@ -21,12 +18,10 @@ func (a *App) webOptions(ops http.Handler) web.Options {
 }
 
 func (a *App) serveHTTP(listener net.Listener) error {
+	// A worker has neither of these, and so serves only metrics and probes.
 	opts := a.webOptions(a.ops)
-	if a.api != nil {
-		opts.GRPC = func(more ...grpc.ServerOption) *grpc.Server {
-			return a.api.GRPC(slices.Concat(a.grpcOptions, more)...)
-		}
-	}
+	opts.Service = a.service
+	opts.Authenticate = a.authenticate
 	server, err := web.Serve(listener, opts)
 	if err != nil {
 		return err

@@ -30,8 +30,8 @@ func (a *App) listenHTTP(cfg *config.Config) (listener net.Listener, err error) 
 	return listener, err
 }
 
-// listen refuses to let strangers in: without authentication, only loopback will do. It checks
-// the address that it will bind, not the name, so that the two cannot differ.
+// listen binds the address that a flag gives. Without authentication it binds loopback only. It resolves
+// a host name once, and both checks and binds the result, so that the name cannot change in between.
 func (a *App) listen(flag, address string, cfg *config.Config) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -40,8 +40,8 @@ func (a *App) listen(flag, address string, cfg *config.Config) (net.Listener, er
 	if !resolved.IP.IsLoopback() && !cfg.Auth.Enabled() && !a.opts.TrustProxy {
 		return nil, fmt.Errorf(
 			"%s %s would let anyone on the network run agents: without authentication Runnel binds loopback only; "+
-				"make a key with `runnel keys create`, or pass --trust-proxy if a proxy authenticates callers", flag,
-			address)
+				"make a key with `runnel keys create`, or pass --trust-proxy if a proxy authenticates callers",
+			flag, address)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if err != nil {

@@ -25,7 +25,9 @@ func (a *App) observe(ctx context.Context) error {
 		observer.Close(ctx)
 		return nil
 	})
-	a.workerOptions.Observer, a.apiOptions.Traceparent, a.apiOptions.Ended = observer, observer.Traceparent, observer.Ended
+	a.workerOptions.Observer = observer
+	a.serviceOptions.Traceparent = observer.Traceparent
+	a.serviceOptions.Ended = observer.Ended
 
 	pages := http.NewServeMux()
 	pages.Handle("GET /metrics", observer.Metrics)

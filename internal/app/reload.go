@@ -52,8 +52,8 @@ func (a *App) apply(cfg *config.Config) error {
 		}
 	}
 	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
-	if a.api != nil {
-		a.api.Reload(cfg)
+	if a.service != nil {
+		a.service.Reload(serviceSettings(cfg))
 	}
 	a.config.Store(cfg)
 	return nil

@@ -9,15 +9,14 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/api/web"
+	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -33,24 +32,23 @@ type standIn struct {
 
 // startStandIn takes listeners that may be nil. The start can do without a stand-in, so a failure is only logged.
 func (a *App) startStandIn(s *standIn, grpcListener, httpListener net.Listener) {
-	newServer := func(more ...grpc.ServerOption) *grpc.Server {
-		return newRefusingServer(slices.Concat(a.grpcOptions, more))
-	}
 	pages := a.webOptions(standInPages())
 	if a.opts.Role != Worker {
-		pages.GRPC = newServer
+		pages.Authenticate = func(auth.Credentials) (service.Principal, error) {
+			return service.Principal{}, errWaitingForStore
+		}
 	}
-	if err := errors.Join(s.serveGRPC(grpcListener, newServer), s.serveHTTP(httpListener, pages)); err != nil {
+	if err := errors.Join(s.serveGRPC(grpcListener, a.grpcOptions), s.serveHTTP(httpListener, pages)); err != nil {
 		a.Logger.Warn("calls and probes may get no answer until the store is up", "error", err)
 	}
 }
 
-func (s *standIn) serveGRPC(listener net.Listener, newServer func(...grpc.ServerOption) *grpc.Server) error {
+func (s *standIn) serveGRPC(listener net.Listener, options []grpc.ServerOption) error {
 	own, err := copyListener(listener)
 	if own == nil {
 		return err
 	}
-	s.grpc = newServer()
+	s.grpc = newRefusingServer(options)
 	go s.grpc.Serve(own) //nolint:errcheck // the real server reports a listener that fails
 	return nil
 }
@@ -95,21 +93,24 @@ func copyListener(listener net.Listener) (net.Listener, error) {
 // The cause is left to the log, because it names hosts and these answers need no credential.
 const waitingForStore = "this process is starting, and waits for its store"
 
+var errWaitingForStore = &service.Error{
+	Kind:       service.Unavailable,
+	Reason:     "STORE_UNAVAILABLE",
+	Message:    waitingForStore,
+	RetryAfter: maxStorePause,
+}
+
 func newRefusingServer(options []grpc.ServerOption) *grpc.Server {
-	refusal, _ := status.New(codes.Unavailable, waitingForStore).WithDetails( // these messages always encode
-		&errdetails.ErrorInfo{Reason: "STORE_UNAVAILABLE", Domain: "runnel.dev"},
-		&errdetails.RetryInfo{RetryDelay: durationpb.New(maxStorePause)},
-	)
-	server := grpc.NewServer(append(options,
-		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return refusal.Err() }),
+	server := grpc.NewServer(append(slices.Clone(options),
+		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return api.Status(errWaitingForStore) }),
 		grpc.ConnectionTimeout(2*time.Second), // stopping waits for a client that has connected and says nothing
 	)...)
 	unhealthy := health.NewServer()
-	for _, service := range []string{
+	for _, name := range []string{
 		"", runnelv1.RunService_ServiceDesc.ServiceName, runnelv1.SessionService_ServiceDesc.ServiceName,
 		runnelv1.BatchService_ServiceDesc.ServiceName, runnelv1.CatalogService_ServiceDesc.ServiceName,
 	} {
-		unhealthy.SetServingStatus(service, healthv1.HealthCheckResponse_NOT_SERVING)
+		unhealthy.SetServingStatus(name, healthv1.HealthCheckResponse_NOT_SERVING)
 	}
 	healthv1.RegisterHealthServer(server, unhealthy)
 	return server

@@ -13,6 +13,7 @@ import (
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/cli/terminal"
+	"github.com/runnel-dev/runnel/internal/service/content"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -86,7 +87,7 @@ func (inv *invocation) readText(ctx context.Context, path string) (string, error
 	if len(data) > longestFile {
 		return "", overLimit(path, agent.MaxText)
 	}
-	text, err := api.DecodeText(data, "")
+	text, err := content.DecodeText(data, "")
 	if err != nil {
 		return "", usagef("%s is %w: %v", fileName(path), errNotText, err)
 	}
@@ -151,10 +152,10 @@ func (inv *invocation) readAttachment(ctx context.Context, path string) (*runnel
 		return nil, err
 	}
 	const unusable = "%s is not an image, a PDF or UTF-8 text"
-	mediaType := api.DetectMediaType(data)
+	mediaType := content.DetectMediaType(data)
 	if agent.IsTextType(mediaType) {
 		mediaType = "text/plain"
-		data, err = api.DecodeText(data, "")
+		data, err = content.DecodeText(data, "")
 		if err != nil {
 			return nil, fmt.Errorf(unusable+": %w; if it is text, save it as UTF-8", fileName(path), err)
 		}

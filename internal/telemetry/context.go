@@ -14,13 +14,13 @@ import (
 // traceparentKey is the key of the W3C trace context, both in gRPC metadata and in an MCP request's _meta.
 const traceparentKey = "traceparent"
 
-// callerSpan returns the span that a gRPC call names. Without one, or for a malformed one, the
-// result is not valid.
+// callerSpan returns the span that a gRPC call names in its metadata, or else the one that another
+// front door has put in the context. Without one, or for a malformed one, the result is not valid.
 func callerSpan(ctx context.Context) trace.SpanContext {
 	if values := metadata.ValueFromIncomingContext(ctx, traceparentKey); len(values) == 1 {
 		return parseSpan(values[0])
 	}
-	return trace.SpanContext{}
+	return trace.SpanContextFromContext(ctx)
 }
 
 func parseSpan(traceparent string) trace.SpanContext {

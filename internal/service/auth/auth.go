@@ -1,176 +1,117 @@
-// Package auth tells who is calling, from an API key, a JWT or a client certificate, and keeps
-// the listeners' TLS settings. What a caller may then do is up to package api.
+// Package auth turns a request's credentials (an API key, a JWT or a client certificate) into a
+// principal, and keeps the listeners' TLS settings. What a principal may do is up to package service.
 package auth
 
 import (
-	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"log/slog"
-	"strings"
 	"sync/atomic"
-	"time"
 
-	"google.golang.org/grpc/metadata"
-
-	"github.com/runnel-dev/runnel/api"
-	"github.com/runnel-dev/runnel/internal/base/trust"
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
-// KeyPrefix starts every key that [NewKey] makes, so that a secret scanner can find a leaked one.
-const KeyPrefix = "rnl_"
-
-// NewKey returns a new API key and its hash. With 256 random bits a key cannot be guessed from a
-// fast hash, so no call has to pay for a slow one.
-func NewKey() (key, hash string) {
-	key = KeyPrefix + strings.ToLower(rand.Text()+rand.Text())
-	return key, Hash(key)
+// Credentials are what a request brings to prove who sent it.
+type Credentials struct {
+	// Authorization has the values of the request's authorization headers. A valid request has at most one.
+	Authorization []string
+	// VerifiedChains are the client's certificate chains, as the TLS handshake verified them.
+	VerifiedChains [][]*x509.Certificate
 }
 
-// Hash returns a key as the configuration holds it.
-func Hash(key string) string { return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(key))) }
+// Func is how a front door finds a request's principal. Its errors are of type [*service.Error].
+type Func func(Credentials) (service.Principal, error)
 
-type digest = [sha256.Size]byte
+// None is the [Func] of a service without authentication. It gives everyone [service.Local].
+func None(Credentials) (service.Principal, error) { return service.Local, nil }
 
-// Authenticator implements [api.Authenticator]. It is safe for concurrent use, but calls of Reload
-// and Close must not overlap.
+// Authenticator checks credentials. It is safe for concurrent use, but calls of Reload and Close must
+// not overlap.
 type Authenticator struct {
-	log   *slog.Logger
-	rules atomic.Pointer[rules]
+	redactor *secret.Redactor
+	log      *slog.Logger
+	rules    atomic.Pointer[rules]
 }
 
-// rules is one configuration, made ready for use.
-type rules struct {
-	keys        map[digest]*api.Identity
-	subjects    map[string]*api.Identity
-	authorities *x509.CertPool // nil without subjects
-	tokens      *tokens        // nil without auth.jwt
-}
-
-// verdict is whom a credential names under one configuration, and for how long.
-type verdict struct {
-	who   *api.Identity
-	until time.Time // zero for an API key
-
-	// A token's verdict also rests on one version of the signing keys.
-	keys    *keySet
-	version int64
-}
-
-func (v verdict) holds() bool {
-	expired := !v.until.IsZero() && !time.Now().Before(v.until)
-	return !expired && (v.keys == nil || v.keys.version() == v.version)
-}
-
-// New returns an Authenticator for a configuration. It starts even while the identity provider is
-// down, so that API keys keep working. Call Close when done.
-func New(cfg *config.Config, log *slog.Logger) (*Authenticator, error) {
-	a := &Authenticator{log: log}
+// New returns an Authenticator. It starts even while the identity provider is down, so that API keys
+// keep working. The redactor, which may be nil, is applied to error messages. Call Close when done.
+func New(opts Options, redactor *secret.Redactor, log *slog.Logger) (*Authenticator, error) {
+	a := &Authenticator{redactor: redactor, log: log}
 	a.rules.Store(new(rules))
-	return a, a.Reload(cfg)
+	return a, a.Reload(opts)
 }
 
-// Reload makes later calls use another configuration. If it fails, nothing has changed.
-func (a *Authenticator) Reload(cfg *config.Config) (err error) {
-	next := &rules{keys: map[digest]*api.Identity{}, subjects: map[string]*api.Identity{}}
-	for _, key := range cfg.Auth.APIKeys {
-		sum, err := hex.DecodeString(strings.TrimPrefix(key.Hash, "sha256:"))
-		if err != nil || len(sum) != sha256.Size {
-			return fmt.Errorf("the API key %q has no valid hash", key.Name)
+// Reload makes new calls, and the rechecks of open ones, use other options. If it fails, nothing has changed.
+func (a *Authenticator) Reload(opts Options) error {
+	next, err := newRules(opts)
+	if err != nil {
+		return err
+	}
+	oldKeys := a.rules.Load().signingKeys()
+	if opts.JWT != nil {
+		// Keys from the same address are kept, so that a reload during the provider's outage locks no one out.
+		keys := oldKeys
+		if keys == nil || keys.url != opts.JWT.JWKSURL {
+			keys = newKeySet(opts.JWT.JWKSURL, a.log)
 		}
-		next.keys[digest(sum)] = &api.Identity{Name: key.Name, Tenant: key.Tenant, User: key.User, Scopes: key.Scopes}
-	}
-	for _, cert := range cfg.Auth.ClientCerts {
-		next.subjects[cert.Subject] = &api.Identity{Name: cert.Subject, Tenant: cert.Tenant, Scopes: cert.Scopes}
-	}
-	if len(next.subjects) > 0 {
-		next.authorities, err = trust.Authorities(cfg.TLS.ClientCA)
-		if err != nil {
-			return fmt.Errorf("tls.client_ca: %w", err)
-		}
-	}
-	var before, after *keySet
-	if old := a.rules.Load().tokens; old != nil {
-		before = old.keys
-	}
-	if jwt := cfg.Auth.JWT; jwt != nil {
-		// The keys are kept, so that a reload during the provider's outage locks no one out.
-		after = before
-		if before == nil || before.url != jwt.JWKSURL {
-			after = newKeySet(jwt.JWKSURL, a.log)
-		}
-		next.tokens = newTokens(*jwt, after, cfg.Tenants != nil)
+		next.tokens = newTokens(*opts.JWT, keys)
 	}
 	a.rules.Store(next)
-	if before != nil && before != after {
-		before.close()
+	if oldKeys != nil && oldKeys != next.signingKeys() {
+		oldKeys.close()
 	}
 	return nil
 }
 
 // Close stops refreshing the identity provider's keys.
 func (a *Authenticator) Close() {
-	if tokens := a.rules.Load().tokens; tokens != nil {
-		tokens.keys.close()
+	if keys := a.rules.Load().signingKeys(); keys != nil {
+		keys.close()
 	}
 }
 
-var (
-	errNoCredential = errors.New(
-		`this server needs a credential: send "authorization: Bearer KEY", or set RUNNEL_API_KEY for the CLI`)
-	errMalformed  = errors.New(`expected one authorization header, of the form "Bearer KEY"`)
-	errUnknownKey = errors.New("the API key is not known; it may have been revoked")
-)
-
-// Authenticate identifies a caller. No error repeats the credential.
-func (a *Authenticator) Authenticate(ctx context.Context) (*api.Identity, error) {
-	found, err := a.rules.Load().judge(ctx, (*tokens).identify)
-	return found.who, err
+// Authenticate is a [Func]. No error repeats the credential.
+func (a *Authenticator) Authenticate(credentials Credentials) (service.Principal, error) {
+	current := a.rules.Load()
+	found, err := current.judge(credentials, (*tokens).checkNew)
+	if err != nil {
+		return service.Principal{}, a.refusal(err)
+	}
+	principal := *found.principal
+	principal.Credential = &accepted{authenticator: a, credentials: credentials, verdict: found, judgedBy: current}
+	return principal, nil
 }
 
-// Track follows the credential of an open call. It judges it again only after a reload, the
-// credential's expiry or the withdrawal of a signing key.
-func (a *Authenticator) Track(ctx context.Context) func() (*api.Identity, error) {
-	var last verdict
-	var judgedBy *rules
-	return func() (*api.Identity, error) {
-		current := a.rules.Load()
-		if current == judgedBy && last.holds() {
-			return last.who, nil
-		}
-		next, err := current.judge(ctx, (*tokens).confirm)
+// refusal gives an error the kind Unauthenticated, unless it has a kind already.
+func (a *Authenticator) refusal(err error) *service.Error {
+	refusal, hasKind := errors.AsType[*service.Error](err)
+	if !hasKind {
+		refusal = service.Errorf(service.Unauthenticated, "UNAUTHENTICATED", "%v", err)
+		refusal.Cause = err
+	}
+	return refusal.Redacted(a.redactor)
+}
+
+// accepted is the [service.Credential] of a request that has been authenticated. Only the goroutine
+// that rechecks open calls uses it, so it needs no lock.
+type accepted struct {
+	authenticator *Authenticator
+	credentials   Credentials
+	verdict       verdict
+	judgedBy      *rules
+}
+
+// Recheck judges the credentials again only after a reload, their expiry or the withdrawal of a signing key.
+func (c *accepted) Recheck() (service.Principal, error) {
+	current := c.authenticator.rules.Load()
+	if current != c.judgedBy || !c.verdict.isCurrent() {
+		found, err := current.judge(c.credentials, (*tokens).recheck)
 		if err != nil {
-			return nil, err
+			return service.Principal{}, err
 		}
-		last, judgedBy = next, current
-		return last.who, nil
+		c.verdict = found
+		c.judgedBy = current
 	}
-}
-
-// judge finds a call's credential and checks it. A bearer credential decides alone, even if it is
-// wrong: behind a proxy, the certificate is the proxy's.
-func (r *rules) judge(ctx context.Context, checkToken func(*tokens, digest, string) (verdict, error)) (verdict, error) {
-	headers := metadata.ValueFromIncomingContext(ctx, "authorization")
-	if len(headers) == 0 {
-		return r.byCertificate(ctx)
-	}
-	scheme, credential, _ := strings.Cut(headers[0], " ")
-	credential = strings.TrimSpace(credential)
-	if len(headers) > 1 || !strings.EqualFold(scheme, "bearer") || credential == "" {
-		return verdict{}, errMalformed
-	}
-	// The look-up's timing can tell of a hash at most, and a hash does not lead to its key.
-	sum := sha256.Sum256([]byte(credential))
-	if who := r.keys[sum]; who != nil {
-		return verdict{who: who}, nil
-	}
-	if r.tokens == nil || strings.Count(credential, ".") != 2 {
-		return verdict{}, errUnknownKey
-	}
-	return checkToken(r.tokens, sum, credential)
+	return *c.verdict.principal, nil
 }

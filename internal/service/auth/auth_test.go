@@ -1,12 +1,10 @@
 package auth_test
 
 import (
-	"context"
 	"crypto/ed25519"
 	"encoding/base64"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,36 +12,46 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
-	"github.com/runnel-dev/runnel/api"
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/authtest"
 )
 
 type claims = map[string]any
 
-func parse(t testing.TB, format string, args ...any) *config.Config {
-	cfg, err := config.Parse(fmt.Appendf(nil, format, args...), filepath.Join(t.TempDir(), "runnel.yaml"))
-	require.NoError(t, err)
-	return cfg
+// parse returns the options for a configuration, so that the tests cover its defaults too.
+func parse(t testing.TB, format string, args ...any) auth.Options {
+	return app.AuthOptions(apptest.Config(t, fmt.Sprintf(format, args...)))
 }
 
 func start(t testing.TB, format string, args ...any) *auth.Authenticator {
-	a, err := auth.New(parse(t, format, args...), slog.New(slog.DiscardHandler))
+	a, err := auth.New(parse(t, format, args...), nil, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	t.Cleanup(a.Close)
 	return a
 }
 
-func headers(values ...string) context.Context {
-	return metadata.NewIncomingContext(context.Background(), metadata.MD{"authorization": values})
+func headers(values ...string) auth.Credentials { return auth.Credentials{Authorization: values} }
+
+func bearer(credential string) auth.Credentials { return headers("Bearer " + credential) }
+
+func kindOf(t *testing.T, err error) service.Kind {
+	t.Helper()
+	var failure *service.Error
+	require.ErrorAs(t, err, &failure)
+	return failure.Kind
 }
 
-func bearer(credential string) context.Context { return headers("Bearer " + credential) }
+// requirePrincipal compares all but the credential, which must be there.
+func requirePrincipal(t *testing.T, want, got service.Principal) {
+	t.Helper()
+	require.NotNil(t, got.Credential)
+	got.Credential = nil
+	require.Equal(t, want, got)
+}
 
 func TestAPIKeys(t *testing.T) {
 	t.Parallel()
@@ -51,18 +59,23 @@ func TestAPIKeys(t *testing.T) {
 	other, _ := auth.NewKey()
 	a := start(t, "auth: {api_keys: [{name: shop, hash: %q, tenant: acme, user: ann, scopes: [run]}]}", hash)
 
-	who, err := a.Authenticate(headers("bearer  " + key))
+	principal, err := a.Authenticate(headers("bearer  " + key))
 	require.NoError(t, err)
-	require.Equal(t, &api.Identity{Name: "shop", Tenant: "acme", User: "ann", Scopes: []string{"run"}}, who)
+	want := service.Principal{Name: "shop", Tenant: "acme", User: "ann", Scopes: []string{"run"}}
+	requirePrincipal(t, want, principal)
 
-	for name, ctx := range map[string]context.Context{
-		"no metadata": t.Context(), "another key": bearer(other), "the hash": bearer(hash), "empty": bearer(""),
-		"no scheme":      headers(key),
-		"another scheme": headers("Basic " + key), "two headers": headers("Bearer "+key, "Bearer "+other),
+	for name, credentials := range map[string]auth.Credentials{
+		"no header":                headers(),
+		"another key":              bearer(other),
+		"the hash":                 bearer(hash),
+		"empty":                    bearer(""),
+		"no scheme":                headers(key),
+		"another scheme":           headers("Basic " + key),
+		"two headers":              headers("Bearer "+key, "Bearer "+other),
 		"a token without auth.jwt": bearer("a.b.c"),
 	} {
-		_, err := a.Authenticate(ctx)
-		require.Error(t, err, name)
+		_, err := a.Authenticate(credentials)
+		require.Equal(t, service.Unauthenticated, kindOf(t, err), name)
 		require.NotContains(t, err.Error(), auth.KeyPrefix, name)
 	}
 
@@ -78,17 +91,19 @@ func TestTokenClaims(t *testing.T) {
 	strict := start(t, "tenants: {acme: {}}\nauth: {jwt: {%s, tenant_claim: org, scope_claim: scp, user_claim: sub}}",
 		issuer.Settings())
 
-	who, err := plain.Authenticate(bearer(issuer.Token(t, claims{
+	principal, err := plain.Authenticate(bearer(issuer.Token(t, claims{
 		"scope": "openid runnel:run runnel:read runnel:administrator",
 		"aud":   []string{"other", "runnel"},
 	})))
 	require.NoError(t, err)
-	require.Equal(t, &api.Identity{Name: "jwt", Tenant: "default", Scopes: []string{"run", "read"}}, who)
-	who, err = strict.Authenticate(bearer(issuer.Token(t, claims{
+	want := service.Principal{Name: "jwt", Tenant: "default", Scopes: []string{"run", "read"}}
+	requirePrincipal(t, want, principal)
+	principal, err = strict.Authenticate(bearer(issuer.Token(t, claims{
 		"org": "acme", "sub": "ann", "scope": "runnel:admin", "scp": []any{"runnel:approve", 7, claims{}},
 	})))
 	require.NoError(t, err)
-	require.Equal(t, &api.Identity{Name: "jwt:ann", Tenant: "acme", User: "ann", Scopes: []string{"approve"}}, who)
+	want = service.Principal{Name: "jwt:ann", Tenant: "acme", User: "ann", Scopes: []string{"approve"}}
+	requirePrincipal(t, want, principal)
 
 	for _, refused := range []struct {
 		by      *auth.Authenticator
@@ -161,7 +176,7 @@ func TestTheCacheOutlivesNeitherATokenNorAReload(t *testing.T) {
 	first, err := a.Authenticate(lasting)
 	require.NoError(t, err)
 	second, _ := a.Authenticate(lasting)
-	require.Same(t, first, second)
+	require.Same(t, &first.Scopes[0], &second.Scopes[0], "the second comes from the cache")
 
 	// 30 seconds of clock skew are allowed, so this has at most two left.
 	ending := bearer(issuer.Token(t, claims{"exp": time.Now().Add(-28 * time.Second).Unix()}))
@@ -181,12 +196,13 @@ func TestAnOutageOfTheIssuer(t *testing.T) {
 	issuer.Down.Store(true)
 	yaml := fmt.Sprintf("auth: {jwt: {%s}, api_keys: [{name: k, hash: %q, scopes: [run]}]}",
 		issuer.Settings(), auth.Hash("key"))
-	a, token := start(t, "%s", yaml), bearer(issuer.Token(t, nil))
+	a := start(t, "%s", yaml)
+	token := bearer(issuer.Token(t, nil))
 
 	_, err := a.Authenticate(bearer("key"))
 	require.NoError(t, err)
 	_, err = a.Authenticate(token)
-	require.Equal(t, codes.Unavailable, status.Code(err))
+	require.Equal(t, service.Unavailable, kindOf(t, err))
 
 	issuer.Down.Store(false)
 	_, err = a.Authenticate(token)
@@ -202,11 +218,12 @@ func BenchmarkAuthenticate(b *testing.B) {
 	issuer := authtest.NewIssuer(b)
 	key, hash := auth.NewKey()
 	a := start(b, "auth: {jwt: {%s}, api_keys: [{name: k, hash: %q, scopes: [run]}]}", issuer.Settings(), hash)
-	for name, ctx := range map[string]context.Context{"key": bearer(key), "token": bearer(issuer.Token(b, nil))} {
+	kinds := map[string]auth.Credentials{"key": bearer(key), "token": bearer(issuer.Token(b, nil))}
+	for name, credentials := range kinds {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := a.Authenticate(ctx); err != nil {
+				if _, err := a.Authenticate(credentials); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -8,23 +8,18 @@ import (
 	"unicode"
 
 	"github.com/golang-jwt/jwt/v5"
-	"google.golang.org/grpc/codes"
 
-	"github.com/runnel-dev/runnel/api"
-	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
-var allScopes = []string{config.ScopeRun, config.ScopeRead, config.ScopeApprove, config.ScopeAdmin}
+var allScopes = []string{service.ScopeRun, service.ScopeRead, service.ScopeApprove, service.ScopeAdmin}
 
-// claimRules turns the claims of a verified token into an identity.
-type claimRules struct {
-	config.JWT
-	needTenant bool
-}
+// claimRules turns the claims of a verified token into a principal.
+type claimRules struct{ JWT }
 
-// identity refuses a token that lacks a claim, wherever going without would give it more: the
-// default tenant is the operator's, and a caller without a user sees every user.
-func (r claimRules) identity(claims jwt.MapClaims) (*api.Identity, error) {
+// principal refuses a token that lacks a claim wherever the lack would give it more rights: the
+// default tenant is the operator's, and a principal without a user sees every user.
+func (r claimRules) principal(claims jwt.MapClaims) (*service.Principal, error) {
 	if err := r.checkRecipient(claims); err != nil {
 		return nil, err
 	}
@@ -40,9 +35,10 @@ func (r claimRules) identity(claims jwt.MapClaims) (*api.Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &api.Identity{Name: credentialName(claims), Tenant: tenant, User: user, Scopes: scopes}, nil
+	return &service.Principal{Name: credentialName(claims), Tenant: tenant, User: user, Scopes: scopes}, nil
 }
 
+// credentialName returns the name under which a token's answers are recorded.
 func credentialName(claims jwt.MapClaims) string {
 	subject, _ := claims.GetSubject()
 	if subject == "" || len(subject) > 256 || strings.ContainsFunc(subject, unicode.IsControl) {
@@ -51,8 +47,8 @@ func credentialName(claims jwt.MapClaims) string {
 	return "jwt:" + subject
 }
 
-// checkRecipient refuses a token that was issued for another service. A listed client stands in
-// for a missing audience, never for a wrong one.
+// checkRecipient refuses a token that was issued for another service. A token without an audience is
+// accepted if its client is listed. A token with a wrong audience never is.
 func (r claimRules) checkRecipient(claims jwt.MapClaims) error {
 	needsClient := len(r.ClientIDs) > 0
 	client, _ := claims["client_id"].(string)
@@ -74,8 +70,8 @@ func (r claimRules) checkRecipient(claims jwt.MapClaims) error {
 
 func (r claimRules) tenant(claims jwt.MapClaims) (string, error) {
 	claim, present := findClaim(claims, r.TenantClaim)
-	if !present && !r.needTenant {
-		return config.DefaultTenant, nil
+	if !present && !r.RequireTenant {
+		return service.DefaultTenant, nil
 	}
 	names := tenantsIn(claim)
 	slices.Sort(names)
@@ -90,8 +86,9 @@ func (r claimRules) tenant(claims jwt.MapClaims) (string, error) {
 	return names[0], nil
 }
 
-// tenantsIn reads a name, an object that maps names to their details, or a list of either. Anything
-// else gives an empty name. That includes {"id": "acme"}, which would put all callers in the tenant "id".
+// tenantsIn returns the tenants that a claim names. The claim can be a name, an object that maps names
+// to objects, or a list of either. Anything else gives one empty name, which is refused. That includes
+// {"id": "acme"}, which would otherwise put every principal in the tenant "id".
 func tenantsIn(claim any) []string {
 	var names []string
 	switch claim := claim.(type) {
@@ -148,11 +145,12 @@ func (r claimRules) scopes(claims jwt.MapClaims) ([]string, error) {
 		}
 	}
 	if len(granted) == 0 {
-		return nil, &statusError{code: codes.PermissionDenied, reason: "SCOPE_MISSING", message: r.whyNoScope(bare)}
+		return nil, service.Errorf(service.PermissionDenied, "SCOPE_MISSING", "%s", r.whyNoScope(bare))
 	}
 	return granted, nil
 }
 
+// whyNoScope tells the operator what to change. bare lists the scopes that the token has without a prefix.
 func (r claimRules) whyNoScope(bare []string) string {
 	if len(bare) > 0 {
 		return fmt.Sprintf("the token's scope %q lacks Runnel's prefix, so it may be meant for another service: "+
@@ -161,10 +159,10 @@ func (r claimRules) whyNoScope(bare []string) string {
 	}
 	return fmt.Sprintf(
 		"the token has none of Runnel's scopes, such as %q, in the claims %q that auth.jwt.scope_claim names",
-		r.ScopePrefixes[0]+config.ScopeRun, r.ScopeClaims)
+		r.ScopePrefixes[0]+service.ScopeRun, r.ScopeClaims)
 }
 
-// wordsIn reads a list, or words between spaces.
+// wordsIn returns the words of a claim that is either a list of strings, or one string with spaces.
 func wordsIn(claim any) []string {
 	text, _ := claim.(string)
 	words := strings.Fields(text)

@@ -4,9 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/testkit/authtest"
 )
 
@@ -55,9 +54,9 @@ func TestWhichWordsAreScopes(t *testing.T) {
 		},
 	} {
 		a := start(t, "auth: {jwt: {%s, %s}}", issuer.Settings(), c.settings)
-		who, err := a.Authenticate(bearer(issuer.Token(t, c.claims)))
+		principal, err := a.Authenticate(bearer(issuer.Token(t, c.claims)))
 		require.NoError(t, err, name)
-		require.Equal(t, c.want, who.Scopes, name)
+		require.Equal(t, c.want, principal.Scopes, name)
 	}
 }
 
@@ -70,7 +69,7 @@ func TestATokenWithoutScopesIsToldWhatToChange(t *testing.T) {
 		"openid":       `such as "runnel:run", in the claims ["scope"] that auth.jwt.scope_claim names`,
 	} {
 		_, err := a.Authenticate(bearer(issuer.Token(t, claims{"scope": scope})))
-		require.Equal(t, codes.PermissionDenied, status.Code(err))
+		require.Equal(t, service.PermissionDenied, kindOf(t, err))
 		require.ErrorContains(t, err, want)
 	}
 }
@@ -83,9 +82,9 @@ func TestATokenNamesOneTenant(t *testing.T) {
 	detailed := claims{"acme": claims{"id": "42"}}
 
 	for _, org := range []any{"acme", []any{"acme"}, detailed, []any{detailed}, []any{"acme", detailed}} {
-		who, err := a.Authenticate(bearer(token(org)))
+		principal, err := a.Authenticate(bearer(token(org)))
 		require.NoError(t, err, org)
-		require.Equal(t, []string{"acme", "ann"}, []string{who.Tenant, who.User})
+		require.Equal(t, []string{"acme", "ann"}, []string{principal.Tenant, principal.User})
 	}
 	for _, org := range []any{nil, 7, []any{}, claims{}, []any{"acme", 7}, claims{"id": "acme"}} {
 		_, err := a.Authenticate(bearer(token(org)))

@@ -9,8 +9,8 @@ import (
 	"github.com/MicahParks/jwkset"
 )
 
-// keyFields is all that verifying needs of a JSON Web Key. Certificates and thumbprints are left
-// unread: the trust comes from the key set's address, and providers get them wrong.
+// keyFields is all that verifying needs of a JSON Web Key. Certificates and thumbprints are not read,
+// because some providers get them wrong, and a key is trusted for the address that it came from.
 type keyFields struct {
 	ID        string `json:"kid"`
 	Algorithm string `json:"alg"`
@@ -29,7 +29,7 @@ type signingKey struct {
 	public crypto.PublicKey
 }
 
-// parseKeySet reads each key by itself, so that no key spoils another. It returns the signing keys
+// parseKeySet reads each key by itself, so that one bad key leaves the others usable. It returns the signing keys
 // that can be used, and what is wrong with each of the rest.
 func parseKeySet(body []byte) (keys []signingKey, unusable []string, err error) {
 	var set struct {

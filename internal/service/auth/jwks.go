@@ -14,15 +14,16 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc/codes"
 
 	"github.com/runnel-dev/runnel/internal/base/lograte"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
-// errNoKeys is not UNAUTHENTICATED, on which a client would throw a good token away.
-var errNoKeys = &statusError{
-	code: codes.Unavailable, reason: "JWKS_UNAVAILABLE",
-	message: "the identity provider's signing keys could not be fetched; the frontend's log says why",
+// errNoKeys is not of the kind Unauthenticated, because a client would then throw a good token away.
+var errNoKeys = &service.Error{
+	Kind:    service.Unavailable,
+	Reason:  "JWKS_UNAVAILABLE",
+	Message: "the identity provider's signing keys could not be fetched; the frontend's log says why",
 }
 
 var errUnknownSigner = errors.New("the identity provider has no key with the token's ID and algorithm")
@@ -45,26 +46,26 @@ func onlyToHTTPS(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// keySet is an identity provider's signing keys. They are fetched again at intervals, which drops
-// withdrawn ones, and when a token names an unknown one, at most once a second.
+// keySet is an identity provider's signing keys. They are fetched at intervals, so that withdrawn keys
+// stop working. They are also fetched when a token names an unknown key, but at most once a second.
 type keySet struct {
 	url     string
 	log     *slog.Logger
-	life    context.Context
+	life    context.Context // ends with close
 	close   context.CancelFunc
 	current atomic.Pointer[fetchedKeys]
 
 	// fetching is held during a fetch, and guards the fields below.
 	fetching  sync.Mutex
-	lastBegan time.Time
-	onDemand  *rate.Limiter
+	lastBegan time.Time     // when the latest fetch began
+	onDemand  *rate.Limiter // limits the fetches for unknown keys
 	failures  lograte.Limiter
 }
 
 // fetchedKeys is the outcome of the last fetch that succeeded. It is never changed.
 type fetchedKeys struct {
 	keys     []signingKey
-	unusable []string
+	unusable []string // what is wrong with each key that was left out
 	version  int64
 }
 
@@ -93,11 +94,11 @@ func (s *keySet) keepFresh() {
 	}
 }
 
-// version changes when the first keys arrive, and whenever one is withdrawn. A signature that was
-// good stays good for as long as it does not.
+// version changes when the first keys arrive, and whenever one is withdrawn. A signature that has
+// been verified need not be verified again until the version changes.
 func (s *keySet) version() int64 { return s.current.Load().version }
 
-// find returns the keys at hand that may have signed a token. Several keys may share an ID, and a
+// find returns the fetched keys that may have signed a token. Several keys may share an ID, and a
 // token need not name one.
 func (s *keySet) find(token *jwt.Token) (any, error) {
 	current := s.current.Load()
@@ -117,17 +118,18 @@ func (s *keySet) find(token *jwt.Token) (any, error) {
 	return found, nil
 }
 
-// findOrFetch is find, but it fetches the keys if the token's is not at hand. After a rotation many
+// findOrFetch is find, but it fetches the keys if the token's key is unknown. After a key is replaced, many
 // callers bring the new key's ID at once, and they share one fetch.
 func (s *keySet) findOrFetch(token *jwt.Token) (any, error) {
 	if found, err := s.find(token); err == nil {
 		return found, nil
 	}
-	asked := time.Now()
+	wantedAt := time.Now()
 	s.fetching.Lock()
 	defer s.fetching.Unlock()
 	found, err := s.find(token)
-	if err == nil || s.lastBegan.After(asked) {
+	// A fetch that began while this call waited for the lock has already looked for the key.
+	if err == nil || s.lastBegan.After(wantedAt) {
 		return found, err
 	}
 	if s.onDemand.Wait(s.life) == nil {

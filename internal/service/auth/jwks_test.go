@@ -145,7 +145,7 @@ func TestKeysOutlastAnAnswerThatIsNoKeySet(t *testing.T) {
 	broken := key.jwk("broken", claims{"n": "?"})
 	server := serveKeys(t, broken, key.jwk("good", nil))
 	var log bytes.Buffer
-	a, err := auth.New(parse(t, keySetYAML, server.url), slog.New(slog.NewTextHandler(&log, nil)))
+	a, err := auth.New(parse(t, keySetYAML, server.url), nil, slog.New(slog.NewTextHandler(&log, nil)))
 	require.NoError(t, err)
 	defer a.Close()
 	tryAfterFetch := func() error {

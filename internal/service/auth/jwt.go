@@ -6,8 +6,6 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
-
-	"github.com/runnel-dev/runnel/internal/config"
 )
 
 const (
@@ -16,43 +14,49 @@ const (
 	cachedTokens  = 10_000
 )
 
-// With a symmetric algorithm, anyone who can read the key set could sign.
+// algorithms are all asymmetric. With a symmetric one, anyone who can read the key set could sign tokens.
 var algorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
 
-// tokens verifies JWTs. A signature costs a good part of a whole run, so the verdict is cached.
+// tokens verifies JWTs. Checking a signature takes a good part of the CPU time of a whole run, so each
+// token's verdict is cached.
 type tokens struct {
 	claimRules
 	keys      *keySet
 	parser    *jwt.Parser
-	validator *jwt.Validator // the parser's rules for claims
+	validator *jwt.Validator // checks claims as the parser does, without a signature
 	verified  *lru.Cache[digest, verdict]
 }
 
-func newTokens(settings config.JWT, keys *keySet, needTenant bool) *tokens {
+func newTokens(settings JWT, keys *keySet) *tokens {
 	options := []jwt.ParserOption{
-		jwt.WithValidMethods(algorithms), jwt.WithExpirationRequired(), jwt.WithLeeway(clockSkew),
+		jwt.WithValidMethods(algorithms),
+		jwt.WithExpirationRequired(),
+		jwt.WithLeeway(clockSkew),
 		jwt.WithIssuer(settings.Issuer),
 	}
 	t := &tokens{
-		claimRules: claimRules{JWT: settings, needTenant: needTenant}, keys: keys,
-		parser: jwt.NewParser(options...), validator: jwt.NewValidator(options...),
+		claimRules: claimRules{settings},
+		keys:       keys,
+		parser:     jwt.NewParser(options...),
+		validator:  jwt.NewValidator(options...),
 	}
 	t.verified, _ = lru.New[digest, verdict](cachedTokens) // the size is valid
 	return t
 }
 
-// identify checks the token of a new call. It may fetch the keys.
-func (t *tokens) identify(sum digest, token string) (verdict, error) {
+// checkNew checks the token of a new call. It may fetch the keys.
+func (t *tokens) checkNew(sum digest, token string) (verdict, error) {
 	return t.verify(sum, token, t.keys.findOrFetch)
 }
 
-// confirm checks the token of an open call, with the keys at hand.
-func (t *tokens) confirm(sum digest, token string) (verdict, error) {
+// recheck checks the token of an open call again. It never fetches the keys.
+func (t *tokens) recheck(sum digest, token string) (verdict, error) {
 	if t.keys.version() != neverFetched {
 		return t.verify(sum, token, t.keys.find)
 	}
 	// A reload has named an issuer that has not answered yet. The signature was verified when the call
-	// began, so the claims decide until the keys arrive. New calls must not find this in the cache.
+	// began, so the claims decide until the keys arrive. The verdict is not cached, because a new call
+	// must not be let in on it.
 	claims := jwt.MapClaims{}
 	if _, _, err := t.parser.ParseUnverified(token, claims); err != nil {
 		return verdict{}, err
@@ -64,7 +68,7 @@ func (t *tokens) confirm(sum digest, token string) (verdict, error) {
 }
 
 func (t *tokens) verify(sum digest, token string, findKey jwt.Keyfunc) (verdict, error) {
-	if known, ok := t.verified.Get(sum); ok && known.holds() {
+	if known, ok := t.verified.Get(sum); ok && known.isCurrent() {
 		return known, nil
 	}
 	switch {
@@ -75,9 +79,11 @@ func (t *tokens) verify(sum digest, token string, findKey jwt.Keyfunc) (verdict,
 	}
 	version := t.keys.version() // read first, so that a key withdrawn meanwhile outdates the verdict
 	claims := jwt.MapClaims{}
-	if _, err := t.parser.ParseWithClaims(token, claims, findKey); errors.Is(err, errNoKeys) {
-		return verdict{}, errNoKeys
-	} else if err != nil {
+	_, err := t.parser.ParseWithClaims(token, claims, findKey)
+	if errors.Is(err, errNoKeys) {
+		return verdict{}, errNoKeys // without the parser's words, which blame the token
+	}
+	if err != nil {
 		return verdict{}, err
 	}
 	found, err := t.verdict(claims, version)
@@ -87,12 +93,12 @@ func (t *tokens) verify(sum digest, token string, findKey jwt.Keyfunc) (verdict,
 	return found, err
 }
 
-// verdict reads claims that are valid.
+// verdict returns the verdict for claims that have been validated.
 func (t *tokens) verdict(claims jwt.MapClaims, version int64) (verdict, error) {
-	who, err := t.identity(claims)
+	principal, err := t.principal(claims)
 	if err != nil {
 		return verdict{}, err
 	}
 	expires, _ := claims.GetExpirationTime() // valid claims have it
-	return verdict{who: who, until: expires.Add(clockSkew), keys: t.keys, version: version}, nil
+	return verdict{principal: principal, until: expires.Add(clockSkew), keys: t.keys, version: version}, nil
 }

@@ -43,11 +43,11 @@ func (p *provider) judge(own claims) string {
 	payload := jwt.MapClaims{"iat": time.Now().Unix(), "exp": time.Now().Add(time.Hour).Unix()}
 	maps.Copy(payload, p.common)
 	maps.Copy(payload, own)
-	who, err := p.auth.Authenticate(bearer(currentKey().sign(p.t, p.keyID, payload)))
+	principal, err := p.auth.Authenticate(bearer(currentKey().sign(p.t, p.keyID, payload)))
 	if err != nil {
 		return err.Error()
 	}
-	return who.Tenant + ": " + strings.Join(who.Scopes, " ")
+	return principal.Tenant + ": " + strings.Join(principal.Scopes, " ")
 }
 
 func (k rsaKey) thumbprint() string {

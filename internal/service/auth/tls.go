@@ -6,8 +6,16 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel-dev/runnel/internal/base/trust"
-	"github.com/runnel-dev/runnel/internal/config"
 )
+
+// TLSOptions name the PEM files of the listeners.
+type TLSOptions struct {
+	Cert     string
+	Key      string
+	ClientCA string // the authority that signs clients' certificates; empty for none
+	// ClientCertOptional lets a client connect without a certificate, although ClientCA is set.
+	ClientCertOptional bool
+}
 
 // TLS holds the listeners' certificate and the authority for clients. Load it before use.
 type TLS struct {
@@ -22,9 +30,9 @@ func (t *TLS) Config() *tls.Config {
 	}
 }
 
-// Load reads the files that a configuration names. If it fails, nothing has changed.
-func (t *TLS) Load(cfg *config.Config) error {
-	cert, err := tls.LoadX509KeyPair(cfg.TLS.Cert, cfg.TLS.Key)
+// Load reads the files. If it fails, nothing has changed.
+func (t *TLS) Load(opts TLSOptions) error {
+	cert, err := tls.LoadX509KeyPair(opts.Cert, opts.Key)
 	if err != nil {
 		return fmt.Errorf("tls.cert and tls.key: %w", err)
 	}
@@ -33,15 +41,13 @@ func (t *TLS) Load(cfg *config.Config) error {
 		Certificates: []tls.Certificate{cert},
 		NextProtos:   []string{"h2", "http/1.1"},
 	}
-	if cfg.TLS.ClientCA != "" {
-		next.ClientCAs, err = trust.Authorities(cfg.TLS.ClientCA)
+	if opts.ClientCA != "" {
+		next.ClientCAs, err = trust.Authorities(opts.ClientCA)
 		if err != nil {
 			return fmt.Errorf("tls.client_ca: %w", err)
 		}
-		// Where certificates are credentials, a caller may bring a key or a token instead. Where
-		// they are not, the authority can only be meant as a gate for every connection.
 		next.ClientAuth = tls.RequireAndVerifyClientCert
-		if len(cfg.Auth.ClientCerts) > 0 {
+		if opts.ClientCertOptional {
 			next.ClientAuth = tls.VerifyClientCertIfGiven
 		}
 	}

@@ -53,8 +53,8 @@ func (c *Cert) IssueUntil(t testing.TB, expiry time.Time, commonName string, uri
 	}, c)
 }
 
-// Client returns settings that trust this authority. They present own, unless it is nil, whether
-// or not the server says that it would accept it.
+// Client returns TLS settings that trust this authority. Unless own is nil, they present it as the
+// client's certificate, even to a server that lists only other authorities.
 func (c *Cert) Client(own *Cert) *tls.Config {
 	settings := &tls.Config{RootCAs: x509.NewCertPool()}
 	settings.RootCAs.AddCert(c.Leaf)
@@ -66,13 +66,16 @@ func (c *Cert) Client(own *Cert) *tls.Config {
 	return settings
 }
 
+// sign makes a certificate with a new key. If by is nil, the certificate signs itself.
 func sign(t testing.TB, template *x509.Certificate, by *Cert) *Cert {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template.NotBefore = time.Now().Add(-time.Hour)
-	parent, signer := template, any(key)
+	parent := template
+	var signer any = key
 	if by != nil {
-		parent, signer = by.Leaf, by.PrivateKey
+		parent = by.Leaf
+		signer = by.PrivateKey
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	require.NoError(t, err)
@@ -81,10 +84,13 @@ func sign(t testing.TB, template *x509.Certificate, by *Cert) *Cert {
 
 	dir := t.TempDir()
 	cert := &Cert{File: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
-	require.NoError(t, os.WriteFile(cert.File, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o600))
-	require.NoError(t,
-		os.WriteFile(cert.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	writePEM(t, cert.File, "CERTIFICATE", der)
+	writePEM(t, cert.KeyFile, "PRIVATE KEY", keyDER)
 	cert.Certificate, err = tls.LoadX509KeyPair(cert.File, cert.KeyFile)
 	require.NoError(t, err)
 	return cert
+}
+
+func writePEM(t testing.TB, file, blockType string, der []byte) {
+	require.NoError(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der}), 0o600))
 }

@@ -18,10 +18,9 @@ import (
 
 // Issuer is an identity provider with one signing key at a time.
 type Issuer struct {
-	URL string
-	// Down makes it answer 503, and Fetches counts the requests for its keys.
-	Down    atomic.Bool
-	Fetches atomic.Int64
+	URL     string
+	Down    atomic.Bool  // while it is set, the issuer answers 503
+	Fetches atomic.Int64 // how many requests for its keys have come
 
 	key atomic.Pointer[ed25519.PrivateKey]
 }
@@ -54,7 +53,7 @@ func (i *Issuer) KeyID() string {
 	return base64.RawURLEncoding.EncodeToString(i.key.Load().Public().(ed25519.PublicKey))
 }
 
-// Settings returns the keys of auth.jwt that accept this issuer's tokens, for use between braces.
+// Settings returns the YAML that makes auth.jwt accept this issuer's tokens, to be put between braces.
 func (i *Issuer) Settings() string {
 	return fmt.Sprintf("jwks_url: %q, issuer: test-issuer, audience: runnel", i.URL)
 }

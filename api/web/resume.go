@@ -1,0 +1,77 @@
+package web
+
+import (
+	"math"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/runnel-dev/runnel/internal/service"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// lastEventID is the header in which a client that reconnects gives the ID of the last event it got.
+const lastEventID = "Last-Event-ID"
+
+var eventKind = new(runnelv1.Event).ProtoReflect().Descriptor().Oneofs().ByName("kind")
+
+// label returns the ID and the name of the server-sent event that carries a message.
+func label(message proto.Message) (id, name string) {
+	switch message := message.(type) {
+	case *runnelv1.Event:
+		if kind := message.ProtoReflect().WhichOneof(eventKind); kind != nil {
+			name = string(kind.Name())
+		}
+		return strconv.FormatInt(message.GetSequence(), 10), name
+	case *runnelv1.BatchResult:
+		return strconv.FormatInt(message.GetIndex(), 10), "result"
+	case *runnelv1.Batch:
+		return message.GetState().String(), "batch"
+	}
+	return "", ""
+}
+
+// seenFunc reports whether the client already has a message of its stream.
+type seenFunc func(proto.Message) bool
+
+func seenNothing(proto.Message) bool { return false }
+
+// resume makes a stream go on after the event whose ID is last. It changes the request if that has a
+// field for where to begin. Otherwise the function that it returns picks out the messages to skip.
+func resume(request proto.Message, last string) (seenFunc, error) {
+	if last == "" {
+		return seenNothing, nil
+	}
+	if _, ok := request.(*runnelv1.WatchBatchRequest); ok {
+		return seenBatch(last), nil
+	}
+	position, err := strconv.ParseInt(last, 10, 64)
+	if err != nil || position < 0 || position == math.MaxInt64 {
+		return nil, invalid(lastEventID, "%.50q is not the ID of an event", last)
+	}
+	switch request := request.(type) {
+	case *runnelv1.WatchRunRequest:
+		request.AfterSequence = position
+	case *runnelv1.StreamBatchResultsRequest:
+		request.FirstIndex = position + 1
+	case *runnelv1.CreateRunRequest:
+		if request.GetRequestId() == "" {
+			return nil, invalid(lastEventID,
+				"without a request_id this would start another run; resume with GET /v1/runs/{run_id}:watch")
+		}
+		return func(message proto.Message) bool { return message.(*runnelv1.Event).GetSequence() <= position }, nil
+	}
+	return seenNothing, nil
+}
+
+// seenBatch skips the stream's first message if the batch is still ended or paused, as the client last
+// saw it. In any other state the batch's counts may have changed.
+func seenBatch(lastState string) seenFunc {
+	first := true
+	return func(message proto.Message) bool {
+		batch := message.(*runnelv1.Batch)
+		unchanged := first && batch.GetState().String() == lastState && service.BatchAtRest(batch)
+		first = false
+		return unchanged
+	}
+}

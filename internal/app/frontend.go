@@ -1,0 +1,42 @@
+package app
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/service"
+)
+
+// grpcStopTimeout bounds the wait for open calls, since a client that has stopped reading never lets its call end.
+const grpcStopTimeout = 3 * time.Second
+
+// startFrontend makes the service, and serves it over gRPC.
+func (a *App) startFrontend(cfg *config.Config, listener net.Listener) {
+	opts := a.serviceOptions
+	opts.Queue = a.queue
+	opts.Peers = a.peers
+	opts.Redactor = a.redactor
+	opts.Logger = a.Logger
+	a.service = service.New(serviceSettings(cfg), opts)
+	a.api = api.New(api.Options{Service: a.service, Authenticate: a.authenticate, Logger: a.Logger})
+	a.grpc = a.api.GRPC(a.grpcOptions...)
+	go func() {
+		if err := a.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			a.Logger.Error("the gRPC listener failed", "error", err)
+		}
+	}()
+}
+
+// stopFrontend ends the streams of every front door, and returns once the gRPC server has stopped.
+func (a *App) stopFrontend() {
+	a.api.Stop()
+	a.service.Stop()
+	force := time.AfterFunc(grpcStopTimeout, a.grpc.Stop)
+	defer force.Stop()
+	a.grpc.GracefulStop()
+}

@@ -1,0 +1,200 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/runnel-dev/runnel/internal/agent"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+const (
+	maxDenyReason = 8 << 10
+	// resultPiece is how much of a tool's result one reply carries.
+	resultPiece = 1 << 20
+)
+
+// ResolveToolCall answers a pending call. The first answer stands: the same one again succeeds, and a
+// different one is refused.
+func (s *Service) ResolveToolCall(
+	ctx context.Context, principal Principal, request *runnelv1.ResolveToolCallRequest,
+) (_ *runnelv1.Run, err error) {
+	defer s.translate(ctx, "ResolveToolCall", &err)
+	if err := principal.authorize(mayAnswer); err != nil {
+		return nil, err
+	}
+	if err := checkAnswer(request); err != nil {
+		return nil, err
+	}
+	s.redact(request.ProtoReflect())
+	err = s.storeAnswer(ctx, principal, request)
+	if errors.Is(err, queue.ErrEnded) {
+		// The run ended after it was read, perhaps because the same answer had been sent before.
+		// Its final log tells whether that is so.
+		err = s.storeAnswer(ctx, principal, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	run, err := s.currentRun(ctx, principal, request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	if !principal.has(mayFollow) {
+		return receipt(run, request.GetCallId()), nil
+	}
+	return run, nil
+}
+
+func checkAnswer(request *runnelv1.ResolveToolCallRequest) error {
+	if request.GetAnswer() == nil {
+		return invalid("answer", "one of approve, deny and result is required")
+	}
+	if len(request.GetDeny().GetReason()) > maxDenyReason {
+		return tooLarge("deny.reason", "is longer than 8 KiB")
+	}
+	return checkText("result.text", request.GetResult().GetText())
+}
+
+// storeAnswer signals an answer to its run, and returns an error unless it is the answer that stands.
+func (s *Service) storeAnswer(
+	ctx context.Context, principal Principal, request *runnelv1.ResolveToolCallRequest,
+) error {
+	runID := request.GetRunId()
+	call, err := s.readCall(ctx, principal, runID, request.GetCallId())
+	if err != nil {
+		return err
+	}
+	// The scope is checked before the answer's fit, so that the error tells a stranger nothing of the call.
+	target, err := call.AnswerTarget(request)
+	needed := mayRun
+	if target.Approval {
+		needed = mayApprove
+	}
+	if !principal.has(needed) {
+		return lacksScope(needed)
+	}
+	if err != nil {
+		return err
+	}
+	if target.Input && request.GetResult() != nil {
+		if err := checkJSONObject("result.text", request.GetResult().GetText()); err != nil {
+			return err
+		}
+	}
+	if target.Recorded {
+		return call.CheckAnswer(target, request, "")
+	}
+	signal, err := s.encodeSignal(principal, &storev1.Signal{Kind: &storev1.Signal_Resolve{Resolve: request}})
+	if err != nil {
+		return err
+	}
+	standing, err := s.queue.Signal(ctx, principal.Tenant, runID, target.Key, signal)
+	if err != nil {
+		return nameMissingRun(err, runID)
+	}
+	return call.CheckAnswer(target, request, standing)
+}
+
+// encodeSignal records who sends a signal, and returns it as the queue stores it.
+func (s *Service) encodeSignal(principal Principal, signal *storev1.Signal) (string, error) {
+	signal.By = s.opts.Redactor.String(principal.Name)
+	data, err := proto.Marshal(signal)
+	return string(data), err
+}
+
+// receipt is the reply to a principal who may answer a call but not read its run. It copies the fields
+// that may be shown, so that a field that is added to Run later stays hidden.
+func receipt(run *runnelv1.Run, callID string) *runnelv1.Run {
+	answered := &runnelv1.ToolCall{Id: callID}
+	for _, call := range run.GetToolCalls() {
+		if call.GetId() == callID {
+			answered.State = call.GetState()
+		}
+	}
+	return &runnelv1.Run{Id: run.GetId(), State: run.GetState(), ToolCalls: []*runnelv1.ToolCall{answered}}
+}
+
+// ReadToolResult returns a piece of the whole result of a call that has ended.
+func (s *Service) ReadToolResult(
+	ctx context.Context, principal Principal, request *runnelv1.ReadToolResultRequest,
+) (_ *runnelv1.ReadToolResultResponse, err error) {
+	defer s.translate(ctx, "ReadToolResult", &err)
+	if err := principal.authorize(mayFollow); err != nil {
+		return nil, err
+	}
+	call, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
+	if err != nil {
+		return nil, err
+	}
+	entry := call.Outcome()
+	if entry == nil {
+		return nil, Errorf(FailedPrecondition, "NOT_ENDED", "the call has not ended").about("call_id")
+	}
+	if queue.PayloadSize(entry) == 0 {
+		// A result that is plain text is stored only in the event.
+		entry.Payload = asMCPResult(entry.GetEvent().GetToolCallFinished().GetResult())
+	}
+	offset := request.GetOffset()
+	size := queue.PayloadSize(entry)
+	if offset < 0 || offset >= size {
+		return nil, Errorf(OutOfRange, "PAST_END", "the result has %d bytes", size).about("offset")
+	}
+	// The byte after the piece shows whether the piece would end inside a character.
+	data, err := s.queue.ReadPayload(ctx, entry, offset, resultPiece+1)
+	if err != nil {
+		return nil, nameMissingRun(err, request.GetRunId())
+	}
+	if !utf8.RuneStart(data[0]) {
+		return nil, invalid("offset", "is inside a character; pass the last reply's next_offset")
+	}
+	piece := agent.Cut(string(data), resultPiece)
+	reply := &runnelv1.ReadToolResultResponse{ResultJson: piece, SizeBytes: size}
+	if end := offset + int64(len(piece)); end < size {
+		reply.NextOffset = end
+	}
+	return reply, nil
+}
+
+// asMCPResult returns the JSON that an MCP server would send for a result of plain text.
+func asMCPResult(result *runnelv1.ToolResult) []byte {
+	data, _ := json.Marshal(map[string]any{ // strings and booleans always encode
+		"content": []map[string]string{{"type": "text", "text": result.GetText()}},
+		"isError": result.GetIsError(),
+	})
+	return data
+}
+
+// readCall returns one of a run's calls. Of the log's payloads it loads only the call's answers.
+func (s *Service) readCall(ctx context.Context, principal Principal, runID, callID string) (*agent.Call, error) {
+	if err := cmp.Or(checkRequired("run_id", runID), checkRequired("call_id", callID)); err != nil {
+		return nil, err
+	}
+	log, err := s.readRun(ctx, principal, runID)
+	if err != nil {
+		return nil, err
+	}
+	answers := slices.DeleteFunc(slices.Clone(log.Entries), func(entry *agent.Entry) bool {
+		return entry.GetEvent().GetToolCallResolved().GetCallId() != callID
+	})
+	if err := s.queue.LoadPayloads(ctx, answers); err != nil {
+		return nil, err
+	}
+	record, err := agent.NewRecord(log.Entries)
+	if err != nil {
+		return nil, err
+	}
+	call := record.Call(callID)
+	if call == nil {
+		return nil, notFound("call_id", "call", callID)
+	}
+	return call, nil
+}
