@@ -120,9 +120,9 @@ type Batch struct {
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// The deadline cancelled it.
 	DeadlineExceeded bool `protobuf:"varint,12,opt,name=deadline_exceeded,json=deadlineExceeded,proto3" json:"deadline_exceeded,omitempty"`
-	// How many items are held up by trouble that they wait out. While many are, no further item starts.
+	// How many items are delayed by trouble that they wait out. While many are, no further item starts.
 	DelayedCount int64 `protobuf:"varint,13,opt,name=delayed_count,json=delayedCount,proto3" json:"delayed_count,omitempty"`
-	// What the latest of those waits for.
+	// What the most recently delayed item waits for.
 	Delay *Delay `protobuf:"bytes,14,opt,name=delay,proto3" json:"delay,omitempty"`
 	// How many of the items that succeeded have a call with an unknown outcome.
 	UnknownOutcomeCount int64 `protobuf:"varint,15,opt,name=unknown_outcome_count,json=unknownOutcomeCount,proto3" json:"unknown_outcome_count,omitempty"`
@@ -393,7 +393,7 @@ type BatchItem struct {
 	CustomId string `protobuf:"bytes,1,opt,name=custom_id,json=customId,proto3" json:"custom_id,omitempty"`
 	// Required. The user's message.
 	Input string `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
-	// Values for a chain's macros, over those of the spec.
+	// Values for a chain's macros. They override those of the spec.
 	Variables map[string]string `protobuf:"bytes,3,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Any JSON up to 1 MiB, returned with the result and never shown to the model.
 	MetadataJson  string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
@@ -526,7 +526,7 @@ func (x *CreateBatchRequest) GetFirstIndex() int64 {
 // What came of one item.
 type BatchResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The item's place in the input, counting from 0.
+	// The item's position in the input, counting from 0.
 	Index int64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// The item's custom_id.
 	CustomId string `protobuf:"bytes,2,opt,name=custom_id,json=customId,proto3" json:"custom_id,omitempty"`
@@ -536,7 +536,7 @@ type BatchResult struct {
 	State RunState `protobuf:"varint,4,opt,name=state,proto3,enum=runnel.v1.RunState" json:"state,omitempty"`
 	// Its answer.
 	Output string `protobuf:"bytes,5,opt,name=output,proto3" json:"output,omitempty"`
-	// Why it failed or was cancelled.
+	// Why it failed or was cancelled, for people.
 	Error string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// What it spent, once it has ended.
 	Usage *Usage `protobuf:"bytes,7,opt,name=usage,proto3" json:"usage,omitempty"`

@@ -35,8 +35,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Runs one agent over many inputs. Each item is an ordinary run, fed to the workers through a
-// window and behind interactive runs.
+// Runs one agent over many inputs. Each item is an ordinary run. Only a limited number of a batch's
+// items are queued at a time, and workers take interactive runs first.
 type BatchServiceClient interface {
 	// Uploads a batch, which starts once all of its items are stored. The first message carries the
 	// spec. The same request_id again gives the same batch and goes on with an interrupted upload.
@@ -183,8 +183,8 @@ func (c *batchServiceClient) DeleteBatch(ctx context.Context, in *DeleteBatchReq
 // All implementations must embed UnimplementedBatchServiceServer
 // for forward compatibility.
 //
-// Runs one agent over many inputs. Each item is an ordinary run, fed to the workers through a
-// window and behind interactive runs.
+// Runs one agent over many inputs. Each item is an ordinary run. Only a limited number of a batch's
+// items are queued at a time, and workers take interactive runs first.
 type BatchServiceServer interface {
 	// Uploads a batch, which starts once all of its items are stored. The first message carries the
 	// spec. The same request_id again gives the same batch and goes on with an interrupted upload.

@@ -234,15 +234,15 @@ func (x *Tool) GetRepeatable() bool {
 // A worker process.
 type Worker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As run_started gives it.
+	// The worker's ID, as run_started gives it.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Its host's name.
 	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
 	// When it started.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// How many runs it holds.
+	// How many runs it has claimed.
 	RunningCount int32 `protobuf:"varint,4,opt,name=running_count,json=runningCount,proto3" json:"running_count,omitempty"`
-	// How many it may hold.
+	// How many runs it may have claimed at once.
 	MaxRuns int32 `protobuf:"varint,5,opt,name=max_runs,json=maxRuns,proto3" json:"max_runs,omitempty"`
 	// Its MCP servers.
 	Servers []*ServerStatus `protobuf:"bytes,6,rep,name=servers,proto3" json:"servers,omitempty"`
@@ -344,7 +344,7 @@ type ServerStatus struct {
 	Health string `protobuf:"bytes,4,opt,name=health,proto3" json:"health,omitempty"`
 	// How many connections are up.
 	ConnectionCount int32 `protobuf:"varint,5,opt,name=connection_count,json=connectionCount,proto3" json:"connection_count,omitempty"`
-	// How many of those wait for a session or run.
+	// How many of those are spare: open, and not yet given to a session or run.
 	SpareCount int32 `protobuf:"varint,6,opt,name=spare_count,json=spareCount,proto3" json:"spare_count,omitempty"`
 	// How many connections were made to replace another.
 	RestartCount int32 `protobuf:"varint,7,opt,name=restart_count,json=restartCount,proto3" json:"restart_count,omitempty"`
@@ -467,7 +467,7 @@ func (x *ServerStatus) GetWarnings() []string {
 	return nil
 }
 
-// Asks for all agents.
+// The request for all agents.
 type ListAgentsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -687,7 +687,7 @@ func (x *ListToolsResponse) GetUnavailable() map[string]string {
 	return nil
 }
 
-// Asks for all workers.
+// The request for all workers.
 type ListWorkersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -926,7 +926,7 @@ func (x *BeginSignInResponse) GetAuthorizationUrl() string {
 	return ""
 }
 
-// The end of a visit to the authorization server.
+// What the browser brought back from the authorization server.
 type FinishSignInRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. As in BeginSignInRequest.
@@ -995,7 +995,7 @@ type FinishSignInResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many tools the server offers with it.
 	ToolCount int32 `protobuf:"varint,1,opt,name=tool_count,json=toolCount,proto3" json:"tool_count,omitempty"`
-	// What the operator should know, such as a worker that has another key.
+	// What the operator should know, such as a worker whose key for encrypting sign-ins is different.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -35,11 +35,11 @@ const (
 	NoticeKind_NOTICE_KIND_SERVER_STATE_LOST NoticeKind = 2
 	// The provider cannot take a tool, so the model is not offered it.
 	NoticeKind_NOTICE_KIND_TOOL_OMITTED NoticeKind = 3
-	// The oldest turns, or the ends of the latest results, are no longer sent to the model. They stay stored.
+	// The oldest messages, or the ends of the latest results, are no longer sent to the model. They stay stored.
 	NoticeKind_NOTICE_KIND_HISTORY_TRIMMED NoticeKind = 4
 	// A model kept failing, so the next one is tried.
 	NoticeKind_NOTICE_KIND_MODEL_FALLBACK NoticeKind = 5
-	// The answer broke the output schema, so the model is asked again.
+	// The answer did not satisfy the output schema, so the model is told to correct it.
 	NoticeKind_NOTICE_KIND_OUTPUT_REPAIR NoticeKind = 6
 	// A chain's task printed something.
 	NoticeKind_NOTICE_KIND_PRINT NoticeKind = 7
@@ -47,7 +47,7 @@ const (
 	NoticeKind_NOTICE_KIND_TASK_FAILED NoticeKind = 8
 	// The run continues the log of the failed run that the subject names, with the agent as it is now.
 	NoticeKind_NOTICE_KIND_RETRIED NoticeKind = 9
-	// The model rejected the images or documents of tool results or earlier turns, so it gets only their names.
+	// The model rejected the images or documents of tool results or earlier messages, so it gets only their names.
 	NoticeKind_NOTICE_KIND_MEDIA_OMITTED NoticeKind = 10
 	// The provider reported no usage for a turn, so the run is charged an estimate.
 	NoticeKind_NOTICE_KIND_USAGE_ESTIMATED NoticeKind = 11
@@ -125,7 +125,7 @@ type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run that it belongs to.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// Its place in the log: 1, 2, 3 and so on.
+	// Its position in the log: 1, 2, 3 and so on.
 	Sequence int64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// When it happened.
 	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
@@ -406,7 +406,7 @@ type Event_TurnVoided struct {
 }
 
 type Event_TurnFinished struct {
-	// The model finished a turn.
+	// The model finished a turn, which is one reply.
 	TurnFinished *TurnFinished `protobuf:"bytes,9,opt,name=turn_finished,json=turnFinished,proto3,oneof"`
 }
 
@@ -456,12 +456,12 @@ type Event_BudgetChanged struct {
 }
 
 type Event_RunDelayed struct {
-	// The run waits out some trouble. A later one replaces it.
+	// The run is delayed: it waits out some trouble. A later run_delayed replaces this one.
 	RunDelayed *Delay `protobuf:"bytes,19,opt,name=run_delayed,json=runDelayed,proto3,oneof"`
 }
 
 type Event_RunResumed struct {
-	// Nothing holds the run up any more.
+	// The run is no longer delayed.
 	RunResumed *RunResumed `protobuf:"bytes,20,opt,name=run_resumed,json=runResumed,proto3,oneof"`
 }
 
@@ -566,7 +566,7 @@ type RunStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The worker's ID.
 	Worker string `protobuf:"bytes,1,opt,name=worker,proto3" json:"worker,omitempty"`
-	// The worker before it died or froze.
+	// The worker that had the run before has died or stopped responding.
 	Takeover      bool `protobuf:"varint,2,opt,name=takeover,proto3" json:"takeover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -616,7 +616,8 @@ func (x *RunStarted) GetTakeover() bool {
 	return false
 }
 
-// A piece of a turn. Pieces are merged freely: only their concatenation means anything.
+// A piece of a turn, which is one reply of the model. The text can be split anywhere, so join the pieces
+// before you interpret them.
 type TextDelta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Valid UTF-8.
@@ -722,7 +723,7 @@ type TurnFinished struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The "provider/model" that answered. Empty when a chain calls a tool without a model.
 	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
-	// The calls asked for, in order.
+	// The calls that the model made, in order.
 	ToolCalls []*ToolCall `protobuf:"bytes,2,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// What the turn cost.
 	Usage *Usage `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
@@ -790,7 +791,7 @@ func (x *TurnFinished) GetTask() string {
 	return ""
 }
 
-// A call cannot go on until it is answered. Its siblings may still be running.
+// A call cannot go on until it is answered. Other calls of the same turn may still be running.
 type ToolCallPending struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call. Its state says which answer it needs.
@@ -900,7 +901,7 @@ func (x *ToolCallResolved) GetResolvedBy() string {
 	return ""
 }
 
-// The intent to send a call. It is stored before the call leaves, each time that it does.
+// A call is about to be sent. This is stored before the call is sent, and again before each resend.
 type ToolCallStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's ID.
@@ -973,7 +974,7 @@ func (x *ToolCallStarted) GetOperationId() string {
 	return ""
 }
 
-// A call provably did not reach its tool after its latest tool_call_started, which no longer counts.
+// It is certain that a call did not reach its tool. Disregard the call's latest tool_call_started.
 type ToolCallUnsent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's ID.
@@ -1190,7 +1191,7 @@ type RunWaiting struct {
 	Reason WaitReason `protobuf:"varint,1,opt,name=reason,proto3,enum=runnel.v1.WaitReason" json:"reason,omitempty"`
 	// The calls that need ResolveToolCall.
 	PendingCalls []*ToolCall `protobuf:"bytes,2,rep,name=pending_calls,json=pendingCalls,proto3" json:"pending_calls,omitempty"`
-	// When the first of them is denied for want of an answer, if ever.
+	// When the first of them is denied because no answer has come. Unset if there is no such limit.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What the run has spent so far.
 	Usage         *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`

@@ -35,11 +35,11 @@ const (
 	DelayCause_DELAY_CAUSE_MODEL_BUSY DelayCause = 2
 	// An MCP server that fails or cannot be reached.
 	DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE DelayCause = 3
-	// An MCP server's turn to write, or a free connection to it.
+	// An MCP server's write lock, or a free connection to it.
 	DelayCause_DELAY_CAUSE_SERVER_BUSY DelayCause = 4
 	// A worker whose configuration has what the run needs.
 	DelayCause_DELAY_CAUSE_NO_WORKER DelayCause = 5
-	// A place among the worker's harness processes.
+	// Room for one more harness process on the worker.
 	DelayCause_DELAY_CAUSE_HARNESS_BUSY DelayCause = 6
 )
 
@@ -98,11 +98,11 @@ type RunState int32
 const (
 	// Never sent.
 	RunState_RUN_STATE_UNSPECIFIED RunState = 0
-	// Stored, and waiting for a worker or for its turn in a session or batch.
+	// Stored, and waiting for a worker, or behind earlier runs of its session or batch.
 	RunState_RUN_STATE_QUEUED RunState = 1
 	// A worker is carrying it out.
 	RunState_RUN_STATE_RUNNING RunState = 2
-	// It needs ResolveToolCall or UpdateRunBudget. Its timeout stands still meanwhile.
+	// It needs ResolveToolCall or UpdateRunBudget. The wait does not count towards its timeout.
 	RunState_RUN_STATE_WAITING RunState = 3
 	// Ended with an answer.
 	RunState_RUN_STATE_SUCCEEDED RunState = 4
@@ -183,7 +183,7 @@ const (
 	EndReason_END_REASON_OUTPUT_TRUNCATED EndReason = 7
 	// The input does not fit the context window, even with the history trimmed.
 	EndReason_END_REASON_CONTEXT_TOO_LONG EndReason = 8
-	// The answer still broke the output schema after repair.
+	// The answer did not satisfy the output schema, even after the model was told to correct it.
 	EndReason_END_REASON_INVALID_OUTPUT EndReason = 9
 	// A required MCP server stayed down or busy.
 	EndReason_END_REASON_SERVER_UNAVAILABLE EndReason = 10
@@ -329,15 +329,15 @@ type ToolCallState int32
 const (
 	// Never sent.
 	ToolCallState_TOOL_CALL_STATE_UNSPECIFIED ToolCallState = 0
-	// Asked for, and not sent yet.
+	// The model has made the call, and it has not been sent yet.
 	ToolCallState_TOOL_CALL_STATE_REQUESTED ToolCallState = 1
 	// Needs `approve` or `deny`.
 	ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL ToolCallState = 2
-	// A tool of the caller's own: needs `result` or `deny`.
+	// A call of a caller tool: needs `result` or `deny`.
 	ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT ToolCallState = 3
-	// The server asks for input: needs `result` or `deny`.
+	// The MCP server has made an input request: needs `result` or `deny`.
 	ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT ToolCallState = 4
-	// Recorded and sent.
+	// Recorded in the run's log, and sent to its tool.
 	ToolCallState_TOOL_CALL_STATE_RUNNING ToolCallState = 5
 	// The tool returned a result.
 	ToolCallState_TOOL_CALL_STATE_SUCCEEDED ToolCallState = 6
@@ -419,17 +419,17 @@ type Run struct {
 	Output string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
 	// Why the run failed or was cancelled, for people.
 	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
-	// The same, for programs.
+	// Why the run failed or was cancelled, for programs.
 	EndReason EndReason `protobuf:"varint,5,opt,name=end_reason,json=endReason,proto3,enum=runnel.v1.EndReason" json:"end_reason,omitempty"`
 	// What the run has spent so far. ListRuns gives it only for runs that wait or have ended.
 	Usage *Usage `protobuf:"bytes,6,opt,name=usage,proto3" json:"usage,omitempty"`
-	// Every tool call, in the order asked for. ListRuns gives only the calls that await an answer.
+	// Every tool call, in the order in which the model made them. ListRuns gives only the calls that await an answer.
 	ToolCalls []*ToolCall `protobuf:"bytes,7,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// The agent's name.
 	Agent string `protobuf:"bytes,8,opt,name=agent,proto3" json:"agent,omitempty"`
 	// The text that the run was given.
 	Input string `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
-	// The session that the run is a turn of, if any.
+	// The session that the run belongs to, if any.
 	SessionId string `protobuf:"bytes,10,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The caller's idempotency key, if any.
 	RequestId string `protobuf:"bytes,11,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -439,7 +439,7 @@ type Run struct {
 	Labels map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The batch that the run is an item of, if any.
 	BatchId string `protobuf:"bytes,14,opt,name=batch_id,json=batchId,proto3" json:"batch_id,omitempty"`
-	// The sequence of the last event that this summary covers. Watch after it to follow on.
+	// The sequence of the last event that this summary covers. Pass it to WatchRun to get the later ones.
 	LastSequence int64 `protobuf:"varint,15,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
 	// When the run was accepted.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
@@ -447,11 +447,11 @@ type Run struct {
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// What a waiting run waits for.
 	WaitReason WaitReason `protobuf:"varint,18,opt,name=wait_reason,json=waitReason,proto3,enum=runnel.v1.WaitReason" json:"wait_reason,omitempty"`
-	// Some text or calls were cut to keep the reply small. The events hold everything.
+	// Some text or calls were cut to keep the reply small. The events have everything.
 	Abridged bool `protobuf:"varint,19,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	// The budget from the request or from UpdateRunBudget, if any. ListRuns leaves it out.
 	Budget *Budget `protobuf:"bytes,20,opt,name=budget,proto3" json:"budget,omitempty"`
-	// What holds the run up just now, if anything does. The run goes on by itself.
+	// Why the run is delayed just now, if it is. A delayed run goes on by itself.
 	Delay *Delay `protobuf:"bytes,21,opt,name=delay,proto3" json:"delay,omitempty"`
 	// The failed run that this one continues, if any.
 	RetryOf string `protobuf:"bytes,22,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
@@ -880,12 +880,12 @@ func (x *Budget) GetCostUsd() float64 {
 	return 0
 }
 
-// One request for a tool, and what came of it.
+// One call of a tool, and what came of it.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique within the run. It is Runnel's, not the provider's.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "server__tool", or the name of a tool that the caller declared.
+	// "server__tool", or the name of a caller tool.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The arguments as the model wrote them, without those that the operator injects. A value that the
 	// model wrapped in a string, where the tool's schema takes none, is unwrapped.
@@ -898,9 +898,9 @@ type ToolCall struct {
 	OperationId string `protobuf:"bytes,6,opt,name=operation_id,json=operationId,proto3" json:"operation_id,omitempty"`
 	// Who approved, denied or answered the call.
 	ResolvedBy string `protobuf:"bytes,7,opt,name=resolved_by,json=resolvedBy,proto3" json:"resolved_by,omitempty"`
-	// What the server asks for, while the call is AWAITING_INPUT.
+	// The MCP server's input request, while the call is AWAITING_INPUT.
 	InputRequestJson string `protobuf:"bytes,8,opt,name=input_request_json,json=inputRequestJson,proto3" json:"input_request_json,omitempty"`
-	// How many times the server has asked for input.
+	// How many input requests the server has made during the call.
 	InputRound int32 `protobuf:"varint,9,opt,name=input_round,json=inputRound,proto3" json:"input_round,omitempty"`
 	// How long the tool took.
 	Duration *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`

@@ -29,11 +29,11 @@ type BusyPolicy int32
 const (
 	// The same as ENQUEUE.
 	BusyPolicy_BUSY_POLICY_UNSPECIFIED BusyPolicy = 0
-	// Run after those before it.
+	// Run after the session's earlier runs.
 	BusyPolicy_BUSY_POLICY_ENQUEUE BusyPolicy = 1
 	// Refuse with ABORTED.
 	BusyPolicy_BUSY_POLICY_REJECT BusyPolicy = 2
-	// Cancel those before it, then run.
+	// Cancel the session's earlier runs, then run.
 	BusyPolicy_BUSY_POLICY_INTERRUPT BusyPolicy = 3
 )
 
@@ -140,7 +140,7 @@ type CreateRunRequest struct {
 	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	// Required. The user's message, up to 1 MiB.
 	Input string `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
-	// Makes the run the next turn of this session, which is created if it is new.
+	// Makes it the next run of this session, which is created if it is new.
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// An idempotency key, scoped to the tenant and session. The same request again gives the same
 	// run for as long as that run is stored; other content under the same key is ALREADY_EXISTS.
@@ -159,7 +159,7 @@ type CreateRunRequest struct {
 	Model string `protobuf:"bytes,10,opt,name=model,proto3" json:"model,omitempty"`
 	// Narrows the agent's tools: servers or "server__tool" names, "*" and "!name". Empty keeps all.
 	Tools []string `protobuf:"bytes,11,rep,name=tools,proto3" json:"tools,omitempty"`
-	// Tools that the caller runs itself, answering each call through ResolveToolCall.
+	// Caller tools: tools that the caller runs itself. It answers each call through ResolveToolCall.
 	CallerTools []*CallerTool `protobuf:"bytes,12,rep,name=caller_tools,json=callerTools,proto3" json:"caller_tools,omitempty"`
 	// The caller's own operation IDs, by tool name. Every call of that tool in the run carries it.
 	OperationIds map[string]string `protobuf:"bytes,13,rep,name=operation_ids,json=operationIds,proto3" json:"operation_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -397,7 +397,7 @@ func (x *Attachment) GetData() []byte {
 	return nil
 }
 
-// A tool that the caller runs itself.
+// A caller tool: one that the caller runs itself.
 type CallerTool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters, digits, "_" and "-", up to 64, without "__".
@@ -466,7 +466,8 @@ type WatchRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. The run's ID.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// The last sequence that the caller has; 0 for all. One past the log's end is OUT_OF_RANGE.
+	// The last sequence that the caller has; 0 for all. A sequence that the run has not reached
+	// is OUT_OF_RANGE.
 	AfterSequence int64 `protobuf:"varint,2,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -715,8 +716,8 @@ type ResolveToolCallRequest struct {
 	//	*ResolveToolCallRequest_Deny_
 	//	*ResolveToolCallRequest_Result_
 	Answer isResolveToolCallRequest_Answer `protobuf_oneof:"answer"`
-	// The call's input_round that this answers, so that a resent answer cannot meet a later
-	// question. Zero means the first.
+	// The call's input_round that this answers, so that an answer that is sent twice is not taken for
+	// the answer to a later input request. Zero means the first round.
 	InputRound    int32 `protobuf:"varint,6,opt,name=input_round,json=inputRound,proto3" json:"input_round,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -952,8 +953,8 @@ func (x *ReadToolResultRequest) GetOffset() int64 {
 	return 0
 }
 
-// A piece of a result. Joined, the pieces are the MCP result as the server sent it; for a result
-// whose size_bytes is zero, they are one with the same text and error flag.
+// A piece of a result. Joined, the pieces are the MCP result as the server sent it. If the call's
+// ToolResult.size_bytes is zero, they form an MCP result with just its text and error flag.
 type ReadToolResultResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 1 MiB, cut between characters.
@@ -1255,7 +1256,7 @@ func (*ResolveToolCallRequest_Approve) Descriptor() ([]byte, []int) {
 	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{8, 0}
 }
 
-// Refuses the call, or declines the server's request for input.
+// Refuses the call, or declines an MCP server's input request.
 type ResolveToolCallRequest_Deny struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Passed on to the model.
@@ -1301,12 +1302,12 @@ func (x *ResolveToolCallRequest_Deny) GetReason() string {
 	return ""
 }
 
-// The result of a caller's tool, or the input that a server asked for.
+// The result of a caller tool, or the answer to an MCP server's input request.
 type ResolveToolCallRequest_Result struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The result, up to 1 MiB. For a server's request, a JSON object with the values asked for.
+	// The result, up to 1 MiB. For an input request, a JSON object with the requested values.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// The caller's tool failed.
+	// The caller tool failed.
 	IsError       bool `protobuf:"varint,2,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -55,7 +55,7 @@ type RunServiceClient interface {
 	CancelRun(ctx context.Context, in *CancelRunRequest, opts ...grpc.CallOption) (*Run, error)
 	// Continues a failed run from its log as a new run, and returns that. No finished call is repeated,
 	// and the agent's current instructions, model and tools apply. A run is continued only once:
-	// asking again returns the same new run.
+	// a second request returns the same new run.
 	RetryRun(ctx context.Context, in *RetryRunRequest, opts ...grpc.CallOption) (*Run, error)
 	// Answers a pending call. The first answer stands: the same one again succeeds, and a different
 	// one is FAILED_PRECONDITION.
@@ -66,7 +66,8 @@ type RunServiceClient interface {
 	ReadToolResult(ctx context.Context, in *ReadToolResultRequest, opts ...grpc.CallOption) (*ReadToolResultResponse, error)
 	// Lists runs, newest first.
 	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (*ListRunsResponse, error)
-	// Deletes an ended run, its events and its turn of a session. A batch's runs go with the batch.
+	// Deletes an ended run, its events and the messages that it added to its session. A batch's runs
+	// can only be deleted with the batch.
 	DeleteRun(ctx context.Context, in *DeleteRunRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 }
 
@@ -237,7 +238,7 @@ type RunServiceServer interface {
 	CancelRun(context.Context, *CancelRunRequest) (*Run, error)
 	// Continues a failed run from its log as a new run, and returns that. No finished call is repeated,
 	// and the agent's current instructions, model and tools apply. A run is continued only once:
-	// asking again returns the same new run.
+	// a second request returns the same new run.
 	RetryRun(context.Context, *RetryRunRequest) (*Run, error)
 	// Answers a pending call. The first answer stands: the same one again succeeds, and a different
 	// one is FAILED_PRECONDITION.
@@ -248,7 +249,8 @@ type RunServiceServer interface {
 	ReadToolResult(context.Context, *ReadToolResultRequest) (*ReadToolResultResponse, error)
 	// Lists runs, newest first.
 	ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error)
-	// Deletes an ended run, its events and its turn of a session. A batch's runs go with the batch.
+	// Deletes an ended run, its events and the messages that it added to its session. A batch's runs
+	// can only be deleted with the batch.
 	DeleteRun(context.Context, *DeleteRunRequest) (*emptypb.Empty, error)
 	mustEmbedUnimplementedRunServiceServer()
 }

@@ -83,7 +83,7 @@ type Session struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The end user who began it, if any.
 	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	// How many runs it holds.
+	// How many runs it has.
 	RunCount int64 `protobuf:"varint,3,opt,name=run_count,json=runCount,proto3" json:"run_count,omitempty"`
 	// The oldest run that has not ended, if any.
 	ActiveRunId string `protobuf:"bytes,4,opt,name=active_run_id,json=activeRunId,proto3" json:"active_run_id,omitempty"`
@@ -180,7 +180,7 @@ type Message struct {
 	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// The media types of a user's attachments.
 	AttachmentTypes []string `protobuf:"bytes,5,rep,name=attachment_types,json=attachmentTypes,proto3" json:"attachment_types,omitempty"`
-	// Some text was cut to keep the reply small. The run's events hold everything.
+	// Some text was cut to keep the reply small. The run's events have everything.
 	Abridged      bool `protobuf:"varint,6,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
