@@ -44,15 +44,15 @@ export function answerForm(runID, call) {
     fill(form, h("div", "row", approve, deny, reason), failure);
     return form;
   }
-  const asks = call.state === "TOOL_CALL_STATE_AWAITING_INPUT";
+  const isInput = call.state === "TOOL_CALL_STATE_AWAITING_INPUT";
   const text = h("textarea", { className: "mono", rows: 3, spellcheck: false });
   const failed = h("input", { type: "checkbox" });
-  const submit = button(asks ? "Send input" : "Send result", "primary", () => ({ result: { text: text.value, is_error: failed.checked } }));
+  const submit = button(isInput ? "Send input" : "Send result", "primary", () => ({ result: { text: text.value, is_error: failed.checked } }));
   fill(
     form,
-    asks && h("div", "field", h("span", "", "The server asks"), verbatim(call.input_request_json)),
-    field(asks ? "The values, as a JSON object" : "Result", text),
-    !asks && h("label", "row", failed, "The tool failed"),
+    isInput && h("div", "field", h("span", "", "The server asks"), verbatim(call.input_request_json)),
+    field(isInput ? "The values, as a JSON object" : "Result", text),
+    !isInput && h("label", "row", failed, "The tool failed"),
     h("div", "row", submit, deny, reason),
     failure,
   );

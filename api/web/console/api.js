@@ -62,7 +62,7 @@ export async function send(method, url, body = {}) {
 }
 
 /**
- * Returns the first page of runs that is not empty: a filter can leave whole pages so.
+ * Returns the first page of runs that is not empty: a filter can leave whole pages empty.
  * @param {URLSearchParams} filters
  * @param {AbortSignal} [signal]
  */
@@ -96,7 +96,7 @@ export async function poll(signal, failure, refresh, ms = 2000) {
       await refresh();
       fill(failure);
     } catch (error) {
-      if (failure.textContent !== describe(error)) fill(failure, describe(error)); // or it is announced again
+      if (failure.textContent !== describe(error)) fill(failure, describe(error)); // a screen reader would repeat it
       if (isFinal(error)) return;
     }
   }
@@ -115,7 +115,7 @@ const silence = 20_000;
 async function* readEvents(url, signal, opened) {
   const connection = new AbortController();
   const drop = () => connection.abort();
-  // Browsers allow six connections to a host, so tabs in the background must not hold them.
+  // Browsers allow six connections to a host, so tabs in the background must not keep any open.
   document.addEventListener("visibilitychange", drop, { signal: connection.signal });
   let watchdog = setTimeout(drop, silence);
   try {
@@ -154,7 +154,7 @@ export async function watchRun(id, signal, deliver, report) {
       for await (const events of readEvents(path`/v1/runs/${id}:watch?after_sequence=${after}`, signal, () => report(true))) {
         backoff = 250;
         after = events.at(-1)?.sequence ?? after;
-        queueMicrotask(() => deliver(events)); // so that a fault there is not taken for a lost connection
+        queueMicrotask(() => deliver(events)); // an error in deliver must not look like a lost connection
         if (events.at(-1)?.run_finished) return;
       }
     } catch (error) {

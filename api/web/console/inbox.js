@@ -19,7 +19,7 @@ export function listWaiting(signal, token) {
  */
 function questions(run) {
   if (run.wait_reason === "WAIT_REASON_BUDGET") return [h("div", "card pending", budgetForm(path`/v1/runs/${run.id}`))];
-  // Nobody may be asked to approve what they cannot read in full, and only events are never cut.
+  // Nobody should approve what they cannot read in full. A run can be abridged, but its events never are.
   if (run.abridged) {
     const link = h("a", { className: "button", href: path`#/runs/${run.id}` }, "Review in the run");
     return [h("div", "card pending", h("div", "answer row", link, "It is too long to show here in full."))];
@@ -50,7 +50,7 @@ export async function inboxView(page, { query, signal }) {
   await poll(signal, failure, async () => {
     const { runs, next_page_token: token } = await listWaiting(signal, query.get("page_token"));
     for (const id of waiting.keys()) if (!runs.some((run) => run.id === id)) waiting.delete(id);
-    // Arrivals go last, so that they cannot slide another Approve button under the pointer.
+    // New entries go last, so that they cannot slide another Approve button under the pointer.
     for (const run of runs) {
       if (waiting.get(run.id)?.last_sequence === run.last_sequence) continue;
       waiting.set(run.id, run.abridged ? await get(path`/v1/runs/${run.id}`, signal) : run);

@@ -53,4 +53,4 @@ const countWaiting = async () => {
   const { runs, next_page_token: more } = await listWaiting(signal);
   fill(waiting, runs.length > 0 && `${runs.length}${more ? "+" : ""}`);
 };
-poll(signal, h("p"), countWaiting, 3000); // the views report failures
+poll(signal, h("p"), countWaiting, 3000); // its failures are not shown, since each view shows its own

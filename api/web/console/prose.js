@@ -5,7 +5,7 @@ const blockSize = 1000;
 
 /**
  * Text that arrives in pieces. A browser lays out and paints a whole block again whenever it grows,
- * so the text is kept in blocks of which only the last does.
+ * so the text is kept in several blocks, and only the last one grows.
  */
 export class Prose {
   element = h("div", "text");

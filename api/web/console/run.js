@@ -37,7 +37,7 @@ export async function runView(page, { id, signal }) {
   const paint = () => {
     frame = 0;
     if (signal.aborted) return;
-    // Until the replay has caught up, the summary knows better than the events do.
+    // Until the events have caught up with the summary, the summary is the more recent.
     const replaying = sequence < Number(run.last_sequence);
     const now = replaying ? run.state : timeline.state;
     const usage = replaying ? run.usage : timeline.usage;
