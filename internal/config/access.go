@@ -1,3 +1,4 @@
+//nolint:lll // A struct tag cannot be continued on another line.
 package config
 
 import "slices"
@@ -20,7 +21,7 @@ type Auth struct {
 	JWT         *JWT         `yaml:"jwt" doc:"Accept tokens from an identity provider."`
 	ClientCerts []ClientCert `yaml:"client_certs" doc:"Accept certificates signed by tls.client_ca."`
 
-	declared bool
+	declared bool // the file has a key under auth, if only with an empty list
 }
 
 // Enabled reports whether callers must authenticate. It stays true when the file's lists are
@@ -37,7 +38,7 @@ const (
 	ScopeAdmin   = "admin"
 )
 
-// DefaultTenant is the tenant of a caller whose credential names none.
+// DefaultTenant is the tenant of a principal whose credential names none.
 const DefaultTenant = "default"
 
 // APIKey is a key, known only by its hash.
@@ -85,6 +86,7 @@ func (t Tenant) Allows(agent string) bool {
 	return slices.Contains(t.Agents, "*") || slices.Contains(t.Agents, agent)
 }
 
+// openTenant is every tenant of a file without a tenants section. Its limits are also the defaults of a listed one.
 var openTenant = Tenant{Agents: []string{"*"}, MaxQueued: 100_000, MaxBatchItems: 1_000_000, MaxStreams: 20_000}
 
 // Tenant returns a tenant's grants. Without a tenants section every tenant has all agents; with

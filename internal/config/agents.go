@@ -16,33 +16,67 @@ import (
 // harnessProviders holds the provider that a bare model name means for each harness.
 var harnessProviders = map[string]string{"claude": "anthropic", "codex": "openai"}
 
+func (l *loader) loadAgents(section document.Node, specs map[string]agentSpec) {
+	l.Agents = map[string]*agent.Definition{}
+	l.Descriptions = map[string]string{}
+	for name, spec := range specs {
+		l.Agents[name] = l.agent(section.Key(name), name, spec)
+		l.Descriptions[name] = spec.Description
+	}
+}
+
 func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Definition {
 	tools := l.selector(at.Key("tools"), spec.Tools)
-	def := &agent.Definition{Tools: tools}
+	var def *agent.Definition
 	if at.Key("chain").Present() {
 		def = l.chain(at, spec, tools)
 	} else {
-		chat := agent.Task{
-			System:      spec.Instructions,
-			Temperature: spec.Temperature,
-			Reasoning:   spec.Reasoning,
-			Retry:       agent.Retry(spec.Retry),
-		}
-		if spec.MaxTokens > 0 {
-			chat.MaxTokens = strconv.Itoa(spec.MaxTokens)
-		}
-		def.Tasks = agent.PlainTasks(chat)
+		def = plainAgent(spec, tools)
 	}
-	def.Name, def.Harness = name, l.harness(at, spec)
-	def.Ask, def.DenyAsks, def.AskTimeout = l.selector(at.Key("ask"), spec.Ask), spec.OnAsk == "deny", spec.AskTimeout
-	def.MaxSteps, def.Timeout, def.Patience = spec.MaxSteps, spec.Timeout, spec.Patience
+	def.Name = name
+	def.Harness = l.harness(at, spec)
+	def.Ask = l.selector(at.Key("ask"), spec.Ask)
+	def.DenyAsks = spec.OnAsk == "deny"
+	def.AskTimeout = spec.AskTimeout
+	def.MaxSteps = spec.MaxSteps
+	def.Timeout = spec.Timeout
+	def.Patience = spec.Patience
 	def.Repeats = agent.RepeatLimits{
 		WarnAfter: optionalCount(spec.Repeats.WarnAfter),
 		FailAfter: optionalCount(spec.Repeats.FailAfter),
 	}
-	def.BudgetTokens, def.BudgetUSD = spec.Budget.Tokens, spec.Budget.CostUSD
+	def.BudgetTokens = spec.Budget.Tokens
+	def.BudgetUSD = spec.Budget.CostUSD
 	def.OutputSchema = l.outputSchema(at.Key("output_schema"))
+	l.agentModels(at, spec, def)
+	l.extraBodies(at, def)
 
+	cost := at.Key("budget").Key("cost_usd")
+	if cost.Present() && def.BudgetUSD == 0 {
+		cost.Errorf("must be more than 0; leave it out for no budget")
+	} else if err := l.checkBudget(def); err != nil && at.Key("model").OK() {
+		cost.Errorf("%v", err)
+	}
+	checkName(at, name)
+	return def
+}
+
+// plainAgent returns the start of the definition of an agent without a chain.
+func plainAgent(spec agentSpec, tools agent.Selector) *agent.Definition {
+	chat := agent.Task{
+		System:      spec.Instructions,
+		Temperature: spec.Temperature,
+		Reasoning:   spec.Reasoning,
+		Retry:       agent.Retry(spec.Retry),
+	}
+	if spec.MaxTokens > 0 {
+		chat.MaxTokens = strconv.Itoa(spec.MaxTokens)
+	}
+	return &agent.Definition{Tools: tools, Tasks: agent.PlainTasks(chat)}
+}
+
+// agentModels checks an agent's model, its other models and its fallbacks, and puts them into def.
+func (l *loader) agentModels(at document.Node, spec agentSpec, def *agent.Definition) {
 	model := func(at document.Node, ref string) string {
 		ref = qualify(def, ref)
 		l.checkModel(at, ref)
@@ -59,16 +93,6 @@ func (l *loader) agent(at document.Node, name string, spec agentSpec) *agent.Def
 	for i, ref := range spec.Fallbacks {
 		def.Fallbacks = append(def.Fallbacks, model(at.Key("fallback_models").Index(i), ref))
 	}
-
-	l.extraBodies(at, def)
-
-	if cost := at.Key("budget").Key("cost_usd"); cost.Present() && def.BudgetUSD == 0 {
-		cost.Errorf("must be more than 0; leave it out for no budget")
-	} else if err := l.checkBudget(def); err != nil && at.Key("model").OK() {
-		cost.Errorf("%v", err)
-	}
-	checkName(at, name)
-	return def
 }
 
 // qualify gives a harness's bare model name its provider.
@@ -89,6 +113,7 @@ func ModelsOf(def *agent.Definition) []string {
 	return slices.DeleteFunc(slices.Compact(models), func(ref string) bool { return ref == "" })
 }
 
+// checkBudget refuses a budget in dollars if one of the agent's models has no price, since it could not be kept.
 func (c *Config) checkBudget(def *agent.Definition) error {
 	if def.BudgetUSD == 0 {
 		return nil
@@ -101,36 +126,47 @@ func (c *Config) checkBudget(def *agent.Definition) error {
 		strings.Join(unpriced, " and "))
 }
 
+// selector checks a list such as an agent's tools or ask, and spells each tool in it as server__tool.
 func (l *loader) selector(list document.Node, items []string) agent.Selector {
-	var out agent.Selector
-	picks, servers := false, l.ServerNames()
+	var selector agent.Selector
+	picksSomething := false
 	for i, item := range items {
-		at := list.Index(i)
 		name, excludes := strings.CutPrefix(item, "!")
-		prefix := item[:len(item)-len(name)]
-		name, picks = agent.ToolName(name), picks || !excludes
-		server, tool, oneTool := strings.Cut(name, "__")
-		before, after, _ := strings.Cut(name, ".")
-		switch {
-		case name == "*":
-		case strings.Contains(name, "*") || oneTool && tool == "":
-			at.Errorf(`name a whole server or one tool as server__tool: "*" works only by itself`)
-		case !slices.Contains(servers, server) && slices.Contains(servers, before):
-			at.Unknown("MCP server", name, []string{before + "__" + after})
-		default:
-			at.OneOf("MCP server", server, servers)
+		name = agent.ToolName(name)
+		l.checkToolName(list.Index(i), name)
+		if excludes {
+			name = "!" + name
+		} else {
+			picksSomething = true
 		}
-		out = append(out, prefix+name)
+		selector = append(selector, name)
 	}
-	if len(items) > 0 && !picks {
+	if len(items) > 0 && !picksSomething {
 		list.Errorf(`exclusions alone pick nothing: add "*" or a server to exclude from`)
 	}
-	return out
+	return selector
 }
 
+// checkToolName accepts "*", a server of the file, and server__tool.
+func (l *loader) checkToolName(at document.Node, name string) {
+	servers := l.ServerNames()
+	server, tool, namesTool := strings.Cut(name, "__")
+	beforeDot, afterDot, _ := strings.Cut(name, ".")
+	switch {
+	case name == "*":
+	case strings.Contains(name, "*") || namesTool && tool == "":
+		at.Errorf(`name a whole server or one tool as server__tool: "*" works only by itself`)
+	case !slices.Contains(servers, server) && slices.Contains(servers, beforeDot):
+		at.Unknown("MCP server", name, []string{beforeDot + "__" + afterDot}) // it was written as server.tool
+	default:
+		at.OneOf("MCP server", server, servers)
+	}
+}
+
+// chain returns the start of the definition of an agent with a chain. After a mistake that is an empty one.
 func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *agent.Definition {
-	forbid(at, "does not apply to a chain: set it on the chain's tasks", "instructions", "temperature", "reasoning",
-		"max_tokens", "retry")
+	forbid(at, "does not apply to a chain: set it on the chain's tasks",
+		"instructions", "temperature", "reasoning", "max_tokens", "retry")
 	if !at.Key("tools").Present() {
 		tools = agent.Selector{"*"}
 	}
@@ -140,7 +176,7 @@ func (l *loader) chain(at document.Node, spec agentSpec, tools agent.Selector) *
 	}
 	def, err := chainfile.Load(l.shownPath(spec.Chain), l.chainScope(tools))
 	if err != nil {
-		l.adopt(at.Key("chain"), err)
+		l.reportOtherFile(at.Key("chain"), err)
 		return &agent.Definition{}
 	}
 	return def
@@ -163,11 +199,14 @@ func (l *loader) harness(at document.Node, spec agentSpec) *agent.Harness {
 		forbid(at, "applies only to the codex harness: limit claude with builtin_tools", "sandbox")
 	}
 	return &agent.Harness{
-		Kind: spec.Harness, Dir: l.path(spec.WorkingDir), BuiltinTools: spec.BuiltinTools, Sandbox: spec.Sandbox,
+		Kind:         spec.Harness,
+		Dir:          l.path(spec.WorkingDir),
+		BuiltinTools: spec.BuiltinTools,
+		Sandbox:      spec.Sandbox,
 	}
 }
 
-// forbid refuses settings that would otherwise be ignored.
+// forbid reports each of the keys that is present. It is for settings that would otherwise be silently ignored.
 func forbid(at document.Node, why string, keys ...string) {
 	for _, key := range keys {
 		if at.Key(key).Present() {
@@ -176,19 +215,24 @@ func forbid(at document.Node, why string, keys ...string) {
 	}
 }
 
+// outputSchema reads a JSON Schema that is written in place, or the file that is named in its stead.
 func (l *loader) outputSchema(at document.Node) json.RawMessage {
 	if !at.Present() {
 		return nil
 	}
 	var schema json.RawMessage
-	var path string
 	if at.IsMapping() {
 		schema = at.JSON()
-	} else if at.Decode(&path); at.OK() {
+	} else {
+		var path string
+		at.Decode(&path)
+		if !at.OK() {
+			return nil
+		}
 		var err error
 		schema, err = readSchema(l.shownPath(path))
 		if err != nil {
-			l.adopt(at, err)
+			l.reportOtherFile(at, err)
 			return nil
 		}
 	}

@@ -1,7 +1,11 @@
 // Package config reads, checks and edits runnel.yaml.
 //
-// The tags on the types here and in file.go are the one description of the file: decoding, the
-// checks of single values and the JSON Schema all derive from them.
+// The tags on the types in config.go, access.go and file.go are the one description of the file: decoding, the
+// checks of single values and the JSON Schema all derive from them (see [document.Node.Decode]). To add a setting,
+// add a tagged field, use it in the loader's method for its section, describe it in docs/configuration.md, and run
+// this package's tests with -update.
+//
+//nolint:lll // A struct tag cannot be continued on another line.
 package config
 
 import (
@@ -33,11 +37,11 @@ type Config struct {
 	TLS      TLS
 	Auth     Auth
 	HTTP     HTTP
-	Tenants  map[string]Tenant // nil without a tenants section; ask [Config.Tenant]
+	Tenants  map[string]Tenant // nil without a tenants section; use [Config.Tenant]
 	Webhooks map[string]Webhook
 
 	secrets []string
-	unset   []unsetVariable // those that Options.Needs let pass
+	unset   []unsetVariable // the unset variables that Options.Needs has excused
 	views   []ServerView
 }
 
@@ -50,7 +54,7 @@ type Provider struct {
 	Limits Limits
 }
 
-// Limits hold across all workers. Zero is no limit.
+// Limits apply to all workers together. Zero is no limit.
 type Limits struct {
 	Concurrency       int `yaml:"concurrency" doc:"Model calls in flight at once."`
 	RequestsPerMinute int `yaml:"requests_per_minute" doc:"Model calls started in a minute."`
@@ -59,7 +63,7 @@ type Limits struct {
 
 // Worker bounds one worker process.
 type Worker struct {
-	MaxRuns         int               `yaml:"max_runs" min:"1" doc:"Runs that a worker holds at once. Default: 5000."`
+	MaxRuns         int               `yaml:"max_runs" min:"1" doc:"Runs that a worker advances at once. Default: 5000."`
 	BatchShare      float64           `yaml:"batch_share" min:"0.01" max:"1" doc:"The fraction of max_runs that batches may fill. Default: 0.8."`
 	DrainTimeout    time.Duration     `yaml:"drain_timeout" doc:"How long a stopping worker lets tool calls finish. Default: 25s."`
 	MaxHarnesses    int               `yaml:"max_harnesses" min:"1" doc:"Harness processes at once. Default: 8."`
@@ -84,7 +88,7 @@ type Store struct {
 	PasswordFile    string `yaml:"password_file" doc:"A file with Redis's password, read for each new connection."`
 	AllowUnmeasured bool   `yaml:"allow_unmeasured" doc:"Accept a Redis that does not report how full it is."`
 
-	MaxMemorySet bool // the file states max_memory; the default is for the private Redis alone
+	MaxMemorySet bool // the file states max_memory. If not, MaxMemory applies only to the private Redis.
 }
 
 // Size is a number of bytes.

@@ -71,8 +71,9 @@ func RevokeAPIKey(path, name string) error {
 		doc.Root().Key("auth").Key("api_keys").Decode(&keys)
 		var names []string
 		for i, key := range keys {
-			names = append(names, key.Key("name").Source())
-			if names[i] == name {
+			keyName := key.Key("name").Source()
+			names = append(names, keyName)
+			if keyName == name {
 				return doc.DeleteItem([]string{"auth", "api_keys"}, i)
 			}
 		}
@@ -80,7 +81,7 @@ func RevokeAPIKey(path, name string) error {
 	})
 }
 
-// editExisting is edit for a removal, where a missing file must not pass for a missing entry.
+// editExisting is edit for a removal. It reports a missing file as such, and not as a missing entry.
 func editExisting(path string, change func(*document.Document) ([]byte, error)) error {
 	if _, err := os.Stat(cmp.Or(path, DefaultPath)); err != nil {
 		return err
@@ -88,7 +89,7 @@ func editExisting(path string, change func(*document.Document) ([]byte, error)) 
 	return edit(path, change)
 }
 
-// edit replaces a file, atomically, by what change makes of it. Nil leaves it as it is.
+// edit replaces a file, atomically, with the text that change returns. If that is nil, the file stays as it is.
 func edit(path string, change func(*document.Document) ([]byte, error)) error {
 	path = cmp.Or(path, DefaultPath)
 	target := path
@@ -98,7 +99,8 @@ func edit(path string, change func(*document.Document) ([]byte, error)) error {
 	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
-	// The lock is on the folder because the file is replaced.
+	// The lock keeps concurrent edits from losing one another's changes. It is on the folder, because a lock on the
+	// file would be lost when the file is replaced.
 	lock := flock.New(filepath.Dir(target), flock.SetFlag(os.O_RDONLY))
 	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("lock the folder of %s: %w", path, err)
@@ -126,7 +128,8 @@ func edit(path string, change func(*document.Document) ([]byte, error)) error {
 	return save(target, before, after)
 }
 
-// addedProblems ignores what was wrong already, since this edit may be one of several that mend it.
+// addedProblems returns the problems that an edit would add. It ignores those that the file has already, since this
+// edit may be one of several that mend them.
 func addedProblems(before, after []byte, path string) error {
 	problems := func(text []byte) document.Problems {
 		_, err := parse(text, path, Options{Needs: NeedNone})
@@ -135,9 +138,9 @@ func addedProblems(before, after []byte, path string) error {
 	}
 	old := problems(before)
 	if len(old) > document.MaxProblems {
-		old = nil // with some left out, a new one could hide among them
+		old = nil // the lists are cut short, so they cannot be compared, and every problem counts as new
 	}
-	// Removing an item renumbers those after it, which does not make their problems new.
+	// Messages are compared without their list indexes, because removing an item renumbers those after it.
 	known := map[string]int{}
 	for _, p := range old {
 		known[listIndex.ReplaceAllString(p.Message, "")]++

@@ -32,18 +32,19 @@ func mode(t *testing.T, path string) fs.FileMode {
 func TestAddServerKeepsTheRest(t *testing.T) {
 	t.Parallel()
 	const tail = "\n# Limits 🙂\nworker:   {max_runs: 5}  # few\n"
+	const oldServer = "mcp_servers:\n    # old\n    a: {command: y}\n"
 	for before, after := range map[string]string{
 		"":                      "mcp_servers:\n  new:\n    command: x\n",
 		"# only this":           "# only this\nmcp_servers:\n  new:\n    command: x\n",
 		tail:                    tail + "mcp_servers:\n  new:\n    command: x\n",
 		"mcp_servers:\n" + tail: "mcp_servers:\n  new:\n    command: x\n" + tail,
-		"mcp_servers:\n    # old\n    a: {command: y}\n" +
-			tail: "mcp_servers:\n    # old\n    a: {command: y}\n    new:\n      command: x\n" + tail,
-		"mcp_servers:\r\n  a: {command: y}\r\n": "mcp_servers:\r\n  a: {command: y}\r\n  new:\r\n" +
-			"    command: x\r\n",
-		"# top\nmcp_servers: {}\n": "# top\nmcp_servers:\n  new:\n    command: x\n",
-		"mcp_servers: {a: {command: y}} # inline\n": "mcp_servers: {a: {command: y}, new: {command: " +
-			"x}} # inline\n",
+
+		oldServer + tail:                        oldServer + "    new:\n      command: x\n" + tail,
+		"mcp_servers:\r\n  a: {command: y}\r\n": "mcp_servers:\r\n  a: {command: y}\r\n  new:\r\n    command: x\r\n",
+
+		"# top\nmcp_servers: {}\n":                  "# top\nmcp_servers:\n  new:\n    command: x\n",
+		"mcp_servers: {a: {command: y}} # inline\n": "mcp_servers: {a: {command: y}, new: {command: x}} # inline\n",
+
 		`{"worker": {"max_runs": 5}}`: "{\n  \"worker\": {\n    \"max_runs\": 5\n  },\n" +
 			"  \"mcp_servers\": {\n    \"new\": {\n      \"command\": \"x\"\n    }\n  }\n}\n",
 		// The last line looks like a comment and is not one.
@@ -141,8 +142,10 @@ func TestImportServers(t *testing.T) {
 	imported, err := ImportServers(path, []byte("\ufeff"+`{
 		// VS Code allows comments.
 		"servers": {
-			"Web Search": {"type": "streamable-http", "url": "https://example.com/mcp", "headers": {"X-Key": "${input:web-key}"}},
-			"files": {"command": "npx", "args": ["-y", "${workspaceFolder}/docs"], "env": {"K": "${env:K}", "N": 1}, "disabledTools": ["rm"]},
+			"Web Search": {"type": "streamable-http", "url": "https://example.com/mcp",
+				"headers": {"X-Key": "${input:web-key}"}},
+			"files": {"command": "npx", "args": ["-y", "${workspaceFolder}/docs"],
+				"env": {"K": "${env:K}", "N": 1}, "disabledTools": ["rm"]},
 			"off": {"command": "x", "disabled": true},
 			"taken": {"command": "y"},
 		}

@@ -1,3 +1,4 @@
+//nolint:lll // A struct tag cannot be continued on another line.
 package config
 
 import (
@@ -29,7 +30,7 @@ type providerSpec struct {
 	Headers        map[string]string    `yaml:"headers" doc:"Sent with each request."`
 	IdleTimeout    time.Duration        `yaml:"idle_timeout" doc:"The longest silence before or within a reply. Default: 5m."`
 	MaxTokensField string               `yaml:"max_tokens_field" enum:"max_tokens,max_completion_tokens" doc:"What an openai-chat server calls the output limit. Default: by host and model."`
-	Limits         Limits               `yaml:"limits" doc:"Held across all workers. Default: none."`
+	Limits         Limits               `yaml:"limits" doc:"They apply to all workers together. Default: none."`
 	Models         map[string]modelSpec `yaml:"models" doc:"What the built-in table of models lacks or has wrong. A model needs no entry to be used."`
 
 	Region          string `yaml:"region" doc:"For bedrock. Default: AWS_REGION, or the profile's."`
@@ -56,7 +57,7 @@ type priceSpec struct {
 
 type longPriceSpec struct {
 	ratesSpec
-	Above int64 `yaml:"above" required:"true" doc:"It holds for a call with more tokens of input than this."`
+	Above int64 `yaml:"above" required:"true" doc:"The price applies to a call with more tokens of input than this."`
 }
 
 type ratesSpec struct {
@@ -95,7 +96,7 @@ type ServerSpec struct {
 
 	IdleTimeout    time.Duration `yaml:"idle_timeout" min:"1ms" doc:"Closes an unused connection that is not kept warm. Default: 10m."`
 	ConnectTimeout time.Duration `yaml:"connect_timeout" min:"1ms" doc:"Bounds a start and a health check. Default: 1m."`
-	WaitTimeout    time.Duration `yaml:"wait_timeout" min:"1ms" doc:"Bounds a run's wait for a connection or a turn to write. Default: the agent's patience."`
+	WaitTimeout    time.Duration `yaml:"wait_timeout" min:"1ms" doc:"Bounds a run's wait for a connection or for the write lock. Default: the agent's patience."`
 	CallTimeout    time.Duration `yaml:"call_timeout" min:"1ms" doc:"Bounds a tool call. Default: 5m."`
 	HealthInterval time.Duration `yaml:"health_interval" min:"1ms" doc:"The time between health checks. Default: 30s."`
 
@@ -177,7 +178,7 @@ type agentSpec struct {
 // Schema returns the JSON Schema of the configuration file.
 func Schema() []byte {
 	schema := document.Schema[file]()
-	schema["title"] = "Runnel configuration"
-	text, _ := json.MarshalIndent(schema, "", "  ") // maps, strings and finite numbers always encode
+	schema.Title = "Runnel configuration"
+	text, _ := json.MarshalIndent(schema, "", "  ") // it fails only for a schema that contradicts itself
 	return append(text, '\n')
 }

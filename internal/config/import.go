@@ -27,11 +27,14 @@ func ImportServers(path string, data []byte, filename, stdioScope string) (Impor
 	}
 	entries, found := findEntries(root, filename)
 	if !found {
-		return Imported{}, fmt.Errorf(
-			`%s has no MCP servers: expected "mcpServers", "servers", or entries with a command or a url`, filename)
+		const expected = `"mcpServers", "servers", or entries with a command or a url`
+		return Imported{}, fmt.Errorf("%s has no MCP servers: expected %s", filename, expected)
 	}
 	im := importer{
-		stdioScope: stdioScope, inputs: findInputs(root), specs: map[string]ServerSpec{}, named: map[string]string{},
+		stdioScope:    stdioScope,
+		inputs:        findInputs(root),
+		specs:         map[string]ServerSpec{},
+		originalNames: map[string]string{},
 	}
 	err = edit(path, func(doc *document.Document) ([]byte, error) {
 		im.taken = doc.Root().Key("mcp_servers").Keys()
@@ -52,20 +55,22 @@ func ImportServers(path string, data []byte, filename, stdioScope string) (Impor
 	return im.Imported, nil
 }
 
+// importer collects the servers of one file that can be added, and notes on the others.
 type importer struct {
 	Imported
 	stdioScope string
 	inputs     map[string]input
-	taken      []string // by the configuration
+	taken      []string // the names of the servers that the configuration has already
 
-	specs    map[string]ServerSpec
-	named    map[string]string // their name for each of ours
-	unusable int
-	anyTaken bool
+	specs         map[string]ServerSpec
+	originalNames map[string]string // for each name that is given out, the name in the imported file
+	unusable      int               // the number of entries that were skipped because of a mistake
+	anyTaken      bool              // an entry was skipped because its name is taken
 }
 
 func (im *importer) note(format string, args ...any) {
-	if note := maskRandom(fmt.Sprintf(format, args...)); !slices.Contains(im.Notes, note) {
+	note := maskRandom(fmt.Sprintf(format, args...))
+	if !slices.Contains(im.Notes, note) {
 		im.Notes = append(im.Notes, note)
 	}
 }
@@ -101,12 +106,14 @@ func (im *importer) add(e entry) {
 	for _, note := range t.notes {
 		im.note("%s", note)
 	}
-	im.specs[name], im.Added = spec, append(im.Added, name)
+	im.specs[name] = spec
+	im.Added = append(im.Added, name)
 }
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+|__+`)
 
-// nameFor returns a name that Runnel accepts. Different names of the file stay different.
+// nameFor turns a name of the imported file into one that Runnel accepts. If two would become the same, the later
+// one gets a number.
 func (im *importer) nameFor(theirs string) string {
 	const maxStem = 60 // which leaves room for a number
 	stem := theirs
@@ -119,16 +126,18 @@ func (im *importer) nameFor(theirs string) string {
 		stem = "mcp-server"
 	}
 	name := stem
-	for n := 2; cmp.Or(im.named[name], theirs) != theirs; n++ {
+	usedByAnother := func(name string) bool { return im.originalNames[name] != "" && im.originalNames[name] != theirs }
+	for n := 2; usedByAnother(name); n++ {
 		name = fmt.Sprintf("%s-%d", stem[:min(len(stem), maxStem)], n)
 	}
-	im.named[name] = theirs
+	im.originalNames[name] = theirs
 	return name
 }
 
-// checkAlone returns what a configuration with only this server would be refused for.
+// checkAlone returns the first problem of a configuration that has only this server, so that one bad entry can be
+// skipped without refusing the whole import.
 func checkAlone(name string, spec ServerSpec) error {
-	empty, _ := document.Parse(nil, DefaultPath) // nothing in it can be wrong
+	empty, _ := document.Parse(nil, DefaultPath) // an empty file has no mistakes
 	text, err := empty.Insert([]string{"mcp_servers"}, map[string]ServerSpec{name: spec})
 	if err != nil {
 		return err
@@ -138,5 +147,6 @@ func checkAlone(name string, spec ServerSpec) error {
 	if !ok {
 		return err
 	}
-	return errors.New(strings.TrimLeft(strings.TrimPrefix(problems[0].Message, "mcp_servers."+name), ".: "))
+	message := strings.TrimPrefix(problems[0].Message, "mcp_servers."+name) // the note names the server already
+	return errors.New(strings.TrimLeft(message, ".: "))
 }

@@ -34,7 +34,8 @@ func parseForeign(data []byte, filename string) (gjson.Result, error) {
 	if strings.EqualFold(filepath.Ext(filename), ".toml") {
 		return gjson.Result{}, fmt.Errorf("%s: only JSON and YAML can be imported, not TOML", filename)
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // comments cannot be found in UTF-16
+	// UTF-16 is converted first, because the steps below look for UTF-8.
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return gjson.Result{}, fmt.Errorf("%s: %w", filename, err)
 	}
@@ -50,7 +51,8 @@ func parseForeign(data []byte, filename string) (gjson.Result, error) {
 		return gjson.Result{}, err
 	}
 	if source.JSON {
-		return gjson.ParseBytes(source.Text), nil // with its duplicate keys, of which the last counts
+		// The text itself is used, so that the last of two equal keys counts, as it does for the other program.
+		return gjson.ParseBytes(source.Text), nil
 	}
 	keepSpelling(source.Tree)
 	return gjson.ParseBytes(source.Root().SourceJSON()), nil
@@ -72,7 +74,7 @@ type member struct {
 	value gjson.Result
 }
 
-// members returns those of an object, in order.
+// members returns the members of an object in order, or nil for any other value. A repeated key has its last value.
 func members(object gjson.Result) (all []member) {
 	if !object.IsObject() {
 		return nil
@@ -99,7 +101,7 @@ type entry struct {
 	name     string
 	value    gjson.Result
 	project  string // the folder that Claude Code starts it in, if the file says
-	excluded bool   // by a list elsewhere in the file
+	excluded bool   // a list elsewhere in the file turns it off
 }
 
 func (e entry) disabled() bool {
@@ -119,7 +121,7 @@ func (m member) isTarget() bool {
 		slices.Contains(urlKeys, key) && m.value.Type == gjson.String
 }
 
-// looksLikeServer tells a server from another setting.
+// looksLikeServer reports whether an object has a command or a url, itself or under "transport".
 func looksLikeServer(value gjson.Result) bool {
 	return slices.ContainsFunc(members(value), func(m member) bool {
 		return m.isTarget() || plainKey(m.key) == "transport" && looksLikeServer(m.value)
@@ -129,8 +131,8 @@ func looksLikeServer(value gjson.Result) bool {
 // serverSections are the objects within a server, which may have a command or a url of their own.
 var serverSections = []string{"transport", "env", "environment", "headers", "httpheaders", "oauth", "settings"}
 
-// isOneServer tells a server from a collection that looks like one, because it has a stray empty url
-// or a server named transport.
+// isOneServer reports whether an object is a server, and not a collection of servers. A collection can look like a
+// server too, if it has a stray empty url or one of its servers is named "transport".
 func isOneServer(value gjson.Result) bool {
 	hasTarget, hasServers := false, false
 	for _, m := range members(value) {
@@ -147,7 +149,7 @@ func holdsServers(value gjson.Result) (found bool) {
 	return found
 }
 
-// findEntries reports whether the file has a place for servers, which may be empty.
+// findEntries returns the file's servers. found is false if the file has no place for servers, not even an empty one.
 func findEntries(root gjson.Result, filename string) (entries []entry, found bool) {
 	var f entryFinder
 	f.search(root, "", "", 0)
@@ -158,12 +160,12 @@ func findEntries(root gjson.Result, filename string) (entries []entry, found boo
 		f.entries = []entry{{name: shownName(cmp.Or(written(root.Get("name")), stem)), value: root}}
 	case holdsServers(root):
 		f.take(root, root, "")
-		// Without a wrapper, only an object can be told from another setting.
+		// The servers stand among the file's other settings here, so only objects are taken for servers.
 		f.entries = slices.DeleteFunc(f.entries, func(e entry) bool { return !e.value.IsObject() })
 	default:
 		return nil, false
 	}
-	excluded := texts(root.Get("mcp.excluded")) // Gemini's
+	excluded := texts(root.Get("mcp.excluded")) // Gemini CLI lists the disabled servers here
 	for i, e := range f.entries {
 		f.entries[i].excluded = e.excluded || slices.Contains(excluded, e.name)
 	}
@@ -175,13 +177,15 @@ type entryFinder struct {
 	found   bool
 }
 
-// search looks inside other settings too: those of an editor, a dev container, or each project of Claude Code.
+// search finds the sections of servers in an object, which is the value of objectKey. It looks inside other
+// settings too: those of an editor, of a dev container, or of each project of Claude Code.
 func (f *entryFinder) search(object gjson.Result, objectKey, project string, depth int) {
 	const maxDepth = 5
 	for _, m := range members(object) {
 		key := plainKey(m.key)
 		switch {
-		case !m.value.IsObject() && !m.value.IsArray(), key == "env": // which may have MCP_SERVERS
+		case !m.value.IsObject() && !m.value.IsArray(), key == "env":
+			// A single value holds no servers, and a variable named MCP_SERVERS is not a section of them.
 		case key == "mcpservers", strings.HasSuffix(key, ".mcpservers"),
 			key == "contextservers", key == "mcp.servers",
 			key == "servers" && (depth == 0 || objectKey == "mcp"),
@@ -218,7 +222,7 @@ func (f *entryFinder) take(section, parent gjson.Result, project string) {
 // isRemark reports whether a key is one that people use for comments, or editors for a schema.
 func isRemark(key string) bool { return strings.IndexAny(key, "_$/#") == 0 }
 
-// shownName keeps a name that is an address from showing a key in its path or query.
+// shownName reduces a server's name to its host if it is an address, whose path or query may contain a key.
 func shownName(name string) string {
 	if u, err := url.Parse(name); err == nil && u.Host != "" {
 		return u.Hostname()
@@ -235,15 +239,15 @@ func texts(list gjson.Result) (all []string) {
 
 // input is a value that VS Code asks its user for.
 type input struct {
-	password bool
-	fallback string
+	password     bool
+	defaultValue string
 }
 
 func findInputs(root gjson.Result) map[string]input {
 	inputs := map[string]input{}
 	for _, item := range append(root.Get("inputs").Array(), root.Get("mcp.inputs").Array()...) {
 		id := written(item.Get("id"))
-		inputs[id] = input{password: item.Get("password").Bool(), fallback: written(item.Get("default"))}
+		inputs[id] = input{password: item.Get("password").Bool(), defaultValue: written(item.Get("default"))}
 	}
 	return inputs
 }

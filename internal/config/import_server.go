@@ -17,20 +17,20 @@ import (
 
 var (
 	urlKeys = []string{"url", "serverurl", "httpurl", "sseurl", "baseurl", "uri"}
-	// These say nothing of how a server is reached, or have been heeded already.
+	// These keys are dropped without a note. They say nothing of how a server is reached, or have been read already.
 	ignoredKeys = []string{
 		"name", "id", "description", "source", "gallery", "version", "disabled", "enabled", "isactive",
 	}
 )
 
-// translator reads one entry.
+// translator turns one entry into a ServerSpec, with notes on what it had to change or leave out.
 type translator struct {
 	name   string
 	inputs map[string]input
 	notes  []string
 
 	spec ServerSpec
-	kind string // of transport, as the entry calls it
+	kind string // the transport, as the entry calls it
 	// line is a command that may have its arguments in the same text.
 	line string
 }
@@ -89,9 +89,11 @@ func isFalse(value gjson.Result) bool {
 }
 
 func (t *translator) readMember(m member) (err error) {
-	spec, value := &t.spec, m.value
-	switch key := plainKey(m.key); {
-	case key == "command" && value.IsObject(): // Zed's
+	spec := &t.spec
+	value := m.value
+	key := plainKey(m.key)
+	switch {
+	case key == "command" && value.IsObject(): // Zed puts the path, args and env under command
 		spec.Command = t.expand(written(value.Get("path")))
 		return t.read(value.Get(`{args,env}`))
 	case key == "transport" && value.IsObject():
@@ -99,7 +101,7 @@ func (t *translator) readMember(m member) (err error) {
 	case key == "command" && value.IsArray():
 		words, err := t.list(value)
 		if err == nil {
-			spec.Command, spec.Args = words[0], append(words[1:], spec.Args...)
+			t.setCommand(words)
 		}
 		return err
 	case key == "command":
@@ -128,7 +130,14 @@ func (t *translator) readMember(m member) (err error) {
 	return err
 }
 
-// setURL takes the transport from the keys that name one. Gemini prefers httpUrl to url.
+// setCommand takes the first word for the command, and puts the others before the arguments that there are.
+func (t *translator) setCommand(words []string) {
+	t.spec.Command = words[0]
+	t.spec.Args = slices.Concat(words[1:], t.spec.Args)
+}
+
+// setURL sets the URL, and the transport if the key implies one. Of several URLs the first counts, except that
+// httpUrl always does, as it does in Gemini CLI.
 func (t *translator) setURL(key, address string) {
 	switch {
 	case key == "httpurl":
@@ -168,7 +177,7 @@ func (t *translator) pairs(value gjson.Result) (map[string]string, error) {
 	return pairs, nil
 }
 
-// headers does not name a bad one, which may be a whole line with its key.
+// headers reads an entry's headers. Its error leaves out a bad name, which may be a whole header with its secret.
 func (t *translator) headers(value gjson.Result) (map[string]string, error) {
 	headers, err := t.pairs(value)
 	for name := range headers {
@@ -179,7 +188,7 @@ func (t *translator) headers(value gjson.Result) (map[string]string, error) {
 	return headers, err
 }
 
-// written returns a text, nothing for null, or anything else as JSON with its own digits.
+// written returns a string's text, "" for null, and any other value as compact JSON with the digits that it has.
 // [gjson.Result.String] would turn 1.10 into 1.1.
 func written(value gjson.Result) string {
 	if value.Type == gjson.String || value.Type == gjson.Null {
@@ -192,7 +201,8 @@ func written(value gjson.Result) string {
 func (t *translator) readOAuth(object gjson.Result) {
 	oauth := OAuthSpec{SignIn: true}
 	for _, m := range members(object) {
-		switch key := plainKey(m.key); {
+		key := plainKey(m.key)
+		switch {
 		case isEmpty(m.value) || key == "enabled":
 		case key == "clientid":
 			oauth.ClientID = t.expandSetting(written(m.value))
@@ -218,13 +228,15 @@ func (t *translator) finishRemote(hadCommand bool) {
 	if hadCommand || len(spec.Args)+len(spec.Env) > 0 || spec.Dir != "" {
 		t.note("%s: it has a url, so its command, args, env and folder were not imported", t.name)
 	}
-	spec.Command, spec.Args, spec.Env, spec.Dir = "", nil, nil, ""
+	spec.Command = ""
+	spec.Args = nil
+	spec.Env = nil
+	spec.Dir = ""
 
-	path, _, _ := strings.Cut(spec.URL, "?")
 	switch {
 	case t.kind == "sse":
 		spec.Transport = "sse"
-	case t.kind == "http" && strings.HasSuffix(strings.TrimSuffix(path, "/"), "/sse"):
+	case t.kind == "http" && defaultTransport(spec.URL) == "sse":
 		// VS Code means either transport by "http", so the address decides.
 	case t.kind == "http" || strings.HasPrefix(t.kind, "streamable"):
 		spec.Transport = "http"
@@ -244,15 +256,19 @@ func (t *translator) finishLocal(project string) error {
 	if spec.URL != "" || len(spec.Headers) > 0 || spec.BearerToken != "" || spec.OAuth != nil {
 		t.note("%s: it has a command, so its url, headers and credentials were not imported", t.name)
 	}
-	spec.URL, spec.Headers, spec.BearerToken, spec.OAuth = "", nil, "", nil
+	spec.URL = ""
+	spec.Headers = nil
+	spec.BearerToken = ""
+	spec.OAuth = nil
 
 	spec.Command = cmp.Or(t.line, spec.Command)
-	if _, err := os.Stat(t.line); err != nil && hasArguments.MatchString(t.line) {
+	_, err := os.Stat(t.line)
+	namesFile := err == nil
+	if !namesFile && hasArguments.MatchString(t.line) {
 		if shellSyntax.MatchString(t.line) {
 			return errors.New("its command is a line for a shell: write it as sh with the args -c and that line")
 		}
-		words := splitWords(t.line)
-		spec.Command, spec.Args = words[0], append(words[1:], spec.Args...)
+		t.setCommand(splitWords(t.line))
 	}
 	program := strings.TrimSuffix(strings.ToLower(spec.Command), ".exe")
 	if program == "cmd" && len(spec.Args) > 1 && strings.EqualFold(spec.Args[0], "/c") {
@@ -260,7 +276,8 @@ func (t *translator) finishLocal(project string) error {
 		if len(words) == 1 && hasArguments.MatchString(words[0]) {
 			words = splitWords(words[0])
 		}
-		spec.Command, spec.Args = words[0], words[1:]
+		spec.Args = nil
+		t.setCommand(words)
 		t.note("%s: Windows' cmd /c was left out", t.name)
 	}
 	if windowsCommand.MatchString(spec.Command) {

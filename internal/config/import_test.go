@@ -85,7 +85,8 @@ func TestImportReadsEachFormOfServer(t *testing.T) {
 		`{"command": "x", "args": ["${input:path}", "${input:pin}", "${input:port}"]}`: `{"command": "x", ` +
 			`"args": ["${INPUT_PATH}", "${PIN_SECRET}", "${PORT:-80}"]}`,
 		`{"url": "https://h", "oauth": {"clientId": "c", "callbackPort": 9, "scope": "a b"}}`: `{"url": "https://h",
-			"oauth": {"sign_in": true, "client_id": "c", "redirect_url": "http://localhost:9/callback", "scopes": ["a", "b"]}}`,
+			"oauth": {"sign_in": true, "client_id": "c",
+					"redirect_url": "http://localhost:9/callback", "scopes": ["a", "b"]}}`,
 	} {
 		servers, _ := importing(t,
 			`{"inputs": [{"id": "pin", "password": true}, {"id": "port", "default": 80}], "servers": {"a": `+theirs+
@@ -157,7 +158,11 @@ func TestImportKeepsDifferentNamesApart(t *testing.T) {
 
 func TestKeysAmongImportedArgumentsAreSecrets(t *testing.T) {
 	t.Parallel()
-	const prefixed, quoted, bare = "acme_q7x2m9k4v1b8n5c3z6l0w2e4r6t8y0u1", "k9x2m4v7b1n8", "Q7x2m9k4v1b8n5c3z6l0w2e4r6t8"
+	const (
+		prefixed = "acme_q7x2m9k4v1b8n5c3z6l0w2e4r6t8y0u1"
+		quoted   = "k9x2m4v7b1n8"
+		bare     = "Q7x2m9k4v1b8n5c3z6l0w2e4r6t8"
+	)
 	path := write(t, "")
 	_, err := ImportServers(path, []byte(`{"a": {"command": "x", "args": ["start", "`+prefixed+`", "`+bare+`",
 		"--config", "\"{\\\"apiKey\\\":\\\"`+quoted+`\\\"}\""]}}`), "mcp.json", "")
@@ -208,7 +213,8 @@ mcpServers:
 	require.JSONEq(t, `{
 		"1.10": {"command": "1.10", "dir": "1.10", "args": ["1.10", "${V:-1.10}"], "env": {"A": "1.10"}},
 		"b": {"url": "https://h", "bearer_token": "1.10"},
-		"c": {"url": "https://h", "oauth": {"sign_in": true, "client_id": "1.10", "client_secret": "1e3", "scopes": ["1.10"]}}
+		"c": {"url": "https://h",
+			"oauth": {"sign_in": true, "client_id": "1.10", "client_secret": "1e3", "scopes": ["1.10"]}}
 	}`, servers)
 
 	servers, notes := importing(t, `

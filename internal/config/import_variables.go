@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,15 +30,16 @@ func (t *translator) expand(text string) string {
 // expandSetting is expand for the value of a variable or a header.
 func (t *translator) expandSetting(text string) string {
 	if parts := bareVariable.FindStringSubmatch(text); parts != nil {
-		// Otherwise it is more likely a password that starts with a dollar.
-		if name := parts[2] + parts[3]; strings.Contains(name, "_") || secretName(name) ||
-			slices.Contains(systemVariables, name) {
+		// A name that does not look like a variable's is more likely a password that starts with a dollar sign.
+		name := cmp.Or(parts[2], parts[3])
+		if strings.Contains(name, "_") || secretName(name) || slices.Contains(systemVariables, name) {
 			return parts[1] + "${" + name + "}"
 		}
 	}
 	return t.expand(text)
 }
 
+// variable returns what a match of foreignVariable becomes in Runnel's configuration.
 func (t *translator) variable(match string) string {
 	inner := strings.Trim(strings.TrimPrefix(match, "$"), "{} ")
 	kind, id, _ := strings.Cut(inner, ":")
@@ -58,21 +60,22 @@ func (t *translator) variable(match string) string {
 	case fromProgram.MatchString(inner):
 		return t.inputVariable(fromProgram.FindStringSubmatch(inner)[1], match)
 	}
-	return "$" + match // It is meant for a shell, or is plain text.
+	return "$" + match // it is meant for a shell, or is plain text, so it is escaped
 }
 
 // inputVariable returns the variable for a value that the other program asks for, or keeps elsewhere.
 func (t *translator) inputVariable(id, match string) string {
-	name, asked := strings.ToUpper(unfitForVariable.ReplaceAllString(id, "_")), t.inputs[id]
+	name := strings.ToUpper(unfitForVariable.ReplaceAllString(id, "_"))
+	described := t.inputs[id]
 	if !ownVariable.MatchString(name) || slices.Contains(systemVariables, name) {
 		name = "INPUT_" + name
 	}
-	if asked.password && !secretName(name) {
+	if described.password && !secretName(name) {
 		name += "_SECRET" // so that its value is redacted, whatever it looks like
 	}
-	if asked.fallback != "" && !asked.password && !strings.ContainsAny(asked.fallback, "{}") {
+	if described.defaultValue != "" && !described.password && !strings.ContainsAny(described.defaultValue, "{}") {
 		t.note("the environment variable %s stands for %s, and has its default", name, match)
-		return "${" + name + ":-" + asked.fallback + "}"
+		return "${" + name + ":-" + described.defaultValue + "}"
 	}
 	t.note("set the environment variable %s, which stands for %s", name, match)
 	return "${" + name + "}"

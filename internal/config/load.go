@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
@@ -21,8 +20,8 @@ import (
 const DefaultPath = "runnel.yaml"
 
 // ErrNoFile says that no file was named and [DefaultPath] does not exist.
-var ErrNoFile = errors.New(
-	"no " + DefaultPath + " in this folder: make one with `runnel init`, or name one with --config")
+var ErrNoFile = errors.New("no " + DefaultPath +
+	" in this folder: make one with `runnel init`, or name one with --config")
 
 // Options says how to load a file. The zero value suits a process that does everything.
 type Options struct {
@@ -30,14 +29,15 @@ type Options struct {
 	LookupEnv func(name string) (string, bool) // nil is [os.LookupEnv]
 }
 
-// Needs says which of the file's variables must be set. A value whose variable may be missing,
-// and is, stays empty.
+// Needs says which of the file's variables must be set. If one that is not needed is unset, the value that
+// uses it stays empty.
 type Needs int
 
 const (
 	// NeedAll is for a worker, and for checking a file.
 	NeedAll Needs = iota
-	// NeedFrontend does without what it takes to reach providers and MCP servers.
+	// NeedFrontend is for a frontend. It needs no variable of the worker section, and none that only serves to
+	// reach a provider or an MCP server.
 	NeedFrontend
 	// NeedNone leaves the check to [Config.OneShot] and [Config.Server], which know what is used.
 	NeedNone
@@ -50,7 +50,8 @@ func Load(path string, opts Options) (*Config, error) {
 	data, err := os.ReadFile(name)
 	if path == "" && errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrNoFile
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read configuration: %w", err)
 	}
 	return parse(data, name, opts)
@@ -79,7 +80,7 @@ func parse(data []byte, filename string, opts Options) (*Config, error) {
 	}
 	l := newLoader(doc, dir, opts)
 	c := l.load()
-	problems := slices.Concat(doc.Problems(), l.elsewhere, c.missing(opts.Needs.covers))
+	problems := slices.Concat(doc.Problems(), l.otherFiles, c.missing(opts.Needs.covers))
 	redactor := secret.New(c.secrets...)
 	for i := range problems {
 		problems[i].Message = redactor.String(problems[i].Message)
@@ -90,14 +91,26 @@ func parse(data []byte, filename string, opts Options) (*Config, error) {
 	return c, nil
 }
 
+// The sections whose defaults are not zero, as they are before the file is decoded into them.
+var (
+	defaultWorker = Worker{
+		MaxRuns:      5000,
+		BatchShare:   0.8,
+		DrainTimeout: 25 * time.Second,
+		MaxHarnesses: 8,
+		HarnessHold:  5 * time.Minute,
+	}
+	defaultStore = Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"}
+)
+
 // loader turns one document into a Config, reporting problems to the document as it goes.
 type loader struct {
 	*Config
-	doc       *document.Document
-	dir       string
-	lookupEnv func(string) (string, bool)
-	found     finder
-	elsewhere document.Problems // in chain and schema files
+	doc        *document.Document
+	dir        string // the file's folder, as an absolute path
+	lookupEnv  func(string) (string, bool)
+	found      secretFinder
+	otherFiles document.Problems // the problems in the chain and schema files that the document names
 }
 
 func newLoader(doc *document.Document, dir string, opts Options) *loader {
@@ -109,26 +122,15 @@ func newLoader(doc *document.Document, dir string, opts Options) *loader {
 	return l
 }
 
+// load reads the sections in an order in which each refers only to earlier ones.
 func (l *loader) load() *Config {
-	f := file{
-		Worker: Worker{
-			MaxRuns:      5000,
-			BatchShare:   0.8,
-			DrainTimeout: 25 * time.Second,
-			MaxHarnesses: 8,
-			HarnessHold:  5 * time.Minute,
-		},
-		Store: Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"},
-	}
+	f := file{Worker: defaultWorker, Store: defaultStore}
 	root := l.doc.Root()
 	root.Decode(&f)
 
 	l.loadProviders(root.Key("providers"), f.Providers)
 	l.loadServers(root.Key("mcp_servers"), f.Servers)
-	l.Agents, l.Descriptions = map[string]*agent.Definition{}, map[string]string{}
-	for name, spec := range f.Agents {
-		l.Agents[name], l.Descriptions[name] = l.agent(root.Key("agents").Key(name), name, spec), spec.Description
-	}
+	l.loadAgents(root.Key("agents"), f.Agents)
 	l.loadWorker(root.Key("worker"), f.Worker)
 	l.loadStore(root.Key("store"), f.Store)
 	l.loadListeners(root, f.TLS, f.HTTP)
@@ -149,7 +151,7 @@ func (l *loader) path(path string) string {
 	return filepath.Join(l.dir, path)
 }
 
-// program is path for a command, where a bare name is looked up on PATH.
+// program makes the path of a command absolute. It leaves a bare name alone, to be looked up on PATH.
 func (l *loader) program(command string) string {
 	if filepath.Base(command) == command {
 		return command
@@ -157,7 +159,7 @@ func (l *loader) program(command string) string {
 	return l.path(command)
 }
 
-// shownPath keeps a path as relative as the file's own name, for messages.
+// shownPath resolves a path of the file without making it absolute, so that messages about it stay short.
 func (l *loader) shownPath(path string) string {
 	if filepath.IsAbs(path) {
 		return path
@@ -165,10 +167,10 @@ func (l *loader) shownPath(path string) string {
 	return filepath.Join(filepath.Dir(l.Path), path)
 }
 
-// adopt takes over the error of another file, which at names.
-func (l *loader) adopt(at document.Node, err error) {
+// reportOtherFile reports the error from reading another file. at is the place that names that file.
+func (l *loader) reportOtherFile(at document.Node, err error) {
 	if problems, ok := errors.AsType[document.Problems](err); ok {
-		l.elsewhere = append(l.elsewhere, problems...)
+		l.otherFiles = append(l.otherFiles, problems...)
 	} else if err != nil {
 		at.Errorf("%v", err)
 	}
@@ -180,7 +182,8 @@ func checkName(at document.Node, name string) {
 	}
 }
 
-// checkURL never repeats the address, which may hold a secret.
+// checkURL returns a parsed http or https address, or nil. Its message leaves the address out, since that may
+// contain a secret.
 func checkURL(at document.Node, address string) *url.URL {
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -194,14 +197,14 @@ func checkURL(at document.Node, address string) *url.URL {
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// checkKey reports a name that is not one of a map's.
+// checkKey reports a name that is not a key of m. kind says what m holds, such as "agent".
 func checkKey[V any](at document.Node, kind, name string, m map[string]V) {
 	if _, ok := m[name]; !ok && at.Reportable() {
 		at.Unknown(kind, name, sortedKeys(m))
 	}
 }
 
-// unknown is the error for a name given outside the file.
+// unknown returns the error for a wrong name that comes from outside the file, such as from a flag.
 func unknown(kind, name string, choices []string) error {
 	return fmt.Errorf("unknown %s %q (%s)", kind, name, document.Hint(name, choices))
 }

@@ -19,7 +19,8 @@ func (c *Config) Model(ref string) providers.Model {
 	return c.Providers[provider].Model(name)
 }
 
-// loadModels lays a provider's entries over the table.
+// loadModels reads a provider's models section. Each entry starts from what the built-in table has for that model,
+// and replaces what it states.
 func (l *loader) loadModels(at document.Node, provider string, specs map[string]modelSpec) {
 	if len(specs) == 0 {
 		return
@@ -40,6 +41,7 @@ func (l *loader) loadModels(at document.Node, provider string, specs map[string]
 			m.Levels = spec.Levels
 		}
 		if spec.Temperature != "" {
+			// The table writes "always" as the empty string.
 			m.Temperature = catalog.Sampling(strings.TrimPrefix(spec.Temperature, "always"))
 		}
 		if spec.Shutdown != "" {
@@ -50,6 +52,7 @@ func (l *loader) loadModels(at document.Node, provider string, specs map[string]
 	l.Providers[provider] = p
 }
 
+// like returns the built-in table's entry for the model that a deployment or a gateway's model is said to be.
 func like(at document.Node, ref string) providers.Model {
 	provider, name, _ := strings.Cut(ref, "/")
 	listed := catalog.Lookup(provider, name)
@@ -72,20 +75,23 @@ func shutdownDate(at document.Node, text string) string {
 func (spec *priceSpec) price() *catalog.Price {
 	price := &catalog.Price{Rates: spec.rates()}
 	if long := spec.Long; long != nil {
-		price.Long, price.Above = new(long.rates()), long.Above
+		price.Long = new(long.rates())
+		price.Above = long.Above
 	}
 	return price
 }
 
 func (spec ratesSpec) rates() catalog.Rates {
 	return catalog.Rates{
-		Input: spec.Input, Output: spec.Output,
-		CacheRead: *cmp.Or(spec.CacheRead, &spec.Input), CacheWrite: *cmp.Or(spec.CacheWrite, &spec.Input),
+		Input:      spec.Input,
+		Output:     spec.Output,
+		CacheRead:  *cmp.Or(spec.CacheRead, &spec.Input),
+		CacheWrite: *cmp.Or(spec.CacheWrite, &spec.Input),
 	}
 }
 
-// extraBodies reads an agent's extra request fields. Fields belong to one provider's API, so those of
-// extra_body stay with the provider of the agent's own model, and never reach another's fallback.
+// extraBodies reads an agent's extra_body and extra_body_for. Such fields belong to one provider's API. So
+// extra_body goes only to the provider of the agent's own model, and never to a fallback at another provider.
 func (l *loader) extraBodies(at document.Node, def *agent.Definition) {
 	add := func(at document.Node, target string) {
 		provider, _, _ := strings.Cut(target, "/")
@@ -100,7 +106,8 @@ func (l *loader) extraBodies(at document.Node, def *agent.Definition) {
 		def.ExtraBodies[target] = fields
 	}
 	own, _, _ := strings.Cut(def.Model, "/")
-	if body := at.Key("extra_body"); body.Present() && own == "" {
+	body := at.Key("extra_body")
+	if body.Present() && own == "" {
 		body.Errorf("needs the agent's model, to tell which provider gets it: set that, or use extra_body_for")
 	} else if body.Present() && !at.Key("extra_body_for").Key(own).Present() {
 		for _, target := range l.sameAPI(def) {
@@ -112,8 +119,8 @@ func (l *loader) extraBodies(at document.Node, def *agent.Definition) {
 	}
 }
 
-// sameAPI returns the provider of an agent's model or, if that is a cloud with an API for each maker, those of
-// the agent's models there that share the API.
+// sameAPI returns the targets of extra_body. That is the provider of the agent's model, unless the provider is a
+// cloud, which has a different API for each maker. There it is those of the agent's models that use the same API.
 func (l *loader) sameAPI(def *agent.Definition) []string {
 	own, ownName, _ := strings.Cut(def.Model, "/")
 	p := l.Providers[own]

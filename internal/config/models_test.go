@@ -15,7 +15,8 @@ providers:
   openai:
     models:
       gpt-6-luna: {context_window: 1000, takes_temperature: always}
-      gpt-5-mini: {shutdown: none, reasoning_levels: [], price: {input: 1, output: 2, long_context: {above: 9, input: 3, output: 4}}}
+      gpt-5-mini: {shutdown: none, reasoning_levels: [],
+        price: {input: 1, output: 2, long_context: {above: 9, input: 3, output: 4}}}
   work: {type: anthropic}
   local: {type: openai-chat, base_url: "http://127.0.0.1:1", models: {prod: {like: openai/gpt-6-luna}}}
 agents:

@@ -28,46 +28,61 @@ func (c *Config) OneShot(choice Choice) (*Config, *agent.Definition, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	overrides := choice.Model != "" || choice.Provider != ""
-	if overrides {
+	if choice.Model != "" || choice.Provider != "" {
 		def.Model, err = c.chooseModel(def, choice)
 		if err != nil {
 			return nil, nil, err
 		}
 	}
 
-	local := &Config{
-		Path: c.Path, Worker: c.Worker, Store: Empty().Store, secrets: c.secrets,
-		Agents: map[string]*agent.Definition{def.Name: def}, Providers: map[string]Provider{},
-		Servers: slices.DeleteFunc(slices.Clone(c.Servers), func(s mcppool.Server) bool { return !def.Uses(s.Name) }),
-	}
-	for _, ref := range ModelsOf(def) {
-		name, _, _ := strings.Cut(ref, "/")
-		local.Providers[name] = c.Providers[name]
-	}
-	err = c.missing(func(path []string) bool {
+	local := c.onlyFor(def)
+	isUsed := func(path []string) bool {
 		switch {
 		case within(path, "agents", def.Name):
-			return configured && (choice.Model == "" || !within(path[2:], "model"))
+			replacedByFlag := choice.Model != "" && within(path[2:], "model")
+			return configured && !replacedByFlag
 		case within(path, "providers"):
 			return len(path) > 1 && local.Providers[path[1]].Name != ""
 		case within(path, "mcp_servers"):
 			return len(path) > 1 && def.Uses(path[1])
 		}
 		return within(path, "worker", "harness_commands") && def.Harness != nil
-	}).Err()
-	if err == nil && def.Model == "" && chainfile.NeedsModel(def) {
-		err = errors.New("the chain takes its model from the run: give --model provider/model")
 	}
-	if err = cmp.Or(err, c.checkBudget(def)); err != nil {
+	if err := c.missing(isUsed).Err(); err != nil {
+		return nil, nil, err
+	}
+	if def.Model == "" && chainfile.NeedsModel(def) {
+		return nil, nil, errors.New("the chain takes its model from the run: give --model provider/model")
+	}
+	if err := c.checkBudget(def); err != nil {
 		return nil, nil, err
 	}
 	return local, def, nil
 }
 
-// choose returns a definition that the caller may change, and whether it is one of the file's.
+// onlyFor returns a configuration with one agent, and with the servers and providers that the agent can use.
+func (c *Config) onlyFor(def *agent.Definition) *Config {
+	unused := func(s mcppool.Server) bool { return !def.Uses(s.Name) }
+	local := &Config{
+		Path:      c.Path,
+		Providers: map[string]Provider{},
+		Servers:   slices.DeleteFunc(slices.Clone(c.Servers), unused),
+		Agents:    map[string]*agent.Definition{def.Name: def},
+		Worker:    c.Worker,
+		Store:     defaultStore,
+		secrets:   c.secrets,
+	}
+	for _, ref := range ModelsOf(def) {
+		name, _, _ := strings.Cut(ref, "/")
+		local.Providers[name] = c.Providers[name]
+	}
+	return local
+}
+
+// choose returns the chosen agent as a copy that may be changed, and whether it is one of the file's agents.
 func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, err error) {
-	agents, all := sortedKeys(c.Agents), agent.Selector{"*"}
+	agents := sortedKeys(c.Agents)
+	all := agent.Selector{"*"}
 	switch {
 	case choice.Agent != "" && choice.Chain != "":
 		return nil, false, errors.New("give --agent or --chain, not both")
@@ -90,22 +105,25 @@ func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, 
 	case choice.Model != "":
 		return &agent.Definition{Name: "default", Tools: all, Tasks: agent.PlainTasks(agent.Task{})}, false, nil
 	case len(agents) == 0:
-		return nil, false, errors.New(
-			"no agent is configured: give --model provider/model or --chain FILE, or run `runnel init`")
+		return nil, false, errors.New("no agent is configured: " +
+			"give --model provider/model or --chain FILE, or run `runnel init`")
 	}
 	return nil, false, fmt.Errorf("choose with --agent (%s), --model provider/model or --chain FILE",
 		strings.Join(agents, ", "))
 }
 
-// chooseModel fills in, from the agent's own model, the half that the flags leave out.
+// chooseModel returns the "provider/model" that the flags mean. If they give only one of its two parts, the other
+// comes from the agent's own model.
 func (c *Config) chooseModel(def *agent.Definition, choice Choice) (string, error) {
 	provider, name, _ := strings.Cut(def.Model, "/")
-	if before, after, ok := strings.Cut(choice.Model, "/"); ok && choice.Provider == "" {
-		provider, name = before, after
+	if choice.Provider == "" && strings.Contains(choice.Model, "/") {
+		provider, name, _ = strings.Cut(choice.Model, "/")
 	} else {
-		provider, name = cmp.Or(choice.Provider, provider), cmp.Or(choice.Model, name)
+		provider = cmp.Or(choice.Provider, provider)
+		name = cmp.Or(choice.Model, name)
 	}
-	switch _, known := c.Providers[provider]; {
+	_, known := c.Providers[provider]
+	switch {
 	case name == "":
 		return "", errors.New("--model needs a model's name")
 	case provider == "":

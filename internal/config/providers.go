@@ -20,12 +20,13 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 	builtins := providers.Builtins(getenv)
 	for name, builtin := range builtins {
 		l.Providers[name] = Provider{Config: builtin}
-		l.found.credential(builtin.APIKey) // a secret even if an entry replaces it
+		l.found.credential(builtin.APIKey) // it is a secret even if an entry of the file replaces it
 		l.found.credential(builtin.Token)
 		l.found.address(builtin.BaseURL)
 	}
 	for name, spec := range specs {
-		l.Providers[name] = l.provider(at.Key(name), name, spec, inherited(at.Key(name), name, spec, builtins))
+		base := inherited(at.Key(name), name, spec, builtins)
+		l.Providers[name] = l.provider(at.Key(name), name, spec, base)
 		l.loadModels(at.Key(name).Key("models"), name, spec.Models)
 	}
 	for name, p := range l.Providers {
@@ -34,49 +35,63 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 	}
 }
 
-// openNames are the built-in providers' names that a file may also give to a provider of its own.
-var openNames = []string{"azure", "bedrock", "vertex", "deepseek", "mistral", "groq", "xai"}
+// reusableNames are the built-in providers' names that a file may also give to a provider of its own.
+var reusableNames = []string{"azure", "bedrock", "vertex", "deepseek", "mistral", "groq", "xai"}
 
-// inherited returns what an entry is laid over. A key from the environment stays with the provider that it is for.
+// inherited returns the built-in settings that an entry of the file starts from. A key from the environment is
+// inherited only by the provider that it is meant for, so that it is never sent anywhere else.
 func inherited(
 	at document.Node, name string, spec providerSpec, builtins map[string]providers.Config,
 ) providers.Config {
 	base := builtins[name]
 	kind := cmp.Or(spec.Type, base.Type)
-	switch {
-	case slices.Contains(providers.CloudTypes(), kind):
+	if slices.Contains(providers.CloudTypes(), kind) {
 		base = builtins[kind]
-		namesIdentity := spec.Profile+spec.Project+spec.Location+spec.CredentialsFile != ""
-		if name != kind || namesIdentity {
-			base.APIKey, base.Token = "", ""
+		namesAccount := spec.Profile != "" || spec.Project != "" || spec.Location != "" || spec.CredentialsFile != ""
+		if name != kind || namesAccount {
+			base.APIKey = ""
+			base.Token = ""
 		}
-	case spec.Type == "" || !slices.Contains(openNames, name):
-	case at.Key("base_url").Present():
+		return base
+	}
+	if spec.Type == "" || !slices.Contains(reusableNames, name) {
+		return base
+	}
+	// With a type and an address, the entry is a provider of the file's own that only shares the name.
+	if at.Key("base_url").Present() {
 		return providers.Config{}
-	case base.IsCloud():
+	}
+	if base.IsCloud() {
 		at.Key("type").Errorf("needs a base_url beside it; without a type, %s picks the protocol for each model", name)
 		return providers.Config{}
 	}
 	return base
 }
 
-// provider lays an entry over base.
+// provider returns base with the settings that an entry of the file states.
 func (l *loader) provider(at document.Node, name string, spec providerSpec, base providers.Config) Provider {
-	p := Provider{Config: base}
-	p.Name, p.Type = name, cmp.Or(spec.Type, p.Type)
-	p.Region, p.Profile, p.CredentialsFile = spec.Region, spec.Profile, l.path(spec.CredentialsFile)
-	p.Project, p.Location = cmp.Or(spec.Project, p.Project), cmp.Or(spec.Location, p.Location)
-	p.Headers, p.IdleTimeout, p.MaxTokensField = spec.Headers, spec.IdleTimeout, spec.MaxTokensField
-	p.Limits = spec.Limits
+	p := Provider{Config: base, Limits: spec.Limits}
+	p.Name = name
+	p.Type = cmp.Or(spec.Type, p.Type)
+	p.Region = spec.Region
+	p.Profile = spec.Profile
+	p.CredentialsFile = l.path(spec.CredentialsFile)
+	p.Project = cmp.Or(spec.Project, p.Project)
+	p.Location = cmp.Or(spec.Location, p.Location)
+	p.Headers = spec.Headers
+	p.IdleTimeout = spec.IdleTimeout
+	p.MaxTokensField = spec.MaxTokensField
 	if spec.BaseURL != "" {
 		checkURL(at.Key("base_url"), strings.TrimSpace(spec.BaseURL))
-		p.BaseURL, p.KeyVariable = spec.BaseURL, "" // a local server or a gateway may need no key
+		p.BaseURL = spec.BaseURL
+		p.KeyVariable = "" // a local server or a gateway may need no key
 	} else if at.Key("base_url").Present() {
-		// Falling back would send this entry's key and prompts to the protocol's maker.
+		// The default address would send this entry's key and prompts to the protocol's maker.
 		at.Key("base_url").Errorf("cannot be empty")
 	}
 	if at.Key("api_key").Present() {
-		p.APIKey, p.KeyVariable = spec.APIKey, ""
+		p.APIKey = spec.APIKey
+		p.KeyVariable = ""
 	}
 	l.found.credential(spec.APIKey)
 	l.found.address(spec.BaseURL)
@@ -84,8 +99,8 @@ func (l *loader) provider(at document.Node, name string, spec providerSpec, base
 
 	checkName(at, name)
 	if p.Type == "" && at.OK() {
-		at.Key("type").Errorf("is required: one of %s",
-			strings.Join(slices.Concat(providers.Types(), providers.CloudTypes()), ", "))
+		types := slices.Concat(providers.Types(), providers.CloudTypes())
+		at.Key("type").Errorf("is required: one of %s", strings.Join(types, ", "))
 	}
 	if at.Whole() {
 		if _, err := providers.New(p.Config); err != nil {

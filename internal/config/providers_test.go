@@ -21,7 +21,7 @@ var cloudVariables = map[string]string{
 
 func TestAProviderOfTheFilesOwnInheritsNothing(t *testing.T) {
 	t.Parallel()
-	for _, name := range openNames {
+	for _, name := range reusableNames {
 		c := mustLoad(t, "providers: {"+name+": {type: openai-chat, base_url: 'http://own.invalid'}}", cloudVariables,
 			NeedAll)
 		require.Equal(t, providers.Config{Name: name, Type: "openai-chat", BaseURL: "http://own.invalid"},

@@ -14,16 +14,16 @@ import (
 // container runs as another user. An existing one keeps its mode. The exception to both is an edit that
 // adds a secret, after which the file is not readable by all.
 func save(path string, before, after []byte) error {
-	folder := filepath.Dir(path)
-	mode := []renameio.Option{renameio.WithPermissions(0o644), renameio.WithExistingPermissions()}
+	options := []renameio.Option{renameio.WithPermissions(0o644), renameio.WithExistingPermissions()}
 	known := writtenSecrets(before, path)
 	addsSecret := slices.ContainsFunc(writtenSecrets(after, path), func(s string) bool {
 		return !slices.Contains(known, s)
 	})
 	if addsSecret && !isRestricted(path) {
-		mode = []renameio.Option{renameio.WithPermissions(0o600)}
+		options = []renameio.Option{renameio.WithPermissions(0o600)}
 	}
-	file, err := renameio.NewPendingFile(path, append(mode, renameio.WithTempDir(folder))...)
+	options = append(options, renameio.WithTempDir(filepath.Dir(path)))
+	file, err := renameio.NewPendingFile(path, options...)
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,8 @@ func writtenSecrets(text []byte, path string) []string {
 	if err != nil {
 		return nil
 	}
-	// A value with an unset variable would not be read at all, and may hold a secret beside it.
+	// Every variable counts as set and empty. A value with an unset one would not be read at all, though the rest
+	// of it may be a secret.
 	allEmpty := Options{LookupEnv: func(string) (string, bool) { return "", true }}
 	return newLoader(doc, filepath.Dir(path), allEmpty).load().secrets
 }

@@ -14,18 +14,19 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/secret"
 )
 
-// finder collects the secrets among a configuration's values. Redacting an ordinary word corrupts
-// tool results and missing a key leaks it, so it goes by both a value's name and its shape.
-type finder struct{ values []string }
+// secretFinder collects the secrets among a configuration's values, so that they can be redacted. Both mistakes are
+// costly: a key that it misses can leak, and an ordinary word that it takes is cut out of tools' results. So it goes
+// by both a value's name and its shape (see shapes.go).
+type secretFinder struct{ values []string }
 
-// secrets returns those long enough to redact.
-func (f *finder) secrets() []string {
+// secrets returns the values that were found and are long enough to redact, sorted and without repeats.
+func (f *secretFinder) secrets() []string {
 	long := slices.DeleteFunc(slices.Clone(f.values), func(value string) bool { return len(value) < secret.MinLength })
 	slices.Sort(long)
 	return slices.Compact(long)
 }
 
-func (f *finder) server(spec ServerSpec) {
+func (f *secretFinder) server(spec ServerSpec) {
 	f.credential(spec.BearerToken)
 	f.literal("", spec.Command)
 	f.address(spec.URL)
@@ -39,7 +40,7 @@ func (f *finder) server(spec ServerSpec) {
 		f.address(oauth.TokenURL)
 	}
 	for i, arg := range spec.Args {
-		name := ""
+		name := "" // the flag before it, as in --api-key VALUE
 		if i > 0 && flagName.MatchString(spec.Args[i-1]) && !flagName.MatchString(arg) {
 			name = spec.Args[i-1]
 		}
@@ -52,21 +53,24 @@ func (f *finder) server(spec ServerSpec) {
 }
 
 var (
-	flagName    = regexp.MustCompile(`^--?[A-Za-z][\w-]*$`)
-	poolName    = regexp.MustCompile(`\$\{(tenant|user)\}`)
-	embeddedURL = regexp.MustCompile(`[a-z][a-z0-9+.-]*://\S+`)
-	userInfo    = regexp.MustCompile(`(?:^|://)([^\s:/@]*):([^\s/]\S*)@[^\s@]+$`)
-	port        = regexp.MustCompile(`^\d+[/?]`)
-	// A maker's short prefix and a long run, as most keys have.
+	flagName     = regexp.MustCompile(`^--?[A-Za-z][\w-]*$`)
+	poolVariable = regexp.MustCompile(`\$\{(tenant|user)\}`)
+	embeddedURL  = regexp.MustCompile(`[a-z][a-z0-9+.-]*://\S+`)
+	// The user and password of user:password@host, with or without a scheme.
+	userInfo = regexp.MustCompile(`(?:^|://)([^\s:/@]*):([^\s/]\S*)@[^\s@]+$`)
+	// What userInfo takes for a password in host:8080/path@version.
+	portAndPath = regexp.MustCompile(`^\d+[/?]`)
+	// A short prefix and then many letters and digits, as most API keys have.
 	prefixedKey = regexp.MustCompile(`^[a-z]{2,8}[-_][A-Za-z0-9]{32,}$`)
-	// As in "--token=x", "Authorization: Bearer x" and "host=db password=x".
-	pair = regexp.MustCompile(
+	// A name with its value, as in "--token=x", "Authorization: Bearer x" and "host=db password=x".
+	namedValue = regexp.MustCompile(
 		`(?:([A-Za-z][\w.-]*)(?:=-*|: ?)|(?:^|\s)(--[\w-]+) )["']?((?i:bearer |basic |token )?[^\s;&"'-][^\s;&"']*)`)
 )
 
-// credential takes a value that is a secret by its place, unless it is a placeholder.
-func (f *finder) credential(value string) {
-	for _, part := range poolName.Split(value, -1) {
+// credential records a value that is known to be a secret, unless it is only a placeholder. If ${tenant} or ${user}
+// splits the value, it records the parts.
+func (f *secretFinder) credential(value string) {
+	for _, part := range poolVariable.Split(value, -1) {
 		part = strings.TrimSpace(part)
 		if !placeholder(part) {
 			f.values = append(f.values, part)
@@ -74,36 +78,36 @@ func (f *finder) credential(value string) {
 	}
 }
 
-// login takes a password, also as HTTP's basic authentication sends it.
-func (f *finder) login(user, password string) {
+// login records a password, and also the form in which HTTP's basic authentication sends it.
+func (f *secretFinder) login(user, password string) {
 	if !placeholder(password) {
 		f.values = append(f.values, password, base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
 	}
 }
 
-func (f *finder) settings(values map[string]string) {
+func (f *secretFinder) settings(values map[string]string) {
 	for name, value := range values {
 		f.setting(name, value)
 	}
 }
 
-// setting takes a variable or a header: a secret unless its name or its shape says otherwise.
-func (f *finder) setting(name, value string) {
-	if f.literal(name, value) || neutralName(name) {
+// setting examines a variable or a header. These are taken for secrets unless their name or shape says otherwise.
+func (f *secretFinder) setting(name, value string) {
+	decided := f.literal(name, value)
+	if decided || neutralName(name) {
 		return
 	}
-	for _, piece := range strings.FieldsFunc(poolName.ReplaceAllString(value, " "), func(r rune) bool {
-		return strings.ContainsRune(" \t\r\n,;", r)
-	}) {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(" \t\r\n,;", r) }
+	for _, piece := range strings.FieldsFunc(poolVariable.ReplaceAllString(value, " "), isSeparator) {
 		if !ordinary(piece) {
 			f.credential(piece)
 		}
 	}
 }
 
-// literal takes an argument: a secret only if its name or its shape says so. It reports whether
-// that settles the matter.
-func (f *finder) literal(name, value string) (settled bool) {
+// literal examines a value such as a command's argument, which is a secret only if its name or its shape says so.
+// It reports whether it has recognised the value: as a secret, JSON, an address or a path.
+func (f *secretFinder) literal(name, value string) (recognised bool) {
 	value = strings.TrimSpace(value)
 	switch {
 	case value == "":
@@ -123,31 +127,33 @@ func (f *finder) literal(name, value string) (settled bool) {
 		return true
 	case secretName(name) || issuedToken.MatchString(value) || prefixedKey.MatchString(value) && !neutralName(name):
 		f.credential(value)
-		settled = true
+		recognised = true
 	}
 	for _, address := range embeddedURL.FindAllString(value, -1) {
 		f.address(address)
-		settled = true
+		recognised = true
 	}
 	if login := userInfo.FindStringSubmatch(value); login != nil {
 		f.login(login[1], login[2])
 	}
-	for _, match := range pair.FindAllStringSubmatch(value, -1) {
-		if secretName(match[1]+match[2]) && !isPath(match[3]) && !embeddedURL.MatchString(match[3]) ||
-			issuedToken.MatchString(match[3]) {
-			f.credential(match[3])
+	for _, match := range namedValue.FindAllStringSubmatch(value, -1) {
+		innerName := cmp.Or(match[1], match[2])
+		innerValue := match[3]
+		isLocation := isPath(innerValue) || embeddedURL.MatchString(innerValue)
+		if secretName(innerName) && !isLocation || issuedToken.MatchString(innerValue) {
+			f.credential(innerValue)
 		}
 	}
-	return settled
+	return recognised
 }
 
-func (f *finder) injected(arguments map[string]json.RawMessage) {
+func (f *secretFinder) injected(arguments map[string]json.RawMessage) {
 	for name, value := range arguments {
 		f.json(name, gjson.ParseBytes(value))
 	}
 }
 
-func (f *finder) json(name string, value gjson.Result) {
+func (f *secretFinder) json(name string, value gjson.Result) {
 	switch {
 	case value.IsObject():
 		for key, member := range value.ForEach {
@@ -162,11 +168,11 @@ func (f *finder) json(name string, value gjson.Result) {
 	}
 }
 
-// address takes the secret parts of a URL. The rest of it is worth seeing in an error.
-func (f *finder) address(address string) {
-	address = poolName.ReplaceAllString(strings.TrimSpace(address), "x")
-	// The password as written, which may be one that the parser refuses.
-	if login := userInfo.FindStringSubmatch(address); login != nil && !port.MatchString(login[2]) {
+// address records only the secret parts of a URL, because the rest of it is worth seeing in an error.
+func (f *secretFinder) address(address string) {
+	address = poolVariable.ReplaceAllString(strings.TrimSpace(address), "x")
+	// The password is recorded as it is written too, since url.Parse decodes it, and refuses some characters in it.
+	if login := userInfo.FindStringSubmatch(address); login != nil && !portAndPath.MatchString(login[2]) {
 		f.login(login[1], login[2])
 	}
 	u, err := url.Parse(address)
@@ -187,7 +193,7 @@ func (f *finder) address(address string) {
 		count := len(f.values)
 		f.setting(name, cmp.Or(value, written))
 		if len(f.values) > count {
-			f.values = append(f.values, written)
+			f.values = append(f.values, written) // it is a secret, so its escaped form is one too
 		}
 	}
 }

@@ -72,7 +72,8 @@ mcp_servers:
     inject: {workspace: engineering, auth: {token: secret06}, limit: 10}
   cli:
     command: npx
-    args: [-y, server-filesystem, --api-key, secret07, --token=secret08, "Authorization: Bearer secret09", --password, pw1, "${CLI_KEY:-secret10}"]
+    args: [-y, server-filesystem, --api-key, secret07, --token=secret08, "Authorization: Bearer secret09",
+      --password, pw1, "${CLI_KEY:-secret10}"]
     env: {HOME: "${HOME}", API_KEY: secret11}
     spares: 2
 `
@@ -98,7 +99,8 @@ func TestServerViews(t *testing.T) {
 		"url": "https://example.com/sse?key=[runnel:redacted]",
 		"headers": {"Authorization": "Bearer ${WEB}", "X-Team": "[runnel:redacted]", "X-Key": "[runnel:redacted]"},
 		"oauth": {"client_id": "runnel-client", "client_secret": "[runnel:redacted]"},
-		"inject": {"workspace": "[runnel:redacted]", "auth": {"token": "[runnel:redacted]"}, "limit": "[runnel:redacted]"}
+		"inject": {"workspace": "[runnel:redacted]", "auth": {"token": "[runnel:redacted]"},
+			"limit": "[runnel:redacted]"}
 	}`, string(views[0].Settings))
 	require.Equal(t,
 		"npx -y server-filesystem --api-key [runnel:redacted] --token=[runnel:redacted] Authorization: "+

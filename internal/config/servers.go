@@ -32,28 +32,50 @@ func (c *Config) ServerNames() []string {
 
 func (l *loader) loadServers(section document.Node, specs map[string]ServerSpec) {
 	for _, name := range section.Keys() {
-		at, spec := section.Key(name), specs[name]
+		at := section.Key(name)
+		spec := specs[name]
 		server := l.server(name, spec)
 		checkServer(at, server)
 		l.found.server(spec)
-		l.Servers, l.views = append(l.Servers, server), append(l.views, l.view(at, name))
+		l.Servers = append(l.Servers, server)
+		l.views = append(l.views, viewOf(at, name))
 	}
 }
 
 func (l *loader) server(name string, spec ServerSpec) mcppool.Server {
 	s := mcppool.Server{
-		Name: name, Transport: mcppool.Transport(spec.Transport),
-		Command: l.program(spec.Command), Args: spec.Args, Env: spec.Env, Dir: l.path(spec.Dir),
-		URL: spec.URL, Headers: spec.Headers, BearerToken: strings.TrimSpace(spec.BearerToken),
-		OAuth:        poolOAuth(spec.OAuth),
-		UserTokenURL: spec.UserTokenURL, UserTokenHeaders: spec.UserTokenHeaders,
-		Protocol: spec.Protocol, Scope: mcppool.Scope(spec.Scope),
-		Lazy: spec.Lazy, Optional: spec.Optional, ShareAcrossTenants: spec.ShareAcrossTenants,
-		Spares: optionalCount(spec.Spares), MaxConnections: spec.MaxConnections,
+		Name:      name,
+		Transport: mcppool.Transport(spec.Transport),
+
+		Command: l.program(spec.Command),
+		Args:    spec.Args,
+		Env:     spec.Env,
+		Dir:     l.path(spec.Dir),
+
+		URL:              spec.URL,
+		Headers:          spec.Headers,
+		BearerToken:      strings.TrimSpace(spec.BearerToken),
+		OAuth:            poolOAuth(spec.OAuth),
+		UserTokenURL:     spec.UserTokenURL,
+		UserTokenHeaders: spec.UserTokenHeaders,
+
+		Protocol:           spec.Protocol,
+		Scope:              mcppool.Scope(spec.Scope),
+		Lazy:               spec.Lazy,
+		Optional:           spec.Optional,
+		ShareAcrossTenants: spec.ShareAcrossTenants,
+		IgnoreInstructions: spec.IgnoreInstructions,
+		Inject:             spec.Inject,
+
+		Spares:              optionalCount(spec.Spares),
+		MaxConnections:      spec.MaxConnections,
 		MaxConcurrentWrites: optionalCount(spec.MaxConcurrentWrites),
-		IdleTimeout:         spec.IdleTimeout, ConnectTimeout: spec.ConnectTimeout, WaitTimeout: spec.WaitTimeout,
-		CallTimeout: spec.CallTimeout, HealthInterval: spec.HealthInterval,
-		Inject: spec.Inject, IgnoreInstructions: spec.IgnoreInstructions,
+
+		IdleTimeout:    spec.IdleTimeout,
+		ConnectTimeout: spec.ConnectTimeout,
+		WaitTimeout:    spec.WaitTimeout,
+		CallTimeout:    spec.CallTimeout,
+		HealthInterval: spec.HealthInterval,
 	}
 	if s.Command != "" {
 		s.Dir = cmp.Or(s.Dir, l.dir)
@@ -72,9 +94,16 @@ func poolOAuth(spec *OAuthSpec) *mcppool.OAuth {
 		return nil
 	}
 	oauth := &mcppool.OAuth{
-		ClientID: spec.ClientID, ClientSecret: spec.ClientSecret, PrivateKey: spec.PrivateKey, KeyID: spec.KeyID,
-		Algorithm: spec.Algorithm, TokenURL: spec.TokenURL, Issuer: spec.Issuer, Scopes: spec.Scopes,
-		Resource: spec.Resource, Audience: spec.Audience,
+		ClientID:     spec.ClientID,
+		ClientSecret: spec.ClientSecret,
+		PrivateKey:   spec.PrivateKey,
+		KeyID:        spec.KeyID,
+		Algorithm:    spec.Algorithm,
+		TokenURL:     spec.TokenURL,
+		Issuer:       spec.Issuer,
+		Scopes:       spec.Scopes,
+		Resource:     spec.Resource,
+		Audience:     spec.Audience,
 	}
 	if spec.SignIn {
 		oauth.StoredSignIn = &mcppool.StoredSignIn{RedirectURL: spec.RedirectURL}
@@ -86,8 +115,11 @@ func checkOAuth(at document.Node, oauth *mcppool.OAuth) {
 	if resource := at.Key("resource"); resource.Present() && resource.Source() == "" {
 		resource.Errorf("cannot be empty: write %s to leave the parameter out", mcppool.NoResource)
 	}
+	if oauth == nil || oauth.StoredSignIn != nil || !at.Whole() {
+		return
+	}
+	// What is left is the client credentials grant.
 	switch {
-	case oauth == nil || oauth.StoredSignIn != nil || !at.Whole():
 	case at.Key("redirect_url").Present():
 		at.Key("redirect_url").Errorf("needs sign_in: true")
 	case !at.Key("client_id").Present():
@@ -97,8 +129,8 @@ func checkOAuth(at document.Node, oauth *mcppool.OAuth) {
 	}
 }
 
-// optionalCount translates to the way of the pool and the agent, in which 0 is the default and -1 is what the file
-// calls 0.
+// optionalCount converts a count for which the file can tell "absent" from 0. The pool and the agent take 0 to mean
+// the default, and -1 to mean what the file calls 0.
 func optionalCount(count *int) int {
 	if count == nil {
 		return 0
@@ -111,7 +143,7 @@ func checkServer(at document.Node, s mcppool.Server) {
 	switch {
 	case s.Name == "mcp":
 		at.Errorf(`a server cannot be called "mcp", because mcp__server__tool is a way to name a tool`)
-	case strings.Contains(s.Name+"_", "__"):
+	case strings.Contains(s.Name, "__") || strings.HasSuffix(s.Name, "_"):
 		at.Errorf(`a server's name cannot hold "__" or end in "_", because its tools are named server__tool`)
 	}
 	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", DefaultTenant))

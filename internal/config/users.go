@@ -8,18 +8,21 @@ import (
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
-// scopeMissing names no credential, so that an edit of the keys does not make it a new problem.
+// scopeMissing is the message for a stdio server without a scope. It does not say which credential names a user:
+// the message would then change when that key is revoked, and the edit would be refused for adding a problem.
 const scopeMissing = "is required for a stdio server where credentials name end users: " +
 	"user gives each their own process, and shared lets them see one another's data"
 
-// requireScopes keeps end users from sharing a process, and so its data, by default.
+// requireScopes makes each stdio server state its scope once credentials name end users. With the default scope they
+// would all share one process, and so see one another's data.
 func (l *loader) requireScopes(section document.Node, specs map[string]ServerSpec) {
 	if !l.Auth.namesUsers() {
 		return
 	}
 	for _, name := range section.Keys() {
-		// A command whose variable is not set here still makes a stdio server.
-		if at := section.Key(name); at.Key("command").Source() != "" && specs[name].Scope == "" {
+		at := section.Key(name)
+		isStdio := at.Key("command").Source() != "" // as written, because the command's variable may be unset here
+		if isStdio && specs[name].Scope == "" {
 			at.Key("scope").Errorf(scopeMissing)
 		}
 	}

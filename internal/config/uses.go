@@ -21,8 +21,8 @@ func (c *Config) ServersOf(definition *agent.Definition) (names []string) {
 	return names
 }
 
-// CheckTools returns an error for each tool of a server that an agent names and that is not among
-// its tools, given as "server__tool". A slip in ask or in an exclusion would leave a tool unguarded.
+// CheckTools returns an error for each tool that an agent names and the server lacks. tools are all the server's
+// tools, as "server__tool". A misspelt name in ask or in an exclusion would leave the real tool unguarded.
 func (c *Config) CheckTools(server string, tools []string) (errs []error) {
 	for _, name := range slices.Sorted(maps.Keys(c.Agents)) {
 		definition := c.Agents[name]
@@ -49,8 +49,8 @@ func (c *Config) CheckTools(server string, tools []string) (errs []error) {
 	return errs
 }
 
-// CheckGuards refuses an agent whose ask or exclusions misspell one of the tools at hand. Unlike
-// CheckTools it accepts a name that is like none, since tools come and go and differ by user.
+// CheckGuards refuses an agent whose ask list or exclusions misspell the name of one of the tools. Unlike
+// CheckTools, it accepts a name that resembles none of them, because tools come and go and differ by user.
 func CheckGuards(definition *agent.Definition, tools []agent.Tool) error {
 	names := make([]string, len(tools))
 	for i, tool := range tools {
@@ -63,7 +63,8 @@ func CheckGuards(definition *agent.Definition, tools []agent.Tool) error {
 	return errors.Join(errs...)
 }
 
-// misspelt finds a name that is no tool's, but is near that of one which the selector does not name.
+// misspelt returns an error if the selector names a tool that does not exist, and the same server has a tool with a
+// similar name that the selector leaves out.
 func misspelt(selector agent.Selector, tools []string) error {
 	named := map[string]bool{}
 	for _, item := range selector {

@@ -40,12 +40,14 @@ var (
 	onlyVariables = regexp.MustCompile(`^(?:Bearer |Basic )?(?:\$\{\w+\})+$`)
 )
 
-func (l *loader) view(at document.Node, name string) ServerView {
+// viewOf returns the view of the server at a place in the file.
+func viewOf(at document.Node, name string) ServerView {
 	var settings map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(at.SourceJSON()))
 	decoder.UseNumber()
-	_ = decoder.Decode(&settings) // an entry that is no mapping has been reported
+	_ = decoder.Decode(&settings) // it fails only for an entry that is no mapping, which has been reported
 
+	// The settings that are not masked whole are searched for secrets, in the form in which they are written.
 	written := ServerSpec{
 		Command:      at.Key("command").Source(),
 		URL:          at.Key("url").Source(),
@@ -55,29 +57,42 @@ func (l *loader) view(at document.Node, name string) ServerView {
 	for i := range args {
 		written.Args = append(written.Args, at.Key("args").Index(i).Source())
 	}
-	var found finder
+	var found secretFinder
 	found.server(written)
 	found.address(at.Key("oauth").Key("token_url").Source())
 	hide := found.masker()
 
-	view := ServerView{Name: name, Transport: "stdio", Target: hide(written.URL)}
-	if path, _, _ := strings.Cut(written.URL, "?"); strings.HasSuffix(strings.TrimSuffix(path, "/"), "/sse") {
-		view.Transport = "sse"
-	} else if written.URL != "" {
-		view.Transport = "http"
-	} else {
-		view.Target = hide(strings.Join(append([]string{written.Command}, written.Args...), " "))
+	target := written.URL
+	if target == "" {
+		target = strings.Join(append([]string{written.Command}, written.Args...), " ")
 	}
-	view.Transport = cmp.Or(at.Key("transport").Source(), view.Transport)
-	view.Settings, _ = json.Marshal(mask(settings, false, hide)) // it came from JSON
-	return view
+	masked, _ := json.Marshal(mask(settings, false, hide)) // it came from JSON, so it encodes
+	return ServerView{
+		Name:      name,
+		Transport: cmp.Or(at.Key("transport").Source(), defaultTransport(written.URL)),
+		Target:    hide(target),
+		Settings:  masked,
+	}
+}
+
+// defaultTransport returns the transport of a server that states none. address is empty for a command.
+func defaultTransport(address string) string {
+	path, _, _ := strings.Cut(address, "?")
+	switch {
+	case address == "":
+		return "stdio"
+	case strings.HasSuffix(strings.TrimSuffix(path, "/"), "/sse"):
+		return "sse"
+	}
+	return "http"
 }
 
 var variableDefault = regexp.MustCompile(`\$\{(\w+):-([^}]+)\}`)
 
-// masker returns a function that masks what was found, however short, and secret defaults.
-func (f *finder) masker() func(string) string {
-	slices.SortFunc(f.values, func(a, b string) int { return len(b) - len(a) })
+// masker returns a function that masks, in a text, the values that were found, however short they are. It also masks
+// whatever looks random, and the default of a variable if that looks like a secret.
+func (f *secretFinder) masker() func(string) string {
+	slices.SortFunc(f.values, func(a, b string) int { return len(b) - len(a) }) // one may contain another
 	var pairs []string
 	for _, value := range f.values {
 		if !onlyVariables.MatchString(value) {
@@ -86,23 +101,28 @@ func (f *finder) masker() func(string) string {
 	}
 	replacer := strings.NewReplacer(pairs...)
 	return func(text string) string {
-		return variableDefault.ReplaceAllStringFunc(maskRandom(replacer.Replace(text)), func(match string) string {
-			var found finder
-			parts := variableDefault.FindStringSubmatch(match)
-			found.setting(parts[1], parts[2])
-			if len(found.values) > 0 {
-				return "${" + parts[1] + ":-" + secret.Mask + "}"
-			}
-			return match
-		})
+		text = maskRandom(replacer.Replace(text))
+		return variableDefault.ReplaceAllStringFunc(text, maskSecretDefault)
 	}
 }
 
-var longRun = regexp.MustCompile(`[A-Za-z0-9]{24,}`)
+// maskSecretDefault masks the default in a match of variableDefault, if it looks like a secret.
+func maskSecretDefault(match string) string {
+	parts := variableDefault.FindStringSubmatch(match)
+	var found secretFinder
+	found.setting(parts[1], parts[2])
+	if len(found.values) == 0 {
+		return match
+	}
+	return "${" + parts[1] + ":-" + secret.Mask + "}"
+}
 
-// maskRandom masks whatever may be a key. What is only shown can lose more than what is redacted.
+var longAlphanumerics = regexp.MustCompile(`[A-Za-z0-9]{24,}`)
+
+// maskRandom masks whatever looks like a key. It is less careful than secretFinder, because its text is only shown
+// to a person, and masking too much does little harm there.
 func maskRandom(text string) string {
-	return longRun.ReplaceAllStringFunc(text, func(part string) string {
+	return longAlphanumerics.ReplaceAllStringFunc(text, func(part string) string {
 		if strings.ContainsAny(part, "0123456789") && !ordinaryWords(part) {
 			return secret.Mask
 		}
@@ -110,6 +130,8 @@ func maskRandom(text string) string {
 	})
 }
 
+// mask hides the secrets in a decoded JSON value. With all, and below any of maskedKeys, it masks every single value
+// except a mere reference to variables. Elsewhere it passes each text through hide.
 func mask(value any, all bool, hide func(string) string) any {
 	switch value := value.(type) {
 	case map[string]any:

@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"errors"
+	"iter"
 	"math"
 	"reflect"
 	"slices"
@@ -25,9 +26,14 @@ var (
 // value leaves the target as it was, so defaults are set beforehand. A [Node] is left for the
 // caller to read, and a [json.RawMessage] takes any value.
 //
-// A struct field's key is its `yaml` tag. The tags `enum` (values between commas), `min` and `max`
-// bound it or its items, `required` demands it, and `doc` describes it in [Schema]. Numbers and
-// durations are not negative unless `min` says so. With `single`, one value stands for a list of it.
+// These tags of a struct field describe it. On a list or a mapping, enum, min and max apply to each item.
+//
+//	yaml      the field's key; a field without one is not read
+//	required  the key must be there
+//	enum      the values that are allowed, separated by commas
+//	min, max  the bounds of a number, or the lower bound of a duration; min is 0 unless it is given
+//	single    one value may stand for a list of just that value
+//	doc       the description in [Schema]
 func (n Node) Decode(target any) { n.decode(reflect.ValueOf(target).Elem(), "") }
 
 func (n Node) decode(v reflect.Value, tag reflect.StructTag) {
@@ -43,32 +49,46 @@ func (n Node) decode(v reflect.Value, tag reflect.StructTag) {
 	case v.Kind() == reflect.Struct:
 		n.decodeStruct(v)
 	case v.Kind() == reflect.Map:
-		if n.is(yaml.MappingNode, "a mapping") {
-			v.Set(reflect.MakeMap(v.Type()))
-			for _, key := range n.Keys() {
-				v.SetMapIndex(reflect.ValueOf(key), n.Key(key).item(v.Type().Elem(), tag))
-			}
-		}
-	case tag.Get("single") != "" && v.Kind() == reflect.Slice && n.value.Kind == yaml.ScalarNode:
-		v.Set(reflect.Append(reflect.Zero(v.Type()), n.item(v.Type().Elem(), tag)))
+		n.decodeMap(v, tag)
 	case v.Kind() == reflect.Slice:
-		if n.is(yaml.SequenceNode, "a list") {
-			v.Set(reflect.MakeSlice(v.Type(), 0, len(n.value.Content)))
-			for i := range n.value.Content {
-				if !n.Index(i).Present() {
-					n.Index(i).Errorf("an item of a list cannot be empty")
-				}
-				v.Set(reflect.Append(v, n.Index(i).item(v.Type().Elem(), tag)))
-			}
-		}
-	case n.is(yaml.ScalarNode, "a single value"):
+		n.decodeSlice(v, tag)
+	case n.expect(yaml.ScalarNode):
 		if text, ok := n.text(); ok {
 			n.decodeScalar(v, text, tag)
 		}
 	}
 }
 
-// item decodes an item of a list or mapping. An empty one still lacks its required fields.
+func (n Node) decodeMap(v reflect.Value, tag reflect.StructTag) {
+	if !n.expect(yaml.MappingNode) {
+		return
+	}
+	v.Set(reflect.MakeMap(v.Type()))
+	for _, key := range n.Keys() {
+		v.SetMapIndex(reflect.ValueOf(key), n.Key(key).item(v.Type().Elem(), tag))
+	}
+}
+
+func (n Node) decodeSlice(v reflect.Value, tag reflect.StructTag) {
+	itemType := v.Type().Elem()
+	if tag.Get("single") != "" && n.value.Kind == yaml.ScalarNode {
+		v.Set(reflect.Append(reflect.Zero(v.Type()), n.item(itemType, tag)))
+		return
+	}
+	if !n.expect(yaml.SequenceNode) {
+		return
+	}
+	v.Set(reflect.MakeSlice(v.Type(), 0, len(n.value.Content)))
+	for i := range n.value.Content {
+		at := n.Index(i)
+		if !at.Present() {
+			at.Errorf("an item of a list cannot be empty")
+		}
+		v.Set(reflect.Append(v, at.item(itemType, tag)))
+	}
+}
+
+// item decodes an item of a list or a mapping. If the item is null, its required fields are reported as missing.
 func (n Node) item(t reflect.Type, tag reflect.StructTag) reflect.Value {
 	v := reflect.New(t).Elem()
 	n.decode(v, tag)
@@ -78,20 +98,22 @@ func (n Node) item(t reflect.Type, tag reflect.StructTag) reflect.Value {
 	return v
 }
 
-func (n Node) is(kind yaml.Kind, wanted string) bool {
+var kindNames = map[yaml.Kind]string{
+	yaml.MappingNode:  "a mapping",
+	yaml.SequenceNode: "a list",
+	yaml.ScalarNode:   "a single value",
+}
+
+// expect returns whether the value is of a kind, and reports a mistake if it is not.
+func (n Node) expect(kind yaml.Kind) bool {
 	if n.value.Kind != kind {
-		found := map[yaml.Kind]string{
-			yaml.MappingNode:  "a mapping",
-			yaml.SequenceNode: "a list",
-			yaml.ScalarNode:   "a single value",
-		}
-		n.Errorf("expected %s, found %s", wanted, found[n.value.Kind])
+		n.Errorf("expected %s, found %s", kindNames[kind], kindNames[n.value.Kind])
 	}
 	return n.value.Kind == kind
 }
 
 func (n Node) decodeStruct(v reflect.Value) {
-	if !n.is(yaml.MappingNode, "a mapping") {
+	if !n.expect(yaml.MappingNode) {
 		return
 	}
 	var names []string
@@ -102,7 +124,7 @@ func (n Node) decodeStruct(v reflect.Value) {
 	for _, key := range n.Keys() {
 		if !slices.Contains(names, key) {
 			at := n.Key(key)
-			at.label = n.label
+			at.label = n.label // the message gives the key itself, so the label need not
 			at.Unknown("key", key, names)
 		}
 	}
@@ -118,17 +140,19 @@ func (n Node) require(t reflect.Type) {
 }
 
 // fields yields a struct's keys, with those of embedded structs.
-func fields(t reflect.Type) func(func(string, reflect.StructField) bool) {
+func fields(t reflect.Type) iter.Seq2[string, reflect.StructField] {
 	return func(yield func(string, reflect.StructField) bool) {
 		for _, field := range reflect.VisibleFields(t) {
-			if name := field.Tag.Get("yaml"); name != "" && !yield(name, field) {
+			name := field.Tag.Get("yaml")
+			if name != "" && !yield(name, field) {
 				return
 			}
 		}
 	}
 }
 
-// decodeScalar never repeats a value in a message, except one meant to be from a list of choices.
+// decodeScalar reads a single value. Any value may be a secret, so its messages repeat none, except for a field
+// with an enum tag.
 func (n Node) decodeScalar(v reflect.Value, text string, tag reflect.StructTag) {
 	if custom, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		if err := custom.UnmarshalText([]byte(text)); err != nil {
@@ -138,33 +162,24 @@ func (n Node) decodeScalar(v reflect.Value, text string, tag reflect.StructTag) 
 	}
 	switch {
 	case v.Kind() == reflect.String:
-		if enum := tag.Get("enum"); text == "" && tag.Get("required") != "" {
-			n.Errorf("cannot be empty")
-		} else if enum == "" || n.OneOf("value", text, strings.Split(enum, ",")) {
-			v.SetString(text)
-		}
+		n.decodeString(v, text, tag)
 	case v.Kind() == reflect.Bool:
 		v.SetBool(strings.EqualFold(text, "true"))
 		if !v.Bool() && !strings.EqualFold(text, "false") {
 			n.Errorf("expected true or false")
 		}
 	case v.Type() == durationType:
-		least, _ := ParseDuration(tag.Get("min"))
-		if d, err := ParseDuration(text); err != nil {
-			n.Errorf("%v", err)
-		} else if d < least {
-			n.Errorf("must be at least %s", least)
-		} else {
-			v.SetInt(int64(d))
-		}
+		n.decodeDuration(v, text, tag)
 	case v.CanInt():
-		if i, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, v.Type().Bits()); err != nil {
+		i, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, v.Type().Bits())
+		if err != nil {
 			n.Errorf("expected a whole number")
 		} else if n.within(float64(i), tag) {
 			v.SetInt(i)
 		}
 	default:
-		if f, err := strconv.ParseFloat(text, 64); err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+		f, err := strconv.ParseFloat(text, 64)
+		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
 			n.Errorf("expected a number")
 		} else if n.within(f, tag) {
 			v.SetFloat(f)
@@ -172,6 +187,31 @@ func (n Node) decodeScalar(v reflect.Value, text string, tag reflect.StructTag) 
 	}
 }
 
+func (n Node) decodeString(v reflect.Value, text string, tag reflect.StructTag) {
+	if text == "" && tag.Get("required") != "" {
+		n.Errorf("cannot be empty")
+		return
+	}
+	enum := tag.Get("enum")
+	if enum == "" || n.OneOf("value", text, strings.Split(enum, ",")) {
+		v.SetString(text)
+	}
+}
+
+func (n Node) decodeDuration(v reflect.Value, text string, tag reflect.StructTag) {
+	least, _ := ParseDuration(tag.Get("min")) // 0 without the tag
+	d, err := ParseDuration(text)
+	switch {
+	case err != nil:
+		n.Errorf("%v", err)
+	case d < least:
+		n.Errorf("must be at least %s", least)
+	default:
+		v.SetInt(int64(d))
+	}
+}
+
+// within returns whether a number is within a tag's bounds, and reports a mistake if it is not.
 func (n Node) within(value float64, tag reflect.StructTag) bool {
 	least, most := bounds(tag)
 	switch {
@@ -184,7 +224,7 @@ func (n Node) within(value float64, tag reflect.StructTag) bool {
 }
 
 func bounds(tag reflect.StructTag) (least, most float64) {
-	least, _ = strconv.ParseFloat(tag.Get("min"), 64)
+	least, _ = strconv.ParseFloat(tag.Get("min"), 64) // 0 without the tag
 	most, err := strconv.ParseFloat(tag.Get("max"), 64)
 	if err != nil {
 		most = math.Inf(1)

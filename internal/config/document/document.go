@@ -1,5 +1,8 @@
 // Package document reads YAML and JSON files strictly. It keeps the line of every value and
 // collects mistakes instead of stopping at the first, so that one attempt reports them all.
+//
+// [Parse] gives a [Document]. A [Node] is a place in it, from which a value is decoded and at which a mistake is
+// reported. [Schema] describes what decoding accepts, and [Document.Insert] and its like edit a file.
 package document
 
 import (
@@ -19,7 +22,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Aliases let a small file stand for a huge one, so the limits count what they stand for.
+// The limits on a file. They count what each alias stands for, because aliases let a small file mean a huge one.
 const (
 	maxNodes = 2_000_000
 	maxDepth = 200
@@ -30,21 +33,25 @@ type Document struct {
 	File string
 	Tree *yaml.Node // a document node with one child
 	Text []byte     // UTF-8 with LF line ends and no byte order mark
-	JSON bool
+	JSON bool       // the file is JSON, and not YAML
 
 	// Expand, if set, rewrites each value before it is decoded. It returns false to leave the value
 	// unset, and no later problem is reported there.
 	Expand func(at Node, value string) (string, bool)
 
 	problems Problems
-	settled  map[string]bool // paths that need no further problem
-	flawed   map[string]bool // paths above those
-	mappings map[*yaml.Node]*mapping
+	// These two are sets of Node.path. A place has failed if it has a problem, or if its value could not be expanded.
+	failed      map[string]bool
+	failedBelow map[string]bool // the places that contain a failed one
+	mappings    map[*yaml.Node]*mapping
 }
 
 func newDocument(file string) *Document {
 	return &Document{
-		File: file, settled: map[string]bool{}, flawed: map[string]bool{}, mappings: map[*yaml.Node]*mapping{},
+		File:        file,
+		failed:      map[string]bool{},
+		failedBelow: map[string]bool{},
+		mappings:    map[*yaml.Node]*mapping{},
 	}
 }
 
@@ -82,9 +89,16 @@ func Parse(data []byte, file string) (*Document, error) {
 
 // Root returns the top-level value.
 func (d *Document) Root() Node {
-	return Node{doc: d, line: 1}.at(d.Tree.Content[0], d.Tree.Content[0].Line)
+	root := d.Tree.Content[0]
+	return Node{doc: d, line: 1}.at(root, root.Line)
 }
 
+// lineAt returns the number of the line that has the byte at an offset.
+func (d *Document) lineAt(offset int) int {
+	return bytes.Count(d.Text[:max(offset, 0)], []byte("\n")) + 1
+}
+
+// fatal returns the error for a mistake after which the file cannot be read at all.
 func (d *Document) fatal(line int, message string) error {
 	return Problems{{File: d.File, Line: max(line, 1), Message: message}}
 }
@@ -95,11 +109,11 @@ func (d *Document) parseYAML() error {
 	decoder := yaml.NewDecoder(bytes.NewReader(d.Text))
 	for {
 		var tree yaml.Node
-		switch err := decoder.Decode(&tree); {
+		err := decoder.Decode(&tree)
+		switch {
 		case errors.Is(err, io.EOF):
 			if d.Tree == nil {
-				d.Tree = wrap(&yaml.Node{Kind: yaml.MappingNode})
-				d.Tree.HeadComment = strings.TrimSpace(string(d.Text))
+				d.Tree = emptyTree()
 			}
 			return nil
 		case err != nil:
@@ -112,6 +126,7 @@ func (d *Document) parseYAML() error {
 	}
 }
 
+// syntaxError adds the likely remedy to the errors of YAML's parser that people meet most.
 func (d *Document) syntaxError(err error) error {
 	parts := yamlError.FindStringSubmatch(err.Error())
 	if parts == nil {
@@ -119,14 +134,16 @@ func (d *Document) syntaxError(err error) error {
 	}
 	line, _ := strconv.Atoi(parts[1])
 	message := parts[2]
-	switch anchor, unknown := strings.CutPrefix(message, "unknown anchor '"); {
-	case unknown: // the name is not repeated, as it may be a password that starts with a star
+	anchor, unknownAnchor := strings.CutPrefix(message, "unknown anchor '")
+	noBreakSpace := bytes.Index(d.Text, []byte(":\u00a0"))
+	switch {
+	case unknownAnchor:
+		// The anchor's name is left out of the message, because it may be a password that starts with a star.
 		anchor, _, _ = strings.Cut(anchor, "'")
-		before, _, _ := bytes.Cut(d.Text, []byte("*"+anchor))
-		line, message = bytes.Count(before, []byte("\n"))+1, `unknown anchor: quote a value that starts with "*"`
-	case bytes.Contains(d.Text, []byte(":\u00a0")):
-		before, _, _ := bytes.Cut(d.Text, []byte(":\u00a0"))
-		message += fmt.Sprintf(": line %d has a no-break space after a colon", bytes.Count(before, []byte("\n"))+1)
+		line = d.lineAt(bytes.Index(d.Text, []byte("*"+anchor)))
+		message = `unknown anchor: quote a value that starts with "*"`
+	case noBreakSpace >= 0:
+		message += fmt.Sprintf(": line %d has a no-break space after a colon", d.lineAt(noBreakSpace))
 	case strings.Contains(message, "alphabetic or numeric"):
 		message += `: quote a value that starts with "*" or "&"`
 	case strings.Contains(message, "expected ',' or"):
@@ -137,7 +154,8 @@ func (d *Document) syntaxError(err error) error {
 	return d.fatal(line, "invalid YAML: "+message)
 }
 
-// inspect refuses what would be misread or never finish being read.
+// inspect refuses a tree that is over the limits, or that has a YAML tag of its own, which is most likely an
+// unquoted value such as !name. budget is the number of nodes that may still follow.
 func (d *Document) inspect(n *yaml.Node, depth int, budget *int) error {
 	*budget--
 	if *budget < 0 || depth > maxDepth {
@@ -157,6 +175,7 @@ func (d *Document) inspect(n *yaml.Node, depth int, budget *int) error {
 	return nil
 }
 
-func wrap(root *yaml.Node) *yaml.Node {
-	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
+// emptyTree returns the tree of a file that has no value.
+func emptyTree() *yaml.Node {
+	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
 }

@@ -4,200 +4,167 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
-	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// An edit changes the tree, which says what the file must mean afterwards, and the lines concerned,
-// which keeps the rest of the file to the byte. Where whole lines cannot express the change, as in
-// JSON or between braces, the tree is written out instead. Each edit uses its document up.
+// An edit of a YAML file replaces only the lines that it concerns. Writing the whole tree out again would keep the
+// comments, but it would drop every blank line, refold long texts and change the indentation.
+//
+// Each edit also makes its change in the tree. The tree then says what the file must mean, and an edit whose new
+// text means anything else is refused. So a Document can be edited only once.
+//
+// A JSON file has no comments, and is written anew from the tree.
 
 var errByHand = errors.New("this part of the file cannot be changed safely: edit it by hand")
 
-// Insert returns the text with the entries of a map, or the items of a slice, added to the
-// mapping or list at a path, which is made if need be. Struct fields that are zero are left out.
+// Insert returns the text with the entries of a map, or the items of a slice, added to the mapping or list at a
+// path, which is made if need be. Struct fields that are zero are left out.
 func (d *Document) Insert(path []string, more any) ([]byte, error) {
+	route, missing := d.follow(path)
 	addition := encode(reflect.ValueOf(more))
-	lines := d.lines()
-	target, indent, end, missing := d.descend(path, lines)
 	for _, key := range slices.Backward(missing) {
 		addition = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{scalar("!!str", key), addition}}
 	}
-	switch {
-	case target.ShortTag() == "!!null":
-		target.Kind, target.Tag, target.Value = addition.Kind, "", ""
-	case target.Kind != addition.Kind:
+	target := route.last().value
+	isNull := target.ShortTag() == "!!null"
+	if !isNull && target.Kind != addition.Kind {
 		return nil, errByHand
-	case len(target.Content) == 0:
-		target.Style = 0
-	case target.Kind == yaml.MappingNode:
-		indent = target.Content[0].Column - 1
-	default:
-		indent = target.Column - 1
 	}
-	target.Content = append(target.Content, addition.Content...)
-	text, err := marshal(addition)
-	if err != nil {
-		return nil, err
+
+	changeTree := func() {
+		if len(target.Content) == 0 {
+			// What was null, {} or [] is written over several lines from now on.
+			*target = yaml.Node{Kind: addition.Kind, Anchor: target.Anchor, LineComment: target.LineComment}
+		}
+		target.Content = append(target.Content, addition.Content...)
 	}
-	var added []string
-	for line := range strings.Lines(string(text)) {
-		added = append(added, strings.Repeat(" ", max(indent, 0))+line)
-	}
-	return d.render(slices.Insert(lines, end, added...))
+	return d.edit(route, changeTree, func(text lines) splice { return text.appendTo(route, addition) })
 }
 
 // Delete returns the text without the entry of a mapping that a path leads to.
 func (d *Document) Delete(path []string) ([]byte, error) {
-	lines := d.lines()
-	value, _, end, missing := d.descend(path, lines)
-	if len(missing) > 0 {
+	route, missing := d.follow(path)
+	if len(missing) > 0 || len(path) == 0 {
 		return nil, errByHand
 	}
-	parent, _, _, _ := d.descend(path[:len(path)-1], lines)
-	at := slices.Index(parent.Content, value) - 1
-	start := min(max(parent.Content[at].Line-1, 0), end)
-	parent.Content = slices.Delete(parent.Content, at, at+2)
-	if len(parent.Content) == 0 && parent.Style == 0 && !d.JSON {
-		parent.Kind, parent.Tag = yaml.ScalarNode, "!!null"
-	}
-	return d.render(slices.Delete(lines, start, end))
+	toMapping := route[:len(route)-1]
+	mapping := toMapping.last().value
+	at := slices.Index(mapping.Content, route.last().key)
+	changeTree := func() { d.removeChildren(mapping, at, at+2) }
+	return d.edit(toMapping, changeTree, func(text lines) splice { return text.removeEntry(route) })
 }
 
 // DeleteItem returns the text without one item of the list that a path leads to.
 func (d *Document) DeleteItem(path []string, index int) ([]byte, error) {
-	lines := d.lines()
-	list, _, end, missing := d.descend(path, lines)
+	route, missing := d.follow(path)
+	list := route.last().value
 	if len(missing) > 0 || list.Kind != yaml.SequenceNode || index >= len(list.Content) {
 		return nil, errByHand
 	}
-	if index+1 < len(list.Content) {
-		end = withoutTrailer(lines, min(end, list.Content[index+1].Line-1))
-	}
-	start := min(max(list.Content[index].Line-1, 0), end)
-	list.Content = slices.Delete(list.Content, index, index+1)
-	if len(list.Content) == 0 && list.Style == 0 && !d.JSON {
-		list.Kind, list.Tag = yaml.ScalarNode, "!!null"
-	}
-	return d.render(slices.Delete(lines, start, end))
+	changeTree := func() { d.removeChildren(list, index, index+1) }
+	return d.edit(route, changeTree, func(text lines) splice { return text.removeItem(route, index) })
 }
 
-// withoutTrailer moves the end of a value before the comments and blank lines that trail it, which
-// are about whatever comes next.
-func withoutTrailer(lines []string, end int) int {
-	for end > 0 && strings.IndexByte("#\n", strings.TrimLeft(lines[end-1], " \t")[0]) >= 0 {
-		end--
+func (d *Document) removeChildren(parent *yaml.Node, from, to int) {
+	parent.Content = slices.Delete(parent.Content, from, to)
+	if len(parent.Content) == 0 && !d.JSON && parent.Style&yaml.FlowStyle == 0 {
+		// A key that has no lines left under it is read as null.
+		parent.Kind = yaml.ScalarNode
+		parent.Tag = "!!null"
 	}
-	return end
 }
 
-func (d *Document) lines() []string {
-	text := string(d.Text)
-	if text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
-	}
-	return slices.Collect(strings.Lines(text))
-}
-
-// descend follows a path as far as it exists. It returns the value reached, the indentation for
-// a first child of it, the number of its last line, and the rest of the path.
-func (d *Document) descend(path, lines []string) (value *yaml.Node, indent, end int, missing []string) {
-	value, end = d.Tree.Content[0], len(lines)
-	for ; len(path) > 0 && value.Kind == yaml.MappingNode; path = path[1:] {
-		at := 0
-		for at < len(value.Content) && value.Content[at].Value != path[0] {
-			at += 2
-		}
-		if at == len(value.Content) {
-			break
-		}
-		if at+2 < len(value.Content) {
-			end = min(end, value.Content[at+2].Line-1)
-		}
-		end = withoutTrailer(lines, end)
-		value, indent = value.Content[at+1], value.Content[at].Column+1
-	}
-	return value, indent, end, path
-}
-
-// render returns the edited lines if they mean what the tree does, and otherwise the tree's text.
-func (d *Document) render(lines []string) ([]byte, error) {
-	clear(d.mappings)
-	meant := d.Root().JSON()
+// edit changes the mapping or list at the end of a route, and returns the file's new text. changeTree makes the
+// change in the tree. changeLines gives the same change for a mapping or list whose children have lines of their own.
+func (d *Document) edit(to route, changeTree func(), changeLines func(lines) splice) ([]byte, error) {
 	if d.JSON {
+		changeTree()
 		var out bytes.Buffer
-		err := json.Indent(&out, append(meant, '\n'), "", "  ")
-		return out.Bytes(), err
+		err := json.Indent(&out, d.Root().SourceJSON(), "", "  ")
+		return append(out.Bytes(), '\n'), err
 	}
-	faithful := func(text []byte) bool {
-		edited, err := Parse(text, d.File)
-		return err == nil && bytes.Equal(edited.Root().JSON(), meant)
+
+	// The lines are found first, because that goes by the tree as it was read.
+	text := d.lines()
+	var change splice
+	if inline := to.upToInlineValue(); inline != nil {
+		change = text.rewriteEntry(inline)
+	} else {
+		change = changeLines(text)
 	}
-	if text := []byte(strings.Join(lines, "")); faithful(text) {
-		return text, nil
+	changeTree()
+	edited, err := text.apply(change)
+	if err != nil {
+		return nil, err
 	}
-	if text, err := marshal(d.Tree); err == nil && faithful(text) {
-		return text, nil
+	if !bytes.Equal(meaningOf(edited), d.Root().SourceJSON()) {
+		return nil, errByHand
 	}
-	return nil, errByHand
+	return edited, nil
 }
 
-func marshal(n *yaml.Node) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(n), encoder.Close())
-	return out.Bytes(), err
-}
-
-// encode is the reverse of [Node.Decode].
-func encode(v reflect.Value) *yaml.Node {
-	n := &yaml.Node{Kind: yaml.MappingNode}
-	switch {
-	case v.Type() == rawType:
-		if parsed, err := Parse(v.Bytes(), "value.json"); err == nil {
-			return parsed.Tree.Content[0]
-		}
-		return scalar("!!str", string(v.Bytes()))
-	case v.Type() == durationType:
-		return scalar("!!str", time.Duration(v.Int()).String())
-	case v.Kind() == reflect.Pointer:
-		return encode(v.Elem())
-	case v.Kind() == reflect.Struct:
-		for name, field := range fields(v.Type()) {
-			value := v.FieldByIndex(field.Index)
-			if kind := value.Kind(); !value.IsZero() &&
-				(kind != reflect.Map && kind != reflect.Slice || value.Len() > 0) {
-				n.Content = append(n.Content, scalar("!!str", name), encode(value))
-			}
-		}
-	case v.Kind() == reflect.Map:
-		keys := v.MapKeys()
-		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
-		for _, key := range keys {
-			n.Content = append(n.Content, scalar("!!str", key.String()), encode(v.MapIndex(key)))
-		}
-	case v.Kind() == reflect.Slice:
-		n.Kind = yaml.SequenceNode
-		if v.Type().Elem().Kind() == reflect.String {
-			n.Style = yaml.FlowStyle
-		}
-		for i := range v.Len() {
-			n.Content = append(n.Content, encode(v.Index(i)))
-		}
-	case v.Kind() == reflect.String:
-		return scalar("!!str", v.String())
-	default:
-		return scalar("", fmt.Sprint(v.Interface()))
+// meaningOf returns the value of a YAML text in a form that can be compared, or nil if the text is invalid.
+func meaningOf(text []byte) []byte {
+	doc, err := Parse(text, "")
+	if err != nil {
+		return nil
 	}
-	return n
+	return doc.Root().SourceJSON()
 }
 
-func scalar(tag, value string) *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: value}
+// step is a key of a mapping with its value. The first step of a route has the top-level value and no key.
+type step struct {
+	key, value *yaml.Node
+	nextKey    *yaml.Node // nil for the mapping's last key
+}
+
+// route leads from the top of the tree down to one value.
+type route []step
+
+func (r route) last() step { return r[len(r)-1] }
+
+// follow goes down a path as far as the file has it, and returns the keys that are left.
+func (d *Document) follow(path []string) (r route, missing []string) {
+	r = route{{value: d.Tree.Content[0]}}
+	for i, key := range path {
+		next, ok := findKey(r.last().value, key)
+		if !ok {
+			return r, path[i:]
+		}
+		r = append(r, next)
+	}
+	return r, nil
+}
+
+func findKey(mapping *yaml.Node, key string) (step, bool) {
+	if mapping.Kind != yaml.MappingNode {
+		return step{}, false
+	}
+	children := mapping.Content // keys and values by turns
+	for i := 0; i < len(children); i += 2 {
+		if children[i].Value != key {
+			continue
+		}
+		found := step{key: children[i], value: children[i+1]}
+		if i+2 < len(children) {
+			found.nextKey = children[i+2]
+		}
+		return found, true
+	}
+	return step{}, false
+}
+
+// upToInlineValue returns the route as far as its first value that is written between braces or brackets, or as the
+// word null. No line can be added to such a value or taken from it. It returns nil if there is no such value.
+func (r route) upToInlineValue() route {
+	for i, s := range r {
+		spelledNull := s.value.ShortTag() == "!!null" && s.value.Value != ""
+		if s.value.Style&yaml.FlowStyle != 0 || spelledNull {
+			return r[:i+1]
+		}
+	}
+	return nil
 }

@@ -13,12 +13,13 @@ type Node struct {
 	doc   *Document
 	value *yaml.Node
 	line  int
-	keys  []string
-	path  string // unique in the document
-	label string // the path as messages show it
-	named bool   // the label ends in a name given by Named
+	keys  []string // what Path returns
+	path  string   // identifies the place within the document
+	label string   // the path as messages show it
+	named bool     // the label ends in a name given by Named
 }
 
+// at returns the same place with a value, which may be nil. An alias is replaced by what it stands for.
 func (n Node) at(value *yaml.Node, line int) Node {
 	n.value = value
 	if value != nil {
@@ -54,7 +55,8 @@ func (n Node) Path() []string { return n.keys }
 
 // Named returns the same place under another name in messages.
 func (n Node) Named(label string) Node {
-	n.label, n.named = label, true
+	n.label = label
+	n.named = true
 	return n
 }
 
@@ -70,7 +72,8 @@ func (n Node) Key(key string) Node {
 	case n.label != "":
 		child.label += "."
 	}
-	child.label, child.named = child.label+shown(key), false
+	child.label += shown(key)
+	child.named = false
 	return child
 }
 
@@ -84,10 +87,13 @@ func (n Node) Index(i int) Node {
 		child = n.at(n.value.Content[i], n.value.Content[i].Line)
 	}
 	index := "[" + strconv.Itoa(i) + "]"
-	child.path, child.label, child.named = n.path+index, n.label+index, false
+	child.path += index
+	child.label += index
+	child.named = false
 	return child
 }
 
+// mapping is the index of a YAML mapping's keys.
 type mapping struct {
 	keys    []string
 	entries map[string]entry
@@ -98,7 +104,8 @@ type entry struct {
 	line  int
 }
 
-// mapping indexes the value's keys, once, with YAML's "<<" merged in.
+// mapping returns the index of the value's keys, which includes those that YAML's "<<" merges in. The index is
+// built at the first call, and that call reports any mistakes in the keys.
 func (n Node) mapping() *mapping {
 	if !n.IsMapping() {
 		return &mapping{}
@@ -111,17 +118,17 @@ func (n Node) mapping() *mapping {
 	var merged []*yaml.Node
 	for pair := range slices.Chunk(n.value.Content, 2) {
 		key, value := pair[0], pair[1]
+		atKey := n.at(key, key.Line)
 		first, repeated := m.entries[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			n.doc.report(n.at(key, key.Line).Problem(`a key must be text: quote a value that starts with "{" or "["`))
+			n.doc.report(atKey.Problem(`a key must be text: quote a value that starts with "{" or "["`))
 		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
 			merged = append(merged, value.Content...)
 		case key.Tag == "!!merge":
 			merged = append(merged, value)
 		case repeated:
-			n.doc.report(n.at(key, key.Line).Problem("duplicate key %q, first on line %d",
-				shown(key.Value), first.line))
+			n.doc.report(atKey.Problem("duplicate key %q, first on line %d", shown(key.Value), first.line))
 		default:
 			m.keys = append(m.keys, key.Value)
 			m.entries[key.Value] = entry{value, key.Line}
@@ -142,14 +149,14 @@ func (n Node) mapping() *mapping {
 	return m
 }
 
-// text returns a single value after expansion.
+// text returns a single value after expansion, or false if it could not be expanded.
 func (n Node) text() (string, bool) {
 	if n.doc.Expand == nil {
 		return n.value.Value, true
 	}
 	text, ok := n.doc.Expand(n, n.value.Value)
 	if !ok {
-		n.spoil()
+		n.markFailed()
 	}
 	return text, ok
 }

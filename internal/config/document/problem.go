@@ -72,30 +72,31 @@ func (n Node) Problem(format string, args ...any) Problem {
 	return Problem{File: n.doc.File, Line: n.line, Message: message}
 }
 
-// Errorf reports a mistake. Only the first at each place counts: the rest follow from it.
-func (n Node) Errorf(format string, args ...any) { n.settle(n.Problem(format, args...)) }
+// Errorf reports a mistake. Only the first at each place is kept, since any others tend to follow from it.
+func (n Node) Errorf(format string, args ...any) { n.reportOnce(n.Problem(format, args...)) }
 
 // OK reports whether the value here was read and has no problem so far.
-func (n Node) OK() bool { return !n.doc.settled[n.path] }
+func (n Node) OK() bool { return !n.doc.failed[n.path] }
 
 // Reportable reports whether a problem here would be kept, and so is worth working out.
 func (n Node) Reportable() bool { return n.OK() && len(n.doc.problems) <= MaxProblems }
 
 // Whole reports whether [Node.OK] holds here and everywhere below.
-func (n Node) Whole() bool { return n.OK() && !n.doc.flawed[n.path] }
+func (n Node) Whole() bool { return n.OK() && !n.doc.failedBelow[n.path] }
 
-func (n Node) settle(p Problem) {
+func (n Node) reportOnce(p Problem) {
 	if n.OK() {
-		n.spoil()
+		n.markFailed()
 		n.doc.report(p)
 	}
 }
 
-func (n Node) spoil() {
-	n.doc.settled[n.path] = true
+// markFailed records that this place has failed, and that each place around it contains a failure.
+func (n Node) markFailed() {
+	n.doc.failed[n.path] = true
 	for i, c := range n.path {
 		if c == '.' || c == '[' {
-			n.doc.flawed[n.path[:i]] = true
+			n.doc.failedBelow[n.path[:i]] = true
 		}
 	}
 }
@@ -116,13 +117,14 @@ func (n Node) Unknown(kind, name string, choices []string) {
 	}
 	p := n.Problem("unknown %s %q", kind, shown(name))
 	p.Hint = Hint(name, choices)
-	n.settle(p)
+	n.reportOnce(p)
 }
 
 // Hint names the choice nearest to a wrong name or, if none is near, lists a few.
 func Hint(name string, choices []string) string {
 	const most = 20
-	switch near := Nearest(name, choices); {
+	near := Nearest(name, choices)
+	switch {
 	case near != "":
 		return fmt.Sprintf("did you mean %q?", near)
 	case len(choices) == 0:
@@ -136,17 +138,21 @@ func Hint(name string, choices []string) string {
 // Nearest returns the choice of which a name is probably a misspelling, or "".
 func Nearest(name string, choices []string) string {
 	name = strings.ToLower(shown(name))
-	best, least := "", min(3, (len(name)+2)/3)+1
+	// One edit is allowed for every three letters, up to three edits.
+	allowed := min(3, (len(name)+2)/3)
+	best := ""
 	for _, choice := range choices {
-		if distance := levenshtein.ComputeDistance(name, strings.ToLower(shown(choice))); distance < least {
-			best, least = choice, distance
+		distance := levenshtein.ComputeDistance(name, strings.ToLower(shown(choice)))
+		if distance <= allowed {
+			best = choice
+			allowed = distance - 1
 		}
 	}
 	return best
 }
 
-// shown cuts a name short for a message. A missing space turns "key: secret" into one name, and a
-// very long one is more likely a misplaced key.
+// shown cuts a name short for a message, where it may contain a secret. Without the space, "key: secret" is read
+// as one name, and a very long name is more likely an API key in the wrong place.
 func shown(name string) string {
 	if at := strings.IndexAny(name, ":=\n"); at >= 0 && len(name)-at > 8 {
 		name = name[:at+1] + "..."

@@ -4,82 +4,106 @@ import (
 	"math"
 	"reflect"
 	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
 )
 
-// Schema returns a JSON Schema of the files that [Node.Decode] reads into a T. Any single value
-// may also be text that holds a ${variable}.
-func Schema[T any]() map[string]any {
+// Schema returns a JSON Schema of the files that [Node.Decode] reads into a T.
+//
+// jsonschema.For cannot infer it. That function reads `json` tags and knows no bounds or choices, and a file may
+// hold more than the Go types suggest: any single value may be text with a ${variable}, and any section may be null.
+func Schema[T any]() *jsonschema.Schema {
 	schema := schemaOf(reflect.TypeFor[T](), "")
-	schema["$schema"] = "http://json-schema.org/draft-07/schema#"
-	schema["definitions"] = map[string]any{
-		"variable": map[string]any{"type": "string", "pattern": `\$\{`},
-		"duration": map[string]any{
-			"type":    []string{"string", "integer"},
-			"pattern": `^(0|[0-9]+d|([0-9.]+(ns|us|µs|ms|s|m|h))+)$|\$\{`, "minimum": 0, "maximum": 0,
+	schema.Schema = "http://json-schema.org/draft-07/schema#"
+	schema.Definitions = map[string]*jsonschema.Schema{
+		"variable": {Type: "string", Pattern: `\$\{`},
+		// The only duration that needs no unit is 0.
+		"duration": {
+			Types:   []string{"string", "integer"},
+			Pattern: `^(0|[0-9]+d|([0-9.]+(ns|us|µs|ms|s|m|h))+)$|\$\{`,
+			Minimum: new(0.0),
+			Maximum: new(0.0),
 		},
 	}
 	return schema
 }
 
-func schemaOf(t reflect.Type, tag reflect.StructTag) map[string]any {
-	ref := func(name string) map[string]any { return map[string]any{"$ref": "#/definitions/" + name} }
-	orVariable := func(schema map[string]any) map[string]any {
-		return map[string]any{"anyOf": []any{schema, ref("variable")}}
-	}
+// schemaOf describes a field's type. For a list or a mapping, the field's tag applies to each item.
+func schemaOf(t reflect.Type, tag reflect.StructTag) *jsonschema.Schema {
 	switch {
 	case t == nodeType || t == rawType:
-		return map[string]any{}
+		return &jsonschema.Schema{}
 	case t == durationType:
-		return map[string]any{"allOf": []any{ref("duration")}}
+		// Draft 7 ignores a description that stands beside a $ref, so the $ref is wrapped.
+		return &jsonschema.Schema{AllOf: []*jsonschema.Schema{{Ref: "#/definitions/duration"}}}
 	case reflect.PointerTo(t).Implements(textType):
-		return map[string]any{"type": []string{"string", "integer"}}
-	case t.Kind() == reflect.Pointer:
+		return &jsonschema.Schema{Types: []string{"string", "integer"}}
+	}
+	switch t.Kind() {
+	case reflect.Pointer:
 		return schemaOf(t.Elem(), tag)
-	case t.Kind() == reflect.Struct:
+	case reflect.Struct:
 		return structSchema(t)
-	case t.Kind() == reflect.Map:
-		return map[string]any{"type": []string{"object", "null"}, "additionalProperties": schemaOf(t.Elem(), tag)}
-	case t.Kind() == reflect.Slice && tag.Get("single") != "":
-		item := schemaOf(t.Elem(), tag)
-		return map[string]any{"anyOf": []any{item, map[string]any{"type": []string{"array", "null"}, "items": item}}}
-	case t.Kind() == reflect.Slice:
-		return map[string]any{"type": []string{"array", "null"}, "items": schemaOf(t.Elem(), tag)}
-	case t.Kind() == reflect.Bool:
-		return orVariable(map[string]any{"type": "boolean"})
-	case tag.Get("enum") != "":
-		return orVariable(map[string]any{"enum": strings.Split(tag.Get("enum"), ",")})
-	case t.Kind() == reflect.String:
-		return map[string]any{"type": []string{"string", "number", "boolean"}}
+	case reflect.Map:
+		return &jsonschema.Schema{Types: []string{"object", "null"}, AdditionalProperties: schemaOf(t.Elem(), tag)}
+	case reflect.Slice:
+		list := &jsonschema.Schema{Types: []string{"array", "null"}, Items: schemaOf(t.Elem(), tag)}
+		if tag.Get("single") != "" {
+			return anyOf(schemaOf(t.Elem(), tag), list)
+		}
+		return list
+	case reflect.Bool:
+		return orVariable(&jsonschema.Schema{Type: "boolean"})
+	case reflect.String:
+		return stringSchema(tag)
+	case reflect.Float64:
+		return numberSchema("number", tag)
 	}
-	least, most := bounds(tag)
-	number := map[string]any{"type": "integer", "minimum": least}
-	if t.Kind() == reflect.Float64 {
-		number["type"] = "number"
-	}
-	if !math.IsInf(most, 1) {
-		number["maximum"] = most
-	}
-	return orVariable(number)
+	return numberSchema("integer", tag)
 }
 
-func structSchema(t reflect.Type) map[string]any {
-	properties := map[string]any{}
-	schema := map[string]any{
-		"type":                 []string{"object", "null"},
-		"additionalProperties": false,
-		"properties":           properties,
+func structSchema(t reflect.Type) *jsonschema.Schema {
+	schema := &jsonschema.Schema{
+		Types:                []string{"object", "null"},
+		Properties:           map[string]*jsonschema.Schema{},
+		AdditionalProperties: &jsonschema.Schema{Not: &jsonschema.Schema{}}, // this is written as false
 	}
-	var required []string
 	for name, field := range fields(t) {
 		property := schemaOf(field.Type, field.Tag)
-		if doc := field.Tag.Get("doc"); doc != "" {
-			property["description"] = doc
-		}
-		properties[name] = property
+		property.Description = field.Tag.Get("doc")
+		schema.Properties[name] = property
 		if field.Tag.Get("required") != "" {
-			required = append(required, name)
-			schema["required"] = required
+			schema.Required = append(schema.Required, name)
 		}
 	}
 	return schema
+}
+
+func stringSchema(tag reflect.StructTag) *jsonschema.Schema {
+	if tag.Get("enum") == "" {
+		// Decode takes 8080 or true as text, so that people need not quote them.
+		return &jsonschema.Schema{Types: []string{"string", "number", "boolean"}}
+	}
+	schema := new(jsonschema.Schema)
+	for choice := range strings.SplitSeq(tag.Get("enum"), ",") {
+		schema.Enum = append(schema.Enum, choice)
+	}
+	return orVariable(schema)
+}
+
+func numberSchema(kind string, tag reflect.StructTag) *jsonschema.Schema {
+	least, most := bounds(tag)
+	schema := &jsonschema.Schema{Type: kind, Minimum: &least}
+	if !math.IsInf(most, 1) {
+		schema.Maximum = &most
+	}
+	return orVariable(schema)
+}
+
+func orVariable(schema *jsonschema.Schema) *jsonschema.Schema {
+	return anyOf(schema, &jsonschema.Schema{Ref: "#/definitions/variable"})
+}
+
+func anyOf(schemas ...*jsonschema.Schema) *jsonschema.Schema {
+	return &jsonschema.Schema{AnyOf: schemas}
 }
