@@ -15,7 +15,7 @@ ARG VERSION=dev
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /runnel ./cmd/runnel
 
-# Not scratch: the watchdog that stops a dead worker's children needs /bin/sh and sleep.
+# The base cannot be scratch, because the watchdog that stops a dead worker's children needs /bin/sh and sleep.
 # hadolint ignore=DL3006
 FROM $BASE
 # tini reaps the processes that MCP servers leave behind.

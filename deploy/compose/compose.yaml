@@ -8,9 +8,9 @@ x-runnel: &runnel
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   tmpfs: [/tmp, "/home/runnel:exec,uid=65532,gid=65532"]
-  # The folder, not the file: `runnel keys` replaces the file.
+  # The folder is mounted, because `runnel keys` replaces the file, and a mounted file would stay the old one.
   volumes: ["./config:/etc/runnel:ro"]
-  # Longer than worker.drain_timeout, which is 25s.
+  # This must be longer than worker.drain_timeout, which is 25s by default.
   stop_grace_period: 45s
   depends_on:
     redis: {condition: service_healthy}
@@ -27,7 +27,7 @@ services:
   redis:
     image: redis:7.4-alpine
     restart: unless-stopped
-    # The script takes the place of the image's entrypoint, which would have changed to this user.
+    # The image's own entrypoint would switch to this user, but start-redis.sh replaces it.
     user: redis
     entrypoint: [sh, /etc/runnel-redis/start-redis.sh]
     command:
@@ -45,7 +45,7 @@ services:
     <<: *runnel
     command: [serve, --role, api, --listen, "0.0.0.0:7070", --http, "0.0.0.0:7777", --log-format, json]
     environment: *environment
-    # On loopback because there is no TLS here.
+    # The ports are published on loopback only, because there is no TLS here.
     ports: ["127.0.0.1:7070:7070", "127.0.0.1:7777:7777"]
 
   worker:

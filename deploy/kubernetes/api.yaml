@@ -13,7 +13,7 @@ spec:
       labels: {app.kubernetes.io/name: runnel, app.kubernetes.io/component: api}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7777"}
     spec:
-      # The pause before SIGTERM, 3s for calls to end, and 5s to close.
+      # This covers the preStop pause of 5s, 3s for open calls to end, and 5s to close.
       terminationGracePeriodSeconds: 20
       automountServiceAccountToken: false
       enableServiceLinks: false

@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [api.yaml, worker.yaml, redis.yaml]
-# The map's name holds a hash, so a changed configuration rolls the pods.
+# Kustomize adds a hash of the content to each ConfigMap's name, so a change to it restarts the pods.
 configMapGenerator:
   - name: runnel
     files: [runnel.yaml]

@@ -23,7 +23,7 @@ spec:
       containers:
         - name: redis
           image: redis:7.4-alpine
-          # Not an init container, which would not run again when only Redis has crashed.
+          # The script cannot be an init container, which would not run again when only Redis has crashed.
           command: [sh, /etc/runnel-redis/start-redis.sh]
           args:
             [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory, 2gb,
@@ -40,7 +40,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          # Twice maxmemory, because rewriting the append-only file forks.
+          # The memory is twice maxmemory, because Redis forks to rewrite its append-only file.
           resources:
             requests: {cpu: 500m, memory: 4Gi}
             limits: {memory: 4Gi}

@@ -2,8 +2,12 @@
 # Usage, in Redis's data folder: start-redis.sh redis-server --aof-load-truncated no ...
 #
 # Cuts a write that a crash left unfinished from the append-only file, and then runs its arguments.
-# The whole transaction goes, where Redis's own aof-load-truncated would keep its first half. Any other
-# damage is left as it is, for Redis to refuse. See "Torn writes" in docs/operations.md.
+# Any other damage is left as it is, for Redis to refuse. See "Torn writes" in docs/operations.md.
+#
+# Neither of Redis's own repairs will do. aof-load-truncated keeps the first half of a torn
+# transaction. redis-check-aof --fix cuts the file at the first flaw of any kind, and with it every
+# acknowledged write that follows. So redis-check-aof only finds the flaw here, and is_torn decides
+# whether it may be cut. internal/store/localredis/aof.go applies the same rules to the private Redis.
 set -eu
 umask 077
 
@@ -11,8 +15,10 @@ manifest=appendonlydir/appendonly.aof.manifest
 kept=appendonlydir/last-torn-write
 
 # is_torn succeeds if its input is the start of one write, perhaps followed by the zeros of a power cut.
+# A command is a line "*COUNT" and then, for each of its words, a line "$LENGTH" and that many bytes.
 is_torn() {
-  # Not every awk takes zeros. The added newline makes the last record the line that was cut short.
+  # Zero bytes become "~", because not every awk can read them. A newline is added so that the last
+  # record is always the line that was cut short, if only an empty one.
   { LC_ALL=C tr '\000' '~'; echo; } | LC_ALL=C awk '
     function damaged() { failed = 1; exit }
     function read_line(line) {
@@ -37,7 +43,8 @@ is_torn() {
     END {
       if (failed) exit 1
       sub(/~+$/, "", last)
-      # A damaged length can also make an argument seem to run past the end. Then commands follow it.
+      # A damaged length can also make an argument seem to run past the end of the file. That is no
+      # tear, and shows in the commands that follow within the supposed argument.
       if (bytes_left > 0) exit (holds_command || length(last) >= bytes_left)
       exit (last !~ /^([*$][0-9]*\r?)?$/)
     }'

@@ -12,7 +12,7 @@ spec:
       labels: {app.kubernetes.io/name: runnel, app.kubernetes.io/component: worker}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7777"}
     spec:
-      # worker.drain_timeout, 4s to hand runs over, and time to close.
+      # This covers worker.drain_timeout, 4s to hand runs over to other workers, and time to close.
       terminationGracePeriodSeconds: 45
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -44,7 +44,8 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          # A worker answers once its MCP servers are warm, which npx can make slow, or while it waits for Redis.
+          # A worker does not answer until its MCP servers have started, which can take minutes with npx.
+          # It does answer while it waits for Redis.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -59,8 +60,8 @@ spec:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 2Gi}
 ---
-# It follows the larger of two demands. The backlog alone would not do: it is zero whenever the
-# workers keep up, however full they are. ../prometheus/adapter.yaml supplies both metrics.
+# The autoscaler follows both the queue's depth and the runs on each worker. The depth alone would not do:
+# it is zero whenever the workers keep up, however full they are. ../prometheus/adapter.yaml supplies both metrics.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

@@ -1,4 +1,5 @@
-# For one Runnel store in a Prometheus. Every process reports the store's gauges, hence max().
+# These rules assume that the Prometheus scrapes one Runnel deployment. Every process reports the same
+# gauges of the store, so the rules take their max() and not their sum.
 groups:
   - name: runnel
     rules:

@@ -11,23 +11,33 @@ import (
 	"strconv"
 )
 
-// commandStart finds the head of a command in what should be the text of one argument.
+// An append-only file is a series of commands, each written as "*COUNT\r\n" and then, for each of its words,
+// "$LENGTH\r\nBYTES\r\n". The commands of one script stand between a MULTI and an EXEC.
+
+// commandStart matches the start of a command, with the line end before it.
 var commandStart = regexp.MustCompile(`\r\n\*\d+\r\n\$\d+\r\n`)
 
 var errMalformed = errors.New("not an append-only file")
 
-// DropTornWrite removes what a crash has left of an unfinished write from the append-only file of
-// a stopped Redis that works in dir. No client was told of that write. Other damage is left for
-// Redis to report. deploy/kubernetes/start-redis.sh follows the same rules where Runnel is absent.
+// DropTornWrite removes what a crash has left of an unfinished write from the append-only file of a stopped Redis
+// that works in dir. No client was told that this write succeeded. Other damage is left for Redis to report.
 //
-// Redis's own aof-load-truncated removes only the last, partial command. That leaves the first half
-// of a script's transaction in the file, where the next EXEC completes it: so it is applied one
-// restart later, and a session can be left waiting behind a run that does not exist.
+// Neither of Redis's own repairs will do:
+//
+//   - aof-load-truncated removes only the last, partial command. That leaves the first half of a script's
+//     transaction in the file, where the next EXEC completes it. It is then applied one restart later, and a
+//     session can be left waiting behind a run that does not exist.
+//   - redis-check-aof --fix removes a torn write whole, but cannot tell it from damage further up. It cuts the file
+//     at the first flaw of any kind, and with it every acknowledged write that follows.
+//
+// deploy/kubernetes/start-redis.sh applies the same rules in a Redis container, which has no runnel program. One
+// test holds both to them.
 func DropTornWrite(dir string) error {
 	_, err := dropTornWrite(dir)
 	return err
 }
 
+// dropTornWrite is [DropTornWrite], and returns the number of bytes that it has removed.
 func dropTornWrite(dir string) (dropped int64, err error) {
 	path, err := lastListed(dir, incrementalFile)
 	if err != nil || path == "" {
@@ -55,11 +65,13 @@ func dropTornWrite(dir string) (dropped int64, err error) {
 	if err != nil || whole == info.Size() {
 		return 0, err
 	}
-	// A damaged length can also make an argument seem to run past the end. Then commands follow it.
-	if commandStart.MatchReader(bufio.NewReader(io.NewSectionReader(file, aof.next, written-aof.next))) {
+	// A damaged length can also make an argument seem to run past the end of the file. That is no tear, and shows
+	// in the commands that follow within the supposed argument.
+	unread := io.NewSectionReader(file, aof.parsed, written-aof.parsed)
+	if commandStart.MatchReader(bufio.NewReader(unread)) {
 		return 0, nil
 	}
-	// Damage to the very last write cannot be told from a tear, so what is cut is kept.
+	// Damage to the very last write cannot be told from a tear, so the bytes that are cut are saved.
 	cut, err := io.ReadAll(io.NewSectionReader(file, whole, info.Size()-whole))
 	if err != nil {
 		return 0, err
@@ -70,8 +82,8 @@ func dropTornWrite(dir string) (dropped int64, err error) {
 	return int64(len(cut)), errors.Join(file.Truncate(whole), file.Sync())
 }
 
-// sizeWithoutZeros leaves out the zeros that end a file whose new size reached the disk before a
-// power cut, and whose new content did not.
+// sizeWithoutZeros returns a file's size without the zero bytes at its end. A power cut leaves those if the file's
+// new size had reached the disk, and its new content had not.
 func sizeWithoutZeros(file io.ReaderAt, size int64) (int64, error) {
 	buffer := make([]byte, 4<<10)
 	for size > 0 {
@@ -87,32 +99,40 @@ func sizeWithoutZeros(file io.ReaderAt, size int64) (int64, error) {
 	return 0, nil
 }
 
+// aofReader follows the structure of an append-only file, and skips the data in it.
 type aofReader struct {
 	in     *bufio.Reader
-	offset int64
-	next   int64 // where the last whole header or argument ends
+	offset int64 // how much has been read
+	parsed int64 // where the last whole header or argument ends
 }
 
 // wholeWrites reads to the end, and returns where the last finished command or transaction ends.
 func (r *aofReader) wholeWrites() (end int64, err error) {
-	for open := false; ; {
+	inTransaction := false
+	for {
 		name, err := r.command()
 		if errors.Is(err, io.EOF) {
 			return end, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 0, err
 		}
-		if open && name != "" && name != "MULTI" && name != "EXEC" {
-			return 0, errMalformed // a damaged EXEC would make all that follows seem unfinished
+		switch {
+		case name == "MULTI":
+			inTransaction = true
+		case name == "EXEC":
+			inTransaction = false
+		case name != "" && inTransaction:
+			// This is most likely a damaged EXEC, which would make all that follows seem unfinished.
+			return 0, errMalformed
 		}
-		open = name == "MULTI" || open && name != "EXEC"
-		if !open {
+		if !inTransaction {
 			end = r.offset
 		}
 	}
 }
 
-// command skips one command. It returns the name of one that has no arguments, in upper case.
+// command skips one command. If the command has no arguments, it returns its name in upper case, and otherwise "".
 func (r *aofReader) command() (name string, err error) {
 	count, err := r.header('*')
 	if err != nil {
@@ -132,7 +152,7 @@ func (r *aofReader) command() (name string, err error) {
 		if err != nil {
 			return "", err
 		}
-		r.next = r.offset
+		r.parsed = r.offset
 	}
 	return name, nil
 }
@@ -143,13 +163,15 @@ func (r *aofReader) header(kind byte) (int, error) {
 	r.offset += int64(len(line))
 	if len(line) > 0 && line[0] != kind || errors.Is(err, bufio.ErrBufferFull) {
 		return 0, errMalformed
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
-	n, err := strconv.ParseUint(string(bytes.TrimSuffix(line[1:], []byte("\r\n"))), 10, 31)
+	digits := bytes.TrimSuffix(line[1:], []byte("\r\n"))
+	n, err := strconv.ParseUint(string(digits), 10, 31)
 	if err != nil {
 		return 0, errMalformed
 	}
-	r.next = r.offset
+	r.parsed = r.offset
 	return int(n), nil
 }

@@ -53,11 +53,12 @@ func TestAWriteTornAnywhereIsDroppedWhole(t *testing.T) {
 
 func testRepair(t *testing.T, repair func(dir string) error) {
 	const (
-		multi, exec = "*1\r\n$5\r\nMULTI\r\n", "*1\r\n$4\r\nEXEC\r\n"
-		set         = "*3\r\n$3\r\nSET\r\n$4\r\nEXEC\r\n$15\r\n " + exec + "\r\n" // data can look like a command
-		binary      = "*3\r\n$3\r\nSET\r\n$0\r\n\r\n$6\r\n\x00\n\xff\u00e9~\r\n"
-		quoting     = "*2\r\n$3\r\nDEL\r\n$16\r\n\r\n" + exec + "\r\n"
-		manifest    = "file base seq 2 type b\nfile older seq 2 type i\nfile last seq 3 type i startoffset 0\n"
+		multi    = "*1\r\n$5\r\nMULTI\r\n"
+		exec     = "*1\r\n$4\r\nEXEC\r\n"
+		set      = "*3\r\n$3\r\nSET\r\n$4\r\nEXEC\r\n$15\r\n " + exec + "\r\n" // data can look like a command
+		binary   = "*3\r\n$3\r\nSET\r\n$0\r\n\r\n$6\r\n\x00\n\xff\u00e9~\r\n"
+		quoting  = "*2\r\n$3\r\nDEL\r\n$16\r\n\r\n" + exec + "\r\n"
+		manifest = "file base seq 2 type b\nfile older seq 2 type i\nfile last seq 3 type i startoffset 0\n"
 	)
 	dir := t.TempDir()
 	files := filepath.Join(dir, "appendonlydir")
@@ -72,7 +73,8 @@ func testRepair(t *testing.T, repair func(dir string) error) {
 		return string(left)
 	}
 
-	whole, zeros := "", strings.Repeat("\x00", 5000)
+	whole := ""
+	zeros := strings.Repeat("\x00", 5000)
 	for _, write := range []string{set, multi + set + binary + exec} {
 		for cut := range len(write) {
 			require.Equal(t, whole, leftOf(whole+write[:cut]), "%q", write[:cut])

@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// roomToStart is enough for the files of a new store.
+	// roomToStart is the free space, in bytes, that is enough for the files of a new store.
 	roomToStart = 16 << 10
-	// roomToResume is the least that must be free after Redis has run out, or it would at once do so again.
+	// roomToResume must be free before a Redis that has run out of space is started again. With less, it would run
+	// out again at once.
 	roomToResume = 256 << 10
 )
 
@@ -43,8 +44,8 @@ func nameDiskError(dir string, err error) error {
 	return err
 }
 
-// checkRoom requires that a Redis which works in dir could write size bytes more. It finds out by
-// writing, because the figure of free space shows no quota.
+// checkRoom fails unless a Redis that works in dir could write size more bytes. It finds out by writing, because
+// the free space that a file system reports takes no account of quotas.
 func checkRoom(dir string, size int64) error {
 	if err := checkFileSizeLimit(dir, size); err != nil {
 		return nameDiskError(dir, err)
@@ -53,7 +54,7 @@ func checkRoom(dir string, size int64) error {
 	if err != nil {
 		return nameDiskError(dir, err)
 	}
-	_, err = io.CopyN(file, rand.Reader, size) // a file system may compress anything else
+	_, err = io.CopyN(file, rand.Reader, size) // random bytes, which no file system can compress
 	return nameDiskError(dir, errors.Join(err, file.Sync(), file.Close(), os.Remove(file.Name())))
 }
 

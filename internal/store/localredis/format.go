@@ -21,8 +21,8 @@ var (
 	formatRefusal  = regexp.MustCompile(`Can't handle RDB format|Bad file format|Wrong signature`)
 )
 
-// snapshot describes the part of the data whose format differs from one program to the next.
-// The commands that follow it are the same in all.
+// snapshot describes the base file of the data, whose format differs between releases of Redis and Valkey.
+// The files of later commands have the same format in all of them.
 type snapshot struct {
 	format string
 	writer release
@@ -57,8 +57,8 @@ func readSnapshot(dir string) (*snapshot, error) {
 	return s, nil
 }
 
-// canRead has the program load an empty snapshot of the format, in a folder of its own.
-// A table of which versions read what would be out of date with their next releases.
+// canRead reports whether the program can read a snapshot format. It finds out by having the program load an empty
+// snapshot in a temporary folder, because a table of versions would be out of date with the next release.
 func (p program) canRead(ctx context.Context, format string) (bool, error) {
 	if format == oldestFormat {
 		return true, nil
@@ -79,7 +79,7 @@ func (p program) canRead(ctx context.Context, format string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	// Nothing is to be kept, and a polite stop would wait for Redis's next timer.
+	// It has no data to save, and SIGTERM would take effect only at Redis's next timer tick.
 	_ = syscall.Kill(child.Pid(), syscall.SIGKILL)
 	child.Stop()
 	return true, nil

@@ -15,20 +15,21 @@ import (
 )
 
 const (
-	// ownerWait covers an owner that was killed a moment ago and has yet to drop its lock.
+	// ownerWait is how long to wait for the lock. A Runnel that was killed a moment ago may still have it.
 	ownerWait = time.Second
-	// tenantWait outlasts the grace after which a dead owner's Redis is killed.
-	tenantWait = proc.DefaultGrace + 10*time.Second
-	// maxTempDir keeps the socket's path within the 103 bytes that macOS allows.
+	// oldRedisWait is how long to wait for the Redis of a Runnel that has died. It is longer than the grace
+	// period after which that Redis is killed.
+	oldRedisWait = proc.DefaultGrace + 10*time.Second
+	// maxTempDir is the longest TMPDIR in which the socket's path stays within the 103 bytes that macOS allows.
 	maxTempDir = 70
 
 	socketName   = "redis.sock"
 	presenceName = "presence"
 )
 
-// home is the exclusive use of a data directory. Two processes hold it, and a successor
-// waits for both, because Redis outlives a killed owner by a moment and two servers
-// appending to one AOF would corrupt it:
+// home is the exclusive use of a data directory by one Runnel process, its owner, and that process's Redis.
+// Two servers appending to one file would corrupt it, and Redis outlives a killed owner by a moment.
+// So the next owner waits for both to be gone:
 //
 //   - The owner holds a flock on the lock file, which records the private directory.
 //   - Redis holds open a FIFO in the private directory.
@@ -40,8 +41,8 @@ type home struct {
 	lock    *os.File
 }
 
-// claim takes the directory of Redis's files, given by its absolute path.
-func claim(ctx context.Context, data string) (*home, error) {
+// acquireHome takes the directory of Redis's files, given by its absolute path.
+func acquireHome(ctx context.Context, data string) (*home, error) {
 	h := &home{data: data}
 	if err := h.take(ctx); err != nil {
 		err = nameDiskError(data, err)
@@ -69,27 +70,26 @@ func (h *home) take(ctx context.Context) (err error) {
 		return err
 	}
 	if dir := string(previous); dir != "" {
-		if err := awaitFree(ctx, tenantWait, "the Redis of an earlier Runnel", func() error {
-			return vacant(dir)
-		}); err != nil {
+		isGone := func() error { return checkRedisGone(dir) }
+		if err := awaitFree(ctx, oldRedisWait, "the Redis of an earlier Runnel", isGone); err != nil {
 			return err
 		}
-		_ = removePrivate(dir) // only litter by now, and usually gone
+		_ = removePrivate(dir) // nothing uses it any more, and usually it is gone already
 	}
 	return h.makePrivate()
 }
 
-var errHeld = errors.New("in use")
+var errInUse = errors.New("in use")
 
-// awaitFree repeats try for as long as it returns errHeld, up to limit.
-func awaitFree(ctx context.Context, limit time.Duration, holder string, try func() error) error {
+// awaitFree repeats try for as long as it returns errInUse, up to limit.
+func awaitFree(ctx context.Context, limit time.Duration, user string, try func() error) error {
 	deadline := time.Now().Add(limit)
 	for {
-		if err := try(); !errors.Is(err, errHeld) {
+		if err := try(); !errors.Is(err, errInUse) {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%w by %s: stop it, or choose another --data-dir", errHeld, holder)
+			return fmt.Errorf("%w by %s: stop it, or choose another --data-dir", errInUse, user)
 		}
 		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
@@ -100,19 +100,20 @@ func awaitFree(ctx context.Context, limit time.Duration, holder string, try func
 func (h *home) tryLock() error {
 	err := syscall.Flock(int(h.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return errHeld
+		return errInUse
 	}
 	return os.NewSyscallError("flock", err)
 }
 
-// vacant relies on a non-blocking open for writing, which fails on a FIFO that nobody reads.
-func vacant(private string) error {
+// checkRedisGone returns errInUse while a Redis has the FIFO of a private directory open. Opening a FIFO for writing,
+// without blocking, fails if nobody has it open for reading.
+func checkRedisGone(private string) error {
 	fifo, err := os.OpenFile(filepath.Join(private, presenceName), os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
 	_ = fifo.Close()
-	return errHeld
+	return errInUse
 }
 
 // makeTempDir makes a directory in which a socket's path is short enough.
@@ -128,6 +129,7 @@ func makeTempDir() (string, error) {
 	return dir, nameDiskError(parent, err)
 }
 
+// makePrivate makes the private directory, and records its path in the lock file for the next owner.
 func (h *home) makePrivate() (err error) {
 	h.private, err = makeTempDir()
 	if err != nil {
@@ -186,8 +188,8 @@ func (h *home) touchPrivate() error {
 
 func (h *home) socket() string { return filepath.Join(h.private, socketName) }
 
-// tenant describes a child that works in the data directory and holds the FIFO until it dies.
-func (h *home) tenant(program string, args ...string) proc.Spec {
+// processSpec describes a child process that works in the data directory, and has the FIFO open until it dies.
+func (h *home) processSpec(program string, args ...string) proc.Spec {
 	const script = `umask 077 && exec "$@" 3<>"$0"`
 	return proc.Spec{
 		Command: "/bin/sh",
@@ -208,7 +210,8 @@ func (h *home) release() (err error) {
 	return err
 }
 
-// removePrivate removes by name, never recursively, since dir may have been read from a damaged lock file.
+// removePrivate removes a private directory. It removes only the names that it expects, and never recursively,
+// because dir may have been read from a damaged lock file.
 func removePrivate(dir string) error {
 	for _, path := range []string{filepath.Join(dir, socketName), filepath.Join(dir, presenceName), dir} {
 		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -20,8 +20,8 @@ var (
 	incrementalFile = regexp.MustCompile(`(?m)^file (\S+) seq \d+ type i\b`)
 )
 
-// lastListed returns the path of the last file of a kind, for a Redis that works in dir.
-// It is empty if there is none.
+// lastListed returns the path of the last baseFile or incrementalFile in the manifest of a Redis that works in dir.
+// It returns "" if there is none.
 func lastListed(dir string, kind *regexp.Regexp) (string, error) {
 	manifest, err := os.ReadFile(filepath.Join(dir, aofDir, aofName+".manifest"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -22,8 +22,8 @@ func startRedis(ctx context.Context, p program, h *home, maxMemory int64) (*proc
 	if err := h.preparePrivate(); err != nil {
 		return nil, err
 	}
-	// There is no password to leak: the socket's directory admits only this user.
-	child, err := proc.Start(h.tenant(p.path,
+	// Redis needs no password, because only this user can enter the socket's directory.
+	child, err := proc.Start(h.processSpec(p.path,
 		"--port", "0",
 		"--unixsocket", h.socket(),
 		"--unixsocketperm", "600",
@@ -45,15 +45,18 @@ func startRedis(ctx context.Context, p program, h *home, maxMemory int64) (*proc
 	return child, nil
 }
 
+// awaitLoaded returns once Redis answers, and fails if Redis exits or ctx ends first.
 func awaitLoaded(ctx context.Context, child *proc.Process, h *home) error {
-	for listened := false; ; {
+	listened := false
+	for {
 		listens, answers := ping(h.socket())
 		if answers {
 			return nil
 		}
 		listened = listened || listens
-		if h.checkPrivate() != nil || listened && h.touchPrivate() != nil {
-			return nil // it will never answer, and the supervisor replaces a Redis that has lost its socket
+		lostSocket := h.checkPrivate() != nil || listened && h.touchPrivate() != nil
+		if lostSocket {
+			return nil // this Redis will never answer, but the supervisor notices that and replaces it
 		}
 		select {
 		case <-child.Exited():
@@ -69,8 +72,8 @@ func awaitLoaded(ctx context.Context, child *proc.Process, h *home) error {
 	}
 }
 
-// ping gets no answer while Redis is loading. It does without go-redis, whose
-// pool logs failed dials and backs off after them.
+// ping reports whether Redis accepts a connection, and whether it answers PING, which it does not while loading.
+// go-redis is not used here, because its pool logs failed dials and backs off after them.
 func ping(socket string) (listens, answers bool) {
 	conn, err := net.Dial("unix", socket)
 	if err != nil {
@@ -102,7 +105,8 @@ func (e *exitError) heading() string {
 	return fmt.Sprintf("Redis stopped in %s (%s):", e.dir, proc.ExitStatus(e.status))
 }
 
-// brief has only the last line of the output. The report of a crash, further up, quotes stored data.
+// brief returns the error with only the last line of the output. The lines above may be a crash report, which
+// quotes stored data.
 func (e *exitError) brief() string { return e.heading() + " " + e.lastLines(1) }
 
 func (e *exitError) lastLines(count int) string {
@@ -110,10 +114,11 @@ func (e *exitError) lastLines(count int) string {
 	return strings.Join(lines[max(0, len(lines)-count):], "\n")
 }
 
-// lastWords leaves out what Redis survived earlier. A failed write takes up to three lines.
-func (e *exitError) lastWords() string { return strings.ToLower(e.lastLines(3)) }
+// finalMessage returns the last three lines of the output in lower case, which is as much as Redis says of a failed
+// write. Earlier lines are about errors that it has survived.
+func (e *exitError) finalMessage() string { return strings.ToLower(e.lastLines(3)) }
 
-// shortWrite is all that Redis says when the disk fills in the middle of a write.
+// shortWrite matches Redis's message for a disk that fills in the middle of a write, which names no errno.
 var shortWrite = regexp.MustCompile(`short write while writing to the aof file.*expected=(\d+)`)
 
 // diskFault returns the diskError that ended Redis, or nil if something else did.
@@ -128,11 +133,11 @@ func (e *exitError) diskFault() error {
 		}
 	}
 	for errno := range diskFaults {
-		if strings.Contains(e.lastWords(), errno.Error()) {
+		if strings.Contains(e.finalMessage(), errno.Error()) {
 			return &diskError{dir: e.dir, errno: errno}
 		}
 	}
-	if shortWrite.MatchString(e.lastWords()) {
+	if shortWrite.MatchString(e.finalMessage()) {
 		return &diskError{dir: e.dir, errno: syscall.ENOSPC}
 	}
 	return nil
@@ -140,7 +145,7 @@ func (e *exitError) diskFault() error {
 
 // failedWrite returns the size of the write that did not fit, or 0 if Redis did not say.
 func (e *exitError) failedWrite() int64 {
-	match := shortWrite.FindStringSubmatch(e.lastWords())
+	match := shortWrite.FindStringSubmatch(e.finalMessage())
 	if match == nil {
 		return 0
 	}

@@ -22,16 +22,18 @@ const (
 	productValkey = "Valkey"
 )
 
-const installAdvice = `Install it with "sudo apt-get install redis-server", "sudo dnf install valkey" or "brew install redis".
-Or name a server with --redis URL, or use --redis memory, which forgets every run on exit`
+const installAdvice = `Install it with "sudo apt-get install redis-server", "sudo dnf install valkey" ` +
+	`or "brew install redis".` + "\n" +
+	"Or name a server with --redis URL, or use --redis memory, which forgets every run on exit"
 
 var versionField = regexp.MustCompile(`\bv=((\d+)\.\S+)`)
 
+// release is a version of Redis or of Valkey.
 type release struct{ product, version string }
 
 func (r release) String() string { return strings.TrimSpace(r.product + " " + r.version) }
 
-// distance is least for the release itself, and then for others of its product.
+// distance ranks another release by how like r it is: r itself comes first, and then others of the same product.
 func (r release) distance(other release) int {
 	switch {
 	case r == other:
@@ -130,7 +132,7 @@ func lookPathAll(name string) (paths []string) {
 	return paths
 }
 
-// identify asks the program what it is. Its name does not say: Valkey also installs itself as redis-server.
+// identify runs a program to learn its release. Its name does not tell, as Valkey also installs a redis-server.
 func identify(ctx context.Context, path string) (release, error) {
 	cmd := exec.CommandContext(ctx, path, "--version")
 	cmd.Env = proc.Environ(nil)

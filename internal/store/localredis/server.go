@@ -27,7 +27,7 @@ const pollInterval = 5 * time.Millisecond
 type Options struct {
 	// MaxMemory is Redis's limit in bytes. Zero is none.
 	MaxMemory int64
-	// Logger hears of crashes and restarts. The default is slog.Default().
+	// Logger gets the reports of crashes and restarts. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -40,13 +40,13 @@ type Server struct {
 
 // Problem is why Redis is down and has not come back.
 type Problem struct {
-	// Cause is one line that holds nothing of what is stored.
+	// Cause is one line of text. It contains no stored data, so it may be shown to callers.
 	Cause string
-	// Disk says that a disk takes no writes, which restarting this process would not change.
+	// Disk is true if the cause is a disk that takes no writes. Restarting this process would not help then.
 	Disk bool
 }
 
-// URL returns the address in the form that redis.ParseURL reads. It holds until Close,
+// URL returns the address in the form that redis.ParseURL reads. It stays valid until Close,
 // across restarts. The in-process store's URL contains its password.
 func (s *Server) URL() string { return s.url }
 
@@ -56,13 +56,18 @@ func (s *Server) Close() error { return s.close() }
 // Memory starts a store whose data ends with this process. It listens on loopback,
 // behind a random password that keeps the machine's other users out.
 func Memory() (*Server, error) {
-	store, password := miniredis.NewMiniRedis(), rand.Text()
+	store := miniredis.NewMiniRedis()
+	password := rand.Text()
 	store.RequireAuth(password)
 	if err := store.StartAddr("127.0.0.1:0"); err != nil {
 		return nil, fmt.Errorf("start in-process Redis: %w", err)
 	}
 	address := url.URL{Scheme: "redis", User: url.UserPassword("", password), Host: store.Addr()}
-	return &Server{url: address.String(), close: func() error { store.Close(); return nil }}, nil
+	closeStore := func() error {
+		store.Close()
+		return nil
+	}
+	return &Server{url: address.String(), close: closeStore}, nil
 }
 
 // Start runs redis-server or valkey-server on the data under dataDir, and returns once that
@@ -74,12 +79,12 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 		return nil, err
 	}
 	log := cmp.Or(opts.Logger, slog.Default())
-	// The choice comes first, so that a folder which no program can read is left as it is.
+	// The program is chosen first, so that a folder which no program can read is left untouched.
 	program, err := chooseProgram(ctx, data, log)
 	if err != nil {
 		return nil, err
 	}
-	home, err := claim(ctx, data)
+	home, err := acquireHome(ctx, data)
 	if err != nil {
 		return nil, err
 	}
@@ -93,11 +98,12 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	var running sync.WaitGroup
 	running.Go(func() { s.keepAlive(ctx, child) })
 	address := url.URL{Scheme: "unix", Path: home.socket()}
-	return &Server{url: address.String(), supervisor: s, close: sync.OnceValue(func() error {
+	closeServer := sync.OnceValue(func() error {
 		stop()
 		running.Wait()
 		return home.release()
-	})}, nil
+	})
+	return &Server{url: address.String(), supervisor: s, close: closeServer}, nil
 }
 
 // Problem returns nil while Redis runs, and during a restart that nothing is known to hinder.

@@ -173,11 +173,11 @@ func TestSuccessorWaitsForAKilledOwnersRedis(t *testing.T) {
 	// A second name for the FIFO, since the successor removes the first.
 	witness := t.TempDir()
 	require.NoError(t, os.Link(filepath.Join(privateDir(old), presenceName), filepath.Join(witness, presenceName)))
-	require.ErrorIs(t, vacant(witness), errHeld)
+	require.ErrorIs(t, checkRedisGone(witness), errInUse)
 
 	require.NoError(t, owner.Kill())
 	_, client := start(t, dir, Options{})
-	require.NoError(t, vacant(witness), "the old Redis still runs")
+	require.NoError(t, checkRedisGone(witness), "the old Redis still runs")
 	require.Error(t, <-ended)
 	require.Equal(t, "v", client.Get(t.Context(), "k").Val())
 	require.NoDirExists(t, privateDir(old))

@@ -11,25 +11,48 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"github.com/runnel-dev/runnel/internal/base/lograte"
 	"github.com/runnel-dev/runnel/internal/base/proc"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
 const (
+	// watchInterval is how often the socket and the FIFO are checked while Redis runs.
 	watchInterval = 250 * time.Millisecond
-	roomInterval  = time.Second
+	// roomInterval is how often a full disk is checked for free space.
+	roomInterval = time.Second
 
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 5 * time.Second
-	// These apply when Redis could not write although this process can, so that only trying tells.
-	minDiskBackoff = 2 * time.Second
-	maxDiskBackoff = 15 * time.Second
-
-	// A Redis that has run for steadyTime ends a series of exits. A series of crashLoop is a Problem.
+	// Exits count as being in a row until a Redis has run for steadyTime. So many as crashLoop are a Problem.
 	steadyTime = 30 * time.Second
 	crashLoop  = 5
 )
+
+// restartPauses returns the pauses between failures to start Redis or to keep it running.
+func restartPauses() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval: 100 * time.Millisecond,
+		MaxInterval:     5 * time.Second,
+		Multiplier:      2,
+	}
+}
+
+// exitSeries is the exits of Redis in a row.
+type exitSeries struct {
+	count  int
+	pauses *backoff.ExponentialBackOff
+	// diskPauses are for a Redis that could not write although this process can. Only another start can show
+	// whether that is over.
+	diskPauses *backoff.ExponentialBackOff
+}
+
+func newExitSeries() *exitSeries {
+	diskPauses := restartPauses()
+	diskPauses.InitialInterval = 2 * time.Second
+	diskPauses.MaxInterval = 15 * time.Second
+	return &exitSeries{pauses: restartPauses(), diskPauses: diskPauses}
+}
 
 // supervisor keeps one Redis running in a home.
 type supervisor struct {
@@ -40,10 +63,10 @@ type supervisor struct {
 	up      atomic.Bool // Redis has loaded its data
 	problem atomic.Pointer[Problem]
 
-	reports lograte.Limiter
+	reports lograte.Limiter // keeps a problem that lasts from filling the log
 }
 
-// launchFirst is the launch that is not tried again.
+// launchFirst starts Redis for the first time. A failure is not retried: it goes to the caller of Start.
 func (s *supervisor) launchFirst(ctx context.Context, p program) (*proc.Process, error) {
 	if err := s.makeRoom(roomToStart); err != nil {
 		return nil, err
@@ -71,7 +94,7 @@ func (s *supervisor) launch(ctx context.Context, p program) (*proc.Process, erro
 	return child, nil
 }
 
-// makeRoom fails unless Redis could then write room bytes.
+// makeRoom removes what a stopped Redis has left behind, and fails unless room bytes can then be written.
 func (s *supervisor) makeRoom(room int64) error {
 	if err := removeUnfinishedRewrites(s.home.data); err != nil {
 		return err
@@ -81,33 +104,33 @@ func (s *supervisor) makeRoom(room int64) error {
 
 // keepAlive replaces child whenever it exits or loses its socket, and stops it when ctx ends.
 func (s *supervisor) keepAlive(ctx context.Context, child *proc.Process) {
-	exits := 0
+	exits := newExitSeries()
 	for child != nil {
 		started := time.Now()
 		lost := s.watch(ctx, child)
 		s.up.Store(false)
 		child.Stop()
 		if time.Since(started) > steadyTime {
-			exits = 0
+			exits = newExitSeries()
 		}
 		switch {
 		case ctx.Err() != nil:
 			return
 		case lost != nil:
-			// A running Redis cannot be told to listen anew.
+			// A running Redis cannot be told to make its socket again.
 			s.log.Warn("Redis's temporary files were removed; restarting it", "error", lost)
 			child = s.relaunch(ctx, 0, roomToStart)
 		default:
-			exits++
-			pause, room := s.judgeExit(exitOf(child, s.home.data), exits)
+			pause, room := s.recordExit(exitOf(child, s.home.data), exits)
 			child = s.relaunch(ctx, pause, room)
 		}
 	}
 }
 
-// watch returns when child exits or ctx ends, or with an error when its private directory is no longer whole.
+// watch returns when child exits or ctx ends, or with an error when the socket or the FIFO has been removed.
 func (s *supervisor) watch(ctx context.Context, child *proc.Process) error {
-	for tick := time.Tick(watchInterval); ; {
+	tick := time.Tick(watchInterval)
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -121,31 +144,36 @@ func (s *supervisor) watch(ctx context.Context, child *proc.Process) error {
 	}
 }
 
-// judgeExit reports the last of a series of exits. It returns how long to wait before the next
-// start, and how much room that needs.
-func (s *supervisor) judgeExit(exit *exitError, exits int) (pause time.Duration, room int64) {
+// recordExit adds an exit to the series and reports it. It returns how long to wait before the next start, and how
+// many bytes must be free on the disk for it.
+func (s *supervisor) recordExit(exit *exitError, exits *exitSeries) (pause time.Duration, room int64) {
+	exits.count++
 	fault := exit.diskFault()
 	if fault == nil {
 		s.log.Error("Redis exited; restarting it", "status", proc.ExitStatus(exit.status), "output", exit.output)
-		if exits >= crashLoop {
-			s.report(fmt.Errorf("it has exited %d times in a row: %s", exits, exit.brief()))
+		if exits.count >= crashLoop {
+			s.report(fmt.Errorf("it has exited %d times in a row: %s", exits.count, exit.brief()))
 		}
-		return backoff(minBackoff, maxBackoff, exits), roomToStart
+		return exits.pauses.NextBackOff(), roomToStart
 	}
-	// The write that failed is likely to be sent again.
+	// There must also be room for the write that failed, since it is likely to be sent again.
 	room = roomToResume + exit.failedWrite()
-	// A write of our own says more, since Redis cannot tell a quota from a full disk.
+	// The error from our own write is the better one to report, since Redis cannot tell a quota from a full disk.
 	noRoom := s.makeRoom(room)
 	s.report(cmp.Or(noRoom, fault))
 	if noRoom != nil {
 		return roomInterval, room
 	}
-	return backoff(minDiskBackoff, maxDiskBackoff, exits), room
+	return exits.diskPauses.NextBackOff(), room
 }
 
-// relaunch tries until it succeeds, or returns nil when ctx ends.
+// relaunch waits for pause, and then tries to start Redis until it succeeds. It returns nil if ctx ends first.
 func (s *supervisor) relaunch(ctx context.Context, pause time.Duration, room int64) *proc.Process {
-	for failures := 1; sleep.For(ctx, pause) == nil; failures++ {
+	pauses := restartPauses()
+	for {
+		if sleep.For(ctx, pause) != nil {
+			return nil
+		}
 		child, err := s.launchAgain(ctx, room)
 		if err == nil {
 			s.log.Info("Redis is back")
@@ -153,20 +181,20 @@ func (s *supervisor) relaunch(ctx context.Context, pause time.Duration, room int
 			return child
 		}
 		if ctx.Err() != nil {
-			break
+			return nil
 		}
 		s.report(err)
-		pause = backoff(minBackoff, maxBackoff, failures)
+		pause = pauses.NextBackOff()
 		if s.problem.Load().Disk {
 			pause = roomInterval
 		}
 	}
-	return nil
 }
 
 // launchAgain chooses the program anew, since the earlier one may have been replaced.
 func (s *supervisor) launchAgain(ctx context.Context, room int64) (*proc.Process, error) {
-	// The choice runs programs, which is too much to do for as long as a disk stays full.
+	// The disk is checked first. Choosing a program starts processes, which is too costly to repeat every second
+	// while a disk stays full.
 	if err := s.makeRoom(room); err != nil {
 		return nil, err
 	}
@@ -177,7 +205,7 @@ func (s *supervisor) launchAgain(ctx context.Context, room int64) (*proc.Process
 	return s.launch(ctx, program)
 }
 
-// report makes err the Problem.
+// report records err as the current Problem, and logs it.
 func (s *supervisor) report(err error) {
 	cause := err.Error()
 	if exit, ok := errors.AsType[*exitError](err); ok {
@@ -188,9 +216,4 @@ func (s *supervisor) report(err error) {
 	if s.reports.Allow(err) {
 		s.log.Error("Redis is down; it is started again as soon as it can be", "error", err)
 	}
-}
-
-// backoff doubles from least with each failure after the first, up to most.
-func backoff(least, most time.Duration, failures int) time.Duration {
-	return min(least<<min(failures-1, 16), most)
 }

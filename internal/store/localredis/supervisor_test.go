@@ -49,7 +49,7 @@ func TestRedisOutlastsTheCleaningOfTemporaryFiles(t *testing.T) {
 
 	// Without the FIFO, a successor would not wait for this Redis.
 	require.NoError(t, os.Remove(filepath.Join(private, presenceName)))
-	require.Eventually(t, func() bool { return vacant(private) != nil }, time.Minute, pollInterval)
+	require.Eventually(t, func() bool { return checkRedisGone(private) != nil }, time.Minute, pollInterval)
 }
 
 func TestASocketThatOthersCouldHaveMadeIsNotUsed(t *testing.T) {
@@ -90,16 +90,15 @@ func TestAnUnfinishedRewriteDoesNotKeepItsSpace(t *testing.T) {
 	require.NoFileExists(t, unfinished)
 }
 
-func TestDiskFaultsAreReadFromRedissLastWords(t *testing.T) {
+func TestDiskFaultsAreReadFromTheEndOfRedissOutput(t *testing.T) {
 	t.Parallel()
 	const exiting = "\n1:M # Can't recover from AOF write error when the AOF fsync policy is 'always'. Exiting..."
+	const shortWrite = "1:M # Short write while writing to the AOF file: (nwritten=10, expected=90)"
+	const failedWrite = "1:M # Error writing to the AOF file: "
 	for output, want := range map[string]string{
-		"1:M # Short write while writing to the AOF file: (nwritten=10, expected=90)": "the disk that holds /data " +
-			"is full",
-		"1:M # Error writing to the AOF file: " +
-			syscall.EDQUOT.Error(): "the disk quota for /data is used up",
-		"1:M # Error writing to the AOF file: Read-only file system": "/data is on a read-only file " +
-			"system",
+		shortWrite:                            "the disk that holds /data is full",
+		failedWrite + syscall.EDQUOT.Error():  "the disk quota for /data is used up",
+		failedWrite + "Read-only file system": "/data is on a read-only file system",
 	} {
 		exit := &exitError{dir: "/data", output: output + exiting}
 		require.ErrorContains(t, exit.diskFault(), want)
