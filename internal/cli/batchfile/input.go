@@ -1,7 +1,8 @@
 // Package batchfile reads a batch's items from JSON Lines or CSV, and writes its results in either.
 //
-// Reading streams, so a file of any size takes little memory, and is meant to be done twice: [Check]
-// before anything is spent, then [Read] to upload. Cells stay text, and JSON values keep their bytes.
+// A file is read as a stream, so it takes little memory whatever its size. It is meant to be read twice: by [Check]
+// before anything is spent, and then by [Read] to upload it.
+// Cells stay text, and JSON values keep their bytes.
 package batchfile
 
 import (
@@ -69,7 +70,7 @@ type Options struct {
 // Summary describes the items of a file.
 type Summary struct {
 	Count   int64
-	Digest  string
+	Digest  string   // a hash of the items, which shows whether two readings gave the same ones
 	Columns []string // all but custom_id, in order
 	Skipped int      // the lines above a CSV file's header
 }
@@ -95,16 +96,18 @@ func problemf(line int, format string, args ...any) error {
 // Check reads a whole file, also beyond the limit, and reports its mistakes with their lines.
 func Check(file io.Reader, opts Options) (Summary, error) {
 	var problems []error
-	count, lines := 0, map[[12]byte]int32{}
+	count := 0
+	// The line of each custom_id, by a short hash of it, so that a million long IDs take little memory.
+	idLines := map[[12]byte]int32{}
 	summary, err := scan(file, opts, func(line int, item *runnelv1.BatchItem, err error) error {
 		if err == nil {
 			sum := sha256.Sum256([]byte(item.GetCustomId()))
-			first := lines[[12]byte(sum[:])]
-			if first == 0 {
-				lines[[12]byte(sum[:])] = int32(line)
+			id := [12]byte(sum[:])
+			if idLines[id] == 0 {
+				idLines[id] = int32(line)
 				return nil
 			}
-			err = problemf(line, "the custom_id %q is already on line %d", item.GetCustomId(), first)
+			err = problemf(line, "the custom_id %q is already on line %d", item.GetCustomId(), idLines[id])
 		}
 		count++
 		if count <= maxProblems {
@@ -145,7 +148,7 @@ func Read(file io.Reader, opts Options, visit func(*runnelv1.BatchItem) error) (
 	return summary, err
 }
 
-// scan visits each row's item or problem.
+// scan calls visit with each row's item, or with its problem. The summary covers only the items within the limit.
 func scan(
 	file io.Reader, opts Options, visit func(line int, item *runnelv1.BatchItem, problem error) error,
 ) (summary Summary, err error) {
@@ -156,7 +159,9 @@ func scan(
 	var columns names
 	digest := sha256.New()
 	defer func() {
-		summary.Digest, summary.Columns, summary.Skipped = hex.EncodeToString(digest.Sum(nil)), columns.list, skipped
+		summary.Digest = hex.EncodeToString(digest.Sum(nil))
+		summary.Columns = columns.list
+		summary.Skipped = skipped
 	}()
 	for number := int64(1); ; number++ {
 		r, err := source.next()
@@ -164,7 +169,8 @@ func scan(
 		if err == nil {
 			item, err = r.item(number, opts)
 		}
-		switch _, recoverable := errors.AsType[*problem](err); {
+		_, recoverable := errors.AsType[*problem](err)
+		switch {
 		case errors.Is(err, io.EOF):
 			return summary, nil
 		case err != nil && !recoverable:
@@ -173,7 +179,7 @@ func scan(
 			return summary, fmt.Errorf("there are more than %d rows; split the file", maxItems)
 		case err == nil && number <= cmp.Or(opts.Limit, maxItems):
 			summary.Count++
-			data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(item) // its text is valid
+			data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(item) // it fails only on invalid UTF-8
 			fmt.Fprintf(digest, "%d:%s", len(data), data)
 			for _, c := range r.cells {
 				if c.key != idKey {
@@ -187,6 +193,7 @@ func scan(
 	}
 }
 
+// open finds out a file's encoding and format. skipped is the number of lines above a CSV file's header.
 func open(file io.Reader, opts Options) (source rows, skipped int, err error) {
 	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
 	text := bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), headSize)
@@ -207,10 +214,13 @@ func open(file io.Reader, opts Options) (source rows, skipped int, err error) {
 	}
 
 	lines := &lineReader{source: text}
-	if end := bytes.IndexAny(head, "\r\n"); end >= 0 && head[end] == '\r' && end+1 < len(head) && head[end+1] != '\n' {
-		lines.oldMac, head = true, bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))
+	lineEnd := bytes.IndexAny(head, "\r\n")
+	if lineEnd >= 0 && head[lineEnd] == '\r' && lineEnd+1 < len(head) && head[lineEnd+1] != '\n' {
+		lines.bareCR = true
+		head = bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))
 	}
-	if format := FormatOf(opts.Name); format == JSONL || format == "" && bytes.HasPrefix(start, []byte("{")) {
+	format := FormatOf(opts.Name)
+	if format == JSONL || format == "" && bytes.HasPrefix(start, []byte("{")) {
 		return newJSONRows(lines), 0, nil
 	}
 	return newCSVRows(lines, head, opts.needed())
@@ -221,8 +231,8 @@ var errRowTooLong = fmt.Errorf("a row is larger than %d MiB", maxRow>>20)
 // lineReader bounds what one row may take, so that an unclosed quote cannot load the whole file.
 type lineReader struct {
 	source io.Reader
-	oldMac bool // lines end in a bare CR
-	taken  int  // reset before each row
+	bareCR bool // lines end in a CR alone, as old Macs wrote them, which Read turns into LF
+	taken  int  // the bytes read for the current row; the reader of rows resets it
 }
 
 func (l *lineReader) Read(p []byte) (int, error) {
@@ -231,25 +241,26 @@ func (l *lineReader) Read(p []byte) (int, error) {
 	}
 	n, err := l.source.Read(p)
 	l.taken += n
-	if l.oldMac {
+	if l.bareCR {
 		copy(p, bytes.ReplaceAll(p[:n], []byte("\r"), []byte("\n")))
 	}
 	return n, err
 }
 
-// names is a bounded set that keeps its order.
+// names is a set of at most maxColumns names that keeps their order.
 type names struct {
 	list []string
 	has  map[string]bool
 }
 
-// add reports whether the set now has the name.
+// add adds a name if there is room, and reports whether the set now has it.
 func (n *names) add(name string) bool {
 	if n.has == nil {
 		n.has = map[string]bool{}
 	}
 	if !n.has[name] && len(n.list) < maxColumns {
-		n.has[name], n.list = true, append(n.list, name)
+		n.has[name] = true
+		n.list = append(n.list, name)
 	}
 	return n.has[name]
 }

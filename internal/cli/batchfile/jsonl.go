@@ -12,6 +12,7 @@ import (
 
 const notUTF8 = `this is not UTF-8 text; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet)`
 
+// jsonRows reads the rows of a JSON Lines file.
 type jsonRows struct {
 	lines *lineReader
 	text  *bufio.Reader
@@ -25,11 +26,13 @@ func newJSONRows(lines *lineReader) *jsonRows {
 func (j *jsonRows) next() (row, error) {
 	var data []byte
 	for len(data) == 0 {
-		j.line, j.lines.taken = j.line+1, 0
+		j.line++
+		j.lines.taken = 0
 		line, err := j.text.ReadBytes('\n')
 		if errors.Is(err, io.EOF) && len(line) == 0 {
 			return row{}, io.EOF
-		} else if err != nil && !errors.Is(err, io.EOF) {
+		}
+		if err != nil && !errors.Is(err, io.EOF) {
 			return row{}, fmt.Errorf("line %d: %w", j.line, err)
 		}
 		data = bytes.TrimSpace(line)
@@ -46,7 +49,8 @@ func (j *jsonRows) next() (row, error) {
 	r.cells = members(string(data))
 	for i, member := range r.cells {
 		column := newCell(member.name)
-		r.cells[i].name, r.cells[i].key = column.name, column.key
+		r.cells[i].name = column.name
+		r.cells[i].key = column.key
 	}
 	return r, r.repeats()
 }

@@ -19,8 +19,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// outcome is the columns that follow the input's own. The fields of a structured output come last.
-var outcome = []string{"state", "output", "error", "run_id", "input_tokens", "output_tokens", "cost_usd"}
+// outcomeColumns are the columns that follow the input's own. The fields of a structured output come last.
+var outcomeColumns = []string{"state", "output", "error", "run_id", "input_tokens", "output_tokens", "cost_usd"}
 
 // Writer writes results, one row each.
 type Writer struct {
@@ -28,7 +28,8 @@ type Writer struct {
 	columns []string
 	line    bytes.Buffer
 
-	// A CSV header must name the fields of all outputs, so the rows wait in a file until the last.
+	// These are for CSV. Its header must name the columns of all rows, so the rows are first written to a temporary
+	// file as JSON Lines, while their columns are collected.
 	spool          *os.File
 	spooled        *bufio.Writer
 	inputs, fields names
@@ -59,9 +60,10 @@ func TempFile() (*os.File, error) {
 	return file, os.Remove(file.Name())
 }
 
-// inputName keeps an input's column from being taken for one of the results'.
+// inputName returns the name that a column of the input has in the results. It gets the prefix "input." if it
+// could otherwise be taken for one of the columns that the results add.
 func inputName(name string) string {
-	if name == "custom_id" || slices.Contains(outcome, name) || strings.HasPrefix(name, "output.") ||
+	if name == "custom_id" || slices.Contains(outcomeColumns, name) || strings.HasPrefix(name, "output.") ||
 		strings.HasPrefix(name, "input.") {
 		return "input." + name
 	}
@@ -79,12 +81,11 @@ func (w *Writer) inputCells(result *runnelv1.BatchResult) (cells []cell) {
 	} else if metadata != "" {
 		cells = []cell{{name: "metadata", text: metadata}}
 	}
-	prompted := len(w.columns) == 0 || slices.Contains(w.columns, inputKey)
-	if prompted && !slices.ContainsFunc(cells, func(c cell) bool { return c.name == inputKey }) {
-		cells = slices.Insert(cells, min(max(slices.Index(w.columns, inputKey), 0), len(cells)), cell{
-			name: inputKey,
-			text: result.GetInput(),
-		})
+	// Without a template, the column "input" was the prompt, and the metadata leaves it out. It is put back.
+	hadInput := len(w.columns) == 0 || slices.Contains(w.columns, inputKey)
+	if hadInput && !slices.ContainsFunc(cells, func(c cell) bool { return c.name == inputKey }) {
+		position := min(max(slices.Index(w.columns, inputKey), 0), len(cells))
+		cells = slices.Insert(cells, position, cell{name: inputKey, text: result.GetInput()})
 	}
 	for i := range cells {
 		cells[i].name = inputName(cells[i].name)
@@ -100,19 +101,29 @@ func errorOf(result *runnelv1.BatchResult) string {
 	return result.GetError()
 }
 
+// outcomeCells returns a cell for each of outcomeColumns.
+func outcomeCells(result *runnelv1.BatchResult) []cell {
+	usage := result.GetUsage()
+	cells := []cell{
+		{text: strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))},
+		{text: result.GetOutput()},
+		{text: errorOf(result)},
+		{text: result.GetRunId()},
+		{json: strconv.FormatInt(usage.GetInputTokens(), 10)},
+		{json: strconv.FormatInt(usage.GetOutputTokens(), 10)},
+		{json: strconv.FormatFloat(usage.GetCostUsd(), 'g', 10, 64)},
+	}
+	for i := range cells {
+		cells[i].name = outcomeColumns[i]
+	}
+	return cells
+}
+
 // Write adds a result.
 func (w *Writer) Write(result *runnelv1.BatchResult) error {
-	inputs, usage := w.inputCells(result), result.GetUsage()
-	cells := append([]cell{{name: "custom_id", text: result.GetCustomId()}}, inputs...)
-	for i, c := range []cell{
-		{text: strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))},
-		{text: result.GetOutput()}, {text: errorOf(result)}, {text: result.GetRunId()},
-		{json: strconv.FormatInt(usage.GetInputTokens(), 10)}, {json: strconv.FormatInt(usage.GetOutputTokens(), 10)},
-		{json: strconv.FormatFloat(usage.GetCostUsd(), 'g', 10, 64)},
-	} {
-		c.name = outcome[i]
-		cells = append(cells, c)
-	}
+	id := cell{name: "custom_id", text: result.GetCustomId()}
+	inputs := w.inputCells(result)
+	cells := slices.Concat([]cell{id}, inputs, outcomeCells(result))
 	if result.GetStructured() && isObject(result.GetOutput()) {
 		for _, field := range members(result.GetOutput()) {
 			field.name = "output." + field.name
@@ -122,9 +133,8 @@ func (w *Writer) Write(result *runnelv1.BatchResult) error {
 	}
 	for _, c := range inputs {
 		if !w.inputs.add(c.name) && w.spool != nil {
-			return fmt.Errorf(
-				"the rows have more than %d different columns, too many for CSV; fetch the results as JSON Lines",
-				maxColumns)
+			return fmt.Errorf("the rows have more than %d different columns, too many for CSV; "+
+				"fetch the results as JSON Lines", maxColumns)
 		}
 	}
 	w.line.Reset()
@@ -134,7 +144,7 @@ func (w *Writer) Write(result *runnelv1.BatchResult) error {
 	return err
 }
 
-// Finish writes whatever is still held back.
+// Finish writes whatever is still buffered. For CSV that is the whole table.
 func (w *Writer) Finish() error {
 	if w.spool == nil {
 		return w.out.Flush()
@@ -145,12 +155,16 @@ func (w *Writer) Finish() error {
 	if _, err := w.spool.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	header := slices.Concat([]string{"custom_id"}, w.inputs.list, outcome, w.fields.list)
-	table, places, record := csv.NewWriter(w.out), map[string]int{}, make([]string, len(header))
+	header := slices.Concat([]string{"custom_id"}, w.inputs.list, outcomeColumns, w.fields.list)
+	positions := map[string]int{}
+	record := make([]string, len(header)) // the header first, and then each row
 	for i, name := range header {
-		places[name], record[i] = i, inert(name, false)
+		positions[name] = i
+		record[i] = escapeFormulas(name, false)
 	}
-	for rows := bufio.NewReader(w.spool); ; {
+	table := csv.NewWriter(w.out)
+	rows := bufio.NewReader(w.spool)
+	for {
 		if err := table.Write(record); err != nil {
 			return err
 		}
@@ -158,13 +172,14 @@ func (w *Writer) Finish() error {
 		if errors.Is(err, io.EOF) {
 			table.Flush()
 			return cmp.Or(table.Error(), w.out.Flush())
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		clear(record)
 		for _, c := range members(line) {
-			if i, ok := places[c.name]; ok {
-				record[i] = inert(c.text, i > 0)
+			if i, ok := positions[c.name]; ok {
+				record[i] = escapeFormulas(c.text, i > 0)
 			}
 		}
 	}
@@ -179,10 +194,14 @@ func (w *Writer) Close() {
 
 var number = regexp.MustCompile(`^[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$`)
 
-// inert puts an apostrophe before what a spreadsheet could take for a formula. One that splits at
-// semicolons or tabs does not see the quotes around a cell, so for it a cell also begins after each
-// of those and after a line break, and a number in the first column runs on into the second.
-func inert(text string, keepNumber bool) string {
+// escapeFormulas puts an apostrophe before whatever a spreadsheet could take for a formula.
+//
+// A spreadsheet that splits at semicolons or tabs does not see the quotes around our cells. For it, a cell also
+// begins after each semicolon, tab and line break within the text, so those places are escaped too.
+//
+// With keepNumber, a number such as -1 is left as it is. That is not safe in the first column, where such a
+// spreadsheet reads the number together with the columns that follow.
+func escapeFormulas(text string, keepNumber bool) string {
 	if keepNumber && number.MatchString(text) {
 		return text
 	}

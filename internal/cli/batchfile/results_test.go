@@ -45,10 +45,12 @@ func TestResultsKeepColumnsAndSpreadOutputs(t *testing.T) {
 			Usage: &runnelv1.Usage{InputTokens: 10, OutputTokens: 5, CostUsd: 0.25},
 		},
 	}
-	require.Equal(t,
-		`{"custom_id":"007","input.state":"Ohio","input":"a","state":"failed","output":"","error":"no","run_id":"r1","input_tokens":0,"output_tokens":0,"cost_usd":0}
-{"custom_id":"2","input.state":"Utah","input":"<b>","n":9007199254740993,"state":"succeeded","output":"{\"score\":-1.50,\n\"tags\":[\n1]}","error":"","run_id":"r2","input_tokens":10,"output_tokens":5,"cost_usd":0.25,"output.score":-1.50,"output.tags":[1]}
-`, written(t, batchfile.JSONL, columns, results...))
+	const failed = `{"custom_id":"007","input.state":"Ohio","input":"a","state":"failed","output":"","error":"no",` +
+		`"run_id":"r1","input_tokens":0,"output_tokens":0,"cost_usd":0}`
+	const succeeded = `{"custom_id":"2","input.state":"Utah","input":"<b>","n":9007199254740993,"state":"succeeded",` +
+		`"output":"{\"score\":-1.50,\n\"tags\":[\n1]}","error":"","run_id":"r2","input_tokens":10,"output_tokens":5,` +
+		`"cost_usd":0.25,"output.score":-1.50,"output.tags":[1]}`
+	require.Equal(t, failed+"\n"+succeeded+"\n", written(t, batchfile.JSONL, columns, results...))
 
 	rows, err := csv.NewReader(strings.NewReader(written(t, batchfile.CSV, columns, results...))).ReadAll()
 	require.NoError(t, err)

@@ -13,13 +13,13 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// The keys of the two columns with a meaning.
+// The keys of the columns "custom_id" and "input", which are the only ones that Runnel itself reads.
 const (
 	idKey    = "customid"
 	inputKey = "input"
 )
 
-// keyOf makes "Custom ID", "custom-id" and "customId" one column.
+// keyOf returns the form in which columns' names are compared. "Custom ID", "custom-id" and "customId" have one key.
 func keyOf(name string) string {
 	return strings.Map(func(c rune) rune {
 		if unicode.IsSpace(c) || c == '_' || c == '-' {
@@ -36,7 +36,7 @@ type cell struct {
 	json      string // the value as JSON; empty if it is only text
 }
 
-// newCell names a column of the input.
+// newCell returns an empty cell for a column of the input. Every spelling of "input" gets that exact name.
 func newCell(name string) cell {
 	c := cell{name: name, key: keyOf(name)}
 	if c.key == inputKey {
@@ -49,8 +49,7 @@ func newCell(name string) cell {
 // else but a string is the text that it is written as.
 func members(object string) (cells []cell) {
 	gjson.Parse(object).ForEach(func(name, value gjson.Result) bool {
-		c := cell{name: name.Str}
-		c.text, c.json = value.Str, value.Raw
+		c := cell{name: name.Str, text: value.Str, json: value.Raw}
 		if value.Type != gjson.String && value.Type != gjson.Null {
 			c.text = value.Raw
 		}
@@ -60,7 +59,8 @@ func members(object string) (cells []cell) {
 	return cells
 }
 
-// appendObject appends cells as a JSON object on one line.
+// appendObject appends cells as a JSON object on one line. An item's digest covers these bytes, and a batch that is
+// submitted again under its request ID must have the same digest, so their escaping and spacing must not change.
 func appendObject(b *bytes.Buffer, cells []cell) {
 	encoder := json.NewEncoder(b)
 	encoder.SetEscapeHTML(false)
@@ -108,7 +108,7 @@ func (o Options) needed() []string {
 	return slices.Concat(o.Template.columns, o.Variables)
 }
 
-// lacks reports the first of the needed columns that a row does not have.
+// lacks returns a problem that names the first of the needed columns that a row does not have, or nil.
 func (r row) lacks(needed []string) error {
 	for _, name := range needed {
 		if _, ok := r.find(name); ok {
@@ -127,7 +127,7 @@ func (r row) lacks(needed []string) error {
 	return nil
 }
 
-// repeats reports two columns that could not be told apart.
+// repeats returns a problem if two columns cannot be told apart, or if there are too many.
 func (r row) repeats() error {
 	seen := make(map[string]bool, len(r.cells))
 	for _, c := range r.cells {
@@ -159,9 +159,10 @@ func (r row) item(number int64, opts Options) (*runnelv1.BatchItem, error) {
 	if item.GetCustomId() == "" {
 		item.CustomId = strconv.FormatInt(number, 10)
 	}
-	prompted := []string{inputKey}
+	prompted := []string{inputKey} // the columns that the prompt is made of
 	if opts.Template != nil {
-		item.Input, prompted = opts.Template.render(text), opts.Template.columns
+		item.Input = opts.Template.render(text)
+		prompted = opts.Template.columns
 	}
 	variableBytes := 0
 	if len(opts.Variables) > 0 {

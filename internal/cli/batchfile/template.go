@@ -12,7 +12,7 @@ var placeholder = regexp.MustCompile(`\{\{\s*\.?([^{}"\s][^{}"]*?)\s*\}\}`)
 // Template builds a prompt from a row. What a cell holds is never taken for a placeholder.
 type Template struct {
 	columns []string
-	between []string // one more than columns
+	between []string // the text before, between and after the columns
 }
 
 // ParseTemplate reads a text in which {{name}} stands for the column of that name.
