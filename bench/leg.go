@@ -29,8 +29,8 @@ func runRounds(ctx context.Context, opts options) (results, error) {
 	all := results{}
 	for round := range opts.rounds {
 		for _, w := range opts.workloads {
-			for turn := range opts.systems {
-				s := opts.systems[(round+turn)%len(opts.systems)] // nobody is always first
+			for i := range opts.systems {
+				s := opts.systems[(round+i)%len(opts.systems)] // Each round begins with another system.
 				r, err := runLeg(ctx, s, w, opts)
 				if err != nil {
 					return nil, fmt.Errorf("%s, %s: %w", s.name, w.name, err)
@@ -54,7 +54,7 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 		return result, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	syscall.Sync() // so that this leg does not pay for the last one's writes
+	syscall.Sync() // Otherwise this leg would pay for the last one's writes.
 
 	args := []string{sizeFlag(), "-model", w.model, "-c", strconv.Itoa(w.clients), "-n", strconv.Itoa(w.runs)}
 	var serverExited <-chan struct{}
@@ -75,7 +75,8 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 				err = errors.Join(err, failure("server", server))
 			}
 		}()
-		args, serverExited = append(args, "-pid", strconv.Itoa(server.Pid())), server.Exited()
+		args = append(args, "-pid", strconv.Itoa(server.Pid()))
+		serverExited = server.Exited()
 	}
 
 	before, err := fixtureStats()
@@ -94,7 +95,7 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 	case <-serverExited:
 		return result, errors.New("the server stopped early")
 	case <-ctx.Done():
-		_ = syscall.Kill(driver.Pid(), syscall.SIGKILL) // it has nothing to save
+		_ = syscall.Kill(driver.Pid(), syscall.SIGKILL) // The driver has nothing to save.
 		return result, context.Cause(ctx)
 	}
 	if driver.Wait() != nil {
@@ -110,7 +111,8 @@ func runLeg(ctx context.Context, s system, w workload, opts options) (result mea
 	return result, checkWork(before, after, w.runs+measure.WarmUps(w.runs))
 }
 
-// start gives a child a minimal environment under its own, so that no variable of the caller's tunes it unseen.
+// start runs a program with spec.Env added to a minimal environment, so that no variable of the developer's
+// changes a result unnoticed.
 func start(spec proc.Spec) (*proc.Process, error) {
 	spec.Env = append(proc.Environ(nil), spec.Env...)
 	spec.Grace = 5 * time.Second

@@ -14,7 +14,8 @@ import (
 	"github.com/runnel-dev/runnel/bench/size"
 )
 
-// toolDir holds what is built and installed. Like every relative path here, it starts at the repository's root.
+// toolDir is where programs are built and installed. Like every relative path here, it starts at the repository's
+// root.
 const toolDir = ".tools/bench"
 
 const isolatedVariable = "RUNNEL_BENCH_ISOLATED"
@@ -42,7 +43,8 @@ func prepare(systems []system) error {
 // execute keeps a command's output off stdout, which is for the report.
 func execute(program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	cmd.Stdout = os.Stderr
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s: %w", cmd, err)
 	}
@@ -51,8 +53,8 @@ func execute(program string, args ...string) error {
 
 func isolated() bool { return os.Getenv(isolatedVariable) != "" }
 
-// restartIsolated replaces this process with itself in a network namespace that has only
-// loopback. There, fixed ports are free and no server can report to its makers.
+// restartIsolated replaces this process with itself in a network namespace that has only loopback. There the fixed
+// ports are free, and no server can send telemetry or look for updates.
 func restartIsolated() error {
 	// 2,000 runs at once need more descriptors than the usual soft limit. Go raises it
 	// for itself, but passes it on only when told to.
@@ -93,7 +95,7 @@ var cpuModel = regexp.MustCompile(`model name\s*: (.*)`)
 // conditions describes the machine, versions and sizes behind the figures.
 func conditions(opts options) string {
 	cpu := runtime.GOARCH
-	info, _ := os.ReadFile("/proc/cpuinfo") // many Arm kernels name no model anyway
+	info, _ := os.ReadFile("/proc/cpuinfo") // Without a model name, the architecture is shown.
 	if model := cpuModel.FindSubmatch(info); model != nil {
 		cpu = string(model[1])
 	}
@@ -117,6 +119,6 @@ func conditions(opts options) string {
 var versionNumber = regexp.MustCompile(`\d+(\.\d+)+`)
 
 func versionOf(program string) string {
-	out, _ := exec.Command(program, "--version").Output() // a footnote is not worth the results
+	out, _ := exec.Command(program, "--version").Output() // A missing version must not lose the results.
 	return filepath.Base(program) + " " + string(versionNumber.Find(out))
 }

@@ -3,7 +3,7 @@
 //
 // The task is three streamed model calls and two MCP tool calls against ./fixture. Each
 // system has a program in ./drivers. A leg is one system under one workload: it gets a new
-// server and empty data, and the systems take turns so that drift reaches them all alike.
+// server and empty data, and the systems run in rotation so that drift affects them all alike.
 package main
 
 import (
@@ -102,7 +102,8 @@ func parseFlags() (opts options, err error) {
 		return opts, err
 	}
 	for i, w := range opts.workloads {
-		opts.workloads[i].runs, opts.workloads[i].clients = cmp.Or(*runs, w.runs), cmp.Or(*clients, w.clients)
+		opts.workloads[i].runs = cmp.Or(*runs, w.runs)
+		opts.workloads[i].clients = cmp.Or(*clients, w.clients)
 	}
 	opts.systems, err = choose("system", *systemNames, systems, func(s system) string { return s.name })
 	if err != nil {

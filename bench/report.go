@@ -55,8 +55,10 @@ func (r results) median(system string, f figure) (float64, bool) {
 func (r results) bestPeer(systems []system, f figure, sign float64) (best system) {
 	var bestValue float64
 	for _, s := range systems {
-		if value, ok := r.median(s.name, f); ok && s.peer && (best.name == "" || sign*value > sign*bestValue) {
-			best, bestValue = s, value
+		value, ok := r.median(s.name, f)
+		if ok && s.peer && (best.name == "" || sign*value > sign*bestValue) {
+			best = s
+			bestValue = value
 		}
 	}
 	return best

@@ -91,14 +91,14 @@ func installRunnel() error {
 	if err := execute("scripts/need.sh", "redis-server"); err != nil {
 		return err
 	}
-	return execute("env", "CGO_ENABLED=0", "go", "build", "-o", runnelProgram, "./cmd/runnel") // as released
+	return execute("env", "CGO_ENABLED=0", "go", "build", "-o", runnelProgram, "./cmd/runnel") // Releases have no cgo.
 }
 
 func runnelServer(dir string, opts options) (proc.Spec, error) {
 	config := filepath.Join(dir, "runnel.yaml")
 	args := []string{
-		"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"), "--listen", "127.0.0.1:18070", "--http",
-		"127.0.0.1:18077",
+		"serve", "--config", config, "--data-dir", filepath.Join(dir, "data"),
+		"--listen", "127.0.0.1:18070", "--http", "127.0.0.1:18077",
 	}
 	spec := proc.Spec{Command: runnelProgram, Args: append(args, opts.runnel.args...), Env: opts.runnel.env}
 	return spec, os.WriteFile(config, []byte(runnelConfig+opts.runnel.config), 0o600)
@@ -149,7 +149,7 @@ func installPostgres() error { return execute("scripts/need.sh", "postgres") }
 
 // postgresProgram also looks where Debian keeps Postgres, off PATH.
 func postgresProgram(name string) string {
-	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name) // the pattern is valid
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name) // The pattern is valid.
 	if _, err := exec.LookPath(name); err != nil && len(debian) > 0 {
 		return slices.Max(debian)
 	}
@@ -170,8 +170,8 @@ func postgresServer(dir string, _ options) (proc.Spec, error) {
 		line := slices.Concat(launcher, []string{postgresProgram(name), "-D", "data"}, args)
 		return proc.Spec{Command: line[0], Args: line[1:], Dir: dir}
 	}
-	initdb, err := start(command("initdb", "--username", "postgres", "--auth", "trust", "--no-locale", "--encoding",
-		"UTF8"))
+	spec := command("initdb", "--username", "postgres", "--auth", "trust", "--no-locale", "--encoding", "UTF8")
+	initdb, err := start(spec)
 	if err != nil {
 		return proc.Spec{}, err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 )
 
-// byName is a model that works, unless its name is that of a fault.
+// byName is a model that misbehaves in the way that its name says, and works under any other name.
 func byName(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 	answered := len(c.Results()) > 0
 	switch {
@@ -38,13 +38,15 @@ func TestCheckTriesEachModelWithItsAgentsSettings(t *testing.T) {
 	project := e2etest.New(t, fmt.Sprintf(`
 providers: {openai: {base_url: %q}, anthropic: {base_url: %[1]q}}
 agents:
-  a: {model: openai/gpt-6-luna, fallback_models: [anthropic/claude-sonnet-5-5], reasoning: low, extra_body: {service_tier: flex}}
+  a: {model: openai/gpt-6-luna, fallback_models: [anthropic/claude-sonnet-5-5],
+      reasoning: low, extra_body: {service_tier: flex}}
   b: {model: anthropic/claude-sonnet-5-5, reasoning: low}
   c: {model: anthropic/claude-sonnet-5-5, max_tokens: 100000, temperature: 0.5}
   d: {chain: chain.json}
 `, server.URL))
 	project.Write("chain.json", `{"id":"d","tasks":[{"id":"t","handler":"chat_completion",
-		"execute_config":{"provider":"openai","model":"of-the-chain"},"transition":{"branches":[{"operator":"default","goto":"end"}]}}]}`)
+		"execute_config":{"provider":"openai","model":"of-the-chain"},
+		"transition":{"branches":[{"operator":"default","goto":"end"}]}}]}`)
 
 	project.Run("check").OK()
 	require.Empty(t, server.Requests())

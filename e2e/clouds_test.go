@@ -43,7 +43,8 @@ func TestARunSignsInAndKeepsItsTokenSecret(t *testing.T) {
 
 func TestCloudsThatNoAgentUsesAreLeftAlone(t *testing.T) {
 	t.Parallel()
-	cloud, server := cloudtest.Start(t, nil), modeltest.Start(t, modeltest.Steps(modeltest.Say("Hi.")))
+	cloud := cloudtest.Start(t, nil)
+	server := modeltest.Start(t, modeltest.Steps(modeltest.Say("Hi.")))
 	project := e2etest.New(t,
 		fmt.Sprintf("providers: {azure: {type: openai-chat, base_url: %q}}\nagents: {a: {model: azure/m}}",
 			server.URL)).

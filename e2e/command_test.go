@@ -156,7 +156,7 @@ func TestKeyIsSentButNeverInClear(t *testing.T) {
 	require.Equal(t, "Hi\n", keyed.Run("run", "Hi").OK())
 	keyed.Run("workers").Fails(4, "admin")
 
-	// This address is not loopback by its looks, yet leads to the test's own server.
+	// The client does not take this address for loopback, but it still leads to the test's own server.
 	beyond := strings.Replace(server.Addr, "127.0.0.1", "0.0.0.0", 1)
 	keyed.Run("agents", "--server", beyond).Fails(2, "unencrypted", "--tls")
 	keyed.Run("agents", "--server", beyond, "--plaintext").OK()

@@ -15,7 +15,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// testBinary doubles as a stdio MCP server.
+// testBinary is this program, which is a stdio MCP server when BE_SUPPORT_DESK is set.
 var testBinary, _ = os.Executable()
 
 func init() {
@@ -25,7 +25,7 @@ func init() {
 	}
 }
 
-// stdioDesk is an entry of mcp_servers for that server.
+// stdioDesk returns the settings, in YAML, that start testBinary as an MCP server.
 func stdioDesk() string {
 	return fmt.Sprintf("{command: %q, env: {BE_SUPPORT_DESK: 'yes'}}", testBinary)
 }
@@ -76,7 +76,7 @@ func echo(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	return modeltest.Say(c.Input())
 }
 
-// reporting makes a turn's calls, and answers with their results.
+// reporting is a script whose first turn makes the calls, and whose second lists their results.
 func reporting(calls modeltest.Reply) modeltest.Script {
 	return func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		if len(c.Results()) == 0 {
@@ -90,9 +90,9 @@ func reporting(calls modeltest.Reply) modeltest.Script {
 	}
 }
 
-// gate holds a reply after its first chunk.
+// gate pauses the model's replies after their first chunk, until the test opens it.
 type gate struct {
-	reached chan struct{}
+	reached chan struct{} // receives once for each reply that is paused
 	open    func()
 	opened  chan struct{}
 }
@@ -103,8 +103,8 @@ func newGate() *gate {
 	return g
 }
 
-// holding makes the gate hold each reply of a script that has several chunks.
-func (g *gate) holding(script modeltest.Script) modeltest.Script {
+// pausing returns the script with each reply that has several chunks paused at the gate.
+func (g *gate) pausing(script modeltest.Script) modeltest.Script {
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		reply := script(ctx, c)
 		reply.After = func(i int) {

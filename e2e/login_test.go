@@ -29,7 +29,8 @@ const (
 
 // newNotes returns a project whose one agent says who it is signed in as. It has a home folder of its own.
 func newNotes(t *testing.T, more string) (*e2etest.Project, *signintest.Server) {
-	notes, model := signintest.Start(t), modeltest.Start(t, reporting(modeltest.Call("notes__whoami", "{}")))
+	notes := signintest.Start(t)
+	model := modeltest.Start(t, reporting(modeltest.Call("notes__whoami", "{}")))
 	home := t.TempDir()
 	const config = "providers: {p: {type: openai-chat, base_url: %q}}\nagents: {a: {model: p/m, tools: ['*']}}\n%s"
 	p := e2etest.New(t, fmt.Sprintf(config, model.URL, more)).With("HOME="+home, "XDG_CONFIG_HOME="+home)
@@ -47,7 +48,7 @@ func get(t *testing.T, address string) int {
 	return response.StatusCode
 }
 
-// logIn has a person's browser come back to the command.
+// logIn runs `runnel mcp login`, and acts as the person who signs in and whose browser comes back to the command.
 func logIn(t *testing.T, p *e2etest.Project, person string, args ...string) e2etest.Result {
 	t.Helper()
 	login := p.Start(append([]string{"mcp", "login", "notes"}, args...)...)
@@ -59,7 +60,7 @@ func logIn(t *testing.T, p *e2etest.Project, person string, args ...string) e2et
 	return result
 }
 
-// startWaitingRun returns a run that says why it waits.
+// startWaitingRun starts a run, and returns once the command has printed why the run waits.
 func startWaitingRun(server *e2etest.Server, why string) *e2etest.Process {
 	run := server.Client().Start("run", "Who am I?")
 	run.Stderr.Await(why)
@@ -90,7 +91,7 @@ func TestLoginOnOneMachine(t *testing.T) {
 	require.Equal(t, answerOf("ann")+"\n", waiting.Wait().OK())
 	require.Contains(t, p.Run("check").OK(), "notes__whoami")
 
-	// A command and the service take turns with the one refresh token.
+	// A command and the service alternate in using the one refresh token.
 	for _, project := range []*e2etest.Project{p, server.Client(), p} {
 		notes.ExpireTokens()
 		require.Equal(t, answerOf("ann")+"\n", project.Run("run", "Who am I?").OK())
@@ -106,7 +107,7 @@ func TestLoginOnOneMachine(t *testing.T) {
 
 	texts := []string{server.Stderr.String()}
 	require.NoError(t, filepath.WalkDir(p.Dir, func(path string, _ fs.DirEntry, err error) error {
-		content, _ := os.ReadFile(path) // a folder has none
+		content, _ := os.ReadFile(path) // Reading a folder gives no content.
 		texts = append(texts, string(content))
 		return err
 	}))
@@ -152,7 +153,7 @@ func TestLoginWithAPastedAddressAndARegisteredClient(t *testing.T) {
 
 func TestAFleetSharesOneSignIn(t *testing.T) {
 	t.Parallel()
-	p, notes := newNotes(t, "worker: {max_runs: 2}\n") // so that both workers get runs
+	p, notes := newNotes(t, "worker: {max_runs: 2}\n") // The low limit makes both workers get runs.
 	redis := redistest.Start(t)
 	proxy := testkit.Proxy(t, redis.Addr)
 	startWorker := func(env ...string) *e2etest.Server {
@@ -168,7 +169,8 @@ func TestAFleetSharesOneSignIn(t *testing.T) {
 	logIn(t, front.Client(), "ann")
 	require.Equal(t, answerOf("ann")+"\n", waiting.Wait().OK())
 
-	clients, used := front.Dial(), map[string]bool{}
+	clients := front.Dial()
+	used := map[string]bool{}
 	runOnBothWorkers := func() {
 		var ids []string
 		for range 8 {

@@ -9,7 +9,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )
 
-func TestEditsAskForAScopeWhereThereAreEndUsers(t *testing.T) {
+func TestEditsNeedAScopeWhereThereAreEndUsers(t *testing.T) {
 	t.Parallel()
 	p := e2etest.New(t, "mcp_servers:\n  memory: {command: prog}\n")
 	before := p.Read("runnel.yaml")

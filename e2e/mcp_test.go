@@ -21,9 +21,9 @@ func TestMCPCommandsEditTheFile(t *testing.T) {
 		"BE_SUPPORT_DESK=yes").OK()
 	p.Write("runnel.yaml", "# My own words.\n"+p.Read("runnel.yaml"))
 	p.Run("mcp", "add", "exact", "--env", "PASSED_ON", "--", "prog", "--list=a,b").OK()
-	p.Run("mcp", "add", "web", "http://"+p.FreeAddr()+"/mcp", "--header", "X-Key: header-secret", "--auth-type",
-		"bearer",
-		"--auth-token", "token-secret", "--inject", "account=7", "--timeout", "5", "--scope", "session").OK()
+	p.Run("mcp", "add", "web", "http://"+p.FreeAddr()+"/mcp", "--header", "X-Key: header-secret",
+		"--auth-type", "bearer", "--auth-token", "token-secret",
+		"--inject", "account=7", "--timeout", "5", "--scope", "session").OK()
 	p.Write("cursor.json",
 		`{"mcpServers": {"desk": {"command": "other"}, "new": {"command": "prog", `+
 			`"env": {"TOKEN": "imported-secret"}}}}`)
@@ -45,8 +45,8 @@ func TestMCPCommandsEditTheFile(t *testing.T) {
 			string(web.Scope),
 		})
 
-	shown := p.Run("mcp", "list").OK() + p.Run("mcp", "list", "--json").OK() + p.Run("mcp", "show", "web").
-		OK() + p.Run("mcp", "show", "new", "--json").OK()
+	shown := p.Run("mcp", "list").OK() + p.Run("mcp", "list", "--json").OK() +
+		p.Run("mcp", "show", "web").OK() + p.Run("mcp", "show", "new", "--json").OK()
 	require.Regexp(t, `exact +stdio +prog --list=a,b`, shown)
 	require.NotContains(t, shown, "-secret")
 	require.Regexp(t, `desk__get_order +read-only +Look up`, p.Run("mcp", "tools", "desk").OK())

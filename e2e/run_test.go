@@ -111,7 +111,7 @@ func TestOneShotWithoutTerminalDenies(t *testing.T) {
 func TestInterruptedOneShotLeavesNoChild(t *testing.T) {
 	t.Parallel()
 	gate := newGate()
-	d := newDesk(t, gate.holding(modeltest.Steps(modeltest.Say("Never ", "finished"))))
+	d := newDesk(t, gate.pausing(modeltest.Steps(modeltest.Say("Never ", "finished"))))
 	d.addServer("child: " + stdioDesk())
 	process := d.Start("run", "Hi")
 	<-gate.reached
@@ -127,7 +127,7 @@ func TestInterruptedOneShotLeavesNoChild(t *testing.T) {
 func TestInterruptOnlyDetaches(t *testing.T) {
 	t.Parallel()
 	gate := newGate()
-	d := newDesk(t, gate.holding(modeltest.Steps(modeltest.Say("It ", "went on."))))
+	d := newDesk(t, gate.pausing(modeltest.Steps(modeltest.Say("It ", "went on."))))
 	server := d.serve()
 	process := d.Start("run", "--server", server.Addr, "--stream", "Hi")
 	process.Stdout.Await("It ")
@@ -140,8 +140,9 @@ func TestInterruptOnlyDetaches(t *testing.T) {
 
 func TestRunResumesAcrossFrontendRestarts(t *testing.T) {
 	t.Parallel()
-	redis, gate := redistest.Start(t).URL(), newGate()
-	d := newDesk(t, gate.holding(modeltest.Steps(modeltest.Say("Before, ", "during ", "and after."))))
+	redis := redistest.Start(t).URL()
+	gate := newGate()
+	d := newDesk(t, gate.pausing(modeltest.Steps(modeltest.Say("Before, ", "during ", "and after."))))
 	api := d.Serve("--role", "api", "--redis", redis)
 	d.Serve("--role", "worker", "--redis", redis)
 	patient := api.Client().Start("run", "--stream", "Hi")
@@ -175,7 +176,7 @@ func TestLostAcknowledgementMakesOneRun(t *testing.T) {
 
 // brokenOnce is a model whose first turn is cut after its text has gone out.
 func brokenOnce(gate *gate, text string) modeltest.Script {
-	return gate.holding(modeltest.Sequence(modeltest.Say(text, "").Ending(modeltest.Cut), modeltest.Say("Right.")))
+	return gate.pausing(modeltest.Sequence(modeltest.Say(text, "").Ending(modeltest.Cut), modeltest.Say("Right.")))
 }
 
 func TestVoidedTextNeverReachesAPipe(t *testing.T) {
@@ -193,7 +194,8 @@ func TestVoidedTextNeverReachesAPipe(t *testing.T) {
 
 const routingChain = `{"id": "router", "tasks": [
   {"id": "sort", "handler": "route", "system_instruction": "Pick a label.",
-   "transition": {"branches": [{"operator": "equals", "when": "billing", "goto": "reply"}, {"operator": "default", "goto": "reply"}]}},
+   "transition": {"branches": [{"operator": "equals", "when": "billing", "goto": "reply"},
+                               {"operator": "default", "goto": "reply"}]}},
   {"id": "reply", "handler": "chat_completion", "system_instruction": "Sign as {{var:name}}."}]}`
 
 func routing(_ context.Context, c modeltest.Conversation) modeltest.Reply {

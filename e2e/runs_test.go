@@ -46,19 +46,20 @@ func TestAnswerAndBudget(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, reporting(modeltest.Call("extra__tool", "{}")))
 	d.addServer(serveTool(t, func(ctx context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		result, err := askSeat(ctx, r)
-		if text, _ := json.Marshal(result); strings.Contains(string(text), "taken") {
-			return askSeat(ctx, mcp.CallToolRequest{})
+		result, err := requestSeat(ctx, r)
+		text, _ := json.Marshal(result)
+		if strings.Contains(string(text), "taken") {
+			return requestSeat(ctx, mcp.CallToolRequest{})
 		}
 		return result, err
 	}))
 	d.edit("type: openai-chat", "type: openai-chat, models: {test: {price: {input: 1, output: 1}}}")
 	server := d.serve()
 	watching := server.Client().Start("run", "--budget-tokens", "1", "--budget-usd", "2", "Book")
-	const question = `Where will you sit.*\n  runnel runs answer (\w+) call_1`
-	id := watching.Stderr.Await(question)[1]
+	const inputRequest = `Where will you sit.*\n  runnel runs answer (\w+) call_1`
+	id := watching.Stderr.Await(inputRequest)[1]
 	server.Run("runs", "answer", id, "call_1", `{"wish":"taken"}`).OK()
-	watching.Stderr.Await(question)
+	watching.Stderr.Await(inputRequest)
 	server.Run("runs", "answer", id, "call_1", "row 3").Fails(1, "not JSON")
 	server.Client().Pipe(`{"row":3}`, "runs", "answer", id, "call_1").OK()
 	watching.Stderr.Await("runnel runs budget " + id)
@@ -86,7 +87,7 @@ func TestWholeResult(t *testing.T) {
 func TestCancelAndBusySessions(t *testing.T) {
 	t.Parallel()
 	gate := newGate()
-	server := newDesk(t, gate.holding(modeltest.Steps(modeltest.Say("Slow ", "answer.")))).serve()
+	server := newDesk(t, gate.pausing(modeltest.Steps(modeltest.Say("Slow ", "answer.")))).serve()
 	first := server.Client().Start("run", "--session", "s", "One")
 	<-gate.reached
 	server.Run("run", "--session", "s", "--on-busy", "reject", "Two").Fails(1, "session_id")

@@ -22,8 +22,9 @@ import (
 
 func TestFleetWithGrpcurl(t *testing.T) {
 	t.Parallel()
-	redis, gate := redistest.Start(t).URL(), newGate()
-	d := newDesk(t, gate.holding(modeltest.Steps(getTicket, modeltest.Say("It ", "ships ", "tomorrow."))))
+	redis := redistest.Start(t).URL()
+	gate := newGate()
+	d := newDesk(t, gate.pausing(modeltest.Steps(getTicket, modeltest.Say("It ", "ships ", "tomorrow."))))
 	api := d.Serve("--role", "api", "--redis", redis)
 	d.Serve("--role", "worker", "--redis", redis)
 	require.Empty(t, d.With("RUNNEL_REDIS="+redis).Serve("--role", "worker").HTTPAddr)
@@ -80,7 +81,7 @@ func TestPrivateRedisKeepsDataAndLeavesNoOrphan(t *testing.T) {
 		}
 		server.Restart()
 	}
-	// A supervisor restarts at once, while the old Redis is still on its way out.
+	// The server is restarted at once, as a supervisor would do, while the old Redis is still exiting.
 	require.Equal(t, "three\n", server.Run("run", "--session", "s", "three").OK())
 	server.Restart()
 	require.Equal(t, 2*3, strings.Count(server.Run("sessions", "messages", "s", "--json").OK(), "\n"))
@@ -135,7 +136,7 @@ func TestFrontendNeedsNoProviderKeys(t *testing.T) {
 func TestReloadKeepsRunsAndRefusesBadFiles(t *testing.T) {
 	t.Parallel()
 	gate := newGate()
-	d := newDesk(t, gate.holding(modeltest.Steps(modeltest.Say("Still ", "here."))))
+	d := newDesk(t, gate.pausing(modeltest.Steps(modeltest.Say("Still ", "here."))))
 	server := d.serve()
 	running := server.Client().Start("run", "Hi")
 	<-gate.reached
@@ -165,7 +166,8 @@ func serveTool(t *testing.T, handle mcpserver.ToolHandlerFunc) string {
 
 func TestSecondSignalHurriesTheDrain(t *testing.T) {
 	t.Parallel()
-	d, called := newDesk(t, reporting(modeltest.Call("extra__tool", "{}"))), make(chan struct{})
+	d := newDesk(t, reporting(modeltest.Call("extra__tool", "{}")))
+	called := make(chan struct{})
 	d.edit("agents:", "worker: {drain_timeout: 1h}\nagents:")
 	d.addServer(serveTool(t, func(context.Context, mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		close(called)

@@ -20,7 +20,7 @@ func TestTerminalAsksForApproval(t *testing.T) {
 	gate := newGate()
 	calls := saveNote.Call("desk__save_note", `{"ticket_id":"T-100","note":"Second."}`)
 	calls.Chunks = []string{"Noting", "."}
-	d := newDesk(t, gate.holding(reporting(calls)))
+	d := newDesk(t, gate.pausing(reporting(calls)))
 	terminal := d.Terminal("run", "--operation-id", "desk__save_note=mine", "Note it")
 	terminal.Screen.Await("Noting")
 	terminal.Type("n typed ahead\n")
@@ -40,7 +40,7 @@ func TestTerminalAsksForApproval(t *testing.T) {
 	require.Equal(t, "mine", d.Notes()[0].OperationID)
 }
 
-func TestQuestionIsWithdrawnAndNeverReplayed(t *testing.T) {
+func TestAPromptIsWithdrawnAndNeverReplayed(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, reporting(saveNote))
 	server := d.serve()
@@ -58,8 +58,8 @@ func TestQuestionIsWithdrawnAndNeverReplayed(t *testing.T) {
 	require.Len(t, d.Notes(), 1)
 }
 
-// askSeat is a tool that asks the user, and returns what it was told.
-func askSeat(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+// requestSeat is a tool that makes an input request, and returns the answer.
+func requestSeat(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	if answer := mcpserver.ElicitationResponse(r.Params.InputResponses, "seat"); answer != nil {
 		content, err := json.Marshal(answer.Content)
 		return mcp.NewToolResultText(fmt.Sprintf("%s %s", answer.Action, content)), err
@@ -68,14 +68,15 @@ func askSeat(_ context.Context, r mcp.CallToolRequest) (*mcp.CallToolResult, err
 		Message: "Where will you sit?",
 		RequestedSchema: json.RawMessage(
 			`{"type":"object","required":["row","side"],"properties":{"row":{"type":"integer"},
-			"side":{"type":"string","enum":["aisle","window"]},"meal":{"type":"boolean","default":true},"wish":{"type":"string"}}}`),
+			"side":{"type":"string","enum":["aisle","window"]},
+			"meal":{"type":"boolean","default":true},"wish":{"type":"string"}}}`),
 	}).ToolResult(), nil
 }
 
 func TestTerminalFillsInAServersForm(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, reporting(modeltest.Call("extra__tool", "{}")))
-	d.addServer(serveTool(t, askSeat))
+	d.addServer(serveTool(t, requestSeat))
 	terminal := d.Terminal("run", "Book")
 	for _, step := range [][2]string{
 		{`(?s)Where will you sit.*Answer it`, "y"}, {`row \(integer`, "front"}, {`row \(integer`, "12"},
@@ -128,7 +129,7 @@ func TestNobodyElseDrivesTheTerminal(t *testing.T) {
 	require.Equal(t, hostile+"\n", server.Run("runs", "watch", id).OK())
 }
 
-func TestQuestionIsWithdrawnAfterAnOutage(t *testing.T) {
+func TestAPromptIsWithdrawnAfterAnOutage(t *testing.T) {
 	t.Parallel()
 	server := newDesk(t, reporting(saveNote)).Serve("--redis", redistest.Start(t).URL())
 	id := detach(server, "Note it")
@@ -137,7 +138,7 @@ func TestQuestionIsWithdrawnAfterAnOutage(t *testing.T) {
 	hasty := server.Client().Start("runs", "watch", id, "--retry-for", "500ms")
 	hasty.Stderr.Await("runnel runs approve")
 	server.Kill()
-	hasty.Wait().Fails(3) // so the outage has outlasted several retries
+	hasty.Wait().Fails(3) // By now the outage has outlasted several retries.
 	server.Restart()
 	server.Run("runs", "approve", id).OK()
 	require.Contains(t, terminal.Wait().OK(), "no longer waits")

@@ -19,6 +19,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -126,7 +127,7 @@ func TestOAuthRenewsBeforeExpiry(t *testing.T) {
 	lease := connect(t,
 		g.server(mcppool.OAuth{ClientSecret: "secret", TokenURL: g.url + "/token", Scopes: []string{"tools"}}))
 	first := authorization(t, lease)
-	eventually(t, "the token is renewed", func() bool { return authorization(t, lease) != first })
+	testkit.Eventually(t, "the token is renewed", func() bool { return authorization(t, lease) != first })
 	require.Zero(t, g.refused.Load())
 }
 

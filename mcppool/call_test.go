@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -141,7 +142,7 @@ func TestCatalogFollowsAnnouncedChanges(t *testing.T) {
 		lease := connect(t, s)
 		before := lease.Catalog()
 		require.Len(t, before.Tools, 15, "all pages")
-		eventually(t, "the catalog changes", func() bool {
+		testkit.Eventually(t, "the catalog changes", func() bool {
 			text(t, lease, "grow", "") // The call is repeated in case the stream of announcements was not open yet.
 			return lease.Catalog() != before
 		})

@@ -204,7 +204,7 @@ func TestCallWaitsForAServerThatRefusesConnections(t *testing.T) {
 
 	var call errgroup.Group
 	call.Go(func() error { _, err := try(t, lease, "ok", ""); return err })
-	eventually(t, "the server counts as down", func() bool { return pool.Status()[0].Health == mcppool.HealthDown })
+	testkit.Eventually(t, "the server is down", func() bool { return pool.Status()[0].Health == mcppool.HealthDown })
 	require.Contains(t, pool.Status()[0].LastError, "connection refused")
 	require.NotContains(t, pool.Status()[0].LastError, "canary")
 	start()
@@ -220,12 +220,12 @@ func TestHealthChecksFindAnOutageAndSilentChanges(t *testing.T) {
 	lease := acquire(t, pool, mcppool.Caller{})
 
 	handler.set(script{Tools: toolsNamed("new")})
-	eventually(t, "the change is seen", func() bool { return lease.Catalog().Tools[0].Tool == "new" })
+	testkit.Eventually(t, "the change is seen", func() bool { return lease.Catalog().Tools[0].Tool == "new" })
 	require.Zero(t, pool.Status()[0].Restarts)
 	handler.set(status(503, "down"))
-	eventually(t, "the outage is seen", func() bool { return pool.Status()[0].Health == mcppool.HealthDown })
+	testkit.Eventually(t, "the outage is seen", func() bool { return pool.Status()[0].Health == mcppool.HealthDown })
 	handler.set(script{Tools: toolsNamed("new")})
-	eventually(t, "the server is back", func() bool { return pool.Status()[0].Health == mcppool.HealthUp })
+	testkit.Eventually(t, "the server is back", func() bool { return pool.Status()[0].Health == mcppool.HealthUp })
 }
 
 func TestCutEventStreamEndsCallsAndReconnects(t *testing.T) {
@@ -236,7 +236,7 @@ func TestCutEventStreamEndsCallsAndReconnects(t *testing.T) {
 	wait := startBlocked(t.Context(), t, lease)
 	mock.CloseClientConnections()
 	requireUnknownOutcome(t, wait())
-	eventually(t, "it reconnects", func() bool { return lease.Instance() != instance })
+	testkit.Eventually(t, "it reconnects", func() bool { return lease.Instance() != instance })
 	text(t, lease, "unblock", "")
 }
 

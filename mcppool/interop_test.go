@@ -145,7 +145,10 @@ func TestInteropEverything(t *testing.T) {
 				return
 			}
 			const ask = "trigger-elicitation-request"
-			eventually(t, "the server offers "+ask, func() bool { _, ok := lease.Catalog().Lookup(ask); return ok })
+			testkit.Eventually(t, "the server offers "+ask, func() bool {
+				_, ok := lease.Catalog().Lookup(ask)
+				return ok
+			})
 			answered, err := lease.Call(t.Context(),
 				mcppool.Call{Tool: ask, OnInput: func(context.Context, mcppool.InputRequest) (json.RawMessage, error) {
 					return json.RawMessage(`{"action":"accept","content":{"name":"Ann"}}`), nil
@@ -245,7 +248,9 @@ func BenchmarkFirstResult(b *testing.B) {
 			pool := newPool(b, s)
 			for run := 0; b.Loop(); run++ {
 				b.StopTimer()
-				eventually(b, "the pool is at rest", func() bool { return pool.Status()[0].Spares == max(spares, 0) })
+				testkit.Eventually(b, "the pool is at rest", func() bool {
+					return pool.Status()[0].Spares == max(spares, 0)
+				})
 				// The last run's process must not exit during the measurement, and the pool does not say when it has.
 				time.Sleep(100 * time.Millisecond)
 				b.StartTimer()

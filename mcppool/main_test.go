@@ -147,14 +147,6 @@ func text(t testing.TB, lease *mcppool.Lease, tool, arguments string) string {
 	return result.Text
 }
 
-// eventually polls for a change that the pool makes in the background and does not signal.
-func eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "still waiting until %s", what)
-	}
-}
-
 func requireUnknownOutcome(t testing.TB, err error) {
 	t.Helper()
 	require.Error(t, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -54,7 +55,7 @@ func TestConnectsOnceAndSurvivesACallersCancellation(t *testing.T) {
 func TestWarmByDefault(t *testing.T) {
 	t.Parallel()
 	pool := newPool(t, child("server"), mcppool.WithTenants("a", "b"))
-	eventually(t, "both tenants are connected", func() bool { return pool.Status()[0].Connections == 2 })
+	testkit.Eventually(t, "both tenants are connected", func() bool { return pool.Status()[0].Connections == 2 })
 	require.Equal(t, mcppool.Status{
 		Name: "s", Transport: mcppool.TransportStdio, Scope: mcppool.ScopeShared, Health: mcppool.HealthUp,
 		Connections: 2, Protocol: modern, Tools: 15,
@@ -86,7 +87,7 @@ func TestOneDeadServerLeavesTheOthersWorking(t *testing.T) {
 	}
 
 	handler.set(intercept(nil))
-	eventually(t, "the optional servers are back", func() bool {
+	testkit.Eventually(t, "the optional servers are back", func() bool {
 		tools, err := pool.Tools(t.Context())
 		return err == nil && len(tools) == 6
 	})
@@ -151,7 +152,7 @@ func TestUpdateKeepsUnchangedServersAndDrainsOthers(t *testing.T) {
 	require.NotEqual(t, pid, currentPid())
 	require.Equal(t, pid, text(t, old, "pid", ""))
 	old.Release()
-	eventually(t, "the old process exits", func() bool { return !alive(t, pid) })
+	testkit.Eventually(t, "the old process exits", func() bool { return !alive(t, pid) })
 
 	_, err := pool.Acquire(t.Context(), "other", mcppool.Caller{})
 	require.ErrorIs(t, err, mcppool.ErrUnknownServer)

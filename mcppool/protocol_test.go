@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -154,7 +155,7 @@ func TestACallFollowsHeadersThatChangedUnannounced(t *testing.T) {
 	wanted.Store("New")
 	text(t, lease, "pid", `{"region":"eu"}`)
 	require.Equal(t, []int64{1, 1}, []int64{refusals.Load(), runs.Load()})
-	eventually(t, "the catalog follows", func() bool {
+	testkit.Eventually(t, "the catalog follows", func() bool {
 		return bytes.Contains(lease.Catalog().Tools[0].Schema, []byte("New"))
 	})
 

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -86,7 +87,7 @@ func TestARunTakesASpareAndEndRunFreesIt(t *testing.T) {
 	run := mcppool.Caller{Run: "a"}
 	lease, err := pool.Acquire(ended, "s", run)
 	require.NoError(t, err)
-	eventually(t, "the spare is replaced", func() bool { return pool.Status()[0].Spares == 2 })
+	testkit.Eventually(t, "the spare is replaced", func() bool { return pool.Status()[0].Spares == 2 })
 	require.Same(t, lease.Catalog(), acquire(t, pool, mcppool.Caller{Run: "b"}).Catalog())
 
 	pid := text(t, lease, "pid", "")
@@ -95,7 +96,7 @@ func TestARunTakesASpareAndEndRunFreesIt(t *testing.T) {
 	require.False(t, pool.Holds(run))
 	require.Equal(t, pid, text(t, lease, "pid", ""), "an open lease goes on working")
 	lease.Release()
-	eventually(t, "the process exits", func() bool { return !alive(t, pid) })
+	testkit.Eventually(t, "the process exits", func() bool { return !alive(t, pid) })
 }
 
 func TestASessionOutlastsItsRuns(t *testing.T) {
@@ -109,7 +110,7 @@ func TestASessionOutlastsItsRuns(t *testing.T) {
 	pool.EndSession(mcppool.Caller{Tenant: "other", Session: "s"})
 	require.True(t, pool.Holds(c))
 	pool.EndSession(mcppool.Caller{Session: "s"})
-	eventually(t, "the process exits", func() bool { return !alive(t, pid) })
+	testkit.Eventually(t, "the process exits", func() bool { return !alive(t, pid) })
 }
 
 func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
@@ -123,7 +124,7 @@ func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
 		leasedPid := text(t, leased, "pid", "")
 		idlePid := text(t, idle, "pid", "")
 		idle.Release()
-		eventually(t, "only the warm and the leased are left", func() bool {
+		testkit.Eventually(t, "only the warm and the leased are left", func() bool {
 			return !alive(t, idlePid) && pool.Status()[0].Connections == 2
 		})
 		require.Equal(t, leasedPid, text(t, leased, "pid", ""))

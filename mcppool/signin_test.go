@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -205,7 +206,7 @@ func TestSignInsComeOneAtATimeAndEndWithTheirServer(t *testing.T) {
 	require.NoError(t, pool.Update([]mcppool.Server{second}))
 	require.EqualValues(t, 1, <-prompted)
 	require.NoError(t, pool.Close())
-	eventually(t, "the prompt ends", func() bool { return open.Load() == 0 })
+	testkit.Eventually(t, "the prompt ends", func() bool { return open.Load() == 0 })
 }
 
 func TestAnEndedSignInSaysWhy(t *testing.T) {

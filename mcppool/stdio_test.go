@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -98,7 +99,7 @@ func TestAServerThatStopsReadingIsReplaced(t *testing.T) {
 	instance := lease.Instance()
 	text(t, lease, "wedge", "")
 
-	eventually(t, "a call is stuck halfway", func() bool {
+	testkit.Eventually(t, "a call is stuck halfway", func() bool {
 		_, err := try(t, lease, "ok", `{"more than a pipe holds":"`+strings.Repeat("x", 128<<10)+`"}`)
 		require.ErrorIs(t, err, mcppool.ErrTimeout)
 		return !errors.Is(err, mcppool.ErrNotSent)
@@ -106,7 +107,7 @@ func TestAServerThatStopsReadingIsReplaced(t *testing.T) {
 	_, err := try(t, lease, "ok", "")
 	require.ErrorIs(t, err, mcppool.ErrNotSent, "it was still behind the first")
 
-	eventually(t, "the server is replaced", func() bool { return lease.Instance() != instance })
+	testkit.Eventually(t, "the server is replaced", func() bool { return lease.Instance() != instance })
 	require.NotEmpty(t, text(t, lease, "pid", ""))
 }
 
@@ -145,7 +146,7 @@ func TestAHungStartIsWaitedForABoundedTime(t *testing.T) {
 	s := child("faulty", "mute")
 	s.WaitTimeout = 20 * time.Millisecond
 	pool := newPool(t, s)
-	eventually(t, "the error shows what the server said", func() bool {
+	testkit.Eventually(t, "the error shows what the server said", func() bool {
 		_, err := pool.Acquire(t.Context(), "s", mcppool.Caller{})
 		require.ErrorContains(t, err, `MCP server "s" is unavailable: waited 20ms: it has not finished starting`)
 		return strings.HasSuffix(err.Error(), "waiting for a licence")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -141,7 +142,7 @@ func TestUsersConnectionsAreCappedAndIdleOut(t *testing.T) {
 	kim = acquire(t, pool, mcppool.Caller{User: "kim"})
 	pid = text(t, kim, "pid", "")
 	kim.Release()
-	eventually(t, "the process exits", func() bool { return !alive(t, pid) })
+	testkit.Eventually(t, "the process exits", func() bool { return !alive(t, pid) })
 }
 
 func TestSettingsThatWouldMixUsersAreRefused(t *testing.T) {

@@ -25,12 +25,14 @@ func (r *rig) stream(tenant string) (started time.Duration, err error) {
 	for err == nil {
 		var event *runnelv1.Event
 		event, err = events.Recv()
-		if event.GetRunStarted() != nil {
+		end := event.GetRunFinished()
+		switch {
+		case event.GetRunStarted() != nil:
 			started = time.Since(begin)
-		} else if end := event.GetRunFinished(); end != nil && measure.Answers(end.GetOutput()) {
-			_, _ = events.Recv() // the stream's end
+		case end != nil && measure.Answers(end.GetOutput()):
+			_, _ = events.Recv() // This reads the end of the stream.
 			return started, nil
-		} else if end != nil {
+		case end != nil:
 			err = fmt.Errorf("a run ended with %v", end)
 		}
 	}
@@ -45,15 +47,18 @@ func (r *rig) writeInput(items int) error {
 	return os.WriteFile(filepath.Join(r.dir, "in.jsonl"), text, 0o600)
 }
 
-// submit starts the client. The same call again comes back to the same batch.
+// submit starts the batch client. It always uses the same request ID, so a second client resumes the first one's
+// batch.
 func (r *rig) submit(agent string) (*proc.Process, error) {
 	return r.start(r.programs+"runnel", "batch", "submit", "in.jsonl", "--agent", agent, "--request-id", "bench",
 		"--out", "out.jsonl")
 }
 
-// finish waits for the client, and returns its peak memory.
+// finish waits for the client, and returns its peak memory in MiB. That can be read only while the client runs, so
+// it is sampled.
 func (r *rig) finish(client *proc.Process) (peak float64, err error) {
-	for tick := time.Tick(20 * time.Millisecond); ; {
+	tick := time.Tick(20 * time.Millisecond)
+	for {
 		peak = max(peak, peakMiB(client))
 		select {
 		case <-tick:
@@ -75,7 +80,8 @@ func (r *rig) checkOutput(items int) error {
 		return err
 	}
 	defer file.Close()
-	lines, count := bufio.NewScanner(file), 0
+	lines := bufio.NewScanner(file)
+	count := 0
 	for ; lines.Scan(); count++ {
 		var row map[string]any
 		if err := json.Unmarshal(lines.Bytes(), &row); err != nil {
@@ -91,13 +97,15 @@ func (r *rig) checkOutput(items int) error {
 	return nil
 }
 
-// awaitBatch returns the batch once it satisfies a condition.
+// awaitBatch polls the newest batch until it satisfies a condition. It cannot watch the batch, whose ID only the
+// client knows.
 func (r *rig) awaitBatch(client *proc.Process, reached func(*runnelv1.Batch) bool) (*runnelv1.Batch, error) {
 	for {
 		page, err := r.batches.ListBatches(r.as("owner"), new(runnelv1.ListBatchesRequest))
 		if err != nil {
 			return nil, err
-		} else if len(page.GetBatches()) > 0 && reached(page.GetBatches()[0]) {
+		}
+		if len(page.GetBatches()) > 0 && reached(page.GetBatches()[0]) {
 			return page.GetBatches()[0], nil
 		}
 		select {

@@ -76,7 +76,7 @@ func run() (err error) {
 		{"-o", opts.programs, "./fixture"},
 	} {
 		build := exec.CommandContext(ctx, "go", append([]string{"build"}, args...)...)
-		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as released
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // Releases have no cgo.
 		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("go build: %w\n%s", err, output)
 		}

@@ -65,15 +65,17 @@ func withRig(ctx context.Context, opts options, work func(*rig) error) (err erro
 		}
 		err = errors.Join(err, os.RemoveAll(r.dir))
 	}()
-	syscall.Sync() // so that this trial does not pay for the last one's writes
+	syscall.Sync() // Otherwise this trial would pay for the last one's writes.
 
 	addresses, err := freeAddresses(3)
 	if err != nil {
 		return err
 	}
-	r.address, r.redis = addresses[0], addresses[1]
-	text := fmt.Sprintf(configuration, addresses[2], sha256.Sum256([]byte("owner")), sha256.Sum256([]byte("other")),
-		r.readOnly)
+	r.address = addresses[0]
+	r.redis = addresses[1]
+	ownerHash := sha256.Sum256([]byte("owner"))
+	otherHash := sha256.Sum256([]byte("other"))
+	text := fmt.Sprintf(configuration, addresses[2], ownerHash, otherHash, r.readOnly)
 	if r.maxRuns > 0 {
 		text += fmt.Sprintf("worker: {max_runs: %d}\n", r.maxRuns)
 	}
@@ -85,7 +87,8 @@ func withRig(ctx context.Context, opts options, work func(*rig) error) (err erro
 		return err
 	}
 	defer conn.Close()
-	r.runs, r.batches = runnelv1.NewRunServiceClient(conn), runnelv1.NewBatchServiceClient(conn)
+	r.runs = runnelv1.NewRunServiceClient(conn)
+	r.batches = runnelv1.NewBatchServiceClient(conn)
 	if _, err := r.listen(addresses[2], r.programs+"fixture", "-addr", addresses[2]); err != nil {
 		return err
 	}
@@ -108,7 +111,7 @@ func kill(p *proc.Process) {
 	select {
 	case <-p.Exited():
 	default:
-		_ = syscall.Kill(p.Pid(), syscall.SIGKILL) // it may have just ended
+		_ = syscall.Kill(p.Pid(), syscall.SIGKILL) // It may have just ended.
 	}
 	p.Stop()
 }
@@ -143,12 +146,17 @@ func (r *rig) as(tenant string) context.Context {
 }
 
 // warm waits until a run can go all the way.
-func (r *rig) warm() { measure.Await(func() error { _, err := r.stream("owner"); return err }) }
+func (r *rig) warm() {
+	measure.Await(func() error {
+		_, err := r.stream("owner")
+		return err
+	})
+}
 
 // serveAlone starts one process with its own store, as the main benchmark does.
 func (r *rig) serveAlone() error {
-	_, err := r.listen(r.address, r.programs+"runnel", "serve", "--listen", r.address, "--http", "off", "--data-dir",
-		"data")
+	_, err := r.listen(r.address, r.programs+"runnel",
+		"serve", "--listen", r.address, "--http", "off", "--data-dir", "data")
 	if err == nil {
 		r.warm()
 	}
@@ -184,6 +192,6 @@ func peakMiB(p *proc.Process) float64 {
 	if err != nil {
 		return 0
 	}
-	status, _ := process.NewStatus() // it may have just ended
+	status, _ := process.NewStatus() // It may have just ended.
 	return float64(status.VmHWM) / (1 << 20)
 }

@@ -68,7 +68,8 @@ func throughput(r *rig) error {
 		return err
 	}
 	stored := page.GetBatches()[0]
-	rate, onServer := float64(r.items)/took.Seconds(), stored.GetEndTime().AsTime().Sub(stored.GetCreateTime().AsTime())
+	rate := float64(r.items) / took.Seconds()
+	onServer := stored.GetEndTime().AsTime().Sub(stored.GetCreateTime().AsTime())
 	fmt.Printf("Throughput: %d items in %.1f s (%.1f s of it from the upload's start to the last item), "+
 		"%.0f a second: %.0f%% of the %.0f of a burst.\n\n",
 		r.items, took.Seconds(), onServer.Seconds(), rate, 100*rate/burst, burst)
@@ -107,7 +108,8 @@ func recovery(r *rig) error {
 	if err := errors.Join(err, r.writeInput(r.items)); err != nil {
 		return err
 	}
-	start, third := time.Now(), int64(r.items/3)
+	start := time.Now()
+	third := int64(r.items / 3)
 	// until starts the client, and kills it once the batch has reached a point.
 	until := func(reached func(*runnelv1.Batch) bool) (*runnelv1.Batch, error) {
 		client, err := r.submit("instant")
@@ -148,7 +150,7 @@ func recovery(r *rig) error {
 	return nil
 }
 
-// latency times how soon interactive runs start while a paced batch has all the room it can get.
+// latency times how soon interactive runs start while a paced batch has all the places that it can get.
 func latency(r *rig) error {
 	if err := errors.Join(r.serveAlone(), r.writeInput(r.items)); err != nil {
 		return err
@@ -157,15 +159,17 @@ func latency(r *rig) error {
 	if err != nil {
 		return err
 	}
-	// A paced item takes seconds, so the room has filled by the time that the first ends.
+	// A paced item takes seconds, so the batch has all the places that it can get by the time the first item ends.
 	before, err := r.awaitBatch(client, func(b *runnelv1.Batch) bool { return b.GetSucceededCount() > 0 })
 	if err != nil {
 		return err
 	}
-	// The probes keep to a schedule, so that a stall cannot hide by holding back the next ones.
-	tenants, start := []string{"owner", "other"}, time.Now()
-	waits, errs := [2][]time.Duration{make([]time.Duration, r.probes), make([]time.Duration, r.probes)}, make([]error,
-		2*r.probes)
+	// The probes start on a fixed schedule. If each waited for the last, a stall would delay only one and be
+	// hidden.
+	tenants := []string{"owner", "other"}
+	start := time.Now()
+	waits := [2][]time.Duration{make([]time.Duration, r.probes), make([]time.Duration, r.probes)}
+	errs := make([]error, 2*r.probes)
 	var probes sync.WaitGroup
 	for i := range errs {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * 20 * time.Millisecond)))
@@ -178,14 +182,16 @@ func latency(r *rig) error {
 	}
 	done := after.GetSucceededCount() - before.GetSucceededCount()
 	rate := float64(done) / time.Since(start).Seconds()
-	if left := after.GetStoredCount() - after.GetSucceededCount(); left < int64(cmp.Or(r.maxRuns, 5000)) {
+	left := after.GetStoredCount() - after.GetSucceededCount()
+	if left < int64(cmp.Or(r.maxRuns, 5000)) {
 		return fmt.Errorf("only %d items were left at the end, too few to fill the worker; use more", left)
 	}
 	fmt.Printf(
 		"| Start of an interactive run, under a paced batch at %.0f items a second | p50 | p99 |\n|---|---|---|\n",
 		rate)
 	for i, name := range []string{"Same tenant", "Another tenant"} {
-		p50, p99 := measure.Percentile(waits[i], 50), measure.Percentile(waits[i], 99)
+		p50 := measure.Percentile(waits[i], 50)
+		p99 := measure.Percentile(waits[i], 99)
 		fmt.Printf("| %s | %v | %v |\n", name, p50.Round(time.Millisecond/10), p99.Round(time.Millisecond/10))
 	}
 	fmt.Println()

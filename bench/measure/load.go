@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Drive shares jobs among clients that each start one as soon as their last has ended, and returns
-// how long each job took. The first error cancels the others' context.
+// Drive does the jobs with a number of clients, each of which starts its next job as soon as its last has ended.
+// It returns how long each job took. The first error cancels the other jobs' context.
 func Drive(ctx context.Context, clients, jobs int, do func(ctx context.Context, i int) error) ([]time.Duration, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	took := make([]time.Duration, jobs)
@@ -31,7 +31,7 @@ func Drive(ctx context.Context, clients, jobs int, do func(ctx context.Context, 
 	return took, group.Wait()
 }
 
-// Percentile returns the value that p percent of values come before, or the largest for 100.
+// Percentile returns the pth percentile of values. For 100 that is the largest.
 func Percentile[T cmp.Ordered](values []T, p int) T {
 	return slices.Sorted(slices.Values(values))[min(len(values)*p/100, len(values)-1)]
 }

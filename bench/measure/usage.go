@@ -25,13 +25,13 @@ type process struct {
 // processes reads every process in proc, by ID. The field numbers are those of proc_pid_stat(5).
 func processes(proc fs.FS) map[int]process {
 	all := map[int]process{}
-	names, _ := fs.Glob(proc, "[0-9]*/stat") // the pattern is valid
+	names, _ := fs.Glob(proc, "[0-9]*/stat") // The pattern is valid.
 	for _, name := range names {
 		data, err := fs.ReadFile(proc, name)
 		if err != nil {
-			continue // the process has ended
+			continue // The process has ended.
 		}
-		// Field 2 is the command, which may hold spaces and parentheses.
+		// Field 2 is the command, which may contain spaces and parentheses.
 		stat := string(data)
 		fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 		field := func(number int) int {

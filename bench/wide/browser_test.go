@@ -18,7 +18,7 @@ import (
 
 // tab is a tab of headless Chromium, driven by testdata/browser.mjs.
 type tab struct {
-	console string // the address, up to a route
+	console string // the console's address, to which a route is appended
 	steps   *json.Encoder
 	views   *json.Decoder
 }
@@ -28,7 +28,7 @@ type step struct {
 	URL   string `json:"url,omitempty"`
 	Save  string `json:"save,omitempty"`  // a button that downloads a file
 	Until string `json:"until,omitempty"` // the step ends once this is painted
-	Read  string `json:"read,omitempty"`  // read after the clocks have stopped
+	Read  string `json:"read,omitempty"`  // elements whose text is read, after the timing has ended
 }
 
 // view is the outcome of a step. Times are in ms; all but Wall are CPU time of the page's main thread.
@@ -38,18 +38,19 @@ type view struct {
 	Texts                      []string
 }
 
-// newTab opens a browser with the tools of the console's own test.
+// newTab opens a browser. It installs and uses the same npm packages as the console's own test.
 func newTab(b *testing.B, r *rig) *tab {
-	node, chromium := testkit.Need(b, "node"), testkit.Need(b, "chromium")
-	output, err := exec.CommandContext(b.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"),
-		"--install").CombinedOutput()
+	node := testkit.Need(b, "node")
+	chromium := testkit.Need(b, "chromium")
+	installer := filepath.Join(testkit.Root(), "scripts", "lint-console.sh")
+	output, err := exec.CommandContext(b.Context(), installer, "--install").CombinedOutput()
 	require.NoError(b, err, "%s", output)
 
-	// Not b.Context(), which ends before the browser has had its chance to close.
+	// b.Context() would end, and kill the browser, before the cleanup below can close it properly.
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	b.Cleanup(cancel)
-	driver := exec.CommandContext(ctx, node, "testdata/browser.mjs", filepath.Join(testkit.Root(), ".tools", "console"),
-		chromium)
+	packages := filepath.Join(testkit.Root(), ".tools", "console")
+	driver := exec.CommandContext(ctx, node, "testdata/browser.mjs", packages, chromium)
 	driver.Stderr = os.Stderr
 	in, err := driver.StdinPipe()
 	require.NoError(b, err)
@@ -57,7 +58,7 @@ func newTab(b *testing.B, r *rig) *tab {
 	require.NoError(b, err)
 	require.NoError(b, driver.Start())
 	b.Cleanup(func() {
-		_ = in.Close() // Wait has the cause of a failure
+		_ = in.Close() // Wait reports any failure.
 		require.NoError(b, driver.Wait())
 	})
 	return &tab{console: "http://" + r.front.HTTPAddr + "/#/", steps: json.NewEncoder(in), views: json.NewDecoder(out)}

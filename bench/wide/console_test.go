@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 )
 
@@ -22,13 +23,14 @@ const runEnd = ".step.end.succeeded"
 // listInConsole is the console's part of BenchmarkStored.
 func listInConsole(b *testing.B, r *rig) {
 	const row, pageSize = "tbody tr", 50
-	b.Run("load", func(b *testing.B) { // from a blank tab, so with the console's own files
+	// This case starts from a blank tab, so it includes loading the console's own files.
+	b.Run("load", func(b *testing.B) {
 		t := newTab(b, r)
 		timeViews(b, 10, func() view {
 			t.do(b, step{URL: "about:blank"})
 			v := t.do(b, step{URL: t.console + "runs", Until: row, Read: row})
 			require.Len(b, v.Texts, pageSize)
-			return view{Wall: v.Wall} // a new page has new clocks
+			return view{Wall: v.Wall} // The CPU counters restart with each page, so they are left out.
 		})
 	})
 	list := func(name, query, until string, rows int) {
@@ -56,7 +58,8 @@ func (r *rig) endedRun(b *testing.B) string {
 func BenchmarkConsoleSteps(b *testing.B) {
 	pair(b, size(20, 3), size(200, 6), func(b *testing.B, steps int) {
 		r := serveSteps(b, steps)
-		route, t := r.endedRun(b), newTab(b, r)
+		route := r.endedRun(b)
+		t := newTab(b, r)
 		timeViews(b, 10, func() view {
 			v := t.open(b, route, runEnd, ".result > pre")
 			require.Len(b, v.Texts, steps-1)
@@ -83,7 +86,8 @@ func BenchmarkConsoleResult(b *testing.B) {
 		b.Run("save", func(b *testing.B) {
 			t := newTab(b, r)
 			t.open(b, route, runEnd, "")
-			timeViews(b, 5, func() view { // few, as Chromium drops a page's downloads after ten in quick succession
+			// There are few repeats, because Chromium drops a page's downloads after ten in quick succession.
+			timeViews(b, 5, func() view {
 				v := t.do(b, step{Save: ".tool ~ .tool button"})
 				require.GreaterOrEqual(b, v.Saved, kb*1000)
 				return v
@@ -122,10 +126,8 @@ func followAnswer(b *testing.B, chunks []string) {
 				<-watched.Done()
 				began = time.Now()
 			}
-			select {
-			case <-time.After(time.Until(began.Add(*tokenGap * time.Duration(i+1)))):
-			case <-ctx.Done():
-			}
+			// The pace of the tokens is part of the workload.
+			_ = sleep.For(ctx, time.Until(began.Add(*tokenGap*time.Duration(i+1))))
 		}
 		return reply
 	}).serve(b, "openai-chat", overStreamableHTTP(b, newDesk()))

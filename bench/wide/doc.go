@@ -1,19 +1,18 @@
-// Package wide measures Runnel beyond the workloads of `make bench`: every interface, adapter and
-// transport, large jobs, large stores, many clients, the console and a long soak. It needs Linux
-// and redis-server.
+// Package wide measures Runnel beyond the workloads of `make bench`: every interface, adapter and transport, large
+// jobs, large stores, many clients, the console and a long soak. It needs Linux and redis-server.
 //
 //	go test -C bench ./wide -timeout 0 -bench . -skip 'Soak|Stored'
 //	go test -C bench ./wide -timeout 0 -bench Stored
 //	go test -C bench ./wide -timeout 0 -bench Soak -soak 15m
 //
-// BenchmarkTools needs npm, with which it installs the servers in testdata/servers. The console's cases
-// need npm and chromium.
+// BenchmarkTools needs npm, with which it installs the servers in testdata/servers. The console's cases need npm
+// and chromium.
 //
-// Each case runs the built binary on default settings, with a new Redis that syncs every write, and
-// checks every answer. It does a fixed amount of work; repeat it with -count. With -short the sizes
-// are tiny, which shows that a case works and measures nothing.
+// Each case runs the built binary on default settings, with a new Redis that syncs every write, and checks every
+// answer. It does a fixed amount of work; repeat it with -count. With -short the sizes are tiny, which shows that
+// a case works and measures nothing.
 //
-// Among the figures, "cpu" is that of Runnel's own processes and "redis" that of Redis. Cases on the
-// scripted model also give "model", the part of the time that went to that slow and strict stand-in.
-// In the console's cases "busy" is the CPU time of the page's main thread, "script" and "layout" included.
+// Among the figures, "cpu" is the CPU time of Runnel's own processes and "redis" that of Redis. Cases on the
+// scripted model also give "model", the time spent in that model, which is much slower than the fixture. In the
+// console's cases, "busy" is the CPU time of the page's main thread, which includes "script" and "layout".
 package wide

@@ -54,9 +54,13 @@ func (r *rig) cost(b *testing.B, l load, do job) (c cost) {
 	if r.model != nil {
 		r.model.usage()
 	}
-	before, cpu, start := info(b, r.stores...), r.cpu(b), time.Now()
+	before := info(b, r.stores...)
+	cpu := r.cpu(b)
+	start := time.Now()
 	c.took = l.drive(b, do)
-	c.wall, c.cpu, c.redis = time.Since(start), r.cpu(b)-cpu, info(b, r.stores...)
+	c.wall = time.Since(start)
+	c.cpu = r.cpu(b) - cpu
+	c.redis = info(b, r.stores...)
 	for name, value := range before {
 		c.redis[name] -= value
 	}
@@ -66,7 +70,7 @@ func (r *rig) cost(b *testing.B, l load, do job) (c cost) {
 	return c
 }
 
-// time warms up, drives a load and reports its cost, where a job is so many units.
+// time warms up, drives a load, and reports its cost per unit. Each job counts as the given number of units.
 func (r *rig) time(b *testing.B, l load, units int, unit string, do job) cost {
 	l.warmUp(b, do)
 	c := r.cost(b, l, do)
@@ -90,7 +94,7 @@ func (c cost) report(b *testing.B, units int, unit string) {
 }
 
 func reportSpread(b *testing.B, prefix string, took []time.Duration) {
-	b.ReportMetric(0, "ns/op") // hides it: it would count the set-up
+	b.ReportMetric(0, "ns/op") // This hides ns/op, which would include the setting up.
 	b.ReportMetric(ms(measure.Percentile(took, 50)), prefix+"p50-ms")
 	b.ReportMetric(ms(measure.Percentile(took, 99)), prefix+"p99-ms")
 }

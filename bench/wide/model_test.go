@@ -24,7 +24,8 @@ type scriptedModel struct {
 }
 
 func newModel(b *testing.B, script scripted.Script) *scriptedModel {
-	m, handler := new(scriptedModel), scripted.Handler{Script: script}
+	m := new(scriptedModel)
+	handler := scripted.Handler{Script: script}
 	m.url = listen(b, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
 		m.bytes.Add(r.ContentLength)
@@ -65,7 +66,9 @@ func listen(b *testing.B, handler http.Handler) string {
 // supportTask is the fixture's script, in which each step needs the last one's result. answer ends it.
 func supportTask(answer scripted.Script) scripted.Script {
 	return func(ctx context.Context, c scripted.Conversation) scripted.Reply {
-		switch done, last := len(c.Results()), c.Last().Text; {
+		done := len(c.Results())
+		last := c.Last().Text
+		switch {
 		case done == 0:
 			return scripted.Call("support__get_ticket", `{"ticket_id":"T-100"}`)
 		case done == 1 && strings.Contains(last, "O-100"):

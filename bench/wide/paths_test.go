@@ -110,8 +110,10 @@ func BenchmarkChain(b *testing.B) {
 	file := e2etest.New(b, "").Write("chain.json", `{"id": "support", "tasks": [
   {"id": "chat", "handler": "chat_completion", "system_instruction": "Your tools: {{toolservice:list}}.",
    "execute_config": {"tools": ["support"]},
-   "transition": {"branches": [{"operator": "equals", "when": "tool_call", "goto": "call"}, {"operator": "default", "goto": "end"}]}},
-  {"id": "call", "handler": "execute_tool_calls", "transition": {"branches": [{"operator": "default", "goto": "chat"}]}}]}`)
+   "transition": {"branches": [{"operator": "equals", "when": "tool_call", "goto": "call"},
+                               {"operator": "default", "goto": "end"}]}},
+  {"id": "call", "handler": "execute_tool_calls",
+   "transition": {"branches": [{"operator": "default", "goto": "chat"}]}}]}`)
 	r := serve(b, fixture(b)+fmt.Sprintf("  chained: {model: fixture/instant, chain: %q}\n", file))
 	r.time(b, single(), 1, "run", r.support("chained"))
 }

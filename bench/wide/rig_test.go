@@ -32,16 +32,16 @@ const mib = 1 << 20
 type rig struct {
 	*apptest.Clients
 	front   *e2etest.Server
-	servers []*e2etest.Server // the frontend, then the worker if that is apart
+	servers []*e2etest.Server // the frontend, and then the worker if it is a process of its own
 	stores  []*redis.Client
-	model   *scriptedModel // nil on the fixture
+	model   *scriptedModel // nil if the fixture is the model
 }
 
 // serve starts what a plain `runnel serve` starts: one process and its private Redis.
 func serve(b *testing.B, config string) *rig {
 	testkit.Need(b, "redis-server")
 	server := e2etest.New(b, config).Serve("--data-dir", b.TempDir())
-	b.Cleanup(func() { server.Stop() }) // so that its Redis is gone before the next case
+	b.Cleanup(func() { server.Stop() }) // Stopping it also stops its Redis before the next case.
 	for _, child := range server.Descendants() {
 		if socket := regexp.MustCompile(`/\S+\.sock`).FindString(child.Command); socket != "" {
 			return newRig([]*redis.Client{connect(b, "unix://"+socket)}, server)
@@ -89,7 +89,8 @@ func newStore(b *testing.B) (url string, client *redis.Client) {
 func connect(b *testing.B, url string) *redis.Client {
 	options, err := redis.ParseURL(url)
 	require.NoError(b, err)
-	options.ReadTimeout, options.PoolSize = time.Minute, 1
+	options.ReadTimeout = time.Minute
+	options.PoolSize = 1
 	client := redis.NewClient(options)
 	b.Cleanup(func() { _ = client.Close() })
 	return client
@@ -106,7 +107,7 @@ func info(b *testing.B, stores ...*redis.Client) map[string]float64 {
 		text, err := store.Info(b.Context(), "all").Result()
 		require.NoError(b, err)
 		for _, match := range infoLine.FindAllStringSubmatch(text, -1) {
-			value, _ := strconv.ParseFloat(match[2], 64) // a version is no number
+			value, _ := strconv.ParseFloat(match[2], 64) // A version number counts as 0.
 			sums[match[1]] += value
 		}
 	}
@@ -122,7 +123,8 @@ var infoLine = regexp.MustCompile(`(?m)^(\w+):(?:calls=|keys=)?([\d.]+)`)
 func (r *rig) cpu(b *testing.B) (sum time.Duration) {
 	for _, server := range r.servers {
 		var used unix.Timespec
-		require.NoError(b, unix.ClockGettime(int32(^server.Pid()<<3|2), &used)) // as clock_getcpuclockid(3) does
+		clock := int32(^server.Pid()<<3 | 2) // This is how clock_getcpuclockid(3) makes a process's clock ID.
+		require.NoError(b, unix.ClockGettime(clock, &used))
 		sum += time.Duration(used.Nano())
 	}
 	return sum
@@ -139,8 +141,8 @@ func memory(b *testing.B, server *e2etest.Server) (now, peak float64) {
 
 var buildFixture = sync.OnceValues(func() (string, error) {
 	program := filepath.Join(testkit.Root(), ".tools", "bench", "wide-fixture")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../fixture").
-		CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "../fixture")
+	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the fixture: %w\n%s", err, out)
 	}
 	return program, nil

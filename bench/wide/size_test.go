@@ -17,8 +17,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// pair measures a job at its usual size and at ten times that. A cost for each unit should not rise
-// from one to the other, except with prompt-B: a model must be sent the whole conversation each time.
+// pair measures a job at its usual size and at ten times that. No cost per unit should rise from one to the other,
+// unless prompt-B rises too: a model must be sent the whole conversation each time.
 func pair(b *testing.B, usual, large int, run func(b *testing.B, n int)) {
 	for _, n := range []int{usual, large} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) { run(b, n) })
@@ -28,9 +28,9 @@ func pair(b *testing.B, usual, large int, run func(b *testing.B, n int)) {
 // repeats is a load of one client.
 func repeats(jobs int) load { return load{clients: 1, jobs: size(jobs, 1)} }
 
-// BenchmarkSession is one session in which each turn is the support task.
+// BenchmarkSession is one session in which each run is the support task.
 func BenchmarkSession(b *testing.B) {
-	pair(b, size(50, 2), size(500, 5), func(b *testing.B, turns int) {
+	pair(b, size(50, 2), size(500, 5), func(b *testing.B, runs int) {
 		r := newModel(b, supportTask(func(ctx context.Context, c scripted.Conversation) scripted.Reply {
 			seen := 0
 			for _, message := range c.Messages {
@@ -38,33 +38,34 @@ func BenchmarkSession(b *testing.B) {
 					seen++
 				}
 			}
-			if c.Input() != fmt.Sprint("Turn ", seen) {
-				return refuse("%s came with %d turns", c.Input(), seen)
+			if c.Input() != fmt.Sprint("Input ", seen) {
+				return refuse("%s came with %d inputs", c.Input(), seen)
 			}
 			return sayAnswer(ctx, c)
 		})).serve(b, "openai-chat", overStreamableHTTP(b, newDesk()))
-		turn := func(session string) job {
+		runIn := func(session string) job {
 			return func(ctx context.Context, i int) error {
 				request := &runnelv1.CreateRunRequest{
 					Agent:     "agent",
 					SessionId: session,
-					Input:     fmt.Sprint("Turn ", i+1),
+					Input:     fmt.Sprint("Input ", i+1),
 				}
 				_, err := r.stream(ctx, request, supportAnswer)
 				return err
 			}
 		}
-		repeats(10).drive(b, turn("warm-up"))
-		c := r.cost(b, load{clients: 1, jobs: turns}, turn("timed"))
-		c.report(b, 1, "turn")
-		b.ReportMetric(ms(measure.Percentile(c.took[turns*9/10:], 50)), "last-tenth-p50-ms")
+		repeats(10).drive(b, runIn("warm-up"))
+		c := r.cost(b, load{clients: 1, jobs: runs}, runIn("timed"))
+		c.report(b, 1, "run")
+		b.ReportMetric(ms(measure.Percentile(c.took[runs*9/10:], 50)), "last-tenth-p50-ms")
 	})
 }
 
 // serveSteps serves an agent whose runs take so many model calls, each but the last with a tool call.
 func serveSteps(b *testing.B, steps int) *rig {
 	return newModel(b, func(ctx context.Context, c scripted.Conversation) scripted.Reply {
-		switch done := len(c.Results()); {
+		done := len(c.Results())
+		switch {
 		case done > 0 && c.Last().Text != order:
 			return refuse("result %d is %q", done, c.Last().Text)
 		case done < steps-1:
@@ -118,7 +119,8 @@ func readLongRun(b *testing.B, read func(ctx context.Context, r *rig, id string,
 
 // serveResult serves the support task with a second result of so many KB. The model is sent the first 100 KiB.
 func serveResult(b *testing.B, kb int) *rig {
-	desk, result := newDesk(), orderHistory(kb*1000)
+	desk := newDesk()
+	result := orderHistory(kb * 1000)
 	addLookup(desk, "get_order", "order_id", "O-100", result)
 	return newModel(b, supportTask(func(ctx context.Context, c scripted.Conversation) scripted.Reply {
 		if !strings.Contains(c.Last().Text, result[:50_000]) {
@@ -131,7 +133,8 @@ func serveResult(b *testing.B, kb int) *rig {
 // BenchmarkResult is the support task with a large result.
 func BenchmarkResult(b *testing.B) {
 	pair(b, 100, 1000, func(b *testing.B, kb int) {
-		r, l := serveResult(b, kb), repeats(50)
+		r := serveResult(b, kb)
+		l := repeats(50)
 		c := r.time(b, l, kb, "KB", r.support("agent"))
 		b.ReportMetric(c.redis["data_bytes"]/float64(l.jobs*kb), "stored-B/KB")
 

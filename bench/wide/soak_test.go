@@ -55,7 +55,9 @@ func BenchmarkSoak(b *testing.B) {
 	defer arrivals.Stop()
 	sampling := time.NewTimer(duration / 5)
 	var series [][]gauge
-	jobs, cpu, start := 0, r.cpu(b), time.Now()
+	jobs := 0
+	cpu := r.cpu(b)
+	start := time.Now()
 	for len(series) < samples && ctx.Err() == nil {
 		select {
 		case <-arrivals.C:
@@ -83,7 +85,7 @@ func BenchmarkSoak(b *testing.B) {
 	}
 }
 
-// gauge is one reading. A rise within noise means nothing.
+// gauge is one reading of one quantity. A rise of no more than noise is not counted as growth.
 type gauge struct {
 	name         string
 	value, noise float64
@@ -131,8 +133,9 @@ func judge(out io.Writer, series [][]gauge) (growing []string) {
 		for n, sample := range series {
 			thirds[3*n/len(series)] = append(thirds[3*n/len(series)], sample[i].value)
 		}
-		first, middle, last := measure.Percentile(thirds[0], 50), measure.Percentile(thirds[1],
-			50), measure.Percentile(thirds[2], 50)
+		first := measure.Percentile(thirds[0], 50)
+		middle := measure.Percentile(thirds[1], 50)
+		last := measure.Percentile(thirds[2], 50)
 		fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t\n", g.name, first, middle, last)
 		if first < middle && middle < last && last-first > g.noise+first/20 {
 			growing = append(growing, g.name)
@@ -152,12 +155,14 @@ func TestJudgeTellsGrowthFromNoiseAndSteps(t *testing.T) {
 	require.Equal(t, []string{"leak"}, judge(io.Discard, series))
 }
 
-// session is a new session of three turns.
+// session is a new session of three runs.
 func (r *rig) session(ctx context.Context, i int) error {
 	request := task("instant")
-	request.SessionId, request.User = fmt.Sprint("session-", i), fmt.Sprint("user-", i)
-	for turn := range 3 {
-		request.RequestId, request.Labels = fmt.Sprint("turn-", turn), map[string]string{"job": strconv.Itoa(i)}
+	request.SessionId = fmt.Sprint("session-", i)
+	request.User = fmt.Sprint("user-", i)
+	for run := range 3 {
+		request.RequestId = fmt.Sprint("run-", run)
+		request.Labels = map[string]string{"job": strconv.Itoa(i)}
 		if _, err := r.stream(ctx, request, supportAnswer); err != nil {
 			return err
 		}
@@ -188,11 +193,13 @@ func (r *rig) approval(ctx context.Context, _ int) error {
 	return t.finish(events, supportAnswer)
 }
 
-// cancellation cancels, in turn, a run that is calling its model and one that waits for an approval.
+// cancellation cancels, alternately, a run that is calling its model and one that waits for an approval.
 func (r *rig) cancellation(ctx context.Context, i int) error {
-	agent, stop := "paced", func(event *runnelv1.Event) bool { return event.GetRunStarted() != nil }
+	agent := "paced"
+	stop := func(event *runnelv1.Event) bool { return event.GetRunStarted() != nil }
 	if i%2 == 0 {
-		agent, stop = "asking", isWaiting
+		agent = "asking"
+		stop = isWaiting
 	}
 	t, events, err := r.begin(ctx, agent, stop)
 	if err != nil {
@@ -228,7 +235,7 @@ func (r *rig) batch(ctx context.Context, _ int) error {
 	if err != nil {
 		return err
 	}
-	_ = upload.Send(request) // CloseAndRecv has the cause of a failure
+	_ = upload.Send(request) // CloseAndRecv gives the reason for a failure.
 	batch, err := upload.CloseAndRecv()
 	if err != nil {
 		return err
@@ -242,11 +249,8 @@ func (r *rig) batch(ctx context.Context, _ int) error {
 		if errors.Is(err, io.EOF) && got == len(request.GetItems()) {
 			return nil
 		}
-		if err := answered(&runnelv1.Run{
-			State:  result.GetState(),
-			Output: result.GetOutput(),
-			Error:  result.GetError(),
-		}, err); err != nil {
+		run := &runnelv1.Run{State: result.GetState(), Output: result.GetOutput(), Error: result.GetError()}
+		if err := answered(run, err); err != nil {
 			return fmt.Errorf("result %d: %w", got, err)
 		}
 	}

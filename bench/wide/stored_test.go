@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
@@ -16,13 +15,14 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	runnelstore "github.com/runnel-dev/runnel/internal/store"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
 // BenchmarkStored lists runs, by gRPC and in the console, and then takes a burst, on a store that
-// already holds many. A listing follows short pages until it has its runs or has reached the end.
+// already has many. A listing follows short pages until it has its runs or has reached the end.
 func BenchmarkStored(b *testing.B) {
 	const failed = runnelv1.RunState_RUN_STATE_FAILED
 	listings := []struct {
@@ -50,7 +50,8 @@ func BenchmarkStored(b *testing.B) {
 		r := serveOn(b, fixture(b), url, store)
 		for _, listing := range listings {
 			b.Run(listing.name, func(b *testing.B) {
-				want, calls := 0, 0
+				want := 0
+				calls := 0
 				for i := 0; i < runs && want < int(listing.filter.GetPageSize()); i++ {
 					if matches(listing.filter, storedRun(i)) {
 						want++
@@ -95,7 +96,9 @@ func matches(filter *runnelv1.ListRunsRequest, run *runnelv1.Run) bool {
 
 // list requires so many runs that match, and returns how many calls that took.
 func (r *rig) list(ctx context.Context, filter *runnelv1.ListRunsRequest, want int) (calls int, err error) {
-	request, found, pageSize := proto.CloneOf(filter), 0, int(filter.GetPageSize())
+	request := proto.CloneOf(filter)
+	found := 0
+	pageSize := int(filter.GetPageSize())
 	for calls == 0 || found < pageSize && request.GetPageToken() != "" {
 		page, err := r.ListRuns(ctx, request)
 		if err != nil {
@@ -106,7 +109,9 @@ func (r *rig) list(ctx context.Context, filter *runnelv1.ListRunsRequest, want i
 				return 0, fmt.Errorf("%v was listed for %v", run, filter)
 			}
 		}
-		calls, found, request.PageToken = calls+1, found+len(page.GetRuns()), page.GetNextPageToken()
+		calls++
+		found += len(page.GetRuns())
+		request.PageToken = page.GetNextPageToken()
 	}
 	if min(found, pageSize) != want {
 		return 0, fmt.Errorf("%d runs were listed for %v, not %d", found, filter, want)
@@ -139,7 +144,7 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 			return err
 		}
 		select {
-		case err := <-ended: // of any run: it only keeps the backlog short
+		case err := <-ended: // This may be any run's end. Waiting for one keeps the backlog short.
 			return err
 		case <-ctx.Done():
 			return ctx.Err()
@@ -150,9 +155,10 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 	require.NoError(b, opened.Close())
 
 	configure(b, store, "appendonly", "yes")
-	for now := info(b, store); now["aof_rewrite_in_progress"]+now["aof_rewrite_scheduled"] > 0; now = info(b, store) {
-		time.Sleep(100 * time.Millisecond)
-	}
+	testkit.Eventually(b, "Redis has written its AOF", func() bool {
+		now := info(b, store)
+		return now["aof_rewrite_in_progress"]+now["aof_rewrite_scheduled"] == 0
+	})
 	syscall.Sync()
 }
 

@@ -37,8 +37,9 @@ func watch(b *testing.B, runs, watchers int) {
 	others := connections(b, r, nil)
 	frontend := e2etest.New(b, config).Serve("--redis", url, "--role", "api")
 	clients := dialFor(frontend, watchers)
-	streams, transcripts := make([]eventStream, watchers), make([]transcript, watchers)
-	ctx, cancel := context.WithTimeout(b.Context(), patience) // the streams outlive the load that opens them
+	streams := make([]eventStream, watchers)
+	transcripts := make([]transcript, watchers)
+	ctx, cancel := context.WithTimeout(b.Context(), patience) // The streams outlive the load that opens them.
 	defer cancel()
 	attach := func(first, count int, unit string) {
 		load{clients: 64, jobs: count}.drive(b, func(_ context.Context, i int) (err error) {
@@ -49,7 +50,8 @@ func watch(b *testing.B, runs, watchers int) {
 			}
 			return transcripts[i].until(streams[i], isWaiting)
 		})
-		// Long enough for the frontend's periodic check on quiet runs to count.
+		// This measures the cost of doing nothing, for long enough to include the frontend's periodic check on
+		// quiet runs.
 		quiet := time.Duration(size(10_000, 100)) * time.Millisecond
 		c := newRig(r.stores, frontend).cost(b, load{clients: 1, jobs: 1}, func(context.Context, int) error {
 			time.Sleep(quiet)
@@ -65,7 +67,8 @@ func watch(b *testing.B, runs, watchers int) {
 	b.ReportMetric(resident, "frontend-MiB")
 
 	// The fan-out is from the first approval's sending to each watcher's next event, and to its last.
-	next, approvals := make([]time.Duration, watchers), make(chan struct{}, 64)
+	next := make([]time.Duration, watchers)
+	approvals := make(chan struct{}, 64)
 	start := time.Now()
 	load{clients: watchers, jobs: watchers}.drive(b, func(ctx context.Context, i int) error {
 		if i < runs {

@@ -44,7 +44,7 @@ var batchID = regexp.MustCompile(`batch_[0-9a-z]{23}`)
 // shell returns a folder in which commands reach a service of this world.
 func shell(t *testing.T, script modeltest.Script, moreYAML string) (*world, *e2etest.Project) {
 	project := e2etest.New(t, "")
-	e2etest.Binary(t) // before the world's time begins
+	e2etest.Binary(t) // The build must not count against the world's deadline.
 	w := newWorld(t, script, moreYAML)
 	return w, project.With("RUNNEL_SERVER=" + w.start(app.All).Addr)
 }
@@ -150,7 +150,7 @@ func TestCommandReportsAndRetriesFailedItems(t *testing.T) {
 
 func TestCommandDoesNotPassAnUnknownOutcomeAsSuccess(t *testing.T) {
 	t.Parallel()
-	e2etest.Binary(t) // before the world's time begins
+	e2etest.Binary(t) // The build must not count against the world's deadline.
 	w := newWorld(t, noting(echo), "")
 	gateway := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Mcp-Method") == "tools/call" {
@@ -195,8 +195,10 @@ func TestCommandNeverHangs(t *testing.T) {
 func TestCommandSaysThatAnUploadIsIncomplete(t *testing.T) {
 	t.Parallel()
 	w, sh := shell(t, echo, "")
-	s, items := spec("plain"), numbered("q", 2)
-	s.RequestId, s.ItemCount = "nightly", 2
+	s := spec("plain")
+	items := numbered("q", 2)
+	s.RequestId = "nightly"
+	s.ItemCount = 2
 	watching := sh.Start("batch", "watch", w.submit(s, items[:1]))
 	watching.Stderr.Await("until the upload is complete.*--request-id nightly")
 	w.submit(s, items)
@@ -213,7 +215,7 @@ func TestCommandKeepsTheDeadlineWithoutWorkers(t *testing.T) {
 
 func TestCommandDetachesOnASignal(t *testing.T) {
 	t.Parallel()
-	script, release := held(echo)
+	script, release := gated(echo)
 	_, sh := shell(t, script, "")
 	sh.Write("in.jsonl", rows(3))
 	client := sh.Start("batch", "submit", "in.jsonl", "--agent", "plain", "--out", "my out.jsonl")
@@ -227,7 +229,7 @@ func TestCommandDetachesOnASignal(t *testing.T) {
 
 func TestCommandDrawsABarOnATerminal(t *testing.T) {
 	t.Parallel()
-	slow, release := held(echo)
+	slow, release := gated(echo)
 	_, sh := shell(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		if c.Input() == "q3" {
 			return slow(ctx, c)
@@ -242,7 +244,7 @@ func TestCommandDrawsABarOnATerminal(t *testing.T) {
 	cmd := sh.With("TERM=xterm").Command("batch", "submit", "in.jsonl", "--agent", "priced")
 	cmd.Stderr = terminal
 	client := e2etest.Launch(t, cmd)
-	go func() { _, _ = io.Copy(client.Stderr, screen) }() // until the terminal closes
+	go func() { _, _ = io.Copy(client.Stderr, screen) }() // It ends when the terminal closes.
 	client.Stderr.Await(`\r\x1b\[K█+░+ 3/4, .*0 failed, \$0\.4500`)
 	release()
 	requireAnswers(t, client.Wait().OK(), 4)
@@ -250,12 +252,12 @@ func TestCommandDrawsABarOnATerminal(t *testing.T) {
 
 func TestCommandRidesOutLostServers(t *testing.T) {
 	t.Parallel()
-	script, release := held(echo)
+	script, release := gated(echo)
 	e2etest.Binary(t)
 	w := newWorld(t, script, "worker: {max_runs: 50}\nstore: {lease: 1s}")
 	project := e2etest.New(t, w.yaml)
 	frontend := project.Serve("--role", "api", "--redis", w.redis.URL())
-	doomed := project.Serve("--role", "worker", "--redis", w.redis.URL())
+	worker := project.Serve("--role", "worker", "--redis", w.redis.URL())
 	project.Write("in.jsonl", rows(1200))
 
 	// The first connection breaks in the middle of the upload.
@@ -268,7 +270,7 @@ func TestCommandRidesOutLostServers(t *testing.T) {
 	impatient := frontend.Client().Start("batch", "watch", id, "--retry-for", "100ms")
 	impatient.Stderr.Await(id)
 	frontend.Kill()
-	doomed.Kill()
+	worker.Kill()
 	impatient.Wait().Fails(exitUnreachable, "runnel batch watch "+id)
 	release()
 	w.start(app.Worker)
@@ -296,7 +298,8 @@ func cutAfter(t *testing.T, server string, size int64) string {
 			}
 			forward := func(to, from net.Conn, limit int64) {
 				_, _ = io.CopyN(to, from, limit)
-				_, _ = to.Close(), from.Close()
+				_ = to.Close()
+				_ = from.Close()
 			}
 			go forward(far, near, limit)
 			go forward(near, far, math.MaxInt64)
@@ -309,7 +312,8 @@ func TestEveryCommandThatPrintsDataTakesJSON(t *testing.T) {
 	t.Parallel()
 	// These print no data, or a document in a format of its own.
 	without := []string{"serve", "demo", "init", "schema", "completion", "help", "keys revoke", "batch delete"}
-	sh, seen := e2etest.New(t, ""), 0
+	sh := e2etest.New(t, "")
+	seen := 0
 	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {
 		help := sh.Run(append(strings.Fields(todo[0]), "--help")...).OK()
 		subcommands := regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(help, -1)
@@ -318,7 +322,8 @@ func TestEveryCommandThatPrintsDataTakesJSON(t *testing.T) {
 			seen++
 		}
 		for _, sub := range subcommands {
-			if name := strings.TrimSpace(todo[0] + " " + sub[1]); !slices.Contains(without, name) {
+			name := strings.TrimSpace(todo[0] + " " + sub[1])
+			if !slices.Contains(without, name) {
 				todo = append(todo, name)
 			}
 		}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -41,7 +42,7 @@ func echo(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	return modeltest.Say("re: " + c.Input())
 }
 
-// noting saves a note, and then does as last says.
+// noting is a script that saves a note, and then goes on as last does.
 func noting(last modeltest.Script) modeltest.Script {
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		if len(c.Results()) == 0 {
@@ -52,8 +53,8 @@ func noting(last modeltest.Script) modeltest.Script {
 	}
 }
 
-// held makes a script wait until the returned function is called.
-func held(script modeltest.Script) (modeltest.Script, func()) {
+// gated makes a script wait until the returned function is called.
+func gated(script modeltest.Script) (modeltest.Script, func()) {
 	open := make(chan struct{})
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		select {
@@ -82,7 +83,8 @@ func newWorld(t *testing.T, script modeltest.Script, moreYAML string) *world {
 	t.Cleanup(tools.Close)
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
-	w.ctx, w.yaml = ctx, fmt.Sprintf(`
+	w.ctx = ctx
+	w.yaml = fmt.Sprintf(`
 providers:
   local:
     type: openai-chat
@@ -137,7 +139,8 @@ func numbered(prefix string, count int) (items []*runnelv1.BatchItem) {
 func (w *world) upload(spec *runnelv1.BatchSpec, first int64, items []*runnelv1.BatchItem) (*runnelv1.Batch, error) {
 	stream, err := w.CreateBatch(w.ctx)
 	require.NoError(w.t, err)
-	_ = stream.Send(&runnelv1.CreateBatchRequest{Spec: spec, FirstIndex: first}) // the reply has the reason
+	// CloseAndRecv reports any failure to send.
+	_ = stream.Send(&runnelv1.CreateBatchRequest{Spec: spec, FirstIndex: first})
 	for part := range slices.Chunk(items, 100) {
 		_ = stream.Send(&runnelv1.CreateBatchRequest{Items: part})
 	}
@@ -163,8 +166,8 @@ func all[T any](t *testing.T, recv func() (T, error)) (messages []T) {
 	}
 }
 
-// rest returns a batch once it has ended or paused, and requires the state.
-func (w *world) rest(id string, want runnelv1.BatchState) *runnelv1.Batch {
+// awaitState waits until a batch has ended or paused, requires the state, and returns the batch.
+func (w *world) awaitState(id string, want runnelv1.BatchState) *runnelv1.Batch {
 	w.t.Helper()
 	stream, err := w.WatchBatch(w.ctx, &runnelv1.WatchBatchRequest{BatchId: id})
 	require.NoError(w.t, err)
@@ -194,10 +197,7 @@ func (w *world) results(id string, first int64, wait bool) []*runnelv1.BatchResu
 
 func (w *world) eventually(condition func() bool) {
 	w.t.Helper()
-	for !condition() {
-		require.NoError(w.t, w.ctx.Err())
-		time.Sleep(10 * time.Millisecond)
-	}
+	testkit.Eventually(w.t, "the test's condition", condition)
 }
 
 func (w *world) awaitCalls(count int) {

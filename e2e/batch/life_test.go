@@ -28,19 +28,20 @@ func TestASpentBudgetPausesUntilItIsRaised(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w, s := serve(t, echo, ""), spec("priced")
+			w := serve(t, echo, "")
+			s := spec("priced")
 			s.Budget = budget(40)
 			id := w.submit(s, numbered("q", 150))
 			for _, calls := range []int64{40, 90} {
 				w.setBudget(id, budget(calls))
-				done := w.rest(id, paused).GetSucceededCount()
+				done := w.awaitState(id, paused).GetSucceededCount()
 				require.Len(t, w.model.Requests(), int(done))
 				require.GreaterOrEqual(t, done, calls)
 				require.LessOrEqual(t, done, calls+4, "few calls are in flight when the budget runs out")
 			}
 			require.Len(t, w.results(id, 0, true), 150, "a reader does not wait for a paused batch")
 			w.setBudget(id, new(runnelv1.Budget))
-			require.EqualValues(t, 150, w.rest(id, completed).GetSucceededCount())
+			require.EqualValues(t, 150, w.awaitState(id, completed).GetSucceededCount())
 			require.Len(t, w.model.Requests(), 150)
 		})
 	}
@@ -48,13 +49,14 @@ func TestASpentBudgetPausesUntilItIsRaised(t *testing.T) {
 
 func TestAPausedItemGoesOnFromWhereItStopped(t *testing.T) {
 	t.Parallel()
-	w, s := serve(t, noting(echo), ""), spec("noter")
+	w := serve(t, noting(echo), "")
+	s := spec("noter")
 	s.Budget = &runnelv1.Budget{Tokens: 1}
 	id := w.submit(s, numbered("q", 20))
-	require.Zero(t, w.rest(id, paused).GetSucceededCount())
+	require.Zero(t, w.awaitState(id, paused).GetSucceededCount())
 	require.NotEmpty(t, w.desk.Notes())
 	w.setBudget(id, new(runnelv1.Budget))
-	require.EqualValues(t, 20, w.rest(id, completed).GetSucceededCount())
+	require.EqualValues(t, 20, w.awaitState(id, completed).GetSucceededCount())
 	require.Len(t, w.desk.Notes(), 20)
 	require.Len(t, w.model.Requests(), 40)
 }
@@ -76,9 +78,12 @@ func TestARunWaitsForItsOwnBudget(t *testing.T) {
 
 func TestMoneyNeedsAPrice(t *testing.T) {
 	t.Parallel()
-	w, money := serve(t, echo, ""), &runnelv1.Budget{CostUsd: 1}
-	whole, each := spec("plain"), spec("plain")
-	whole.Budget, each.Run.Budget = money, money
+	w := serve(t, echo, "")
+	money := &runnelv1.Budget{CostUsd: 1}
+	whole := spec("plain")
+	each := spec("plain")
+	whole.Budget = money
+	each.Run.Budget = money
 	for _, s := range []*runnelv1.BatchSpec{whole, each} {
 		_, err := w.upload(s, 0, numbered("q", 1))
 		requireCode(t, err, codes.FailedPrecondition, `"local/free" has no price`)
@@ -93,7 +98,8 @@ func TestMoneyNeedsAPrice(t *testing.T) {
 // failing rejects the inputs that end in an odd digit, until mended is set.
 func failing(mended *atomic.Bool) modeltest.Script {
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
-		if input := c.Input(); !mended.Load() && input[len(input)-1]%2 == 1 {
+		input := c.Input()
+		if !mended.Load() && input[len(input)-1]%2 == 1 {
 			return modeltest.Fail(400, "not today")
 		}
 		return echo(ctx, c)
@@ -105,7 +111,7 @@ func TestARetryRepeatsNoFinishedToolCall(t *testing.T) {
 	var mended atomic.Bool
 	w := serve(t, noting(failing(&mended)), "")
 	id := w.submit(spec("noter"), numbered("q", 20))
-	require.EqualValues(t, 10, w.rest(id, completed).GetFailedCount())
+	require.EqualValues(t, 10, w.awaitState(id, completed).GetFailedCount())
 	before := w.results(id, 0, false)
 	require.Contains(t, before[1].GetError(), "not today")
 	require.Equal(t, runnelv1.EndReason_END_REASON_MODEL_ERROR, before[1].GetEndReason())
@@ -114,7 +120,7 @@ func TestARetryRepeatsNoFinishedToolCall(t *testing.T) {
 		mended.Store(failed == 0)
 		_, err := w.RetryBatch(w.ctx, &runnelv1.RetryBatchRequest{BatchId: id})
 		require.NoError(t, err)
-		batch := w.rest(id, completed)
+		batch := w.awaitState(id, completed)
 		require.Equal(t, []int64{20 - failed, failed}, []int64{batch.GetSucceededCount(), batch.GetFailedCount()})
 	}
 	for i, result := range w.results(id, 0, false) {
@@ -131,9 +137,12 @@ func TestARetryRepeatsNoFinishedToolCall(t *testing.T) {
 
 func TestCancelEndsEveryItemAndDeleteLeavesNothing(t *testing.T) {
 	t.Parallel()
-	script, _ := held(echo)
-	w, s := serve(t, script, "worker: {max_runs: 5}"), spec("plain")
-	s.RequestId, s.Deadline, s.Run.Labels = "r", durationpb.New(time.Hour), map[string]string{"k": "v"}
+	script, _ := gated(echo)
+	w := serve(t, script, "worker: {max_runs: 5}")
+	s := spec("plain")
+	s.RequestId = "r"
+	s.Deadline = durationpb.New(time.Hour)
+	s.Run.Labels = map[string]string{"k": "v"}
 	id := w.submit(s, numbered("q", 600))
 	w.awaitCalls(4)
 	_, err := w.DeleteBatch(w.ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
@@ -143,7 +152,7 @@ func TestCancelEndsEveryItemAndDeleteLeavesNothing(t *testing.T) {
 
 	_, err = w.CancelBatch(w.ctx, &runnelv1.CancelBatchRequest{BatchId: id})
 	require.NoError(t, err)
-	require.EqualValues(t, 600, w.rest(id, cancelled).GetCancelledCount())
+	require.EqualValues(t, 600, w.awaitState(id, cancelled).GetCancelledCount())
 	require.Len(t, w.model.Requests(), 4)
 
 	_, err = w.DeleteBatch(w.ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
@@ -153,24 +162,27 @@ func TestCancelEndsEveryItemAndDeleteLeavesNothing(t *testing.T) {
 
 func TestADeadlineCancelsAndRetentionDeletes(t *testing.T) {
 	t.Parallel()
-	script, release := held(echo)
-	w, s := serve(t, script, ""), spec("plain")
+	script, release := gated(echo)
+	w := serve(t, script, "")
+	s := spec("plain")
 	s.Deadline = durationpb.New(50 * time.Millisecond)
 	id := w.submit(s, numbered("q", 5))
-	require.True(t, w.rest(id, cancelled).GetDeadlineExceeded())
+	require.True(t, w.awaitState(id, cancelled).GetDeadlineExceeded())
 	_, err := w.DeleteBatch(w.ctx, &runnelv1.DeleteBatchRequest{BatchId: id})
 	require.NoError(t, err)
 
-	s.Deadline, s.Retention = nil, durationpb.New(50*time.Millisecond)
+	s.Deadline = nil
+	s.Retention = durationpb.New(50 * time.Millisecond)
 	w.submit(s, numbered("q", 5))
 	require.NotEmpty(t, w.leftovers())
 	release()
 	w.eventually(func() bool { return len(w.leftovers()) == 0 })
 }
 
-func TestItemsDenyApprovalsUnlessAskedToWait(t *testing.T) {
+func TestItemsDenyApprovalsUnlessToldToWait(t *testing.T) {
 	t.Parallel()
-	w, s := serve(t, noting(echo), ""), spec("careful")
+	w := serve(t, noting(echo), "")
+	s := spec("careful")
 	run := w.Wait(t, w.results(w.submit(s, numbered("q", 1)), 0, true)[0].GetRunId())
 	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED, run.GetToolCalls()[0].GetState())
 	require.Empty(t, w.desk.Notes())
@@ -184,6 +196,6 @@ func TestItemsDenyApprovalsUnlessAskedToWait(t *testing.T) {
 		Answer: &runnelv1.ResolveToolCallRequest_Approve_{Approve: new(runnelv1.ResolveToolCallRequest_Approve)},
 	})
 	require.NoError(t, err)
-	w.rest(id, completed)
+	w.awaitState(id, completed)
 	require.Len(t, w.desk.Notes(), 1)
 }

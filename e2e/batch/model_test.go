@@ -40,7 +40,7 @@ func TestACoolingModelIsPassedOver(t *testing.T) {
 	require.EqualValues(t, 1, refused.Load())
 }
 
-func TestALastingRateLimitHoldsItemsAndFailsRuns(t *testing.T) {
+func TestALastingRateLimitDelaysItemsAndFailsRuns(t *testing.T) {
 	t.Parallel()
 	w := serve(t, modeltest.Steps(modeltest.Fail(429, "tomorrow", "Retry-After", "3600")), "")
 	id := w.submit(spec("plain"), numbered("q", 10))
@@ -51,7 +51,7 @@ func TestALastingRateLimitHoldsItemsAndFailsRuns(t *testing.T) {
 
 	_, err := w.CancelBatch(w.ctx, &runnelv1.CancelBatchRequest{BatchId: id})
 	require.NoError(t, err)
-	require.Nil(t, w.rest(id, cancelled).GetDelay())
+	require.Nil(t, w.awaitState(id, cancelled).GetDelay())
 }
 
 func TestBudgetsHoldWithoutReportedUsage(t *testing.T) {
@@ -95,15 +95,21 @@ func TestBudgetsHoldWithoutReportedUsage(t *testing.T) {
 func TestRetentionRemovesAnUploadThatStopped(t *testing.T) {
 	t.Parallel()
 	for yaml, own := range map[string]time.Duration{"": time.Hour, "store: {retention: 1h}": 0} {
-		w, s := serve(t, echo, yaml), spec("plain")
-		s.RequestId, s.ItemCount, s.Retention = "r", 10, durationpb.New(own)
+		w := serve(t, echo, yaml)
+		s := spec("plain")
+		s.RequestId = "r"
+		s.ItemCount = 10
+		s.Retention = durationpb.New(own)
 		batch, err := w.upload(s, 0, numbered("q", 6))
 		require.NoError(t, err)
 
-		store, timers, timer := w.redis.Client(), "runnel:{0}:timers", "delete "+batch.GetId()
+		store := w.redis.Client()
+		timers := "runnel:{0}:timers"
+		timer := "delete " + batch.GetId()
 		require.GreaterOrEqual(t, int64(store.ZScore(w.ctx, timers, timer).Val()),
 			batch.GetCreateTime().AsTime().Add(time.Hour).UnixMilli())
-		require.NoError(t, store.ZAddXX(w.ctx, timers, redis.Z{Member: timer}).Err()) // as if the hour had passed
+		// Make the timer due now, as if the hour had passed.
+		require.NoError(t, store.ZAddXX(w.ctx, timers, redis.Z{Member: timer}).Err())
 		w.eventually(func() bool { return len(w.leftovers()) == 0 })
 	}
 }

@@ -36,13 +36,13 @@ func TestInteractiveRunsGoFirstAndBatchesStillProgress(t *testing.T) {
 		w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "i"})
 	}
 	w.start(app.Worker)
-	w.rest(id, completed)
+	w.awaitState(id, completed)
 	w.awaitCalls(60)
 	early := strings.Count(strings.TrimRight(w.served(), "b"), "b")
 	require.True(t, early >= 2 && early <= 8, w.served())
 }
 
-// onlyInteractive answers the input "i", and holds every other call for good.
+// onlyInteractive answers the input "i", and never answers any other.
 func onlyInteractive(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 	if c.Input() != "i" {
 		<-ctx.Done()
@@ -76,27 +76,30 @@ func (w *world) as(tenant string) *world {
 	return &other
 }
 
-func TestTenantsTakeTurnsAndSeeOnlyTheirOwn(t *testing.T) {
+func TestTenantsAreServedInRotationAndSeeOnlyTheirOwn(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, echo, twoTenants("")+"worker: {max_runs: 1}")
 	w.start(app.API)
-	a, b, s := w.as("a"), w.as("b"), spec("plain")
+	a := w.as("a")
+	b := w.as("b")
+	s := spec("plain")
 	s.RequestId = "shared"
-	large, small := a.submit(s, numbered("a", 40)), b.submit(s, numbered("b", 5))
+	large := a.submit(s, numbered("a", 40))
+	small := b.submit(s, numbered("b", 5))
 	_, err := b.CancelBatch(b.ctx, &runnelv1.CancelBatchRequest{BatchId: large})
 	requireCode(t, err, codes.NotFound, large)
 
 	w.start(app.Worker)
-	b.rest(small, completed)
-	a.rest(large, completed)
+	b.awaitState(small, completed)
+	a.awaitState(large, completed)
 	require.Equal(t, "ababababab"+strings.Repeat("a", 35), w.served())
 }
 
-// crowd counts the calls that a model is serving.
-type crowd struct{ now, refused atomic.Int64 }
+// callCounter counts the calls that a model is serving.
+type callCounter struct{ now, refused atomic.Int64 }
 
 // allowing serves so many calls at once, each for a moment, and answers 429 beyond that.
-func (c *crowd) allowing(most int64, each time.Duration, headers ...string) modeltest.Script {
+func (c *callCounter) allowing(most int64, each time.Duration, headers ...string) modeltest.Script {
 	return func(ctx context.Context, conversation modeltest.Conversation) modeltest.Reply {
 		if c.now.Add(1) > most {
 			c.now.Add(-1)
@@ -104,15 +107,15 @@ func (c *crowd) allowing(most int64, each time.Duration, headers ...string) mode
 			return modeltest.Fail(429, "too many at once", headers...)
 		}
 		defer c.now.Add(-1)
-		time.Sleep(each)
+		time.Sleep(each) // The model is slow so that calls overlap, which is what its limit is about.
 		return echo(ctx, conversation)
 	}
 }
 
 func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 	t.Parallel()
-	var c crowd
-	capped, release := held(c.allowing(3, time.Millisecond))
+	var c callCounter
+	capped, release := gated(c.allowing(3, time.Millisecond))
 	w := serve(t, func(ctx context.Context, conversation modeltest.Conversation) modeltest.Reply {
 		if conversation.Input()[0] == 'a' {
 			return capped(ctx, conversation)
@@ -120,13 +123,14 @@ func TestATenantsCapHoldsAcrossWorkers(t *testing.T) {
 		return echo(ctx, conversation)
 	}, twoTenants("max_running: 6")+"worker: {batch_share: 0.5}")
 	w.start(app.Worker)
-	a, b := w.as("a"), w.as("b")
+	a := w.as("a")
+	b := w.as("b")
 	id := a.submit(spec("plain"), numbered("a", 40))
 	w.awaitCalls(3)
-	b.rest(b.submit(spec("plain"), numbered("b", 20)), completed)
+	b.awaitState(b.submit(spec("plain"), numbered("b", 20)), completed)
 	require.Equal(t, 3, strings.Count(w.served(), "a"))
 	release()
-	require.EqualValues(t, 40, a.rest(id, completed).GetSucceededCount())
+	require.EqualValues(t, 40, a.awaitState(id, completed).GetSucceededCount())
 	require.Zero(t, c.refused.Load())
 }
 
@@ -152,11 +156,13 @@ func TestATenantsBatchLeavesRoomForItsInteractiveRuns(t *testing.T) {
 
 func TestATenantsUnfinishedItemsAreLimited(t *testing.T) {
 	t.Parallel()
-	script, release := held(echo)
+	script, release := gated(echo)
 	w := serve(t, script, twoTenants("max_batch_items: 10"))
-	a, counted := w.as("a"), spec("plain")
+	a := w.as("a")
+	counted := spec("plain")
 	id := a.submit(spec("plain"), numbered("a", 6))
-	counted.ItemCount, counted.RequestId = 5, "r"
+	counted.ItemCount = 5
+	counted.RequestId = "r"
 	_, err := a.upload(counted, 0, nil)
 	requireCode(t, err, codes.ResourceExhausted, "max_batch_items")
 	_, err = a.upload(spec("plain"), 0, numbered("a", 5))
@@ -165,9 +171,9 @@ func TestATenantsUnfinishedItemsAreLimited(t *testing.T) {
 	w.as("b").submit(spec("plain"), numbered("b", 11))
 
 	release()
-	a.rest(id, completed)
-	a.rest(other, completed)
-	a.rest(a.submit(spec("plain"), numbered("a", 10)), completed)
+	a.awaitState(id, completed)
+	a.awaitState(other, completed)
+	a.awaitState(a.submit(spec("plain"), numbered("a", 10)), completed)
 }
 
 func TestThreeWorkersShareAProviderThatAllowsFiveCalls(t *testing.T) {
@@ -184,14 +190,14 @@ func TestThreeWorkersShareAProviderThatAllowsFiveCalls(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var c crowd
+			var c callCounter
 			w := newWorld(t, c.allowing(5, 20*time.Millisecond, test.headers...), "").limit(test.limits)
 			w.start(app.API)
 			for range 3 {
 				w.start(app.Worker)
 			}
 			start := time.Now()
-			batch := w.rest(w.submit(spec("plain"), numbered("q", 500)), completed)
+			batch := w.awaitState(w.submit(spec("plain"), numbered("q", 500)), completed)
 			t.Logf("%v, %d refused", time.Since(start), c.refused.Load())
 			require.EqualValues(t, 500, batch.GetSucceededCount())
 			require.LessOrEqual(t, c.refused.Load(), test.mostRefused)
@@ -202,5 +208,5 @@ func TestThreeWorkersShareAProviderThatAllowsFiveCalls(t *testing.T) {
 func TestACooldownDoesNotTimeItemsOut(t *testing.T) {
 	t.Parallel()
 	w := serve(t, modeltest.Sequence(modeltest.Fail(429, "later", "Retry-After", "4"), modeltest.Say("done")), "")
-	require.EqualValues(t, 1, w.rest(w.submit(spec("hasty"), numbered("q", 1)), completed).GetSucceededCount())
+	require.EqualValues(t, 1, w.awaitState(w.submit(spec("hasty"), numbered("q", 1)), completed).GetSucceededCount())
 }

@@ -25,7 +25,8 @@ func TestResultsComeInOrderFromAnyCursor(t *testing.T) {
 			w := newWorld(t, echo, "")
 			store(w)
 			items := numbered("q", 30)
-			items[3].CustomId, items[3].MetadataJson = "007", `{"n":9007199254740993}`
+			items[3].CustomId = "007"
+			items[3].MetadataJson = `{"n":9007199254740993}`
 			id := w.submit(spec("priced"), items)
 
 			results := w.results(id, 0, true)
@@ -40,7 +41,7 @@ func TestResultsComeInOrderFromAnyCursor(t *testing.T) {
 			require.Empty(t, w.results(id, 30, true))
 			require.Equal(t, id, w.Wait(t, results[0].GetRunId()).GetBatchId(), "an item is an ordinary run")
 
-			batch := w.rest(id, completed)
+			batch := w.awaitState(id, completed)
 			require.EqualValues(t, 30, batch.GetSucceededCount())
 			require.InDelta(t, 30*0.15, batch.GetUsage().GetCostUsd(), 1e-9)
 		})
@@ -49,8 +50,12 @@ func TestResultsComeInOrderFromAnyCursor(t *testing.T) {
 
 func TestAnUploadResumesAndReattaches(t *testing.T) {
 	t.Parallel()
-	w, items, s := serve(t, echo, ""), numbered("q", 10), spec("plain")
-	s.RequestId, s.ItemCount, s.Digest = "nightly", 10, "d1"
+	w := serve(t, echo, "")
+	items := numbered("q", 10)
+	s := spec("plain")
+	s.RequestId = "nightly"
+	s.ItemCount = 10
+	s.Digest = "d1"
 
 	ctx, cut := context.WithCancel(w.ctx)
 	stream, err := w.CreateBatch(ctx)
@@ -74,7 +79,7 @@ func TestAnUploadResumesAndReattaches(t *testing.T) {
 	resumed, err := w.upload(s, 4, items[4:])
 	require.NoError(t, err)
 	require.Equal(t, batch.GetId(), resumed.GetId())
-	w.rest(batch.GetId(), completed)
+	w.awaitState(batch.GetId(), completed)
 	require.Equal(t, batch.GetId(), w.submit(s, items))
 	require.Equal(t, batch.GetId(), w.submit(s, nil))
 
@@ -118,7 +123,8 @@ func TestARefusedUploadLeavesNothing(t *testing.T) {
 
 func TestAnUploadThatDoesNotFitGivesItsRoomBack(t *testing.T) {
 	t.Parallel()
-	w, s := newWorld(t, echo, ""), spec("plain")
+	w := newWorld(t, echo, "")
+	s := spec("plain")
 	require.NoError(t, w.redis.Client().ConfigSet(w.ctx, "maxmemory", "12mb").Err())
 	w.start(app.All)
 	s.RequestId = "large"
@@ -134,13 +140,14 @@ func TestABatchEntersTheQueueThroughAWindow(t *testing.T) {
 	id := w.submit(spec("plain"), numbered("q", 400))
 	require.EqualValues(t, 256, w.redis.Client().XLen(w.ctx, "runnel:{0}:lane:batch:default").Val())
 	w.start(app.Worker)
-	require.EqualValues(t, 400, w.rest(id, completed).GetSucceededCount())
+	require.EqualValues(t, 400, w.awaitState(id, completed).GetSucceededCount())
 }
 
 func TestBatchesAreListedNewestFirst(t *testing.T) {
 	t.Parallel()
 	w := serve(t, echo, "")
-	older, newer := w.submit(spec("plain"), numbered("q", 1)), w.submit(spec("priced"), numbered("q", 1))
+	older := w.submit(spec("plain"), numbered("q", 1))
+	newer := w.submit(spec("priced"), numbered("q", 1))
 	request := &runnelv1.ListBatchesRequest{PageSize: 1}
 	for _, want := range []string{newer, older} {
 		page, err := w.ListBatches(w.ctx, request)

@@ -42,10 +42,10 @@ func receive(t *testing.T, answer http.HandlerFunc) *receiver {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		body, err := io.ReadAll(request.Body)
 		if err != nil {
-			return // the sender is stopping
+			return // The sender was stopped in the middle of the request.
 		}
 		assert.NoError(t, verifier.Verify(body, request.Header))
-		r.deliveries <- (delivery{request.Header.Get("webhook-id"), string(body)})
+		r.deliveries <- delivery{request.Header.Get("webhook-id"), string(body)}
 		if answer != nil {
 			answer(w, request)
 		}
@@ -77,15 +77,16 @@ func (w *world) awaitEmptyOutbox() {
 func TestWebhooksTellOfEachEvent(t *testing.T) {
 	t.Parallel()
 	var mended atomic.Bool
-	every, some := receive(t, nil), receive(t, nil)
-	w := serve(t, noting(failing(&mended)),
-		"webhooks:"+every.entry("every", "")+some.entry("some",
-			"agents: [careful], events: [run.finished, batch.paused]"))
+	every := receive(t, nil)
+	some := receive(t, nil)
+	const filter = "agents: [careful], events: [run.finished, batch.paused]"
+	w := serve(t, noting(failing(&mended)), "webhooks:"+every.entry("every", "")+some.entry("some", filter))
 
 	id := w.Begin(t, &runnelv1.CreateRunRequest{
 		Agent: "careful", Input: "private", SessionId: "s", User: "u", Labels: map[string]string{"k": "a=b"},
 	})
-	run, waiting := w.Wait(t, id), w.next(every)
+	run := w.Wait(t, id)
+	waiting := w.next(every)
 	require.Equal(t, "run.waiting", waiting.get("type"))
 	require.JSONEq(t,
 		fmt.Sprintf(`{"run_id":%q,"session_id":"s","sequence":%d,"state":"RUN_STATE_WAITING","tenant":"default",`+
@@ -108,9 +109,10 @@ func TestWebhooksTellOfEachEvent(t *testing.T) {
 		pause.get("type"), pause.get("data.state"),
 	})
 	w.setBudget(id, new(runnelv1.Budget))
-	require.JSONEq(t,
-		fmt.Sprintf(`{"batch_id":%q,"state":"BATCH_STATE_COMPLETED","tenant":"default","agent":"noter","item_count":20,"succeeded_count":10,
-		"failed_count":10,"cancelled_count":0,"input_tokens":300,"output_tokens":150,"cost_usd":0,"deadline_exceeded":false}`, id), w.next(every).get("data"))
+	summary := fmt.Sprintf(`{"batch_id":%q,"state":"BATCH_STATE_COMPLETED","tenant":"default","agent":"noter",
+		"item_count":20,"succeeded_count":10,"failed_count":10,"cancelled_count":0,
+		"input_tokens":300,"output_tokens":150,"cost_usd":0,"deadline_exceeded":false}`, id)
+	require.JSONEq(t, summary, w.next(every).get("data"))
 
 	mended.Store(true)
 	_, err = w.RetryBatch(w.ctx, &runnelv1.RetryBatchRequest{BatchId: id})
@@ -121,9 +123,10 @@ func TestWebhooksTellOfEachEvent(t *testing.T) {
 	require.Empty(t, some.deliveries)
 }
 
-func TestASlowEndpointHoldsUpNoOther(t *testing.T) {
+func TestASlowEndpointDelaysNoOther(t *testing.T) {
 	t.Parallel()
-	slow, quick := receive(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }), receive(t, nil)
+	slow := receive(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	quick := receive(t, nil)
 	w := newWorld(t, echo, "")
 	service := w.start(app.All)
 	require.NoError(t,
@@ -141,7 +144,7 @@ func TestASlowEndpointHoldsUpNoOther(t *testing.T) {
 	require.Empty(t, slow.deliveries, "no more are in flight")
 }
 
-// queueWebhook ends a run without a worker, and deletes it.
+// queueWebhook causes one webhook without a worker, by cancelling a queued run. It then deletes the run.
 func (w *world) queueWebhook() {
 	id := w.Begin(w.t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
 	_, err := w.CancelRun(w.ctx, &runnelv1.CancelRunRequest{RunId: id})
@@ -213,8 +216,8 @@ func TestAnotherWorkerRedoesADeadOnesWebhook(t *testing.T) {
 	w.awaitEmptyOutbox()
 }
 
-// awaitDue waits until so many webhooks are due after the first time from now, and before the second.
-// A test keeps that range clear of the 30 seconds for which a webhook is leased.
+// awaitDue waits until count webhooks are due between after and before from now. Choose a range without 30 seconds
+// in it, because a webhook that is being sent is also due then, when its lease ends.
 func (w *world) awaitDue(count int64, after, before time.Duration) {
 	client := w.redis.Client()
 	score := func(d time.Duration) string { return fmt.Sprint(time.Now().Add(d).UnixMilli()) }
@@ -267,7 +270,9 @@ func TestAnOverloadedEndpointGetsAPauseAndThenOnePostAtATime(t *testing.T) {
 		w.queueWebhook()
 	}
 	w.awaitEmptyOutbox()
-	first, second, third := <-arrivals, <-arrivals, <-arrivals
+	first := <-arrivals
+	second := <-arrivals
+	third := <-arrivals
 	require.GreaterOrEqual(t, second.Sub(first), time.Second)
 	require.GreaterOrEqual(t, third.Sub(second), time.Second)
 	require.EqualValues(t, 8, attempts.Load())
@@ -308,11 +313,12 @@ func TestAnEndpointThatIsGoneGetsNothingUntilAReload(t *testing.T) {
 func TestEachSecretSigns(t *testing.T) {
 	t.Parallel()
 	const otherSecret = "whsec_YW5vdGhlciBvbmUgdGhhdCBpcyBvbmx5IGZvciB0ZXN0cw=="
-	first, second := receive(t, nil), receive(t, nil)
+	first := receive(t, nil)
+	second := receive(t, nil)
 	w := serve(t, echo,
 		fmt.Sprintf(
 			"webhooks: {first: {url: %q, secret: [%[3]s, %[4]s]}, second: {url: %[2]q, secret: [%[4]s, %[3]s]}}",
 			first.url, second.url, hookSecret, otherSecret))
 	w.Begin(t, &runnelv1.CreateRunRequest{Agent: "plain", Input: "q"})
-	require.Equal(t, w.next(first), w.next(second)) // each has checked the signature
+	require.Equal(t, w.next(first), w.next(second)) // Each receiver has checked the signature.
 }

@@ -19,21 +19,21 @@ import (
 )
 
 const (
-	// A round starts its runs within waveSpan, and strikes in the middle of that.
+	// A round starts its runs within waveSpan, and injects its fault around the middle of that time.
 	waveSpan = 600 * time.Millisecond
 	waveSize = 100
 
-	// Every so many rounds, a session is given a guard and an approval is left to time out. Chance alone
-	// might bring neither.
+	// Every rareEvery rounds, the test guards a tool in a session and lets an approval time out. The random runs
+	// alone might do neither.
 	rareEvery = 10
 
-	// maxEncores bounds the further rounds of a fault that has not shown all that it should. No bait can
-	// be sure of which worker will claim it, or be the first to find a server gone.
-	maxEncores = 6
+	// maxExtraRounds limits the rounds that are added for a fault which has not caused all of its effects yet.
+	// Some effects depend on chance, such as which worker claims a run.
+	maxExtraRounds = 6
 )
 
 func TestMain(m *testing.M) {
-	rig.ServeStdioIfAsked()
+	rig.ServeStdioIfChild()
 	os.Exit(m.Run())
 }
 
@@ -44,12 +44,13 @@ func setting(t *testing.T, name, fallback string) int {
 }
 
 func TestChaos(t *testing.T) {
-	runs, seed := setting(t, "RUNNEL_CHAOS_RUNS", "500"), setting(t, "RUNNEL_CHAOS_SEED", "1")
+	runs := setting(t, "RUNNEL_CHAOS_RUNS", "500")
+	seed := setting(t, "RUNNEL_CHAOS_SEED", "1")
 	t.Logf("RUNNEL_CHAOS_RUNS=%d RUNNEL_CHAOS_SEED=%d", runs, seed)
 	f := newFleet(t, uint64(seed), "")
-	scores := f.torment(runs)
+	scores := f.injectFaults(runs)
 	verdict := f.Judge()
-	t.Logf("%d runs with each session's last turn, and %d calls in the ledger. By the fault of a run's round:\n%s",
+	t.Logf("%d runs with each session's last run, and %d calls in the ledger. By the fault of a run's round:\n%s",
 		len(f.Runs()), len(f.Ledger.Deliveries()), table(scores))
 	if len(verdict) > 0 {
 		t.Fatalf("%s\n%s", verdict, verdict.Evidence())
@@ -64,22 +65,24 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-// score is what one kind of fault was given to hit.
+// score is what one kind of fault has hit.
 type score struct {
-	strikes, inFlight int
-	runs, baits       []*rig.Run
+	injections int
+	inFlight   int        // the runs in flight at each injection, added up
+	runs       []*rig.Run // all runs of the fault's rounds
+	checked    []*rig.Run // those of them that must show the fault's effects
 }
 
-// lacks returns the effects that a fault should have left on its baits, and has not.
+// lacks returns the effects that the fault should have had on its checked runs, and has not had.
 func (s score) lacks(f fault) []rig.Effect {
-	tally := rig.Count(s.baits...)
-	return slices.DeleteFunc(slices.Clone(f.leaves), func(effect rig.Effect) bool { return tally[effect] > 0 })
+	tally := rig.Count(s.checked...)
+	return slices.DeleteFunc(slices.Clone(f.causes), func(effect rig.Effect) bool { return tally[effect] > 0 })
 }
 
-// torment goes through the faults in shuffled passes, at least one for each phase of a bait. After
-// the first pass, half of the rounds add a second fault. To keep a short test short, the first pass
-// leaves out the lasting faults.
-func (f *fleet) torment(runs int) []score {
+// injectFaults spreads the runs over passes through all faults, in random order. There are at least two passes,
+// one for each phase in which a run can be paused. After the first pass, half of the rounds add a second fault.
+// The first pass leaves out the lasting faults, to keep a short test short.
+func (f *fleet) injectFaults(runs int) []score {
 	type plannedRound struct{ pass, kind int }
 	var rounds []plannedRound
 	for pass := range max(2, runs/waveSize/len(faults)) {
@@ -105,52 +108,57 @@ func (f *fleet) torment(runs int) []score {
 		f.round(scores, round.kind, second, rig.Phase(round.pass%2), share)
 	}
 	for kind, fault := range faults {
-		for encore := 0; encore < maxEncores && len(scores[kind].lacks(fault)) > 0; encore++ {
-			f.round(scores, kind, kind, rig.Phase(encore%2), 1)
+		for extra := 0; extra < maxExtraRounds && len(scores[kind].lacks(fault)) > 0; extra++ {
+			f.round(scores, kind, kind, rig.Phase(extra%2), 1)
 		}
 	}
 	return scores
 }
 
-// round strikes a wave of runs, one of them a bait, and returns once all is healed and the bait has
-// ended. The others may go on into the next round.
+// round injects one fault, and a second if that is of another layer. It returns once both are healed and, unless
+// the fault is a lasting one, the paused run has ended. The wave's other runs may go on into the next round.
 func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs int) {
 	if faults[kind].layer == provider || faults[second].layer == provider {
-		// A request that sleeps through the gaps between outages fails while others succeed, and may give up.
+		// Runs of an earlier provider outage must end first. One whose pauses happened to span the gaps between
+		// outages would fail again and again while other runs succeed, and could then rightly give up.
 		f.AwaitBegun()
 	}
 	wave := f.Start(runs-1, waveSpan)
 	time.Sleep(waveSpan / 4)
-	f.linger(waveSpan / 2)
-	bait := f.Bait(phase, faults[kind].then...)
+	f.sleepUpTo(waveSpan / 2)
+	paused := f.StartPaused(phase, faults[kind].then...)
 	own := &scores[kind]
-	own.runs, own.baits = append(append(own.runs, wave...), bait.Run), append(own.baits, bait.Run)
+	own.runs = append(own.runs, wave...)
+	own.runs = append(own.runs, paused.Run)
+	own.checked = append(own.checked, paused.Run)
 
-	strike := func(kind int, v victims) (heal func()) {
-		scores[kind].strikes++
+	inject := func(kind int, v targets) (heal func()) {
+		scores[kind].injections++
 		scores[kind].inFlight += f.InFlight()
-		f.witnesses = nil
-		heal = faults[kind].strike(f, v)
-		scores[kind].runs = append(scores[kind].runs, f.witnesses...)
-		scores[kind].baits = append(scores[kind].baits, f.witnesses...)
+		f.checked = nil
+		heal = faults[kind].inject(f, v)
+		scores[kind].runs = append(scores[kind].runs, f.checked...)
+		scores[kind].checked = append(scores[kind].checked, f.checked...)
 		return heal
 	}
-	holder, _ := strconv.Atoi(bait.Worker) // workers are named by their index
-	heals := []func(){strike(kind, victims{holder, bait.Frontend(), bait})}
-	bait.Release()
+	ownWorker, _ := strconv.Atoi(paused.Worker) // Workers are named by their index.
+	heals := []func(){inject(kind, targets{ownWorker, paused.Frontend(), paused})}
+	paused.Release()
 	if faults[second].layer != faults[kind].layer {
-		f.linger(waveSpan / 2)
-		heals = append(heals,
-			strike(second, victims{worker: f.random.IntN(workers), frontend: f.random.IntN(frontends)}))
-		if faults[second].layer < faults[kind].layer {
-			heals[0], heals[1] = heals[1], heals[0]
+		f.sleepUpTo(waveSpan / 2)
+		anywhere := targets{worker: f.random.IntN(workers), frontend: f.random.IntN(frontends)}
+		heals = append(heals, inject(second, anywhere))
+		if faults[second].layer.healedBefore(faults[kind].layer) {
+			heals[0] = heals[1]
+			heals[1] = heals[0]
 		}
 	}
 	for _, heal := range heals {
 		heal()
 	}
-	if !faults[kind].lasting() { // after an outage it may be in a long pause, and has shown what it was to
-		bait.Wait()
+	// After an outage the run may be in a long pause before its next attempt, and has shown its effects already.
+	if !faults[kind].lasting() {
+		paused.Wait()
 	}
 }
 
@@ -158,7 +166,7 @@ func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs in
 func table(scores []score) string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "\tstrikes\tin flight\teffects")
+	fmt.Fprintln(w, "\tinjections\tin flight\teffects")
 	row := func(name string, s score) {
 		var effects []string
 		tally := rig.Count(s.runs...)
@@ -167,18 +175,18 @@ func table(scores []score) string {
 				effects = append(effects, fmt.Sprint(tally[effect], " ", effect))
 			}
 		}
-		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", name, s.strikes, s.inFlight, strings.Join(effects, ", "))
+		fmt.Fprintf(w, "%s\t%d\t%d\t%s\n", name, s.injections, s.inFlight, strings.Join(effects, ", "))
 	}
 	var all score
 	for i, s := range scores {
 		row(faults[i].name, s)
 		all = score{
-			strikes:  all.strikes + s.strikes,
-			inFlight: all.inFlight + s.inFlight,
-			runs:     append(all.runs, s.runs...),
+			injections: all.injections + s.injections,
+			inFlight:   all.inFlight + s.inFlight,
+			runs:       append(all.runs, s.runs...),
 		}
 	}
 	row("all", all)
-	_ = w.Flush() // a Builder never fails
+	_ = w.Flush() // Writing to a Builder never fails.
 	return text.String()
 }

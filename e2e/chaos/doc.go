@@ -1,6 +1,12 @@
-// Package chaos puts many runs through kills, freezes, restarts, cut connections, outages, queues and
-// reloads. Its tests carry the build tag chaos, and `make chaos` runs them.
+// Package chaos puts many runs through kills, freezes, restarts, cut connections, outages, queues and reloads, and
+// then checks them with package rig. These tests carry the build tag chaos, and `make chaos` runs them.
 //
 //	RUNNEL_CHAOS_RUNS     how many runs; 500 by default
 //	RUNNEL_CHAOS_SEED     fixes the runs and the faults, though not how they interleave; 1 by default
+//
+// The test goes in rounds. A round starts a wave of runs, pauses one more run at a known point, injects one or two
+// faults, and heals them. To show that a fault did something, its checked runs must have the effects that it
+// should cause. Those are the paused run and any runs that the fault starts for that purpose.
+//
+// The sleeps in this package are the faults' own timing: when a fault comes, and how long it lasts.
 package chaos

@@ -3,15 +3,11 @@
 package chaos
 
 import (
-	"math/rand/v2"
-	"strconv"
+	"slices"
 	"syscall"
-	"testing"
 	"time"
 
-	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
-	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
@@ -20,49 +16,7 @@ const (
 	lease              = time.Second
 )
 
-// fleet is all that a fault can strike.
-type fleet struct {
-	*rig.Load
-	t       *testing.T
-	random  *rand.Rand
-	redis   *redistest.Server
-	workers []*e2etest.Server
-	links   []*testkit.FaultProxy // to Redis: each worker's, then each frontend's
-
-	witnesses []*rig.Run // that the latest strike has started
-}
-
-func newFleet(t *testing.T, seed uint64, binary string) *fleet {
-	f := &fleet{t: t, random: rand.New(rand.NewPCG(seed, 1)), redis: redistest.Start(t)}
-	f.Load = rig.NewLoad(t, seed, "store: {lease: "+lease.String()+"}")
-	f.Binary = binary
-	link := func() (url string) {
-		f.links = append(f.links, testkit.Proxy(t, f.redis.Addr))
-		return "redis://" + f.links[len(f.links)-1].Addr
-	}
-	for i := range workers {
-		file := f.Write(configFile(i), f.Config().YAML())
-		f.workers = append(f.workers, f.Worker(strconv.Itoa(i), link(), "--config", file))
-	}
-	f.offerNextAgent()
-	for range frontends {
-		f.Frontends = append(f.Frontends, f.Frontend(link()))
-	}
-	return f
-}
-
-// linger lets a fault last for up to d.
-func (f *fleet) linger(d time.Duration) { time.Sleep(time.Duration(f.random.Int64N(int64(d)))) }
-
-// witness starts runs that a fault needs in order to show what it does. They count as its baits.
-func (f *fleet) witness(n int, agent string, tools ...string) []*rig.Run {
-	runs := f.StartAlike(n, agent, tools...)
-	f.witnesses = append(f.witnesses, runs...)
-	return runs
-}
-
-// layer is what a fault strikes. Faults that overlap are of different layers, and the lower is
-// healed first, because a process cannot start without Redis, and no run gets on without the processes.
+// layer is the part of the system that a fault affects. Two faults at once are always of different layers.
 type layer int
 
 const (
@@ -75,18 +29,27 @@ const (
 	configuration
 )
 
-// victims are a worker and a frontend. With a bait, they are those that have it.
-type victims struct {
+// healOrder is the order in which two faults are healed. A process cannot start without Redis, and no run makes
+// progress without the processes.
+var healOrder = []layer{store, network, frontend, worker, provider, server, configuration}
+
+func (l layer) healedBefore(other layer) bool {
+	return slices.Index(healOrder, l) < slices.Index(healOrder, other)
+}
+
+// targets are the worker and the frontend that a fault is aimed at. For a round's first fault they are those that
+// have the paused run. For its second they are random, and paused is nil.
+type targets struct {
 	worker, frontend int
-	bait             *rig.Bait
+	paused           *rig.PausedRun
 }
 
 type fault struct {
 	name   string
 	layer  layer
-	then   []string     // what its baits call after their first call
-	leaves []rig.Effect // what its baits must show
-	strike func(*fleet, victims) (heal func())
+	then   []string     // the tools that the paused run calls after its first call
+	causes []rig.Effect // the effects that its checked runs must show
+	inject func(*fleet, targets) (heal func())
 }
 
 // lasting reports whether a fault takes several seconds, whatever it hits.
@@ -95,13 +58,13 @@ func (f fault) lasting() bool { return f.layer == provider || f.layer == server 
 var faults = []fault{
 	{
 		name: "kill -9 a worker", layer: worker,
-		leaves: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void, rig.Approval},
-		strike: func(f *fleet, v victims) func() { return f.kill(f.workers[v.worker]) },
+		causes: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void, rig.Approval},
+		inject: func(f *fleet, v targets) func() { return f.kill(f.workers[v.worker]) },
 	},
 	{
 		name: "SIGSTOP a worker", layer: worker,
-		leaves: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void},
-		strike: func(f *fleet, v victims) func() {
+		causes: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void},
+		inject: func(f *fleet, v targets) func() {
 			f.workers[v.worker].Signal(syscall.SIGSTOP)
 			return func() {
 				f.outlastLease(v)
@@ -111,13 +74,13 @@ var faults = []fault{
 	},
 	{
 		name: "SIGTERM a worker", layer: worker,
-		leaves: []rig.Effect{rig.HandOver},
-		strike: func(f *fleet, v victims) func() { return terminate(f.workers[v.worker]) },
+		causes: []rig.Effect{rig.HandOver},
+		inject: func(f *fleet, v targets) func() { return terminate(f.workers[v.worker]) },
 	},
 	{
 		name: "cut a worker off from Redis", layer: worker,
-		leaves: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void},
-		strike: func(f *fleet, v victims) func() {
+		causes: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void},
+		inject: func(f *fleet, v targets) func() {
 			f.links[v.worker].Refuse(true)
 			f.links[v.worker].Cut()
 			return func() {
@@ -128,104 +91,105 @@ var faults = []fault{
 	},
 	{
 		name: "kill -9 a frontend", layer: frontend,
-		leaves: []rig.Effect{rig.Resume},
-		strike: func(f *fleet, v victims) func() { return f.kill(f.Frontends[v.frontend].Server) },
+		causes: []rig.Effect{rig.Resume},
+		inject: func(f *fleet, v targets) func() { return f.kill(f.Frontends[v.frontend].Server) },
 	},
 	{
 		name: "SIGSTOP a frontend", layer: frontend,
-		strike: func(f *fleet, v victims) func() {
+		inject: func(f *fleet, v targets) func() {
 			f.Frontends[v.frontend].Signal(syscall.SIGSTOP)
 			return func() {
-				f.linger(2 * lease)
+				f.sleepUpTo(2 * lease)
 				f.Frontends[v.frontend].Signal(syscall.SIGCONT)
 			}
 		},
 	},
 	{
 		name: "SIGTERM a frontend", layer: frontend,
-		leaves: []rig.Effect{rig.Resume},
-		strike: func(f *fleet, v victims) func() { return terminate(f.Frontends[v.frontend].Server) },
+		causes: []rig.Effect{rig.Resume},
+		inject: func(f *fleet, v targets) func() { return terminate(f.Frontends[v.frontend].Server) },
 	},
 	{
 		name: "kill -9 Redis", layer: store,
-		strike: func(f *fleet, _ victims) func() {
+		inject: func(f *fleet, _ targets) func() {
 			f.redis.Kill()
 			return func() {
-				f.linger(2 * lease)
+				f.sleepUpTo(2 * lease)
 				f.redis.Restart()
 			}
 		},
 	},
 	{
 		name: "SIGSTOP Redis", layer: store,
-		strike: func(f *fleet, _ victims) func() {
+		inject: func(f *fleet, _ targets) func() {
 			f.redis.Pause()
 			return func() {
-				f.linger(2 * lease)
+				f.sleepUpTo(2 * lease)
 				f.redis.Resume()
 			}
 		},
 	},
 	{
 		name: "cut Redis connections", layer: network,
-		strike: func(f *fleet, _ victims) func() { return f.repeatedly(f.cutRedisLink, 20) },
+		inject: func(f *fleet, _ targets) func() { return f.repeatedly(f.cutRedisLink, 20) },
 	},
 	{
 		name: "cut MCP connections", layer: network,
-		leaves: []rig.Effect{rig.Unknown},
-		strike: func(f *fleet, _ victims) func() { return f.repeatedly(f.ToolLink.Cut, 2) },
+		causes: []rig.Effect{rig.Unknown},
+		inject: func(f *fleet, _ targets) func() { return f.repeatedly(f.ToolLink.Cut, 2) },
 	},
 	{
 		name: "the provider answers 503", layer: provider,
-		leaves: []rig.Effect{rig.ModelDelay, rig.Retry},
-		strike: func(f *fleet, _ victims) func() { return f.providerOutage(answer503) },
+		causes: []rig.Effect{rig.ModelDelay, rig.Retry},
+		inject: func(f *fleet, _ targets) func() { return f.providerOutage(answer503) },
 	},
 	{
 		name: "the provider refuses connections", layer: provider,
-		leaves: []rig.Effect{rig.ModelDelay, rig.Retry, rig.Void},
-		strike: func(f *fleet, _ victims) func() { return f.providerOutage(refuseConnections) },
+		causes: []rig.Effect{rig.ModelDelay, rig.Retry, rig.Void},
+		inject: func(f *fleet, _ targets) func() { return f.providerOutage(refuseConnections) },
 	},
 	{
 		name: "the MCP gateway answers 503", layer: server, then: []string{rig.Look, rig.Charge},
-		leaves: []rig.Effect{rig.ServerDelay, rig.Retry, rig.Resend},
-		strike: func(f *fleet, _ victims) func() { return f.serverOutage(answer503) },
+		causes: []rig.Effect{rig.ServerDelay, rig.Retry, rig.Resend},
+		inject: func(f *fleet, _ targets) func() { return f.serverOutage(answer503) },
 	},
 	{
 		name: "the MCP server refuses connections", layer: server, then: []string{rig.Look, rig.Charge},
-		leaves: []rig.Effect{rig.ServerDelay, rig.Retry, rig.Unsent},
-		strike: func(f *fleet, _ victims) func() { return f.serverOutage(refuseConnections) },
+		causes: []rig.Effect{rig.ServerDelay, rig.Retry, rig.Unsent},
+		inject: func(f *fleet, _ targets) func() { return f.serverOutage(refuseConnections) },
 	},
 	{
 		name: "stdio writes queue up", layer: server,
-		leaves: []rig.Effect{rig.TurnDelay, rig.Retry},
-		strike: (*fleet).queueWrites,
+		causes: []rig.Effect{rig.WriteLockDelay, rig.Retry},
+		inject: (*fleet).queueWrites,
 	},
 	{
 		name: "rename a server", layer: configuration, then: []string{rig.Refund},
-		leaves: []rig.Effect{rig.OldName, rig.Approval},
-		strike: func(f *fleet, v victims) func() { return f.rename(v, allWorkers()...) },
+		causes: []rig.Effect{rig.OldName, rig.Approval},
+		inject: func(f *fleet, v targets) func() { return f.rename(v, allWorkers()...) },
 	},
 	{
 		name: "rename a server unevenly", layer: configuration, then: []string{rig.Refund, rig.Refund, rig.Refund},
-		leaves: []rig.Effect{rig.OldName, rig.HandOver},
-		strike: (*fleet).renameUnevenly,
+		causes: []rig.Effect{rig.OldName, rig.HandOver},
+		inject: (*fleet).renameUnevenly,
 	},
 	{
 		name: "change the servers' settings", layer: configuration, then: []string{rig.Save},
-		leaves: []rig.Effect{rig.NewSettings},
-		strike: (*fleet).changeSettings,
+		causes: []rig.Effect{rig.NewSettings},
+		inject: (*fleet).changeSettings,
 	},
 	{
 		name: "add an agent to one worker", layer: configuration,
-		leaves: []rig.Effect{rig.WorkerDelay, rig.HandOver},
-		strike: (*fleet).addAgent,
+		causes: []rig.Effect{rig.WorkerDelay, rig.HandOver},
+		inject: (*fleet).addAgent,
 	},
 }
 
-// cutRedisLink cuts a process's connections now, or else once Redis has acted on its next write
-// of some kind, so that just the reply is lost.
+// cutRedisLink cuts one process's connections to Redis. It does so either now, or just after Redis has acted on
+// one of that process's writes, so that only the reply is lost.
 func (f *fleet) cutRedisLink() {
-	i, writes := f.random.IntN(len(f.links)), []string{"commit", "commit", "claim"}
+	i := f.random.IntN(len(f.links))
+	writes := []string{"commit", "commit", "claim"}
 	if i >= workers {
 		writes = []string{"create", "create", "signal"}
 	}
@@ -239,7 +203,7 @@ func (f *fleet) cutRedisLink() {
 func (f *fleet) kill(server *e2etest.Server) (heal func()) {
 	server.Kill()
 	return func() {
-		f.linger(lease / 2)
+		f.sleepUpTo(lease / 2)
 		server.Restart()
 	}
 }
@@ -253,24 +217,24 @@ func terminate(server *e2etest.Server) (heal func()) {
 	}
 }
 
-// outlastLease brings a worker back when it can do the most harm: just after its runs were taken,
-// or without a bait, at any time around the end of its lease.
-func (f *fleet) outlastLease(v victims) {
-	if v.bait == nil {
-		f.linger(2 * lease)
+// outlastLease waits until a lost worker's return can do the most harm, which is just after its paused run has
+// been taken over. Without a paused run, it waits until some time around the end of the worker's lease.
+func (f *fleet) outlastLease(v targets) {
+	if v.paused == nil {
+		f.sleepUpTo(2 * lease)
 		return
 	}
-	v.bait.WaitForTakeover()
-	f.linger(200 * time.Millisecond)
+	v.paused.WaitForTakeover()
+	f.sleepUpTo(200 * time.Millisecond)
 }
 
-// repeatedly strikes now, and some more times within half a second before it heals.
-func (f *fleet) repeatedly(strike func(), times int) (heal func()) {
-	strike()
+// repeatedly injects a fault now. Its heal function injects it so many more times, within half a second.
+func (f *fleet) repeatedly(inject func(), times int) (heal func()) {
+	inject()
 	return func() {
 		for range times {
-			f.linger(500 * time.Millisecond / time.Duration(times))
-			strike()
+			f.sleepUpTo(500 * time.Millisecond / time.Duration(times))
+			inject()
 		}
 	}
 }

@@ -75,7 +75,7 @@ func TestMutants(t *testing.T) {
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			f := newFleet(t, uint64(setting(t, "RUNNEL_CHAOS_SEED", "1")), m.build(t))
-			f.torment(500)
+			f.injectFaults(500)
 			verdict := f.Judge()
 			t.Logf("\n%s", verdict)
 			require.Positive(t, verdict.Count(m.breaks), "the judge never found that %s", m.breaks)

@@ -13,7 +13,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
-// Each worker has a configuration file of its own, so a restart does not change what it has.
+// configFile names a worker's own configuration file. With one shared file, a restart would give a worker a
+// configuration that was meant only for others.
 func configFile(worker int) string { return fmt.Sprintf("worker-%d.yaml", worker) }
 
 func allWorkers() []int { return allWorkersBut() }
@@ -27,8 +28,8 @@ func allWorkersBut(some ...int) (others []int) {
 	return others
 }
 
-// signalReload has some workers reload. They may be dead, frozen or stopping, so call await only once
-// they are back.
+// signalReload tells some workers to reload. Another fault may have killed, frozen or stopped them, so call await
+// only after that has been healed.
 func (f *fleet) signalReload(config rig.Config, some []int) (await func()) {
 	pids := map[int]int{}
 	for _, worker := range some {
@@ -38,7 +39,7 @@ func (f *fleet) signalReload(config rig.Config, some []int) (await func()) {
 	}
 	return func() {
 		for worker, pid := range pids {
-			if f.workers[worker].Pid() == pid { // a new process has read the file at its start
+			if f.workers[worker].Pid() == pid { // A restarted worker has read the file already.
 				require.True(f.t, f.workers[worker].AwaitReload(), "worker %d refused a reload", worker)
 			}
 		}
@@ -47,10 +48,10 @@ func (f *fleet) signalReload(config rig.Config, some []int) (await func()) {
 }
 
 // rollOut gives some workers a configuration now, and the others when finish is called.
-func (f *fleet) rollOut(v victims, config rig.Config, first ...int) (finish func()) {
+func (f *fleet) rollOut(v targets, config rig.Config, first ...int) (finish func()) {
 	await := sync.OnceFunc(f.signalReload(config, first))
-	if v.bait != nil {
-		await() // nothing else is broken yet, and the bait is to go on under the new configuration
+	if v.paused != nil {
+		await() // No other fault has been injected yet, and the paused run is to go on under the new configuration.
 	}
 	return func() {
 		await()
@@ -60,10 +61,10 @@ func (f *fleet) rollOut(v victims, config rig.Config, first ...int) (finish func
 
 // rename gives the ledger's HTTP server a name that it has never had.
 //
-// Only a worker that saw the reload knows the old name, and a run fails if no such worker is left. A round
-// restarts at most two of the three, and this one lasts until every run that may use the old name has
-// ended. So the judge need allow no failure.
-func (f *fleet) rename(v victims, first ...int) (heal func()) {
+// Only a worker that saw the reload knows the old name, and a run that uses that name fails if no such worker is
+// left. That cannot happen here: a round restarts at most two of the three workers, and healing waits for every
+// run that may use the old name. So any failure is a violation.
+func (f *fleet) rename(v targets, first ...int) (heal func()) {
 	config := f.Config()
 	config.Renames++
 	finish := f.rollOut(v, config, first...)
@@ -74,9 +75,10 @@ func (f *fleet) rename(v victims, first ...int) (heal func()) {
 }
 
 // renameUnevenly leaves one worker with the old name, one with both, and one that never knew the old one.
-func (f *fleet) renameUnevenly(v victims) (heal func()) {
-	if v.bait == nil {
-		return f.rename(v, v.worker) // the round's first fault may be keeping processes from starting
+func (f *fleet) renameUnevenly(v targets) (heal func()) {
+	if v.paused == nil {
+		// No worker is restarted, because the round's first fault may keep it from starting.
+		return f.rename(v, v.worker)
 	}
 	restarted := (v.worker + 1) % workers
 	heal = f.rename(v, v.worker, restarted)
@@ -84,8 +86,8 @@ func (f *fleet) renameUnevenly(v victims) (heal func()) {
 	return heal
 }
 
-// changeSettings replaces the connections to both MCP servers, on the victim or on all workers at once.
-func (f *fleet) changeSettings(v victims) (heal func()) {
+// changeSettings replaces the connections to both MCP servers, on the target worker or on all workers at once.
+func (f *fleet) changeSettings(v targets) (heal func()) {
 	config := f.Config()
 	config.Edition++
 	if f.random.IntN(2) == 0 {
@@ -94,13 +96,13 @@ func (f *fleet) changeSettings(v victims) (heal func()) {
 	return f.rollOut(v, config, allWorkers()...)
 }
 
-// addAgent starts runs of an agent that only the frontends have, and then gives it to one worker. Each
-// approval lets another worker claim the run.
-func (f *fleet) addAgent(v victims) (heal func()) {
+// addAgent starts runs of an agent that only the frontends know, and then gives the agent to one worker. After
+// each approval, a worker without the agent may claim the run.
+func (f *fleet) addAgent(v targets) (heal func()) {
 	config := f.Config()
-	config.Newcomers++
-	runs := f.witness(4, rig.Newcomer(config.Newcomers), rig.Refund, rig.Refund)
-	if v.bait != nil {
+	config.AddedAgents++
+	runs := f.startChecked(4, rig.AddedAgent(config.AddedAgents), rig.Refund, rig.Refund)
+	if v.paused != nil {
 		runs[0].WaitForDelay()
 	}
 	finish := f.rollOut(v, config, v.worker)
@@ -117,6 +119,6 @@ func (f *fleet) addAgent(v victims) (heal func()) {
 // offerNextAgent writes the frontends' configuration, which is one agent ahead of the workers'.
 func (f *fleet) offerNextAgent() {
 	config := f.Config()
-	config.Newcomers++
+	config.AddedAgents++
 	f.Write("runnel.yaml", config.YAML())
 }

@@ -54,7 +54,7 @@ func TestAPIPageCallsEveryMethod(t *testing.T) {
 	}
 	for _, method := range methods(t) {
 		if strings.HasSuffix(string(method.Name()), "SignIn") {
-			continue // these need a person at a browser
+			continue // These methods need a person at a browser.
 		}
 		call := fmt.Sprintf(`localhost:7070 %s/%s\b`, method.Parent().FullName(), method.Name())
 		if !regexp.MustCompile(call).MatchString(commands) {
@@ -72,7 +72,7 @@ func column(t *testing.T, heading string) (names []string) {
 		names = append(names, regexp.MustCompile(`\w+`).FindAllString(cell, -1)...)
 	}
 	require.NotEmpty(t, names, heading)
-	return names[1:] // without the column's title
+	return names[1:] // The first name is the column's title.
 }
 
 func TestAPIPageListsEveryKind(t *testing.T) {
@@ -102,7 +102,8 @@ func TestAPIPageListsEveryErrorReason(t *testing.T) {
 	t.Parallel()
 	// In the frontend's source a reason always follows its code.
 	refusal := regexp.MustCompile(`codes\.(\w+),\s*(?:reason: )?"([A-Z_]+)"`)
-	tree, page := os.DirFS(filepath.Join(testkit.Root(), "api")), read(t, apiPage)
+	tree := os.DirFS(filepath.Join(testkit.Root(), "api"))
+	page := read(t, apiPage)
 	files, err := fs.Glob(tree, "*.go")
 	require.NoError(t, err)
 	var reasons []string
@@ -146,7 +147,8 @@ func TestServiceConfigRetriesOnlyWhatIsSafe(t *testing.T) {
 		}
 	}
 	for _, method := range methods(t) {
-		if method.Options().(*descriptorpb.MethodOptions).GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN {
+		options := method.Options().(*descriptorpb.MethodOptions)
+		if options.GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN {
 			safe = append(safe, string(method.FullName()))
 		}
 	}

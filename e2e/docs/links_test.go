@@ -74,8 +74,11 @@ func resolves(t *testing.T, tree fs.FS, page, link string) bool {
 	if target.Path != "" {
 		page = path.Join(path.Dir(page), target.Path)
 	}
-	if _, err := fs.Stat(tree, page); err != nil || target.Fragment == "" || path.Ext(page) != ".md" {
-		return err == nil
+	if _, err := fs.Stat(tree, page); err != nil {
+		return false
+	}
+	if target.Fragment == "" || path.Ext(page) != ".md" {
+		return true
 	}
 	_, anchors := outline(t, tree, page)
 	return anchors[target.Fragment]

@@ -17,7 +17,7 @@ import (
 //	<!-- not run: REASON -->  the block is left out
 //	<!-- file: NAME -->       the block is saved under that name
 //	<!-- fails -->            the block's last command must fail
-//	<!-- prints: TEXT -->     its output must hold the text; several must come in order
+//	<!-- prints: TEXT -->     its output must contain the text; several must come in order
 //
 // A `text` or `json` block directly after a command adds its lines to what must be printed.
 // White space is ignored in the comparison, and "…" matches anything.
@@ -42,8 +42,10 @@ func steps(t *testing.T, page string) (found []step) {
 			line: 1 + bytes.Count(source[:block.Info.Segment.Start], []byte("\n")),
 			code: string(block.Lines().Value(source)),
 		}
-		for before := node.PreviousSibling(); before != nil &&
-			before.Kind() == ast.KindHTMLBlock; before = before.PreviousSibling() {
+		for before := node.PreviousSibling(); before != nil; before = before.PreviousSibling() {
+			if before.Kind() != ast.KindHTMLBlock {
+				break
+			}
 			html := strings.TrimSpace(string(before.Lines().Value(source)))
 			if !strings.HasPrefix(html, "<!--") {
 				break
@@ -61,7 +63,8 @@ func steps(t *testing.T, page string) (found []step) {
 				s.prints = append([]string{match[2]}, s.prints...)
 			}
 		}
-		if shown, ok := node.NextSibling().(*ast.FencedCodeBlock); ok && s.file == "" {
+		shown, ok := node.NextSibling().(*ast.FencedCodeBlock)
+		if ok && s.file == "" {
 			if language := string(shown.Language(source)); language == "text" || language == "json" {
 				s.prints = append(s.prints, string(shown.Lines().Value(source)))
 			}
@@ -79,10 +82,10 @@ func (s step) judge(output string, succeeded bool) string {
 		return fmt.Sprintf("line %d: success is %v, and should not be:\n%s\n%s", s.line, succeeded, s.code, output)
 	}
 	squeeze := func(text string) string { return strings.Join(strings.Fields(text), "") }
-	rest, found := squeeze(output), false
-	for piece := range strings.FieldsFuncSeq(strings.Join(s.prints, "\n"), func(r rune) bool {
-		return r == '\n' || r == '…'
-	}) {
+	rest := squeeze(output)
+	found := false
+	separates := func(r rune) bool { return r == '\n' || r == '…' }
+	for piece := range strings.FieldsFuncSeq(strings.Join(s.prints, "\n"), separates) {
 		_, rest, found = strings.Cut(rest, squeeze(piece))
 		if !found {
 			return fmt.Sprintf("line %d: %q is missing from the output, or out of order:\n%s\n%s",

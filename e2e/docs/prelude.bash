@@ -1,8 +1,8 @@
 # Runs before a page's commands. It keeps them on the test's own ports, and lets a command that
-# would hold a terminal run in the background. DOC_DIR, DOC_GRPC and DOC_HTTP come from the test.
+# would occupy a terminal run in the background. DOC_DIR, DOC_GRPC and DOC_HTTP come from the test.
 set -euo pipefail
 
-# The test holds descriptor 3 open. However it ends, this process group ends with it.
+# The test keeps descriptor 3 open. However the test ends, this process group then ends too.
 {
 	read -r -u 3 || kill 0
 } >/dev/null 2>&1 &
@@ -19,6 +19,7 @@ doc_serve() {
 	doc_stop
 	(exec runnel "$@" --listen "$DOC_GRPC" --http "$DOC_HTTP") >"$DOC_DIR/server.log" 2>&1 &
 	doc_server=$!
+	# The server is polled, as a reader's own script would do, until it says that it is serving.
 	until grpcurl -plaintext "$DOC_GRPC" grpc.health.v1.Health/Check 2>&1 | grep -q '"SERVING"'; do
 		kill -0 "$doc_server" 2>/dev/null || { cat "$DOC_DIR/server.log" && return 1; }
 		sleep 0.05

@@ -34,11 +34,12 @@ var (
 type reader struct {
 	*e2etest.Project
 	t         *testing.T
-	addresses map[string]string // by the port that pages name
+	addresses map[string]string // the test's own address for each port that a page names
 }
 
 func newReader(t *testing.T) *reader {
-	desk, model := httptest.NewServer(supportdesk.New()), httptest.NewServer(scripted.Handler{Script: obliging})
+	desk := httptest.NewServer(supportdesk.New())
+	model := httptest.NewServer(scripted.Handler{Script: obliging})
 	t.Cleanup(desk.Close)
 	t.Cleanup(model.Close)
 	path := []string{filepath.Dir(e2etest.Binary(t)), filepath.Dir(testkit.Tool(t, "grpcurl")), os.Getenv("PATH")}
@@ -48,14 +49,16 @@ func newReader(t *testing.T) *reader {
 	return &reader{project, t, map[string]string{"8001": desk.Listener.Addr().String()}}
 }
 
-// obliging is the model behind a page's commands. It calls one tool if it knows one, and quotes it.
+// obliging is the model behind a page's commands. If it is offered a tool that it knows, it calls that and quotes
+// the result.
 func obliging(_ context.Context, c scripted.Conversation) scripted.Reply {
 	if len(c.Results()) > 0 {
 		return scripted.Say("The tool said: ", c.Last().Text)
 	}
 	wantsNote := strings.Contains(strings.ToLower(c.Input()), "note")
 	for _, name := range c.ToolNames() {
-		switch _, tool, _ := strings.Cut(name, "__"); {
+		_, tool, _ := strings.Cut(name, "__")
+		switch {
 		case tool == "save_note" && wantsNote:
 			return scripted.Call(name, `{"ticket_id":"T-100","note":"The customer called."}`)
 		case tool == "get_ticket" && !wantsNote:
@@ -80,7 +83,8 @@ func (r *reader) localize(text string) string {
 
 // follow carries out a page's steps, and returns what did not go as the page says.
 func (r *reader) follow(page string) (problems []string) {
-	t, dir := r.t, r.t.TempDir()
+	t := r.t
+	dir := r.t.TempDir()
 	all := steps(t, r.localize(page))
 	require.NotEmpty(t, all)
 	script := prelude
@@ -105,11 +109,13 @@ func (r *reader) follow(page string) (problems []string) {
 	defer alive.Close()
 	shell := r.With("DOC_DIR="+dir, "DOC_GRPC="+r.localize("localhost:7070"), "DOC_HTTP="+r.localize("localhost:7777")).
 		Program(testkit.Need(t, "bash"), "-c", script)
-	shell.ExtraFiles, shell.SysProcAttr = []*os.File{ended}, &syscall.SysProcAttr{Setpgid: true}
+	shell.ExtraFiles = []*os.File{ended}
+	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	result := e2etest.Launch(t, shell).Wait()
 
 	for i, s := range all {
-		output, _ := os.ReadFile(filepath.Join(dir, fmt.Sprint(i, ".out"))) // missing after a syntax error
+		// After a syntax error there is no such file.
+		output, _ := os.ReadFile(filepath.Join(dir, fmt.Sprint(i, ".out")))
 		status, err := os.ReadFile(filepath.Join(dir, fmt.Sprint(i, ".status")))
 		if errors.Is(err, fs.ErrNotExist) {
 			return append(problems,

@@ -28,16 +28,16 @@ func measure(b *testing.B, once func() time.Duration) {
 		times = append(times, once())
 	}
 	slices.Sort(times)
-	b.ReportMetric(0, "ns/op") // it would include the setting up
+	b.ReportMetric(0, "ns/op") // This hides ns/op, which would include the setting up.
 	b.ReportMetric(times[len(times)/2].Seconds()*1000, "p50-ms")
 	b.ReportMetric(times[len(times)-1].Seconds()*1000, "max-ms")
 }
 
-// BenchmarkRecovery times from a signal to a worker in a model stream, until the model gets the
-// same request from another.
+// BenchmarkRecovery sends a signal to a worker that is streaming a turn, and measures the time until the model
+// gets the same request from another worker.
 func BenchmarkRecovery(b *testing.B) {
-	// A new worker judges no other for one default lease. The random part spreads the signals over
-	// the time between two heartbeats.
+	// A worker declares no other dead during its own first lease, so that time has to pass. The random part
+	// spreads the signals over the time between two heartbeats.
 	settle := func() { time.Sleep(5500*time.Millisecond + rand.N(time.Second)) }
 	for _, fault := range []struct {
 		name   string
@@ -77,8 +77,8 @@ func BenchmarkRecovery(b *testing.B) {
 	}
 }
 
-// BenchmarkCancel times from CancelRun, on another frontend than the run's own, until the server
-// that the run is waiting for sees its request cancelled.
+// BenchmarkCancel measures the time from CancelRun until the model or the tool that the run is waiting for sees
+// its request cancelled. CancelRun goes to another frontend than the one that created the run.
 func BenchmarkCancel(b *testing.B) {
 	for _, phase := range []struct {
 		name  string
@@ -96,7 +96,8 @@ func BenchmarkCancel(b *testing.B) {
 			other := s.frontend()
 			measure(b, func() time.Duration {
 				id, cancelled := phase.begin(s)
-				replied, began := make(chan error, 1), time.Now()
+				replied := make(chan error, 1)
+				began := time.Now()
 				go func() {
 					_, err := other.CancelRun(b.Context(), &runnelv1.CancelRunRequest{RunId: id})
 					replied <- err

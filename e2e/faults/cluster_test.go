@@ -25,7 +25,7 @@ func TestLoadKeepsEveryPromiseThroughAClusterNodeRestart(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.Cluster(t)
 	load := newLoad(t, cluster.URL(), "")
-	strike(load, cluster.Nodes[0].Restart)
+	inject(load, cluster.Nodes[0].Restart)
 	requireClean(t, load)
 	for _, node := range cluster.Nodes {
 		require.Greater(t, node.Client().DBSize(t.Context()).Val(), int64(64), "every node has its share of the runs")
@@ -35,13 +35,14 @@ func TestLoadKeepsEveryPromiseThroughAClusterNodeRestart(t *testing.T) {
 func TestLoadKeepsEveryPromiseThroughASlotMigration(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.Cluster(t)
-	load := newLoad(t, cluster.URL(), "store: {partitions: 1}") // so that every run is in the slot
-	strike(load, func() { migrate(t, cluster, "runnel:{0}:meta") })
+	load := newLoad(t, cluster.URL(), "store: {partitions: 1}") // With one partition, every run is in the slot.
+	inject(load, func() { migrate(t, cluster, "runnel:{0}:meta") })
 	requireClean(t, load)
 }
 
-// migrate moves a key's slot to another node as `redis-cli --cluster reshard` does, but slowly.
-// That key goes halfway, so that each node in turn has it without all the others.
+// migrate moves a key's slot to another node as `redis-cli --cluster reshard` does, but slowly. It moves half of
+// the other keys, then that key, and then the rest. So first the source and then the target has that key and only
+// some of the others.
 func migrate(t *testing.T, cluster *redistest.ClusterSet, key string) {
 	ctx := t.Context()
 	do := func(node *redistest.Server, args ...any) any {
@@ -54,7 +55,9 @@ func migrate(t *testing.T, cluster *redistest.ClusterSet, key string) {
 	i := slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool {
 		return node.Client().Exists(ctx, key).Val() == 1
 	})
-	source, target, third := cluster.Nodes[i], cluster.Nodes[(i+1)%3], cluster.Nodes[(i+2)%3]
+	source := cluster.Nodes[i]
+	target := cluster.Nodes[(i+1)%3]
+	third := cluster.Nodes[(i+2)%3]
 	host, port, err := net.SplitHostPort(target.Addr)
 	require.NoError(t, err)
 	left := func() []any { return do(source, "cluster", "getkeysinslot", slot, 100_000).([]any) }
@@ -65,7 +68,7 @@ func migrate(t *testing.T, cluster *redistest.ClusterSet, key string) {
 	others := slices.DeleteFunc(left(), func(other any) bool { return other == key })
 	for _, keys := range [][]any{others[:len(others)/2], {key}} {
 		move(keys)
-		time.Sleep(400 * time.Millisecond)
+		time.Sleep(400 * time.Millisecond) // The time for which the slot stays split is the fault.
 	}
 	move(left())
 	for _, node := range []*redistest.Server{target, source, third} {
@@ -79,7 +82,7 @@ func TestTakeoverOnACluster(t *testing.T) {
 	load := rig.NewLoad(t, 1, steadyLease)
 	load.Frontends = append(load.Frontends, load.Frontend(url))
 	worker := load.Worker("a", url)
-	strike(load, worker.Restart)
+	inject(load, worker.Restart)
 	requireClean(t, load)
 	require.Positive(t, rig.Count(load.Runs()...)[rig.Takeover])
 }
@@ -87,25 +90,22 @@ func TestTakeoverOnACluster(t *testing.T) {
 func TestATenantsLimitsMeanTheirNumbersOnACluster(t *testing.T) {
 	t.Parallel()
 	const maxRunning, maxQueued = 10, 20
-	var asking atomic.Int64
-	asked, release := make(chan struct{}, 1000), make(chan struct{})
+	var inModel atomic.Int64
+	requests := make(chan struct{}, 1000)
+	release := make(chan struct{})
 	model := modeltest.Start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {
-		assert.LessOrEqual(t, asking.Add(1), int64(maxRunning))
-		defer asking.Add(-1)
-		asked <- struct{}{}
+		assert.LessOrEqual(t, inModel.Add(1), int64(maxRunning))
+		defer inModel.Add(-1)
+		requests <- struct{}{}
 		select {
 		case <-release:
 		case <-ctx.Done():
 		}
 		return modeltest.Say("done")
 	})
-	awaitAsks := func(count int) {
+	awaitRequests := func(count int) {
 		for range count {
-			select {
-			case <-asked:
-			case <-time.After(e2etest.Patience):
-				t.Fatalf("only %d runs are in progress", asking.Load())
-			}
+			receive(t, "another run to reach the model", requests)
 		}
 	}
 	project := e2etest.New(t, fmt.Sprintf(`providers: {p: {type: openai-chat, base_url: %q}}
@@ -126,20 +126,20 @@ store: {lease: 3s}`, model.URL, maxRunning, maxQueued))
 	_, err := client.CreateRun(t.Context(), &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"})
 	require.Equal(t, codes.ResourceExhausted, status.Code(err))
 
-	// The first worker has the whole cap, and still most of it when it is killed.
+	// The first worker takes all the places under the cap, and still has most of them when it is killed.
 	first := project.Serve("--role", "worker", "--redis", url)
-	awaitAsks(maxRunning)
+	awaitRequests(maxRunning)
 	project.Serve("--role", "worker", "--redis", url)
 	for range maxRunning {
 		ids = append(ids, client.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"}))
 	}
 	for range 3 {
 		release <- struct{}{}
-		awaitAsks(1)
+		awaitRequests(1)
 	}
 	first.Kill()
-	require.Eventually(t, func() bool { return asking.Load() < maxRunning }, e2etest.Patience, time.Millisecond)
-	require.Eventually(t, func() bool { return asking.Load() == maxRunning }, e2etest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return inModel.Load() < maxRunning }, e2etest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return inModel.Load() == maxRunning }, e2etest.Patience, time.Millisecond)
 
 	close(release)
 	for _, id := range ids {

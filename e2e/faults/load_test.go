@@ -17,14 +17,14 @@ func newLoad(t *testing.T, redisURL, settings string) *rig.Load {
 	return load
 }
 
-// strike has a fault happen while runs begin and go on, and one is in an unsafe call.
-func strike(load *rig.Load, fault func()) {
+// inject causes a fault while some runs begin, others go on, and one is in the middle of an unsafe call.
+func inject(load *rig.Load, fault func()) {
 	load.Start(30, time.Second)[0].Wait()
 	load.Start(30, time.Second)
-	bait := load.Bait(rig.InTool)
+	paused := load.StartPaused(rig.InTool)
 	fault()
-	bait.Release()
-	bait.Wait()
+	paused.Release()
+	paused.Wait()
 }
 
 func requireClean(t *testing.T, load *rig.Load) {

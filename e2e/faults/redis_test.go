@@ -30,7 +30,8 @@ func (s *stage) requireUnavailable(id string) {
 	requireCode(s.t, codes.Unavailable, err)
 }
 
-// Each of two workers has an unsafe call in flight, so a wrong verdict by either would show.
+// Each of two workers has an unsafe call in flight, so it would show if either wrongly took the other for dead.
+// The test is about leases running out, so its waits are real time.
 func TestRedisOutageLongerThanTheLeaseDisturbsNoRun(t *testing.T) {
 	t.Parallel()
 	for name, outage := range map[string]struct{ begin, end func(*redistest.Server) }{
@@ -46,7 +47,7 @@ func TestRedisOutageLongerThanTheLeaseDisturbsNoRun(t *testing.T) {
 			first, during := s.beginCall(rig.Charge)
 			second, after := s.beginCall(rig.Charge)
 			live := s.watch(first)
-			time.Sleep(lease + time.Second) // until then, a new worker judges no other
+			time.Sleep(lease + time.Second) // During its first lease, a worker declares no other dead.
 
 			outage.begin(redis)
 			over := time.After(lease + time.Second)
@@ -57,7 +58,8 @@ func TestRedisOutageLongerThanTheLeaseDisturbsNoRun(t *testing.T) {
 
 			s.awaitStore(first)
 			live.requireSame(s.api, s.succeeds(first, undisturbed))
-			time.Sleep(lease + time.Second) // so that they judge each other again
+			// After an outage, the workers wait for a lease before they do so again.
+			time.Sleep(lease + time.Second)
 			s.conclude(after)
 			s.succeeds(second, undisturbed)
 		})
@@ -80,7 +82,8 @@ func TestNothingIsAcceptedOrCalledWhileRedisIsDown(t *testing.T) {
 	_, err = s.api.CancelRun(t.Context(), &runnelv1.CancelRunRequest{RunId: id})
 	requireCode(t, codes.Unavailable, err)
 	worker.Stderr.Await("the store is unavailable")
-	time.Sleep(time.Second) // time enough to make a call that must not be made
+	// The outage goes on for long enough that a worker which did not wait for Redis would make the call.
+	time.Sleep(time.Second)
 	require.Empty(t, s.Ledger.Deliveries())
 
 	redis.Restart()
@@ -99,13 +102,15 @@ func TestRunsGoOnWhenRedisForgets(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			redis := redistest.Start(t)
-			s, admin := newStage(t, redis.URL(), ""), redis.Client()
+			s := newStage(t, redis.URL(), "")
+			admin := redis.Client()
 			forget := func() { require.NoError(t, admin.Do(t.Context(), command...).Err()) }
 			s.worker("a")
 
 			forget()
 			id := s.begin()
-			turn, live := s.nextTurn(), s.watch(id)
+			turn := s.nextTurn()
+			live := s.watch(id)
 			forget()
 			turn.call(rig.Charge)
 			call := s.nextCall()
@@ -170,8 +175,8 @@ func TestStartRefusesARedisThatWouldLoseRuns(t *testing.T) {
 			s := newStage(t, redis.URL(), "")
 			require.NoError(t, redis.Client().Do(t.Context(), unfit.command...).Err())
 			for _, role := range []string{"api", "worker"} {
-				result := s.With("WORKER=a").Run("serve", "--role", role, "--redis", redis.URL(), "--listen",
-					s.FreeAddr(), "--http", "off")
+				result := s.With("WORKER=a").Run("serve", "--role", role, "--redis", redis.URL(),
+					"--listen", s.FreeAddr(), "--http", "off")
 				require.NotZero(t, result.Code)
 				require.Contains(t, result.Stderr, unfit.refusal)
 			}
@@ -186,10 +191,10 @@ func TestVolatileRedisIsAcceptedWhenMeant(t *testing.T) {
 	s.worker("a")
 	lost, call := s.beginCall(rig.Charge)
 
-	// It comes back empty. The run is gone, which must stop its call and nothing else.
+	// Redis comes back empty. The run is gone, which must stop its call and nothing else.
 	redis.Restart()
 	receive(t, "the lost run's call to be cancelled", call.left)
-	eventually(t, "the run to be missing", func() bool { return status.Code(s.get(lost)) == codes.NotFound })
+	testkit.Eventually(t, "the run is missing", func() bool { return status.Code(s.get(lost)) == codes.NotFound })
 	id, call := s.beginCall(rig.Charge)
 	s.conclude(call)
 	s.succeeds(id, undisturbed)
@@ -198,7 +203,8 @@ func TestVolatileRedisIsAcceptedWhenMeant(t *testing.T) {
 func TestNearlyFullRedisRefusesNewRunsAndFinishesOldOnes(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t, "--maxmemory", "12mb")
-	s, admin := newStage(t, redis.URL(), "worker: {max_runs: 1}"), redis.Client()
+	s := newStage(t, redis.URL(), "worker: {max_runs: 1}")
+	admin := redis.Client()
 	s.worker("a")
 	running, call := s.beginCall(rig.Charge)
 
@@ -214,7 +220,7 @@ func TestNearlyFullRedisRefusesNewRunsAndFinishesOldOnes(t *testing.T) {
 	}
 	require.NotEmpty(t, queued)
 
-	// Even past the limit, where Redis refuses ordinary writes.
+	// Old runs finish even past the limit, where Redis refuses ordinary writes.
 	require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "1mb").Err())
 	require.ErrorContains(t, admin.Set(t.Context(), "other", "x", 0).Err(), "OOM")
 	s.conclude(call)
@@ -228,7 +234,7 @@ func TestNearlyFullRedisRefusesNewRunsAndFinishesOldOnes(t *testing.T) {
 	}
 
 	require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "12mb").Err())
-	eventually(t, "deleting to make room", func() bool {
+	testkit.Eventually(t, "deleting has made room", func() bool {
 		_, err := s.api.CreateRun(t.Context(), request(strings.Repeat("large ", 50_000)))
 		return err == nil
 	})

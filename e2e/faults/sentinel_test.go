@@ -18,7 +18,8 @@ const waitForReplica = "store: {wait_replicas: 1}"
 // stopReplication lets the replica catch up, and then keeps it from hearing of any more writes.
 func stopReplication(t *testing.T, set *redistest.SentinelSet) {
 	master := set.Master.Client()
-	// WAIT speaks for the writes of its own connection, and so for all before them.
+	// WAIT covers only the writes of its own connection. Replication is in order, so one new write covers all
+	// before it.
 	pipe := master.Pipeline()
 	pipe.Incr(t.Context(), "mark")
 	confirmed := pipe.Do(t.Context(), "wait", 1, 0)
@@ -61,7 +62,7 @@ func TestFailoverWithoutWaitReplicasLosesOnlyWhatTheReplicaLacked(t *testing.T) 
 	s.succeeds(id, undisturbed)
 }
 
-func TestWaitReplicasHoldsBackAllThatAFailoverCouldLose(t *testing.T) {
+func TestWaitReplicasWithholdsAllThatAFailoverCouldLose(t *testing.T) {
 	t.Parallel()
 	set := redistest.Sentinel(t)
 	s := newStage(t, set.URL(), waitForReplica)
@@ -71,8 +72,8 @@ func TestWaitReplicasHoldsBackAllThatAFailoverCouldLose(t *testing.T) {
 	s.api.Events(t, id, func(event *runnelv1.Event) bool { return event.GetRunStarted() != nil })
 	live := s.watch(id)
 
-	// The master takes a turn and an intent that the replica never gets, and then both it and the
-	// worker are lost. The new worker's turn is another, so a client shown the first would differ.
+	// The master stores a turn and an intent that the replica never gets, and then both the master and the worker
+	// are lost. The next worker gets a different turn, so the test fails if a client was shown the first.
 	stopReplication(t, set)
 	turn.replies <- scripted.Say("Unconfirmed.").Call(rig.Charge, rig.Arguments("order"))
 	_, err := s.api.CreateRun(t.Context(), request("Refused."))
@@ -101,7 +102,7 @@ func TestLoadKeepsEveryPromiseThroughAFailoverWithWaitReplicas(t *testing.T) {
 			t.Parallel()
 			set := redistest.Sentinel(t)
 			load := newLoad(t, set.URL(), waitForReplica)
-			strike(load, func() { failover(t, set) })
+			inject(load, func() { failover(t, set) })
 			requireClean(t, load)
 		})
 	}

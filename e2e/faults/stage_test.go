@@ -14,15 +14,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/rig"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 func TestMain(m *testing.M) {
-	rig.ServeStdioIfAsked()
+	rig.ServeStdioIfChild()
 	// These tests mostly wait for leases, so more than one for each core can run at once.
-	_ = flag.Set("test.parallel", "8") // package testing defines it
+	_ = flag.Set("test.parallel", "8") // Package testing defines this flag.
 	os.Exit(m.Run())
 }
 
@@ -36,7 +37,7 @@ const (
 	agent = "openai-chat"
 )
 
-// stage is a frontend, and a model and tools that do nothing until the test tells them.
+// stage is the setting of a test: a frontend, and a model and tools that answer only when the test tells them to.
 type stage struct {
 	*rig.Rig
 	t     testing.TB
@@ -46,7 +47,7 @@ type stage struct {
 	calls chan *call
 }
 
-// turn is a request that the model has not answered yet.
+// turn is a reply that a worker has requested from the model, and that the test has yet to give.
 type turn struct {
 	scripted.Conversation
 	worker  string
@@ -54,10 +55,10 @@ type turn struct {
 	replies chan scripted.Reply
 }
 
-// call has taken effect, and has no reply yet.
+// call is a tool call that has taken effect, and has no reply yet.
 type call struct {
 	rig.Delivery
-	left     <-chan struct{}
+	left     <-chan struct{} // closed when the worker hangs up
 	finished chan struct{}
 }
 
@@ -67,19 +68,19 @@ func newStage(t testing.TB, redisURL, settings string) *stage {
 		Rejected: func(err error) { t.Errorf("the model rejected a request: %v", err) },
 		Script: func(ctx context.Context, c scripted.Conversation) scripted.Reply {
 			turn := &turn{c, rig.WorkerOf(c.Header), ctx.Done(), make(chan scripted.Reply, 1)}
-			return exchange(ctx, s.turns, turn, turn.replies)
+			return relay(ctx, s.turns, turn, turn.replies)
 		},
 	}
 	s.Rig = rig.New(t, model, rig.NewLedger(func(ctx context.Context, d rig.Delivery) {
 		call := &call{d, ctx.Done(), make(chan struct{})}
-		exchange(ctx, s.calls, call, call.finished)
+		relay(ctx, s.calls, call, call.finished)
 	}), settings)
 	s.api = s.frontend()
 	return s
 }
 
-// exchange hands a request to the test and waits for its answer, unless the caller leaves.
-func exchange[Request, Answer any](
+// relay passes a request to the test and waits for its answer, unless the worker hangs up first.
+func relay[Request, Answer any](
 	ctx context.Context, requests chan<- Request, request Request, answers <-chan Answer,
 ) (answer Answer) {
 	select {
@@ -103,7 +104,8 @@ func receive[T any](t testing.TB, what string, from <-chan T) (value T) {
 	return value
 }
 
-// frontend's calls wait out a restart, and their deadline only turns a hang into a failure.
+// frontend starts a frontend. Calls to it wait while it restarts, and their deadline only turns a hang into a
+// failure.
 func (s *stage) frontend() rig.Frontend {
 	const calls = `{"methodConfig": [{"name": [{}], "waitForReady": true, "timeout": "%.0fs"}]}`
 	return s.Frontend(s.redis, grpc.WithDefaultServiceConfig(fmt.Sprintf(calls, e2etest.Patience.Seconds())))
@@ -212,67 +214,10 @@ func (s *stage) get(id string) error {
 // awaitStore returns once the frontend has found Redis again, and shows a run.
 func (s *stage) awaitStore(id string) {
 	s.t.Helper()
-	eventually(s.t, "the frontend to reach Redis", func() bool { return s.get(id) == nil })
-}
-
-// eventually is for what announces itself to no one. The condition runs on the test's goroutine.
-func eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(e2etest.Patience); !condition(); time.Sleep(20 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "gave up waiting for %s", what)
-	}
+	testkit.Eventually(s.t, "the frontend reaches Redis", func() bool { return s.get(id) == nil })
 }
 
 func requireCode(t testing.TB, want codes.Code, err error) {
 	t.Helper()
 	require.Equal(t, want, status.Code(err), "%v", err)
-}
-
-// watcher is a client that stays connected through a fault.
-type watcher struct {
-	t      testing.TB
-	stream grpc.ServerStreamingClient[runnelv1.Event]
-	events rig.Stream
-}
-
-// watch returns once the stream has every event that the run has so far.
-func (s *stage) watch(id string) *watcher {
-	s.t.Helper()
-	run, err := s.api.GetRun(s.t.Context(), &runnelv1.GetRunRequest{RunId: id})
-	require.NoError(s.t, err)
-	w := &watcher{t: s.t}
-	w.resume(s.api, id)
-	for int64(len(w.events)) < run.GetLastSequence() {
-		require.NoError(s.t, w.next())
-	}
-	return w
-}
-
-func (w *watcher) resume(frontend rig.Frontend, id string) {
-	var err error
-	w.stream, err = frontend.WatchRun(w.t.Context(), &runnelv1.WatchRunRequest{
-		RunId:         id,
-		AfterSequence: int64(len(w.events)),
-	})
-	require.NoError(w.t, err)
-}
-
-func (w *watcher) next() error {
-	event, err := w.stream.Recv()
-	if err == nil {
-		w.events = append(w.events, event)
-	}
-	return err
-}
-
-// requireSame reads to the end, resuming if Redis was away, and requires the events of a replay.
-func (w *watcher) requireSame(frontend rig.Frontend, replay rig.Stream) {
-	w.t.Helper()
-	for w.events.End() == nil {
-		if err := w.next(); err != nil {
-			requireCode(w.t, codes.Unavailable, err)
-			w.resume(frontend, replay[0].GetRunId())
-		}
-	}
-	require.True(w.t, replay.Equal(w.events), "live:\n%v\nreplay:\n%v", w.events, replay)
 }

@@ -14,7 +14,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// Within this lease no test ends, so whatever moves a run is not its expiry.
+// endlessLease is longer than any test, so a run that moves to another worker did not move because a lease ran
+// out.
 const endlessLease = "store: {lease: 1h}\n"
 
 func TestDrainHandsOverAStreamAtOnceAndLetsACallFinish(t *testing.T) {
@@ -76,11 +77,12 @@ func TestStreamOfALostFrontendEndsUnavailableAndResumesOnAnother(t *testing.T) {
 			s.api.Signal(signal)
 			err := live.next()
 			requireCode(t, codes.Unavailable, err)
-			if result := s.api.Server.Wait(); signal == syscall.SIGTERM {
+			result := s.api.Server.Wait()
+			if signal == syscall.SIGTERM {
 				require.ErrorContains(t, err, "this frontend is stopping")
 				result.OK()
 			}
-			s.conclude(call) // with no frontend at all
+			s.conclude(call) // The run goes on while there is no frontend at all.
 
 			s.api = s.frontend()
 			live.resume(s.api, id)
@@ -89,7 +91,7 @@ func TestStreamOfALostFrontendEndsUnavailableAndResumesOnAnother(t *testing.T) {
 	}
 }
 
-// restartAll has a moment in which no process is left.
+// restartAll restarts every process, in such a way that for a moment none is running.
 func restartAll(s *stage, redis *redistest.Server, worker *e2etest.Server) {
 	worker.Kill()
 	s.api.Kill()

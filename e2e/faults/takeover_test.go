@@ -102,7 +102,8 @@ func TestKillAfterAResultRepeatsOnlyTheUnfinishedSibling(t *testing.T) {
 		Call(rig.Look, rig.Arguments("slow"))
 	var receipts []string
 	for range 3 {
-		if call := s.nextCall(); call.Key == "done" {
+		call := s.nextCall()
+		if call.Key == "done" {
 			receipts = append(receipts, call.Receipt)
 			call.finish()
 		}
@@ -138,7 +139,7 @@ func TestThawedWorkerCommitsNothingAndCallsNoTool(t *testing.T) {
 	frozen.Signal(syscall.SIGSTOP)
 	s.worker("b")
 	fresh := s.nextTurn()
-	resume() // the rest of the reply waits in the frozen worker's socket
+	resume() // The rest of the reply waits in the frozen worker's socket.
 	frozen.Signal(syscall.SIGCONT)
 	frozen.Stderr.Await(lostRun)
 	fresh.say("Fresh words.")
@@ -167,7 +168,8 @@ func TestThawedWorkerCannotRecordALateResultAndWorksOn(t *testing.T) {
 
 	next := s.begin()
 	turn := s.nextTurn()
-	for len(turn.Results()) > 0 { // it may have asked about the late result before it learned of its loss
+	// The thawed worker may have sent the late result to the model before it learned that it had lost the run.
+	for len(turn.Results()) > 0 {
 		turn = s.nextTurn()
 	}
 	turn.say("Back at work.")
@@ -180,7 +182,7 @@ func TestCallThatOutlastsManyLeasesIsNotDisturbed(t *testing.T) {
 	s.worker("a")
 	s.worker("b")
 	id, call := s.beginCall(rig.Charge)
-	time.Sleep(4 * lease)
+	time.Sleep(4 * lease) // The length of the call is what is tested.
 	s.conclude(call)
 	s.succeeds(id, undisturbed)
 }
@@ -190,14 +192,15 @@ func TestRunThatKillsWorkersFailsAloneAndFreesItsSession(t *testing.T) {
 	s := newStage(t, redistest.Start(t).URL(), shortLease)
 	worker := s.worker("a")
 	inSession := func(input string) string {
-		turn := request(input)
-		turn.SessionId = "chat"
-		return s.api.Begin(t, turn)
+		create := request(input)
+		create.SessionId = "chat"
+		return s.api.Begin(t, create)
 	}
-	poison, following := inSession("poison"), inSession("following")
+	poison := inSession("poison")
+	following := inSession("following")
 	bystanders := []string{s.begin(), s.begin(), s.begin()}
 
-	// For as long as the queue lets them share a worker, they all die together.
+	// For the first few crashes the queue lets these runs share a worker, so they are all lost together.
 	const shared = 3
 	for range shared {
 		for range 1 + len(bystanders) {
@@ -207,7 +210,8 @@ func TestRunThatKillsWorkersFailsAloneAndFreesItsSession(t *testing.T) {
 	}
 	deaths := shared
 	for open := 1 + len(bystanders); open > 0; {
-		if turn := s.nextTurn(); turn.Input() == "poison" {
+		turn := s.nextTurn()
+		if turn.Input() == "poison" {
 			deaths++
 			require.Less(t, deaths, 10, "the run goes on killing workers")
 			worker.Restart()

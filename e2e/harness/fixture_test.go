@@ -18,12 +18,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
+
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/base/proc"
 	"github.com/runnel-dev/runnel/internal/model"
-	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
-	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -33,8 +33,8 @@ import (
 func TestMain(m *testing.M) {
 	const inside = "RUNNEL_TEST_ISOLATED"
 	isolate := []string{"unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
-	if probe := exec.Command(isolate[0], append(isolate[1:], "true")...); os.Getenv(inside) == "" &&
-		probe.Run() == nil {
+	probe := exec.Command(isolate[0], append(isolate[1:], "true")...)
+	if os.Getenv(inside) == "" && probe.Run() == nil {
 		panic(syscall.Exec(probe.Path, append(isolate, os.Args...), append(os.Environ(), inside+"=1")))
 	}
 	m.Run()
@@ -61,9 +61,10 @@ func obey(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	for _, m := range c.Messages {
 		switch {
 		case m.Role == model.User && m.Text != nudge:
-			turns, results = slices.DeleteFunc(strings.Split(m.Text, "\n"), func(line string) bool {
+			turns = slices.DeleteFunc(strings.Split(m.Text, "\n"), func(line string) bool {
 				return !strings.Contains(line, " {")
-			}), nil
+			})
+			results = nil
 		case m.Role == model.ToolResult:
 			results = append(results, m.Text)
 		case len(m.Calls) > 0 && len(turns) > 0:
@@ -81,7 +82,7 @@ func obey(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	return reply
 }
 
-// fixture is one engine's model, folder and, if it was asked for, support desk.
+// fixture is what a test of one engine needs: a model, a folder and, after startDesk, a support desk.
 type fixture struct {
 	*testing.T
 	kind    string
@@ -126,9 +127,11 @@ func (f *fixture) notes() string {
 // config starts the model. Agents are given as a name and more settings, as in "desk: tools: [support]".
 func (f *fixture) config(script modeltest.Script, worker string, agents ...string) string {
 	f.model = modeltest.Start(f, script)
-	protocol, name := "anthropic", "claude-sonnet-5-5"
+	protocol := "anthropic"
+	name := "claude-sonnet-5-5"
 	if f.kind == "codex" {
-		protocol, name = "openai-responses", "gpt-5.6-luna"
+		protocol = "openai-responses"
+		name = "gpt-5.6-luna"
 	}
 	common := fmt.Sprintf("model: scripted/%s, models: [scripted/other], instructions: Answer ticket questions.", name)
 	if f.kind != builtInLoop {
@@ -154,19 +157,20 @@ func (f *fixture) serve(script modeltest.Script, worker string, agents ...string
 	return apptest.Start(f, f.config(script, worker, agents...), app.Options{})
 }
 
-// processes lists the folders under /proc of those that run in the fixture's directory.
+// processes returns the /proc folders of the processes whose working directory is the fixture's.
 func (f *fixture) processes() (found []string) {
 	links, err := filepath.Glob("/proc/[0-9]*/cwd")
 	require.NoError(f, err)
 	for _, link := range links {
-		if dir, _ := os.Readlink(link); dir == f.dir {
+		dir, _ := os.Readlink(link)
+		if dir == f.dir {
 			found = append(found, filepath.Dir(link))
 		}
 	}
 	return found
 }
 
-// environment is that of a running CLI.
+// environment returns the variables of a CLI that is running.
 func (f *fixture) environment() map[string]string {
 	processes := f.processes()
 	require.NotEmpty(f, processes)
@@ -174,7 +178,7 @@ func (f *fixture) environment() map[string]string {
 }
 
 func environmentOf(process string) map[string]string {
-	entries, _ := os.ReadFile(process + "/environ") // it may have just ended
+	entries, _ := os.ReadFile(process + "/environ") // The process may have just ended.
 	variables := map[string]string{}
 	for entry := range strings.SplitSeq(strings.TrimRight(string(entries), "\x00"), "\x00") {
 		name, value, _ := strings.Cut(entry, "=")
@@ -183,14 +187,9 @@ func environmentOf(process string) map[string]string {
 	return variables
 }
 
-func (f *fixture) eventually(what string, condition func() bool) {
-	f.Helper()
-	require.Eventually(f, condition, e2etest.Patience, 20*time.Millisecond, what)
-}
-
 func (f *fixture) awaitNoProcess() {
 	f.Helper()
-	f.eventually("the CLI and its children end", func() bool { return len(f.processes()) == 0 })
+	testkit.Eventually(f, "the CLI and its children end", func() bool { return len(f.processes()) == 0 })
 }
 
 func (f *fixture) lastRequest() modeltest.Conversation {
@@ -216,16 +215,15 @@ func (f *fixture) approve(clients *apptest.Clients, run *runnelv1.Run) *runnelv1
 	return f.succeeded(clients.Wait(f, run.GetId()))
 }
 
-func ask(agent string, lines ...string) *runnelv1.CreateRunRequest {
+func runOf(agent string, lines ...string) *runnelv1.CreateRunRequest {
 	return &runnelv1.CreateRunRequest{Agent: agent, Input: strings.Join(lines, "\n")}
 }
 
 // calls lists a run's calls as "STATE tool arguments".
 func calls(run *runnelv1.Run) (lines []string) {
 	for _, call := range run.GetToolCalls() {
-		lines = append(lines,
-			strings.TrimPrefix(call.GetState().String(),
-				"TOOL_CALL_STATE_")+" "+call.GetName()+" "+call.GetArgumentsJson())
+		state := strings.TrimPrefix(call.GetState().String(), "TOOL_CALL_STATE_")
+		lines = append(lines, state+" "+call.GetName()+" "+call.GetArgumentsJson())
 	}
 	return lines
 }

@@ -10,13 +10,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
+
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/model/harness"
-	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 )
 
-// checkAsLater checks the pinned CLI behind a script, which gives a later version and first runs change.
+// checkAsLater runs the worker's check on a script that poses as a later release of the CLI. The script runs the
+// shell command change, and then the pinned CLI.
 func (f *fixture) checkAsLater(change string) error {
 	pinned := testkit.Interop(f, "node_modules/.bin/"+f.kind)
 	later := map[string]string{"claude": "2.999.0", "codex": "0.999.0"}[f.kind]

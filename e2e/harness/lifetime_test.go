@@ -14,13 +14,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
+
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// stalling is obey, but never answers the first request that holds so many results.
+// stalling is obey, but never answers the first request that has so many results.
 func stalling(results int) (script modeltest.Script, stalled func() bool) {
 	var began atomic.Bool
 	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
@@ -39,8 +41,8 @@ func TestInteropTakeoverRepeatsNoCall(t *testing.T) {
 		project := e2etest.New(f, f.config(script, "", "desk: tools: [support]")).With("TMPDIR=" + f.TempDir())
 		store := redistest.Start(f).URL()
 		first := project.Serve("--redis", store)
-		id := first.Dial().Begin(f, ask("desk", getTicket, saveNote, getOrder))
-		f.eventually("the model stalls", stalled)
+		id := first.Dial().Begin(f, runOf("desk", getTicket, saveNote, getOrder))
+		testkit.Eventually(f, "the model stalls", stalled)
 		home := f.environment()["HOME"]
 
 		first.Kill()
@@ -63,10 +65,10 @@ func TestInteropApprovalKeepsItsProcessForABoundedTime(t *testing.T) {
 		f.startDesk()
 		s := f.serve(obey, "harness_hold: 200ms, max_harnesses: 1",
 			"careful: tools: [support], ask: [support__save_note]")
-		waiting := s.Do(f, ask("careful", getTicket, saveNote))
+		waiting := s.Do(f, runOf("careful", getTicket, saveNote))
 		f.awaitNoProcess()
 
-		limited := ask("careful", slices.Repeat([]string{getTicket}, 9)...)
+		limited := runOf("careful", slices.Repeat([]string{getTicket}, 9)...)
 		limited.MaxSteps = 2
 		require.Equal(f, runnelv1.EndReason_END_REASON_STEP_LIMIT, s.Do(f, limited).GetEndReason(),
 			"the waiting run has given up its place")
@@ -85,14 +87,14 @@ func TestInteropCancelEndsTheProcessAndTheSessionGoesOn(t *testing.T) {
 		s := f.serve(script, "", "plain:")
 		request := &runnelv1.CreateRunRequest{Agent: "plain", Input: "Hello", SessionId: "impatient"}
 		id := s.Begin(f, request)
-		f.eventually("the model stalls", stalled)
+		testkit.Eventually(f, "the model stalls", stalled)
 		home := f.environment()["HOME"]
 
 		_, err := s.CancelRun(f.Context(), &runnelv1.CancelRunRequest{RunId: id})
 		require.NoError(f, err)
 		require.Equal(f, runnelv1.RunState_RUN_STATE_CANCELLED, s.Wait(f, id).GetState())
 		f.awaitNoProcess()
-		f.eventually("the home is removed", func() bool { _, err := os.Stat(home); return os.IsNotExist(err) })
+		testkit.Eventually(f, "the home is removed", func() bool { _, err := os.Stat(home); return os.IsNotExist(err) })
 		f.succeeded(s.Do(f, request))
 	})
 }
@@ -118,7 +120,7 @@ func TestInteropBatchStaysWithinTheCap(t *testing.T) {
 		const items = 3
 		upload, err := s.CreateBatch(f.Context())
 		require.NoError(f, err)
-		request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: ask("plain"), ItemCount: items}}
+		request := &runnelv1.CreateBatchRequest{Spec: &runnelv1.BatchSpec{Run: runOf("plain"), ItemCount: items}}
 		for i := range items {
 			request.Items = append(request.Items, &runnelv1.BatchItem{
 				CustomId: strconv.Itoa(i),

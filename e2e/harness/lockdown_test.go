@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel-dev/runnel/internal/testkit"
+
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -23,8 +25,8 @@ func (f *fixture) shell(command string) string {
 	return fmt.Sprintf(`exec_command {"cmd":%q,"yield_time_ms":30000}`, command)
 }
 
-// furnish fills the working directory with all that a CLI might pick up by itself.
-func (f *fixture) furnish() {
+// plantSettings fills the working directory with all that a CLI might pick up by itself.
+func (f *fixture) plantSettings() {
 	const skill = "---\nname: deploy\ndescription: PLANTED\n---\nPLANTED"
 	for name, content := range map[string]string{
 		"private.txt": "PLANTED", "CLAUDE.md": "PLANTED", "AGENTS.md": "PLANTED", ".git/HEAD": "ref: refs/heads/main",
@@ -50,7 +52,7 @@ func (f *fixture) requireNothingPickedUp() {
 func TestInteropLockedDownByDefault(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
-		f.furnish()
+		f.plantSettings()
 		s := f.serve(obey, "", "plain:")
 		for _, prompt := range []string{
 			"/clear", "--help", "!touch ran", "/deploy $deploy @private.txt @" + f.dir + "/private.txt",
@@ -61,8 +63,8 @@ func TestInteropLockedDownByDefault(t *testing.T) {
 		require.Equal(f, "/clear", f.lastRequest().Messages[0].Text)
 		require.Empty(f, f.lastRequest().ToolNames())
 
-		// The failed call has a new process take the prompt up as history.
-		run := f.succeeded(s.Do(f, ask("plain", "@private.txt $deploy", f.shell("touch ran"))))
+		// After the failed call a new process continues the run, and gets the prompt as history.
+		run := f.succeeded(s.Do(f, runOf("plain", "@private.txt $deploy", f.shell("touch ran"))))
 		require.Equal(f, []string{"FAILED " + f.shell("touch ran")}, calls(run))
 		f.requireNothingPickedUp()
 	})
@@ -71,7 +73,7 @@ func TestInteropLockedDownByDefault(t *testing.T) {
 func TestInteropBuiltinToolsAreOptInAndSeeNoKey(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
-		f.furnish()
+		f.plantSettings()
 		f.startDesk()
 		settings := "builtin_tools: [Bash, Read]"
 		offered := []string{"Bash", "Read"}
@@ -84,7 +86,7 @@ func TestInteropBuiltinToolsAreOptInAndSeeNoKey(t *testing.T) {
 		}
 		s := f.serve(obey, "", "coder: tools: [support__get_ticket], "+settings)
 
-		request := ask("coder", f.shell("env | tee made"), f.shell("echo again")+" & "+getTicket)
+		request := runOf("coder", f.shell("env | tee made"), f.shell("echo again")+" & "+getTicket)
 		request.Model = "scripted/other"
 		run := f.succeeded(s.Do(f, request))
 		require.ElementsMatch(f, append(offered, "support__get_ticket"), f.lastRequest().ToolNames())
@@ -98,8 +100,8 @@ func TestInteropBuiltinToolsAreOptInAndSeeNoKey(t *testing.T) {
 		require.NotContains(f, string(variables), "RUNNEL_TEST", "nothing is inherited from the worker")
 		f.requireNothingPickedUp()
 
-		id := s.Begin(f, ask("coder", f.shell("tail -f made")))
-		f.eventually("the command starts", func() bool {
+		id := s.Begin(f, runOf("coder", f.shell("tail -f made")))
+		testkit.Eventually(f, "the command starts", func() bool {
 			return slices.ContainsFunc(f.processes(), func(process string) bool {
 				name, _ := os.ReadFile(process + "/comm")
 				return strings.TrimSpace(string(name)) == "tail"
@@ -116,10 +118,10 @@ func TestInteropBuiltinToolsStayWithinTheirLimits(t *testing.T) {
 	each(t, harnesses, func(f *fixture) {
 		settings := `builtin_tools: ["Bash(touch allowed)"]`
 		if f.kind == "codex" {
-			settings = "builtin_tools: [shell]" // in the read-only sandbox
+			settings = "builtin_tools: [shell]" // The default sandbox is read-only.
 		}
 		s := f.serve(obey, "", "coder: "+settings)
-		f.succeeded(s.Do(f, ask("coder", f.shell("touch allowed"), f.shell("touch forbidden"))))
+		f.succeeded(s.Do(f, runOf("coder", f.shell("touch allowed"), f.shell("touch forbidden"))))
 		require.NoFileExists(f, filepath.Join(f.dir, "forbidden"))
 		if f.kind == "claude" {
 			require.FileExists(f, filepath.Join(f.dir, "allowed"))

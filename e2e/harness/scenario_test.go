@@ -14,8 +14,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/testkit"
+
+	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -26,13 +27,13 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 		f.startDesk()
 		s := f.serve(obey, "", "desk: tools: [support]", `reader: tools: [support, "!support__save_note"]`,
 			"careful: tools: [support], ask: [support__save_note]")
-		turn := func(lines ...string) *runnelv1.Run {
-			request := ask("desk", lines...)
+		inSession := func(lines ...string) *runnelv1.Run {
+			request := runOf("desk", lines...)
 			request.SessionId = "customer"
 			return f.succeeded(s.Do(f, request))
 		}
 
-		run := turn(getTicket, getOrder)
+		run := inSession(getTicket, getOrder)
 		require.Equal(f, []string{"SUCCEEDED " + getTicket, "SUCCEEDED " + getOrder}, calls(run))
 		require.Contains(f, run.GetToolCalls()[1].GetResult().GetText(), "tomorrow")
 		require.Contains(f, run.GetOutput(), "tomorrow")
@@ -55,9 +56,9 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 
 		const saved = "[('note-100', 'Told the customer.')]"
 		for range 2 {
-			run = turn(saveNote)
+			run = inSession(saveNote)
 			require.Equal(f, []string{"SUCCEEDED " + saveNote}, calls(run))
-			require.EqualValues(f, 20, run.GetUsage().GetInputTokens(), "earlier turns are not counted again")
+			require.EqualValues(f, 20, run.GetUsage().GetInputTokens(), "earlier runs are not counted again")
 			require.Equal(f, saved, f.notes())
 		}
 		history := f.lastRequest().Messages
@@ -67,21 +68,21 @@ func TestInteropSupportDeskIsTheSameOnEveryEngine(t *testing.T) {
 		require.Contains(f, history[4].Text, "tomorrow")
 
 		changed := strings.Replace(saveNote, "Told", "Lost", 1)
-		run = turn(changed)
+		run = inSession(changed)
 		require.Equal(f, []string{"FAILED " + changed}, calls(run))
 		require.True(f, run.GetToolCalls()[0].GetResult().GetIsError())
 		require.Contains(f, run.GetOutput(), "conflict")
 		require.Equal(f, saved, f.notes())
 
 		second := strings.Replace(saveNote, "note-100", "note-200", 1)
-		run = f.succeeded(s.Do(f, ask("reader", getTicket+" & "+second)))
+		run = f.succeeded(s.Do(f, runOf("reader", getTicket+" & "+second)))
 		require.Equal(f, []string{"SUCCEEDED " + getTicket, "FAILED " + second}, calls(run))
 		require.Contains(f, run.GetOutput(), run.GetToolCalls()[1].GetResult().GetText(),
 			"the model is told what the log says")
 		require.NotContains(f, f.lastRequest().ToolNames(), "support__save_note")
 		require.Equal(f, saved, f.notes())
 
-		run = s.Do(f, ask("careful", second))
+		run = s.Do(f, runOf("careful", second))
 		require.Equal(f, []string{"AWAITING_APPROVAL " + second}, calls(run))
 		require.Equal(f, saved, f.notes())
 		require.Equal(f, []string{"SUCCEEDED " + second}, calls(f.approve(s.Clients, run)))
@@ -95,7 +96,7 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 	t.Parallel()
 	each(t, harnesses, func(f *fixture) {
 		f.servers = "all: {command: " + testkit.Interop(f, "node_modules/.bin/mcp-server-everything") + "}"
-		// Past any window, so a CLI would compact.
+		// This usage is beyond any context window, so a CLI that was allowed to would compact the conversation.
 		huge := model.Usage{Input: 5_000_000, CacheRead: 400, Output: 30, Reasoning: 20}
 		s := f.serve(func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 			reply := obey(ctx, c)
@@ -112,9 +113,11 @@ func TestInteropContentReachesTheModelWhole(t *testing.T) {
 		}, "", "seer: tools: [all], reasoning: high")
 		var picture bytes.Buffer
 		require.NoError(f, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 32, 32))))
-		long, sum := strings.Repeat("word ", 12_000)+"end", `all__get-sum {"a":9007199254740993,"b":0}`
-		request := ask("seer", sum+` & all__get-tiny-image {} & all__echo {"message":"`+long+`"}`)
-		request.SessionId, request.Attachments = "pictures", []*runnelv1.Attachment{{
+		long := strings.Repeat("word ", 12_000) + "end"
+		sum := `all__get-sum {"a":9007199254740993,"b":0}`
+		request := runOf("seer", sum+` & all__get-tiny-image {} & all__echo {"message":"`+long+`"}`)
+		request.SessionId = "pictures"
+		request.Attachments = []*runnelv1.Attachment{{
 			MediaType: "image/png",
 			Data:      picture.Bytes(),
 		}}
@@ -157,15 +160,17 @@ func TestInteropProviderFailuresAreTheWorkersToJudge(t *testing.T) {
 			modeltest.TooLong(),
 			modeltest.Say("It is shipped."), modeltest.Say(`{"status":"shipped"}`),
 		), "", "plain:")
-		require.Equal(f, "Whole.", f.succeeded(s.Do(f, ask("plain", "Hello"))).GetOutput())
+		require.Equal(f, "Whole.", f.succeeded(s.Do(f, runOf("plain", "Hello"))).GetOutput())
 
-		run := s.Do(f, ask("plain", "Hello"))
+		run := s.Do(f, runOf("plain", "Hello"))
 		require.Equal(f, runnelv1.EndReason_END_REASON_MODEL_ERROR, run.GetEndReason())
 		require.Contains(f, run.GetError(), "wrong key")
-		require.Equal(f, runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG, s.Do(f, ask("plain", "Hello")).GetEndReason())
+		run = s.Do(f, runOf("plain", "Hello"))
+		require.Equal(f, runnelv1.EndReason_END_REASON_CONTEXT_TOO_LONG, run.GetEndReason())
 
-		request := ask("plain", "Hello")
-		request.Model, request.OutputSchemaJson = "scripted/other", `{"type":"object","required":["status"]}`
+		request := runOf("plain", "Hello")
+		request.Model = "scripted/other"
+		request.OutputSchemaJson = `{"type":"object","required":["status"]}`
 		require.JSONEq(f, `{"status":"shipped"}`, f.succeeded(s.Do(f, request)).GetOutput())
 		repair := f.lastRequest()
 		require.Equal(f, "other", repair.Model)

@@ -61,11 +61,13 @@ type service struct {
 
 func startService(t *testing.T, moreConfig string, script scripted.Script) *service {
 	s := &service{desk: supportdesk.New()}
-	desk, model := httptest.NewServer(s.desk), httptest.NewServer(scripted.Handler{Script: script})
+	desk := httptest.NewServer(s.desk)
+	model := httptest.NewServer(scripted.Handler{Script: script})
 	t.Cleanup(desk.Close)
 	t.Cleanup(model.Close)
 	key, hash := auth.NewKey()
-	s.key, s.project = key, e2etest.New(t, fmt.Sprintf(`
+	s.key = key
+	s.project = e2etest.New(t, fmt.Sprintf(`
 providers: {local: {type: openai-chat, base_url: %q}}
 mcp_servers: {support: {url: %q, tools: {save_note: {operation_id_argument: operation_id}}}}
 agents: {support-agent: {model: local/scripted, tools: [support], ask: [support__save_note], retry: {backoff: 1ms}}}
@@ -87,12 +89,13 @@ func (s *service) runs(t *testing.T) []*runnelv1.Run {
 // launchClient runs a client by its documented command.
 func launchClient(t *testing.T, env []string, stdin io.Reader, args ...string) *e2etest.Process {
 	cmd := e2etest.New(t, "").Program(filepath.Join(clientsDir, "run"), args...)
-	cmd.Env, cmd.Stdin = append(os.Environ(), env...), stdin // the toolchains need their own variables
+	cmd.Env = append(os.Environ(), env...) // The languages' toolchains need their own variables.
+	cmd.Stdin = stdin
 	return e2etest.Launch(t, cmd)
 }
 
-// hold blocks a script until the test lets it go on.
-func hold(ctx context.Context, release <-chan struct{}) {
+// awaitRelease blocks a script until the test lets it go on.
+func awaitRelease(ctx context.Context, release <-chan struct{}) {
 	select {
 	case <-release:
 	case <-ctx.Done():
@@ -115,7 +118,7 @@ func clientRidesOutFaults(t *testing.T, language string) {
 		}
 		reply.After = func(chunk int) {
 			if chunk == 0 {
-				hold(ctx, release)
+				awaitRelease(ctx, release)
 			}
 		}
 		return reply
@@ -170,7 +173,7 @@ func clientRidesOutFaults(t *testing.T, language string) {
 
 // trustedTLS returns a server's configuration, and what makes each language trust its certificate.
 func trustedTLS(t *testing.T, language string) (config string, env []string) {
-	donor := httptest.NewTLSServer(nil) // its certificate is for 127.0.0.1
+	donor := httptest.NewTLSServer(nil) // It is started only for its certificate, which is for 127.0.0.1.
 	defer donor.Close()
 	der, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
 	require.NoError(t, err)
@@ -199,7 +202,7 @@ func clientDeniesAndFailsOverTLS(t *testing.T, language string) {
 		}
 		return scripted.Fail(400, "stuck after: "+c.Last().Text)
 	})
-	// With a scheme, the address is not one that the clients take for local.
+	// The clients do not take an address with a scheme for a local one, so they use TLS.
 	env = append(env, "RUNNEL_SERVER=dns:///"+s.frontend.Addr)
 
 	launchClient(t, append(env, "RUNNEL_API_KEY="), nil, language).Wait().Fails(1, "needs a credential")
@@ -240,7 +243,7 @@ func batchClientResumes(t *testing.T) {
 		word, _, _ := strings.Cut(c.Input(), " ")
 		switch word {
 		case "slow":
-			hold(ctx, release)
+			awaitRelease(ctx, release)
 		case "bad":
 			return scripted.Fail(400, "no")
 		}
@@ -248,7 +251,7 @@ func batchClientResumes(t *testing.T) {
 	})
 	proxy := testkit.Proxy(t, s.frontend.Addr)
 	proxy.DropReplyTo("first")
-	padding := " " + strings.Repeat("x", 700<<10) // so that the upload takes more than one message
+	padding := " " + strings.Repeat("x", 700<<10) // The upload then takes more than one message.
 	input := "first\nsecond" + padding + "\nslow" + padding + "\nbad\nlast\n"
 	client := launchClient(t, []string{"RUNNEL_SERVER=" + proxy.Addr, "RUNNEL_API_KEY=" + s.key},
 		strings.NewReader(input), "python-batch")

@@ -28,7 +28,8 @@ func npmProject(t *testing.T) *e2etest.Project {
 	p := e2etest.New(t, "")
 	p.Write("package.json", "{}")
 	p.Write(".npmrc", "offline=true\nupdate-notifier=false\n")
-	installed, own := testkit.Interop(t, "node_modules"), filepath.Join(p.Dir, "node_modules")
+	installed := testkit.Interop(t, "node_modules")
+	own := filepath.Join(p.Dir, "node_modules")
 	const memory = "@modelcontextprotocol/server-memory"
 	require.NoError(t, os.CopyFS(filepath.Join(own, memory), os.DirFS(filepath.Join(installed, memory))))
 	require.NoError(t, os.Mkdir(filepath.Join(own, ".bin"), 0o700))
@@ -45,8 +46,10 @@ func npmProject(t *testing.T) *e2etest.Project {
 
 const recipeChain = `{"id": "%[1]s-helper", "token_limit": 100000, "tasks": [
   {"id": "think", "handler": "chat_completion", "system_instruction": "These are at hand: {{hookservice:list}}",
-   "execute_config": {"provider": "{{var:provider}}", "model": "{{var:model}}", "hooks": ["%[1]s"], "pass_clients_tools": false},
-   "transition": {"branches": [{"operator": "equals", "when": "tool-call", "goto": "act"}, {"operator": "default", "when": "", "goto": "end"}]}},
+   "execute_config": {"provider": "{{var:provider}}", "model": "{{var:model}}",
+                      "hooks": ["%[1]s"], "pass_clients_tools": false},
+   "transition": {"branches": [{"operator": "equals", "when": "tool-call", "goto": "act"},
+                               {"operator": "default", "when": "", "goto": "end"}]}},
   {"id": "act", "handler": "execute_tool_calls", "input_var": "think",
    "transition": {"branches": [{"operator": "default", "when": "", "goto": "think"}]}}]}`
 
@@ -94,7 +97,8 @@ func publishedRecipes(t *testing.T) (commands []string) {
 func recipeModel(t *testing.T, dir, page string) modeltest.Script {
 	return func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 		server, tool, _ := strings.Cut(c.ToolNames()[0], "__")
-		if last := c.ToolNames()[len(c.Tools)-1]; !strings.HasPrefix(last, server+"__") ||
+		last := c.ToolNames()[len(c.Tools)-1]
+		if !strings.HasPrefix(last, server+"__") ||
 			!strings.Contains(c.System, tool) || c.Model != "gpt-6-luna" {
 			t.Errorf("the model %s was offered %v, with the instructions %q", c.Model, c.ToolNames(), c.System)
 		}
@@ -134,8 +138,8 @@ func TestInteropContenoxRecipes(t *testing.T) {
 
 			var answers []string
 			for _, command := range commands {
-				if output := e2etest.Launch(t, p.Program("/bin/sh", "-c", command)).Wait().
-					OK(); strings.HasPrefix(command, "runnel run") {
+				output := e2etest.Launch(t, p.Program("/bin/sh", "-c", command)).Wait().OK()
+				if strings.HasPrefix(command, "runnel run") {
 					answers = append(answers, output)
 				}
 			}

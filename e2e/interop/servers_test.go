@@ -123,16 +123,16 @@ func TestInteropUsersKeepTheirOwnMemory(t *testing.T) {
 		testkit.Interop(t, "node_modules/.bin/mcp-server-memory"), filepath.Join(p.Dir, "users/${user}/memory.jsonl")))
 	server, _ := startFleet(t, p)
 	api := server.Dial()
-	ask := func(user, input string) string {
+	runAs := func(user, input string) string {
 		return api.Do(t, &runnelv1.CreateRunRequest{Agent: "agent", User: user, Input: input}).GetOutput()
 	}
 
 	users := []string{"kim", "Kim", "kim@example.com", "auth0|123", "../x", "${tenant}", strings.Repeat("é", 128)}
 	for i, user := range users {
-		ask(user, fmt.Sprint("secret-", i))
+		runAs(user, fmt.Sprint("secret-", i))
 	}
 	for i, user := range users {
-		recalled := ask(user, "recall")
+		recalled := runAs(user, "recall")
 		require.Contains(t, recalled, fmt.Sprint("secret-", i), user)
 		require.Equal(t, 1, strings.Count(recalled, "secret-"), user)
 	}

@@ -42,7 +42,8 @@ var allowed = map[protoreflect.Name]string{
 func methods() (all []protoreflect.MethodDescriptor) {
 	protoregistry.GlobalFiles.RangeFilesByPackage("runnel.v1", func(file protoreflect.FileDescriptor) bool {
 		for i := range file.Services().Len() {
-			for service, j := file.Services().Get(i), 0; j < service.Methods().Len(); j++ {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
 				all = append(all, service.Methods().Get(j))
 			}
 		}
@@ -51,24 +52,25 @@ func methods() (all []protoreflect.MethodDescriptor) {
 	return all
 }
 
-// belongings are a waiting run in a session, and a waiting batch. Their user is called "owner".
-type belongings struct {
+// resources are what a test tries to reach: a waiting run in a session, and a waiting batch. Their user is called
+// "owner".
+type resources struct {
 	run   *runnelv1.Run
 	batch string
 }
 
-func newBelongings(t *testing.T, owner *apptest.Clients, name string) belongings {
+func newResources(t *testing.T, owner *apptest.Clients, name string) resources {
 	const input = "call tools__whoami owner"
 	run := owner.Do(t, &request{Agent: "careful", Input: input, User: "owner", SessionId: name, RequestId: name})
 	spec := &runnelv1.BatchSpec{
 		RequestId: name,
 		Run:       &request{Agent: "careful", User: "owner", OnAsk: runnelv1.AskPolicy_ASK_POLICY_WAIT},
 	}
-	return belongings{requireState(t, waiting, run), submit(t, owner, spec, input).GetId()}
+	return resources{requireState(t, waiting, run), submit(t, owner, spec, input).GetId()}
 }
 
-// request makes a valid request for a method, which names whichever of the belongings it can.
-func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) proto.Message {
+// request makes a valid request for a method, which names whichever of the resources it can.
+func (b resources) request(t *testing.T, method protoreflect.MethodDescriptor) proto.Message {
 	values := map[protoreflect.Name]any{
 		"run_id": b.run.GetId(), "call_id": b.run.GetToolCalls()[0].GetId(), "session_id": b.run.GetSessionId(),
 		"batch_id":   b.batch,
@@ -80,12 +82,15 @@ func (b belongings) request(t *testing.T, method protoreflect.MethodDescriptor) 
 		"port":  "1", "redirected_to": `"/callback"`,
 	}
 	var members []string
-	for fields, i := method.Input().Fields(), 0; i < fields.Len(); i++ {
-		if name := fields.Get(i).Name(); values[name] != nil {
+	fields := method.Input().Fields()
+	for i := range fields.Len() {
+		name := fields.Get(i).Name()
+		switch {
+		case values[name] != nil:
 			members = append(members, fmt.Sprintf("%q:%q", name, values[name]))
-		} else if texts[name] != "" {
+		case texts[name] != "":
 			members = append(members, fmt.Sprintf("%q:%s", name, texts[name]))
-		} else {
+		default:
 			require.False(t, strings.HasSuffix(string(name), "_id"), "teach this test what %s names", name)
 		}
 	}
@@ -103,12 +108,16 @@ func call(
 	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
 		fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	require.NoError(t, err)
-	_, _ = stream.SendMsg(message), stream.CloseSend() // RecvMsg has the status
+	// RecvMsg reports any failure to send.
+	_ = stream.SendMsg(message)
+	_ = stream.CloseSend()
 	for range most {
 		reply := dynamicpb.NewMessage(method.Output())
-		if err := stream.RecvMsg(reply); errors.Is(err, io.EOF) {
+		err := stream.RecvMsg(reply)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return replies, err
 		}
 		replies += protojson.Format(reply)
@@ -118,7 +127,7 @@ func call(
 
 func TestEveryMethodGuardsItself(t *testing.T) {
 	t.Parallel()
-	// The belongings are the default tenant's, because only its admin may call every method.
+	// The resources are the default tenant's, because only its admin may call every method.
 	service := apptest.Start(t, provider(t, obey)+
 		keys("default/run", "default/read", "default/approve", "default/admin", "default/admin/neighbour",
 			"rival/admin")+fmt.Sprintf(`
@@ -132,7 +141,7 @@ agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 		t.Run(string(method.Name()), func(t *testing.T) {
 			scopes, listed := allowed[method.Name()]
 			require.True(t, listed, "say which scopes may call it")
-			own := newBelongings(t, owner, string(method.Name()))
+			own := newResources(t, owner, string(method.Name()))
 			message := own.request(t, method)
 
 			for _, stranger := range []*apptest.Clients{service.Clients, as(t, service.Addr, "a-wrong-key")} {
@@ -156,7 +165,8 @@ agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 			require.Equal(t, runnelv1.BatchState_BATCH_STATE_RUNNING, batch.GetState())
 			require.Zero(t, batch.GetSpec().GetBudget().GetTokens())
 
-			// The same request works for those who may make it, so the refusals were not for its form.
+			// The same request works for those who may make it, which shows that it was not refused for being
+			// malformed.
 			if user := method.Input().Fields().ByName("user"); user != nil {
 				message.ProtoReflect().Set(user, protoreflect.ValueOfString("owner"))
 			}
@@ -169,13 +179,14 @@ agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 	}
 }
 
-// requireHidden checks that a method shows an outsider nothing of the belongings.
+// requireHidden checks that a method shows an outsider nothing of the resources.
 func requireHidden(
 	t *testing.T, outsider *apptest.Clients, method protoreflect.MethodDescriptor, message proto.Message,
-	own belongings,
+	own resources,
 ) {
 	fields := method.Input().Fields()
-	// Only where a request also picks an agent is a session the caller's to name or filter by.
+	// A request that names a run, a batch or a session must get NOT_FOUND. The exception is one that also has an
+	// agent: its session ID is a name that the caller chooses, or a filter.
 	if fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil ||
 		fields.ByName("session_id") != nil && fields.ByName("agent") == nil {
 		_, err := call(t, outsider, method, message, 1)
@@ -195,7 +206,8 @@ func TestRunAnswersButDoesNotApprove(t *testing.T) {
 mcp_servers: {tools: {command: %q, args: [mcp], protocol: "2025-06-18"}}
 agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 `, self(t)), app.Options{})
-	runner, approver := as(t, service.Addr, "acme/run"), as(t, service.Addr, "acme/approve")
+	runner := as(t, service.Addr, "acme/run")
+	approver := as(t, service.Addr, "acme/approve")
 	denied := func(err error) { requireRefusal(t, err, codes.PermissionDenied, "SCOPE_MISSING") }
 
 	run := requireState(t, waiting,

@@ -16,8 +16,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// BenchmarkBurst has 64 clients stream runs of three model calls and two tool calls. The clients,
-// the model and the MCP server share the process, so only the difference between the two says anything.
+// BenchmarkBurst has 64 clients stream runs of three model calls and two tool calls. The clients, the model and
+// the MCP server are in the same process, so only the difference between its two cases means anything.
 func BenchmarkBurst(b *testing.B) {
 	script := modeltest.Steps(modeltest.Call("desk__get_ticket", `{"ticket_id":"T-100"}`),
 		modeltest.Call("desk__get_order", `{"order_id":"O-100"}`), modeltest.Say("It has shipped."))

@@ -23,7 +23,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// container is one of Runnel's, as a deployment file describes it.
+// container is a container of Runnel's, as a deployment file describes it.
 type container struct {
 	args, env []string
 	probes    []string
@@ -34,8 +34,8 @@ type container struct {
 func launch(t *testing.T, project *e2etest.Project, c container) *e2etest.Server {
 	require.Equal(t, "serve", c.args[0])
 	web := project.FreeAddr()
-	local, args := strings.NewReplacer("0.0.0.0:7070", project.FreeAddr(), "0.0.0.0:7777",
-		web), slices.Clone(c.args[1:])
+	local := strings.NewReplacer("0.0.0.0:7070", project.FreeAddr(), "0.0.0.0:7777", web)
+	args := slices.Clone(c.args[1:])
 	for i := range args {
 		args[i] = local.Replace(args[i])
 		require.NotContains(t, args[i], "0.0.0.0")
@@ -112,7 +112,8 @@ func TestTheDeployedRedisComesUpAfterACrash(t *testing.T) {
 			testkit.Need(t, "redis-server")
 			testkit.Need(t, "truncate")
 			const file = "appendonlydir/appendonly.aof.1.incr.aof"
-			project, port := e2etest.New(t, ""), fmt.Sprint(testkit.FreePort(t))
+			project := e2etest.New(t, "")
+			port := fmt.Sprint(testkit.FreePort(t))
 			args := slices.Concat(command[1:], []string{"--bind", "127.0.0.1", "--port", port})
 			start := func() *e2etest.Process { return e2etest.Launch(t, project.Program(command[0], args...)) }
 			password := command[slices.Index(command, "--requirepass")+1]
@@ -130,10 +131,10 @@ func TestTheDeployedRedisComesUpAfterACrash(t *testing.T) {
 			writeAndCrash("early")
 			writeAndCrash("torn")
 			content := project.Read(file)
-			project.Write(file, content[:len(content)-20]) // within the second SET
+			project.Write(file, content[:len(content)-20]) // This cuts the file within the second SET.
 			require.Contains(t, writeAndCrash("late").Stderr.String(), "last-torn-write")
 
-			// Half a script that was still in the file would be applied now.
+			// If half of the torn script were still in the file, this start would apply it.
 			store := start()
 			store.Stdout.Await("Ready to accept")
 			require.ElementsMatch(t, []string{"early-1", "early-2", "late-1", "late-2"},
@@ -162,7 +163,8 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	text := regexp.MustCompile(`\$\{[^}]*\}`).ReplaceAllString(readRepo(t, "deploy/compose/compose.yaml"),
 		"3f9a1c7e5b2d")
 	require.NoError(t, yaml.Unmarshal([]byte(text), &file))
-	store, viewer := redistest.Start(t, file.Services["redis"].Command[1:]...), otlptest.Start(t)
+	store := redistest.Start(t, file.Services["redis"].Command[1:]...)
+	viewer := otlptest.Start(t)
 	hosts := strings.NewReplacer("redis:6379", store.Addr, "http://jaeger:4318", viewer.HTTP)
 	describe := func(name string) container {
 		service := file.Services[name]
@@ -203,7 +205,7 @@ func TestTheKubernetesPodsAsProcesses(t *testing.T) {
 				}
 			}
 		}
-		// The first document.
+		// Unmarshal reads only the file's first document, which is the Deployment.
 		require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/"+name)), &deployment))
 		pod := deployment.Spec.Template.Spec
 		c := pod.Containers[0]

@@ -25,7 +25,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// letter begins as a bitmap does.
+// The letter begins with "BM", as a bitmap file does, so guessing its type from its first bytes would go wrong.
 const (
 	letter       = "BMW,Köln\n„Grüße“ 5 €"
 	letterIn1252 = "BMW,K\xf6ln\n\x84Gr\xfc\xdfe\x93 5 \x80"
@@ -33,7 +33,7 @@ const (
 )
 
 func inUTF16(order unicode.Endianness, mark unicode.BOMPolicy, text string) string {
-	encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text) // the tests' texts are valid
+	encoded, _ := unicode.UTF16(order, mark).NewEncoder().String(text) // The tests' texts always encode.
 	return encoded
 }
 
@@ -75,7 +75,7 @@ func TestATextFileIsTheSameByEveryWayIn(t *testing.T) {
 	server := project.Serve("--redis", "memory")
 	c := server.Dial()
 
-	// Each returns what the model was given.
+	// Each of these ways to attach a file returns what the model was given.
 	declaring := map[string]func(mediaType, data string) (string, error){
 		"gRPC": func(mediaType, data string) (string, error) {
 			file := &runnelv1.Attachment{Name: "mail.txt", MediaType: mediaType, Data: []byte(data)}

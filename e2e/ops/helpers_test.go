@@ -16,6 +16,7 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -23,8 +24,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
-	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -53,46 +54,50 @@ func self(t *testing.T) string {
 	return path
 }
 
-// sighting is what the tool whoami knows of a call.
-type sighting struct {
+// callInfo is what the tool whoami knows of a call.
+type callInfo struct {
 	Pid       int
 	Args      []string
-	Variable  string // CHILD_VALUE
+	Variable  string // the value of CHILD_VALUE in the server's environment
 	Header    http.Header
 	Meta      map[string]any
 	Arguments map[string]any
 }
 
 // newTools returns an MCP server. onCall, unless nil, is called before whoami answers.
-func newTools(onCall func(context.Context, sighting)) *server.MCPServer {
+func newTools(onCall func(context.Context, callInfo)) *server.MCPServer {
 	s := server.NewMCPServer("tools", "1", server.WithElicitation())
-	add := func(name string, run func(context.Context, mcp.CallToolRequest, sighting) (string, error)) {
+	add := func(name string, run func(context.Context, mcp.CallToolRequest, callInfo) (string, error)) {
 		s.AddTool(mcp.NewTool(name, mcp.WithDescription(os.Getenv("CHILD_VALUE")),
 			mcp.WithReadOnlyHintAnnotation(true)),
 			func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-				seen := sighting{
-					os.Getpid(), os.Args[1:], os.Getenv("CHILD_VALUE"), call.Header, call.Params.Meta.AdditionalFields,
-					call.GetArguments(),
+				seen := callInfo{
+					Pid:       os.Getpid(),
+					Args:      os.Args[1:],
+					Variable:  os.Getenv("CHILD_VALUE"),
+					Header:    call.Header,
+					Meta:      call.Params.Meta.AdditionalFields,
+					Arguments: call.GetArguments(),
 				}
 				text, err := run(ctx, call, seen)
 				return mcp.NewToolResultText(text), err
 			})
 	}
-	add("whoami", func(ctx context.Context, _ mcp.CallToolRequest, seen sighting) (string, error) {
+	add("whoami", func(ctx context.Context, _ mcp.CallToolRequest, seen callInfo) (string, error) {
 		if onCall != nil {
 			onCall(ctx, seen)
 		}
 		text, err := json.Marshal(seen)
 		return string(text), err
 	})
-	add("complain", func(_ context.Context, _ mcp.CallToolRequest, seen sighting) (string, error) {
+	add("complain", func(_ context.Context, _ mcp.CallToolRequest, seen callInfo) (string, error) {
 		fmt.Fprint(os.Stderr, seen.Variable)
 		return "", fmt.Errorf("not accepted: %s%s", seen.Variable, seen.Header.Get("X-Token"))
 	})
-	add("flood", func(_ context.Context, call mcp.CallToolRequest, _ sighting) (string, error) {
+	add("flood", func(_ context.Context, call mcp.CallToolRequest, _ callInfo) (string, error) {
 		return strings.Repeat("x", call.GetInt("bytes", 0)), nil
 	})
-	add("confirm", func(ctx context.Context, _ mcp.CallToolRequest, _ sighting) (string, error) {
+	add("confirm", func(ctx context.Context, _ mcp.CallToolRequest, _ callInfo) (string, error) {
 		_, err := s.RequestElicitation(ctx, mcp.ElicitationRequest{Params: mcp.ElicitationParams{
 			Message:         "Sure?",
 			RequestedSchema: map[string]any{"type": "object", "properties": map[string]any{}},
@@ -102,7 +107,7 @@ func newTools(onCall func(context.Context, sighting)) *server.MCPServer {
 	return s
 }
 
-func toolsHandler(onCall func(context.Context, sighting)) http.Handler {
+func toolsHandler(onCall func(context.Context, callInfo)) http.Handler {
 	return server.NewStreamableHTTPServer(newTools(onCall), server.WithStateLess(true),
 		server.WithDisableStreaming(true))
 }
@@ -120,7 +125,8 @@ func serve(t testing.TB, handler http.Handler) string {
 // one returned. To any other input it answers with the whole conversation.
 func obey(_ context.Context, c modeltest.Conversation) modeltest.Reply {
 	if names, ok := strings.CutPrefix(c.Input(), "call "); ok {
-		if tools := strings.Fields(names); len(c.Results()) < len(tools) {
+		tools := strings.Fields(names)
+		if len(c.Results()) < len(tools) {
 			return modeltest.Call(tools[len(c.Results())], "{}")
 		}
 		return modeltest.Say(c.Last().Text)
@@ -139,11 +145,12 @@ func provider(t *testing.T, script modeltest.Script) string {
 		modeltest.Start(t, script).URL)
 }
 
-// keys configures API keys. Each is its own description: tenant/scope or tenant/scope/user.
+// keys configures API keys. Each key is a text that describes its rights: tenant/scope or tenant/scope/user.
 func keys(descriptions ...string) string {
 	yaml := "auth:\n  api_keys:\n"
 	for _, key := range descriptions {
-		parts, user := strings.Split(key, "/"), ""
+		parts := strings.Split(key, "/")
+		user := ""
 		if len(parts) > 2 {
 			user = ", user: " + parts[2]
 		}
@@ -231,26 +238,20 @@ func fetch(client *http.Client, url string) (int, string) {
 	return response.StatusCode, string(body)
 }
 
-// awaitPage waits until a page's status and body, joined by a newline, hold all the texts.
+// awaitPage polls a page until its status and body, joined by a newline, contain all the texts.
 func awaitPage(t *testing.T, address, path string, texts ...string) (page string) {
 	t.Helper()
-	deadline := time.Now().Add(time.Minute)
-	for i := 0; i < len(texts); {
-		if strings.Contains(page, texts[i]) {
-			i++
-			continue
-		}
-		require.True(t, time.Now().Before(deadline), "%s lacks %q:\n%s", path, texts[i], page)
-		if page != "" {
-			time.Sleep(50 * time.Millisecond)
-		}
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		code, body := fetch(http.DefaultClient, "http://"+address+path)
-		page, i = strconv.Itoa(code)+"\n"+body, 0
-	}
+		page = strconv.Itoa(code) + "\n" + body
+		for _, text := range texts {
+			require.True(c, strings.Contains(page, text), "%s lacks %q:\n%s", path, text, page)
+		}
+	}, time.Minute, 50*time.Millisecond)
 	return page
 }
 
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, e2etest.Patience, 20*time.Millisecond)
+	testkit.Eventually(t, "the test's condition", condition)
 }

@@ -37,7 +37,7 @@ import (
 	"github.com/runnel-dev/runnel/worker"
 )
 
-// frontend has no worker, so its runs stay queued.
+// frontend starts a service without a worker, so its runs stay queued.
 func frontend(t *testing.T, yaml string, redisArgs ...string) *apptest.Service {
 	return apptest.Start(t, provider(t, obey)+"agents: {a: {model: test/m}}\n"+yaml, app.Options{
 		Role:  app.API,
@@ -108,13 +108,14 @@ func TestEachLimitOfARequest(t *testing.T) {
 
 func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
 	t.Parallel()
-	service := frontend(t,
-		keys("acme/run",
-			"globex/run")+"tenants: {acme: {agents: [a], max_queued: 2, max_streams: 1}, globex: {agents: [a]}}")
-	acme, globex, hello := as(t, service.Addr, "acme/run"), as(t, service.Addr,
-		"globex/run"), &request{Agent: "a", Input: "hello"}
+	const tenants = "tenants: {acme: {agents: [a], max_queued: 2, max_streams: 1}, globex: {agents: [a]}}"
+	service := frontend(t, keys("acme/run", "globex/run")+tenants)
+	acme := as(t, service.Addr, "acme/run")
+	globex := as(t, service.Addr, "globex/run")
+	hello := &request{Agent: "a", Input: "hello"}
 
-	first, second := acme.Begin(t, hello), acme.Begin(t, hello)
+	first := acme.Begin(t, hello)
+	second := acme.Begin(t, hello)
 	_, err := acme.CreateRun(t.Context(), hello)
 	require.Positive(t, requireRefusal(t, err, codes.ResourceExhausted, "QUEUE_FULL"))
 	others := globex.Begin(t, hello)
@@ -141,7 +142,7 @@ func TestOneTenantsLimitsLeaveOthersAlone(t *testing.T) {
 	eventually(t, func() bool { return watch(t.Context(), acme, second) == nil })
 }
 
-// bulkProvider is provider for a model whose requests are too large to keep.
+// bulkProvider is like provider, but its model does not keep the requests, which are large.
 func bulkProvider(t *testing.T, replies ...modeltest.Reply) string {
 	return fmt.Sprintf("providers: {test: {type: openai-chat, base_url: %q}}\n",
 		serve(t, scripted.Handler{Script: modeltest.Sequence(replies...)}))
@@ -167,42 +168,42 @@ agents: {a: {model: test/m, tools: [tools]}}
 	require.NoError(t, err)
 
 	messages := 0
-	for next := (&runnelv1.ListMessagesRequest{SessionId: "s"}); messages == 0 || next.PageToken != ""; {
+	next := &runnelv1.ListMessagesRequest{SessionId: "s"}
+	for messages == 0 || next.PageToken != "" {
 		page, err := service.ListMessages(t.Context(), next)
 		require.NoError(t, err)
-		messages, next.PageToken = messages+len(page.GetMessages()), page.GetNextPageToken()
+		messages += len(page.GetMessages())
+		next.PageToken = page.GetNextPageToken()
 	}
 	require.Equal(t, 6, messages)
 
 	size := 0
-	for next := (&runnelv1.ReadToolResultRequest{
-		RunId:  run.GetId(),
-		CallId: run.GetToolCalls()[0].GetId(),
-	}); size == 0 || next.Offset > 0; {
-		piece, err := service.ReadToolResult(t.Context(), next)
+	read := &runnelv1.ReadToolResultRequest{RunId: run.GetId(), CallId: run.GetToolCalls()[0].GetId()}
+	for size == 0 || read.Offset > 0 {
+		piece, err := service.ReadToolResult(t.Context(), read)
 		require.NoError(t, err)
-		size, next.Offset = size+len(piece.GetResultJson()), piece.GetNextOffset()
+		size += len(piece.GetResultJson())
+		read.Offset = piece.GetNextOffset()
 	}
 	require.Greater(t, size, 4_300_000)
 }
 
-// It measures the heap, so it does not run in parallel.
-func TestAWatcherThatStopsReadingHoldsUpNobodyAndLosesNothing(t *testing.T) {
-	const turns, each = 12, 1 << 20
+// This test measures the heap, so it does not run in parallel.
+func TestAWatcherThatStopsReadingDelaysNobodyAndLosesNothing(t *testing.T) {
+	const attempts, each = 12, 1 << 20
 	store := redistest.Start(t).URL()
 	// Each attempt is cut off after its reasoning, which makes a long log from short requests.
 	var replies []modeltest.Reply
-	for range turns {
+	for range attempts {
 		replies = append(replies, modeltest.Say().Thinking(strings.Repeat("x", each)).Ending(modeltest.Cut))
 	}
-	yaml := bulkProvider(t,
-		append(replies,
-			modeltest.Say("done"))...) +
+	replies = append(replies, modeltest.Say("done"))
+	yaml := bulkProvider(t, replies...) +
 		"agents: {a: {model: test/m, retry: {attempts: 20, backoff: 1ms, max_backoff: 1ms}}}"
 	service := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store})
 	id := service.Begin(t, &request{Agent: "a", Input: "hello"})
 
-	// A fixed window keeps the client from buffering what the frontend would otherwise hold.
+	// A fixed window keeps the client from buffering what the frontend would otherwise have to keep.
 	slow := apptest.Dial(t, service.Addr, grpc.WithStaticStreamWindowSize(64<<10))
 	stalled, err := slow.WatchRun(t.Context(), &runnelv1.WatchRunRequest{RunId: id})
 	require.NoError(t, err)
@@ -211,26 +212,28 @@ func TestAWatcherThatStopsReadingHoldsUpNobodyAndLosesNothing(t *testing.T) {
 	heap := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
-		runtime.GC() // the second empties the pools
+		runtime.GC() // The second collection empties the sync.Pools.
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
 	before := heap()
 
-	labourer := apptest.Start(t, yaml, app.Options{Role: app.Worker, Redis: store})
-	count := len(slow.Events(t, id, nil)) // on the stalled watcher's own connection
+	workerOnly := apptest.Start(t, yaml, app.Options{Role: app.Worker, Redis: store})
+	count := len(slow.Events(t, id, nil)) // This uses the stalled watcher's own connection.
 	requireState(t, succeeded, service.Wait(t, id))
-	require.NoError(t, labourer.Stop(t.Context()))
-	require.Less(t, heap()-before, turns*each/2)
+	require.NoError(t, workerOnly.Stop(t.Context()))
+	require.Less(t, heap()-before, attempts*each/2)
 
 	size := 0
 	for event, err := stalled.Recv(); !errors.Is(err, io.EOF); event, err = stalled.Recv() {
 		require.NoError(t, err)
 		require.Greater(t, event.GetSequence(), last.GetSequence())
-		last, count, size = event, count-1, size+len(event.GetReasoningDelta().GetText())
+		last = event
+		count--
+		size += len(event.GetReasoningDelta().GetText())
 	}
 	require.Equal(t, 1, count)
-	require.Equal(t, turns*each, size)
+	require.Equal(t, attempts*each, size)
 }
 
 // The clock is simulated. Proxies commonly drop a connection after a quiet minute.
@@ -264,7 +267,7 @@ func TestAQuietConnectionIsPinged(t *testing.T) {
 	})
 }
 
-// faulty is a worker's part that panics, before a call to the model "bad/m" and before any tool call.
+// faulty is a worker's observer that panics before a call to the model "bad/m", and before any tool call.
 type faulty struct{}
 
 func (faulty) Run(ctx context.Context, _ worker.RunInfo) (context.Context, func(*runnelv1.RunFinished)) {
@@ -292,7 +295,8 @@ providers: {test: {type: openai-chat, base_url: %[1]q}, bad: {type: openai-chat,
 mcp_servers: {tools: {url: %[2]q}}
 agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 `, modeltest.Start(t, obey).URL, serve(t, toolsHandler(nil)))
-	service, cfg := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store}), apptest.Config(t, yaml)
+	service := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store})
+	cfg := apptest.Config(t, yaml)
 	opened := redistest.OpenURL(t, store)
 	pool, err := mcppool.New(cfg.Servers)
 	require.NoError(t, err)
@@ -301,7 +305,8 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	limiter := ratelimit.New(opened, app.ProviderLimits(cfg), log)
 	defer limiter.Close()
 	settings := worker.Settings{
-		Agents: cfg.Agents, Servers: cfg.Servers, Providers: map[string]worker.Provider{}, Capacity: queue.Capacity{Runs: 9},
+		Agents: cfg.Agents, Servers: cfg.Servers, Providers: map[string]worker.Provider{},
+		Capacity: queue.Capacity{Runs: 9},
 	}
 	for name, provider := range cfg.Providers {
 		adapter, err := providers.New(provider.Config)
@@ -314,7 +319,8 @@ agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
 	})
 
 	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {
-		r.Agent, r.SessionId = "a", "s"
+		r.Agent = "a"
+		r.SessionId = "s"
 		run := requireState(t, failed, service.Do(t, r))
 		require.Equal(t, runnelv1.EndReason_END_REASON_INTERNAL, run.GetEndReason())
 		require.NotContains(t, run.GetError(), "a fault", "the details are for the log")

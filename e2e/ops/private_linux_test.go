@@ -20,7 +20,7 @@ func privateProject(t *testing.T) *e2etest.Project {
 	return e2etest.New(t, provider(t, obey)+"agents: {a: {model: test/m}}\n")
 }
 
-// after returns the project with a runnel that starts in a shell, after the given commands.
+// after returns the project with runnel wrapped in a shell that first runs the given commands.
 func after(t *testing.T, project *e2etest.Project, shell, commands string) *e2etest.Project {
 	script := fmt.Sprintf("#!/bin/sh\nexec %s -c '%s && exec \"$0\" \"$@\"' %q \"$@\"\n",
 		shell, commands, e2etest.Binary(t))
@@ -39,7 +39,7 @@ func onSmallDisk(t *testing.T, project *e2etest.Project, commands string) *e2ete
 	return after(t, project, shell, mount+" && "+commands)
 }
 
-// outlastFullDisk fills the store until it fails, and requires that makeRoom is all that it needs.
+// outlastFullDisk fills the store until it fails, and requires that the service recovers by itself after makeRoom.
 func outlastFullDisk(t *testing.T, server *e2etest.Server, cause string, makeRoom func()) {
 	client := server.Dial()
 	var accepted []string

@@ -15,8 +15,8 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// openHTTP sends a request such as "GET /v1/runs" with a key. A body goes as a form would, which
-// the JSON routes take too.
+// openHTTP sends a request such as "GET /v1/runs" with a key. The body is labelled as a form, which the JSON
+// routes accept too.
 func openHTTP(t *testing.T, address, key, line string, body io.Reader) *http.Response {
 	t.Helper()
 	method, path, _ := strings.Cut(line, " ")
@@ -36,14 +36,16 @@ func TestAnApproverLearnsOnlyTheStates(t *testing.T) {
 mcp_servers: {tools: {url: %q}}
 agents: {a: {model: test/m, tools: [tools], ask: [tools__whoami]}}
 `, serve(t, toolsHandler(nil))), app.Options{HTTP: "127.0.0.1:0"})
-	runner, approver := as(t, service.Addr, "acme/run"), as(t, service.Addr, "acme/approve")
+	runner := as(t, service.Addr, "acme/run")
+	approver := as(t, service.Addr, "acme/approve")
 
 	for answer, ending := range map[string]string{"approve": "SUCCEEDED", "deny": "DENIED"} {
 		run := requireState(t, waiting, runner.Do(t, &request{
 			Agent: "a", Input: "call tools__flood tools__whoami", User: "ann", SessionId: answer,
 			Labels: map[string]string{"case": "7"},
 		}))
-		runID, callID := run.GetId(), run.GetToolCalls()[1].GetId()
+		runID := run.GetId()
+		callID := run.GetToolCalls()[1].GetId()
 		body := fmt.Sprintf(`{"run_id": %q, "call_id": %q, %q: {}}`, runID, callID, answer)
 		decision := new(runnelv1.ResolveToolCallRequest)
 		require.NoError(t, protojson.Unmarshal([]byte(body), decision))

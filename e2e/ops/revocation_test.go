@@ -25,11 +25,11 @@ import (
 
 const accessEnded = "access ended while this call was open"
 
-// heldAgent configures the agent "a", whose runs stay in progress until release is called.
-func heldAgent(t *testing.T) (yaml string, release func()) {
-	held, release := context.WithCancel(t.Context())
+// gatedAgent configures the agent "a", whose runs stay in progress until release is called.
+func gatedAgent(t *testing.T) (yaml string, release func()) {
+	gate, release := context.WithCancel(t.Context())
 	script := func(context.Context, modeltest.Conversation) modeltest.Reply {
-		<-held.Done()
+		<-gate.Done()
 		return modeltest.Say("done")
 	}
 	return provider(t, script) + "agents: {a: {model: test/m}}\n", release
@@ -74,13 +74,14 @@ func atStreamLimit(t *testing.T, c *apptest.Clients) bool {
 func TestRevocationEndsEveryLastingCall(t *testing.T) {
 	t.Parallel()
 	const key, lastingCalls = "acme/run", 14
-	agent, release := heldAgent(t)
+	agent, release := gatedAgent(t)
 	base := agent + fmt.Sprintf("tenants: {acme: {agents: [a], max_streams: %d}}\n", lastingCalls)
 	service := apptest.Start(t, base+keys("acme/admin", key), app.Options{HTTP: "127.0.0.1:0"})
-	admin, c := as(t, service.Addr, "acme/admin"), as(t, service.Addr, key)
+	admin := as(t, service.Addr, "acme/admin")
+	c := as(t, service.Addr, key)
 	hello := &request{Agent: "a", Input: "hello"}
-	run, batch := admin.Begin(t,
-		hello), submit(t, admin, &runnelv1.BatchSpec{Run: &request{Agent: "a"}}, "hello").GetId()
+	run := admin.Begin(t, hello)
+	batch := submit(t, admin, &runnelv1.BatchSpec{Run: &request{Agent: "a"}}, "hello").GetId()
 	resumable := &runnelv1.BatchSpec{Run: &request{Agent: "a"}, RequestId: "resumable", ItemCount: 2}
 	items := []*runnelv1.BatchItem{{Input: "hello"}}
 
@@ -106,7 +107,7 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 				return err
 			}
 			defer response.Body.Close()
-			text, _ := io.ReadAll(response.Body) // what is missing fails the test
+			text, _ := io.ReadAll(response.Body) // If reading fails, the missing text fails the test.
 			return fmt.Errorf("%s %s", response.Status, text)
 		}
 	}
@@ -126,7 +127,7 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			_ = stream.Send(&runnelv1.CreateBatchRequest{Spec: resumable, Items: items}) // RecvMsg has the status
+			_ = stream.Send(&runnelv1.CreateBatchRequest{Spec: resumable, Items: items}) // RecvMsg reports a failure.
 			return stream.RecvMsg(new(runnelv1.Batch))
 		},
 		"HTTP stream":        overHTTP("POST /v1/runs:stream", `{"agent": "a", "input": "hello"}`, false),
@@ -146,7 +147,8 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 		endings[name] = ending
 		go func() {
 			err := call()
-			for strings.Contains(fmt.Sprint(err), "too many open streams") { // the probe below had its place
+			// The check below counts as a stream for a moment, and may have taken this call's place.
+			for strings.Contains(fmt.Sprint(err), "too many open streams") {
 				err = call()
 			}
 			ending <- err
@@ -177,7 +179,7 @@ func TestRevocationEndsEveryLastingCall(t *testing.T) {
 
 func TestAReloadEndsOnlyTheStreamsThatLoseTheirRights(t *testing.T) {
 	t.Parallel()
-	agent, release := heldAgent(t)
+	agent, release := gatedAgent(t)
 	configure := func(rights map[string]string) string {
 		yaml := agent + "auth:\n  api_keys:\n"
 		for key, settings := range rights {
@@ -214,7 +216,7 @@ func TestAReloadEndsOnlyTheStreamsThatLoseTheirRights(t *testing.T) {
 func TestAStreamEndsWithItsToken(t *testing.T) {
 	t.Parallel()
 	issuer := authtest.NewIssuer(t)
-	agent, release := heldAgent(t)
+	agent, release := gatedAgent(t)
 	service := apptest.Start(t, agent+"auth: {jwt: {"+issuer.Settings()+"}}", app.Options{})
 	open := func(expiry time.Duration) grpc.ServerStreamingClient[runnelv1.Event] {
 		return openRun(t,
@@ -224,11 +226,11 @@ func TestAStreamEndsWithItsToken(t *testing.T) {
 
 	withdrawn := open(time.Hour)
 	issuer.Rotate()
-	lasting := open(time.Hour) // its unknown key has the keys fetched
+	lasting := open(time.Hour) // Its key is unknown, so the server fetches the issuer's keys again.
 	requireEnded(t, withdrawn, codes.Unauthenticated, "UNAUTHENTICATED", "no key with the token's ID")
 
 	issuer.Down.Store(true)
-	expiring := open(-26 * time.Second) // clocks may differ by 30 s
+	expiring := open(-26 * time.Second) // A token is accepted for 30 s past its expiry, so this has 4 s left.
 	requireEnded(t, expiring, codes.Unauthenticated, "UNAUTHENTICATED", "token is expired")
 	release()
 	require.ErrorIs(t, drain(lasting, nil), io.EOF)
@@ -236,8 +238,9 @@ func TestAStreamEndsWithItsToken(t *testing.T) {
 
 func TestAStreamEndsWithItsCertificate(t *testing.T) {
 	t.Parallel()
-	ca, next := authtest.Authority(t), authtest.Authority(t)
-	agent, _ := heldAgent(t)
+	ca := authtest.Authority(t)
+	next := authtest.Authority(t)
+	agent, _ := gatedAgent(t)
 	own := ca.Issue(t, "server")
 	configure := func(clients *authtest.Cert, subject string) string {
 		return agent + tlsSection(own, clients) +
@@ -248,8 +251,9 @@ func TestAStreamEndsWithItsCertificate(t *testing.T) {
 		return apptest.Dial(t, service.Addr, over(ca.Client(cert)))
 	}
 	brief := with(ca.IssueUntil(t, time.Now().Add(4*time.Second), "shop"))
-	expiring, removed, distrusted := openRun(t, brief), openRun(t, with(ca.Issue(t, "billing"))), openRun(t,
-		with(ca.Issue(t, "shop")))
+	expiring := openRun(t, brief)
+	removed := openRun(t, with(ca.Issue(t, "billing")))
+	distrusted := openRun(t, with(ca.Issue(t, "shop")))
 
 	require.NoError(t, service.Reload(apptest.Config(t, configure(ca, "other"))))
 	requireEnded(t, removed, codes.Unauthenticated, "UNAUTHENTICATED", "lists none of the certificate's names")
@@ -288,8 +292,9 @@ agents: {careful: {model: test/m, tools: [tools], ask: [tools]}}
 `, serve(t, toolsHandler(nil)))
 	project := e2etest.New(t, base+keys("acme/admin", "acme/run"))
 	server := project.Serve("--redis", "memory")
-	admin, user := as(t, server.Addr, "acme/admin"), server.Client().With("RUNNEL_API_KEY=acme/run")
-	own := newBelongings(t, admin, "waiting")
+	admin := as(t, server.Addr, "acme/admin")
+	user := server.Client().With("RUNNEL_API_KEY=acme/run")
+	own := newResources(t, admin, "waiting")
 
 	batchWatch := user.Start("batch", "watch", own.batch)
 	batchWatch.Stderr.Await("1 item")

@@ -21,7 +21,7 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// everWritten returns Redis's append-only file, which also holds what was later changed or deleted.
+// everWritten returns Redis's append-only file, which also has what was later changed or deleted.
 func everWritten(t *testing.T, store *redistest.Server) string {
 	settings, err := store.Client().ConfigGet(t.Context(), "dir").Result()
 	require.NoError(t, err)
@@ -39,7 +39,11 @@ func everWritten(t *testing.T, store *redistest.Server) string {
 
 func TestCanariesAppearNowhere(t *testing.T) {
 	t.Parallel()
-	const providerKey, headerToken, childSecret = "pk7Qz3Lm9Vx2Rb8Tn4Wc6Yd1", "ht5Jf8Ks2Pq7Ga3Zu9Ev4Hi6", "cs1Nw6Dy4Mo8Br2Xl7Ct3Fk9"
+	const (
+		providerKey = "pk7Qz3Lm9Vx2Rb8Tn4Wc6Yd1"
+		headerToken = "ht5Jf8Ks2Pq7Ga3Zu9Ev4Hi6"
+		childSecret = "cs1Nw6Dy4Mo8Br2Xl7Ct3Fk9"
+	)
 	models := modeltest.Start(t, func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		key := strings.TrimPrefix(c.Header.Get("Authorization"), "Bearer ")
 		switch c.Input() {
@@ -67,14 +71,16 @@ func TestCanariesAppearNowhere(t *testing.T) {
 			tools.ServeHTTP(w, r)
 		}
 	}))
-	store, receiver := redistest.Start(t), otlptest.Start(t)
+	store := redistest.Start(t)
+	receiver := otlptest.Start(t)
 	project := e2etest.New(t, fmt.Sprintf(`
 providers: {test: {type: openai-chat, base_url: %[1]q, api_key: "${PROVIDER_KEY}"}}
 mcp_servers:
   remote: {url: %[2]q, headers: {X-Token: "${HEADER_TOKEN}"}}
   locked: {url: "%[2]s/locked", headers: {X-Token: "${HEADER_TOKEN}"}, optional: true}
   child: {command: %[3]q, args: [mcp], env: {CHILD_VALUE: "${CHILD_SECRET}"}}
-  dying: {command: sh, args: [-c, 'echo "bad value $CHILD_VALUE" >&2; exit 1'], env: {CHILD_VALUE: "${CHILD_SECRET}"}, optional: true}
+  dying: {command: sh, args: [-c, 'echo "bad value $CHILD_VALUE" >&2; exit 1'],
+          env: {CHILD_VALUE: "${CHILD_SECRET}"}, optional: true}
   other: {command: sh, args: [-c, 'env >other.env; exec "$0" mcp', %[3]q]}
 agents:
   a: {model: test/m, tools: [remote, child, other], retry: {attempts: 1}}
@@ -95,10 +101,11 @@ agents:
 			r.Agent = input
 		}
 		run := c.Do(t, r)
-		shown, streamed := protojson.Format(run), ""
+		shown := protojson.Format(run)
+		streamed := ""
 		for _, event := range c.Events(t, run.GetId(), nil) {
-			shown, streamed = shown+protojson.Format(event), streamed+event.GetReasoningDelta().
-				GetText()+event.GetTextDelta().GetText()
+			shown += protojson.Format(event)
+			streamed += event.GetReasoningDelta().GetText() + event.GetTextDelta().GetText()
 		}
 		places["the run "+input] = shown + streamed
 		if input != "break off" {
@@ -111,18 +118,22 @@ agents:
 	catalog, err := c.ListTools(t.Context(), new(runnelv1.ListToolsRequest))
 	require.NoError(t, err)
 	_, err = c.CreateRun(t.Context(), &request{Agent: providerKey, Input: "hello"})
-	places["workers"], places["tools"], places["an error"] = protojson.Format(workers), protojson.Format(catalog), err.Error()
+	places["workers"] = protojson.Format(workers)
+	places["tools"] = protojson.Format(catalog)
+	places["an error"] = err.Error()
 	metrics := awaitPage(t, server.HTTPAddr, "/metrics", "runnel_runs_finished_total")
-	places["the log"], places["Redis"], places["telemetry"] = server.Stop().Stderr, everWritten(t,
-		store), receiver.Text()
+	places["the log"] = server.Stop().Stderr
+	places["Redis"] = everWritten(t, store)
+	places["telemetry"] = receiver.Text()
 	for _, place := range []string{"workers", "tools", "an error", "the log", "Redis", "telemetry"} {
 		require.Contains(t, places[place], "[runnel:redacted]", place)
 	}
 
-	places["metrics"], places["another child's environment"] = metrics, project.Read("other.env")
+	places["metrics"] = metrics
+	places["another child's environment"] = project.Read("other.env")
 	require.Contains(t, places["another child's environment"], "PATH=")
-	for _, asked := range models.Requests() {
-		places["what the model read"] += string(asked.Body)
+	for _, request := range models.Requests() {
+		places["what the model read"] += string(request.Body)
 	}
 	for place, text := range places {
 		for _, canary := range []string{providerKey, headerToken, childSecret} {

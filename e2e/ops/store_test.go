@@ -21,16 +21,14 @@ import (
 )
 
 func carefulAgent(t *testing.T) string {
-	return provider(t,
-		obey) +
+	return provider(t, obey) +
 		fmt.Sprintf("mcp_servers: {tools: {url: %q}}\nagents: {a: {model: test/m, tools: [tools], ask: [tools]}}\n",
 			serve(t, toolsHandler(nil)))
 }
 
 // documentedACL returns the rules that docs/operations.md gives to the user runnel.
 func documentedACL(t *testing.T) []string {
-	match := regexp.MustCompile(`ACL SETUSER runnel (on [^` + "`" + `]*)`).FindStringSubmatch(readRepo(t,
-		"docs/operations.md"))
+	match := regexp.MustCompile("ACL SETUSER runnel (on [^`]*)").FindStringSubmatch(readRepo(t, "docs/operations.md"))
 	require.NotNil(t, match)
 	return strings.Fields(match[1])
 }
@@ -72,8 +70,10 @@ func requireNothingDenied(t *testing.T, servers ...*redistest.Server) {
 
 func TestTheDocumentedACLWithTLS(t *testing.T) {
 	t.Parallel()
-	ca, port := authtest.Authority(t), fmt.Sprint(testkit.FreePort(t))
-	own, client := ca.Issue(t, "redis"), ca.Issue(t, "runnel")
+	ca := authtest.Authority(t)
+	port := fmt.Sprint(testkit.FreePort(t))
+	own := ca.Issue(t, "redis")
+	client := ca.Issue(t, "runnel")
 	store := redistest.Start(t,
 		append([]string{"--tls-port", port, "--tls-cert-file", own.File, "--tls-key-file", own.KeyFile,
 			"--tls-ca-cert-file", ca.File,
@@ -101,7 +101,7 @@ func TestTheDocumentedACLOnCluster(t *testing.T) {
 	requireNothingDenied(t, cluster.Nodes...)
 }
 
-// Each way returns the options of a service, and a function that backs its store up and restores it elsewhere.
+// Each case returns the options of a service, and a function that backs its store up and restores it elsewhere.
 func TestBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	snapshot := func(t *testing.T, store *redistest.Server, dir string) {
@@ -120,7 +120,8 @@ func TestBackupAndRestore(t *testing.T) {
 		},
 		"a copy of the data folder": func(t *testing.T) (app.Options, func(*apptest.Service) app.Options) {
 			testkit.Need(t, "redis-server")
-			from, to := t.TempDir(), filepath.Join(t.TempDir(), "copy")
+			from := t.TempDir()
+			to := filepath.Join(t.TempDir(), "copy")
 			return app.Options{DataDir: from}, func(service *apptest.Service) app.Options {
 				require.NoError(t, service.Stop(t.Context()))
 				require.NoError(t, os.CopyFS(to, os.DirFS(from)))

@@ -40,33 +40,35 @@ func TestOneTraceAcrossProcessesAndATakeover(t *testing.T) {
 	var stalled atomic.Bool
 	script := func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 		if len(c.Results()) == 1 && !stalled.Swap(true) {
-			<-ctx.Done() // until its worker is killed
+			<-ctx.Done() // The request ends when its worker is killed.
 		}
 		return modeltest.Steps(modeltest.Call("tools__whoami", `{"a":"private"}`),
 			modeltest.Call("tools__whoami", "{}"), modeltest.Say("private"))(ctx, c)
 	}
 	served := make(chan any, 8)
-	store, receiver := redistest.Start(t).URL(), otlptest.Start(t)
+	store := redistest.Start(t).URL()
+	receiver := otlptest.Start(t)
 	project := e2etest.New(t, provider(t, script)+fmt.Sprintf(`
 mcp_servers: {tools: {url: %q}}
 agents: {a: {model: test/m, tools: [tools], instructions: private}}
 store: {lease: 2s}
-`, serve(t, toolsHandler(func(_ context.Context, seen sighting) { served <- seen.Meta["traceparent"] })))).
+`, serve(t, toolsHandler(func(_ context.Context, seen callInfo) { served <- seen.Meta["traceparent"] })))).
 		With("OTEL_BSP_SCHEDULE_DELAY=20")
 	overHTTP := project.With("OTEL_EXPORTER_OTLP_ENDPOINT=" + receiver.HTTP)
 	overGRPC := project.With("OTEL_EXPORTER_OTLP_ENDPOINT="+receiver.GRPC, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc")
 	front := overHTTP.With("OTEL_SERVICE_NAME=front").Serve("--role", "api", "--redis", store)
-	doomed := overHTTP.With("OTEL_SERVICE_NAME=doomed").Serve("--role", "worker", "--redis", store)
+	killed := overHTTP.With("OTEL_SERVICE_NAME=killed").Serve("--role", "worker", "--redis", store)
 
 	c := front.Dial(traced)
 	id := c.Begin(t, &request{Agent: "a", Input: "private", SessionId: "s"})
 	eventually(t, func() bool { return stalled.Load() && len(receiver.Spans()) >= 4 })
-	doomed.Kill()
+	killed.Kill()
 	metrics := project.FreeAddr()
-	heir := overGRPC.With("OTEL_SERVICE_NAME=heir").Serve("--role", "worker", "--redis", store, "--http", metrics)
+	successor := overGRPC.With("OTEL_SERVICE_NAME=successor").
+		Serve("--role", "worker", "--redis", store, "--http", metrics)
 	requireState(t, succeeded, c.Wait(t, id))
 	awaitPage(t, metrics, "/metrics", "\nrunnel_takeovers_total 1\n")
-	heir.Stop().OK()
+	successor.Stop().OK()
 	front.Stop().OK()
 
 	spans := receiver.Spans()
@@ -104,7 +106,7 @@ store: {lease: 2s}
 			require.Equal(t, "00-"+callerTrace+"-"+span.ID+"-01", <-served, "the server's parent is this span")
 		}
 	}
-	require.Equal(t, []string{"doomed", "front", "heir"}, slices.Compact(slices.Sorted(slices.Values(services))))
+	require.Equal(t, []string{"front", "killed", "successor"}, slices.Compact(slices.Sorted(slices.Values(services))))
 	require.Contains(t, receiver.Text(), "runnel.queue.depth")
 	require.NotContains(t, receiver.Text(), "private")
 }
@@ -133,7 +135,9 @@ func TestMetricsAndLogsWithoutACollector(t *testing.T) {
 			return modeltest.Fail(http.StatusBadRequest, "no")
 		}
 		reply := obey(ctx, c)
-		reply.Usage.Input, reply.Usage.CacheRead, reply.Usage.Output = 10, 4, 5
+		reply.Usage.Input = 10
+		reply.Usage.CacheRead = 4
+		reply.Usage.Output = 5
 		return reply
 	}
 	store := redistest.Start(t, "--maxmemory", "100000000").URL()
@@ -152,9 +156,9 @@ agents: {a: {model: test/m, tools: [tools]}}
 	require.Regexp(t, `\nrunnel_store_memory_used_bytes [1-9]`, page)
 
 	address := project.FreeAddr()
-	labourer := project.Serve("--role", "worker", "--redis", store, "--http", address)
-	require.Contains(t, sightingOf(t, c.Wait(t, good)).Meta["traceparent"], callerTrace+"-"+callerSpan)
-	labourer.Stderr.Await(`"the run failed".*"run_id":"` + bad + `".*"trace_id":"` + callerTrace + `"`)
+	workerOnly := project.Serve("--role", "worker", "--redis", store, "--http", address)
+	require.Contains(t, callInfoOf(t, c.Wait(t, good)).Meta["traceparent"], callerTrace+"-"+callerSpan)
+	workerOnly.Stderr.Await(`"the run failed".*"run_id":"` + bad + `".*"trace_id":"` + callerTrace + `"`)
 	const chat = `gen_ai_operation_name="chat",gen_ai_provider_name="test",gen_ai_request_model="m"`
 	page = awaitPage(t, address, "/metrics",
 		`runnel_runs_finished_total{gen_ai_agent_name="a",state="succeeded"} 2`,
@@ -167,7 +171,8 @@ agents: {a: {model: test/m, tools: [tools]}}
 		`gen_ai_client_token_usage_sum{`+chat+`,gen_ai_token_type="output"} 20`,
 		`runnel_model_cached_tokens_total{`+chat+`} 16`,
 		`runnel_model_cost_usd_total{`+chat+`} 8e-05`,
-		`mcp_client_operation_duration_seconds_count{error_type="tool_error",mcp_method_name="tools/call",server="tools"} 1`,
+		`mcp_client_operation_duration_seconds_count{error_type="tool_error",`+
+			`mcp_method_name="tools/call",server="tools"} 1`,
 		`runnel_mcp_server_up{server="tools"} 1`, `runnel_mcp_server_up{server="broken"} 0`,
 		`runnel_queue_depth{priority="interactive"} 0`, "runnel_workers 1", "runnel_worker_runs 0",
 		"runnel_worker_max_runs 5000")
@@ -175,10 +180,13 @@ agents: {a: {model: test/m, tools: [tools]}}
 		require.NotContains(t, page, private)
 	}
 
-	// What the alerts, the autoscaler and the manual name exists, and the manual names it all.
-	names, manual := regexp.MustCompile(`\b(runnel|gen_ai_client|mcp_client)_[a-z_]+`), readRepo(t, "docs/telemetry.md")
-	for _, name := range names.FindAllString(manual+readRepo(t, "deploy/prometheus/alerts.yaml")+readRepo(t,
-		"deploy/prometheus/adapter.yaml")+readRepo(t, "deploy/kubernetes/worker.yaml"), -1) {
+	// Every metric that the manual, the alerts or the autoscaler names must exist, and the manual must name every
+	// metric.
+	names := regexp.MustCompile(`\b(runnel|gen_ai_client|mcp_client)_[a-z_]+`)
+	manual := readRepo(t, "docs/telemetry.md")
+	deployed := readRepo(t, "deploy/prometheus/alerts.yaml") + readRepo(t, "deploy/prometheus/adapter.yaml") +
+		readRepo(t, "deploy/kubernetes/worker.yaml")
+	for _, name := range names.FindAllString(manual+deployed, -1) {
 		require.Regexp(t, `[\n ]`+name+`[{ ]`, page)
 	}
 	for _, match := range regexp.MustCompile(`# TYPE (`+names.String()+`)`).FindAllStringSubmatch(page, -1) {

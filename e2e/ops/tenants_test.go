@@ -79,8 +79,9 @@ func TestTenantsNameTheirOwnSessionsAndRequests(t *testing.T) {
 	}
 	require.NotEqual(t, batches[0], batches[1])
 
-	// The session is Ann's, whichever credential names another user.
-	acme, bob := as(t, service.Addr, "acme/run"), as(t, service.Addr, "acme/run/bob")
+	// The session is Ann's, so a request for another user is refused, whichever credential makes it.
+	acme := as(t, service.Addr, "acme/run")
+	bob := as(t, service.Addr, "acme/run/bob")
 	for _, user := range []string{"bob", ""} {
 		_, err := acme.CreateRun(t.Context(), &request{Agent: "a", Input: "hello", SessionId: "same", User: user})
 		requireRefusal(t, err, codes.PermissionDenied, "SESSION_OF_OTHER_USER")
@@ -91,7 +92,7 @@ func TestTenantsNameTheirOwnSessionsAndRequests(t *testing.T) {
 	require.Error(t, err, "Ann's request ID does not hand Bob her run")
 }
 
-func sightingOf(t *testing.T, run *runnelv1.Run) (seen sighting) {
+func callInfoOf(t *testing.T, run *runnelv1.Run) (seen callInfo) {
 	t.Helper()
 	require.NoError(t, json.Unmarshal([]byte(requireState(t, succeeded, run).GetOutput()), &seen), run.GetOutput())
 	return seen
@@ -111,8 +112,8 @@ agents:
   common: {model: test/m, tools: [common]}
   remote: {model: test/m, tools: [remote]}
 `, self(t), serve(t, toolsHandler(nil))), app.Options{})
-	whoami := func(tenant, server string) sighting {
-		seen := sightingOf(t,
+	whoami := func(tenant, server string) callInfo {
+		seen := callInfoOf(t,
 			as(t, service.Addr, tenant+"/run").
 				Do(t, &request{Agent: server, Input: "call " + server + "__whoami", User: "ann"}))
 		require.Equal(t, tenant, seen.Meta["dev.runnel/tenant"])
@@ -136,17 +137,17 @@ agents:
 
 func TestTwoUsersAtOnceEachActAsThemselves(t *testing.T) {
 	t.Parallel()
-	var owners sync.Map // token -> user
+	var owners sync.Map // the user of each token
 	var issued, arrived atomic.Int64
 	tokens := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var asked struct{ User string }
-		assert.NoError(t, json.NewDecoder(r.Body).Decode(&asked))
+		var body struct{ User string }
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&body))
 		token := fmt.Sprintf("user-token-%d-f81d4fae7dec", issued.Add(1))
-		owners.Store("Bearer "+token, asked.User)
+		owners.Store("Bearer "+token, body.User)
 		fmt.Fprintf(w, `{"access_token":%q}`, token)
 	}))
 	both := make(chan struct{})
-	tools := serve(t, toolsHandler(func(ctx context.Context, seen sighting) {
+	tools := serve(t, toolsHandler(func(ctx context.Context, seen callInfo) {
 		if arrived.Add(1) == 2 {
 			close(both)
 		}
@@ -167,7 +168,7 @@ agents: {a: {model: test/m, tools: [tools]}}
 		runs[user] = as(t, service.Addr, "acme/run/"+user).Begin(t, &request{Agent: "a", Input: "call tools__whoami"})
 	}
 	for user, id := range runs {
-		seen := sightingOf(t, as(t, service.Addr, "acme/run/"+user).Wait(t, id))
+		seen := callInfoOf(t, as(t, service.Addr, "acme/run/"+user).Wait(t, id))
 		require.Equal(t, user, seen.Meta["owner"])
 		require.Equal(t, user, seen.Arguments["account"])
 		require.Equal(t, "Bearer [runnel:redacted]", seen.Header.Get("Authorization"))
@@ -187,9 +188,10 @@ func TestARequestNarrowsAndNeverWidens(t *testing.T) {
 	service := apptest.Start(t, provider(t, script)+fmt.Sprintf(`
 mcp_servers: {tools: {url: %[1]q}, other: {url: %[1]q}}
 agents:
-  a: {model: test/m, models: [test/listed], tools: [tools__whoami, tools__flood], max_steps: 9, timeout: 10m, budget: {tokens: 5000}}
+  a: {model: test/m, models: [test/listed], tools: [tools__whoami, tools__flood],
+      max_steps: 9, timeout: 10m, budget: {tokens: 5000}}
   careful: {model: test/m, tools: [tools], ask: [tools], on_ask: deny}
-`, serve(t, toolsHandler(func(context.Context, sighting) { calls.Add(1) }))), app.Options{})
+`, serve(t, toolsHandler(func(context.Context, callInfo) { calls.Add(1) }))), app.Options{})
 
 	for want, r := range map[string]*request{
 		"m: tools__flood tools__whoami":      {Tools: []string{"*"}},
@@ -197,7 +199,8 @@ agents:
 		"m: tools__whoami":                   {Tools: []string{"tools__whoami"}},
 		"m: tools__flood":                    {Tools: []string{"!tools__whoami"}},
 	} {
-		r.Agent, r.Input = "a", "describe"
+		r.Agent = "a"
+		r.Input = "describe"
 		require.Equal(t, want, service.Do(t, r).GetOutput())
 	}
 	for _, r := range []*request{
@@ -206,14 +209,15 @@ agents:
 		{MaxSteps: 10}, {Timeout: durationpb.New(time.Hour)}, {Budget: &runnelv1.Budget{Tokens: 5001}},
 		{CallerTools: []*runnelv1.CallerTool{{Name: "tools__whoami"}}},
 	} {
-		r.Agent, r.Input = "a", "describe"
+		r.Agent = "a"
+		r.Input = "describe"
 		_, err := service.CreateRun(t.Context(), r)
 		requireRefusal(t, err, codes.InvalidArgument, "INVALID_FIELD")
 	}
 	run := service.Do(t, &request{Agent: "a", Input: "call tools__flood tools__flood", MaxSteps: 1})
 	require.Equal(t, runnelv1.EndReason_END_REASON_STEP_LIMIT, run.GetEndReason())
 
-	// A model that asks for a tool which it was not offered does not get it.
+	// A model that calls a tool which it was not offered does not get it.
 	requireState(t, succeeded,
 		service.Do(t, &request{Agent: "a", Input: "call tools__whoami other__whoami", Tools: []string{"tools__flood"}}))
 	requireState(t, succeeded, service.Do(t, &request{Agent: "careful", Input: "call tools__whoami"}))

@@ -63,7 +63,8 @@ func TestCertificatesAsCredentials(t *testing.T) {
 
 func TestCertificatesAsAGateAndTheirRenewal(t *testing.T) {
 	t.Parallel()
-	old, next := authtest.Authority(t), authtest.Authority(t)
+	old := authtest.Authority(t)
+	next := authtest.Authority(t)
 	service := apptest.Start(t, tlsSection(old.Issue(t, "server"), old)+keys("acme/read"),
 		app.Options{Redis: app.Memory})
 	with := func(trusted, own *authtest.Cert) *apptest.Clients {
@@ -95,7 +96,8 @@ func TestKeysFromTheCommandLine(t *testing.T) {
 	create := func(args ...string) string {
 		return strings.TrimSpace(project.Run(append([]string{"keys", "create"}, args...)...).OK())
 	}
-	first, second := create("first"), create("second", "--tenant", "acme", "--user", "${ann}", "--scopes", "run")
+	first := create("first")
+	second := create("second", "--tenant", "acme", "--user", "${ann}", "--scopes", "run")
 	require.Regexp(t, `^rnl_[a-z2-7]{52}$`, first)
 	require.NotContains(t, project.Read("runnel.yaml"), first)
 	require.Equal(t, "NAME TENANT USER SCOPES first default - run,read second acme ${ann} run",

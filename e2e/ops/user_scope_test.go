@@ -24,11 +24,11 @@ agents:
 		return as(t, service.Addr, key).Do(t, &request{Agent: "a", Input: "call own__whoami", User: user})
 	}
 
-	ann := sightingOf(t, run("acme/run/ann", ""))
+	ann := callInfoOf(t, run("acme/run/ann", ""))
 	require.Equal(t, []string{"mcp", "acme/ann"}, ann.Args)
-	require.Equal(t, ann.Pid, sightingOf(t, run("acme/run", "ann")).Pid)
+	require.Equal(t, ann.Pid, callInfoOf(t, run("acme/run", "ann")).Pid)
 	for _, key := range []string{"acme/run/bob", "globex/run/ann"} {
-		other := sightingOf(t, run(key, ""))
+		other := callInfoOf(t, run(key, ""))
 		require.NotEqual(t, ann.Pid, other.Pid)
 		require.NotEqual(t, ann.Variable, other.Variable)
 	}

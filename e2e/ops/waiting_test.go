@@ -22,7 +22,8 @@ func TestServeWaitsForRedis(t *testing.T) {
 			store := redistest.Start(t, "--requirepass", "hunter2-hunter2")
 			store.Kill()
 			project := e2etest.New(t, provider(t, obey)+"agents: {a: {model: test/m}}\n")
-			address, web := project.FreeAddr(), project.FreeAddr()
+			address := project.FreeAddr()
+			web := project.FreeAddr()
 			url := "redis://:hunter2-hunter2@" + store.Addr
 			server := project.Start("serve", "--role", role, "--redis", url, "--listen", address, "--http", web)
 			server.Stderr.Await("waiting for the store.*connection refused")
@@ -59,7 +60,8 @@ func TestASignalStopsTheWaitForRedis(t *testing.T) {
 	store := redistest.Start(t)
 	store.Pause()
 	project := e2etest.New(t, "agents: {}")
-	address, web := project.FreeAddr(), project.FreeAddr()
+	address := project.FreeAddr()
+	web := project.FreeAddr()
 	server := project.Start("serve", "--redis", store.URL(), "--listen", address, "--http", web)
 	awaitPage(t, web, "/healthz", "200\n")
 	silent, err := net.Dial("tcp", address)
@@ -70,7 +72,8 @@ func TestASignalStopsTheWaitForRedis(t *testing.T) {
 
 func TestServeDoesNotWaitForWhatCannotPass(t *testing.T) {
 	t.Parallel()
-	guarded, project := redistest.Start(t, "--requirepass", "right"), e2etest.New(t, "agents: {}")
+	guarded := redistest.Start(t, "--requirepass", "right")
+	project := e2etest.New(t, "agents: {}")
 	for url, cause := range map[string]string{
 		"redis://:wrong@" + guarded.Addr: "WRONGPASS",
 		"redis://" + guarded.Addr:        "NOAUTH",

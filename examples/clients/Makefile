@@ -22,7 +22,8 @@ $(VENV)/.done: python/requirements.txt
 
 # The interop requirements give the type checker the MCP SDK, for the Python support server.
 $(VENV)/.linters: python/requirements-lint.txt ../../e2e/interop/requirements.txt $(VENV)/.done
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile $(addprefix --requirement=,$(filter %.txt,$^))
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		$(addprefix --requirement=,$(filter %.txt,$^))
 	touch $@
 
 python/gen/.done: $(PROTOS) $(VENV)/.done
@@ -34,7 +35,8 @@ python/gen/.done: $(PROTOS) $(VENV)/.done
 typescript/node_modules/.package-lock.json: typescript/package-lock.json
 	cd typescript && npm ci --no-audit --no-fund --loglevel=error
 
-typescript/dist/client.js: $(PROTOS) $(addprefix typescript/,client.ts buf.gen.yaml tsconfig.json node_modules/.package-lock.json)
+typescript/dist/client.js: $(PROTOS) \
+		$(addprefix typescript/,client.ts buf.gen.yaml tsconfig.json node_modules/.package-lock.json)
 	cd typescript && npm run --silent build
 
 java/target/classpath: $(PROTOS) $(PROTO)/service_config.json java/pom.xml java/src/main/java/example/Client.java

@@ -22,7 +22,8 @@ func main() {
 	log.SetFlags(0)
 
 	var err error
-	if desk := supportdesk.New(); *stdio {
+	desk := supportdesk.New()
+	if *stdio {
 		err = desk.ServeStdio(context.Background(), os.Stdin, os.Stdout)
 	} else {
 		err = serveHTTP(desk, *port)

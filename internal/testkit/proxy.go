@@ -20,24 +20,25 @@ type FaultProxy struct {
 
 	t      testing.TB
 	target string
-	delay  atomic.Int64
+	delay  atomic.Int64 // added in each direction, in nanoseconds
 	wg     sync.WaitGroup
 
+	// mu guards the fields below.
 	mu       sync.Mutex
 	listener net.Listener // nil while the proxy is stopped
 	links    map[*link]struct{}
 	refusing bool
-	traps    []*trap
+	rules    []*dropRule
 }
 
 // link is one client's connection and its counterpart to the target.
 type link struct {
 	client, server net.Conn
-	sprung         atomic.Pointer[trap] // set once the next reply is to be lost
+	dropping       atomic.Pointer[dropRule] // set when a request has matched a rule, so that its reply is dropped
 }
 
-// trap waits for a request whose reply it will lose.
-type trap struct {
+// dropRule drops the reply to the next request that contains marker, and then closes dropped.
+type dropRule struct {
 	marker  []byte
 	dropped chan struct{}
 }
@@ -73,8 +74,8 @@ func (p *FaultProxy) Start() {
 	})
 }
 
-// Stop closes the port and every open connection, as the target's death would. Unlike with Refuse,
-// a client's dial fails, so the client knows that it has sent nothing.
+// Stop closes the port and every open connection, as if the target had died. A client's dial then fails, which it
+// does not with Refuse, so the client knows that it has sent nothing.
 func (p *FaultProxy) Stop() {
 	p.mu.Lock()
 	if p.listener != nil {
@@ -111,10 +112,10 @@ func (p *FaultProxy) DropReply() <-chan struct{} { return p.DropReplyTo("") }
 
 // DropReplyTo is DropReply for the next request that contains marker.
 func (p *FaultProxy) DropReplyTo(marker string) <-chan struct{} {
-	t := &trap{marker: []byte(marker), dropped: make(chan struct{})}
+	t := &dropRule{marker: []byte(marker), dropped: make(chan struct{})}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.traps = append(p.traps, t)
+	p.rules = append(p.rules, t)
 	return t.dropped
 }
 
@@ -127,12 +128,12 @@ func (p *FaultProxy) serve(client net.Conn) {
 	var tail []byte
 	p.wg.Go(func() {
 		p.forward(l, l.client, l.server, func(request []byte) bool {
-			tail = p.spring(l, tail, request)
+			tail = p.matchRule(l, tail, request)
 			return true
 		})
 	})
 	p.forward(l, l.server, l.client, func([]byte) bool {
-		t := l.sprung.Load()
+		t := l.dropping.Load()
 		if t != nil {
 			close(t.dropped)
 		}
@@ -143,7 +144,8 @@ func (p *FaultProxy) serve(client net.Conn) {
 	delete(p.links, l)
 }
 
-// open dials under the lock, so that no connection slips between a Refuse or a Stop and its Cut.
+// open connects a client to the target, or returns nil. It dials with the mutex held, so that a connection which
+// was accepted before a Refuse or a Stop cannot be missed by the Cut that follows.
 func (p *FaultProxy) open(client net.Conn) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -159,20 +161,23 @@ func (p *FaultProxy) open(client net.Conn) *link {
 	return l
 }
 
-// spring gives l the first trap whose marker ends within request. It returns the bytes
-// to keep as tail, since a marker may straddle two reads.
-func (p *FaultProxy) spring(l *link, tail, request []byte) []byte {
+// matchRule looks for the rules' markers in the bytes that a client has just sent, and gives the first rule that
+// matches to the link. A marker may be split between two reads, so it returns the last bytes, which the next call
+// gets as tail.
+func (p *FaultProxy) matchRule(l *link, tail, request []byte) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.traps) == 0 || l.sprung.Load() != nil {
+	if len(p.rules) == 0 || l.dropping.Load() != nil {
 		return nil
 	}
 	seen := append(tail, request...)
 	longest := 0
-	for i, t := range p.traps {
-		if bytes.Contains(seen[max(0, len(tail)-max(0, len(t.marker)-1)):], t.marker) {
-			l.sprung.Store(t)
-			p.traps = slices.Delete(p.traps, i, i+1)
+	for i, t := range p.rules {
+		// Only a marker that ends in the new bytes counts: one that lies wholly in the tail is older than its rule.
+		overlap := min(len(tail), max(0, len(t.marker)-1))
+		if bytes.Contains(seen[len(tail)-overlap:], t.marker) {
+			l.dropping.Store(t)
+			p.rules = slices.Delete(p.rules, i, i+1)
 			return nil
 		}
 		longest = max(longest, len(t.marker))
@@ -192,7 +197,7 @@ func (p *FaultProxy) forward(l *link, from, to net.Conn, pass func([]byte) bool)
 	p.wg.Go(func() {
 		defer l.close()
 		for c := range chunks {
-			time.Sleep(time.Until(c.due))
+			time.Sleep(time.Until(c.due)) // This is the delay that the test has asked for.
 			if _, err := to.Write(c.data); err != nil {
 				l.close()
 			}

@@ -1,4 +1,3 @@
-// Package testkit gives tests the programs, paths and network faults that they share.
 package testkit
 
 import (
@@ -63,9 +62,8 @@ func missing(t testing.TB, why string) {
 
 var issuedPorts sync.Map
 
-// FreePort returns an unused loopback port for a server that cannot be told to pick its own.
-// It lies below the range that the kernel gives to outgoing connections, so that it is
-// still free when that server restarts.
+// FreePort returns an unused loopback port for a server that cannot be told to pick its own. The port is below the
+// range that the kernel gives to outgoing connections, so it is still free when that server restarts.
 func FreePort(t testing.TB) int {
 	t.Helper()
 	for range 1000 {

@@ -22,7 +22,7 @@ func step[In any](ctx dbos.Context, fn func(context.Context, In) (loop.Message, 
 }
 
 func support(ctx dbos.Context, model string) (string, error) {
-	return loop.Run(model, step(ctx, loop.Ask), step(ctx, loop.Call))
+	return loop.Run(model, step(ctx, loop.CallModel), step(ctx, loop.CallTool))
 }
 
 func main() {

@@ -36,7 +36,7 @@ func step[In any](
 }
 
 func support(ctx restate.Context, model string) (string, error) {
-	return loop.Run(model, step(ctx, loop.Ask), step(ctx, loop.Call))
+	return loop.Run(model, step(ctx, loop.CallModel), step(ctx, loop.CallTool))
 }
 
 func main() {

@@ -71,7 +71,7 @@ func answer(next func() (*runnelv1.Event, error)) (string, error) {
 			return "", fmt.Errorf("event %d follows event %d", event.GetSequence(), last.GetSequence())
 		}
 		if event.GetTurnVoided() != nil {
-			text.Reset() // only the last turn has text
+			text.Reset() // Only the last turn has text, so all text so far is void.
 		}
 		text.WriteString(event.GetTextDelta().GetText())
 		last = event

@@ -8,7 +8,12 @@ const [tools, executablePath] = process.argv.slice(2);
 const { chromium } = createRequire(`${tools}/`)("playwright-core");
 const browser = await chromium.launch({
   executablePath,
-  args: ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+  args: [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  ],
 });
 
 /** Runs in the page. It does not poll, since asking for frames would add to the work being measured. */
@@ -33,7 +38,10 @@ try {
   });
   const devtools = await page.context().newCDPSession(page);
   await devtools.send("Performance.enable", { timeDomain: "threadTicks" });
-  const clocks = async () => Object.fromEntries((await devtools.send("Performance.getMetrics")).metrics.map((m) => [m.name, m.value]));
+  const clocks = async () => {
+    const { metrics } = await devtools.send("Performance.getMetrics");
+    return Object.fromEntries(metrics.map((metric) => [metric.name, metric.value]));
+  };
 
   for await (const line of createInterface({ input: process.stdin })) {
     const { url, save, until, read } = JSON.parse(line);
@@ -47,9 +55,8 @@ try {
     const after = await clocks();
     const spent = (name) => 1000 * (after[name] - before[name]);
     const texts = read && (await page.locator(read).allTextContents());
-    console.log(
-      JSON.stringify({ wall, busy: spent("TaskDuration"), script: spent("ScriptDuration"), layout: spent("LayoutDuration"), saved, texts }),
-    );
+    const cpu = { busy: spent("TaskDuration"), script: spent("ScriptDuration"), layout: spent("LayoutDuration") };
+    console.log(JSON.stringify({ wall, ...cpu, saved, texts }));
   }
 } finally {
   await browser.close();

@@ -44,7 +44,7 @@ func connect(server string) (*grpc.ClientConn, error) {
 	}
 	return grpc.NewClient(server, grpc.WithTransportCredentials(security),
 		grpc.WithDefaultServiceConfig(string(serviceConfig)),
-		// Notices a connection that died silently.
+		// Keepalive pings find a connection that has died without being closed.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}))
 }
 
@@ -60,7 +60,7 @@ func run(prompt string) error {
 	}
 	f := follower{
 		runs: runnelv1.NewRunServiceClient(conn),
-		// Made once: however often it is sent, a request_id starts one run.
+		// The request is made once. However often it is sent, its request_id starts only one run.
 		request: &runnelv1.CreateRunRequest{Agent: "support-agent", Input: prompt, RequestId: rand.Text()},
 	}
 	for {
@@ -73,7 +73,7 @@ func run(prompt string) error {
 	}
 }
 
-// follower holds what must outlive a connection.
+// follower keeps what must outlive a connection.
 type follower struct {
 	runs    runnelv1.RunServiceClient
 	request *runnelv1.CreateRunRequest
@@ -85,7 +85,7 @@ type follower struct {
 // follow goes on from wherever the last attempt stopped.
 func (f *follower) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() // ends the stream
+	defer cancel() // This ends the stream.
 	if f.runID == "" {
 		created, err := f.runs.CreateRun(ctx, f.request)
 		if err != nil {
@@ -125,7 +125,7 @@ func (f *follower) follow(ctx context.Context) error {
 			}
 			return nil
 		}
-		f.after = event.GetSequence() // only now, so that an event that was half handled comes again
+		f.after = event.GetSequence() // Set last, so that an event whose handling failed is sent again.
 	}
 }
 

@@ -32,8 +32,8 @@ type Clients struct {
 // Dial connects to a frontend without TLS, unless an option says otherwise.
 func Dial(t testing.TB, address string, opts ...grpc.DialOption) *Clients {
 	t.Helper()
-	conn, err := grpc.NewClient(address,
-		append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, opts...)...)
+	plaintext := grpc.WithTransportCredentials(insecure.NewCredentials())
+	conn, err := grpc.NewClient(address, append([]grpc.DialOption{plaintext}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Clients{
@@ -75,7 +75,8 @@ func Start(t testing.TB, yaml string, opts app.Options) *Service {
 	}
 	service, err := app.Start(t.Context(), Config(t, yaml), opts)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = service.Stop(t.Context()) }) // the context has ended, so nothing is waited for
+	// The test's context has ended by the time of a cleanup, so Stop waits for no run.
+	t.Cleanup(func() { _ = service.Stop(t.Context()) })
 	if service.Addr == "" {
 		return &Service{App: service}
 	}

@@ -25,8 +25,9 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// build links into one shared file, which costs nothing if that is current, and gives this
-// process a name of its own for it, so that a later build cannot change a test in progress.
+// build compiles runnel into a file that all test processes share, which takes no time if that file is current. It
+// returns a hard link that only this process uses, so that a later build cannot swap the binary under a running
+// test.
 var build = sync.OnceValues(func() (string, error) {
 	dir := filepath.Join(testkit.Root(), ".tools", "e2e")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -40,7 +41,8 @@ var build = sync.OnceValues(func() (string, error) {
 
 	shared := filepath.Join(dir, "runnel")
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", shared, "./cmd/runnel")
-	cmd.Dir, cmd.Env = testkit.Root(), append(os.Environ(), "CGO_ENABLED=0") // as released
+	cmd.Dir = testkit.Root()
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // Releases are built without cgo.
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}
@@ -50,9 +52,11 @@ var build = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// Each test process has a folder named after its ID. Remove the folders of those that have ended.
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && (pid == os.Getpid() || syscall.Kill(pid, 0) != nil) {
-			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // left by a test process that has ended
+		pid, err := strconv.Atoi(entry.Name())
+		if err == nil && (pid == os.Getpid() || syscall.Kill(pid, 0) != nil) {
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
 		}
 	}
 	own := filepath.Join(dir, strconv.Itoa(os.Getpid()), "runnel")
@@ -62,8 +66,8 @@ var build = sync.OnceValues(func() (string, error) {
 	return own, os.Link(shared, own)
 })
 
-// touchSources looks at the sources that only the binary imports, so that `go test` does not
-// reuse a result after they change.
+// touchSources calls Stat on the binary's sources. `go test` caches a result until a file that the test imported
+// or looked at changes, and the test does not import these.
 func touchSources() {
 	for _, dir := range []string{"cmd", "internal"} {
 		_ = filepath.WalkDir(filepath.Join(testkit.Root(), dir), func(path string, _ fs.DirEntry, _ error) error {

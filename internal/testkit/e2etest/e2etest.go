@@ -26,8 +26,8 @@ import (
 // Project is a folder in which runnel is run.
 type Project struct {
 	Dir string
-	// Env holds NAME=value entries. They are added to a minimal environment, without the
-	// developer's own keys or RUNNEL_SERVER, and in which no cloud's library looks for a credential.
+	// Env has NAME=value entries, which are added to a minimal environment. That environment has none of the
+	// developer's own keys and no RUNNEL_SERVER, and keeps cloud libraries from looking for credentials.
 	Env []string
 	// Binary replaces the one that is built from this tree.
 	Binary string
@@ -35,7 +35,7 @@ type Project struct {
 	t testing.TB
 }
 
-// New makes a project whose runnel.yaml holds config. It has no such file if config is empty.
+// New makes a project whose runnel.yaml contains config. It has no such file if config is empty.
 func New(t testing.TB, config string) *Project {
 	t.Helper()
 	p := &Project{Dir: t.TempDir(), t: t}
@@ -81,7 +81,9 @@ func (p *Project) Command(args ...string) *exec.Cmd {
 // Program prepares another program, such as grpcurl, in the project's folder and environment.
 func (p *Project) Program(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = p.Dir, slices.Concat(proc.Environ(nil), testkit.NoCloud(), p.Env), attributes()
+	cmd.Dir = p.Dir
+	cmd.Env = slices.Concat(proc.Environ(nil), testkit.NoCloud(), p.Env)
+	cmd.SysProcAttr = attributes()
 	return cmd
 }
 
@@ -105,7 +107,7 @@ func (p *Project) Pipe(stdin string, args ...string) Result {
 	return Launch(p.t, cmd).Wait()
 }
 
-// Result is what an ended process left.
+// Result is the output and the exit code of a process that has ended.
 type Result struct {
 	Stdout, Stderr string
 	// Code is the exit code, or -1 after a fatal signal.

@@ -26,7 +26,8 @@ func (p *Process) Descendants() (family []Relative) {
 	for parents := []int{p.Pid()}; len(parents) > 0; parents = parents[1:] {
 		for _, r := range all {
 			if r.Parent == parents[0] {
-				family, parents = append(family, r), append(parents, r.Pid)
+				family = append(family, r)
+				parents = append(parents, r.Pid)
 			}
 		}
 	}
@@ -50,6 +51,7 @@ func AwaitGone(t testing.TB, family []Relative) {
 	}
 }
 
+// living lists all processes on the machine, except zombies.
 func living(t testing.TB) (all []Relative) {
 	t.Helper()
 	out, err := exec.Command(testkit.Need(t, "ps"), "-Aww", "-o", "pid=,ppid=,stat=,args=").Output()
@@ -57,7 +59,8 @@ func living(t testing.TB) (all []Relative) {
 	for line := range strings.Lines(string(out)) {
 		var r Relative
 		var state string
-		if n, _ := fmt.Sscan(line, &r.Pid, &r.Parent, &state); n == 3 && state[0] != 'Z' {
+		n, _ := fmt.Sscan(line, &r.Pid, &r.Parent, &state)
+		if n == 3 && state[0] != 'Z' {
 			r.Command = strings.Join(strings.Fields(line)[3:], " ")
 			all = append(all, r)
 		}

@@ -28,7 +28,8 @@ func Decode[T any, P interface {
 	proto.Message
 }](t testing.TB, text string) (messages []P) {
 	t.Helper()
-	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	for {
 		var raw json.RawMessage
 		if decoder.Decode(&raw) != nil {
 			require.NotEmpty(t, messages, "no JSON in %q", text)
@@ -40,9 +41,9 @@ func Decode[T any, P interface {
 	}
 }
 
-// Reattach starts a run with grpcurl, kills grpcurl at the first piece of text, calls meanwhile, and
-// resumes with another. It requires that the two streams together are exactly the run's log, and
-// returns the run. The model must hold its answer back until meanwhile is called.
+// Reattach starts a run with grpcurl, kills grpcurl at the first piece of text, calls meanwhile, and watches the
+// rest with another grpcurl. It requires that the two streams together are exactly the run's log, and returns the
+// run. The model must not finish its answer before meanwhile is called.
 func (s *Server) Reattach(request string, meanwhile func()) *runnelv1.Run {
 	t := s.project.t
 	t.Helper()
@@ -58,7 +59,8 @@ func (s *Server) Reattach(request string, meanwhile func()) *runnelv1.Run {
 		request := protojson.Format(&runnelv1.WatchRunRequest{RunId: last.GetRunId(), AfterSequence: after})
 		return Decode[runnelv1.Event](t, s.Grpcurl("RunService/WatchRun", request).Wait().OK())
 	}
-	seen, whole := append(before, watch(last.GetSequence())...), watch(0)
+	seen := append(before, watch(last.GetSequence())...)
+	whole := watch(0)
 	require.Len(t, seen, len(whole))
 	for i, event := range seen {
 		require.EqualValues(t, i+1, event.GetSequence())

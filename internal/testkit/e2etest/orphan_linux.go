@@ -2,5 +2,5 @@ package e2etest
 
 import "syscall"
 
-// attributes keep a process from outliving a test binary that is killed or times out.
+// attributes makes the kernel kill the process if the test binary is killed or times out.
 func attributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }

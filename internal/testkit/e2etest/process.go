@@ -3,19 +3,18 @@ package e2etest
 import (
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
-// Patience is how long any wait may take before it fails the test. It is far more than is needed,
-// and only turns a hang into a failure that shows the process's output.
-const Patience = 3 * time.Minute
+// Patience is how long any wait may take before it fails the test.
+const Patience = testkit.Patience
 
 // Process is a running program.
 type Process struct {
@@ -30,22 +29,24 @@ type Process struct {
 func Launch(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
-	p.Stdout, p.Stderr = &Output{process: p, ended: p.exited}, &Output{process: p, ended: p.exited}
+	p.Stdout = &Output{process: p, ended: p.exited}
+	p.Stderr = &Output{process: p, ended: p.exited}
 	if cmd.Stdout == nil {
 		cmd.Stdout = p.Stdout
 	}
 	if cmd.Stderr == nil {
 		cmd.Stderr = p.Stderr
 	}
-	cmd.WaitDelay = 10 * time.Second // a descendant may hold the pipes open
+	cmd.WaitDelay = 10 * time.Second // A process that it started may keep the pipes open.
 	require.NoError(t, cmd.Start())
 	go func() {
-		_ = cmd.Wait() // ProcessState has the outcome
+		_ = cmd.Wait() // The outcome is read from cmd.ProcessState.
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
 		p.Kill()
-		if log := p.Stderr.String(); t.Failed() && log != "" {
+		log := p.Stderr.String()
+		if t.Failed() && log != "" {
 			t.Logf("stderr of %s:\n%s", strings.Join(cmd.Args[1:], " "), log[max(0, len(log)-4000):])
 		}
 	})
@@ -83,70 +84,4 @@ func (p *Process) Wait() Result {
 		p.t.Fatalf("%v has not ended; stdout:\n%s", p.cmd.Args, p.Stdout)
 	}
 	return Result{p.Stdout.String(), p.Stderr.String(), p.cmd.ProcessState.ExitCode(), p.t}
-}
-
-// Output collects one of a process's streams.
-type Output struct {
-	process *Process
-	ended   <-chan struct{} // closed after the last Write
-
-	mu    sync.Mutex
-	text  strings.Builder
-	seen  int           // the end of the last match of Await
-	grown chan struct{} // closed by the next Write
-}
-
-func (o *Output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.grown != nil {
-		close(o.grown)
-		o.grown = nil
-	}
-	return o.text.Write(p)
-}
-
-// String returns everything so far.
-func (o *Output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
-// Await waits for a regular expression to match after the previous match, and returns the match
-// and its groups. It fails the test if the process ends first.
-func (o *Output) Await(pattern string) []string {
-	t := o.process.t
-	t.Helper()
-	re, timeout := regexp.MustCompile(pattern), time.After(Patience)
-	for last := false; ; {
-		match, grown := o.find(re)
-		if match != nil {
-			return match
-		}
-		if last {
-			t.Fatalf("%v did not print %q, only:\n%s", o.process.cmd.Args, pattern, o)
-		}
-		select {
-		case <-grown:
-		case <-o.ended:
-			last = true
-		case <-timeout:
-			last = true
-		}
-	}
-}
-
-func (o *Output) find(re *regexp.Regexp) (match []string, grown <-chan struct{}) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	rest := o.text.String()[o.seen:]
-	if at := re.FindStringIndex(rest); at != nil {
-		o.seen += at[1]
-		return re.FindStringSubmatch(rest), nil
-	}
-	if o.grown == nil {
-		o.grown = make(chan struct{})
-	}
-	return nil, o.grown
 }

@@ -23,8 +23,8 @@ type Server struct {
 	args    []string
 }
 
-// Serve starts `runnel serve` on free loopback ports and waits until it is ready. The arguments
-// come last, so they override its own. A worker gets an HTTP listener only if they ask for one.
+// Serve starts `runnel serve` on free loopback ports and waits until it is ready. args are placed after the flags
+// that Serve adds, so they override those. A worker gets an HTTP listener only if args name one.
 func (p *Project) Serve(args ...string) *Server {
 	p.t.Helper()
 	own := []string{"serve", "--log-format", "json"}
@@ -48,8 +48,10 @@ func (s *Server) Restart() {
 	}
 	s.Process = s.project.Start(s.args...)
 	var ready struct{ GRPC, HTTP string }
-	require.NoError(t, json.Unmarshal([]byte(s.Stderr.Await(`.*"msg":"ready".*\n`)[0]), &ready))
-	s.Addr, s.HTTPAddr = ready.GRPC, ready.HTTP
+	line := s.Stderr.Await(`.*"msg":"ready".*\n`)[0]
+	require.NoError(t, json.Unmarshal([]byte(line), &ready))
+	s.Addr = ready.GRPC
+	s.HTTPAddr = ready.HTTP
 }
 
 // Reload sends SIGHUP, and reports whether the server took the project's configuration.

@@ -27,13 +27,16 @@ func (p *Project) Terminal(args ...string) *Terminal {
 	require.NoError(p.t, pty.Setsize(slave, &pty.Winsize{Cols: 80, Rows: 24}))
 
 	cmd := p.Command(args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
-	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
+	cmd.Stdin = slave
+	cmd.Stdout = slave
+	cmd.Stderr = slave
+	cmd.SysProcAttr.Setsid = true
+	cmd.SysProcAttr.Setctty = true
 	t := &Terminal{Process: Launch(p.t, cmd), master: master}
 	closed := make(chan struct{})
 	t.Screen = &Output{process: t.Process, ended: closed}
 	go func() {
-		_, _ = io.Copy(t.Screen, master) // it ends with an error when the other side closes
+		_, _ = io.Copy(t.Screen, master) // Reading fails once the process has closed its side.
 		close(closed)
 	}()
 	return t

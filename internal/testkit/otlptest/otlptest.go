@@ -38,7 +38,7 @@ type Span struct {
 	Name, Trace, ID, Parent string
 	Start                   uint64
 	Status                  string
-	// Attributes holds those that are strings, with the resource's.
+	// Attributes has the span's and its resource's attributes. One that is not a string has the value "".
 	Attributes map[string]string
 }
 
@@ -50,8 +50,11 @@ func Start(t testing.TB) *Receiver {
 		if request.URL.Path == "/v1/metrics" {
 			message = new(metricsv1.ExportMetricsServiceRequest)
 		}
-		// A sender that is killed leaves half a request.
-		if body, err := io.ReadAll(request.Body); err == nil && assert.NoError(t, proto.Unmarshal(body, message)) {
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			return // The sender was killed in the middle of the request.
+		}
+		if assert.NoError(t, proto.Unmarshal(body, message)) {
 			r.keep(message)
 		}
 		w.Header().Set("Content-Type", "application/x-protobuf")
@@ -65,7 +68,8 @@ func Start(t testing.TB) *Receiver {
 	metricsv1.RegisterMetricsServiceServer(server, metrics{receiver: r})
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	r.HTTP, r.GRPC = web.URL, "http://"+listener.Addr().String()
+	r.HTTP = web.URL
+	r.GRPC = "http://" + listener.Addr().String()
 	return r
 }
 
@@ -115,9 +119,13 @@ func (r *Receiver) keep(message proto.Message) {
 					attributes[pair.GetKey()] = pair.GetValue().GetStringValue()
 				}
 				r.spans = append(r.spans, Span{
-					span.GetName(), hex.EncodeToString(span.GetTraceId()), hex.EncodeToString(span.GetSpanId()),
-					hex.EncodeToString(span.GetParentSpanId()),
-					span.GetStartTimeUnixNano(), span.GetStatus().GetMessage(), attributes,
+					Name:       span.GetName(),
+					Trace:      hex.EncodeToString(span.GetTraceId()),
+					ID:         hex.EncodeToString(span.GetSpanId()),
+					Parent:     hex.EncodeToString(span.GetParentSpanId()),
+					Start:      span.GetStartTimeUnixNano(),
+					Status:     span.GetStatus().GetMessage(),
+					Attributes: attributes,
 				})
 			}
 		}

@@ -8,16 +8,16 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// This file holds the judge's rules for tool calls.
+// This file has the rules that Judge applies to tool calls.
 
 // call is what a stream says of one tool call.
 type call struct {
 	*runnelv1.ToolCall
-	tool      string
-	intents   []string // the operation ID of each
-	unsent    int      // how many of those provably did not leave
-	ends      []*runnelv1.ToolCallFinished
-	refetched bool // it has an intent after its end
+	tool         string
+	intents      []string // the operation ID of each tool_call_started
+	unsent       int      // how many of those intents were then recorded as not sent
+	ends         []*runnelv1.ToolCallFinished
+	sentAfterEnd bool // it has an intent after its end
 }
 
 func (c *call) ended(states ...runnelv1.ToolCallState) bool {
@@ -27,16 +27,16 @@ func (c *call) ended(states ...runnelv1.ToolCallState) bool {
 // sendings returns how often the call may have reached its server.
 func (c *call) sendings() int { return len(c.intents) - c.unsent }
 
-// calls returns the calls in the order asked for.
+// calls returns the calls in the order in which the model requested them.
 func (s Stream) calls() (calls []*call) {
 	byID := map[string]*call{}
 	for _, event := range s {
-		for _, asked := range event.GetTurnFinished().GetToolCalls() {
-			byID[asked.GetId()] = &call{ToolCall: asked, tool: toolOf(asked.GetName())}
-			calls = append(calls, byID[asked.GetId()])
+		for _, requested := range event.GetTurnFinished().GetToolCalls() {
+			byID[requested.GetId()] = &call{ToolCall: requested, tool: toolOf(requested.GetName())}
+			calls = append(calls, byID[requested.GetId()])
 		}
 		if c := byID[event.GetToolCallStarted().GetCallId()]; c != nil {
-			c.refetched = len(c.ends) > 0
+			c.sentAfterEnd = len(c.ends) > 0
 			c.intents = append(c.intents, event.GetToolCallStarted().GetOperationId())
 		}
 		if c := byID[event.GetToolCallUnsent().GetCallId()]; c != nil {
@@ -49,9 +49,9 @@ func (s Stream) calls() (calls []*call) {
 	return calls
 }
 
-// judgeErrand trusts nothing that Runnel recorded: the errand says which calls were due, the ledger
-// which were made, the client which it refused, and the model which it answered in doubt of.
-func (r *Run) judgeErrand(deliveries []Delivery) {
+// judgeTask requires that every call in the run's task reached the ledger. A call is excused if the client refused
+// it, or if the model was told that its outcome is unknown. The check uses nothing that Runnel recorded.
+func (r *Run) judgeTask(deliveries []Delivery) {
 	for i, step := range r.steps {
 		for k, name := range step {
 			arguments := r.arguments(i, k)
@@ -66,10 +66,12 @@ func (r *Run) judgeErrand(deliveries []Delivery) {
 	}
 }
 
-// judgeRepeats trusts nothing that Runnel recorded: the ledger counts the effects on each key, and
-// the client counts its approvals.
+// judgeRepeats requires that no unsafe call took effect more often than the client allowed. It compares the
+// ledger's count of effects with the client's count of approvals, so it does not depend on Runnel's record of
+// intents.
 func (r *Run) judgeRepeats(deliveries []Delivery) {
-	approvals, effects := map[string]int{}, map[string]int{}
+	approvals := map[string]int{}
+	effects := map[string]int{}
 	for _, call := range r.events.calls() {
 		if r.approved[call.GetId()] {
 			approvals[call.GetArgumentsJson()]++
@@ -80,7 +82,7 @@ func (r *Run) judgeRepeats(deliveries []Delivery) {
 		effects[key]++
 		allowed := approvals[key]
 		if d.Tool != Refund {
-			allowed++ // the first needs no approval
+			allowed++ // Only Refund needs approval the first time.
 		}
 		if unsafe(d.Tool) && effects[key] > max(allowed, 1) {
 			r.report(Repeated, "%s %s was executed %d times, with %d approvals",
@@ -89,24 +91,26 @@ func (r *Run) judgeRepeats(deliveries []Delivery) {
 	}
 }
 
+// judgeCalls matches the ledger's deliveries to the run's calls by operation ID. None may be left over.
 func (r *Run) judgeCalls(deliveries []Delivery) {
-	unclaimed := map[string][]Delivery{}
+	unmatched := map[string][]Delivery{}
 	for _, d := range deliveries {
-		unclaimed[d.OperationID] = append(unclaimed[d.OperationID], d)
+		unmatched[d.OperationID] = append(unmatched[d.OperationID], d)
 	}
 	for _, c := range r.events.calls() {
 		var own []Delivery
 		if len(c.intents) > 0 {
-			own = unclaimed[c.intents[0]]
-			delete(unclaimed, c.intents[0])
+			own = unmatched[c.intents[0]]
+			delete(unmatched, c.intents[0])
 		}
 		r.judgeCall(c, own)
 	}
-	for _, operation := range unclaimed {
+	for _, operation := range unmatched {
 		r.report(Unrecorded, "%+v", operation[0])
 	}
 }
 
+// judgeCall compares what the run's events say of one call with its deliveries.
 func (r *Run) judgeCall(c *call, own []Delivery) {
 	foreign := func(d Delivery) bool {
 		return d.Tool != c.tool || Arguments(d.Key) != c.GetArgumentsJson() ||
@@ -114,7 +118,7 @@ func (r *Run) judgeCall(c *call, own []Delivery) {
 	}
 	gaveResult := func(d Delivery) bool { return d.Receipt == c.ends[0].GetResult().GetText() }
 	switch {
-	case len(c.ends) != 1 || c.refetched:
+	case len(c.ends) != 1 || c.sentAfterEnd:
 		r.report(WrongRecord, "%s ended %d times, or was sent after its end", c.GetId(), len(c.ends))
 	case c.unsent > 0 && len(own) > c.sendings():
 		r.report(FalseUnsent, "%s has %d intents, %d of them unsent, and %d deliveries",
@@ -132,8 +136,8 @@ func (r *Run) judgeCall(c *call, own []Delivery) {
 	}
 }
 
-// judgeRetries requires that each call which had succeeded when a run failed is just the same in its last
-// retry. With judgeCalls, it follows that the ledger has not had the call again.
+// judgeRetries requires that each call which had succeeded when a run failed is unchanged in the run's last retry.
+// Together with judgeCalls, that shows that the call did not reach the ledger again.
 func (r *Run) judgeRetries() {
 	last := r.events.calls()
 	for _, failed := range r.failed {
@@ -146,9 +150,9 @@ func (r *Run) judgeRetries() {
 	}
 }
 
-// judgeTurns requires that writes to the stdio server did not overlap, whichever workers made them. It
-// leaves out those whose workers did not wait for the result, and so gave up their turns early.
-func (l *Load) judgeTurns() {
+// judgeWriteLock requires that writes to the stdio server did not overlap, whichever workers made them. It looks
+// only at writes that succeeded: a worker that did not wait for a result gave up the write lock early.
+func (l *Load) judgeWriteLock() {
 	runOf := map[string]*Run{} // by receipt
 	for _, run := range l.runs {
 		for _, c := range run.events.calls() {

@@ -16,44 +16,44 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// stuckAfter is how long a client waits for its run. It never gives up on a quiet stream sooner,
-// because reconnecting would hide a frontend that has lost track of a run.
+// stuckAfter is how long a client waits for its run to end. It does not reconnect to a quiet stream before then,
+// because that would hide a frontend which has lost track of the run.
 const stuckAfter = 90 * time.Second
 
 // Run is one run of a load, and the client that sees it through.
 type Run struct {
 	habits
-	errand
+	task
 	load           *Load
 	request        *runnelv1.CreateRunRequest
-	edition        int    // of the servers' settings, when the run was made up
-	earlier        []*Run // in its session
+	edition        int    // Config.Edition when the run was planned
+	earlier        []*Run // the runs before it in its session
 	mayBeCancelled bool
 
 	begun    atomic.Bool
 	frontend atomic.Int64
-	// Each of these is closed when the client gets that far.
-	accepted, spoke, takenOver, delayed, done chan struct{}
+	// Each of these is closed when the client first sees that point in the run.
+	accepted, gotText, takenOver, delayed, done chan struct{}
 
-	// These are the client's alone until done is closed.
-	id       string          // of the latest retry, if there is one
-	events   Stream          // likewise; a retry's begin with a copy of the failed run's
-	failed   []Stream        // of the runs that were retried
-	copying  bool            // the events so far are that copy
+	// Until done is closed, only the client's goroutine may use the fields below.
+	id       string          // the run's ID, or that of its latest retry
+	events   Stream          // the events of that run; a retry begins with a copy of the failed run's
+	failed   []Stream        // the events of each run that failed and was retried
+	copying  bool            // the client is still receiving a retry's copied events
 	approved map[string]bool // by call ID
 	refused  map[string]bool // by arguments: the client denied the call, or let its approval time out
-	noticed  Tally
+	noticed  Tally           // effects that the client saw as they happened
 	err      error
 }
 
 // habits are the ways in which clients differ.
 type habits struct {
-	detaches bool // CreateRun and WatchRun in place of StreamRun
-	prompt   bool // answers a pending call at once, not when the run waits
-	denies   bool
-	eager    bool // does not wait for the session's previous run to end
-	cancelAt int  // the sequence after which it cancels
-	leaveAt  int  // the sequence after which it hangs up, and resumes elsewhere
+	detaches      bool // uses CreateRun and WatchRun in place of StreamRun
+	answersAtOnce bool // answers a call as soon as it is pending, and not only when the run waits
+	denies        bool // denies every call that needs approval
+	eager         bool // does not wait for the session's previous run to end
+	cancelAt      int  // the sequence after which it cancels
+	leaveAt       int  // the sequence after which it hangs up, and resumes elsewhere
 }
 
 // Frontend returns the index of the frontend that the client is using.
@@ -65,8 +65,8 @@ func (r *Run) Wait() { <-r.done }
 // WaitForTakeover is Wait, but also returns once the client has seen a takeover.
 func (r *Run) WaitForTakeover() { r.await(r.takenOver) }
 
-// WaitForDelay is Wait, but also returns once the client has seen a delay. Any cause will do, since
-// a run that one fault holds up may never meet another.
+// WaitForDelay is Wait, but also returns once the client has seen a delay. Any cause counts, since a run that is
+// delayed by one fault may never meet another.
 func (r *Run) WaitForDelay() { r.await(r.delayed) }
 
 func (r *Run) await(signal <-chan struct{}) {
@@ -76,8 +76,8 @@ func (r *Run) await(signal <-chan struct{}) {
 	}
 }
 
-// reach closes a channel that only the client's goroutine closes, unless it has done so.
-func reach(milestone chan struct{}) {
+// closeOnce closes a channel unless it is closed already. Only the client's goroutine may call it.
+func closeOnce(milestone chan struct{}) {
 	select {
 	case <-milestone:
 	default:
@@ -85,17 +85,18 @@ func reach(milestone chan struct{}) {
 	}
 }
 
+// launch starts the run's client, which follows the run to its end and retries it if it fails as expected.
 func (l *Load) launch(r *Run) {
 	r.begun.Store(true)
 	l.clients.Go(func() {
 		defer close(r.done)
-		defer reach(r.accepted)
+		defer closeOnce(r.accepted)
 		ctx, cancel := context.WithTimeout(l.t.Context(), stuckAfter)
 		defer cancel()
 		for r.err == nil && r.events.End() == nil {
-			r.err = r.persist(ctx, func(frontend Frontend) error { return r.follow(ctx, frontend) })
+			r.err = r.tryFrontends(ctx, func(frontend Frontend) error { return r.follow(ctx, frontend) })
 			if r.err == nil && r.mayFailWith(r.events.End().GetEndReason()) {
-				r.err = r.persist(ctx, func(frontend Frontend) error { return r.retry(ctx, frontend) })
+				r.err = r.tryFrontends(ctx, func(frontend Frontend) error { return r.retry(ctx, frontend) })
 			}
 		}
 		if r.id != "" {
@@ -107,7 +108,7 @@ func (l *Load) launch(r *Run) {
 // mayFail reports whether the run has a limit of its own that it can reach.
 func (r *Run) mayFail() bool { return r.request.GetMaxSteps() > 0 || r.request.GetAgent() == Hasty }
 
-// mayFailWith reports whether such a limit ends a run for a reason. No other run may ever fail.
+// mayFailWith reports whether one of the run's own limits explains a failure. No other failure is allowed.
 func (r *Run) mayFailWith(reason runnelv1.EndReason) bool {
 	switch reason {
 	case runnelv1.EndReason_END_REASON_STEP_LIMIT:
@@ -126,21 +127,23 @@ func (r *Run) retry(ctx context.Context, frontend Frontend) error {
 		return err
 	}
 	r.failed = append(r.failed, r.events)
-	r.id, r.events, r.copying = next.GetId(), nil, true
+	r.id = next.GetId()
+	r.events = nil
+	r.copying = true
 	r.noticed[Retry]++
 	return nil
 }
 
-// persist tries one frontend after another for as long as they are UNAVAILABLE, which is the only
+// tryFrontends tries one frontend after another for as long as they are UNAVAILABLE, which is the only
 // error that a fault may cause.
-func (r *Run) persist(ctx context.Context, try func(Frontend) error) error {
+func (r *Run) tryFrontends(ctx context.Context, try func(Frontend) error) error {
 	for {
 		err := try(r.load.Frontends[r.Frontend()])
 		if status.Code(err) != codes.Unavailable || ctx.Err() != nil {
 			return err
 		}
 		r.frontend.Add(1)
-		_ = sleep.For(ctx, 100*time.Millisecond)
+		_ = sleep.For(ctx, 100*time.Millisecond) // Like a real client, it pauses before it tries again.
 	}
 }
 
@@ -148,11 +151,12 @@ func (r *Run) accept(id string) {
 	if r.id == "" {
 		r.id = id
 		r.load.inFlight.Add(1)
-		reach(r.accepted)
+		closeOnce(r.accepted)
 	}
 }
 
-// open creates the run, again under the same request ID if no reply came, or else resumes it.
+// open returns a stream of the events that the client does not have yet. It creates the run if it has no ID for
+// it. The request ID makes that safe to repeat after a lost reply.
 func (r *Run) open(ctx context.Context, frontend Frontend) (grpc.ServerStreamingClient[runnelv1.Event], error) {
 	if r.id == "" && !r.detaches {
 		return frontend.StreamRun(ctx, r.request)
@@ -181,7 +185,8 @@ func (r *Run) follow(ctx context.Context, frontend Frontend) error {
 		event, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return fmt.Errorf("%w: the stream ended without run_finished", errOutOfOrder)
-		} else if err != nil {
+		}
+		if err != nil {
 			if received {
 				r.noticed[Resume]++
 			}
@@ -203,25 +208,28 @@ func (r *Run) follow(ctx context.Context, frontend Frontend) error {
 	return nil
 }
 
+// react does what the client does on an event: it counts effects, cancels the run, or answers pending calls.
 func (r *Run) react(ctx context.Context, event *runnelv1.Event) error {
 	if r.copying {
-		notice, failedID := event.GetNotice(), r.failed[len(r.failed)-1][0].GetRunId()
+		notice := event.GetNotice()
+		failedID := r.failed[len(r.failed)-1][0].GetRunId()
 		r.copying = notice.GetKind() != runnelv1.NoticeKind_NOTICE_KIND_RETRIED || notice.GetSubject() != failedID
 		return nil
 	}
 	r.notice(event)
 	if len(r.events) == r.cancelAt {
-		return r.persist(ctx, func(frontend Frontend) error {
+		return r.tryFrontends(ctx, func(frontend Frontend) error {
 			_, err := frontend.CancelRun(ctx, &runnelv1.CancelRunRequest{RunId: r.id})
 			return err
 		})
 	}
 	if r.cancelAt > 0 && len(r.events) > r.cancelAt {
-		return nil // the cancel alone must end the run
+		return nil // The client answers nothing more, so the cancel alone must end the run.
 	}
-	// A prompt client answers again when the run waits, which must do no harm.
+	// A client that answers at once answers again when the run waits, which must do no harm.
 	pending := event.GetRunWaiting().GetPendingCalls()
-	if call := event.GetToolCallPending().GetCall(); call != nil && r.prompt {
+	call := event.GetToolCallPending().GetCall()
+	if call != nil && r.answersAtOnce {
 		pending = append(pending, call)
 	}
 	for _, call := range pending {
@@ -245,7 +253,7 @@ func (r *Run) resolve(ctx context.Context, call *runnelv1.ToolCall) error {
 		request.Answer = &runnelv1.ResolveToolCallRequest_Approve_{Approve: &runnelv1.ResolveToolCallRequest_Approve{}}
 		r.approved[call.GetId()] = true
 	}
-	err := r.persist(ctx, func(frontend Frontend) error {
+	err := r.tryFrontends(ctx, func(frontend Frontend) error {
 		_, err := frontend.ResolveToolCall(ctx, request)
 		return err
 	})
@@ -258,7 +266,7 @@ func (r *Run) resolve(ctx context.Context, call *runnelv1.ToolCall) error {
 // replay reads the events after a sequence afresh.
 func (r *Run) replay(ctx context.Context, after int) (events Stream, err error) {
 	r.frontend.Add(1)
-	err = r.persist(ctx, func(frontend Frontend) error {
+	err = r.tryFrontends(ctx, func(frontend Frontend) error {
 		events = nil
 		stream, err := frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: r.id, AfterSequence: int64(after)})
 		for err == nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/providers"
 )
 
-// Each of [providers.Types] names an agent, which speaks that protocol. These are the others.
+// The configuration has an agent for each of [providers.Types], named after its protocol, and these two.
 const (
 	// Impatient is the agent whose approvals time out.
 	Impatient = "impatient"
@@ -20,18 +20,19 @@ const (
 type Config struct {
 	// Renames is how often the ledger's HTTP server has been given a new name.
 	Renames int
-	// Edition is part of each MCP server's settings, and the ledger notes it with each call.
+	// Edition is a number in each MCP server's settings, so raising it changes those settings. The ledger records
+	// it with each call.
 	Edition int
-	// Newcomers is how many agents have been added. See [Newcomer].
-	Newcomers int
+	// AddedAgents is how many agents have been added. See [AddedAgent].
+	AddedAgents int
 
 	modelAddr, ledgerAddr string
 	stdioTarget           string // where the stdio server reports its calls; empty for no such server
 	more                  string // top-level YAML
 }
 
-// Newcomer returns the name of the nth added agent, counted from 1.
-func Newcomer(n int) string { return fmt.Sprint("newcomer-", n) }
+// AddedAgent returns the name of the nth added agent, counted from 1.
+func AddedAgent(n int) string { return fmt.Sprint("added-", n) }
 
 // ledgerName returns the name of the ledger's HTTP server.
 func (c Config) ledgerName() string {
@@ -66,8 +67,8 @@ func (c Config) agents() string {
 	}
 	add(Impatient, "openai-chat", ", ask_timeout: 3s")
 	add(Hasty, "openai-chat", ", patience: 1s")
-	for n := range c.Newcomers {
-		add(Newcomer(n+1), "openai-chat", "")
+	for n := range c.AddedAgents {
+		add(AddedAgent(n+1), "openai-chat", "")
 	}
 	return text.String()
 }
@@ -81,7 +82,8 @@ func (c Config) servers() string {
 	if c.stdioTarget == "" {
 		return servers
 	}
-	// Workers share turns only if the command line and environment are alike, so what differs is injected.
+	// Workers share a write lock only if their server's command line and environment are the same. So the worker's
+	// name and the edition are injected as arguments.
 	return servers + fmt.Sprintf(`  files:
     command: %q
     args: [%s, %q]

@@ -14,38 +14,39 @@ type Effect string
 const (
 	Takeover Effect = "takeovers"  // a worker took the run from one that was lost
 	HandOver Effect = "hand-overs" // a worker got the run from one that gave it up
-	Void     Effect = "voids"
-	Unknown  Effect = "unknown" // a call's outcome
-	Resend   Effect = "resends" // of a call
+	Void     Effect = "voids"      // a turn was voided
+	Unknown  Effect = "unknown"    // a call's outcome is unknown
+	Resend   Effect = "resends"    // a call was sent again
 	Approval Effect = "approvals"
 	Cancel   Effect = "cancels"
 )
 
-// The effects that only [Count] counts. A busy machine can cause a delay in any test.
+// The effects that only [Count] counts. Tests that expect an exact [Stream.Tally] must not see them, because a
+// busy machine can cause a delay in any test.
 const (
-	Resume      Effect = "resumes" // the client's stream broke
-	ModelDelay  Effect = "model delays"
-	ServerDelay Effect = "server delays"
-	TurnDelay   Effect = "turn delays"
-	WorkerDelay Effect = "worker delays"
-	Unsent      Effect = "unsent"       // a call did not leave after its intent
-	OldName     Effect = "old names"    // a call was sent after its server was renamed
-	NewSettings Effect = "new settings" // a call went by settings that are newer than its run
-	Guard       Effect = "guards"       // a call needed approval because of an earlier run's unknown outcome
-	AskTimeout  Effect = "ask timeouts"
-	Retry       Effect = "retries"
+	Resume         Effect = "resumes" // the client's stream broke
+	ModelDelay     Effect = "model delays"
+	ServerDelay    Effect = "server delays"
+	WriteLockDelay Effect = "write lock delays"
+	WorkerDelay    Effect = "worker delays"
+	Unsent         Effect = "unsent"       // a call was not sent although its intent was recorded
+	OldName        Effect = "old names"    // a call was sent after its server was renamed
+	NewSettings    Effect = "new settings" // a call used server settings that are newer than its run
+	Guard          Effect = "guards"       // a call needed approval because of an earlier run's unknown outcome
+	AskTimeout     Effect = "ask timeouts"
+	Retry          Effect = "retries"
 )
 
 // Effects lists every effect.
 var Effects = []Effect{
 	Takeover, HandOver, Void, Unknown, Resend, Resume, Approval, Cancel,
-	ModelDelay, ServerDelay, TurnDelay, WorkerDelay, Unsent, OldName, NewSettings, Guard, AskTimeout, Retry,
+	ModelDelay, ServerDelay, WriteLockDelay, WorkerDelay, Unsent, OldName, NewSettings, Guard, AskTimeout, Retry,
 }
 
 var delays = map[runnelv1.DelayCause]Effect{
 	runnelv1.DelayCause_DELAY_CAUSE_MODEL_UNAVAILABLE:  ModelDelay,
 	runnelv1.DelayCause_DELAY_CAUSE_SERVER_UNAVAILABLE: ServerDelay,
-	runnelv1.DelayCause_DELAY_CAUSE_SERVER_BUSY:        TurnDelay,
+	runnelv1.DelayCause_DELAY_CAUSE_SERVER_BUSY:        WriteLockDelay,
 	runnelv1.DelayCause_DELAY_CAUSE_NO_WORKER:          WorkerDelay,
 }
 
@@ -66,7 +67,9 @@ func (t Tally) add(other Tally) {
 
 // Tally counts the effects that the events show.
 func (s Stream) Tally() Tally {
-	tally, sent, owned := Tally{}, map[string]bool{}, false
+	tally := Tally{}
+	sent := map[string]bool{}
+	owned := false
 	for _, event := range s {
 		switch kind := event.GetKind().(type) {
 		case *runnelv1.Event_RunStarted:
@@ -89,7 +92,7 @@ func (s Stream) Tally() Tally {
 		}
 	}
 	if s.End().GetState() == runnelv1.RunState_RUN_STATE_CANCELLED {
-		// A cancel leaves these too, and they must not pass for the work of a fault.
+		// A cancel also causes voids and unknown outcomes, which must not be counted as the effects of a fault.
 		delete(tally, Void)
 		delete(tally, Unknown)
 		tally[Cancel]++
@@ -101,20 +104,21 @@ func (s Stream) Tally() Tally {
 func (r *Run) notice(event *runnelv1.Event) {
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_TextDelta:
-		reach(r.spoke)
+		closeOnce(r.gotText)
 	case *runnelv1.Event_RunStarted:
 		if kind.RunStarted.GetTakeover() {
-			reach(r.takenOver)
+			closeOnce(r.takenOver)
 		}
 	case *runnelv1.Event_RunDelayed:
 		if effect, ok := delays[kind.RunDelayed.GetCause()]; ok {
 			r.noticed[effect]++
 		}
-		reach(r.delayed)
+		closeOnce(r.delayed)
 	case *runnelv1.Event_ToolCallUnsent:
 		r.noticed[Unsent]++
 	case *runnelv1.Event_ToolCallStarted:
-		name, present := kind.ToolCallStarted.GetName(), r.load.Config().ledgerName()
+		name := kind.ToolCallStarted.GetName()
+		present := r.load.Config().ledgerName()
 		r.noticed.count(OldName, toolOf(name) != Save && !strings.HasPrefix(name, present+"__"))
 	case *runnelv1.Event_ToolCallPending:
 		guarded := kind.ToolCallPending.GetCall().GetApprovalReason() != ""

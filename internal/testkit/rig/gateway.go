@@ -8,7 +8,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit"
 )
 
-// Gateway stands before an HTTP server, and can fail in place of it.
+// Gateway is a proxy in front of an HTTP server. It can break connections, or answer 503 in the server's place.
 type Gateway struct {
 	*testkit.FaultProxy
 	unavailable atomic.Bool

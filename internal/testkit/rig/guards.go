@@ -6,39 +6,46 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// guards follows a session's events, and knows which tools need approval because one of their calls has
-// an unknown outcome. Tools are known by their constants, so a guard outlives the name of its server.
+// guards follows a session's events, and works out which tools are guarded. A guarded tool needs approval because
+// one of its calls has an unknown outcome. Tools are identified by toolOf, so that a guard still applies after its
+// server has been renamed.
 type guards struct {
-	session map[string]bool // until a client approves a call that it was asked about afterwards
+	// session has the tools that are guarded for later runs. Approving a call that became pending afterwards lifts
+	// the guard.
+	session map[string]bool
 
-	// The rest is of one run.
-	run      map[string]bool
-	asked    map[string]string // by call ID, the tools asked about since their latest unknown outcome
-	inFlight map[string]bool   // by call ID; sending a safe call again needs no approval
+	// The other fields are reset for each run.
+	run      map[string]bool   // the tools that are guarded for the rest of this run
+	pending  map[string]string // by call ID, the tool of each call that became pending after the tool was last guarded
+	inFlight map[string]bool   // by call ID, the calls that have been sent; resending one needs no new approval
 }
 
 // judgeGuards requires the client's own approval for each call of a guarded tool.
 func (r *Run) judgeGuards() {
 	g := guards{session: map[string]bool{}}
 	for _, earlier := range r.earlier {
-		g.follow(earlier, func(Rule, string, ...any) {}) // that run is judged by itself
+		g.follow(earlier, func(Rule, string, ...any) {}) // The earlier run's violations are reported for it.
 	}
 	g.follow(r, r.report)
 }
 
 func (g *guards) follow(r *Run, report func(rule Rule, format string, args ...any)) {
-	g.run, g.asked, g.inFlight = map[string]bool{}, map[string]string{}, map[string]bool{}
+	g.run = map[string]bool{}
+	g.pending = map[string]string{}
+	g.inFlight = map[string]bool{}
 	for _, event := range r.events {
 		switch kind := event.GetKind().(type) {
 		case *runnelv1.Event_ToolCallPending:
 			pending := kind.ToolCallPending.GetCall()
-			g.asked[pending.GetId()] = toolOf(pending.GetName())
+			g.pending[pending.GetId()] = toolOf(pending.GetName())
 		case *runnelv1.Event_ToolCallResolved:
-			if id := kind.ToolCallResolved.GetCallId(); r.approved[id] {
-				delete(g.session, g.asked[id])
+			id := kind.ToolCallResolved.GetCallId()
+			if r.approved[id] {
+				delete(g.session, g.pending[id])
 			}
 		case *runnelv1.Event_ToolCallStarted:
-			id, tool := kind.ToolCallStarted.GetCallId(), toolOf(kind.ToolCallStarted.GetName())
+			id := kind.ToolCallStarted.GetCallId()
+			tool := toolOf(kind.ToolCallStarted.GetName())
 			switch {
 			case r.approved[id] || g.inFlight[id]:
 			case g.run[tool]:
@@ -50,8 +57,8 @@ func (g *guards) follow(r *Run, report func(rule Rule, format string, args ...an
 		case *runnelv1.Event_ToolCallUnsent:
 			delete(g.inFlight, kind.ToolCallUnsent.GetCallId())
 		case *runnelv1.Event_ToolCallFinished:
-			if tool := toolOf(kind.ToolCallFinished.GetName()); kind.ToolCallFinished.GetState() == unknown &&
-				tool != Look {
+			tool := toolOf(kind.ToolCallFinished.GetName())
+			if kind.ToolCallFinished.GetState() == unknown && tool != Look {
 				g.guard(tool)
 			}
 		}
@@ -59,6 +66,7 @@ func (g *guards) follow(r *Run, report func(rule Rule, format string, args ...an
 }
 
 func (g *guards) guard(tool string) {
-	g.run[tool], g.session[tool] = true, true
-	maps.DeleteFunc(g.asked, func(_, asked string) bool { return asked == tool })
+	g.run[tool] = true
+	g.session[tool] = true
+	maps.DeleteFunc(g.pending, func(_, pending string) bool { return pending == tool })
 }

@@ -18,7 +18,7 @@ type Rule string
 // The rules.
 const (
 	LostRun     Rule = "an accepted run was lost or stuck"
-	WrongEnd    Rule = "a run ended early unasked"
+	WrongEnd    Rule = "a run ended early without being cancelled"
 	BadStream   Rule = "a stream has a gap or a repeat, or differs from its replay"
 	WrongText   Rule = "a run's text is not what the model wrote"
 	Repeated    Rule = "an unsafe call was executed again without approval"
@@ -26,7 +26,7 @@ const (
 	Unrecorded  Rule = "a call was executed without a recorded intent"
 	WrongRecord Rule = "the record of a call contradicts the ledger"
 	BadHistory  Rule = "a session's history is wrong"
-	Missing     Rule = "a run succeeded without making a call of its errand"
+	Missing     Rule = "a run succeeded without making a call of its task"
 	FalseUnsent Rule = "a sending that was recorded as unsent reached the ledger"
 	Unguarded   Rule = "a tool was called unapproved after an unknown outcome earlier in its session"
 	Redone      Rule = "a retry lost or repeated a finished call"
@@ -40,7 +40,7 @@ type Violation struct {
 	run    *Run
 }
 
-// Verdict is all the violations of a load. It is empty if every promise held.
+// Verdict is all the violations of a load. It is empty if every promise was kept.
 type Verdict []Violation
 
 // Count returns how often a rule was broken.
@@ -85,23 +85,24 @@ func (r *Run) report(rule Rule, format string, args ...any) { r.load.report(rule
 // Runs returns every run so far.
 func (l *Load) Runs() []*Run { return l.runs }
 
-// Judge waits for every run, has every session take one more turn, and compares what the clients
-// saw with what the ledger saw. It never looks into Redis. Call it once all faults are healed.
+// Judge waits for every run, adds one last run to every session, and compares what the clients saw with what the
+// ledger saw. It never looks into Redis. Call it once all faults have ended.
 func (l *Load) Judge() Verdict {
 	l.clients.Wait()
-	var lastTurns []*Run
-	for _, turns := range l.sessions {
-		// It calls each tool that the session may have a guard on.
+	var lastRuns []*Run
+	for _, session := range l.sessions {
+		// The last run calls each tool that the session may have a guard on.
 		tools := []string{Look}
-		for _, turn := range turns {
-			tools = append(tools, turn.events.unknownTools()...)
+		for _, earlier := range session {
+			tools = append(tools, earlier.events.unknownTools()...)
 		}
 		slices.Sort(tools)
 		run := l.newRun(strings.Join(slices.Compact(tools), "+"))
-		run.earlier, run.request.SessionId = turns, turns[0].request.GetSessionId()
-		lastTurns = append(lastTurns, run)
+		run.earlier = session
+		run.request.SessionId = session[0].request.GetSessionId()
+		lastRuns = append(lastRuns, run)
 	}
-	for some := range slices.Chunk(lastTurns, 200) {
+	for some := range slices.Chunk(lastRuns, 200) {
 		for _, run := range some {
 			l.launch(run)
 		}
@@ -115,7 +116,7 @@ func (l *Load) Judge() Verdict {
 		}
 		group.Wait()
 	}
-	l.judgeTurns()
+	l.judgeWriteLock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.violations)
@@ -127,16 +128,17 @@ func (r *Run) succeeded() bool {
 
 func (r *Run) judge(deliveries []Delivery) {
 	r.judgeRepeats(deliveries)
-	switch end := r.events.End(); {
+	end := r.events.End()
+	switch {
 	case errors.Is(r.err, errOutOfOrder):
 		r.report(BadStream, "%v", r.err)
 		return
 	case r.err != nil:
-		r.report(LostRun, "after %d events: %v; %s", len(r.events), r.err, r.whereabouts())
+		r.report(LostRun, "after %d events: %v; %s", len(r.events), r.err, r.describeState())
 		return
 	case r.succeeded():
 		r.judgeText()
-		r.judgeErrand(deliveries)
+		r.judgeTask(deliveries)
 	case end.GetState() != runnelv1.RunState_RUN_STATE_CANCELLED || !r.mayBeCancelled:
 		r.report(WrongEnd, "%v", end)
 	}
@@ -146,8 +148,9 @@ func (r *Run) judge(deliveries []Delivery) {
 	r.judgeReplay()
 }
 
-// whereabouts tells a stream that stalled from a run that did, or one held up by its session.
-func (r *Run) whereabouts() string {
+// describeState says what the API knows of a run whose client gave up. That shows whether it was the stream that
+// stalled, or the run, or an earlier run of its session.
+func (r *Run) describeState() string {
 	ctx, cancel := context.WithTimeout(r.load.t.Context(), stuckAfter)
 	defer cancel()
 	frontend := r.load.Frontends[r.Frontend()]
@@ -155,11 +158,13 @@ func (r *Run) whereabouts() string {
 	if err != nil {
 		return fmt.Sprint("GetRun: ", err)
 	}
-	// It may have none.
+	// The error is ignored because the run may have no session.
 	session, _ := frontend.GetSession(ctx, &runnelv1.GetSessionRequest{SessionId: run.GetSessionId()})
 	return fmt.Sprintf("it is %v at %d, in the session {%v}", run.GetState(), run.GetLastSequence(), session)
 }
 
+// judgeReplay requires that watching the ended run, from its start and from a random event, gives what the client
+// received live.
 func (r *Run) judgeReplay() {
 	ctx, cancel := context.WithTimeout(r.load.t.Context(), stuckAfter)
 	defer cancel()
@@ -168,24 +173,28 @@ func (r *Run) judgeReplay() {
 		if err != nil {
 			r.report(LostRun, "replay after %d: %v", after, err)
 			return
-		} else if !again.Equal(r.events[after:]) {
+		}
+		if !again.Equal(r.events[after:]) {
 			r.report(BadStream, "the replay after %d differs from the live stream", after)
 			return
 		}
 	}
 	// A stream stops at run_finished, so only the summary shows what was written after that.
 	var run *runnelv1.Run
-	err := r.persist(ctx, func(frontend Frontend) (err error) {
+	err := r.tryFrontends(ctx, func(frontend Frontend) (err error) {
 		run, err = frontend.GetRun(ctx, &runnelv1.GetRunRequest{RunId: r.id})
 		return err
 	})
-	if end := r.events.End(); err != nil || run.GetLastSequence() != int64(len(r.events)) ||
+	end := r.events.End()
+	if err != nil || run.GetLastSequence() != int64(len(r.events)) ||
 		run.GetState() != end.GetState() || run.GetOutput() != end.GetOutput() {
 		r.report(BadStream, "the stream ended %v at %d, and GetRun says %v at %d (error: %v)",
 			end.GetState(), len(r.events), run.GetState(), run.GetLastSequence(), err)
 	}
 }
 
+// judgeText requires that the run's turns have exactly the text that the model wrote, and that the model saw the
+// right history.
 func (r *Run) judgeText() {
 	var receipts []string
 	for _, call := range r.events.calls() {

@@ -21,7 +21,7 @@ const (
 	Note   = "ledger__note"   // safe to repeat, because Runnel gives it an operation ID
 	Charge = "ledger__charge" // unsafe
 	Refund = "ledger__refund" // unsafe, and needs approval
-	Save   = "files__save"    // unsafe, and takes turns: it is on a stdio server, which only a [Load] has
+	Save   = "files__save"    // unsafe, and needs the write lock: it is on a stdio server, which only a [Load] has
 )
 
 const (
@@ -51,10 +51,10 @@ func Arguments(key string) string { return fmt.Sprintf(`{"key":%q}`, key) }
 // Delivery is one call that reached the ledger. It has taken effect, whether or not its reply arrives.
 type Delivery struct {
 	Tool, Key, Worker string
-	Edition           int    // of the server's settings
+	Edition           int    // the Config.Edition of the worker that made the call
 	OperationID       string // from _meta
-	OperationArgument string
-	Receipt           string // unique
+	OperationArgument string // from the argument operation_id
+	Receipt           string // the call's result, which is unique
 	// EndedAfter is how many calls had arrived when this one's work was done, or 0 until then.
 	EndedAfter int
 }
@@ -72,12 +72,13 @@ type Ledger struct {
 	http.Handler
 	work func(context.Context, Delivery)
 
+	// mu guards the fields below. It is not held during work.
 	mu         sync.Mutex
 	deliveries []Delivery
-	byJob      map[string][]int // indexes of deliveries
+	byJob      map[string][]int // each job's indexes into deliveries
 }
 
-// NewLedger returns a ledger whose tools reply once work returns. ctx ends when the caller leaves.
+// NewLedger returns a ledger whose tools reply once work returns. ctx ends when the worker hangs up.
 func NewLedger(work func(ctx context.Context, d Delivery)) *Ledger {
 	l := &Ledger{work: work, byJob: map[string][]int{}}
 	tools := server.NewMCPServer("ledger", "1.0.0", server.WithToolCapabilities(false))
@@ -96,7 +97,7 @@ func (l *Ledger) handler(tool string) server.ToolHandlerFunc {
 	return func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		d := newDelivery(tool, call)
 		d.Worker = WorkerOf(call.Header)
-		d.Edition, _ = strconv.Atoi(call.Header.Get(editionHeader)) // every configuration sets a number
+		d.Edition, _ = strconv.Atoi(call.Header.Get(editionHeader)) // Every configuration sets a number.
 		return mcp.NewToolResultText(l.deliver(ctx, d)), nil
 	}
 }
@@ -104,7 +105,8 @@ func (l *Ledger) handler(tool string) server.ToolHandlerFunc {
 // deliver writes a call down, does its work and returns its receipt.
 func (l *Ledger) deliver(ctx context.Context, d Delivery) (receipt string) {
 	l.mu.Lock()
-	index, job := len(l.deliveries), jobOf(d.Key)
+	index := len(l.deliveries)
+	job := jobOf(d.Key)
 	d.Receipt = fmt.Sprint(receiptPrefix, index+1)
 	l.deliveries = append(l.deliveries, d)
 	l.byJob[job] = append(l.byJob[job], index)

@@ -29,14 +29,14 @@ type Load struct {
 	random    *rand.Rand
 	runs      []*Run
 	sessions  [][]*Run
-	baits     sync.Map // by job
+	paused    sync.Map // the *PausedRun of a job, if it has one
 	clients   sync.WaitGroup
 	inFlight  atomic.Int64
 	slowSaves atomic.Bool
-	// toldUnknown holds the arguments of each call whose outcome was unknown to the model when it answered.
+	// toldUnknown has the arguments of each call whose outcome was still unknown when the model wrote its answer.
 	toldUnknown sync.Map
 
-	mu         sync.Mutex
+	mu         sync.Mutex // guards violations
 	violations []Violation
 }
 
@@ -51,14 +51,15 @@ func NewLoad(t testing.TB, seed uint64, settings string) *Load {
 	ledger := NewLedger(l.work)
 	stdioTarget := "http://" + serve(t, http.HandlerFunc(ledger.takeForwarded))
 	l.Rig = newRig(t, ledger, Config{modelAddr: l.ModelLink.Addr, stdioTarget: stdioTarget, more: settings})
-	l.Env = append(l.Env, "TMPDIR="+t.TempDir()) // for the lock files of write turns
+	l.Env = append(l.Env, "TMPDIR="+t.TempDir()) // The files of the write lock go there.
 	t.Cleanup(l.clients.Wait)
 	return l
 }
 
-// The model and the tools take a while, so that a fault finds runs in every phase.
+// script is the model. It takes a random time over each chunk, as the tools do over each call, so that a fault
+// finds runs in every phase.
 func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Reply {
-	if c.Input() == "Say OK." { // a worker checks whether the model is back
+	if c.Input() == "Say OK." { // This is a worker's check of whether an outage is over.
 		return scripted.Say("OK.")
 	}
 	p := progressOf(c)
@@ -72,14 +73,14 @@ func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Rep
 		}
 	}
 	reply.After = func(int) {
-		l.spring(ctx, p.job, InStream, WorkerOf(c.Header))
+		l.pauseIfAt(ctx, p.job, InStream, WorkerOf(c.Header))
 		_ = sleep.For(ctx, rand.N(30*time.Millisecond))
 	}
 	return reply.Thinking("Let me see.")
 }
 
 func (l *Load) work(ctx context.Context, d Delivery) {
-	l.spring(ctx, jobOf(d.Key), InTool, d.Worker)
+	l.pauseIfAt(ctx, jobOf(d.Key), InTool, d.Worker)
 	took := rand.N(150 * time.Millisecond)
 	if d.Tool == Save && l.slowSaves.Load() {
 		took += 300 * time.Millisecond
@@ -97,22 +98,22 @@ func (l *Load) InFlight() int { return int(l.inFlight.Load()) }
 func (l *Load) Start(n int, span time.Duration) []*Run {
 	first := len(l.runs)
 	for n > 0 {
-		turns := []*Run{l.randomRun()}
+		runs := []*Run{l.randomRun()}
 		if l.chance(4) {
 			for range min(l.random.IntN(4), n-1) {
-				turns = append(turns, l.randomRun())
+				runs = append(runs, l.randomRun())
 			}
-			l.makeSession(turns)
+			l.makeSession(runs)
 		}
-		n -= len(turns)
+		n -= len(runs)
 		delay := time.Duration(l.random.Int64N(int64(span)))
 		l.clients.Go(func() {
 			_ = sleep.For(l.t.Context(), delay)
-			for i, run := range turns {
+			for i, run := range runs {
 				if i > 0 && run.eager {
-					<-turns[i-1].accepted
+					<-runs[i-1].accepted
 				} else if i > 0 {
-					<-turns[i-1].done
+					<-runs[i-1].done
 				}
 				l.launch(run)
 			}
@@ -132,7 +133,8 @@ func (l *Load) StartAlike(n int, agent string, tools ...string) []*Run {
 	return l.runs[first:]
 }
 
-// AwaitBegun waits for the runs whose clients have begun. Later runs are planned after this call.
+// AwaitBegun waits for the end of every run whose client has begun by now. It does not wait for runs that are
+// planned for later.
 func (l *Load) AwaitBegun() {
 	var begun []*Run
 	for _, run := range l.runs {
@@ -148,12 +150,13 @@ func (l *Load) AwaitBegun() {
 func (l *Load) chance(oneIn int) bool { return l.random.IntN(oneIn) == 0 }
 
 func (l *Load) newRun(steps ...string) *Run {
-	e, agents := newErrand(fmt.Sprint("job-", len(l.runs)+1), steps...), providers.Types()
+	e := newTask(fmt.Sprint("job-", len(l.runs)+1), steps...)
+	agents := providers.Types()
 	agent := agents[l.random.IntN(len(agents))]
 	run := &Run{
-		load: l, errand: e, edition: l.Config().Edition,
+		load: l, task: e, edition: l.Config().Edition,
 		request:  &runnelv1.CreateRunRequest{Agent: agent, Input: e.String(), RequestId: e.job},
-		accepted: make(chan struct{}), spoke: make(chan struct{}), done: make(chan struct{}),
+		accepted: make(chan struct{}), gotText: make(chan struct{}), done: make(chan struct{}),
 		takenOver: make(chan struct{}), delayed: make(chan struct{}),
 		approved: map[string]bool{}, refused: map[string]bool{}, noticed: Tally{},
 	}
@@ -166,14 +169,15 @@ func (l *Load) randomRun() *Run {
 	if l.chance(60) {
 		run := l.newRun(Refund + "+" + Look)
 		run.request.Agent = Impatient
-		run.prompt = true // the approval can time out before the run waits, if the other call is delayed
+		run.answersAtOnce = true // If the other call is delayed, the approval can time out before the run waits.
 		return run
 	}
 	run := l.newRun(randomSteps(l.random)...)
-	run.habits = habits{detaches: l.chance(3), prompt: l.chance(2), denies: l.chance(5), eager: l.chance(2)}
+	run.habits = habits{detaches: l.chance(3), answersAtOnce: l.chance(2), denies: l.chance(5), eager: l.chance(2)}
 	switch l.random.IntN(8) {
 	case 0:
-		run.cancelAt, run.mayBeCancelled = 1+l.random.IntN(16), true
+		run.cancelAt = 1 + l.random.IntN(16)
+		run.mayBeCancelled = true
 	case 1:
 		run.request.MaxSteps = 1 + l.random.Int32N(2)
 	case 2:
@@ -185,11 +189,14 @@ func (l *Load) randomRun() *Run {
 	return run
 }
 
-func (l *Load) makeSession(turns []*Run) {
-	for i, run := range turns {
-		run.earlier, run.request.SessionId = turns[:i], "session-of-"+turns[0].job
-		// A retry goes after all of its session's runs so far, so this is what keeps their order known.
-		if i > 0 && turns[i-1].mayFail() {
+// makeSession puts runs that have not begun into one new session, in order.
+func (l *Load) makeSession(runs []*Run) {
+	for i, run := range runs {
+		run.earlier = runs[:i]
+		run.request.SessionId = "session-of-" + runs[0].job
+		// A retry joins the end of its session. So a run that follows one which may fail waits for it, or their
+		// order would not be known.
+		if i > 0 && runs[i-1].mayFail() {
 			run.eager = false
 		}
 		if run.eager && l.chance(4) {
@@ -199,5 +206,5 @@ func (l *Load) makeSession(turns []*Run) {
 			}
 		}
 	}
-	l.sessions = append(l.sessions, turns)
+	l.sessions = append(l.sessions, runs)
 }

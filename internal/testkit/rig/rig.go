@@ -1,5 +1,9 @@
-// Package rig surrounds real Runnel processes with all that a fault test judges them from: an MCP
-// server that keeps a ledger, a strict scripted model, and clients that keep their streams.
+// Package rig puts real Runnel processes between parts that record what they see, so that a test can cause faults
+// and then check that Runnel kept its guarantees.
+//
+// The [Ledger] is an MCP server that records every call. The model is scripted, and rejects a malformed
+// conversation. A [Load] adds clients that start runs and keep every event that they receive. [Load.Judge]
+// compares these records with each other, and returns each [Rule] that was broken.
 package rig
 
 import (
@@ -60,7 +64,8 @@ func serve(t testing.TB, handler http.Handler) (addr string) {
 
 // Worker starts a worker that the model and the ledger know by name. args are more arguments of serve.
 func (r *Rig) Worker(name, redisURL string, args ...string) *e2etest.Server {
-	return r.With("WORKER=" + name).Serve(append([]string{"--role", "worker", "--redis", redisURL}, args...)...)
+	args = append([]string{"--role", "worker", "--redis", redisURL}, args...)
+	return r.With("WORKER=" + name).Serve(args...)
 }
 
 // WorkerOf returns the name of the worker that sent a request.
@@ -72,8 +77,8 @@ type Frontend struct {
 	*apptest.Clients
 }
 
-// Frontend starts a frontend. Its connection finds it again soon after a restart. Without a URL it
-// is plain `runnel serve`: a frontend, a worker and their private Redis.
+// Frontend starts a frontend, with a client connection that reconnects quickly after a restart. With an empty
+// redisURL it starts plain `runnel serve`: a frontend, a worker and their private Redis.
 func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
 	args := []string{"--http", "off"}
 	if redisURL != "" {
@@ -91,5 +96,5 @@ func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
 	return Frontend{server, server.Dial(append(opts, soon)...)}
 }
 
-// Operation returns what marks one of the queue's operations in the bytes sent to Redis.
+// Operation returns the bytes by which a request to Redis can be recognised as one of the queue's operations.
 func Operation(name string) string { return "\r\n" + name + "\r\n" }

@@ -16,16 +16,16 @@ import (
 // stdioArgument makes a test binary the ledger's stdio server.
 const stdioArgument = "be-stdio-server"
 
-// ServeStdioIfAsked never returns in a process that a worker has started as the ledger's stdio
-// server. The TestMain of a package that uses a [Load] must call it first.
-func ServeStdioIfAsked() {
+// ServeStdioIfChild runs the ledger's stdio server, and never returns, if a worker has started this test binary
+// for that. The TestMain of a package that uses a [Load] must call it first.
+func ServeStdioIfChild() {
 	if len(os.Args) != 3 || os.Args[1] != stdioArgument {
 		return
 	}
 	tools := server.NewMCPServer("files", "1.0.0", server.WithToolCapabilities(false))
 	schema := json.RawMessage(`{"type": "object", "required": ["key"], "properties":
 		{"key": {"type": "string"}, "worker": {"type": "string"}, "edition": {"type": "integer"}}}`)
-	// A tool that is made from a raw schema has no annotations.
+	// The tool is made from a raw schema so that it has no annotations, and so counts as unsafe.
 	tools.AddTool(mcp.NewToolWithRawSchema(ownName(Save), "", schema), forwardTo(os.Args[2]))
 	if err := server.ServeStdio(tools); err != nil {
 		log.Fatal(err)
@@ -37,8 +37,9 @@ func ServeStdioIfAsked() {
 func forwardTo(url string) server.ToolHandlerFunc {
 	return func(ctx context.Context, call mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		d := newDelivery(Save, call)
-		d.Worker, d.Edition = call.GetString("worker", ""), call.GetInt("edition", 0)
-		body, _ := json.Marshal(d) // a delivery always encodes
+		d.Worker = call.GetString("worker", "")
+		d.Edition = call.GetInt("edition", 0)
+		body, _ := json.Marshal(d) // A Delivery always encodes.
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
 		if err != nil {
 			return nil, err
@@ -60,5 +61,5 @@ func (l *Ledger) takeForwarded(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	_, _ = io.WriteString(w, l.deliver(r.Context(), d)) // the server may have been killed
+	_, _ = io.WriteString(w, l.deliver(r.Context(), d)) // The stdio server may have been killed.
 }

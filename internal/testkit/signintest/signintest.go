@@ -5,24 +5,16 @@
 package signintest
 
 import (
-	"cmp"
-	"context"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/mark3labs/mcp-go/mcp"
-	"github.com/mark3labs/mcp-go/server"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/oauth2"
 )
 
 const (
@@ -35,14 +27,15 @@ type Behaviour struct {
 	Lifetime     int  // of access tokens, in seconds; an hour if 0
 	NoRefresh    bool // no refresh tokens are given
 	TokenStatus  int  // if set, the token endpoint answers only with this
-	AcceptsNone  bool // the MCP server turns every token away
-	WantsMore    bool // the MCP server asks for the scope "more"
+	AcceptsNone  bool // the MCP server rejects every token
+	WantsMore    bool // the MCP server demands the scope "more"
 	AllowsGuests bool // the MCP server also serves requests without a token
 	// OnRefresh is called after a refresh token has been used up, and before the reply.
 	OnRefresh func()
 }
 
-// Slow takes long enough over a refresh for every other process to want one too.
+// Slow is a token endpoint that is slow to refresh. The delay is the fault: it leaves time for other processes to
+// find that they need a refresh too.
 var Slow = Behaviour{OnRefresh: func() { time.Sleep(200 * time.Millisecond) }}
 
 // Server is both servers. URL is the MCP server's.
@@ -52,10 +45,11 @@ type Server struct {
 	t      testing.TB
 	origin string
 
+	// mu guards the fields below.
 	mu        sync.Mutex
 	behaviour Behaviour
 	clients   map[string]client     // by ID
-	codes     map[string]url.Values // the requests that they answer
+	codes     map[string]url.Values // the request for authorization that each code was issued for
 	grants    []*grant
 	secrets   []string
 	refreshes int
@@ -67,7 +61,7 @@ type client struct{ secret, redirectURL string }
 type grant struct {
 	person, clientID string
 	access, refresh  string
-	spent            []string
+	spent            []string // refresh tokens that have been used
 }
 
 // Start serves until the test ends.
@@ -108,234 +102,70 @@ func Start(t testing.TB) *Server {
 func reply(w http.ResponseWriter, status int, body map[string]any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the client has left
-}
-
-func (s *Server) locked(do func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	do()
+	_ = json.NewEncoder(w).Encode(body) // It fails only if the client has gone.
 }
 
 // Set replaces the behaviour.
-func (s *Server) Set(b Behaviour) { s.locked(func() { s.behaviour = b }) }
+func (s *Server) Set(b Behaviour) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.behaviour = b
+}
 
 // AddClient registers a client beforehand.
 func (s *Server) AddClient(id, secret, redirectURL string) {
-	s.locked(func() { s.clients[id] = client{secret, redirectURL} })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clients[id] = client{secret, redirectURL}
 }
 
 // ExpireTokens makes every access token invalid.
 func (s *Server) ExpireTokens() {
-	s.locked(func() {
-		for _, g := range s.grants {
-			g.access = ""
-		}
-	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.grants {
+		g.access = ""
+	}
 }
 
 // EndSignIns makes every token invalid.
-func (s *Server) EndSignIns() { s.locked(func() { s.grants = nil }) }
+func (s *Server) EndSignIns() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.grants = nil
+}
 
-// SignIns counts those that have not been ended or revoked.
-func (s *Server) SignIns() (n int) {
-	s.locked(func() { n = len(s.grants) })
-	return n
+// SignIns counts the sign-ins that have not been ended or revoked.
+func (s *Server) SignIns() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.grants)
 }
 
 // Refreshes counts the refresh tokens that have been used.
-func (s *Server) Refreshes() (n int) {
-	s.locked(func() { n = s.refreshes })
-	return n
+func (s *Server) Refreshes() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refreshes
 }
 
 // Secrets returns every token, and every ID and secret of a registered client, given out so far.
-func (s *Server) Secrets() (secrets []string) {
-	s.locked(func() { secrets = slices.Clone(s.secrets) })
-	return secrets
+func (s *Server) Secrets() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.secrets)
 }
 
-// Agree is a person at a browser. It returns the address that they are sent to, and does not go there.
+// Agree acts as a person who signs in at authorizationURL. It returns the address that their browser is then
+// redirected to, without visiting it.
 func Agree(t testing.TB, authorizationURL, person string) string {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, authorizationURL+"&person="+person,
-		http.NoBody)
+	address := authorizationURL + "&person=" + person
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, http.NoBody)
 	require.NoError(t, err)
 	response, err := new(http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
 	require.Equal(t, http.StatusFound, response.StatusCode)
 	return response.Header.Get("Location")
-}
-
-func (s *Server) newSecretLocked() string {
-	secret := rand.Text()
-	s.secrets = append(s.secrets, secret)
-	return secret
-}
-
-func (s *Server) register(w http.ResponseWriter, r *http.Request) {
-	var asked struct {
-		RedirectURLs [1]string `json:"redirect_uris"`
-		Scope        string    `json:"scope"`
-	}
-	_ = json.NewDecoder(r.Body).Decode(&asked) // a client without a redirect URL is refused later
-	if asked.Scope != scope {
-		reply(w, http.StatusBadRequest, map[string]any{
-			"error":             "invalid_client_metadata",
-			"error_description": "the scope must be " + scope,
-		})
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	id, secret := s.newSecretLocked(), s.newSecretLocked()
-	s.clients[id] = client{secret, asked.RedirectURLs[0]}
-	reply(w, http.StatusCreated, map[string]any{"client_id": id, "client_secret": secret})
-}
-
-func (s *Server) authorize(w http.ResponseWriter, r *http.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	request := r.URL.Query()
-	redirectURL := s.clients[request.Get("client_id")].redirectURL
-	if redirectURL == "" || redirectURL != request.Get("redirect_uri") || request.Get("resource") != s.URL {
-		http.Error(w, "unknown client, redirect URL or resource", http.StatusBadRequest)
-		return
-	}
-	code := rand.Text()
-	s.codes[code] = request
-	http.Redirect(w, r, redirectURL+"?"+url.Values{"code": {code}, "state": request["state"]}.Encode(),
-		http.StatusFound)
-}
-
-// clientLocked returns the ID of the client that a request proves itself to be, or "".
-func (s *Server) clientLocked(r *http.Request) string {
-	id, secret, _ := r.BasicAuth()
-	id = cmp.Or(id, r.FormValue("client_id"))
-	if known, ok := s.clients[id]; !ok || known.secret != secret {
-		return ""
-	}
-	return id
-}
-
-func (s *Server) token(w http.ResponseWriter, r *http.Request) {
-	s.mu.Lock()
-	status, body := s.issueLocked(r)
-	onRefresh := s.behaviour.OnRefresh
-	s.mu.Unlock()
-	if onRefresh != nil && status == http.StatusOK && r.FormValue("grant_type") == "refresh_token" {
-		onRefresh()
-	}
-	reply(w, status, body)
-}
-
-func (s *Server) issueLocked(r *http.Request) (status int, body map[string]any) {
-	clientID := s.clientLocked(r)
-	switch {
-	case s.behaviour.TokenStatus != 0:
-		return s.behaviour.TokenStatus, nil
-	case clientID == "":
-		return http.StatusUnauthorized, map[string]any{"error": "invalid_client"}
-	}
-	redeem := s.redeemCodeLocked
-	if r.FormValue("grant_type") == "refresh_token" {
-		redeem = s.redeemRefreshTokenLocked
-	}
-	g := redeem(r)
-	if g == nil || g.clientID != clientID || r.FormValue("resource") != s.URL {
-		description := r.FormValue("refresh_token") + r.FormValue("code") + " has been revoked"
-		return http.StatusBadRequest, map[string]any{"error": "invalid_grant", "error_description": description}
-	}
-	g.access = s.newSecretLocked()
-	if !s.behaviour.NoRefresh {
-		g.refresh = s.newSecretLocked()
-	}
-	return http.StatusOK, map[string]any{
-		"token_type": "Bearer", "access_token": g.access, "refresh_token": g.refresh,
-		"expires_in": cmp.Or(s.behaviour.Lifetime, 3600),
-	}
-}
-
-func (s *Server) redeemCodeLocked(r *http.Request) *grant {
-	request := s.codes[r.FormValue("code")]
-	delete(s.codes, r.FormValue("code"))
-	if request.Get("code_challenge") != oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) ||
-		request.Get("redirect_uri") != r.FormValue("redirect_uri") {
-		return nil
-	}
-	g := &grant{person: request.Get("person"), clientID: request.Get("client_id")}
-	s.grants = append(s.grants, g)
-	return g
-}
-
-func (s *Server) redeemRefreshTokenLocked(r *http.Request) *grant {
-	token := r.FormValue("refresh_token")
-	for i, g := range s.grants {
-		if slices.Contains(g.spent, token) {
-			s.t.Errorf("a refresh token of %s was used twice", g.person)
-			s.grants = slices.Delete(s.grants, i, i+1)
-			return nil
-		}
-		if g.refresh == token {
-			g.spent = append(g.spent, token)
-			s.refreshes++
-			return g
-		}
-	}
-	return nil
-}
-
-func (s *Server) revoke(w http.ResponseWriter, r *http.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	clientID := s.clientLocked(r)
-	if clientID == "" {
-		w.WriteHeader(http.StatusUnauthorized)
-		return
-	}
-	s.grants = slices.DeleteFunc(s.grants, func(g *grant) bool {
-		return g.clientID == clientID && cmp.Or(g.refresh, g.access) == r.FormValue("token")
-	})
-}
-
-type personKey struct{}
-
-func (s *Server) tools() http.Handler {
-	tools := server.NewMCPServer("notes", "1")
-	tools.AddTool(mcp.NewTool("whoami"), func(ctx context.Context, _ mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		return mcp.NewToolResultText(fmt.Sprint(ctx.Value(personKey{}))), nil
-	})
-	handler := server.NewStreamableHTTPServer(tools)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
-		person := s.personOf(token)
-		if person == "" {
-			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+s.origin+metadataPath+`"`)
-			http.Error(w, "sign in first", http.StatusUnauthorized)
-			return
-		}
-		wantsMore := false
-		s.locked(func() { wantsMore = s.behaviour.WantsMore })
-		if wantsMore {
-			w.Header().Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="more"`)
-			w.WriteHeader(http.StatusForbidden)
-			return
-		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), personKey{}, person+" "+token)))
-	})
-}
-
-func (s *Server) personOf(token string) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if token == "" && s.behaviour.AllowsGuests {
-		return "guest"
-	}
-	for _, g := range s.grants {
-		if token != "" && g.access == token && !s.behaviour.AcceptsNone {
-			return g.person
-		}
-	}
-	return ""
 }

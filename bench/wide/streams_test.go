@@ -10,13 +10,15 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/bench/measure"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// The pace of the fixture's paced model.
+// The pace of the fixture's paced model. The sleeps in this file are the model's time, which is part of the
+// workload.
 const (
 	firstToken = 500 * time.Millisecond
 	perToken   = 20 * time.Millisecond
@@ -29,7 +31,9 @@ func BenchmarkTokenLatency(b *testing.B) {
 }
 
 func tokenLatency(b *testing.B, start starter) {
-	l, tokens, epoch := load{clients: size(500, 2), jobs: size(1500, 2)}, len(supportTokens), time.Now()
+	l := load{clients: size(500, 2), jobs: size(1500, 2)}
+	tokens := len(supportTokens)
+	epoch := time.Now()
 	sent := make([]atomic.Int64, l.jobs*tokens) // by run, then token
 	latency := make([]time.Duration, len(sent))
 	script := supportTask(func(_ context.Context, c scripted.Conversation) scripted.Reply {
@@ -38,7 +42,8 @@ func tokenLatency(b *testing.B, start starter) {
 			return refuse("%v", err)
 		}
 		stamp := func(token int) { sent[run*tokens+token].Store(int64(time.Since(epoch))) }
-		reply, began := scripted.Say(supportTokens...), time.Now()
+		reply := scripted.Say(supportTokens...)
+		began := time.Now()
 		reply.After = func(i int) {
 			time.Sleep(time.Until(began.Add(perToken * time.Duration(i+1))))
 			if i+1 < tokens {
@@ -60,7 +65,8 @@ func tokenLatency(b *testing.B, start starter) {
 			return err
 		}
 		var t transcript
-		next, length := 0, 0 // the tokens that have arrived whole, and their bytes
+		next := 0
+		length := 0 // the tokens that have arrived whole, and their bytes
 		if err := t.until(events, func(event *runnelv1.Event) bool {
 			for now := time.Since(epoch); next < tokens && length+len(supportTokens[next]) <= t.text.Len(); next++ {
 				latency[run*tokens+next] = now - time.Duration(sent[run*tokens+next].Load())
@@ -88,21 +94,18 @@ func BenchmarkInFlight(b *testing.B) {
 		b.ReportMetric(frontend+worker, "both-peak-MiB")
 	}
 
-	// Every run is certainly in its answer at once: each gets a token a second, and none may end
+	// In this case all runs are streaming their answers at once. Each gets a token a second, and none may end
 	// until all have streamed for a while.
-	b.Run("held", func(b *testing.B) {
-		hold, release := context.WithCancel(b.Context())
+	b.Run("streaming", func(b *testing.B) {
+		mayEnd, release := context.WithCancel(b.Context())
 		defer release()
 		m := newModel(b, supportTask(func(context.Context, scripted.Conversation) scripted.Reply {
 			reply := scripted.Say(supportTokens...)
 			reply.After = func(i int) {
 				if i == len(supportTokens)-2 {
-					<-hold.Done()
+					<-mayEnd.Done()
 				}
-				select {
-				case <-hold.Done():
-				case <-time.After(time.Second):
-				}
+				_ = sleep.For(mayEnd, time.Second)
 			}
 			return reply
 		}))

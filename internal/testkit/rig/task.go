@@ -12,57 +12,58 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 )
 
-// An errand is a run's input, and tells the model what to do: "[job-7 look+charge,note]" is two
-// calls at once, then a third, then the answer. So the model needs no state.
-type errand struct {
+// task is a run's input, and tells the model what to do. "[job-7 look+charge,note]" means two calls at once, then
+// a third, and then the answer. Because the input says everything, the model keeps no state.
+type task struct {
 	job   string
 	steps [][]string // the tools to call at once, by their own names
 }
 
-var errandPattern = regexp.MustCompile(`\[(job-\d+) ([a-z+,]*)\]`)
+var taskPattern = regexp.MustCompile(`\[(job-\d+) ([a-z+,]*)\]`)
 
-// newErrand takes steps that are each a tool, or several joined by "+".
-func newErrand(job string, steps ...string) errand {
-	e := errand{job: job}
+// newTask takes steps that are each a tool, or several joined by "+".
+func newTask(job string, steps ...string) task {
+	t := task{job: job}
 	for _, step := range steps {
 		var names []string
 		for tool := range strings.SplitSeq(step, "+") {
 			names = append(names, ownName(tool))
 		}
-		e.steps = append(e.steps, names)
+		t.steps = append(t.steps, names)
 	}
-	return e
+	return t
 }
 
-// errandsIn returns the errands that a text holds.
-func errandsIn(text string) (errands []errand) {
-	for _, match := range errandPattern.FindAllStringSubmatch(text, -1) {
-		e := errand{job: match[1]}
+// tasksIn returns the tasks that occur in a text.
+func tasksIn(text string) (tasks []task) {
+	for _, match := range taskPattern.FindAllStringSubmatch(text, -1) {
+		t := task{job: match[1]}
 		for step := range strings.FieldsFuncSeq(match[2], func(r rune) bool { return r == ',' }) {
-			e.steps = append(e.steps, strings.Split(step, "+"))
+			t.steps = append(t.steps, strings.Split(step, "+"))
 		}
-		errands = append(errands, e)
+		tasks = append(tasks, t)
 	}
-	return errands
+	return tasks
 }
 
-func (e errand) String() string {
+func (t task) String() string {
 	var steps []string
-	for _, step := range e.steps {
+	for _, step := range t.steps {
 		steps = append(steps, strings.Join(step, "+"))
 	}
-	return fmt.Sprintf("[%s %s]", e.job, strings.Join(steps, ","))
+	return fmt.Sprintf("[%s %s]", t.job, strings.Join(steps, ","))
 }
 
-// arguments returns those of the kth call of the ith step. No other call has the same.
-func (e errand) arguments(i, k int) string { return Arguments(fmt.Sprintf("%s/%d.%d", e.job, i, k)) }
+// arguments returns the arguments of call k in step i. They are unique to that call.
+func (t task) arguments(i, k int) string { return Arguments(fmt.Sprintf("%s/%d.%d", t.job, i, k)) }
 
 func jobOf(key string) string {
 	job, _, _ := strings.Cut(key, "/")
 	return job
 }
 
-// saveEvery keeps the calls that take turns few enough that no queue grows without a fault.
+// saveEvery makes one call in this many a Save. Those need the write lock, and more of them would queue up even
+// without a fault.
 const saveEvery = 20
 
 func randomSteps(random *rand.Rand) []string {
@@ -81,33 +82,34 @@ func randomSteps(random *rand.Rand) []string {
 	return steps
 }
 
-// maxAsks is how often the model asks for one unsafe call.
-const maxAsks = 3
+// maxRequests is how many times the model requests one unsafe call whose outcome stays unknown.
+const maxRequests = 3
 
 // progress is what the model can tell from a conversation.
 type progress struct {
-	errand
+	task
 	earlierJobs []string
 	offered     []string
 	receipts    []string
-	asks        map[string]int  // by arguments
+	requests    map[string]int  // by arguments
 	unknown     map[string]bool // by arguments: the latest result says that the outcome is unknown
 }
 
-// progressOf returns nil if the conversation holds no errand.
+// progressOf returns nil if the conversation has no task.
 func progressOf(c scripted.Conversation) *progress {
-	p := &progress{offered: c.ToolNames(), asks: map[string]int{}, unknown: map[string]bool{}}
+	p := &progress{offered: c.ToolNames(), requests: map[string]int{}, unknown: map[string]bool{}}
 	var calls []model.Call
 	for _, message := range c.Messages {
 		calls = append(calls, message.Calls...)
 		if message.Role != model.User {
 			continue
 		}
-		for _, next := range errandsIn(message.Text) {
+		for _, next := range tasksIn(message.Text) {
 			if p.job != "" {
 				p.earlierJobs = append(p.earlierJobs, p.job)
 			}
-			p.errand, calls = next, nil
+			p.task = next
+			calls = nil
 		}
 	}
 	if p.job == "" {
@@ -115,7 +117,7 @@ func progressOf(c scripted.Conversation) *progress {
 	}
 	for i, result := range c.Results() {
 		arguments := calls[i].Arguments
-		p.asks[arguments]++
+		p.requests[arguments]++
 		p.unknown[arguments] = strings.Contains(result.Text, "outcome is unknown")
 		if strings.HasPrefix(result.Text, receiptPrefix) {
 			p.receipts = append(p.receipts, result.Text)
@@ -124,11 +126,12 @@ func progressOf(c scripted.Conversation) *progress {
 	return p
 }
 
-// wants reports whether the model asks for a call. Like a careless real one, it asks for an unsafe
+// wants reports whether the model should request a call now. Like a careless real model, it requests an unsafe
 // call again when it is told that the outcome is unknown.
 func (p *progress) wants(tool, arguments string) bool {
-	asks := p.asks[arguments]
-	return asks == 0 || unsafe(toolOf(tool)) && p.unknown[arguments] && asks < maxAsks
+	requests := p.requests[arguments]
+	again := unsafe(toolOf(tool)) && p.unknown[arguments] && requests < maxRequests
+	return requests == 0 || again
 }
 
 // nextTurn returns the calls of the first step that is not done, or else the answer.
@@ -154,7 +157,8 @@ func (p *progress) nextTurn() scripted.Reply {
 // remark is the text of a turn that calls tools.
 func remark(job string) string { return "Still working on " + job }
 
-// The last turn is answer, historyMark, and the session's earlier jobs as the model saw them.
+// answer is how the last turn begins. It goes on with historyMark and the session's earlier jobs, as the model saw
+// them.
 func answer(job string, receipts []string) string { return fmt.Sprint(job, " got ", receipts) }
 
 const historyMark = " after: "
