@@ -179,8 +179,8 @@ func (d *decoder) End() error {
 
 func (b *block) asCall() (wire.StreamedCall, bool) {
 	c := wire.StreamedCall{ID: b.ID, Index: strconv.Itoa(b.index), Name: b.Name, Arguments: b.arguments.String()}
-	// A call's block starts with the input {}, unless the server sends the whole arguments there.
-	if c.Arguments == "" && string(b.Input) != "{}" {
+	// Some servers send the whole arguments as the input at the block's start, and no deltas.
+	if c.Arguments == "" {
 		c.Arguments = string(b.Input)
 	}
 	return c, b.Type == "tool_use"

@@ -89,7 +89,7 @@ func (cs *calls) addFragment(raw gjson.Result, list int, tools *model.Toolset) e
 	var f fragment
 	f.read(raw)
 	c := cs.continued(&f, tools)
-	if c != nil && c.startsOver(&f, list) {
+	if c != nil && c.startsOver(&f) {
 		// This is a second call or a repeat of the first. That shows only once its arguments are whole, so it
 		// is gathered as a new call, and addTo drops it if it is a repeat.
 		f.index = cmp.Or(f.index, c.index)
@@ -152,13 +152,9 @@ func (cs calls) continued(f *fragment, tools *model.Toolset) *call {
 
 // startsOver reports whether f, which seems to continue c, begins a call anew. It does if it gives a name and
 // opens arguments although those of c are already whole.
-func (c *call) startsOver(f *fragment, list int) bool {
+func (c *call) startsOver(f *fragment) bool {
 	if f.name == "" || c.name == "" {
 		return false
-	}
-	// Two entries of one list with the same name and no ID are two calls, even if the first has no arguments.
-	if c.list == list && c.id == "" && c.name == f.name && c.pieces.Empty() {
-		return true
 	}
 	opens := f.arguments == "" || wire.OpensArguments(f.arguments) && !c.pieces.MayDouble(f.arguments)
 	return opens && c.pieces.Whole()

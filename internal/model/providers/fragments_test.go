@@ -104,6 +104,33 @@ func (s chatStyle) fragments(random *rand.Rand, calls []model.Call) (all []strin
 	return all
 }
 
+// regrouped puts runs of fragments into one delta, as a server does that sends whatever has gathered.
+func regrouped(random *rand.Rand, deltas []string) (grouped []string) {
+	for _, delta := range deltas {
+		last := len(grouped) - 1
+		if last < 0 || random.IntN(2) == 0 {
+			grouped = append(grouped, delta)
+			continue
+		}
+		grouped[last] = strings.TrimSuffix(grouped[last], "]}") + "," + strings.TrimPrefix(delta, `{"tool_calls":[`)
+	}
+	return grouped
+}
+
+func TestGroupingFragmentsDoesNotChangeACallWithoutAnID(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(15, 3))
+	for _, sending := range slices.Sorted(maps.Keys(sendings)) {
+		for _, arguments := range slices.Repeat(trickyArguments, 5) {
+			style := chatStyle{index: "own", name: "every time", sending: sending, repeat: "in place"}
+			deltas := style.fragments(random, []model.Call{{Name: "pay", Arguments: arguments}})
+			stream := chatDeltas(regrouped(random, deltas)...)
+			got := advance(t, stream.provider("openai-chat", ""), newRequest()).Calls
+			require.Equal(t, []string{"pay" + arguments}, namesAndArguments(got), stream.stream)
+		}
+	}
+}
+
 func TestNoCuttingOrRepeatingChangesTheCalls(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(15, 1))
@@ -158,12 +185,31 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 		}
 		return `{"tool_calls":[` + strings.Join(entries, ",") + `]}`
 	}
-	const one, two = `{"n":1}`, `{"n":2}`
+	atZero := func(id string, arguments ...string) string {
+		return strings.ReplaceAll(list(id, arguments...), `{"id"`, `{"index":0,"id"`)
+	}
+	const one, two, more = `{"n":1}`, `{"n":2}`, `{"n":1,"m":2}`
 	for name, c := range map[string]struct{ fragments, want []string }{
 		"other IDs":       {[]string{whole(0, "x", one), whole(0, "y", one)}, []string{one, one}},
 		"other indexes":   {[]string{whole(0, "", one), whole(1, "", one)}, []string{one, one}},
 		"other arguments": {[]string{whole(0, "x", one), whole(1, "x", two)}, []string{one, two}},
-		"none and some":   {[]string{whole(0, "x", "{}"), whole(1, "x", one)}, []string{"{}", one}},
+		"none and some":   {[]string{whole(0, "", "{}"), whole(1, "", one)}, []string{"{}", one}},
+
+		"a placeholder at another index": {[]string{whole(0, "x", "{}"), whole(1, "x", one)}, []string{one}},
+		"a placeholder afterwards":       {[]string{whole(0, "x", one), whole(1, "x", "{}")}, []string{one}},
+		"a placeholder with a space":     {[]string{whole(0, "x", "{ }"), whole(1, "x", one)}, []string{one}},
+		"an encoded placeholder":         {[]string{whole(0, "x", `"{}"`), whole(1, "x", one)}, []string{one}},
+		"a placeholder, then growing": {
+			[]string{whole(0, "x", "{}"), whole(1, "x", one), whole(1, "x", more)},
+			[]string{more},
+		},
+		"a header and arguments at one index": {[]string{atZero("", "", one)}, []string{one}},
+		"a placeholder at one index":          {[]string{atZero("", "{}", one)}, []string{one}},
+		"a repeat at one index":               {[]string{atZero("", one, one)}, []string{one}},
+		"growing at one index":                {[]string{atZero("x", one, more)}, []string{more}},
+		"parallel calls at one index":         {[]string{atZero("", one, two)}, []string{one, two}},
+		"a list with a placeholder, twice":    {[]string{list("", "{}", one), list("", "{}", one)}, []string{one}},
+
 		"some and more": {
 			[]string{whole(0, "x", one), whole(1, "x", `{"n":1,"m":2}`)},
 			[]string{one, `{"n":1,"m":2}`},
@@ -178,8 +224,8 @@ func TestWhichChatCallsAreTheSame(t *testing.T) {
 			[]string{`{"n":9007199254740993}`, `{"n":9007199254740992}`},
 		},
 		"entries of one list":       {[]string{list("", one, one)}, []string{one, one}},
-		"entries without arguments": {[]string{list("", "", "", one)}, []string{"{}", "{}", one}},
-		"entries with one ID":       {[]string{list("x", "{}", one, two, two)}, []string{"{}", one, two}},
+		"entries without arguments": {[]string{list("", "", "", one)}, []string{one}},
+		"entries with one ID":       {[]string{list("x", "{}", one, two, two)}, []string{one, two}},
 		"a list that grows": {
 			[]string{list("", one), list("", one, one), list("", one, one)},
 			[]string{one, one},

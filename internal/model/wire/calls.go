@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"crypto/rand"
 	"slices"
 
@@ -21,11 +22,7 @@ type StreamedCall struct {
 // and whether it was added. It fails if the stream gives one call two different sets of arguments.
 func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
 	if i := slices.IndexFunc(t.calls, c.restates); i >= 0 {
-		earlier := &t.calls[i]
-		earlier.List = c.List // any further entry of this list is then a different call
-		if !extends(earlier.Arguments, c.Arguments) {
-			earlier.Arguments = c.Arguments
-		}
+		t.calls[i].merge(c)
 		return i, false, nil
 	}
 	if slices.ContainsFunc(t.calls, c.contradicts) {
@@ -37,20 +34,52 @@ func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
 
 // restates reports whether c repeats an earlier call, or is a fuller form of it. A doubtful case counts as a
 // repeat, because the model can make a call that is missing, but a call that was made twice cannot be undone.
+//
+// Two calls of one tool in a turn make the number of calls below. Arguments are compared by value, so 10.50
+// equals 10.5, and {} counts as no arguments.
+//
+//	They have                       Same arguments  Only one has any  Other arguments
+//	different IDs                   two             two               two
+//	one ID, different indexes       one             one               two
+//	one ID, no index, one list      one             one               two
+//	one ID, the same index or none  one             one               one if the later adds members, or else an error
+//	no ID, different indexes        two             two               two
+//	no ID, no index, one list       two             one               two
+//	no ID, the same index or none   one             one               two
+//
+// The same index does not prove that two calls are one: Ollama and some gateways give every call the index 0.
 func (c StreamedCall) restates(earlier StreamedCall) bool {
 	if c.Name != earlier.Name || Differ(c.ID, earlier.ID) {
 		return false
 	}
-	apart := Differ(c.Index, earlier.Index) || c.inListWith(earlier)
+	otherIndex := Differ(c.Index, earlier.Index)
+	oneList := c.inListWith(earlier)
 	repeats := SameArguments(c.Arguments, earlier.Arguments)
+	placeholder := noArguments(c.Arguments) != noArguments(earlier.Arguments)
 	sameID := c.ID != "" && c.ID == earlier.ID
 	switch {
-	case apart:
-		return sameID && (repeats || unsent(c.Arguments) || unsent(earlier.Arguments))
+	case sameID && (otherIndex || oneList):
+		return repeats || placeholder
 	case sameID:
-		return noArguments(c.Arguments) || extends(c.Arguments, earlier.Arguments)
+		return placeholder || extends(c.Arguments, earlier.Arguments)
+	case otherIndex:
+		return false
+	case oneList:
+		return placeholder
 	}
-	return repeats || noArguments(c.Arguments) || noArguments(earlier.Arguments)
+	return repeats || placeholder
+}
+
+// merge updates c from a later call that restates it.
+func (c *StreamedCall) merge(later StreamedCall) {
+	if noArguments(later.Arguments) && !noArguments(c.Arguments) {
+		return // a placeholder says nothing new, and the call itself may follow it in the same list
+	}
+	c.List = later.List // any further entry of this list is then a different call
+	if !extends(c.Arguments, later.Arguments) {
+		c.Arguments = later.Arguments
+		c.Index = cmp.Or(later.Index, c.Index) // a still fuller form would come where these arguments did
+	}
 }
 
 // contradicts reports whether c has the ID, name and position of an earlier call that it does not restate.
@@ -65,7 +94,11 @@ func (c StreamedCall) contradicts(earlier StreamedCall) bool {
 	return !c.inListWith(earlier)
 }
 
-func (c StreamedCall) inListWith(other StreamedCall) bool { return c.List != 0 && c.List == other.List }
+// inListWith reports whether two calls are entries of one list and have no indexes. Entries with an index are
+// told apart by that alone, because a server may put several fragments of one call into one list.
+func (c StreamedCall) inListWith(other StreamedCall) bool {
+	return c.Index == "" && other.Index == "" && c.List != 0 && c.List == other.List
+}
 
 // Differ reports whether two IDs or indexes are both given, and are not the same.
 func Differ(a, b string) bool { return a != "" && b != "" && a != b }

@@ -37,15 +37,13 @@ func extends(later, earlier string) bool {
 // SameArguments reports whether a and b differ at most in how they are written.
 func SameArguments(a, b string) bool { return extends(a, b) && extends(b, a) }
 
-// unsent reports whether a call came without even an empty object.
-func unsent(arguments string) bool {
-	arguments = strings.TrimSpace(arguments)
-	return arguments == "" || arguments == "null"
-}
-
-// noArguments reports whether arguments are missing or an empty object.
+// noArguments reports whether arguments are missing or an empty object, which may be encoded twice.
 func noArguments(arguments string) bool {
-	return unsent(arguments) || strings.TrimSpace(arguments) == "{}"
+	arguments = strings.TrimSpace(arguments)
+	if rest, ok := strings.CutPrefix(arguments, "{"); ok {
+		return strings.TrimSpace(rest) == "}"
+	}
+	return arguments == "" || arguments == "null" || arguments == `"{}"`
 }
 
 // readObject decodes arguments, and returns nil if they are not an object.
