@@ -43,8 +43,11 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 		},
 		{content: "<think>a</think> <verdict>b</verdict>", reasoning: "a", text: "<verdict>b</verdict>"},
 		{content: "</think>\nb", text: "b"},
-		{content: " <think> never closed</", reasoning: " never closed", text: " <think> never closed</"},
-		{content: "<think>a</think><think> opens", reasoning: "a opens", text: "<think> opens"},
+		{content: " <think> never closed</", reasoning: " never closed</"},
+		{content: "<think>a</think><think> opens", reasoning: "a opens"},
+		{schema: `{}`, content: "<think>So I should", reasoning: "So I should"},
+		{model: "magistral-small", content: "[THINK]So I should", reasoning: "So I should"},
+		{model: "amazon.nova-pro", content: "<thinking>a", reasoning: "a", text: "<thinking>a"},
 		{content: "<think>a</think>Write <think>b</think>.", reasoning: "a", text: "Write <think>b</think>."},
 		{model: "qwq-32b", content: "a</think>b", reasoning: "a", text: "b"},
 		{schema: `{}`, content: "Hm, {1}.</think>{}", reasoning: "Hm, {1}.", text: "{}"},
@@ -55,7 +58,6 @@ func TestALeadingThinkBlockIsReasoning(t *testing.T) {
 		{content: "<thi"},
 		{content: " "},
 		{model: "qwq-32b", content: "No tags."},
-		{content: "<think>"},
 		{model: "llama-3.3-70b", content: "<reasoning>a</reasoning><verdict>b</verdict>"},
 		{model: "claude-x", content: "<thinking>as asked</thinking>b"},
 		{model: "gpt-4.1", content: "<thought>Be kind.</thought>"},
@@ -85,6 +87,12 @@ func TestWhatElseShowsABlockToBeReasoning(t *testing.T) {
 	marked := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`,
 		`{"content":"</thought>b"}`)
 	require.Equal(t, [2]string{"a", "b"}, read(t, marked.provider("openai-chat", ""), newRequest()))
+
+	unclosed := chatDeltas(`{"content":"<thought>a","extra_content":{"google":{"thought":true}}}`)
+	require.Equal(t, [2]string{"a", ""}, read(t, unclosed.provider("openai-chat", ""), newRequest()))
+
+	onlyTag := chatDeltas(`{"content":"<think>"}`)
+	require.Equal(t, [2]string{}, read(t, onlyTag.provider("openai-chat", ""), newRequest()))
 
 	beforeCall := chatDeltas(`{"content":"<think>a"}`, `{"tool_calls":[{"function":{"name":"f"}}]}`)
 	require.Equal(t, [2]string{"a", ""}, read(t, beforeCall.provider("openai-chat", ""), newRequest()))

@@ -37,6 +37,12 @@ func (t *Turn) marksReasoning(tags tagPair) bool {
 	return tags.quirk == 0 || (t.Request.Quirks | t.ThinkTags).Has(tags.quirk) || len(t.Request.OutputSchema) > 0
 }
 
+// onlyMarksReasoning reports whether tags cannot be ones that a prompt asked for: they are <think>, a model's
+// special tokens, or tags that the stream itself has marked as reasoning.
+func (t *Turn) onlyMarksReasoning(tags tagPair) bool {
+	return tags.quirk == 0 || (model.ThinkTokens | t.ThinkTags).Has(tags.quirk)
+}
+
 // textPhase says where in a turn's text the next piece falls.
 type textPhase uint8
 
@@ -202,14 +208,15 @@ func partialSuffix(s, tag string) int {
 	return 0
 }
 
-// endText emits what is still pending at the end of the turn. A block that never closed becomes the answer,
-// although it has been streamed as reasoning. In a turn with calls it stays reasoning, because some models go
-// from their reasoning straight to a call.
+// endText emits what is still pending at the end of the turn. A block that never closed stays reasoning if its
+// tags can mean nothing else, which leaves the turn without an answer. It also does in a turn with calls, because
+// some models go from their reasoning straight to a call. Any other such block becomes the answer, although it
+// has been streamed as reasoning, because the prompt may have asked for its tag.
 func (t *Turn) endText() {
 	b := &t.think
 	pending := b.takePending("")
 	switch {
-	case b.phase == inBlock && len(t.calls) > 0:
+	case b.phase == inBlock && (len(t.calls) > 0 || t.onlyMarksReasoning(b.tags)):
 		t.Reasoning(pending)
 	case b.phase == inBlock:
 		t.answer(b.opening + b.inside.String() + pending)
