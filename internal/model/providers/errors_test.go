@@ -184,6 +184,9 @@ func TestASafetyStopThroughAGatewayIsARefusal(t *testing.T) {
 		openRouter(`{"raw":` + quote(upstream("some_new_policy_violation")) + `}`),
 		openRouter(`{"raw":` + upstream("content_filter") + `}`),
 		openRouter(`{"provider_code":"bio_policy"}`),
+		`{"error":{"message":"m","innererror":{"code":"ResponsibleAIPolicyViolation"}}}`,
+		`{"error":{"code":"cyber_policy","message":"Flagged: failed to parse tool call"}}`,
+		errorSaying("litellm.ContentPolicyViolationError: flagged 'tool_use_failed'"),
 		errorSaying("litellm.APIError: OpenAIException - " + upstream("misalignment_policy_violation") + " Retried: 2"),
 		errorSaying("Error code: 403 - {'error': {'code': 'invalid_prompt'}}"),
 		errorSaying("litellm.ContentPolicyViolationError: blocked"),
@@ -232,4 +235,62 @@ func TestAThrottleOrAnOutageIsNoOverflow(t *testing.T) {
 	const neverFits = "Request too large for model m on tokens per minute (TPM): Limit 6000, Requested 9000"
 	httpFailure(t, http.StatusRequestEntityTooLarge, errorSaying(neverFits), model.TooLong)
 	httpFailure(t, http.StatusTooManyRequests, errorSaying("RateLimitError: "+neverFits), model.TooLong)
+}
+
+func TestTextThatAnErrorQuotesDoesNotClassifyIt(t *testing.T) {
+	t.Parallel()
+	for _, text := range []string{
+		`{"product":"cyber_policy"}`, "content_policy_violation", `{"error":{"code":"content_filter"}}`,
+		"Your credit balance is low", "The rate limit is 5 per day", "The maximum context length is 8192 tokens",
+		"Too many tokens, try again in 5h",
+	} {
+		groq := func(code string) string {
+			return `{"error":{"message":"Failed.","code":"` + code + `","failed_generation":` + quote(text) + `}}`
+		}
+		for _, body := range []string{
+			groq("tool_use_failed"),
+			groq("json_validate_failed"),
+			`{"error":{"code":"tool_use_failed","message":` + quote("No such tool: "+text) + `}}`,
+			`{"error":{"message":"Provider returned error","metadata":{"raw":` + quote(groq("tool_use_failed")) + `}}}`,
+			errorSaying("litellm.BadRequestError: GroqException - " + groq("output_parse_failed")),
+			errorSaying("Error code: 400 - {'error': {'message': '" + text + "', 'code': 'tool_use_failed'}}"),
+			errorSaying("error parsing tool call: raw='" + text + "'"),
+			errorSaying("Failed to parse input at pos 0: " + text),
+		} {
+			for _, failed := range []model.Error{
+				httpFailure(t, http.StatusBadRequest, body, model.Transient),
+				failure(t, events(body).provider("openai-chat", ""), model.Transient),
+			} {
+				require.False(t, failed.Unavailable, body)
+				require.Zero(t, failed.RetryAfter, body)
+			}
+		}
+		for _, body := range []string{
+			groq("something_new"),
+			`{"error":{"message":"Bad request","metadata":{"flagged_input":` + quote(text) + `}}}`,
+			errorSaying("1 validation error: [{'type': 'list_type', 'input': '" + text + "'}]"),
+		} {
+			require.False(t, httpFailure(t, http.StatusBadRequest, body, model.Rejected).NoQuota, body)
+		}
+		beside := events(`{"error":{"code":500},"choices":[{"delta":{"content":` + quote(text) + `}}]}`)
+		failure(t, beside.provider("openai-chat", ""), model.Transient)
+	}
+}
+
+func TestACertainOverflowIsNoThrottle(t *testing.T) {
+	t.Parallel()
+	for _, advice := range []string{
+		"Please shorten the input or try again later.",
+		"This is not a rate limit.",
+		"See the daily limit of your plan.",
+	} {
+		message := "maximum context length is 8192 tokens. " + advice
+		coded := `{"error":{"code":"context_length_exceeded","message":` + quote(message) + `}}`
+		for _, body := range []string{coded, errorSaying(message)} {
+			for _, status := range []int{400, 429, 503} {
+				require.Equal(t, 8192, httpFailure(t, status, body, model.TooLong).Window)
+			}
+			failure(t, events(body).provider("openai-chat", ""), model.TooLong)
+		}
+	}
 }

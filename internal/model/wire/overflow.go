@@ -54,11 +54,15 @@ func soundsTooLong(text string) bool {
 		tokenBound.MatchString(text) && !outputWords.MatchString(text)
 }
 
+func certainlyOverflows(text string) bool {
+	return certainWords.MatchString(text) && soundsTooLong(text)
+}
+
 // overflows reports whether an error says that the input does not fit the context window.
 func overflows(text string, status int) bool {
 	switch status {
 	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return soundsTooLong(text) && certainWords.MatchString(text)
+		return certainlyOverflows(text)
 	}
 	return soundsTooLong(text)
 }

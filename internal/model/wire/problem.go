@@ -2,87 +2,46 @@ package wire
 
 import (
 	"cmp"
-	"net/http"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
-
-	"github.com/runnel-dev/runnel/internal/model"
 )
-
-// The HTTP status does not tell a refusal, a spent budget or a bad call from other errors, so these patterns
-// recognize them by their codes and wording.
-var (
-	refusedCode = regexp.MustCompile(`(?i)content_filter|content_policy|invalid_prompt|(bio|cyber)_policy|` +
-		`policy_?violation|data_?inspection_?failed`)
-	// A gateway may put the provider's code anywhere in its own error. These codes are so specific that the
-	// whole body can be searched for them.
-	refusedAnywhere = regexp.MustCompile(`(?i)\b((misalignment|(image_)?content)_policy_violation|(bio|cyber)_policy|` +
-		`ContentPolicyViolationError|ResponsibleAIPolicyViolation|data_inspection_failed)\b|` +
-		`code\W{1,8}(content_filter|invalid_prompt)\b`)
-
-	// Gemini's plain rate limit mentions "your current quota" and "billing", so those words are not matched.
-	spendingCode = regexp.MustCompile(`insufficient_quota|billing_(hard_limit|not_active|error)|credit_balance|` +
-		`spend_limit|usage_limit|exceeded_current_quota|budget_exceeded`)
-	spendingWords = regexp.MustCompile(`(?i)spend(ing)?[ _](cap|limit)|API usage limits|credit balance|` +
-		`credits are depleted|all available credits|insufficient (account )?(balance|credits|funds)`)
-	dailyWords = regexp.MustCompile(`(?i)per[ _-]?day|daily (\w+ )?(quota|limit)`)
-	// Gemini asks for a wait of under a minute even when the quota that it names lasts until midnight.
-	dailyQuotaID = regexp.MustCompile(`[a-z]PerDay`)
-
-	// These mean that the model wrote a call that the server cannot parse. Another attempt may well succeed.
-	badCallWords = regexp.MustCompile(`(?i)tool_use_failed|output_parse_failed|json_validate_failed|` +
-		`(error parsing|failed to parse) (tool call|input at pos)|model produced invalid content`)
-	// Local servers answer HTTP 500 to a request that they can never serve.
-	badRequestWords = regexp.MustCompile(`(?i)input is not supported|roles must alternate|unexpected role|` +
-		`jinja exception|tool call ids? (was|should)|requires --jinja`)
-	outageWords = regexp.MustCompile(`(?i)server_?(error|is)|api_error|overload|unavailable|internal|time[d _]*out|` +
-		`capacity|upstream|gateway|connection|try again|retry`)
-	rateWords = regexp.MustCompile(`(?i)rate[ _]?limit|too[ _]many[ _]requests|throttl|resource_exhausted`)
-
-	tryAgainIn = regexp.MustCompile(`(?i)(?:try again|retry) (?:in|after) ((?:[0-9.]+ ?(?:ms|s|m|h))+)`)
-	badInput   = regexp.MustCompile(`^invalid_|image|data_residency|_not_found`)
-)
-
-// longestQuotaWait is how long a run waits for a provider by default. A daily quota that refills within this
-// time counts as an ordinary rate limit. Those of OpenAI and Groq refill gradually, and so often do.
-const longestQuotaWait = 10 * time.Minute
-
-// namedStatus gives the HTTP status that a type of error would have had, had it come before the stream began.
-var namedStatus = map[string]int{
-	"invalid_request_error": http.StatusBadRequest,
-	"BadRequestError":       http.StatusBadRequest,
-	"authentication_error":  http.StatusUnauthorized,
-	"permission_error":      http.StatusForbidden,
-	"not_found_error":       http.StatusNotFound,
-}
 
 // problem is what can be read from any provider's error body.
 type problem struct {
 	message string
+	// wording is the part of message that the provider wrote itself. Only this may decide the kind of failure,
+	// because the rest quotes the model or the request, and so may say anything.
+	wording string
 	code    string
 	kind    string
-	detail  string        // Anthropic's finer code, the names of Gemini's exceeded quotas, and a quoted error's codes
+	detail  string        // the nested codes, the names of Gemini's exceeded quotas, and a quoted error's codes
 	window  int           // the context window, which llama.cpp gives in a field of its own
 	delay   time.Duration // the wait that the body asks for
-	refused bool          // the body names a safety stop
 }
+
+var (
+	tryAgainIn = regexp.MustCompile(`(?i)(?:try again|retry) (?:in|after) ((?:[0-9.]+ ?(?:ms|s|m|h))+)`)
+	// quotedField matches the start of a field in which an error repeats the model's output or the request.
+	quotedField = regexp.MustCompile(`\b(failed_generation|flagged_input|input)\\*['"]:|\binput_value=`)
+)
 
 // readProblem reads an error body. If it is a gateway's and quotes the provider's error, both are read.
 func readProblem(body []byte) problem {
 	p := readOuterProblem(body)
-	_, rest, _ := strings.Cut(p.message, "{")
+	before, rest, _ := strings.Cut(p.message, "{")
 	quotedBody := []byte("{" + rest)
-	if holdsError(quotedBody) {
+	// gjson would also find an error within text that is not JSON, such as a Python dict that quotes the model.
+	isJSON := strings.HasPrefix(strings.TrimSpace(rest), `"`)
+	// JSON that starts after the provider's own wording is the model's or the request's, whatever it looks like.
+	if isJSON && holdsError(quotedBody) && ownWording(before) == before {
 		quoted := readOuterProblem(quotedBody)
 		p.detail += " " + quoted.code + " " + quoted.kind + " " + quoted.detail
 		p.window = cmp.Or(p.window, quoted.window)
 		p.delay = cmp.Or(p.delay, quoted.delay)
 	}
-	p.refused = refusedAnywhere.Match(body) || refusedAnywhere.MatchString(p.message)
 	return p
 }
 
@@ -92,16 +51,17 @@ func readOuterProblem(body []byte) problem {
 		root = root.Get("0")
 	}
 	e := root
+	whole := string(body)
 	if inner := root.Get("error"); inner.IsObject() {
 		e = inner
+		whole = inner.Raw // the event around it may hold some of the model's answer
 	}
 	p := problem{
-		message: cmp.Or(e.Get("message").Str, e.Get("Message").Str, e.Get("error").Str, e.Get("detail").Str,
-			string(body)),
-		code:   e.Get("code").String(),
-		kind:   cmp.Or(e.Get("type").Str, e.Get("status").Str),
-		detail: cmp.Or(e.Get("details.error_code").Str, e.Get("details.#.violations.#.quotaId").Raw),
-		window: int(e.Get("n_ctx").Int()),
+		message: cmp.Or(e.Get("message").Str, e.Get("Message").Str, e.Get("error").Str, e.Get("detail").Str, whole),
+		code:    e.Get("code").String(),
+		kind:    cmp.Or(e.Get("type").Str, e.Get("status").Str),
+		detail:  strings.Join(nestedCodes(root, maxCodeDepth), " ") + " " + e.Get("details.#.violations.#.quotaId").Raw,
+		window:  int(e.Get("n_ctx").Int()),
 	}
 	if upstream := e.Get("metadata.raw").String(); upstream != "" { // OpenRouter's own message says little
 		p.message += ": " + upstream
@@ -109,8 +69,9 @@ func readOuterProblem(body []byte) problem {
 	if param := e.Get("param").Str; !strings.Contains(p.message, param) {
 		p.message += " (" + param + ")"
 	}
+	p.wording = ownWording(p.message)
 	delay := e.Get("details.#.retryDelay|0").Str
-	if m := tryAgainIn.FindStringSubmatch(p.message); delay == "" && m != nil {
+	if m := tryAgainIn.FindStringSubmatch(p.wording); delay == "" && m != nil {
 		delay = strings.ReplaceAll(m[1], " ", "")
 	}
 	d, _ := time.ParseDuration(delay) // a malformed duration is 0, which means no wait
@@ -118,59 +79,36 @@ func readOuterProblem(body []byte) problem {
 	return p
 }
 
-// streamStatus returns the HTTP status that an error under HTTP 200 stands for, or 0.
-func (p problem) streamStatus() int {
-	status, _ := strconv.Atoi(p.code) // most codes are words
-	switch {
-	case status >= 400 && status <= 599:
-		return status
-	case rateWords.MatchString(p.code + " " + p.kind):
-		return http.StatusTooManyRequests
-	case badInput.MatchString(p.code):
-		return http.StatusBadRequest
+// ownWording returns a message up to the point where it may start to quote the model or the request.
+func ownWording(message string) string {
+	if at := badCallWords.FindStringIndex(message); at != nil {
+		// The model's text follows the complaint. In an error that a gateway quotes, it may also come before it.
+		message = message[:at[0]]
+		message, _, _ = strings.Cut(message, "{")
 	}
-	status = cmp.Or(namedStatus[p.code], namedStatus[p.kind])
-	if status == 0 && rateWords.MatchString(p.message) {
-		return http.StatusTooManyRequests
+	if at := quotedField.FindStringIndex(message); at != nil {
+		message = message[:at[0]]
 	}
-	return status
+	return message
 }
 
-// classify decides what kind of failure the problem is. A status of 0 means that the status is not known.
-func (p problem) classify(status int) *model.Error {
-	codes := p.code + " " + p.kind + " " + p.detail
-	all := codes + " " + p.message
-	limited := status == http.StatusTooManyRequests ||
-		throttlesTokens(all) && status != http.StatusRequestEntityTooLarge
-	daily := (limited || status == 0) && dailyWords.MatchString(all)
-	refillsSoon := p.delay > 0 && p.delay <= longestQuotaWait && !dailyQuotaID.MatchString(all)
-	e := &model.Error{Failure: model.Rejected, Message: p.message, RetryAfter: p.delay}
-	switch {
-	case p.refused, refusedCode.MatchString(codes):
-		e.Failure = model.Refused
-	case status == http.StatusPaymentRequired, spendingCode.MatchString(codes), spendingWords.MatchString(p.message):
-		e.NoQuota = true
-		e.Message = "the account has reached its spending cap or has no credit: " + p.message
-	case daily && !refillsSoon:
-		e.NoQuota = true
-		e.Message = "the account has used up a daily quota: " + p.message
-	// "Request too large" means that one request exceeds the tokens allowed in a minute, so no wait would help.
-	case daily, limited && !strings.Contains(p.message, "Request too large"):
-		e.Failure = model.RateLimited
-	case limited, status == http.StatusRequestEntityTooLarge, overflows(all, status):
-		e.Failure = model.TooLong
-		e.Window = cmp.Or(max(p.window, 0), statedWindow(p.message))
-	case badCallWords.MatchString(all), status == http.StatusFailedDependency: // Bedrock's status for a model's fault
-		e.Failure = model.Transient
-	case badRequestWords.MatchString(p.message):
-		// It stays rejected, whatever the status.
-	case status == 0:
-		e.Failure = model.Transient
-		e.Unavailable = outageWords.MatchString(all)
-	case status == http.StatusRequestTimeout, status == http.StatusConflict,
-		status >= http.StatusInternalServerError && status != http.StatusNotImplemented:
-		e.Failure = model.Transient
-		e.Unavailable = true
+// maxCodeDepth bounds the work that a deeply nested body can cause.
+const maxCodeDepth = 6
+
+// nestedCodes returns the codes and types in an error and in the members where providers and gateways nest
+// further ones. It enters no other member, since that may hold the model's output or the request.
+func nestedCodes(e gjson.Result, depth int) (codes []string) {
+	if depth == 0 || e.Type != gjson.JSON {
+		return nil
 	}
-	return e
+	for key, value := range e.ForEach {
+		switch key.Str {
+		case "code", "type", "error_code", "error_type", "provider_code", "provider_error_code":
+			codes = append(codes, value.Str)
+		case "", // an element of a list
+			"error", "innererror", "inner_error", "details", "metadata", "raw", "provider_specific_fields":
+			codes = append(codes, nestedCodes(value, depth-1)...)
+		}
+	}
+	return codes
 }
