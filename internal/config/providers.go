@@ -35,8 +35,9 @@ func (l *loader) loadProviders(at document.Node, specs map[string]providerSpec) 
 	}
 }
 
-// reusableNames are the built-in providers' names that a file may also give to a provider of its own.
-var reusableNames = []string{"azure", "bedrock", "vertex", "deepseek", "mistral", "groq", "xai"}
+// closedNames are the built-in providers that an entry of the same name always builds on. A file may give any other
+// built-in name to a provider of its own, so a new built-in service never changes what an existing file means.
+var closedNames = []string{"openai", "anthropic", "gemini", "openrouter", "ollama"}
 
 // inherited returns the built-in settings that an entry of the file starts from. A key from the environment is
 // inherited only by the provider that it is meant for, so that it is never sent anywhere else.
@@ -54,7 +55,7 @@ func inherited(
 		}
 		return base
 	}
-	if spec.Type == "" || !slices.Contains(reusableNames, name) {
+	if spec.Type == "" || slices.Contains(closedNames, name) {
 		return base
 	}
 	// With a type and an address, the entry is a provider of the file's own that only shares the name.

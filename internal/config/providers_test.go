@@ -21,7 +21,10 @@ var cloudVariables = map[string]string{
 
 func TestAProviderOfTheFilesOwnInheritsNothing(t *testing.T) {
 	t.Parallel()
-	for _, name := range reusableNames {
+	for name := range providers.Builtins(func(string) string { return "" }) {
+		if slices.Contains([]string{"openai", "anthropic", "gemini", "openrouter", "ollama"}, name) {
+			continue
+		}
 		c := mustLoad(t, "providers: {"+name+": {type: openai-chat, base_url: 'http://own.invalid'}}", cloudVariables,
 			NeedAll)
 		require.Equal(t, providers.Config{Name: name, Type: "openai-chat", BaseURL: "http://own.invalid"},
