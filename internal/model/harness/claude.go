@@ -91,7 +91,8 @@ func prepareClaude(_ context.Context, l *launch) (args, env []string, err error)
 	)
 }
 
-// splitPrompt splits off the last message if it is the user's. Otherwise prompt is nil.
+// splitPrompt splits off the last message if it is the user's. Otherwise prompt is nil, and the new
+// process starts at a tool's result. Claude Code then also shows the model "Continue from where you left off."
 func splitPrompt(messages []model.Message) (history []model.Message, prompt *model.Message) {
 	if last := len(messages) - 1; messages[last].Role == model.User {
 		return messages[:last], &messages[last]

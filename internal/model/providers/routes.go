@@ -47,6 +47,10 @@ var (
 )
 
 // platforms has an entry for each of [CloudTypes].
+//
+// Claude is reached by Anthropic's protocol on every cloud. Other models use Responses on Azure (Chat Completions
+// if the name is another maker's), ConverseStream on Bedrock, and Gemini's protocol on Vertex AI (Chat Completions
+// if the name has a publisher). So on Azure, a name that reveals no maker is taken for one of OpenAI's models.
 var platforms = map[string]*platform{
 	"azure": {
 		signIn: cloud.Azure, keyHeaders: map[string]string{"Api-Key": "", "X-Api-Key": ""}, names: anyModel,

@@ -46,6 +46,7 @@ func readStream(body *watchdog, header http.Header, d Decoder) error {
 }
 
 // endOfStream decides whether the turn is complete, when its stream has closed before d saw a last event.
+// A finish reason followed by a clean close ends a turn properly. An end marker without a finish reason does not.
 func endOfStream(events *eventReader, header http.Header, d Decoder) error {
 	stray := events.stray
 	if holdsError(stray) {
@@ -75,7 +76,8 @@ func endOfStream(events *eventReader, header http.Header, d Decoder) error {
 type Raw = json.RawMessage
 
 // Decode reads an event's data into v. It uses goccy/go-json because there is an event for each token,
-// and that library decodes one with far less work than encoding/json.
+// and that library decodes one with far less work than gjson, JSON v2 or encoding/json. segmentio/encoding is
+// as fast, but overflows the stack on deeply nested input.
 func Decode(data []byte, v any) error {
 	if err := json.Unmarshal(data, v); err != nil {
 		if holdsError(data) {

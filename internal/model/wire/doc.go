@@ -9,4 +9,9 @@
 // The decoder stores those parts with [Native], and a later request reads them with [Blocks].
 //
 // This package also turns every provider's errors into a [model.Error].
+//
+// The adapters do not use the providers' official SDKs. Decoding with OpenAI's takes more CPU time than all the
+// rest of a run. The Go SDKs of OpenAI, Anthropic and Google report a stream that closes early as a success, and
+// none has an idle timeout. Google's passes arguments through map[string]any, which rounds integers above 2^53.
+// The cost of our own adapters is that we must follow changes to the protocols ourselves.
 package wire
