@@ -133,8 +133,10 @@ func (a *taskAttempt) follow(work context.Context, log *lockedLog) {
 	a.Work, endWork = context.WithCancelCause(work)
 	a.Sent, endSent = context.WithCancelCause(r.life.sent)
 	endBoth := func(cause error) {
-		endWork(cause)
+		// Sent ends first. Otherwise a job could deny its server's input request for the end of Work,
+		// and the server's reply to that would pass for a result that came in time.
 		endSent(cause)
+		endWork(cause)
 	}
 	r.clocks.setTask(task, limit, endBoth)
 	a.release = func() {

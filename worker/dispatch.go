@@ -33,10 +33,12 @@ func newDispatcher(r *run, mcp tool.Tool) dispatcher {
 
 // toolFor returns what carries out a call.
 func (d *dispatcher) toolFor(log *lockedLog, call *agent.Call) tool.Tool {
-	if log.machine.IsCallerTool(call) {
+	switch log.machine.ToolKind(call) {
+	case agent.CallerTool:
 		return tool.Caller{}
+	default:
+		return d.mcp
 	}
-	return d.mcp
 }
 
 // start starts those of the calls that are not running yet. It reports whether any had an outcome at

@@ -64,6 +64,8 @@ type desk struct {
 
 var picture = base64.StdEncoding.EncodeToString([]byte("\x89PNG not much of a picture"))
 
+var largePicture = base64.StdEncoding.EncodeToString([]byte("\x89PNG" + strings.Repeat(" pixel", 20)))
+
 func newDesk() *desk {
 	d := &desk{
 		MCPServer: server.NewMCPServer("desk", "1", server.WithElicitation()),
@@ -94,6 +96,9 @@ func newDesk() *desk {
 	say("refuse", func(mcp.CallToolRequest) *mcp.CallToolResult { return mcp.NewToolResultError("no such ticket") })
 	say("look", func(mcp.CallToolRequest) *mcp.CallToolResult {
 		return mcp.NewToolResultImage("a picture", picture, "image/png")
+	})
+	say("export", func(mcp.CallToolRequest) *mcp.CallToolResult {
+		return mcp.NewToolResultImage(`{"png":"`+largePicture+`"}`, largePicture, "image/png")
 	})
 	say("big", func(r mcp.CallToolRequest) *mcp.CallToolResult {
 		return mcp.NewToolResultText(strings.Repeat("é", r.GetInt("characters", 0)))

@@ -131,3 +131,18 @@ func TestARecoveredRunKeepsItsServersInstructions(t *testing.T) {
 	require.Equal(t, requests[0].System, requests[1].System)
 	require.Contains(t, requests[2].System, "Other advice.")
 }
+
+func TestEncodedMediaIsKeptFromAModelButNotFromAChainsNextTask(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("desk__export", "{}")), settings{kind: "anthropic"})
+	require.Equal(t, `{"png":"[binary data]"}`, s.Do(t, question()).GetOutput())
+
+	const chain = `{"id": "c", "tasks": [
+		{"id": "export", "handler": "tools", "tools": {"name": "desk", "tool_name": "export"},
+		 "transition": {"branches": [{"operator": "default", "goto": "show"}]}},
+		{"id": "show", "handler": "noop", "prompt_template": "{{.export.png}}", "transition": {"branches": []}}]}`
+	file := filepath.Join(t.TempDir(), "chain.json")
+	require.NoError(t, os.WriteFile(file, []byte(chain), 0o600))
+	s = start(t, modeltest.Steps(modeltest.Say("unused")), settings{agent: fmt.Sprintf("chain: %q", file)})
+	require.Equal(t, largePicture, s.Do(t, question()).GetOutput())
+}

@@ -35,11 +35,11 @@ func (c *Call) AnswerTarget(answer *runnelv1.ResolveToolCallRequest) (AnswerTarg
 		// an answer that a client sent twice could be taken for the answer to the next request.
 		round = min(c.round(), 1)
 	}
-	isCallerTool := pendingView(c.wait.entry).GetState() == awaitingResult
+	awaitsResult := pendingView(c.wait.entry).GetState() == awaitingResult
 	target := AnswerTarget{
 		Key:      c.key(round),
-		Approval: round == firstRound && !isCallerTool,
-		Input:    round > firstRound,
+		Approval: round == firstRound && !awaitsResult,
+		Input:    round > firstRound && !awaitsResult,
 		Recorded: c.wait.answers[round] != nil,
 		round:    round,
 	}

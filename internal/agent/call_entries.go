@@ -52,6 +52,8 @@ type Result struct {
 	Whole    []byte // the whole MCP result; nil if Text and IsError are all of it
 	HasMedia bool
 	Took     time.Duration
+	// TextWithMedia is the tool's own text, if Text lacks encoded media that it had. A chain's next task gets this.
+	TextWithMedia string
 }
 
 // Returned is the entry for a call's result. Of a large result, the model gets the start and a note that says so.
@@ -59,6 +61,9 @@ func (c *Call) Returned(result Result) *Entry {
 	state := succeeded
 	if result.IsError {
 		state = failed
+	}
+	if c.isDirect() && result.TextWithMedia != "" {
+		result.Text = result.TextWithMedia
 	}
 	entry := c.end(state, result.Text)
 	entry.Payload = result.Whole
@@ -136,7 +141,14 @@ func (c *Call) Progress(done, total float64, message string) *Entry {
 }
 
 // AwaitResult is the entry for a call whose result must come from outside, as that of a caller tool does.
-func (c *Call) AwaitResult() *Entry { return c.await(awaitingResult) }
+func (c *Call) AwaitResult() *Entry {
+	entry := c.await(awaitingResult)
+	// If the call has been approved, this wait needs a round of its own, or the approval would answer it.
+	if c.wait.answers[c.round()] != nil {
+		pendingView(entry).InputRound++
+	}
+	return entry
+}
 
 // await returns the entry that makes the call wait for an answer in one of the pending states.
 func (c *Call) await(state runnelv1.ToolCallState) *Entry {

@@ -101,7 +101,7 @@ func (c *chainFlow) mayRun(call *Call, tool *offeredTool) bool {
 		return false // a task runs another task's call only if it has the tool itself
 	}
 	excludes := func(limit Selector) bool { return !limit.Has(tool.Name) }
-	return tool.isCallerTool || !slices.ContainsFunc(limits, excludes)
+	return tool.Kind == CallerTool || !slices.ContainsFunc(limits, excludes)
 }
 
 // assignment describes the chain's present state to the loop.

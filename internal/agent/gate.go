@@ -42,10 +42,12 @@ func (m *Machine) MayResend(call *Call, repeat Repeat) bool {
 	return call.approved() || !m.gate.needsApproval(call.toolName())
 }
 
-// IsCallerTool reports whether a call is of a tool that the caller runs itself.
-func (m *Machine) IsCallerTool(call *Call) bool {
-	tool := m.tools.find(call.task, call.toolName())
-	return tool != nil && tool.isCallerTool
+// ToolKind returns the kind of tool that one of a step's calls is for.
+func (m *Machine) ToolKind(call *Call) ToolKind {
+	if tool := m.tools.find(call.task, call.toolName()); tool != nil {
+		return tool.Kind
+	}
+	return MCPTool // only a call that was sent before can outlast its tool
 }
 
 // A gate decides whether a call may be sent. Every intent passes through it, so a tool that the run may not use is
@@ -79,7 +81,7 @@ func (g *gate) check(call *Call) *Entry {
 	switch {
 	case isDenial(answer):
 		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")
-	case tool.isCallerTool:
+	case tool.Kind == CallerTool:
 		return nil // it needs no approval, because the caller decides for itself whether to make the call
 	default:
 		return g.checkApproval(call, tool)

@@ -38,7 +38,7 @@ func (p *Plan) instructionsFor(tools []*offeredTool) (paragraphs []string) {
 	for _, instructions := range p.Instructions {
 		fromServer := func(tool *offeredTool) bool {
 			server, _, _ := strings.Cut(tool.Name, "__")
-			return server == instructions.Server && !tool.isCallerTool
+			return server == instructions.Server && tool.Kind == MCPTool
 		}
 		if slices.ContainsFunc(tools, fromServer) {
 			paragraphs = append(paragraphs, instructions.Text)

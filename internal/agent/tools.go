@@ -21,13 +21,23 @@ type Tool struct {
 	Schema      string   `json:"schema"`           // a string, so that encoding the plan keeps its bytes
 	Hidden      []string `json:"hidden,omitempty"` // the arguments that the operator sets
 	ReadOnly    bool     `json:"read_only,omitempty"`
+	Kind        ToolKind `json:"kind,omitempty"`
 }
+
+// ToolKind says what carries out a tool's calls.
+type ToolKind string
+
+// The kinds of tool.
+const (
+	// MCPTool is a tool of an MCP server.
+	MCPTool ToolKind = ""
+	// CallerTool is a tool that the request declares and the caller runs.
+	CallerTool ToolKind = "caller"
+)
 
 // offeredTool is a tool that a run can call: one of the plan's, or a caller tool.
 type offeredTool struct {
 	Tool
-	// isCallerTool says that the request declared the tool, and that the caller runs it.
-	isCallerTool bool
 
 	// The schema is compiled at the tool's first call. Runs that share a plan share the result.
 	compileOnce sync.Once
@@ -110,8 +120,9 @@ func newCallerTool(declared *runnelv1.CallerTool) *offeredTool {
 		Name:        declared.GetName(),
 		Description: declared.GetDescription(),
 		Schema:      cmp.Or(declared.GetInputSchemaJson(), `{"type":"object","properties":{}}`),
+		Kind:        CallerTool,
 	}
-	return &offeredTool{Tool: tool, isCallerTool: true}
+	return &offeredTool{Tool: tool}
 }
 
 // UnknownTool returns a tool that the request names although its server does not have it, or "". Such a misspelling

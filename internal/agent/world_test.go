@@ -205,7 +205,8 @@ func (w *world) takeTurn(modelRequest *agent.ModelRequest) bool {
 
 // call sends all calls before it records any result, as a worker does.
 func (w *world) call(ready []*agent.Call) bool {
-	if i := slices.IndexFunc(ready, w.m.IsCallerTool); i >= 0 {
+	isCallers := func(call *agent.Call) bool { return w.m.ToolKind(call) == agent.CallerTool }
+	if i := slices.IndexFunc(ready, isCallers); i >= 0 {
 		outcome, _ := tool.Caller{}.Start(tool.Call{Answer: ready[i].InputAnswer()})
 		return w.append(outcome.Entry(ready[i]))
 	}

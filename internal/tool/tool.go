@@ -1,13 +1,21 @@
 // Package tool is the one interface through which a worker calls every kind of tool.
 //
-// By the time a call gets here, package agent has checked that the run may make it. A kind of tool
-// only has to carry the call out and say what came of it. The worker records that in the run's log.
+// By the time a call gets here, package agent has checked its arguments and its approval. A kind of
+// tool carries the call out and says what came of it. The worker records that in the run's log.
 //
 // A call may answer [Pending]. The run then waits, usually without a worker, until someone answers.
 // After that the call is started again, perhaps on another worker, with the answer in [Call.Answer].
 //
-// There are two kinds: [Caller], and the tools of MCP servers in package mcptool. To add a kind,
-// implement [Tool], and choose it in the worker's dispatcher.toolFor.
+// # Adding a kind of tool
+//
+// There are two kinds so far: [Caller], and the tools of MCP servers in package mcptool.
+//
+//  1. Implement [Tool].
+//  2. Add an agent.ToolKind, and offer tools of that kind to the model. The worker's planner.build
+//     lists an agent's own tools, and the agent's toolbox adds those that a request declares.
+//  3. Return the implementation for that kind from the worker's dispatcher.toolFor.
+//  4. If the operator configures these tools, a reload can take one away while a run waits. Check
+//     the configuration in force before each sending, as mcptool does through its Host.
 package tool
 
 import (

@@ -2,6 +2,7 @@ package mcptool
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
@@ -22,6 +23,9 @@ func toStore(result *mcppool.Result, took time.Duration, redactor *secret.Redact
 		Data:    redactor.Bytes(data),
 		IsError: result.IsError,
 		Took:    took,
+	}
+	if len(result.Media) > 0 && !strings.Contains(text, result.Text) {
+		stored.TextWithMedia = redactor.String(result.Text)
 	}
 	if !result.Plain || len(stored.Text) > agent.PreviewBytes {
 		stored.Whole = redactor.Bytes(result.Raw)
