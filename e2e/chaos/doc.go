@@ -1,5 +1,5 @@
 // Package chaos puts many runs through kills, freezes, restarts, cut connections, outages, queues and reloads, and
-// then checks them with package rig. These tests carry the build tag chaos, and `make chaos` runs them.
+// then checks them with package rig. Its slow tests carry the build tag chaos, and `make chaos` runs them.
 //
 //	RUNNEL_CHAOS_RUNS     how many runs; 500 by default
 //	RUNNEL_CHAOS_SEED     fixes the runs and the faults, though not how they interleave; 1 by default

@@ -1,11 +1,7 @@
-//go:build chaos
-
 package chaos
 
 import (
-	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -16,7 +12,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
 
-// A mutant is Runnel with one safeguard taken out of one file.
+// A mutant is Runnel with one safeguard taken out: in file, the text original is replaced by patch. The chaos test
+// must then find that the rule named by breaks was broken.
 type mutant struct {
 	name                  string
 	file, original, patch string
@@ -70,37 +67,20 @@ end
 	},
 }
 
-// TestMutants shows that the judge can fail: the same faults must expose each mutant.
-func TestMutants(t *testing.T) {
-	for _, m := range mutants {
-		t.Run(m.name, func(t *testing.T) {
-			f := newFleet(t, uint64(setting(t, "RUNNEL_CHAOS_SEED", "1")), m.build(t))
-			f.injectFaults(500)
-			verdict := f.Judge()
-			t.Logf("\n%s", verdict)
-			require.Positive(t, verdict.Count(m.breaks), "the judge never found that %s", m.breaks)
-		})
-	}
+func (m mutant) path() string { return filepath.Join(testkit.Root(), m.file) }
+
+// patchedSource returns the mutant's version of its file.
+func (m mutant) patchedSource(t *testing.T) string {
+	source, err := os.ReadFile(m.path())
+	require.NoError(t, err)
+	require.Equal(t, 1, strings.Count(string(source), m.original),
+		"%q must occur exactly once in %s: update the mutant to follow that file", m.original, m.file)
+	return strings.Replace(string(source), m.original, m.patch, 1)
 }
 
-// build leaves the tree as it is: an overlay gives the compiler the patched file.
-func (m mutant) build(t *testing.T) (binary string) {
-	path, dir := filepath.Join(testkit.Root(), m.file), t.TempDir()
-	source, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.Equal(t, 1, strings.Count(string(source), m.original), "%s has changed, so the mutant must follow", m.file)
-
-	patched, overlay, binary := filepath.Join(dir, "patched"), filepath.Join(dir, "overlay.json"), filepath.Join(dir,
-		"runnel")
-	require.NoError(t, os.WriteFile(patched, []byte(strings.Replace(string(source), m.original, m.patch, 1)), 0o600))
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: patched}})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
-
-	build := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary,
-		"./cmd/runnel")
-	build.Dir, build.Env = testkit.Root(), append(os.Environ(), "CGO_ENABLED=0")
-	output, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return binary
+// TestMutants is too slow to run on every change. This test has no build tag, and finds a mutant that is out of date.
+func TestEveryMutantStillApplies(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) { m.patchedSource(t) })
+	}
 }
