@@ -136,10 +136,14 @@ func (l lines) limit(to route) int {
 			return s.nextKey.Line - 1
 		}
 	}
-	if root := to[0].value; len(root.Content) > 0 {
-		if marker := slices.IndexFunc(l[root.Line:], documentMarker.MatchString); marker >= 0 {
-			return root.Line + marker
-		}
+	// The document ends at the first marker after its own start.
+	root := to[0].value
+	from := root.Line
+	if len(root.Content) == 0 {
+		from = slices.IndexFunc(l, documentMarker.MatchString) + 1
+	}
+	if marker := slices.IndexFunc(l[from:], documentMarker.MatchString); marker >= 0 {
+		return from + marker
 	}
 	return len(l)
 }

@@ -65,6 +65,7 @@ func TestInsertAtTheEndOfAFile(t *testing.T) {
 	t.Parallel()
 	for before, after := range map[string]string{
 		"---\n":                        "---\nnew: 1\n",
+		"---\n# c\n...\n":              "---\n# c\nnew: 1\n...\n",
 		"---\na:  1\n...\n":            "---\na:  1\nnew: 1\n...\n",
 		"a:  1\n\n---\n":               "a:  1\n\nnew: 1\n---\n",
 		"  a:  1\n":                    "  a:  1\n  new: 1\n",
