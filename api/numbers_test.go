@@ -26,20 +26,20 @@ func TestTheLatestBudgetCountsWhateverTheClocksSay(t *testing.T) {
 	s := apptest.Start(t, helloConfig(t), app.Options{Role: app.API, Redis: url})
 	id := s.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi"})
 
-	// As a frontend of 0.1.0 stored it, with a clock that was an hour ahead.
+	// This budget is stored as a frontend of 0.1.0 would have, with a clock that was an hour ahead.
 	q := queue.New(redistest.OpenURL(t, url), queue.Options{})
 	old, err := proto.Marshal(&storev1.Signal{Kind: &storev1.Signal_Budget{
 		Budget: &runnelv1.Budget{Tokens: 1_000_000},
 	}})
 	require.NoError(t, err)
-	_, err = q.Signal(t.Context(), "", id, fmt.Sprintf("budget/%020d", time.Now().Add(time.Hour).UnixNano()),
-		string(old))
+	key := fmt.Sprintf("budget/%020d", time.Now().Add(time.Hour).UnixNano())
+	_, err = q.Signal(t.Context(), "", id, key, string(old))
 	require.NoError(t, err)
 	run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: id})
 	require.NoError(t, err)
 	require.EqualValues(t, 1_000_000, run.GetBudget().GetTokens())
 
-	// Enough for the numbers to gain a digit.
+	// There are more than ten updates, so that ordering them by their numbers as text would go wrong.
 	for _, tokens := range []int64{10, 500, 20, 19, 18, 17, 16, 15, 14, 13, 12, math.MaxInt64} {
 		run, err = s.UpdateRunBudget(t.Context(), &runnelv1.UpdateRunBudgetRequest{
 			RunId:  id,
@@ -83,7 +83,8 @@ func TestABatchsLargestNumbersAreKeptOrRefused(t *testing.T) {
 	t.Parallel()
 	s := apptest.Start(t, helloConfig(t), app.Options{})
 	const year = 365 * 24 * 3600
-	long, budget := &durationpb.Duration{Seconds: 1000 * year}, &runnelv1.Budget{Tokens: math.MaxInt64}
+	long := &durationpb.Duration{Seconds: 1000 * year}
+	budget := &runnelv1.Budget{Tokens: math.MaxInt64}
 	batch, err := submitBatch(t, s, &runnelv1.BatchSpec{Retention: long, Deadline: long, Budget: budget}, 1)
 	require.NoError(t, err)
 	require.Equal(t, "hello", resultsOf(t, s, batch.GetId())[0].GetOutput())

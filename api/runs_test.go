@@ -135,25 +135,22 @@ func TestSessionsCanBeReadInPagesAndDeleted(t *testing.T) {
 	s := apptest.Start(t, helloConfig(t), app.Options{})
 	var ids []string
 	for i, session := range []string{"s", "s", "s", "t/ü", "r"} {
-		ids = append(ids,
-			s.Do(t, &runnelv1.CreateRunRequest{
-				Agent: "a", Input: fmt.Sprint(i), SessionId: session, User: "kim",
-			}).GetId())
+		run := s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: fmt.Sprint(i), SessionId: session, User: "kim"})
+		ids = append(ids, run.GetId())
 	}
 	messages := func() (all string) {
-		for token, more := "", true; more; more = token != "" {
-			page, err := s.ListMessages(t.Context(), &runnelv1.ListMessagesRequest{
-				SessionId: "s",
-				PageSize:  3,
-				PageToken: token,
-			})
+		request := &runnelv1.ListMessagesRequest{SessionId: "s", PageSize: 3}
+		for {
+			page, err := s.ListMessages(t.Context(), request)
 			require.NoError(t, err)
 			for _, message := range page.GetMessages() {
 				all += message.GetText() + " "
 			}
-			token = page.GetNextPageToken()
+			request.PageToken = page.GetNextPageToken()
+			if request.PageToken == "" {
+				return all
+			}
 		}
-		return all
 	}
 	require.Equal(t, "0 hello 1 hello 2 hello ", messages())
 	_, err := s.DeleteRun(t.Context(), &runnelv1.DeleteRunRequest{RunId: ids[1]})

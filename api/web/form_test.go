@@ -47,8 +47,8 @@ func TestCurlAttachesFilesAndWaits(t *testing.T) {
 	s := start(t, support, "")
 	file := filepath.Join(t.TempDir(), "letter.unknown")
 	require.NoError(t, os.WriteFile(file, []byte("My parcel is late."), 0o600))
-	run := gjson.ParseBytes(s.curl(t, "-F", "message=When?", "-F", "stream=false", "-F", "user_id=u-1", "-F",
-		"files=@"+file))
+	reply := s.curl(t, "-F", "message=When?", "-F", "stream=false", "-F", "user_id=u-1", "-F", "files=@"+file)
+	run := gjson.ParseBytes(reply)
 	require.Equal(t, "RUN_STATE_SUCCEEDED", run.Get("state").Str, run.Raw)
 	require.Equal(t, "u-1", run.Get("user").Str)
 	require.Contains(t, string(s.model.Requests()[0].Body), "My parcel is late.")
@@ -57,7 +57,8 @@ func TestCurlAttachesFilesAndWaits(t *testing.T) {
 func TestForm(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
-	const post, encoded = "POST /agents/support-agent/runs", "application/x-www-form-urlencoded"
+	const post = "POST /agents/support-agent/runs"
+	const encoded = "application/x-www-form-urlencoded"
 	const background = "message=When%3F&background=true&request_id=r"
 	id := s.call(t, 202, post, background, "Content-Type", encoded).Get("id").Str
 	require.Equal(t, "/v1/runs/"+id, s.open(t, post, background, "Content-Type", encoded).Header.Get("Location"))
@@ -74,8 +75,8 @@ func TestForm(t *testing.T) {
 	} {
 		require.Equal(t, field, s.call(t, 400, post, body, "Content-Type", encoded).Get("error.field").Str, body)
 	}
-	const multipart, part = "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; " +
-		"name=message\r\n\r\n"
+	const multipart = "multipart/form-data; boundary=b"
+	const part = "--b\r\nContent-Disposition: form-data; name=message\r\n\r\n"
 	s.call(t, 400, post, part+"cut short", "Content-Type", multipart)
 	s.call(t, 413, post, part+strings.Repeat("x", 16<<20)+"\r\n--b--\r\n", "Content-Type", multipart)
 	s.call(t, 415, post, `{"message":"a"}`, "Content-Type", "application/json")

@@ -59,7 +59,7 @@ func TestForeignHostsAreRefused(t *testing.T) {
 	s.call(t, 200, "GET /v1/agents", "", "Host", "runnel.test:7777")
 }
 
-// podListener stays on loopback and says that it does not.
+// podListener is bound to loopback, but claims to be bound to every address, as in a Kubernetes pod.
 type podListener struct{ net.Listener }
 
 func (podListener) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }

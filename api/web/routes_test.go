@@ -72,17 +72,15 @@ func TestRunsAndSessions(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	const session = "a/b:c 100% é"
-	id := s.call(t, 200, "POST /v1/runs",
-		`{"agent":"support-agent","input":"When?","sessionId":"`+session+
-			`","request_id":"r","labels":{"a.b":"x"}}`).Get("id").Str
+	const request = `{"agent":"support-agent","input":"When?","sessionId":%q,"request_id":"r","labels":{"a.b":"x"}}`
+	id := s.call(t, 200, "POST /v1/runs", fmt.Sprintf(request, session)).Get("id").Str
 	run := s.call(t, 200, "GET /v1/runs/"+id+":wait", "")
 	require.Equal(t, "It arrives\n\ntomorrow.", run.Get("output").Str)
 	require.Equal(t, session, run.Get("session_id").Str)
 	require.Equal(t, "r", run.Get("request_id").Str)
 	require.JSONEq(t, run.Raw, s.call(t, 200, "GET /v1/runs/"+id, "").Raw)
-	require.Contains(t,
-		s.call(t, 200, "GET /v1/runs/"+id+"/calls/"+run.Get("tool_calls.0.id").Str+"/result", "").
-			Get("result_json").Str, "O-100")
+	result := s.call(t, 200, "GET /v1/runs/"+id+"/calls/"+run.Get("tool_calls.0.id").Str+"/result", "")
+	require.Contains(t, result.Get("result_json").Str, "O-100")
 
 	require.Equal(t, id,
 		s.call(t, 200, "GET /v1/runs?labels[a.b]=x&state=RUN_STATE_SUCCEEDED&pageSize=5", "").Get("runs.0.id").Str)
@@ -133,7 +131,7 @@ func TestBatches(t *testing.T) {
 	s := start(t, support, "")
 	const first = `{"spec":{"run":{"agent":"support-agent"}},"items":[{"input":"a",` +
 		`"metadata_json":"9007199254740993"}]}` + "\n"
-	padding := strings.Repeat(" ", 9<<20) // so the body is over the limit, and no message is
+	padding := strings.Repeat(" ", 9<<20) // with two of these the body is over the limit, but no message is
 	batch := "/v1/batches/" + s.call(t, 200, "POST /v1/batches",
 		first+padding+`{"items":[{"input":"b"}]}`+padding+`{"items":[{"input":"c"}]}`).Get("id").Str
 

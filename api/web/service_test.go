@@ -42,7 +42,7 @@ type service struct {
 	desk      *supportdesk.Desk
 }
 
-// start runs a service. more goes on with the configuration's agents, or begins another section.
+// start runs a service. more is YAML that is added after the agents: further agents, or other sections.
 func start(t testing.TB, script modeltest.Script, more string) *service {
 	t.Helper()
 	s := &service{

@@ -40,8 +40,8 @@ func TestQuietStreamIsKeptAlive(t *testing.T) {
 	t.Parallel()
 	s := start(t, support, "")
 	run, resolve := s.waiting(t)
-	stream := bufio.NewReader(s.open(t, "GET /v1/runs/"+run.Get("id").Str+":watch", "", "Last-Event-ID",
-		run.Get("last_sequence").Str).Body)
+	watch := "GET /v1/runs/" + run.Get("id").Str + ":watch"
+	stream := bufio.NewReader(s.open(t, watch, "", "Last-Event-ID", run.Get("last_sequence").Str).Body)
 	line, err := stream.ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, ": keepalive\n", line)
@@ -57,7 +57,7 @@ func TestStoppingTellsAStreamToResume(t *testing.T) {
 	require.NoError(t, s.Stop(t.Context()))
 	end := last(readEvents(t, response.Body))
 	require.Equal(t, "stream_error", end.name)
-	require.Empty(t, end.id, "the client keeps its place")
+	require.Empty(t, end.id, "the client keeps the ID of its last event")
 	require.Equal(t, "STOPPING", end.get("error.reason"))
 }
 

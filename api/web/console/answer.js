@@ -47,7 +47,9 @@ export function answerForm(runID, call) {
   const isInput = call.state === "TOOL_CALL_STATE_AWAITING_INPUT";
   const text = h("textarea", { className: "mono", rows: 3, spellcheck: false });
   const failed = h("input", { type: "checkbox" });
-  const submit = button(isInput ? "Send input" : "Send result", "primary", () => ({ result: { text: text.value, is_error: failed.checked } }));
+  const submit = button(isInput ? "Send input" : "Send result", "primary", () => ({
+    result: { text: text.value, is_error: failed.checked },
+  }));
   fill(
     form,
     isInput && h("div", "field", h("span", "", "The server asks"), verbatim(call.input_request_json)),
