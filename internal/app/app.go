@@ -19,6 +19,7 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/base/secret"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/service"
@@ -165,6 +166,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 		if err := a.startWorker(ctx, cfg); err != nil {
 			return err
 		}
+		a.awaitFirstHeartbeat(ctx)
 	}
 	waiting.stop()
 	if a.opts.Role != Worker {
@@ -174,6 +176,22 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 		return a.serveHTTP(httpListener)
 	}
 	return nil
+}
+
+// awaitFirstHeartbeat returns once the store lists this process as a worker. Before that, a request for
+// tools or a sign-in would be told that no worker is running. If the store is slow, it gives up.
+func (a *App) awaitFirstHeartbeat(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for {
+		workers, err := a.queue.Workers(ctx)
+		if err != nil || slices.Contains(workers, a.peers.Node()) {
+			return
+		}
+		if sleep.For(ctx, time.Millisecond) != nil {
+			return
+		}
+	}
 }
 
 func (a *App) onClose(closer func(context.Context) error) { a.closers = append(a.closers, closer) }
