@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/service"
@@ -194,9 +195,11 @@ func TestAWatcherNeedsNoGoroutineButItsOwn(t *testing.T) {
 	for range watchers {
 		ended.Go(func() {
 			hasBegun := sync.OnceFunc(begun.Done)
-			events := f.WatchRun(t.Context(), principal, &runnelv1.WatchRunRequest{RunId: id})
-			for range events {
+			for _, err := range f.WatchRun(t.Context(), principal, &runnelv1.WatchRunRequest{RunId: id}) {
 				hasBegun()
+				if err != nil {
+					assert.ErrorContains(t, err, "stopping")
+				}
 			}
 		})
 	}
