@@ -182,8 +182,8 @@ func TestADeletionWhoseReplyIsLostStillSucceeds(t *testing.T) {
 		SessionId: s.Do(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "hi", SessionId: "s"}).GetSessionId(),
 	}
 	for operation, remove := range map[string]func() (*emptypb.Empty, error){
-		"delete":         func() (*emptypb.Empty, error) { return s.DeleteRun(t.Context(), run) },
-		"session_delete": func() (*emptypb.Empty, error) { return s.DeleteSession(t.Context(), session) },
+		"delete_run":     func() (*emptypb.Empty, error) { return s.DeleteRun(t.Context(), run) },
+		"delete_session": func() (*emptypb.Empty, error) { return s.DeleteSession(t.Context(), session) },
 	} {
 		dropped := proxy.DropReplyTo("\r\n" + operation + "\r\n")
 		_, err := remove()

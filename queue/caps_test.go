@@ -198,8 +198,8 @@ func TestAWorkerThatLeavesFreesItsPermitsAtOnce(t *testing.T) {
 func TestAWorkerThatOtherPartitionsKnowKeepsItsPermits(t *testing.T) {
 	s := withPartitions(t)
 	s.queueOpts.Lease = time.Second
-	const start = "local ops, replies, at = {}, {}, 4"
-	const refuse = "if redis.call('EXISTS', P .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"
+	const start = "-- Runs.\n"
+	const refuse = "if redis.call('EXISTS', PREFIX .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"
 	cutOff := s.patched(start, refuse+start)
 	q, fleet, client := s.process(), newFleet(t), s.client()
 	ids := spread(t, q, 2)

@@ -259,7 +259,7 @@ func TestRunsGoOnWhenAListOfThemIsLost(t *testing.T) {
 		// No operation comes across this loss.
 		lose("owned:" + q.Node())
 		receive(t, claim.Context().Done())
-		q.SweepInTurn()
+		q.StartRoutineSweep()
 		succeed(t, receive(t, claims), nil)
 
 		id, _ := upload(t, q, &runnelv1.BatchSpec{}, 2)

@@ -6,7 +6,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
-// The ways in which the queue says no.
+// The errors with which the queue refuses something.
 var (
 	ErrUnavailable = store.ErrUnavailable
 	ErrNotFound    = errors.New("not found")
@@ -25,7 +25,7 @@ var (
 	ErrLost        = errors.New("the claim on the run is lost")
 )
 
-// refusals maps the script's words to errors.
+// refusals are the errors for the words with which the script's operations refuse.
 var refusals = map[string]error{
 	"missing":    ErrNotFound,
 	"conflict":   ErrConflict,

@@ -2,21 +2,34 @@ package queue
 
 import (
 	"fmt"
+	"io/fs"
 	"strings"
+	"testing/fstest"
 
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
-// NewPatched is New with a faulty script: each of its texts given is replaced by the one after it.
+// NewPatched is New with a faulty script. In the queue's Lua, each text given is replaced by the one after it.
 func NewPatched(s *store.Store, opts Options, patches ...string) (*Queue, error) {
-	source := assemble()
-	for i := 0; i < len(patches); i += 2 {
-		if strings.Count(source, patches[i]) != 1 {
-			return nil, fmt.Errorf("the script must have %q once", patches[i])
-		}
-		source = strings.Replace(source, patches[i], patches[i+1], 1)
+	names, _ := fs.Glob(luaFiles, "lua/*/*.lua")
+	files := fstest.MapFS{}
+	for _, name := range names {
+		text, _ := luaFiles.ReadFile(name)
+		files[name] = &fstest.MapFile{Data: text}
 	}
-	return newQueue(s, opts, scriptOf(source)), nil
+	for i := 0; i < len(patches); i += 2 {
+		found := 0
+		for _, file := range files {
+			found += strings.Count(string(file.Data), patches[i])
+			file.Data = []byte(strings.Replace(string(file.Data), patches[i], patches[i+1], 1))
+		}
+		if found != 1 {
+			return nil, fmt.Errorf("the Lua must have %q once", patches[i])
+		}
+	}
+	source := luaSource
+	source.Files = files
+	return newQueue(s, opts, store.NewScript(source)), nil
 }
 
 // Close ends the process that the queue belongs to, as far as the store can tell.
@@ -25,10 +38,10 @@ func (q *Queue) Close() error { return q.store.Close() }
 // Partitions returns how many the store has.
 func (q *Queue) Partitions() int { return len(q.partitions) }
 
-// SweepInTurn does now what a worker does every few minutes.
-func (q *Queue) SweepInTurn() { q.sweepInTurn() }
+// StartRoutineSweep does now what a worker does every few minutes.
+func (q *Queue) StartRoutineSweep() { q.startRoutineSweep() }
 
 // QueuedRunsHome returns a key of the partition that has the lock on a tenant's queued runs.
 func (q *Queue) QueuedRunsHome(tenant string) string {
-	return q.place(tenant, queuedRuns(tenant, 0).name).stored.Prefix() + "meta"
+	return q.partitionFor(tenant, runsQuota).stored.Prefix() + "meta"
 }

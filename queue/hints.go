@@ -6,36 +6,59 @@ import (
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
-func (p *partition) subscribed(yes bool) {
-	p.writer.subscribed(yes)
-	if yes {
-		p.check(p.hub.all())
-	}
-}
+// The script publishes hints, so that nothing has to poll. A hint that is lost only causes a delay,
+// because heartbeats and rechecks find the same things in the keys.
+const (
+	entryFrame  = "e" // an entry of a watched run: its ID, the sequence, and the entry
+	signalFrame = "s" // a run of this worker's has a new signal: its ID
+	workFrame   = "w" // runs wait, and only this worker is being told
+	permitFrame = "p" // permits are kept for this worker: the body is their tenant
 
-func (p *partition) receiveBroadcast(topic, _ string) {
-	if topic == "work" {
-		p.writer.workMayWait()
-	}
+	workTopic = "work" // runs wait, and all workers are being told
+)
+
+func (p *partition) listen() {
+	p.stored.Listen(store.Listener{
+		Frame: p.receiveFrame,
+		Broadcast: func(topic, _ string) {
+			if topic == workTopic {
+				p.writer.wantClaim()
+			}
+		},
+		Subscribed: func(subscribed bool) {
+			p.writer.noteSubscribed(subscribed)
+			if subscribed {
+				p.recheckWatches(p.hub.all())
+			}
+		},
+	})
 }
 
 func (p *partition) receiveFrame(frame store.Frame) {
-	switch kind, id := frame.Kind, frame.ID; {
-	case kind == "w":
-		p.writer.chosen()
-	case kind == "p":
+	switch frame.Kind {
+	case entryFrame:
+		p.receiveEntry(frame)
+	case signalFrame:
+		p.writer.fetchSignals(strings.Clone(frame.ID))
+	case workFrame:
+		p.writer.claimOrWakeOthers()
+	case permitFrame:
 		if consumer := p.consumer.Load(); consumer != nil && consumer.permits != nil {
-			consumer.permits.hint(frame.Body)
+			consumer.permits.takeHint(frame.Body)
 		}
-	case kind == "s":
-		p.writer.fetchSignals(strings.Clone(id))
-	case kind == "e" && p.hub.watched(id):
-		pushed := write{entry: []byte(frame.Body), size: len(frame.Body)}
-		// A frame is published before replicas have it. Where that matters it is only a hint.
-		entry, err := decode(strings.Clone(id), frame.Number, pushed.entry)
-		if err == nil && !p.store.WaitsForReplicas() {
-			pushed.event = entry.GetEvent()
-		}
-		p.hub.deliverWrites(id, []write{pushed})
 	}
+}
+
+func (p *partition) receiveEntry(frame store.Frame) {
+	if !p.hub.watched(frame.ID) {
+		return
+	}
+	pushed := write{size: len(frame.Body)}
+	// A frame is published before replicas have the entry. Where they must have it first, the write gets
+	// no event, which makes the watchers read the log.
+	if !p.store.WaitsForReplicas() {
+		entry, _ := decode(strings.Clone(frame.ID), frame.Number, []byte(frame.Body))
+		pushed.event = entry.GetEvent() // nil too for an entry that cannot be read
+	}
+	p.hub.deliver(frame.ID, []write{pushed})
 }

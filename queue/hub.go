@@ -5,131 +5,149 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// A watcher that falls further behind than this reads from the log instead.
+// The hub keeps no more than this for a slow watcher. One that falls further behind reads the log instead.
 const (
 	watchEvents = 256
 	watchBytes  = 256 << 10
 )
 
-// hub fans a partition's events out to this process's watchers.
+// hub passes a partition's new events on to this process's watchers. It never waits for one.
 type hub struct {
 	mu      sync.Mutex
-	watches map[string][]*watch
+	watches map[string][]*watch // by run ID
 }
 
+// watch is what the hub keeps for one watcher.
 type watch struct {
-	id   string
-	wake chan struct{}
+	runID   string
+	changed wake.Chan
 
-	// Guarded by the hub's mutex.
-	slot   int // its place among the run's watches
-	sent   int64
-	pushed []*runnelv1.Event
-	bytes  int
-	behind bool // the log may hold events that were not pushed
-	active bool // something was pushed since the last recheck
+	// The hub's mutex guards these.
+	index       int   // among the run's watches
+	sent        int64 // the sequence of the last event that the watcher has sent
+	pushed      []*runnelv1.Event
+	pushedBytes int
+	behind      bool // the log may have events that were not pushed
+	active      bool // something was pushed since the last recheck
 }
 
 func newHub() *hub { return &hub{watches: map[string][]*watch{}} }
 
-func (h *hub) add(id string, after int64, behind bool) *watch {
-	w := &watch{id: id, wake: make(chan struct{}, 1), sent: after, behind: behind, active: true}
+func (h *hub) add(runID string, after int64, behind bool) *watch {
+	w := &watch{runID: runID, changed: wake.New(), sent: after, behind: behind, active: true}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.slot = len(h.watches[id])
-	h.watches[id] = append(h.watches[id], w)
+	w.index = len(h.watches[runID])
+	h.watches[runID] = append(h.watches[runID], w)
 	return w
 }
 
+// remove moves the run's last watch into the gap, so that it takes no longer with thousands of watchers.
 func (h *hub) remove(w *watch) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	watches := h.watches[w.id]
+	watches := h.watches[w.runID]
 	last := len(watches) - 1
 	if last == 0 {
-		delete(h.watches, w.id)
+		delete(h.watches, w.runID)
 		return
 	}
-	watches[last].slot = w.slot
-	watches[w.slot], watches[last] = watches[last], nil
-	h.watches[w.id] = watches[:last]
+	watches[last].index = w.index
+	watches[w.index] = watches[last]
+	watches[last] = nil
+	h.watches[w.runID] = watches[:last]
 }
 
 // take returns what was pushed, in exchange for an empty slice to fill next.
 func (h *hub) take(w *watch, spare []*runnelv1.Event, sent int64) (events []*runnelv1.Event, behind bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	events, behind = w.pushed, w.behind
-	w.pushed, w.bytes, w.behind, w.sent = spare, 0, false, sent
+	events = w.pushed
+	behind = w.behind
+	w.pushed = spare
+	w.pushedBytes = 0
+	w.behind = false
+	w.sent = sent
 	return events, behind
 }
 
+// advance notes how far a watcher has got, and whether it knows that the log has more.
 func (h *hub) advance(w *watch, sent int64, behind bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.sent, w.behind = sent, w.behind || behind
+	w.sent = sent
+	w.behind = w.behind || behind
 }
 
-func (h *hub) watched(id string) bool {
+func (h *hub) watched(runID string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.watches[id]) > 0
+	return len(h.watches[runID]) > 0
 }
 
-// deliverWrites pushes committed writes to a run's watchers. A write without an event tells them
-// to read the log.
-func (h *hub) deliverWrites(id string, writes []write) {
+// deliver pushes stored writes to a run's watchers. A write with neither an event nor a change makes them read the log.
+func (h *hub) deliver(runID string, writes []write) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, w := range h.watches[id] {
-		for _, write := range writes {
-			switch {
-			case w.behind || write.event == nil && write.change != nil:
-			case write.event == nil || len(w.pushed) == watchEvents || w.bytes > watchBytes:
-				w.pushed, w.behind = nil, true
-			default:
-				w.pushed, w.bytes = append(w.pushed, write.event), w.bytes+write.size
-			}
+	for _, w := range h.watches[runID] {
+		for i := range writes {
+			w.push(&writes[i])
 		}
 		w.active = true
-		poke(w.wake)
+		w.changed.Notify()
 	}
 }
 
-// quiet returns the runs whose watchers have heard nothing since the last call.
-func (h *hub) quiet() []string {
+// push keeps a write's event for the watcher. The caller holds the hub's mutex.
+func (w *watch) push(stored *write) {
+	onlyChangesState := stored.event == nil && stored.change != nil
+	if w.behind || onlyChangesState {
+		return
+	}
+	if stored.event == nil || len(w.pushed) == watchEvents || w.pushedBytes > watchBytes {
+		w.pushed = nil
+		w.behind = true
+		return
+	}
+	w.pushed = append(w.pushed, stored.event)
+	w.pushedBytes += stored.size
+}
+
+// quiet returns the runs that have a watcher to which nothing was pushed since the last call.
+func (h *hub) quiet() (runIDs []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	var ids []string
-	for id, watches := range h.watches {
-		quiet := false
+	for runID, watches := range h.watches {
+		isQuiet := false
 		for _, w := range watches {
-			quiet, w.active = quiet || !w.active, false
+			isQuiet = isQuiet || !w.active
+			w.active = false
 		}
-		if quiet {
-			ids = append(ids, id)
+		if isQuiet {
+			runIDs = append(runIDs, runID)
 		}
 	}
-	return ids
+	return runIDs
 }
 
-func (h *hub) all() []string {
+func (h *hub) all() (runIDs []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Collect(maps.Keys(h.watches))
 }
 
-// compare sends a run's watchers to the log if that is not as long as they think.
-func (h *hub) compare(id string, length int64) {
+// compare makes a run's watchers read the log if its length is not what they have sent.
+func (h *hub) compare(runID string, length int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, w := range h.watches[id] {
+	for _, w := range h.watches[runID] {
 		if w.sent != length {
 			w.behind = true
-			poke(w.wake)
+			w.changed.Notify()
 		}
 	}
 }

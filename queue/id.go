@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// An ID is a kind, then in base 32: 11 digits of microseconds, 10 random digits and 2 that name
+// An ID is its kind, and then in base 32: 11 digits of microseconds, 10 random digits and 2 that name
 // its partition. So IDs sort by age, and any process can find a run from its ID alone.
 const (
 	runKind   = "run_"
@@ -18,7 +18,20 @@ const (
 	idDigits = 11 + 10 + 2
 )
 
+// lastMicros is the time in this process's latest ID.
 var lastMicros atomic.Int64
+
+// nextMicros returns the time for an ID. It rises strictly, whatever the clock's resolution is.
+func nextMicros() int64 {
+	now := time.Now().UnixMicro()
+	for {
+		last := lastMicros.Load()
+		next := max(now, last+1)
+		if lastMicros.CompareAndSwap(last, next) {
+			return next
+		}
+	}
+}
 
 func appendDigits(b []byte, n uint64, count int) []byte {
 	for i := count - 1; i >= 0; i-- {
@@ -33,22 +46,15 @@ func random() uint64 {
 	return binary.LittleEndian.Uint64(b[:])
 }
 
-func (p *partition) newID(kind string) string {
-	// The IDs of one process rise strictly, whatever the clock's resolution.
-	micros := time.Now().UnixMicro()
-	for last := lastMicros.Load(); ; last = lastMicros.Load() {
-		micros = max(micros, last+1)
-		if lastMicros.CompareAndSwap(last, micros) {
-			break
-		}
-	}
+// newID returns an ID that starts with kind, for something in a partition.
+func newID(kind string, partition int) string {
 	id := append(make([]byte, 0, 32), kind...)
-	id = appendDigits(id, uint64(micros), 11)
+	id = appendDigits(id, uint64(nextMicros()), 11)
 	id = appendDigits(id, random(), 10)
-	return string(appendDigits(id, uint64(p.index), 2))
+	return string(appendDigits(id, uint64(partition), 2))
 }
 
-// firstIDAt sorts after every ID made before t, and before every later one.
+// firstIDAt returns a text that sorts after every ID made before t, and before every later one.
 func firstIDAt(kind string, t time.Time) string {
 	return string(appendDigits([]byte(kind), uint64(max(t.UnixMicro(), 0)), 11))
 }

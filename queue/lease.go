@@ -2,140 +2,154 @@ package queue
 
 import (
 	"context"
-	"maps"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
 )
 
 const (
-	beatInterval = 250 * time.Millisecond // while the worker holds runs of the partition
+	// A worker sends a partition a heartbeat every beatInterval. It uses idleInterval for one of several
+	// partitions in which it has no runs.
+	beatInterval = 250 * time.Millisecond
 	idleInterval = time.Second
 
-	// silence is how long a worker whose subscription has gone may also miss heartbeats. Both
-	// together mean that its process is gone, and there is no need to wait out the lease.
+	// silence is how long a worker whose subscription has gone may also miss heartbeats. The two together
+	// mean that its process is gone, so there is no need to wait out its lease.
 	silence = 3 * beatInterval
 )
 
-// lease is a writer's side of the heartbeat. The writer's mutex guards it.
+// lease is the state of a writer's heartbeats. The writer's mutex guards it.
 type lease struct {
-	sent     time.Time // the last heartbeat
+	sent     time.Time // the last heartbeat; zero makes one due at once
 	answered time.Time
-	// inTouch is when this process's unbroken contact with Redis began. It judges other workers only
-	// after a whole lease of that, so that an outage of Redis is not taken for the death of everyone.
-	inTouch      time.Time
+	// inTouchSince is when this process's unbroken contact with Redis began. It declares other workers dead
+	// only after a whole lease of that, so that an outage of Redis is not taken for the death of them all.
+	inTouchSince time.Time
 	unsubscribed bool
-	inDoubt      bool // a reply was lost, so held may be wrong even if its size is right
-	left         bool
+	// inDoubt says that a reply was lost, so the writer's claims may be the wrong ones even if their number is right.
+	inDoubt bool
+	left    bool // the worker has given the lease up
+}
+
+// mayDeclareDead reports whether this process has been in touch with Redis for long enough, and still is.
+func (l *lease) mayDeclareDead(now time.Time, length time.Duration) bool {
+	return !l.inTouchSince.IsZero() && now.Sub(l.inTouchSince) > length && now.Sub(l.answered) < length/2
 }
 
 func (w *writer) beatNow() {
 	w.mu.Lock()
 	w.lease.sent = time.Time{}
 	w.mu.Unlock()
-	poke(w.wake)
+	w.hasWork.Notify()
 }
 
 // doubt notes that Redis may have done, or lost, things that this process does not know of.
 func (w *writer) doubt() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.lease.sent, w.lease.inTouch, w.lease.inDoubt = time.Time{}, time.Time{}, true
-	clear(w.plans)
+	w.lease.sent = time.Time{}
+	w.lease.inTouchSince = time.Time{}
+	w.lease.inDoubt = true
+	clear(w.storedPlans)
 }
 
-func (w *writer) subscribed(yes bool) {
+func (w *writer) noteSubscribed(subscribed bool) {
 	w.mu.Lock()
-	w.lease.unsubscribed = !yes
+	w.lease.unsubscribed = !subscribed
 	w.mu.Unlock()
 	w.doubt()
-	poke(w.wake)
+	w.hasWork.Notify()
 }
 
-// heartbeat starts a group with a heartbeat if one is due. A process that is no worker only asks
-// whether Redis is there.
-func (w *writer) heartbeat(group []job) []job {
+// addHeartbeat adds a heartbeat to a group if one is due. A process that is no worker sends a ping in its place.
+func (w *writer) addHeartbeat(group []job) []job {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	l, now := &w.lease, time.Now()
-	interval := min(idleInterval, w.p.opts.Lease/4)
-	if len(w.held) > 0 || len(w.p.partitions) == 1 {
+	l, length := &w.lease, w.p.opts.Lease
+	interval := min(idleInterval, length/4)
+	if len(w.claims) > 0 || len(w.p.partitions) == 1 {
 		interval = beatInterval
 	}
-	if now.Sub(l.sent) < interval-beatInterval/5 { // ticks are not exact
+	now := time.Now()
+	if now.Sub(l.sent) < interval-beatInterval/5 { // the margin is for a tick that comes a little early
 		return group
 	}
 	l.sent = now
 	consumer := w.p.consumer.Load()
 	if consumer == nil || l.left {
-		return append(group, job{op: newOp("lengths"), done: func(reply, error) {}})
+		return append(group, job{op: store.Op{Name: "ping"}, done: ignoreReply})
 	}
 
-	var judge time.Duration
-	if !l.inTouch.IsZero() && now.Sub(l.inTouch) > w.p.opts.Lease && now.Sub(l.answered) < w.p.opts.Lease/2 {
-		judge = w.p.opts.Lease
+	var deadAfter time.Duration
+	if l.mayDeclareDead(now, length) {
+		deadAfter = length
 	}
-	owned := len(w.held)
+	claimCount := len(w.claims)
 	if l.inDoubt {
-		owned = -1
+		claimCount = -1 // this is always wrong, so the reply lists the worker's runs
 	}
-	beat := newOp("heartbeat", flag(consumer.accepting()), judge.Milliseconds(), silence.Milliseconds(), owned)
-	return append(group, job{op: beat, done: w.beaten})
+	op := store.NewOp("heartbeat", consumer.accepting(), deadAfter.Milliseconds(), silence.Milliseconds(), claimCount)
+	return append(group, job{op: op, done: w.heartbeatAnswered})
 }
 
-func (w *writer) beaten(r reply, err error) {
+func (w *writer) heartbeatAnswered(reply store.Reply, err error) {
 	if err != nil {
 		return
 	}
+	var runsWait, listsOwned bool
+	var signalled, owned []string
+	reply.Scan(&runsWait, &signalled, &listsOwned, &owned)
+
 	w.mu.Lock()
 	l, now := &w.lease, time.Now()
-	if l.inTouch.IsZero() || l.unsubscribed || now.Sub(l.answered) > w.p.opts.Lease/2 {
-		l.inTouch = now
+	if l.inTouchSince.IsZero() || l.unsubscribed || now.Sub(l.answered) > w.p.opts.Lease/2 {
+		l.inTouchSince = now
 	}
-	l.answered, l.inDoubt = now, l.inDoubt && len(r) < 3
+	l.answered = now
+	if listsOwned {
+		l.inDoubt = false
+	}
 	w.mu.Unlock()
 
-	if r.int(0) > 0 {
-		w.workMayWait()
+	if runsWait {
+		w.wantClaim()
 	} else if permits := w.p.consumer.Load().permits; permits != nil {
 		permits.noneWait(w.p)
 	}
-	for _, id := range r.list(1).texts() {
+	for _, id := range signalled {
 		w.fetchSignals(id)
 	}
-	if len(r) > 2 {
-		stale, unknown := w.compare(r.list(2).texts())
-		for _, c := range stale {
-			c.Drop() // one that is ending hears from its own commit
-		}
-		w.unknown = unknown
+	if listsOwned {
+		w.reconcile(owned)
 	}
 }
 
-// revoke gives back the runs that the last heartbeat found this worker to own without knowing. It
-// goes in the very next group, and spares any that the heartbeat's own group has claimed afresh.
-func (w *writer) revoke(group []job) []job {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, id := range w.unknown {
-		if w.held[id] == nil {
-			group = append(group, job{op: newOp("revoke", id), done: func(reply, error) {}})
-		}
-	}
-	w.unknown = nil
-	return group
-}
-
-// compare returns the claims whose runs are not among owned, and the owned runs that have no claim.
-func (w *writer) compare(owned []string) (stale map[string]*Claim, unknown []string) {
-	w.mu.Lock()
-	stale = maps.Clone(w.held)
-	w.mu.Unlock()
+// reconcile compares the writer's claims with the runs that Redis says are this worker's. It drops the claims
+// that are lost, and notes the runs that have none.
+func (w *writer) reconcile(owned []string) {
+	lost := w.copyClaims()
+	w.unknownRuns = nil
 	for _, id := range owned {
-		if stale[id] == nil {
-			unknown = append(unknown, id)
+		if lost[id] == nil {
+			w.unknownRuns = append(w.unknownRuns, id)
 		}
-		delete(stale, id)
+		delete(lost, id)
 	}
-	return stale, unknown
+	for _, c := range lost {
+		c.Drop()
+	}
+}
+
+// addRevocations gives back the runs that the last heartbeat found this worker to have without knowing it.
+// It spares any that the heartbeat's own group has since claimed anew.
+func (w *writer) addRevocations(group []job) []job {
+	for _, id := range w.unknownRuns {
+		if w.claimOf(id) == nil {
+			group = append(group, job{op: store.NewOp("revoke", id), done: ignoreReply})
+		}
+	}
+	w.unknownRuns = nil
+	return group
 }
 
 func (w *writer) leave(ctx context.Context) error {
@@ -143,6 +157,6 @@ func (w *writer) leave(ctx context.Context) error {
 	w.lease.left = true
 	w.mu.Unlock()
 	defer w.forgetAll()
-	_, err := w.submit(ctx, op{name: "leave"}, 0)
+	_, err := w.submit(ctx, store.Op{Name: "leave"}, 0)
 	return err
 }

@@ -2,12 +2,10 @@ package queue
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 
-	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	"github.com/runnel-dev/runnel/internal/store"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -18,12 +16,12 @@ type Filter struct {
 	Labels               map[string]string
 }
 
-// filterRecord is a filter as lua/ops/scan.lua reads it.
+// filterRecord is what scan_index in lua/ops/lists.lua checks each run against. The zero value takes all.
 type filterRecord struct {
-	Agent   string `json:"agent,omitempty"`
-	Session string `json:"session,omitempty"`
-	State   string `json:"state,omitempty"`
-	Labels  string `json:"labels,omitempty"`
+	Agent   string          `json:"agent,omitempty"`
+	Session string          `json:"session,omitempty"`
+	States  map[string]bool `json:"states,omitempty"`
+	Labels  []string        `json:"labels,omitempty"`
 }
 
 // List returns up to count IDs of a tenant's runs, newest first, from below the cursor before, and
@@ -34,151 +32,112 @@ func (q *Queue) List(
 ) (ids []string, next string, err error) {
 	partitions := q.partitions
 	if filter.Session != "" {
-		partitions = []*partition{q.place(tenant, filter.Session)}
+		partitions = []*partition{q.partitionFor(tenant, filter.Session)}
 	}
 	var mu sync.Mutex
 	err = eachPartition(ctx, partitions, func(ctx context.Context, p *partition) error {
-		scans, err := p.scan(ctx, tenant, filter, before, count)
+		found, stoppedAt, err := p.scan(ctx, tenant, filter, before, count)
 		mu.Lock()
 		defer mu.Unlock()
-		for _, scan := range scans {
-			next = max(next, scan.text(0))
-			ids = append(ids, scan[1:].texts()...)
-		}
+		ids = append(ids, found...)
+		next = max(next, stoppedAt)
 		return err
 	})
 	if err != nil {
 		return nil, "", err
 	}
-	// Below the highest point at which a scan stopped, that scan may hold IDs that were not seen.
+	// A scan that stopped early has not seen the older runs of its index, so the page must end there.
 	ids = slices.DeleteFunc(ids, func(id string) bool { return id < next })
 	slices.Sort(ids)
 	slices.Reverse(ids)
 	if len(ids) > count {
-		ids, next = ids[:count], ids[count-1]
+		ids, next = cutPage(ids, count)
 	}
 	return ids, next, nil
 }
 
-// scan walks the smallest of the indexes that a filter names. Every run is in exactly one of the
-// indexes by state, so together they serve as the index of all.
-func (p *partition) scan(ctx context.Context, tenant string, filter Filter, before string, count int) ([]reply, error) {
-	var byState []string
-	for name, state := range states {
-		if filter.State == 0 || filter.State == state {
-			byState = append(byState, "state:"+name)
-		}
+// scan finds runs in one partition. stoppedAt is the newest ID at which the walk of an index stopped early, or "".
+func (p *partition) scan(
+	ctx context.Context, tenant string, filter Filter, before string, count int,
+) (ids []string, stoppedAt string, _ error) {
+	indexes, check, err := p.chooseIndexes(ctx, tenant, filter)
+	if err != nil {
+		return nil, "", err
 	}
-	labels := labelLines(filter.Labels, filter.User)
-	var others []string
-	if filter.Agent != "" {
-		others = append(others, "agent:"+filter.Agent)
-	}
-	if filter.Session != "" {
-		others = append(others, "session:"+filter.Session)
-	}
-	for _, label := range labels {
-		others = append(others, "label:"+label)
-	}
-
-	indexes, check := byState, filterRecord{}
-	if len(others) == 1 && filter.State == 0 {
-		indexes = others
-	} else if len(others) > 0 {
-		check = filterRecord{Agent: filter.Agent, Session: filter.Session, Labels: strings.Join(labels, "\n")}
-		if filter.State != 0 {
-			check.State = stateName(filter.State)
-		}
-		sizes, err := p.sizes(ctx, tenant, slices.Concat(others, byState))
-		if err != nil {
-			return nil, err
-		}
-		var least int64
-		for _, size := range sizes[len(others):] {
-			least += size
-		}
-		for i, size := range sizes[:len(others)] {
-			if size <= least {
-				least, indexes = size, others[i:i+1]
-			}
-		}
-	}
-
-	ops := make([]op, len(indexes))
+	ops := make([]store.Op, len(indexes))
 	for i, index := range indexes {
-		ops[i] = newOp("scan", tenant, index, before, count, toJSON(check))
+		ops[i] = store.NewOp("scan_index", tenant, index, before, count, toJSON(check))
 	}
-	return p.callAll(ctx, ops)
-}
-
-func (p *partition) sizes(ctx context.Context, tenant string, indexes []string) ([]int64, error) {
-	args := []any{tenant}
-	for _, index := range indexes {
-		args = append(args, index)
+	results, err := p.runner.CallAll(ctx, ops)
+	if err != nil {
+		return nil, "", err
 	}
-	r, err := p.call(ctx, "sizes", args...)
-	sizes := make([]int64, len(r))
-	for i := range r {
-		sizes[i] = r.int(i)
-	}
-	return sizes, err
-}
-
-// Summary is a run's state and the two ends of its log.
-type Summary struct {
-	State       runnelv1.RunState
-	First, Last *storev1.Entry
-}
-
-// Summarize calls visit for each of the runs that still exists, with its index in ids. It visits
-// one at a time, those of a partition in order, and reads a bounded number of bytes at a time.
-func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Summary) error) error {
-	places := map[*partition][]int{}
-	for i, id := range ids {
-		if p, err := q.locate(runKind, id); err == nil {
-			places[p] = append(places[p], i)
-		}
-	}
-	var visiting sync.Mutex
-	return eachPartition(ctx, slices.Collect(maps.Keys(places)), func(ctx context.Context, p *partition) error {
-		return p.summarize(ctx, ids, places[p], func(i int, summary Summary) error {
-			visiting.Lock()
-			defer visiting.Unlock()
-			return visit(i, summary)
-		})
-	})
-}
-
-// summarize visits the runs at some indexes of ids.
-func (p *partition) summarize(ctx context.Context, ids []string, left []int, visit func(int, Summary) error) error {
-	for len(left) > 0 {
-		args := make([]any, len(left))
-		for n, i := range left {
-			args[n] = ids[i]
-		}
-		r, err := p.call(ctx, "summaries", args...)
+	for i := range ops {
+		reply, err := results.At(i)
 		if err != nil {
-			return err
+			return nil, "", err
 		}
-		for n, i := range left[:len(r)] {
-			fields := r.list(n)
-			if len(fields) == 0 {
-				continue
-			}
-			summary := Summary{State: states[fields.text(0)]}
-			summary.First, err = decode(ids[i], 1, fields.bytes(2))
-			if err != nil {
-				return err
-			}
-			summary.Last, err = decode(ids[i], fields.int(1), fields.bytes(3))
-			if err != nil {
-				return err
-			}
-			if err := visit(i, summary); err != nil {
-				return err
-			}
-		}
-		left = left[len(r):]
+		var lastSeen string
+		var found []string
+		reply.Scan(&lastSeen, &found)
+		ids = append(ids, found...)
+		stoppedAt = max(stoppedAt, lastSeen)
 	}
-	return nil
+	return ids, stoppedAt, nil
+}
+
+// chooseIndexes returns the smallest indexes that have all runs which match a filter, and what their runs must
+// still be checked against. Every run is in exactly one index by state, so those together list all runs.
+func (p *partition) chooseIndexes(
+	ctx context.Context, tenant string, filter Filter,
+) (indexes []string, check filterRecord, _ error) {
+	anyState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED
+	states := storedStates(func(state runnelv1.RunState) bool { return anyState || state == filter.State })
+	var byState []string
+	for state := range states {
+		byState = append(byState, "state:"+state)
+	}
+	check = filterRecord{Agent: filter.Agent, Session: filter.Session, Labels: labelLines(filter.Labels, filter.User)}
+	others := check.indexes()
+	switch {
+	case len(others) == 0 || len(states) == 0:
+		return byState, filterRecord{}, nil
+	case len(others) == 1 && anyState:
+		return others, filterRecord{}, nil
+	case !anyState:
+		check.States = states
+	}
+
+	reply, err := p.runner.Call(ctx, "index_sizes", tenant, store.ListOf(slices.Concat(others, byState)))
+	if err != nil {
+		return nil, check, err
+	}
+	var sizes []int64
+	reply.Scan(&sizes)
+	indexes = byState
+	var smallest int64
+	for _, size := range sizes[len(others):] {
+		smallest += size
+	}
+	for i, size := range sizes[:len(others)] {
+		if size <= smallest {
+			smallest = size
+			indexes = others[i : i+1]
+		}
+	}
+	return indexes, check, nil
+}
+
+// indexes returns an index for each part of the filter other than its states.
+func (f filterRecord) indexes() (indexes []string) {
+	if f.Agent != "" {
+		indexes = append(indexes, "agent:"+f.Agent)
+	}
+	if f.Session != "" {
+		indexes = append(indexes, "session:"+f.Session)
+	}
+	for _, label := range f.Labels {
+		indexes = append(indexes, "label:"+label)
+	}
+	return indexes
 }

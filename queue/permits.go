@@ -6,59 +6,67 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/base/wake"
 )
 
-// A claim checks a tenant's cap against its own partition, which is all that a store of one needs.
-// With several, a worker must also have a permit for each run of a capped tenant that it holds.
-// Partition 0 deals them out: see lua/ops/permits.lua.
+// A claim operation checks a tenant's cap against its own partition, which is enough in a store of one. With
+// several partitions, a worker must also have a permit for each run of a capped tenant. Partition 0 deals
+// those out: see lua/ops/permits.lua.
 //
 //  1. A claim's reply says which capped tenants' runs it left waiting.
 //  2. The worker reports how many permits it has, and how many more it wants: see permits_report.go.
-//  3. It gives those that it is granted to the partitions in which runs wait, each in turn.
-//  4. The partition's next claim uses them. One that is not used, or whose run has left the worker,
-//     is missing from the next report, and so is free again.
+//  3. It gives those that it is granted to the partitions in which runs wait, in rotation.
+//  4. The partition's next claim uses them. A permit that is not used, or whose run has left the worker, is
+//     missing from the next report, and so is free again.
 //
-// What a worker has only falls between a report and its reply, so partition 0 never counts too few.
+// Between a report and its reply, a worker's permits can only get fewer. So partition 0 never counts too few.
 
 // perKind is a number for interactive runs, and one for items of batches.
 type perKind [2]int
 
 const interactiveKind, itemKind = 0, 1
 
+func kindOf(c *Claim) int {
+	if c.isItem {
+		return itemKind
+	}
+	return interactiveKind
+}
+
 func (n perKind) sum() int { return n[interactiveKind] + n[itemKind] }
 
 // tenantCap is the most that a tenant may have running, and the most of those that may be items.
 type tenantCap [2]int
 
-// permitIdle is how long a permit waits for its partition's claim. It may be that the worker is
-// full, or that the partition's master is down.
+// permitIdle is how long a permit is kept for a claim that does not come, because the worker is full or
+// the partition's master is down.
 const permitIdle = time.Second
 
 // permits is a worker's account of the permits that it has and wants.
 type permits struct {
-	q    *Queue
-	wake chan struct{} // a report may be due
+	q         *Queue
+	reportDue wake.Chan
 
 	mu       sync.Mutex
 	caps     map[string]tenantCap
 	accounts map[string]*account
 	lanes    []map[laneKey]*waitingLane // by partition
 	unused   perKind                    // the permits of all lanes
-	turns    int64
-	claimed  int64 // runs so far, of any tenant
+	rotation int64                      // the highest that a lane has
+	claimed  int64                      // how many runs the worker has claimed, of any tenant
 }
 
-// account is what a worker has of one tenant. Uncapped tenants have one too while they have runs
-// here, so that a cap which a reload adds counts those.
+// account is a worker's permits of one tenant. A tenant without a cap has one too while it has runs here, so
+// that those count if a reload adds a cap.
 type account struct {
-	held        perKind // permits of runs held, and of claims on their way
+	inUse       perKind // the permits of the worker's runs, and of claim operations on their way
 	lanes       []*waitingLane
-	lastClaimed int64 // the worker's count of runs at this tenant's latest
+	lastClaimed int64 // permits.claimed when the worker last claimed one of the tenant's runs
 
-	// What partition 0 has on record; since when; and whether it has said that permits are free.
-	reported demand
-	at       time.Time
-	hinted   bool
+	reported   demand // what partition 0 has on record
+	reportedAt time.Time
+	hinted     bool // partition 0 has said that it keeps permits for this worker
 }
 
 type laneKey struct {
@@ -69,30 +77,35 @@ type laneKey struct {
 // waitingLane is a tenant's runs of one kind that wait in one partition.
 type waitingLane struct {
 	laneKey
-	p       *partition
-	length  int
-	turn    int64 // the lowest gets the next permit
-	permits int
-	// When the oldest of those was asked for, and when it came.
-	asked, granted time.Time
+	p        *partition
+	length   int
+	rotation int64 // the lane with the lowest gets the next permit
+	permits  int
+	// When the oldest of those permits was requested, and when it came.
+	requested, granted time.Time
 }
 
 // claimPermits are those that one claim operation may use.
 type claimPermits struct {
-	byTenant map[string]perKind
-	asked    time.Time // the earliest
+	needed    bool // if not, the operation checks the caps in its own partition alone
+	byTenant  map[string]perKind
+	requested time.Time // when the oldest was
 }
 
 // encode returns them as lua/ops/claim.lua takes them.
 func (c claimPermits) encode() string {
-	if c.byTenant == nil {
+	switch {
+	case !c.needed:
+		return ""
+	case c.byTenant == nil:
 		return "{}"
+	default:
+		return string(toJSON(c.byTenant))
 	}
-	return string(toJSON(c.byTenant))
 }
 
 func newPermits(q *Queue) *permits {
-	p := &permits{q: q, wake: make(chan struct{}, 1), accounts: map[string]*account{}}
+	p := &permits{q: q, reportDue: wake.New(), accounts: map[string]*account{}}
 	for range q.partitions {
 		p.lanes = append(p.lanes, map[laneKey]*waitingLane{})
 	}
@@ -103,7 +116,7 @@ func (p *permits) setCaps(caps map[string]tenantCap) {
 	p.mu.Lock()
 	p.caps = caps
 	p.mu.Unlock()
-	poke(p.wake)
+	p.reportDue.Notify()
 }
 
 func (p *permits) account(tenant string) *account {
@@ -113,12 +126,14 @@ func (p *permits) account(tenant string) *account {
 	return p.accounts[tenant]
 }
 
-// changed has a capped tenant reported, and forgets another once nothing is left of it.
+// changed is called after a change to a tenant's account. It makes a report due if the tenant has or had a
+// cap, and otherwise removes the account once that is empty. The caller holds the mutex.
 func (p *permits) changed(tenant string) {
 	a := p.account(tenant)
-	if _, capped := p.caps[tenant]; capped || a.reported != (demand{}) || len(a.lanes) > 0 {
-		poke(p.wake)
-	} else if a.held == (perKind{}) {
+	_, capped := p.caps[tenant]
+	if capped || a.reported != (demand{}) || len(a.lanes) > 0 {
+		p.reportDue.Notify()
+	} else if a.inUse == (perKind{}) {
 		delete(p.accounts, tenant)
 	}
 }
@@ -136,8 +151,8 @@ func (p *permits) dropLane(lane *waitingLane) {
 	p.changed(lane.tenant)
 }
 
-// keptFromClaimIn returns the room that a partition's claim must leave for the permits of others.
-// Without that, a busy worker would fill every seat before a capped tenant's permit came.
+// keptFromClaimIn returns the places that a partition's claim must leave for other partitions' permits.
+// Without that, a busy worker would fill every place before a capped tenant's permit came.
 func (p *permits) keptFromClaimIn(in *partition) (kept perKind) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -160,21 +175,23 @@ func (p *permits) hasUnused(in *partition) bool {
 func (p *permits) reserve(in *partition, room perKind) claimPermits {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var taken claimPermits
+	taken := claimPermits{needed: true}
 	for _, lane := range p.lanes[in.index] {
 		count := min(lane.permits, room[lane.kind])
-		if count <= 0 || time.Since(lane.asked) > p.q.opts.Lease/2 {
+		// Another worker may be given a permit once it is a lease old, so one half that old is no longer used.
+		if count <= 0 || time.Since(lane.requested) > p.q.opts.Lease/2 {
 			continue
 		}
 		if taken.byTenant == nil {
-			taken = claimPermits{byTenant: map[string]perKind{}, asked: lane.asked}
-		} else if lane.asked.Before(taken.asked) {
-			taken.asked = lane.asked
+			taken.byTenant = map[string]perKind{}
+			taken.requested = lane.requested
+		} else if lane.requested.Before(taken.requested) {
+			taken.requested = lane.requested
 		}
 		counts := taken.byTenant[lane.tenant]
 		counts[lane.kind] = count
 		taken.byTenant[lane.tenant] = counts
-		p.account(lane.tenant).held[lane.kind] += count
+		p.account(lane.tenant).inUse[lane.kind] += count
 		p.setPermits(lane, lane.permits-count)
 		lane.length -= count
 	}
@@ -184,7 +201,7 @@ func (p *permits) reserve(in *partition, room perKind) claimPermits {
 // lapsed reports whether a claim took so long that its permits may have gone to another worker.
 func (p *permits) lapsed(used claimPermits, tenant string) bool {
 	_, needed := used.byTenant[tenant]
-	return needed && time.Since(used.asked) > p.q.opts.Lease
+	return needed && time.Since(used.requested) > p.q.opts.Lease
 }
 
 // settle exchanges a claim's permits for the runs that it took, and notes what it left waiting. It
@@ -195,13 +212,13 @@ func (p *permits) settle(in *partition, used claimPermits, claims []*Claim, wait
 	for _, c := range claims {
 		p.claimed++
 		a := p.account(c.tenant)
-		a.held[flag(c.item)]++
+		a.inUse[kindOf(c)]++
 		a.lastClaimed = p.claimed
 		p.changed(c.tenant)
 	}
 	for tenant, counts := range used.byTenant {
 		for kind, count := range counts {
-			p.account(tenant).held[kind] -= count
+			p.account(tenant).inUse[kind] -= count
 		}
 		p.changed(tenant)
 	}
@@ -214,8 +231,8 @@ func (p *permits) settle(in *partition, used claimPermits, claims []*Claim, wait
 	}
 	for key, length := range waiting {
 		if lanes[key] == nil {
-			p.turns++
-			lanes[key] = &waitingLane{laneKey: key, p: in, turn: p.turns}
+			p.rotation++
+			lanes[key] = &waitingLane{laneKey: key, p: in, rotation: p.rotation}
 			a := p.account(key.tenant)
 			a.lanes = append(a.lanes, lanes[key])
 		}
@@ -236,19 +253,19 @@ func (p *permits) anyWait() bool {
 // noneWait notes that a partition has no runs for this worker.
 func (p *permits) noneWait(in *partition) { p.settle(in, claimPermits{}, nil, nil) }
 
-// release frees the permit of a run that has left the worker. Its seat may be wanted by any tenant.
-func (p *permits) release(tenant string, item bool) {
+// release frees the permit of a run that has left the worker. Its place may be wanted for any capped tenant.
+func (p *permits) release(tenant string, kind int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.account(tenant).held[flag(item)]--
+	p.account(tenant).inUse[kind]--
 	p.changed(tenant)
 	if len(p.caps) > 0 {
-		poke(p.wake)
+		p.reportDue.Notify()
 	}
 }
 
-// allot gives the permits of a grant to the tenant's lanes in turn, and returns their partitions.
-func (p *permits) allot(a *account, grant perKind, asked time.Time) []*partition {
+// allot gives the permits of a grant to the tenant's lanes in rotation, under the mutex, and returns their partitions.
+func (p *permits) allot(a *account, grant perKind, requested time.Time) []*partition {
 	ready := map[*partition]bool{}
 	for kind, count := range grant {
 		for range count {
@@ -258,12 +275,13 @@ func (p *permits) allot(a *account, grant perKind, asked time.Time) []*partition
 			if len(lacking) == 0 {
 				break
 			}
-			lane := slices.MinFunc(lacking, func(a, b *waitingLane) int { return cmp.Compare(a.turn, b.turn) })
+			lane := slices.MinFunc(lacking, func(a, b *waitingLane) int { return cmp.Compare(a.rotation, b.rotation) })
 			if lane.permits == 0 {
-				lane.asked, lane.granted = asked, time.Now()
+				lane.requested = requested
+				lane.granted = time.Now()
 			}
-			p.turns++
-			lane.turn = p.turns
+			p.rotation++
+			lane.rotation = p.rotation
 			p.setPermits(lane, lane.permits+1)
 			ready[lane.p] = true
 		}
@@ -272,8 +290,8 @@ func (p *permits) allot(a *account, grant perKind, asked time.Time) []*partition
 }
 
 // dropIdle gives up the permits that no claim has come for, and reports whether there were any. If the
-// worker lacks room, it asks again behind those that have some. If the lack is not the worker's, the
-// lane goes too, until a claim finds it again.
+// worker is full, the lane stays, and the worker requests permits again behind the workers that have room.
+// Otherwise the lane is dropped too, until a claim finds it again.
 func (p *permits) dropIdle(room perKind) (dropped bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
@@ -25,45 +27,59 @@ type Queue struct {
 	store      *store.Store
 	opts       Options
 	log        *slog.Logger
-	node       string
 	life       context.Context // ends when the store is closed
 	partitions []*partition
 
-	rotation, streaks atomic.Uint64 // see place.go
+	// These count what has been given a partition by rotation: see partitioning.go.
+	spread, grouped atomic.Uint64
 
-	consumer atomic.Pointer[Consumer]
+	consumer atomic.Pointer[Consumer] // nil unless the process is a worker
 	rounds   rounds
+}
+
+// partition is the queue's part of one of the store's partitions.
+type partition struct {
+	*Queue
+	stored   *store.Partition
+	index    int
+	runner   *store.Runner
+	writer   *writer
+	hub      *hub
+	sweepDue wake.Chan
 }
 
 // New returns the queue in a store. It works until the store is closed, which drops every claim and
 // watch, so a worker leaves first: see [Consumer.Leave]. An open store has at most one queue.
-func New(s *store.Store, opts Options) *Queue { return newQueue(s, opts, scriptOf(assemble())) }
+func New(s *store.Store, opts Options) *Queue { return newQueue(s, opts, script) }
 
 func newQueue(s *store.Store, opts Options, script *store.Script) *Queue {
 	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
-	q := &Queue{store: s, opts: opts, log: s.Logger(), node: s.Node(), life: s.Context()}
-	q.streaks.Store(random()) // or frontends that start together would move in step
+	q := &Queue{store: s, opts: opts, log: s.Logger(), life: s.Context()}
+	q.grouped.Store(rand.Uint64()) // so that frontends which start together do not all pick the same partition
 	for _, stored := range s.Partitions() {
-		p := &partition{Queue: q, stored: stored, index: stored.Index(), runner: stored.Runner(script), hub: newHub()}
+		p := &partition{
+			Queue:    q,
+			stored:   stored,
+			index:    stored.Index(),
+			runner:   stored.Runner(script),
+			hub:      newHub(),
+			sweepDue: wake.New(),
+		}
 		p.writer = newWriter(p)
-		p.sweepDue = make(chan struct{}, 1)
-		p.runner.OnProblem = func() { poke(p.sweepDue) }
+		p.runner.OnProblem = p.sweepDue.Notify
 		q.partitions = append(q.partitions, p)
 	}
 	q.SetWebhooks(opts.Webhooks)
+
 	for _, p := range q.partitions {
-		p.stored.Listen(store.Listener{Frame: p.receiveFrame, Broadcast: p.receiveBroadcast, Subscribed: p.subscribed})
+		p.listen()
 		s.Go(p.writer.run)
 		s.Go(p.sweepWhenDue)
 	}
-	s.Every(sweepInterval, q.sweepInTurn)
-	s.Every(recheckInterval, func() {
-		for _, p := range q.partitions {
-			p.recheck()
-		}
-	})
+	s.Every(sweepInterval, q.startRoutineSweep)
+	s.Every(recheckInterval, q.recheckQuietWatches)
 	if opts.Retention > 0 {
-		s.Every(min(max(opts.Retention/4, 100*time.Millisecond), 10*time.Minute), q.expire)
+		s.Every(expiryInterval(opts.Retention), q.expire)
 	}
 	return q
 }
@@ -79,7 +95,7 @@ func (q *Queue) SetWebhooks(names []string) {
 }
 
 // Node returns this process's ID, which is also its ID as a worker.
-func (q *Queue) Node() string { return q.node }
+func (q *Queue) Node() string { return q.store.Node() }
 
 // Healthy reports whether every partition answered when it was last tried, at most a second ago.
 func (q *Queue) Healthy() bool { return q.store.Healthy() }
@@ -89,9 +105,7 @@ func (q *Queue) Memory() (used, limit int64) { return q.store.Memory() }
 
 // Workers returns the IDs of the workers, in order. One that has just died may be among them.
 func (q *Queue) Workers(ctx context.Context) ([]string, error) {
-	r, err := q.partitions[0].call(ctx, "workers")
-	if err != nil {
-		return nil, err
-	}
-	return slices.Sorted(slices.Values(r.list(0).texts())), nil
+	workers, err := q.partitions[0].callForList(ctx, "list_workers")
+	slices.Sort(workers)
+	return workers, err
 }

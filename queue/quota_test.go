@@ -84,7 +84,7 @@ func TestARepeatedRequestIsAnsweredAtTheLimit(t *testing.T) {
 
 func TestPartitionsAreCountedOnlyNearALimit(t *testing.T) {
 	s := withPartitions(t)
-	const counting = "local key = near_key(quota, tenant)\n"
+	const counting = "local withdrawn = share_withdrawn_key(quota, tenant)\n"
 	q, client := s.patched(counting, counting+"call('SET', 'counted', 1)\n"), s.client()
 	counted := func() bool { return client.Del(t.Context(), "counted").Val() == 1 }
 	for _, limit := range []int{100_000, math.MaxInt} {

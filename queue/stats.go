@@ -19,20 +19,25 @@ type Stats struct {
 
 // Stats measures the backlog. Its cost grows with the tenants that have one, not with the runs.
 func (q *Queue) Stats(ctx context.Context) (Stats, error) {
-	replies := make([]reply, len(q.partitions))
-	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) (err error) {
-		replies[p.index], err = p.call(ctx, "stats")
+	perPartition := make([]Stats, len(q.partitions))
+	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) error {
+		reply, err := p.runner.Call(ctx, "measure_backlog")
+		s := &perPartition[p.index]
+		reply.Scan(&s.Interactive.Runs, &s.Interactive.OldestWait, &s.Batch.Runs, &s.Batch.OldestWait)
 		return err
 	})
-	var stats Stats
 	if err != nil {
-		return stats, err
+		return Stats{}, err
 	}
-	for _, r := range replies {
-		for i, backlog := range []*Backlog{&stats.Interactive, &stats.Batch} {
-			backlog.Runs += r.int(2 * i)
-			backlog.OldestWait = max(backlog.OldestWait, time.Duration(r.int(2*i+1))*time.Millisecond)
-		}
+	var total Stats
+	for _, s := range perPartition {
+		total.Interactive.add(s.Interactive)
+		total.Batch.add(s.Batch)
 	}
-	return stats, nil
+	return total, nil
+}
+
+func (b *Backlog) add(other Backlog) {
+	b.Runs += other.Runs
+	b.OldestWait = max(b.OldestWait, other.OldestWait)
 }

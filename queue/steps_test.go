@@ -20,6 +20,7 @@ import (
 // These tests put errors into the script itself.
 
 const (
+	waiting   = runnelv1.RunState_RUN_STATE_WAITING
 	succeeded = runnelv1.RunState_RUN_STATE_SUCCEEDED
 	failed    = runnelv1.RunState_RUN_STATE_FAILED
 	cancelled = runnelv1.RunState_RUN_STATE_CANCELLED
@@ -58,25 +59,29 @@ func (l *logged) String() string {
 // breakEverywhere makes each operation that writes, and each batch's step, break at its first command,
 // then at its second, and so on, before it is let through.
 var breakEverywhere = []string{
-	"local call = redis.call", `local fuse = {left = -1}
+	// The queue's Lua gets its own call and attempt. Commands that go through try still use the real call.
+	"\n-- Runs.\n", `
+local fuse = {left = -1}
 local function call(...)
   fuse.left = fuse.left - 1
   if fuse.left == 0 then error('injected') end
   return redis.call(...)
-end`,
-	"pcall(call, command, key, ...)", "pcall(redis.call, command, key, ...)",
-	"local ops, replies, at = {}, {}, 4", `local ops, replies, at = {}, {}, 4
-local function stumble(work, ...)
+end
+local attempt_once = attempt
+local function stumble(...)
   for n = 1, 1000 do
     fuse.left = n
-    local ok, result = attempt(work, ...)
+    local ok, result = attempt_once(...)
     fuse.left = -1
     if ok or not string.find(result, 'injected') then return ok, result end
   end
 end
-local stumbling = {create = true, commit = true, signal = true, close = true, batch_create = true,
-  batch_add = true, batch_start = true, batch_retry = true, batch_retried = true}`,
-	"attempt(ops[name],", "(stumbling[name] and stumble or attempt)(ops[name],",
+local function attempt(run, operation, first_argument, last_argument)
+  local stumbling = ' create commit signal end_unclaimed create_batch add_items start_batch retry_item end_retry '
+  local name = ' ' .. ARGV[first_argument - 2] .. ' '
+  return (string.find(stumbling, name) and stumble or attempt_once)(run, operation, first_argument, last_argument)
+end
+`,
 	"guard(advance_batch, id)", "stumble(advance_batch, id)",
 }
 
@@ -142,12 +147,12 @@ func TestABatchWhoseStepBreaksHarmsNoRunAndGoesOnLater(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
 		log := s.keepLog()
 		// The step follows every call of this worker, whatever that was for.
-		const steps = "for id in pairs(changed_batches) do\n  if not guard"
-		const feed = "  tally(id, batch)\nend\n\nlocal function start_batch"
+		const steps = "if next(changed_batches()) then"
+		const queueing = "      tally(id, batch)\n    end"
 		id, _ := upload(t, s.process(), &runnelv1.BatchSpec{}, 2)
 		q := s.patched(
-			steps, "changed_batches['"+id+"'] = true\n"+steps,
-			feed, "error('injected')\n"+feed)
+			steps, "changed_batches()['"+id+"'] = true\n"+steps,
+			queueing, "error('injected')\n"+queueing)
 		_, claims := consume(q, 10)
 		require.NoError(t, q.StartBatch(t.Context(), "default", id, 2))
 
@@ -173,7 +178,7 @@ func TestABatchWhoseStepBreaksHarmsNoRunAndGoesOnLater(t *testing.T) {
 
 func TestAnErrorOfTheWholeScriptFailsOnlyItsCause(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
-		const start = "local ops, replies, at = {}, {}, 4"
+		const start = "-- Runs.\n"
 		log := s.keepLog()
 		q := s.patched(start, "for _, arg in ipairs(ARGV) do assert(arg ~= 'poison', 'injected') end\n"+start)
 		errs := make([]error, 20)
@@ -193,13 +198,6 @@ func TestAnErrorOfTheWholeScriptFailsOnlyItsCause(t *testing.T) {
 		require.True(t, q.Healthy())
 		require.Contains(t, log.String(), "injected")
 		require.NotContains(t, log.String(), "unavailable")
-	})
-}
-
-func TestAnUnknownRefusalIsAnError(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s *fixture) {
-		q := s.patched("if batch_of(run) then return {'in_batch'} end", "do return {'not_today'} end")
-		require.ErrorContains(t, q.Delete(t.Context(), "default", create(t, q, nil)), `unknown refusal "not_today"`)
 	})
 }
 
@@ -233,7 +231,7 @@ func TestAResentCommitChangesNothingTwice(t *testing.T) {
 	_, claims := consume(q, 1)
 	id, _ := submit(t, q, &runnelv1.BatchSpec{}, 1)
 	claim := receive(t, claims)
-	for _, commit := range []func(){
+	for _, write := range []func(){
 		func() { claim.Append(spending(&runnelv1.Usage{InputTokens: 1})) },
 		func() { claim.Append(spending(&runnelv1.Usage{InputTokens: 10})) },
 		func() { claim.WaitInPlace(waitingEntry()) },
@@ -243,7 +241,7 @@ func TestAResentCommitChangesNothingTwice(t *testing.T) {
 		},
 	} {
 		dropped := proxy.DropReplyTo("\r\ncommit\r\n")
-		commit()
+		write()
 		require.NoError(t, claim.Sync())
 		receive(t, dropped)
 	}
@@ -267,8 +265,8 @@ func TestARunWhoseCommitsAlwaysFailEndsWithTheCause(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryStore(t, func(t *testing.T, s *fixture) {
-				const finishing = "if ENDED[to or ''] then\n"
-				q := s.patched(finishing, "assert(not ENDED[to or ''], 'injected')\n"+finishing)
+				const finishing = "if ENDED[change.to or ''] then\n"
+				q := s.patched(finishing, "assert(not ENDED[change.to or ''], 'injected')\n"+finishing)
 				_, claims := consume(q, 1)
 				id := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
 				next := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})

@@ -2,21 +2,26 @@ package queue
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
-// The script goes on past a record that is lost or a step that breaks, and reports it. A sweep then
-// visits the partition's live runs and sets going again whatever was left stuck: see lua/ops/sweep.lua.
+// When the script meets a lost record, or a step fails, it reports a problem and goes on. That can leave a run
+// which nothing will ever move on. So each new problem is followed by a sweep, which visits the partition's
+// live runs and sets such runs going again: see lua/ops/sweep.lua.
 const (
-	// sweepInterval is how often one worker sweeps unasked, for losses that no operation has come across.
+	// sweepInterval is how often one worker makes a routine sweep, for losses that no operation has come across.
 	sweepInterval = 5 * time.Minute
-	// sweepPause lets one sweep answer many reports.
+	// sweepPause comes before a sweep, so that one sweep follows many problems.
 	sweepPause = 250 * time.Millisecond
 )
 
-// sweepWhenDue runs until the queue closes.
+// defaultTenant has most runs as a rule. Sweeps and retention always visit it, so storing a run need not list it.
+const defaultTenant = "default"
+
+// sweepWhenDue runs until the store is closed.
 func (p *partition) sweepWhenDue() {
 	for {
 		select {
@@ -27,37 +32,50 @@ func (p *partition) sweepWhenDue() {
 		if !p.sleep(sweepPause) {
 			return
 		}
-		if err := p.sweep(); errors.Is(err, ErrUnavailable) {
-			poke(p.sweepDue)
+		err := p.sweep()
+		if errors.Is(err, ErrUnavailable) {
+			p.sweepDue.Notify()
 		} else if err != nil && p.life.Err() == nil {
 			p.log.Error("looking for stuck runs failed", "partition", p.index, "error", err)
 		}
 	}
 }
 
-// sweepInTurn has all partitions swept, if this is a worker and no other has just done so.
-func (q *Queue) sweepInTurn() {
+// startRoutineSweep has all partitions swept, if this is a worker and no other has done so lately.
+func (q *Queue) startRoutineSweep() {
 	if q.consumer.Load() == nil {
 		return
 	}
-	if r, err := q.partitions[0].call(q.life, "take_sweep", sweepInterval.Milliseconds()); err != nil || r.int(0) == 0 {
-		return // the writers report an outage
+	reply, _ := q.partitions[0].runner.Call(q.life, "take_sweep", sweepInterval.Milliseconds())
+	var isOurs bool // it stays false in an outage, which the writers report
+	reply.Scan(&isOurs)
+	if !isOurs {
+		return
 	}
 	for _, p := range q.partitions {
-		poke(p.sweepDue)
+		p.sweepDue.Notify()
 	}
 }
 
+// tenants returns every tenant that may have runs or batches in the partition.
+func (p *partition) tenants() ([]string, error) {
+	tenants, err := p.callForList(p.life, "list_tenants")
+	if !slices.Contains(tenants, defaultTenant) {
+		tenants = append(tenants, defaultTenant)
+	}
+	return tenants, err
+}
+
 func (p *partition) sweep() error {
-	tenants, err := p.call(p.life, "tenants")
+	tenants, err := p.tenants()
 	if err != nil {
 		return err
 	}
 	var failure error
-	for _, tenant := range tenants.list(0).texts() {
+	for _, tenant := range tenants {
 		err := p.sweepTenant(tenant)
 		if errors.Is(err, store.ErrScript) {
-			failure = err // the other tenants may be well
+			failure = err // the other tenants' keys may be sound
 		} else if err != nil {
 			return err
 		}
@@ -66,22 +84,15 @@ func (p *partition) sweep() error {
 }
 
 func (p *partition) sweepTenant(tenant string) error {
-	for _, state := range []string{"running", "waiting", "queued"} {
+	for _, state := range []string{stateRunning, stateWaiting, stateQueued} {
 		var began int64
 		for after := runKind; after != ""; {
-			r, err := p.call(p.life, "sweep", tenant, state, after, began)
+			reply, err := p.runner.Call(p.life, "sweep_runs", tenant, state, after, began)
 			if err != nil {
 				return err
 			}
-			after, began = r.text(0), r.int(1)
+			reply.Scan(&after, &began)
 		}
 	}
-	for after := batchKind; after != ""; {
-		r, err := p.call(p.life, "sweep_batches", tenant, after)
-		if err != nil {
-			return err
-		}
-		after = r.text(0)
-	}
-	return nil
+	return p.callSlices(batchKind, func(after string) store.Op { return store.NewOp("sweep_batches", tenant, after) })
 }

@@ -5,23 +5,48 @@ import (
 	"time"
 )
 
-// throttle keeps batches from taking so much of a worker's CPU that interactive runs queue behind
-// them. Seats alone cannot, and Go has no goroutine priorities.
+// throttle keeps batches from taking so much of a worker's CPU that interactive runs have to wait for it.
+// A fixed number of places cannot do that, because items differ in cost, and Go has no goroutine priorities.
 //
-// The room for items follows the scheduler's lag, slowly upward because a new item's load comes
-// only seconds later, when it streams.
+// So the worker measures its scheduler's lag, and limits the items that it has. When there is lag, the limit
+// falls a little below the present number. Otherwise it rises, but slowly, because a new item's load comes
+// only seconds later, when its model streams.
 type throttle struct {
-	room    int
-	samples int
-	worst   time.Duration // of those samples
+	room int // the limit, unless that is below leastItems
+
+	samples  int           // since the last decision
+	worstLag time.Duration // of those samples
 }
 
 const (
-	leastItems     = 128 // enough to keep a worker busy even with a model that answers at once
-	sampleInterval = 20 * time.Millisecond
-	sampleCount    = 5
-	tolerableLag   = 2 * time.Millisecond
+	leastItems         = 128 // enough to keep a worker busy even with a model that answers at once
+	sampleInterval     = 20 * time.Millisecond
+	samplesPerDecision = 5
+	tolerableLag       = 2 * time.Millisecond
 )
+
+// limit returns how many items the worker may have.
+func (t *throttle) limit() int { return max(t.room, leastItems) }
+
+// observe takes one sample of the lag, and the number of the worker's items. It reports whether the limit has risen.
+func (t *throttle) observe(lag time.Duration, items int) (risen bool) {
+	t.worstLag = max(t.worstLag, lag)
+	t.samples++
+	if t.samples < samplesPerDecision {
+		return false
+	}
+	limit := t.limit()
+	switch {
+	case t.worstLag > tolerableLag:
+		t.room = min(t.room, items) * 94 / 100
+	case items >= limit*9/10: // a limit that is far from being reached says nothing about a higher one
+		t.room = limit + 8 + limit/200
+		risen = true
+	}
+	t.samples = 0
+	t.worstLag = 0
+	return risen
+}
 
 // schedulerLag returns how long a goroutine that is ready to run has to wait just now.
 func schedulerLag() time.Duration {
@@ -30,35 +55,20 @@ func schedulerLag() time.Duration {
 	return time.Since(start)
 }
 
-// observe takes one sample, and the number of items held. It reports whether the room has grown.
-func (t *throttle) observe(lag time.Duration, items int) (grown bool) {
-	t.worst = max(t.worst, lag)
-	t.samples++
-	if t.samples < sampleCount {
-		return false
-	}
-	if t.worst > tolerableLag {
-		t.room = min(t.room, items) * 94 / 100
-	} else if grown = items >= t.limit()*9/10; grown {
-		t.room = t.limit() + 8 + t.limit()/200
-	}
-	t.samples, t.worst = 0, 0
-	return grown
-}
-
-func (t *throttle) limit() int { return max(t.room, leastItems) }
-
-// sample runs for as long as the worker holds items.
-func (c *Consumer) sample() {
-	for sampling := true; sampling && c.q.sleep(sampleInterval); {
+// sampleLag gives the throttle its samples for as long as the worker has items.
+func (c *Consumer) sampleLag() {
+	for c.q.sleep(sampleInterval) {
 		lag := schedulerLag()
 		c.mu.Lock()
-		grown := c.throttle.observe(lag, c.items)
-		c.sampling = c.items > 0
-		sampling = c.sampling
+		risen := c.throttle.observe(lag, c.claimed.items)
+		hasItems := c.claimed.items > 0
+		c.sampling = hasItems
 		c.mu.Unlock()
-		if grown {
-			c.refill()
+		if risen {
+			c.q.claimWhereRunsAreLeft()
+		}
+		if !hasItems {
+			return
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	"github.com/runnel-dev/runnel/internal/store"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -14,7 +15,7 @@ import (
 const recheckInterval = 2 * time.Second
 
 // Watch calls send for each event of a run that follows a sequence, in order, and returns after
-// run_finished.
+// run_finished. All of a process's watchers of a run share its events, so send must not change them.
 func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(*runnelv1.Event) error) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
@@ -22,96 +23,113 @@ func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send 
 	}
 	w := p.hub.add(id, after, true)
 	defer p.hub.remove(w)
-	return p.follow(ctx, tenant, w, after, false, send)
+	f := follower{p: p, watch: w, tenant: tenant, sent: after}
+	return f.follow(ctx, send)
 }
 
-// follow sends what the hub pushes for as long as that continues the sequence, and reads the log
-// whenever it does not. So pushes can be lost, repeated or reordered without harm. Once the run
-// is known to be there, the watch is open, and outlasts an outage.
-func (p *partition) follow(
-	ctx context.Context, tenant string, w *watch, sent int64, open bool, send func(*runnelv1.Event) error,
-) error {
-	var events []*runnelv1.Event
-	for ; ; open = true {
-		var behind, ended bool
-		events, behind = p.hub.take(w, events[:0], sent)
-		if behind {
-			log, length, err := p.page(ctx, tenant, w.id, sent, true)
-			if open && errors.Is(err, ErrUnavailable) {
-				p.hub.advance(w, sent, true)
-				if err := p.await(ctx, w); err != nil { // the next recheck that gets through wakes it
-					return err
-				}
-				continue
-			} else if err != nil {
-				return err
-			}
-			if sent > length {
-				return ErrPastEnd
-			}
-			events = events[:0]
-			for _, entry := range log.Entries {
-				events = append(events, entry.GetEvent())
-			}
-			behind, ended = sent+int64(len(events)) < length, lifecycle.RunEnded(log.State)
+// follower sends one watcher a run's events. It sends what the hub pushes for as long as that continues the
+// sequence, and reads the log whenever it does not. So pushes can be lost, repeated or reordered without harm.
+type follower struct {
+	p      *partition
+	watch  *watch
+	tenant string
+	sent   int64 // the sequence of the last event sent
+	// runExists is set once the run is known to be there. From then on, the watch outlasts an outage.
+	runExists bool
+}
+
+// eventPage is the events that a follower has at hand.
+type eventPage struct {
+	events []*runnelv1.Event
+	behind bool // the log has later ones
+	ended  bool // the run has ended
+}
+
+func (f *follower) follow(ctx context.Context, send func(*runnelv1.Event) error) error {
+	var spare []*runnelv1.Event
+	for {
+		page, err := f.nextPage(ctx, spare)
+		isOutage := f.runExists && errors.Is(err, ErrUnavailable)
+		if err != nil && !isOutage {
+			return err
 		}
-		for _, event := range events {
-			if event.GetSequence() > sent+1 {
-				behind = true
-			} else if event.GetSequence() == sent+1 {
+		f.runExists = true
+		for _, event := range page.events {
+			switch sequence := event.GetSequence(); {
+			case sequence > f.sent+1:
+				page.behind = true
+			case sequence == f.sent+1:
 				if err := send(event); err != nil || event.GetRunFinished() != nil {
 					return err
 				}
-				sent++
+				f.sent++
 			}
 		}
-		clear(events)
-		p.hub.advance(w, sent, behind)
-		if behind {
+		clear(page.events)
+		spare = page.events[:0]
+		f.p.hub.advance(f.watch, f.sent, page.behind || isOutage)
+		if page.behind {
 			continue
-		} else if ended {
-			return nil
 		}
-		if err := p.await(ctx, w); err != nil {
+		if page.ended {
+			return nil // the log has no run_finished after the sequence that the watch began at
+		}
+		// In an outage, the first recheck that gets through ends this wait.
+		if err := f.wait(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (p *partition) await(ctx context.Context, w *watch) error {
+// nextPage returns what has been pushed, or reads the log if the watch is behind. spare is an empty slice to reuse.
+func (f *follower) nextPage(ctx context.Context, spare []*runnelv1.Event) (eventPage, error) {
+	pushed, behind := f.p.hub.take(f.watch, spare, f.sent)
+	if !behind {
+		return eventPage{events: pushed}, nil
+	}
+	log, length, err := f.p.readPage(ctx, f.tenant, f.watch.runID, f.sent, true)
+	if err != nil {
+		return eventPage{}, err
+	}
+	if f.sent > length {
+		return eventPage{}, ErrPastEnd
+	}
+	events := pushed[:0]
+	for _, entry := range log.Entries {
+		events = append(events, entry.GetEvent())
+	}
+	behind = f.sent+int64(len(events)) < length
+	return eventPage{events: events, behind: behind, ended: lifecycle.RunEnded(log.State)}, nil
+}
+
+func (f *follower) wait(ctx context.Context) error {
 	select {
-	case <-w.wake:
+	case <-f.watch.changed:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-p.life.Done():
+	case <-f.p.life.Done():
 		return ErrUnavailable
 	}
 }
 
-func (p *partition) recheck() { p.check(p.hub.quiet()) }
-
-// check finds the watchers that have missed a hint.
-func (p *partition) check(ids []string) {
-	for ids := range slices.Chunk(ids, 1000) {
-		args := make([]any, len(ids))
-		for i, id := range ids {
-			args[i] = id
-		}
-		lengths, err := p.call(p.life, "lengths", args...)
-		if err != nil {
-			return // the watchers wait out the outage, and are checked again after it
-		}
-		for i, id := range ids {
-			p.hub.compare(id, lengths.int(i))
-		}
+func (q *Queue) recheckQuietWatches() {
+	for _, p := range q.partitions {
+		p.recheckWatches(p.hub.quiet())
 	}
 }
 
-// poke wakes whoever waits on a channel with room for one, now or when it next looks.
-func poke(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
+// recheckWatches finds the watchers of some runs that have missed a hint, by the lengths of the logs.
+func (p *partition) recheckWatches(runIDs []string) {
+	for ids := range slices.Chunk(runIDs, 1000) {
+		reply, err := p.runner.Call(p.life, "log_lengths", store.ListOf(ids))
+		if err != nil {
+			return // the watchers wait out the outage, and are checked again after it
+		}
+		var lengths []int64
+		reply.Scan(&lengths)
+		for i, id := range ids {
+			p.hub.compare(id, lengths[i])
+		}
 	}
 }

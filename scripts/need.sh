@@ -25,6 +25,7 @@ packages() {
 	dnf:ps) echo procps-ng ;;
 	*:ps) echo procps ;;
 	brew:npm) echo node ;;
+	apt-get:luacheck) echo lua-check ;;
 	dnf:shellcheck) echo ShellCheck ;;
 	dnf:ip) echo iproute ;;
 	*:ip) echo iproute2 ;;

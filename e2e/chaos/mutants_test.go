@@ -24,10 +24,10 @@ var mutants = []mutant{
 	{
 		name: "no fencing", breaks: rig.BadStream, file: "queue/lua/ops/commit.lua",
 		// Redis appends what a former owner sends, in place of refusing it.
-		original: "local run = load(RUN .. id)\n",
-		patch: `local run = load(RUN .. id)
-if run and run.claim ~= tonumber(ARGV[at + 1]) then
-  append(id, run, call('LLEN', LOG .. id), at + 4, last)
+		original: "local run = load_run(id)\n",
+		patch: `local run = load_run(id)
+if run and run.claim ~= tonumber(claim) then
+  append(id, run, call('LLEN', LOG .. id), entries, data)
   return {'ok', 0}
 end
 `,

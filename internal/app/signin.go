@@ -35,14 +35,16 @@ func (a *App) signInOption(cfg *config.Config) (mcppool.Option, error) {
 	return store.PoolOption(elsewhere), err
 }
 
-// serveSignIns takes the operator's steps for the frontends, and follows those that commands take on this machine.
+// serveSignIns has this worker sign in and out for the frontends. With sign-ins in a folder, it also notices
+// those that commands make on this machine.
 func (a *App) serveSignIns(cfg *config.Config) {
 	SignInSteps(a.pool, a.config.Load, a.redactor).Serve(a.peers)
 	if a.sharesStore() {
 		return
 	}
 	go a.signInFolder(cfg).Watch(a.serving, func() {
-		// The readings go on by themselves. One that waits for a refresh must not hold up the next change.
+		// The timeout ends only the waiting, not the rechecks. A recheck that has to wait for a token's refresh
+		// must not delay the noticing of the next change.
 		ctx, cancel := context.WithTimeout(a.serving, time.Second)
 		defer cancel()
 		a.pool.RecheckSignIns(ctx)

@@ -30,7 +30,8 @@ type standIn struct {
 	web  *web.Server
 }
 
-// startStandIn takes listeners that may be nil. The start can do without a stand-in, so a failure is only logged.
+// startStandIn serves on those of the listeners that are not nil. The start can do without a stand-in, so a
+// failure is only logged.
 func (a *App) startStandIn(s *standIn, grpcListener, httpListener net.Listener) {
 	pages := a.webOptions(standInPages())
 	if a.opts.Role != Worker {
@@ -90,7 +91,7 @@ func copyListener(listener net.Listener) (net.Listener, error) {
 	return net.FileListener(file)
 }
 
-// The cause is left to the log, because it names hosts and these answers need no credential.
+// waitingForStore leaves the cause to the log, because that names hosts and these answers need no credential.
 const waitingForStore = "this process is starting, and waits for its store"
 
 var errWaitingForStore = &service.Error{
@@ -103,7 +104,7 @@ var errWaitingForStore = &service.Error{
 func newRefusingServer(options []grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(slices.Clone(options),
 		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return api.Status(errWaitingForStore) }),
-		grpc.ConnectionTimeout(2*time.Second), // stopping waits for a client that has connected and says nothing
+		grpc.ConnectionTimeout(2*time.Second), // or a client that connects and says nothing would delay stop
 	)...)
 	unhealthy := health.NewServer()
 	for _, name := range []string{
@@ -127,7 +128,7 @@ func standInPages() http.Handler {
 	// A process that waits for ever must raise the same alert as one that has lost its store.
 	pages.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = io.WriteString(w, "# TYPE runnel_store_up gauge\nrunnel_store_up 0\n") // the scraper has left
+		_, _ = io.WriteString(w, "# TYPE runnel_store_up gauge\nrunnel_store_up 0\n") // it fails if the scraper left
 	})
 	return pages
 }

@@ -31,11 +31,12 @@ const (
 	// So a start that meets no trouble refuses nobody.
 	standInDelay = 250 * time.Millisecond
 
+	// The pause between two tries to open the store doubles from the first of these to the second.
 	minStorePause = 100 * time.Millisecond
 	maxStorePause = time.Second
 )
 
-// openStore returns once the store answers. It calls slow if an outside Redis does not do so at once.
+// openStore returns once the store and its queue are open. It calls slow if an outside Redis does not answer at once.
 func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) error {
 	opts, err := a.prepareStore(ctx, cfg)
 	if err != nil {
@@ -158,7 +159,7 @@ var urlPassword = regexp.MustCompile(`://[^:/@]*:([^/]*)@|password=([^&]*)`)
 // urlSecrets returns the passwords of a Redis URL, which may list several hosts and so not parse.
 func urlSecrets(redisURL string) (secrets []string) {
 	for _, match := range urlPassword.FindAllStringSubmatch(redisURL, -1) {
-		plain, _ := url.PathUnescape(match[1] + match[2]) // the escaped form is kept in any case
+		plain, _ := url.PathUnescape(match[1] + match[2]) // the escaped form is a secret in any case
 		secrets = append(secrets, match[1]+match[2], plain)
 	}
 	return secrets

@@ -13,81 +13,128 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// connect makes a client from a URL: redis://, rediss:// or unix:// for one server,
-// redis+cluster://host,host and redis+sentinel://host,host/master[/db], each also with rediss.
-func connect(opts Options) (redis.UniversalClient, error) {
-	scheme, rest, _ := strings.Cut(opts.URL, "://")
-	scheme, topology, _ := strings.Cut(scheme, "+")
-	var hosts []string
-	var master string
-	if topology != "" {
-		// Reduce it to the URL of one server, so that go-redis reads the rest.
-		end := strings.IndexAny(rest+"/", "/?")
-		start := strings.LastIndexByte(rest[:end], '@') + 1
-		hosts = strings.Split(rest[start:end], ",")
-		path, query, _ := strings.Cut(rest[end:], "?")
-		if topology == "sentinel" {
-			master, path, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/")
+// address is a parsed Redis URL.
+type address struct {
+	topology string   // "cluster", "sentinel", or "" for one server
+	hosts    []string // of a cluster, or of the sentinels
+	master   string   // the name that the sentinels know it by
+	// server is what go-redis makes of the rest of the URL, with the first host.
+	server *redis.Options
+
+	sentinelUser, sentinelPassword string
+}
+
+// parseAddress reads redis://, rediss:// or unix:// for one server, redis+cluster://host,host and
+// redis+sentinel://host,host/master[/db]. The last two can start with rediss too.
+func parseAddress(text string) (a address, _ error) {
+	scheme, rest, _ := strings.Cut(text, "://")
+	scheme, a.topology, _ = strings.Cut(scheme, "+")
+	if a.topology != "" {
+		// go-redis reads only the URL of one server, so the further hosts and the master's name are taken out.
+		hostsEnd := strings.IndexAny(rest+"/", "/?")
+		hostsStart := strings.LastIndexByte(rest[:hostsEnd], '@') + 1
+		a.hosts = strings.Split(rest[hostsStart:hostsEnd], ",")
+		path, query, _ := strings.Cut(rest[hostsEnd:], "?")
+		if a.topology == "sentinel" {
+			a.master, path, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/")
 		}
-		rest = rest[:start] + hosts[0] + "/" + strings.TrimPrefix(path, "/") + "?" + query
+		rest = rest[:hostsStart] + a.hosts[0] + "/" + strings.TrimPrefix(path, "/") + "?" + query
 	}
 	parsed, err := url.Parse(scheme + "://" + rest)
 	if err != nil {
 		// The parser's own words would quote the password.
-		return nil, errors.New("the Redis URL is malformed; expected one such as redis://user:password@host:6379/0")
+		return a, errors.New("the Redis URL is malformed; expected one such as redis://user:password@host:6379/0")
 	}
 	query := parsed.Query()
-	sentinelUser, sentinelPassword := query.Get("sentinel_username"), query.Get("sentinel_password")
+	a.sentinelUser = query.Get("sentinel_username")
+	a.sentinelPassword = query.Get("sentinel_password")
 	query.Del("sentinel_username")
 	query.Del("sentinel_password")
 	parsed.RawQuery = query.Encode()
-	one, err := redis.ParseURL(parsed.String())
+	a.server, err = redis.ParseURL(parsed.String())
 	if err != nil {
-		return nil, fmt.Errorf("the Redis URL: %w", err)
+		return a, fmt.Errorf("the Redis URL: %w", err)
 	}
-	if opts.TLS != nil {
-		if one.TLSConfig == nil {
-			return nil, errors.New("store.tls is set, but the Redis URL does not start with rediss")
-		}
-		one.TLSConfig = opts.TLS.Clone()
-	} else if one.TLSConfig != nil {
-		one.TLSConfig.ServerName = "" // each node is checked against its own name
-	}
+	return a, nil
+}
 
-	// The queue resends by itself, because only it knows what a lost reply means.
-	common := &redis.UniversalOptions{
-		Addrs: hosts, MasterName: master, DB: one.DB, Username: one.Username, Password: one.Password,
-		SentinelUsername: sentinelUser, SentinelPassword: sentinelPassword, TLSConfig: one.TLSConfig,
-		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true, Protocol: 2, DisableIdentity: true,
-		DialTimeout: CallTimeout, ReadTimeout: CallTimeout, WriteTimeout: CallTimeout,
-		PoolSize: max(one.PoolSize, (1+batcherCalls)*max(opts.Partitions, 1)), MinIdleConns: 1 + batcherCalls,
+// connectionsPerPartition are one for the queue's writer, and those of the read batcher.
+const connectionsPerPartition = 1 + batcherCalls
+
+// connect makes a client. It does not wait for a connection.
+func connect(opts Options) (redis.UniversalClient, error) {
+	a, err := parseAddress(opts.URL)
+	if err != nil {
+		return nil, err
 	}
-	if opts.PasswordFile != "" {
-		if one.Password != "" {
-			return nil, errors.New("store.password_file is set, so the Redis URL must hold no password")
-		}
-		common.CredentialsProviderContext = func(context.Context) (string, string, error) {
-			password, err := readPassword(opts.PasswordFile)
-			return one.Username, password, err
-		}
+	settings, err := clientSettings(a, opts)
+	if err != nil {
+		return nil, err
 	}
 	switch {
-	case topology == "":
-		simple := common.Simple()
-		simple.Network, simple.Addr = one.Network, one.Addr
+	case a.topology == "":
+		simple := settings.Simple()
+		simple.Network = a.server.Network
+		simple.Addr = a.server.Addr
 		if opts.Dial != nil {
 			simple.Dialer = func(ctx context.Context, _, _ string) (net.Conn, error) { return opts.Dial(ctx) }
 		}
 		return redis.NewClient(simple), nil
-	case topology == "cluster":
-		common.PoolSize = max(one.PoolSize, (1+batcherCalls)*cmp.Or(opts.Partitions, clusterPartitions))
-		return redis.NewClusterClient(common.Cluster()), nil
-	case topology == "sentinel" && master != "":
-		return redis.NewFailoverClient(common.Failover()), nil
+	case a.topology == "cluster":
+		settings.PoolSize = max(a.server.PoolSize, connectionsPerPartition*cmp.Or(opts.Partitions, clusterPartitions))
+		return redis.NewClusterClient(settings.Cluster()), nil
+	case a.topology == "sentinel" && a.master != "":
+		return redis.NewFailoverClient(settings.Failover()), nil
 	default:
 		return nil, errors.New(
 			"the Redis URL must be redis://host, redis+cluster://host,host or redis+sentinel://host,host/master")
 	}
+}
+
+func clientSettings(a address, opts Options) (*redis.UniversalOptions, error) {
+	server := a.server
+	settings := &redis.UniversalOptions{
+		Addrs:            a.hosts,
+		MasterName:       a.master,
+		DB:               server.DB,
+		Username:         server.Username,
+		Password:         server.Password,
+		SentinelUsername: a.sentinelUser,
+		SentinelPassword: a.sentinelPassword,
+		TLSConfig:        server.TLSConfig,
+		Protocol:         2,
+		DisableIdentity:  true,
+
+		// go-redis must not send a command again, because only its sender knows what a lost reply means.
+		MaxRetries:    -1,
+		DialerRetries: 1,
+
+		ContextTimeoutEnabled: true,
+		DialTimeout:           CallTimeout,
+		ReadTimeout:           CallTimeout,
+		WriteTimeout:          CallTimeout,
+
+		PoolSize:     max(server.PoolSize, connectionsPerPartition*max(opts.Partitions, 1)),
+		MinIdleConns: connectionsPerPartition,
+	}
+	switch {
+	case opts.TLS != nil && server.TLSConfig == nil:
+		return nil, errors.New("store.tls is set, but the Redis URL does not start with rediss")
+	case opts.TLS != nil:
+		settings.TLSConfig = opts.TLS.Clone()
+	case server.TLSConfig != nil:
+		settings.TLSConfig.ServerName = "" // so that each node is checked against its own name
+	}
+	if opts.PasswordFile != "" {
+		if server.Password != "" {
+			return nil, errors.New("store.password_file is set, so the Redis URL must hold no password")
+		}
+		settings.CredentialsProviderContext = func(context.Context) (string, string, error) {
+			password, err := readPassword(opts.PasswordFile)
+			return server.Username, password, err
+		}
+	}
+	return settings, nil
 }
 
 // readPassword reads a file that another program keeps current, and may not have written yet.

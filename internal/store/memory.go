@@ -14,16 +14,16 @@ import (
 
 // Memory is measured only when the figure is needed, so an idle process sends no INFO.
 const (
-	// memoryFresh is the age at which a figure that is used is also measured again.
+	// A figure that is older than memoryFresh is still used, but is measured again in the background.
 	memoryFresh = 250 * time.Millisecond
-	// memoryStale is the age at which a caller waits for that, though for at most memoryWait.
+	// If it is older than memoryStale, its user waits for that measurement, for at most memoryWait.
 	memoryStale = time.Second
 	memoryWait  = 500 * time.Millisecond
 )
 
 // memoryWatch is what a process knows of how full the store is.
 type memoryWatch struct {
-	room        atomic.Int64 // what the fullest master can still admit
+	room        atomic.Int64 // how many more bytes the fullest master can admit
 	used, limit atomic.Int64 // summed over the masters
 	measuredAt  atomic.Pointer[time.Time]
 
@@ -39,7 +39,7 @@ type memoryUse struct {
 
 func (s *Store) memoryOf(server info) memoryUse {
 	if server.isUpstash() && server.number("max_data_size") > 0 {
-		// Its memory is only a cache of its disk, and its data can really have a size of 0.
+		// Upstash's memory is only a cache of its disk. A size of 0 is true there, and must not read as unknown.
 		return memoryUse{used: max(server.number("total_data_size"), 1), limit: server.number("max_data_size")}
 	}
 	stated := cmp.Or(server.number("maxmemory"), s.opts.MaxMemory)
@@ -66,9 +66,9 @@ func (m memoryUse) problem() string {
 // measureMemory notes how much more the fullest master can admit before it reaches 80% of its
 // limit. The rest is for running work to finish in.
 func (s *Store) measureMemory(ctx context.Context) error {
-	// A failure counts too, or every new run would repeat it.
+	// A measurement that fails counts too. Otherwise every new run would repeat it.
 	defer func() { s.memory.measuredAt.Store(new(time.Now())) }()
-	// All of the default sections are asked for, since services differ in where they put the figures.
+	// It reads all of the default sections, since services differ in where they put the figures.
 	infos, err := s.masters(ctx)
 	if _, refused := errors.AsType[redis.Error](err); refused {
 		s.warnOfMemory("the store refuses INFO, so Runnel goes by the last figures of its memory: " + err.Error())
@@ -100,7 +100,7 @@ func (s *Store) measureMemory(ctx context.Context) error {
 	return nil
 }
 
-// warnOfMemory logs a warning once for as long as it holds. An empty one is none.
+// warnOfMemory logs a warning, unless it is the same as the last. An empty one means that all is well.
 func (s *Store) warnOfMemory(warning string) {
 	if warning != "" && warning != s.memory.warning {
 		s.log.Warn(warning)
@@ -118,7 +118,7 @@ func (s *Store) refreshMemory() {
 	if age < memoryFresh {
 		return
 	}
-	// The error is dropped because the writers report an outage.
+	// The error is dropped because the queue reports an outage.
 	measured := s.memory.measuring.DoChan("", func() (any, error) { return nil, s.measureMemory(s.life) })
 	if age < memoryStale || !s.Healthy() { // in an outage, calls fail at once
 		return
@@ -129,9 +129,10 @@ func (s *Store) refreshMemory() {
 	}
 }
 
-// Admit charges a new run against the room, so that a burst between two measurements cannot pass it.
+// Admit reports whether the store has room for something new of a size, and if so takes that off the room.
+// That way, a burst between two measurements cannot overfill the store.
 func (s *Store) Admit(size int) bool {
-	const overhead = 3 << 10
+	const overhead = 3 << 10 // a run's keys and index entries
 	s.refreshMemory()
 	charge := int64(size + overhead)
 	if s.memory.room.Add(-charge) >= 0 {

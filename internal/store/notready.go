@@ -19,8 +19,8 @@ func (e notReadyError) Error() string { return string(e) }
 
 func notReady(state string) error { return fmt.Errorf("%w: %w", ErrUnavailable, notReadyError(state)) }
 
-// callError is a failed script call. It wraps only ErrUnavailable, because a timeout of Redis must
-// not pass for the caller's own.
+// callError is a failed script call. It wraps ErrUnavailable but not its cause, so that a timeout of Redis
+// is never taken for the end of the caller's own context.
 type callError struct{ cause error }
 
 func (e *callError) Error() string { return ErrUnavailable.Error() + ": " + e.cause.Error() }
@@ -45,11 +45,13 @@ func NotReady(err error) bool {
 	if _, ok := errors.AsType[notReadyError](err); ok {
 		return true
 	}
-	// Of several sentinels, one that refuses the password says more than one that is down.
+	// The errors of several sentinels come joined. A refusal of the password then counts, and not a sentinel
+	// that is down, so Redis's replies are looked for before network errors.
 	if _, ok := errors.AsType[redis.Error](err); ok {
 		return slices.ContainsFunc(passingReplies, func(reply string) bool { return redis.HasErrorPrefix(err, reply) })
 	}
-	if _, ok := errors.AsType[*net.AddrError](err); ok || errors.Is(err, os.ErrPermission) {
+	_, isBadAddress := errors.AsType[*net.AddrError](err)
+	if isBadAddress || errors.Is(err, os.ErrPermission) {
 		return false
 	}
 	// crypto/tls reports an alert as a network operation named "remote error" or "local error".

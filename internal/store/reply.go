@@ -39,17 +39,16 @@ func (s *Script) failure(message string) error {
 type Reply []any
 
 // Scan copies the values into the variables that the targets point to, in order. A target can be a
-// *string, *[]byte, *int, *int64, *bool, *time.Duration (from milliseconds), *[]string or *Reply.
-// Targets beyond the last value are left as they are, so the nil reply of a failed call can be scanned.
+// *string, *[]byte, *int, *int64, *bool, *time.Duration (from milliseconds), *[]string, *[]int64 or
+// *Reply. Targets beyond the last value are left as they are, so the nil reply of a failed call can be scanned.
 func (r Reply) Scan(targets ...any) {
 	for i, target := range targets[:min(len(targets), len(r))] {
 		value := r[i]
 		switch target := target.(type) {
 		case *string:
-			*target, _ = value.(string)
+			*target = toString(value)
 		case *[]byte:
-			text, _ := value.(string)
-			*target = []byte(text)
+			*target = []byte(toString(value))
 		case *int:
 			*target = int(toInteger(value))
 		case *int64:
@@ -60,7 +59,10 @@ func (r Reply) Scan(targets ...any) {
 			*target = fromMillis(toInteger(value))
 		case *[]string:
 			list, _ := value.([]any)
-			*target = Reply(list).Strings()
+			*target = convertAll(list, toString)
+		case *[]int64:
+			list, _ := value.([]any)
+			*target = convertAll(list, toInteger)
 		case *Reply:
 			*target, _ = value.([]any)
 		default:
@@ -69,19 +71,24 @@ func (r Reply) Scan(targets ...any) {
 	}
 }
 
-// Strings returns the values of a reply that is a list of strings.
-func (r Reply) Strings() []string {
-	texts := make([]string, len(r))
-	for i, value := range r {
-		texts[i], _ = value.(string)
-	}
-	return texts
-}
-
 // Row returns one item of a reply that is a list of lists.
 func (r Reply) Row(index int) Reply {
 	row, _ := r[index].([]any)
 	return row
+}
+
+func convertAll[T any](values []any, convert func(any) T) []T {
+	converted := make([]T, len(values))
+	for i, value := range values {
+		converted[i] = convert(value)
+	}
+	return converted
+}
+
+// toString returns "" for Lua's false.
+func toString(value any) string {
+	text, _ := value.(string)
+	return text
 }
 
 // toInteger reads a number that Redis sent as an integer or as a string. Lua's false, like any other value, is 0.

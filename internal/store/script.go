@@ -18,21 +18,21 @@ import (
 // use the local names of those before it:
 //
 //  1. this package's lua/keys.lua, lua/arguments.lua and lua/steps.lua
-//  2. Constants
-//  3. Libraries
-//  4. this package's lua/main.lua, which runs the operations that the files in lua/ops define
-//  5. Finish
+//  2. Libraries
+//  3. this package's lua/main.lua, which runs the operations that the files in lua/ops define
+//  4. Finish
 type Source struct {
 	Dir   string // the package's folder in the repository, for error messages
 	Files fs.FS  // holds its lua folder
 
-	// Constants become local variables, so that a value which Go needs too is written once.
-	// Each is a string, a number, or a map[string]string.
+	// Constants are the values that Go needs too, so that each is written once. Their names are in capitals.
+	// Each is a string, a number, or a map[string]bool. Lua gets the value in place of each use of the name.
 	Constants map[string]any
-	// Libraries are the files of functions that several operations use.
+	// Libraries are the files of functions that several operations use. Lua allows them fewer than 200
+	// local names in all, and allows each file of operations to use 60 of those.
 	Libraries []string
-	// Finish, if set, is a file that runs once in each call, after the operations.
-	Finish string
+	// Finish are files that run once in each call, after the operations.
+	Finish []string
 	// Refusals are the errors for the words, other than "ok" and "error", that a reply can start with.
 	Refusals map[string]error
 }
@@ -64,24 +64,37 @@ type Origin struct {
 
 func (o Origin) String() string { return o.File + ":" + strconv.Itoa(o.Line) }
 
-// scripts holds every script of the program.
-var scripts []*Script
+// declared has every script of the program.
+var declared struct {
+	sync.Mutex
+	scripts []*Script
+}
 
-// NewScript declares a package's script. It is for the initializer of a package-level variable.
+// NewScript declares a package's script. Call it in the initializer of a package-level variable, so that the
+// linter finds the script.
 func NewScript(source Source) *Script {
 	script := &Script{source: source, assemble: sync.OnceValue(source.assemble)}
-	scripts = append(scripts, script)
+	declared.Lock()
+	defer declared.Unlock()
+	declared.scripts = append(declared.scripts, script)
 	return script
 }
 
 // Scripts returns all that have been declared, for the linter.
-func Scripts() []*Script { return scripts }
+func Scripts() []*Script {
+	declared.Lock()
+	defer declared.Unlock()
+	return slices.Clone(declared.scripts)
+}
 
-// Lines returns the script's text and the origin of each line, for the linter.
+// Lines returns the script's text as it is written and the origin of each line, for the linter.
 func (s *Script) Lines() ([]string, []Origin) {
 	a := s.assemble()
 	return a.lines, a.origins
 }
+
+// Constants returns the names that the lines use for values from Go, for the linter.
+func (s *Script) Constants() []string { return slices.Sorted(maps.Keys(s.source.Constants)) }
 
 // operationsMarker is the line of lua/main.lua whose place the files of operations take.
 const operationsMarker = "  -- The files of lua/ops go here."
@@ -95,9 +108,6 @@ func (source Source) assemble() *assembly {
 	for _, name := range []string{"lua/keys.lua", "lua/arguments.lua", "lua/steps.lua"} {
 		a.addFile(own, name)
 	}
-	for _, name := range slices.Sorted(maps.Keys(source.Constants)) {
-		a.addLine("local "+name+" = "+luaValue(source.Constants[name]), Origin{source.Dir + " (Constants)", 0})
-	}
 	for _, name := range source.Libraries {
 		a.addFile(source, name)
 	}
@@ -108,16 +118,17 @@ func (source Source) assemble() *assembly {
 			a.addLine(line, Origin{own.Dir + "/lua/main.lua", i + 1})
 		}
 	}
-	if source.Finish != "" {
-		a.addFile(source, source.Finish)
+	for _, name := range source.Finish {
+		a.addFile(source, name)
 	}
 	a.addGenerated("return add_problems(replies)")
-	a.seal()
+	a.seal(source.Constants)
 	return a
 }
 
 // addOperations adds each file of operations as a branch of an `if`. Lua creates a function each time
-// that it passes the definition, so this way a call pays only for the files that it uses.
+// that it passes the definition, so this way a call pays only for the files that it uses. The function around
+// each file keeps its local names from counting against the limit of the whole script.
 func (a *assembly) addOperations(source Source) {
 	files, _ := fs.Glob(source.Files, "lua/ops/*.lua") // the pattern is valid
 	keyword := "if"
@@ -126,10 +137,11 @@ func (a *assembly) addOperations(source Source) {
 		for _, match := range operationDefinition.FindAllStringSubmatch(source.read(file), -1) {
 			name := match[1]
 			a.names[name] = name
-			tests = append(tests, "name == '"+name+"'")
+			tests = append(tests, "operation_name == '"+name+"'")
 		}
-		a.addGenerated(keyword + " " + strings.Join(tests, " or ") + " then")
+		a.addGenerated(keyword + " " + strings.Join(tests, " or ") + " then (function()")
 		a.addFile(source, file)
+		a.addGenerated("end)()")
 		keyword = "elseif"
 	}
 	a.addGenerated("end")
@@ -161,9 +173,16 @@ func (a *assembly) addLine(line string, origin Origin) {
 	a.origins = append(a.origins, origin)
 }
 
+var constantName = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)
+
 // seal makes the two texts. They differ only in their first line, so their line numbers agree.
-func (a *assembly) seal() {
-	body := strings.Join(a.lines[1:], "\n")
+func (a *assembly) seal(constants map[string]any) {
+	body := constantName.ReplaceAllStringFunc(strings.Join(a.lines[1:], "\n"), func(name string) string {
+		if value, ok := constants[name]; ok {
+			return luaValue(value)
+		}
+		return name
+	})
 	// Runnel stops admitting runs well before Redis is full, and those that it has admitted must finish.
 	a.forRedis = newScriptText("#!lua flags=allow-oom\n" + body)
 	a.forMiniredis = newScriptText("\n" + body)
@@ -179,10 +198,10 @@ func luaValue(value any) string {
 	switch value := value.(type) {
 	case string:
 		return strconv.Quote(value)
-	case map[string]string:
+	case map[string]bool:
 		var fields []string
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			fields = append(fields, fmt.Sprintf("[%q] = %q", key, value[key]))
+			fields = append(fields, fmt.Sprintf("[%q] = %t", key, value[key]))
 		}
 		return "{" + strings.Join(fields, ", ") + "}"
 	default:
@@ -190,17 +209,19 @@ func luaValue(value any) string {
 	}
 }
 
-// scriptLine matches a line of the whole script, as Redis and as miniredis name it in an error.
-var scriptLine = regexp.MustCompile(`(?:@?user_script|<string>):(\d+)`)
+// scriptLine matches a line of the whole script in an error. Redis writes "user_script:12", and miniredis ":12".
+var scriptLine = regexp.MustCompile(`(^| )(?:@?user_script)?:(\d+)\b`)
 
 // locate replaces each line of the whole script that a message names with the file and line that it came from.
 func (s *Script) locate(message string) string {
 	origins := s.assemble().origins
 	return scriptLine.ReplaceAllStringFunc(message, func(match string) string {
-		line, _ := strconv.Atoi(scriptLine.FindStringSubmatch(match)[1])
+		parts := scriptLine.FindStringSubmatch(match)
+		space := parts[1]
+		line, _ := strconv.Atoi(parts[2])
 		if line < 1 || line > len(origins) || origins[line-1].File == "" {
 			return match
 		}
-		return origins[line-1].String()
+		return space + origins[line-1].String()
 	})
 }

@@ -8,12 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// info is the reply to INFO, which works where CONFIG is withheld.
+// info is the reply to INFO. Runnel goes by that, because managed services withhold CONFIG.
 type info map[string]string
 
 func (i info) number(field string) int64 {
@@ -73,41 +72,7 @@ func (s *Store) masters(ctx context.Context, sections ...string) ([]info, error)
 	return infos, nil
 }
 
-// rewriteAppendOnlyFiles has each master rewrite its append-only file, unless it has done so since it started.
-// With aof-load-truncated, Redis leaves the first half of a
-// script that a crash cut short in the file, and would apply it at the following restart.
-func (s *Store) rewriteAppendOnlyFiles() {
-	due := s.rewriteDue.Load()
-	if s.opts.Repaired || due == nil || time.Now().Before(*due) || !s.rewriteDue.CompareAndSwap(due, nil) {
-		return
-	}
-	again := func(after time.Duration) { s.rewriteDue.CompareAndSwap(nil, new(time.Now().Add(after))) }
-	err := s.eachMaster(s.life, func(ctx context.Context, client *redis.Client) error {
-		state, err := readInfo(ctx, client, "persistence")
-		if err != nil {
-			again(0) // the writers report an outage
-			return nil
-		}
-		if state["aof_rewrite_in_progress"] != "1" {
-			if state["aof_enabled"] != "1" ||
-				state.number("aof_rewrites") > 0 && state["aof_last_bgrewrite_status"] == "ok" {
-				return nil
-			}
-			err = client.BgRewriteAOF(ctx).Err()
-		}
-		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
-			return err
-		}
-		again(time.Minute) // a rewrite can fail
-		return nil
-	})
-	if err != nil {
-		s.log.Warn("the store refuses BGREWRITEAOF; unless it has aof-load-truncated no, a crash can damage its file",
-			"error", err)
-	}
-}
-
-// checkServers refuses a Redis that would lose runs without a word.
+// checkServers refuses a Redis that could lose runs without anyone noticing.
 func (s *Store) checkServers(ctx context.Context) error {
 	infos, err := s.masters(ctx)
 	switch {

@@ -1,9 +1,9 @@
-// Package outage tells a model or a tool that is down from a request that it cannot answer, and holds
-// calls back while it is down. The comments here speak of models; a tool is treated alike.
+// Package outage tells whether a model is down or merely cannot answer one request, and makes calls wait while
+// it is down. The comments here speak of models, and tools are treated alike.
 //
-// Each worker decides for itself that a model is down, from its own calls. From then on only probes
-// go: ordinary calls, for which the store gives the whole fleet one turn at a time. The first call that
-// gets an answer ends the outage on every worker.
+// Each worker decides for itself, from its own calls, that a model is down. From then on only probes are sent.
+// A probe is an ordinary call, and Redis lets the whole fleet make one at a time, with pauses. The first call
+// that gets an answer ends the outage on every worker.
 package outage
 
 import (
@@ -19,13 +19,13 @@ import (
 )
 
 // A model is down once so many calls of so many different requests have failed, with none answered
-// between them. A few requests that always fail must not hold up all others.
+// between them. A few requests that always fail must not make all others wait.
 const (
 	leastFailures = 5
 	leastRequests = 3
 )
 
-// forgetAfter ends an outage that no call has met for this long, since nothing says that it still lasts.
+// An outage is forgotten once no call has come for forgetAfter, because then nothing says that it still lasts.
 const forgetAfter = 30 * time.Second
 
 // Watch is what one worker knows of the health of its models.
@@ -67,12 +67,14 @@ type health struct {
 	ref   string
 	tool  bool
 
-	mu         sync.Mutex
-	succeeded  time.Time // the latest start of a call that succeeded
-	checkBegan time.Time // the latest start of a check
-	checkWent  time.Time // the latest start of a check that was answered
-	series     *series   // nil unless the latest news of the model is a failure
-	down       *downtime // nil unless the model is down
+	mu     sync.Mutex
+	series *series   // nil unless a call has failed, and none that began after that has been answered
+	down   *downtime // nil unless the model is down
+
+	// When the latest of each of these began.
+	succeeded     time.Time // a call that succeeded
+	checkBegan    time.Time // a check: see Request.Check
+	checkAnswered time.Time // a check that was answered
 }
 
 // series is an unbroken series of failures. Only calls that began after its first failure say anything
@@ -80,14 +82,16 @@ type health struct {
 type series struct {
 	since    time.Time
 	pending  int // calls in flight
-	failures int
-	requests int // that have failed, the first included
+	failures int // how many calls that belong to it have failed
+	requests int // how many different requests have failed, the first included
 }
 
+// covers reports whether a call that began at some time belongs to the series, which may be nil.
 func (s *series) covers(began time.Time) bool { return s != nil && !began.Before(s.since) }
 
-// meansOutage waits for the calls in flight if they are the majority, since errors come sooner than answers.
-// A tool's calls may not be repeated, so there the first few failures are enough.
+// meansOutage reports whether the failures show that the model is down. While most calls are still in flight,
+// it says no, because errors come sooner than answers. A tool's failed calls often cannot be repeated, so for
+// a tool the first few failed requests are enough.
 func (s *series) meansOutage(tool bool) bool {
 	if tool {
 		return s.requests >= leastRequests && s.requests > s.pending
@@ -113,5 +117,6 @@ func (h *health) reset() {
 	if h.down != nil {
 		close(h.down.over)
 	}
-	h.series, h.down = nil, nil
+	h.series = nil
+	h.down = nil
 }

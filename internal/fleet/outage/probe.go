@@ -9,21 +9,21 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
-// The pause between two probes is a quarter of the outage so far, within these bounds. A provider can
-// ask for a longer one.
+// The pause between two probes is a quarter of the outage so far, within these bounds. A provider's
+// Retry-After can make it longer, up to mostRetryAfter.
 const (
-	leastPause = 250 * time.Millisecond
-	mostPause  = 5 * time.Second
-	mostAsked  = time.Minute
+	leastPause     = 250 * time.Millisecond
+	mostPause      = 5 * time.Second
+	mostRetryAfter = time.Minute
 )
 
-// Where each probe that fails leaves a write with an unknown outcome, these bounds apply instead.
+// A failed probe of a tool can leave a write whose outcome is unknown. After such a one, these bounds apply.
 const (
 	leastCostlyPause = 2 * time.Second
 	mostCostlyPause  = 2 * time.Minute
 )
 
-// After an outage, the calls that waited start over some time, so as not to cause the next one.
+// After an outage, the calls that waited are spread over some time, so that they do not cause the next one.
 const (
 	spreadPerCall = 2 * time.Millisecond
 	mostSpread    = 5 * time.Second
@@ -33,42 +33,47 @@ const (
 type downtime struct {
 	since time.Time
 	over  chan struct{}
-	// Calls wait in two lines, and only the first of each asks the store for a probe. Requests that have
-	// not failed yet go first, since the others may be failing by their own fault.
+	// Calls wait in two lines, and only the first of each tries to get a probe. Requests that have not
+	// failed yet go first, because the others may be failing by their own fault.
 	untried, tried line
 
 	// Guarded by the health's mutex.
-	latest    error
-	asked     time.Duration // the pause that came with it
-	costly    bool          // its request was lost
-	nextProbe time.Time
-	lastMet   time.Time
+	latest     error         // of the latest call that failed
+	retryAfter time.Duration // the pause that the model wanted after that call
+	costly     bool          // that call's outcome is unknown
+	nextProbe  time.Time     // before this, no call of this worker tries to get a probe
+	lastCall   time.Time     // when a call last found the model down
 }
 
+// line is calls that wait for a probe.
 type line struct {
-	first   chan struct{}
+	first   chan struct{} // the call that has put a value in it is the first in line
 	waiting atomic.Int64
 }
 
 func newDowntime(since time.Time) *downtime {
-	d := &downtime{since: since, over: make(chan struct{}), lastMet: time.Now()}
-	d.untried.first, d.tried.first = make(chan struct{}, 1), make(chan struct{}, 1)
+	d := &downtime{since: since, over: make(chan struct{}), lastCall: time.Now()}
+	d.untried.first = make(chan struct{}, 1)
+	d.tried.first = make(chan struct{}, 1)
 	return d
 }
 
-// meet returns the outage and its latest error, or nil if the model is not down.
-func (h *health) meet() (_ *downtime, latest error) {
+// waiting returns how many calls are in the two lines.
+func (d *downtime) waiting() int64 { return d.untried.waiting.Load() + d.tried.waiting.Load() }
+
+// currentOutage returns the outage and its latest error, or nil if the model is not down.
+func (h *health) currentOutage() (_ *downtime, latest error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	down := h.down
 	if down == nil {
 		return nil, nil
 	}
-	if time.Since(down.lastMet) > forgetAfter && down.untried.waiting.Load()+down.tried.waiting.Load() == 0 {
+	if time.Since(down.lastCall) > forgetAfter && down.waiting() == 0 {
 		h.reset()
 		return nil, nil
 	}
-	down.lastMet = time.Now()
+	down.lastCall = time.Now()
 	return down, down.latest
 }
 
@@ -81,14 +86,14 @@ func (d *downtime) probePause() time.Duration {
 	return min(max(lasted/4, leastPause), mostPause)
 }
 
-// takeProbe returns 0 if the caller has the fleet's probe, and otherwise when to ask again.
+// takeProbe returns 0 if the caller has the fleet's probe, and otherwise how long to wait before trying again.
 func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	h.mu.Lock()
 	early := time.Until(down.nextProbe)
 	if early <= 0 {
-		down.nextProbe = time.Now().Add(leastPause) // so that the others here do not ask the store too
+		down.nextProbe = time.Now().Add(leastPause) // so that this worker's other calls do not try meanwhile
 	}
-	pause := max(down.probePause(), min(down.asked, mostAsked))
+	pause := max(down.probePause(), min(down.retryAfter, mostRetryAfter))
 	h.mu.Unlock()
 	if early > 0 {
 		return early
@@ -108,17 +113,18 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	return wait
 }
 
-// await returns once the caller has a probe, or the outage is over.
+// await stands in a line until the caller has a probe, or the outage is over. It gives up, with the model's
+// latest error, when expired delivers.
 func (h *health) await(
 	ctx context.Context, down *downtime, own *line, expired <-chan time.Time,
 ) (probe bool, err error) {
 	own.waiting.Add(1)
 	defer own.waiting.Add(-1)
-	waiting := down.untried.waiting.Load() + down.tried.waiting.Load()
-	spread := min(time.Duration(waiting)*spreadPerCall, mostSpread)
+	spread := min(time.Duration(down.waiting())*spreadPerCall, mostSpread)
 
 	var due <-chan time.Time
-	for first := own.first; ; {
+	first := own.first // set to nil once this call is first in line, which turns its case off
+	for {
 		select {
 		case first <- struct{}{}:
 			defer func() { <-own.first }()

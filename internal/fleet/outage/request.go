@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	// checkAfter is how long a request fails, with nothing to compare it with, before the model is checked.
+	// checkAfter is how long a request must keep failing, with no other call to compare it with,
+	// before the model is checked.
 	checkAfter = 10 * time.Second
 	// checkSpacing is the least time between two of a worker's checks of one model.
 	checkSpacing = 30 * time.Second
@@ -35,32 +36,34 @@ func (w *Watch) ToolRequest(name string) *Request { return &Request{health: w.he
 // Blocked returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
 // caller that has another model to turn to.
 func (r *Request) Blocked(ctx context.Context) error {
-	down, latest := r.health.meet()
+	down, latest := r.health.currentOutage()
 	if down == nil || r.health.takeProbe(ctx, down) == 0 {
 		return nil
 	}
 	return latest
 }
 
-// Wait returns once an attempt may be made: at once, unless the model is down. Before it waits, it tells
-// waiting the model's latest error, and gets back when to give up, or zero for never. It gives up with the
-// model's latest error.
+// Wait returns once an attempt may be made: at once, unless the model is down. Before it waits, it calls
+// waiting with the model's latest error. That returns when to give up, or zero for never. Wait gives up with
+// the model's latest error.
 func (r *Request) Wait(ctx context.Context, waiting func(error) (giveUp time.Time)) error {
 	var expired <-chan time.Time
 	for {
-		down, latest := r.health.meet()
+		down, latest := r.health.currentOutage()
 		if down == nil {
 			return nil
 		}
 		r.waited = true
-		if giveUp := waiting(latest); expired == nil && !giveUp.IsZero() {
+		giveUp := waiting(latest)
+		if expired == nil && !giveUp.IsZero() {
 			expired = time.After(time.Until(giveUp))
 		}
 		own := &down.untried
 		if !r.firstFailure.IsZero() {
 			own = &down.tried
 		}
-		if probe, err := r.health.await(ctx, down, own, expired); probe || err != nil {
+		probe, err := r.health.await(ctx, down, own, expired)
+		if probe || err != nil {
 			return err
 		}
 	}
@@ -71,7 +74,9 @@ func (r *Request) Begin() {
 	h := r.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r.beganBefore, r.began, r.pendingIn = r.began, time.Now(), h.series
+	r.beganBefore = r.began
+	r.began = time.Now()
+	r.pendingIn = h.series
 	if r.pendingIn != nil {
 		r.pendingIn.pending++
 	}
@@ -125,20 +130,23 @@ const (
 func (r *Request) Lose() { r.lost = true }
 
 // Failed takes the error of the attempt that has just ended, if an outage could have caused it. Its
-// message must hold no secret, since other runs show it. asked is the pause that the model asked for, or 0.
-func (r *Request) Failed(failed error, asked time.Duration) Blame {
+// message must hold no secret, since other runs show it. retryAfter is the pause that the model wants, or 0.
+func (r *Request) Failed(failed error, retryAfter time.Duration) Blame {
 	h := r.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if r.firstFailure.IsZero() {
 		r.firstFailure = r.began
 	}
-	waited, previous := r.waited, r.lastFailure
-	r.waited, r.lastFailure = false, time.Now()
-	if h.checkWent.After(r.firstFailure) {
-		return OwnFault // and it does not count, or many such requests would pass for an outage again
+	waited := r.waited
+	previous := r.lastFailure
+	r.waited = false
+	r.lastFailure = time.Now()
+	if h.checkAnswered.After(r.firstFailure) {
+		// The failure is not counted, or many such requests would again be taken for an outage.
+		return OwnFault
 	}
-	r.count(failed, asked)
+	r.count(failed, retryAfter)
 	switch {
 	case h.down != nil || waited:
 		return Down
@@ -150,7 +158,7 @@ func (r *Request) Failed(failed error, asked time.Duration) Blame {
 }
 
 // count adds a failure to the model's series. The caller holds the mutex.
-func (r *Request) count(failed error, asked time.Duration) {
+func (r *Request) count(failed error, retryAfter time.Duration) {
 	h := r.health
 	if h.series == nil {
 		h.series = &series{since: time.Now()}
@@ -167,16 +175,19 @@ func (r *Request) count(failed error, asked time.Duration) {
 		h.watch.log.Warn("calls keep failing, so they wait for the outage to end", "of", h.ref, "error", failed)
 	}
 	if h.down != nil {
-		h.down.latest, h.down.asked, h.down.costly = failed, asked, r.lost
+		h.down.latest = failed
+		h.down.retryAfter = retryAfter
+		h.down.costly = r.lost
 	}
 }
 
 // Check calls answers, if this request has been failing for long and no other check is recent. answers
 // makes a minimal request and reports whether the model answered it. Without that, a request that fails
-// by its own fault, with no other traffic, could not be told from an outage, and a batch would hold its
-// last item for ever.
+// by its own fault, with no other traffic, could not be told from an outage, and a batch's last item
+// would wait for ever.
 func (r *Request) Check(answers func() bool) {
-	h, began := r.health, time.Now()
+	h := r.health
+	began := time.Now()
 	h.mu.Lock()
 	due := !r.firstFailure.IsZero() && began.Sub(r.firstFailure) >= checkAfter &&
 		began.Sub(h.checkBegan) >= checkSpacing
@@ -189,6 +200,6 @@ func (r *Request) Check(answers func() bool) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.checkWent = began
+	h.checkAnswered = began
 	h.answered(began)
 }

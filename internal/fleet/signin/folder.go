@@ -62,7 +62,7 @@ func (f Folder) SwapSignIn(ctx context.Context, name string, old, next []byte) (
 	return true, f.sync()
 }
 
-// create also hides the folder from git, since it lies among the user's sources.
+// create makes the folder, and hides it from git because it lies among the user's sources.
 func (f Folder) create() error {
 	ignore := filepath.Join(string(f), ".gitignore")
 	if _, err := os.Stat(ignore); err == nil {

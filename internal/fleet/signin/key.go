@@ -29,7 +29,7 @@ const (
 	aesSize   = 32
 )
 
-// key seals records.
+// key encrypts records, which is called sealing them.
 type key struct {
 	source string // where it came from, for errors
 	header []byte
@@ -53,7 +53,7 @@ func newKey(text, source string) (*key, error) {
 	return &key{source: source, header: append([]byte{format}, derived[aesSize:]...), aead: aead}, err
 }
 
-// seal binds a record to a text that it will not open without.
+// seal encrypts a record. It can be opened only with the same binding.
 func (k *key) seal(record, binding []byte) []byte {
 	return k.aead.Seal(slices.Clone(k.header), nil, record, binding)
 }
@@ -71,7 +71,7 @@ func (k *key) open(sealed, binding []byte) ([]byte, error) {
 // keySource returns the key. create is set if there is something to seal.
 type keySource func(create bool) (*key, error)
 
-// keyFromVariable uses otherwise if the variable is not set.
+// keyFromVariable returns the source of the key in KeyVariable, or otherwise if that is not set.
 func keyFromVariable(onSecret func(string), otherwise keySource) (keySource, error) {
 	text := os.Getenv(KeyVariable)
 	if text == "" {
@@ -108,7 +108,8 @@ func keyFromFile(onSecret func(string)) keySource {
 	}
 }
 
-// createKeyFile returns the file's content, which is another process's if that came first.
+// createKeyFile returns the file's content, which is another process's if that came first. The file is linked
+// into place whole, because a link, unlike a rename, never replaces a key that is already in use.
 func createKeyFile(path string) ([]byte, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ import (
 // tryTimeout bounds the first connection with a new sign-in.
 const tryTimeout = 15 * time.Second
 
-// Steps are the operator's requests about sign-ins. A worker takes them for the API, and the command
-// line takes them itself if it names no server. What they return is redacted.
+// Steps are the operator's requests about sign-ins. A worker carries them out for the API, and the
+// command line does so itself when it talks to no service. What they return is redacted.
 type Steps struct {
 	Pool     *mcppool.Pool
 	Redactor *secret.Redactor

@@ -55,14 +55,15 @@ func (s *Store) PoolOption(viaServer bool) mcppool.Option {
 	})
 }
 
-// nameOf leaves the URL out, so that a sign-in can still be removed after that has changed. It is a
-// hash because some file systems ignore case.
+// nameOf returns the name of an account's record. It leaves the URL out, so that a sign-in can still be
+// removed after that has changed. It is a hash because some file systems ignore case.
 func nameOf(account mcppool.Account) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %t", account.Server, account.Tenant, account.Pending))
 	return hex.EncodeToString(sum[:16])
 }
 
-// bindingOf keeps a record from serving another server, tenant or address, even if someone moves it.
+// bindingOf returns the text that an account's record is sealed with. So the record cannot serve another server,
+// tenant or address, even if someone stores it under another name.
 func bindingOf(account mcppool.Account) []byte {
 	return fmt.Appendf(nil, "%q %q %t %q", account.Server, account.Tenant, account.Pending, account.URL)
 }
@@ -125,7 +126,7 @@ func (s *Store) Replace(ctx context.Context, account mcppool.Account, next []byt
 // decision says what is to replace a sealed record. next is not sealed yet.
 type decision func(sealed []byte) (next []byte, write bool, err error)
 
-// swap starts over whenever another process has written first.
+// swap reads a record and writes what decide makes of it. It starts over whenever another process has written first.
 func (s *Store) swap(ctx context.Context, account mcppool.Account, decide decision) error {
 	name := nameOf(account)
 	for {

@@ -15,12 +15,12 @@ end
 
 local name_position = 4
 while ARGV[name_position] ~= '' do
-  local name = ARGV[name_position]
+  local operation_name = ARGV[name_position]
   local last_argument = name_position + 1 + ARGV[name_position + 1]
-  if not operations[name] then
+  if not operations[operation_name] then
   -- The files of lua/ops go here.
   end
-  local ok, reply = attempt(run_operation, operations[name], name_position + 2, last_argument)
+  local ok, reply = attempt(run_operation, operations[operation_name], name_position + 2, last_argument)
   replies[#replies + 1] = ok and reply or {'error', reply}
   name_position = last_argument + 1
 end

@@ -17,7 +17,7 @@
 -- `level` calls up the stack, where 1 is the caller. Go replaces the line with its file and line.
 local function describe(err, level)
   local message = type(err) == 'table' and err.err or tostring(err)
-  if string.find(message, '^[%w_<>]+:%d+:') then return message end
+  if string.find(message, '^[%w_]*:%d+:') then return message end
   -- Redis has no debug library, but `error` starts its message with the line of the level that it is given.
   local _, position = pcall(error, '', level + 2)
   return position .. message

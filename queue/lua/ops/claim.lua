@@ -1,92 +1,157 @@
--- claim(room, caps, permits, (class, most)…) -> whether runs are left that more room would have taken;
--- with permits, a list of {tenant, is of items, length} for the capped tenants' lanes that still hold
--- runs; then for each run claimed: {ID, claim, class, is an item, crashes, orphaned, log length, first
--- entry if it fits, signals, its session's guards, the fault that it is to be failed for or '', tenant}.
--- It takes up to `room` runs from the classes in order, and within a class from the tenants in
--- turn. Items already taken count against the `most` of a later class of items.
--- caps is a JSON object, or empty: tenant -> the most it may have running, and the most items among those.
--- permits is empty if none are needed, or else a JSON object: tenant -> how many of its interactive runs
--- may be taken, and how many of its items. See ../../permits.go.
-local caps = ARGV[at + 1] ~= '' and cjson.decode(ARGV[at + 1])
-local permits = ARGV[at + 2] ~= '' and cjson.decode(ARGV[at + 2])
-local RUNS_LEFT, LANE_MOVED = 1, 2 -- the second, although no claim came of it
-local waiting, progress = {}, {room = tonumber(ARGV[at]), items = 0}
-local reply = {'ok', 0, waiting}
+-- The functions here share one operation's `request`, which operations.claim makes:
+--   room          how many more runs it may take
+--   caps          tenant -> {the most that it may have running, the most items among those}; or false
+--   permits       tenant -> {how many interactive runs may be taken, how many items}; false if none are needed
+--   claims        the runs taken so far, as they go in the reply
+--   items         how many of those are items
+--   runs_left, passed_over, capped_lanes   see the replies
 
--- Returns the run's part of the reply, or nothing if it is not to run now.
-local function claim(id, class, tenant)
-  local run = load_queued(id, tenant)
-  if not run then return end
+-- Returns whether an item must go back among its batch's unstarted ones.
+local function must_not_start(run)
   local batch = batch_of(run)
-  if paused(run) or batch and run.claim == 0 and started_items(batch) >= paced(batch) then return hold(id, run) end
-
-  local fault, signals = (run.faults or 0) >= MOST_FAULTS and run.fault or '', {}
-  if run.batch and (not batch or batch.state == 'cancelling') then -- a lost batch has no budget to spend
-    signals = {'cancel', 'batch'}
-  elseif run.signals and fault == '' then
-    signals = call('HGETALL', SIGNALS .. id)
-  end
-  local length = first_entries[id] and 1 or call('LLEN', LOG .. id)
-  local first = first_entries[id] or room_after(0) and call('LINDEX', LOG .. id, 0) or ''
-  local session = run.session and load_session(session_of(run))
-  run.claim, run.capped = run.claim + 1, caps and caps[tenant] and not permits or nil
-  if class == 'alone' then run.claimed = now() end
-  move(id, run, 'running', node)
-  return {id, run.claim, class, run.batch and 1 or 0, run.crashes or 0, run.orphaned and 1 or 0,
-    length, room_after(#first) and first or '', signals, session and session.guards or '', fault, tenant}
+  if not batch then return false end
+  if batch.state == 'paused' then return true end
+  if run.claim > 0 then return false end
+  batch = load_batch(run.batch) -- most_at_pace may change it
+  return items_in_progress(batch) >= most_at_pace(batch)
 end
 
-local function could_not_claim(id, cause)
-  local run = load(RUN .. id)
+-- An item is cancelled if its batch is, or if its batch is lost, since then it has no budget to spend.
+local function signals_for_claim(id, run, fault)
+  if run.batch then
+    local batch = batch_of(run)
+    if not batch or batch.state == 'cancelling' then return {{CANCEL_KEY, BY_BATCH}} end
+  end
+  return run.signals and fault == '' and read_signals(id) or ''
+end
+
+-- Claims one run and returns its row of the reply, or returns nil if it is not to run now.
+local function claim_run(id, lane, request)
+  local run = load_queued(id, lane.tenant)
+  if not run then return nil end
+  if run.batch and must_not_start(run) then
+    return_to_batch(id, run)
+    return nil
+  end
+
+  local fault = (run.faults or 0) >= MOST_FAULTS and run.fault or ''
+  local signals = signals_for_claim(id, run, fault)
+  local length, first_entry = 1, only_entry(id)
+  if not first_entry then
+    length = call('LLEN', LOG .. id)
+    first_entry = room_after(0) and call('LINDEX', LOG .. id, '0') or ''
+  end
+  if not room_after(#first_entry) then first_entry = '' end
+  local session = run.session and load_session(session_name(run))
+  local guards = session and session.guards or ''
+
+  run.claim = run.claim + 1
+  run.capped = lane.cap and not request.permits or nil
+  if lane.class == ALONE then run.claimed = now() end
+  set_state(id, run, 'running', node)
+  return {
+    id, run.claim, lane.tenant, lane.class, run.crashes or 0, run.orphaned and 1 or 0,
+    length, first_entry, signals, guards, fault, run.batch and 1 or 0,
+  }
+end
+
+local function fault_unclaimable(id, cause)
+  local run = load_run(id)
   if run and run.state == 'queued' then count_fault(id, run, cause) end
 end
 
-local function room_under(cap, tenant, class)
-  refile()
-  local room = cap[1] - call('ZCARD', state_index(tenant, 'running'))
-  -- A run that waits on its worker keeps its permit, if it has one.
-  if room > 0 and not permits then room = room - call('SCARD', KEPT .. tenant) end
-  if room > 0 and holds_items(class) then room = math.min(room, cap[2] - count_items(tenant, 'running')) end
+-- Returns how many more of a lane's runs fit under its tenant's cap, as far as this partition can tell.
+local function room_under_cap(lane, request)
+  flush_indexes()
+  local most_runs, most_items = lane.cap[1], lane.cap[2]
+  local room = most_runs - call('ZCARD', state_index(lane.tenant, 'running'))
+  -- Runs that wait in place count too. Where there are permits, they do so by keeping theirs.
+  if room > 0 and not request.permits then room = room - call('SCARD', WAITING_IN_PLACE .. lane.tenant) end
+  if room > 0 and is_class_of_items(lane.class) then
+    room = math.min(room, most_items - count_items(lane.tenant, 'running'))
+  end
   return room
 end
 
--- Claims up to `most` runs from one lane.
-local function serve(tenant, class, most)
-  local cap, kind = caps and caps[tenant], holds_items(class) and 2 or 1
-  local unused = cap and permits and (permits[tenant] or {0, 0})
-  if unused then most = math.min(most, unused[kind]) end
-  if cap and most > 0 then most = math.min(most, room_under(cap, tenant, class)) end
-  local ids, emptied = {}, false
-  if most > 0 then ids, emptied = take(class, tenant, most) end
+-- Claims some runs that were taken from a lane, each in a step of its own, and returns how many it has claimed.
+local function claim_all(ids, lane, request)
+  local claims = request.claims
+  local before = #claims
   for _, id in ipairs(ids) do
-    local ok, result = guard(claim, id, class, tenant)
+    local ok, result = guard(claim_run, id, lane, request)
     if ok and result then
-      reply[#reply + 1] = result
-      progress.items = progress.items + result[4]
-      if unused then unused[kind] = unused[kind] - 1 end
-      progress.room = class == 'alone' and 0 or progress.room - 1 -- such a run is claimed with no other
+      claims[#claims + 1] = result
+      request.items = request.items + result[#result] -- a row ends with whether its run is an item
+      request.room = lane.class == ALONE and 0 or request.room - 1
     else
-      if not ok then guard(could_not_claim, id, result) end
-      reply[2] = LANE_MOVED
+      if not ok then guard(fault_unclaimable, id, result) end
+      request.passed_over = 1
     end
   end
-  if emptied then return end
-  -- An empty lane counts as one run, or no claim would ever come to clear it away.
-  if unused then waiting[#waiting + 1] = {tenant, kind - 1, math.max(call('XLEN', LANE .. class .. ':' .. tenant), 1)} end
-  if not unused or unused[kind] > 0 then reply[2] = math.max(reply[2], RUNS_LEFT) end
+  return #claims - before
 end
 
-for i = at + 3, last, 2 do
-  local class, claimed_before = ARGV[i], #reply
-  local most = math.min(tonumber(ARGV[i + 1]) - (holds_items(class) and progress.items or 0), progress.room)
-  local tenants = try('ZRANGE', READY .. class, 0, -1) or {}
+-- Claims up to lane.most runs from one lane.
+local function serve_lane(tenant, lane, request)
+  local most = lane.most
+  local kind = lane.cap and is_class_of_items(lane.class) and 2 or 1 -- which of a tenant's two kinds of permits
+  local permits = lane.cap and request.permits and (request.permits[tenant] or {0, 0})
+  if permits then most = math.min(most, permits[kind]) end
+  if lane.cap and most > 0 then most = math.min(most, room_under_cap(lane, request)) end
+  if most > 0 then
+    local ids, emptied = take_from_lane(lane.class, tenant, most)
+    local claimed = claim_all(ids, lane, request)
+    if permits then permits[kind] = permits[kind] - claimed end
+    if emptied then return end
+  end
+  if permits then
+    -- An empty lane counts as one run. Otherwise no permit would be fetched for a claim that clears it away.
+    local length = math.max(call('XLEN', lane_key(lane.class, tenant)), 1)
+    request.capped_lanes[#request.capped_lanes + 1] = {tenant, kind - 1, length}
+  end
+  if not permits or permits[kind] > 0 then request.runs_left = 1 end
+end
+
+-- Claims up to `most` runs from a class. Each tenant gets an equal share, and what one leaves goes to those after it.
+local function serve_class(class, most, request)
+  local tenants = try('ZRANGE', READY .. class, '0', '-1')
+  if not tenants or #tenants == 0 then return end
+  most = math.min(tonumber(most), request.room)
+  local before = #request.claims
   for n, tenant in ipairs(tenants) do
-    guard(serve, tenant, class, math.ceil((most - (#reply - claimed_before)) / (#tenants - n + 1)))
+    local share = math.ceil((most - (#request.claims - before)) / (#tenants - n + 1))
+    local lane = {class = class, tenant = tenant, most = share, cap = request.caps and request.caps[tenant]}
+    guard(serve_lane, tenant, lane, request)
   end
 end
--- Whoever owns a run must be among the workers, or no one would notice its death.
-if #reply > 3 then
-  call('ZADD', WORKERS, now(), node)
-  if reply[2] ~= 0 or #waiting > 0 then to_wake.one = true end
+
+-- Claims up to `room` runs for the calling worker, of which so many may be items, or of the classes SUSPECT
+-- and ALONE. Interactive runs go before items, unless `items_first` is '1'. `caps` and `permits` are
+-- JSON, or '' for none: see the top of this file, and permits.go.
+--
+-- Replies:
+--   runs_left      whether runs are left that more room would have taken
+--   passed_over    whether it removed runs from a lane that were not to run, so that another claim may find more
+--   capped_lanes   with permits: {tenant, kind of permit, length} for each capped tenant's lane that still has runs
+--   claims         for each run: {ID, claim number, tenant, class, crashes, whether its last worker died, log length,
+--                  first entry if it fits, signals, its session's guards, the fault to fail it for, whether an item}
+function operations.claim(room, item_room, suspect_room, alone_room, items_first, caps, permits)
+  room = tonumber(room)
+  local request = {
+    room = room, caps = caps ~= '' and cjson.decode(caps), permits = permits ~= '' and cjson.decode(permits),
+    claims = {}, items = 0, runs_left = 0, passed_over = 0, capped_lanes = {},
+  }
+  serve_class(ALONE, alone_room, request)
+  serve_class('to-' .. node, room, request)
+  serve_class(SUSPECT, suspect_room, request)
+  if items_first ~= '1' then serve_class('interactive', room, request) end
+  serve_class('items-' .. node, item_room - request.items, request)
+  serve_class('batch', item_room - request.items, request)
+  if items_first == '1' then serve_class('interactive', room, request) end
+
+  if #request.claims > 0 then
+    call('ZADD', WORKERS, now(), node) -- otherwise no one would notice this worker's death
+    if request.runs_left + request.passed_over + #request.capped_lanes > 0 then wake_one_worker() end
+  end
+  return {'ok', request.runs_left, request.passed_over, request.capped_lanes, request.claims}
 end
-return reply

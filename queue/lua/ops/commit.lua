@@ -1,83 +1,83 @@
--- commit(id, claim, after, change, writes…) -> whether the run's batch is paused.
--- It appends to the log of a run that the caller owns, if that holds `after` entries. A resend
--- appends nothing, and makes only that part of its change which the records lack. Refusal: lost.
---
--- change is empty or a JSON object:
---   progress             a step was completed, so earlier crashes were not this run's doing
---   input, output, cost  what the entries spent
---   unknown, denied      1 if they end an item with success, although a call has an unknown outcome, or was denied
---   serial               with any of those five: a number that rises with each such commit of the caller
---   delay                for an item: what holds it up now, or an empty text
---   affinity             the worker that should take the run, or its session, next
---   guards               with a state that ends the run: its session's guards from now on
---   to                   a state that ends the run; "queued" to hand it over; "waiting"; or "running"
---   aside                with "queued": the outage whose end the item is to wait for, in no lane
---   hold                 with "waiting": the caller keeps the run meanwhile
---   seen                 with "waiting": how many signals the caller had read
---   wake                 with "waiting": milliseconds until the run must be looked at again
-local id, after = ARGV[at], tonumber(ARGV[at + 2])
-local run = load(RUN .. id)
-if not run or run.claim ~= tonumber(ARGV[at + 1]) then return {'lost'} end
-local sequence = after + tonumber(ARGV[at + 4])
-if run.owner ~= node then -- unless this is a resend of the commit that let the run go
-  return not run.owner and call('LLEN', LOG .. id) == sequence and {'ok', 0} or {'lost'}
-end
+-- `change` is what a commit does besides appending. change.go describes its fields.
 
-local length = append(id, run, after, at + 4, last)
-if length ~= after then
-  if length ~= sequence then return {'lost'} end
-  write_data(id, at + 4, last)
-end
-if run.orphaned and sequence > after then
-  run.orphaned = nil
-  save(RUN .. id, run)
-end
-if ARGV[at + 3] == '' then return {'ok', paused(run) and 1 or 0} end
-
-local change, stop = cjson.decode(ARGV[at + 3]), false
-if change.progress and run.crashes then
-  run.crashes = nil
-  save(RUN .. id, run)
-end
-local batch = run.batch and change_batch(run.batch)
-if batch then
-  -- The mark is in the same record as the sums, so no commit is in one without the other.
+-- Adds what an item's entries spent to its batch, and returns whether that is now over its budget.
+local function update_batch(id, run, batch, change)
+  -- The serial is in the same record as the sums. So a resend is counted once, whatever became of the first sending.
   local counted = batch.counted or {}
   if (change.serial or 0) > (counted[node] or 0) then
-    counted[node], batch.counted = change.serial, counted
+    counted[node] = change.serial
+    batch.counted = counted
     for _, field in ipairs({'input', 'output', 'cost', 'unknown', 'denied'}) do
-      batch[field] = math.min((batch[field] or 0) + (change[field] or 0), 1e300) -- JSON has no infinity
+      batch[field] = math.min((batch[field] or 0) + (change[field] or 0), MOST_SPENT)
     end
   end
-  stop = batch.state ~= 'cancelling' and over_budget(batch)
   if change.delay then set_delay(id, run, change.delay) end
+  return batch.state ~= 'cancelling' and is_over_budget(batch)
 end
 
-local to, affinity = change.to, change.affinity
-local unread = (run.signals or 0) ~= (change.seen or 0)
-if ENDED[to or ''] then
-  finish(id, run, to, sequence, affinity, change.guards or '')
-elseif to == 'running' then
-  remove_member(KEPT .. run.tenant, id) -- whoever has signalled it may not have done so
-  move(id, run, 'running', node)
-elseif change.hold then
-  if run.announced ~= sequence then
+-- Makes the change of state of a run that has not ended. One with unread signals must not begin to wait,
+-- because nothing would wake it.
+local function change_state(id, run, sequence, change)
+  local has_unread = (run.signals or 0) ~= (change.signals_seen or 0)
+  if change.to == 'running' then
+    remove_member(WAITING_IN_PLACE .. run.tenant, id) -- a process of release 0.1.0 that signalled it has not done so
+    set_state(id, run, 'running', node)
+  elseif change.in_place then
+    if run.announced == sequence then return end -- a resend
     run.announced = sequence
-    move(id, run, unread and 'running' or 'waiting', node)
-    if not unread then notify('run.waiting', id, sequence) end
-  end
-elseif to then
-  disown(run)
-  run.affinity = affinity
-  if change.aside and not unread and staying_item(batch, change.aside) then
-    move(id, run, 'queued')
-    set_aside(run, change.aside)
-  elseif to == 'queued' or unread then
-    enqueue(id, run)
+    set_state(id, run, has_unread and 'running' or 'waiting', node)
+    if not has_unread then notify('run.waiting', id, sequence, run) end
   else
-    move(id, run, 'waiting')
-    if change.wake then add_scored(TIMERS, now() + change.wake, 'wake ' .. id) end
-    notify('run.waiting', id, sequence)
+    free_place(run)
+    run.affinity = change.affinity
+    if change.outage and not has_unread and has_staying_item(batch_of(run), change.outage) then
+      set_state(id, run, 'queued')
+      set_suspended(run, change.outage)
+    elseif change.to == 'queued' or has_unread then
+      enqueue(id, run)
+    else
+      set_state(id, run, 'waiting')
+      if change.wake then add_scored(TIMERS, now() + change.wake, 'wake ' .. id) end
+      notify('run.waiting', id, sequence, run)
+    end
   end
 end
-return {'ok', stop and 1 or 0}
+
+-- Appends to the log of a run that the calling worker has claimed, if the log holds `after` entries, and makes
+-- a change, which is JSON or ''. A resend appends nothing, and makes only what the records lack of the change.
+-- Replies: whether the run's batch has spent its budget. Refusal: lost.
+function operations.commit(id, claim, after, change_json, entries, data)
+  after = tonumber(after)
+  local run = load_run(id)
+  if not run or run.claim ~= tonumber(claim) then return {'lost'} end
+  if run.owner ~= node then
+    -- The commit that ended this claim may be coming a second time.
+    local is_resend = not run.owner and call('LLEN', LOG .. id) == after + #list_values(entries)
+    return is_resend and {'ok', 0} or {'lost'}
+  end
+
+  local length_before, sequence = append(id, run, after, entries, data)
+  if length_before ~= after then
+    if length_before ~= sequence then return {'lost'} end
+    write_data(id, data) -- it is a resend
+  end
+  if run.orphaned and sequence > after then
+    run.orphaned = nil
+    save_run(id, run)
+  end
+  if change_json == '' then return {'ok', run.batch and batch_is_paused(run) and 1 or 0} end
+
+  local change = cjson.decode(change_json)
+  if change.progress and run.crashes then
+    run.crashes = nil
+    save_run(id, run)
+  end
+  local batch = run.batch and change_batch(run.batch)
+  local is_spent = batch and update_batch(id, run, batch, change)
+  if ENDED[change.to or ''] then
+    end_run(id, run, sequence, change)
+  elseif change.to then
+    change_state(id, run, sequence, change)
+  end
+  return {'ok', is_spent and 1 or 0}
+end

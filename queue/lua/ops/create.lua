@@ -1,60 +1,88 @@
--- create(id, record, user, on_busy, full, most, is_share, writes…) -> the run's ID.
--- `most` and `is_share` bound the tenant's queued runs, of which items of batches are not: see
--- 7_quotas.lua. A repeated request is answered even if there is no room, or the store is full.
--- A retry of a run that has been retried before is answered with the earlier retry's ID.
--- Refusals: missing (the run to retry), conflict, full, queue_full, other_user, busy.
-local id, run, user, on_busy = ARGV[at], cjson.decode(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3]
-local tenant, most = run.tenant, ARGV[at + 5] ~= '' and tonumber(ARGV[at + 5])
--- Neither key exists as a rule, so one command looks for both.
-local either = call('EXISTS', RUN .. id, near_key('runs', tenant)) > 0
-if records[RUN .. id] or either and load(RUN .. id) then return {'ok', id} end -- a resend
-local earlier = run.request and call('HGET', REQUESTS, run.request)
-if earlier then
-  local same = expect(RUN .. earlier)
-  if same and same.fingerprint and same.fingerprint ~= run.fingerprint then return {'conflict'} end
-  -- One whose record is lost is not made again if it has begun, since it may have had effects.
-  if same or call('LLEN', LOG .. earlier) > 1 then return {'ok', earlier} end
-end
-local failed = run.retry_of and load(RUN .. run.retry_of)
-if run.retry_of and not failed then return {'missing'} end
-if failed and failed.retried_by then return {'ok', failed.retried_by} end
-if ARGV[at + 4] == '1' then return {'full'} end
-if either and ARGV[at + 6] == '1' then return {'queue_full'} end
-if not depths[tenant] then
-  depths[tenant] = call('ZCARD', state_index(tenant, 'queued'))
-  if depths[tenant] == 0 and tenant ~= 'default' then call('SADD', TENANTS, tenant) end
-end
-if most and depths[tenant] >= most and count_queued_runs(tenant) >= most then return {'queue_full'} end
+-- has_room_for_run(tenant, most) returns whether a tenant has fewer than `most` runs queued.
+-- count_new_run(tenant) is called once a run is stored. It comes last in its step, so it needs no undoing.
+local has_room_for_run, count_new_run
+do
+  -- For each tenant, its queued runs and items together. Only near the limit must the items be taken off.
+  local queued = {}
 
-local name, busy = run.session and session_of(run), false
-if name then
+  function has_room_for_run(tenant, most)
+    if not queued[tenant] then
+      local count = call('ZCARD', state_index(tenant, 'queued'))
+      if count == 0 then note_tenant(tenant) end
+      queued[tenant] = count
+    end
+    return not most or queued[tenant] < most or count_queued_runs(tenant) < most
+  end
+
+  function count_new_run(tenant)
+    queued[tenant] = queued[tenant] + 1
+  end
+end
+
+-- Returns the reply to a request that has been made before, or nil.
+local function reply_to_repeat(run)
+  local earlier_id = call('HGET', REQUESTS, run.request)
+  if not earlier_id then return nil end
+  local earlier = expect_run(earlier_id)
+  if earlier and earlier.fingerprint and earlier.fingerprint ~= run.fingerprint then return {'conflict'} end
+  -- A run whose record is lost is not made again if it has begun, since it may have had effects.
+  if earlier or call('LLEN', LOG .. earlier_id) > 1 then return {'ok', earlier_id} end
+end
+
+-- Puts a new run at the end of its session's line. It returns a refusal, or else nil and whether another run is ahead.
+local function join_session(id, run, user, on_busy)
+  local name = session_name(run)
   local session = load_session(name)
-  if session then
-    if session.user ~= user then return {'other_user'} end
-    busy = advance_session(name, false)
-  else
-    session = {user = user, created = now()}
+  if session and session.user ~= user then return {'other_user'} end
+  local is_busy = session and first_in_line(name, false)
+  if is_busy and on_busy == 'reject' then return {'busy'} end
+  if is_busy and on_busy == 'interrupt' then
+    for _, other in ipairs(call('LRANGE', SESSION_LINE .. name, '0', '-1')) do cancel_run(other, BY_INTERRUPT) end
   end
-  if busy and on_busy == 'reject' then return {'busy'} end
-  if busy and on_busy == 'interrupt' then
-    for _, other in ipairs(call('LRANGE', OPEN .. name, 0, -1)) do cancel_run(other, 'interrupt') end
-  end
+  session = session or {user = user, created = now()}
   session.updated = now()
-  save(SESSION .. name, session)
-  push(OPEN .. name, id)
-  if push(TURNS .. name, id) == 1 then
-    add_scored(SESSIONS .. tenant, 0, run.session)
-    if user ~= '' then add_scored(SESSIONS .. tenant .. ':' .. user, 0, run.session) end
+  save_record(SESSION .. name, session)
+  push(SESSION_LINE .. name, id)
+  if push(SESSION_RUNS .. name, id) == 1 then
+    add_scored(SESSIONS .. run.tenant, '0', run.session)
+    if user ~= '' then add_scored(SESSIONS .. run.tenant .. ':' .. user, '0', run.session) end
   end
+  return nil, is_busy
 end
 
-depths[tenant] = depths[tenant] + 1
-if run.request then add_field('HSET', REQUESTS, run.request, id) end
-if failed then
-  failed = load(RUN .. run.retry_of) -- again, since refile has begun a new step
-  failed.retried_by = id
-  save(RUN .. run.retry_of, failed)
+-- Stores a run and queues it. `most` and `is_share` bound the tenant's queued runs: see lib/quotas.lua.
+-- A repeated request gets its earlier run, even if there is no room now. So does a second retry of one run.
+-- Replies: the run's ID. Refusals: missing (the run to retry), conflict, full, queue_full, other_user, busy.
+function operations.create(id, record, user, on_busy, store_is_full, most, is_share, entries, data)
+  local run = cjson.decode(record)
+  local tenant = run.tenant
+  -- As a rule neither of these keys exists, so one command looks for both.
+  local key_found = call('EXISTS', RUN .. id, share_withdrawn_key(RUNS_QUOTA, tenant)) > 0
+  local is_resend = cached_record(RUN .. id) or key_found and load_run(id)
+  if is_resend then return {'ok', id} end
+
+  local repeated = run.request and reply_to_repeat(run)
+  if repeated then return repeated end
+  if run.retry_of then
+    local failed = load_run(run.retry_of)
+    if not failed then return {'missing'} end
+    if failed.retried_by then return {'ok', failed.retried_by} end
+  end
+  if store_is_full == '1' then return {'full'} end
+  if key_found and is_share == '1' then return {'queue_full'} end -- the share is withdrawn
+  if not has_room_for_run(tenant, most ~= '' and tonumber(most)) then return {'queue_full'} end
+
+  local refusal, must_wait
+  if run.session then refusal, must_wait = join_session(id, run, user, on_busy) end
+  if refusal then return refusal end
+  if run.request then add_field('HSET', REQUESTS, run.request, id) end
+  if run.retry_of then
+    local failed = load_run(run.retry_of) -- again, because counting the queued runs may have begun a new step
+    failed.retried_by = id
+    save_run(run.retry_of, failed)
+  end
+  store_run(id, run, 'queued', entries, data)
+  if not must_wait then enqueue(id, run) end
+  count_new_run(tenant)
+  return {'ok', id}
 end
-store_run(id, run, 'queued', at + 7, last)
-if not busy then enqueue(id, run) end
-return {'ok', id}

@@ -1,3 +1,16 @@
--- signals(id) -> all signals of one of the caller's runs, as keys and values.
-call('SREM', SIGNALLED .. node, ARGV[at])
-return {'ok', call('HGETALL', SIGNALS .. ARGV[at])}
+-- Stores a signal, unless its key already has one.
+-- Replies: the value under the key, which is the first that was sent. Refusals: missing, ended.
+function operations.signal(tenant, id, key, value)
+  local run = if_visible_to(tenant, load_run(id))
+  if not run then return {'missing'} end
+  if ENDED[run.state] then return {'ended'} end
+  add_signal(id, run, key, value)
+  return {'ok', call('HGET', SIGNALS .. id, key)}
+end
+
+-- Reads all signals of one of the calling worker's runs, and notes that it has.
+-- Replies: the signals.
+function operations.fetch_signals(id)
+  call('SREM', SIGNALLED .. node, id)
+  return {'ok', read_signals(id)}
+end

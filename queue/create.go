@@ -1,0 +1,123 @@
+package queue
+
+import (
+	"context"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/store"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+const createOp = "create"
+
+// NewRun is a run to be stored. Its names must be free of control characters.
+type NewRun struct {
+	Created     *storev1.Entry   // the first entry, with its origin
+	Rest        []*storev1.Entry // for a retry: the entries that follow it, payloads included
+	Fingerprint string           // tells a repeated request from another with the same request ID
+	MaxQueued   int              // the tenant's limit on queued runs; 0 is none
+	Capped      bool             // the tenant has a limit on running runs
+}
+
+// runRecord is the part of a run's record that Go writes: see lua/lib/runs.lua.
+type runRecord struct {
+	Tenant      string `json:"tenant"`
+	Agent       string `json:"agent"`
+	Session     string `json:"session,omitempty"`
+	Batch       string `json:"batch,omitempty"`
+	Labels      string `json:"labels,omitempty"`
+	Request     string `json:"request,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+	Watchers    string `json:"watchers,omitempty"`
+	RetryOf     string `json:"retry_of,omitempty"`
+}
+
+func (n NewRun) record() runRecord {
+	origin := n.Created.GetOrigin()
+	request := origin.GetRequest()
+	record := runRecord{
+		Tenant:      origin.GetTenant(),
+		Agent:       n.Created.GetEvent().GetRunCreated().GetAgent(),
+		Session:     request.GetSessionId(),
+		Batch:       origin.GetBatchId(),
+		Labels:      strings.Join(labelLines(request.GetLabels(), request.GetUser()), "\n"),
+		Fingerprint: n.Fingerprint,
+		RetryOf:     origin.GetRetryOf(),
+	}
+	if request.GetRequestId() != "" {
+		record.Request = record.Tenant + "\n" + record.Session + "\n" + request.GetRequestId()
+	}
+	return record
+}
+
+// labelLines returns what a run can be found by. Its user is indexed as a label with an empty key.
+func labelLines(labels map[string]string, user string) (lines []string) {
+	for key, value := range labels {
+		lines = append(lines, key+"="+value)
+	}
+	if user != "" {
+		lines = append(lines, "="+user)
+	}
+	return lines
+}
+
+// busyPolicies are the words that lua/ops/create.lua knows. With any other, a run waits for those before it.
+var busyPolicies = map[runnelv1.BusyPolicy]string{
+	runnelv1.BusyPolicy_BUSY_POLICY_REJECT:    "reject",
+	runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT: "interrupt",
+}
+
+// Create stores a run and returns its ID. If the same request has been made before under its request ID, it
+// returns that run's ID instead, and created is false. The same goes for a second retry of one run.
+func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool, err error) {
+	p := q.partitionForRun(run)
+	fresh := newID(runKind, p.index)
+	id, err = p.create(ctx, fresh, run, "")
+	return id, id == fresh, err
+}
+
+// CreateAndWatch is Create followed by Watch from the start, without the second round trip.
+func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runnelv1.Event) error) error {
+	p := q.partitionForRun(run)
+	fresh := newID(runKind, p.index)
+	tenant := run.Created.GetOrigin().GetTenant()
+	// The watch comes first, because the call that stores the run may also claim it.
+	w := p.hub.add(fresh, 1, false)
+	defer p.hub.remove(w)
+	id, err := p.create(ctx, fresh, run, q.Node())
+	if err != nil {
+		return err
+	}
+	if id != fresh {
+		return q.Watch(ctx, tenant, id, 0, send)
+	}
+	if err := send(run.Created.GetEvent()); err != nil {
+		return err
+	}
+	f := follower{p: p, watch: w, tenant: tenant, sent: 1, runExists: true}
+	return f.follow(ctx, send)
+}
+
+// create returns the ID of the run that stands for the request. watcher is a node that wants its events, or "".
+func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (storedID string, _ error) {
+	writes, size, err := encodeAll(id, 0, append([]*storev1.Entry{run.Created}, run.Rest...))
+	if err != nil {
+		return "", err
+	}
+	record := run.record()
+	record.Watchers = watcher
+	recordJSON := toJSON(record)
+	request := run.Created.GetOrigin().GetRequest()
+	storeIsFull := !p.store.Admit(size)
+	var reply store.Reply
+	add := func(ctx context.Context, within bound) (err error) {
+		args := argsWithWrites(writes, id, recordJSON, request.GetUser(), busyPolicies[request.GetOnBusy()],
+			storeIsFull, within.most, within.isShare)
+		reply, err = p.writer.submit(ctx, store.Op{Name: createOp, Args: args}, size)
+		return err
+	}
+	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1, add)
+	reply.Scan(&storedID)
+	return storedID, err
+}

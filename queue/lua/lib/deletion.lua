@@ -1,0 +1,41 @@
+-- Nothing here can be undone.
+
+-- Deletes a run that has ended or never started, or what is left of a lost one. The caller sees to its session.
+local function delete_run(id)
+  flush_indexes()
+  local run = load_run(id)
+  if run then
+    for _, key in ipairs(fixed_indexes(run)) do try('ZREM', key, id) end
+    try('ZREM', state_index(run.tenant, run.state), id)
+    if run.request then try('HDEL', REQUESTS, run.request) end
+  end
+  call('DEL', LOG .. id, DATA .. id, SIGNALS .. id, SIGNAL_ORDER .. id)
+  erase_record(RUN .. id)
+end
+
+-- Deletes all of a batch except its items.
+local function erase_batch(id, tenant)
+  call('DEL', SPEC .. id, ITEMS .. id, REPLACED_ITEMS .. id, UNSTARTED_ITEMS .. id, OPEN_ITEMS .. id, CUSTOM_IDS .. id)
+  try('ZREM', BATCHES .. tenant, id)
+  try('ZREM', TIMERS, 'delete ' .. id, 'deadline ' .. id, 'retried ' .. id, 'advance ' .. id)
+  erase_record(BATCH .. id)
+end
+
+-- Deletes up to 500 of a batch's items, and returns whether the whole batch is gone. If not, a timer goes on with it.
+local function delete_some_of_batch(id, batch)
+  batch.state = 'deleting'
+  tally(id, batch)
+  set_timer('delete ' .. id, now())
+  begin_step() -- once any item is gone, the batch must stay in this state
+  for _ = 1, 500 do
+    local item = try('RPOP', ITEMS .. id) or try('RPOP', REPLACED_ITEMS .. id)
+    if not item then
+      if batch.request then try('HDEL', REQUESTS, batch.request) end
+      erase_batch(id, batch.tenant)
+      return true
+    end
+    if not load_run(item) then try('ZREM', state_index(batch.tenant, UNSTARTED), item) end
+    guard(delete_run, item)
+  end
+  return false
+end

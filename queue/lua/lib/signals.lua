@@ -1,0 +1,30 @@
+-- A signal is a request to the worker that has a run: see package runsignal.
+
+-- Stores a signal after the run's others, unless its key already has one, and sees to it that a worker reads it.
+local function add_signal(id, run, key, value)
+  if not add_field('HSETNX', SIGNALS .. id, key, value) then return end
+  push(SIGNAL_ORDER .. id, key)
+  run.signals = (run.signals or 0) + 1
+  if run.owner then
+    set_state(id, run, 'running', run.owner) -- it may have been waiting in place
+    add_member(SIGNALLED .. run.owner, id)
+    send_frame(run.owner, SIGNAL_FRAME, id, '0', '')
+  elseif run.state == 'waiting' then
+    set_timer('wake ' .. id, nil)
+    enqueue(id, run)
+  elseif run.aside then
+    enqueue(id, run)
+  else
+    save_run(id, run)
+  end
+end
+
+-- Returns a run's signals as decodeSignals in signals.go reads them: keys and values, then the keys in order.
+local function read_signals(id)
+  return {call('HGETALL', SIGNALS .. id), call('LRANGE', SIGNAL_ORDER .. id, '0', '-1')}
+end
+
+local function cancel_run(id, cause)
+  local run = expect_run(id)
+  if run and not ENDED[run.state] then add_signal(id, run, CANCEL_KEY, cause) end
+end

@@ -1,0 +1,67 @@
+-- Only the latest 64 watchers are kept. An earlier one that is still there finds at its next recheck that it
+-- lacks events, and reads again.
+local function add_watcher(id, run)
+  if ENDED[run.state] or string.find(run.watchers or '', node, 1, true) then return end
+  run.watchers = run.watchers and string.sub(run.watchers .. ' ' .. node, -64 * (#node + 1)) or node
+  save_run(id, run)
+end
+
+-- Returns entries from a sequence on. Their sizes are unknown beforehand, so it reads a few at a time.
+local function read_entries(id, after, length)
+  local entries, has_room = {}, true
+  while has_room and after + #entries < length and #entries < 1024 do
+    local first = after + #entries
+    local last = room_after(0) and first + 31 or first
+    for _, entry in ipairs(call('LRANGE', LOG .. id, first, last)) do
+      entries[#entries + 1] = entry
+      has_room = room_after(#entry)
+    end
+  end
+  return entries
+end
+
+-- Reads a page of a run's log. If `watch` is '1', later entries are published to the calling process.
+-- Replies: the run's state, its log's length, its signals, the entries that follow the sequence `after`,
+-- the run that continues it or ''. Refusal: missing.
+function operations.read_log(tenant, id, after, watch)
+  local run = if_visible_to(tenant, load_run(id))
+  if not run then return {'missing'} end
+  if watch == '1' then add_watcher(id, run) end
+  local length = call('LLEN', LOG .. id)
+  local entries = read_entries(id, tonumber(after), length)
+  return {'ok', run.state, length, run.signals and read_signals(id) or '', entries, run.retried_by or ''}
+end
+
+-- Replies: a list with the length of each run's log, which is 0 for one that is lost.
+function operations.log_lengths(ids)
+  local lengths = {}
+  for i, id in ipairs(list_values(ids)) do lengths[i] = try('LLEN', LOG .. id) or 0 end
+  return {'ok', lengths}
+end
+
+-- Replies: a list with those fields of a run's DATA. Refusal: missing.
+function operations.read_chunks(id, fields)
+  local chunks = {}
+  for i, field in ipairs(list_values(fields)) do
+    chunks[i] = call('HGET', DATA .. id, field)
+    if not chunks[i] then return {'missing'} end
+  end
+  return {'ok', chunks}
+end
+
+-- Replies: a list for as many of the runs as fit. Each has {state, log length, first entry, last entry},
+-- or {} if the run or its log is gone.
+function operations.summarize(ids)
+  local summaries = {}
+  for i, id in ipairs(list_values(ids)) do
+    local run = peek_record(RUN .. id, is_run)
+    local length = run and try('LLEN', LOG .. id) or 0
+    summaries[i] = {}
+    if length > 0 then
+      local first, last = call('LINDEX', LOG .. id, '0'), call('LINDEX', LOG .. id, '-1')
+      summaries[i] = {run.state, length, first, last}
+      if not room_after(#first + #last) then break end
+    end
+  end
+  return {'ok', summaries}
+end
