@@ -8,9 +8,11 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
+    - lll
     - misspell
     - nilnesserr
     - nolintlint
@@ -19,6 +21,171 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # Each rule lists the only folders of Runnel that a layer may import. Tests are free to import any.
+    # internal/app and internal/cli do the wiring, so only they can import internal/config.
+    depguard:
+      rules:
+        # Helpers know nothing of Runnel.
+        base:
+          list-mode: lax
+          files: ["**/internal/base/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: &layers "see the layers in docs/architecture.md"}
+        # The MCP pool is a library of its own.
+        mcppool:
+          list-mode: lax
+          files: ["**/mcppool/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/mcppool
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # The state machine does no I/O.
+        agent:
+          list-mode: lax
+          files: ["**/internal/agent/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/model$
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: net/http, desc: *layers}
+            - {pkg: os$, desc: *layers}
+        # Providers know nothing of runs or MCP. A harness also needs the agent's definition.
+        model:
+          list-mode: lax
+          files: ["**/internal/model/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent$
+            - github.com/runnel-dev/runnel/internal/model
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # Tools know nothing of the queue or the worker.
+        tool:
+          list-mode: lax
+          files: ["**/internal/tool/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/fleet/outage
+            - github.com/runnel-dev/runnel/internal/model$
+            - github.com/runnel-dev/runnel/internal/tool
+            - github.com/runnel-dev/runnel/mcppool
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # The Redis connection does not know what is stored.
+        store:
+          list-mode: lax
+          files: ["**/internal/store/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/internal/store
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # The fleet's shared state is apart from the queue.
+        fleet:
+          list-mode: lax
+          files: ["**/internal/fleet/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/fleet
+            - github.com/runnel-dev/runnel/internal/model$
+            - github.com/runnel-dev/runnel/internal/store$
+            - github.com/runnel-dev/runnel/mcppool
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # The queue knows runs only as records.
+        queue:
+          list-mode: lax
+          files: ["${base-path}/queue/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent/lifecycle
+            - github.com/runnel-dev/runnel/internal/agent/runsignal
+            - github.com/runnel-dev/runnel/internal/store$
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: google.golang.org/grpc, desc: *layers}
+        # The worker knows no transport and no Redis command.
+        worker:
+          list-mode: lax
+          files: ["${base-path}/worker/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/fleet
+            - github.com/runnel-dev/runnel/internal/model
+            - github.com/runnel-dev/runnel/internal/tool
+            - github.com/runnel-dev/runnel/mcppool
+            - github.com/runnel-dev/runnel/queue
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: google.golang.org/grpc, desc: *layers}
+            - {pkg: github.com/redis, desc: *layers}
+        # The service knows no transport, worker or model.
+        service:
+          list-mode: lax
+          files: ["**/internal/service/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/fleet/peers
+            - github.com/runnel-dev/runnel/internal/service
+            - github.com/runnel-dev/runnel/queue
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: google.golang.org/grpc, desc: *layers}
+            - {pkg: github.com/redis, desc: *layers}
+        # A protocol only calls the service.
+        api:
+          list-mode: lax
+          files: ["${base-path}/api/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/api
+            - github.com/runnel-dev/runnel/internal/service
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: github.com/redis, desc: *layers}
+        # Telemetry only observes.
+        telemetry:
+          list-mode: lax
+          files: ["**/internal/telemetry/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/model$
+            - github.com/runnel-dev/runnel/mcppool
+            - github.com/runnel-dev/runnel/queue
+            - github.com/runnel-dev/runnel/worker
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+        # The configuration only makes plain options.
+        config:
+          list-mode: lax
+          files: ["**/internal/config/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/config
+            - github.com/runnel-dev/runnel/internal/model
+            - github.com/runnel-dev/runnel/mcppool
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
     lll:
       line-length: 120
       tab-width: 4

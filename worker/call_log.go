@@ -79,7 +79,7 @@ func (c *callLog) RequestInput(ctx context.Context, requestJSON string) (*agent.
 		return nil, err
 	}
 	defer c.endInput()
-	c.dispatcher.notify()
+	c.dispatcher.changed.Notify()
 
 	timeout := time.NewTimer(liveInputTimeout)
 	defer timeout.Stop()
@@ -127,5 +127,5 @@ func (c *callLog) endInput() {
 func (c *callLog) input() (*agent.InputAnswer, <-chan struct{}) {
 	log := c.lock()
 	defer log.unlock()
-	return c.call.InputAnswer(), c.dispatcher.nextAnswers(log)
+	return c.call.InputAnswer(), c.dispatcher.answered.Next()
 }

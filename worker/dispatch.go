@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/internal/tool"
 )
 
@@ -15,20 +16,20 @@ type dispatcher struct {
 	run *run
 	mcp tool.Tool
 	// changed gets a value when a job has ended or requests input.
-	changed chan struct{}
-	jobs    sync.WaitGroup
+	changed wake.Chan
+	// answered wakes the jobs that wait for input, when answers may have been recorded.
+	answered wake.Broadcast
+	jobs     sync.WaitGroup
 
 	// The journal's mutex guards the fields below, so that they always agree with the log.
 
 	running []*callLog
 	// firstFailure is a job's failure of the whole run. No further call is sent after it.
 	firstFailure *agent.Failure
-	// answered is closed when answers may have been recorded. It is nil while no job waits for one.
-	answered chan struct{}
 }
 
 func newDispatcher(r *run, mcp tool.Tool) dispatcher {
-	return dispatcher{run: r, mcp: mcp, changed: make(chan struct{}, 1)}
+	return dispatcher{run: r, mcp: mcp, changed: wake.New()}
 }
 
 // toolFor returns what carries out a call.
@@ -93,7 +94,7 @@ func (d *dispatcher) runJob(c *callLog) {
 	}
 	log.unlock()
 	c.job.Close()
-	d.notify()
+	d.changed.Notify()
 }
 
 func (d *dispatcher) runAndRecord(c *callLog) (err error) {
@@ -126,13 +127,6 @@ func recordOutcome(log *lockedLog, call *agent.Call, outcome *tool.Outcome) {
 	}
 }
 
-func (d *dispatcher) notify() {
-	select {
-	case d.changed <- struct{}{}:
-	default:
-	}
-}
-
 // awaitAll returns once no job is running.
 func (d *dispatcher) awaitAll() { d.jobs.Wait() }
 
@@ -147,20 +141,4 @@ func (d *dispatcher) anyRunning(*lockedLog) bool { return len(d.running) > 0 }
 // anyCanGoOn reports whether some job can make progress without an answer from outside.
 func (d *dispatcher) anyCanGoOn(*lockedLog) bool {
 	return slices.ContainsFunc(d.running, func(c *callLog) bool { return !c.awaitsInput && !c.job.AwaitsSibling() })
-}
-
-// nextAnswers returns a channel that is closed when answers may next have been recorded.
-func (d *dispatcher) nextAnswers(*lockedLog) <-chan struct{} {
-	if d.answered == nil {
-		d.answered = make(chan struct{})
-	}
-	return d.answered
-}
-
-// announceAnswers has the jobs that wait for input look whether theirs has come.
-func (d *dispatcher) announceAnswers(*lockedLog) {
-	if d.answered != nil {
-		close(d.answered)
-		d.answered = nil
-	}
 }

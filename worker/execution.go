@@ -149,7 +149,7 @@ func (x *execution) advance(ctx context.Context) (agent.Step, error) {
 			}
 			continue
 		}
-		x.dispatcher.announceAnswers(log)
+		x.dispatcher.answered.Notify()
 		x.attempt.follow(ctx, log)
 		if recorded := x.dispatcher.start(log, step.Calls, x.attempt.Contexts); !recorded {
 			return step, stopCause(x.attempt.Contexts)

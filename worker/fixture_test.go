@@ -51,15 +51,16 @@ func newFixture(t *testing.T) *fixture {
 	f.queue = queue.New(redistest.OpenURL(t, f.redis), queue.Options{})
 
 	shop := server.NewMCPServer("shop", "1")
-	shop.AddTool(mcp.NewTool("pay"), func(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		f.payments.Add(1)
-		f.paying <- string(request.Params.RawArguments)
-		select {
-		case <-f.release:
-		case <-ctx.Done():
-		}
-		return mcp.NewToolResultText("paid"), nil
-	})
+	shop.AddTool(mcp.NewTool("pay"),
+		func(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			f.payments.Add(1)
+			f.paying <- string(request.Params.RawArguments)
+			select {
+			case <-f.release:
+			case <-ctx.Done():
+			}
+			return mcp.NewToolResultText("paid"), nil
+		})
 	listener := httptest.NewServer(server.NewStreamableHTTPServer(shop))
 	t.Cleanup(func() {
 		listener.CloseClientConnections()

@@ -88,7 +88,10 @@ func (a *attempt) fault(ctx context.Context, deltas *stream, got reply) error {
 		return got.err
 	case len(got.response.Calls) == 0 && strings.TrimSpace(got.response.Text) == "":
 		a.emptyReplies++
-		return &model.Error{Failure: model.Transient, Message: "the model ended its turn with neither an answer nor a call"}
+		return &model.Error{
+			Failure: model.Transient,
+			Message: "the model ended its turn with neither an answer nor a call",
+		}
 	default:
 		return nil
 	}
@@ -100,7 +103,8 @@ func (a *attempt) estimateUsage(deltas *stream, response *model.Response) model.
 	log := a.round.run.journal.lock()
 	defer log.unlock()
 	if !log.record.HasNotice(estimated) {
-		log.stage(agent.Notice(estimated, a.ref, "the provider reported no usage, so tokens are estimated at 4 bytes each"))
+		log.stage(agent.Notice(estimated, a.ref,
+			"the provider reported no usage, so tokens are estimated at 4 bytes each"))
 	}
 	written := deltas.textBytes + deltas.reasoningBytes
 	for _, call := range response.Calls {
@@ -170,7 +174,11 @@ func (m *models) answersAtAll(ctx context.Context, ref string) bool {
 		return false
 	}
 	provider, name := splitRef(ref)
-	request := &model.Request{Model: name, MaxTokens: 16, Messages: []model.Message{{Role: model.User, Text: "Say OK."}}}
+	request := &model.Request{
+		Model:     name,
+		MaxTokens: 16,
+		Messages:  []model.Message{{Role: model.User, Text: "Say OK."}},
+	}
 	got := m.request(ctx, m.config.Providers[provider].Adapter, request, func(model.Delta) {})
 	done(got.used, got.err)
 

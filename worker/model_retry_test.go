@@ -88,9 +88,11 @@ func TestWhatAProvidersRetryAfterDoes(t *testing.T) {
 		"a long one sends the run to a fallback": {agent.Retry{}, down, true, waitForModel, 60 * s},
 		"but not if attempts are set":            {agent.Retry{Attempts: 3}, down, true, tryAgain, 60 * s},
 		"a rate limit's is left to the limiter":  {agent.Retry{}, limited, false, waitForModel, 0},
-		"unless the agent asks for a wait":       {agent.Retry{RateLimitWait: 9 * s}, limited, false, waitForModel, 9 * s},
-		"set attempts wait up to max_backoff":    {agent.Retry{Attempts: 3}, limited, false, tryAgain, 30 * s},
-		"and only back off before a fallback":    {agent.Retry{Attempts: 3}, limited, true, tryAgain, s / 4},
+		"unless the agent asks for a wait": {
+			agent.Retry{RateLimitWait: 9 * s}, limited, false, waitForModel, 9 * s,
+		},
+		"set attempts wait up to max_backoff": {agent.Retry{Attempts: 3}, limited, false, tryAgain, 30 * s},
+		"and only back off before a fallback": {agent.Retry{Attempts: 3}, limited, true, tryAgain, s / 4},
 	} {
 		decided := decide(test.policy, failures{}, test.setback, test.hasFallback)
 		require.Equal(t, test.verdict, decided.verdict, name)

@@ -222,6 +222,7 @@ func (p *planner) matchOpenCalls(ctx context.Context, machine *agent.Machine, pl
 		}
 	}
 	return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
-		"the call of %s was not sent: the agent no longer has that tool; restore it and retry again, or start a new run",
+		"the call of %s was not sent: the agent no longer has that tool; "+
+			"restore it and retry again, or start a new run",
 		missing)
 }

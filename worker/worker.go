@@ -45,8 +45,10 @@ type Worker struct {
 func Start(settings Settings, opts Options) *Worker {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	w := &Worker{
-		opts:        opts,
-		mcp:         mcptool.Shared{Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer},
+		opts: opts,
+		mcp: mcptool.Shared{
+			Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer,
+		},
 		finder:      newWorkerFinder(opts.Queue, opts.Peers),
 		started:     time.Now(),
 		itemFlusher: flusher{leastInterval: time.Second},

@@ -287,6 +287,7 @@ func TestAnOverloadedEndpointsBacklogStillExpires(t *testing.T) {
 	}
 	send(webhook.Options{GiveUpAfter: time.Nanosecond})
 	w.awaitEmptyOutbox()
+	require.NotEmpty(t, r.deliveries)
 	require.LessOrEqual(t, len(r.deliveries), 16, "only those that were in flight before the first answer")
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -21,20 +20,14 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/fleet/outage"
-	"github.com/runnel-dev/runnel/internal/fleet/peers"
-	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
-	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
-	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
-	"github.com/runnel-dev/runnel/worker"
 )
 
 // frontend starts a service without a worker, so its runs stay queued.
@@ -265,66 +258,4 @@ func TestAQuietConnectionIsPinged(t *testing.T) {
 			}
 		}
 	})
-}
-
-// faulty is a worker's observer that panics before a call to the model "bad/m", and before any tool call.
-type faulty struct{}
-
-func (faulty) Run(ctx context.Context, _ worker.RunInfo) (context.Context, func(*runnelv1.RunFinished)) {
-	return ctx, func(*runnelv1.RunFinished) {}
-}
-
-func (faulty) Delay(runnelv1.DelayCause, string) func() { return func() {} }
-
-func (faulty) Model(ctx context.Context, provider, _ string) (context.Context, func(worker.ModelOutcome)) {
-	if provider == "bad" {
-		panic("a fault before a model call")
-	}
-	return ctx, func(worker.ModelOutcome) {}
-}
-
-func (faulty) Tool(context.Context, string, string) (map[string]string, func(runnelv1.ToolCallState)) {
-	panic("a fault before a tool call")
-}
-
-func TestAPanicFailsOneRun(t *testing.T) {
-	t.Parallel()
-	store := redistest.Start(t).URL()
-	yaml := fmt.Sprintf(`
-providers: {test: {type: openai-chat, base_url: %[1]q}, bad: {type: openai-chat, base_url: %[1]q}}
-mcp_servers: {tools: {url: %[2]q}}
-agents: {a: {model: test/m, models: [bad/m], tools: [tools]}}
-`, modeltest.Start(t, obey).URL, serve(t, toolsHandler(nil)))
-	service := apptest.Start(t, yaml, app.Options{Role: app.API, Redis: store})
-	cfg := apptest.Config(t, yaml)
-	opened := redistest.OpenURL(t, store)
-	pool, err := mcppool.New(cfg.Servers)
-	require.NoError(t, err)
-	defer pool.Close()
-	log := slog.New(slog.DiscardHandler)
-	limiter := ratelimit.New(opened, app.ProviderLimits(cfg), log)
-	defer limiter.Close()
-	settings := worker.Settings{
-		Agents: cfg.Agents, Servers: cfg.Servers, Providers: map[string]worker.Provider{},
-		Capacity: queue.Capacity{Runs: 9},
-	}
-	for name, provider := range cfg.Providers {
-		adapter, err := providers.New(provider.Config)
-		require.NoError(t, err)
-		settings.Providers[name] = worker.Provider{Config: provider.Config, Adapter: adapter}
-	}
-	w := worker.Start(settings, worker.Options{
-		Queue: queue.New(opened, queue.Options{}), Peers: peers.New(opened), Pool: pool,
-		Limiter: limiter, Outages: outage.New(opened, log), Observer: faulty{},
-	})
-
-	for _, r := range []*request{{Model: "bad/m", Input: "hello"}, {Input: "call tools__whoami"}} {
-		r.Agent = "a"
-		r.SessionId = "s"
-		run := requireState(t, failed, service.Do(t, r))
-		require.Equal(t, runnelv1.EndReason_END_REASON_INTERNAL, run.GetEndReason())
-		require.NotContains(t, run.GetError(), "a fault", "the details are for the log")
-		requireState(t, succeeded, service.Do(t, &request{Agent: "a", Input: "hello", SessionId: "s"}))
-	}
-	require.NoError(t, w.Drain(t.Context()))
 }

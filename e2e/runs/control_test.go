@@ -255,7 +255,8 @@ func TestATasksTimeoutLeadsToItsRetryAndThenToOnFailure(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "chain.json")
 	require.NoError(t, os.WriteFile(file, []byte(`{"id": "c", "tasks": [
-		{"id": "slow", "handler": "tools", "tools": {"name": "desk", "tool_name": "block"}, "timeout": "1s", "retry_on_failure": 1,
+		{"id": "slow", "handler": "tools", "tools": {"name": "desk", "tool_name": "block"}, "timeout": "1s",
+		 "retry_on_failure": 1,
 		 "transition": {"on_failure": "sorry", "branches": [{"operator": "default", "goto": "end"}]}},
 		{"id": "sorry", "handler": "noop", "prompt_template": "{{.last_error}}", "transition": {"branches": []}}]}`),
 		0o600))
@@ -272,7 +273,8 @@ func TestARunIsRunningAgainOnceATaskTimesOutWhileItsServerAsks(t *testing.T) {
 	const chain = `{"id": "c", "tasks": [
 		{"id": "ask", "handler": "tools", "tools": {"name": "desk", "tool_name": "ask"}, "timeout": "2s",
 		 "transition": {"on_failure": "chat", "branches": [{"operator": "default", "goto": "end"}]}},
-		{"id": "chat", "handler": "chat_completion", "transition": {"branches": [{"operator": "default", "goto": "end"}]}}]}`
+		{"id": "chat", "handler": "chat_completion",
+		 "transition": {"branches": [{"operator": "default", "goto": "end"}]}}]}`
 	file := filepath.Join(t.TempDir(), "chain.json")
 	require.NoError(t, os.WriteFile(file, []byte(chain), 0o600))
 	s := start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {

@@ -72,7 +72,8 @@ func TestAChainUsesStructuredContentOnAnyWorker(t *testing.T) {
 			"transition": {"branches": [{"operator": "default", "goto": %[3]q}]}}`, task[0], task[1], task[2]))
 	}
 	const sum = `{"id": "sum", "handler": "noop", "transition": {"branches": []},
-		"prompt_template": "{{.hours}} {{.stock}} {{(index .orders.orders 0).id}} {{.orders.via}} {{len .write.orders}}"}`
+		"prompt_template":
+		"{{.hours}} {{.stock}} {{(index .orders.orders 0).id}} {{.orders.via}} {{len .write.orders}}"}`
 	file := filepath.Join(t.TempDir(), "chain.json")
 	require.NoError(t,
 		os.WriteFile(file, []byte(`{"id": "c", "tasks": [`+strings.Join(append(tasks, sum), ",")+`]}`), 0o600))

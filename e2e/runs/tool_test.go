@@ -315,7 +315,7 @@ func TestAMisspeltToolOfALazyServerFailsTheRun(t *testing.T) {
 	require.Contains(t, s.Do(t, question()).GetError(), `no tool "desk__wrte" (did you mean "desk__write"?)`)
 }
 
-func TestWritesThatTakeTurnsKeepTheirOrder(t *testing.T) {
+func TestWritesUnderTheWriteLockKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	var calls modeltest.Reply
 	for i := range 8 {
@@ -337,10 +337,14 @@ func TestRunsQueueForARunScopedServer(t *testing.T) {
 	first := s.Begin(t, question())
 	<-s.desk.arrived
 	second := s.Begin(t, question())
-	require.Never(t, func() bool {
-		run, err := s.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: second})
-		return err == nil && run.GetError() != ""
-	}, 2500*time.Millisecond, 50*time.Millisecond)
+	// When its wait_timeout is over, the run goes back to the queue, and then is delayed again.
+	delays := 0
+	s.Events(t, second, func(e *runnelv1.Event) bool {
+		if e.GetRunDelayed() != nil {
+			delays++
+		}
+		return delays == 2
+	})
 	close(s.desk.release)
 	require.Equal(t, "released ", s.Wait(t, first).GetOutput())
 	require.Equal(t, "released ", s.Wait(t, second).GetOutput())

@@ -35,7 +35,9 @@ type job struct {
 // Start puts a call in line behind the run's earlier calls of the same server.
 func (s *Servers) Start(call tool.Call) (tool.Outcome, tool.Job) {
 	server, toolName := SplitName(call.Name)
-	return tool.Outcome{}, &job{servers: s, call: call, server: server, toolName: toolName, position: s.joinLine(server)}
+	return tool.Outcome{}, &job{
+		servers: s, call: call, server: server, toolName: toolName, position: s.joinLine(server),
+	}
 }
 
 // AwaitsSibling reports whether the call has not left yet, while its server waits for input.

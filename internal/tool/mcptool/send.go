@@ -77,7 +77,8 @@ func (j *job) send(lease *mcppool.Lease, request mcppool.Call, repeat agent.Repe
 	case err == nil:
 		return tool.Outcome{Kind: tool.Returned, Result: toStore(result, time.Since(began), redactor)}, nil
 	case isRPCError && isFinalAnswer(answer, err, repeat):
-		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s", answer.Message, answer.Code, answer.Data)
+		why := fmt.Sprintf("The server answered with an error: %s (code %d) %s",
+			answer.Message, answer.Code, answer.Data)
 		return tool.Outcome{Kind: tool.Failed, Why: redactor.String(why)}, nil
 	default:
 		return tool.Outcome{}, err
