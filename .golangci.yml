@@ -183,6 +183,7 @@ linters:
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/config
             - github.com/runnel-dev/runnel/internal/model
+            - github.com/runnel-dev/runnel/internal/service$
             - github.com/runnel-dev/runnel/mcppool
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}

@@ -11,9 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/runnel-dev/runnel/mcppool/internal/wire"
-
 	"github.com/runnel-dev/runnel/mcppool/internal/auth"
+	"github.com/runnel-dev/runnel/mcppool/internal/wire"
 )
 
 // Pool keeps the connections to a set of servers. It is safe for concurrent use.

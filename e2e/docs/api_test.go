@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -100,23 +99,24 @@ func TestAPIPageListsEveryKind(t *testing.T) {
 
 func TestAPIPageListsEveryErrorReason(t *testing.T) {
 	t.Parallel()
-	// In the frontend's source a reason always follows its code.
-	refusal := regexp.MustCompile(`codes\.(\w+),\s*(?:reason: )?"([A-Z_]+)"`)
-	tree := os.DirFS(filepath.Join(testkit.Root(), "api"))
+	// In the service's source, a reason always follows its kind.
+	refusal := regexp.MustCompile(`(?:Errorf\(|Kind: +)(?:service\.)?(\w+),\s*(?:Reason: +)?"([A-Z_]+)"`)
+	wordStart := regexp.MustCompile(`\B[A-Z]`)
 	page := read(t, apiPage)
-	files, err := fs.Glob(tree, "*.go")
-	require.NoError(t, err)
 	var reasons []string
-	for _, file := range files {
-		if strings.HasSuffix(file, "_test.go") {
-			continue
-		}
-		for _, match := range refusal.FindAllStringSubmatch(read(t, "api/"+file), -1) {
-			reasons = append(reasons, match[2])
-			code := strings.ToUpper(regexp.MustCompile(`\B[A-Z]`).ReplaceAllString(match[1], "_$0"))
-			if row := fmt.Sprintf("| `%s` | `%s` |",
-				match[2], strings.Replace(code, "CANCELED", "CANCELLED", 1)); !strings.Contains(page, row) {
-				t.Errorf("api/%s needs the row %s", file, row)
+	for _, pattern := range []string{"internal/service/*.go", "internal/service/auth/*.go", "api/*.go"} {
+		files, err := fs.Glob(os.DirFS(testkit.Root()), pattern)
+		require.NoError(t, err)
+		for _, file := range files {
+			if strings.HasSuffix(file, "_test.go") {
+				continue
+			}
+			for _, match := range refusal.FindAllStringSubmatch(read(t, file), -1) {
+				reasons = append(reasons, match[2])
+				code := strings.ToUpper(wordStart.ReplaceAllString(match[1], "_$0"))
+				if row := fmt.Sprintf("| `%s` | `%s` |", match[2], code); !strings.Contains(page, row) {
+					t.Errorf("%s needs the row %s", file, row)
+				}
 			}
 		}
 	}

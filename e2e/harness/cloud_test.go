@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/testkit"
-
 	"github.com/runnel-dev/runnel/internal/testkit/cloudtest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 )

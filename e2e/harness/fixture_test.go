@@ -18,11 +18,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/testkit"
-
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/base/proc"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/testkit"
-
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/testkit"
-
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 

@@ -10,9 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/runnel-dev/runnel/internal/base/names"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/signin"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -62,9 +64,9 @@ func SignInSteps(pool *mcppool.Pool, inForce func() *config.Config, redactor *se
 }
 
 func checkSignInTenant(cfg *config.Config, name string) error {
-	name = cmp.Or(name, config.DefaultTenant)
-	if !config.ValidName(name) {
-		return fmt.Errorf("a tenant's name is %s", config.NameRule)
+	name = cmp.Or(name, service.DefaultTenant)
+	if !names.Valid(name) {
+		return fmt.Errorf("a tenant's name is %s", names.Rule)
 	}
 	if _, known := cfg.Tenant(name); !known {
 		names := slices.Sorted(maps.Keys(cfg.Tenants))

@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel-dev/runnel/internal/base/names"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 )
 
@@ -49,18 +51,18 @@ func (k keysCommands) create() *cobra.Command {
 	var entry config.APIKey
 	asJSON := jsonFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&entry.Scopes, "scopes", []string{config.ScopeRun, config.ScopeRead},
+	flags.StringSliceVar(&entry.Scopes, "scopes", []string{service.ScopeRun, service.ScopeRead},
 		"what the key may do: a `list` of run, read, approve and admin")
 	flags.StringVar(&entry.Tenant, "tenant", "", "the `tenant` that it acts for (default \"default\")")
 	flags.StringVar(&entry.User, "user", "", "confine it to this end `user`")
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		entry.Name = args[0]
-		if !config.ValidName(entry.Name) {
-			return usagef("a key's name must be %s", config.NameRule)
+		if !names.Valid(entry.Name) {
+			return usagef("a key's name must be %s", names.Rule)
 		}
-		if entry.Tenant != "" && !config.ValidName(entry.Tenant) {
-			return usagef("--tenant must be %s", config.NameRule)
+		if entry.Tenant != "" && !names.Valid(entry.Tenant) {
+			return usagef("--tenant must be %s", names.Rule)
 		}
 		key, err := k.addKey(entry)
 		if err != nil {
@@ -97,7 +99,7 @@ func (k keysCommands) addKey(entry config.APIKey) (string, error) {
 func describeKey(key config.APIKey) map[string]any {
 	return map[string]any{
 		"name":   key.Name,
-		"tenant": cmp.Or(key.Tenant, config.DefaultTenant),
+		"tenant": cmp.Or(key.Tenant, service.DefaultTenant),
 		"user":   key.User,
 		"scopes": key.Scopes,
 	}

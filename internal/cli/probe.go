@@ -11,6 +11,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/signin"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -47,9 +48,9 @@ func probeServers(ctx context.Context, cfg *config.Config, names []string, user 
 
 // tenantToProbeAs returns the default tenant or, if the configuration lists only others, the first of those.
 func tenantToProbeAs(cfg *config.Config) string {
-	_, hasDefault := cfg.Tenant(config.DefaultTenant)
+	_, hasDefault := cfg.Tenant(service.DefaultTenant)
 	if hasDefault || len(cfg.Tenants) == 0 {
-		return config.DefaultTenant
+		return service.DefaultTenant
 	}
 	return slices.Min(slices.Collect(maps.Keys(cfg.Tenants)))
 }

@@ -30,17 +30,6 @@ func (a Auth) Enabled() bool {
 	return a.declared || len(a.APIKeys) > 0 || a.JWT != nil || len(a.ClientCerts) > 0
 }
 
-// The scopes that a credential may carry.
-const (
-	ScopeRun     = "run"
-	ScopeRead    = "read"
-	ScopeApprove = "approve"
-	ScopeAdmin   = "admin"
-)
-
-// DefaultTenant is the tenant of a principal whose credential names none.
-const DefaultTenant = "default"
-
 // APIKey is a key, known only by its hash.
 type APIKey struct {
 	Name   string   `yaml:"name" required:"true"`
@@ -97,22 +86,4 @@ func (c *Config) Tenant(name string) (Tenant, bool) {
 	}
 	tenant, ok := c.Tenants[name]
 	return tenant, ok
-}
-
-// NameRule says what [ValidName] accepts.
-const NameRule = `1 to 64 letters, digits, ".", "_" or "-", and not "." or ".."`
-
-// ValidName reports whether a tenant, agent, provider or server may have this name. Such a name is
-// safe in a path, a header and a Redis key.
-func ValidName(name string) bool {
-	for _, c := range []byte(name) {
-		if !isAlphanumeric(c) && c != '.' && c != '_' && c != '-' {
-			return false
-		}
-	}
-	return name != "" && len(name) <= 64 && name != "." && name != ".."
-}
-
-func isAlphanumeric(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/base/trust"
 	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
 // This file loads the tenants and auth sections, whose types are in access.go.
@@ -41,7 +42,7 @@ func (l *loader) checkAgents(list document.Node, names []string) {
 // empty name is a mistake, since it may come from an empty variable.
 func (l *loader) tenant(at document.Node, name string) string {
 	if !at.Present() {
-		name = DefaultTenant
+		name = service.DefaultTenant
 	}
 	checkName(at, name)
 	if l.Tenants != nil {

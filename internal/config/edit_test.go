@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
 func write(t *testing.T, text string) string {
@@ -103,7 +105,7 @@ func TestRefusedEditsChangeNothing(t *testing.T) {
 	require.ErrorContains(t, AddServer(path, "web", ServerSpec{URL: "example.com"}), "expected a URL")
 	require.ErrorContains(t, RemoveServer(path, "fs"), `agents.a.tools[0]: unknown MCP server "fs"`)
 	require.ErrorContains(t, RemoveServer(path, "fss"), `did you mean "fs"?`)
-	require.ErrorContains(t, AddAPIKey(path, APIKey{Name: "k", Hash: "plain", Scopes: []string{ScopeRun}}),
+	require.ErrorContains(t, AddAPIKey(path, APIKey{Name: "k", Hash: "plain", Scopes: []string{service.ScopeRun}}),
 		"expected sha256:")
 	require.ErrorIs(t, Init(path), fs.ErrExist)
 	require.Equal(t, text, read(t, path))
@@ -124,7 +126,7 @@ func TestConcurrentEditsThroughALink(t *testing.T) {
 			return AddAPIKey(link, APIKey{
 				Name:   fmt.Sprint("key", i),
 				Hash:   fmt.Sprintf("sha256:%064d", i),
-				Scopes: []string{ScopeRun},
+				Scopes: []string{service.ScopeRun},
 			})
 		})
 	}
@@ -205,8 +207,8 @@ func TestAnotherKeysMistakeDoesNotBlockARevocation(t *testing.T) {
 		return APIKey{Name: fmt.Sprint("key", i), Hash: fmt.Sprintf("sha256:%064d", i), Scopes: []string{scope}}
 	}
 	path := write(t, "")
-	require.NoError(t, AddAPIKey(path, key(0, ScopeRun)))
-	require.NoError(t, AddAPIKey(path, key(1, ScopeRead)))
+	require.NoError(t, AddAPIKey(path, key(0, service.ScopeRun)))
+	require.NoError(t, AddAPIKey(path, key(1, service.ScopeRead)))
 	path = write(t, strings.Replace(read(t, path), "[read]", "[raed]", 1))
 	require.ErrorContains(t, AddAPIKey(path, key(2, "raed")), "api_keys[2]", "the same mistake again is a new one")
 	require.NoError(t, RevokeAPIKey(path, "key0"))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/runnel-dev/runnel/internal/base/names"
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
 
@@ -117,7 +118,7 @@ var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+|__+`)
 func (im *importer) nameFor(theirs string) string {
 	const maxStem = 60 // which leaves room for a number
 	stem := theirs
-	if !ValidName(stem) || unfitForName.MatchString(stem) {
+	if !names.Valid(stem) || unfitForName.MatchString(stem) {
 		stem = strings.TrimLeft(unfitForName.ReplaceAllString(theirs, "-"), "-_.")
 		stem = stem[:min(len(stem), maxStem)]
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/runnel-dev/runnel/internal/base/names"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config/document"
 )
@@ -177,8 +178,8 @@ func (l *loader) reportOtherFile(at document.Node, err error) {
 }
 
 func checkName(at document.Node, name string) {
-	if !ValidName(name) {
-		at.Errorf("a name is %s", NameRule)
+	if !names.Valid(name) {
+		at.Errorf("a name is %s", names.Rule)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config/document"
 	"github.com/runnel-dev/runnel/internal/model/catalog"
 	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -212,7 +213,7 @@ func TestWithoutAFile(t *testing.T) {
 func TestEmptiedSectionsStayClosed(t *testing.T) {
 	t.Parallel()
 	c := mustLoad(t, "auth:\n  api_keys:\ntenants:\n", nil, NeedAll)
-	_, listed := c.Tenant(DefaultTenant)
+	_, listed := c.Tenant(service.DefaultTenant)
 	require.True(t, c.Auth.Enabled())
 	require.False(t, listed)
 }

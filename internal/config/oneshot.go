@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/names"
 	"github.com/runnel-dev/runnel/internal/config/chainfile"
 	"github.com/runnel-dev/runnel/mcppool"
 )
@@ -92,7 +93,7 @@ func (c *Config) choose(choice Choice) (def *agent.Definition, configured bool, 
 			return nil, false, err
 		}
 		def.Name = def.ChainID
-		if !ValidName(def.Name) {
+		if !names.Valid(def.Name) {
 			def.Name = "chain"
 		}
 		return def, false, nil

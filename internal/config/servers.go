@@ -9,6 +9,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/mcppool"
 )
 
@@ -146,7 +147,7 @@ func checkServer(at document.Node, s mcppool.Server) {
 	case strings.Contains(s.Name, "__") || strings.HasSuffix(s.Name, "_"):
 		at.Errorf(`a server's name cannot hold "__" or end in "_", because its tools are named server__tool`)
 	}
-	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", DefaultTenant))
+	checkURL(at.Key("url"), strings.ReplaceAll(s.URL, "${tenant}", service.DefaultTenant))
 	checkURL(at.Key("user_token_url"), s.UserTokenURL)
 	checkOAuth(at.Key("oauth"), s.OAuth)
 	if s.Protocol != "" {
