@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -132,6 +133,7 @@ func (s *Server) interceptUnary(
 func (s *Server) interceptStream(
 	server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
 ) (err error) {
+	stack.Grow()
 	defer s.finish(stream.Context(), info.FullMethod, &err)
 	if strings.HasPrefix(info.FullMethod, "/grpc.") {
 		return s.serveUntilStop(server, stream, handle)

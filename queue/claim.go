@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	"github.com/runnel-dev/runnel/internal/base/wake"
-	"github.com/runnel-dev/runnel/internal/runsignal"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
 

@@ -3,7 +3,7 @@ package queue
 import (
 	"context"
 
-	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"

@@ -4,7 +4,7 @@ import (
 	"embed"
 	"encoding/json"
 
-	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	"github.com/runnel-dev/runnel/internal/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/runnel-dev/runnel/internal/runsignal"
+	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	"github.com/runnel-dev/runnel/internal/store"
 )
 

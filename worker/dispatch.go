@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/internal/tool"
 )
@@ -81,6 +82,7 @@ func stopCause(ctx tool.Contexts) error {
 }
 
 func (d *dispatcher) runJob(c *callLog) {
+	stack.Grow()
 	err := d.runAndRecord(c)
 	failure, failed := errors.AsType[*agent.Failure](err)
 	if err != nil && !failed {

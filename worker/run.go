@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
-	"github.com/runnel-dev/runnel/internal/runsignal"
 	"github.com/runnel-dev/runnel/internal/tool"
 	"github.com/runnel-dev/runnel/mcppool"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"

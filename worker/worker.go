@@ -11,6 +11,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -94,6 +95,7 @@ func (w *Worker) start(claim *queue.Claim) {
 	}
 	w.running[r] = struct{}{}
 	go func() {
+		stack.Grow()
 		execute(r)
 		w.remove(r)
 	}()

@@ -7,8 +7,6 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"runtime/pprof"
-
-	"github.com/runnel-dev/runnel/internal/base/proc"
 )
 
 // heapHeadroom is how far the heap may grow between two collections, unless half of it is more.
@@ -42,8 +40,6 @@ func adjustGCPercent(current int) {
 	// Nothing refers to this object, so its cleanup runs after the next collection.
 	runtime.AddCleanup(new(*int), adjustGCPercent, current)
 }
-
-func relaxTimers() { proc.RelaxTimers() }
 
 // profileCPU profiles the process until stop is called. It does nothing without a path.
 func profileCPU(path string) (stop func(), err error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/base/proc"
 	"github.com/runnel-dev/runnel/internal/cli/client"
 	"github.com/runnel-dev/runnel/internal/config"
 )
@@ -72,7 +73,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 		}
 		defer stop()
 		tuneCollector()
-		relaxTimers()
+		proc.RelaxTimers()
 		return inv.serve(cmd.Context(), *path, opts)
 	}
 	return cmd
