@@ -1,5 +1,14 @@
-// Package api is the gRPC front door. For each call it finds the principal from the call's metadata
+// Package api serves Runnel's API over gRPC. For each call it finds the principal from the call's metadata
 // and connection, calls one use case of package service, and turns any error into a status.
+//
+// # Adding a protocol
+//
+// Another protocol for clients is a folder beside api/web, which is the example to follow.
+//
+//  1. Take the service and a function that authenticates as plain options, as [Options] does.
+//  2. For each request, get the principal from its credentials, call one use case, and translate the Kind of any
+//     [service.Error] into the protocol's own error. Permissions, validation and limits are the service's job.
+//  3. Start and stop the server in internal/app, as frontend.go does for gRPC and http.go for HTTP.
 package api
 
 import (

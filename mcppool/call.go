@@ -40,6 +40,10 @@ type Call struct {
 	// OnInput answers an input request from a server of a revision before 2026-07-28, with an elicitation result
 	// such as {"action":"accept","content":{...}}. It must return when its context ends. If it is nil, input
 	// requests are cancelled. Servers of later revisions return [InputRequired] instead.
+	//
+	// Over stdio an input request does not say which call it belongs to, so it is refused while several leases have
+	// calls in flight on the connection. The call's timeout starts afresh with the answer. Fields that an accepted
+	// answer omits get their defaults from the request's schema.
 	OnInput func(context.Context, InputRequest) (json.RawMessage, error)
 	// Resume continues a call whose result was InputRequired.
 	Resume *Resume

@@ -65,7 +65,8 @@ type Server struct {
 	OAuth       *OAuth
 	// UserTokenURL is an endpoint that knows each user's own token. Setting it gives each user a connection and a
 	// catalog of their own. Before every request to the server, the pool POSTs {"tenant", "user", "server"} to it,
-	// with UserTokenHeaders, and expects {"access_token"} in reply.
+	// with UserTokenHeaders, and expects {"access_token"} in reply. A status of 403 or 404 means that the user
+	// has no token, and the lease or call then fails at once.
 	UserTokenURL     string
 	UserTokenHeaders map[string]string
 
@@ -78,7 +79,8 @@ type Server struct {
 	Lazy bool
 	// Optional makes [Pool.Acquire] fail at once while the server is down, where it would otherwise wait.
 	Optional bool
-	// ShareAcrossTenants lets all tenants use the same connections.
+	// ShareAcrossTenants lets all tenants use the same connections. It cannot be set for a server that gives
+	// each user their own, as ScopeUser does: see [Server.NeedsUser].
 	ShareAcrossTenants bool
 	// IgnoreInstructions keeps the server's own instructions out of its [Catalog].
 	IgnoreInstructions bool
@@ -88,7 +90,8 @@ type Server struct {
 	Spares int
 	// MaxConnections caps connections (for stdio, processes) over all tenants, spares included. The default is 32
 	// for stdio and 1024 otherwise, plus the number that the pool keeps warm. It keeps none warm for a server that
-	// is lazy or needs a user.
+	// is lazy or needs a user. After an update has changed the server, connections that still serve old leases are
+	// counted separately.
 	MaxConnections int
 	// MaxConcurrentWrites is how many calls may have the server's write lock at once. A call to any tool that is
 	// not read-only needs the lock. The limit covers all processes that the same system user runs on the host. The
@@ -109,7 +112,9 @@ type Server struct {
 	HealthInterval time.Duration
 
 	// Inject has arguments that the pool removes from the tools' schemas and sets itself on every call, except to
-	// a tool whose schema forbids them. ${tenant} and ${user} are expanded inside JSON strings.
+	// a tool whose schema forbids them. ${tenant} and ${user} are expanded inside JSON strings. An injected
+	// argument replaces any given one of the same name, in any letter case. A call that needs ${user} is refused
+	// if its owner has no user.
 	Inject map[string]json.RawMessage
 	// Tools is keyed by the server's own name for the tool.
 	Tools map[string]ToolSettings
@@ -165,6 +170,28 @@ type OAuth struct {
 // SignIn lets the program's user grant access in a browser. Every call through the pool then acts as that user. Do
 // not change a SignIn that a pool has been given; [Pool.Update] keeps the user signed in if it gets the same
 // pointer again.
+//
+// The pool uses the authorization code grant with PKCE (S256), a state and a resource indicator.
+//
+// Its client is OAuth.ClientID if that is set, or else ClientMetadataURL if the authorization server takes such
+// documents. Otherwise the pool registers a client. It registers again if it needs more scopes, if the MCP server
+// names another authorization server, if the authorization server refuses the client, and after a failed sign-in
+// that leaves no refresh token. A ClientID is never shown to a second authorization server.
+//
+// The pool requests OAuth.Scopes if they are set, and the server cannot widen those. Otherwise it requests the
+// scopes in the server's challenge, or else those in its metadata. If it requests any scope, it adds offline_access
+// where that is offered. When a call gets a 403 for insufficient_scope, the user is prompted once for each new
+// scope, and other calls to that server wait. If that sign-in fails, the call gets the 403 and the old token stays
+// in use.
+//
+// The resource metadata must describe this server. The issuer must be identical in both metadata documents and in
+// the redirect's "iss", which is required if the authorization server advertises it. That server must also
+// advertise S256, unless ClientID is set and the server lists no PKCE methods at all.
+//
+// Tokens are kept only in memory. If a refresh is refused, the user is prompted again, even by a health check.
+// Authorize has 10 minutes. [Pool.Warm] waits for it, and leases and calls wait as long as WaitTimeout and
+// CallTimeout allow. After a failed sign-in, or more than five in quick succession, they fail at once and nobody is
+// prompted until [Pool.Reconnect].
 type SignIn struct {
 	// RedirectURL is where the browser is sent afterwards: an https address, or
 	// an http one on this machine. The pool does not listen there.

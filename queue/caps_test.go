@@ -311,7 +311,7 @@ func TestACappedTenantGetsSeatsOnAFullWorker(t *testing.T) {
 		claim = fleet.take(1)[0]
 	}
 
-	// The run has been seen and passed over. The one in its seat outlasts the first permit.
+	// The run has been seen and passed over. The one in its place outlasts the first permit.
 	client := s.client()
 	eventually(t, func() bool {
 		return strings.Contains(client.Get(t.Context(), "runnel:{0}:permits:default").Val(), `"grants":2`)

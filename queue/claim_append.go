@@ -82,7 +82,7 @@ func (c *Claim) buffer(entries []*storev1.Entry, then change, exchange *storev1.
 	return err == nil
 }
 
-// encodePending does the work of buffer. The caller holds the mutex.
+// encodePending does the work of buffer. The mutex must be held.
 func (c *Claim) encodePending(entries []*storev1.Entry, then change, exchange *storev1.Exchange) error {
 	for _, entry := range entries {
 		w, err := encode(c.RunID, c.lastAppended+1, entry)

@@ -59,7 +59,7 @@ func (c *Claim) takeCommit() (next commit, more bool) {
 	return next, c.awaitsWriter
 }
 
-// clearSuspicion lets the worker take another run of the claim's class. The caller holds the mutex.
+// clearSuspicion lets the worker take another run of the claim's class. The mutex must be held.
 func (c *Claim) clearSuspicion() {
 	c.p.consumer.Load().free(place{class: c.place.class})
 	c.place.class = ""

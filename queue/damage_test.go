@@ -160,7 +160,7 @@ func TestABatchEndsWithoutAHeldItem(t *testing.T) {
 
 func TestTheItemsOfALostBatchAreCancelledAndNoLongerCount(t *testing.T) {
 	withEveryDamage(t, func(t *testing.T, d *damaged) {
-		// A budget keeps most of the items held.
+		// A budget keeps most of the items unstarted.
 		spec := &runnelv1.BatchSpec{
 			RequestId: "r",
 			Budget:    &runnelv1.Budget{Tokens: 100},

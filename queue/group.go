@@ -19,7 +19,7 @@ func (w *writer) nextGroup(unsent []job) []job {
 	return w.addClaim(group)
 }
 
-// addWaitingJobs fills up to half of a group, and leaves the rest for commits. The caller holds the mutex.
+// addWaitingJobs fills up to half of a group, and leaves the rest for commits. The mutex must be held.
 func (w *writer) addWaitingJobs(group []job) []job {
 	count, size := 0, 0
 	for _, j := range w.jobs {
@@ -40,7 +40,7 @@ func (w *writer) addWaitingJobs(group []job) []job {
 }
 
 // takeClaimsToCommit returns all interactive runs with pending writes, and some of the items. Items join only
-// a few at a time, so that an interactive run never waits behind thousands. The caller holds the mutex.
+// a few at a time, so that an interactive run never waits behind thousands. The mutex must be held.
 func (w *writer) takeClaimsToCommit() []*Claim {
 	items := min(len(w.itemsToCommit), max(groupOps-len(w.runsToCommit), groupOps/8))
 	claims := append(w.runsToCommit, w.itemsToCommit[:items]...)

@@ -102,7 +102,7 @@ func (h *hub) deliver(runID string, writes []write) {
 	}
 }
 
-// push keeps a write's event for the watcher. The caller holds the hub's mutex.
+// push keeps a write's event for the watcher. The hub's mutex must be held.
 func (w *watch) push(stored *write) {
 	onlyChangesState := stored.event == nil && stored.change != nil
 	if w.behind || onlyChangesState {

@@ -32,7 +32,7 @@ func (q *Queue) partitionForRun(run NewRun) *partition {
 	hasSmallShare := run.MaxQueued > 0 && q.share(run.MaxQueued) < 8*runsInARow
 	if key == "" && !hasSmallShare && !run.Capped {
 		p := q.nthPartition(q.grouped.Add(1) / runsInARow)
-		if p.stored.Outage() == nil { // or a caller that tries again would keep getting the master that is down
+		if p.stored.Outage() == nil { // otherwise a caller that retries would keep getting the master that is down
 			return p
 		}
 	}

@@ -127,7 +127,7 @@ func (p *permits) account(tenant string) *account {
 }
 
 // changed is called after a change to a tenant's account. It makes a report due if the tenant has or had a
-// cap, and otherwise removes the account once that is empty. The caller holds the mutex.
+// cap, and otherwise removes the account once that is empty. The mutex must be held.
 func (p *permits) changed(tenant string) {
 	a := p.account(tenant)
 	_, capped := p.caps[tenant]

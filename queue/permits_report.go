@@ -177,7 +177,7 @@ func (p *permits) due(room perKind, claiming, all bool) (reports []permitReport)
 	return reports
 }
 
-// demand wants no more permits than the worker has room to use. The caller holds the mutex.
+// demand wants no more permits than the worker has room to use. The mutex must be held.
 func (p *permits) demand(a *account, limits tenantCap, room perKind, claiming bool) demand {
 	var unused, lacking perKind
 	for _, lane := range a.lanes {

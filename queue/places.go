@@ -57,7 +57,7 @@ type reservation struct {
 	permits    claimPermits
 }
 
-// reserve sets places aside for one claim operation in a partition. It reports false if there are none.
+// reserve takes places for one claim operation in a partition. It reports false if there are none.
 func (c *Consumer) reserve(in *partition) (reserved reservation, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,7 +126,7 @@ func (c *Consumer) unclaimed() (room perKind, claiming bool) {
 	return perKind{runs, min(c.itemPlaces()-c.claimed.items, runs)}, c.isClaiming()
 }
 
-// unreserved returns the places that a claim operation could take now. The caller holds the mutex.
+// unreserved returns the places that a claim operation could take now. The mutex must be held.
 func (c *Consumer) unreserved() places {
 	if !c.isClaiming() {
 		return places{}
@@ -137,11 +137,11 @@ func (c *Consumer) unreserved() places {
 	return free
 }
 
-// isClaiming is false once the worker has stopped, and during a quarantine. The caller holds the mutex.
+// isClaiming is false once the worker has stopped, and during a quarantine. The mutex must be held.
 func (c *Consumer) isClaiming() bool {
 	inQuarantine := c.claimed.alone > 0 && time.Now().Before(c.quietUntil)
 	return !c.stopped && !inQuarantine
 }
 
-// itemPlaces returns how many items the worker may have. The caller holds the mutex.
+// itemPlaces returns how many items the worker may have. The mutex must be held.
 func (c *Consumer) itemPlaces() int { return min(c.capacity.BatchRuns, c.throttle.limit()) }

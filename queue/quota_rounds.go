@@ -49,7 +49,7 @@ type rounds struct {
 	waiting map[quota][]*admission
 }
 
-// join reports whether the caller must start the quota's rounds.
+// join adds a request to a quota's rounds. It reports whether it is the first, and so must start them.
 func (r *rounds) join(of quota, request *admission) (first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

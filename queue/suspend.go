@@ -5,6 +5,8 @@ import "context"
 // A batch waits out an outage for as long as that lasts, so its delayed items must not keep places from
 // runs that could go on. When other runs need the room, all of those items but one are suspended: they leave
 // their workers. The one that stays keeps trying, and once it is no longer delayed, the others are queued again.
+// The sweep also queues them again every sweepInterval, in case the item that stayed has a fault of its own. So a
+// batch that waits for an outage usually takes only one place under its tenant's max_running.
 //
 // An outage is named by any text that tells one such wait from another.
 

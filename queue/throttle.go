@@ -10,7 +10,8 @@ import (
 //
 // So the worker measures its scheduler's lag, and limits the items that it has. When there is lag, the limit
 // falls a little below the present number. Otherwise it rises, but slowly, because a new item's load comes
-// only seconds later, when its model streams.
+// only seconds later, when its model streams. The limit starts at leastItems and rises by about 100 a second, so
+// a batch runs slower than a saturated worker could run it.
 type throttle struct {
 	room int // the limit, unless that is below leastItems
 

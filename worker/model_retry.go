@@ -18,10 +18,12 @@ const (
 	defaultAttempts   = 4
 	defaultBackoff    = 500 * time.Millisecond
 	defaultMaxBackoff = 30 * time.Second
-	// outageMaxBackoff is lower, since it is how late a lone run notices that an outage is over.
+	// outageMaxBackoff replaces defaultMaxBackoff for a run that waits out outages. It is short because a run may
+	// not notice the end of an outage until its next attempt.
 	outageMaxBackoff = 4 * time.Second
 
-	// leastOwnFaults keeps one unlucky attempt at the end of an outage from ending a long wait.
+	// leastOwnFaults is how many failures must be blamed on the request, and not on an outage, before the run gives
+	// up. If one were enough, an unlucky attempt at the end of an outage could fail a run that has waited for long.
 	leastOwnFaults = 2
 	// mostPaidAttempts limits the attempts that break off in mid-answer, since each is paid for.
 	mostPaidAttempts = 8
@@ -48,7 +50,7 @@ type failures struct {
 	attempts int
 	// badReplies are those that no outage explains, such as empty or malformed ones.
 	badReplies int
-	// ownFaults counts since the model was last known to be down.
+	// ownFaults are the failures that were blamed on this request since the model was last known to be down.
 	ownFaults  int
 	paid       int
 	rateLimits int
@@ -61,7 +63,7 @@ type verdict uint8
 
 const (
 	tryAgain verdict = iota
-	// waitForModel turns to the next model. If that does not answer either, the run waits for this one too.
+	// waitForModel means trying the next fallback. If no model answers, the run waits for this one to recover.
 	waitForModel
 	giveUp
 	// recorded means that the round is over: the log has the turn, or a trim of the conversation.
@@ -93,7 +95,8 @@ func decide(policy agent.Retry, earlier failures, s setback, hasFallback bool) d
 	}
 }
 
-// decideOnRateLimit needs no backoff, because the rate limiter lets no request go too early.
+// decideOnRateLimit is decide for a rate limit that is waited out. It adds no backoff, because the rate limiter
+// lets no request go too early.
 func decideOnRateLimit(policy agent.Retry, f failures, s setback) decision {
 	f.rateLimits++
 	if s.blame == outage.OwnFault {
@@ -160,7 +163,7 @@ func requestedPause(policy agent.Retry, s setback, hasFallback bool) time.Durati
 	case s.Failure != model.RateLimited:
 		return s.RetryAfter
 	case hasFallback:
-		// If the cooldown is long, the next attempt is refused at once, and the run turns to the fallback.
+		// If the cooldown is long, the next attempt is refused at once, and the run uses the fallback.
 		return policy.RateLimitWait
 	default:
 		return max(min(s.RetryAfter, cmp.Or(policy.MaxBackoff, defaultMaxBackoff)), policy.RateLimitWait)

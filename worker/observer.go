@@ -10,13 +10,14 @@ import (
 )
 
 // Observer is told when something begins, for traces and metrics. Each method returns a function
-// that the worker calls at the end.
+// that the worker calls when that thing ends.
 type Observer interface {
-	// Run is one claim of a run. The function gets nil if the run is parked or goes to another worker.
+	// Run is called when the worker has claimed a run. The function that it returns gets the run's last event, or
+	// nil if the run has not finished because it is parked or goes to another worker.
 	Run(context.Context, RunInfo) (context.Context, func(*runnelv1.RunFinished))
-	// Model is one attempt at a turn.
+	// Model is called before each attempt to get a turn from a model.
 	Model(ctx context.Context, provider, model string) (context.Context, func(ModelOutcome))
-	// Delay is a run's wait for one thing.
+	// Delay is called when a run begins to be delayed by something, such as a model or a server that is down.
 	Delay(cause runnelv1.DelayCause, subject string) (end func())
 	mcptool.Observer
 }

@@ -77,7 +77,8 @@ func (s *standIn) stop() {
 	*s = standIn{}
 }
 
-// copyListener returns nil for anything but a TCP listener.
+// copyListener returns a second listener on the same socket, which can be closed without closing the first. It
+// returns nil for anything but a TCP listener.
 func copyListener(listener net.Listener) (net.Listener, error) {
 	tcp, ok := listener.(*net.TCPListener)
 	if !ok {
@@ -91,7 +92,8 @@ func copyListener(listener net.Listener) (net.Listener, error) {
 	return net.FileListener(file)
 }
 
-// waitingForStore leaves the cause to the log, because that names hosts and these answers need no credential.
+// waitingForStore is what the stand-in tells clients. It does not say why the store is missing, because the cause
+// names hosts and anyone can get this answer without a credential. The cause is logged.
 const waitingForStore = "this process is starting, and waits for its store"
 
 var errWaitingForStore = &service.Error{

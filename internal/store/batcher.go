@@ -80,7 +80,7 @@ func (b *batcher) take() (requests []*request, ops []Op) {
 	seen := 0
 	for ; seen < len(b.waiting) && len(ops) < batchOps; seen++ {
 		switch r := b.waiting[seen]; {
-		case r.ctx.Err() != nil: // its caller has gone
+		case r.ctx.Err() != nil: // nobody waits for it any more
 		case requests == nil || r.runner == requests[0].runner:
 			requests = append(requests, r)
 			ops = append(ops, r.ops...)

@@ -142,7 +142,7 @@ func (s *Store) Admit(size int) bool {
 	return false
 }
 
-// Memory returns the bytes that the store uses and may use. A limit of 0 is unknown.
+// Memory returns the bytes that the store uses and may use. The limit is 0 if it is not known.
 func (s *Store) Memory() (used, limit int64) {
 	s.refreshMemory()
 	return s.memory.used.Load(), s.memory.limit.Load()

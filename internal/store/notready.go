@@ -20,7 +20,7 @@ func (e notReadyError) Error() string { return string(e) }
 func notReady(state string) error { return fmt.Errorf("%w: %w", ErrUnavailable, notReadyError(state)) }
 
 // callError is a failed script call. It wraps ErrUnavailable but not its cause, so that a timeout of Redis
-// is never taken for the end of the caller's own context.
+// is never taken for the end of the context that the call was given.
 type callError struct{ cause error }
 
 func (e *callError) Error() string { return ErrUnavailable.Error() + ": " + e.cause.Error() }

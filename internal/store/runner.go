@@ -58,7 +58,7 @@ func (r *Runner) CallAll(ctx context.Context, ops []Op) (Results, error) {
 	return r.partition.batcher.run(ctx, r, ops)
 }
 
-// Exec runs operations in a script call of their own, at once and even in an outage. It is for a caller
+// Exec runs operations in a script call of their own, at once and even in an outage. It is for code
 // that groups its operations itself. After an error, they may or may not have been applied.
 func (r *Runner) Exec(ops []Op) (Results, error) {
 	s := r.partition.store

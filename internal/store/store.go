@@ -81,7 +81,7 @@ type Store struct {
 	background sync.WaitGroup
 }
 
-// Open connects to the store, checks that it is safe to keep runs in, and subscribes.
+// Open connects to the store, checks that it is safe to keep runs in, and subscribes to its partitions.
 // It tries once; [NotReady] says whether another try may succeed.
 func Open(ctx context.Context, opts Options) (*Store, error) {
 	opts.Prefix = cmp.Or(opts.Prefix, "runnel")

@@ -23,7 +23,7 @@ const (
 // csvRows reads the rows of a CSV file.
 //
 // In a file of one column, most lines are read straight from text, and only the quoted ones through reader. The two
-// can take turns because a csv.Reader uses a bufio.Reader as it is, and reads no further than the end of a record.
+// can alternate because a csv.Reader uses a bufio.Reader as it is, and reads no further than the end of a record.
 type csvRows struct {
 	lines  *lineReader
 	text   *bufio.Reader

@@ -99,7 +99,7 @@ func (s *series) meansOutage(tool bool) bool {
 	return s.requests >= leastRequests && s.failures >= leastFailures && s.failures > s.pending
 }
 
-// answered notes that a call has got an answer, or the start of one. The caller holds the mutex.
+// answered notes that a call has got an answer, or the start of one. The mutex must be held.
 func (h *health) answered(began time.Time) {
 	if !h.series.covers(began) {
 		return
@@ -112,7 +112,7 @@ func (h *health) answered(began time.Time) {
 	h.reset()
 }
 
-// reset forgets the failures so far, and lets waiting calls go. The caller holds the mutex.
+// reset forgets the failures so far, and lets waiting calls go. The mutex must be held.
 func (h *health) reset() {
 	if h.down != nil {
 		close(h.down.over)

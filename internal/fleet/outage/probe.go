@@ -77,7 +77,7 @@ func (h *health) currentOutage() (_ *downtime, latest error) {
 	return down, down.latest
 }
 
-// probePause returns the pause before the next probe. The caller holds the health's mutex.
+// probePause returns the pause before the next probe. The health's mutex must be held.
 func (d *downtime) probePause() time.Duration {
 	lasted := time.Since(d.since)
 	if d.costly {
@@ -86,7 +86,7 @@ func (d *downtime) probePause() time.Duration {
 	return min(max(lasted/4, leastPause), mostPause)
 }
 
-// takeProbe returns 0 if the caller has the fleet's probe, and otherwise how long to wait before trying again.
+// takeProbe returns 0 if it got the fleet's probe, and otherwise how long to wait before trying again.
 func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	h.mu.Lock()
 	early := time.Until(down.nextProbe)
@@ -113,7 +113,7 @@ func (h *health) takeProbe(ctx context.Context, down *downtime) time.Duration {
 	return wait
 }
 
-// await stands in a line until the caller has a probe, or the outage is over. It gives up, with the model's
+// await stands in a line until this call has a probe, or the outage is over. It gives up, with the model's
 // latest error, when expired delivers.
 func (h *health) await(
 	ctx context.Context, down *downtime, own *line, expired <-chan time.Time,

@@ -33,8 +33,8 @@ func (w *Watch) Request(ref string) *Request { return &Request{health: w.health(
 // ToolRequest begins a call of a tool. The name says whose connection it goes over, as well as which tool it is.
 func (w *Watch) ToolRequest(name string) *Request { return &Request{health: w.health(name, true)} }
 
-// Blocked returns the model's latest error if it is down, unless the caller gets to probe it. It is for a
-// caller that has another model to turn to.
+// Blocked returns the model's latest error if it is down, unless this request gets to probe it. It is for a
+// request that has another model to fall back on.
 func (r *Request) Blocked(ctx context.Context) error {
 	down, latest := r.health.currentOutage()
 	if down == nil || r.health.takeProbe(ctx, down) == 0 {
@@ -157,7 +157,7 @@ func (r *Request) Failed(failed error, retryAfter time.Duration) Blame {
 	}
 }
 
-// count adds a failure to the model's series. The caller holds the mutex.
+// count adds a failure to the model's series. The mutex must be held.
 func (r *Request) count(failed error, retryAfter time.Duration) {
 	h := r.health
 	if h.series == nil {

@@ -64,14 +64,14 @@ type waiter struct {
 	answered      chan struct{}
 }
 
-// shut makes calls wait for the answer to a new demand. The caller holds the mutex.
+// shut makes calls wait for the answer to a new demand. The mutex must be held.
 func (g *gate) shut() {
 	g.open.Store(nil)
 	g.shutSinceDemand = true
 	g.changed.Notify()
 }
 
-// waiting returns how many calls wait. The caller holds the mutex.
+// waiting returns how many calls wait. The mutex must be held.
 func (g *gate) waiting() int { return g.interactive.Len() + g.batch.Len() }
 
 func (g *gate) configure(limits Limits) {
@@ -172,7 +172,7 @@ func (g *gate) release(w *waiter, used model.Usage, err error) {
 	g.changed.Notify()
 }
 
-// noteRefusal shuts the gate. A demand carries one refusal, so several are merged. The caller holds the mutex.
+// noteRefusal shuts the gate. A demand carries one refusal, so several are merged. The mutex must be held.
 func (g *gate) noteRefusal(latest refusal) {
 	if earlier := g.refusal; earlier != nil {
 		latest.KnownCooldown = max(latest.KnownCooldown, earlier.KnownCooldown)
@@ -274,7 +274,7 @@ func (g *gate) apply(sent demand, granted grant) (mustPoll bool) {
 	return g.active.Load() > 0 || g.waiting() > 0
 }
 
-// admit lets the first calls of a line go, and returns how many. The caller holds the mutex.
+// admit lets the first calls of a line go, and returns how many. The mutex must be held.
 func (g *gate) admit(line *list.List, most int) int {
 	count := min(most, line.Len())
 	for range count {
@@ -289,7 +289,7 @@ func (g *gate) admit(line *list.List, most int) int {
 	return count
 }
 
-// turnAway fails the calls that will not wait until the cooldown's end. The caller holds the mutex.
+// turnAway fails the calls that will not wait until the cooldown's end. The mutex must be held.
 func (g *gate) turnAway(line *list.List, granted grant) {
 	left := granted.cooldownLeft
 	message := fmt.Sprintf("%s (rate limited: no call may go for another %v)",
@@ -310,7 +310,7 @@ func (g *gate) turnAway(line *list.List, granted grant) {
 }
 
 // reopen lets calls pass without waiting. They all end with one function, so that a call allocates
-// nothing. The caller holds the mutex.
+// nothing. The mutex must be held.
 func (g *gate) reopen() {
 	anyCall := &waiter{knownCooldown: g.cooldownStart}
 	done := func(used model.Usage, err error) {

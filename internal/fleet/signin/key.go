@@ -53,7 +53,8 @@ func newKey(text, source string) (*key, error) {
 	return &key{source: source, header: append([]byte{format}, derived[aesSize:]...), aead: aead}, err
 }
 
-// seal encrypts a record. It can be opened only with the same binding.
+// seal encrypts a record. It can be opened only with the same binding, which is data that is authenticated
+// with the record but not stored in it.
 func (k *key) seal(record, binding []byte) []byte {
 	return k.aead.Seal(slices.Clone(k.header), nil, record, binding)
 }
@@ -68,10 +69,12 @@ func (k *key) open(sealed, binding []byte) ([]byte, error) {
 	return record, nil
 }
 
-// keySource returns the key. create is set if there is something to seal.
+// keySource returns the key that encrypts sign-ins. If create is true, it may make a key where there is none.
+// That is wanted only for storing a record, since a new key could not open an old one.
 type keySource func(create bool) (*key, error)
 
-// keyFromVariable returns the source of the key in KeyVariable, or otherwise if that is not set.
+// keyFromVariable returns the source of the key in KeyVariable. If the variable is not set, it returns the source
+// that it was given.
 func keyFromVariable(onSecret func(string), otherwise keySource) (keySource, error) {
 	text := os.Getenv(KeyVariable)
 	if text == "" {

@@ -34,6 +34,9 @@ type Options struct {
 }
 
 // Sender serves each endpoint from a loop of its own, so that a slow one delays no other.
+//
+// A webhook that a dead worker was posting is posted again when its lease ends. Each worker learns for itself that
+// an endpoint is overloaded or gone (HTTP 410), and forgets that at a reload or a restart.
 type Sender struct {
 	opts   Options
 	outbox outbox

@@ -4,13 +4,13 @@
 //
 // A service that speaks a protocol which is already here is one entry of the table in services.go. The entry gives
 // its name, its hosts, its address and variables, and any [model.Quirks]. Without an entry, a user can still
-// reach it by giving a type and a base_url. To list its models' prices, also name it in catalog/generate.
+// reach it by giving a type and a base_url. To list its models' prices, also name it in ../catalog/generate.
 //
 // # Adding a wire protocol
 //
 // A new protocol is one folder beside openaichat and one entry of the table in protocols.go. The folder holds
 // request.go, which writes the body, and stream.go, which decodes the reply; package wire describes the steps.
-// The tests then ask for two more things: the protocol's name in the configuration's list of types, and its
+// The tests then require two more things: the protocol's name in the configuration's list of types, and its
 // server side in package scripted, against which the shared scenarios run.
 //
 // # Other tables

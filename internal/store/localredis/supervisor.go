@@ -66,7 +66,7 @@ type supervisor struct {
 	reports lograte.Limiter // keeps a problem that lasts from filling the log
 }
 
-// launchFirst starts Redis for the first time. A failure is not retried: it goes to the caller of Start.
+// launchFirst starts Redis for the first time. A failure is not retried: Start returns it.
 func (s *supervisor) launchFirst(ctx context.Context, p program) (*proc.Process, error) {
 	if err := s.makeRoom(roomToStart); err != nil {
 		return nil, err

@@ -14,7 +14,7 @@
 --      between. It uses a table's field, because after an error miniredis's Lua gives the two their own copies.
 
 -- Returns the text of an error. If that names no line yet, it adds the line of the Lua function that is
--- `level` calls up the stack, where 1 is the caller. Go replaces the line with its file and line.
+-- `level` calls up the stack, where 1 called describe. Go replaces the line with its file and line.
 local function describe(err, level)
   local message = type(err) == 'table' and err.err or tostring(err)
   if string.find(message, '^[%w_]*:%d+:') then return message end

@@ -1,7 +1,8 @@
 -- After the operations, each batch that they changed is moved on: it is paused or ended, or more of its
 -- items are queued. The `if` spares all other calls the cost of defining these functions.
 if next(changed_batches()) then
-  -- A batch with a budget starts with FIRST_ITEMS in progress, and ends with as few as LAST_ITEMS.
+  -- A batch with a budget starts with FIRST_ITEMS in progress, and is allowed one more for each item that
+  -- succeeds or fails. As the budget runs out it is allowed fewer, but always LAST_ITEMS.
   local FIRST_ITEMS, LAST_ITEMS = 16, 4
 
   local function announce(id, batch, event)

@@ -28,7 +28,8 @@ end
 
 -- Returns how many items may be in progress, so that they start no faster than they can go on. There is
 -- no limit until too many are delayed at once. From then on, it is the number that were in progress at
--- that time, plus one for each item that has ended since.
+-- that time, plus one for each item that has ended since. So two items start for each that ends, until
+-- too many are delayed again, and the batch settles at the pace of its slowest model or tool.
 local function most_at_pace(batch)
   local MOST_DELAYED = 16 -- that many are enough to keep busy whatever they wait for
   if batch.state == 'cancelling' then return math.huge end

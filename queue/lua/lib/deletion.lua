@@ -1,6 +1,6 @@
 -- Nothing here can be undone.
 
--- Deletes a run that has ended or never started, or what is left of a lost one. The caller sees to its session.
+-- Deletes a run that has ended or never started, or what is left of a lost one. It leaves its session alone.
 local function delete_run(id)
   flush_indexes()
   local run = load_run(id)

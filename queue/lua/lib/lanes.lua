@@ -46,7 +46,7 @@ end
 --   makes a run runnable. If the step fails, the run's ID stays in the lane, and claims pass over it.
 -- take_from_lane(class, tenant, count)
 --   removes up to `count` run IDs from a lane, and returns them and whether the lane is now empty. It
---   cannot be undone, so the caller makes a step of each run.
+--   cannot be undone, so each of those runs must then be handled in a step of its own.
 local enqueue, take_from_lane
 do
   -- The lanes that this call knows to be in READY. No write to READY is undone, so this stays true.

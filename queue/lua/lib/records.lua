@@ -3,7 +3,7 @@
 -- loading is what arranges for a record to be put back if the step fails. So steps are given IDs, not records.
 --
 -- load_record(key, is_valid)  returns a record, or false if it is missing or damaged.
--- peek_record(key, is_valid)  is the same but cheaper, for a caller that will not change the record.
+-- peek_record(key, is_valid)  is the same but cheaper, for code that will not change the record.
 -- cached_record(key)          returns a record only if this call has already loaded or saved it.
 -- save_record(key, record)    has a new or changed record written.
 -- erase_record(key)           deletes one. That cannot be undone, so it makes the step so far final.

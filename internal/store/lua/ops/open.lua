@@ -1,4 +1,4 @@
--- Writes the store's format and its number of partitions, unless an earlier caller has.
+-- Writes the store's format and its number of partitions, unless another process already has.
 -- Replies: the stored format, the stored number of partitions.
 function operations.open(format, partitions)
   call('HSETNX', META, 'format', format)
