@@ -234,3 +234,34 @@ func TestImportFromUTF16(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "mcp_servers:\n  a:\n    command: é\n", read(t, path))
 }
+
+func TestEditsCountLinesAsTheParserDoes(t *testing.T) {
+	t.Parallel()
+	const rest = "auth:\n  api_keys:\n    - name: old\n      hash: sha256:%064d\n      scopes: [run]\n\n" +
+		"# Servers\nmcp_servers:\n  old: {command: x}\n"
+	withBreak := func(lineBreak string) string {
+		return "agents:\n  a:\n    model: ollama/m\n    instructions: \"one" + lineBreak + "two\"\n"
+	}
+	// edit adds and removes a key and a server, and returns the file's new text.
+	edit := func(t *testing.T, text string) string {
+		path := write(t, text)
+		key := APIKey{Name: "new", Hash: fmt.Sprintf("sha256:%064d", 2), Scopes: []string{service.ScopeRun}}
+		require.NoError(t, AddAPIKey(path, key))
+		require.NoError(t, RevokeAPIKey(path, "old"))
+		require.NoError(t, AddServer(path, "new", ServerSpec{Command: "y"}))
+		_, err := ImportServers(path, []byte(`{"servers": {"imported": {"command": "z"}}}`), "mcp.json", "")
+		require.NoError(t, err)
+		require.NoError(t, RemoveServer(path, "old"))
+		return read(t, path)
+	}
+	before := fmt.Sprintf(rest, 1)
+	after := edit(t, before)
+	for name, lineBreak := range map[string]string{"CR": "\r", "NEL": "\u0085", "LS": "\u2028", "PS": "\u2029"} {
+		t.Run(name+" in a text", func(t *testing.T) {
+			require.Equal(t, withBreak(lineBreak)+after, edit(t, withBreak(lineBreak)+before))
+		})
+	}
+	t.Run("CR ends every line", func(t *testing.T) {
+		require.Equal(t, strings.ReplaceAll(after, "\n", "\r"), edit(t, strings.ReplaceAll(before, "\n", "\r")))
+	})
+}

@@ -32,7 +32,7 @@ const (
 type Document struct {
 	File string
 	Tree *yaml.Node // a document node with one child
-	Text []byte     // UTF-8 with LF line ends and no byte order mark
+	Text []byte     // UTF-8 with LF in place of CRLF, and no byte order mark
 	JSON bool       // the file is JSON, and not YAML
 
 	// Expand, if set, rewrites each value before it is decoded. It returns false to leave the value

@@ -84,7 +84,8 @@ func (d *Document) edit(to route, changeTree func(), changeLines func(lines) spl
 		changeTree()
 		var out bytes.Buffer
 		err := json.Indent(&out, d.Root().SourceJSON(), "", "  ")
-		return append(out.Bytes(), '\n'), err
+		out.WriteByte('\n')
+		return bytes.ReplaceAll(out.Bytes(), []byte("\n"), []byte(d.newline())), err
 	}
 
 	// The lines are found first, because that goes by the tree as it was read.
@@ -96,7 +97,7 @@ func (d *Document) edit(to route, changeTree func(), changeLines func(lines) spl
 		change = changeLines(text)
 	}
 	changeTree()
-	edited, err := text.apply(change)
+	edited, err := text.apply(change, d.newline())
 	if err != nil {
 		return nil, err
 	}

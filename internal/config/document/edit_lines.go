@@ -14,7 +14,7 @@ import (
 // This file finds the lines of a YAML file that an edit concerns. YAML's parser tells where each node starts, but
 // not where it ends.
 
-// lines is the text of a YAML file. Each line ends in a newline. Indexes count from 0, and yaml.Node.Line from 1.
+// lines is the text of a YAML file. Each line ends in a line break. Indexes count from 0, and yaml.Node.Line from 1.
 type lines []string
 
 // splice replaces the lines from start up to, but not including, end.
@@ -25,19 +25,52 @@ type splice struct {
 	indent int
 }
 
+// lineBreakPattern matches all that YAML's parser counts as a line break, even within a quoted text.
+const lineBreakPattern = `(?:\r\n|[\n\r\x{85}\x{2028}\x{2029}])`
+
 var (
+	lineBreak = regexp.MustCompile(lineBreakPattern)
 	// documentMarker matches the "---" that starts a YAML document and the "..." that ends one.
-	documentMarker = regexp.MustCompile(`^(?:---|\.\.\.)\s`)
+	documentMarker = regexp.MustCompile(`^(?:---|\.\.\.)(?:[ \t]|` + lineBreakPattern + `)`)
 	// blockTextHeader matches the "|" or ">" that ends a line and announces a text in the lines below.
-	blockTextHeader = regexp.MustCompile(`(\s[|>]\d?)\+?(\d?[ \t]*(?:#.*)?\n)$`)
+	blockTextHeader = regexp.MustCompile(`(\s[|>]\d?)\+?(\d?[ \t]*(?:#.*)?` + lineBreakPattern + `)$`)
 )
 
+// splitLines splits a text where YAML's parser does, so that the line numbers of its nodes apply. Each line keeps
+// its line break, and the last may have none.
+func splitLines(text string) lines {
+	var split lines
+	start := 0
+	for _, match := range lineBreak.FindAllStringIndex(text, -1) {
+		split = append(split, text[start:match[1]])
+		start = match[1]
+	}
+	if start < len(text) {
+		split = append(split, text[start:])
+	}
+	return split
+}
+
+// newline returns what ends the lines that an edit adds. It is never U+2028 or U+2029, because the parser keeps
+// those as they are in a text of several lines, where it reads the other line breaks as LF.
+func (d *Document) newline() string {
+	switch {
+	case bytes.ContainsRune(d.Text, '\n'):
+		return "\n"
+	case bytes.ContainsRune(d.Text, '\r'):
+		return "\r"
+	case bytes.HasSuffix(d.Text, []byte("\u0085")):
+		return "\u0085"
+	}
+	return "\n"
+}
+
 func (d *Document) lines() lines {
-	text := lines(slices.Collect(strings.Lines(string(d.Text))))
-	if len(text) == 0 || strings.HasSuffix(text[len(text)-1], "\n") {
+	text := splitLines(string(d.Text))
+	if len(text) == 0 || lineBreak.MatchString(text[len(text)-1]) {
 		return text
 	}
-	text[len(text)-1] += "\n"
+	text[len(text)-1] += d.newline()
 	if !bytes.Equal(meaningOf(text.bytes()), meaningOf(d.Text)) {
 		// The file ends within a text that "|" or ">" announces, and the new newline has become part of that
 		// text. A "-" in the header leaves it out again.
@@ -45,7 +78,7 @@ func (d *Document) lines() lines {
 		for len(last.Content) > 0 {
 			last = last.Content[len(last.Content)-1]
 		}
-		header := max(last.Line-1, 0)
+		header := min(max(last.Line-1, 0), len(text)-1)
 		text[header] = blockTextHeader.ReplaceAllString(text[header], "$1-$2")
 	}
 	return text
@@ -53,7 +86,16 @@ func (d *Document) lines() lines {
 
 func (l lines) bytes() []byte { return []byte(strings.Join(l, "")) }
 
-func (l lines) indentOf(i int) int { return len(l[i]) - len(strings.TrimLeft(l[i], " ")) }
+// at returns a line, or "" if there is no such line. An edit that goes by a wrong line number is refused later,
+// when its splice is applied or its meaning is checked.
+func (l lines) at(i int) string {
+	if i < 0 || i >= len(l) {
+		return ""
+	}
+	return l[i]
+}
+
+func (l lines) indentOf(i int) int { return len(l.at(i)) - len(strings.TrimLeft(l.at(i), " ")) }
 
 // appendTo puts addition's entries or items after those of the value that a route leads to.
 func (l lines) appendTo(to route, addition *yaml.Node) splice {
@@ -123,7 +165,7 @@ func (s step) alone() *yaml.Node {
 // itemStart returns the line with the dash of a list's item, which may be above the item's own first line.
 func (l lines) itemStart(item *yaml.Node) int {
 	i := item.Line - 1
-	for i > 0 && !strings.HasPrefix(strings.TrimLeft(l[i], " "), "-") {
+	for i > 0 && !strings.HasPrefix(strings.TrimLeft(l.at(i), " "), "-") {
 		i--
 	}
 	return i
@@ -138,7 +180,7 @@ func (l lines) limit(to route) int {
 	}
 	// The document ends at the first marker after its own start.
 	root := to[0].value
-	from := root.Line
+	from := min(root.Line, len(l))
 	if len(root.Content) == 0 {
 		from = slices.IndexFunc(l, documentMarker.MatchString) + 1
 	}
@@ -151,6 +193,7 @@ func (l lines) limit(to route) int {
 // trimComments moves the end of a value up, over the comments and blank lines that follow the value. Those are
 // about whatever comes next.
 func (l lines) trimComments(limit int) int {
+	limit = min(max(limit, 0), len(l))
 	end := limit
 	for end > 0 && isBlankOrComment(l[end-1]) {
 		end--
@@ -168,9 +211,9 @@ func isBlankOrComment(line string) bool {
 	return line == "" || line[0] == '#'
 }
 
-// apply returns the text after a splice.
-func (l lines) apply(s splice) ([]byte, error) {
-	if s.start > s.end {
+// apply returns the text after a splice, whose lines end in newline.
+func (l lines) apply(s splice, newline string) ([]byte, error) {
+	if s.start < 0 || s.start > s.end || s.end > len(l) {
 		return nil, errByHand
 	}
 	var replacement lines
@@ -179,7 +222,7 @@ func (l lines) apply(s splice) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		for line := range strings.Lines(text) {
+		for _, line := range splitLines(strings.ReplaceAll(text, "\n", newline)) {
 			replacement = append(replacement, strings.Repeat(" ", s.indent)+line)
 		}
 	}

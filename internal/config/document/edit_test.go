@@ -1,9 +1,11 @@
 package document
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 )
 
 // handWritten has what people's files have, and what YAML's encoder does not keep.
@@ -108,4 +110,36 @@ func TestAnEditThatWouldChangeAnotherValueIsRefused(t *testing.T) {
 	const text = "first: &x 1\nservers:\n  a: &x 2\nlast: *x\n"
 	_, err := mustParse(t, text).Delete([]string{"servers", "a"})
 	require.ErrorIs(t, err, errByHand)
+}
+
+func TestAddedLinesEndAsTheFilesOwnDo(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ newline, before, after string }{
+		{"\r", "---\na:  1\n...\n", "---\na:  1\nnew: 1\n...\n"},
+		{"\r", "a: | # c\n  text", "a: |- # c\n  text\nnew: 1\n"},
+		{"\r", "{\"a\": 1}\n", "{\n  \"a\": 1,\n  \"new\": 1\n}\n"},
+		{"\u0085", "---\na:  1\n...\n", "---\na:  1\nnew: 1\n...\n"},
+	} {
+		doc := mustParse(t, strings.ReplaceAll(c.before, "\n", c.newline))
+		edited, err := doc.Insert(nil, map[string]int{"new": 1})
+		require.NoError(t, err, c.before)
+		require.Equal(t, strings.ReplaceAll(c.after, "\n", c.newline), string(edited))
+	}
+}
+
+func TestLineNumbersOutsideTheFileRefuseAnEdit(t *testing.T) {
+	t.Parallel()
+	var shift func(n *yaml.Node, by int)
+	shift = func(n *yaml.Node, by int) {
+		n.Line += by
+		for _, child := range n.Content {
+			shift(child, by)
+		}
+	}
+	for _, text := range []string{"keys:\n- a\n- b\nlast: |\n  text", "keys: [a, b]\n"} {
+		doc := mustParse(t, text)
+		shift(doc.Tree, 100)
+		_, err := doc.DeleteItem([]string{"keys"}, 0)
+		require.ErrorIs(t, err, errByHand, text)
+	}
 }
