@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -63,13 +64,24 @@ func (b *uploadBody) receive(ctx context.Context) (*runnelv1.CreateBatchRequest,
 		return nil, io.EOF
 	}
 	if err != nil {
-		return nil, badBody(err)
+		return nil, unreadMessage(err)
 	}
 	message := new(runnelv1.CreateBatchRequest)
 	if err := protojson.Unmarshal(data, message); err != nil {
 		return nil, badBody(err)
 	}
 	return message, nil
+}
+
+// unreadMessage explains an error of readValue. A message that is malformed or too large is bad input. Any other
+// error means that the body ended early or could not be read, which interrupts the upload.
+func unreadMessage(err error) error {
+	_, malformed := errors.AsType[*json.SyntaxError](err)
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	if malformed || tooLarge {
+		return badBody(err)
+	}
+	return errors.Join(badBody(err), service.ErrInterrupted)
 }
 
 // readValue reads the next JSON value. If ctx ends meanwhile, as it does when the client's key is revoked,

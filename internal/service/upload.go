@@ -23,9 +23,14 @@ const (
 	maxCopiedSettings = 4 << 20
 )
 
+// ErrInterrupted marks an error from [Receive] about a message that did not arrive whole. Nothing is
+// known to be wrong with the upload then, so it can be resumed.
+var ErrInterrupted = errors.New("the upload was interrupted")
+
 // Receive returns the next message of an upload, or io.EOF after the last. It must return soon after
-// ctx ends, even if its client sends nothing. Any other error interrupts the upload, and CreateBatch
-// passes it on if it is an [*Error].
+// ctx ends, even if its client sends nothing. CreateBatch passes on any other error that is an
+// [*Error], and takes it for bad input unless it comes with [ErrInterrupted]. An error of another type
+// interrupts the upload.
 type Receive func(ctx context.Context) (*runnelv1.CreateBatchRequest, error)
 
 // CreateBatch stores a batch whose first message carries its spec, and starts it once all items are
@@ -50,10 +55,9 @@ type upload struct {
 	call      *openCall
 	receive   Receive
 
-	spec        *runnelv1.BatchSpec
-	batchID     string
-	next        int64 // the index of the next item to arrive
-	interrupted bool  // a message could not be received
+	spec    *runnelv1.BatchSpec
+	batchID string
+	next    int64 // the index of the next item to arrive
 }
 
 func (u *upload) store(ctx context.Context) (*runnelv1.Batch, error) {
@@ -84,7 +88,7 @@ func (u *upload) canResumeAfter(err error) bool {
 	if u.spec.GetRequestId() == "" {
 		return false
 	}
-	if u.interrupted {
+	if errors.Is(err, ErrInterrupted) {
 		return true
 	}
 	_, refused := errors.AsType[*Error](err)
@@ -100,7 +104,6 @@ func (u *upload) nextMessage(ctx context.Context) (*runnelv1.CreateBatchRequest,
 	if err == io.EOF { //nolint:errorlint // a wrapped EOF means that the upload was cut short
 		return nil, nil
 	}
-	u.interrupted = err != nil
 	return message, err
 }
 

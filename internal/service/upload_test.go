@@ -19,7 +19,12 @@ func (f *fixture) batches(t *testing.T) []*runnelv1.Batch {
 func TestAFailedUploadIsKeptOnlyIfItCanBeResumed(t *testing.T) {
 	t.Parallel()
 	brokenBody := func(context.Context) (*runnelv1.CreateBatchRequest, error) {
-		return nil, service.Errorf(service.InvalidArgument, "INVALID_FIELD", "the body broke off")
+		failure := service.Errorf(service.InvalidArgument, "INVALID_FIELD", "the body broke off")
+		failure.Cause = service.ErrInterrupted
+		return nil, failure
+	}
+	malformed := func(context.Context) (*runnelv1.CreateBatchRequest, error) {
+		return nil, service.Errorf(service.InvalidArgument, "INVALID_FIELD", "this is not JSON")
 	}
 	badItem := func(context.Context) (*runnelv1.CreateBatchRequest, error) {
 		return &runnelv1.CreateBatchRequest{Items: []*runnelv1.BatchItem{{Input: " "}}}, nil
@@ -32,6 +37,7 @@ func TestAFailedUploadIsKeptOnlyIfItCanBeResumed(t *testing.T) {
 	}{
 		"interrupted":                      {"r", brokenBody, "the body broke off", true},
 		"interrupted without a request ID": {"", brokenBody, "the body broke off", false},
+		"a malformed message":              {"r", malformed, "this is not JSON", false},
 		"a bad item":                       {"r", badItem, "items[1].input: is required", false},
 		"too few items":                    {"", endOfUpload, "items: 1 arrived, and spec.item_count is 2", false},
 	} {
