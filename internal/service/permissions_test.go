@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/store"
@@ -336,7 +337,8 @@ func requireOutcome(t *testing.T, f *fixture, attempt attempt, principal service
 	}
 }
 
-// snapshot describes the default tenant's latest run and batch, which are those of the current attempt.
+// snapshot describes the default tenant's latest run and batch, which are those of the current attempt. It
+// includes the run's signals, because a cancellation or an answer does not show in a run until it is acted on.
 func snapshot(t *testing.T, f *fixture) string {
 	batches, err := f.ListBatches(t.Context(), service.Local, &runnelv1.ListBatchesRequest{PageSize: 1})
 	require.NoError(t, err)
@@ -346,7 +348,79 @@ func snapshot(t *testing.T, f *fixture) string {
 	for _, listed := range runs.GetRuns() {
 		run, err := f.GetRun(t.Context(), service.Local, &runnelv1.GetRunRequest{RunId: listed.GetId()})
 		require.NoError(t, err)
-		described += protojson.Format(run)
+		log, err := f.opts.Queue.Read(t.Context(), service.DefaultTenant, run.GetId(), 0)
+		require.NoError(t, err)
+		described += protojson.Format(run) + fmt.Sprint(log.Signals)
 	}
 	return described
+}
+
+// actingFor lists principals, the user that each names in a request, and the user that the request then acts for.
+var actingFor = map[string]struct{ tenant, boundUser, namedUser, wantUser string }{
+	"no user":                   {service.DefaultTenant, "", "", ""},
+	"a bound user, left out":    {service.DefaultTenant, "ann", "", "ann"},
+	"another tenant":            {"rival", "", "bob", "bob"},
+	"another tenant's own user": {"rival", "bob", "", "bob"},
+}
+
+func TestANewRunBelongsToThePrincipalsTenantAndUser(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	// Each of these creates one run, and returns its ID.
+	creators := map[string]func(*testing.T, service.Principal, *runnelv1.CreateRunRequest) string{
+		"CreateRun": func(t *testing.T, principal service.Principal, request *runnelv1.CreateRunRequest) string {
+			run, err := f.CreateRun(t.Context(), principal, request)
+			require.NoError(t, err)
+			return run.GetId()
+		},
+		"StreamRun": func(t *testing.T, principal service.Principal, request *runnelv1.CreateRunRequest) string {
+			event, err := first(f.StreamRun(t.Context(), principal, request))
+			require.NoError(t, err)
+			return event.GetRunId()
+		},
+		"CreateBatch": func(t *testing.T, principal service.Principal, request *runnelv1.CreateRunRequest) string {
+			message := firstMessage("", 1)
+			message.Spec.Run.User = request.GetUser()
+			batch, err := f.CreateBatch(t.Context(), principal, sending(message, endOfUpload))
+			require.NoError(t, err)
+			results := &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId()}
+			result, err := first(f.StreamBatchResults(t.Context(), principal, results))
+			require.NoError(t, err)
+			return result.GetRunId()
+		},
+	}
+	for method, create := range creators {
+		for name, c := range actingFor {
+			t.Run(method+"/"+name, func(t *testing.T) {
+				principal := service.Principal{Tenant: c.tenant, User: c.boundUser, Scopes: []string{service.ScopeRun}}
+				id := create(t, principal, &runnelv1.CreateRunRequest{Agent: "desk", User: c.namedUser, Input: "Hi"})
+				log, err := f.opts.Queue.Read(t.Context(), c.tenant, id, 0)
+				require.NoError(t, err)
+				origin := log.Entries[0].GetOrigin()
+				require.Equal(t, c.tenant, origin.GetTenant())
+				require.Equal(t, c.wantUser, origin.GetRequest().GetUser())
+			})
+		}
+	}
+}
+
+func TestToolsAreListedForThePrincipalsTenantAndUser(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.addWorker(t)
+	// The worker describes its tool with the tenant and user that it was sent.
+	describe := func(_ context.Context, wanted peers.ToolsRequest) (*runnelv1.ListToolsResponse, error) {
+		tool := &runnelv1.Tool{Name: "shop__find", Description: wanted.Tenant + "/" + wanted.User}
+		return &runnelv1.ListToolsResponse{Tools: []*runnelv1.Tool{tool}}, nil
+	}
+	peers.Tools.Handle(f.opts.Peers, describe)
+	for name, c := range actingFor {
+		t.Run(name, func(t *testing.T) {
+			principal := service.Principal{Tenant: c.tenant, User: c.boundUser, Scopes: []string{service.ScopeRun}}
+			reply, err := f.ListTools(t.Context(), principal, &runnelv1.ListToolsRequest{User: c.namedUser})
+			require.NoError(t, err)
+			require.Len(t, reply.GetTools(), 1)
+			require.Equal(t, c.tenant+"/"+c.wantUser, reply.GetTools()[0].GetDescription())
+		})
+	}
 }
