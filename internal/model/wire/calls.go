@@ -47,6 +47,9 @@ func (t *Turn) Call(c StreamedCall) (position int, added bool, err error) {
 //	no ID, no index, one list       two             one               two
 //	no ID, the same index or none   one             one               two
 //
+// There is an exception to "no ID, no index, one list". Two such entries whose arguments are missing or "" make
+// one call, because package openaichat joins them as pieces of a call before they get here. Two with {} stay two.
+//
 // The same index does not prove that two calls are one: Ollama and some gateways give every call the index 0.
 func (c StreamedCall) restates(earlier StreamedCall) bool {
 	if c.Name != earlier.Name || Differ(c.ID, earlier.ID) {
