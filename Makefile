@@ -28,7 +28,7 @@ test: tool-grpcurl ## Run the tests on real Redis, skipping none for want of a p
 lint: tool-golangci-lint $(PROTO_TOOLS) ## Lint and type-check every language; check generated code and go.mod
 	@scripts/need.sh shellcheck luacheck
 	shellcheck .ci/run scripts/*.sh deploy/*.sh deploy/kubernetes/*.sh
-	go run ./internal/store/lualint
+	go run ./scripts/lualint
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	scripts/check-generated.sh

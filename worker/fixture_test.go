@@ -79,9 +79,10 @@ func (obedient) Stream(_ context.Context, request *model.Request, emit func(mode
 	response := &model.Response{Usage: model.Usage{Input: 10, Output: 1}}
 	var results []string
 	for _, message := range request.Messages {
-		if message.Role == model.User {
+		switch message.Role {
+		case model.User:
 			results = nil
-		} else if message.Role == model.ToolResult {
+		case model.ToolResult:
 			results = append(results, message.Text)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 const suspendInterval = 2 * time.Second
 
 // suspension is the cause with which an item leaves its worker until an outage is over. It is not a failure.
-type suspension struct{ outage string } //nolint:errname // a context's cause, like context.Canceled
+type suspension struct{ outage string }
 
 func (suspension) Error() string { return "other runs need the room while this one waits" }
 
