@@ -101,16 +101,17 @@ func TestACapMeansItsNumberWhereverTheRunsAre(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEveryStore(t, func(t *testing.T, s *fixture) {
 				const most, runs = 5, 12
-				q, fleet := s.process(), newFleet(t)
+				q := s.process()
+				fleet := newFleet(t)
 				fill(t, q, runs)
 				for range 3 {
 					fleet.join(s.process(), cappedAt(most, 10))
 				}
-				held := fleet.take(most)
+				claimed := fleet.take(most)
 				for range runs - most {
 					fleet.requireNoMore(q)
-					succeed(t, held[0], nil)
-					held = append(held[1:], fleet.take(1)...)
+					succeed(t, claimed[0], nil)
+					claimed = append(claimed[1:], fleet.take(1)...)
 				}
 			})
 		})
@@ -121,7 +122,8 @@ func TestACapHoldsUnderLoadAndLostReplies(t *testing.T) {
 	t.Parallel()
 	const most, runs = 6, 300
 	server := redistest.Start(t)
-	s, proxy := &fixture{t: t, opts: store.Options{URL: server.URL(), Partitions: 8}}, testkit.Proxy(t, server.Addr)
+	s := &fixture{t: t, opts: store.Options{URL: server.URL(), Partitions: 8}}
+	proxy := testkit.Proxy(t, server.Addr)
 	q := s.process()
 	spread(t, q, runs/2)
 	submit(t, q, &runnelv1.BatchSpec{}, runs/2)
@@ -166,7 +168,9 @@ func TestACapHoldsUnderLoadAndLostReplies(t *testing.T) {
 
 func TestADeadWorkersPermitsAreFreedWithItsRuns(t *testing.T) {
 	s := withPartitions(t)
-	q, dying, fleet := s.process(), s.process(), newFleet(t)
+	q := s.process()
+	dying := s.process()
+	fleet := newFleet(t)
 	spread(t, q, 8)
 	fleet.join(dying, cappedAt(3, 10))
 	fleet.take(3)
@@ -184,7 +188,9 @@ func TestADeadWorkersPermitsAreFreedWithItsRuns(t *testing.T) {
 func TestAWorkerThatLeavesFreesItsPermitsAtOnce(t *testing.T) {
 	s := withPartitions(t)
 	s.queueOpts.Lease = time.Hour
-	q, leaving, fleet := s.process(), s.process(), newFleet(t)
+	q := s.process()
+	leaving := s.process()
+	fleet := newFleet(t)
 	spread(t, q, 4)
 	worker := fleet.join(leaving, cappedAt(2, 10))
 	fleet.take(2)
@@ -201,11 +207,13 @@ func TestAWorkerThatOtherPartitionsKnowKeepsItsPermits(t *testing.T) {
 	const start = "-- Runs.\n"
 	const refuse = "if redis.call('EXISTS', PREFIX .. 'cut') == 1 then return redis.error_reply('MASTERDOWN') end\n"
 	cutOff := s.patched(start, refuse+start)
-	q, fleet, client := s.process(), newFleet(t), s.client()
+	q := s.process()
+	fleet := newFleet(t)
+	client := s.client()
 	ids := spread(t, q, 2)
 	require.NotContains(t, []string{partitionOf(ids[0]), partitionOf(ids[1])}, "00")
 	fleet.join(cutOff, cappedAt(1, 1))
-	held := fleet.take(1)
+	claimed := fleet.take(1)
 	fleet.join(q, cappedAt(1, 10))
 
 	require.NoError(t, client.Set(t.Context(), "runnel:{0}:cut", 1, 0).Err())
@@ -221,13 +229,14 @@ func TestAWorkerThatOtherPartitionsKnowKeepsItsPermits(t *testing.T) {
 	require.Empty(t, fleet.claims)
 
 	require.NoError(t, client.Del(t.Context(), "runnel:{0}:cut").Err())
-	succeed(t, held[0], nil)
+	succeed(t, claimed[0], nil)
 	fleet.take(1)
 }
 
-func TestPartitionsGetPermitsInTurn(t *testing.T) {
+func TestPartitionsGetPermitsInRotation(t *testing.T) {
 	s := withPartitions(t)
-	q, fleet := s.process(), newFleet(t)
+	q := s.process()
+	fleet := newFleet(t)
 	spread(t, q, 8*5)
 	fleet.join(q, cappedAt(1, 10))
 	claim := fleet.take(1)[0]
@@ -243,7 +252,9 @@ func TestPartitionsGetPermitsInTurn(t *testing.T) {
 
 func TestAFreePermitIsKeptForTheWorkerThatHasWaitedLongest(t *testing.T) {
 	s := withPartitions(t)
-	q, other, fleet := s.process(), s.process(), newFleet(t)
+	q := s.process()
+	other := s.process()
+	fleet := newFleet(t)
 	spread(t, q, 40)
 	fleet.join(q, cappedAt(1, 10))
 	claim := fleet.take(1)[0]
@@ -267,7 +278,8 @@ func TestAFreePermitIsKeptForTheWorkerThatHasWaitedLongest(t *testing.T) {
 
 func TestUnderACapInteractiveRunsGoFirstAndBatchesKeepTheirShare(t *testing.T) {
 	s := withPartitions(t)
-	q, fleet := s.process(), newFleet(t)
+	q := s.process()
+	fleet := newFleet(t)
 	isItem := map[string]bool{}
 	for range 4 {
 		_, items := submit(t, q, &runnelv1.BatchSpec{}, 10)
@@ -276,17 +288,17 @@ func TestUnderACapInteractiveRunsGoFirstAndBatchesKeepTheirShare(t *testing.T) {
 		}
 	}
 	fleet.join(q, cappedAt(4, 20))
-	held := fleet.take(2)
+	claimed := fleet.take(2)
 	fleet.requireNoMore(q)
 
 	spread(t, q, 40)
-	held = append(held, fleet.take(2)...)
+	claimed = append(claimed, fleet.take(2)...)
 	fleet.requireNoMore(q)
 	items := 0
 	for range 16 {
-		succeed(t, held[0], nil)
-		held = append(held[1:], fleet.take(1)...)
-		if isItem[held[3].RunID] {
+		succeed(t, claimed[0], nil)
+		claimed = append(claimed[1:], fleet.take(1)...)
+		if isItem[claimed[3].RunID] {
 			items++
 		}
 	}
@@ -294,9 +306,10 @@ func TestUnderACapInteractiveRunsGoFirstAndBatchesKeepTheirShare(t *testing.T) {
 	require.LessOrEqual(t, items, 3)
 }
 
-func TestACappedTenantGetsSeatsOnAFullWorker(t *testing.T) {
+func TestACappedTenantGetsPlacesOnAFullWorker(t *testing.T) {
 	s := withPartitions(t)
-	q, fleet := s.process(), newFleet(t)
+	q := s.process()
+	fleet := newFleet(t)
 	for range 5 * q.Partitions() {
 		run := runOf("uncapped", "a", nil)
 		run.Capped = true // which spreads them
@@ -325,15 +338,16 @@ func TestACappedTenantGetsSeatsOnAFullWorker(t *testing.T) {
 
 func TestACapThatAReloadChangesCountsTheRunsInProgress(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
-		q, fleet := s.process(), newFleet(t)
+		q := s.process()
+		fleet := newFleet(t)
 		worker := fleet.join(q, queue.Capacity{Runs: 20})
 		spread(t, q, 3)
-		held := fleet.take(3)
+		claimed := fleet.take(3)
 		worker.SetCapacity(cappedAt(2, 20))
 		spread(t, q, 3)
-		succeed(t, held[0], nil)
+		succeed(t, claimed[0], nil)
 		fleet.requireNoMore(q)
-		succeed(t, held[1], nil)
+		succeed(t, claimed[1], nil)
 		fleet.take(1)
 		worker.SetCapacity(cappedAt(math.MaxInt, 20))
 		fleet.take(2)
@@ -343,7 +357,8 @@ func TestACapThatAReloadChangesCountsTheRunsInProgress(t *testing.T) {
 // It goes on without a claim, which could not then be refused.
 func TestARunThatWaitsOnItsWorkerKeepsItsPlaceUnderTheCap(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
-		q, fleet := s.process(), newFleet(t)
+		q := s.process()
+		fleet := newFleet(t)
 		fleet.join(q, cappedAt(1, 10))
 		spread(t, q, 2)
 		claim := fleet.take(1)[0]
@@ -358,7 +373,8 @@ func TestARunThatWaitsOnItsWorkerKeepsItsPlaceUnderTheCap(t *testing.T) {
 
 func TestOnlyCappedTenantsOnPartitionsNeedPermits(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
-		q, fleet := s.process(), newFleet(t)
+		q := s.process()
+		fleet := newFleet(t)
 		fleet.join(q, cappedAt(1, 10))
 		fleet.requireNoMore(q)
 		require.Empty(t, s.client().Keys(t.Context(), "*permits*").Val())

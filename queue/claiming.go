@@ -108,7 +108,7 @@ func (w *writer) startClaimed(consumer *Consumer, reserved reservation, r claimR
 	permits := consumer.permits
 	if permits != nil {
 		if !madeProgress {
-			// Where this claim could not use its permits, more would be of no use, so none are asked for yet.
+			// Where this claim could not use its permits, more would be of no use, so none are requested yet.
 			maps.DeleteFunc(r.cappedLanes, func(key laneKey, _ int) bool {
 				return reserved.permits.byTenant[key.tenant][key.kind] > 0
 			})

@@ -45,7 +45,8 @@ func withEveryDamage(t *testing.T, test func(*testing.T, *damaged)) {
 				s.opts.URL = redistest.Start(t).URL()
 			}
 			test(t, &damaged{s, s.process(), func(suffix string) {
-				key, change := s.key(suffix), s.client().TxPipeline()
+				key := s.key(suffix)
+				change := s.client().TxPipeline()
 				change.Del(t.Context(), key)
 				if damage.command != nil {
 					change.Do(t.Context(), damage.command[0], key, damage.command[1])
@@ -69,7 +70,7 @@ func endAtOnce(claim *queue.Claim) {
 	case claim.Context().Err() != nil:
 		claim.Finish(ending(cancelled), nil, false)
 	default:
-		claim.Finish(ending(succeeded), turnOf("x"), false)
+		claim.Finish(ending(succeeded), exchangeOf("x"), false)
 	}
 }
 
@@ -82,7 +83,7 @@ func awaitState(t *testing.T, q *queue.Queue, id string, state runnelv1.RunState
 	}, "%s is not %v", id, state)
 }
 
-func TestALostRunFailsAndHoldsNothingUp(t *testing.T) {
+func TestALostRunFailsAndDelaysNoOther(t *testing.T) {
 	// Each leaves the run that it is given somewhere, and spoils its record.
 	for place, leave := range map[string]func(t *testing.T, d *damaged, id string){
 		"in a lane": func(_ *testing.T, d *damaged, id string) { d.spoil("run:" + id) },
@@ -136,7 +137,7 @@ func TestALostRunFailsAndHoldsNothingUp(t *testing.T) {
 	}
 }
 
-func TestABatchEndsWithoutAHeldItem(t *testing.T) {
+func TestABatchEndsWithoutAnUnstartedItem(t *testing.T) {
 	withEveryDamage(t, func(t *testing.T, d *damaged) {
 		baseline := d.keys()
 		id, items := upload(t, d.q, &runnelv1.BatchSpec{}, 3)
@@ -198,8 +199,8 @@ func TestALostSessionStaysWithItsUser(t *testing.T) {
 		_, claims := consume(d.q, 1)
 		claim := receive(t, claims)
 		d.spoil("session:default:s")
-		succeed(t, claim, turnOf("one"))
-		succeed(t, receive(t, claims), turnOf("two"))
+		succeed(t, claim, exchangeOf("one"))
+		succeed(t, receive(t, claims), exchangeOf("two"))
 		d.spoil("session:default:s")
 		require.NoError(t, d.q.Delete(t.Context(), "default", ids[1]))
 		history, err := d.q.History(t.Context(), "default", "s", create(t, d.q, kim), "")

@@ -139,7 +139,8 @@ func TestAWatcherOutlastsItsSubscription(t *testing.T) {
 func TestWatchersShareTheProcessesConnections(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	q, client := (&fixture{t: t, opts: store.Options{URL: server.URL()}}).process(), server.Client()
+	q := (&fixture{t: t, opts: store.Options{URL: server.URL()}}).process()
+	client := server.Client()
 	connections := func() int { return strings.Count(client.ClientList(t.Context()).Val(), "\n") }
 	<-watch(t, q, create(t, q, nil), 0)
 	one := connections()

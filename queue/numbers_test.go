@@ -68,7 +68,8 @@ func TestWhatVersion010OverflowedMeansTheMost(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
 		q := s.process()
 		id, _ := upload(t, q, &runnelv1.BatchSpec{}, 1)
-		key, record := s.key("batch:"+id), map[string]any{}
+		key := s.key("batch:" + id)
+		record := map[string]any{}
 		require.NoError(t, json.Unmarshal([]byte(s.client().Get(t.Context(), key).Val()), &record))
 		record["max_tokens"], record["retention"] = 9.2233720368548e18, -9223372036853
 		stored, err := json.Marshal(record)

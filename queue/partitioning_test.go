@@ -31,7 +31,7 @@ func TestRunsInARowShareAPartitionUnlessALimitIsTight(t *testing.T) {
 	require.Len(t, spread("short", 8, 8, false), 4)
 }
 
-func TestAStreakDoesNotStayWithAMasterThatIsDown(t *testing.T) {
+func TestRunsInARowDoNotStayWithAMasterThatIsDown(t *testing.T) {
 	t.Parallel()
 	const partitions = 4
 	cluster := redistest.Cluster(t)

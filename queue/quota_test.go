@@ -85,7 +85,8 @@ func TestARepeatedRequestIsAnsweredAtTheLimit(t *testing.T) {
 func TestPartitionsAreCountedOnlyNearALimit(t *testing.T) {
 	s := withPartitions(t)
 	const counting = "local withdrawn = share_withdrawn_key(quota, tenant)\n"
-	q, client := s.patched(counting, counting+"call('SET', 'counted', 1)\n"), s.client()
+	q := s.patched(counting, counting+"call('SET', 'counted', 1)\n")
+	client := s.client()
 	counted := func() bool { return client.Del(t.Context(), "counted").Val() == 1 }
 	for _, limit := range []int{100_000, math.MaxInt} {
 		for i := range 200 {

@@ -80,15 +80,15 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 		for range 7 {
 			create(t, q, nil)
 		}
-		held := []*queue.Claim{<-claims, <-claims}
+		claimed := []*queue.Claim{<-claims, <-claims}
 		for queued := 5; queued >= 0; queued-- {
 			ids, _, err := q.List(t.Context(), "default", queue.Filter{State: runnelv1.RunState_RUN_STATE_QUEUED}, "",
 				10)
 			require.NoError(t, err)
 			require.Len(t, ids, queued)
-			succeed(t, held[0], nil)
+			succeed(t, claimed[0], nil)
 			if queued > 0 {
-				held = append(held[1:], <-claims)
+				claimed = append(claimed[1:], <-claims)
 			}
 		}
 	})
@@ -96,7 +96,8 @@ func TestAWorkerClaimsOnlyWhatItHasRoomFor(t *testing.T) {
 
 func TestTenantsThatComeAndGoDoNotStarveOneWithABacklog(t *testing.T) {
 	t.Parallel()
-	q, tenantOf := (&fixture{t: t, opts: store.Options{URL: redistest.Start(t).URL()}}).process(), map[string]string{}
+	q := (&fixture{t: t, opts: store.Options{URL: redistest.Start(t).URL()}}).process()
+	tenantOf := map[string]string{}
 	submit := func(tenant string) {
 		id, _, err := q.Create(t.Context(), runOf(tenant, "a", nil))
 		require.NoError(t, err)
@@ -218,7 +219,7 @@ func TestOnlyAnUnownedRunCanBeEndedByAFrontend(t *testing.T) {
 	})
 }
 
-func turnOf(text string) *storev1.Exchange {
+func exchangeOf(text string) *storev1.Exchange {
 	return &storev1.Exchange{Messages: []*storev1.Message{{Text: text}}}
 }
 
@@ -240,13 +241,13 @@ func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
 		require.Equal(t, ids[0], first.RunID)
 		require.NoError(t, q.End(t.Context(), ids[1], 1, ending(runnelv1.RunState_RUN_STATE_CANCELLED), nil))
 		require.Equal(t, runnelv1.RunState_RUN_STATE_QUEUED, stateOf(t, q, ids[2]))
-		succeed(t, first, turnOf("one"))
+		succeed(t, first, exchangeOf("one"))
 		third := <-claims
 		require.Equal(t, ids[2], third.RunID)
 
 		last := create(t, q, in(runnelv1.BusyPolicy_BUSY_POLICY_INTERRUPT, "kim"))
 		<-third.Context().Done()
-		succeed(t, third, turnOf("three"))
+		succeed(t, third, exchangeOf("three"))
 		require.NoError(t, (<-claims).Context().Err())
 		history, err := q.History(t.Context(), "default", "s", last, "")
 		require.NoError(t, err)
@@ -261,7 +262,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 		_, claims := consume(q, 1)
 		for i := range 300 {
 			create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
-			turn := turnOf(fmt.Sprint(i))
+			turn := exchangeOf(fmt.Sprint(i))
 			if i == 20 {
 				turn.KeptExchanges = new(int32(5))
 			}
@@ -331,7 +332,8 @@ func TestLargePayloadsAreKeptOutsideTheLog(t *testing.T) {
 
 func TestListAgreesWithAPlainFilter(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
-		q, random := s.process(), rand.New(rand.NewPCG(7, 7))
+		q := s.process()
+		random := rand.New(rand.NewPCG(7, 7))
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 		pickState := func() runnelv1.RunState {
 			return []runnelv1.RunState{
@@ -388,7 +390,8 @@ func TestListAgreesWithAPlainFilter(t *testing.T) {
 				page, next, err := q.List(t.Context(), "t", filter, cursor, 7)
 				require.NoError(t, err)
 				require.LessOrEqual(t, len(page), 7)
-				got, cursor = append(got, page...), next
+				got = append(got, page...)
+				cursor = next
 			}
 			require.Equal(t, want, got, "%+v", filter)
 		}
@@ -401,7 +404,8 @@ func fill(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim) (id string) 
 		id = create(t, q, &runnelv1.CreateRunRequest{
 			SessionId: session, RequestId: fmt.Sprint(rand.Int()), User: "kim", Labels: map[string]string{"k": "v"},
 		})
-		claim, entry := <-claims, delta("x")
+		claim := <-claims
+		entry := delta("x")
 		entry.Payload = make([]byte, 100_000)
 		claim.Append(entry)
 		claim.Park(waitingEntry(), time.Hour, false)
@@ -409,7 +413,7 @@ func fill(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim) (id string) 
 		require.ErrorIs(t, q.Delete(t.Context(), "default", id), queue.ErrActive)
 		_, err := q.Signal(t.Context(), "default", id, "k", "v")
 		require.NoError(t, err)
-		succeed(t, <-claims, turnOf("x"))
+		succeed(t, <-claims, exchangeOf("x"))
 	}
 	return id
 }

@@ -88,7 +88,8 @@ end
 func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *fixture) {
 		s.queueOpts.Webhooks = []string{"hook"}
-		log, q := s.keepLog(), s.patched(breakEverywhere...)
+		log := s.keepLog()
+		q := s.patched(breakEverywhere...)
 		baseline := s.keys()
 		worker, claims := consume(q, 10)
 
@@ -101,11 +102,11 @@ func TestAStepThatBreaksAtAnyCommandLeavesNothingBehind(t *testing.T) {
 		second := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s", User: "kim", OnBusy: interrupt})
 		claim := receive(t, claims)
 		require.Equal(t, signals(runsignal.CancelKey, "interrupt"), claim.Signals())
-		succeed(t, claim, turnOf("one"))
+		succeed(t, claim, exchangeOf("one"))
 		requireRest(t, events, 3, 3)
 		claim = receive(t, claims)
 		require.Equal(t, second, claim.RunID)
-		succeed(t, claim, turnOf("two"))
+		succeed(t, claim, exchangeOf("two"))
 		session, err := q.Session(t.Context(), "default", "s")
 		require.NoError(t, err)
 		require.EqualValues(t, 2, session.GetRunCount())
@@ -256,11 +257,11 @@ func TestARunWhoseCommitsAlwaysFailEndsWithTheCause(t *testing.T) {
 		commit func(*queue.Claim)
 	}{
 		"an event does not encode": {"invalid UTF-8", func(c *queue.Claim) { c.Append(delta("\xff")) }},
-		"a turn does not encode": {
-			"invalid UTF-8", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("\xff"), false) },
+		"an exchange does not encode": {
+			"invalid UTF-8", func(c *queue.Claim) { c.Finish(ending(succeeded), exchangeOf("\xff"), false) },
 		},
 		"the script breaks": {
-			"injected", func(c *queue.Claim) { c.Finish(ending(succeeded), turnOf("x"), false) },
+			"injected", func(c *queue.Claim) { c.Finish(ending(succeeded), exchangeOf("x"), false) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

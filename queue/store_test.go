@@ -116,7 +116,8 @@ func eventually(t *testing.T, holds func() bool, message ...any) {
 func itemsOf(tenant, batch string, first, count int) (items []queue.NewRun) {
 	for i := range count {
 		item := runOf(tenant, "a", nil)
-		item.Created.Origin.BatchId, item.Created.Origin.CustomId = batch, fmt.Sprint(first+i)
+		item.Created.Origin.BatchId = batch
+		item.Created.Origin.CustomId = fmt.Sprint(first + i)
 		items = append(items, item)
 	}
 	return items

@@ -41,7 +41,8 @@ func TestWhichFailuresToOpenMayPass(t *testing.T) {
 	}
 	closing := testkit.Proxy(t, single.Addr)
 	closing.Refuse(true)
-	web, untrusted := httptest.NewServer(http.NotFoundHandler()), httptest.NewTLSServer(http.NotFoundHandler())
+	web := httptest.NewServer(http.NotFoundHandler())
+	untrusted := httptest.NewTLSServer(http.NotFoundHandler())
 	defer web.Close()
 	defer untrusted.Close()
 

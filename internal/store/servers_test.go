@@ -27,21 +27,21 @@ import (
 // disguise is a connection to a real Redis on which INFO gets another service's reply.
 type disguise struct {
 	net.Conn
-	fields  string
-	asked   bool
-	pending bytes.Buffer
+	fields     string
+	awaitsInfo bool
+	pending    bytes.Buffer
 }
 
 func (d *disguise) Write(request []byte) (int, error) {
 	if bytes.Contains(request, []byte("\r\n$4\r\ninfo\r\n")) {
-		d.asked = true
+		d.awaitsInfo = true
 	}
 	return d.Conn.Write(request)
 }
 
 func (d *disguise) Read(into []byte) (int, error) {
-	if d.asked {
-		d.asked = false
+	if d.awaitsInfo {
+		d.awaitsInfo = false
 		reply := bufio.NewReader(d.Conn)
 		var size int64
 		if _, err := fmt.Fscanf(reply, "$%d\r\n", &size); err != nil {
@@ -121,7 +121,8 @@ func TestManagedServices(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var log bytes.Buffer
-			c.opts.URL, c.opts.Logger = server.URL(), slog.New(slog.NewTextHandler(&log, nil))
+			c.opts.URL = server.URL()
+			c.opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
 			c.opts.Dial = func(ctx context.Context) (net.Conn, error) {
 				conn, err := new(net.Dialer).DialContext(ctx, "tcp", server.Addr)
 				return &disguise{Conn: conn, fields: c.fields}, err

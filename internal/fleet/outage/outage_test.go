@@ -77,7 +77,8 @@ func TestAnAnswerThatBeganEarlierDoesNotEndAnOutage(t *testing.T) {
 func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
 	t.Parallel()
 	const workers, each, probes = 3, 20, 5
-	store, admitted := redistest.Start(t).URL(), make(chan *outage.Request, workers*each)
+	store := redistest.Start(t).URL()
+	admitted := make(chan *outage.Request, workers*each)
 	var waiting sync.WaitGroup
 	waiting.Add(workers * each)
 	began := time.Now()
@@ -86,7 +87,8 @@ func TestTheFleetProbesOneAtATimeAndRecoversTogether(t *testing.T) {
 		bringDown(t, w)
 		for range each {
 			go func() {
-				r, waits := w.Request("p/m"), sync.OnceFunc(waiting.Done)
+				r := w.Request("p/m")
+				waits := sync.OnceFunc(waiting.Done)
 				if r.Wait(t.Context(), func(error) (never time.Time) { waits(); return }) == nil {
 					admitted <- r
 				}

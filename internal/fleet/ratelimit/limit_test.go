@@ -163,7 +163,7 @@ func TestInteractiveCallsGoFirstAndBatchesStillProgress(t *testing.T) {
 	require.Equal(t, "iiiiiibiiiiiiibiii"+strings.Repeat("b", 14), strings.Join(names, ""))
 }
 
-func TestWorkersTakeTurns(t *testing.T) {
+func TestWorkersAreServedInRotation(t *testing.T) {
 	t.Parallel()
 	names := order(t, func(opts store.Options, wait func(node, string, bool)) {
 		busy, quiet := join(t, opts, ratelimit.Limits{Concurrency: 1}), join(t, opts, ratelimit.Limits{Concurrency: 1})
@@ -266,7 +266,8 @@ func TestCallsComeBackGradually(t *testing.T) {
 	t.Parallel()
 	redistest.OnBoth(t, func(t *testing.T, opts store.Options) {
 		n := join(t, opts, ratelimit.Limits{})
-		end, start := n.acquire(1, false), time.Now()
+		end := n.acquire(1, false)
+		start := time.Now()
 		end(model.Usage{}, tooMany(300*time.Millisecond))
 		n.acquire(1, false)
 		require.GreaterOrEqual(t, time.Since(start), 299*time.Millisecond)
@@ -279,7 +280,8 @@ func TestCallsComeBackGradually(t *testing.T) {
 
 func TestRefusalsWithoutAdviceBackOff(t *testing.T) {
 	t.Parallel()
-	n, start := join(t, onRedis(t), ratelimit.Limits{}), time.Now()
+	n := join(t, onRedis(t), ratelimit.Limits{})
+	start := time.Now()
 	for range 3 {
 		n.acquire(1, false)(model.Usage{}, tooMany(0))
 	}

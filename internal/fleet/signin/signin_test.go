@@ -88,7 +88,8 @@ func (f *fleet) signIn(pool *mcppool.Pool, tenant, person string) time.Time {
 
 // whoami returns the person whom a tenant's call acts as. It does not wait for a server to recover.
 func (f *fleet) whoami(pool *mcppool.Pool, tenant string) (string, error) {
-	ctx, caller := f.t.Context(), mcppool.Caller{Tenant: tenant}
+	ctx := f.t.Context()
+	caller := mcppool.Caller{Tenant: tenant}
 	if _, err := pool.Probe(ctx, "notes", caller); err != nil {
 		return "", err
 	}
