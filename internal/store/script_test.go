@@ -44,6 +44,11 @@ function operations.go_on()
   try('LPUSH', META, 'x')
   guard(add, 'many')
   return {'ok'}
+end
+function operations.undo_with_own_variable(amount)
+  call('INCRBY', COUNT, amount)
+  on_failure(function() call('DECRBY', COUNT, amount) end)
+  error('raised')
 end`)},
 		"lua/ops/sound.lua": {Data: []byte(`function operations.add(amount)
   return {'ok', add(amount)}
@@ -109,14 +114,18 @@ func TestAProblemIsLoggedOnceWithItsFileAndLine(t *testing.T) {
 func TestAFailedOperationIsUndoneAndHarmsNoOther(t *testing.T) {
 	onBoth(t, func(t *testing.T, runner *store.Runner) {
 		results, err := runner.CallAll(t.Context(), []store.Op{
-			store.NewOp("add", 1), store.NewOp("index_nil", "{}"), store.NewOp("no_such"), store.NewOp("add", 1),
+			store.NewOp("add", 1),
+			store.NewOp("undo_with_own_variable", 10),
+			store.NewOp("index_nil", "{}"),
+			store.NewOp("no_such"),
+			store.NewOp("add", 1),
 		})
 		require.NoError(t, err)
-		for _, failed := range []int{1, 2} {
+		for _, failed := range []int{1, 2, 3} {
 			_, err = results.At(failed)
 			require.ErrorIs(t, err, store.ErrScript)
 		}
-		reply, err := results.At(3)
+		reply, err := results.At(4)
 		require.NoError(t, err)
 		require.Equal(t, store.Reply{int64(2)}, reply)
 	})

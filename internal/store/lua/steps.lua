@@ -69,6 +69,9 @@ do
   end
 
   local function describe_raised(err)
+    -- Under xpcall, miniredis's Lua would take the failed functions' variables from the undo actions that use
+    -- them. An error under pcall makes it keep those.
+    pcall(error, '')
     local message = describe(err, 3) -- 1 is this handler, and 2 is the Redis command
     return message
   end
