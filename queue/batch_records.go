@@ -58,7 +58,7 @@ type batchProgress struct {
 	Items, Succeeded, Failed, Cancelled, Waiting int64
 	Unknown, Denied                              int64
 	Delayed                                      int64
-	Suspended                                    int64 `json:"aside"`
+	Suspended                                    int64
 	Delay                                        string
 	Input, Output, Cost                          float64
 	Created, Ended                               int64

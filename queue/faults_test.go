@@ -61,7 +61,7 @@ func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s := &fixture{t: t, opts: store.Options{URL: server.URL()}}
-	turn := &runnelv1.CreateRunRequest{SessionId: "s"}
+	inSession := &runnelv1.CreateRunRequest{SessionId: "s"}
 	client := server.Client()
 	awaitRewrite := func() {
 		require.Eventually(t, func() bool {
@@ -73,7 +73,7 @@ func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	awaitRewrite()
 	path := filepath.Join(client.ConfigGet(t.Context(), "dir").Val()["dir"], "appendonlydir",
 		"appendonly.aof.2.incr.aof")
-	create(t, q, turn)
+	create(t, q, inSession)
 	server.Kill()
 	// As if Redis had died while it wrote: the run is in its session's line, and nowhere else.
 	written, err := os.ReadFile(path)
@@ -83,11 +83,11 @@ func TestACrashInTheMiddleOfACreateDoesNotBlockItsSession(t *testing.T) {
 	server.RestartUnrepaired()
 	awaitRewrite() // which the process that outlived the crash asks for
 	q = s.process()
-	require.NoError(t, q.End(t.Context(), create(t, q, turn), 1, ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), nil))
+	require.NoError(t, q.End(t.Context(), create(t, q, inSession), 1, ending(succeeded), nil))
 
 	server.RestartUnrepaired()
 	q = s.process()
-	next := create(t, q, turn)
+	next := create(t, q, inSession)
 	session, err := q.Session(t.Context(), "default", "s")
 	require.NoError(t, err)
 	require.Equal(t, next, session.GetActiveRunId())

@@ -19,7 +19,7 @@ const (
 // demand is a worker's side of one tenant's cap. Its counts are absolute, so a report that is lost
 // or repeated does no harm, and the next one corrects whatever a lost reply granted.
 type demand struct {
-	Has    perKind `json:"held"` // whether they are in use or not
+	Has    perKind `json:"has"` // whether they are in use or not
 	Wanted perKind `json:"wanted"`
 	// Full says that the worker has no room just now, so that other workers come first.
 	Full [2]bool `json:"full"`

@@ -262,18 +262,18 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 		_, claims := consume(q, 1)
 		for i := range 300 {
 			create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
-			turn := exchangeOf(fmt.Sprint(i))
+			exchange := exchangeOf(fmt.Sprint(i))
 			if i == 20 {
-				turn.KeptExchanges = new(int32(5))
+				exchange.KeptExchanges = new(int32(5))
 			}
-			succeed(t, <-claims, turn)
+			succeed(t, <-claims, exchange)
 		}
 		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}),
 			"")
 		require.NoError(t, err)
 		require.Len(t, history, 285)
-		for i, turn := range history {
-			require.Equal(t, fmt.Sprint(15+i), turn.GetMessages()[0].GetText())
+		for i, exchange := range history {
+			require.Equal(t, fmt.Sprint(15+i), exchange.GetMessages()[0].GetText())
 		}
 		stored := 0
 		for _, err := range q.Exchanges(t.Context(), "default", "s", "") {

@@ -197,9 +197,9 @@ func ending(state runnelv1.RunState) []*storev1.Entry {
 	}}}}
 }
 
-func succeed(t *testing.T, claim *queue.Claim, turn *storev1.Exchange) {
+func succeed(t *testing.T, claim *queue.Claim, exchange *storev1.Exchange) {
 	t.Helper()
-	claim.Finish(ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), turn, false)
+	claim.Finish(ending(runnelv1.RunState_RUN_STATE_SUCCEEDED), exchange, false)
 	require.NoError(t, claim.Sync())
 }
 

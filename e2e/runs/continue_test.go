@@ -54,7 +54,7 @@ func TestARetryRepeatsNoCallAndHappensOnce(t *testing.T) {
 	require.ErrorContains(t, err, "has been deleted")
 }
 
-func TestARetryBecomesItsSessionsLatestTurn(t *testing.T) {
+func TestARetryBecomesItsSessionsLatestExchange(t *testing.T) {
 	t.Parallel()
 	s := start(t, failsUntilMended, settings{agent: "instructions: first"})
 	inputs := func() (texts []string) {

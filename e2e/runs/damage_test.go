@@ -88,7 +88,7 @@ func TestARunWithoutItsRecordOrItsLogFailsWithTheCause(t *testing.T) {
 	require.Len(t, s.model.Requests(), 1)
 }
 
-func TestASessionWhoseRecordHasNoGuardsGetsThemFromItsTurns(t *testing.T) {
+func TestASessionWhoseRecordHasNoGuardsGetsThemFromItsExchanges(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s := start(t, callsItsInput, settings{redis: server.URL()})

@@ -245,7 +245,7 @@ func drainOrWrite(ctx context.Context, c modeltest.Conversation) modeltest.Reply
 	return reportResults(modeltest.Call("desk__write", fmt.Sprintf(`{"op":%q}`, c.Input())))(ctx, c)
 }
 
-func TestEveryItemGetsItsTurnAndInteractiveRunsGoFirst(t *testing.T) {
+func TestEveryItemGetsTheWriteLockAndInteractiveRunsGoFirst(t *testing.T) {
 	t.Parallel()
 	const items = 1000
 	s := start(t, drainOrWrite, settings{servers: stdioDesk("env: {TEST: turns}")})
@@ -271,7 +271,7 @@ func TestEveryItemGetsItsTurnAndInteractiveRunsGoFirst(t *testing.T) {
 	require.Contains(t, results[:50], "question")
 }
 
-func TestAnExplicitWaitTimeoutBoundsTheWaitForATurn(t *testing.T) {
+func TestAnExplicitWaitTimeoutBoundsTheWaitForTheWriteLock(t *testing.T) {
 	t.Parallel()
 	s := start(t, drainOrWrite, settings{servers: stdioDesk("env: {TEST: timeout}, wait_timeout: 2s")})
 	holdTurn(s)

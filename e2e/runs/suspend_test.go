@@ -26,7 +26,7 @@ func TestABatchThatWaitsOutAnOutageLeavesRoomForOthers(t *testing.T) {
 	t.Parallel()
 	const items, capped = 60, "tenants: {default: {agents: ['*'], max_running: 10}}"
 	for name, limits := range map[string]string{
-		"seats":   "worker: {max_runs: 10}",
+		"places":  "worker: {max_runs: 10}",
 		"a cap":   capped,
 		"permits": capped + "\nstore: {partitions: 8}",
 	} {
@@ -48,7 +48,7 @@ func TestABatchThatWaitsOutAnOutageLeavesRoomForOthers(t *testing.T) {
 	}
 }
 
-func TestItemsThatHaveSteppedAsideAreCancelledWithTheirBatch(t *testing.T) {
+func TestSuspendedItemsAreCancelledWithTheirBatch(t *testing.T) {
 	t.Parallel()
 	s := startLimited(t, writeAnywhere, settings{}, "worker: {max_runs: 10}")
 	s.desk.behind(failAll(503))

@@ -198,7 +198,7 @@ func TestProgressBecomesEvents(t *testing.T) {
 	require.Equal(t, "half", events[len(events)-1].GetToolCallProgress().GetMessage())
 }
 
-func TestAServersQuestionGoesToTheClient(t *testing.T) {
+func TestAServersInputRequestGoesToTheClient(t *testing.T) {
 	t.Parallel()
 	for _, protocol := range []string{"2026-07-28", "2025-11-25"} {
 		t.Run(protocol, func(t *testing.T) {
@@ -226,7 +226,7 @@ func TestAServersQuestionGoesToTheClient(t *testing.T) {
 	}
 }
 
-func TestAQuestionIsAskedWhileASiblingWaitsForTheTurn(t *testing.T) {
+func TestInputIsRequestedWhileASiblingWaitsForTheWriteLock(t *testing.T) {
 	t.Parallel()
 	s := start(t, reportResults(modeltest.Call("desk__ask", `{}`).Call("desk__write", `{}`)), settings{
 		servers: stdioDesk("protocol: '2025-11-25'"),

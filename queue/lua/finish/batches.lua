@@ -77,7 +77,7 @@ if next(changed_batches()) then
     if not next(outages_over) then return end
     for _, item in ipairs(call('SMEMBERS', OPEN_ITEMS .. id)) do
       local run = load_run(item)
-      if run and run.aside and outages_over[run.aside] then enqueue(item, run) end
+      if run and run.suspended and outages_over[run.suspended] then enqueue(item, run) end
     end
   end
 

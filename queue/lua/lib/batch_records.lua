@@ -6,7 +6,7 @@
 --   <each state of a run>   how many items are in that state
 --   delayed                 how many running items are delayed
 --   delay                   the latest runnel.v1.Delay of those, as JSON
---   aside                   how many queued items are suspended: see suspend.go
+--   suspended               how many queued items are suspended: see suspend.go
 --   staying                 outage -> the delayed item that stays on its worker to notice the end of that outage
 --   unknown, denied         how many items have succeeded with a call whose outcome is unknown, or that was denied
 --   pace                    limits the items in progress once many have been delayed: see most_at_pace

@@ -23,7 +23,7 @@ local function ended_items(batch)
 end
 
 local function items_in_progress(batch)
-  return (batch.running or 0) + (batch.aside or 0)
+  return (batch.running or 0) + (batch.suspended or 0)
 end
 
 -- Returns how many items may be in progress, so that they start no faster than they can go on. There is
@@ -33,7 +33,7 @@ end
 local function most_at_pace(batch)
   local MOST_DELAYED = 16 -- that many are enough to keep busy whatever they wait for
   if batch.state == 'cancelling' then return math.huge end
-  local in_progress, delayed = items_in_progress(batch), (batch.delayed or 0) + (batch.aside or 0)
+  local in_progress, delayed = items_in_progress(batch), (batch.delayed or 0) + (batch.suspended or 0)
   if math.min(delayed, in_progress) > MOST_DELAYED then batch.pace = in_progress - ended_items(batch) end
   if not batch.pace then return math.huge end
   return math.max(batch.pace + ended_items(batch), MOST_DELAYED + 1)

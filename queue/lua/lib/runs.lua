@@ -12,7 +12,7 @@
 --   claimed                when it was claimed, if that was from the class ALONE
 --   affinity               the worker that should take it next
 --   delayed                it is a running item that is delayed
---   aside                  it is a suspended item, which is queued but in no lane; the outage that it waits out
+--   suspended              it is a suspended item, which is queued but in no lane; the outage that it waits out
 --   stays                  it is a delayed item that stays on its worker; the outage whose end it is to notice
 --   retry_of, retried_by   the failed run that it continues; the run that continues it
 --   capped                 its tenant has a cap and uses no permits, so a worker must be woken when it leaves its own
@@ -61,13 +61,13 @@ end
 -- Notes the outage for which an item is suspended, or with nil that it no longer is.
 local function set_suspended(run, outage)
   local batch = change_batch(run.batch)
-  if batch then batch.aside = (batch.aside or 0) + (outage and 1 or -1) end
-  run.aside = outage
+  if batch then batch.suspended = (batch.suspended or 0) + (outage and 1 or -1) end
+  run.suspended = outage
 end
 
 -- Every change of a run's state or owner goes through here, so that the indexes and its batch's counts follow.
 local function set_state(id, run, state, owner)
-  if run.aside then set_suspended(run, nil) end
+  if run.suspended then set_suspended(run, nil) end
   if run.delayed and state ~= 'running' then set_delay(id, run, '') end
   note_indexed(id, run)
   local batch = run.batch and run.state ~= state and change_batch(run.batch)

@@ -12,7 +12,7 @@ local function add_signal(id, run, key, value)
   elseif run.state == 'waiting' then
     set_timer('wake ' .. id, nil)
     enqueue(id, run)
-  elseif run.aside then
+  elseif run.suspended then
     enqueue(id, run)
   else
     save_run(id, run)

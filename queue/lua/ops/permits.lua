@@ -4,7 +4,7 @@
 -- A tenant's record:
 --   grants    how many reports have been granted something
 --   places    how many positions in line have been given out
---   workers   node -> its latest report, with what it was granted moved from `wanted` to `held`, and:
+--   workers   node -> its latest report, with what it was granted moved from `wanted` to `has`, and:
 --     seen      when the report came
 --     granted   the reply to it
 --     places    its positions in the two lines
@@ -28,7 +28,7 @@ end
 local function take_report(record, latest)
   local previous = record.workers[node]
   local worker = {
-    serial = latest.serial, held = latest.held, wanted = latest.wanted, full = latest.full,
+    serial = latest.serial, has = latest.has, wanted = latest.wanted, full = latest.full,
     seen = now(), granted = {0, 0}, places = {},
   }
   for kind = INTERACTIVE, ITEM do
@@ -45,7 +45,7 @@ end
 local function count_free(record, latest)
   local free, silent = {all = latest.cap[1], items = latest.cap[2]}, {}
   for name, worker in pairs(record.workers) do
-    local in_use = worker.held[INTERACTIVE] + worker.held[ITEM]
+    local in_use = worker.has[INTERACTIVE] + worker.has[ITEM]
     local is_silent = in_use > 0 and worker.seen < now() - latest.lease and not call('ZSCORE', WORKERS, name)
     local is_gone = is_silent and latest.gone and latest.gone[name]
     -- A worker without permits is remembered for a minute, so that a late copy of an older report is recognised.
@@ -54,7 +54,7 @@ local function count_free(record, latest)
     else
       if is_silent then silent[#silent + 1] = name end
       free.all = free.all - in_use
-      free.items = free.items - worker.held[ITEM]
+      free.items = free.items - worker.has[ITEM]
     end
   end
   return free, silent
@@ -85,7 +85,7 @@ end
 local function record_grants(record, worker)
   for kind, count in ipairs(worker.granted) do
     if count > 0 then
-      worker.held[kind] = worker.held[kind] + count
+      worker.has[kind] = worker.has[kind] + count
       worker.wanted[kind] = worker.wanted[kind] - count
       worker.places[kind] = back_of_line(record)
     end

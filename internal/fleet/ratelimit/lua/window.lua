@@ -6,9 +6,7 @@
 -- A minute after the cooldown, a window that is in no call's way is removed.
 --
 -- A model's state, under the names that are stored:
---   struck     when the latest cooldown began, which also tells one cooldown from another
---   cool       when it ends
---   strikes    how many cooldowns there have been with no success between them
+--   cool       when the latest cooldown ends
 --   message    the provider's words for the latest refusal
 --   window     how many calls may be in flight; nil if the model is not slowed down
 --   safe       how many are thought to be safe
@@ -16,6 +14,10 @@
 --   patience   how many milliseconds after that the window may next grow beyond `safe`
 --   step       by how much it then grows, at least
 --   seen       when the latest demand on the model came
+-- Two more fields have stored names that do not say what they are:
+local COOLDOWN_BEGAN = 'struck'      -- when the latest cooldown began, which also tells one cooldown from another
+local COOLDOWNS_IN_A_ROW = 'strikes' -- how many cooldowns there have been with no success between them
+
 local SAFE_SHARE = 0.85
 
 -- In milliseconds. Without a Retry-After, each cooldown is twice as long as the one before.
@@ -25,7 +27,7 @@ local LEAST_PATIENCE, MOST_PATIENCE = 100, 30000
 local LARGEST_STEP = 1024
 
 local function load_model(record, name)
-  return record.models[name] or {struck = 0, strikes = 0, cool = 0}
+  return record.models[name] or {[COOLDOWN_BEGAN] = 0, [COOLDOWNS_IN_A_ROW] = 0, cool = 0}
 end
 
 -- Keeps a model's state for as long as it has a window, and forgets the models that are no longer called.
@@ -40,13 +42,15 @@ end
 -- `refused_at` is how many of the fleet's calls were in flight when the provider refused one.
 local function begin_cooldown(model, refusal, refused_at)
   -- If a lone call is refused again, the provider is still refusing everything, which says nothing of what is safe.
-  if refused_at > 1 or model.strikes == 0 or not model.safe then
+  if refused_at > 1 or model[COOLDOWNS_IN_A_ROW] == 0 or not model.safe then
     model.safe = math.max(math.floor(math.min(refused_at, model.window or refused_at) * SAFE_SHARE), 1)
   end
   local length = refusal.wait
-  if length <= 0 then length = math.min(FIRST_COOLDOWN * 2 ^ math.min(model.strikes, 7), LONGEST_COOLDOWN) end
-  model.struck = math.max(now(), model.struck + 1)
-  model.strikes = model.strikes + 1
+  if length <= 0 then
+    length = math.min(FIRST_COOLDOWN * 2 ^ math.min(model[COOLDOWNS_IN_A_ROW], 7), LONGEST_COOLDOWN)
+  end
+  model[COOLDOWN_BEGAN] = math.max(now(), model[COOLDOWN_BEGAN] + 1)
+  model[COOLDOWNS_IN_A_ROW] = model[COOLDOWNS_IN_A_ROW] + 1
   model.cool = now() + length
   model.window = 1
   model.grown = model.cool
@@ -95,10 +99,10 @@ end
 local function adjust_window(model, demand, successes, calls)
   local refusal, active = demand.refusal, calls.active_to[demand.model]
   local wanted = active + calls.waiting_for[demand.model]
-  if successes > 0 and now() >= model.cool then model.strikes = 0 end
+  if successes > 0 and now() >= model.cool then model[COOLDOWNS_IN_A_ROW] = 0 end
   if refusal then model.message = refusal.message end
 
-  if refusal and refusal.known_cooldown >= model.struck then
+  if refusal and refusal.known_cooldown >= model[COOLDOWN_BEGAN] then
     begin_cooldown(model, refusal, fleet_calls_at_refusal(model, demand, active))
     return true
   end
@@ -114,7 +118,7 @@ local function adjust_window(model, demand, successes, calls)
   if now() > model.cool + FORGET_AFTER and wanted <= model.window then
     model.window = nil
     model.safe = nil
-    model.strikes = 0
+    model[COOLDOWNS_IN_A_ROW] = 0
   end
   return false
 end

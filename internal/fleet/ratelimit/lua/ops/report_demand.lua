@@ -6,7 +6,7 @@ end
 local function grant_reply(grant, model)
   return {
     'ok', grant.interactive or 0, grant.batch or 0, grant.paced and 1 or 0, grant.wait or 0,
-    model.struck, grant.cooldown_left or 0, grant.message or '',
+    model[COOLDOWN_BEGAN], grant.cooldown_left or 0, grant.message or '',
   }
 end
 
