@@ -23,8 +23,9 @@ const (
 
 // memoryWatch is what a process knows of how full the store is.
 type memoryWatch struct {
-	room        atomic.Int64 // how many more bytes the fullest master can admit
-	used, limit atomic.Int64 // summed over the masters
+	room        atomic.Int64  // how many more bytes the fullest master can admit
+	used, limit atomic.Int64  // summed over the masters
+	fullness    atomic.Uint64 // of the fullest master, as math.Float64bits
 	measuredAt  atomic.Pointer[time.Time]
 
 	measuring singleflight.Group
@@ -78,6 +79,7 @@ func (s *Store) measureMemory(ctx context.Context) error {
 	}
 	room := int64(math.MaxInt64)
 	var total memoryUse
+	var fullness float64
 	var warning string
 	for _, server := range infos {
 		master := s.memoryOf(server)
@@ -92,11 +94,13 @@ func (s *Store) measureMemory(ctx context.Context) error {
 		}
 		total.limit += master.limit
 		room = min(room, master.limit/5*4-master.used)
+		fullness = max(fullness, float64(master.used)/float64(master.limit))
 	}
 	s.warnOfMemory(warning)
 	s.memory.room.Store(room)
 	s.memory.used.Store(total.used)
 	s.memory.limit.Store(total.limit)
+	s.memory.fullness.Store(math.Float64bits(fullness))
 	return nil
 }
 
@@ -146,4 +150,10 @@ func (s *Store) Admit(size int) bool {
 func (s *Store) Memory() (used, limit int64) {
 	s.refreshMemory()
 	return s.memory.used.Load(), s.memory.limit.Load()
+}
+
+// Fullness returns the share of its limit that the fullest master uses, or 0 if that is not known.
+func (s *Store) Fullness() float64 {
+	s.refreshMemory()
+	return math.Float64frombits(s.memory.fullness.Load())
 }
