@@ -119,5 +119,5 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 	}
 	err = p.withinQuota(ctx, queuedRuns(record.Tenant, run.MaxQueued), 1, add)
 	reply.Scan(&storedID)
-	return storedID, err
+	return storedID, p.explainFull(err, "a new run")
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/runnel-dev/runnel/internal/store"
 )
@@ -11,7 +12,7 @@ var (
 	ErrUnavailable = store.ErrUnavailable
 	ErrNotFound    = errors.New("not found")
 	ErrConflict    = errors.New("the request ID was used with other content")
-	ErrFull        = errors.New("the store is nearly full and takes no new runs")
+	ErrFull        = errors.New("the store is too full")
 	ErrQueueFull   = errors.New("the tenant has too many queued runs")
 	ErrBusy        = errors.New("the session has a run that has not ended")
 	ErrOtherUser   = errors.New("the session belongs to another user")
@@ -40,4 +41,12 @@ var refusals = map[string]error{
 	"gap":        ErrGap,
 	"duplicate":  ErrDuplicate,
 	"lost":       ErrLost,
+}
+
+// explainFull adds to ErrFull what was refused and how to make room. It returns any other error, and nil, as it is.
+func (q *Queue) explainFull(err error, refused string) error {
+	if !errors.Is(err, ErrFull) {
+		return err
+	}
+	return fmt.Errorf("%w to take %s; %s", err, refused, q.store.Remedy())
 }

@@ -82,6 +82,8 @@ type App struct {
 	tls      *tls.Config  // nil without TLS
 	ops      http.Handler // metrics and probes, which need no credential
 
+	openedWith config.Store // the store's settings at the start
+
 	// The frontend. These are nil in a process that is only a worker.
 	service      *service.Service
 	authenticate auth.Func

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/config"
@@ -15,7 +16,7 @@ var errStopping = errors.New("the service is stopping")
 // onReload adds a part that follows the configuration. It must change nothing if it fails.
 func (a *App) onReload(reload func(*config.Config) error) { a.reloads = append(a.reloads, reload) }
 
-// Reload switches to another configuration without dropping a run. The store's settings need a
+// Reload switches to another configuration without dropping a run. Most of the store's settings need a
 // restart. Stop cuts a reload short.
 func (a *App) Reload(cfg *config.Config) error {
 	a.reloading.Lock()
@@ -34,8 +35,8 @@ func (a *App) Reload(cfg *config.Config) error {
 		}
 		return errors.New(a.redactor.String(errors.Join(err, a.apply(old)).Error()))
 	}
-	if cfg.Store != old.Store {
-		a.Logger.Warn("the store's settings have changed, and take effect at the next start")
+	if waiting := needRestart(a.openedWith, cfg.Store); len(waiting) > 0 {
+		a.Logger.Warn("some changes take effect only at the next start", "settings", strings.Join(waiting, ", "))
 	}
 	return nil
 }
@@ -51,6 +52,7 @@ func (a *App) apply(cfg *config.Config) error {
 			return err
 		}
 	}
+	a.setMaxMemory(cfg.Store)
 	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
 	if a.service != nil {
 		a.service.Reload(serviceSettings(cfg))

@@ -59,6 +59,7 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) er
 		return err
 	}
 	a.onClose(func(context.Context) error { return a.store.Close() })
+	a.openedWith = cfg.Store
 	a.peers = peers.New(a.store)
 	a.queue = queue.New(a.store, queue.Options{
 		Lease:     cfg.Store.Lease,
@@ -91,9 +92,7 @@ func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts store.
 	default:
 		opts.PasswordFile = settings.PasswordFile
 		opts.AllowUnmeasured = settings.AllowUnmeasured
-		if settings.MaxMemorySet {
-			opts.MaxMemory = int64(settings.MaxMemory)
-		}
+		opts.MaxMemory = assumedLimit(settings)
 		opts.TLS, err = storeTLS(settings.TLS)
 	}
 	if err != nil || a.ownStore == nil {

@@ -75,7 +75,7 @@ func TestManagedServices(t *testing.T) {
 		upstash     = "upstash_version:1.19.8, redis_version:8.4.0, used_memory:0, maxmemory:67108864, " +
 			"max_data_size:250000000"
 		durable = "redis_version:7.4.0, aof_enabled:1"
-		full    = "nearly full"
+		full    = "too full to take a new run"
 	)
 	volatile, unmeasured := store.Options{AllowVolatile: true}, store.Options{AllowUnmeasured: true}
 	server := redistest.Start(t)
@@ -97,7 +97,7 @@ func TestManagedServices(t *testing.T) {
 
 		"Upstash":            {fields: upstash, refusal: "eventually consistent"},
 		"Upstash, empty":     {fields: upstash + ", total_data_size:0", opts: volatile},
-		"Upstash, half full": {fields: upstash + ", total_data_size:125000000", opts: volatile},
+		"Upstash, half full": {fields: upstash + ", total_data_size:120000000", opts: volatile},
 		"Upstash, full":      {fields: upstash + ", total_data_size:210000000", opts: volatile, refusal: full},
 		"Upstash, evicting": {
 			fields:  upstash + ", maxmemory_policy:optimistic-volatile",
@@ -139,7 +139,7 @@ func TestManagedServices(t *testing.T) {
 				require.ErrorContains(t, err, c.refusal)
 			}
 			require.Contains(t, log.String(), c.warning)
-			require.Equal(t, c.warning == "", log.Len() == 0, log.String())
+			require.Equal(t, c.warning == "" && c.refusal != full, log.Len() == 0, log.String())
 		})
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"strings"
 	"sync"
@@ -102,7 +101,8 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		node:   strings.ToLower(rand.Text()[:10]),
 	}
 	s.loggedProblems, _ = lru.New[string, time.Time](1024) // the size is valid
-	s.memory.room.Store(math.MaxInt64)
+	s.memory.latest.Store(new(measurement))
+	s.SetMaxMemory(opts.MaxMemory)
 	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 
 	// go-redis heeds a context's deadline but not its cancellation. Only closing the client cuts a call short.

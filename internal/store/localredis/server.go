@@ -88,7 +88,8 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &supervisor{maxMemory: opts.MaxMemory, home: home, log: log}
+	s := &supervisor{home: home, log: log}
+	s.maxMemory.Store(opts.MaxMemory)
 	child, err := s.launchFirst(ctx, program)
 	if err != nil {
 		return nil, errors.Join(err, home.release())

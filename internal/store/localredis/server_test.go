@@ -111,6 +111,20 @@ func TestSettingsAreDurableAndPrivate(t *testing.T) {
 	require.NotEqual(t, syscall.Getpgrp(), group)
 }
 
+func TestANewMemoryLimitHoldsAtOnceAndAfterARestart(t *testing.T) {
+	t.Parallel()
+	server, client := start(t, t.TempDir(), Options{MaxMemory: 64 << 20})
+	hasNewLimit := func() bool { return client.ConfigGet(t.Context(), "maxmemory").Val()["maxmemory"] == "134217728" }
+	pid := redisPid(t, client)
+	server.SetMaxMemory(128 << 20)
+	testkit.Eventually(t, "the new limit", hasNewLimit)
+	require.Equal(t, pid, redisPid(t, client))
+
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	testkit.Eventually(t, "the old Redis to go", func() bool { return syscall.Kill(pid, 0) != nil })
+	testkit.Eventually(t, "the new limit in the next Redis", hasNewLimit)
+}
+
 func TestDataOutlivesClose(t *testing.T) {
 	t.Parallel()
 	dir := filepath.Join(t.TempDir(), `it's a "long" $path`, strings.Repeat("deep ", 40))

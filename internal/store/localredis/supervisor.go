@@ -56,9 +56,10 @@ func newExitSeries() *exitSeries {
 
 // supervisor keeps one Redis running in a home.
 type supervisor struct {
-	maxMemory int64
-	home      *home
-	log       *slog.Logger
+	maxMemory    atomic.Int64 // the limit that Redis is to have
+	limitInForce int64        // the one that it has
+	home         *home
+	log          *slog.Logger
 
 	up      atomic.Bool // Redis has loaded its data
 	problem atomic.Pointer[Problem]
@@ -85,7 +86,8 @@ func (s *supervisor) launch(ctx context.Context, p program) (*proc.Process, erro
 		s.log.Warn("an unfinished write was cut from the append-only file",
 			"bytes", dropped, "kept_in", filepath.Join(dir, aofDir, tornWriteName))
 	}
-	child, err := startRedis(ctx, p, s.home, s.maxMemory)
+	s.limitInForce = s.maxMemory.Load()
+	child, err := startRedis(ctx, p, s.home, s.limitInForce)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +142,7 @@ func (s *supervisor) watch(ctx context.Context, child *proc.Process) error {
 			if err := s.home.touchPrivate(); err != nil {
 				return err
 			}
+			s.followMaxMemory(ctx)
 		}
 	}
 }
