@@ -63,6 +63,9 @@ type batchProgress struct {
 	Input, Output, Cost                          float64
 	Created, Ended                               int64
 	Expired, Resting                             bool
+
+	Unstarted  int64 `json:"held"`
+	ShortSince int64 `json:"short_since"`
 }
 
 func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batch {

@@ -29,7 +29,7 @@ func (q *Queue) CreateBatch(
 	record := toJSON(q.newBatchRecord(tenant, spec, fingerprint))
 	p := q.partitionFor(tenant, spec.GetRequestId())
 	id := newID(batchKind, p.index)
-	storeIsFull := !q.store.Admit(len(data))
+	storeIsFull := !q.store.AdmitUpload(len(data))
 	count := int(max(spec.GetItemCount(), 1))
 	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count, func(ctx context.Context, within bound) error {
 		reply, err := p.runner.Call(ctx, "create_batch",
@@ -37,7 +37,7 @@ func (q *Queue) CreateBatch(
 		reply.Scan(&storedID)
 		return err
 	})
-	return storedID, err
+	return storedID, q.explainFull(err, "a new batch")
 }
 
 func (q *Queue) newBatchRecord(tenant string, spec *runnelv1.BatchSpec, fingerprint string) batchRecord {
@@ -110,7 +110,7 @@ func (p *partition) addSomeItems(
 			return 0, err
 		}
 		customID := item.Created.GetOrigin().GetCustomId()
-		storeIsFull := !p.store.Admit(created.size)
+		storeIsFull := !p.store.AdmitUpload(created.size)
 		args := argsWithWrites([]write{created}, id, toJSON(item.record()), customID, storeIsFull)
 		list = append(list, store.List(args))
 		size += created.size
@@ -118,7 +118,7 @@ func (p *partition) addSomeItems(
 	reply, err := p.runner.Call(ctx, "add_items", first, within.most, within.isShare, list)
 	reply.Scan(&accepted)
 	if isRefusal := err != nil && reply != nil; isRefusal {
-		err = &ItemError{Index: first + int64(accepted), Err: err}
+		err = &ItemError{Index: first + int64(accepted), Err: p.explainFull(err, "more items")}
 	}
 	return accepted, err
 }
@@ -126,5 +126,8 @@ func (p *partition) addSomeItems(
 // StartBatch ends the upload of a batch. It fails with ErrConflict unless the batch has count items.
 func (q *Queue) StartBatch(ctx context.Context, tenant, id string, count int64) error {
 	_, err := q.callAt(ctx, batchKind, id, "start_batch", tenant, id, count)
+	if err == nil {
+		q.allotNow()
+	}
 	return err
 }

@@ -34,7 +34,9 @@ func (q *Queue) Batch(
 		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
 	spec.Budget = record.budget()
-	return record.batch(id, spec), runIDs, nil
+	batch := record.batch(id, spec)
+	q.showWaitForRoom(batch, record.batchProgress)
+	return batch, runIDs, nil
 }
 
 // Batches returns up to count of a tenant's batches, newest first, from below the cursor before,
@@ -65,6 +67,9 @@ func (q *Queue) Batches(
 // SetBatchBudget replaces a batch's budget.
 func (q *Queue) SetBatchBudget(ctx context.Context, tenant, id string, budget *runnelv1.Budget) error {
 	_, err := q.callAt(ctx, batchKind, id, "set_batch_budget", tenant, id, toJSON(newBudgetRecord(budget)))
+	if err == nil {
+		q.allotNow() // the batch may be going on after a pause
+	}
 	return err
 }
 
@@ -119,18 +124,21 @@ func (q *Queue) RetryItem(
 		indexArg = ""
 	}
 	quota := unfinishedItems(entries[0].GetOrigin().GetTenant(), limit)
-	storeIsFull := !q.store.Admit(size)
+	storeIsFull := !q.store.AdmitUpload(size)
 	err = p.withinQuota(ctx, quota, 1, func(ctx context.Context, within bound) error {
 		args := argsWithWrites(writes, id, failedRunID, indexArg, storeIsFull, within.most, within.isShare)
 		reply, err := p.runner.Call(ctx, "retry_item", args...)
 		reply.Scan(&storedID)
 		return err
 	})
-	return storedID, err
+	return storedID, q.explainFull(err, "the retry of an item")
 }
 
 // EndRetry says that no more of a batch's items are about to be replaced.
 func (q *Queue) EndRetry(ctx context.Context, tenant, id string) error {
 	_, err := q.callAt(ctx, batchKind, id, "end_retry", tenant, id)
+	if err == nil {
+		q.allotNow()
+	}
 	return err
 }

@@ -28,6 +28,9 @@ type change struct {
 	// Delay is why an item is now delayed, or "" if it no longer is.
 	Delay *string `json:"delay,omitempty"`
 
+	// Grown is how many bytes an item has added to the store under this claim: see allowances.go.
+	Grown int `json:"grown,omitempty"`
+
 	batchSums
 	// Serial goes with any batchSums. It rises with each such commit of a writer, so a resend is not added twice.
 	Serial int64 `json:"serial,omitempty"`

@@ -47,6 +47,8 @@ type Claim struct {
 	storedWrites   int
 	awaitsWriter   bool // it is in one of the writer's lists of claims with pending writes
 
+	growth growth // only of an item
+
 	closed  bool  // the write that ends the claim has been appended
 	faulted bool  // a commit has failed, and Redis is being told
 	err     error // why it takes no more writes

@@ -56,6 +56,9 @@ func (c *Claim) takeCommit() (next commit, more bool) {
 			c.clearSuspicion()
 		}
 	}
+	if c.isItem {
+		c.growth.add(&next)
+	}
 	return next, c.awaitsWriter
 }
 

@@ -89,7 +89,7 @@ func (w *writer) addHeartbeat(group []job) []job {
 		claimCount = -1 // this is always wrong, so the reply lists the worker's runs
 	}
 	op := store.NewOp("heartbeat", consumer.accepting(), deadAfter.Milliseconds(), silence.Milliseconds(), claimCount)
-	return append(group, job{op: op, done: w.heartbeatAnswered})
+	return append(group, job{op: op, done: w.heartbeatAnswered}, w.p.allotmentCheck())
 }
 
 func (w *writer) heartbeatAnswered(reply store.Reply, err error) {

@@ -35,6 +35,7 @@ type Queue struct {
 
 	consumer atomic.Pointer[Consumer] // nil unless the process is a worker
 	rounds   rounds
+	allotter allotter
 }
 
 // partition is the queue's part of one of the store's partitions.
@@ -55,6 +56,7 @@ func New(s *store.Store, opts Options) *Queue { return newQueue(s, opts, script)
 func newQueue(s *store.Store, opts Options, script *store.Script) *Queue {
 	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
 	q := &Queue{store: s, opts: opts, log: s.Logger(), life: s.Context()}
+	q.allotter.due = wake.New()
 	q.grouped.Store(rand.Uint64()) // so that frontends which start together do not all pick the same partition
 	for _, stored := range s.Partitions() {
 		p := &partition{
@@ -76,6 +78,7 @@ func newQueue(s *store.Store, opts Options, script *store.Script) *Queue {
 		s.Go(p.writer.run)
 		s.Go(p.sweepWhenDue)
 	}
+	s.Go(q.allotWhenDue)
 	s.Every(sweepInterval, q.startRoutineSweep)
 	s.Every(recheckInterval, q.recheckQuietWatches)
 	if opts.Retention > 0 {

@@ -26,6 +26,8 @@ var luaSource = store.Source{
 		"RUNS_QUOTA":     runsQuota,
 		"ITEMS_QUOTA":    itemsQuota,
 
+		"FIRST_ITEM_SIZE": firstItemSize,
+
 		"CANCEL_KEY":   runsignal.CancelKey,
 		"BY_INTERRUPT": runsignal.ByInterrupt,
 		"BY_BATCH":     runsignal.ByBatch,

@@ -122,7 +122,8 @@ type Batch struct {
 	DeadlineExceeded bool `protobuf:"varint,12,opt,name=deadline_exceeded,json=deadlineExceeded,proto3" json:"deadline_exceeded,omitempty"`
 	// How many items are delayed by trouble that they wait out. While many are, no further item starts.
 	DelayedCount int64 `protobuf:"varint,13,opt,name=delayed_count,json=delayedCount,proto3" json:"delayed_count,omitempty"`
-	// What the most recently delayed item waits for.
+	// What the most recently delayed item waits for. If none is delayed, it may say that the store is short of room.
+	// delayed_count is then the number of items that have not started.
 	Delay *Delay `protobuf:"bytes,14,opt,name=delay,proto3" json:"delay,omitempty"`
 	// How many of the items that succeeded have a call with an unknown outcome.
 	UnknownOutcomeCount int64 `protobuf:"varint,15,opt,name=unknown_outcome_count,json=unknownOutcomeCount,proto3" json:"unknown_outcome_count,omitempty"`

@@ -41,6 +41,8 @@ const (
 	DelayCause_DELAY_CAUSE_NO_WORKER DelayCause = 5
 	// Room for one more harness process on the worker.
 	DelayCause_DELAY_CAUSE_HARNESS_BUSY DelayCause = 6
+	// Room in the store, for the items of a batch that have not started. Only a batch has this cause.
+	DelayCause_DELAY_CAUSE_STORE_FULL DelayCause = 7
 )
 
 // Enum value maps for DelayCause.
@@ -53,6 +55,7 @@ var (
 		4: "DELAY_CAUSE_SERVER_BUSY",
 		5: "DELAY_CAUSE_NO_WORKER",
 		6: "DELAY_CAUSE_HARNESS_BUSY",
+		7: "DELAY_CAUSE_STORE_FULL",
 	}
 	DelayCause_value = map[string]int32{
 		"DELAY_CAUSE_UNSPECIFIED":        0,
@@ -62,6 +65,7 @@ var (
 		"DELAY_CAUSE_SERVER_BUSY":        4,
 		"DELAY_CAUSE_NO_WORKER":          5,
 		"DELAY_CAUSE_HARNESS_BUSY":       6,
+		"DELAY_CAUSE_STORE_FULL":         7,
 	}
 )
 
@@ -657,7 +661,7 @@ type Delay struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kind of trouble.
 	Cause DelayCause `protobuf:"varint,1,opt,name=cause,proto3,enum=runnel.v1.DelayCause" json:"cause,omitempty"`
-	// The model, MCP server or agent concerned.
+	// The model, MCP server or agent concerned, or "the store".
 	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
 	// The details, in the provider's or the server's own words where it gave any.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
@@ -1169,7 +1173,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bis_error\x18\x02 \x01(\bR\aisError\x12\x1c\n" +
 	"\ttruncated\x18\x03 \x01(\bR\ttruncated\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xe2\x01\n" +
+	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xfe\x01\n" +
 	"\n" +
 	"DelayCause\x12\x1b\n" +
 	"\x17DELAY_CAUSE_UNSPECIFIED\x10\x00\x12!\n" +
@@ -1178,7 +1182,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x1eDELAY_CAUSE_SERVER_UNAVAILABLE\x10\x03\x12\x1b\n" +
 	"\x17DELAY_CAUSE_SERVER_BUSY\x10\x04\x12\x19\n" +
 	"\x15DELAY_CAUSE_NO_WORKER\x10\x05\x12\x1c\n" +
-	"\x18DELAY_CAUSE_HARNESS_BUSY\x10\x06*\xb1\x01\n" +
+	"\x18DELAY_CAUSE_HARNESS_BUSY\x10\x06\x12\x1a\n" +
+	"\x16DELAY_CAUSE_STORE_FULL\x10\a*\xb1\x01\n" +
 	"\bRunState\x12\x19\n" +
 	"\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10RUN_STATE_QUEUED\x10\x01\x12\x15\n" +

@@ -81,6 +81,18 @@ if next(changed_batches()) then
     end
   end
 
+  -- A batch begins with an allowance of nothing, which the next allotment raises: see allowances.go.
+  local function open_allowance(id, batch)
+    if batch.allowance then return end
+    batch.allowance = 0
+    add_member(ACTIVE_BATCHES, id)
+  end
+
+  local function close_allowance(id, batch)
+    batch.allowance, batch.short_since = nil, nil
+    try('SREM', ACTIVE_BATCHES, id) -- an allotment removes what is left
+  end
+
   local function end_batch(id, batch)
     batch.state = batch.state == 'cancelling' and 'cancelled' or 'completed'
     batch.ended = now()
@@ -88,6 +100,7 @@ if next(changed_batches()) then
     set_timer('deadline ' .. id, nil)
     if batch.retention then set_timer('delete ' .. id, time_after(batch.retention)) end
     announce(id, batch, 'batch.finished')
+    close_allowance(id, batch)
     try('DEL', UNSTARTED_ITEMS .. id)
   end
 
@@ -97,6 +110,7 @@ if next(changed_batches()) then
     if not batch.resting and (batch.running or 0) == 0 then
       batch.resting = true
       announce(id, batch, 'batch.paused')
+      close_allowance(id, batch)
     end
   end
 
@@ -116,7 +130,9 @@ if next(changed_batches()) then
       if batch.state == 'paused' then batch.state = 'running' end
       batch.resting = nil
       local most_in_progress = math.min(most_affordable(batch), most_at_pace(batch))
-      queue_items(id, batch, math.min(WINDOW, most_in_progress - (batch.running or 0)))
+      open_allowance(id, batch)
+      local most_with_room = room_for_items(batch) + (batch.suspended or 0) -- those count among the queued
+      queue_items(id, batch, math.min(WINDOW, most_in_progress - (batch.running or 0), most_with_room))
       tally(id, batch)
     end
   end

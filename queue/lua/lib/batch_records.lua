@@ -10,6 +10,10 @@
 --   staying                 outage -> the delayed item that stays on its worker to notice the end of that outage
 --   unknown, denied         how many items have succeeded with a call whose outcome is unknown, or that was denied
 --   pace                    limits the items in progress once many have been delayed: see most_at_pace
+--   allowance               how many bytes its items may add to the store in all, while it is active: see allowances.go
+--   grown                   how many its ended items have added
+--   largest                 the most that one item has added lately
+--   short_since             when its unstarted items began to wait for room in the store
 --   input, output, cost     what has been spent
 --   counted                 node -> the serial of its latest commit whose spending those include
 --   max_tokens, max_cost    the budget, to the 14 digits that cjson keeps

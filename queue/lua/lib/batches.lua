@@ -39,6 +39,19 @@ local function most_at_pace(batch)
   return math.max(batch.pace + ended_items(batch), MOST_DELAYED + 1)
 end
 
+-- Returns how many more items the batch's allowance lets start, which may be negative. It also returns the bytes
+-- that an item is expected to add, and whether that is only a guess.
+--
+-- The guess fades as items get through their work. One that has failed may have done none, so it does not count.
+local function room_for_items(batch)
+  local guess = FIRST_ITEM_SIZE / (1 + (batch.succeeded or 0) + (batch.waiting or 0))
+  local seen = math.max(batch.largest or 0, (batch.grown or 0) / math.max(ended_items(batch), 1))
+  local size = math.ceil(math.max(guess, seen))
+  if batch.state == 'cancelling' then return math.huge, size end -- a cancelled item adds next to nothing
+  local paid_for = math.floor(((batch.allowance or 0) - (batch.grown or 0)) / size)
+  return paid_for - items_in_progress(batch) - (batch.waiting or 0), size, guess > seen
+end
+
 -- Returns whether some item stays on its worker to notice the end of an outage: see suspend.go.
 local function has_staying_item(batch, outage)
   local id = batch and batch.staying and batch.staying[outage]

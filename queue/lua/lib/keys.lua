@@ -43,3 +43,4 @@ local UNSTARTED_ITEMS = PREFIX .. 'held:'      -- <batch>: list of the runs that
 local OPEN_ITEMS = PREFIX .. 'fed:'            -- <batch>: set of the runs that have been queued and have not ended
 local CUSTOM_IDS = PREFIX .. 'names:'          -- <batch>: hash: custom_id -> its item's index, during the upload
 local BATCHES = PREFIX .. 'batches:'           -- <tenant>: batch IDs in order
+local ACTIVE_BATCHES = PREFIX .. 'active'      -- set: the batches that have an allowance: see allowances.go

@@ -12,6 +12,7 @@
 --   claimed                when it was claimed, if that was from the class ALONE
 --   affinity               the worker that should take it next
 --   delayed                it is a running item that is delayed
+--   grown                  it is an item, and its earlier claims have added so many bytes to the store
 --   suspended              it is a suspended item, which is queued but in no lane; the outage that it waits out
 --   stays                  it is a delayed item that stays on its worker; the outage whose end it is to notice
 --   retry_of, retried_by   the failed run that it continues; the run that continues it

@@ -13,7 +13,7 @@ local function must_not_start(run)
   if batch.state == 'paused' then return true end
   if run.claim > 0 then return false end
   batch = load_batch(run.batch) -- most_at_pace may change it
-  return items_in_progress(batch) >= most_at_pace(batch)
+  return items_in_progress(batch) >= most_at_pace(batch) or room_for_items(batch) <= 0
 end
 
 -- An item is cancelled if its batch is, or if its batch is lost, since then it has no budget to spend.

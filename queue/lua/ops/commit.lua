@@ -15,6 +15,20 @@ local function update_batch(id, run, batch, change)
   return batch.state ~= 'cancelling' and is_over_budget(batch)
 end
 
+-- Notes how many bytes an item has added to the store: see room_for_items.
+local function note_growth(run, batch, change)
+  local grown = (run.grown or 0) + change.grown
+  local largest = batch.largest or 0
+  if change.to == 'succeeded' then largest = math.floor(largest * 15 / 16) end -- so that one outlier is forgotten
+  batch.largest = math.max(largest, grown)
+  if change.to and ENDED[change.to] then
+    batch.grown = (batch.grown or 0) + grown
+    run.grown = nil
+  elseif change.to and change.to ~= 'running' and not change.in_place then -- the next claim counts from 0
+    run.grown = grown
+  end
+end
+
 -- Makes the change of state of a run that has not ended. One with unread signals must not begin to wait,
 -- because nothing would wake it.
 local function change_state(id, run, sequence, change)
@@ -74,6 +88,7 @@ function operations.commit(id, claim, after, change_json, entries, data)
   end
   local batch = run.batch and change_batch(run.batch)
   local is_spent = batch and update_batch(id, run, batch, change)
+  if batch and change.grown then note_growth(run, batch, change) end
   if ENDED[change.to or ''] then
     end_run(id, run, sequence, change)
   elseif change.to then

@@ -80,7 +80,11 @@ end
 -- If a batch's record is lost, its unstarted items are queued, and their claims cancel them. Then the batch is
 -- erased, and its items stay as runs of their own. It returns whether there is more to do for this batch.
 local function check_batch(id, tenant)
-  if load_batch(id) then return false end
+  local batch = load_batch(id)
+  if batch then
+    if batch.allowance then call('SADD', ACTIVE_BATCHES, id) end
+    return false
+  end
   report_missing(BATCH .. id)
   for _ = 1, WINDOW do
     local item = pop(UNSTARTED_ITEMS .. id)
