@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"slices"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
@@ -37,6 +38,14 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	}
 	if err := p.matchOpenCalls(ctx, machine, plan); err != nil {
 		return err
+	}
+	restore := r.worker.opts.Restore
+	if restore.Happened() && slices.ContainsFunc(record.Lineage(), restore.Covers) {
+		warning, err := machine.Restored(restore.Time)
+		if err != nil {
+			return err
+		}
+		notices = append(notices, warning...)
 	}
 	machine.SetRules(rules{r})
 	r.definition = machine.Definition()

@@ -46,6 +46,10 @@ func (c *callLog) commitIntent(repeat agent.Repeat) (operationID string, ok bool
 		log.commit(c.call.Unknown("its result was never recorded"))
 		return "", false
 	}
+	if hold := log.machine.HoldAfterRestore(c.call, repeat); hold != nil {
+		log.commit(hold)
+		return "", false
+	}
 	intent := log.machine.Intent(c.call, repeat)
 	if intent == nil {
 		return "", false

@@ -27,6 +27,10 @@ type Options struct {
 	Outages  *outage.Watch
 	Redactor *secret.Redactor
 
+	// Restore is the store's latest restore from a backup, as read just before the worker starts. It cannot change
+	// while a worker runs. The zero value is none.
+	Restore queue.Restore
+
 	// These may be nil.
 
 	Logger    *slog.Logger

@@ -30,7 +30,12 @@ func CancelFailure(cause string) *Failure {
 	}
 }
 
-func (c *Call) key(round int32) string { return fmt.Sprintf("%s/%d", c.ID, round) }
+func (c *Call) key(round int32) string {
+	if c.wait.restarts > 0 {
+		return fmt.Sprintf("%s/%d/%d", c.ID, round, c.wait.restarts)
+	}
+	return fmt.Sprintf("%s/%d", c.ID, round)
+}
 
 // Answers returns the entries that record the signals which the log lacks. The signals are in the order
 // in which they were stored, and so are the answers. Of several budgets only the last is recorded.

@@ -61,6 +61,11 @@ type callWait struct {
 	resolvedBy string           // who gave the latest answer
 	// unknownsBefore is how many unknown outcomes the run had when the latest wait began. See [guards].
 	unknownsBefore int
+
+	// restore is the latest restore that the call's approver was told about, or "". See [restores].
+	restore string
+	// restarts counts the times that a restore has made the call begin again with its first round.
+	restarts int
 }
 
 const firstRound int32 = 0

@@ -66,6 +66,9 @@ func (g *gate) check(call *Call) *Entry {
 	if call.state == awaitingInput && g.deniesAsks() {
 		return call.resolved(denial("on_ask", "no one is there to answer"))
 	}
+	if g.waitsUnwarned(call) {
+		return g.requestApproval(call)
+	}
 	if call.state != requested {
 		return nil
 	}
@@ -82,7 +85,7 @@ func (g *gate) check(call *Call) *Entry {
 	case isDenial(answer):
 		return call.end(denied, "The call was denied: "+cmp.Or(string(answer.GetPayload()), "no reason was given")+".")
 	case tool.Kind == CallerTool:
-		return nil // it needs no approval, because the caller decides for itself whether to make the call
+		return g.checkCallerTool(call)
 	default:
 		return g.checkApproval(call, tool)
 	}
@@ -94,17 +97,30 @@ func (g *gate) checkApproval(call *Call, tool *offeredTool) *Entry {
 	if call.approved() || call.round() != firstRound {
 		return nil
 	}
-	guarded := g.guarded(call)
-	if !guarded && !g.needsApproval(tool.Name) {
+	if !g.guarded(call) && !g.needsApproval(tool.Name) {
 		return nil
 	}
+	return g.requestApproval(call)
+}
+
+// requestApproval returns the entry that makes a call wait for approval, or that denies it if no one can give that.
+func (g *gate) requestApproval(call *Call) *Entry {
 	if g.deniesAsks() {
 		return call.end(denied, "The call was denied: it needs approval, and no one is there to give it.")
 	}
-	pending := call.await(awaitingApproval)
-	if guarded {
-		pendingView(pending).ApprovalReason = guardReason
+	var reasons []string
+	if g.guarded(call) {
+		reasons = append(reasons, guardReason)
 	}
+	if g.record.restores.latest != "" {
+		reasons = append(reasons, restoreReason)
+	}
+	pending := call.await(awaitingApproval)
+	view := pendingView(pending)
+	view.ApprovalReason = strings.Join(reasons, " ")
+	// After a restore, the call may have had answers before. Those no longer count.
+	view.InputRound = firstRound
+	view.ResolvedBy = ""
 	return pending
 }
 

@@ -88,7 +88,8 @@ func (g *guards) noteSuccess(call *Call) {
 
 // noteApproval keeps a guard from passing to the session's next run, if the approver was told about it.
 func (g *guards) noteApproval(call *Call) {
-	if call.approvalReason() != "" && call.wait.unknownsBefore == g.unknowns {
+	reason := call.approvalReason()
+	if reason != "" && reason != restoreReason && call.wait.unknownsBefore == g.unknowns {
 		delete(g.session, call.Name)
 	}
 }

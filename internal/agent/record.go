@@ -39,6 +39,7 @@ type Record struct {
 	calls      []*Call
 	hadOrphans bool // some call has been orphaned: see [callSending]
 	guards     guards
+	restores   restores
 
 	// What counts against the run's limits.
 	steps     int
@@ -228,6 +229,9 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 		for _, call := range r.calls {
 			call.fromFailedRun = true
 		}
+		r.restores.noteRetry(notice.GetSubject())
+	case runnelv1.NoticeKind_NOTICE_KIND_STORE_RESTORED:
+		r.restores.latest = notice.GetSubject()
 	}
 }
 

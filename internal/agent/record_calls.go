@@ -36,6 +36,9 @@ func (r *Record) applyToCall(entry *Entry) {
 		view := kind.ToolCallPending.GetCall()
 		if call := r.Call(view.GetId()); call != nil {
 			call.state = view.GetState()
+			if call.state == awaitingApproval {
+				call.wait.beginApproval(r.restores.latest)
+			}
 			call.wait.entry = entry
 			call.wait.unknownsBefore = r.guards.unknowns
 		}

@@ -36,6 +36,7 @@ type world struct {
 	requests []*model.Request
 	sent     map[string]int // by call
 	dieAfter int            // the log's length at which the worker dies; 0 is never
+	restored time.Time      // when the store was last restored, if ever
 }
 
 var catalog = []agent.Tool{
@@ -158,7 +159,13 @@ func (w *world) claim() bool {
 	require.NoError(w.t, err)
 	started := agent.Started("w", false)
 	started.Plan = w.plan.Hash
-	alive := w.append(started)
+	first := []*agent.Entry{started}
+	if !w.restored.IsZero() {
+		warning, err := w.m.Restored(w.restored)
+		require.NoError(w.t, err)
+		first = append(first, warning...)
+	}
+	alive := w.append(first...)
 	if void := w.m.VoidTurn("lost", nil); alive && void != nil {
 		alive = w.append(void)
 	}
@@ -209,6 +216,11 @@ func (w *world) call(ready []*agent.Call) bool {
 	if i := slices.IndexFunc(ready, isCallers); i >= 0 {
 		outcome, _ := tool.Caller{}.Start(tool.Call{Answer: ready[i].InputAnswer()})
 		return w.append(outcome.Entry(ready[i]))
+	}
+	for _, call := range ready {
+		if hold := w.m.HoldAfterRestore(call, w.repeat[call.Name]); hold != nil {
+			return w.append(hold)
+		}
 	}
 	for _, call := range ready {
 		intent := w.m.Intent(call, w.repeat[call.Name])

@@ -64,6 +64,10 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
+	a.workerOptions.Restore, err = a.queue.LatestRestore(ctx)
+	if err != nil {
+		return err
+	}
 	a.workerOptions.Queue = a.queue
 	a.workerOptions.Pool = a.pool
 	a.workerOptions.Redactor = a.redactor

@@ -55,6 +55,9 @@ const (
 	NoticeKind_NOTICE_KIND_SETTING_ADAPTED NoticeKind = 12
 	// The model keeps making the same call and getting the same result, and is told so.
 	NoticeKind_NOTICE_KIND_CALL_REPEATED NoticeKind = 13
+	// The store was restored from a backup at the time that the subject gives. From here on, each call that is not
+	// safe to repeat needs approval.
+	NoticeKind_NOTICE_KIND_STORE_RESTORED NoticeKind = 14
 )
 
 // Enum value maps for NoticeKind.
@@ -74,6 +77,7 @@ var (
 		11: "NOTICE_KIND_USAGE_ESTIMATED",
 		12: "NOTICE_KIND_SETTING_ADAPTED",
 		13: "NOTICE_KIND_CALL_REPEATED",
+		14: "NOTICE_KIND_STORE_RESTORED",
 	}
 	NoticeKind_value = map[string]int32{
 		"NOTICE_KIND_UNSPECIFIED":       0,
@@ -90,6 +94,7 @@ var (
 		"NOTICE_KIND_USAGE_ESTIMATED":   11,
 		"NOTICE_KIND_SETTING_ADAPTED":   12,
 		"NOTICE_KIND_CALL_REPEATED":     13,
+		"NOTICE_KIND_STORE_RESTORED":    14,
 	}
 )
 
@@ -1560,7 +1565,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06Notice\x12)\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x15.runnel.v1.NoticeKindR\x04kind\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage*\xb7\x03\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xd7\x03\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1577,7 +1582,8 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x12\x1f\n" +
 	"\x1bNOTICE_KIND_USAGE_ESTIMATED\x10\v\x12\x1f\n" +
 	"\x1bNOTICE_KIND_SETTING_ADAPTED\x10\f\x12\x1d\n" +
-	"\x19NOTICE_KIND_CALL_REPEATED\x10\rBH\n" +
+	"\x19NOTICE_KIND_CALL_REPEATED\x10\r\x12\x1e\n" +
+	"\x1aNOTICE_KIND_STORE_RESTORED\x10\x0eBH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"
 
 var (
