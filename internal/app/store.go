@@ -86,8 +86,7 @@ func (a *App) prepareStore(ctx context.Context, cfg *config.Config) (opts store.
 	case Memory:
 		a.ownStore, err = localredis.Memory()
 	case "":
-		own := localredis.Options{MaxMemory: int64(settings.MaxMemory), Logger: a.Logger}
-		a.ownStore, err = localredis.Start(ctx, a.opts.DataDir, own)
+		a.ownStore, err = a.startPrivateRedis(ctx, settings)
 		opts.Dial = a.ownStore.Dial
 	default:
 		opts.PasswordFile = settings.PasswordFile

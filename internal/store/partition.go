@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -23,9 +24,13 @@ type Partition struct {
 }
 
 func (s *Store) newPartition(index int) *Partition {
-	p := &Partition{store: s, index: index, prefix: fmt.Sprintf("%s:{%d}:", s.opts.Prefix, index)}
+	p := &Partition{store: s, index: index, prefix: partitionPrefix(s.opts.Prefix, index)}
 	p.listeners.Store(new([]Listener))
 	return p
+}
+
+func partitionPrefix(storePrefix string, index int) string {
+	return fmt.Sprintf("%s:{%d}:", cmp.Or(storePrefix, defaultPrefix), index)
 }
 
 // Index returns the partition's number, from 0.

@@ -26,6 +26,8 @@ const Format = 1
 const (
 	// MaxPartitions is as many as the two digits at the end of a run's ID can tell apart.
 	MaxPartitions = 1024
+	// defaultPrefix starts every key, unless the options name another.
+	defaultPrefix = "runnel"
 	// clusterPartitions is the default on Redis Cluster.
 	clusterPartitions = 64
 	// CallTimeout bounds one script call, so that a frozen Redis becomes an error.
@@ -83,7 +85,7 @@ type Store struct {
 // Open connects to the store, checks that it is safe to keep runs in, and subscribes to its partitions.
 // It tries once; [NotReady] says whether another try may succeed.
 func Open(ctx context.Context, opts Options) (*Store, error) {
-	opts.Prefix = cmp.Or(opts.Prefix, "runnel")
+	opts.Prefix = cmp.Or(opts.Prefix, defaultPrefix)
 	if strings.ContainsAny(opts.Prefix, "{}") {
 		return nil, fmt.Errorf("the store's prefix %q must not hold braces", opts.Prefix)
 	}

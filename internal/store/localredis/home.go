@@ -23,6 +23,7 @@ const (
 	// maxTempDir is the longest TMPDIR in which the socket's path stays within the 103 bytes that macOS allows.
 	maxTempDir = 70
 
+	lockName     = "lock"
 	socketName   = "redis.sock"
 	presenceName = "presence"
 )
@@ -58,7 +59,7 @@ func (h *home) take(ctx context.Context) (err error) {
 	if err := os.Chmod(h.data, 0o700); err != nil {
 		return err
 	}
-	h.lock, err = os.OpenFile(filepath.Join(h.data, "lock"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	h.lock, err = os.OpenFile(filepath.Join(h.data, lockName), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -79,17 +80,18 @@ func (h *home) take(ctx context.Context) (err error) {
 	return h.makePrivate()
 }
 
-var errInUse = errors.New("in use")
+// ErrInUse says that another process has the data directory.
+var ErrInUse = errors.New("in use")
 
-// awaitFree repeats try for as long as it returns errInUse, up to limit.
+// awaitFree repeats try for as long as it returns ErrInUse, up to limit.
 func awaitFree(ctx context.Context, limit time.Duration, user string, try func() error) error {
 	deadline := time.Now().Add(limit)
 	for {
-		if err := try(); !errors.Is(err, errInUse) {
+		if err := try(); !errors.Is(err, ErrInUse) {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%w by %s: stop it, or choose another --data-dir", errInUse, user)
+			return fmt.Errorf("%w by %s: stop it, or choose another --data-dir", ErrInUse, user)
 		}
 		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
@@ -100,12 +102,12 @@ func awaitFree(ctx context.Context, limit time.Duration, user string, try func()
 func (h *home) tryLock() error {
 	err := syscall.Flock(int(h.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return errInUse
+		return ErrInUse
 	}
 	return os.NewSyscallError("flock", err)
 }
 
-// checkRedisGone returns errInUse while a Redis has the FIFO of a private directory open. Opening a FIFO for writing,
+// checkRedisGone returns ErrInUse while a Redis has the FIFO of a private directory open. Opening a FIFO for writing,
 // without blocking, fails if nobody has it open for reading.
 func checkRedisGone(private string) error {
 	fifo, err := os.OpenFile(filepath.Join(private, presenceName), os.O_WRONLY|syscall.O_NONBLOCK, 0)
@@ -113,7 +115,7 @@ func checkRedisGone(private string) error {
 		return nil
 	}
 	_ = fifo.Close()
-	return errInUse
+	return ErrInUse
 }
 
 // makeTempDir makes a directory in which a socket's path is short enough.

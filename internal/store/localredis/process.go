@@ -31,6 +31,9 @@ func startRedis(ctx context.Context, p program, h *home, maxMemory int64) (*proc
 		"--appendfsync", "always",
 		"--aof-load-truncated", "no",
 		"--save", "",
+		// A backup connects as a replica. It should not wait for others, or leave a backlog to be kept up.
+		"--repl-diskless-sync-delay", "0",
+		"--repl-backlog-ttl", "1",
 		"--maxmemory", strconv.FormatInt(maxMemory, 10),
 		"--maxmemory-policy", "noeviction",
 		"--loglevel", "warning",

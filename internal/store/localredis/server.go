@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
@@ -29,6 +30,10 @@ type Options struct {
 	MaxMemory int64
 	// Logger gets the reports of crashes and restarts. The default is slog.Default().
 	Logger *slog.Logger
+	// CountDeletions, if set, has deleted data purged from Redis's files: at the start, at intervals and at Close.
+	CountDeletions CountDeletions
+	// PurgeInterval is two minutes by default.
+	PurgeInterval time.Duration
 }
 
 // Server is a running store.
@@ -74,7 +79,7 @@ func Memory() (*Server, error) {
 // data is loaded. Every write is on disk before it is acknowledged. The server is restarted
 // if it dies or loses its socket, and ends with this process. ctx bounds the start only.
 func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
-	data, err := filepath.Abs(filepath.Join(dataDir, "redis"))
+	data, err := filepath.Abs(filepath.Join(dataDir, DirName))
 	if err != nil {
 		return nil, err
 	}
@@ -90,6 +95,7 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	}
 	s := &supervisor{home: home, log: log}
 	s.maxMemory.Store(opts.MaxMemory)
+	markPurgedIfNew(data)
 	child, err := s.launchFirst(ctx, program)
 	if err != nil {
 		return nil, errors.Join(err, home.release())
@@ -99,12 +105,31 @@ func Start(ctx context.Context, dataDir string, opts Options) (*Server, error) {
 	var running sync.WaitGroup
 	running.Go(func() { s.keepAlive(ctx, child) })
 	address := url.URL{Scheme: "unix", Path: home.socket()}
-	closeServer := sync.OnceValue(func() error {
+	server := &Server{url: address.String(), supervisor: s}
+
+	purgeCtx, stopPurging := context.WithCancel(ctx)
+	var purging sync.WaitGroup
+	if opts.CountDeletions != nil {
+		p := &purger{server: server, dir: data, count: opts.CountDeletions, log: log}
+		purging.Go(func() { p.run(purgeCtx, cmp.Or(opts.PurgeInterval, purgeInterval)) })
+	}
+	server.close = sync.OnceValue(func() error {
+		stopPurging()
+		purging.Wait() // the last purge needs Redis
 		stop()
 		running.Wait()
 		return home.release()
 	})
-	return &Server{url: address.String(), supervisor: s, close: closeServer}, nil
+	return server, nil
+}
+
+// Client returns a new client of the Redis that Start runs. The caller must close it.
+func (s *Server) Client() *redis.Client {
+	return redis.NewClient(&redis.Options{
+		Dialer:                func(ctx context.Context, _, _ string) (net.Conn, error) { return s.Dial(ctx) },
+		DialerRetries:         1,
+		ContextTimeoutEnabled: true,
+	})
 }
 
 // Problem returns nil while Redis runs, and during a restart that nothing is known to hinder.

@@ -187,7 +187,7 @@ func TestSuccessorWaitsForAKilledOwnersRedis(t *testing.T) {
 	// A second name for the FIFO, since the successor removes the first.
 	witness := t.TempDir()
 	require.NoError(t, os.Link(filepath.Join(privateDir(old), presenceName), filepath.Join(witness, presenceName)))
-	require.ErrorIs(t, checkRedisGone(witness), errInUse)
+	require.ErrorIs(t, checkRedisGone(witness), ErrInUse)
 
 	require.NoError(t, owner.Kill())
 	_, client := start(t, dir, Options{})
