@@ -115,6 +115,16 @@ linters:
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
             - {pkg: google.golang.org/grpc, desc: *layers}
+        # History knows nothing of Redis or of live runs.
+        history:
+          list-mode: lax
+          files: ["${base-path}/history/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: github.com/redis, desc: *layers}
         # The worker knows no transport and no Redis command.
         worker:
           list-mode: lax

@@ -21,7 +21,7 @@ build: ## Build bin/runnel
 	CGO_ENABLED=0 go build -ldflags "-X main.version=$(VERSION)" -o bin/runnel ./cmd/runnel
 
 test: tool-grpcurl ## Run the tests on real Redis, skipping none for want of a program
-	@scripts/need.sh redis-server jq curl ps
+	@scripts/need.sh redis-server postgres sqlite3 jq curl ps
 	RUNNEL_TEST_ALL=1 go test $(RACE) -timeout 20m ./...
 	go test -C bench . ./measure ./drivers/runnel ./wide
 
@@ -51,11 +51,11 @@ interop: interop-deps tool-grpcurl ## Test against third-party servers, CLIs and
 	RUNNEL_TEST_ALL=1 go test -tags interop -run '^TestInterop' -timeout 30m ./...
 
 chaos: ## Put RUNNEL_CHAOS_RUNS runs through kills, freezes, outages and reloads
-	@scripts/need.sh redis-server
+	@scripts/need.sh redis-server postgres
 	RUNNEL_TEST_ALL=1 RUNNEL_CHAOS_RUNS=$(RUNNEL_CHAOS_RUNS) go test -tags chaos -count 1 -v -timeout 60m -run Chaos ./e2e/chaos
 
 chaos-mutants: ## Show that the chaos test fails when one safeguard at a time is taken out
-	@scripts/need.sh redis-server
+	@scripts/need.sh redis-server postgres
 	RUNNEL_TEST_ALL=1 go test -tags chaos -count 1 -v -timeout 60m -run Mutants ./e2e/chaos
 
 bench: ## Compare Runnel with its peers (Linux); ARGS=-h lists the options

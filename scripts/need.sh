@@ -21,6 +21,8 @@ packages() {
 	apt-get:python3) echo python3 python3-venv ;;
 	dnf:postgres) echo postgresql-server ;;
 	*:postgres) echo postgresql ;;
+	apt-get:sqlite3) echo sqlite3 ;;
+	*:sqlite3) echo sqlite ;;
 	*:mvn) echo maven ;;
 	dnf:ps) echo procps-ng ;;
 	*:ps) echo procps ;;

@@ -1,0 +1,84 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	// deletionMemory is far longer than a copy can be on its way.
+	deletionMemory = 24 * time.Hour
+	// planGrace leaves time for a plan's runs to arrive.
+	planGrace = time.Hour
+)
+
+// ExpireRuns removes the runs in no session and no batch that ended at or before cutoff, in short transactions.
+// A zero cutoff removes none.
+func (db *DB) ExpireRuns(ctx context.Context, cutoff time.Time) error {
+	for more := !cutoff.IsZero(); more; {
+		err := db.write(ctx, func(tx *transaction) error {
+			var ids []string
+			err := tx.query(`SELECT id FROM runnel_run_records WHERE session_id = '' AND batch_id = '' AND end_time <= $1
+				ORDER BY end_time LIMIT $2`, []any{micros(cutoff), removalsPerTransaction}, appendTo(&ids))
+			if err != nil {
+				return err
+			}
+			more = len(ids) == removalsPerTransaction
+			return tx.removeRuns(ids)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Expired returns deletions for up to count batches and sessions whose retention is over, each with the version of
+// the stored copy. It deletes nothing. With a zero cutoff, only batches with a retention of their own expire.
+func (db *DB) Expired(ctx context.Context, cutoff, now time.Time, count int) ([]Deletion, error) {
+	kinds := []struct {
+		scope Scope
+		from  string
+		limit time.Time
+	}{
+		{ScopeBatch, `runnel_batches WHERE expire_time > 0 AND expire_time <= $1 ORDER BY expire_time`, now},
+		{ScopeBatch, `runnel_batches WHERE expire_time = 0 AND end_time <= $1 ORDER BY end_time`, cutoff},
+		{ScopeSession, `runnel_sessions WHERE update_time <= $1 ORDER BY update_time`, cutoff},
+	}
+	var deletions []Deletion
+	for _, kind := range kinds {
+		if kind.limit.IsZero() || len(deletions) >= count {
+			continue
+		}
+		args := []any{micros(kind.limit), count - len(deletions)}
+		err := db.query(ctx, `SELECT tenant, id, version FROM `+kind.from+` LIMIT $2`, args, func(r row) error {
+			deletion := Deletion{Scope: kind.scope}
+			err := r.scan(&deletion.Tenant, &deletion.Name, &deletion.Version)
+			deletions = append(deletions, deletion)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return deletions, nil
+}
+
+// Tidy forgets old deletions and unused plans. On SQLite it also clears deleted content out of the files, and gives
+// free space back. One process should call it every minute.
+func (db *DB) Tidy(ctx context.Context) error {
+	now := db.now()
+	err := db.write(ctx, func(tx *transaction) error {
+		err := tx.exec(`DELETE FROM runnel_deletions WHERE apply_time <= $1`, micros(now.Add(-deletionMemory)))
+		if err != nil {
+			return err
+		}
+		return tx.exec(`DELETE FROM runnel_plans WHERE run_count = 0 AND use_time <= $1`, micros(now.Add(-planGrace)))
+	})
+	if NotReady(err) {
+		return err
+	}
+	// If the disk is full, this is what makes room.
+	return errors.Join(err, db.dialect.reclaim(ctx, db))
+}

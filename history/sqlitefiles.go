@@ -1,0 +1,101 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+)
+
+const (
+	// pagesPerShrink is how many free pages one transaction gives back.
+	pagesPerShrink = 2048
+	// shrinkTime is how long one Tidy gives pages back. The next goes on.
+	shrinkTime = 10 * time.Second
+)
+
+// reclaim relies on secure_delete, which overwrites content as it is deleted. The overwritten pages are in the WAL at
+// first, behind their earlier states, so the WAL must be copied to the file and emptied.
+func (s *sqlite) reclaim(ctx context.Context, db *DB) error {
+	// While a reader keeps the WAL from being emptied, shrinking would only add to it.
+	err := s.emptyWAL(ctx, db)
+	if err != nil {
+		return err
+	}
+	shrunk := false
+	for deadline := time.Now().Add(shrinkTime); time.Now().Before(deadline); shrunk = true {
+		var free int64
+		err = db.queryRow(ctx, `PRAGMA freelist_count`, nil, &free)
+		if err != nil {
+			return err
+		}
+		if free == 0 {
+			break
+		}
+		err = db.write(ctx, func(tx *transaction) error {
+			return tx.exec(fmt.Sprintf(`PRAGMA incremental_vacuum(%d)`, pagesPerShrink))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !shrunk {
+		return nil
+	}
+	return s.emptyWAL(ctx, db)
+}
+
+func (s *sqlite) emptyWAL(ctx context.Context, db *DB) error {
+	release, err := db.takeWriter(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	bounded, cancel := context.WithTimeout(ctx, s.limits.write)
+	defer cancel()
+	var busy bool
+	var pages, copied int64
+	err = db.writer.QueryRowContext(bounded, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, &pages, &copied)
+	if err == nil && busy {
+		return db.problem(locked, errors.New("an open transaction keeps deleted content in its files"))
+	}
+	return db.explain(ctx, overdue(bounded, err))
+}
+
+// Backup writes a consistent copy of a SQLite history to a new file, while others go on writing. The file appears
+// only when it is complete. It takes as long as the history's size needs, so only ctx bounds it.
+func (db *DB) Backup(ctx context.Context, path string) error {
+	s, ok := db.dialect.(*sqlite)
+	if !ok {
+		return errors.New("a history in Postgres is backed up with Postgres's own tools, such as pg_dump")
+	}
+	existing, err := os.Stat(path)
+	if err == nil && existing.Size() > 0 {
+		return fmt.Errorf("cannot back up the history to %s, which exists", path)
+	}
+	path, err = filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("cannot back up the history: %w", err)
+	}
+	defer func() { _ = file.Cleanup() }()
+
+	// The readers may write no file at all, and the writer must stay free.
+	pool, err := s.pool()
+	if err != nil {
+		return db.explain(ctx, err)
+	}
+	defer pool.Close()
+	_, err = pool.ExecContext(ctx, `VACUUM INTO $1`, file.Name())
+	if err != nil {
+		return db.explain(ctx, fmt.Errorf("copying it to %s: %w", path, err))
+	}
+	return file.CloseAtomicallyReplace()
+}
