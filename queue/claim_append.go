@@ -89,6 +89,7 @@ func (c *Claim) encodePending(entries []*storev1.Entry, then change, exchange *s
 		if err != nil {
 			return err
 		}
+		w.plan = entry.GetPlan()
 		c.lastAppended++
 		c.pending = append(c.pending, w)
 	}

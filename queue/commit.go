@@ -79,8 +79,9 @@ func (w *writer) commitJob(c *Claim, next commit) job {
 		changeJSON = toJSON(next.change)
 	}
 	writes := next.writes
+	args := argsWithWrites(writes, c.idArg, c.numberArg, next.after, changeJSON)
 	return job{
-		op:     store.Op{Name: "commit", Args: argsWithWrites(writes, c.idArg, c.numberArg, next.after, changeJSON)},
+		op:     store.Op{Name: "commit", Args: withPlan(args, writes)},
 		resend: true,
 		done:   func(reply store.Reply, err error) { w.committed(c, writes, reply, err) },
 	}
@@ -90,6 +91,9 @@ func (w *writer) committed(c *Claim, writes []write, reply store.Reply, err erro
 	if errors.Is(err, store.ErrScript) {
 		w.fault(c, err)
 		return
+	}
+	if errors.Is(err, errPlanLapsed) {
+		w.forgetPlans()
 	}
 	if err != nil {
 		w.forget(c, err)

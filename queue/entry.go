@@ -21,6 +21,7 @@ type write struct {
 	data   []any           // fields and values for the run's DATA
 	size   int
 	change *change
+	plan   []byte // the hash of the plan that the entry names, if any
 }
 
 // encode prepares an entry for a sequence in a run's log, and stamps its event with both.

@@ -41,6 +41,7 @@ var refusals = map[string]error{
 	"gap":        ErrGap,
 	"duplicate":  ErrDuplicate,
 	"lost":       ErrLost,
+	"lapsed":     errPlanLapsed,
 }
 
 // explainFull adds to ErrFull what was refused and how to make room. It returns any other error, and nil, as it is.

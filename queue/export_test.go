@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -40,6 +41,29 @@ func (q *Queue) Partitions() int { return len(q.partitions) }
 
 // StartRoutineSweep does now what a worker does every few minutes.
 func (q *Queue) StartRoutineSweep() { q.startRoutineSweep() }
+
+// CollectPlans removes the unused plans as if none had been stored lately.
+func (q *Queue) CollectPlans() { q.collectPlans(0) }
+
+// CollectPlansAround is CollectPlans in a store of one partition. It calls meanwhile just before it deletes them.
+func (q *Queue) CollectPlansAround(meanwhile func()) error {
+	collection := &planCollection{p: q.partitions[0]}
+	if err := errors.Join(collection.findDoubtful(0), collection.findUsers()); err != nil {
+		return err
+	}
+	meanwhile()
+	return collection.settle()
+}
+
+// CachedPlans returns how many plans the process takes to be stored.
+func (q *Queue) CachedPlans() (count int) {
+	for _, p := range q.partitions {
+		p.writer.mu.Lock()
+		count += len(p.writer.storedPlans.hashes)
+		p.writer.mu.Unlock()
+	}
+	return count
+}
 
 // QueuedRunsHome returns a key of the partition that has the lock on a tenant's queued runs.
 func (q *Queue) QueuedRunsHome(tenant string) string {

@@ -50,7 +50,7 @@ func (w *writer) doubt() {
 	w.lease.sent = time.Time{}
 	w.lease.inTouchSince = time.Time{}
 	w.lease.inDoubt = true
-	clear(w.storedPlans)
+	w.storedPlans = planCache{}
 }
 
 func (w *writer) noteSubscribed(subscribed bool) {

@@ -41,7 +41,8 @@ func (p *partition) sweepWhenDue() {
 	}
 }
 
-// startRoutineSweep has all partitions swept, if this is a worker and no other has done so lately.
+// startRoutineSweep has all partitions swept and removes their unused plans, if this is a worker and no other has
+// done so lately.
 func (q *Queue) startRoutineSweep() {
 	if q.consumer.Load() == nil {
 		return
@@ -55,6 +56,7 @@ func (q *Queue) startRoutineSweep() {
 	for _, p := range q.partitions {
 		p.sweepDue.Notify()
 	}
+	q.collectPlans(pinTime)
 }
 
 // tenants returns every tenant that may have runs or batches in the partition.

@@ -47,7 +47,7 @@ type writer struct {
 	itemsToCommit []*Claim
 	staged        []*Claim          // claims to flush when stageTime has passed
 	claims        map[string]*Claim // by run ID
-	storedPlans   map[string]bool   // the hashes that are known to be stored
+	storedPlans   planCache
 	lease         lease
 }
 
@@ -63,7 +63,7 @@ type job struct {
 func ignoreReply(store.Reply, error) {}
 
 func newWriter(p *partition) *writer {
-	return &writer{p: p, hasWork: wake.New(), claims: map[string]*Claim{}, storedPlans: map[string]bool{}}
+	return &writer{p: p, hasWork: wake.New(), claims: map[string]*Claim{}}
 }
 
 // submit sends an operation with the next group and waits for its reply. In an outage it fails at once.

@@ -9,7 +9,7 @@ local call = redis.call
 local PREFIX = string.sub(KEYS[1], 1, -#'meta' - 1)
 
 -- A name that ends in a colon is completed with the suffix shown.
-local META = KEYS[1]                -- hash: format, partitions, pulse, and plan:<hash> for each plan
+local META = KEYS[1]                -- hash: format, partitions, pulse, and the queue's allot_at and plans
 local WORKERS = PREFIX .. 'workers' -- sorted set: a worker's node ID -> the time of its last heartbeat
 local OUTBOX = PREFIX .. 'outbox:'  -- <endpoint>: sorted set: a webhook to send, as JSON -> when it is due
 

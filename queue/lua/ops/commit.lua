@@ -57,10 +57,17 @@ local function change_state(id, run, sequence, change)
   end
 end
 
+-- Returns whether a run may begin to refer to a plan: see plans.lua. No pin lapses in a call that has commits.
+local pinned_plans = {}
+local function is_plan_pinned(hash)
+  pinned_plans[hash] = pinned_plans[hash] or call('HEXISTS', META, 'plan_pin:' .. hash) == 1
+  return pinned_plans[hash]
+end
+
 -- Appends to the log of a run that the calling worker has claimed, if the log holds `after` entries, and makes
 -- a change, which is JSON or ''. A resend appends nothing, and makes only what the records lack of the change.
--- Replies: whether the run's batch has spent its budget. Refusal: lost.
-function operations.commit(id, claim, after, change_json, entries, data)
+-- Replies: whether the run's batch has spent its budget. Refusals: lost, lapsed (the `plan` that an entry names).
+function operations.commit(id, claim, after, change_json, entries, data, plan)
   after = tonumber(after)
   local run = load_run(id)
   if not run or run.claim ~= tonumber(claim) then return {'lost'} end
@@ -69,6 +76,7 @@ function operations.commit(id, claim, after, change_json, entries, data)
     local is_resend = not run.owner and call('LLEN', LOG .. id) == after + #list_values(entries)
     return is_resend and {'ok', 0} or {'lost'}
   end
+  if plan and not is_plan_pinned(plan) then return {'lapsed'} end
 
   local length_before, sequence = append(id, run, after, entries, data)
   if length_before ~= after then
