@@ -125,6 +125,19 @@ linters:
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
             - {pkg: github.com/redis, desc: *layers}
+        # The storage joins the queue and the history, and knows no Redis command.
+        storage:
+          list-mode: lax
+          files: ["**/internal/storage/**", "!$test"]
+          allow:
+            - github.com/runnel-dev/runnel/history
+            - github.com/runnel-dev/runnel/internal/agent
+            - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/proto
+            - github.com/runnel-dev/runnel/queue
+          deny:
+            - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
+            - {pkg: github.com/redis, desc: *layers}
         # The worker knows no transport and no Redis command.
         worker:
           list-mode: lax
@@ -137,6 +150,8 @@ linters:
             - github.com/runnel-dev/runnel/internal/model
             - github.com/runnel-dev/runnel/internal/tool
             - github.com/runnel-dev/runnel/mcppool
+            - github.com/runnel-dev/runnel/history
+            - github.com/runnel-dev/runnel/internal/storage
             - github.com/runnel-dev/runnel/queue
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
@@ -152,6 +167,8 @@ linters:
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/fleet/peers
             - github.com/runnel-dev/runnel/internal/service
+            - github.com/runnel-dev/runnel/history
+            - github.com/runnel-dev/runnel/internal/storage
             - github.com/runnel-dev/runnel/queue
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}

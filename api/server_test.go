@@ -22,6 +22,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/authtest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -32,7 +33,7 @@ import (
 func TestAPanicFailsOnlyItsOwnCall(t *testing.T) {
 	t.Parallel()
 	useCases := service.New(service.Settings{}, service.Options{
-		Queue: queue.New(redistest.OpenMemory(t), queue.Options{}),
+		Storage: storage.New(queue.New(redistest.OpenMemory(t), queue.Options{}), nil),
 	})
 	defer useCases.Stop()
 	var log bytes.Buffer

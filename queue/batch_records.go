@@ -52,6 +52,12 @@ func (b budgetRecord) budget() *runnelv1.Budget {
 	return budget
 }
 
+// wholeBatchRecord is a batch's record as it is read.
+type wholeBatchRecord struct {
+	batchRecord
+	batchProgress
+}
+
 // batchProgress is the part of the record that only the script writes.
 type batchProgress struct {
 	State                                        string

@@ -18,9 +18,9 @@ const uploadGrace = 10 * time.Minute
 
 // CreateBatch stores a batch without items and returns its ID, or that of the batch that the same request
 // made before. In this and the other methods of batches, limit is the most unfinished items that the tenant
-// may have, and ErrQueueFull says that there is no room under it.
+// may have, and ErrQueueFull says that there is no room under it. ErrMoved says that history may have the request ID.
 func (q *Queue) CreateBatch(
-	ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int,
+	ctx context.Context, tenant string, spec *runnelv1.BatchSpec, fingerprint string, limit int, asked Asked,
 ) (storedID string, _ error) {
 	data, err := proto.Marshal(spec)
 	if err != nil {
@@ -33,7 +33,7 @@ func (q *Queue) CreateBatch(
 	count := int(max(spec.GetItemCount(), 1))
 	err = p.withinQuota(ctx, unfinishedItems(tenant, limit), count, func(ctx context.Context, within bound) error {
 		reply, err := p.runner.Call(ctx, "create_batch",
-			id, record, data, storeIsFull, count, within.most, within.isShare)
+			id, record, data, asked.arg(), storeIsFull, count, within.most, within.isShare)
 		reply.Scan(&storedID)
 		return err
 	})
@@ -46,18 +46,24 @@ func (q *Queue) newBatchRecord(tenant string, spec *runnelv1.BatchSpec, fingerpr
 		Tenant:       tenant,
 		Agent:        run.GetAgent(),
 		Labels:       strings.Join(labelLines(run.GetLabels(), run.GetUser()), "\n"),
+		Request:      BatchRequest(tenant, spec),
 		Fingerprint:  fingerprint,
 		Deadline:     store.Millis(spec.GetDeadline().AsDuration()),
 		Retention:    store.Millis(spec.GetRetention().AsDuration()),
 		budgetRecord: newBudgetRecord(spec.GetBudget()),
 	}
-	if retention := cmp.Or(spec.GetRetention().AsDuration(), q.opts.Retention); retention > 0 {
+	if retention := cmp.Or(spec.GetRetention().AsDuration(), q.Retention()); retention > 0 {
 		record.Linger = store.Millis(max(retention, uploadGrace))
 	}
-	if spec.GetRequestId() != "" {
-		record.Request = tenant + "\n\nbatch\n" + spec.GetRequestId()
-	}
 	return record
+}
+
+// BatchRequest returns a batch's request ID with its scope, or "" if it has none.
+func BatchRequest(tenant string, spec *runnelv1.BatchSpec) string {
+	if spec.GetRequestId() == "" {
+		return ""
+	}
+	return tenant + "\n\nbatch\n" + spec.GetRequestId()
 }
 
 // ItemError is the refusal of one item of a batch.
@@ -105,6 +111,7 @@ func (p *partition) addSomeItems(
 			break
 		}
 		id := newID(runKind, p.index)
+		stampCreation(id, item.Created)
 		created, err := encode(id, 1, item.Created)
 		if err != nil {
 			return 0, err

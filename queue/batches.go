@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -23,45 +22,33 @@ func (q *Queue) Batch(
 	}
 	var recordJSON, specData []byte
 	reply.Scan(&recordJSON, &specData, &runIDs)
-
-	var record struct {
-		batchRecord
-		batchProgress
-	}
-	spec := new(runnelv1.BatchSpec)
-	err = errors.Join(json.Unmarshal(recordJSON, &record), proto.Unmarshal(specData, spec))
+	batch, progress, err := decodeBatch(id, recordJSON, specData)
 	if err != nil {
-		return nil, nil, fmt.Errorf("batch %s is damaged: %w", id, err)
+		return nil, nil, err
 	}
-	spec.Budget = record.budget()
-	batch := record.batch(id, spec)
-	q.showWaitForRoom(batch, record.batchProgress)
+	q.showWaitForRoom(batch, progress)
 	return batch, runIDs, nil
 }
 
-// Batches returns up to count of a tenant's batches, newest first, from below the cursor before,
-// and the cursor to go on from, which is empty at the end. A spec can be large, so these lack
-// their columns, and all of their run but its agent and user.
-func (q *Queue) Batches(
-	ctx context.Context, tenant, before string, count int,
-) (batches []*runnelv1.Batch, next string, err error) {
-	ids, err := q.mergeLists(ctx, "list_batches", tenant, before, count+1)
-	if err != nil {
-		return nil, "", err
+// DecodeBatch reads the record and the spec of a batch that has ended.
+func DecodeBatch(id string, recordJSON, specData []byte) (*runnelv1.Batch, error) {
+	batch, _, err := decodeBatch(id, recordJSON, specData)
+	return batch, err
+}
+
+func decodeBatch(id string, recordJSON, specData []byte) (*runnelv1.Batch, batchProgress, error) {
+	var record wholeBatchRecord
+	spec := new(runnelv1.BatchSpec)
+	if err := errors.Join(json.Unmarshal(recordJSON, &record), proto.Unmarshal(specData, spec)); err != nil {
+		return nil, batchProgress{}, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
-	slices.Reverse(ids)
-	ids, next = cutPage(ids, count)
-	batches, err = getAll(ctx, ids, func(ctx context.Context, id string) (*runnelv1.Batch, error) {
-		batch, _, err := q.Batch(ctx, tenant, id, 0, 0)
-		if err != nil {
-			return nil, err
-		}
-		run := batch.GetSpec().GetRun()
-		batch.Spec.Run = &runnelv1.CreateRunRequest{Agent: run.GetAgent(), User: run.GetUser()}
-		batch.Spec.Columns = nil
-		return batch, nil
-	})
-	return batches, next, err
+	spec.Budget = record.budget()
+	return record.batch(id, spec), record.batchProgress, nil
+}
+
+// BatchIDs returns the newest count of a tenant's batches below the ID before, and perhaps some older ones.
+func (q *Queue) BatchIDs(ctx context.Context, tenant, before string, count int) ([]string, error) {
+	return q.mergeLists(ctx, "list_batches", tenant, before, count)
 }
 
 // SetBatchBudget replaces a batch's budget.
@@ -115,6 +102,7 @@ func (q *Queue) RetryItem(
 		return "", err
 	}
 	id := newID(runKind, p.index)
+	stampCreation(id, entries[0])
 	writes, size, err := encodeAll(id, 0, entries)
 	if err != nil {
 		return "", err

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -66,33 +65,4 @@ func (q *Queue) mergeLists(ctx context.Context, operation string, args ...any) (
 	})
 	slices.Sort(merged)
 	return merged, err
-}
-
-// cutPage returns the first count IDs. If there are more, next is the last one returned.
-func cutPage(ids []string, count int) (page []string, next string) {
-	if len(ids) <= count {
-		return ids, ""
-	}
-	return ids[:count], ids[count-1]
-}
-
-// getAll returns, in order, those of the things listed that still exist. It reads many at once, so that
-// they share their round trips.
-func getAll[T any](
-	ctx context.Context, ids []string, get func(ctx context.Context, id string) (*T, error),
-) ([]*T, error) {
-	found := make([]*T, len(ids))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for i, id := range ids {
-		group.Go(func() (err error) {
-			found[i], err = get(ctx, id)
-			if errors.Is(err, ErrNotFound) {
-				return nil
-			}
-			return err
-		})
-	}
-	err := group.Wait()
-	return slices.DeleteFunc(found, func(one *T) bool { return one == nil }), err
 }

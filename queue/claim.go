@@ -66,10 +66,10 @@ func (c *Claim) Context() context.Context { return c.ctx }
 // are needed to continue the run. If only those cannot be read, it returns the entries with the error.
 func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {
 	if c.claimedLength == 0 {
-		return nil, errNoLog(c.RunID)
+		return nil, NoLogError(c.RunID)
 	}
 	if len(c.firstEntry) > 0 {
-		first, err := decode(c.RunID, 1, c.firstEntry)
+		first, err := DecodeEntry(c.RunID, 1, c.firstEntry)
 		if err != nil {
 			return nil, err
 		}
@@ -87,7 +87,7 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 		}
 	}
 	if payloads {
-		err = c.p.LoadPayloads(ctx, WithoutWholeResults(entries))
+		err = LoadPayloads(ctx, c.p, WithoutWholeResults(entries))
 	}
 	return entries, err
 }

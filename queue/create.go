@@ -18,6 +18,7 @@ type NewRun struct {
 	Fingerprint string           // tells a repeated request from another with the same request ID
 	MaxQueued   int              // the tenant's limit on queued runs; 0 is none
 	Capped      bool             // the tenant has a limit on running runs
+	Asked       Asked            // set if history has been asked about its request ID and its session
 }
 
 // runRecord is the part of a run's record that Go writes: see lua/lib/runs.lua.
@@ -45,10 +46,18 @@ func (n NewRun) record() runRecord {
 		Fingerprint: n.Fingerprint,
 		RetryOf:     origin.GetRetryOf(),
 	}
-	if request.GetRequestId() != "" {
-		record.Request = record.Tenant + "\n" + record.Session + "\n" + request.GetRequestId()
-	}
+	record.Request = n.Request()
 	return record
+}
+
+// Request returns the run's request ID with its scope, or "" if it has none.
+func (n NewRun) Request() string {
+	origin := n.Created.GetOrigin()
+	request := origin.GetRequest()
+	if request.GetRequestId() == "" {
+		return ""
+	}
+	return origin.GetTenant() + "\n" + request.GetSessionId() + "\n" + request.GetRequestId()
 }
 
 // labelLines returns what a run can be found by. Its user is indexed as a label with an empty key.
@@ -62,6 +71,22 @@ func labelLines(labels map[string]string, user string) (lines []string) {
 	return lines
 }
 
+// parseLabelLines undoes labelLines, from the lines as a record has them.
+func parseLabelLines(text string) (labels map[string]string, user string) {
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		if key == "" {
+			user = value
+			continue
+		}
+		if labels == nil {
+			labels = map[string]string{}
+		}
+		labels[key] = value
+	}
+	return labels, user
+}
+
 // busyPolicies are the words that lua/ops/create.lua knows. With any other, a run waits for those before it.
 var busyPolicies = map[runnelv1.BusyPolicy]string{
 	runnelv1.BusyPolicy_BUSY_POLICY_REJECT:    "reject",
@@ -70,6 +95,7 @@ var busyPolicies = map[runnelv1.BusyPolicy]string{
 
 // Create stores a run and returns its ID. If the same request has been made before under its request ID, it
 // returns that run's ID instead, and created is false. The same goes for a second retry of one run.
+// It fails with ErrMoved if history may have the run's request ID or its session.
 func (q *Queue) Create(ctx context.Context, run NewRun) (id string, created bool, err error) {
 	p := q.partitionForRun(run)
 	fresh := newID(runKind, p.index)
@@ -101,6 +127,7 @@ func (q *Queue) CreateAndWatch(ctx context.Context, run NewRun, send func(*runne
 
 // create returns the ID of the run that stands for the request. watcher is a node that wants its events, or "".
 func (p *partition) create(ctx context.Context, id string, run NewRun, watcher string) (storedID string, _ error) {
+	stampCreation(id, run.Created)
 	writes, size, err := encodeAll(id, 0, append([]*storev1.Entry{run.Created}, run.Rest...))
 	if err != nil {
 		return "", err
@@ -113,7 +140,7 @@ func (p *partition) create(ctx context.Context, id string, run NewRun, watcher s
 	var reply store.Reply
 	add := func(ctx context.Context, within bound) (err error) {
 		args := argsWithWrites(writes, id, recordJSON, request.GetUser(), busyPolicies[request.GetOnBusy()],
-			storeIsFull, within.most, within.isShare)
+			run.Asked.arg(), storeIsFull, within.most, within.isShare)
 		reply, err = p.writer.submit(ctx, store.Op{Name: createOp, Args: args}, size)
 		return err
 	}

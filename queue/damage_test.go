@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -177,9 +178,9 @@ func TestTheItemsOfALostBatchAreCancelledAndNoLongerCount(t *testing.T) {
 		require.NoError(t, d.q.Delete(t.Context(), "default", items[0]))
 
 		spec.ItemCount = 3
-		_, err := d.q.CreateBatch(t.Context(), "default", spec, "", 4)
+		_, err := d.q.CreateBatch(t.Context(), "default", spec, "", 4, queue.Asked{})
 		require.ErrorIs(t, err, queue.ErrQueueFull)
-		_, err = d.q.CreateBatch(t.Context(), "default", spec, "", 5)
+		_, err = d.q.CreateBatch(t.Context(), "default", spec, "", 5, queue.Asked{})
 		require.NoError(t, err)
 		require.NoError(t, d.q.StartBatch(t.Context(), "default", other, 2))
 		require.EqualValues(t, 2, endedBatch(t, d.q, other).GetSucceededCount())
@@ -203,7 +204,7 @@ func TestALostSessionStaysWithItsUser(t *testing.T) {
 		succeed(t, receive(t, claims), exchangeOf("two"))
 		d.spoil("session:default:s")
 		require.NoError(t, d.q.Delete(t.Context(), "default", ids[1]))
-		history, err := d.q.History(t.Context(), "default", "s", create(t, d.q, kim), "")
+		history, err := storage.New(d.q, nil).Conversation(t.Context(), "default", "s", create(t, d.q, kim), "")
 		require.NoError(t, err)
 		require.Len(t, history, 1)
 	})

@@ -11,9 +11,6 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// exchangeField is where a run's DATA has what the run adds to its session. It is part of the store format.
-const exchangeField = "turn"
-
 // write is an entry that is ready to send, a change of the run's state, or both.
 type write struct {
 	event  *runnelv1.Event // with its run and sequence, for this process's watchers
@@ -31,7 +28,8 @@ func encode(runID string, sequence int64, entry *storev1.Entry) (write, error) {
 	if len(payload) > inlinePayload {
 		var n int64
 		for chunk := range slices.Chunk(payload, chunkSize) {
-			w.data = append(w.data, chunkField(sequence, n), chunk)
+			field, value := packChunk(chunkName(sequence, n), chunk)
+			w.data = append(w.data, field, value)
 			n++
 		}
 		w.size = len(payload)
@@ -48,7 +46,7 @@ func encode(runID string, sequence int64, entry *storev1.Entry) (write, error) {
 	if err != nil {
 		return write{}, fmt.Errorf("encode event %d of %s: %w", sequence, runID, err)
 	}
-	w.entry = data
+	w.entry = packEntry(data)
 	w.size += len(data)
 	return w, nil
 }
@@ -85,21 +83,10 @@ func argsWithWrites(writes []write, args ...any) []any {
 	return buffer[:count:count]
 }
 
-// addExchange makes a write also store what its run adds to its session.
-func (w *write) addExchange(exchange *storev1.Exchange) error {
-	if exchange == nil {
-		return nil
-	}
-	data, err := proto.Marshal(exchange)
-	w.data = append(w.data, exchangeField, data)
-	w.size += len(data)
-	return err
-}
-
-// decode reads a stored entry, and stamps its event with its run and sequence.
-func decode(runID string, sequence int64, data []byte) (*storev1.Entry, error) {
+// DecodeEntry reads a stored entry, and stamps its event with its run and sequence.
+func DecodeEntry(runID string, sequence int64, data []byte) (*storev1.Entry, error) {
 	entry := new(storev1.Entry)
-	if err := proto.Unmarshal(data, entry); err != nil || entry.Event == nil {
+	if err := proto.Unmarshal(unpackEntry(data), entry); err != nil || entry.Event == nil {
 		return nil, fmt.Errorf("event %d of %s is damaged", sequence, runID)
 	}
 	entry.Event.RunId = runID
@@ -107,4 +94,5 @@ func decode(runID string, sequence int64, data []byte) (*storev1.Entry, error) {
 	return entry, nil
 }
 
-func errNoLog(runID string) error { return fmt.Errorf("the events of %s are missing", runID) }
+// NoLogError is the error for a run whose log has been lost.
+func NoLogError(runID string) error { return fmt.Errorf("the events of %s are missing", runID) }

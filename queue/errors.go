@@ -23,6 +23,8 @@ var (
 	ErrPastEnd     = errors.New("the run has no event with that sequence")
 	ErrGap         = errors.New("the items before it are not stored")
 	ErrDuplicate   = errors.New("an earlier item has the same custom_id")
+	ErrDamaged     = errors.New("damaged data")
+	ErrMoved       = errors.New("it may be in history")
 	ErrLost        = errors.New("the claim on the run is lost")
 )
 
@@ -40,6 +42,7 @@ var refusals = map[string]error{
 	"retried":    ErrRetried,
 	"gap":        ErrGap,
 	"duplicate":  ErrDuplicate,
+	"moved":      ErrMoved,
 	"lost":       ErrLost,
 	"lapsed":     errPlanLapsed,
 }

@@ -6,6 +6,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
 
 // An ID is its kind, and then in base 32: 11 digits of microseconds, 10 random digits and 2 that name
@@ -56,7 +60,18 @@ func newID(kind string, partition int) string {
 
 // firstIDAt returns a text that sorts after every ID made before t, and before every later one.
 func firstIDAt(kind string, t time.Time) string {
-	return string(appendDigits([]byte(kind), uint64(max(t.UnixMicro(), 0)), 11))
+	const latest = 1<<(5*11) - 1
+	micros := t.Add(time.Microsecond - 1).UnixMicro()
+	return string(appendDigits([]byte(kind), uint64(min(max(micros, 0), latest)), 11))
+}
+
+// stampCreation gives a run's first event the time that is in the run's ID. So a range of times is a range of IDs.
+func stampCreation(runID string, created *storev1.Entry) {
+	var micros int64
+	for _, digit := range []byte(runID[len(runKind):][:11]) {
+		micros = micros<<5 | int64(strings.IndexByte(digits, digit))
+	}
+	created.Event.Time = timestamppb.New(time.UnixMicro(micros))
 }
 
 func isID(kind, id string) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/runnel-dev/runnel/internal/store"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -11,15 +12,54 @@ import (
 
 // Filter selects runs. Zero fields select all.
 type Filter struct {
-	Agent, Session, User string
-	State                runnelv1.RunState
-	Labels               map[string]string
+	Agent, Session, User, Batch string
+	State                       runnelv1.RunState
+	Labels                      map[string]string
+	// Only the runs that were created at or after Since, and before Until, are selected.
+	Since, Until time.Time
+}
+
+// Bounds returns the two texts between which the IDs of a page sort, given its cursor. Each is empty for no bound.
+func (f Filter) Bounds(cursor string) (above, below string) {
+	if !f.Since.IsZero() {
+		above = firstIDAt(runKind, f.Since)
+	}
+	below = cursor
+	if cursor == "" && !f.Until.IsZero() {
+		below = firstIDAt(runKind, f.Until)
+	}
+	return above, below
+}
+
+// Page is some IDs, newest first, from a list that can be longer.
+type Page struct {
+	IDs []string
+	// Next is the cursor to go on from, or "" at the end. The page lacks no ID of the list that sorts at or above it.
+	Next string
+}
+
+// MergePages returns the first page of the lists that some pages are from, with at most count IDs.
+func MergePages(count int, pages ...Page) (merged Page) {
+	for _, page := range pages {
+		merged.IDs = append(merged.IDs, page.IDs...)
+		merged.Next = max(merged.Next, page.Next)
+	}
+	// A list whose page ends early may have older IDs than it has shown, so the merged page must end there.
+	merged.IDs = slices.DeleteFunc(merged.IDs, func(id string) bool { return id < merged.Next })
+	slices.Sort(merged.IDs)
+	merged.IDs = slices.Compact(merged.IDs)
+	slices.Reverse(merged.IDs)
+	if len(merged.IDs) > count {
+		merged = Page{IDs: merged.IDs[:count], Next: merged.IDs[count-1]}
+	}
+	return merged
 }
 
 // filterRecord is what scan_index in lua/ops/lists.lua checks each run against. The zero value takes all.
 type filterRecord struct {
 	Agent   string          `json:"agent,omitempty"`
 	Session string          `json:"session,omitempty"`
+	Batch   string          `json:"batch,omitempty"`
 	States  map[string]bool `json:"states,omitempty"`
 	Labels  []string        `json:"labels,omitempty"`
 }
@@ -34,26 +74,24 @@ func (q *Queue) List(
 	if filter.Session != "" {
 		partitions = []*partition{q.partitionFor(tenant, filter.Session)}
 	}
+	if filter.Batch != "" {
+		p, err := q.locate(batchKind, filter.Batch)
+		if err != nil {
+			return nil, "", nil //nolint:nilerr // no batch can have that ID, so no run is in it
+		}
+		partitions = []*partition{p}
+	}
 	var mu sync.Mutex
+	var pages []Page
 	err = eachPartition(ctx, partitions, func(ctx context.Context, p *partition) error {
 		found, stoppedAt, err := p.scan(ctx, tenant, filter, before, count)
 		mu.Lock()
 		defer mu.Unlock()
-		ids = append(ids, found...)
-		next = max(next, stoppedAt)
+		pages = append(pages, Page{IDs: found, Next: stoppedAt})
 		return err
 	})
-	if err != nil {
-		return nil, "", err
-	}
-	// A scan that stopped early has not seen the older runs of its index, so the page must end there.
-	ids = slices.DeleteFunc(ids, func(id string) bool { return id < next })
-	slices.Sort(ids)
-	slices.Reverse(ids)
-	if len(ids) > count {
-		ids, next = cutPage(ids, count)
-	}
-	return ids, next, nil
+	page := MergePages(count, pages...)
+	return page.IDs, page.Next, err
 }
 
 // scan finds runs in one partition. stoppedAt is the newest ID at which the walk of an index stopped early, or "".
@@ -64,9 +102,11 @@ func (p *partition) scan(
 	if err != nil {
 		return nil, "", err
 	}
+	check.Batch = filter.Batch
+	above, below := filter.Bounds(before)
 	ops := make([]store.Op, len(indexes))
 	for i, index := range indexes {
-		ops[i] = store.NewOp("scan_index", tenant, index, before, count, toJSON(check))
+		ops[i] = store.NewOp("scan_index", tenant, index, below, above, count, toJSON(check))
 	}
 	results, err := p.runner.CallAll(ctx, ops)
 	if err != nil {

@@ -2,8 +2,11 @@ package queue
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
+
+	"github.com/klauspost/compress/s2"
 
 	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -14,11 +17,42 @@ import (
 const (
 	inlinePayload = 8 << 10
 	chunkSize     = 256 << 10 // part of the store format
-	chunksPerRead = 8
+	// ChunksPerRead is how many chunks are best read at a time.
+	ChunksPerRead = 8
 )
 
-// chunkField names a chunk among the fields of a run's DATA.
-func chunkField(sequence, n int64) string {
+// ChunkReader reads the chunks of runs.
+type ChunkReader interface {
+	// ReadChunks returns the content of each of the named chunks of a run, or ErrNotFound if it lacks one.
+	ReadChunks(ctx context.Context, runID string, names []string) ([][]byte, error)
+}
+
+// ReadChunks implements [ChunkReader]. With ErrDamaged it also returns the chunks, of which the damaged are nil.
+func (q *Queue) ReadChunks(ctx context.Context, runID string, names []string) ([][]byte, error) {
+	reply, err := q.callAt(ctx, runKind, runID, "read_chunks", runID, store.ListOf(names))
+	if err != nil {
+		return nil, err
+	}
+	var rows store.Reply
+	reply.Scan(&rows)
+	chunks := make([][]byte, len(rows))
+	for i := range rows {
+		var isPacked bool
+		rows.Row(i).Scan(&chunks[i], &isPacked)
+		if !isPacked {
+			continue
+		}
+		unpacked, unpackErr := s2.Decode(nil, chunks[i])
+		if unpackErr != nil {
+			err = fmt.Errorf("%w: chunk %s of %s", ErrDamaged, names[i], runID)
+		}
+		chunks[i] = unpacked
+	}
+	return chunks, err
+}
+
+// chunkName names a chunk among those of its run.
+func chunkName(sequence, n int64) string {
 	return strconv.FormatInt(sequence, 10) + ":" + strconv.FormatInt(n, 10)
 }
 
@@ -28,7 +62,7 @@ func PayloadSize(entry *storev1.Entry) int64 {
 }
 
 // ReadPayload returns up to limit bytes of a stored entry's payload, from an offset within it.
-func (q *Queue) ReadPayload(ctx context.Context, entry *storev1.Entry, offset, limit int64) ([]byte, error) {
+func ReadPayload(ctx context.Context, from ChunkReader, entry *storev1.Entry, offset, limit int64) ([]byte, error) {
 	end := min(offset+limit, PayloadSize(entry))
 	if entry.GetPayload() != nil || offset == end {
 		return entry.GetPayload()[offset:end], nil
@@ -36,16 +70,14 @@ func (q *Queue) ReadPayload(ctx context.Context, entry *storev1.Entry, offset, l
 	event := entry.GetEvent()
 	data := make([]byte, 0, end-offset)
 	for at := offset; at < end; at = offset + int64(len(data)) {
-		var fields store.List
-		for n := at / chunkSize; n*chunkSize < end && len(fields) < chunksPerRead; n++ {
-			fields = append(fields, chunkField(event.GetSequence(), n))
+		var names []string
+		for n := at / chunkSize; n*chunkSize < end && len(names) < ChunksPerRead; n++ {
+			names = append(names, chunkName(event.GetSequence(), n))
 		}
-		reply, err := q.callAt(ctx, runKind, event.GetRunId(), "read_chunks", event.GetRunId(), fields)
+		chunks, err := from.ReadChunks(ctx, event.GetRunId(), names)
 		if err != nil {
 			return nil, err
 		}
-		var chunks []string
-		reply.Scan(&chunks)
 		chunks[0] = chunks[0][at%chunkSize:]
 		for _, chunk := range chunks {
 			data = append(data, chunk...)
@@ -63,10 +95,10 @@ func WithoutWholeResults(entries []*storev1.Entry) []*storev1.Entry {
 }
 
 // LoadPayloads fills in the payloads that are kept outside the log.
-func (q *Queue) LoadPayloads(ctx context.Context, entries []*storev1.Entry) (err error) {
+func LoadPayloads(ctx context.Context, from ChunkReader, entries []*storev1.Entry) (err error) {
 	for _, entry := range entries {
 		if entry.GetChunkedSize() > 0 {
-			entry.Payload, err = q.ReadPayload(ctx, entry, 0, entry.GetChunkedSize())
+			entry.Payload, err = ReadPayload(ctx, from, entry, 0, entry.GetChunkedSize())
 			if err != nil {
 				return err
 			}

@@ -36,6 +36,9 @@ type Queue struct {
 	consumer atomic.Pointer[Consumer] // nil unless the process is a worker
 	rounds   rounds
 	allotter allotter
+
+	retention        atomic.Int64 // a time.Duration
+	retentionChanged wake.Chan
 }
 
 // partition is the queue's part of one of the store's partitions.
@@ -55,7 +58,8 @@ func New(s *store.Store, opts Options) *Queue { return newQueue(s, opts, script)
 
 func newQueue(s *store.Store, opts Options, script *store.Script) *Queue {
 	opts.Lease = cmp.Or(opts.Lease, 5*time.Second)
-	q := &Queue{store: s, opts: opts, log: s.Logger(), life: s.Context()}
+	q := &Queue{store: s, opts: opts, log: s.Logger(), life: s.Context(), retentionChanged: wake.New()}
+	q.retention.Store(int64(opts.Retention))
 	q.allotter.due = wake.New()
 	q.grouped.Store(rand.Uint64()) // so that frontends which start together do not all pick the same partition
 	for _, stored := range s.Partitions() {
@@ -81,9 +85,7 @@ func newQueue(s *store.Store, opts Options, script *store.Script) *Queue {
 	s.Go(q.allotWhenDue)
 	s.Every(sweepInterval, q.startRoutineSweep)
 	s.Every(recheckInterval, q.recheckQuietWatches)
-	if opts.Retention > 0 {
-		s.Every(expiryInterval(opts.Retention), q.expire)
-	}
+	s.Go(q.keepExpiring)
 	return q
 }
 

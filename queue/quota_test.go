@@ -117,7 +117,7 @@ func TestMaxBatchItemsMeansItsNumber(t *testing.T) {
 			onEveryStore(t, func(t *testing.T, s *fixture) {
 				q := s.process()
 				open := func(spec *runnelv1.BatchSpec) (string, error) {
-					return q.CreateBatch(t.Context(), "default", spec, "", limit)
+					return q.CreateBatch(t.Context(), "default", spec, "", limit, queue.Asked{})
 				}
 				add := func(id string, first, count int) error {
 					return q.AddItems(t.Context(), id, int64(first), itemsOf("default", id, first, count), limit)

@@ -17,6 +17,19 @@ type Log struct {
 	RetriedBy string             // the run that continues it, if any
 }
 
+// logPage is the reply of read_log.
+type logPage struct {
+	state, retriedBy string
+	length           int64
+	signals          store.Reply
+	entries          []string
+}
+
+func scanLogPage(reply store.Reply) (page logPage) {
+	reply.Scan(&page.state, &page.length, &page.signals, &page.entries, &page.retriedBy)
+	return page
+}
+
 // readPage reads some of the entries after a sequence, and the length of the whole log. With watch, the run's
 // later entries are published to this process.
 func (p *partition) readPage(
@@ -26,20 +39,16 @@ func (p *partition) readPage(
 	if err != nil {
 		return nil, 0, err
 	}
-	var state, retriedBy string
-	var signals store.Reply
-	var entries []string
-	reply.Scan(&state, &length, &signals, &entries, &retriedBy)
-
-	log := &Log{State: apiStates[state], Signals: decodeSignals(signals), RetriedBy: retriedBy}
-	for i, data := range entries {
-		entry, err := decode(id, after+int64(i)+1, []byte(data))
+	page := scanLogPage(reply)
+	log := &Log{State: apiStates[page.state], Signals: decodeSignals(page.signals), RetriedBy: page.retriedBy}
+	for i, data := range page.entries {
+		entry, err := DecodeEntry(id, after+int64(i)+1, []byte(data))
 		if err != nil {
 			return nil, 0, err
 		}
 		log.Entries = append(log.Entries, entry)
 	}
-	return log, length, nil
+	return log, page.length, nil
 }
 
 // Read returns a run's state and the entries after a sequence, as they were at one moment. In this and
@@ -56,7 +65,7 @@ func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log,
 			return nil, err
 		}
 		if length == 0 && after == 0 {
-			return nil, errNoLog(id)
+			return nil, NoLogError(id)
 		}
 		entries = append(entries, log.Entries...)
 		if after+int64(len(entries)) >= length {

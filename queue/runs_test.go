@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -249,7 +250,7 @@ func TestASessionRunsOneAtATimeInOrder(t *testing.T) {
 		<-third.Context().Done()
 		succeed(t, third, exchangeOf("three"))
 		require.NoError(t, (<-claims).Context().Err())
-		history, err := q.History(t.Context(), "default", "s", last, "")
+		history, err := storage.New(q, nil).Conversation(t.Context(), "default", "s", last, "")
 		require.NoError(t, err)
 		require.Len(t, history, 2)
 		require.Equal(t, "three", history[1].GetMessages()[0].GetText())
@@ -268,7 +269,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			}
 			succeed(t, <-claims, exchange)
 		}
-		history, err := q.History(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}),
+		history, err := storage.New(q, nil).Conversation(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}),
 			"")
 		require.NoError(t, err)
 		require.Len(t, history, 285)
@@ -276,7 +277,7 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			require.Equal(t, fmt.Sprint(15+i), exchange.GetMessages()[0].GetText())
 		}
 		stored := 0
-		for _, err := range q.Exchanges(t.Context(), "default", "s", "") {
+		for _, err := range storage.New(q, nil).Exchanges(t.Context(), "default", "s", "") {
 			require.NoError(t, err)
 			stored++
 		}
@@ -322,10 +323,10 @@ func TestLargePayloadsAreKeptOutsideTheLog(t *testing.T) {
 		log, err := q.Read(t.Context(), "", id, 1)
 		require.NoError(t, err)
 		require.Nil(t, log.Entries[0].GetPayload())
-		piece, err := q.ReadPayload(t.Context(), log.Entries[0], 262143, 300_000)
+		piece, err := queue.ReadPayload(t.Context(), q, log.Entries[0], 262143, 300_000)
 		require.NoError(t, err)
 		require.True(t, bytes.Equal(payload[262143:562143], piece))
-		require.NoError(t, q.LoadPayloads(t.Context(), log.Entries))
+		require.NoError(t, queue.LoadPayloads(t.Context(), q, log.Entries))
 		require.True(t, bytes.Equal(payload, log.Entries[0].GetPayload()))
 	})
 }

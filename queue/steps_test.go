@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -287,7 +288,7 @@ func TestARunWhoseCommitsAlwaysFailEndsWithTheCause(t *testing.T) {
 				require.Contains(t, event.GetRunFinished().GetError(), test.cause)
 				require.Equal(t, failed, stateOf(t, q, id))
 				require.Equal(t, next, receive(t, claims).RunID)
-				history, err := q.History(t.Context(), "default", "s", next, "")
+				history, err := storage.New(q, nil).Conversation(t.Context(), "default", "s", next, "")
 				require.NoError(t, err)
 				require.Empty(t, history)
 			})

@@ -126,7 +126,7 @@ func itemsOf(tenant, batch string, first, count int) (items []queue.NewRun) {
 // upload stores a batch without starting it, and returns it and its items' runs.
 func upload(t *testing.T, q *queue.Queue, spec *runnelv1.BatchSpec, count int) (string, []string) {
 	t.Helper()
-	id, err := q.CreateBatch(t.Context(), "default", spec, "", 1_000_000)
+	id, err := q.CreateBatch(t.Context(), "default", spec, "", 1_000_000, queue.Asked{})
 	require.NoError(t, err)
 	require.NoError(t, q.AddItems(t.Context(), id, 0, itemsOf("default", id, 0, count), 1_000_000))
 	_, items, err := q.Batch(t.Context(), "default", id, 0, count)

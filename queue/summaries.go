@@ -17,8 +17,11 @@ type Summary struct {
 	First, Last *storev1.Entry
 }
 
-// Summarize calls visit for each of the runs that still exists, with its index in ids. It visits
-// one at a time, those of a partition in order, and reads a bounded number of bytes at a time.
+// IsGone reports whether Redis does not have the run.
+func (s Summary) IsGone() bool { return s.First == nil }
+
+// Summarize calls visit for each valid ID, with its index in ids. It visits one run at a time, those of a
+// partition in order, and reads a bounded number of bytes at a time.
 func (q *Queue) Summarize(ctx context.Context, ids []string, visit func(int, Summary) error) error {
 	indexes := map[*partition][]int{}
 	for i, id := range ids {
@@ -51,9 +54,6 @@ func (p *partition) summarize(ctx context.Context, ids []string, indexes []int, 
 		var rows store.Reply
 		reply.Scan(&rows)
 		for n, i := range indexes[:len(rows)] {
-			if isGone := len(rows.Row(n)) == 0; isGone {
-				continue
-			}
 			summary, err := decodeSummary(ids[i], rows.Row(n))
 			if err != nil {
 				return err
@@ -68,15 +68,18 @@ func (p *partition) summarize(ctx context.Context, ids []string, indexes []int, 
 }
 
 func decodeSummary(runID string, row store.Reply) (summary Summary, err error) {
+	if len(row) == 0 {
+		return Summary{}, nil
+	}
 	var state string
 	var length int64
 	var first, last []byte
 	row.Scan(&state, &length, &first, &last)
 	summary.State = apiStates[state]
-	summary.First, err = decode(runID, 1, first)
+	summary.First, err = DecodeEntry(runID, 1, first)
 	if err != nil {
 		return summary, err
 	}
-	summary.Last, err = decode(runID, length, last)
+	summary.Last, err = DecodeEntry(runID, length, last)
 	return summary, err
 }

@@ -3,8 +3,12 @@ package worker
 import (
 	"context"
 	"slices"
+	"errors"
+	"time"
 
+	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -19,7 +23,7 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 		return err
 	}
 	record := r.journal.record()
-	history, err := readHistory(ctx, r, record)
+	earlier, err := readConversation(ctx, r, record)
 	if err != nil {
 		return err
 	}
@@ -28,7 +32,7 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	if err != nil {
 		return err
 	}
-	machine, err := agent.NewMachine(plan, history, entries, mcptool.ReadMedia)
+	machine, err := agent.NewMachine(plan, earlier, entries, mcptool.ReadMedia)
 	if err != nil {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "%v", err)
 	}
@@ -51,10 +55,10 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	r.definition = machine.Definition()
 	x.models.config = p.config
 
-	started := agent.Started(r.worker.opts.Queue.Node(), r.claim.Takeover)
+	started := agent.Started(r.worker.opts.Storage.Node(), r.claim.Takeover)
 	if record.PlanHash == nil {
 		r.claim.KeepPlan(plan.Hash, plan.Content)
-		inherited := session{history: history, servers: x.servers, config: p.config}
+		inherited := session{history: earlier, servers: x.servers, config: p.config}
 		started.Plan = plan.Hash
 		started.Instances = inherited.instances()
 		started.Guards = inherited.guards(plan, r.claim.Guards)
@@ -77,17 +81,32 @@ func refusalToBegin(ctx context.Context, r *run) error {
 	}
 }
 
-// readHistory returns the earlier exchanges of the run's session, if it has one.
-func readHistory(ctx context.Context, r *run, record *agent.Record) ([]*storev1.Exchange, error) {
+// historyRetryPause is the pause between two tries to read a session while the store's history is down.
+const historyRetryPause = time.Second
+
+// readConversation returns the earlier exchanges of the run's session, if it has one. If they have moved to a
+// history that is down, it waits for as long as that takes.
+func readConversation(ctx context.Context, r *run, record *agent.Record) ([]*storev1.Exchange, error) {
 	if r.owner.Session == "" {
 		return nil, nil
 	}
-	history, err := r.worker.opts.Queue.History(
-		ctx, r.owner.Tenant, r.owner.Session, r.claim.RunID, record.Origin.GetRetryOf())
-	if err != nil {
-		return nil, readError(ctx, "the session's history", err)
+	delay := r.delays.new()
+	defer delay.End()
+	for {
+		exchanges, err := r.worker.opts.Storage.Conversation(
+			ctx, r.owner.Tenant, r.owner.Session, r.claim.RunID, record.Origin.GetRetryOf())
+		if err == nil {
+			return exchanges, nil
+		}
+		problem, isDown := errors.AsType[*history.Problem](err)
+		if !isDown {
+			return nil, readError(ctx, "the session's earlier runs", err)
+		}
+		delay.Note(runnelv1.DelayCause_DELAY_CAUSE_HISTORY_UNAVAILABLE, "the history", problem.Cause, time.Time{})
+		if sleep.For(ctx, historyRetryPause) != nil {
+			return nil, context.Cause(ctx)
+		}
 	}
-	return history, nil
 }
 
 // recordStart switches the journal to the machine. It then appends the first entries of this claim,

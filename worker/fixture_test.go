@@ -23,6 +23,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/mcppool"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -136,7 +137,7 @@ func (f *fixture) start(settings worker.Settings, observer worker.Observer) *pro
 	q := queue.New(store, queue.Options{})
 	p := &process{t: t, node: q.Node(), pool: pool}
 	p.Worker = worker.Start(settings, worker.Options{
-		Queue: q, Peers: peers.New(store), Pool: pool, Limiter: limiter, Outages: outage.New(store, logger),
+		Storage: storage.New(q, nil), Peers: peers.New(store), Pool: pool, Limiter: limiter, Outages: outage.New(store, logger),
 		Redactor: secret.New(), Logger: logger, Observer: observer,
 	})
 	var once sync.Once

@@ -12,6 +12,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -20,7 +21,7 @@ import (
 type Options struct {
 	// These are required.
 
-	Queue    *queue.Queue
+	Storage  *storage.Storage
 	Peers    *peers.Peers
 	Pool     *mcppool.Pool
 	Limiter  *ratelimit.Limiter

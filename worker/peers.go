@@ -38,7 +38,7 @@ func poolOwner(owner peers.Owner) mcppool.Caller {
 func (w *Worker) status(ctx context.Context, reconnect string) *runnelv1.Worker {
 	host, _ := os.Hostname() // it is only for show
 	status := &runnelv1.Worker{
-		Id:        w.opts.Queue.Node(),
+		Id:        w.opts.Storage.Node(),
 		Host:      host,
 		StartTime: timestamppb.New(w.started),
 		MaxRuns:   int32(w.current().Capacity.Runs),

@@ -185,7 +185,7 @@ func (p *planner) load(ctx context.Context) (*agent.Plan, error) {
 	if plan, ok := w.storedPlans.Get(string(hash)); ok {
 		return plan, nil
 	}
-	content, err := w.opts.Queue.Plan(ctx, p.run.claim.RunID, hash)
+	content, err := w.opts.Storage.Plan(ctx, p.run.claim.RunID, hash)
 	if err != nil {
 		return nil, err
 	}

@@ -112,7 +112,7 @@ func (r *run) hasConnectionHere() bool { return r.worker.opts.Pool.Holds(r.owner
 // signal stores a signal of the worker's own, and records whichever answer stands under its key.
 // That is someone else's if theirs was stored first.
 func (r *run) signal(ctx context.Context, key, value string) error {
-	standing, err := r.worker.opts.Queue.Signal(ctx, "", r.claim.RunID, key, value)
+	standing, err := r.worker.opts.Storage.Signal(ctx, "", r.claim.RunID, key, value)
 	if err != nil {
 		return readError(ctx, "the run's signals", err)
 	}

@@ -34,7 +34,7 @@ func suspendWhenUseful(r *run) {
 		case <-ticker.C:
 		}
 		outage := r.delays.endlessOutage()
-		if !othersMayDepend && (outage == "" || !r.worker.opts.Queue.HasRunsWaiting()) {
+		if !othersMayDepend && (outage == "" || !r.worker.opts.Storage.HasRunsWaiting()) {
 			continue
 		}
 		// An error means that the store is unavailable, which the queue logs.

@@ -50,7 +50,7 @@ func Start(settings Settings, opts Options) *Worker {
 		mcp: mcptool.Shared{
 			Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer,
 		},
-		finder:      newWorkerFinder(opts.Queue, opts.Peers),
+		finder:      newWorkerFinder(opts.Storage, opts.Peers),
 		started:     time.Now(),
 		itemFlusher: flusher{leastInterval: time.Second},
 		config:      newConfiguration(settings, nil),
@@ -59,7 +59,7 @@ func Start(settings Settings, opts Options) *Worker {
 	}
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCacheSize) // the size is valid
 	w.servePeers()
-	w.consumer = opts.Queue.Consume(settings.Capacity, w.start)
+	w.consumer = opts.Storage.Consume(settings.Capacity, w.start)
 	return w
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -234,7 +235,7 @@ func TestAQuietConnectionIsPinged(t *testing.T) {
 	t.Parallel()
 	runs := queue.New(redistest.OpenMemory(t), queue.Options{})
 	synctest.Test(t, func(t *testing.T) {
-		useCases := service.New(service.Settings{}, service.Options{Queue: runs})
+		useCases := service.New(service.Settings{}, service.Options{Storage: storage.New(runs, nil)})
 		defer useCases.Stop()
 		frontend := api.New(api.Options{Service: useCases, Authenticate: auth.None})
 		server, listener := frontend.GRPC(), bufconn.Listen(1<<16)

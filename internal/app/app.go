@@ -18,12 +18,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/runnel-dev/runnel/api"
+	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/store/localredis"
 	"github.com/runnel-dev/runnel/mcppool"
@@ -52,6 +54,9 @@ type Options struct {
 	Role    Role   // All if empty
 	Redis   string // a URL, Memory, or empty for a private Redis under DataDir
 	DataDir string
+	// History is the URL of the database for what has ended. If it is empty, a private Redis gets SQLite under
+	// DataDir, and any other has no history.
+	History string
 
 	Listen   string       // the gRPC address
 	Listener net.Listener // used in place of Listen, for a service that only this process can reach
@@ -76,6 +81,9 @@ type App struct {
 	ownStore *localredis.Server // nil with an outside Redis
 	store    *store.Store
 	queue    *queue.Queue
+	history  *history.DB // nil if the store has none
+	storage  *storage.Storage
+	mover    *storage.Mover // nil without a history, and in a process that is only a frontend
 	peers    *peers.Peers
 	pool     *mcppool.Pool
 	worker   *worker.Worker
@@ -114,8 +122,10 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 		return nil, fmt.Errorf("--role must be all, api or worker, not %q", opts.Role)
 	case opts.Role != All && (opts.Redis == "" || opts.Redis == Memory):
 		return nil, fmt.Errorf("--role %s needs --redis URL, so that frontends and workers share one store", opts.Role)
+	case opts.Redis == Memory && opts.History != "":
+		return nil, errors.New("--history cannot go with --redis memory, whose store ends with the process")
 	}
-	secrets := slices.Concat(cfg.Secrets(), urlSecrets(opts.Redis))
+	secrets := slices.Concat(cfg.Secrets(), urlSecrets(opts.Redis), urlSecrets(opts.History))
 	a := &App{opts: opts, redactor: secret.New(secrets...)}
 	a.config.Store(cfg)
 	a.serving, a.stopServing = context.WithCancel(context.Background())
@@ -161,6 +171,7 @@ func (a *App) start(ctx context.Context, cfg *config.Config) error {
 			return err
 		}
 	}
+	a.startMover()
 	if err := a.observe(ctx); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const grpcStopTimeout = 3 * time.Second
 // startFrontend makes the service, and serves it over gRPC.
 func (a *App) startFrontend(cfg *config.Config, listener net.Listener) {
 	opts := a.serviceOptions
-	opts.Queue = a.queue
+	opts.Storage = a.storage
 	opts.Peers = a.peers
 	opts.Redactor = a.redactor
 	opts.Logger = a.Logger

@@ -13,10 +13,15 @@ import (
 // observe sets up traces, metrics, the IDs on log records, and the pages for probes.
 func (a *App) observe(ctx context.Context) error {
 	a.Logger = slog.New(telemetry.LogHandler(a.Logger.Handler()))
+	var historyProblem func(context.Context) error
+	if a.history != nil {
+		historyProblem = a.historyProblem
+	}
 	observer, err := telemetry.Start(ctx, telemetry.Options{
 		Queue: a.queue, Pool: a.pool, MaxRuns: func() int { return a.config.Load().Worker.MaxRuns },
-		Scraped: a.HTTPAddr != "",
-		Role:    string(a.opts.Role), Version: a.opts.Version, Redactor: a.redactor, Logger: a.Logger,
+		HistoryProblem: historyProblem,
+		Scraped:        a.HTTPAddr != "",
+		Role:           string(a.opts.Role), Version: a.opts.Version, Redactor: a.redactor, Logger: a.Logger,
 	})
 	if err != nil {
 		return err

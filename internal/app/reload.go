@@ -53,6 +53,7 @@ func (a *App) apply(cfg *config.Config) error {
 		}
 	}
 	a.setMaxMemory(cfg.Store)
+	a.queue.SetRetention(cfg.Store.Retention)
 	a.queue.SetWebhooks(slices.Sorted(maps.Keys(cfg.Webhooks)))
 	if a.service != nil {
 		a.service.Reload(serviceSettings(cfg))

@@ -36,7 +36,8 @@ const (
 	maxStorePause = time.Second
 )
 
-// openStore returns once the store and its queue are open. It calls slow if an outside Redis does not answer at once.
+// openStore returns once the store, its queue and its history are open. It calls slow if an outside Redis or
+// database does not answer at once.
 func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) error {
 	opts, err := a.prepareStore(ctx, cfg)
 	if err != nil {
@@ -45,16 +46,24 @@ func (a *App) openStore(ctx context.Context, cfg *config.Config, slow func()) er
 	opened := make(chan struct{})
 	go func() {
 		defer close(opened)
-		a.store, err = a.awaitStore(ctx, opts)
+		err = a.openQueue(ctx, cfg, opts)
+		if err == nil {
+			err = a.openHistory(ctx)
+		}
 	}()
 	select {
 	case <-opened:
 	case <-time.After(standInDelay):
-		if a.ownStore == nil {
+		if a.ownStore == nil || a.opts.History != "" {
 			slow()
 		}
 		<-opened
 	}
+	return err
+}
+
+func (a *App) openQueue(ctx context.Context, cfg *config.Config, opts store.Options) (err error) {
+	a.store, err = a.awaitStore(ctx, opts)
 	if err != nil {
 		return err
 	}
@@ -154,9 +163,9 @@ func storeTLS(files config.StoreTLS) (*tls.Config, error) {
 
 var urlPassword = regexp.MustCompile(`://[^:/@]*:([^/]*)@|password=([^&]*)`)
 
-// urlSecrets returns the passwords of a Redis URL, which may list several hosts and so not parse.
-func urlSecrets(redisURL string) (secrets []string) {
-	for _, match := range urlPassword.FindAllStringSubmatch(redisURL, -1) {
+// urlSecrets returns the passwords of a store's URL, which may list several hosts and so not parse.
+func urlSecrets(storeURL string) (secrets []string) {
+	for _, match := range urlPassword.FindAllStringSubmatch(storeURL, -1) {
 		plain, _ := url.PathUnescape(match[1] + match[2]) // the escaped form is a secret in any case
 		secrets = append(secrets, match[1]+match[2], plain)
 	}

@@ -68,7 +68,7 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	a.workerOptions.Queue = a.queue
+	a.workerOptions.Storage = a.storage
 	a.workerOptions.Pool = a.pool
 	a.workerOptions.Redactor = a.redactor
 	a.workerOptions.Logger = a.Logger

@@ -48,6 +48,7 @@ func (r runsCommands) list() *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List runs, newest first",
 		Example: `  runnel runs list --agent support --state failed
+  runnel runs list --since 24h --search refund
   runnel runs list --label team=billing --limit 0 --json | jq -r .id`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -55,6 +56,10 @@ func (r runsCommands) list() *cobra.Command {
 	r.agentFlag(cmd, &filter.Agent, "only the runs of the agent with this `name`")
 	cmd.Flags().StringVarP(&filter.SessionId, "session", "s", "", "only the runs of the session with this `ID`")
 	cmd.Flags().StringVar(&filter.User, "user", "", "only the runs of the end user with this `ID`")
+	cmd.Flags().StringVar(&filter.BatchId, "batch", "", "only the items of the batch with this `ID`")
+	cmd.Flags().StringVar(&filter.Search, "search", "", "only runs whose input or output has this `text`, in any case")
+	cmd.Flags().Var(timeFlag{&filter.Since}, "since", "only runs created at or after this `time`: "+timeForms)
+	cmd.Flags().Var(timeFlag{&filter.Until}, "until", "only runs created before this `time`")
 	filter.Labels = pairsFlag(cmd, "label", "only runs with this label")
 	state := choiceFlag(cmd, "state", "", "only runs in this state",
 		"queued", "running", "waiting", "succeeded", "failed", "cancelled")

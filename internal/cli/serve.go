@@ -25,14 +25,15 @@ func (inv *invocation) serveCommand() *cobra.Command {
 		Short: "Run the service: the gRPC frontend, a worker and their store",
 		Long: `Run the service: the gRPC frontend, a worker and their store.
 
-Without --redis it starts a durable Redis of its own under --data-dir.
-With --redis it waits for a Redis that is not up yet.
+Without --redis it starts a durable Redis of its own under --data-dir, and moves
+finished work to SQLite there. It waits for a --redis or --history that is not up yet.
 SIGHUP reloads the configuration. SIGTERM or Ctrl-C lets tool calls finish and
 hands runs over; a second signal stops waiting for those calls.`,
 		Example: `  runnel serve
   runnel serve --redis memory                             # nothing to install, nothing kept
   runnel serve --role api    --redis redis://127.0.0.1:6379
-  runnel serve --role worker --redis redis://127.0.0.1:6379   # as many as you like`,
+  runnel serve --role worker --redis redis://127.0.0.1:6379   # as many as you like
+  runnel serve --redis redis://127.0.0.1:6379 --history postgres://runnel@127.0.0.1/runnel`,
 		GroupID: groupOperate,
 		Args:    cobra.NoArgs,
 	}
@@ -43,6 +44,8 @@ hands runs over; a second signal stops waiting for those calls.`,
 	flags.StringVar(&opts.HTTP, "http", defaultHTTPAddress,
 		"the `address` of the HTTP API, console, metrics and probes, or off; a worker listens only if this is given")
 	flags.StringVar(&opts.Redis, "redis", "", "a Redis `URL`, or memory (or RUNNEL_REDIS; default: a private Redis)")
+	flags.StringVar(&opts.History, "history", "", "the `URL` of the database for finished work: postgres://... or "+
+		"sqlite:PATH (or RUNNEL_HISTORY; default: SQLite with a private Redis, otherwise none)")
 	flags.StringVar(&opts.DataDir, "data-dir", "",
 		"the `folder` of the private Redis (default .runnel beside the configuration)")
 	flags.BoolVar(&opts.TrustProxy, "trust-proxy", false,
@@ -60,6 +63,7 @@ hands runs over; a second signal stops waiting for those calls.`,
 		opts.Logs = inv.logHandler(level, *format)
 		opts.Role = app.Role(*role)
 		opts.Redis = cmp.Or(opts.Redis, inv.getenv("RUNNEL_REDIS"))
+		opts.History = cmp.Or(opts.History, inv.getenv("RUNNEL_HISTORY"))
 		if opts.DataDir != "" && opts.Redis != "" {
 			return usagef("--data-dir is for the private Redis, so it cannot go with --redis or RUNNEL_REDIS")
 		}

@@ -79,6 +79,7 @@ type Store struct {
 	MaxMemory     Size          `yaml:"max_memory" doc:"The maxmemory of the private Redis, by default 2GiB. If set, also the limit of a Redis that states none."`
 	Partitions    int           `yaml:"partitions" max:"1024" doc:"Fixed when the store is made. Default: 1, or 64 on Redis Cluster."`
 	Retention     time.Duration `yaml:"retention" doc:"How long finished runs are kept. Default: for ever."`
+	MoveAfter     time.Duration `yaml:"move_after" doc:"How long finished work stays in Redis before it moves to the history. Default: 30s."`
 	WaitReplicas  int           `yaml:"wait_replicas" doc:"Replicas that must hold a write before it counts."`
 	AllowVolatile bool          `yaml:"allow_volatile" doc:"Accept a Redis with neither AOF nor a replica."`
 	Lease         time.Duration `yaml:"lease" min:"1s" doc:"How long a silent worker keeps its runs. Default: 5s."`

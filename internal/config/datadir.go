@@ -7,3 +7,6 @@ const DataDirName = ".runnel"
 
 // DataDir returns the data folder that goes with a configuration file, or with [DefaultPath] for "".
 func DataDir(path string) string { return filepath.Join(filepath.Dir(path), DataDirName) }
+
+// HistoryFile returns where the history of a private store is.
+func HistoryFile(dataDir string) string { return filepath.Join(dataDir, "history.db") }

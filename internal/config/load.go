@@ -101,7 +101,7 @@ var (
 		MaxHarnesses: 8,
 		HarnessHold:  5 * time.Minute,
 	}
-	defaultStore = Store{MaxMemory: 2 << 30, Lease: 5 * time.Second, Prefix: "runnel"}
+	defaultStore = Store{MaxMemory: 2 << 30, MoveAfter: 30 * time.Second, Lease: 5 * time.Second, Prefix: "runnel"}
 )
 
 // loader turns one document into a Config, reporting problems to the document as it goes.

@@ -128,6 +128,7 @@ func TestFullFile(t *testing.T) {
 			MaxMemory:    512 << 20,
 			MaxMemorySet: true,
 			Retention:    720 * time.Hour,
+			MoveAfter:    30 * time.Second,
 			Lease:        5 * time.Second,
 			Prefix:       "runnel",
 			TLS:          StoreTLS{CA: "/etc/ca.pem"},

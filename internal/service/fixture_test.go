@@ -13,6 +13,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/service"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -61,7 +62,7 @@ func start(t *testing.T) *fixture {
 
 func startOn(t *testing.T, where store.Options, opts service.Options) *fixture {
 	opened := redistest.Open(t, where)
-	opts.Queue = queue.New(opened, queue.Options{})
+	opts.Storage = storage.New(queue.New(opened, queue.Options{}), nil)
 	opts.Peers = peers.New(opened)
 	f := &fixture{Service: service.New(settings("*"), opts), opts: opts}
 	t.Cleanup(f.Stop)
@@ -77,9 +78,9 @@ func (f *fixture) addWorker(t *testing.T) {
 	agreeTo(f, peers.FinishSignIn)
 	agreeTo(f, peers.SignOut)
 	agreeTo(f, peers.RecheckSignIn)
-	f.opts.Queue.Consume(queue.Capacity{}, func(*queue.Claim) { t.Error("a worker without room claimed a run") })
+	f.opts.Storage.Consume(queue.Capacity{}, func(*queue.Claim) { t.Error("a worker without room claimed a run") })
 	require.Eventually(t, func() bool {
-		workers, _ := f.opts.Queue.Workers(t.Context())
+		workers, _ := f.opts.Storage.Workers(t.Context())
 		return len(workers) == 1
 	}, patience, time.Millisecond)
 }
@@ -127,7 +128,7 @@ func (f *fixture) storeRun(t *testing.T, session string) []*agent.Entry {
 		Tenant:  service.DefaultTenant,
 		Request: &runnelv1.CreateRunRequest{User: "ann", SessionId: session},
 	}
-	_, _, err := f.opts.Queue.Create(t.Context(), queue.NewRun{Created: log[0], Rest: log[1:]})
+	_, _, err := f.opts.Storage.Create(t.Context(), queue.NewRun{Created: log[0], Rest: log[1:]})
 	require.NoError(t, err)
 	return log
 }
@@ -142,7 +143,7 @@ func (f *fixture) failedRun(t *testing.T, session string) string {
 	require.NoError(t, err)
 	last := record.Close(&agent.Failure{Reason: runnelv1.EndReason_END_REASON_MODEL_ERROR, Message: "it broke"})
 	agent.Stamp(time.Now(), record.Apply, last...)
-	require.NoError(t, f.opts.Queue.End(t.Context(), record.ID, int64(len(log)), last, record.Exchange()))
+	require.NoError(t, f.opts.Storage.End(t.Context(), record.ID, int64(len(log)), last, record.Exchange()))
 	return record.ID
 }
 

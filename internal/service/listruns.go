@@ -3,11 +3,17 @@ package service
 import (
 	"cmp"
 	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
+
+const maxSearch = 1 << 10
 
 // ListRuns returns a page of the runs that match the request's filters, newest first.
 func (s *Service) ListRuns(
@@ -21,18 +27,12 @@ func (s *Service) ListRuns(
 	if err != nil {
 		return nil, err
 	}
-	filter := queue.Filter{
-		Agent:   request.GetAgent(),
-		Session: request.GetSessionId(),
-		User:    user,
-		State:   request.GetState(),
-		Labels:  request.GetLabels(),
-	}
-	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "runs", filter)
+	filter, err := newRunFilter(request, user)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkFilter(filter); err != nil {
+	page, err := newPage(request.GetPageSize(), request.GetPageToken(), "runs", filter)
+	if err != nil {
 		return nil, err
 	}
 	ids, next, err := s.queue.List(ctx, principal.Tenant, filter, page.cursor, page.size)
@@ -58,13 +58,49 @@ func (s *Service) ListRuns(
 	return reply, nil
 }
 
-func checkFilter(filter queue.Filter) error {
-	return cmp.Or(
+// newRunFilter checks a request's filters. user is the end user whose runs are wanted, if any.
+func newRunFilter(request *runnelv1.ListRunsRequest, user string) (filter storage.Filter, err error) {
+	filter.Filter = queue.Filter{
+		Agent:   request.GetAgent(),
+		Session: request.GetSessionId(),
+		User:    user,
+		Batch:   request.GetBatchId(),
+		State:   request.GetState(),
+		Labels:  request.GetLabels(),
+	}
+	filter.Text = request.GetSearch()
+	if len(filter.Text) > maxSearch {
+		return filter, tooLarge("search", "is longer than 1 KiB")
+	}
+	filter.Since, err = optionalTime("since", request.GetSince())
+	if err != nil {
+		return filter, err
+	}
+	filter.Until, err = optionalTime("until", request.GetUntil())
+	if err != nil {
+		return filter, err
+	}
+	if request.GetUntil() != nil && filter.Until.Before(filter.Since) {
+		return filter, invalid("until", "is before since")
+	}
+	return filter, cmp.Or(
 		checkName("agent", filter.Agent),
 		checkName("session_id", filter.Session),
+		checkName("batch_id", filter.Batch),
 		checkLabels(filter.Labels),
 		checkEnum("state", int32(filter.State), runnelv1.RunState_name),
 	)
+}
+
+// optionalTime returns the zero time for a field that is not set.
+func optionalTime(field string, value *timestamppb.Timestamp) (time.Time, error) {
+	if value == nil {
+		return time.Time{}, nil
+	}
+	if !value.IsValid() {
+		return time.Time{}, invalid(field, "is not a valid time")
+	}
+	return value.AsTime(), nil
 }
 
 // listedRuns returns one abridged run for each ID. The run is nil if it has been deleted, or has left

@@ -348,7 +348,7 @@ func snapshot(t *testing.T, f *fixture) string {
 	for _, listed := range runs.GetRuns() {
 		run, err := f.GetRun(t.Context(), service.Local, &runnelv1.GetRunRequest{RunId: listed.GetId()})
 		require.NoError(t, err)
-		log, err := f.opts.Queue.Read(t.Context(), service.DefaultTenant, run.GetId(), 0)
+		log, err := f.opts.Storage.Read(t.Context(), service.DefaultTenant, run.GetId(), 0)
 		require.NoError(t, err)
 		described += protojson.Format(run) + fmt.Sprint(log.Signals)
 	}
@@ -394,7 +394,7 @@ func TestANewRunBelongsToThePrincipalsTenantAndUser(t *testing.T) {
 			t.Run(method+"/"+name, func(t *testing.T) {
 				principal := service.Principal{Tenant: c.tenant, User: c.boundUser, Scopes: []string{service.ScopeRun}}
 				id := create(t, principal, &runnelv1.CreateRunRequest{Agent: "desk", User: c.namedUser, Input: "Hi"})
-				log, err := f.opts.Queue.Read(t.Context(), c.tenant, id, 0)
+				log, err := f.opts.Storage.Read(t.Context(), c.tenant, id, 0)
 				require.NoError(t, err)
 				origin := log.Entries[0].GetOrigin()
 				require.Equal(t, c.tenant, origin.GetTenant())

@@ -24,14 +24,14 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
+	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-	"github.com/runnel-dev/runnel/queue"
 )
 
-// Options are the parts of a service that stay the same for its whole life. Queue and Peers are required.
+// Options are the parts of a service that stay the same for its whole life. Storage and Peers are required.
 type Options struct {
-	Queue *queue.Queue
-	Peers *peers.Peers
+	Storage *storage.Storage
+	Peers   *peers.Peers
 	// Traceparent returns the W3C trace context to store with a run that is created in ctx.
 	Traceparent func(ctx context.Context) string
 	// Ended is told of each run that the service ends without a worker.
@@ -44,7 +44,7 @@ type Options struct {
 // Service carries out the use cases. It is safe for concurrent use.
 type Service struct {
 	opts     Options
-	queue    *queue.Queue
+	queue    *storage.Storage
 	settings atomic.Pointer[Settings]
 	open     *openCalls
 }
@@ -52,7 +52,7 @@ type Service struct {
 // New returns a service. Call Stop when done.
 func New(settings Settings, opts Options) *Service {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	s := &Service{opts: opts, queue: opts.Queue, open: newOpenCalls()}
+	s := &Service{opts: opts, queue: opts.Storage, open: newOpenCalls()}
 	s.Reload(settings)
 	go s.open.recheckUntilStopped()
 	return s

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -63,6 +64,15 @@ func (s *Service) translate(ctx context.Context, method string, err *error) {
 func lookUp(err error) *Error {
 	if own, ok := errors.AsType[*Error](err); ok {
 		return own
+	}
+	if problem, ok := errors.AsType[*history.Problem](err); ok {
+		return &Error{
+			Kind:       Unavailable,
+			Reason:     "HISTORY_UNAVAILABLE",
+			Message:    problem.Cause, // the full error names hosts and paths
+			RetryAfter: time.Second,
+			Cause:      err,
+		}
 	}
 	for _, translation := range translations {
 		if !errors.Is(err, translation.from) {

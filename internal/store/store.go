@@ -21,7 +21,7 @@ import (
 )
 
 // Format is the version of the stored keys and records.
-const Format = 1
+const Format = 2
 
 const (
 	// MaxPartitions is as many as the two digits at the end of a run's ID can tell apart.
@@ -159,6 +159,9 @@ func (s *Store) countPartitions(ctx context.Context) (int, error) {
 		return 0, err
 	case format > Format:
 		return 0, fmt.Errorf("the store has format %d, and this Runnel reads up to %d; upgrade Runnel", format, Format)
+	case format < Format:
+		return 0, notReady("processes of an older release are still connected to it, and cannot share it with " +
+			"this one; stop them all, and this one goes on")
 	case s.opts.Partitions != 0 && s.opts.Partitions != count:
 		return 0, fmt.Errorf("the store was made with %d partitions, not %d, and that cannot change",
 			count, s.opts.Partitions)

@@ -19,7 +19,7 @@ type gauges struct {
 	store   *storeReader
 	running *atomic.Int64 // how many runs this worker has claimed
 
-	storeUp, memoryUsed, memoryLimit                metric.Float64Observable
+	storeUp, historyUp, memoryUsed, memoryLimit     metric.Float64Observable
 	queueDepth, oldestWait, workers                 metric.Float64Observable
 	runs, maxRuns                                   metric.Float64Observable
 	serverUp, serverDegraded, connections, restarts metric.Float64Observable
@@ -37,7 +37,9 @@ func registerGauges(meter metric.Meter, opts Options, running *atomic.Int64) err
 		return gauge
 	}
 	g := &gauges{opts: opts, store: &storeReader{queue: opts.Queue}, running: running, restarts: restarts}
+	g.store.historyProblem = opts.HistoryProblem
 	g.storeUp = gauge("runnel.store.up", "", "1 if this process reaches Redis.")
+	g.historyUp = gauge("runnel.history.up", "", "1 if this process can use the history; absent if there is none.")
 	g.memoryUsed = gauge("runnel.store.memory.used", "By", "Redis's memory, over all masters.")
 	g.memoryLimit = gauge("runnel.store.memory.limit", "By", "Redis's maxmemory, over all masters; 0 if there is none.")
 	g.queueDepth = gauge("runnel.queue.depth", "", "Runs that wait for a worker, in the whole store.")
@@ -71,6 +73,9 @@ func (g *gauges) observeStore(o metric.Observer) {
 	if state == nil {
 		// The other gauges are left out, because a queue depth of zero would tell an autoscaler to remove workers.
 		return
+	}
+	if g.opts.HistoryProblem != nil {
+		o.ObserveFloat64(g.historyUp, number(state.historyIsUp))
 	}
 	usedBytes, limitBytes := g.opts.Queue.Memory()
 	o.ObserveFloat64(g.memoryUsed, float64(usedBytes))
@@ -108,7 +113,8 @@ func number(b bool) float64 {
 // storeReader reads from Redis at most once a second. The metrics need no credential, so fetching them must not be a
 // way to overload Redis.
 type storeReader struct {
-	queue *queue.Queue
+	queue          *queue.Queue
+	historyProblem func(context.Context) error // nil without a history
 
 	// mu is held during a read, so that concurrent fetches share its result.
 	mu     sync.Mutex
@@ -118,7 +124,8 @@ type storeReader struct {
 
 type storeState struct {
 	queue.Stats
-	workers int
+	workers     int
+	historyIsUp bool
 }
 
 // read returns nil if the store does not answer. The queue logs why.
@@ -138,7 +145,8 @@ func (r *storeReader) read() *storeState {
 	r.readAt = time.Now()
 	r.state = nil
 	if statsErr == nil && workersErr == nil {
-		r.state = &storeState{stats, len(workers)}
+		historyIsUp := r.historyProblem != nil && r.historyProblem(ctx) == nil
+		r.state = &storeState{stats, len(workers), historyIsUp}
 	}
 	return r.state
 }

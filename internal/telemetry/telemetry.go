@@ -39,6 +39,9 @@ const scope = "github.com/runnel-dev/runnel"
 
 // Options say what to report on. Queue and Logger are required.
 type Options struct {
+	// HistoryProblem returns why the history does not work, or nil. It is nil if the store has no history.
+	HistoryProblem func(context.Context) error
+
 	Queue *queue.Queue
 	// Pool and MaxRuns are a worker's, and nil in a process that has none.
 	Pool    *mcppool.Pool

@@ -43,29 +43,33 @@ const (
 	DelayCause_DELAY_CAUSE_HARNESS_BUSY DelayCause = 6
 	// Room in the store, for the items of a batch that have not started. Only a batch has this cause.
 	DelayCause_DELAY_CAUSE_STORE_FULL DelayCause = 7
+	// The history, which has the earlier runs of the session.
+	DelayCause_DELAY_CAUSE_HISTORY_UNAVAILABLE DelayCause = 10
 )
 
 // Enum value maps for DelayCause.
 var (
 	DelayCause_name = map[int32]string{
-		0: "DELAY_CAUSE_UNSPECIFIED",
-		1: "DELAY_CAUSE_MODEL_UNAVAILABLE",
-		2: "DELAY_CAUSE_MODEL_BUSY",
-		3: "DELAY_CAUSE_SERVER_UNAVAILABLE",
-		4: "DELAY_CAUSE_SERVER_BUSY",
-		5: "DELAY_CAUSE_NO_WORKER",
-		6: "DELAY_CAUSE_HARNESS_BUSY",
-		7: "DELAY_CAUSE_STORE_FULL",
+		0:  "DELAY_CAUSE_UNSPECIFIED",
+		1:  "DELAY_CAUSE_MODEL_UNAVAILABLE",
+		2:  "DELAY_CAUSE_MODEL_BUSY",
+		3:  "DELAY_CAUSE_SERVER_UNAVAILABLE",
+		4:  "DELAY_CAUSE_SERVER_BUSY",
+		5:  "DELAY_CAUSE_NO_WORKER",
+		6:  "DELAY_CAUSE_HARNESS_BUSY",
+		7:  "DELAY_CAUSE_STORE_FULL",
+		10: "DELAY_CAUSE_HISTORY_UNAVAILABLE",
 	}
 	DelayCause_value = map[string]int32{
-		"DELAY_CAUSE_UNSPECIFIED":        0,
-		"DELAY_CAUSE_MODEL_UNAVAILABLE":  1,
-		"DELAY_CAUSE_MODEL_BUSY":         2,
-		"DELAY_CAUSE_SERVER_UNAVAILABLE": 3,
-		"DELAY_CAUSE_SERVER_BUSY":        4,
-		"DELAY_CAUSE_NO_WORKER":          5,
-		"DELAY_CAUSE_HARNESS_BUSY":       6,
-		"DELAY_CAUSE_STORE_FULL":         7,
+		"DELAY_CAUSE_UNSPECIFIED":         0,
+		"DELAY_CAUSE_MODEL_UNAVAILABLE":   1,
+		"DELAY_CAUSE_MODEL_BUSY":          2,
+		"DELAY_CAUSE_SERVER_UNAVAILABLE":  3,
+		"DELAY_CAUSE_SERVER_BUSY":         4,
+		"DELAY_CAUSE_NO_WORKER":           5,
+		"DELAY_CAUSE_HARNESS_BUSY":        6,
+		"DELAY_CAUSE_STORE_FULL":          7,
+		"DELAY_CAUSE_HISTORY_UNAVAILABLE": 10,
 	}
 )
 
@@ -1173,7 +1177,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bis_error\x18\x02 \x01(\bR\aisError\x12\x1c\n" +
 	"\ttruncated\x18\x03 \x01(\bR\ttruncated\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xfe\x01\n" +
+	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xa3\x02\n" +
 	"\n" +
 	"DelayCause\x12\x1b\n" +
 	"\x17DELAY_CAUSE_UNSPECIFIED\x10\x00\x12!\n" +
@@ -1183,7 +1187,9 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x17DELAY_CAUSE_SERVER_BUSY\x10\x04\x12\x19\n" +
 	"\x15DELAY_CAUSE_NO_WORKER\x10\x05\x12\x1c\n" +
 	"\x18DELAY_CAUSE_HARNESS_BUSY\x10\x06\x12\x1a\n" +
-	"\x16DELAY_CAUSE_STORE_FULL\x10\a*\xb1\x01\n" +
+	"\x16DELAY_CAUSE_STORE_FULL\x10\a\x12#\n" +
+	"\x1fDELAY_CAUSE_HISTORY_UNAVAILABLE\x10\n" +
+	"*\xb1\x01\n" +
 	"\bRunState\x12\x19\n" +
 	"\x15RUN_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10RUN_STATE_QUEUED\x10\x01\x12\x15\n" +

@@ -11,6 +11,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -1034,7 +1035,15 @@ type ListRunsRequest struct {
 	// Only runs with all of these labels.
 	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Only this end user's runs.
-	User          string `protobuf:"bytes,7,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,7,opt,name=user,proto3" json:"user,omitempty"`
+	// Only this batch's items, with those that a retry has replaced.
+	BatchId string `protobuf:"bytes,8,opt,name=batch_id,json=batchId,proto3" json:"batch_id,omitempty"`
+	// Only runs created at or after this time.
+	Since *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=since,proto3" json:"since,omitempty"`
+	// Only runs created before this time.
+	Until *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=until,proto3" json:"until,omitempty"`
+	// Only runs whose input or output contains this text, in upper or lower case. Up to 1 KiB.
+	Search        string `protobuf:"bytes,11,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1114,6 +1123,34 @@ func (x *ListRunsRequest) GetLabels() map[string]string {
 func (x *ListRunsRequest) GetUser() string {
 	if x != nil {
 		return x.User
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetBatchId() string {
+	if x != nil {
+		return x.BatchId
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
 	}
 	return ""
 }
@@ -1361,7 +1398,7 @@ var File_runnel_v1_run_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/v1/run_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\"\xd0\a\n" +
+	"\x1brunnel/v1/run_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\"\xd0\a\n" +
 	"\x10CreateRunRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\tR\x05input\x12\x1d\n" +
@@ -1443,7 +1480,7 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\vnext_offset\x18\x02 \x01(\x03R\n" +
 	"nextOffset\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"\xbc\x02\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"\xd3\x03\n" +
 	"\x0fListRunsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1453,7 +1490,12 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"session_id\x18\x04 \x01(\tR\tsessionId\x12)\n" +
 	"\x05state\x18\x05 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12>\n" +
 	"\x06labels\x18\x06 \x03(\v2&.runnel.v1.ListRunsRequest.LabelsEntryR\x06labels\x12\x12\n" +
-	"\x04user\x18\a \x01(\tR\x04user\x1a9\n" +
+	"\x04user\x18\a \x01(\tR\x04user\x12\x19\n" +
+	"\bbatch_id\x18\b \x01(\tR\abatchId\x120\n" +
+	"\x05since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x16\n" +
+	"\x06search\x18\v \x01(\tR\x06search\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"^\n" +
@@ -1530,9 +1572,10 @@ var file_runnel_v1_run_service_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),            // 24: google.protobuf.Duration
 	(*Budget)(nil),                         // 25: runnel.v1.Budget
 	(RunState)(0),                          // 26: runnel.v1.RunState
-	(*Run)(nil),                            // 27: runnel.v1.Run
-	(*Event)(nil),                          // 28: runnel.v1.Event
-	(*emptypb.Empty)(nil),                  // 29: google.protobuf.Empty
+	(*timestamppb.Timestamp)(nil),          // 27: google.protobuf.Timestamp
+	(*Run)(nil),                            // 28: runnel.v1.Run
+	(*Event)(nil),                          // 29: runnel.v1.Event
+	(*emptypb.Empty)(nil),                  // 30: google.protobuf.Empty
 }
 var file_runnel_v1_run_service_proto_depIdxs = []int32{
 	17, // 0: runnel.v1.CreateRunRequest.labels:type_name -> runnel.v1.CreateRunRequest.LabelsEntry
@@ -1550,36 +1593,38 @@ var file_runnel_v1_run_service_proto_depIdxs = []int32{
 	25, // 12: runnel.v1.UpdateRunBudgetRequest.budget:type_name -> runnel.v1.Budget
 	26, // 13: runnel.v1.ListRunsRequest.state:type_name -> runnel.v1.RunState
 	23, // 14: runnel.v1.ListRunsRequest.labels:type_name -> runnel.v1.ListRunsRequest.LabelsEntry
-	27, // 15: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
-	2,  // 16: runnel.v1.RunService.CreateRun:input_type -> runnel.v1.CreateRunRequest
-	2,  // 17: runnel.v1.RunService.StreamRun:input_type -> runnel.v1.CreateRunRequest
-	5,  // 18: runnel.v1.RunService.WatchRun:input_type -> runnel.v1.WatchRunRequest
-	6,  // 19: runnel.v1.RunService.GetRun:input_type -> runnel.v1.GetRunRequest
-	7,  // 20: runnel.v1.RunService.WaitRun:input_type -> runnel.v1.WaitRunRequest
-	8,  // 21: runnel.v1.RunService.CancelRun:input_type -> runnel.v1.CancelRunRequest
-	9,  // 22: runnel.v1.RunService.RetryRun:input_type -> runnel.v1.RetryRunRequest
-	10, // 23: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
-	11, // 24: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
-	12, // 25: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
-	14, // 26: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
-	16, // 27: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
-	27, // 28: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
-	28, // 29: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
-	28, // 30: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
-	27, // 31: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
-	27, // 32: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
-	27, // 33: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
-	27, // 34: runnel.v1.RunService.RetryRun:output_type -> runnel.v1.Run
-	27, // 35: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
-	27, // 36: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
-	13, // 37: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
-	15, // 38: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
-	29, // 39: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
-	28, // [28:40] is the sub-list for method output_type
-	16, // [16:28] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	27, // 15: runnel.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
+	27, // 16: runnel.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
+	28, // 17: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
+	2,  // 18: runnel.v1.RunService.CreateRun:input_type -> runnel.v1.CreateRunRequest
+	2,  // 19: runnel.v1.RunService.StreamRun:input_type -> runnel.v1.CreateRunRequest
+	5,  // 20: runnel.v1.RunService.WatchRun:input_type -> runnel.v1.WatchRunRequest
+	6,  // 21: runnel.v1.RunService.GetRun:input_type -> runnel.v1.GetRunRequest
+	7,  // 22: runnel.v1.RunService.WaitRun:input_type -> runnel.v1.WaitRunRequest
+	8,  // 23: runnel.v1.RunService.CancelRun:input_type -> runnel.v1.CancelRunRequest
+	9,  // 24: runnel.v1.RunService.RetryRun:input_type -> runnel.v1.RetryRunRequest
+	10, // 25: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
+	11, // 26: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
+	12, // 27: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
+	14, // 28: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
+	16, // 29: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
+	28, // 30: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
+	29, // 31: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
+	29, // 32: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
+	28, // 33: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
+	28, // 34: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
+	28, // 35: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
+	28, // 36: runnel.v1.RunService.RetryRun:output_type -> runnel.v1.Run
+	28, // 37: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
+	28, // 38: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
+	13, // 39: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
+	15, // 40: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
+	30, // 41: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
+	30, // [30:42] is the sub-list for method output_type
+	18, // [18:30] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_service_proto_init() }

@@ -26,6 +26,7 @@
 --   resting                 it is paused, and none of its items is running any more
 --   retrying                failed items are being replaced, so it must not end yet
 --   tallied                 what it has added to its tenant's TALLY
+--   moved                   how many of its runs are in history and not in Redis
 --   refilled                UNSTARTED_ITEMS was lost and has been rebuilt, and no item has left it since
 
 local function is_batch(record)

@@ -1,4 +1,4 @@
--- Nothing here can be undone.
+-- Nothing here can be undone. Moving to history removes things too, so a deletion also needs note_deletion.
 
 -- Deletes a run that has ended or never started, or what is left of a lost one. It leaves its session alone.
 local function delete_run(id)
@@ -11,6 +11,15 @@ local function delete_run(id)
   end
   call('DEL', LOG .. id, DATA .. id, SIGNALS .. id, SIGNAL_ORDER .. id)
   erase_record(RUN .. id)
+end
+
+-- Deletes all of a session except its runs.
+local function remove_session(tenant, session_id, session)
+  local name = tenant .. ':' .. session_id
+  try('ZREM', SESSIONS .. tenant, session_id)
+  try('ZREM', SESSIONS .. tenant .. ':' .. session.user, session_id)
+  call('DEL', SESSION_RUNS .. name)
+  erase_record(SESSION .. name)
 end
 
 -- Deletes all of a batch except its items.
@@ -30,6 +39,7 @@ local function delete_some_of_batch(id, batch)
   for _ = 1, 500 do
     local item = try('RPOP', ITEMS .. id) or try('RPOP', REPLACED_ITEMS .. id)
     if not item then
+      note_deletion(subject('batch', batch.tenant, id))
       if batch.request then try('HDEL', REQUESTS, batch.request) end
       erase_batch(id, batch.tenant)
       return true

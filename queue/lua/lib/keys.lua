@@ -44,3 +44,9 @@ local OPEN_ITEMS = PREFIX .. 'fed:'            -- <batch>: set of the runs that 
 local CUSTOM_IDS = PREFIX .. 'names:'          -- <batch>: hash: custom_id -> its item's index, during the upload
 local BATCHES = PREFIX .. 'batches:'           -- <tenant>: batch IDs in order
 local ACTIVE_BATCHES = PREFIX .. 'active'      -- set: the batches that have an allowance: see allowances.go
+
+-- Moving to history: see moves.lua.
+local MOVED = PREFIX .. 'moved'                -- a Bloom filter of the request IDs and sessions that have moved
+local RECENTLY_MOVED = PREFIX .. 'just_moved'  -- sorted set: a subject's digest -> the version of its move or deletion
+local DELETED = PREFIX .. 'deleted'            -- sorted set: a subject that history must delete -> up to which version
+local MOVER = PREFIX .. 'mover'                -- the node that is moving the partition's runs just now

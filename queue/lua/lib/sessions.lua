@@ -32,3 +32,8 @@ local function load_session(name)
   call('DEL', SESSION_RUNS .. name, SESSION_LINE .. name)
   return false
 end
+
+local function list_session(tenant, session_id, user)
+  add_scored(SESSIONS .. tenant, '0', session_id)
+  if user ~= '' then add_scored(SESSIONS .. tenant .. ':' .. user, '0', session_id) end
+end

@@ -1,8 +1,9 @@
 -- In these operations, `most` and `is_share` bound the tenant's unfinished items: see lib/quotas.lua.
 
 -- Stores a batch with no items, if `count` items would fit. A repeated request gets its earlier batch.
--- Replies: the batch's ID. Refusals: conflict, full, queue_full.
-function operations.create_batch(id, record, spec, store_is_full, count, most, is_share)
+-- `asked` is as for must_ask_history.
+-- Replies: the batch's ID. Refusals: moved, conflict, full, queue_full.
+function operations.create_batch(id, record, spec, asked, store_is_full, count, most, is_share)
   if load_batch(id) then return {'ok', id} end -- a resend
   local batch = cjson.decode(record)
   local earlier_id = batch.request and call('HGET', REQUESTS, batch.request)
@@ -10,6 +11,8 @@ function operations.create_batch(id, record, spec, store_is_full, count, most, i
     local earlier = load_batch(earlier_id)
     if earlier then return earlier.fingerprint == batch.fingerprint and {'ok', earlier_id} or {'conflict'} end
     report_missing(BATCH .. earlier_id)
+  elseif batch.request and must_ask_history(subject('request', '', batch.request), asked) then
+    return {'moved'}
   end
   if store_is_full == '1' then return {'full'} end
   if not items_fit(batch.tenant, tonumber(count), most, is_share) then return {'queue_full'} end
@@ -33,7 +36,9 @@ local function add_item(index, most, is_share, id, record, custom_id, store_is_f
   local batch = load_batch_for(run.tenant, run.batch)
   if not batch then return 'missing' end
   if index < batch.items then -- an upload is being resumed, or this is a resend
-    local stored = expect_run(call('LINDEX', ITEMS .. run.batch, index))
+    local stored_id = call('LINDEX', ITEMS .. run.batch, index)
+    if batch.moved and not load_run(stored_id) then return 'moved' end
+    local stored = expect_run(stored_id)
     return stored and stored.fingerprint ~= run.fingerprint and 'conflict' or nil
   end
   if batch.state ~= 'uploading' then return 'conflict' end
@@ -51,7 +56,7 @@ end
 -- Stores items from an index on. Each is a list of the last six arguments of add_item. One that is already
 -- stored must have the same content. It stops at the first refusal, since the rest may be from the wrong file.
 -- Replies, also with a refusal: how many items it accepted.
--- Refusals: missing, conflict, gap, full, queue_full, duplicate.
+-- Refusals: missing, moved (the stored item is in history), conflict, gap, full, queue_full, duplicate.
 function operations.add_items(first_index, most, is_share, items)
   local accepted = 0
   for _, item in ipairs(list_values(items)) do

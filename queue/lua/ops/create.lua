@@ -20,9 +20,9 @@ do
 end
 
 -- Returns the reply to a request that has been made before, or nil.
-local function reply_to_repeat(run)
+local function reply_to_repeat(run, asked)
   local earlier_id = call('HGET', REQUESTS, run.request)
-  if not earlier_id then return nil end
+  if not earlier_id then return must_ask_history(subject('request', '', run.request), asked) and {'moved'} or nil end
   local earlier = expect_run(earlier_id)
   if earlier and earlier.fingerprint and earlier.fingerprint ~= run.fingerprint then return {'conflict'} end
   -- A run whose record is lost is not made again if it has begun, since it may have had effects.
@@ -30,9 +30,10 @@ local function reply_to_repeat(run)
 end
 
 -- Puts a new run at the end of its session's line. It returns a refusal, or else nil and whether another run is ahead.
-local function join_session(id, run, user, on_busy)
+local function join_session(id, run, user, on_busy, asked)
   local name = session_name(run)
   local session = load_session(name)
+  if not session and must_ask_history(subject('session', run.tenant, run.session), asked) then return {'moved'} end
   if session and session.user ~= user then return {'other_user'} end
   local is_busy = session and first_in_line(name, false)
   if is_busy and on_busy == 'reject' then return {'busy'} end
@@ -43,17 +44,15 @@ local function join_session(id, run, user, on_busy)
   session.updated = now()
   save_record(SESSION .. name, session)
   push(SESSION_LINE .. name, id)
-  if push(SESSION_RUNS .. name, id) == 1 then
-    add_scored(SESSIONS .. run.tenant, '0', run.session)
-    if user ~= '' then add_scored(SESSIONS .. run.tenant .. ':' .. user, '0', run.session) end
-  end
+  if push(SESSION_RUNS .. name, id) == 1 then list_session(run.tenant, run.session, user) end
   return nil, is_busy
 end
 
 -- Stores a run and queues it. `most` and `is_share` bound the tenant's queued runs: see lib/quotas.lua.
 -- A repeated request gets its earlier run, even if there is no room now. So does a second retry of one run.
--- Replies: the run's ID. Refusals: missing (the run to retry), conflict, full, queue_full, other_user, busy.
-function operations.create(id, record, user, on_busy, store_is_full, most, is_share, entries, data)
+-- `asked` is as for must_ask_history.
+-- Replies: the run's ID. Refusals: missing (the run to retry), moved, conflict, full, queue_full, other_user, busy.
+function operations.create(id, record, user, on_busy, asked, store_is_full, most, is_share, entries, data)
   local run = cjson.decode(record)
   local tenant = run.tenant
   -- As a rule neither of these keys exists, so one command looks for both.
@@ -61,7 +60,7 @@ function operations.create(id, record, user, on_busy, store_is_full, most, is_sh
   local is_resend = cached_record(RUN .. id) or key_found and load_run(id)
   if is_resend then return {'ok', id} end
 
-  local repeated = run.request and reply_to_repeat(run)
+  local repeated = run.request and reply_to_repeat(run, asked)
   if repeated then return repeated end
   if run.retry_of then
     local failed = load_run(run.retry_of)
@@ -73,7 +72,7 @@ function operations.create(id, record, user, on_busy, store_is_full, most, is_sh
   if not has_room_for_run(tenant, most ~= '' and tonumber(most)) then return {'queue_full'} end
 
   local refusal, must_wait
-  if run.session then refusal, must_wait = join_session(id, run, user, on_busy) end
+  if run.session then refusal, must_wait = join_session(id, run, user, on_busy, asked) end
   if refusal then return refusal end
   if run.request then add_field('HSET', REQUESTS, run.request, id) end
   if run.retry_of then

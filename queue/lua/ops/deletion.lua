@@ -1,19 +1,28 @@
--- Deletes all of a session except its runs.
+-- Deletes a session that has no run left in Redis.
 local function erase_session(tenant, session_id, session)
-  local name = tenant .. ':' .. session_id
+  note_deletion(subject('session', tenant, session_id))
   if session.affinity then -- a worker has MCP connections for it, and closes them on peers.SessionDeleted
     local owner = {tenant = tenant, user = session.user, session = session_id}
     try(publish, FLEET, 'session_deleted ' .. cjson.encode(owner))
   end
-  try('ZREM', SESSIONS .. tenant, session_id)
-  try('ZREM', SESSIONS .. tenant .. ':' .. session.user, session_id)
-  call('DEL', SESSION_RUNS .. name)
-  erase_record(SESSION .. name)
+  remove_session(tenant, session_id, session)
 end
 
 local function delete_session(tenant, session_id, session)
   for _, id in ipairs(call('LRANGE', SESSION_RUNS .. tenant .. ':' .. session_id, '0', '-1')) do delete_run(id) end
   erase_session(tenant, session_id, session)
+end
+
+-- Deletes a run, wherever it is, and its session if that has no other run. `session_id` is nil for none.
+local function erase_run(tenant, id, session_id)
+  local name = session_id and tenant .. ':' .. session_id
+  local session = name and load_session(name)
+  note_deletion(subject('run', tenant, id))
+  delete_run(id)
+  if session then
+    call('LREM', SESSION_RUNS .. name, '1', id)
+    if call('EXISTS', SESSION_RUNS .. name) == 0 then erase_session(tenant, session_id, session) end
+  end
 end
 
 -- Deletes an ended run, and its session if that has no other run.
@@ -23,13 +32,31 @@ function operations.delete_run(tenant, id)
   if not run then return {'missing'} end
   if batch_of(run) then return {'in_batch'} end
   if not ENDED[run.state] then return {'active'} end
-  local name = run.session and session_name(run)
-  local session = name and load_session(name)
-  delete_run(id)
-  if session then
-    call('LREM', SESSION_RUNS .. name, '1', id)
-    if call('EXISTS', SESSION_RUNS .. name) == 0 then erase_session(run.tenant, run.session, session) end
-  end
+  erase_run(run.tenant, id, run.session)
+  return {'ok'}
+end
+
+-- Deletes a run that the caller has found in history. Its session, if history has that, must have been recalled.
+-- Refusal: moved.
+function operations.delete_moved_run(tenant, id, session_id, asked)
+  if session_id ~= '' and must_ask_history(subject('session', tenant, session_id), asked) then return {'moved'} end
+  erase_run(tenant, id, session_id ~= '' and session_id or nil)
+  return {'ok'}
+end
+
+-- Deletes a session or a batch that the caller has found in history, as `kind` says, unless Redis has it.
+-- Refusal: moved.
+function operations.delete_moved(kind, tenant, id, asked)
+  local name = subject(kind, tenant, id)
+  local is_here = kind == 'batch' and load_batch(id) or kind == 'session' and load_session(tenant .. ':' .. id)
+  if is_here or must_ask_history(name, asked) then return {'moved'} end
+  note_deletion(name)
+  return {'ok'}
+end
+
+-- Takes note that history has deleted runs by itself, whose content may still be in the append-only file.
+function operations.count_deletion()
+  call('HINCRBY', META, 'deleted', '1')
   return {'ok'}
 end
 
@@ -64,7 +91,7 @@ local function expire_run(id, cutoff, index)
   if not run.ended or run.ended > cutoff or batch_of(run) then return end
   local name = run.session and session_name(run)
   local session = name and load_session(name)
-  if not session then return delete_run(id) end
+  if not session then return erase_run(run.tenant, id) end
   if session.updated <= cutoff and not first_in_line(name, false) then
     delete_session(run.tenant, run.session, session)
   end

@@ -7,6 +7,7 @@ local function matches(id, filter)
   if not run then return false end
   if filter.agent and filter.agent ~= run.agent then return false end
   if filter.session and filter.session ~= run.session then return false end
+  if filter.batch and filter.batch ~= run.batch then return false end
   if filter.states and not filter.states[run.state] then return false end
   for _, label in ipairs(filter.labels or {}) do
     if not has_label(run, label) then return false end
@@ -19,15 +20,16 @@ local function below(id)
   return id == '' and '+' or '(' .. id
 end
 
--- Walks one of a tenant's indexes from below the ID `before`, newest first, and finds up to `count` runs that
+-- Walks one of a tenant's indexes from below the ID `before` down to `above`, and finds up to `count` runs that
 -- match a filter: see filterRecord in list.go. With a filter, it looks at no more than 1000 runs.
 -- Replies: the last ID that it looked at, or '' if the index has no more; the IDs found.
-function operations.scan_index(tenant, index, before, count, filter_json)
+function operations.scan_index(tenant, index, before, above, count, filter_json)
   count = tonumber(count)
   local filter = cjson.decode(filter_json)
   local takes_all = next(filter) == nil
   local most_seen = takes_all and count or 1000
-  local ids = call('ZREVRANGEBYLEX', INDEX .. tenant .. ':' .. index, below(before), '-', 'LIMIT', '0', most_seen + 1)
+  local key = INDEX .. tenant .. ':' .. index
+  local ids = call('ZREVRANGEBYLEX', key, below(before), '(' .. above, 'LIMIT', '0', most_seen + 1)
   local found = {}
   for i, id in ipairs(ids) do
     if i > most_seen or #found == count then return {'ok', ids[i - 1] or '', found} end

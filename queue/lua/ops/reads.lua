@@ -39,12 +39,13 @@ function operations.log_lengths(ids)
   return {'ok', lengths}
 end
 
--- Replies: a list with those fields of a run's DATA. Refusal: missing.
-function operations.read_chunks(id, fields)
+-- Replies: a list with {content, whether that is compressed} for each of those chunks of a run. Refusal: missing.
+function operations.read_chunks(id, names)
   local chunks = {}
-  for i, field in ipairs(list_values(fields)) do
-    chunks[i] = call('HGET', DATA .. id, field)
-    if not chunks[i] then return {'missing'} end
+  for i, name in ipairs(list_values(names)) do
+    local forms = call('HMGET', DATA .. id, name, name .. PACKED_SUFFIX)
+    if not forms[1] and not forms[2] then return {'missing'} end
+    chunks[i] = {forms[1] or forms[2], forms[1] and 0 or 1}
   end
   return {'ok', chunks}
 end

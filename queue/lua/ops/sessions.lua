@@ -9,8 +9,8 @@ end
 
 -- Reads the exchanges of up to `count` of a session's runs, beginning with the run `from`, or with the first
 -- if that is ''. `direction` is 1 to go forwards, and -1 to go backwards.
--- Replies: whether there may be more; a list of {run ID, its exchange}. The exchange is '' for a run that has
--- added nothing or has not ended. Refusal: missing.
+-- Replies: whether there may be more; a list of {run ID, its exchange, whether Redis lacks the run}. The
+-- exchange is '' for a run that has added nothing, has not ended or is not in Redis. Refusal: missing.
 function operations.read_exchanges(tenant, session_id, from, direction, count)
   direction, count = tonumber(direction), tonumber(count)
   local runs = SESSION_RUNS .. tenant .. ':' .. session_id
@@ -22,7 +22,7 @@ function operations.read_exchanges(tenant, session_id, from, direction, count)
   for i = 1, #ids do
     local id = ids[direction > 0 and i or #ids + 1 - i]
     local exchange = call('HGET', DATA .. id, EXCHANGE_FIELD) or ''
-    exchanges[i] = {id, exchange}
+    exchanges[i] = {id, exchange, exchange == '' and 1 - call('EXISTS', RUN .. id) or 0}
     -- A page begins with the run that the one before ended with, so it needs two runs to get any further.
     local is_full = not room_after(#exchange) and i > 1
     if is_full or i == count then return {'ok', 1, exchanges} end

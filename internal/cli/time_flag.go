@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+)
+
+const timeForms = "2030-01-31, 2030-01-31 14:00, an RFC 3339 time, or an age such as 24h"
+
+// timeFlag is a flag whose value is a moment. One without a zone is in local time, as the tables show it.
+type timeFlag struct{ target **timestamppb.Timestamp }
+
+func (f timeFlag) Set(text string) error {
+	age, err := time.ParseDuration(text)
+	if err == nil {
+		*f.target = timestamppb.New(time.Now().Add(-age.Abs()))
+		return nil
+	}
+	layouts := []string{time.RFC3339, time.DateOnly, time.DateTime, "2006-01-02 15:04", "2006-01-02T15:04:05"}
+	for _, layout := range layouts {
+		moment, err := time.ParseInLocation(layout, text, time.Local)
+		if err == nil {
+			*f.target = timestamppb.New(moment)
+			return nil
+		}
+	}
+	return errors.New("expected " + timeForms)
+}
+
+func (f timeFlag) String() string { return "" }
+
+func (f timeFlag) Type() string { return "time" }

@@ -1,0 +1,72 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// expiredPerRead is how many expired sessions and batches are looked for at a time.
+const expiredPerRead = 1000
+
+// Expire deletes what history has kept for longer than its retention. The queue does the same for what Redis has.
+func (s *Storage) Expire(ctx context.Context) error {
+	var cutoff time.Time
+	if retention := s.Retention(); retention > 0 {
+		cutoff = time.Now().Add(-retention)
+		deleted, err := s.history.ExpireRuns(ctx, cutoff)
+		if deleted > 0 {
+			err = errors.Join(err, s.CountDeletion(ctx))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for {
+		deleted, err := s.expireSome(ctx, cutoff)
+		if err != nil || deleted == 0 {
+			return err
+		}
+	}
+}
+
+// expireSome deletes sessions and batches through Redis, because only that knows whether one is in use again.
+func (s *Storage) expireSome(ctx context.Context, cutoff time.Time) (deleted int, _ error) {
+	expired, err := s.history.Expired(ctx, cutoff, time.Now(), 1)
+	if err != nil || len(expired) == 0 {
+		return 0, err
+	}
+	asked := map[queue.Part]queue.Asked{}
+	for _, part := range s.Parts() {
+		asked[part], err = s.applyDeletions(ctx, part)
+		if err != nil {
+			return 0, err
+		}
+	}
+	expired, err = s.history.Expired(ctx, cutoff, time.Now(), expiredPerRead)
+	if err != nil {
+		return 0, err
+	}
+	for _, candidate := range expired {
+		part, err := s.partOfExpired(candidate)
+		if err == nil {
+			err = part.DeleteMoved(ctx, string(candidate.Scope), candidate.Tenant, candidate.Name, asked[part])
+		}
+		if err == nil {
+			deleted++
+		} else if !errors.Is(err, queue.ErrMoved) {
+			return deleted, err
+		}
+	}
+	return deleted, nil
+}
+
+func (s *Storage) partOfExpired(expired history.Deletion) (queue.Part, error) {
+	if expired.Scope == history.ScopeBatch {
+		return s.PartOfBatch(expired.Name)
+	}
+	return s.PartOfKey(expired.Tenant, expired.Name), nil
+}

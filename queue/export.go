@@ -1,0 +1,264 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/runnel-dev/runnel/internal/store"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// This file hands out copies of what has ended, and drops it once it has been copied: see part.go.
+
+// itemsPerRead is how many IDs of a batch's items are read in one call.
+const itemsPerRead = 10_000
+
+// EndedRun is all that Redis has of a run that has ended, except the content of its chunks.
+type EndedRun struct {
+	ID      string
+	Version Version
+
+	Tenant, Agent        string
+	User, Session, Batch string
+	Labels               map[string]string
+	State                runnelv1.RunState
+	Ended                time.Time
+	Request, Fingerprint string
+	RetryOf, RetriedBy   string
+
+	Entries  [][]byte // for DecodeEntry
+	Exchange []byte   // for DecodeExchange
+	Chunks   []string // for ReadChunks
+}
+
+// endedRecord is the record of a run that has ended: see lua/lib/runs.lua.
+type endedRecord struct {
+	runRecord
+	State     string `json:"state"`
+	Ended     int64  `json:"ended"`
+	RetriedBy string `json:"retried_by,omitempty"`
+}
+
+// IdleSession is a session that has none of its runs in Redis.
+type IdleSession struct {
+	Tenant, ID string
+	Version    Version
+
+	User    string
+	Updated time.Time
+	Record  []byte // for DecodeSession
+	RunIDs  []string
+
+	state string // what must be the same when it is dropped
+}
+
+// EndedBatch is a batch that has ended, and has none of its runs in Redis.
+type EndedBatch struct {
+	ID      string
+	Version Version
+
+	Tenant, User         string
+	Request, Fingerprint string
+	Ended                time.Time
+	Retention            time.Duration // 0 if it has none of its own
+	Record, Spec         []byte        // for DecodeBatch
+
+	state string // what must be the same when it is dropped
+}
+
+// Survey says what a partition has for a history.
+type Survey struct {
+	Tenants      []string // those that may have something to move
+	HasDeletions bool
+}
+
+// Survey fails with ErrBusy while another worker is moving the partition's runs. If it returns any tenant,
+// other workers get that error until EndMoving is called, or nothing has been exported for some seconds.
+func (part Part) Survey(ctx context.Context) (survey Survey, _ error) {
+	reply, err := part.p.runner.Call(ctx, "survey_moves")
+	reply.Scan(&survey.Tenants, &survey.HasDeletions)
+	return survey, err
+}
+
+// EndMoving lets other workers move the partition's runs.
+func (part Part) EndMoving(ctx context.Context) error {
+	_, err := part.p.runner.Call(ctx, "unlock_moving")
+	return err
+}
+
+// exportSlices repeats an export operation from the start of its index, and yields the slices that have rows.
+func exportSlices[T any](
+	ctx context.Context, p *partition, op func(after string) store.Op, decodeRow func(store.Reply, Version) (T, error),
+) iter.Seq2[[]T, error] {
+	return func(yield func([]T, error) bool) {
+		for after, more := "", true; more; more = after != "" {
+			next := op(after)
+			reply, err := p.runner.Call(ctx, next.Name, next.Args...)
+			var version int64
+			var rows store.Reply
+			reply.Scan(&after, &version, &rows)
+			slice := make([]T, len(rows))
+			for i := 0; i < len(rows) && err == nil; i++ {
+				slice[i], err = decodeRow(rows.Row(i), Version(version))
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if len(slice) > 0 && !yield(slice, nil) {
+				return
+			}
+		}
+	}
+}
+
+// ExportRuns yields a tenant's runs that were made before a time and have been ended for a while, a few MiB at a time.
+func (part Part) ExportRuns(
+	ctx context.Context, tenant string, madeBefore time.Time, idle time.Duration,
+) iter.Seq2[[]EndedRun, error] {
+	decodeRow := func(row store.Reply, version Version) (EndedRun, error) {
+		return part.p.decodeEndedRun(ctx, row, version)
+	}
+	return func(yield func([]EndedRun, error) bool) {
+		for _, state := range slices.Sorted(maps.Keys(endedStates())) {
+			op := func(after string) store.Op {
+				before := firstIDAt(runKind, madeBefore)
+				return store.NewOp("export_runs", tenant, state, after, before, idle.Milliseconds())
+			}
+			for runs, err := range exportSlices(ctx, part.p, op, decodeRow) {
+				if !yield(runs, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// decodeEndedRun also reads the rest of a log that did not fit in the row.
+func (p *partition) decodeEndedRun(ctx context.Context, row store.Reply, version Version) (EndedRun, error) {
+	var id string
+	var recordJSON, exchange []byte
+	var entries, fields []string
+	var isWhole bool
+	row.Scan(&id, &recordJSON, &entries, &isWhole, &fields, &exchange)
+	for !isWhole {
+		reply, err := p.runner.Call(ctx, "read_log", "", id, len(entries), false)
+		if err != nil {
+			return EndedRun{}, err
+		}
+		page := scanLogPage(reply)
+		entries = append(entries, page.entries...)
+		isWhole = int64(len(entries)) >= page.length
+	}
+
+	var record endedRecord
+	if err := json.Unmarshal(recordJSON, &record); err != nil {
+		return EndedRun{}, fmt.Errorf("the record of %s is damaged: %w", id, err)
+	}
+	run := EndedRun{
+		ID: id, Version: version,
+		Tenant: record.Tenant, Agent: record.Agent, Session: record.Session, Batch: record.Batch,
+		State: apiStates[record.State], Ended: time.UnixMilli(record.Ended),
+		Request: record.Request, Fingerprint: record.Fingerprint, RetryOf: record.RetryOf, RetriedBy: record.RetriedBy,
+		Entries: make([][]byte, len(entries)), Exchange: exchange,
+	}
+	run.Labels, run.User = parseLabelLines(record.Labels)
+	for i, entry := range entries {
+		run.Entries[i] = unpackEntry([]byte(entry))
+	}
+	for _, field := range fields {
+		if field != exchangeField {
+			run.Chunks = append(run.Chunks, strings.TrimSuffix(field, packedSuffix))
+		}
+	}
+	return run, nil
+}
+
+// DropRuns removes exported runs from Redis, except those that have changed since.
+func (part Part) DropRuns(ctx context.Context, runs []EndedRun) error {
+	list := make(store.List, 0, 2*len(runs))
+	for _, run := range runs {
+		list = append(list, run.ID, run.RetriedBy)
+	}
+	_, err := part.p.runner.Call(ctx, "drop_runs", list)
+	return err
+}
+
+// ExportSessions yields a tenant's sessions that have been idle for a while, some at a time.
+func (part Part) ExportSessions(
+	ctx context.Context, tenant string, idle time.Duration,
+) iter.Seq2[[]IdleSession, error] {
+	op := func(after string) store.Op { return store.NewOp("export_sessions", tenant, after, idle.Milliseconds()) }
+	return exportSlices(ctx, part.p, op, func(row store.Reply, version Version) (IdleSession, error) {
+		session := IdleSession{Tenant: tenant, Version: version}
+		row.Scan(&session.ID, &session.state, &session.Record, &session.RunIDs)
+		view, err := DecodeSession(session.ID, session.Record)
+		session.User = view.GetUser()
+		session.Updated = view.GetUpdateTime().AsTime()
+		return session, err
+	})
+}
+
+// DropSessions is DropRuns for sessions.
+func (part Part) DropSessions(ctx context.Context, sessions []IdleSession) error {
+	ops := make([]store.Op, len(sessions))
+	for i, session := range sessions {
+		ops[i] = store.NewOp("drop_session", session.Tenant, session.ID, session.state)
+	}
+	results, err := part.p.runner.CallAll(ctx, ops)
+	for i := 0; i < len(ops) && err == nil; i++ {
+		_, err = results.At(i)
+	}
+	return err
+}
+
+// ExportBatches yields a tenant's batches that have been ended for a while, some at a time.
+func (part Part) ExportBatches(ctx context.Context, tenant string, idle time.Duration) iter.Seq2[[]EndedBatch, error] {
+	op := func(after string) store.Op { return store.NewOp("export_batches", tenant, after, idle.Milliseconds()) }
+	return exportSlices(ctx, part.p, op, func(row store.Reply, version Version) (EndedBatch, error) {
+		batch := EndedBatch{Tenant: tenant, Version: version}
+		row.Scan(&batch.ID, &batch.state, &batch.Record, &batch.Spec)
+		var record wholeBatchRecord
+		if err := json.Unmarshal(batch.Record, &record); err != nil {
+			return batch, fmt.Errorf("batch %s is damaged: %w", batch.ID, err)
+		}
+		_, batch.User = parseLabelLines(record.Labels)
+		batch.Request = record.Request
+		batch.Fingerprint = record.Fingerprint
+		batch.Ended = time.UnixMilli(record.Ended)
+		batch.Retention = retentionOf(record.Retention)
+		return batch, nil
+	})
+}
+
+// retentionOf reads a batch's retention. Release 0.1.0 stored the longest with the wrong sign.
+func retentionOf(millis int64) time.Duration {
+	const longest = 200 * 365 * 24 * time.Hour
+	return time.Duration(min(max(millis, -millis), longest.Milliseconds())) * time.Millisecond
+}
+
+// ExportItems returns the IDs of all of an exported batch's items.
+func (part Part) ExportItems(ctx context.Context, batch EndedBatch) (items []string, _ error) {
+	for {
+		reply, err := part.p.runner.Call(ctx, "read_batch", "", batch.ID, len(items), itemsPerRead)
+		var record, spec string
+		var page []string
+		reply.Scan(&record, &spec, &page)
+		items = append(items, page...)
+		if err != nil || len(page) < itemsPerRead {
+			return items, err
+		}
+	}
+}
+
+// DropBatch is DropRuns for a batch.
+func (part Part) DropBatch(ctx context.Context, batch EndedBatch) error {
+	_, err := part.p.runner.Call(ctx, "drop_batch", batch.ID, batch.state)
+	return err
+}
