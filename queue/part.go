@@ -110,7 +110,7 @@ func (part Part) DeleteMoved(ctx context.Context, kind, tenant, id string, asked
 	return err
 }
 
-// CountDeletion takes note that history has deleted runs by itself. Redis's files may still hold their content.
+// CountDeletion takes note that history deletes runs by itself. Redis's files may still hold their content.
 func (q *Queue) CountDeletion(ctx context.Context) error {
 	_, err := q.partitions[0].runner.Call(ctx, "count_deletion")
 	return err

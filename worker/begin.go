@@ -2,8 +2,8 @@ package worker
 
 import (
 	"context"
-	"slices"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/runnel-dev/runnel/history"

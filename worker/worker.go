@@ -50,7 +50,7 @@ func Start(settings Settings, opts Options) *Worker {
 		mcp: mcptool.Shared{
 			Pool: opts.Pool, Outages: opts.Outages, Redactor: opts.Redactor, Observer: opts.Observer,
 		},
-		finder:      newWorkerFinder(opts.Storage, opts.Peers),
+		finder:      newWorkerFinder(opts.Storage.Queue, opts.Peers),
 		started:     time.Now(),
 		itemFlusher: flusher{leastInterval: time.Second},
 		config:      newConfiguration(settings, nil),

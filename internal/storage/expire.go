@@ -17,11 +17,7 @@ func (s *Storage) Expire(ctx context.Context) error {
 	var cutoff time.Time
 	if retention := s.Retention(); retention > 0 {
 		cutoff = time.Now().Add(-retention)
-		deleted, err := s.history.ExpireRuns(ctx, cutoff)
-		if deleted > 0 {
-			err = errors.Join(err, s.CountDeletion(ctx))
-		}
-		if err != nil {
+		if err := s.expireRuns(ctx, cutoff); err != nil {
 			return err
 		}
 	}
@@ -31,6 +27,20 @@ func (s *Storage) Expire(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// expireRuns deletes the runs that are in no session and no batch. They need not go through Redis, because one
+// that is also there has expired there too.
+func (s *Storage) expireRuns(ctx context.Context, cutoff time.Time) error {
+	found, err := s.history.HasExpiredRuns(ctx, cutoff)
+	if err != nil || !found {
+		return err
+	}
+	// Redis is told first, because after the deletion nothing would remind a successor of a killed process.
+	if err := s.CountDeletion(ctx); err != nil {
+		return err
+	}
+	return s.history.ExpireRuns(ctx, cutoff)
 }
 
 // expireSome deletes sessions and batches through Redis, because only that knows whether one is in use again.
