@@ -127,7 +127,7 @@ func (c *planCollection) findUsersAmong(ids []string) error {
 // planOf returns the hash of a run's plan, or "" if it has none. As a rule the second entry of its log names that,
 // but a later one does in a retry, and in a run that was delayed before it started.
 func (c *planCollection) planOf(id string, length int64, second []byte) (string, error) {
-	entry, _ := decode(id, 2, second) // if it is damaged, a later one may still name a plan
+	entry, _ := DecodeEntry(id, 2, second) // if it is damaged, a later one may still name a plan
 	if entry.GetPlan() != nil || length <= 2 {
 		return string(entry.GetPlan()), nil
 	}
