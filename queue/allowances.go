@@ -25,6 +25,8 @@ import (
 const (
 	// firstItemSize is what an item is expected to add while nothing is known of its batch.
 	firstItemSize = 4 << 20
+	// leastItemSize is that of an ordinary run with a few tool calls. A file may have such items after many tiny ones.
+	leastItemSize = 96 << 10
 	// allotmentPause is a little under beatInterval, so that a lone worker makes an allotment at each heartbeat.
 	allotmentPause = 200 * time.Millisecond
 	// allotmentPatience bounds each step of an allotment, so that a frozen master holds nobody up for long.
@@ -108,7 +110,7 @@ func (p *partition) readRoomNeeds(ctx context.Context) []*roomNeed {
 	needs := make([]*roomNeed, len(rows))
 	for i := range rows {
 		n := new(roomNeed)
-		rows.Row(i).Scan(&n.batchID, &n.wantsRoom, &n.inProgress, &n.waiting, &n.itemSize, &n.isGuess,
+		rows.Row(i).Scan(&n.batchID, &n.wantsRoom, &n.inProgress, &n.reserved, &n.itemSize, &n.isGuess,
 			&n.grown, &n.oldAllowance, &n.isUsedUp, &n.wasShort)
 		needs[i] = n
 	}

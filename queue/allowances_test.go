@@ -193,6 +193,18 @@ func TestRoomIsKeptForWhatStartedItemsWillAdd(t *testing.T) {
 	require.Empty(t, claims)
 }
 
+func TestTinyItemsDoNotLetAnyNumberStart(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--maxmemory", "16mb")
+	q := (&fixture{t: t, opts: store.Options{URL: server.URL()}}).process()
+	submit(t, q, &runnelv1.BatchSpec{}, 600)
+	_, claims := consume(q, 1)
+	for range 200 {
+		succeed(t, receive(t, claims), nil)
+	}
+	require.Less(t, queuedItems(t, q), (16<<20)*70/100/(96<<10))
+}
+
 func TestQueuedItemsGoBackWhenTheRoomIsGone(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--maxmemory", "1gb")

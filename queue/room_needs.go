@@ -7,7 +7,9 @@ type roomNeed struct {
 	batchID    string
 	wantsRoom  bool  // it has items to start
 	inProgress int64 // how many items are running or suspended
-	waiting    int64 // how many wait for an answer, and will then go on
+	// reserved is kept for the items that have started. Nothing is taken off for what they have written so far,
+	// which leaves a margin for items that are larger than expected.
+	reserved int64
 
 	itemSize int64 // what an item is expected to add
 	isGuess  bool  // no item so far has been that large
@@ -22,11 +24,7 @@ type roomNeed struct {
 	isShort bool  // the batch is to say that it waits for room
 }
 
-// reserved returns the room that is kept for the items that have started. It takes nothing off for what they have
-// written so far, which leaves a margin for items that are larger than expected.
-func (n *roomNeed) reserved() int64 { return (n.inProgress + n.waiting) * n.itemSize }
-
-func (n *roomNeed) allowance() int64 { return max(n.grown+n.reserved()+n.share, 0) }
+func (n *roomNeed) allowance() int64 { return max(n.grown+n.reserved+n.share, 0) }
 
 // hasNews reports whether the batch's record must be written. In a store with much room, it seldom must.
 func (n *roomNeed) hasNews() bool {
@@ -39,7 +37,7 @@ func divideRoom(room int64, needs []*roomNeed) {
 	free := room
 	var wanting []*roomNeed
 	for _, n := range needs {
-		free -= n.reserved()
+		free -= n.reserved
 		if n.wantsRoom {
 			wanting = append(wanting, n)
 		}
@@ -60,9 +58,9 @@ func divideRoom(room int64, needs []*roomNeed) {
 			n.share = free
 		}
 		// A batch is short from when it can start nothing, for as long as it uses all that it gets. That leaves out
-		// one that only waits to learn the size of its first items.
+		// one that is held back only by a guess.
 		isHeldBack := n.share < n.itemSize || n.wasShort && n.isUsedUp
-		isLearning := n.isGuess && n.inProgress > 0 && room > 0
-		n.isShort = isHeldBack && !isLearning
+		isOnlyCautious := n.isGuess && n.inProgress > 0 && room > 0
+		n.isShort = isHeldBack && !isOnlyCautious
 	}
 }

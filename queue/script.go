@@ -30,6 +30,7 @@ var luaSource = store.Source{
 		"ITEMS_QUOTA":    itemsQuota,
 
 		"FIRST_ITEM_SIZE": firstItemSize,
+		"LEAST_ITEM_SIZE": leastItemSize,
 
 		"CANCEL_KEY":   runsignal.CancelKey,
 		"BY_INTERRUPT": runsignal.ByInterrupt,

@@ -40,6 +40,8 @@ const (
 	warningPause = time.Minute
 	// reminderPause is how often the warning is repeated while the stage stays the same.
 	reminderPause = 10 * time.Minute
+	// recoveryMargin is how far the store must be below a mark to have left it. A batch keeps it right at one.
+	recoveryMargin mark = 2
 )
 
 // fillingLog is what has been logged of the stages.
@@ -66,7 +68,7 @@ func (s *Store) logFilling(fullness float64, refusedAt mark) {
 	isWorse := stage > logged.stage && time.Since(logged.warnedAt[stage]) > warningPause
 	lasts := stage > 0 && stage == logged.stage && time.Since(logged.lastLine) > reminderPause
 	switch {
-	case stage < logged.stage:
+	case stage < logged.stage && percent < stages[logged.stage].from-recoveryMargin:
 		s.log.Info("the store has more room again: "+stages[stage].meaning, "percent_full", int64(percent))
 	case isWorse, lasts:
 		s.log.Warn("the store is filling: "+stages[stage].meaning, "percent_full", int64(percent), "remedy", s.Remedy())

@@ -39,6 +39,7 @@ func TestAFillingStoreIsLoggedOncePerStageAndNamesTheRemedy(t *testing.T) {
 	require.Regexp(t, "WARN.*it still takes all new work.*raise store.max_memory", fillTo(55))
 	require.Empty(t, fillTo(56))
 	require.Regexp(t, "WARN.*it refuses new batches", fillTo(65))
+	require.Empty(t, fillTo(59), "it is still at the mark")
 	s.SetRemedy("bring the history back")
 	require.Regexp(t, "WARN.*it refuses new runs.*bring the history back", fillTo(85))
 	require.Regexp(t, "INFO.*more room again: it takes all new work", fillTo(40))

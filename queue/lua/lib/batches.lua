@@ -40,16 +40,19 @@ local function most_at_pace(batch)
 end
 
 -- Returns how many more items the batch's allowance lets start, which may be negative. It also returns the bytes
--- that an item is expected to add, and whether that is only a guess.
+-- that an item is expected to add, whether that is only a guess, and the bytes kept for the items that have started.
 --
 -- The guess fades as items get through their work. One that has failed may have done none, so it does not count.
+-- Any number of items can wait for an answer, so only the size that has been seen is kept for those.
 local function room_for_items(batch)
-  local guess = FIRST_ITEM_SIZE / (1 + (batch.succeeded or 0) + (batch.waiting or 0))
-  local seen = math.max(batch.largest or 0, (batch.grown or 0) / math.max(ended_items(batch), 1))
+  local waiting = batch.waiting or 0
+  local guess = math.max(FIRST_ITEM_SIZE / (1 + (batch.succeeded or 0) + waiting), LEAST_ITEM_SIZE)
+  local seen = math.ceil(math.max(batch.largest or 0, (batch.grown or 0) / math.max(ended_items(batch), 1)))
   local size = math.ceil(math.max(guess, seen))
-  if batch.state == 'cancelling' then return math.huge, size end -- a cancelled item adds next to nothing
-  local paid_for = math.floor(((batch.allowance or 0) - (batch.grown or 0)) / size)
-  return paid_for - items_in_progress(batch) - (batch.waiting or 0), size, guess > seen
+  local reserved = items_in_progress(batch) * size + waiting * seen
+  local count = math.floor(((batch.allowance or 0) - (batch.grown or 0) - reserved) / size)
+  if batch.state == 'cancelling' then count = math.huge end -- a cancelled item adds next to nothing
+  return count, size, guess > seen, reserved
 end
 
 -- Returns whether some item stays on its worker to notice the end of an outage: see suspend.go.

@@ -12,11 +12,11 @@ local function read_room_need(id)
     call('SREM', ACTIVE_BATCHES, id)
     return nil
   end
-  local room, size, is_guess = room_for_items(batch)
+  local room, size, is_guess, reserved = room_for_items(batch)
   local to_start = (batch[UNSTARTED] or 0) + (batch.queued or 0) - (batch.suspended or 0)
   local wants_room = batch.state == 'running' and to_start > 0
   return {
-    id, wants_room and 1 or 0, items_in_progress(batch), batch.waiting or 0, size, is_guess and 1 or 0,
+    id, wants_room and 1 or 0, items_in_progress(batch), reserved, size, is_guess and 1 or 0,
     batch.grown or 0, batch.allowance, room <= 0 and 1 or 0, batch.short_since and 1 or 0,
   }
 end
