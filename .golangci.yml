@@ -111,6 +111,7 @@ linters:
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/internal/agent/lifecycle
             - github.com/runnel-dev/runnel/internal/agent/runsignal
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/internal/store$
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
@@ -147,6 +148,7 @@ linters:
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/fleet
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/internal/model
             - github.com/runnel-dev/runnel/internal/tool
             - github.com/runnel-dev/runnel/mcppool
@@ -166,6 +168,7 @@ linters:
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/fleet/peers
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/internal/service
             - github.com/runnel-dev/runnel/history
             - github.com/runnel-dev/runnel/internal/storage

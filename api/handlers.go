@@ -16,6 +16,7 @@ type handlers struct {
 	runnelv1.UnsafeSessionServiceServer
 	runnelv1.UnsafeBatchServiceServer
 	runnelv1.UnsafeCatalogServiceServer
+	runnelv1.UnsafeUsageServiceServer
 	*Server
 }
 
@@ -139,6 +140,12 @@ func (h *handlers) CancelBatch(ctx context.Context, request *runnelv1.CancelBatc
 
 func (h *handlers) DeleteBatch(ctx context.Context, request *runnelv1.DeleteBatchRequest) (*emptypb.Empty, error) {
 	return serveUnary(ctx, h.Server, h.service.DeleteBatch, request)
+}
+
+func (h *handlers) GetUsage(
+	ctx context.Context, request *runnelv1.GetUsageRequest,
+) (*runnelv1.GetUsageResponse, error) {
+	return serveUnary(ctx, h.Server, h.service.GetUsage, request)
 }
 
 func (h *handlers) ListAgents(

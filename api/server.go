@@ -88,6 +88,7 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 	runnelv1.RegisterSessionServiceServer(server, handlers)
 	runnelv1.RegisterBatchServiceServer(server, handlers)
 	runnelv1.RegisterCatalogServiceServer(server, handlers)
+	runnelv1.RegisterUsageServiceServer(server, handlers)
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	return server
@@ -120,6 +121,7 @@ var healthNames = []string{
 	runnelv1.SessionService_ServiceDesc.ServiceName,
 	runnelv1.BatchService_ServiceDesc.ServiceName,
 	runnelv1.CatalogService_ServiceDesc.ServiceName,
+	runnelv1.UsageService_ServiceDesc.ServiceName,
 }
 
 func (s *Server) reportHealth() {

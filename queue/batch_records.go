@@ -65,7 +65,7 @@ type batchProgress struct {
 	Unknown, Denied                              int64
 	Delayed                                      int64
 	Suspended                                    int64
-	Delay                                        string
+	Delay, Hold                                  string
 	Input, Output, Cost                          float64
 	Created, Ended                               int64
 	Expired, Resting                             bool
@@ -78,6 +78,10 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 	state := runnelv1.BatchState(runnelv1.BatchState_value["BATCH_STATE_"+strings.ToUpper(b.State)])
 	if state == runnelv1.BatchState_BATCH_STATE_PAUSED && !b.Resting {
 		state = runnelv1.BatchState_BATCH_STATE_RUNNING // the calls in flight may yet complete it
+	}
+	var monthlyBudget *runnelv1.MonthlyBudget
+	if b.State == "paused" {
+		monthlyBudget = showHold(b.Hold)
 	}
 	usage := &runnelv1.Usage{InputTokens: store.Count(b.Input), OutputTokens: store.Count(b.Output), CostUsd: b.Cost}
 	return &runnelv1.Batch{
@@ -94,6 +98,7 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 		UnknownOutcomeCount: b.Unknown,
 		DeniedCount:         b.Denied,
 		Usage:               usage,
+		MonthlyBudget:       monthlyBudget,
 		CreateTime:          timestamp(b.Created),
 		EndTime:             timestamp(b.Ended),
 		DeadlineExceeded:    b.Expired,

@@ -20,6 +20,8 @@ type change struct {
 	InPlace bool `json:"in_place,omitempty"`
 	// WakeMillis, with stateWaiting, is how long it is until the run is queued again without a signal.
 	WakeMillis int64 `json:"wake,omitempty"`
+	// Hold is the monthly budget that the run, or its batch, waits for: see holds.go.
+	Hold string `json:"hold,omitempty"`
 	// SignalsSeen is how many signals the worker had read. A run that has more does not begin to wait.
 	SignalsSeen int `json:"signals_seen,omitempty"`
 

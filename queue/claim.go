@@ -39,6 +39,7 @@ type Claim struct {
 	mu       sync.Mutex
 	progress sync.Cond // is broadcast when storedWrites or err changes
 	place    place
+	meter    meter // knows only the tenant until Log has been called
 
 	pending        []write // appended, and not yet taken by the writer
 	lastAppended   int64   // the sequence of the last entry appended
@@ -86,6 +87,9 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 			return nil, ErrLost // another worker has appended since
 		}
 	}
+	c.mu.Lock()
+	c.meter = newMeter(entries)
+	c.mu.Unlock()
 	if payloads {
 		err = LoadPayloads(ctx, c.p, WithoutWholeResults(entries))
 	}

@@ -78,6 +78,7 @@ func (w *writer) decodeClaim(row store.Reply) *Claim {
 
 	c.idArg = c.RunID
 	c.numberArg = number
+	c.meter.tenant = c.tenant
 	c.lastAppended = c.claimedLength
 	c.lastTaken = c.claimedLength
 	c.Guards = decodeGuards(guards)

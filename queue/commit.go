@@ -23,6 +23,8 @@ type commit struct {
 	writes []write
 	size   int
 	change change
+	// charges is what the writes add to the ledger: see charges.go.
+	charges any
 }
 
 // takeCommit removes the next writes from those pending, up to the first that changes the run's state.
@@ -43,6 +45,7 @@ func (c *Claim) takeCommit() (next commit, more bool) {
 	next.writes = c.pending[:count:count]
 	c.pending = c.pending[count:]
 	c.awaitsWriter = len(c.pending) > 0
+	next.charges = c.meter.charges(next.writes)
 
 	for _, w := range next.writes {
 		if w.entry != nil {
@@ -79,7 +82,7 @@ func (w *writer) commitJob(c *Claim, next commit) job {
 		changeJSON = toJSON(next.change)
 	}
 	writes := next.writes
-	args := argsWithWrites(writes, c.idArg, c.numberArg, next.after, changeJSON)
+	args := argsWithWrites(writes, c.idArg, c.numberArg, next.after, changeJSON, next.charges)
 	return job{
 		op:     store.Op{Name: "commit", Args: withPlan(args, writes)},
 		resend: true,
@@ -129,8 +132,11 @@ func (w *writer) fault(c *Claim, err error) {
 	}
 	event := &runnelv1.Event{Time: timestamppb.Now(), Kind: &runnelv1.Event_RunFinished{RunFinished: end}}
 	lastEntry, _ := proto.Marshal(&storev1.Entry{Event: event, Closing: true}) // its one text is valid UTF-8
+	c.mu.Lock()
+	charges := c.meter.charges([]write{{event: event}})
+	c.mu.Unlock()
 	w.enqueue(job{
-		op:     store.NewOp("fault", c.idArg, c.numberArg, cause, lastEntry),
+		op:     store.NewOp("fault", c.idArg, c.numberArg, cause, lastEntry, charges),
 		resend: true,
 		done:   func(store.Reply, error) { w.forget(c, err) },
 	})

@@ -85,11 +85,11 @@ func (q *Queue) End(
 	if err != nil {
 		return err
 	}
-	tail, _, err := p.readPage(ctx, "", id, max(after-1, 0), false)
+	log, err := q.Read(ctx, "", id, 0)
 	if err != nil {
 		return err
 	}
-	if len(tail.Entries) > 0 && tail.Entries[0].GetEvent().GetRunFinished() != nil {
+	if log.Entries[len(log.Entries)-1].GetEvent().GetRunFinished() != nil {
 		return ErrLost
 	}
 	writes, _, err := encodeAll(id, after, entries)
@@ -100,7 +100,9 @@ func (q *Queue) End(
 		return err
 	}
 	ending := toJSON(endingOf(entries[len(entries)-1]))
-	if _, err := p.runner.Call(ctx, "end_unclaimed", argsWithWrites(writes, id, after, ending)...); err != nil {
+	meter := newMeter(log.Entries)
+	args := argsWithWrites(writes, id, after, ending, meter.charges(writes))
+	if _, err := p.runner.Call(ctx, "end_unclaimed", args...); err != nil {
 		return err
 	}
 	p.hub.deliver(id, writes)

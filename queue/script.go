@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/ledger"
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
@@ -43,6 +44,10 @@ var luaSource = store.Source{
 		"QUARANTINE":      quarantine.Milliseconds(),
 		"SHARED_BLAME":    sharedBlame,
 
+		"INPUT_COUNT":  ledger.InputTokens + 1, // Lua counts from 1
+		"OUTPUT_COUNT": ledger.OutputTokens + 1,
+		"COST_COUNT":   ledger.Cost + 1,
+
 		"ENTRY_FRAME":  entryFrame,
 		"SIGNAL_FRAME": signalFrame,
 		"WORK_FRAME":   workFrame,
@@ -53,6 +58,7 @@ var luaSource = store.Source{
 	Libraries: []string{
 		"lua/lib/keys.lua",
 		"lua/lib/writes.lua",
+		"lua/lib/ledger.lua",
 		"lua/lib/records.lua",
 		"lua/lib/moves.lua",
 		"lua/lib/hints.lua",
@@ -68,7 +74,9 @@ var luaSource = store.Source{
 		"lua/lib/batches.lua",
 		"lua/lib/deletion.lua",
 	},
-	Finish: []string{"lua/finish/batches.lua", "lua/finish/flush.lua", "lua/finish/publish.lua"},
+	Finish: []string{
+		"lua/finish/ledger.lua", "lua/finish/batches.lua", "lua/finish/flush.lua", "lua/finish/publish.lua",
+	},
 }
 
 // toJSON encodes one of this package's records, which cannot fail.

@@ -3,6 +3,8 @@ package queue_test
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,12 +81,13 @@ func (s *fixture) client() *redis.Client {
 	return client
 }
 
+// keys returns all keys but those of the ledger, which outlive every run.
 func (s *fixture) keys() []string {
 	client := s.client()
 	defer func() { _ = client.Close() }()
 	keys, err := client.Keys(s.t.Context(), "*").Result()
 	require.NoError(s.t, err)
-	return keys
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "}:usage:") })
 }
 
 // key returns the one key that ends in a suffix.

@@ -23,6 +23,9 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 		return err
 	}
 	record := r.journal.record()
+	if err := r.checkBeforeFirstStep(ctx, record); err != nil {
+		return err
+	}
 	earlier, err := readConversation(ctx, r, record)
 	if err != nil {
 		return err

@@ -216,6 +216,8 @@ func (x *execution) giveBack(log *lockedLog, cause error) {
 	}
 	if handOver, ok := errors.AsType[*tool.HandOver](cause); ok {
 		r.claim.HandTo(handOver.Worker)
+	} else if held, ok := errors.AsType[heldError](cause); ok {
+		r.leaveUnder(log, held.hold)
 	} else if suspended, ok := errors.AsType[suspension](cause); ok {
 		r.claim.Suspend(suspended.outage, r.hasConnectionHere())
 	} else {

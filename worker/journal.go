@@ -81,8 +81,8 @@ func (l *lockedLog) apply(entries ...*agent.Entry) {
 }
 
 // voidTurn tells clients to discard the deltas of an unfinished turn, and counts what the turn cost.
-func (l *lockedLog) voidTurn(reason string, usage *runnelv1.Usage) {
-	if void := l.record.VoidTurn(reason, usage); void != nil {
+func (l *lockedLog) voidTurn(reason string, charge *agent.Charge) {
+	if void := l.record.VoidTurn(reason, charge); void != nil {
 		l.commit(void)
 	}
 }

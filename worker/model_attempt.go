@@ -9,6 +9,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
 	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -27,6 +28,8 @@ type reply struct {
 	response *model.Response
 	used     model.Usage
 	err      error
+	// cutOff says that the provider had begun a reply, which did not get to its end.
+	cutOff bool
 }
 
 var errPanicked = errors.New("the attempt panicked")
@@ -45,9 +48,10 @@ func (a *attempt) make(ctx context.Context) error {
 		providerName, _ := splitRef(a.ref)
 		ctx, observed = observer.Model(ctx, providerName, a.sent.Model)
 	}
-	deltas := newStream(run, func() {
+	deltas := newStream(run, func() *storev1.ModelCall {
 		a.outage.Streaming()
 		a.round.delay.End()
+		return a.describeCall()
 	})
 	defer deltas.close()
 
@@ -56,23 +60,28 @@ func (a *attempt) make(ctx context.Context) error {
 	outcome := ModelOutcome{FirstDelta: deltas.firstAt, Err: got.err}
 	if got.err == nil {
 		outcome.Calls = len(got.response.Calls)
-		// A harness may report this turn's usage together with a later turn's.
-		if got.used.Input+got.used.Output == 0 && !a.round.models.hasHarness() {
-			got.used = a.estimateUsage(deltas, got.response)
-		}
 	}
-	outcome.Usage = a.round.models.price(a.ref, a.sent, got.used)
+	estimated := a.estimate(deltas, got)
+	if got.err == nil && estimated != (model.Usage{}) {
+		a.noteEstimate()
+	}
+	charge := a.round.models.charge(a.ref, a.sent, got.used, estimated)
+	got.used.Input += estimated.Input // the provider's limits count these too
+	got.used.Output += estimated.Output
+	if charge != nil {
+		outcome.Usage = charge.Usage
+	}
 	observed(outcome)
 
 	err := a.fault(ctx, deltas, got)
 	if err == nil {
-		err = a.recordTurn(deltas, got.response, outcome.Usage)
+		err = a.recordTurn(deltas, got.response, charge)
 	}
 	if err != nil {
 		deltas.discard()
 		log := run.journal.lock()
 		defer log.unlock()
-		log.voidTurn(run.worker.opts.Redactor.String(err.Error()), outcome.Usage)
+		log.voidTurn(run.worker.opts.Redactor.String(err.Error()), charge)
 	}
 	return err
 }
@@ -97,25 +106,9 @@ func (a *attempt) fault(ctx context.Context, deltas *stream, got reply) error {
 	}
 }
 
-// estimateUsage stands in for the usage of a turn that came without any, so that budgets still hold.
-func (a *attempt) estimateUsage(deltas *stream, response *model.Response) model.Usage {
-	const estimated = runnelv1.NoticeKind_NOTICE_KIND_USAGE_ESTIMATED
-	log := a.round.run.journal.lock()
-	defer log.unlock()
-	if !log.record.HasNotice(estimated) {
-		log.stage(agent.Notice(estimated, a.ref,
-			"the provider reported no usage, so tokens are estimated at 4 bytes each"))
-	}
-	written := deltas.textBytes + deltas.reasoningBytes
-	for _, call := range response.Calls {
-		written += len(call.Name) + len(call.Arguments)
-	}
-	return model.Usage{Input: int64(max(a.round.request.Tokens, 1)), Output: int64(written+3) / 4}
-}
-
 // recordTurn appends the last deltas and the turn. They are only staged, since the intent of a call
 // or the end of the run follows at once.
-func (a *attempt) recordTurn(deltas *stream, response *model.Response, usage *runnelv1.Usage) error {
+func (a *attempt) recordTurn(deltas *stream, response *model.Response, charge *agent.Charge) error {
 	run := a.round.run
 	redactor := run.worker.opts.Redactor
 	response.Native = redactor.Bytes(response.Native)
@@ -131,7 +124,7 @@ func (a *attempt) recordTurn(deltas *stream, response *model.Response, usage *ru
 
 	log := run.journal.lock()
 	defer log.unlock()
-	turn, failure := a.round.request.TurnFinished(a.ref, response, usage)
+	turn, failure := a.round.request.TurnFinished(response, charge)
 	if failure != nil {
 		return failure
 	}
@@ -152,12 +145,15 @@ func (m *models) request(
 	if err == nil {
 		return reply{response: response, used: response.Usage}
 	}
+	if cut, ok := errors.AsType[*model.Interrupted](err); ok {
+		return reply{used: cut.Usage, err: cut.Cause, cutOff: true}
+	}
 	failed, ok := errors.AsType[*model.Error](err)
 	if !ok {
 		return reply{err: err}
 	}
 	failed.Message = m.run.worker.opts.Redactor.String(failed.Message)
-	return reply{used: failed.Usage, err: err}
+	return reply{used: failed.Usage, err: err, cutOff: failed.CutOff}
 }
 
 // checkTimeout limits the request of answersAtAll.
@@ -184,7 +180,7 @@ func (m *models) answersAtAll(ctx context.Context, ref string) bool {
 
 	log := m.run.journal.lock()
 	defer log.unlock()
-	log.voidTurn("a check of whether the model answers at all", m.price(ref, request, got.used))
+	log.voidTurn("a check of whether the model answers at all", m.charge(ref, request, got.used, model.Usage{}))
 	if failed, ok := errors.AsType[*model.Error](got.err); ok {
 		return failed.Failure == model.Truncated // a model that reasons may need more than 16 tokens
 	}

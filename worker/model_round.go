@@ -129,8 +129,8 @@ func (r *round) try(ctx context.Context, admitted admission) (verdict, error) {
 		r.delay.End() // it has only waited in line
 	}
 	provider, err := r.models.provider(ctx, c.ref)
-	if err == nil && r.run.claim.Paused() {
-		err = errBatchPaused
+	if err == nil {
+		err = r.models.mayCall(ctx) // a budget may have been spent while the run waited
 	}
 	if err != nil {
 		admitted.done(model.Usage{}, err)

@@ -31,14 +31,25 @@ var errBatchPaused = errors.New("the batch has spent its budget")
 // getTurn is the step that calls a model. It returns nil once it has recorded something that changes
 // the run's next step: the turn, or a trim of the conversation.
 func (m *models) getTurn(ctx context.Context, request *agent.ModelRequest) error {
-	if m.run.claim.Paused() {
-		return errBatchPaused
+	if err := m.mayCall(ctx); err != nil {
+		return err
 	}
 	request.Models = m.withAddedModels(request.Models)
 	r := &round{run: m.run, models: m, request: request, delay: m.run.delays.new()}
 	r.delay.countsAttempts = request.Retry.Attempts > 0
 	defer r.delay.End()
 	return r.tryModels(ctx)
+}
+
+// mayCall returns why the run must leave its worker and not call a model: a budget that it shares is spent.
+func (m *models) mayCall(ctx context.Context) error {
+	if err := m.run.checkMonthlyBudgets(ctx); err != nil {
+		return err
+	}
+	if m.run.claim.Paused() {
+		return errBatchPaused
+	}
+	return nil
 }
 
 // withAddedModels gives a run, as its last fallbacks, the models that a reload has given its agent
@@ -137,18 +148,6 @@ func (m *models) contextWindow(ctx context.Context, ref string) int {
 		return reporter.Window(ctx, name)
 	}
 	return m.config.model(ref).ContextWindow
-}
-
-// price returns what a request used, with its cost.
-func (m *models) price(ref string, request *model.Request, used model.Usage) *runnelv1.Usage {
-	return &runnelv1.Usage{
-		InputTokens:      used.Input,
-		OutputTokens:     used.Output,
-		ReasoningTokens:  used.Reasoning,
-		CacheReadTokens:  used.CacheRead,
-		CacheWriteTokens: used.CacheWrite,
-		CostUsd:          m.config.model(ref).Price.Cost(used, request.ServiceTier()),
-	}
 }
 
 // isNewNotice reports whether this is the first time that it is asked about a notice.

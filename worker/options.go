@@ -10,6 +10,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	"github.com/runnel-dev/runnel/internal/fleet/ratelimit"
+	"github.com/runnel-dev/runnel/internal/ledger"
 	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/storage"
@@ -52,6 +53,8 @@ type Settings struct {
 	Capacity queue.Capacity
 	// MayRun reports whether a tenant may run an agent. If it is nil, every tenant may run all.
 	MayRun func(tenant, agent string) bool
+	// MonthlyBudgets limit what tenants and end users spend, on all workers together.
+	MonthlyBudgets ledger.Budgets
 	// HarnessHold is how long a run that waits for an answer keeps its harness's process.
 	HarnessHold time.Duration
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/model"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -21,8 +22,8 @@ const (
 type stream struct {
 	run     *run
 	flusher *flusher
-	// onFirst is called before the first delta is recorded.
-	onFirst func()
+	// onFirst is called before the first delta is recorded. It returns the call that the deltas come from.
+	onFirst func() *storev1.ModelCall
 
 	// Only add writes these. They may be read once the model's reply has ended.
 
@@ -36,9 +37,11 @@ type stream struct {
 	buffer      []byte
 	isReasoning bool // what the buffer has
 	flushIsDue  bool // the flusher will come by
+	// modelCall goes with the first delta, so that the turn can be charged even if this worker is lost.
+	modelCall *storev1.ModelCall
 }
 
-func newStream(r *run, onFirst func()) *stream {
+func newStream(r *run, onFirst func() *storev1.ModelCall) *stream {
 	s := &stream{run: r, flusher: &r.worker.flusher, onFirst: onFirst}
 	if r.isItem {
 		s.flusher = &r.worker.itemFlusher
@@ -70,7 +73,7 @@ func (s *stream) add(delta model.Delta) {
 	switch {
 	case s.firstAt.IsZero():
 		s.firstAt = time.Now()
-		s.onFirst()
+		s.modelCall = s.onFirst()
 		s.flusher.openStreams.Add(1)
 		s.sendLocked()
 	case kindChanged || len(s.buffer) >= flushAtBytes:
@@ -97,6 +100,10 @@ func (s *stream) takeLocked(n int) []*agent.Entry {
 		piece := agent.Cut(text, maxDeltaBytes)
 		entries = append(entries, agent.Delta(piece, s.isReasoning))
 		text = text[len(piece):]
+	}
+	if len(entries) > 0 {
+		entries[0].ModelCall = s.modelCall
+		s.modelCall = nil
 	}
 	return entries
 }

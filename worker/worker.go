@@ -12,6 +12,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/stack"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -29,6 +30,9 @@ type Worker struct {
 	flusher     flusher
 	// itemFlusher is for the items of batches. They are seldom watched, so their text merges for longer.
 	itemFlusher flusher
+	spending    *spending
+	// reloaded is notified after each reload.
+	reloaded wake.Chan
 
 	// reloading is held while the configuration and the pool's servers change, so that no run sees
 	// the new one of them with the old other.
@@ -52,6 +56,8 @@ func Start(settings Settings, opts Options) *Worker {
 		},
 		finder:      newWorkerFinder(opts.Storage.Queue, opts.Peers),
 		started:     time.Now(),
+		spending:    newSpending(opts.Storage.Spent),
+		reloaded:    wake.New(),
 		itemFlusher: flusher{leastInterval: time.Second},
 		config:      newConfiguration(settings, nil),
 		running:     map[*run]struct{}{},
@@ -60,6 +66,7 @@ func Start(settings Settings, opts Options) *Worker {
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCacheSize) // the size is valid
 	w.servePeers()
 	w.consumer = opts.Storage.Consume(settings.Capacity, w.start)
+	go w.keepLiftingHolds()
 	return w
 }
 
@@ -72,6 +79,7 @@ func (w *Worker) Reload(settings Settings, servers *mcppool.Staged) {
 	w.reloading.Unlock()
 
 	w.consumer.SetCapacity(settings.Capacity)
+	w.reloaded.Notify()
 	w.eachRun(func(r *run) { r.delays.restartIfAgentChanged() })
 }
 

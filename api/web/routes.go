@@ -48,6 +48,8 @@ var routes = []route{
 	{"CancelBatch", "POST /v1/batches/{batch_id}:cancel", unary((*service.Service).CancelBatch)},
 	{"DeleteBatch", "DELETE /v1/batches/{batch_id}", unary((*service.Service).DeleteBatch)},
 
+	{"GetUsage", "GET /v1/usage", unary((*service.Service).GetUsage)},
+
 	{"ListAgents", "GET /v1/agents", unary((*service.Service).ListAgents)},
 	{"ListTools", "GET /v1/tools", unary((*service.Service).ListTools)},
 	{"ListWorkers", "GET /v1/workers", unary((*service.Service).ListWorkers)},

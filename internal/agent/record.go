@@ -57,6 +57,9 @@ type transcript struct {
 	// streaming says that a turn has begun to arrive, and partial is its text so far.
 	streaming bool
 	partial   strings.Builder
+	// modelCall is where that turn comes from, unless it has been charged. streamedBytes includes its reasoning.
+	modelCall     *storev1.ModelCall
+	streamedBytes int
 	// trim is from the latest HISTORY_TRIMMED notice, or nil.
 	trim *storev1.Trim
 }
@@ -119,9 +122,9 @@ func (r *Record) Apply(entry *Entry) {
 		r.applyStart(entry)
 	case *runnelv1.Event_TextDelta:
 		r.partial.WriteString(kind.TextDelta.GetText())
-		r.streaming = true
+		r.applyDelta(entry, kind.TextDelta)
 	case *runnelv1.Event_ReasoningDelta:
-		r.streaming = true
+		r.applyDelta(entry, kind.ReasoningDelta)
 	case *runnelv1.Event_TurnVoided:
 		r.endTurn(kind.TurnVoided.GetUsage())
 	case *runnelv1.Event_TurnFinished:
@@ -161,6 +164,12 @@ func (r *Record) applyStart(entry *Entry) {
 	r.orphanCalls()
 }
 
+func (r *Record) applyDelta(entry *Entry, delta *runnelv1.TextDelta) {
+	r.streaming = true
+	r.streamedBytes += len(delta.GetText())
+	r.modelCall = cmp.Or(r.modelCall, entry.GetModelCall())
+}
+
 func (r *Record) applyTurn(entry *Entry, finished *runnelv1.TurnFinished) {
 	turn := &message{assistant: true, text: r.partial.String(), native: entry.GetPayload(), binding: entry.GetBinding()}
 	providerIDs := entry.GetProviderCallIds()
@@ -184,6 +193,8 @@ func (r *Record) applyTurn(entry *Entry, finished *runnelv1.TurnFinished) {
 func (r *Record) endTurn(usage *runnelv1.Usage) {
 	r.partial.Reset()
 	r.streaming = false
+	r.modelCall = nil
+	r.streamedBytes = 0
 	addUsage(&r.Usage, usage)
 }
 
@@ -225,7 +236,8 @@ func (r *Record) applyNotice(entry *Entry, notice *runnelv1.Notice) {
 		// The entries so far are the failed run's. The retry gets its steps and its time afresh.
 		r.steps = 0
 		r.clock.used = 0
-		r.budgetKey = "" // the new run numbers its signals afresh
+		r.budgetKey = ""  // the new run numbers its signals afresh
+		r.modelCall = nil // the failed run was charged for a turn that it left unfinished
 		for _, call := range r.calls {
 			call.fromFailedRun = true
 		}
@@ -269,6 +281,7 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 	if state == runnelv1.RunState_RUN_STATE_WAITING {
 		// If other entries have followed the run_waiting, the run can only be waiting for its calls.
 		run.WaitReason = cmp.Or(r.waiting.GetReason(), runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS)
+		run.MonthlyBudget = r.waiting.GetMonthlyBudget()
 	}
 	return run
 }

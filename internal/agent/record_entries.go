@@ -10,14 +10,53 @@ import (
 
 // This file makes the entries that void a turn, make a run wait, or end it. Nothing here changes the record.
 
-// VoidTurn returns the entry that discards a turn which broke off. It returns nil if there is nothing to discard,
-// because the turn streamed no text and used no tokens.
-func (r *Record) VoidTurn(reason string, usage *runnelv1.Usage) *Entry {
-	if !r.streaming && usage.GetInputTokens()+usage.GetOutputTokens() == 0 {
+// Charge is what one model call cost.
+type Charge struct {
+	Model     string // as "provider/model"
+	Usage     *runnelv1.Usage
+	Estimated *runnelv1.Usage // the part of Usage that the provider did not report, or nil
+}
+
+// EstimateTokens returns about how many tokens some bytes of text are.
+func EstimateTokens(bytes int) int64 { return int64(bytes+bytesPerToken-1) / bytesPerToken }
+
+// VoidTurn returns the entry that discards a turn which broke off. Without a charge, the turn is charged an estimate
+// from what the log has of it. It returns nil if there is nothing to discard or to charge.
+func (r *Record) VoidTurn(reason string, charge *Charge) *Entry {
+	if charge == nil && !r.streaming {
 		return nil
 	}
-	voided := &runnelv1.TurnVoided{Reason: Cut(reason, maxMessage), Usage: usage}
+	if charge == nil {
+		charge = r.estimateCharge()
+	}
+	voided := &runnelv1.TurnVoided{
+		Reason:    Cut(reason, maxMessage),
+		Model:     charge.Model,
+		Usage:     charge.Usage,
+		Estimated: charge.Estimated,
+	}
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TurnVoided{TurnVoided: voided}}}
+}
+
+// estimateCharge returns the cost of the turn that has begun to arrive. It is empty if the log does not name the
+// turn's model call, as in a log from release 0.1.0.
+func (r *Record) estimateCharge() *Charge {
+	call := r.modelCall
+	if call == nil {
+		return new(Charge)
+	}
+	output := EstimateTokens(r.streamedBytes)
+	usage := &runnelv1.Usage{
+		InputTokens:  call.GetInputTokens(),
+		OutputTokens: output,
+		CostUsd:      call.GetInputUsd() + float64(output)*call.GetOutputTokenUsd(),
+	}
+	return &Charge{Model: call.GetModel(), Usage: usage, Estimated: usage}
+}
+
+// WaitForMonthlyBudget returns the run_waiting entry for a monthly budget that is spent.
+func (r *Record) WaitForMonthlyBudget(budget *runnelv1.MonthlyBudget) *Entry {
+	return r.waitEntry(&runnelv1.RunWaiting{Reason: runnelv1.WaitReason_WAIT_REASON_BUDGET, MonthlyBudget: budget})
 }
 
 // waitForAnswers returns the run_waiting entry for pending calls. With a timeout, the entry's deadline is when the
@@ -65,8 +104,10 @@ func (r *Record) Close(failure *Failure) []*Entry {
 // provider would reject the session's next run otherwise.
 func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	var entries []*Entry
+	end.Usage = r.usage()
 	if voided := r.VoidTurn("the run ended", nil); voided != nil {
 		entries = append(entries, voided)
+		addUsage(end.GetUsage(), voided.GetEvent().GetTurnVoided().GetUsage())
 	}
 	var inFlight []*Call
 	for _, call := range r.calls {
@@ -88,7 +129,6 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 		}
 	}
 
-	end.Usage = r.usage()
 	last := &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_RunFinished{RunFinished: end}}}
 	// A run that never started has not inherited its session's guards, so it must not replace them.
 	if r.PlanHash != nil && r.Origin.GetRequest().GetSessionId() != "" {

@@ -162,7 +162,7 @@ func (r *ModelRequest) DemandAnswer(request *model.Request) {
 
 // TurnFinished returns the entry for the response to the latest request that was built. The response's text must
 // already have been applied, as entries from [Delta].
-func (r *ModelRequest) TurnFinished(ref string, response *model.Response, usage *runnelv1.Usage) (*Entry, *Failure) {
+func (r *ModelRequest) TurnFinished(response *model.Response, charge *Charge) (*Entry, *Failure) {
 	size := 0
 	for _, call := range response.Calls {
 		size += len(call.Name) + len(call.Arguments)
@@ -173,7 +173,12 @@ func (r *ModelRequest) TurnFinished(ref string, response *model.Response, usage 
 	}
 
 	m := r.machine
-	turn := &runnelv1.TurnFinished{Model: ref, Usage: usage, Task: m.work.task.name}
+	turn := &runnelv1.TurnFinished{
+		Model:     charge.Model,
+		Usage:     charge.Usage,
+		Estimated: charge.Estimated,
+		Task:      m.work.task.name,
+	}
 	entry := turnEntry(turn)
 	entry.OutsideConversation = !m.work.conversation.inSession
 	if len(response.Native) > 0 {

@@ -205,7 +205,8 @@ func (w *world) takeTurn(modelRequest *agent.ModelRequest) bool {
 		!w.append(agent.Delta(response.Text[:half], false), agent.Delta(response.Text[half:], false)) {
 		return false
 	}
-	turn, failure := modelRequest.TurnFinished(ref, response, &runnelv1.Usage{InputTokens: 10, OutputTokens: 1})
+	charge := &agent.Charge{Model: ref, Usage: &runnelv1.Usage{InputTokens: 10, OutputTokens: 1}}
+	turn, failure := modelRequest.TurnFinished(response, charge)
 	require.Nil(w.t, failure)
 	return w.append(turn)
 }

@@ -25,7 +25,8 @@ func workerSettings(cfg *config.Config, redactor *secret.Redactor) (worker.Setti
 			grants, _ := cfg.Tenant(tenant)
 			return grants.Allows(agent)
 		},
-		HarnessHold: cfg.Worker.HarnessHold,
+		MonthlyBudgets: cfg.MonthlyBudgets,
+		HarnessHold:    cfg.Worker.HarnessHold,
 	}
 	for name, tenant := range cfg.Tenants {
 		settings.Capacity.TenantCaps[name] = tenant.MaxRunning

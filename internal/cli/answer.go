@@ -58,7 +58,7 @@ func resultAnswer(text string, isError bool) *runnelv1.ResolveToolCallRequest {
 func (inv *invocation) nextSteps(run *runnelv1.Run) string {
 	var b strings.Builder
 	if run.GetWaitReason() == runnelv1.WaitReason_WAIT_REASON_BUDGET {
-		b.WriteString(inv.budgetSteps(run.GetId()))
+		b.WriteString(inv.budgetSteps(run))
 	}
 	for _, call := range run.GetToolCalls() {
 		b.WriteString(inv.callSteps(run.GetId(), call))
@@ -66,8 +66,11 @@ func (inv *invocation) nextSteps(run *runnelv1.Run) string {
 	return b.String()
 }
 
-func (inv *invocation) budgetSteps(runID string) string {
-	raise := inv.commandLine("runs budget", runID, "--tokens N")
+func (inv *invocation) budgetSteps(run *runnelv1.Run) string {
+	if budget := run.GetMonthlyBudget(); budget != nil {
+		return fmt.Sprintf("The run waits: %s.\n", monthlyBudgetText(budget))
+	}
+	raise := inv.commandLine("runs budget", run.GetId(), "--tokens N")
 	return fmt.Sprintf("The run has spent its budget. Raise it with:\n  %s\n", raise)
 }
 

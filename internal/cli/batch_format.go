@@ -41,6 +41,9 @@ func (inv *invocation) printBatch(batch *runnelv1.Batch) error {
 	table.Field("Cancelled", fmt.Sprint(batch.GetCancelledCount()))
 	table.Field("Waiting", fmt.Sprint(batch.GetWaitingCount()))
 	table.Field("Spent", batchSpendingText(batch))
+	if budget := batch.GetMonthlyBudget(); budget != nil {
+		table.Field("Paused", monthlyBudgetText(budget))
+	}
 	if delay := batch.GetDelay(); delay != nil {
 		table.Field("Delayed", fmt.Sprintf("%d, %s", batch.GetDelayedCount(), delayText(delay)))
 	}

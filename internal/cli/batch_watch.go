@@ -230,6 +230,8 @@ func (inv *invocation) batchError(batch *runnelv1.Batch) error {
 	id := batch.GetId()
 	cancelled := batch.GetState() == runnelv1.BatchState_BATCH_STATE_CANCELLED
 	switch {
+	case batch.GetMonthlyBudget() != nil:
+		return exitf(exitPaused, "the batch is paused: %s", monthlyBudgetText(batch.GetMonthlyBudget()))
 	case batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED:
 		return exitf(exitPaused, "the batch has spent its budget and is paused. To go on: %s",
 			inv.commandLine("batch update", id, spentBudgetFlag(batch), "TOTAL"))

@@ -133,6 +133,7 @@ func (inv *invocation) rootCommand() *cobra.Command {
 		inv.schemaCommand(),
 		inv.serveCommand(),
 		inv.sessionsCommand(),
+		inv.usageCommand(),
 		inv.versionCommand(),
 		inv.workersCommand(),
 	)

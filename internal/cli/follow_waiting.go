@@ -32,7 +32,7 @@ func (f *runFollower) handleWait(ctx context.Context, event *runnelv1.Event) err
 			return fmt.Errorf("the run has spent its budget (%s)", usageText(run.GetUsage()))
 		}
 		if run.GetLastSequence() == event.GetSequence() {
-			f.warn("%s", f.inv.budgetSteps(f.RunID))
+			f.warn("%s", f.inv.budgetSteps(run))
 		}
 		return nil
 	}

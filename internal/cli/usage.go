@@ -1,82 +1,189 @@
 package cli
 
 import (
+	"context"
+	"encoding/csv"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/runnel-dev/runnel/internal/config/document"
+	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/cli/client"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// This file finds the mistakes in a command line that cobra lets pass.
+// usagePageSize is the most rows that the API gives at once.
+const usagePageSize = 10_000
 
-// refuseMistakes makes a command, and all below it, refuse empty flags and unknown subcommands.
-// By itself, cobra answers an unknown subcommand with help and success.
-func (inv *invocation) refuseMistakes(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		inv.refuseMistakes(sub)
+func (inv *invocation) usageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "usage",
+		Short: "Add up runs, tokens and cost",
+		Long:  "Add up runs, tokens and cost. Days are in UTC. Without --month, --from or --to, it covers this month.",
+		Example: `  runnel usage                                        # this month, by day
+  runnel usage --month 2027-01 --by tenant,user --csv > january.csv
+  runnel usage --from 2027-01-04 --to 2027-01-10 --user ann --by agent,model`,
+		GroupID:           groupOperate,
+		Args:              argsAsInUse,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	run := cmd.RunE
-	switch {
-	case run != nil:
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			inv.accepted = true
-			if err := refuseEmptyFlags(cmd); err != nil {
-				return err
+	inv.serverFlags(cmd)
+	request := &runnelv1.GetUsageRequest{PageSize: usagePageSize}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&request.GroupBy, "by", []string{"day"}, "group by any of day, tenant, user, agent and model")
+	flags.StringVar(&request.FirstDay, "from", "", "the first `day`, as YYYY-MM-DD (default the first of the month)")
+	flags.StringVar(&request.LastDay, "to", "", "the last `day` (default today)")
+	month := flags.String("month", "", "a whole `month`, as YYYY-MM")
+	flags.StringVar(&request.Tenant, "tenant", "", "only this tenant")
+	flags.StringVar(&request.User, "user", "", "only this end user")
+	flags.StringVar(&request.Agent, "agent", "", "only this agent")
+	flags.StringVar(&request.Model, "model", "", "only this provider/model")
+	asCSV := flags.Bool("csv", false, "print CSV, with every figure")
+	asJSON := jsonFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("csv", "json")
+	cmd.MarkFlagsMutuallyExclusive("month", "from")
+	cmd.MarkFlagsMutuallyExclusive("month", "to")
+
+	cmd.RunE = inv.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+		if *month != "" {
+			first, err := time.Parse("2006-01", *month)
+			if err != nil {
+				return usagef("--month: %q is not a month written as YYYY-MM", *month)
 			}
-			return run(cmd, args)
+			request.LastDay = first.AddDate(0, 1, -1).Format(time.DateOnly)
 		}
-	case cmd.HasParent() && !cmd.Runnable():
-		cmd.RunE = runGroup
-	}
+		report := usageReport{invocation: inv, groupBy: request.GetGroupBy()}
+		report.fetch = func(_ int32, token string) ([]*runnelv1.UsageRow, string, error) {
+			request.PageToken = token
+			page, err := c.GetUsage(ctx, request)
+			return page.GetRows(), page.GetNextPageToken(), err
+		}
+		switch {
+		case *asJSON:
+			return report.eachRow(func(row *runnelv1.UsageRow) error { return inv.printJSON(row) })
+		case *asCSV:
+			return report.printCSV()
+		default:
+			return report.printTable()
+		}
+	})
+	return cmd
 }
 
-// runGroup is the action of a command that only groups others. Any argument that reaches it names none of them.
-func runGroup(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return cmd.Help()
-	}
-	var names []string
-	for _, sub := range cmd.Commands() {
-		names = append(names, sub.Name())
-	}
-	return usagef("unknown command %q (%s)", args[0], document.Hint(args[0], names))
+// usageReport prints the rows of one request.
+type usageReport struct {
+	*invocation
+	groupBy []string
+	fetch   pageFunc[*runnelv1.UsageRow]
 }
 
-// argsAsInUse accepts the arguments that a command's Use line names, such as "approve RUN [CALL]".
-// Its error says which one is missing or unexpected.
-func argsAsInUse(cmd *cobra.Command, args []string) error {
-	names := strings.Fields(cmd.Use)[1:]
-	switch {
-	case len(args) < len(names) && !strings.HasPrefix(names[len(args)], "["):
-		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
-	case len(args) > len(names) && !strings.Contains(cmd.Use, "..."):
-		return fmt.Errorf("unexpected argument %q", args[len(names)])
+func (r usageReport) eachRow(visit func(*runnelv1.UsageRow) error) error {
+	_, err := visitPages(0, r.fetch, visit)
+	return err
+}
+
+// groupFields are in the order in which rows are sorted.
+var groupFields = []string{"day", "tenant", "user", "agent", "model"}
+
+// grouped returns those of some values, one for each of groupFields, that the report is grouped by.
+func (r usageReport) grouped(values ...string) (kept []string) {
+	for i, field := range groupFields {
+		if slices.Contains(r.groupBy, field) {
+			kept = append(kept, values[i])
+		}
+	}
+	return kept
+}
+
+func (r usageReport) groupOf(row *runnelv1.UsageRow) []string {
+	return r.grouped(row.GetDay(), row.GetTenant(), row.GetUser(), row.GetAgent(), row.GetModel())
+}
+
+func (r usageReport) printTable() error {
+	table := r.stdout.NewTable()
+	addLine := func(group []string, figures ...any) {
+		var cells []any
+		for _, name := range group {
+			cells = append(cells, name)
+		}
+		table.Row(append(cells, figures...)...)
+	}
+	addRow := func(group []string, row *runnelv1.UsageRow) {
+		cost := fmt.Sprintf("$%.4f", float64(row.GetCostNanoUsd())/1e9)
+		addLine(group, row.GetRuns(), row.GetModelCalls(), row.GetInputTokens(), row.GetOutputTokens(), cost)
+	}
+	headings := strings.Fields(strings.ToUpper(strings.Join(r.grouped(groupFields...), " ")))
+	addLine(headings, "RUNS", "CALLS", "INPUT", "OUTPUT", "COST")
+
+	total := new(runnelv1.UsageRow)
+	err := r.eachRow(func(row *runnelv1.UsageRow) error {
+		addRow(r.groupOf(row), row)
+		total.Runs += row.GetRuns()
+		total.ModelCalls += row.GetModelCalls()
+		total.InputTokens += row.GetInputTokens()
+		total.OutputTokens += row.GetOutputTokens()
+		total.CostNanoUsd += row.GetCostNanoUsd()
+		total.EstimatedCalls += row.GetEstimatedCalls()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if total.GetRuns()+total.GetModelCalls() == 0 {
+		r.notice("No usage on these days.")
+		return nil
+	}
+	label := make([]string, len(headings))
+	label[0] = "Total"
+	addRow(label, total)
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	if n := total.GetEstimatedCalls(); n > 0 {
+		r.notice("The figures of %d of these calls are estimated; --csv shows by how much.", n)
 	}
 	return nil
 }
 
-// mayBeEmpty lists the flags for which the empty string is a value like any other.
-var mayBeEmpty = []string{"args", "reason"}
-
-// refuseEmptyFlags keeps an unset shell variable, as in --user "$USER_ID", from passing for a flag that was left
-// out. That would lift a filter, drop a request ID, widen a key or pick another server or store.
-func refuseEmptyFlags(cmd *cobra.Command) error {
-	var err error
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if err == nil && isEmpty(flag.Value) && !slices.Contains(mayBeEmpty, flag.Name) {
-			err = usagef("--%s cannot be empty", flag.Name)
+func (r usageReport) printCSV() error {
+	out := csv.NewWriter(r.stdout)
+	// The writer keeps its first error, and the last line of this function returns it.
+	_ = out.Write(append(r.grouped(groupFields...),
+		"runs", "model_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens",
+		"reasoning_tokens", "cost_usd",
+		"estimated_calls", "estimated_input_tokens", "estimated_output_tokens", "estimated_cost_usd"))
+	err := r.eachRow(func(row *runnelv1.UsageRow) error {
+		var cells []string
+		for _, name := range r.groupOf(row) {
+			cells = append(cells, batchfile.TextCell(name))
 		}
+		count := func(n int64) string { return strconv.FormatInt(n, 10) }
+		return out.Write(append(cells,
+			count(row.GetRuns()), count(row.GetModelCalls()), count(row.GetInputTokens()), count(row.GetOutputTokens()),
+			count(row.GetCacheReadTokens()), count(row.GetCacheWriteTokens()), count(row.GetReasoningTokens()),
+			exactDollars(row.GetCostNanoUsd()),
+			count(row.GetEstimatedCalls()), count(row.GetEstimatedInputTokens()), count(row.GetEstimatedOutputTokens()),
+			exactDollars(row.GetEstimatedCostNanoUsd())))
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	out.Flush()
+	return out.Error()
 }
 
-func isEmpty(value pflag.Value) bool {
-	if list, ok := value.(pflag.SliceValue); ok {
-		return strings.Join(list.GetSlice(), "") == ""
+func exactDollars(nanoUSD int64) string { return fmt.Sprintf("%d.%09d", nanoUSD/1e9, nanoUSD%1e9) }
+
+// monthlyBudgetText says which monthly budget is spent, and what ends the wait.
+func monthlyBudgetText(budget *runnelv1.MonthlyBudget) string {
+	owner := fmt.Sprintf("the tenant %q", budget.GetTenant())
+	if budget.GetUser() != "" {
+		owner = fmt.Sprintf("the user %q", budget.GetUser())
 	}
-	return value.Type() == "string" && value.String() == ""
+	return fmt.Sprintf("%s has spent the budget for %s; work goes on next month, or when monthly_budgets is raised",
+		owner, budget.GetMonth())
 }

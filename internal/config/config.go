@@ -18,6 +18,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/ledger"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/mcppool"
 )
@@ -39,6 +40,8 @@ type Config struct {
 	HTTP     HTTP
 	Tenants  map[string]Tenant // nil without a tenants section; use [Config.Tenant]
 	Webhooks map[string]Webhook
+
+	MonthlyBudgets ledger.Budgets
 
 	secrets []string
 	unset   []unsetVariable // the unset variables that Options.Needs has excused

@@ -21,6 +21,8 @@ type file struct {
 	HTTP      HTTP                    `yaml:"http" doc:"The HTTP listener."`
 	Tenants   map[string]Tenant       `yaml:"tenants" doc:"Each tenant's grants. Without this section, all tenants have all agents."`
 	Webhooks  map[string]Webhook      `yaml:"webhooks" doc:"Endpoints that are told when runs and batches end or wait."`
+
+	MonthlyBudgets map[string]monthlyBudgetSpec `yaml:"monthly_budgets" doc:"By tenant: what it and its end users may spend in a calendar month, in UTC."`
 }
 
 type providerSpec struct {

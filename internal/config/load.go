@@ -136,6 +136,7 @@ func (l *loader) load() *Config {
 	l.loadStore(root.Key("store"), f.Store)
 	l.loadListeners(root, f.TLS, f.HTTP)
 	l.loadTenants(root.Key("tenants"), f.Tenants)
+	l.loadMonthlyBudgets(root.Key("monthly_budgets"), f.MonthlyBudgets)
 	l.loadAuth(root.Key("auth"), f.Auth, root.Key("tls").Key("client_ca").Present())
 	l.requireScopes(root.Key("mcp_servers"), f.Servers)
 	l.loadWebhooks(root.Key("webhooks"), f.Webhooks)

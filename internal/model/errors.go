@@ -25,6 +25,8 @@ type Error struct {
 	NoQuota bool
 	// Streamed says that some of the turn's text or reasoning had been emitted before the failure.
 	Streamed bool
+	// CutOff says that the provider had begun its reply, and that the stream then broke or fell silent.
+	CutOff bool
 	// Window is the most tokens that a request may have, if a TooLong failure says so; otherwise 0.
 	Window     int
 	Status     int // HTTP status, if there was a reply
@@ -34,3 +36,14 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Interrupted is the error of an attempt that the provider had begun to answer, and that ended through no failure
+// of the provider's: its context ended, or its harness failed.
+type Interrupted struct { //nolint:errname // it says how an attempt ended, and Cause is the error
+	Cause error
+	Usage Usage // what the provider had reported by then
+}
+
+func (i *Interrupted) Error() string { return i.Cause.Error() }
+
+func (i *Interrupted) Unwrap() error { return i.Cause }

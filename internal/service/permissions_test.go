@@ -62,6 +62,9 @@ RetryBatch              ok   ok    scope scope   ok    ok    hidden agent   hidd
 CancelBatch             ok   ok    scope scope   ok    ok    hidden ok      hidden hidden ok    scope unauth unauth
 ListBatches             ok   scope ok    scope   ok    ok    empty  ok      empty  empty  scope ok    unauth unauth
 DeleteBatch             ok   scope scope scope   ok    ok    hidden scope   hidden hidden scope scope unauth unauth
+GetUsage                ok   scope ok    scope   ok    ok    empty  ok      empty  empty  scope ok    unauth unauth
+GetUsage/user           ok   scope ok    scope   ok    ok    user   ok      empty  empty  scope ok    unauth unauth
+GetUsage/other          ok   scope scope scope   ok    scope scope  scope   ok     scope  scope scope unauth unauth
 ListAgents              ok   ok    ok    scope   ok    ok    ok     empty   ok     empty  ok    ok    unauth unauth
 ListTools               ok   ok    ok    scope   ok    ok    ok     empty   ok     empty  ok    ok    unauth unauth
 ListTools/agent         ok   ok    ok    scope   ok    ok    user   agent   ok     agent  ok    ok    unauth unauth
@@ -241,6 +244,15 @@ func prepare(t *testing.T, f *fixture, row, name string) attempt {
 		return unary(f.ListBatches, new(runnelv1.ListBatchesRequest), f.storeBatch(t, name, 1))
 	case "DeleteBatch":
 		return unary(f.DeleteBatch, &runnelv1.DeleteBatchRequest{BatchId: f.storeBatch(t, name, 2)}, "")
+
+	case "GetUsage":
+		f.failedRun(t, "")
+		return unary(f.GetUsage, &runnelv1.GetUsageRequest{GroupBy: []string{"user"}}, "ann")
+	case "GetUsage/user":
+		f.failedRun(t, "")
+		return unary(f.GetUsage, &runnelv1.GetUsageRequest{User: "ann"}, "runs")
+	case "GetUsage/other":
+		return unary(f.GetUsage, &runnelv1.GetUsageRequest{Tenant: "rival"}, "")
 
 	case "ListAgents":
 		return unary(f.ListAgents, new(runnelv1.ListAgentsRequest), "desk")

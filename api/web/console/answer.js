@@ -61,8 +61,15 @@ export function answerForm(runID, call) {
   return form;
 }
 
-/** @param {string} url The run or batch whose budget is spent. */
-export function budgetForm(url) {
+/**
+ * @param {string} url The run or batch whose budget is spent.
+ * @param {MonthlyBudget | undefined} monthly Is given if the budget is a monthly one, which no form can raise.
+ */
+export function budgetForm(url, monthly) {
+  if (monthly) {
+    const owner = monthly.user ? `The user ${monthly.user}` : `The tenant ${monthly.tenant}`;
+    return h("p", "padded", `${owner} has spent the budget for ${monthly.month}. Work goes on next month, or when the operator raises it.`);
+  }
   const failure = problem();
   const tokens = h("input", { type: "number", min: "1", step: "1" });
   const usd = h("input", { type: "number", min: "0.000001", step: "any" });

@@ -50,7 +50,8 @@ function card(batch, failure) {
     Tokens: tokens(batch.usage),
     Cost: cost(batch.usage?.cost_usd),
   });
-  return h("section", "card", h("div", "padded stack", head, bar, figures), paused && budgetForm(path`/v1/batches/${batch.id}`));
+  const form = paused && budgetForm(path`/v1/batches/${batch.id}`, batch.monthly_budget);
+  return h("section", "card", h("div", "padded stack", head, bar, figures), form);
 }
 
 /** @type {import("./main.js").View} */

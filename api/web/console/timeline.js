@@ -75,7 +75,7 @@ export class Timeline {
       this.state = "RUN_STATE_WAITING";
       if (waiting.deadline) this.#remark(`Calls that have no answer by ${when(waiting.deadline)} are denied.`);
       if (waiting.reason === "WAIT_REASON_BUDGET")
-        this.#budget = this.#step("", h("div", "card pending", budgetForm(path`/v1/runs/${this.#run.id}`)));
+        this.#budget = this.#step("", h("div", "card pending", budgetForm(path`/v1/runs/${this.#run.id}`, waiting.monthly_budget)));
     } else if (budget) {
       this.#remark(
         `New budget: ${joined(budget.tokens !== "0" && `${count(budget.tokens)} tokens`, cost(budget.cost_usd)) || "the agent's own"}.`,

@@ -12,6 +12,12 @@ interface Budget {
   cost_usd: number;
 }
 
+interface MonthlyBudget {
+  tenant: string;
+  user: string;
+  month: string;
+}
+
 interface ToolResult {
   text: string;
   is_error: boolean;
@@ -49,6 +55,7 @@ interface Run {
   create_time: string;
   end_time?: string;
   wait_reason: string;
+  monthly_budget?: MonthlyBudget;
   abridged: boolean;
 }
 
@@ -66,7 +73,7 @@ interface RunEvent {
   tool_call_started?: { call_id: string; name: string; arguments_json: string };
   tool_call_progress?: { call_id: string; progress: number; total: number; message: string };
   tool_call_finished?: ToolCallFinished;
-  run_waiting?: { reason: string; deadline?: string };
+  run_waiting?: { reason: string; deadline?: string; monthly_budget?: MonthlyBudget };
   run_finished?: { state: string; output: string; error: string; usage?: Usage };
   notice?: { subject: string; message: string };
   budget_changed?: Budget;
@@ -93,6 +100,7 @@ interface ReadToolResultResponse {
 }
 
 interface Batch {
+  monthly_budget?: MonthlyBudget;
   id: string;
   state: string;
   spec: { run: { agent: string }; item_count: string; request_id: string };

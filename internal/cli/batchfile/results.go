@@ -194,6 +194,9 @@ func (w *Writer) Close() {
 
 var number = regexp.MustCompile(`^[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$`)
 
+// TextCell returns a text as a CSV cell that no spreadsheet takes for a formula.
+func TextCell(text string) string { return escapeFormulas(text, false) }
+
 // escapeFormulas puts an apostrophe before whatever a spreadsheet could take for a formula.
 //
 // A spreadsheet that splits at semicolons or tabs does not see the quotes around our cells. For it, a cell also

@@ -41,6 +41,7 @@ type Client struct {
 	runnelv1.SessionServiceClient
 	runnelv1.BatchServiceClient
 	runnelv1.CatalogServiceClient
+	runnelv1.UsageServiceClient
 	Conn *grpc.ClientConn
 }
 
@@ -79,6 +80,7 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 		SessionServiceClient: runnelv1.NewSessionServiceClient(conn),
 		BatchServiceClient:   runnelv1.NewBatchServiceClient(conn),
 		CatalogServiceClient: runnelv1.NewCatalogServiceClient(conn),
+		UsageServiceClient:   runnelv1.NewUsageServiceClient(conn),
 		Conn:                 conn,
 	}, nil
 }

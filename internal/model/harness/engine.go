@@ -65,7 +65,7 @@ func (e *engine) Stream(ctx context.Context, request *model.Request, emit func(m
 	}
 	if ctx.Err() != nil {
 		e.stop()
-		return nil, ctx.Err()
+		return nil, s.interrupted(ctx.Err())
 	}
 	// The CLI is not told of a provider's failure. It keeps waiting for its reply while the worker tries again.
 	if failed, ok := errors.AsType[*model.Error](err); ok {
@@ -80,5 +80,5 @@ func (e *engine) Stream(ctx context.Context, request *model.Request, emit func(m
 		}
 		message += stderrTail(p.child)
 	}
-	return nil, agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%s", message)
+	return nil, s.interrupted(agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%s", message))
 }

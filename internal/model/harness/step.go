@@ -26,6 +26,8 @@ type step struct {
 	text        strings.Builder
 	workerCalls []model.Call // the calls that the worker has to run or refuse
 	usage       model.Usage
+	// reachedModel says that the provider has answered a turn, or begun to answer the one that was interrupted.
+	reachedModel bool
 }
 
 // run relays the CLI's requests until the model calls a tool of the worker's or the CLI finishes.
@@ -137,6 +139,10 @@ func (s *step) relayTurn(ctx context.Context) (answered bool, err error) {
 		}
 		s.emit(delta)
 	})
+	if cut, ok := errors.AsType[*model.Interrupted](err); ok {
+		s.usage = sum(s.usage, cut.Usage)
+		s.reachedModel = true
+	}
 	if err != nil && ctx.Err() != nil && s.process.ended.Err() != nil {
 		return false, context.Cause(s.process.ended)
 	}
@@ -144,6 +150,7 @@ func (s *step) relayTurn(ctx context.Context) (answered bool, err error) {
 		return false, err
 	}
 	s.usage = sum(s.usage, turn.Usage)
+	s.reachedModel = true
 	for _, call := range turn.Calls {
 		if name, ours := s.resolve(call.Name); ours {
 			s.workerCalls = append(s.workerCalls, model.Call{ID: call.ID, Name: name, Arguments: call.Arguments})
@@ -171,6 +178,14 @@ func (s *step) resolve(called string) (name string, ours bool) {
 		return slices.Contains(s.cli.builtins[builtinName(entry)], called)
 	})
 	return s.request.RealName(listed), !builtin
+}
+
+// interrupted adds to the error that ends the step what the step has used until then.
+func (s *step) interrupted(cause error) error {
+	if !s.reachedModel {
+		return cause
+	}
+	return &model.Interrupted{Cause: cause, Usage: s.usage}
 }
 
 func sum(a, b model.Usage) model.Usage {

@@ -399,7 +399,7 @@ func TestCancellingEndsTheRequest(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		_, err := to.at(t, server).Stream(ctx, newRequest(), func(model.Delta) { cancel() })
-		require.Equal(t, context.Canceled, err)
+		require.ErrorIs(t, err, context.Canceled)
 		<-left
 	})
 }

@@ -45,9 +45,12 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 	watch := newWatchdog(c.Idle, cancel)
 	defer watch.stop()
 
-	status, err := c.send(attempt, u, WithExtra(body, turn.Request.Extra), watch, d)
+	status, err := c.send(attempt, u, WithExtra(body, turn.Request.Extra), watch, d, turn)
 	if err == nil {
 		return turn.response(), nil
+	}
+	if ctx.Err() != nil && status == http.StatusOK {
+		return nil, &model.Interrupted{Cause: ctx.Err(), Usage: turn.Usage}
 	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
@@ -55,6 +58,7 @@ func (c *Client) Stream(ctx context.Context, u *url.URL, body []byte, d Decoder,
 	failed := asError(err, watch)
 	failed.Status = cmp.Or(status, failed.Status)
 	failed.Usage = turn.Usage
+	failed.CutOff = failed.CutOff && turn.begun
 	failed.Streamed = turn.streamed
 	failed.Message = c.Name + ": " + c.scrub(failed.Message)
 	return nil, failed
@@ -86,7 +90,7 @@ func (c *Client) Fetch(ctx context.Context, path string, body []byte) ([]byte, e
 
 // send makes the HTTP request and reads its reply. The status is 0 if no reply came.
 func (c *Client) send(
-	ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder,
+	ctx context.Context, u *url.URL, body []byte, watch *watchdog, d Decoder, turn *Turn,
 ) (status int, err error) {
 	sends := 0
 	open := func() (io.ReadCloser, error) {
@@ -111,7 +115,7 @@ func (c *Client) send(
 		text, _ := io.ReadAll(io.LimitReader(watch, maxErrorBody)) // without the body, the status still tells the cause
 		err = statusError(resp, text)
 	} else {
-		err = readStream(watch, resp.Header, d)
+		err = readStream(watch, resp.Header, d, turn)
 	}
 	if failed, ok := errors.AsType[*model.Error](err); ok { // Azure sends Retry-After even with HTTP 200
 		failed.RetryAfter = cmp.Or(retryAfter(resp.Header), failed.RetryAfter)

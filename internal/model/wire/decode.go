@@ -23,7 +23,7 @@ type Decoder interface {
 }
 
 // readStream passes the events of a reply to d until the turn ends or fails.
-func readStream(body *watchdog, header http.Header, d Decoder) error {
+func readStream(body *watchdog, header http.Header, d Decoder, turn *Turn) error {
 	events := newEventReader(body)
 	defer events.release()
 	for {
@@ -34,6 +34,7 @@ func readStream(body *watchdog, header http.Header, d Decoder) error {
 		if err != nil {
 			return err
 		}
+		turn.begun = true
 		last, err := d.Event(name, data)
 		if err != nil {
 			return err

@@ -77,7 +77,7 @@ func retryAfter(h http.Header) time.Duration {
 }
 
 // Cut is the error for a stream that closed before its end.
-func Cut() error { return Fail(model.Transient, "the stream ended before the turn did") }
+func Cut() error { return cutOff(Fail(model.Transient, "the stream ended before the turn did")) }
 
 // Truncated is the error for an answer that reached the output limit.
 func Truncated() error { return Fail(model.Truncated, "the answer was cut at the output token limit") }
@@ -102,7 +102,7 @@ func asError(err error, watch *watchdog) *model.Error {
 		return failed
 	}
 	if watch.expired.Load() {
-		return Unavailable("nothing arrived for %s", watch.limit)
+		return cutOff(Unavailable("nothing arrived for %s", watch.limit))
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return Fail(model.Rejected, "%v", err)
@@ -110,7 +110,14 @@ func asError(err error, watch *watchdog) *model.Error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return Fail(model.Rejected, "the server does not speak HTTPS: %v", err)
 	}
-	return Unavailable("the connection failed: %v", err)
+	return cutOff(Unavailable("the connection failed: %v", err))
+}
+
+// cutOff marks a failure of the stream itself, which is no refusal. [Client.Stream] takes the mark away again if no
+// event had arrived.
+func cutOff(failed *model.Error) *model.Error {
+	failed.CutOff = true
+	return failed
 }
 
 // Fail makes an error of the given kind.

@@ -26,6 +26,7 @@ type Turn struct {
 	text     strings.Builder
 	think    thinkBlock
 	calls    []StreamedCall
+	begun    bool // some event has arrived
 	streamed bool // some text or reasoning has been emitted
 }
 

@@ -26,6 +26,7 @@ type Clients struct {
 	runnelv1.SessionServiceClient
 	runnelv1.BatchServiceClient
 	runnelv1.CatalogServiceClient
+	runnelv1.UsageServiceClient
 	Conn *grpc.ClientConn
 }
 
@@ -38,7 +39,8 @@ func Dial(t testing.TB, address string, opts ...grpc.DialOption) *Clients {
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Clients{
 		runnelv1.NewRunServiceClient(conn), runnelv1.NewSessionServiceClient(conn),
-		runnelv1.NewBatchServiceClient(conn), runnelv1.NewCatalogServiceClient(conn), conn,
+		runnelv1.NewBatchServiceClient(conn), runnelv1.NewCatalogServiceClient(conn),
+		runnelv1.NewUsageServiceClient(conn), conn,
 	}
 }
 

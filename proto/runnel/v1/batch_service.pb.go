@@ -34,7 +34,7 @@ const (
 	BatchState_BATCH_STATE_UPLOADING BatchState = 1
 	// Items are running.
 	BatchState_BATCH_STATE_RUNNING BatchState = 2
-	// The budget is spent. UpdateBatch lets it go on.
+	// Its budget is spent, and UpdateBatch lets it go on. Or it waits for its monthly_budget.
 	BatchState_BATCH_STATE_PAUSED BatchState = 3
 	// Cancelled, and its items are being ended.
 	BatchState_BATCH_STATE_CANCELLING BatchState = 4
@@ -128,7 +128,9 @@ type Batch struct {
 	// How many of the items that succeeded have a call with an unknown outcome.
 	UnknownOutcomeCount int64 `protobuf:"varint,15,opt,name=unknown_outcome_count,json=unknownOutcomeCount,proto3" json:"unknown_outcome_count,omitempty"`
 	// How many of the items that succeeded have a call that was denied.
-	DeniedCount   int64 `protobuf:"varint,16,opt,name=denied_count,json=deniedCount,proto3" json:"denied_count,omitempty"`
+	DeniedCount int64 `protobuf:"varint,16,opt,name=denied_count,json=deniedCount,proto3" json:"denied_count,omitempty"`
+	// The monthly budget that the batch waits for, if it does.
+	MonthlyBudget *MonthlyBudget `protobuf:"bytes,18,opt,name=monthly_budget,json=monthlyBudget,proto3" json:"monthly_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +275,13 @@ func (x *Batch) GetDeniedCount() int64 {
 		return x.DeniedCount
 	}
 	return 0
+}
+
+func (x *Batch) GetMonthlyBudget() *MonthlyBudget {
+	if x != nil {
+		return x.MonthlyBudget
+	}
+	return nil
 }
 
 // What all items of a batch share.
@@ -1141,7 +1150,7 @@ var File_runnel_v1_batch_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x98\x05\n" +
+	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xd9\x05\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.runnel.v1.BatchStateR\x05state\x12(\n" +
@@ -1160,7 +1169,8 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\rdelayed_count\x18\r \x01(\x03R\fdelayedCount\x12&\n" +
 	"\x05delay\x18\x0e \x01(\v2\x10.runnel.v1.DelayR\x05delay\x122\n" +
 	"\x15unknown_outcome_count\x18\x0f \x01(\x03R\x13unknownOutcomeCount\x12!\n" +
-	"\fdenied_count\x18\x10 \x01(\x03R\vdeniedCount\"\xc5\x02\n" +
+	"\fdenied_count\x18\x10 \x01(\x03R\vdeniedCount\x12?\n" +
+	"\x0emonthly_budget\x18\x12 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\"\xc5\x02\n" +
 	"\tBatchSpec\x12-\n" +
 	"\x03run\x18\x01 \x01(\v2\x1b.runnel.v1.CreateRunRequestR\x03run\x12\x1d\n" +
 	"\n" +
@@ -1285,12 +1295,13 @@ var file_runnel_v1_batch_service_proto_goTypes = []any{
 	(*Usage)(nil),                     // 16: runnel.v1.Usage
 	(*timestamppb.Timestamp)(nil),     // 17: google.protobuf.Timestamp
 	(*Delay)(nil),                     // 18: runnel.v1.Delay
-	(*CreateRunRequest)(nil),          // 19: runnel.v1.CreateRunRequest
-	(*Budget)(nil),                    // 20: runnel.v1.Budget
-	(*durationpb.Duration)(nil),       // 21: google.protobuf.Duration
-	(RunState)(0),                     // 22: runnel.v1.RunState
-	(EndReason)(0),                    // 23: runnel.v1.EndReason
-	(*emptypb.Empty)(nil),             // 24: google.protobuf.Empty
+	(*MonthlyBudget)(nil),             // 19: runnel.v1.MonthlyBudget
+	(*CreateRunRequest)(nil),          // 20: runnel.v1.CreateRunRequest
+	(*Budget)(nil),                    // 21: runnel.v1.Budget
+	(*durationpb.Duration)(nil),       // 22: google.protobuf.Duration
+	(RunState)(0),                     // 23: runnel.v1.RunState
+	(EndReason)(0),                    // 24: runnel.v1.EndReason
+	(*emptypb.Empty)(nil),             // 25: google.protobuf.Empty
 }
 var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	0,  // 0: runnel.v1.Batch.state:type_name -> runnel.v1.BatchState
@@ -1299,41 +1310,42 @@ var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	17, // 3: runnel.v1.Batch.create_time:type_name -> google.protobuf.Timestamp
 	17, // 4: runnel.v1.Batch.end_time:type_name -> google.protobuf.Timestamp
 	18, // 5: runnel.v1.Batch.delay:type_name -> runnel.v1.Delay
-	19, // 6: runnel.v1.BatchSpec.run:type_name -> runnel.v1.CreateRunRequest
-	20, // 7: runnel.v1.BatchSpec.budget:type_name -> runnel.v1.Budget
-	21, // 8: runnel.v1.BatchSpec.deadline:type_name -> google.protobuf.Duration
-	21, // 9: runnel.v1.BatchSpec.retention:type_name -> google.protobuf.Duration
-	15, // 10: runnel.v1.BatchItem.variables:type_name -> runnel.v1.BatchItem.VariablesEntry
-	2,  // 11: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
-	3,  // 12: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
-	22, // 13: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
-	16, // 14: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
-	23, // 15: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
-	1,  // 16: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
-	20, // 17: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
-	4,  // 18: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
-	6,  // 19: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
-	7,  // 20: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
-	9,  // 21: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
-	10, // 22: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
-	11, // 23: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
-	12, // 24: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
-	13, // 25: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
-	14, // 26: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
-	1,  // 27: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
-	1,  // 28: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
-	8,  // 29: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
-	1,  // 30: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
-	5,  // 31: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
-	1,  // 32: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
-	1,  // 33: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
-	1,  // 34: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
-	24, // 35: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
-	27, // [27:36] is the sub-list for method output_type
-	18, // [18:27] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	19, // 6: runnel.v1.Batch.monthly_budget:type_name -> runnel.v1.MonthlyBudget
+	20, // 7: runnel.v1.BatchSpec.run:type_name -> runnel.v1.CreateRunRequest
+	21, // 8: runnel.v1.BatchSpec.budget:type_name -> runnel.v1.Budget
+	22, // 9: runnel.v1.BatchSpec.deadline:type_name -> google.protobuf.Duration
+	22, // 10: runnel.v1.BatchSpec.retention:type_name -> google.protobuf.Duration
+	15, // 11: runnel.v1.BatchItem.variables:type_name -> runnel.v1.BatchItem.VariablesEntry
+	2,  // 12: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
+	3,  // 13: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
+	23, // 14: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
+	16, // 15: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
+	24, // 16: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
+	1,  // 17: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
+	21, // 18: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
+	4,  // 19: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
+	6,  // 20: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
+	7,  // 21: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
+	9,  // 22: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
+	10, // 23: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
+	11, // 24: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
+	12, // 25: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
+	13, // 26: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
+	14, // 27: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
+	1,  // 28: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
+	1,  // 29: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
+	8,  // 30: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
+	1,  // 31: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
+	5,  // 32: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
+	1,  // 33: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
+	1,  // 34: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
+	1,  // 35: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
+	25, // 36: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
+	28, // [28:37] is the sub-list for method output_type
+	19, // [19:28] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_batch_service_proto_init() }

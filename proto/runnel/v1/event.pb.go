@@ -673,8 +673,12 @@ type TurnVoided struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What broke it off.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
-	// What the attempt cost, if the provider said.
-	Usage         *Usage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	// What the attempt cost, if anything.
+	Usage *Usage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	// The "provider/model" that was called, if the attempt cost anything.
+	Model string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
+	// The part of usage that is an estimate, because the provider did not report it. Unset if there is none.
+	Estimated     *Usage `protobuf:"bytes,4,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -723,6 +727,20 @@ func (x *TurnVoided) GetUsage() *Usage {
 	return nil
 }
 
+func (x *TurnVoided) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *TurnVoided) GetEstimated() *Usage {
+	if x != nil {
+		return x.Estimated
+	}
+	return nil
+}
+
 // A turn is complete. Its text is the text deltas since the last turn_finished or turn_voided.
 type TurnFinished struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -733,7 +751,9 @@ type TurnFinished struct {
 	// What the turn cost.
 	Usage *Usage `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The chain's task. Empty for a plain agent.
-	Task          string `protobuf:"bytes,4,opt,name=task,proto3" json:"task,omitempty"`
+	Task string `protobuf:"bytes,4,opt,name=task,proto3" json:"task,omitempty"`
+	// The part of usage that is an estimate, because the provider did not report it. Unset if there is none.
+	Estimated     *Usage `protobuf:"bytes,5,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -794,6 +814,13 @@ func (x *TurnFinished) GetTask() string {
 		return x.Task
 	}
 	return ""
+}
+
+func (x *TurnFinished) GetEstimated() *Usage {
+	if x != nil {
+		return x.Estimated
+	}
+	return nil
 }
 
 // A call cannot go on until it is answered. Other calls of the same turn may still be running.
@@ -1199,7 +1226,9 @@ type RunWaiting struct {
 	// When the first of them is denied because no answer has come. Unset if there is no such limit.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// What the run has spent so far.
-	Usage         *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	Usage *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	// With WAIT_REASON_BUDGET: the monthly budget that is spent. Unset if it is the run's own budget.
+	MonthlyBudget *MonthlyBudget `protobuf:"bytes,5,opt,name=monthly_budget,json=monthlyBudget,proto3" json:"monthly_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1258,6 +1287,13 @@ func (x *RunWaiting) GetDeadline() *timestamppb.Timestamp {
 func (x *RunWaiting) GetUsage() *Usage {
 	if x != nil {
 		return x.Usage
+	}
+	return nil
+}
+
+func (x *RunWaiting) GetMonthlyBudget() *MonthlyBudget {
+	if x != nil {
+		return x.MonthlyBudget
 	}
 	return nil
 }
@@ -1508,17 +1544,20 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x06worker\x18\x01 \x01(\tR\x06worker\x12\x1a\n" +
 	"\btakeover\x18\x02 \x01(\bR\btakeover\"\x1f\n" +
 	"\tTextDelta\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"L\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x92\x01\n" +
 	"\n" +
 	"TurnVoided\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12&\n" +
-	"\x05usage\x18\x02 \x01(\v2\x10.runnel.v1.UsageR\x05usage\"\x94\x01\n" +
+	"\x05usage\x18\x02 \x01(\v2\x10.runnel.v1.UsageR\x05usage\x12\x14\n" +
+	"\x05model\x18\x03 \x01(\tR\x05model\x12.\n" +
+	"\testimated\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\testimated\"\xc4\x01\n" +
 	"\fTurnFinished\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x122\n" +
 	"\n" +
 	"tool_calls\x18\x02 \x03(\v2\x13.runnel.v1.ToolCallR\ttoolCalls\x12&\n" +
 	"\x05usage\x18\x03 \x01(\v2\x10.runnel.v1.UsageR\x05usage\x12\x12\n" +
-	"\x04task\x18\x04 \x01(\tR\x04task\":\n" +
+	"\x04task\x18\x04 \x01(\tR\x04task\x12.\n" +
+	"\testimated\x18\x05 \x01(\v2\x10.runnel.v1.UsageR\testimated\":\n" +
 	"\x0fToolCallPending\x12'\n" +
 	"\x04call\x18\x01 \x01(\v2\x13.runnel.v1.ToolCallR\x04call\"d\n" +
 	"\x10ToolCallResolved\x12\x17\n" +
@@ -1544,13 +1583,14 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x18.runnel.v1.ToolCallStateR\x05state\x12-\n" +
 	"\x06result\x18\x04 \x01(\v2\x15.runnel.v1.ToolResultR\x06result\x125\n" +
-	"\bduration\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bduration\"\xd5\x01\n" +
+	"\bduration\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bduration\"\x96\x02\n" +
 	"\n" +
 	"RunWaiting\x12-\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.runnel.v1.WaitReasonR\x06reason\x128\n" +
 	"\rpending_calls\x18\x02 \x03(\v2\x13.runnel.v1.ToolCallR\fpendingCalls\x126\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12&\n" +
-	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\"\f\n" +
+	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\x12?\n" +
+	"\x0emonthly_budget\x18\x05 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\"\f\n" +
 	"\n" +
 	"RunResumed\"\x9d\x02\n" +
 	"\vRunFinished\x12)\n" +
@@ -1627,8 +1667,9 @@ var file_runnel_v1_event_proto_goTypes = []any{
 	(*ToolResult)(nil),            // 23: runnel.v1.ToolResult
 	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
 	(WaitReason)(0),               // 25: runnel.v1.WaitReason
-	(RunState)(0),                 // 26: runnel.v1.RunState
-	(EndReason)(0),                // 27: runnel.v1.EndReason
+	(*MonthlyBudget)(nil),         // 26: runnel.v1.MonthlyBudget
+	(RunState)(0),                 // 27: runnel.v1.RunState
+	(EndReason)(0),                // 28: runnel.v1.EndReason
 }
 var file_runnel_v1_event_proto_depIdxs = []int32{
 	17, // 0: runnel.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -1651,25 +1692,28 @@ var file_runnel_v1_event_proto_depIdxs = []int32{
 	14, // 17: runnel.v1.Event.run_resumed:type_name -> runnel.v1.RunResumed
 	10, // 18: runnel.v1.Event.tool_call_unsent:type_name -> runnel.v1.ToolCallUnsent
 	20, // 19: runnel.v1.TurnVoided.usage:type_name -> runnel.v1.Usage
-	21, // 20: runnel.v1.TurnFinished.tool_calls:type_name -> runnel.v1.ToolCall
-	20, // 21: runnel.v1.TurnFinished.usage:type_name -> runnel.v1.Usage
-	21, // 22: runnel.v1.ToolCallPending.call:type_name -> runnel.v1.ToolCall
-	22, // 23: runnel.v1.ToolCallFinished.state:type_name -> runnel.v1.ToolCallState
-	23, // 24: runnel.v1.ToolCallFinished.result:type_name -> runnel.v1.ToolResult
-	24, // 25: runnel.v1.ToolCallFinished.duration:type_name -> google.protobuf.Duration
-	25, // 26: runnel.v1.RunWaiting.reason:type_name -> runnel.v1.WaitReason
-	21, // 27: runnel.v1.RunWaiting.pending_calls:type_name -> runnel.v1.ToolCall
-	17, // 28: runnel.v1.RunWaiting.deadline:type_name -> google.protobuf.Timestamp
-	20, // 29: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
-	26, // 30: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
-	20, // 31: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
-	27, // 32: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
-	0,  // 33: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	20, // 20: runnel.v1.TurnVoided.estimated:type_name -> runnel.v1.Usage
+	21, // 21: runnel.v1.TurnFinished.tool_calls:type_name -> runnel.v1.ToolCall
+	20, // 22: runnel.v1.TurnFinished.usage:type_name -> runnel.v1.Usage
+	20, // 23: runnel.v1.TurnFinished.estimated:type_name -> runnel.v1.Usage
+	21, // 24: runnel.v1.ToolCallPending.call:type_name -> runnel.v1.ToolCall
+	22, // 25: runnel.v1.ToolCallFinished.state:type_name -> runnel.v1.ToolCallState
+	23, // 26: runnel.v1.ToolCallFinished.result:type_name -> runnel.v1.ToolResult
+	24, // 27: runnel.v1.ToolCallFinished.duration:type_name -> google.protobuf.Duration
+	25, // 28: runnel.v1.RunWaiting.reason:type_name -> runnel.v1.WaitReason
+	21, // 29: runnel.v1.RunWaiting.pending_calls:type_name -> runnel.v1.ToolCall
+	17, // 30: runnel.v1.RunWaiting.deadline:type_name -> google.protobuf.Timestamp
+	20, // 31: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
+	26, // 32: runnel.v1.RunWaiting.monthly_budget:type_name -> runnel.v1.MonthlyBudget
+	27, // 33: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
+	20, // 34: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
+	28, // 35: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
+	0,  // 36: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_event_proto_init() }

@@ -286,7 +286,7 @@ const (
 	WaitReason_WAIT_REASON_UNSPECIFIED WaitReason = 0
 	// ResolveToolCall, for one or more calls.
 	WaitReason_WAIT_REASON_TOOL_CALLS WaitReason = 1
-	// UpdateRunBudget.
+	// UpdateRunBudget or, if monthly_budget is set, a higher monthly budget or the next month.
 	WaitReason_WAIT_REASON_BUDGET WaitReason = 2
 )
 
@@ -464,7 +464,9 @@ type Run struct {
 	// The failed run that this one continues, if any.
 	RetryOf string `protobuf:"bytes,22,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
 	// The run that continues this failed one, if any. ListRuns leaves it out.
-	RetriedBy     string `protobuf:"bytes,23,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
+	RetriedBy string `protobuf:"bytes,23,opt,name=retried_by,json=retriedBy,proto3" json:"retried_by,omitempty"`
+	// The monthly budget that a waiting run waits for, if it does.
+	MonthlyBudget *MonthlyBudget `protobuf:"bytes,24,opt,name=monthly_budget,json=monthlyBudget,proto3" json:"monthly_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,6 +660,13 @@ func (x *Run) GetRetriedBy() string {
 		return x.RetriedBy
 	}
 	return ""
+}
+
+func (x *Run) GetMonthlyBudget() *MonthlyBudget {
+	if x != nil {
+		return x.MonthlyBudget
+	}
+	return nil
 }
 
 // Trouble that a run waits out. Nobody has to answer, so the run is not WAITING.
@@ -888,6 +897,79 @@ func (x *Budget) GetCostUsd() float64 {
 	return 0
 }
 
+// A monthly budget that has been spent. Only the operator can raise it, in the configuration.
+type MonthlyBudget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tenant.
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// The end user whose budget it is. Empty if it is the whole tenant's.
+	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// The month, as YYYY-MM in UTC.
+	Month string `protobuf:"bytes,3,opt,name=month,proto3" json:"month,omitempty"`
+	// The limit that was reached.
+	Limit         *Budget `protobuf:"bytes,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MonthlyBudget) Reset() {
+	*x = MonthlyBudget{}
+	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MonthlyBudget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MonthlyBudget) ProtoMessage() {}
+
+func (x *MonthlyBudget) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MonthlyBudget.ProtoReflect.Descriptor instead.
+func (*MonthlyBudget) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *MonthlyBudget) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *MonthlyBudget) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *MonthlyBudget) GetMonth() string {
+	if x != nil {
+		return x.Month
+	}
+	return ""
+}
+
+func (x *MonthlyBudget) GetLimit() *Budget {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
 // One call of a tool, and what came of it.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -920,7 +1002,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	mi := &file_runnel_v1_run_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1014,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[4]
+	mi := &file_runnel_v1_run_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1027,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{4}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1042,7 +1124,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_runnel_v1_run_proto_msgTypes[5]
+	mi := &file_runnel_v1_run_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1136,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_proto_msgTypes[5]
+	mi := &file_runnel_v1_run_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1149,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_proto_rawDescGZIP(), []int{5}
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolResult) GetText() string {
@@ -1102,7 +1184,7 @@ var File_runnel_v1_run_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\a\n" +
+	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
@@ -1134,7 +1216,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x05delay\x18\x15 \x01(\v2\x10.runnel.v1.DelayR\x05delay\x12\x19\n" +
 	"\bretry_of\x18\x16 \x01(\tR\aretryOf\x12\x1d\n" +
 	"\n" +
-	"retried_by\x18\x17 \x01(\tR\tretriedBy\x1a9\n" +
+	"retried_by\x18\x17 \x01(\tR\tretriedBy\x12?\n" +
+	"\x0emonthly_budget\x18\x18 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x01\n" +
@@ -1155,7 +1238,12 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bcost_usd\x18\x06 \x01(\x01R\acostUsd\";\n" +
 	"\x06Budget\x12\x16\n" +
 	"\x06tokens\x18\x01 \x01(\x03R\x06tokens\x12\x19\n" +
-	"\bcost_usd\x18\x02 \x01(\x01R\acostUsd\"\xa7\x03\n" +
+	"\bcost_usd\x18\x02 \x01(\x01R\acostUsd\"z\n" +
+	"\rMonthlyBudget\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05month\x18\x03 \x01(\tR\x05month\x12'\n" +
+	"\x05limit\x18\x04 \x01(\v2\x11.runnel.v1.BudgetR\x05limit\"\xa7\x03\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -1250,7 +1338,7 @@ func file_runnel_v1_run_proto_rawDescGZIP() []byte {
 }
 
 var file_runnel_v1_run_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_runnel_v1_run_proto_goTypes = []any{
 	(DelayCause)(0),               // 0: runnel.v1.DelayCause
 	(RunState)(0),                 // 1: runnel.v1.RunState
@@ -1261,34 +1349,37 @@ var file_runnel_v1_run_proto_goTypes = []any{
 	(*Delay)(nil),                 // 6: runnel.v1.Delay
 	(*Usage)(nil),                 // 7: runnel.v1.Usage
 	(*Budget)(nil),                // 8: runnel.v1.Budget
-	(*ToolCall)(nil),              // 9: runnel.v1.ToolCall
-	(*ToolResult)(nil),            // 10: runnel.v1.ToolResult
-	nil,                           // 11: runnel.v1.Run.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(*MonthlyBudget)(nil),         // 9: runnel.v1.MonthlyBudget
+	(*ToolCall)(nil),              // 10: runnel.v1.ToolCall
+	(*ToolResult)(nil),            // 11: runnel.v1.ToolResult
+	nil,                           // 12: runnel.v1.Run.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
 }
 var file_runnel_v1_run_proto_depIdxs = []int32{
 	1,  // 0: runnel.v1.Run.state:type_name -> runnel.v1.RunState
 	2,  // 1: runnel.v1.Run.end_reason:type_name -> runnel.v1.EndReason
 	7,  // 2: runnel.v1.Run.usage:type_name -> runnel.v1.Usage
-	9,  // 3: runnel.v1.Run.tool_calls:type_name -> runnel.v1.ToolCall
-	11, // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
-	12, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	12, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	10, // 3: runnel.v1.Run.tool_calls:type_name -> runnel.v1.ToolCall
+	12, // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
+	13, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	13, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	3,  // 7: runnel.v1.Run.wait_reason:type_name -> runnel.v1.WaitReason
 	8,  // 8: runnel.v1.Run.budget:type_name -> runnel.v1.Budget
 	6,  // 9: runnel.v1.Run.delay:type_name -> runnel.v1.Delay
-	0,  // 10: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
-	12, // 11: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
-	12, // 12: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
-	4,  // 13: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
-	10, // 14: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
-	13, // 15: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	9,  // 10: runnel.v1.Run.monthly_budget:type_name -> runnel.v1.MonthlyBudget
+	0,  // 11: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
+	13, // 12: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
+	13, // 13: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
+	8,  // 14: runnel.v1.MonthlyBudget.limit:type_name -> runnel.v1.Budget
+	4,  // 15: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
+	11, // 16: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
+	14, // 17: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_proto_init() }
@@ -1302,7 +1393,7 @@ func file_runnel_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_run_proto_rawDesc), len(file_runnel_v1_run_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

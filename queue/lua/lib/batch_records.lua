@@ -18,6 +18,7 @@
 --   counted                 node -> the serial of its latest commit whose spending those include
 --   max_tokens, max_cost    the budget, to the 14 digits that cjson keeps
 --   budget                  the budget exactly as it was given, as JSON
+--   hold                    the monthly budget that it waits for, as JSON: see holds.go
 --   deadline, retention     in milliseconds
 --   linger                  for how many milliseconds an unfinished upload is kept after its latest item
 --   created, ended          when

@@ -14,7 +14,7 @@ local function keep_upload(id, batch)
 end
 
 local function is_over_budget(batch)
-  return batch.max_tokens and (batch.input or 0) + (batch.output or 0) >= batch.max_tokens
+  return batch.hold or batch.max_tokens and (batch.input or 0) + (batch.output or 0) >= batch.max_tokens
     or batch.max_cost and (batch.cost or 0) >= batch.max_cost
 end
 
@@ -65,7 +65,7 @@ end
 local function start_batch(id)
   local batch = change_batch(id)
   batch.state = 'running'
-  batch.ended, batch.expired, batch.pace = nil, nil, nil -- a retry starts an ended batch again
+  batch.ended, batch.expired, batch.pace, batch.hold = nil, nil, nil, nil -- a retry starts an ended batch again
   set_timer('delete ' .. id, nil)
   if batch.deadline then set_timer('deadline ' .. id, time_after(batch.deadline)) end
 end

@@ -27,6 +27,7 @@ local PERMITS = PREFIX .. 'permits:'           -- <tenant>: JSON: see ops/permit
 local SHARE_WITHDRAWN = PREFIX .. 'near:'      -- <quota>:<tenant>: exists while it is near its limit: see quota.go
 local QUOTA_LOCK = PREFIX .. 'lock:'           -- <quota>:<tenant>: the node that is counting it in all partitions
 local TALLY = PREFIX .. 'tally:'               -- <tenant>: hash: how many of its items are unfinished, queued, running
+local USAGE = PREFIX .. 'usage:'               -- the start of the ledger's keys: see ledger.lua
 
 -- Sessions. A session's name is "<tenant>:<session ID>".
 local SESSION = PREFIX .. 'session:'           -- <name>: its record, as JSON: see sessions.lua

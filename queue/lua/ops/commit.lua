@@ -29,6 +29,15 @@ local function note_growth(run, batch, change)
   end
 end
 
+-- Lists a run that is being parked, and its batch if it has one, as waiting for a monthly budget: see holds.lua.
+local function put_under_hold(id, run, batch, change)
+  if change.to == 'waiting' then add_scored(USAGE .. 'held', '0', change.hold .. '\n' .. id) end
+  if batch and batch.hold ~= change.hold then
+    add_scored(USAGE .. 'held', '0', change.hold .. '\n' .. run.batch)
+    batch.hold = change.hold
+  end
+end
+
 -- Makes the change of state of a run that has not ended. One with unread signals must not begin to wait,
 -- because nothing would wake it.
 local function change_state(id, run, sequence, change)
@@ -65,9 +74,10 @@ local function is_plan_pinned(hash)
 end
 
 -- Appends to the log of a run that the calling worker has claimed, if the log holds `after` entries, and makes
--- a change, which is JSON or ''. A resend appends nothing, and makes only what the records lack of the change.
+-- a change, which is JSON or ''. `charges` is what the entries add to the ledger, as JSON or ''. A resend
+-- appends and charges nothing, and makes only what the records lack of the change.
 -- Replies: whether the run's batch has spent its budget. Refusals: lost, lapsed (the `plan` that an entry names).
-function operations.commit(id, claim, after, change_json, entries, data, plan)
+function operations.commit(id, claim, after, change_json, charges, entries, data, plan)
   after = tonumber(after)
   local run = load_run(id)
   if not run or run.claim ~= tonumber(claim) then return {'lost'} end
@@ -82,6 +92,8 @@ function operations.commit(id, claim, after, change_json, entries, data, plan)
   if length_before ~= after then
     if length_before ~= sequence then return {'lost'} end
     write_data(id, data) -- it is a resend
+  elseif charges ~= '' then
+    ledger.charge(charges)
   end
   if run.orphaned and sequence > after then
     run.orphaned = nil
@@ -95,6 +107,7 @@ function operations.commit(id, claim, after, change_json, entries, data, plan)
     save_run(id, run)
   end
   local batch = run.batch and change_batch(run.batch)
+  if change.hold then put_under_hold(id, run, batch, change) end
   local is_spent = batch and update_batch(id, run, batch, change)
   if batch and change.grown then note_growth(run, batch, change) end
   if ENDED[change.to or ''] then

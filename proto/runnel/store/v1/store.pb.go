@@ -78,7 +78,9 @@ type Entry struct {
 	DataJson string `protobuf:"bytes,22,opt,name=data_json,json=dataJson,proto3" json:"data_json,omitempty"`
 	// tool_call_finished: a hash of the result's whole text and its media, used to notice repeated calls.
 	// It is set only if the event's text was cut or the result has media.
-	ResultHash    uint64 `protobuf:"fixed64,23,opt,name=result_hash,json=resultHash,proto3" json:"result_hash,omitempty"`
+	ResultHash uint64 `protobuf:"fixed64,23,opt,name=result_hash,json=resultHash,proto3" json:"result_hash,omitempty"`
+	// The first text_delta or reasoning_delta of a turn: the model call that it comes from.
+	ModelCall     *ModelCall `protobuf:"bytes,24,opt,name=model_call,json=modelCall,proto3" json:"model_call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -274,6 +276,86 @@ func (x *Entry) GetResultHash() uint64 {
 	return 0
 }
 
+func (x *Entry) GetModelCall() *ModelCall {
+	if x != nil {
+		return x.ModelCall
+	}
+	return nil
+}
+
+// What is needed to estimate the cost of a turn if its worker is lost.
+type ModelCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "provider/model".
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// An estimate of the request's size.
+	InputTokens int64 `protobuf:"varint,2,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
+	// What those tokens cost.
+	InputUsd float64 `protobuf:"fixed64,3,opt,name=input_usd,json=inputUsd,proto3" json:"input_usd,omitempty"`
+	// What each token of output costs.
+	OutputTokenUsd float64 `protobuf:"fixed64,4,opt,name=output_token_usd,json=outputTokenUsd,proto3" json:"output_token_usd,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ModelCall) Reset() {
+	*x = ModelCall{}
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelCall) ProtoMessage() {}
+
+func (x *ModelCall) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelCall.ProtoReflect.Descriptor instead.
+func (*ModelCall) Descriptor() ([]byte, []int) {
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ModelCall) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ModelCall) GetInputTokens() int64 {
+	if x != nil {
+		return x.InputTokens
+	}
+	return 0
+}
+
+func (x *ModelCall) GetInputUsd() float64 {
+	if x != nil {
+		return x.InputUsd
+	}
+	return 0
+}
+
+func (x *ModelCall) GetOutputTokenUsd() float64 {
+	if x != nil {
+		return x.OutputTokenUsd
+	}
+	return 0
+}
+
 // The tools that need approval because a call of theirs has an unknown outcome.
 type Guards struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -289,7 +371,7 @@ type Guards struct {
 
 func (x *Guards) Reset() {
 	*x = Guards{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -301,7 +383,7 @@ func (x *Guards) String() string {
 func (*Guards) ProtoMessage() {}
 
 func (x *Guards) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -314,7 +396,7 @@ func (x *Guards) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guards.ProtoReflect.Descriptor instead.
 func (*Guards) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Guards) GetTools() map[string]string {
@@ -354,7 +436,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +448,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +461,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Origin) GetTenant() string {
@@ -442,7 +524,7 @@ type Payload struct {
 
 func (x *Payload) Reset() {
 	*x = Payload{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +536,7 @@ func (x *Payload) String() string {
 func (*Payload) ProtoMessage() {}
 
 func (x *Payload) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +549,7 @@ func (x *Payload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payload.ProtoReflect.Descriptor instead.
 func (*Payload) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Payload) GetAttachments() []*v1.Attachment {
@@ -492,7 +574,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +586,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +599,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Trim) GetKeptExchanges() int32 {
@@ -556,7 +638,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +650,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +663,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Exchange) GetMessages() []*Message {
@@ -626,7 +708,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +720,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +733,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Message) GetAssistant() bool {
@@ -713,7 +795,7 @@ type StoredCall struct {
 
 func (x *StoredCall) Reset() {
 	*x = StoredCall{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +807,7 @@ func (x *StoredCall) String() string {
 func (*StoredCall) ProtoMessage() {}
 
 func (x *StoredCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +820,7 @@ func (x *StoredCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredCall.ProtoReflect.Descriptor instead.
 func (*StoredCall) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StoredCall) GetCall() *v1.ToolCall {
@@ -787,7 +869,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +881,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +894,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Signal) GetKind() isSignal_Kind {
@@ -869,7 +951,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xef\x06\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xaa\a\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -900,10 +982,17 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x12needs_operation_id\x18\x15 \x01(\bR\x10needsOperationId\x12\x1b\n" +
 	"\tdata_json\x18\x16 \x01(\tR\bdataJson\x12\x1f\n" +
 	"\vresult_hash\x18\x17 \x01(\x06R\n" +
-	"resultHash\x1a<\n" +
+	"resultHash\x129\n" +
+	"\n" +
+	"model_call\x18\x18 \x01(\v2\x1a.runnel.store.v1.ModelCallR\tmodelCall\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x01\n" +
+	"\tModelCall\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12!\n" +
+	"\finput_tokens\x18\x02 \x01(\x03R\vinputTokens\x12\x1b\n" +
+	"\tinput_usd\x18\x03 \x01(\x01R\binputUsd\x12(\n" +
+	"\x10output_token_usd\x18\x04 \x01(\x01R\x0eoutputTokenUsd\"\xfd\x01\n" +
 	"\x06Guards\x128\n" +
 	"\x05tools\x18\x01 \x03(\v2\".runnel.store.v1.Guards.ToolsEntryR\x05tools\x12B\n" +
 	"\tstand_ins\x18\x02 \x03(\v2%.runnel.store.v1.Guards.StandInsEntryR\bstandIns\x1a8\n" +
@@ -973,52 +1062,54 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
-	(*Guards)(nil),                    // 1: runnel.store.v1.Guards
-	(*Origin)(nil),                    // 2: runnel.store.v1.Origin
-	(*Payload)(nil),                   // 3: runnel.store.v1.Payload
-	(*Trim)(nil),                      // 4: runnel.store.v1.Trim
-	(*Exchange)(nil),                  // 5: runnel.store.v1.Exchange
-	(*Message)(nil),                   // 6: runnel.store.v1.Message
-	(*StoredCall)(nil),                // 7: runnel.store.v1.StoredCall
-	(*Signal)(nil),                    // 8: runnel.store.v1.Signal
-	nil,                               // 9: runnel.store.v1.Entry.InstancesEntry
-	nil,                               // 10: runnel.store.v1.Guards.ToolsEntry
-	nil,                               // 11: runnel.store.v1.Guards.StandInsEntry
-	nil,                               // 12: runnel.store.v1.Trim.ShownBytesEntry
-	nil,                               // 13: runnel.store.v1.Exchange.InstancesEntry
-	(*v1.Event)(nil),                  // 14: runnel.v1.Event
-	(*v1.CreateRunRequest)(nil),       // 15: runnel.v1.CreateRunRequest
-	(*v1.Attachment)(nil),             // 16: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 17: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 18: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 19: runnel.v1.Budget
+	(*ModelCall)(nil),                 // 1: runnel.store.v1.ModelCall
+	(*Guards)(nil),                    // 2: runnel.store.v1.Guards
+	(*Origin)(nil),                    // 3: runnel.store.v1.Origin
+	(*Payload)(nil),                   // 4: runnel.store.v1.Payload
+	(*Trim)(nil),                      // 5: runnel.store.v1.Trim
+	(*Exchange)(nil),                  // 6: runnel.store.v1.Exchange
+	(*Message)(nil),                   // 7: runnel.store.v1.Message
+	(*StoredCall)(nil),                // 8: runnel.store.v1.StoredCall
+	(*Signal)(nil),                    // 9: runnel.store.v1.Signal
+	nil,                               // 10: runnel.store.v1.Entry.InstancesEntry
+	nil,                               // 11: runnel.store.v1.Guards.ToolsEntry
+	nil,                               // 12: runnel.store.v1.Guards.StandInsEntry
+	nil,                               // 13: runnel.store.v1.Trim.ShownBytesEntry
+	nil,                               // 14: runnel.store.v1.Exchange.InstancesEntry
+	(*v1.Event)(nil),                  // 15: runnel.v1.Event
+	(*v1.CreateRunRequest)(nil),       // 16: runnel.v1.CreateRunRequest
+	(*v1.Attachment)(nil),             // 17: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 18: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 19: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 20: runnel.v1.Budget
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	14, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
-	2,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
-	9,  // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
-	4,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
-	1,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
-	10, // 5: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
-	11, // 6: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
-	15, // 7: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	16, // 8: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	12, // 9: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
-	6,  // 10: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
-	13, // 11: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
-	16, // 12: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	7,  // 13: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
-	17, // 14: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
-	18, // 15: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	19, // 16: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	3,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
+	10, // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
+	5,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
+	2,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
+	1,  // 5: runnel.store.v1.Entry.model_call:type_name -> runnel.store.v1.ModelCall
+	11, // 6: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
+	12, // 7: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
+	16, // 8: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	17, // 9: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	13, // 10: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
+	7,  // 11: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
+	14, // 12: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
+	17, // 13: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	8,  // 14: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
+	18, // 15: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
+	19, // 16: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	20, // 17: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -1026,8 +1117,8 @@ func file_runnel_store_v1_store_proto_init() {
 	if File_runnel_store_v1_store_proto != nil {
 		return
 	}
-	file_runnel_store_v1_store_proto_msgTypes[5].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[8].OneofWrappers = []any{
+	file_runnel_store_v1_store_proto_msgTypes[6].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[9].OneofWrappers = []any{
 		(*Signal_Resolve)(nil),
 		(*Signal_Budget)(nil),
 	}
@@ -1037,7 +1128,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
