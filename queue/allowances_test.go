@@ -139,7 +139,11 @@ func TestABatchThatWaitsForRoomLetsRunsInAndCanEnd(t *testing.T) {
 	eventually(t, func() bool { return memoryFigure(t, server.Client(), "used_memory") > smallLimit*69/100 })
 	awaitStandstill(t, q, first)
 
-	_, err := q.CreateBatch(t.Context(), "default", &runnelv1.BatchSpec{}, "", 0, queue.Asked{})
+	var err error
+	eventually(t, func() bool { // the process's figures may be a moment old
+		_, err = q.CreateBatch(t.Context(), "default", &runnelv1.BatchSpec{}, "", 0, queue.Asked{})
+		return err != nil
+	})
 	require.ErrorIs(t, err, queue.ErrFull)
 	require.ErrorContains(t, err, "too full to take a new batch; raise store.max_memory")
 	requireRest(t, watch(t, q, create(t, q, nil), 0), 1, 3)
