@@ -30,7 +30,7 @@ func underBothLoads(b *testing.B, start starter, more func(*testing.B, cost)) {
 func BenchmarkRedisCost(b *testing.B) {
 	inBothLayouts(b, func(b *testing.B, start starter) {
 		underBothLoads(b, func(b *testing.B, config string) *rig {
-			r := start(b, config)
+			r := start(b, config+moveNever) // Runs that moved would not count in "stored-B".
 			// A rewrite would shrink the file being measured.
 			configure(b, r.stores[0], "auto-aof-rewrite-percentage", "0")
 			return r

@@ -5,6 +5,7 @@ package wide
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -24,6 +25,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 )
 
 const mib = 1 << 20
@@ -35,23 +37,53 @@ type rig struct {
 	servers []*e2etest.Server // the frontend, and then the worker if it is a process of its own
 	stores  []*redis.Client
 	model   *scriptedModel // nil if the fixture is the model
+
+	// These are set only if the store is private.
+	project *e2etest.Project
+	dataDir string
 }
 
-// serve starts what a plain `runnel serve` starts: one process and its private Redis.
-func serve(b *testing.B, config string) *rig {
+// serve starts what a plain `runnel serve` starts: one process, its private Redis and its history.
+func serve(b *testing.B, config string) *rig { return serveIn(b, config, b.TempDir()) }
+
+// serveIn is serve on a given data folder, with more arguments.
+func serveIn(b *testing.B, config, dataDir string, args ...string) *rig {
 	testkit.Need(b, "redis-server")
-	server := e2etest.New(b, config).Serve("--data-dir", b.TempDir())
+	project := e2etest.New(b, config)
+	server := project.Serve(append(args, "--data-dir", dataDir)...)
 	b.Cleanup(func() { server.Stop() }) // Stopping it also stops its Redis before the next case.
 	for _, child := range server.Descendants() {
 		if socket := regexp.MustCompile(`/\S+\.sock`).FindString(child.Command); socket != "" {
-			return newRig([]*redis.Client{connect(b, "unix://"+socket)}, server)
+			r := newRig([]*redis.Client{connect(b, "unix://"+socket)}, server)
+			r.project = project
+			r.dataDir = dataDir
+			return r
 		}
 	}
 	b.Fatal("the server has no Redis among its children")
 	return nil
 }
 
-// serveApart starts a frontend and a worker on one Redis.
+// reload gives a server with a private store another configuration.
+func (r *rig) reload(b *testing.B, config string) {
+	r.project.Write("runnel.yaml", config)
+	require.True(b, r.front.Reload())
+}
+
+// awaitMoves waits until every run and every session has left Redis for the history.
+func (r *rig) awaitMoves(b *testing.B) {
+	testkit.Eventually(b, "Redis has no run and no session", func() bool {
+		return len(redistest.RunAndSessionKeys(b, r.stores[0])) == 0
+	})
+}
+
+func fileSize(b *testing.B, name string) float64 {
+	stat, err := os.Stat(name)
+	require.NoError(b, err)
+	return float64(stat.Size())
+}
+
+// serveApart starts a frontend and a worker on one Redis, with no history.
 func serveApart(b *testing.B, config string) *rig {
 	url, store := newStore(b)
 	project := e2etest.New(b, config)
@@ -149,12 +181,13 @@ var buildFixture = sync.OnceValues(func() (string, error) {
 })
 
 // fixture starts the model and the MCP server of `make bench`, and returns a configuration that ends in its agents.
-func fixture(b *testing.B) string {
+// args are more arguments of the fixture.
+func fixture(b *testing.B, args ...string) string {
 	program, err := buildFixture()
 	require.NoError(b, err)
 	project := e2etest.New(b, "")
 	address := project.FreeAddr()
-	e2etest.Launch(b, project.Program(program, "-addr", address))
+	e2etest.Launch(b, project.Program(program, append(args, "-addr", address)...))
 	measure.Await(func() error {
 		_, err := fetch(b.Context(), http.MethodGet, "http://"+address+"/stats", "", "")
 		return err

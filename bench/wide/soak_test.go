@@ -23,6 +23,7 @@ import (
 
 	"github.com/runnel-dev/runnel/bench/loop"
 	"github.com/runnel-dev/runnel/bench/measure"
+	"github.com/runnel-dev/runnel/internal/config"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -40,10 +41,10 @@ func BenchmarkSoak(b *testing.B) {
 	if testing.Short() {
 		duration = 15 * time.Second
 	}
-	config := strings.Replace(fixture(b), "agents:\n",
+	agents := strings.Replace(fixture(b), "agents:\n",
 		fmt.Sprintf("  scratch: {%s, scope: run}\nagents:\n", overStdio(b)), 1)
 	r := serve(b,
-		config+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n",
+		agents+fmt.Sprintf("  scoped: {model: fixture/instant, tools: [scratch]}\nstore: {retention: %v}\n",
 			duration/15))
 	mix := []job{
 		r.support("instant"), r.support("paced"), r.support("scoped"), r.overHTTP, r.overSSE, r.overForm,
@@ -118,6 +119,7 @@ func (r *rig) gauges(b *testing.B) []gauge {
 		{"child processes", children, 1},
 		{"Redis keys", store["db0"], 20},
 		{"Redis MiB", store["data_bytes"] / mib, 0.1},
+		{"history MiB", fileSize(b, config.HistoryFile(r.dataDir)) / mib, 1},
 		{"Redis connections", store["connected_clients"], 2},
 	}
 }

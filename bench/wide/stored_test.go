@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -21,8 +22,8 @@ import (
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// BenchmarkStored lists runs, by gRPC and in the console, and then takes a burst, on a store that
-// already has many. A listing follows short pages until it has its runs or has reached the end.
+// BenchmarkStored lists runs, by gRPC and in the console, and then takes a burst, on a Redis that
+// already has many and has no history. A listing follows short pages until it has its runs or has reached the end.
 func BenchmarkStored(b *testing.B) {
 	const failed = runnelv1.RunState_RUN_STATE_FAILED
 	listings := []struct {
@@ -90,8 +91,14 @@ func matches(filter *runnelv1.ListRunsRequest, run *runnelv1.Run) bool {
 			return false
 		}
 	}
-	return (filter.GetAgent() == "" || filter.GetAgent() == run.GetAgent()) &&
-		(filter.GetState() == 0 || filter.GetState() == run.GetState())
+	allows := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	created := run.GetCreateTime().AsTime()
+	return allows(filter.GetAgent(), run.GetAgent()) && allows(filter.GetUser(), run.GetUser()) &&
+		allows(filter.GetSessionId(), run.GetSessionId()) && allows(filter.GetBatchId(), run.GetBatchId()) &&
+		(filter.GetState() == 0 || filter.GetState() == run.GetState()) &&
+		(filter.GetSince() == nil || !created.Before(filter.GetSince().AsTime())) &&
+		(filter.GetUntil() == nil || created.Before(filter.GetUntil().AsTime())) &&
+		strings.Contains(run.GetInput(), filter.GetSearch())
 }
 
 // list requires so many runs that match, and returns how many calls that took.
