@@ -122,6 +122,7 @@ linters:
           files: ["${base-path}/history/**", "!$test"]
           allow:
             - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/proto
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
@@ -134,6 +135,7 @@ linters:
             - github.com/runnel-dev/runnel/history
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/queue
           deny:
@@ -209,6 +211,7 @@ linters:
           files: ["**/internal/config/**", "!$test"]
           allow:
             - github.com/runnel-dev/runnel/internal/base
+            - github.com/runnel-dev/runnel/internal/ledger
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/internal/agent
             - github.com/runnel-dev/runnel/internal/config

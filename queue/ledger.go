@@ -33,13 +33,6 @@ type StoredSheet struct {
 	began, version string
 }
 
-// Usage returns a page of the usage that Redis has.
-func (q *Queue) Usage(ctx context.Context, query ledger.Query) ([]ledger.Row, error) {
-	page := ledger.NewPage(query)
-	_, err := q.AddUsage(ctx, query, page)
-	return page.Rows(), err
-}
-
 // AddUsage adds the usage that Redis has to a query's page, and returns the sheets that it has counted. Any other
 // sheet was either dropped before this returned, or begun after it was called.
 func (q *Queue) AddUsage(

@@ -42,9 +42,11 @@ func claimFor(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim, user str
 
 // usageBy returns all usage, as a line for each group.
 func usageBy(t *testing.T, q *queue.Queue, grouping ledger.Grouping) (lines []string) {
-	rows, err := q.Usage(t.Context(), ledger.Query{LastDay: "9999", GroupBy: grouping, Count: 10_000})
+	query := ledger.Query{LastDay: "9999", GroupBy: grouping, Count: 10_000}
+	page := ledger.NewPage(query)
+	_, err := q.AddUsage(t.Context(), query, page)
 	require.NoError(t, err)
-	for _, row := range rows {
+	for _, row := range page.Rows() {
 		lines = append(lines, fmt.Sprint(row.Day+row.User+row.Model, row.Counts[:ledger.Cost+1]))
 	}
 	return lines

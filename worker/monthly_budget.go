@@ -73,7 +73,8 @@ func (r *run) checkBeforeFirstStep(ctx context.Context, record *agent.Record) er
 }
 
 func callsModel(task agent.Task) bool {
-	return slices.Contains([]agent.Handler{agent.Chat, agent.Route, agent.PromptToString, agent.PromptToInt}, task.Handler)
+	handlers := []agent.Handler{agent.Chat, agent.Route, agent.PromptToString, agent.PromptToInt}
+	return slices.Contains(handlers, task.Handler)
 }
 
 func (r *run) noteSpending(spent ledger.Spent) {

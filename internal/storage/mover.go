@@ -53,6 +53,7 @@ type chore struct {
 func (s *Storage) chores() []chore {
 	return []chore{
 		{"deleting expired runs", 2 * time.Second, s.Expire},
+		{"moving usage", time.Minute, s.MoveUsage},
 		{"tidying", time.Minute, s.history.Tidy},
 	}
 }

@@ -1,10 +1,11 @@
 -- The ledger of usage: see ledger.go. Its keys start with USAGE, and go on with:
 --   journal                  list: the charges of each recent commit, as JSON
 --   sheet:<tenant>:<day>     hash: "<user>\n<agent>\n<model>" -> counts; and the fields
---                              began     when it was made, which tells it from an earlier sheet of that day
+--                              began     a time and a serial number, which tell it from an earlier sheet of that day
 --                              version   how often it has changed
 --                              folds     how often rows have been folded into anonymous ones
 --   sheets                   "<tenant>:<day>" of each sheet, in order
+--   serial                   how many sheets have been begun
 --   month:<tenant>:<month>   hash: 'total' and "=<user>" -> "<tokens> <cost>"; expires soon after the month
 --   held                     "<hold>\n<ID>" of each run or batch that waits for a monthly budget, in order
 --
@@ -93,7 +94,9 @@ do
     for key, values in pairs(writes) do in_slices(try, 'HSET', key, values, 1, #values) end
     for name in pairs(sheets) do
       if try('HINCRBY', USAGE .. 'sheet:' .. name, 'version', '1') == 1 then
-        try('HSET', USAGE .. 'sheet:' .. name, 'began', string.format('%.0f', now()))
+        -- A restored backup uses a serial number again, and a millisecond can have two sheets.
+        local began = string.format('%.0f-%.0f', now(), try('INCR', USAGE .. 'serial') or 0)
+        try('HSET', USAGE .. 'sheet:' .. name, 'began', began)
         try('ZADD', USAGE .. 'sheets', '0', name)
       end
     end
