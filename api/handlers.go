@@ -17,6 +17,7 @@ type handlers struct {
 	runnelv1.UnsafeBatchServiceServer
 	runnelv1.UnsafeCatalogServiceServer
 	runnelv1.UnsafeUsageServiceServer
+	runnelv1.UnsafeUserServiceServer
 	*Server
 }
 
@@ -140,6 +141,10 @@ func (h *handlers) CancelBatch(ctx context.Context, request *runnelv1.CancelBatc
 
 func (h *handlers) DeleteBatch(ctx context.Context, request *runnelv1.DeleteBatchRequest) (*emptypb.Empty, error) {
 	return serveUnary(ctx, h.Server, h.service.DeleteBatch, request)
+}
+
+func (h *handlers) EraseUser(ctx context.Context, request *runnelv1.EraseUserRequest) (*emptypb.Empty, error) {
+	return serveUnary(ctx, h.Server, h.service.EraseUser, request)
 }
 
 func (h *handlers) GetUsage(

@@ -89,6 +89,7 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 	runnelv1.RegisterBatchServiceServer(server, handlers)
 	runnelv1.RegisterCatalogServiceServer(server, handlers)
 	runnelv1.RegisterUsageServiceServer(server, handlers)
+	runnelv1.RegisterUserServiceServer(server, handlers)
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	return server
@@ -122,6 +123,7 @@ var healthNames = []string{
 	runnelv1.BatchService_ServiceDesc.ServiceName,
 	runnelv1.CatalogService_ServiceDesc.ServiceName,
 	runnelv1.UsageService_ServiceDesc.ServiceName,
+	runnelv1.UserService_ServiceDesc.ServiceName,
 }
 
 func (s *Server) reportHealth() {

@@ -186,10 +186,22 @@ func (p *Pool) EndSession(owner Caller) {
 	}
 }
 
+// EndUser closes the connections that were opened for the owner's user, as soon
+// as their leases are released.
+func (p *Pool) EndUser(owner Caller) {
+	if owner.User == "" {
+		return
+	}
+	user := identity{tenant: owner.withTenant().Tenant, user: owner.User}
+	for _, s := range *p.servers.Load() {
+		s.end(func(key slotKey) bool { return key.identity == user })
+	}
+}
+
 func (p *Pool) end(to dedication) {
 	for _, s := range *p.servers.Load() {
 		if s.Scope != ScopeShared {
-			s.end(to)
+			s.end(func(key slotKey) bool { return key.dedication == to })
 		}
 	}
 }

@@ -113,6 +113,22 @@ func TestASessionOutlastsItsRuns(t *testing.T) {
 	testkit.Eventually(t, "the process exits", func() bool { return !alive(t, pid) })
 }
 
+func TestEndingAUserClosesOnlyTheirConnections(t *testing.T) {
+	t.Parallel()
+	pool := newPool(t, scoped(mcppool.ScopeUser))
+	pidOf := func(c mcppool.Caller) string {
+		lease := acquire(t, pool, c)
+		defer lease.Release()
+		return text(t, lease, "pid", "")
+	}
+	ann, bob := mcppool.Caller{User: "ann"}, mcppool.Caller{User: "bob"}
+	annsPid, bobsPid := pidOf(ann), pidOf(bob)
+	pool.EndUser(mcppool.Caller{Tenant: "other", User: "bob"})
+	pool.EndUser(ann)
+	testkit.Eventually(t, "the process exits", func() bool { return !alive(t, annsPid) })
+	require.Equal(t, bobsPid, pidOf(bob))
+}
+
 func TestIdleConnectionsGoAndWarmOnesStay(t *testing.T) {
 	t.Parallel()
 	for _, scope := range []mcppool.Scope{mcppool.ScopeShared, mcppool.ScopeSession} {

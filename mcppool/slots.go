@@ -111,13 +111,13 @@ func (s *server) release(sl *slot) {
 	s.markIdleLocked(sl)
 }
 
-// end removes the slots of a session or a run.
-func (s *server) end(to dedication) {
+// end removes the slots whose keys match.
+func (s *server) end(matches func(slotKey) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ended := false
 	for key, sl := range s.slots {
-		if key.dedication == to {
+		if matches(key) {
 			s.removeLocked(sl)
 			ended = true
 		}

@@ -37,6 +37,7 @@ type Queue struct {
 	rounds   rounds
 	allotter allotter
 
+	webhooks         atomic.Pointer[[]string]
 	retention        atomic.Int64 // a time.Duration
 	retentionChanged wake.Chan
 }
@@ -94,6 +95,7 @@ func (q *Queue) sleep(d time.Duration) bool { return sleep.For(q.life, d) == nil
 
 // SetWebhooks replaces the endpoints that this process queues webhooks for.
 func (q *Queue) SetWebhooks(names []string) {
+	q.webhooks.Store(&names)
 	for _, p := range q.partitions {
 		p.runner.SetSetting(strings.Join(names, " "))
 	}

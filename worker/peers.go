@@ -21,6 +21,7 @@ func (w *Worker) servePeers() {
 	p := w.opts.Peers
 	peers.SessionDeleted.Listen(p, func(owner peers.Owner) { go w.opts.Pool.EndSession(poolOwner(owner)) })
 	peers.RunEnded.Listen(p, func(owner peers.Owner) { go w.opts.Pool.EndRun(poolOwner(owner)) })
+	peers.UserErased.Listen(p, func(owner peers.Owner) { go w.opts.Pool.EndUser(poolOwner(owner)) })
 	peers.Status.Handle(p, func(ctx context.Context, request peers.StatusRequest) (*runnelv1.Worker, error) {
 		return w.status(ctx, request.Reconnect), nil
 	})

@@ -49,6 +49,7 @@ var routes = []route{
 	{"DeleteBatch", "DELETE /v1/batches/{batch_id}", unary((*service.Service).DeleteBatch)},
 
 	{"GetUsage", "GET /v1/usage", unary((*service.Service).GetUsage)},
+	{"EraseUser", "POST /v1/users:erase", unary((*service.Service).EraseUser)},
 
 	{"ListAgents", "GET /v1/agents", unary((*service.Service).ListAgents)},
 	{"ListTools", "GET /v1/tools", unary((*service.Service).ListTools)},

@@ -134,6 +134,7 @@ func (inv *invocation) rootCommand() *cobra.Command {
 		inv.serveCommand(),
 		inv.sessionsCommand(),
 		inv.usageCommand(),
+		inv.usersCommand(),
 		inv.versionCommand(),
 		inv.workersCommand(),
 	)

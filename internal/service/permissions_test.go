@@ -65,6 +65,7 @@ DeleteBatch             ok   scope scope scope   ok    ok    hidden scope   hidd
 GetUsage                ok   scope ok    scope   ok    ok    empty  ok      empty  empty  scope ok    unauth unauth
 GetUsage/user           ok   scope ok    scope   ok    ok    user   ok      empty  empty  scope ok    unauth unauth
 GetUsage/other          ok   scope scope scope   ok    scope scope  scope   ok     scope  scope scope unauth unauth
+EraseUser               ok   scope scope scope   ok    ok    user   scope   ok     ok     scope scope unauth unauth
 ListAgents              ok   ok    ok    scope   ok    ok    ok     empty   ok     empty  ok    ok    unauth unauth
 ListTools               ok   ok    ok    scope   ok    ok    ok     empty   ok     empty  ok    ok    unauth unauth
 ListTools/agent         ok   ok    ok    scope   ok    ok    user   agent   ok     agent  ok    ok    unauth unauth
@@ -245,6 +246,8 @@ func prepare(t *testing.T, f *fixture, row, name string) attempt {
 	case "DeleteBatch":
 		return unary(f.DeleteBatch, &runnelv1.DeleteBatchRequest{BatchId: f.storeBatch(t, name, 2)}, "")
 
+	case "EraseUser":
+		return unary(f.EraseUser, &runnelv1.EraseUserRequest{User: "ann"}, "")
 	case "GetUsage":
 		f.failedRun(t, "")
 		return unary(f.GetUsage, &runnelv1.GetUsageRequest{GroupBy: []string{"user"}}, "ann")

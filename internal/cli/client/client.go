@@ -42,6 +42,7 @@ type Client struct {
 	runnelv1.BatchServiceClient
 	runnelv1.CatalogServiceClient
 	runnelv1.UsageServiceClient
+	runnelv1.UserServiceClient
 	Conn *grpc.ClientConn
 }
 
@@ -81,6 +82,7 @@ func Dial(opts Options, more ...grpc.DialOption) (*Client, error) {
 		BatchServiceClient:   runnelv1.NewBatchServiceClient(conn),
 		CatalogServiceClient: runnelv1.NewCatalogServiceClient(conn),
 		UsageServiceClient:   runnelv1.NewUsageServiceClient(conn),
+		UserServiceClient:    runnelv1.NewUserServiceClient(conn),
 		Conn:                 conn,
 	}, nil
 }

@@ -25,6 +25,8 @@ const (
 	SessionDeleted Announcement[Owner] = "session_deleted"
 	// RunEnded comes from a frontend that has ended a run without a worker.
 	RunEnded Announcement[Owner] = "run_ended"
+	// UserErased comes from a frontend that has erased an end user.
+	UserErased Announcement[Owner] = "user_erased"
 )
 
 // StatusRequest is the message of [Status].
@@ -63,7 +65,8 @@ type Account struct {
 	Tenant string `json:"tenant,omitempty"`
 }
 
-// Owner says whose MCP connections are meant. Run is empty for those of a whole session.
+// Owner says whose MCP connections are meant. Run is empty for those of a whole session, and Session too for
+// all those of an end user.
 type Owner struct {
 	Tenant  string `json:"tenant"`
 	User    string `json:"user,omitempty"`

@@ -27,6 +27,7 @@ type Clients struct {
 	runnelv1.BatchServiceClient
 	runnelv1.CatalogServiceClient
 	runnelv1.UsageServiceClient
+	runnelv1.UserServiceClient
 	Conn *grpc.ClientConn
 }
 
@@ -40,7 +41,7 @@ func Dial(t testing.TB, address string, opts ...grpc.DialOption) *Clients {
 	return &Clients{
 		runnelv1.NewRunServiceClient(conn), runnelv1.NewSessionServiceClient(conn),
 		runnelv1.NewBatchServiceClient(conn), runnelv1.NewCatalogServiceClient(conn),
-		runnelv1.NewUsageServiceClient(conn), conn,
+		runnelv1.NewUsageServiceClient(conn), runnelv1.NewUserServiceClient(conn), conn,
 	}
 }
 

@@ -60,12 +60,15 @@ function operations.count_deletion()
   return {'ok'}
 end
 
--- Deletes a session whose runs have all ended, and those runs.
+-- Deletes a session whose runs have all ended, and those runs. If `user` is given, the session must be theirs.
 -- Refusals: missing, active.
-function operations.delete_session(tenant, session_id)
+function operations.delete_session(tenant, session_id, user)
   local name = tenant .. ':' .. session_id
   local session = load_session(name)
-  if not session then return {'missing'} end
+  if not session or user and session.user ~= user then
+    if user then call('ZREM', SESSIONS .. tenant .. ':' .. user, session_id) end -- what a lost record has left
+    return {'missing'}
+  end
   if first_in_line(name, false) then return {'active'} end
   delete_session(tenant, session_id, session)
   return {'ok'}

@@ -1,0 +1,132 @@
+package usage_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// keysThatMention returns the keys of Redis whose name or content has a text.
+func keysThatMention(ctx context.Context, client *redis.Client, text string) (keys []string) {
+	for _, key := range client.Keys(ctx, "*").Val() {
+		if strings.Contains(key, text) || strings.Contains(client.Dump(ctx, key).Val(), text) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func submitBatchFor(t *testing.T, service *apptest.Service, user string, run *runnelv1.CreateRunRequest) string {
+	upload, err := service.CreateBatch(t.Context())
+	require.NoError(t, err)
+	run.Agent = "a"
+	run.User = user
+	spec := &runnelv1.BatchSpec{Run: run, ItemCount: 2}
+	items := []*runnelv1.BatchItem{{Input: "I am " + user}, {Input: "So am I"}}
+	require.NoError(t, upload.Send(&runnelv1.CreateBatchRequest{Spec: spec, Items: items}))
+	batch, err := upload.CloseAndRecv()
+	require.NoError(t, err)
+	return batch.GetId()
+}
+
+func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
+	t.Parallel()
+	for name, historyURL := range map[string]func(testing.TB) string{
+		"redis":    func(testing.TB) string { return "" },
+		"sqlite":   historytest.SQLite,
+		"postgres": historytest.PostgresURL,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx := t.Context()
+			const user = "ann@example.com"
+			model := modeltest.Start(t, modeltest.Sequence(modeltest.Say("done")))
+			refusing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}))
+			t.Cleanup(refusing.Close)
+			server := redistest.Start(t, "--rdbcompression", "no")
+			settings := configFor(model, "openai-chat") + fmt.Sprintf(
+				"webhooks: {down: {url: %q, secrets: [whsec_%s]}}\n",
+				refusing.URL, strings.Repeat("AAAA", 8))
+			opts := app.Options{Redis: server.URL(), History: historyURL(t)}
+			service := apptest.Start(t, settings+"store: {partitions: 3, move_after: 0s}", opts)
+
+			finishWork := func(user, suffix string) {
+				request := runFor(user)
+				request.RequestId = user + suffix
+				service.Do(t, request)
+				request = runFor(user)
+				request.SessionId = user + suffix
+				service.Do(t, request)
+				id := submitBatchFor(t, service, user, new(runnelv1.CreateRunRequest))
+				testkit.Eventually(t, "the batch ends", func() bool {
+					batch, err := service.GetBatch(ctx, &runnelv1.GetBatchRequest{BatchId: id})
+					return err == nil && batch.GetEndTime() != nil
+				})
+			}
+			finishWork(user, "-moved")
+			finishWork(user+".au", "")
+			testkit.Eventually(t, "everything moves", func() bool {
+				return opts.History == "" || len(server.Client().Keys(ctx, "*}:run:*").Val()) == 0
+			})
+			require.NoError(t, service.Reload(apptest.Config(t, settings+"store: {partitions: 3, move_after: 1h}")))
+			finishWork(user, "-recent")
+
+			stall := modeltest.Start(t, func(ctx context.Context, _ modeltest.Conversation) modeltest.Reply {
+				<-ctx.Done()
+				return modeltest.Say("late")
+			})
+			stalled := strings.Replace(settings, model.URL, stall.URL, 1)
+			require.NoError(t, service.Reload(apptest.Config(t, stalled+"store: {partitions: 3, move_after: 1h}")))
+			open := runFor(user)
+			open.SessionId = user + "-moved"
+			service.Begin(t, open)
+			service.Begin(t, proto.CloneOf(open))
+			submitBatchFor(t, service, user, new(runnelv1.CreateRunRequest))
+			testkit.Eventually(t, "the open work starts", func() bool { return len(stall.Requests()) == 3 })
+			before := total(t, service)
+
+			for range 2 {
+				_, err := service.EraseUser(ctx, &runnelv1.EraseUserRequest{User: user})
+				require.NoError(t, err)
+			}
+			runs, err := service.ListRuns(ctx, new(runnelv1.ListRunsRequest))
+			require.NoError(t, err)
+			require.Len(t, runs.GetRuns(), 4)
+			for _, run := range runs.GetRuns() {
+				require.Equal(t, user+".au", run.GetUser())
+			}
+			sessions, err := service.ListSessions(ctx, new(runnelv1.ListSessionsRequest))
+			require.NoError(t, err)
+			require.Len(t, sessions.GetSessions(), 1)
+			batches, err := service.ListBatches(ctx, new(runnelv1.ListBatchesRequest))
+			require.NoError(t, err)
+			require.Len(t, batches.GetBatches(), 1)
+			byUser, err := service.GetUsage(ctx, &runnelv1.GetUsageRequest{FirstDay: "2000-01-01", GroupBy: []string{"user"}})
+			require.NoError(t, err)
+			require.Len(t, byUser.GetRows(), 2)
+			require.Empty(t, byUser.GetRows()[0].GetUser())
+			require.GreaterOrEqual(t, total(t, service).GetModelCalls(), before.GetModelCalls())
+
+			_, err = service.EraseUser(ctx, &runnelv1.EraseUserRequest{User: user + ".au"})
+			require.NoError(t, err)
+			require.Empty(t, keysThatMention(ctx, server.Client(), user))
+		})
+	}
+}

@@ -1,0 +1,28 @@
+package storage
+
+import (
+	"context"
+
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// EraseUser is [queue.Queue.EraseUser] for both stores. What the user has spent stays counted, without their name.
+func (s *Storage) EraseUser(ctx context.Context, tenant, user string) (queue.OpenWork, error) {
+	hasHistory, err := s.hasHistory(ctx)
+	if err != nil {
+		return queue.OpenWork{}, err
+	}
+	open, err := s.Queue.EraseUser(ctx, tenant, user)
+	if err != nil {
+		return open, err
+	}
+	if hasHistory {
+		for _, part := range s.Parts() {
+			if _, err := s.applyDeletions(ctx, part); err != nil {
+				return open, err
+			}
+		}
+	}
+	// This comes last, because only now can none of the user's runs spend any more.
+	return open, s.AnonymizeUsage(ctx, tenant, user)
+}
