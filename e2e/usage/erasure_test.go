@@ -62,7 +62,7 @@ func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
 			t.Cleanup(refusing.Close)
 			server := redistest.Start(t, "--rdbcompression", "no")
 			settings := configFor(model, "openai-chat") + fmt.Sprintf(
-				"webhooks: {down: {url: %q, secrets: [whsec_%s]}}\n",
+				"webhooks: {down: {url: %q, secret: whsec_%s}}\n",
 				refusing.URL, strings.Repeat("AAAA", 8))
 			opts := app.Options{Redis: server.URL(), History: historyURL(t)}
 			service := apptest.Start(t, settings+"store: {partitions: 3, move_after: 0s}", opts)
