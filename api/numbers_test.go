@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"

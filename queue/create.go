@@ -9,7 +9,10 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-const createOp = "create"
+const (
+	createOp      = "create"
+	createAgainOp = "create_again"
+)
 
 // NewRun is a run to be stored. Its names must be free of control characters.
 type NewRun struct {

@@ -16,8 +16,12 @@ import (
 
 // This file hands out copies of what has ended, and drops it once it has been copied: see part.go.
 
-// itemsPerRead is how many IDs of a batch's items are read in one call.
-const itemsPerRead = 10_000
+const (
+	// itemsPerRead is how many IDs of a batch's items are read in one call.
+	itemsPerRead = 10_000
+	// exportBytes is about the most that an export yields at a time.
+	exportBytes = 8 << 20
+)
 
 // EndedRun is all that Redis has of a run that has ended, except the content of its chunks.
 type EndedRun struct {
@@ -92,8 +96,23 @@ func (part Part) EndMoving(ctx context.Context) error {
 	return err
 }
 
-// exportSlices repeats an export operation from the start of its index, and yields the slices that have rows.
-func exportSlices[T any](
+// exported is a run, a session or a batch, which knows how much memory it takes.
+type exported interface{ size() int }
+
+func (r EndedRun) size() (bytes int) {
+	for _, entry := range r.Entries {
+		bytes += len(entry)
+	}
+	return bytes + len(r.Exchange)
+}
+
+func (s IdleSession) size() int { return len(s.RunIDs) * idDigits }
+
+func (b EndedBatch) size() int { return len(b.Spec) }
+
+// exportSlices repeats an export operation from the start of its index, and yields what it finds. A reply is
+// bounded only in its compressed size, so its rows may come in several slices.
+func exportSlices[T exported](
 	ctx context.Context, p *partition, op func(after string) store.Op, decodeRow func(store.Reply, Version) (T, error),
 ) iter.Seq2[[]T, error] {
 	return func(yield func([]T, error) bool) {
@@ -103,16 +122,17 @@ func exportSlices[T any](
 			var version int64
 			var rows store.Reply
 			reply.Scan(&after, &version, &rows)
-			slice := make([]T, len(rows))
-			for i := 0; i < len(rows) && err == nil; i++ {
-				slice[i], err = decodeRow(rows.Row(i), Version(version))
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if len(slice) > 0 && !yield(slice, nil) {
-				return
+			for len(rows) > 0 || err != nil {
+				var slice []T
+				for size := 0; len(rows) > 0 && size < exportBytes && err == nil; rows = rows[1:] {
+					var one T
+					one, err = decodeRow(rows.Row(0), Version(version))
+					slice = append(slice, one)
+					size += one.size()
+				}
+				if !yield(slice, err) || err != nil {
+					return
+				}
 			}
 		}
 	}
@@ -183,10 +203,12 @@ func (p *partition) decodeEndedRun(ctx context.Context, row store.Reply, version
 // DropRuns removes exported runs from Redis, except those that have changed since.
 func (part Part) DropRuns(ctx context.Context, runs []EndedRun) error {
 	list := make(store.List, 0, 2*len(runs))
+	newest := ""
 	for _, run := range runs {
 		list = append(list, run.ID, run.RetriedBy)
+		newest = max(newest, run.ID)
 	}
-	_, err := part.p.runner.Call(ctx, "drop_runs", list)
+	_, err := part.p.runner.Call(ctx, "drop_runs", newest, list)
 	return err
 }
 
@@ -205,16 +227,13 @@ func (part Part) ExportSessions(
 	})
 }
 
-// DropSessions is DropRuns for sessions.
+// DropSessions is DropRuns for some sessions of one tenant.
 func (part Part) DropSessions(ctx context.Context, sessions []IdleSession) error {
-	ops := make([]store.Op, len(sessions))
-	for i, session := range sessions {
-		ops[i] = store.NewOp("drop_session", session.Tenant, session.ID, session.state)
+	list := make(store.List, 0, 2*len(sessions))
+	for _, session := range sessions {
+		list = append(list, session.ID, session.state)
 	}
-	results, err := part.p.runner.CallAll(ctx, ops)
-	for i := 0; i < len(ops) && err == nil; i++ {
-		_, err = results.At(i)
-	}
+	_, err := part.p.runner.Call(ctx, "drop_sessions", sessions[0].Tenant, list)
 	return err
 }
 

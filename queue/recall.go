@@ -19,6 +19,9 @@ func (part Part) RecallSession(ctx context.Context, session IdleSession, asked A
 
 // RecallBatch brings back a batch, without its runs.
 func (part Part) RecallBatch(ctx context.Context, batch EndedBatch, items []string, asked Asked) error {
+	if !part.p.store.Admit(len(batch.Spec) + len(items)*(len(runKind)+idDigits)) {
+		return part.p.explainFull(ErrFull, "a batch from the history")
+	}
 	_, err := part.p.runner.Call(ctx, "recall_batch",
 		batch.ID, batch.User, batch.Record, batch.Spec, store.ListOf(items), asked.arg())
 	return err
@@ -51,5 +54,5 @@ func (part Part) RecallRun(ctx context.Context, run EndedRun, chunks [][]byte, a
 	storeIsFull := !part.p.store.Admit(size)
 	_, err := part.p.runner.Call(ctx, "recall_run",
 		run.ID, run.User, toJSON(record), storeIsFull, asked.arg(), entries, data)
-	return err
+	return part.p.explainFull(err, "a run from the history")
 }

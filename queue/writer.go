@@ -180,6 +180,9 @@ func (w *writer) exec(group []job) (store.Results, error) {
 	ops := make([]store.Op, len(group))
 	for i, j := range group {
 		ops[i] = j.op
+		if j.op.Name == createOp {
+			group[i].op.Name = createAgainOp
+		}
 	}
 	return w.p.runner.Exec(ops)
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
-	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/queue"

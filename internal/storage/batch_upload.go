@@ -39,7 +39,7 @@ func (s *Storage) AddItems(ctx context.Context, id string, first int64, items []
 	})
 }
 
-// compareItems is AddItems for a batch of which something has moved. Its upload is therefore over.
+// compareItems is AddItems for a batch of which something has moved.
 func (s *Storage) compareItems(ctx context.Context, id string, first int64, items []queue.NewRun, limit int) error {
 	_, runIDs, err := s.Batch(ctx, items[0].Created.GetOrigin().GetTenant(), id, first, len(items))
 	if err != nil {
@@ -65,10 +65,12 @@ func (s *Storage) compareItems(ctx context.Context, id string, first int64, item
 			}
 		}
 	}
-	if len(runIDs) < len(items) {
-		return &queue.ItemError{Index: first + int64(len(runIDs)), Err: queue.ErrConflict}
+	next := first + int64(len(runIDs))
+	err = s.Queue.AddItems(ctx, id, next, items[len(runIDs):], limit)
+	if errors.Is(err, queue.ErrNotFound) { // the whole batch has moved, so it has ended and takes no more
+		return &queue.ItemError{Index: next, Err: queue.ErrConflict}
 	}
-	return nil
+	return err
 }
 
 // compareItem is for an item that history did not have a moment ago.

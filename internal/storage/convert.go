@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"math"
+
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/runnel-dev/runnel/history"
@@ -85,6 +87,10 @@ func historyDeletions(deletions []queue.Deletion) []history.Deletion {
 			Tenant:  deletion.Tenant,
 			Name:    deletion.Name,
 			Version: history.Version(deletion.Version),
+		}
+		if converted[i].Scope == history.ScopeBatch {
+			// No later batch can have its ID. So this also covers an item that was recalled, and is copied afterwards.
+			converted[i].Version = math.MaxInt64
 		}
 	}
 	return converted

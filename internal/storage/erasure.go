@@ -17,10 +17,8 @@ func (s *Storage) EraseUser(ctx context.Context, tenant, user string) (queue.Ope
 		return open, err
 	}
 	if hasHistory {
-		for _, part := range s.Parts() {
-			if _, err := s.applyDeletions(ctx, part); err != nil {
-				return open, err
-			}
+		if err := s.applyAllDeletions(ctx); err != nil {
+			return open, err
 		}
 	}
 	// This comes last, because only now can none of the user's runs spend any more.

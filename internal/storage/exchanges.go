@@ -78,11 +78,15 @@ func (s *Storage) walkExchanges(
 	}
 }
 
-// sessionRuns is [queue.Queue.SessionRuns], wherever the session and its runs are.
+// sessionRuns is [queue.Queue.SessionRuns], wherever the session and its runs are. A run is still gone if
+// its exchange is too large to be read with the others.
 func (s *Storage) sessionRuns(
 	ctx context.Context, tenant, session, from string, direction queue.Direction,
 ) (runs []queue.SessionRun, more bool, _ error) {
 	runs, more, err := s.SessionRuns(ctx, tenant, session, from, direction, exchangesPerRead)
+	if errors.Is(err, queue.ErrNotInSession) {
+		return nil, false, queue.ErrNotFound // history's list may still have the run, but it is out of date
+	}
 	err = s.orFromHistory(ctx, err, func() (err error) {
 		runs, more, err = s.movedSessionRuns(ctx, tenant, session, from, direction)
 		return err
@@ -102,10 +106,10 @@ func (s *Storage) sessionRuns(
 	if ok, err := s.hasHistory(ctx); !ok {
 		return runs, more, err
 	}
-	exchanges, err := s.history.Exchanges(ctx, goneIDs)
+	exchanges, err := s.history.SmallExchanges(ctx, goneIDs)
 	for i, run := range runs {
-		if run.IsGone {
-			runs[i].Exchange = exchanges[run.ID]
+		if exchange, ok := exchanges[run.ID]; ok {
+			runs[i] = queue.SessionRun{ID: run.ID, Exchange: exchange}
 		}
 	}
 	return runs, more, err
@@ -138,6 +142,13 @@ func (s *Storage) movedSessionRuns(
 
 // loadExchange returns a run's exchange, or nil if it has none. A large one is made from the run's log.
 func (s *Storage) loadExchange(ctx context.Context, run queue.SessionRun) (exchange *storev1.Exchange, err error) {
+	if run.IsGone && s.history != nil {
+		exchanges, err := s.history.Exchanges(ctx, []string{run.ID})
+		if err != nil {
+			return nil, err
+		}
+		run.Exchange = exchanges[run.ID]
+	}
 	if len(run.Exchange) == 0 {
 		return exchange, nil
 	}
@@ -146,13 +157,13 @@ func (s *Storage) loadExchange(ctx context.Context, run queue.SessionRun) (excha
 		return exchange, err
 	}
 	log, err := s.Read(ctx, "", run.ID, 0)
-	if err == nil {
-		err = s.LoadPayloads(ctx, queue.WithoutWholeResults(log.Entries))
-	}
 	if errors.Is(err, queue.ErrNotFound) { // it has just been deleted
 		return exchange, nil
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := s.LoadPayloads(ctx, queue.WithoutWholeResults(log.Entries)); err != nil {
 		return nil, err
 	}
 	record, err := agent.NewRecord(log.Entries)

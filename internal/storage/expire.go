@@ -21,11 +21,13 @@ func (s *Storage) Expire(ctx context.Context) error {
 			return err
 		}
 	}
-	for {
-		deleted, err := s.expireSome(ctx, cutoff)
-		if err != nil || deleted == 0 {
+	for inUse := 0; ; {
+		// Those that are in use again stay at the front of the list, so each round reads past them.
+		deleted, spared, err := s.expireSome(ctx, cutoff, inUse+expiredPerRead)
+		if err != nil || deleted == 0 && spared <= inUse {
 			return err
 		}
+		inUse = spared
 	}
 }
 
@@ -44,34 +46,37 @@ func (s *Storage) expireRuns(ctx context.Context, cutoff time.Time) error {
 }
 
 // expireSome deletes sessions and batches through Redis, because only that knows whether one is in use again.
-func (s *Storage) expireSome(ctx context.Context, cutoff time.Time) (deleted int, _ error) {
+func (s *Storage) expireSome(ctx context.Context, cutoff time.Time, count int) (deleted, spared int, _ error) {
 	expired, err := s.history.Expired(ctx, cutoff, time.Now(), 1)
 	if err != nil || len(expired) == 0 {
-		return 0, err
+		return 0, 0, err
 	}
 	asked := map[queue.Part]queue.Asked{}
 	for _, part := range s.Parts() {
 		asked[part], err = s.applyDeletions(ctx, part)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 	}
-	expired, err = s.history.Expired(ctx, cutoff, time.Now(), expiredPerRead)
+	expired, err = s.history.Expired(ctx, cutoff, time.Now(), count)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	for _, candidate := range expired {
 		part, err := s.partOfExpired(candidate)
 		if err == nil {
 			err = part.DeleteMoved(ctx, string(candidate.Scope), candidate.Tenant, candidate.Name, asked[part])
 		}
-		if err == nil {
+		switch {
+		case err == nil:
 			deleted++
-		} else if !errors.Is(err, queue.ErrMoved) {
-			return deleted, err
+		case errors.Is(err, queue.ErrMoved):
+			spared++
+		default:
+			return deleted, spared, err
 		}
 	}
-	return deleted, nil
+	return deleted, spared, nil
 }
 
 func (s *Storage) partOfExpired(expired history.Deletion) (queue.Part, error) {

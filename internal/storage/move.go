@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/queue"
 )
 
@@ -17,15 +18,18 @@ import (
 // Move moves everything that has been ended or idle for some time, and has history carry out the deletions so far.
 // It passes over the partitions that another worker is moving. It returns how many runs it has moved.
 func (s *Storage) Move(ctx context.Context, idle time.Duration) (runs int, _ error) {
-	return s.moveAll(ctx, func() time.Duration { return idle })
+	if err := s.applyAllDeletions(ctx); err != nil {
+		return 0, err
+	}
+	return s.moveAll(ctx, func() time.Duration { return idle }, wake.New())
 }
 
-// moveAll calls idle only if there may be something to move.
-func (s *Storage) moveAll(ctx context.Context, idle func() time.Duration) (runs int, _ error) {
+// moveAll calls idle only if there may be something to move. It notifies deletionsDue if history has some to carry out.
+func (s *Storage) moveAll(ctx context.Context, idle func() time.Duration, deletionsDue wake.Chan) (runs int, _ error) {
 	var errs []error
 	for _, part := range s.Parts() {
 		pass := partMove{Storage: s, part: part, savedPlans: map[string]bool{}}
-		err := pass.run(ctx, idle)
+		err := pass.run(ctx, idle, deletionsDue)
 		runs += pass.movedRuns
 		if errors.Is(err, history.ErrUnavailable) {
 			return runs, err // every other partition would wait for the same timeout
@@ -43,7 +47,7 @@ type partMove struct {
 	movedRuns  int
 }
 
-func (m *partMove) run(ctx context.Context, idle func() time.Duration) error {
+func (m *partMove) run(ctx context.Context, idle func() time.Duration, deletionsDue wake.Chan) error {
 	survey, err := m.part.Survey(ctx)
 	if errors.Is(err, queue.ErrBusy) {
 		return nil
@@ -55,9 +59,7 @@ func (m *partMove) run(ctx context.Context, idle func() time.Duration) error {
 		defer func() { _ = m.part.EndMoving(context.WithoutCancel(ctx)) }() // the lock also ends by itself
 	}
 	if survey.HasDeletions {
-		if _, err := m.applyDeletions(ctx, m.part); err != nil {
-			return err
-		}
+		deletionsDue.Notify()
 	}
 	var errs []error
 	for _, tenant := range survey.Tenants {

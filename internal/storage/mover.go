@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/base/lograte"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/base/wake"
 	"github.com/runnel-dev/runnel/queue"
 )
 
@@ -17,7 +18,6 @@ const (
 	// passPause is the pause between two looks for something to move.
 	passPause = time.Second
 	// Once Redis is hurryAt full, runs move hurriedIdle after their end, with only hurriedPause between passes.
-	// They never move sooner than that, so that a creation which is sent twice still finds its run.
 	hurryAt      = 0.25
 	hurriedIdle  = time.Second
 	hurriedPause = 100 * time.Millisecond
@@ -40,7 +40,8 @@ type Mover struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	problem atomic.Pointer[error] // why the last pass failed
+	deletionsDue wake.Chan
+	problem      atomic.Pointer[error] // why the last pass failed
 }
 
 // chore is something that a mover does again and again, besides moving.
@@ -61,8 +62,9 @@ func (s *Storage) chores() []chore {
 // StartMover starts moving. The storage must have a history. Call Stop when done.
 func (s *Storage) StartMover(opts MoverOptions) *Mover {
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Mover{storage: s, opts: opts, stop: stop}
+	m := &Mover{storage: s, opts: opts, stop: stop, deletionsDue: wake.New()}
 	m.running.Go(func() { m.keepMoving(ctx) })
+	m.running.Go(func() { m.keepDeleting(ctx) })
 	for _, c := range s.chores() {
 		m.running.Go(func() { m.repeat(ctx, c) })
 	}
@@ -96,7 +98,7 @@ func (m *Mover) keepMoving(ctx context.Context) {
 			pause = hurriedPause
 			return min(moveAfter, hurriedIdle)
 		})
-		moved, err := m.storage.moveAll(ctx, idle)
+		moved, err := m.storage.moveAll(ctx, idle, m.deletionsDue)
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -121,13 +123,29 @@ func (m *Mover) keepMoving(ctx context.Context) {
 	}
 }
 
+// keepDeleting has a goroutine of its own, so that runs go on moving while a large batch is being deleted.
+func (m *Mover) keepDeleting(ctx context.Context) {
+	var reports lograte.Limiter
+	for {
+		select {
+		case <-m.deletionsDue:
+			m.report(ctx, &reports, "deleting", m.storage.applyAllDeletions(ctx))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Mover) report(ctx context.Context, reports *lograte.Limiter, work string, err error) {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, queue.ErrUnavailable) && reports.Allow(err) {
+		m.opts.Logger.Warn("history: "+work+" failed", "error", err)
+	}
+}
+
 func (m *Mover) repeat(ctx context.Context, c chore) {
 	var reports lograte.Limiter
 	for {
-		err := c.do(ctx)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, queue.ErrUnavailable) && reports.Allow(err) {
-			m.opts.Logger.Warn("history: "+c.name+" failed", "error", err)
-		}
+		m.report(ctx, &reports, c.name, c.do(ctx))
 		if sleep.For(ctx, c.pause) != nil {
 			return
 		}

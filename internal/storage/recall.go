@@ -29,7 +29,9 @@ func (s *Storage) recallSession(ctx context.Context, part queue.Part, tenant, id
 
 // recallBatch fails with history.ErrNotFound if neither store has the batch.
 func (s *Storage) recallBatch(ctx context.Context, part queue.Part, tenant, id string, asked queue.Asked) error {
-	// Reading all the items is costly, and a retry of many asks once for each.
+	// Reading all the items is costly, and a retry of many asks for each of them, several at once.
+	s.recallingBatch.Lock()
+	defer s.recallingBatch.Unlock()
 	_, _, err := s.Queue.Batch(ctx, tenant, id, 0, 0)
 	if !errors.Is(err, queue.ErrNotFound) {
 		return err

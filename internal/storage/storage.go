@@ -12,6 +12,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/runnel-dev/runnel/history"
@@ -23,6 +24,8 @@ import (
 type Storage struct {
 	*queue.Queue
 	history *history.DB // nil if the store has none
+
+	recallingBatch sync.Mutex
 }
 
 // New returns the storage of a queue and its history, which may be nil. Call [Pair] first.
@@ -67,20 +70,30 @@ func (s *Storage) orFromHistory(ctx context.Context, queueErr error, fallback fu
 // ask runs work, which looks in history and then acts on a partition by what it has found. If that has become
 // out of date meanwhile, work fails with [queue.ErrMoved] and is run again.
 func (s *Storage) ask(ctx context.Context, part queue.Part, work func(queue.Asked) error) error {
-	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, time.Second) {
-		// As a rule one more try is enough. It takes many while a large batch is being deleted.
-		if err := sleep.For(ctx, pause); err != nil {
-			return err
-		}
-		asked, err := s.applyDeletions(ctx, part)
-		if err != nil {
-			return err
-		}
+	// The first try does not wait for the pending deletions, which can be large and are seldom of the same thing.
+	_, asked, err := part.SettleDeletions(ctx, nil)
+	for pause := time.Duration(0); err == nil; pause = min(2*pause+time.Millisecond, time.Second) {
 		err = work(asked)
 		if !errors.Is(err, queue.ErrMoved) {
 			return err
 		}
+		// As a rule one more try is enough. It takes many while a large batch is being deleted.
+		if err := sleep.For(ctx, pause); err != nil {
+			return err
+		}
+		asked, err = s.applyDeletions(ctx, part)
 	}
+	return err
+}
+
+// applyAllDeletions is applyDeletions for every partition.
+func (s *Storage) applyAllDeletions(ctx context.Context) error {
+	for _, part := range s.Parts() {
+		if _, err := s.applyDeletions(ctx, part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // applyDeletions has history delete what has been deleted in a partition, until nothing of that is left.

@@ -2,9 +2,12 @@ package storage
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/internal/store"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -328,4 +332,71 @@ func TestAStoreAndAHistoryBelongTogether(t *testing.T) {
 	repeated, _, err := New(replacement, f.history).Create(ctx, newRun("hi", &runnelv1.CreateRunRequest{RequestId: "r"}))
 	require.NoError(t, err)
 	require.Equal(t, id, repeated)
+}
+
+func TestACreationThatIsSentAgainAfterItsRunHasMovedDoesNotRunTwice(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	f := newFixture(t, historytest.SQLite(t), 1)
+	proxy := testkit.Proxy(t, f.redis.Options().Addr)
+	var gate sync.RWMutex // held to keep the frontend from connecting again
+	dial := func(ctx context.Context) (net.Conn, error) {
+		gate.RLock()
+		defer gate.RUnlock()
+		return new(net.Dialer).DialContext(ctx, "tcp", proxy.Addr)
+	}
+	frontend := queue.New(redistest.Open(t, store.Options{URL: "redis://" + proxy.Addr, Dial: dial}), queue.Options{})
+	_, _, err := frontend.Create(ctx, newRun("this opens the connection", nil))
+	require.NoError(t, err)
+
+	gate.Lock()
+	dropped := proxy.DropReplyTo("marker")
+	outcome := make(chan error)
+	go func() {
+		_, _, err := frontend.Create(ctx, newRun("marker", nil))
+		outcome <- err
+	}()
+	<-dropped
+	id := f.end(f.listAll(Filter{Text: "marker"})[0], succeeded, "done")
+	f.move()
+	gate.Unlock()
+	<-outcome // it is unavailable, or it has found the run through another connection before the move
+
+	log, err := f.Read(ctx, tenant, id, 0)
+	require.NoError(t, err)
+	require.Equal(t, succeeded, log.State)
+}
+
+func TestAnUploadGoesOnPastAnItemThatHasMoved(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		id, err := f.CreateBatch(ctx, tenant, new(runnelv1.BatchSpec), "", 0)
+		require.NoError(t, err)
+		require.NoError(t, f.AddItems(ctx, id, 0, itemsOf(id, "one"), 0))
+		_, items, err := f.Batch(ctx, tenant, id, 0, 1)
+		require.NoError(t, err)
+		f.end(items[0], runnelv1.RunState_RUN_STATE_CANCELLED, "")
+		f.move()
+		require.NoError(t, f.AddItems(ctx, id, 0, itemsOf(id, "one", "two"), 0))
+		require.NoError(t, f.StartBatch(ctx, tenant, id, 2))
+	})
+}
+
+func TestAnItemThatWasRecalledGoesWithItsBatch(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		id, items := f.endedBatch(new(runnelv1.BatchSpec))
+		f.move()
+		part, err := f.PartOfBatch(id)
+		require.NoError(t, err)
+		require.NoError(t, f.ask(ctx, part, func(asked queue.Asked) error {
+			_, err := f.recallFailedRun(ctx, part, tenant, items[1], asked)
+			return err
+		}))
+		// A recalled batch does not list the runs that retries have replaced.
+		require.NoError(t, f.redis.RPop(ctx, f.redis.Keys(ctx, "*:items:"+id).Val()[0]).Err())
+		require.NoError(t, f.DeleteBatch(ctx, tenant, id))
+		f.move()
+		f.requireGone(items...)
+	})
 }

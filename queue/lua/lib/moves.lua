@@ -2,10 +2,11 @@
 --
 -- A subject is something that a caller can look up in history: a run, a session, a batch, an end user or a
 -- request ID. These fields of META go with the keys MOVED, RECENTLY_MOVED and DELETED:
---   history     the ID of the history that the store belongs to, if any
---   version     the latest version that was given to a copy or to an entry of RECENTLY_MOVED
---   forgotten   RECENTLY_MOVED has no entry up to this version any more
---   deleted     how many deletions there have been, which tells when the append-only file needs rewriting
+--   history        the ID of the history that the store belongs to, if any
+--   version        the latest version that was given to a copy or to an entry of RECENTLY_MOVED
+--   forgotten      RECENTLY_MOVED has no entry up to this version any more
+--   newest_moved   the highest ID of a run that has moved
+--   deleted        how many deletions there have been, which tells when the append-only file needs rewriting
 
 local function subject(kind, tenant, name)
   return kind .. '\n' .. tenant .. '\n' .. name

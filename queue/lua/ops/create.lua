@@ -85,3 +85,10 @@ function operations.create(id, record, user, on_busy, asked, store_is_full, most
   count_new_run(tenant)
   return {'ok', id}
 end
+
+-- Is create when it is sent a second time. The first may have stored a run that has since ended and moved to history.
+-- Further refusal: unknown.
+function operations.create_again(id, ...)
+  if not load_run(id) and id <= (call('HGET', META, 'newest_moved') or '') then return {'unknown'} end
+  return operations.create(id, ...)
+end

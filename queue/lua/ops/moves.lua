@@ -27,7 +27,7 @@ end
 
 -- A caller that takes longer than this to look in history is told to look again.
 local function forget_old_moves()
-  local cutoff = math.min(now() - 10000, current_version())
+  local cutoff = math.min(math.max(now(), current_version()) - 10000, current_version())
   if call('ZREMRANGEBYSCORE', RECENTLY_MOVED, '-inf', cutoff) > 0 then call('HSET', META, 'forgotten', cutoff) end
 end
 
@@ -130,9 +130,11 @@ local function drop_run(id, retried_by, version)
   delete_run(id)
 end
 
--- `runs` has each run's ID and its `retried_by`, which is all that can change after a run's end.
-function operations.drop_runs(runs)
+-- `runs` has each run's ID and its `retried_by`, which is all that can change after a run's end. `newest` is the
+-- highest of those IDs.
+function operations.drop_runs(newest, runs)
   local version = next_version()
+  if newest > (call('HGET', META, 'newest_moved') or '') then call('HSET', META, 'newest_moved', newest) end
   local first, last = list_bounds(runs)
   for position = first, last, 2 do guard(drop_run, ARGV[position], ARGV[position + 1], version) end
   return {'ok'}
@@ -161,13 +163,19 @@ function operations.export_sessions(tenant, after, idle)
   return export_slice(ids, export_session, tenant, idle)
 end
 
-function operations.drop_session(tenant, session_id, exported_state)
+local function drop_session(session_id, exported_state, drop)
+  local session, state = load_idle_session(drop.tenant, session_id)
+  if not session or state ~= exported_state then return end
+  note_moved(subject('session', drop.tenant, session_id), drop.version)
+  remove_session(drop.tenant, session_id, session)
+end
+
+-- `sessions` has each session's ID and the state that it was exported in.
+function operations.drop_sessions(tenant, sessions)
   flush_indexes()
-  local session, state = load_idle_session(tenant, session_id)
-  if session and state == exported_state then
-    note_moved(subject('session', tenant, session_id), next_version())
-    remove_session(tenant, session_id, session)
-  end
+  local drop = {tenant = tenant, version = next_version()}
+  local first, last = list_bounds(sessions)
+  for position = first, last, 2 do guard(drop_session, ARGV[position], ARGV[position + 1], drop) end
   return {'ok'}
 end
 

@@ -10,12 +10,13 @@ end
 -- Reads the exchanges of up to `count` of a session's runs, beginning with the run `from`, or with the first
 -- if that is ''. `direction` is 1 to go forwards, and -1 to go backwards.
 -- Replies: whether there may be more; a list of {run ID, its exchange, whether Redis lacks the run}. The
--- exchange is '' for a run that has added nothing, has not ended or is not in Redis. Refusal: missing.
+-- exchange is '' for a run that has added nothing, has not ended or is not in Redis.
+-- Refusals: missing, not_in_session.
 function operations.read_exchanges(tenant, session_id, from, direction, count)
   direction, count = tonumber(direction), tonumber(count)
   local runs = SESSION_RUNS .. tenant .. ':' .. session_id
   local first = from == '' and call('EXISTS', runs) == 1 and 0 or call('LPOS', runs, from, 'RANK', direction)
-  if not first then return {'missing'} end
+  if not first then return {call('EXISTS', runs) == 1 and 'not_in_session' or 'missing'} end
   local last = math.max(first + direction * (count - 1), 0)
   local ids = call('LRANGE', runs, math.min(first, last), math.max(first, last))
   local exchanges = {}
