@@ -7,15 +7,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 )
 
-// Root returns the absolute path of the repository.
+// packageDir is where go test starts a test binary. It is read before any test can change the directory.
+var packageDir, _ = os.Getwd()
+
+// Root returns the absolute path of the repository. It does not ask the binary for its source paths, which a build
+// with -trimpath lacks.
 func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	for dir := packageDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "cmd", "runnel")); err == nil {
+			return dir
+		}
+	}
+	panic("testkit: " + packageDir + " is outside the repository")
 }
 
 // Need returns the path of a program on PATH. Without it the test is skipped,
