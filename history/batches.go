@@ -55,7 +55,8 @@ func (tx *transaction) removeBatches(where string, args ...any) error {
 }
 
 // Batch returns a batch, and the IDs of up to count of its items from the index first on.
-func (db *DB) Batch(ctx context.Context, tenant, id string, first int64, count int) (_ *Batch, items []string, _ error) {
+func (db *DB) Batch(ctx context.Context, tenant, id string, first int64, count int) (*Batch, []string, error) {
+	var items []string
 	// If the batch is replaced or deleted between the two reads, both are made again.
 	batch, err := db.readBatch(ctx, tenant, id)
 	for err == nil && count > 0 {

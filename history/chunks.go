@@ -54,6 +54,7 @@ func (db *DB) ReadChunks(ctx context.Context, id string, names []string) ([][]by
 // ChunkNames returns the names of a run's chunks, in byte order. An unknown run has none.
 func (db *DB) ChunkNames(ctx context.Context, id string) ([]string, error) {
 	var names []string
-	err := db.query(ctx, `SELECT name FROM runnel_run_chunks WHERE run_id = $1 ORDER BY name`, []any{id}, appendTo(&names))
+	query := `SELECT name FROM runnel_run_chunks WHERE run_id = $1 ORDER BY name`
+	err := db.query(ctx, query, []any{id}, appendTo(&names))
 	return names, err
 }

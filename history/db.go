@@ -40,8 +40,10 @@ type dialect interface {
 	pools() (readers, writer *sql.DB, _ error)
 	// setUp checks that the database can serve as a history, and brings its schema up to date.
 	setUp(ctx context.Context, db *DB) error
-	// lock makes a new transaction the only one that writes.
-	lock(tx *transaction) error
+	// begin readies a new transaction, and makes it the only one that writes.
+	begin(tx *transaction) error
+	// end is called before the connections are closed.
+	end(db *DB)
 	// in returns the condition that a value is in the list given by a parameter.
 	in(parameter string) string
 	// list returns the argument for such a parameter.
@@ -105,7 +107,7 @@ func open(ctx context.Context, options Options, limits limits) (*DB, error) {
 
 	err = dialect.setUp(ctx, db)
 	if err != nil {
-		_ = db.Close()
+		_ = db.closePools()
 		return nil, db.explain(ctx, err)
 	}
 	return db, nil
@@ -125,10 +127,15 @@ func dialectFor(url string, limits limits) (dialect, error) {
 
 // Close closes the connections.
 func (db *DB) Close() error {
+	db.dialect.end(db)
+	return db.closePools()
+}
+
+func (db *DB) closePools() error {
 	return errors.Join(db.readers.Close(), db.writer.Close())
 }
 
-// Identity returns the random ID that this history got when it was created, and whether [DB.MarkPaired] was ever called.
+// Identity returns the random ID that this history was created with, and whether [DB.MarkPaired] was ever called.
 func (db *DB) Identity(ctx context.Context) (id string, paired bool, _ error) {
 	err := db.queryRow(ctx, `SELECT id, paired <> 0 FROM runnel_identity`, nil, &id, &paired)
 	if errors.Is(err, ErrNotFound) {

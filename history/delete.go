@@ -9,7 +9,12 @@ import (
 const removalsPerTransaction = 1000
 
 // scopeColumns has the column of a run's row that names each scope.
-var scopeColumns = map[Scope]string{ScopeRun: "id", ScopeSession: "session_id", ScopeBatch: "batch_id", ScopeUser: "end_user"}
+var scopeColumns = map[Scope]string{
+	ScopeRun:     "id",
+	ScopeSession: "session_id",
+	ScopeBatch:   "batch_id",
+	ScopeUser:    "end_user",
+}
 
 // Delete removes what the deletions cover, and keeps out the copies that arrive later.
 //
@@ -81,7 +86,8 @@ func (tx *transaction) removeCoveredRuns(deletions []Deletion) (left []Deletion,
 	for len(deletions) > 0 {
 		column := scopeColumns[deletions[0].Scope]
 		// Only the column's own index gives this order: see listing.query.
-		query := fmt.Sprintf(`SELECT id FROM runnel_run_records WHERE %s ORDER BY %s, id LIMIT $4`, covered(column), column)
+		query := fmt.Sprintf(`SELECT id FROM runnel_run_records WHERE %s ORDER BY %s, id LIMIT $4`,
+			covered(column), column)
 		err := tx.query(query, append(deletions[0].args(), removalsPerTransaction-len(ids)), appendTo(&ids))
 		if err != nil {
 			return nil, err

@@ -25,7 +25,8 @@ func (f fixture) saveAll(version history.Version) {
 	require.NoError(f.t, f.SaveSessions(ctx, []history.Session{
 		{Tenant: "acme", ID: "x", User: "x", Version: version}, {Tenant: "other", ID: "x", User: "x"},
 	}))
-	require.NoError(f.t, f.SaveBatch(ctx, history.Batch{Tenant: "acme", ID: "x", User: "x", Version: version}, []string{"x"}))
+	batch := history.Batch{Tenant: "acme", ID: "x", User: "x", Version: version}
+	require.NoError(f.t, f.SaveBatch(ctx, batch, []string{"x"}))
 }
 
 // rowCounts are the rows in the tables of runs, labels, segments, chunks, sessions, batches and items.
@@ -92,7 +93,9 @@ func TestDeletionWinsOverASaveInFlight(t *testing.T) {
 		finish := db.stall(newRun(1))
 		deleted := make(chan error, 1)
 		go func() {
-			deleted <- other.Delete(ctx, []history.Deletion{{Scope: history.ScopeRun, Tenant: "acme", Name: runID(1), Version: 10}})
+			deleted <- other.Delete(ctx, []history.Deletion{
+				{Scope: history.ScopeRun, Tenant: "acme", Name: runID(1), Version: 10},
+			})
 		}()
 		if !db.isSQLite() {
 			testkit.Eventually(t, "the deletion waits or ends", func() bool {

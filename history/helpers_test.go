@@ -96,7 +96,8 @@ func (f fixture) save(runs ...history.WholeRun) {
 
 func (f fixture) delete(scope history.Scope, name string, version history.Version) {
 	f.t.Helper()
-	require.NoError(f.t, f.Delete(ctx, []history.Deletion{{Scope: scope, Tenant: "acme", Name: name, Version: version}}))
+	deletion := history.Deletion{Scope: scope, Tenant: "acme", Name: name, Version: version}
+	require.NoError(f.t, f.Delete(ctx, []history.Deletion{deletion}))
 }
 
 // list returns every match, in pages of the given size.
@@ -156,7 +157,9 @@ func runID(n int) string { return fmt.Sprintf("run_%023d", n) }
 
 func newRun(n int) history.WholeRun {
 	return history.WholeRun{
-		Run:     history.Run{ID: runID(n), Version: 10, Tenant: "acme", Agent: "support", State: succeeded, Ended: noon},
+		Run: history.Run{
+			ID: runID(n), Version: 10, Tenant: "acme", Agent: "support", State: succeeded, Ended: noon,
+		},
 		Entries: logOf("question", "answer", delta("ans"), delta("wer")),
 	}
 }

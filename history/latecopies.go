@@ -56,7 +56,8 @@ func withoutDeleted[T deletable](tx *transaction, copies []T) ([]T, error) {
 		oldest = min(oldest, candidate.version())
 	}
 	var deleted map[string]Version // by digest, for the scopes of these copies only
-	err := tx.query(`SELECT digest, version FROM runnel_deletions WHERE version >= $1`, []any{int64(oldest)}, func(r row) error {
+	query := `SELECT digest, version FROM runnel_deletions WHERE version >= $1`
+	err := tx.query(query, []any{int64(oldest)}, func(r row) error {
 		if deleted == nil {
 			deleted = scopesOf(copies)
 		}

@@ -19,7 +19,9 @@ const (
 // ListRuns returns the IDs of up to count runs that match, in descending order. At the end next is empty. Otherwise
 // every match from next upwards has been returned, and the caller goes on with next as the filter's Below.
 // A listing that finds few matches stops after about a second, so its page may be short or empty.
-func (db *DB) ListRuns(ctx context.Context, tenant string, filter Filter, count int) (ids []string, next string, _ error) {
+func (db *DB) ListRuns(
+	ctx context.Context, tenant string, filter Filter, count int,
+) (ids []string, next string, _ error) {
 	count = max(count, 1)
 	list := listing{tenant: tenant, filter: filter}
 	text := foldCase(filter.Text)
@@ -137,7 +139,8 @@ func (l listing) query(window int) (string, []any) {
 	}
 	texts := "'', ''"
 	if l.filter.Text != "" {
-		texts = fmt.Sprintf("CASE WHEN %[1]s THEN input ELSE '' END, CASE WHEN %[1]s THEN output ELSE '' END", allOf(checks))
+		texts = fmt.Sprintf("CASE WHEN %[1]s THEN input ELSE '' END, CASE WHEN %[1]s THEN output ELSE '' END",
+			allOf(checks))
 	}
 	return fmt.Sprintf("SELECT %s, %s, %s FROM %s WHERE %s ORDER BY %s%s DESC LIMIT %d",
 		id, allOf(checks), texts, from, allOf(where), order, id, window), args
@@ -147,7 +150,8 @@ func (l listing) query(window int) (string, []any) {
 func (c condition) check(id string, args *parameters) string {
 	if c.column == labelColumn {
 		// Postgres might answer EXISTS by first collecting every run with the label.
-		return fmt.Sprintf("(SELECT count(*) FROM runnel_run_labels WHERE run_id = %s AND label = %s) > 0", id, args.add(c.value))
+		return fmt.Sprintf("(SELECT count(*) FROM runnel_run_labels WHERE run_id = %s AND label = %s) > 0",
+			id, args.add(c.value))
 	}
 	return "run." + c.column + " = " + args.add(c.value)
 }

@@ -48,7 +48,8 @@ func TestListRuns(t *testing.T) {
 			tenant := pick(r, "acme", "acme", "other", "")
 			f := history.Filter{
 				Agent: pick(r, "", "", "a"), User: pick(r, "", "", "", "a"), Session: pick(r, "", "", "", "b"),
-				Batch: pick(r, "", "", "", "a"), State: pick(r, 0, 0, succeeded, failed), Text: pick(r, "", "", "ÄRG", "%"),
+				Batch: pick(r, "", "", "", "a"), State: pick(r, 0, 0, succeeded, failed),
+				Text:   pick(r, "", "", "ÄRG", "%"),
 				Labels: pick(r, nil, nil, map[string]string{"k": "a"}, map[string]string{"ka": "", "team": "b"}),
 				Above:  pick(r, "", runID(50)), Below: pick(r, "", runID(350)),
 			}
@@ -116,7 +117,8 @@ func TestEachFilterUsesItsIndex(t *testing.T) {
 			runs[i] = newRun(i)
 			if i < len(runs)/2 {
 				run := &runs[i]
-				run.Agent, run.Session, run.User, run.Batch, run.State, run.Labels = "old", "old", "old", "old", failed, labels
+				run.Agent, run.Session, run.User, run.Batch = "old", "old", "old", "old"
+				run.State, run.Labels = failed, labels
 			}
 		}
 		db.save(runs...)

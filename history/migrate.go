@@ -33,7 +33,9 @@ type schemaWords struct {
 }
 
 // migrate applies the migrations that the database lacks.
-func (db *DB) migrate(ctx context.Context, dialect goose.Dialect, words schemaWords, options ...goose.ProviderOption) error {
+func (db *DB) migrate(
+	ctx context.Context, dialect goose.Dialect, words schemaWords, options ...goose.ProviderOption,
+) error {
 	migrations, err := migrationsFor(words)
 	if err != nil {
 		return err
@@ -52,7 +54,7 @@ func (db *DB) migrate(ctx context.Context, dialect goose.Dialect, words schemaWo
 		return overdue(brief, err)
 	}
 	if current > target {
-		return db.problem(tooNew, fmt.Errorf("its schema has version %d, and this release knows up to %d", current, target))
+		return db.problem(tooNew, fmt.Errorf("its schema is version %d, and this release knows %d", current, target))
 	}
 	if current > 0 {
 		db.logger.Info("upgrading the history's tables", "from", current, "to", target)

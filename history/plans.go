@@ -15,7 +15,8 @@ func (db *DB) SavePlan(ctx context.Context, hash, content []byte) error {
 // Plan returns a plan's content.
 func (db *DB) Plan(ctx context.Context, hash []byte) ([]byte, error) {
 	var packed []byte
-	err := db.queryRow(ctx, `SELECT content FROM runnel_plans WHERE hash = $1 AND content IS NOT NULL`, []any{hash}, &packed)
+	query := `SELECT content FROM runnel_plans WHERE hash = $1 AND content IS NOT NULL`
+	err := db.queryRow(ctx, query, []any{hash}, &packed)
 	if err != nil {
 		return nil, err
 	}

@@ -113,9 +113,9 @@ func (l impatientLocker) SessionUnlock(ctx context.Context, conn *sql.Conn) erro
 	return err
 }
 
-// lock also sets the timeouts by which the server takes the lock from a frozen client, and makes the commit durable.
+// begin takes the lock, sets the timeouts by which the server takes it from a frozen client, and makes commits durable.
 // The settings end with the transaction, so they work through a connection pooler.
-func (p *postgres) lock(tx *transaction) error {
+func (p *postgres) begin(tx *transaction) error {
 	return tx.exec(fmt.Sprintf(`SET LOCAL idle_in_transaction_session_timeout = %d;
 		SET LOCAL lock_timeout = %d;
 		SET LOCAL statement_timeout = %d;
@@ -123,6 +123,8 @@ func (p *postgres) lock(tx *transaction) error {
 		SELECT pg_advisory_xact_lock(%d)`,
 		p.limits.idle.Milliseconds(), p.limits.lock.Milliseconds(), p.limits.write.Milliseconds(), int64(writeLock)))
 }
+
+func (p *postgres) end(*DB) {}
 
 func (p *postgres) in(parameter string) string { return "= ANY(" + parameter + ")" }
 

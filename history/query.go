@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -20,7 +21,7 @@ type row struct{ rows *sql.Rows }
 func (r row) scan(targets ...any) error {
 	err := r.rows.Scan(targets...)
 	if err != nil {
-		return errors.Join(errMalformed, err)
+		return fmt.Errorf("%w: %w", errMalformed, err)
 	}
 	for _, target := range targets {
 		text, ok := target.(*string)

@@ -35,7 +35,8 @@ func (db *DB) ReadLog(ctx context.Context, tenant, id string, after int64) (*Log
 	var page LogPage
 	var ends ends
 	var segment segment
-	targets := page.targets(&page.Length, &ends.first, &ends.input, &ends.last, &ends.output, &segment.end, &segment.packed)
+	targets := page.targets(&page.Length, &ends.first, &ends.input, &ends.last, &ends.output,
+		&segment.end, &segment.packed)
 	err := db.queryRow(ctx, readLogQuery, []any{id, tenant, after == 0, after}, targets...)
 	if err != nil {
 		return nil, err
@@ -49,7 +50,7 @@ func (db *DB) ReadLog(ctx context.Context, tenant, id string, after int64) (*Log
 	return &page, nil
 }
 
-// Summaries are read in groups. A run whose ends are larger than groupedEndsSize is read by itself, when its turn comes.
+// Summaries are read in groups. A run whose ends are larger than groupedEndsSize is read alone, in its turn.
 const (
 	summariesPerGroup = 64
 	groupedEndsSize   = 32 << 10

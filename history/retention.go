@@ -19,7 +19,8 @@ func (db *DB) ExpireRuns(ctx context.Context, cutoff time.Time) error {
 	for more := !cutoff.IsZero(); more; {
 		err := db.write(ctx, func(tx *transaction) error {
 			var ids []string
-			err := tx.query(`SELECT id FROM runnel_run_records WHERE session_id = '' AND batch_id = '' AND end_time <= $1
+			err := tx.query(`SELECT id FROM runnel_run_records
+				WHERE session_id = '' AND batch_id = '' AND end_time <= $1
 				ORDER BY end_time LIMIT $2`, []any{micros(cutoff), removalsPerTransaction}, appendTo(&ids))
 			if err != nil {
 				return err

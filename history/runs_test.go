@@ -79,7 +79,7 @@ func TestLogsOfEveryShape(t *testing.T) {
 			db.save(run)
 			for after := range len(entries) + 2 {
 				want := entries[min(after, len(entries)):]
-				assert.True(t, slices.EqualFunc(want, db.logAfter(name, after), bytes.Equal), "%s after %d", name, after)
+				assert.True(t, slices.EqualFunc(want, db.logAfter(name, after), bytes.Equal), "%s, %d", name, after)
 			}
 			want := history.Summary{Run: run.Run, Length: int64(len(entries))}
 			if len(entries) > 0 {

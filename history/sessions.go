@@ -13,7 +13,9 @@ func (db *DB) SaveSessions(ctx context.Context, sessions []Session) error {
 	if len(sessions) == 0 {
 		return nil
 	}
-	sessions = newestOfEach(sessions, func(s Session) (sessionKey, Version) { return sessionKey{s.Tenant, s.ID}, s.Version })
+	sessions = newestOfEach(sessions, func(s Session) (sessionKey, Version) {
+		return sessionKey{s.Tenant, s.ID}, s.Version
+	})
 	return db.write(ctx, func(tx *transaction) error {
 		alive, err := withoutDeleted(tx, sessions)
 		if err != nil {
@@ -25,7 +27,9 @@ func (db *DB) SaveSessions(ctx context.Context, sessions []Session) error {
 		}
 		rows := make([][]any, len(newer))
 		for i, s := range newer {
-			rows[i] = []any{s.ID, s.Tenant, int64(s.Version), s.User, micros(s.Updated), pack(s.Record), packList(s.RunIDs)}
+			rows[i] = []any{
+				s.ID, s.Tenant, int64(s.Version), s.User, micros(s.Updated), pack(s.Record), packList(s.RunIDs),
+			}
 		}
 		return tx.insert("runnel_sessions", columnNames(sessionColumns), rows)
 	})
@@ -105,6 +109,7 @@ func (db *DB) SessionIDs(ctx context.Context, tenant, user, after string, count 
 		where = append(where, "end_user <> ''", "end_user = "+args.add(user))
 	}
 	var ids []string
-	err := db.query(ctx, `SELECT id FROM runnel_sessions WHERE `+allOf(where)+` ORDER BY id LIMIT $2`, args, appendTo(&ids))
+	query := `SELECT id FROM runnel_sessions WHERE ` + allOf(where) + ` ORDER BY id LIMIT $2`
+	err := db.query(ctx, query, args, appendTo(&ids))
 	return ids, err
 }

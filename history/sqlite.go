@@ -20,10 +20,14 @@ import (
 	sqlitecodes "modernc.org/sqlite/lib"
 )
 
+// pageSize is a compromise: larger pages waste more disk for each row, and smaller ones cost time.
+const pageSize = 4096
+
 // sqlite is the dialect of a SQLite file.
 type sqlite struct {
 	path   string
 	limits limits
+	gaps   gapCleaner
 }
 
 func newSQLite(path string, limits limits) (dialect, error) {
@@ -81,8 +85,21 @@ func (s *sqlite) setUp(ctx context.Context, db *DB) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	err = s.claim(ctx, db)
+	if err != nil {
+		return err
+	}
+	err = s.gaps.setUp(ctx, db)
+	if err != nil {
+		return err
+	}
+	return db.migrate(ctx, goose.DialectSQLite3, schemaWords{Key: "TEXT", Bytes: "BLOB", SmallRows: "WITHOUT ROWID"})
+}
+
+// claim makes the settings that stay with the file, unless that is another program's.
+func (s *sqlite) claim(ctx context.Context, db *DB) error {
 	var all, ours int
-	err = db.writer.QueryRowContext(ctx,
+	err := db.writer.QueryRowContext(ctx,
 		`SELECT count(*), count(*) FILTER (WHERE name = 'runnel_migrations') FROM sqlite_schema`).Scan(&all, &ours)
 	if err != nil {
 		return err
@@ -90,18 +107,12 @@ func (s *sqlite) setUp(ctx context.Context, db *DB) error {
 	if all > 0 && ours == 0 {
 		return db.problem(foreign, errors.New("it has tables, and none of Runnel's"))
 	}
+	settings := `PRAGMA journal_mode = WAL`
 	if all == 0 {
-		// A row wastes up to half a page, so larger pages cost disk. Smaller ones cost time.
-		_, err = db.writer.ExecContext(ctx, `PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL`)
+		settings = fmt.Sprintf(`PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL; %s`, pageSize, settings)
 	}
-	if err != nil {
-		return err
-	}
-	_, err = db.writer.ExecContext(ctx, `PRAGMA journal_mode = WAL`)
-	if err != nil {
-		return err
-	}
-	return db.migrate(ctx, goose.DialectSQLite3, schemaWords{Key: "TEXT", Bytes: "BLOB", SmallRows: "WITHOUT ROWID"})
+	_, err = db.writer.ExecContext(ctx, settings)
+	return err
 }
 
 // createPrivate creates an empty file that only this user can read, unless the file exists.
@@ -113,8 +124,20 @@ func createPrivate(path string) error {
 	return file.Close()
 }
 
-// lock has nothing to do, since the writer's transactions begin as IMMEDIATE.
-func (s *sqlite) lock(*transaction) error { return nil }
+// begin needs no lock, since the writer's transactions begin as IMMEDIATE.
+func (s *sqlite) begin(tx *transaction) error { return s.gaps.clean(tx) }
+
+// end clears the gaps that the last write left, because closing the last connection removes the WAL.
+func (s *sqlite) end(db *DB) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	err := db.write(ctx, nothing)
+	if err != nil {
+		db.logger.Debug("could not tidy the history before closing it", "error", err)
+	}
+}
+
+func nothing(*transaction) error { return nil }
 
 func (s *sqlite) in(parameter string) string {
 	return "IN (SELECT value FROM json_each(" + parameter + "))"
@@ -132,7 +155,7 @@ func (s *sqlite) insert(tx *transaction, table string, columns []string, rows []
 		return err
 	}
 	defer statement.Close()
-	// The driver starts a goroutine for each statement that can be cancelled. The transaction still ends with its context.
+	// The driver starts a goroutine for each statement that can be cancelled. The transaction can still be.
 	ctx := context.WithoutCancel(tx.ctx)
 	for _, values := range rows {
 		_, err = statement.ExecContext(ctx, values...)

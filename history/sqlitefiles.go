@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ const (
 	shrinkTime = 10 * time.Second
 )
 
-// reclaim relies on secure_delete, which overwrites content as it is deleted. The overwritten pages are in the WAL at
+// reclaim relies on secure_delete and gapCleaner, which overwrite content. The overwritten pages are in the WAL at
 // first, behind their earlier states, so the WAL must be copied to the file and emptied.
 func (s *sqlite) reclaim(ctx context.Context, db *DB) error {
 	// While a reader keeps the WAL from being emptied, shrinking would only add to it.
@@ -28,12 +29,13 @@ func (s *sqlite) reclaim(ctx context.Context, db *DB) error {
 	}
 	shrunk := false
 	for deadline := time.Now().Add(shrinkTime); time.Now().Before(deadline); shrunk = true {
-		var free int64
-		err = db.queryRow(ctx, `PRAGMA freelist_count`, nil, &free)
+		var canShrink bool
+		err = db.queryRow(ctx, `SELECT freelist_count > 0 AND auto_vacuum <> 0
+			FROM pragma_freelist_count, pragma_auto_vacuum`, nil, &canShrink)
 		if err != nil {
 			return err
 		}
-		if free == 0 {
+		if !canShrink {
 			break
 		}
 		err = db.write(ctx, func(tx *transaction) error {
@@ -55,6 +57,12 @@ func (s *sqlite) emptyWAL(ctx context.Context, db *DB) error {
 		return err
 	}
 	defer release()
+	// The gaps must be cleared while the WAL still tells where they are. On a full disk that fails, but the suspects
+	// are remembered, and emptying the WAL makes room.
+	cleaning := db.transact(ctx, nothing)
+	if NotReady(cleaning) {
+		return cleaning
+	}
 	bounded, cancel := context.WithTimeout(ctx, s.limits.write)
 	defer cancel()
 	var busy bool
@@ -63,7 +71,7 @@ func (s *sqlite) emptyWAL(ctx context.Context, db *DB) error {
 	if err == nil && busy {
 		return db.problem(locked, errors.New("an open transaction keeps deleted content in its files"))
 	}
-	return db.explain(ctx, overdue(bounded, err))
+	return cmp.Or(db.explain(ctx, overdue(bounded, err)), cleaning)
 }
 
 // Backup writes a consistent copy of a SQLite history to a new file, while others go on writing. The file appears
@@ -81,7 +89,8 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
+	file, err := renameio.NewPendingFile(path,
+		renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
 	if err != nil {
 		return fmt.Errorf("cannot back up the history: %w", err)
 	}

@@ -24,7 +24,11 @@ func (db *DB) write(ctx context.Context, work func(*transaction) error) error {
 		return err
 	}
 	defer release()
+	return db.transact(ctx, work)
+}
 
+// transact is write for a caller that has taken the writer.
+func (db *DB) transact(ctx context.Context, work func(*transaction) error) (err error) {
 	watched, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tx := &transaction{db: db, caller: ctx, ctx: watched, watchdog: time.AfterFunc(db.limits.write, cancel)}
@@ -37,7 +41,7 @@ func (db *DB) write(ctx context.Context, work func(*transaction) error) error {
 	}
 	defer func() { _ = tx.sql.Rollback() }()
 
-	err = db.dialect.lock(tx)
+	err = db.dialect.begin(tx)
 	if err != nil {
 		return err
 	}

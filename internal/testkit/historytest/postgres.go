@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -96,8 +97,8 @@ func newPostgres(t testing.TB, extraArgs []string) *Postgres {
 	require.NoError(t, initdb.Wait(), initdb.Stderr())
 
 	// Kill loses nothing even without fsync, since the system's cache outlives the processes.
-	args := []string{"-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-c", "fsync=off", "-c", "max_connections=300",
-		"-c", "shared_buffers=32MB", "-c", "dynamic_shared_memory_type=mmap"}
+	args := []string{"-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-c", "fsync=off",
+		"-c", "max_connections=300", "-c", "shared_buffers=32MB", "-c", "dynamic_shared_memory_type=mmap"}
 	p.spec = p.unprivileged(filepath.Join(bin, "postgres"), append(args, extraArgs...)...)
 	return p
 }
@@ -116,7 +117,10 @@ func programFolder(t testing.TB) string {
 func startJanitor(t testing.TB, dir string) *proc.Process {
 	t.Helper()
 	script := `trap '' TERM; read -r _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }`
-	janitor, err := proc.Start(proc.Spec{Command: "sh", Args: []string{"-c", script, dir}, Env: proc.Environ(nil), Pipes: true})
+	janitor, err := proc.Start(proc.Spec{
+		Command: "sh", Args: []string{"-c", script, dir}, Env: proc.Environ(nil), Pipes: true,
+		Grace: 30 * time.Second, // for the removal
+	})
 	require.NoError(t, err)
 	return janitor
 }
