@@ -1,0 +1,145 @@
+package history_test
+
+import (
+	"archive/zip"
+	"database/sql"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+)
+
+func TestAStoreOfTheFirstReleaseMovesToHistoryAlsoWhenKilled(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "redis-server")
+	w := newWorld(t)
+	w.release()
+	var project *e2etest.Project
+	var r *recording
+	// On a busy machine a kill can come too late. Then this starts over with a new copy.
+	testkit.Eventually(t, "three kills in a row come in the middle of the move", func() bool {
+		project, r = openRecording(t, w.config()+"store: {move_after: 0s, lease: 1s}")
+		return killWhileMoving(t, project, r) && killWhileMoving(t, project, r) && killWhileMoving(t, project, r)
+	})
+
+	c := &caller{Clients: project.Serve().Dial(), t: t}
+	private := dialPrivateRedis(t, project)
+	requireSameAnswers(t, r.Answers, r.ask(c))
+	awaitNoKeys(t, private, r.Ended.ids()...)
+	requireSameAnswers(t, r.Answers, r.ask(c))
+	require.Zero(t, w.writes.Load())
+
+	finishRecordedWork(t, c, w, r)
+
+	everything := slices.Concat(c.runIDs(&filter{}), c.sessionIDs(), c.batchIDs())
+	awaitNoKeys(t, private, everything...)
+	for _, kind := range []string{"run:*", "log:*", "data:*", "index:*", "requests", "session*", "batch*", "items:*"} {
+		keys, err := private.Keys(t.Context(), "*}:"+kind).Result()
+		require.NoError(t, err)
+		require.Empty(t, keys)
+	}
+	require.Equal(t, everything, slices.Concat(c.runIDs(&filter{}), c.sessionIDs(), c.batchIDs()))
+}
+
+func TestAStoreOfTheFirstReleaseOpensWholeBeforeAnythingMoves(t *testing.T) {
+	t.Parallel()
+	testkit.Need(t, "redis-server")
+	w := newWorld(t)
+	w.release()
+	project, r := openRecording(t, w.config()+"store: {move_after: 876000h, lease: 1s}")
+	c := &caller{Clients: project.Serve().Dial(), t: t}
+	requireSameAnswers(t, r.Answers, r.ask(c))
+	finishRecordedWork(t, c, w, r)
+	require.NotEmpty(t, keysOf(t, dialPrivateRedis(t, project), r.Keyed))
+}
+
+// finishRecordedWork goes on with everything that the release left open.
+func finishRecordedWork(t *testing.T, c *caller, w *world, r *recording) {
+	require.Equal(t, completed, c.awaitBatch(r.CutBatch).GetState())
+	require.Equal(t, []string{"re: ONE", "re: HOLD TWO", "re: THREE", "re: HOLD FOUR"}, c.outputs(r.CutBatch))
+	require.Subset(t, c.outputs(r.PausedBatch), []string{"re: ROW", ""}, "it was half done")
+	require.NoError(t, errorOf(c.setBatchBudget(r.PausedBatch, 0)))
+	require.Equal(t, completed, c.awaitBatch(r.PausedBatch).GetState())
+	require.Equal(t, slices.Repeat([]string{"re: ROW"}, 30), c.outputs(r.PausedBatch))
+
+	require.NoError(t, errorOf(c.approve(r.Waiting)))
+	c.await(succeeded, r.Queued)
+	require.Equal(t, []string{"hello", "re: HELLO", "call pay {}", "", "written", "called pay", "bye"}, w.lastTexts())
+
+	c.run(succeeded, turn("chat", "more"))
+	require.Equal(t, slices.Concat(r.Conversation, []string{"re: THANKS", "more"}), w.lastTexts())
+	require.Equal(t, picture, w.lastRequest().Messages[0].Media[0].Data, "the attachment")
+	require.Equal(t, picture, w.lastRequest().Messages[8].Media[0].Data, "the tool's picture")
+
+	w.isMended.Store(true)
+	next, err := c.retry(r.Failed)
+	require.NoError(t, err)
+	c.await(succeeded, next.GetId())
+	require.NoError(t, errorOf(c.retryBatch(r.EndedBatch)))
+	require.EqualValues(t, 3, c.awaitBatch(r.EndedBatch).GetSucceededCount())
+	require.EqualValues(t, 1, w.writes.Load(), "only the approved call is sent")
+}
+
+// openRecording returns a project with a new copy of the recorded store.
+func openRecording(t *testing.T, yaml string) (*e2etest.Project, *recording) {
+	archive, err := zip.OpenReader(recordingPath)
+	require.NoError(t, err)
+	defer archive.Close()
+	project := e2etest.New(t, yaml)
+	require.NoError(t, os.CopyFS(project.Dir, archive))
+	r := new(recording)
+	require.NoError(t, json.Unmarshal([]byte(project.Read(recordingName)), r))
+	return project, r
+}
+
+// killWhileMoving starts the service, and kills it as soon as history has more runs than before. It reports whether
+// some of the recorded runs were still to be copied then.
+func killWhileMoving(t *testing.T, project *e2etest.Project, r *recording) bool {
+	file := config.HistoryFile(filepath.Join(project.Dir, config.DataDirName))
+	db, err := sql.Open("sqlite", "file:"+file+"?mode=ro")
+	require.NoError(t, err)
+	defer db.Close()
+	ids, err := json.Marshal(r.Ended.Runs)
+	require.NoError(t, err)
+	countCopied := func() (count int, err error) {
+		const query = "SELECT count(*) FROM runnel_run_records WHERE id IN (SELECT value FROM json_each(?))"
+		err = db.QueryRowContext(t.Context(), query, string(ids)).Scan(&count)
+		return count, err
+	}
+
+	before, _ := countCopied() // at first there is no history to count in
+	server := project.Start("serve", "--listen", project.FreeAddr(), "--http", project.FreeAddr())
+	ticks := time.Tick(time.Millisecond) // testkit.Eventually looks too seldom to catch a move
+	giveUp := time.After(testkit.Patience)
+	for count := 0; count <= before; count, err = countCopied() {
+		select {
+		case <-ticks:
+		case <-server.Exited():
+			t.Fatal("the service has ended")
+		case <-giveUp:
+			t.Fatalf("nothing moves; the last error in counting was %v", err)
+		}
+	}
+	server.Kill()
+	copied, err := countCopied()
+	require.NoError(t, err)
+	t.Logf("killed with %d of %d runs in history", copied, len(r.Ended.Runs))
+	return copied < len(r.Ended.Runs)
+}
+
+func dialPrivateRedis(t *testing.T, project *e2etest.Project) *redis.Client {
+	folder, err := os.ReadFile(redisLock(project))
+	require.NoError(t, err)
+	client := redis.NewClient(&redis.Options{Network: "unix", Addr: filepath.Join(string(folder), "redis.sock")})
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
