@@ -102,7 +102,7 @@ func (f *fleet) injectFaults(runs int) []score {
 		share := max(runs/(len(rounds)-i), 1)
 		runs -= share
 		second := f.random.IntN(len(faults))
-		if round.pass == 0 || f.random.IntN(2) == 0 {
+		if round.pass == 0 || faults[second].aimed || f.random.IntN(2) == 0 {
 			second = round.kind
 		}
 		f.round(scores, round.kind, second, rig.Phase(round.pass%2), share)
@@ -149,8 +149,7 @@ func (f *fleet) round(scores []score, kind, second int, phase rig.Phase, runs in
 		anywhere := targets{worker: f.random.IntN(workers), frontend: f.random.IntN(frontends)}
 		heals = append(heals, inject(second, anywhere))
 		if faults[second].layer.healedBefore(faults[kind].layer) {
-			heals[0] = heals[1]
-			heals[1] = heals[0]
+			slices.Reverse(heals)
 		}
 	}
 	for _, heal := range heals {

@@ -8,5 +8,8 @@
 // faults, and heals them. To show that a fault did something, its checked runs must have the effects that it
 // should cause. Those are the paused run and any runs that the fault starts for that purpose.
 //
+// The store has a history in Postgres. The faults of moves_test.go hit a worker at an exact step of a move. The
+// proxies recognise the step in the worker's traffic and hold it there, and both stores are then asked for proof.
+//
 // The sleeps in this package are the faults' own timing: when a fault comes, and how long it lasts.
 package chaos

@@ -14,6 +14,7 @@ import (
 const (
 	workers, frontends = 3, 2
 	lease              = time.Second
+	moveAfter          = 200 * time.Millisecond
 )
 
 // layer is the part of the system that a fault affects. Two faults at once are always of different layers.
@@ -21,6 +22,7 @@ type layer int
 
 const (
 	store layer = iota
+	database
 	network
 	frontend
 	worker
@@ -29,9 +31,9 @@ const (
 	configuration
 )
 
-// healOrder is the order in which two faults are healed. A process cannot start without Redis, and no run makes
-// progress without the processes.
-var healOrder = []layer{store, network, frontend, worker, provider, server, configuration}
+// healOrder is the order in which two faults are healed. A process cannot start without Redis and Postgres, and
+// no run makes progress without the processes.
+var healOrder = []layer{store, database, network, frontend, worker, provider, server, configuration}
 
 func (l layer) healedBefore(other layer) bool {
 	return slices.Index(healOrder, l) < slices.Index(healOrder, other)
@@ -49,13 +51,16 @@ type fault struct {
 	layer  layer
 	then   []string     // the tools that the paused run calls after its first call
 	causes []rig.Effect // the effects that its checked runs must show
+	// aimed says that the fault waits for a step of a move. Another fault could keep that from coming, so it is
+	// never a round's second.
+	aimed  bool
 	inject func(*fleet, targets) (heal func())
 }
 
 // lasting reports whether a fault takes several seconds, whatever it hits.
-func (f fault) lasting() bool { return f.layer == provider || f.layer == server }
+func (f fault) lasting() bool { return f.layer == provider || f.layer == server || f.aimed }
 
-var faults = []fault{
+var faults = append(moveFaults(), []fault{
 	{
 		name: "kill -9 a worker", layer: worker,
 		causes: []rig.Effect{rig.Takeover, rig.Unknown, rig.Void, rig.Approval},
@@ -130,6 +135,26 @@ var faults = []fault{
 		},
 	},
 	{
+		name: "kill Postgres", layer: database,
+		inject: func(f *fleet, _ targets) func() {
+			f.postgres.Kill()
+			return func() {
+				f.sleepUpTo(2 * lease)
+				f.postgres.Restart()
+			}
+		},
+	},
+	{
+		name: "SIGSTOP Postgres", layer: database,
+		inject: func(f *fleet, _ targets) func() {
+			f.postgres.Pause()
+			return func() {
+				f.sleepUpTo(6 * time.Second) // Sometimes that is longer than a read of the history waits.
+				f.postgres.Resume()
+			}
+		},
+	},
+	{
 		name: "cut Redis connections", layer: network,
 		inject: func(f *fleet, _ targets) func() { return f.repeatedly(f.cutRedisLink, 20) },
 	},
@@ -183,7 +208,7 @@ var faults = []fault{
 		causes: []rig.Effect{rig.WorkerDelay, rig.HandOver},
 		inject: (*fleet).addAgent,
 	},
-}
+}...)
 
 // cutRedisLink cuts one process's connections to Redis. It does so either now, or just after Redis has acted on
 // one of that process's writes, so that only the reply is lost.

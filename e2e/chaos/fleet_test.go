@@ -3,13 +3,18 @@
 package chaos
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	"github.com/runnel-dev/runnel/internal/testkit/rig"
 )
@@ -17,30 +22,41 @@ import (
 // fleet is the processes and the connections that faults are injected into.
 type fleet struct {
 	*rig.Load
-	t       *testing.T
-	random  *rand.Rand
-	redis   *redistest.Server
-	workers []*e2etest.Server
-	links   []*testkit.FaultProxy // the way to Redis of each worker, and then of each frontend
+	t        *testing.T
+	random   *rand.Rand
+	redis    *redistest.Server
+	store    *redis.Client // reaches Redis past every proxy
+	postgres *historytest.Postgres
+	workers  []*e2etest.Server
+	links    []*testkit.FaultProxy // the way to Redis of each worker, and then of each frontend
+	sqlLinks []*testkit.FaultProxy // their ways to Postgres
 
 	checked []*rig.Run // the runs that the latest fault has started
 }
 
 func newFleet(t *testing.T, seed uint64, binary string) *fleet {
 	f := &fleet{t: t, random: rand.New(rand.NewPCG(seed, 1)), redis: redistest.Start(t)}
-	f.Load = rig.NewLoad(t, seed, "store: {lease: "+lease.String()+"}")
+	f.store = f.redis.Client()
+	f.postgres = historytest.StartPostgres(t)
+	f.Load = rig.NewLoad(t, seed, fmt.Sprintf("store: {lease: %v, move_after: %v}", lease, moveAfter))
+	f.ExpectMoves(f.store, moveAfter)
 	f.Binary = binary
 	link := func() (url string) {
 		f.links = append(f.links, testkit.Proxy(t, f.redis.Addr))
 		return "redis://" + f.links[len(f.links)-1].Addr
 	}
+	sqlLink := func() (url string) {
+		proxy := testkit.Proxy(t, f.postgres.Addr)
+		f.sqlLinks = append(f.sqlLinks, proxy)
+		return strings.Replace(f.postgres.URL(), f.postgres.Addr, proxy.Addr, 1)
+	}
 	for i := range workers {
 		file := f.Write(configFile(i), f.Config().YAML())
-		f.workers = append(f.workers, f.Worker(strconv.Itoa(i), link(), "--config", file))
+		f.workers = append(f.workers, f.Worker(strconv.Itoa(i), link(), "--config", file, "--history", sqlLink()))
 	}
 	f.offerNextAgent()
 	for range frontends {
-		f.Frontends = append(f.Frontends, f.Frontend(link()))
+		f.Frontends = append(f.Frontends, f.FrontendWithHistory(link(), sqlLink()))
 	}
 	return f
 }

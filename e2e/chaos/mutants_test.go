@@ -65,6 +65,15 @@ end
 		name: "no write lock between workers", breaks: rig.Overlap, file: "mcppool/internal/writelock/writelock.go",
 		original: "syscall.LOCK_EX|", patch: "syscall.LOCK_SH|",
 	},
+	{
+		name: "the drop comes before the SQL commit", breaks: rig.LostRun, file: "internal/storage/move.go",
+		original: "m.history.SaveRuns(ctx, copies)",
+		patch:    "errors.Join(m.part.DropRuns(ctx, runs), m.history.SaveRuns(ctx, copies))",
+	},
+	{
+		name: "a late copy ignores deletions", breaks: rig.Undeleted, file: "history/latecopies.go",
+		original: "if err != nil || deleted == nil {", patch: "if err != nil || len(copies) >= 0 {",
+	},
 }
 
 func (m mutant) path() string { return filepath.Join(testkit.Root(), m.file) }

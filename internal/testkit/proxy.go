@@ -23,6 +23,8 @@ type FaultProxy struct {
 	delay  atomic.Int64 // added in each direction, in nanoseconds
 	wg     sync.WaitGroup
 
+	inspector atomic.Pointer[Inspector]
+
 	// mu guards the fields below.
 	mu       sync.Mutex
 	listener net.Listener // nil while the proxy is stopped
@@ -126,18 +128,19 @@ func (p *FaultProxy) serve(client net.Conn) {
 		return
 	}
 	var tail []byte
+	var seen conversation
 	p.wg.Go(func() {
 		p.forward(l, l.client, l.server, func(request []byte) bool {
 			tail = p.matchRule(l, tail, request)
-			return true
+			return p.passes(seen.addRequest, request)
 		})
 	})
-	p.forward(l, l.server, l.client, func([]byte) bool {
+	p.forward(l, l.server, l.client, func(reply []byte) bool {
 		t := l.dropping.Load()
 		if t != nil {
 			close(t.dropped)
 		}
-		return t == nil
+		return t == nil && p.passes(seen.addReply, reply)
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()

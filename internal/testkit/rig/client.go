@@ -28,10 +28,12 @@ type Run struct {
 	request        *runnelv1.CreateRunRequest
 	edition        int    // Config.Edition when the run was planned
 	earlier        []*Run // the runs before it in its session
+	forgotten      []*Run // those of them that had been deleted when it began
 	mayBeCancelled bool
 
-	begun    atomic.Bool
-	frontend atomic.Int64
+	begun      atomic.Bool
+	wasDeleted atomic.Bool // a deletion of the run or its session has been acknowledged
+	frontend   atomic.Int64
 	// Each of these is closed when the client first sees that point in the run.
 	accepted, gotText, takenOver, delayed, done chan struct{}
 
@@ -44,6 +46,10 @@ type Run struct {
 	refused  map[string]bool // by arguments: the client denied the call, or let its approval time out
 	noticed  Tally           // effects that the client saw as they happened
 	err      error
+
+	// These are set after done is closed, by the one goroutine that deletes.
+	deleted        []string // the IDs whose deletion has been acknowledged
+	sessionDeleted bool     // set on the last run of a deleted session
 }
 
 // habits are the ways in which clients differ.
@@ -51,6 +57,7 @@ type habits struct {
 	detaches      bool // uses CreateRun and WatchRun in place of StreamRun
 	answersAtOnce bool // answers a call as soon as it is pending, and not only when the run waits
 	denies        bool // denies every call that needs approval
+	lingers       bool // waits for a while before it retries, or follows the session's previous run
 	eager         bool // does not wait for the session's previous run to end
 	cancelAt      int  // the sequence after which it cancels
 	leaveAt       int  // the sequence after which it hangs up, and resumes elsewhere
@@ -96,6 +103,9 @@ func (l *Load) launch(r *Run) {
 		for r.err == nil && r.events.End() == nil {
 			r.err = r.tryFrontends(ctx, func(frontend Frontend) error { return r.follow(ctx, frontend) })
 			if r.err == nil && r.mayFailWith(r.events.End().GetEndReason()) {
+				if r.lingers {
+					l.linger()
+				}
 				r.err = r.tryFrontends(ctx, func(frontend Frontend) error { return r.retry(ctx, frontend) })
 			}
 		}
@@ -263,12 +273,12 @@ func (r *Run) resolve(ctx context.Context, call *runnelv1.ToolCall) error {
 	return err
 }
 
-// replay reads the events after a sequence afresh.
-func (r *Run) replay(ctx context.Context, after int) (events Stream, err error) {
+// replay reads afresh the events after a sequence, of the run or of one that it has retried.
+func (r *Run) replay(ctx context.Context, id string, after int) (events Stream, err error) {
 	r.frontend.Add(1)
 	err = r.tryFrontends(ctx, func(frontend Frontend) error {
 		events = nil
-		stream, err := frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: r.id, AfterSequence: int64(after)})
+		stream, err := frontend.WatchRun(ctx, &runnelv1.WatchRunRequest{RunId: id, AfterSequence: int64(after)})
 		for err == nil {
 			var event *runnelv1.Event
 			event, err = stream.Recv()

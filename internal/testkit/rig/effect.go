@@ -35,12 +35,15 @@ const (
 	Guard          Effect = "guards"       // a call needed approval because of an earlier run's unknown outcome
 	AskTimeout     Effect = "ask timeouts"
 	Retry          Effect = "retries"
+	Deletion       Effect = "deletions"
+	StepHit        Effect = "steps hit" // the stores showed that a fault came at the intended step of the run's move
 )
 
 // Effects lists every effect.
 var Effects = []Effect{
 	Takeover, HandOver, Void, Unknown, Resend, Resume, Approval, Cancel,
 	ModelDelay, ServerDelay, WriteLockDelay, WorkerDelay, Unsent, OldName, NewSettings, Guard, AskTimeout, Retry,
+	Deletion, StepHit,
 }
 
 var delays = map[runnelv1.DelayCause]Effect{
@@ -135,6 +138,7 @@ func Count(runs ...*Run) Tally {
 		run.Wait()
 		sum.add(run.events.Tally())
 		sum.add(run.noticed)
+		sum.count(Deletion, run.wasDeleted.Load())
 		newer := func(d Delivery) bool { return d.Edition > run.edition }
 		sum.count(NewSettings, slices.ContainsFunc(run.load.Ledger.of(run.job), newer))
 	}

@@ -31,6 +31,10 @@ const (
 	Unguarded   Rule = "a tool was called unapproved after an unknown outcome earlier in its session"
 	Redone      Rule = "a retry lost or repeated a finished call"
 	Overlap     Rule = "two writes to the stdio server overlapped"
+	BadListing  Rule = "a run is not listed exactly once"
+	Undeleted   Rule = "something is there after its deletion was acknowledged"
+	Unmoved     Rule = "Redis still holds an ended run or an idle session"
+	WrongUsage  Rule = "usage differs from what the model billed"
 )
 
 // Violation is one broken promise.
@@ -86,27 +90,27 @@ func (r *Run) report(rule Rule, format string, args ...any) { r.load.report(rule
 func (l *Load) Runs() []*Run { return l.runs }
 
 // Judge waits for every run, adds one last run to every session, and compares what the clients saw with what the
-// ledger saw. It never looks into Redis. Call it once all faults have ended.
+// ledger and the model saw. It looks into Redis only to see that all has moved, after which the runs are read from
+// the history. Call it once all faults have ended.
 func (l *Load) Judge() Verdict {
 	l.clients.Wait()
+	if l.moving != nil {
+		l.judgeMoved() // so that each session's last run has to recall it
+		l.judgeDeletedSessions()
+	}
 	var lastRuns []*Run
 	for _, session := range l.sessions {
-		// The last run calls each tool that the session may have a guard on.
-		tools := []string{Look}
-		for _, earlier := range session {
-			tools = append(tools, earlier.events.unknownTools()...)
-		}
-		slices.Sort(tools)
-		run := l.newRun(strings.Join(slices.Compact(tools), "+"))
-		run.earlier = session
-		run.request.SessionId = session[0].request.GetSessionId()
-		lastRuns = append(lastRuns, run)
+		lastRuns = append(lastRuns, l.newLastRun(session))
 	}
 	for some := range slices.Chunk(lastRuns, 200) {
 		for _, run := range some {
 			l.launch(run)
 		}
 		l.clients.Wait()
+	}
+	if l.moving != nil && l.judgeMoved() {
+		l.judgeListing()
+		l.judgeUsage()
 	}
 
 	for some := range slices.Chunk(l.runs, 32) {
@@ -120,6 +124,28 @@ func (l *Load) Judge() Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.violations)
+}
+
+// newLastRun returns a run that calls each tool that a session may have a guard on. If the session has been deleted,
+// the run uses its ID again, and must find nothing of it.
+func (l *Load) newLastRun(session []*Run) *Run {
+	tools := []string{Look}
+	for _, earlier := range session {
+		tools = append(tools, earlier.events.unknownTools()...)
+	}
+	slices.Sort(tools)
+	run := l.newRun(strings.Join(slices.Compact(tools), "+"))
+	run.request.SessionId = session[0].request.GetSessionId()
+	run.request.User = session[0].request.GetUser()
+	if !session[len(session)-1].sessionDeleted {
+		run.earlier = session
+	}
+	for _, earlier := range run.earlier {
+		if earlier.isDeleted(earlier.id) {
+			run.forgotten = append(run.forgotten, earlier)
+		}
+	}
+	return run
 }
 
 func (r *Run) succeeded() bool {
@@ -145,7 +171,11 @@ func (r *Run) judge(deliveries []Delivery) {
 	r.judgeCalls(deliveries)
 	r.judgeGuards()
 	r.judgeRetries()
-	r.judgeReplay()
+	r.judgeDeleted()
+	r.judgeFailedReplays()
+	if !r.isDeleted(r.id) {
+		r.judgeReplay()
+	}
 }
 
 // describeState says what the API knows of a run whose client gave up. That shows whether it was the stream that
@@ -169,7 +199,7 @@ func (r *Run) judgeReplay() {
 	ctx, cancel := context.WithTimeout(r.load.t.Context(), stuckAfter)
 	defer cancel()
 	for _, after := range []int{0, 1 + rand.IntN(len(r.events))} {
-		again, err := r.replay(ctx, after)
+		again, err := r.replay(ctx, r.id, after)
 		if err != nil {
 			r.report(LostRun, "replay after %d: %v", after, err)
 			return
@@ -180,11 +210,7 @@ func (r *Run) judgeReplay() {
 		}
 	}
 	// A stream stops at run_finished, so only the summary shows what was written after that.
-	var run *runnelv1.Run
-	err := r.tryFrontends(ctx, func(frontend Frontend) (err error) {
-		run, err = frontend.GetRun(ctx, &runnelv1.GetRunRequest{RunId: r.id})
-		return err
-	})
+	run, err := r.get(ctx, r.id)
 	end := r.events.End()
 	if err != nil || run.GetLastSequence() != int64(len(r.events)) ||
 		run.GetState() != end.GetState() || run.GetOutput() != end.GetOutput() {
@@ -211,10 +237,14 @@ func (r *Run) judgeText() {
 		return
 	}
 
-	// The model must have seen the session's runs in order, and may have missed only cancelled ones.
+	// The model must have seen the session's runs in order, and may have missed only cancelled ones. It must not
+	// have seen deleted ones.
 	seen := strings.Fields(strings.TrimSuffix(history, "."))
 	var due []string
 	for _, earlier := range r.earlier {
+		if slices.Contains(r.forgotten, earlier) {
+			continue
+		}
 		if earlier.succeeded() || slices.Contains(seen, earlier.job) {
 			due = append(due, earlier.job)
 		}

@@ -26,6 +26,9 @@ type Load struct {
 	Frontends []Frontend
 
 	t         testing.TB
+	began     time.Time
+	moving    *moving // nil without a history
+	bills     bills
 	random    *rand.Rand
 	runs      []*Run
 	sessions  [][]*Run
@@ -43,7 +46,7 @@ type Load struct {
 // NewLoad prepares a load. settings is more top-level YAML.
 func NewLoad(t testing.TB, seed uint64, settings string) *Load {
 	t.Helper()
-	l := &Load{t: t, random: rand.New(rand.NewPCG(seed, 0))}
+	l := &Load{t: t, began: time.Now(), random: rand.New(rand.NewPCG(seed, 0))}
 	l.ModelLink = newGateway(t, scripted.Handler{
 		Script:   l.script,
 		Rejected: func(err error) { l.report(BadHistory, nil, "the model rejected a request: %v", err) },
@@ -76,7 +79,9 @@ func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Rep
 		l.pauseIfAt(ctx, p.job, InStream, WorkerOf(c.Header))
 		_ = sleep.For(ctx, rand.N(30*time.Millisecond))
 	}
-	return reply.Thinking("Let me see.")
+	reply = reply.Thinking("Let me see.")
+	reply.Usage = l.bills.add(p.job, c, reply)
+	return reply
 }
 
 func (l *Load) work(ctx context.Context, d Delivery) {
@@ -107,13 +112,18 @@ func (l *Load) Start(n int, span time.Duration) []*Run {
 		}
 		n -= len(runs)
 		delay := time.Duration(l.random.Int64N(int64(span)))
+		afterlife := l.planAfterlife(runs)
 		l.clients.Go(func() {
+			defer afterlife()
 			_ = sleep.For(l.t.Context(), delay)
 			for i, run := range runs {
 				if i > 0 && run.eager {
 					<-runs[i-1].accepted
 				} else if i > 0 {
 					<-runs[i-1].done
+					if run.lingers {
+						l.linger()
+					}
 				}
 				l.launch(run)
 			}
@@ -160,6 +170,10 @@ func (l *Load) newRun(steps ...string) *Run {
 		takenOver: make(chan struct{}), delayed: make(chan struct{}),
 		approved: map[string]bool{}, refused: map[string]bool{}, noticed: Tally{},
 	}
+	if l.moving != nil {
+		run.request.User = e.job
+		run.request.Labels = map[string]string{jobLabel: e.job}
+	}
 	run.frontend.Store(int64(l.random.IntN(len(l.Frontends))))
 	l.runs = append(l.runs, run)
 	return run
@@ -174,6 +188,7 @@ func (l *Load) randomRun() *Run {
 	}
 	run := l.newRun(randomSteps(l.random)...)
 	run.habits = habits{detaches: l.chance(3), answersAtOnce: l.chance(2), denies: l.chance(5), eager: l.chance(2)}
+	run.lingers = l.moving != nil && l.chance(2)
 	switch l.random.IntN(8) {
 	case 0:
 		run.cancelAt = 1 + l.random.IntN(16)
@@ -194,6 +209,7 @@ func (l *Load) makeSession(runs []*Run) {
 	for i, run := range runs {
 		run.earlier = runs[:i]
 		run.request.SessionId = "session-of-" + runs[0].job
+		run.request.User = runs[0].request.GetUser()
 		// A retry joins the end of its session. So a run that follows one which may fail waits for it, or their
 		// order would not be known.
 		if i > 0 && runs[i-1].mayFail() {

@@ -80,11 +80,19 @@ type Frontend struct {
 // Frontend starts a frontend, with a client connection that reconnects quickly after a restart. With an empty
 // redisURL it starts plain `runnel serve`: a frontend, a worker and their private Redis.
 func (r *Rig) Frontend(redisURL string, opts ...grpc.DialOption) Frontend {
-	args := []string{"--http", "off"}
-	if redisURL != "" {
-		args = append(args, "--role", "api", "--redis", redisURL)
+	if redisURL == "" {
+		return r.frontend(nil, opts)
 	}
-	server := r.With("WORKER=all").Serve(args...)
+	return r.frontend([]string{"--role", "api", "--redis", redisURL}, opts)
+}
+
+// FrontendWithHistory is Frontend for a store that has a history.
+func (r *Rig) FrontendWithHistory(redisURL, historyURL string) Frontend {
+	return r.frontend([]string{"--role", "api", "--redis", redisURL, "--history", historyURL}, nil)
+}
+
+func (r *Rig) frontend(args []string, opts []grpc.DialOption) Frontend {
+	server := r.With("WORKER=all").Serve(append(args, "--http", "off")...)
 	soon := grpc.WithConnectParams(grpc.ConnectParams{
 		Backoff: backoff.Config{
 			BaseDelay:  50 * time.Millisecond,
