@@ -7,7 +7,7 @@ cd "$(dirname "$0")"
 
 hadolint Dockerfile
 shellcheck kubernetes/start-redis.sh
-REDIS_PASSWORD=x OPENAI_API_KEY=x ${COMPOSE:-docker compose} -f compose/compose.yaml config --quiet
+REDIS_PASSWORD=x POSTGRES_PASSWORD=x OPENAI_API_KEY=x ${COMPOSE:-docker compose} -f compose/compose.yaml config --quiet
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 kubectl kustomize kubernetes >"$scratch/all.yaml"

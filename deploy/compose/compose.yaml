@@ -1,4 +1,4 @@
-# Redis, a frontend, two workers and a trace viewer. See docs/operations.md.
+# Redis, Postgres, a frontend, two workers and a trace viewer. See docs/operations.md.
 name: runnel
 
 x-runnel: &runnel
@@ -14,6 +14,7 @@ x-runnel: &runnel
   stop_grace_period: 45s
   depends_on:
     redis: {condition: service_healthy}
+    postgres: {condition: service_healthy}
   healthcheck:
     test: [CMD, wget, -qO-, "http://127.0.0.1:7777/readyz"]
     interval: 5s
@@ -21,6 +22,7 @@ x-runnel: &runnel
 
 x-environment: &environment
   RUNNEL_REDIS: redis://:${REDIS_PASSWORD:?set it to the output of openssl rand -hex 16}@redis:6379
+  RUNNEL_HISTORY: postgres://runnel:${POSTGRES_PASSWORD:?set it to the output of openssl rand -hex 16}@postgres:5432/runnel
   OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://jaeger:4318/v1/traces
 
 services:
@@ -38,6 +40,29 @@ services:
     volumes: ["store:/data", "../kubernetes/start-redis.sh:/etc/runnel-redis/start-redis.sh:ro"]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      start_period: 2m
+
+  postgres:
+    image: postgres:17-alpine
+    restart: unless-stopped
+    user: postgres
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    tmpfs: [/tmp, "/var/run/postgresql:uid=70,gid=70"]
+    shm_size: 256mb
+    mem_limit: 1gb
+    stop_grace_period: 60s
+    command: [postgres, -c, shared_buffers=256MB]
+    environment:
+      POSTGRES_USER: runnel
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+      POSTGRES_INITDB_ARGS: --data-checksums
+    volumes: ["history:/var/lib/postgresql/data"]
+    healthcheck:
+      # This uses TCP, because the server that sets up a new volume listens only on the socket.
+      test: [CMD, pg_isready, -q, -h, 127.0.0.1, -U, runnel]
       interval: 2s
       start_period: 2m
 
@@ -66,3 +91,4 @@ services:
 
 volumes:
   store:
+  history:

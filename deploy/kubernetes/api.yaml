@@ -39,6 +39,8 @@ spec:
           env:
             - name: RUNNEL_REDIS
               valueFrom: {secretKeyRef: {name: runnel-store, key: url}}
+            - name: RUNNEL_HISTORY
+              valueFrom: {secretKeyRef: {name: runnel-history, key: url}}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2

@@ -1,7 +1,7 @@
-# See docs/operations.md for the two Secrets that these manifests expect.
+# See docs/operations.md for the three Secrets that these manifests expect.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [api.yaml, worker.yaml, redis.yaml]
+resources: [api.yaml, worker.yaml, redis.yaml, postgres.yaml]
 # Kustomize adds a hash of the content to each ConfigMap's name, so a change to it restarts the pods.
 configMapGenerator:
   - name: runnel

@@ -15,6 +15,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach Redis, so its calls fail and its runs pause."
+      - alert: RunnelHistoryDown
+        expr: runnel_history_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the history. Older runs cannot be read, and Redis is filling."
       - alert: RunnelStoreFilling
         expr: max(runnel_store_memory_used_bytes) / max(runnel_store_memory_limit_bytes > 0) > 0.65
         for: 10m

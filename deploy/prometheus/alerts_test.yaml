@@ -5,6 +5,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'runnel_store_up{instance="w"}', values: 1x40}
+      - {series: 'runnel_history_up{instance="w"}', values: 1x40}
       - {series: 'runnel_worker_max_runs{instance="w"}', values: 1000x40}
       - {series: 'runnel_store_memory_used_bytes{instance="w"}', values: 900x40}
       - {series: 'runnel_store_memory_limit_bytes{instance="w"}', values: 0x40}
@@ -23,6 +24,7 @@ tests:
     input_series:
       - {series: 'runnel_store_up{instance="a"}', values: 1x40}
       - {series: 'runnel_store_up{instance="b"}', values: 0x40}
+      - {series: 'runnel_history_up{instance="a"}', values: 0x40}
       - {series: 'runnel_store_memory_used_bytes{instance="a"}', values: 800x40}
       - {series: 'runnel_store_memory_limit_bytes{instance="a"}', values: 1000x40}
       - {series: 'runnel_queue_oldest_wait_seconds{priority="interactive"}', values: 60x40}
@@ -37,6 +39,7 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="RunnelStoreUnreachable"}', value: 1}
+          - {labels: '{alertname="RunnelHistoryDown"}', value: 1}
           - {labels: '{alertname="RunnelStoreFilling"}', value: 1}
           - {labels: '{alertname="RunnelStoreFull"}', value: 1}
           - {labels: '{alertname="RunnelNoWorkers"}', value: 1}

@@ -17,6 +17,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/otlptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -149,6 +150,26 @@ func TestTheDeployedRedisComesUpAfterACrash(t *testing.T) {
 	}
 }
 
+// deployedPostgres runs a container's command, and makes the database that the image names after its user.
+func deployedPostgres(t *testing.T, command []string, user string) *historytest.Postgres {
+	require.Equal(t, "postgres", command[0])
+	server := historytest.StartPostgres(t, command[1:]...)
+	runProgram(t, postgresProgram(t, "createdb"), "--maintenance-db", server.URL(), user)
+	return server
+}
+
+// deployedHistory returns the URL that docs/operations.md gives for the history, on a server of a test.
+func deployedHistory(server *historytest.Postgres) string {
+	return "postgres://runnel:" + historytest.Password + "@" + server.Addr + "/runnel"
+}
+
+// requirePaired requires that Runnel has taken a server as its history.
+func requirePaired(t *testing.T, server *historytest.Postgres) {
+	_, paired, err := historytest.Open(t, deployedHistory(server)).Identity(t.Context())
+	require.NoError(t, err)
+	require.True(t, paired)
+}
+
 func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	t.Parallel()
 	var file struct {
@@ -165,7 +186,12 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	require.NoError(t, yaml.Unmarshal([]byte(text), &file))
 	store := redistest.Start(t, file.Services["redis"].Command[1:]...)
 	viewer := otlptest.Start(t)
-	hosts := strings.NewReplacer("redis:6379", store.Addr, "http://jaeger:4318", viewer.HTTP)
+	postgres := file.Services["postgres"]
+	database := deployedPostgres(t, postgres.Command, postgres.Environment["POSTGRES_USER"])
+	// The server's password is not the one that the file's variables have been given here.
+	login := ":" + postgres.Environment["POSTGRES_PASSWORD"] + "@postgres:5432"
+	hosts := strings.NewReplacer("redis:6379", store.Addr, "http://jaeger:4318", viewer.HTTP,
+		login, ":"+historytest.Password+"@"+database.Addr)
 	describe := func(name string) container {
 		service := file.Services[name]
 		probe, err := url.Parse(service.Healthcheck.Test[len(service.Healthcheck.Test)-1])
@@ -180,6 +206,7 @@ func TestTheComposeTopologyAsProcesses(t *testing.T) {
 	topology(t, "deploy/compose/config/runnel.yaml", describe("api"), describe("worker"), describe("worker"))
 	require.Equal(t, "create_run\n  invoke_agent assistant\n    wait_in_queue\n    chat gpt-6-luna\n",
 		otlptest.Tree(t, viewer.Spans(), callerSpan))
+	requirePaired(t, database)
 }
 
 func TestTheKubernetesPodsAsProcesses(t *testing.T) {
@@ -187,7 +214,13 @@ func TestTheKubernetesPodsAsProcesses(t *testing.T) {
 	type probe struct {
 		HTTPGet struct{ Path string } `yaml:"httpGet"`
 	}
-	store := redistest.Start(t)
+	type variable struct {
+		Name, Value string
+		From        struct {
+			Secret struct{ Name, Key string } `yaml:"secretKeyRef"`
+		} `yaml:"valueFrom"`
+	}
+	secrets := map[string]string{"runnel-store/url": redistest.Start(t).URL()}
 	describe := func(name string, env ...string) container {
 		var deployment struct {
 			Spec struct {
@@ -196,7 +229,7 @@ func TestTheKubernetesPodsAsProcesses(t *testing.T) {
 						Seconds    int `yaml:"terminationGracePeriodSeconds"`
 						Containers []struct {
 							Args  []string
-							Env   []struct{ Name string }
+							Env   []variable
 							Ready probe `yaml:"readinessProbe"`
 							Live  probe `yaml:"livenessProbe"`
 							Start probe `yaml:"startupProbe"`
@@ -205,16 +238,24 @@ func TestTheKubernetesPodsAsProcesses(t *testing.T) {
 				}
 			}
 		}
-		// Unmarshal reads only the file's first document, which is the Deployment.
+		// Unmarshal reads only the file's first document, which is the one with the pods.
 		require.NoError(t, yaml.Unmarshal([]byte(readRepo(t, "deploy/kubernetes/"+name)), &deployment))
 		pod := deployment.Spec.Template.Spec
 		c := pod.Containers[0]
+		for _, v := range c.Env {
+			env = append(env, v.Name+"="+v.Value+secrets[v.From.Secret.Name+"/"+v.From.Secret.Key])
+		}
 		return container{
-			c.Args, append(env, c.Env[0].Name+"="+store.URL()),
+			c.Args, env,
 			[]string{c.Ready.HTTPGet.Path, c.Live.HTTPGet.Path, c.Start.HTTPGet.Path},
 			time.Duration(pod.Seconds) * time.Second,
 		}
 	}
+	postgres := describe("postgres.yaml")
+	require.Contains(t, postgres.env, "POSTGRES_USER=runnel")
+	database := deployedPostgres(t, postgres.args, "runnel")
+	secrets["runnel-history/url"] = deployedHistory(database)
 	topology(t, "deploy/kubernetes/runnel.yaml", describe("api.yaml"),
 		describe("worker.yaml", "OPENAI_API_KEY=3f9a1c7e5b2d"))
+	requirePaired(t, database)
 }

@@ -100,14 +100,14 @@ func (g *gate) checkApproval(call *Call, tool *offeredTool) *Entry {
 	if !g.guarded(call) && !g.needsApproval(tool.Name) {
 		return nil
 	}
-	return g.requestApproval(call)
-}
-
-// requestApproval returns the entry that makes a call wait for approval, or that denies it if no one can give that.
-func (g *gate) requestApproval(call *Call) *Entry {
 	if g.deniesAsks() {
 		return call.end(denied, "The call was denied: it needs approval, and no one is there to give it.")
 	}
+	return g.requestApproval(call)
+}
+
+// requestApproval returns the entry that makes a call wait for approval.
+func (g *gate) requestApproval(call *Call) *Entry {
 	var reasons []string
 	if g.guarded(call) {
 		reasons = append(reasons, guardReason)

@@ -12,6 +12,9 @@ import (
 // A restore from a backup takes a run's log back to an earlier point, but not the world. The run may have gone on
 // after the backup, and made calls that its log no longer shows. So from a STORE_RESTORED notice on, each call that is
 // not safe to repeat needs an approval that was requested after that notice. A retry's log inherits the notice.
+//
+// Such a call waits even under on_ask: deny, which is the default of batches. A denial would let every remaining item
+// succeed without doing its work, and whoever has restored the store is there to decide.
 
 // restoreReason is what the run's clients and its approvers are told.
 const restoreReason = "The store was restored from a backup, and this run may have made calls since that backup " +
@@ -90,6 +93,9 @@ func (m *Machine) HoldAfterRestore(call *Call, repeat Repeat) *Entry {
 	hasFixedID := call.OperationID != "" || m.Origin.GetRequest().GetOperationIds()[call.Name] != ""
 	if repeat == RepeatWithOperationID && hasFixedID {
 		return nil
+	}
+	if m.gate.check(call) != nil {
+		return nil // the call gets no intent either, and the next step has that entry
 	}
 	return m.gate.requestApproval(call)
 }

@@ -147,12 +147,21 @@ func TestAfterARestoreAnAnsweredQuestionDoesNotContinueAWrite(t *testing.T) {
 	require.Equal(t, "done", w.run().GetOutput())
 }
 
-func TestAfterARestoreARunThatCannotAskIsDenied(t *testing.T) {
+func TestUnderOnAskDenyOnlyARestoreMakesACallWait(t *testing.T) {
 	t.Parallel()
-	request := &runnelv1.CreateRunRequest{OnAsk: runnelv1.AskPolicy_ASK_POLICY_DENY}
-	w := newWorld(t, plain(), "go", request).says(calls("desk__write", "{}", "desk__read", "{}"), say("done"))
-	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED, w.restore().run().GetToolCalls()[0].GetState())
-	require.Equal(t, map[string]int{"call_2": 1}, w.sent)
+	unattended := func(definition *agent.Definition) *world {
+		request := &runnelv1.CreateRunRequest{OnAsk: runnelv1.AskPolicy_ASK_POLICY_DENY}
+		return newWorld(t, definition, "go", request).says(calls("desk__write", "{}"), say("done")).restore()
+	}
+	w := unattended(plain())
+	w.give(w.requireHeld(), approve)
+	require.Equal(t, "done", w.run().GetOutput())
+	require.Equal(t, map[string]int{"call_1": 1}, w.sent)
+
+	careful := plain()
+	careful.Ask = agent.Selector{"desk__write"}
+	call := unattended(careful).run().GetToolCalls()[0]
+	require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED, call.GetState())
 }
 
 func TestARetryOfARetryStemsFromTheFirstRun(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/store/localredis"
@@ -200,7 +201,7 @@ func TestABackupIsWholeOrAbsentAndCopiesRedisFirst(t *testing.T) {
 	defer server.Close()
 	client := server.Client()
 	defer client.Close()
-	opts.CopyHistory = func(context.Context, string) error { return errors.New("the disk is full") }
+	opts.CopyHistory = func(context.Context, *redis.Client, string) error { return errors.New("the disk is full") }
 	_, err = Create(t.Context(), file, opts)
 	require.ErrorContains(t, err, "the disk is full")
 	require.Empty(t, contents(t, out))
@@ -208,7 +209,7 @@ func TestABackupIsWholeOrAbsentAndCopiesRedisFirst(t *testing.T) {
 	// A run that leaves Redis just after history has been copied is in no copy but Redis's.
 	run := rand.Text()[:20]
 	require.NoError(t, client.Set(t.Context(), run, "", 0).Err())
-	opts.CopyHistory = func(ctx context.Context, path string) error {
+	opts.CopyHistory = func(ctx context.Context, _ *redis.Client, path string) error {
 		write(t, path, "history")
 		return client.Del(ctx, run).Err()
 	}

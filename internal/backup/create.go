@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/runnel-dev/runnel/internal/store/localredis"
 )
@@ -28,7 +29,8 @@ const (
 type CreateOptions struct {
 	DataDir string
 	// CopyHistory writes a consistent copy of the history to a new file, or does nothing if there is none to copy.
-	CopyHistory func(ctx context.Context, path string) error
+	// The client is for finding out which history the store belongs to.
+	CopyHistory func(ctx context.Context, client *redis.Client, path string) error
 	Replace     bool // an existing file may be replaced
 	Version     string
 	Logger      *slog.Logger
@@ -39,11 +41,10 @@ func Create(ctx context.Context, file string, opts CreateOptions) (Manifest, err
 	if err := checkDestination(file, opts.Replace); err != nil {
 		return Manifest{}, err
 	}
-	errNoStore := fmt.Errorf("%s holds no store; name the right folder with --data-dir", opts.DataDir)
 	if !exists(opts.DataDir) {
-		return Manifest{}, errNoStore
+		return Manifest{}, noStoreError(opts.DataDir)
 	}
-	if err := CheckOwner(opts.DataDir); err != nil {
+	if err := checkOwner(opts.DataDir); err != nil {
 		return Manifest{}, err
 	}
 	release, err := Hold(ctx, opts.DataDir, opts.Logger)
@@ -52,7 +53,7 @@ func Create(ctx context.Context, file string, opts CreateOptions) (Manifest, err
 	}
 	defer release()
 	if !localredis.HasData(opts.DataDir) {
-		return Manifest{}, errNoStore
+		return Manifest{}, noStoreError(opts.DataDir)
 	}
 
 	dir, remove, err := makeDraftDir(filepath.Dir(file))
@@ -121,16 +122,17 @@ func writeDraft(ctx context.Context, dir string, opts CreateOptions) (Manifest, 
 	defer draft.Close()
 	archive := newArchiveWriter(draft, opts.Version)
 
-	// Redis comes first. Runs move only from Redis to history, so one that moves in between is in both copies.
-	// In the other order it would be in neither.
-	err = archive.add(localredis.SnapshotPath, func(w io.Writer) error {
-		return localredis.Snapshot(ctx, opts.DataDir, localredis.Options{Logger: opts.Logger}, w)
+	history := filepath.Join(dir, HistoryName)
+	err = localredis.Visit(ctx, opts.DataDir, localredis.Options{Logger: opts.Logger}, func(client *redis.Client) error {
+		// Redis comes first. Runs move only from Redis to history, so one that moves in between is in both copies.
+		// In the other order it would be in neither.
+		snapshot := func(w io.Writer) error { return localredis.Snapshot(ctx, client, w) }
+		if err := archive.add(localredis.SnapshotPath, snapshot); err != nil {
+			return err
+		}
+		return opts.CopyHistory(ctx, client, history)
 	})
 	if err != nil {
-		return Manifest{}, err
-	}
-	history := filepath.Join(dir, HistoryName)
-	if err := opts.CopyHistory(ctx, history); err != nil {
 		return Manifest{}, err
 	}
 	if exists(history) {

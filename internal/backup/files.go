@@ -54,9 +54,13 @@ func copyUntilDone(ctx context.Context, w io.Writer, r io.Reader) error {
 	return ctx.Err()
 }
 
-// CheckOwner refuses a data folder that another user's Runnel keeps. Files that this process made there would
+func noStoreError(dataDir string) error {
+	return fmt.Errorf("%s holds no store; name the right folder with --data-dir", dataDir)
+}
+
+// checkOwner refuses a data folder that another user's Runnel keeps. Files that this process made there would
 // lock that user out.
-func CheckOwner(dataDir string) error {
+func checkOwner(dataDir string) error {
 	var dir syscall.Stat_t
 	if syscall.Stat(filepath.Join(dataDir, localredis.DirName), &dir) == nil && int(dir.Uid) != os.Geteuid() {
 		return fmt.Errorf("the store in %s belongs to the user with ID %d; run this command as that user", dataDir, dir.Uid)

@@ -38,17 +38,11 @@ func Restore(ctx context.Context, file string, opts RestoreOptions) (Restored, e
 		return Restored{}, err
 	}
 	defer archive.Close()
-	if err := CheckOwner(opts.DataDir); err != nil {
-		return Restored{}, err
-	}
-	release, err := Hold(ctx, opts.DataDir, opts.Logger)
+	release, err := holdStopped(ctx, opts.DataDir, opts.Logger)
 	if err != nil {
 		return Restored{}, err
 	}
 	defer release()
-	if err := CheckStopped(ctx, opts.DataDir); err != nil {
-		return Restored{}, err
-	}
 	if hasData(opts.DataDir) && !opts.Replace {
 		return Restored{}, fmt.Errorf("%s already holds a store; choose another --data-dir, "+
 			"or add --replace to move that store aside", opts.DataDir)
@@ -71,11 +65,38 @@ func Restore(ctx context.Context, file string, opts RestoreOptions) (Restored, e
 	return restored, err
 }
 
-// CheckStopped fails if a Runnel is running in a data folder.
-func CheckStopped(ctx context.Context, dataDir string) error {
-	err := localredis.CheckStopped(ctx, dataDir)
-	if errors.Is(err, localredis.ErrInUse) {
-		return fmt.Errorf("a Runnel is running in %s; stop it before you restore", dataDir)
+// CheckInPlace fails unless a data folder holds a store, or a part of one, on which no Runnel is running.
+func CheckInPlace(ctx context.Context, dataDir string, log *slog.Logger) error {
+	if !exists(dataDir) {
+		return noStoreError(dataDir)
 	}
-	return err
+	release, err := holdStopped(ctx, dataDir, log)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if !hasData(dataDir) {
+		return noStoreError(dataDir)
+	}
+	return nil
+}
+
+// holdStopped is [Hold] for a folder in which no Runnel may be running.
+func holdStopped(ctx context.Context, dataDir string, log *slog.Logger) (release func(), err error) {
+	if err := checkOwner(dataDir); err != nil {
+		return nil, err
+	}
+	release, err = Hold(ctx, dataDir, log)
+	if err != nil {
+		return nil, err
+	}
+	err = localredis.CheckStopped(ctx, dataDir)
+	if errors.Is(err, localredis.ErrInUse) {
+		err = fmt.Errorf("a Runnel is running in %s; stop it before you restore", dataDir)
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
 }

@@ -122,12 +122,14 @@ func (inv *invocation) rootCommand() *cobra.Command {
 	)
 	root.AddCommand(
 		inv.agentsCommand(),
+		inv.backupCommand(),
 		inv.batchCommand(),
 		inv.checkCommand(),
 		inv.demoCommand(),
 		inv.initCommand(),
 		inv.keysCommand(),
 		inv.mcpCommand(),
+		inv.restoreCommand(),
 		inv.runCommand(),
 		inv.runsCommand(),
 		inv.schemaCommand(),

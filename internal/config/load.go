@@ -42,6 +42,8 @@ const (
 	NeedFrontend
 	// NeedNone leaves the check to [Config.OneShot] and [Config.Server], which know what is used.
 	NeedNone
+	// NeedStore is for a backup or a restore, which needs only the variables of the store section.
+	NeedStore
 )
 
 // Load reads a file, or [DefaultPath] if path is empty. Mistakes in it, and in the files that it

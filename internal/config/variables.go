@@ -126,6 +126,9 @@ func within(path []string, keys ...string) bool {
 
 // covers reports whether the variables at a path must be set.
 func (n Needs) covers(path []string) bool {
+	if n == NeedStore {
+		return within(path, "store")
+	}
 	return n == NeedAll || n == NeedFrontend && !isConnectionSetting(path) && !within(path, "worker")
 }
 

@@ -32,6 +32,15 @@ func Exists(ctx context.Context, client *redis.Client, prefix string) (bool, err
 	return format > 0, err
 }
 
+// HistoryID returns the ID of the history that the store under a prefix belongs to, or "" if there is none.
+func HistoryID(ctx context.Context, client *redis.Client, prefix string) (string, error) {
+	id, err := client.HGet(ctx, partitionPrefix(prefix, 0)+"meta", "history").Result()
+	if errors.Is(err, redis.Nil) {
+		return "", nil
+	}
+	return id, err
+}
+
 // readMetaNumber returns 0 for a field that is not set.
 func readMetaNumber(ctx context.Context, client *redis.Client, partitionPrefix, field string) (int64, error) {
 	number, err := client.HGet(ctx, partitionPrefix+"meta", field).Int64()

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 )
 
@@ -25,7 +27,7 @@ const (
 	// SnapshotPath is where, in a data directory without other data, Start finds a snapshot that [Snapshot] wrote.
 	SnapshotPath = DirName + "/" + aofName
 
-	// answerWait is how long a snapshot waits for the Redis of a running Runnel, which may be restarting.
+	// answerWait is how long a visit waits for the Redis of a running Runnel, which may be restarting.
 	answerWait = time.Minute
 	// silenceLimit is how long Redis may send nothing during a snapshot. While it prepares one, it sends empty lines.
 	silenceLimit = time.Minute
@@ -49,18 +51,23 @@ func CheckStopped(ctx context.Context, dataDir string) error {
 	return home.release()
 }
 
-// Snapshot writes all the data of a data directory's Redis, as of one moment, to w. It asks the Redis of the Runnel
-// that is running there, and starts one for the purpose if there is none. The snapshot holds nothing that is deleted.
-func Snapshot(ctx context.Context, dataDir string, opts Options, w io.Writer) error {
+// Visit calls visit with a client of a data directory's Redis. That is the Redis of the Runnel that is running there,
+// or else one that is started for the purpose.
+func Visit(ctx context.Context, dataDir string, opts Options, visit func(*redis.Client) error) error {
+	visitSocket := func(socket string) error {
+		client := redis.NewClient(&redis.Options{Network: "unix", Addr: socket})
+		defer client.Close()
+		return visit(client)
+	}
 	deadline := time.Now().Add(answerWait)
 	for {
 		socket := ownersSocket(dataDir)
 		if socket != "" {
-			return receiveSnapshot(ctx, socket, w)
+			return visitSocket(socket)
 		}
 		server, err := Start(ctx, dataDir, opts)
 		if err == nil {
-			return errors.Join(receiveSnapshot(ctx, server.supervisor.home.socket(), w), server.Close())
+			return errors.Join(visitSocket(server.supervisor.home.socket()), server.Close())
 		}
 		if !errors.Is(err, ErrInUse) {
 			return err
@@ -94,9 +101,11 @@ func ownersSocket(dataDir string) string {
 	return h.socket()
 }
 
-// receiveSnapshot asks for the data as a replica would, so that no copy is made on Redis's disk.
-func receiveSnapshot(ctx context.Context, socket string, w io.Writer) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+// Snapshot writes all of a Redis's data, as of one moment, to w. Unlike the append-only file, that holds nothing which
+// has been deleted. It asks as a replica would, so that no copy is made on Redis's disk.
+func Snapshot(ctx context.Context, client *redis.Client, w io.Writer) error {
+	opts := client.Options()
+	conn, err := opts.Dialer(ctx, opts.Network, opts.Addr)
 	if err != nil {
 		return err
 	}

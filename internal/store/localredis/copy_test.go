@@ -10,6 +10,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 )
 
@@ -22,7 +23,8 @@ func TestASnapshotOfARunningOrStoppedRedisOpensElsewhere(t *testing.T) {
 	require.NoError(t, client.Del(t.Context(), deleted).Err())
 	check := func() {
 		var snapshot bytes.Buffer
-		require.NoError(t, Snapshot(t.Context(), dir, Options{}, &snapshot))
+		copyData := func(client *redis.Client) error { return Snapshot(t.Context(), client, &snapshot) }
+		require.NoError(t, Visit(t.Context(), dir, Options{}, copyData))
 		require.NotContains(t, snapshot.String(), deleted)
 		elsewhere := t.TempDir()
 		require.NoError(t, os.Mkdir(filepath.Join(elsewhere, DirName), 0o700))
