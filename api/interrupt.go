@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/service"
 )
 
@@ -17,6 +18,10 @@ func receiveUntil(ctx context.Context, stream grpc.ServerStream, message any) er
 	case err := <-received:
 		return err
 	case <-ctx.Done():
+		go func() {
+			<-received
+			allowance.ShareOf(stream.Context()).Release() // RecvMsg may have taken it after the handler returned
+		}()
 		return ctx.Err()
 	}
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -49,6 +50,7 @@ func (s *Server) serveUpload(stream grpc.ClientStreamingServer[runnelv1.CreateBa
 	if err != nil {
 		return err
 	}
+	var unread error // why a message could not be received, which says more than the use case can
 	receive := func(ctx context.Context) (*runnelv1.CreateBatchRequest, error) {
 		message := new(runnelv1.CreateBatchRequest)
 		err := receiveUntil(ctx, stream, message)
@@ -60,13 +62,13 @@ func (s *Server) serveUpload(stream grpc.ClientStreamingServer[runnelv1.CreateBa
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		default:
-			// RecvMsg has already sent the client its own status, such as for a message that is too large.
+			unread = err
 			return nil, context.Canceled
 		}
 	}
 	batch, err := s.service.CreateBatch(stream.Context(), principal, receive)
 	if err != nil {
-		return err
+		return cmp.Or(unread, err)
 	}
 	return stream.SendAndClose(batch)
 }

@@ -21,11 +21,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	protoencoding "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/stack"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
@@ -37,10 +40,11 @@ const MaxRequestBytes = service.MaxRequestBytes
 
 const healthInterval = 250 * time.Millisecond
 
-// Options are a server's parts. All but Logger are required.
+// Options are a server's parts. All but Memory and Logger are required.
 type Options struct {
 	Service      *service.Service
 	Authenticate auth.Func
+	Memory       *allowance.Allowance // for the requests and replies of all calls
 	Logger       *slog.Logger
 }
 
@@ -48,6 +52,7 @@ type Options struct {
 type Server struct {
 	service      *service.Service
 	authenticate auth.Func
+	memory       *allowance.Allowance
 	logger       *slog.Logger
 	health       *health.Server
 
@@ -60,6 +65,7 @@ func New(opts Options) *Server {
 	s := &Server{
 		service:      opts.Service,
 		authenticate: opts.Authenticate,
+		memory:       opts.Memory,
 		logger:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		health:       health.NewServer(),
 	}
@@ -69,12 +75,16 @@ func New(opts Options) *Server {
 	return s
 }
 
-// GRPC returns a gRPC server with Runnel's services, health and reflection.
+// GRPC returns a gRPC server with Runnel's services, health and reflection. Serve it on a [Listener].
 func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 	options := []grpc.ServerOption{
 		grpc.UnaryInterceptor(s.interceptUnary),
 		grpc.StreamInterceptor(s.interceptStream),
 		grpc.MaxRecvMsgSize(MaxRequestBytes),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protoencoding.Name)}),
+		// A call that waits for room has this much of its request in memory. gRPC would let that grow to 16 MiB.
+		grpc.StaticStreamWindowSize(2 * allowance.Piece),
+		grpc.StaticConnWindowSize(MaxRequestBytes),
 		// Proxies commonly drop a connection after 60 quiet seconds, and a run can wait for days.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{
@@ -84,12 +94,13 @@ func (s *Server) GRPC(more ...grpc.ServerOption) *grpc.Server {
 	}
 	server := grpc.NewServer(append(options, more...)...)
 	handlers := &handlers{Server: s}
-	runnelv1.RegisterRunServiceServer(server, handlers)
-	runnelv1.RegisterSessionServiceServer(server, handlers)
-	runnelv1.RegisterBatchServiceServer(server, handlers)
-	runnelv1.RegisterCatalogServiceServer(server, handlers)
-	runnelv1.RegisterUsageServiceServer(server, handlers)
-	runnelv1.RegisterUserServiceServer(server, handlers)
+	registrar := streamRegistrar{server: server, intercept: s.interceptStream}
+	runnelv1.RegisterRunServiceServer(registrar, handlers)
+	runnelv1.RegisterSessionServiceServer(registrar, handlers)
+	runnelv1.RegisterBatchServiceServer(registrar, handlers)
+	runnelv1.RegisterCatalogServiceServer(registrar, handlers)
+	runnelv1.RegisterUsageServiceServer(registrar, handlers)
+	runnelv1.RegisterUserServiceServer(registrar, handlers)
 	healthv1.RegisterHealthServer(server, s.health)
 	reflection.Register(server)
 	return server
@@ -146,12 +157,17 @@ func (s *Server) interceptUnary(
 func (s *Server) interceptStream(
 	server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler,
 ) (err error) {
-	stack.Grow()
+	if info.IsServerStream || info.IsClientStream {
+		stack.Grow()
+	}
 	defer s.finish(stream.Context(), info.FullMethod, &err)
 	if strings.HasPrefix(info.FullMethod, "/grpc.") {
 		return s.serveUntilStop(server, stream, handle)
 	}
-	return handle(server, stream)
+	share := s.memory.NewShare()
+	defer share.Release()
+	ctx := allowance.WithShare(stream.Context(), share)
+	return handle(server, &admittedStream{ServerStream: stream, ctx: ctx, share: share, isUpload: info.IsClientStream})
 }
 
 // finish is deferred around every handler. It recovers from a panic, so that a panic fails only its

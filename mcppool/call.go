@@ -45,6 +45,10 @@ type Call struct {
 	// calls in flight on the connection. The call's timeout starts afresh with the answer. Fields that an accepted
 	// answer omits get their defaults from the request's schema.
 	OnInput func(context.Context, InputRequest) (json.RawMessage, error)
+	// AwaitRoom lets a program bound the memory that results take. A reply of more than 256 KiB is first kept in a
+	// temporary file. AwaitRoom is called with its size, and the reply is read once it has returned. The call has
+	// been answered by then, so neither its timeout nor its context can fail it, and it holds up no other call.
+	AwaitRoom func(bytes int64)
 	// Resume continues a call whose result was InputRequired.
 	Resume *Resume
 	// NoWait makes the call fail at once, with an error that matches [ErrNotSent], unless [Lease.IsReady].
@@ -149,6 +153,7 @@ func (l *Lease) request(conn *wire.Conn, catalog *Catalog, call *Call) (wire.Req
 		Owner:      l, // Only calls on the same lease may be shown each other's input requests.
 		OnProgress: call.OnProgress,
 		OnInput:    call.OnInput,
+		AwaitRoom:  call.AwaitRoom,
 	}
 	if conn.MirrorsHeaders() {
 		name, _ := mcp.EncodeHeaderValue(t.Tool.Tool)

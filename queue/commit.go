@@ -105,8 +105,10 @@ func (w *writer) committed(c *Claim, writes []write, reply store.Reply, err erro
 	var batchIsPaused bool
 	reply.Scan(&batchIsPaused)
 	w.p.hub.deliver(c.RunID, writes)
+	endsClaim := writes[len(writes)-1].change.endsClaim()
+	clear(writes) // they share an array with the claim's later writes, which would keep their payloads in memory
 	c.noteStored(len(writes), batchIsPaused)
-	if writes[len(writes)-1].change.endsClaim() {
+	if endsClaim {
 		w.forget(c, ErrLost)
 	}
 }

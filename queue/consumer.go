@@ -5,6 +5,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 )
 
 // Capacity says how much a worker takes on.
@@ -12,7 +14,12 @@ type Capacity struct {
 	Runs       int            // runs at once
 	BatchRuns  int            // how many of those may be items of batches
 	TenantCaps map[string]int // the most that a tenant may have running across all workers
+	// Memory, unless it is nil, must have LeastRunBytes free for each run that is claimed. It must stay the same.
+	Memory *allowance.Allowance
 }
+
+// LeastRunBytes is what any run counts for. It covers its goroutines and connections, and a short conversation.
+const LeastRunBytes = 64 << 10
 
 // Consumer is the part of a worker that claims runs and keeps the lease. places.go has its bookkeeping.
 type Consumer struct {
@@ -47,6 +54,7 @@ func (q *Queue) Consume(capacity Capacity, start func(*Claim)) *Consumer {
 		q.store.Go(c.reporter.run)
 	}
 	c.SetCapacity(capacity)
+	capacity.Memory.OnFree(q.claimWhereRunsAreLeft)
 	q.consumer.Store(c)
 	for _, p := range q.partitions {
 		p.writer.beatNow()

@@ -33,6 +33,7 @@ type watch struct {
 	pushedBytes int
 	behind      bool // the log may have events that were not pushed
 	active      bool // something was pushed since the last recheck
+	overdue     bool // some of pushed was there at the last recheck
 }
 
 func newHub() *hub { return &hub{watches: map[string][]*watch{}} }
@@ -63,16 +64,16 @@ func (h *hub) remove(w *watch) {
 }
 
 // take returns what was pushed, in exchange for an empty slice to fill next.
-func (h *hub) take(w *watch, spare []*runnelv1.Event, sent int64) (events []*runnelv1.Event, behind bool) {
+func (h *hub) take(w *watch, spare []*runnelv1.Event, sent int64) (page eventPage) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	events = w.pushed
-	behind = w.behind
+	page = eventPage{events: w.pushed, bytes: int64(w.pushedBytes), behind: w.behind}
+	w.overdue = false
 	w.pushed = spare
 	w.pushedBytes = 0
 	w.behind = false
 	w.sent = sent
-	return events, behind
+	return page
 }
 
 // advance notes how far a watcher has got, and whether it knows that the log has more.
@@ -117,7 +118,19 @@ func (w *watch) push(stored *write) {
 	w.pushedBytes += stored.size
 }
 
-// quiet returns the runs that have a watcher to which nothing was pushed since the last call.
+// dropOverdue lets go of the events that a stalled watcher has left since the last recheck, for no share covers
+// them. It will read them from the log. The hub's mutex must be held.
+func (w *watch) dropOverdue() {
+	if w.overdue {
+		w.pushed = nil
+		w.pushedBytes = 0
+		w.behind = true
+	}
+	w.overdue = len(w.pushed) > 0
+}
+
+// quiet returns the runs that have a watcher to which nothing was pushed since the last call. It also drops what
+// is overdue.
 func (h *hub) quiet() (runIDs []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -126,6 +139,7 @@ func (h *hub) quiet() (runIDs []string) {
 		for _, w := range watches {
 			isQuiet = isQuiet || !w.active
 			w.active = false
+			w.dropOverdue()
 		}
 		if isQuiet {
 			runIDs = append(runIDs, runID)

@@ -122,7 +122,7 @@ func (c *Consumer) hasRoom() bool {
 func (c *Consumer) unclaimed() (room perKind, claiming bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	runs := c.capacity.Runs - c.claimed.runs
+	runs := c.runPlaces() - c.claimed.runs
 	return perKind{runs, min(c.itemPlaces()-c.claimed.items, runs)}, c.isClaiming()
 }
 
@@ -131,7 +131,7 @@ func (c *Consumer) unreserved() places {
 	if !c.isClaiming() {
 		return places{}
 	}
-	free := places{runs: c.capacity.Runs, items: c.itemPlaces(), suspect: suspectPlaces, alone: alonePlaces}
+	free := places{runs: c.runPlaces(), items: c.itemPlaces(), suspect: suspectPlaces, alone: alonePlaces}
 	free.subtract(c.claimed)
 	free.subtract(c.reserved)
 	return free
@@ -141,6 +141,12 @@ func (c *Consumer) unreserved() places {
 func (c *Consumer) isClaiming() bool {
 	inQuarantine := c.claimed.alone > 0 && time.Now().Before(c.quietUntil)
 	return !c.stopped && !inQuarantine
+}
+
+// runPlaces returns how many runs the worker may have, by their number and by their bytes. The mutex must be held.
+func (c *Consumer) runPlaces() int {
+	more := min(c.capacity.Memory.Free()/LeastRunBytes, int64(c.capacity.Runs))
+	return min(c.capacity.Runs, c.claimed.runs+int(more))
 }
 
 // itemPlaces returns how many items the worker may have. The mutex must be held.

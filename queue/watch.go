@@ -6,7 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/store"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -16,6 +19,7 @@ const recheckInterval = 2 * time.Second
 
 // Watch calls send for each event of a run that follows a sequence, in order, and returns after
 // run_finished. All of a process's watchers of a run share its events, so send must not change them.
+// If ctx has a share of an allowance, the watch makes it the size of the events at hand, and waits for room.
 func (q *Queue) Watch(ctx context.Context, tenant, id string, after int64, send func(*runnelv1.Event) error) error {
 	p, err := q.locate(runKind, id)
 	if err != nil {
@@ -41,14 +45,16 @@ type follower struct {
 // eventPage is the events that a follower has at hand.
 type eventPage struct {
 	events []*runnelv1.Event
-	behind bool // the log has later ones
-	ended  bool // the run has ended
+	bytes  int64 // of those that were pushed
+	behind bool  // the log has later ones
+	ended  bool  // the run has ended
 }
 
 func (f *follower) follow(ctx context.Context, send func(*runnelv1.Event) error) error {
+	share := allowance.ShareOf(ctx)
 	var spare []*runnelv1.Event
 	for {
-		page, err := f.nextPage(ctx, spare)
+		page, err := f.nextPage(ctx, share, spare)
 		isOutage := f.runExists && errors.Is(err, ErrUnavailable)
 		if err != nil && !isOutage {
 			return err
@@ -66,6 +72,7 @@ func (f *follower) follow(ctx context.Context, send func(*runnelv1.Event) error)
 			}
 		}
 		clear(page.events)
+		share.Release()
 		spare = page.events[:0]
 		f.p.hub.advance(f.watch, f.sent, page.behind || isOutage)
 		if page.behind {
@@ -81,25 +88,36 @@ func (f *follower) follow(ctx context.Context, send func(*runnelv1.Event) error)
 	}
 }
 
-// nextPage returns what has been pushed, or reads the log if the watch is behind. spare is an empty slice to reuse.
-func (f *follower) nextPage(ctx context.Context, spare []*runnelv1.Event) (eventPage, error) {
-	pushed, behind := f.p.hub.take(f.watch, spare, f.sent)
-	if !behind {
-		return eventPage{events: pushed}, nil
+// nextPage returns what has been pushed, or reads the log if the watch is behind or there is no room for that.
+// spare is an empty slice to reuse.
+func (f *follower) nextPage(ctx context.Context, share *allowance.Share, spare []*runnelv1.Event) (eventPage, error) {
+	pushed := f.p.hub.take(f.watch, spare, f.sent)
+	if !pushed.behind && (pushed.bytes <= allowance.Trivial || share.Try(pushed.bytes)) {
+		return pushed, nil
 	}
-	log, length, err := f.p.readPage(ctx, f.tenant, f.watch.runID, f.sent, true)
+	return allowance.Load(ctx, share, f.readPage)
+}
+
+// readPage is an [allowance.Read]. A stalled watcher keeps its page, so that is small.
+func (f *follower) readPage(ctx context.Context) (eventPage, error) {
+	log, length, err := f.p.readPage(allowance.Uncounted(ctx), f.tenant, f.watch.runID, f.sent, true)
 	if err != nil {
 		return eventPage{}, err
 	}
 	if f.sent > length {
 		return eventPage{}, ErrPastEnd
 	}
-	events := pushed[:0]
+	page := eventPage{ended: lifecycle.RunEnded(log.State)}
+	size := 0
 	for _, entry := range log.Entries {
-		events = append(events, entry.GetEvent())
+		if size > watchBytes {
+			break // read_log goes by stored sizes, which can be far smaller
+		}
+		page.events = append(page.events, entry.GetEvent())
+		size += proto.Size(entry.GetEvent())
 	}
-	behind = f.sent+int64(len(events)) < length
-	return eventPage{events: events, behind: behind, ended: lifecycle.RunEnded(log.State)}, nil
+	page.behind = f.sent+int64(len(page.events)) < length
+	return page, allowance.Count(ctx, int64(size))
 }
 
 func (f *follower) wait(ctx context.Context) error {

@@ -8,16 +8,16 @@ import (
 
 	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/tool/mcptool"
-	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// begin gets the run's plan and history, folds its log into a state machine, and records that this
+// begin gets the run's plan, folds its log into a state machine, and records that this
 // worker has the run.
-func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
+func (x *execution) begin(ctx context.Context, stored storedRun) error {
 	r := x.run
 	if err := refusalToBegin(ctx, r); err != nil {
 		return err
@@ -26,8 +26,7 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	if err := r.checkBeforeFirstStep(ctx, record); err != nil {
 		return err
 	}
-	earlier, err := readConversation(ctx, r, record)
-	if err != nil {
+	if err := awaitConversation(ctx, r, &stored); err != nil {
 		return err
 	}
 	p := planner{run: r, record: record, servers: x.servers, config: r.worker.current()}
@@ -35,10 +34,11 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	if err != nil {
 		return err
 	}
-	machine, err := agent.NewMachine(plan, earlier, entries, mcptool.ReadMedia)
+	machine, err := agent.NewMachine(plan, stored.earlier, stored.entries, mcptool.ReadMedia)
 	if err != nil {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION, "%v", err)
 	}
+	stored.entries[0].Payload = nil // the machine has its own copy of the attachments
 	if name := machine.UnknownTool(); name != "" {
 		return agent.Failf(runnelv1.EndReason_END_REASON_CONFIGURATION,
 			"the request names the tool %q, which its server does not have", name)
@@ -61,12 +61,12 @@ func (x *execution) begin(ctx context.Context, entries []*agent.Entry) error {
 	started := agent.Started(r.worker.opts.Storage.Node(), r.claim.Takeover)
 	if record.PlanHash == nil {
 		r.claim.KeepPlan(plan.Hash, plan.Content)
-		inherited := session{history: earlier, servers: x.servers, config: p.config}
+		inherited := session{history: stored.earlier, servers: x.servers, config: p.config}
 		started.Plan = plan.Hash
 		started.Instances = inherited.instances()
 		started.Guards = inherited.guards(plan, r.claim.Guards)
 	}
-	x.recordStart(machine, append([]*agent.Entry{started}, notices...))
+	x.recordStart(machine, stored.bytes, append([]*agent.Entry{started}, notices...))
 	return nil
 }
 
@@ -87,37 +87,41 @@ func refusalToBegin(ctx context.Context, r *run) error {
 // historyRetryPause is the pause between two tries to read a session while the store's history is down.
 const historyRetryPause = time.Second
 
-// readConversation returns the earlier exchanges of the run's session, if it has one. If they have moved to a
-// history that is down, it waits for as long as that takes.
-func readConversation(ctx context.Context, r *run, record *agent.Record) ([]*storev1.Exchange, error) {
-	if r.owner.Session == "" {
-		return nil, nil
+// awaitConversation returns once the run has the earlier exchanges of its session. If they could not be read
+// because they have moved to a history that is down, it waits for as long as that takes.
+func awaitConversation(ctx context.Context, r *run, stored *storedRun) error {
+	if stored.earlierErr == nil {
+		return nil
 	}
 	delay := r.delays.new()
 	defer delay.End()
-	for {
-		exchanges, err := r.worker.opts.Storage.Conversation(
-			ctx, r.owner.Tenant, r.owner.Session, r.claim.RunID, record.Origin.GetRetryOf())
-		if err == nil {
-			return exchanges, nil
-		}
-		problem, isDown := errors.AsType[*history.Problem](err)
+	for stored.earlierErr != nil {
+		problem, isDown := errors.AsType[*history.Problem](stored.earlierErr)
 		if !isDown {
-			return nil, readError(ctx, "the session's earlier runs", err)
+			return readError(ctx, "the session's earlier runs", stored.earlierErr)
 		}
 		delay.Note(runnelv1.DelayCause_DELAY_CAUSE_HISTORY_UNAVAILABLE, "the history", problem.Cause, time.Time{})
 		if sleep.For(ctx, historyRetryPause) != nil {
-			return nil, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
+		whole, err := allowance.Load(ctx, r.memory, func(ctx context.Context) (storedRun, error) {
+			return r.withConversation(ctx, *stored)
+		})
+		if err != nil {
+			return err
+		}
+		*stored = whole
 	}
+	return nil
 }
 
 // recordStart switches the journal to the machine. It then appends the first entries of this claim,
 // and says what was lost if the run was on another worker before.
-func (x *execution) recordStart(machine *agent.Machine, first []*agent.Entry) {
+func (x *execution) recordStart(machine *agent.Machine, bytes int64, first []*agent.Entry) {
 	log := x.run.journal.lock()
 	defer log.unlock()
 	log.machine = machine
+	log.bytes = bytes
 	log.record = machine.Record
 	log.stage(first...)
 	log.voidTurn("the worker was lost", nil)

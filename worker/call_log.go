@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/tool"
 )
 
@@ -20,6 +21,8 @@ type callLog struct {
 	job        tool.Job
 	ctx        tool.Contexts
 	delay      *delay
+	// room is the share for the call's result. It is nil unless that is large.
+	room *allowance.Share
 	// awaitsInput is true while the job is in RequestInput. The journal's mutex guards it.
 	awaitsInput bool
 }
@@ -29,6 +32,7 @@ func (c *callLog) lock() *lockedLog { return c.dispatcher.run.journal.lock() }
 // Intend commits the call's intent and waits until it is stored. If this worker then dies, the next
 // one knows that the call may have been sent.
 func (c *callLog) Intend(repeat agent.Repeat) (operationID string, ok bool) {
+	c.room.Release() // an earlier sending may have had a large reply that was of no use
 	operationID, ok = c.commitIntent(repeat)
 	if !ok || c.dispatcher.run.claim.Sync() != nil {
 		return "", false
@@ -66,6 +70,27 @@ func (c *callLog) InDoubt() bool {
 
 func (c *callLog) Unsent(why string) {
 	c.dispatcher.run.journal.commit(c.call.Unsent(why))
+}
+
+// AwaitRoom waits even if the run is stopping. The results ahead only have to be stored, so the wait is short unless
+// the store is down, and then this result could not be stored either.
+func (c *callLog) AwaitRoom(bytes int64) {
+	if c.room == nil {
+		c.room = c.dispatcher.run.worker.opts.ResultMemory.NewShare()
+	}
+	if c.room.Try(bytes) {
+		return
+	}
+	defer c.dispatcher.run.clocks.hold()()                    // the wait must not make the run time out
+	_ = c.room.Wait(context.WithoutCancel(c.ctx.Sent), bytes) // only its context could fail it
+}
+
+// releaseRoom gives up the share for the call's result, once the store has that.
+func (c *callLog) releaseRoom() {
+	if c.room.Held() > 0 {
+		_ = c.dispatcher.run.claim.Sync() // a lost claim has dropped the result
+		c.room.Release()
+	}
 }
 
 func (c *callLog) Progress(done, total float64, message string) {

@@ -18,6 +18,9 @@ type clocks struct {
 	mu        sync.Mutex
 	runClock  countdown
 	taskClock countdown
+	// The clocks stand still while they are paused, or anyone holds them.
+	paused bool
+	holds  int
 }
 
 // setRun aborts the run once it has used up its limit.
@@ -47,18 +50,26 @@ func (c *clocks) cancelTask() {
 }
 
 // pause stops both clocks until resume is called.
-func (c *clocks) pause() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.runClock.pause()
-	c.taskClock.pause()
+func (c *clocks) pause()  { c.change(func() { c.paused = true }) }
+func (c *clocks) resume() { c.change(func() { c.paused = false }) }
+
+// hold is pause for waits that may overlap. Each calls release when it ends.
+func (c *clocks) hold() (release func()) {
+	c.change(func() { c.holds++ })
+	return func() { c.change(func() { c.holds-- }) }
 }
 
-func (c *clocks) resume() {
+func (c *clocks) change(apply func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.runClock.resume()
-	c.taskClock.resume()
+	apply()
+	if c.paused || c.holds > 0 {
+		c.runClock.pause()
+		c.taskClock.pause()
+	} else {
+		c.runClock.resume()
+		c.taskClock.resume()
+	}
 }
 
 // timedOut returns the failure for a time limit. If the run was delayed, it names the cause.

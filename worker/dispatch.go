@@ -97,6 +97,7 @@ func (d *dispatcher) runJob(c *callLog) {
 	log.unlock()
 	c.job.Close()
 	d.changed.Notify()
+	c.releaseRoom()
 }
 
 func (d *dispatcher) runAndRecord(c *callLog) (err error) {
@@ -124,7 +125,7 @@ func recordOutcome(log *lockedLog, call *agent.Call, outcome *tool.Outcome) {
 		log.noteInstance(outcome.Server, outcome.Instance)
 	}
 	log.commit(entry)
-	if entry.GetEvent().GetToolCallFinished() != nil && !entry.GetHasMedia() {
+	if isWholeResult(entry) {
 		entry.Payload = nil // the store has the whole result, and the run has no further use for it
 	}
 }

@@ -13,6 +13,8 @@
 //	clocks      the time limits of the run and of its task          clock.go
 //	delays      tells clients what the run waits for                delay.go
 //
+// memory.go says how runs are kept within the worker's memory.
+//
 // Each part has its own mutex. Whoever needs several takes them in this order: a stream's, that of
 // delays, the journal's, that of clocks.
 package worker

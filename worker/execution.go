@@ -20,6 +20,8 @@ type execution struct {
 	models     models
 	dispatcher dispatcher
 	attempt    taskAttempt
+	// hasAskedModel is set at the first model step of this claim.
+	hasAskedModel bool
 }
 
 // errClaimEnded says that the run has ended or has been parked.
@@ -29,7 +31,7 @@ var errClaimEnded = errors.New("the claim has ended")
 func execute(r *run) {
 	defer r.claim.Drop()
 	defer r.life.abort(nil)
-	entries, ok := readLog(r)
+	stored, ok := readLog(r)
 	if !ok {
 		return
 	}
@@ -45,10 +47,10 @@ func execute(r *run) {
 	var end *runnelv1.RunFinished
 	if observer := r.worker.opts.Observer; observer != nil {
 		var observed func(*runnelv1.RunFinished)
-		ctx, observed = observer.Run(ctx, describeRun(r, entries[0]))
+		ctx, observed = observer.Run(ctx, describeRun(r, stored.entries[0]))
 		defer func() { observed(end) }()
 	}
-	if err := x.takeSteps(ctx, entries); err != nil {
+	if err := x.takeSteps(ctx, stored); err != nil {
 		x.stop(ctx, err)
 	}
 	x.cleanUp(claimedUnder)
@@ -57,18 +59,22 @@ func execute(r *run) {
 
 // readLog reads a claimed run's log into its journal. If the run cannot go on, readLog deals with
 // that and returns false.
-func readLog(r *run) (entries []*agent.Entry, ok bool) {
+func readLog(r *run) (_ storedRun, ok bool) {
 	logger := r.worker.opts.Logger
-	// If the run keeps killing its workers, loading its payloads may be what does that.
-	withPayloads := r.claim.Crashes < queue.MaxCrashes
-	entries, err := r.claim.Log(context.WithoutCancel(r.life.sent), withPayloads)
+	stored, err := r.load()
+	entries := stored.entries
+	if errors.Is(err, errDraining) || errors.Is(err, errGraceOver) {
+		r.claim.Release(false)
+		_ = r.claim.Sync() // if this is lost, leaving queues the run again
+		return storedRun{}, false
+	}
 	if r.claim.FinishIfEnded(entries) {
 		logger.Warn("a run had ended, but was not marked so", "run_id", r.claim.RunID)
 		_ = r.claim.Sync() // if this is lost, the next worker does the same
-		return nil, false
+		return storedRun{}, false
 	}
 	if errors.Is(err, queue.ErrUnavailable) || errors.Is(err, queue.ErrLost) {
-		return nil, false // dropping the claim queues the run again
+		return storedRun{}, false // dropping the claim queues the run again
 	}
 	var record *agent.Record
 	if err == nil {
@@ -82,7 +88,7 @@ func readLog(r *run) (entries []*agent.Entry, ok bool) {
 		log.record = new(agent.Record)
 		log.commit(log.record.Close(agent.Failf(runnelv1.EndReason_END_REASON_INTERNAL, "%v", err))...)
 		_ = r.claim.Sync() // if this is lost, the next worker does the same
-		return nil, false
+		return storedRun{}, false
 	}
 	log.record = record
 	request := record.Origin.GetRequest()
@@ -94,13 +100,13 @@ func readLog(r *run) (entries []*agent.Entry, ok bool) {
 		Session: request.GetSessionId(),
 		Run:     r.claim.RunID,
 	}
-	return entries, true
+	return stored, true
 }
 
 // takeSteps is the agent loop. It returns nil once the claim has ended, or else why it cannot go on.
-func (x *execution) takeSteps(ctx context.Context, entries []*agent.Entry) (err error) {
+func (x *execution) takeSteps(ctx context.Context, stored storedRun) (err error) {
 	defer x.run.recoverAsFailure(ctx, &err)
-	if err := x.begin(ctx, entries); err != nil {
+	if err := x.begin(ctx, stored); err != nil {
 		return err
 	}
 	for {
@@ -123,6 +129,9 @@ func (x *execution) takeStep(ctx context.Context) error {
 	case err != nil:
 		return err
 	case step.Model != nil:
+		if err := x.grow(); err != nil {
+			return err
+		}
 		return x.models.getTurn(x.attempt.Work, step.Model)
 	case step.Wait != nil:
 		return x.waitForAnswers(step.Wait)

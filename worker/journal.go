@@ -24,6 +24,8 @@ type lockedLog struct {
 	record *agent.Record
 	// machine is nil until the run's plan is at hand. From then on, record is the machine's.
 	machine *agent.Machine
+	// bytes is about how much the run keeps in memory.
+	bytes int64
 	// end is set once the entry that ends the run has been committed.
 	end *runnelv1.RunFinished
 }
@@ -73,6 +75,9 @@ func (l *lockedLog) stage(entries ...*agent.Entry) {
 
 // apply gives entries their time and folds them into the run's state.
 func (l *lockedLog) apply(entries ...*agent.Entry) {
+	for _, entry := range entries {
+		l.bytes += eventBytes(entry) + payloadBytes(entry)
+	}
 	if l.machine != nil {
 		agent.Stamp(time.Now(), l.machine.Apply, entries...)
 	} else {

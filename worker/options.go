@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
@@ -38,6 +39,8 @@ type Options struct {
 	Logger    *slog.Logger
 	Harnesses Harnesses
 	Observer  Observer
+	// RunMemory is for what runs keep, and ResultMemory for large results on their way to the store. See memory.go.
+	RunMemory, ResultMemory *allowance.Allowance
 	// CheckTools is asked whether an agent may run with the tools that its servers turn out to have.
 	// Those can differ by user, so they cannot all be checked at the start.
 	CheckTools func(*agent.Definition, []agent.Tool) error

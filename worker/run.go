@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/tool"
 	"github.com/runnel-dev/runnel/mcppool"
@@ -22,6 +23,7 @@ type run struct {
 	worker *Worker
 	claim  *queue.Claim
 	life   lifetime
+	memory *allowance.Share
 
 	// These are set once the log has been read, and do not change afterwards.
 	agent  string
@@ -36,7 +38,7 @@ type run struct {
 }
 
 func newRun(w *Worker, claim *queue.Claim) *run {
-	r := &run{worker: w, claim: claim, life: newLifetime(claim.Context())}
+	r := &run{worker: w, claim: claim, life: newLifetime(claim.Context()), memory: w.opts.RunMemory.NewShare()}
 	r.journal.log.run = r
 	r.clocks.run = r
 	r.delays.run = r

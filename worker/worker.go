@@ -65,7 +65,7 @@ func Start(settings Settings, opts Options) *Worker {
 	}
 	w.storedPlans, _ = lru.New[string, *agent.Plan](planCacheSize) // the size is valid
 	w.servePeers()
-	w.consumer = opts.Storage.Consume(settings.Capacity, w.start)
+	w.consumer = opts.Storage.Consume(w.capacity(settings), w.start)
 	go w.keepLiftingHolds()
 	return w
 }
@@ -78,9 +78,15 @@ func (w *Worker) Reload(settings Settings, servers *mcppool.Staged) {
 	servers.Commit()
 	w.reloading.Unlock()
 
-	w.consumer.SetCapacity(settings.Capacity)
+	w.consumer.SetCapacity(w.capacity(settings))
 	w.reloaded.Notify()
 	w.eachRun(func(r *run) { r.delays.restartIfAgentChanged() })
+}
+
+func (w *Worker) capacity(settings Settings) queue.Capacity {
+	capacity := settings.Capacity
+	capacity.Memory = w.opts.RunMemory
+	return capacity
 }
 
 // current returns the configuration in force.
@@ -102,9 +108,11 @@ func (w *Worker) start(claim *queue.Claim) {
 		return
 	}
 	w.running[r] = struct{}{}
+	r.memory.Force(queue.LeastRunBytes) // before the next claim looks at what is free
 	go func() {
 		stack.Grow()
 		execute(r)
+		r.memory.Release()
 		w.remove(r)
 	}()
 }

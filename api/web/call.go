@@ -23,8 +23,9 @@ var toJSON = protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: tr
 // call is one HTTP request to a route.
 type call struct {
 	opts *Options
-	w    http.ResponseWriter
+	w    *guardedWriter
 	r    *http.Request
+	body *admittedBody     // under whatever else wraps r.Body
 	path map[string]string // the values of the path's variables
 
 	eventsBegun bool // the response is a stream of events, so it is too late for another status

@@ -62,6 +62,9 @@ func invalid(field, format string, args ...any) error {
 
 // badBody explains why a body could not be read or parsed.
 func badBody(err error) error {
+	if refusal, ok := errors.AsType[*service.Error](err); ok {
+		return refusal
+	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		failure := service.Errorf(service.InvalidArgument, "LIMIT_EXCEEDED", "body: is larger than %d MiB", maxBody>>20)
 		return withStatus(http.StatusRequestEntityTooLarge, failure)

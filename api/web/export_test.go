@@ -23,7 +23,7 @@ func Routes() map[string]string {
 func EventsHandler(events iter.Seq2[*runnelv1.Event, error], logger *slog.Logger) http.HandlerFunc {
 	send := func(_ context.Context, c *call) error { return sendEvents(c, events, seenNothing) }
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{opts: &Options{Logger: logger}, w: w, r: r}
+		c := newCall(&Options{Logger: logger}, w, r, nil)
 		c.serve(route{method: "test", handler: send})
 	}
 }

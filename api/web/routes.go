@@ -77,7 +77,10 @@ func (s *Server) addRoutes() error {
 	for _, r := range slices.Concat(plain, withColon, []route{formRoute}) {
 		verb, path, _ := strings.Cut(r.pattern, " ")
 		serve := func(w http.ResponseWriter, request *http.Request, variables map[string]string) {
-			c := &call{opts: &s.opts, w: w, r: request, path: variables}
+			share := s.opts.Memory.NewShare()
+			defer share.Release()
+			c := newCall(&s.opts, w, request, share)
+			c.path = variables
 			c.serve(r)
 		}
 		if err := s.mux.HandlePath(verb, path, serve); err != nil {

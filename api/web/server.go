@@ -16,6 +16,7 @@ import (
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 )
@@ -36,6 +37,8 @@ type Options struct {
 	Authenticate auth.Func
 	// Service gets the requests that Authenticate accepts. It may be nil if none are ever accepted.
 	Service *service.Service
+	// Memory is for the requests and replies of all calls. It may be nil.
+	Memory *allowance.Allowance
 	// Ops serves /metrics, /healthz and /readyz.
 	Ops http.Handler
 	// AllowedHosts returns the names, besides loopback, by which the listener may be reached.

@@ -86,14 +86,14 @@ func appendEvent(buffer []byte, message proto.Message) ([]byte, error) {
 // the use case.
 type eventWriter struct {
 	mu             sync.Mutex // guards all the fields, and the use of w
-	w              http.ResponseWriter
+	w              *guardedWriter
 	keepaliveTimer *time.Timer
 	flushPending   bool
 	begun          bool
 	closed         bool // the handler may have returned, so w must not be used
 }
 
-func newEventWriter(w http.ResponseWriter) *eventWriter {
+func newEventWriter(w *guardedWriter) *eventWriter {
 	e := &eventWriter{w: w}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -103,7 +103,12 @@ func newEventWriter(w http.ResponseWriter) *eventWriter {
 
 // send writes an event, and reports whether the client is still there.
 func (e *eventWriter) send(event []byte) bool {
-	e.mu.Lock()
+	if !e.mu.TryLock() {
+		// A flush or a keepalive may have stalled, and have begun when the call held nothing.
+		end := e.w.guard()
+		e.mu.Lock()
+		end()
+	}
 	defer e.mu.Unlock()
 	return e.write(event) == nil
 }

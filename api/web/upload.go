@@ -25,7 +25,7 @@ func serveUpload(ctx context.Context, c *call) error {
 	if err := c.refuseQuery(); err != nil {
 		return err
 	}
-	body := newUploadBody(c.w, c.r)
+	body := newUploadBody(c.w, c.body)
 	batch, err := createBatch(ctx, c, body)
 	if err != nil {
 		body.allowRead(refusedTimeout)
@@ -45,16 +45,19 @@ func createBatch(ctx context.Context, c *call, body *uploadBody) (*runnelv1.Batc
 // uploadBody reads the messages of an upload. The limits of size and time apply to each message, so an
 // upload can be of any length and is never in memory whole.
 type uploadBody struct {
-	control *http.ResponseController
-	limited *limitedReader
-	decoder *json.Decoder
+	control  *http.ResponseController
+	admitted *admittedBody
+	limited  *limitedReader
+	decoder  *json.Decoder
 }
 
-func newUploadBody(w http.ResponseWriter, r *http.Request) *uploadBody {
+func newUploadBody(w http.ResponseWriter, body *admittedBody) *uploadBody {
 	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
-	text := transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop))
+	text := transform.NewReader(body, unicode.BOMOverride(transform.Nop))
 	limited := &limitedReader{source: text}
-	return &uploadBody{control: http.NewResponseController(w), limited: limited, decoder: json.NewDecoder(limited)}
+	return &uploadBody{
+		control: http.NewResponseController(w), admitted: body, limited: limited, decoder: json.NewDecoder(limited),
+	}
 }
 
 // receive is a [service.Receive].
@@ -87,6 +90,7 @@ func unreadMessage(err error) error {
 // readValue reads the next JSON value. If ctx ends meanwhile, as it does when the client's key is revoked,
 // it brings the read's deadline forward, which is the only way to interrupt a read of the body.
 func (b *uploadBody) readValue(ctx context.Context) (json.RawMessage, error) {
+	b.admitted.nextMessage()
 	b.limited.limit = b.decoder.InputOffset() + maxBody
 	b.allowRead(bodyTimeout)
 	interrupted := make(chan struct{})

@@ -64,6 +64,9 @@ type Options struct {
 	// TrustProxy allows addresses beyond loopback without authentication, because a proxy authenticates callers.
 	TrustProxy bool
 
+	// MemoryLimit is how many bytes the process has, by which it admits work. 0 is no limit.
+	MemoryLimit int64
+
 	Version string
 	Logs    slog.Handler // nil discards them
 }
@@ -78,6 +81,7 @@ type App struct {
 	opts     Options
 	config   atomic.Pointer[config.Config]
 	redactor *secret.Redactor
+	memory   memory
 	ownStore *localredis.Server // nil with an outside Redis
 	store    *store.Store
 	queue    *queue.Queue
@@ -127,6 +131,7 @@ func Start(ctx context.Context, cfg *config.Config, opts Options) (*App, error) 
 	}
 	secrets := slices.Concat(cfg.Secrets(), urlSecrets(opts.Redis), urlSecrets(opts.History))
 	a := &App{opts: opts, redactor: secret.New(secrets...)}
+	a.memory = divideMemory(opts.MemoryLimit, opts.Role)
 	a.config.Store(cfg)
 	a.serving, a.stopServing = context.WithCancel(context.Background())
 	a.Logger = slog.New(slog.DiscardHandler)

@@ -21,6 +21,7 @@ func (a *App) serveHTTP(listener net.Listener) error {
 	// A worker has neither of these, and so serves only metrics and probes.
 	opts := a.webOptions(a.ops)
 	opts.Service = a.service
+	opts.Memory = a.memory.calls
 	opts.Authenticate = a.authenticate
 	server, err := web.Serve(listener, opts)
 	if err != nil {

@@ -20,6 +20,7 @@ func (a *App) observe(ctx context.Context) error {
 	observer, err := telemetry.Start(ctx, telemetry.Options{
 		Queue: a.queue, Pool: a.pool, MaxRuns: func() int { return a.config.Load().Worker.MaxRuns },
 		HistoryProblem: historyProblem,
+		Allowances:     a.memory.byName(),
 		Scraped:        a.HTTPAddr != "",
 		Role:           string(a.opts.Role), Version: a.opts.Version, Redactor: a.redactor, Logger: a.Logger,
 	})

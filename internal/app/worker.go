@@ -70,6 +70,8 @@ func (a *App) startWorker(ctx context.Context, cfg *config.Config) error {
 	}
 	a.workerOptions.Storage = a.storage
 	a.workerOptions.Pool = a.pool
+	a.workerOptions.RunMemory = a.memory.runs
+	a.workerOptions.ResultMemory = a.memory.results
 	a.workerOptions.Redactor = a.redactor
 	a.workerOptions.Logger = a.Logger
 	a.workerOptions.CheckTools = config.CheckGuards

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/runnel-dev/runnel/internal/app"
@@ -50,6 +51,8 @@ hands runs over; a second signal stops waiting for those calls.`,
 		"the `folder` of the private Redis (default .runnel beside the configuration)")
 	flags.BoolVar(&opts.TrustProxy, "trust-proxy", false,
 		"listen beyond loopback without authentication, because a proxy authenticates callers")
+	memory := flags.String("memory-limit", "", "the `size` of this process's memory, by which it admits work "+
+		"(or RUNNEL_MEMORY_LIMIT; default: GOMEMLIMIT, the cgroup's limit or the machine's memory)")
 	role := choiceFlag(cmd, "role", "all", "the part that this process plays", "all", "api", "worker")
 	levelName := choiceFlag(cmd, "log-level", "info", "the least that is logged", "debug", "info", "warn", "error")
 	format := choiceFlag(cmd, "log-format", "text", "the form of the log on stderr", "text", "json")
@@ -71,12 +74,18 @@ hands runs over; a second signal stops waiting for those calls.`,
 		if opts.HTTP == "off" || opts.Role == app.Worker && !flags.Changed("http") {
 			opts.HTTP = ""
 		}
+		limit, err := memoryLimit(cmp.Or(*memory, inv.getenv("RUNNEL_MEMORY_LIMIT")))
+		if err != nil {
+			return err
+		}
+		opts.MemoryLimit = limit
 		stop, err := profileCPU(*profile)
 		if err != nil {
 			return err
 		}
 		defer stop()
 		tuneCollector()
+		limitCollector(limit, opts.Role)
 		proc.RelaxTimers()
 		return inv.serve(cmd.Context(), *path, opts)
 	}
@@ -147,6 +156,7 @@ func logReady(service *app.App, cfg *config.Config, opts app.Options) {
 	case app.Memory:
 		service.Logger.Warn("the store is in memory: runs and sessions end with this process")
 	}
+	attributes = append(attributes, "memory_limit", humanize.IBytes(uint64(opts.MemoryLimit)))
 	attributes = append(attributes, "agents", len(cfg.Agents), "version", opts.Version)
 	service.Logger.Info("ready", attributes...)
 }

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"iter"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -81,22 +84,62 @@ func (r *resultStream) sendAll(ctx context.Context, wait bool) error {
 func (r *resultStream) sendPage(
 	ctx context.Context, runIDs []string, onlyEnded bool,
 ) (sent int, firstIsLost bool, err error) {
-	firstIsLost = len(runIDs) > 0
-	// Summarize skips the runs that it does not find.
-	err = r.service.queue.Summarize(ctx, runIDs, func(i int, summary queue.Summary) error {
-		if i == 0 {
-			firstIsLost = false
+	if len(runIDs) == 0 {
+		return 0, false, nil
+	}
+	share := allowance.ShareOf(ctx)
+	defer share.Release()
+	page, err := allowance.Load(ctx, share, func(ctx context.Context) (resultPage, error) {
+		return r.readPage(ctx, runIDs, onlyEnded)
+	})
+	if err != nil {
+		return 0, false, err
+	}
+	for _, result := range page.results {
+		if err := r.sendNext(result); err != nil {
+			return 0, false, err
 		}
-		if i != sent || onlyEnded && !lifecycle.RunEnded(summary.State) {
+	}
+	if !page.isFull {
+		return len(page.results), page.firstIsLost, nil
+	}
+	sent = len(page.results)
+	more, _, err := r.sendPage(ctx, runIDs[sent:], onlyEnded)
+	return sent + more, false, err
+}
+
+// resultPage is the results that a stream has in memory at one time.
+type resultPage struct {
+	results     []*runnelv1.BatchResult
+	firstIsLost bool
+	isFull      bool // it ends only because it has reached maxReply
+}
+
+// readPage is the reading half of sendPage.
+func (r *resultStream) readPage(ctx context.Context, runIDs []string, onlyEnded bool) (resultPage, error) {
+	page := resultPage{firstIsLost: true}
+	size := 0
+	// Summarize skips the runs that it does not find.
+	err := r.service.queue.Summarize(ctx, runIDs, func(i int, summary queue.Summary) error {
+		if i == 0 {
+			page.firstIsLost = false
+		}
+		if i != len(page.results) || onlyEnded && !lifecycle.RunEnded(summary.State) {
 			return errStopReading
 		}
-		sent++
-		return r.sendNext(showResult(summary))
+		result := showResult(summary)
+		page.results = append(page.results, result)
+		size += proto.Size(result)
+		page.isFull = size >= maxReply
+		if page.isFull {
+			return errStopReading
+		}
+		return nil
 	})
-	if errors.Is(err, errStopReading) {
-		err = nil
+	if err != nil && !errors.Is(err, errStopReading) {
+		return resultPage{}, err
 	}
-	return sent, firstIsLost, err
+	return page, allowance.CountAtLeast(ctx, int64(size))
 }
 
 // sendLost sends a failure for an item whose run the store no longer has, so that the stream can go on.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -149,7 +150,12 @@ func (s *Service) ReadToolResult(
 		return nil, Errorf(OutOfRange, "PAST_END", "the result has %d bytes", size).about("offset")
 	}
 	// The byte after the piece shows whether the piece would end inside a character.
-	data, err := s.queue.ReadPayload(ctx, entry, offset, resultPiece+1)
+	data, err := load(ctx, func(ctx context.Context) ([]byte, error) {
+		if err := allowance.Count(ctx, min(size-offset, resultPiece)); err != nil {
+			return nil, err
+		}
+		return s.queue.ReadPayload(allowance.Uncounted(ctx), entry, offset, resultPiece+1)
+	})
 	if err != nil {
 		return nil, nameMissingRun(err, request.GetRunId())
 	}

@@ -39,7 +39,9 @@ func (s *Service) ListRuns(
 	if err != nil {
 		return nil, err
 	}
-	runs, err := s.listedRuns(ctx, ids, filter.State)
+	runs, err := load(ctx, func(ctx context.Context) ([]*runnelv1.Run, error) {
+		return s.listedRuns(ctx, ids, filter.State)
+	})
 	if err != nil {
 		return nil, err
 	}

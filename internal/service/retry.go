@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -44,7 +46,7 @@ func (s *Service) RetryRun(
 			return nil, nameMissingRun(err, request.GetRunId())
 		}
 	}
-	retry, err := s.queue.Read(ctx, principal.Tenant, retryID, 0)
+	retry, err := s.loadLog(ctx, principal.Tenant, retryID)
 	if errors.Is(err, queue.ErrNotFound) {
 		// Retrying once more would repeat the calls that the deleted retry made.
 		return nil, Errorf(FailedPrecondition, "ALREADY_RETRIED",
@@ -117,7 +119,10 @@ func (s *Service) retryItemPage(ctx context.Context, principal Principal, batchI
 			return nil
 		}
 		retries.Go(func() error {
-			failed, err := s.queue.Read(ctx, principal.Tenant, runIDs[i], 0)
+			share := allowance.ShareOf(ctx).Another()
+			defer share.Release()
+			ctx := allowance.WithShare(ctx, share)
+			failed, err := s.loadLog(ctx, principal.Tenant, runIDs[i])
 			if err != nil {
 				return err
 			}
@@ -149,6 +154,13 @@ func (s *Service) endBatchRetry(ctx context.Context, tenant, batchID string) {
 
 // continuation returns the entries that begin the log of the run that continues a failed one.
 func (s *Service) continuation(ctx context.Context, failed *queue.Log) ([]*agent.Entry, error) {
+	var bytes int64
+	for _, entry := range failed.Entries {
+		bytes += int64(proto.Size(entry)) + entry.GetChunkedSize()
+	}
+	if err := allowance.ShareOf(ctx).WaitBriefly(ctx, bytes); err != nil {
+		return nil, err
+	}
 	if err := s.queue.LoadPayloads(ctx, failed.Entries); err != nil {
 		return nil, err
 	}

@@ -132,7 +132,7 @@ func (s *Service) readRun(ctx context.Context, principal Principal, id string) (
 	if err := checkRequired("run_id", id); err != nil {
 		return nil, err
 	}
-	log, err := s.queue.Read(ctx, principal.Tenant, id, 0)
+	log, err := s.loadLog(ctx, principal.Tenant, id)
 	if err != nil {
 		return nil, nameMissingRun(err, id)
 	}

@@ -60,11 +60,20 @@ func (s *Service) ListMessages(
 	if _, err := s.readSession(ctx, principal, id); err != nil {
 		return nil, err
 	}
+	return load(ctx, func(ctx context.Context) (*runnelv1.ListMessagesResponse, error) {
+		return s.readMessages(ctx, principal.Tenant, id, *page)
+	})
+}
+
+// readMessages takes its own copy of the page, since it may be called again.
+func (s *Service) readMessages(
+	ctx context.Context, tenant, id string, page page,
+) (*runnelv1.ListMessagesResponse, error) {
 	// The cursor names the page's first message: a run's ID, a space, and an index into that run's exchange.
 	firstRun, indexText, _ := strings.Cut(page.cursor, " ")
 	firstIndex, _ := strconv.Atoi(indexText) // the first page has no cursor, and starts at 0
 	reply := new(runnelv1.ListMessagesResponse)
-	for exchange, err := range s.queue.Exchanges(ctx, principal.Tenant, id, firstRun) {
+	for exchange, err := range s.queue.Exchanges(ctx, tenant, id, firstRun) {
 		if errors.Is(err, queue.ErrNotFound) && firstRun != "" {
 			return nil, invalid("page_token", "points at a run that has been deleted; start again")
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/queue"
 )
 
@@ -29,6 +30,12 @@ var translations = []struct {
 	}},
 	{queue.ErrFull, Error{Kind: ResourceExhausted, Reason: "STORE_FULL"}},
 	{queue.ErrQueueFull, Error{Kind: ResourceExhausted, Reason: "QUEUE_FULL", RetryAfter: time.Second}},
+	{allowance.ErrNoRoom, Error{
+		Kind:       ResourceExhausted,
+		Reason:     "FRONTEND_BUSY",
+		Message:    "this frontend has no room in memory for the call just now; send it again",
+		RetryAfter: time.Second,
+	}},
 	{queue.ErrNotFound, Error{Kind: NotFound, Reason: "NOT_FOUND"}},
 	{queue.ErrConflict, Error{Kind: AlreadyExists, Reason: "REQUEST_ID_REUSED", Field: "request_id"}},
 	{queue.ErrBusy, Error{Kind: Aborted, Reason: "SESSION_BUSY", Field: "session_id"}},

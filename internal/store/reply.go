@@ -71,6 +71,19 @@ func (r Reply) Scan(targets ...any) {
 	}
 }
 
+// size returns the bytes of all strings in a reply.
+func (r Reply) size() (bytes int64) {
+	for _, value := range r {
+		switch value := value.(type) {
+		case string:
+			bytes += int64(len(value))
+		case []any:
+			bytes += Reply(value).size()
+		}
+	}
+	return bytes
+}
+
 // Row returns one item of a reply that is a list of lists.
 func (r Reply) Row(index int) Reply {
 	row, _ := r[index].([]any)

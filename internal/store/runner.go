@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 )
 
 // problemLogPause is how long a problem that a script keeps reporting goes unlogged.
@@ -53,9 +55,14 @@ func (r *Runner) Call(ctx context.Context, name string, args ...any) (Reply, err
 	return results.At(0)
 }
 
-// CallAll is Call for operations that must run in order, in one script call.
+// CallAll is Call for operations that must run in order, in one script call. Within an [allowance.Read], it
+// counts the replies, and so can fail for lack of room.
 func (r *Runner) CallAll(ctx context.Context, ops []Op) (Results, error) {
-	return r.partition.batcher.run(ctx, r, ops)
+	results, err := r.partition.batcher.run(ctx, r, ops)
+	if err != nil {
+		return Results{}, err
+	}
+	return results, allowance.Count(ctx, results.replies[:len(ops)].size())
 }
 
 // Exec runs operations in a script call of their own, at once and even in an outage. It is for code

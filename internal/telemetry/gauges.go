@@ -22,6 +22,7 @@ type gauges struct {
 	storeUp, historyUp, memoryUsed, memoryLimit     metric.Float64Observable
 	queueDepth, oldestWait, workers                 metric.Float64Observable
 	runs, maxRuns                                   metric.Float64Observable
+	admitted, allowed                               metric.Float64Observable
 	serverUp, serverDegraded, connections, restarts metric.Float64Observable
 }
 
@@ -47,6 +48,8 @@ func registerGauges(meter metric.Meter, opts Options, running *atomic.Int64) err
 	g.workers = gauge("runnel.workers", "", "Workers that the store knows of.")
 	g.runs = gauge("runnel.worker.runs", "", "Runs that this worker has claimed.")
 	g.maxRuns = gauge("runnel.worker.max_runs", "", "The most runs that this worker will claim at once.")
+	g.admitted = gauge("runnel.memory.admitted", "By", "The content that this process has admitted to an allowance.")
+	g.allowed = gauge("runnel.memory.allowed", "By", "The size of one of this process's allowances.")
 	g.serverUp = gauge("runnel.mcp.server.up", "",
 		"0 if an MCP server has no connection and the last attempt failed, else 1.")
 	g.serverDegraded = gauge("runnel.mcp.server.degraded", "",
@@ -61,6 +64,11 @@ func registerGauges(meter metric.Meter, opts Options, running *atomic.Int64) err
 
 func (g *gauges) observe(_ context.Context, o metric.Observer) error {
 	g.observeStore(o)
+	for name, allowance := range g.opts.Allowances {
+		series := labels("", keyAllowance.String(name))
+		o.ObserveFloat64(g.admitted, float64(allowance.Used()), series)
+		o.ObserveFloat64(g.allowed, float64(allowance.Total()), series)
+	}
 	if g.opts.Pool != nil {
 		g.observeWorker(o)
 	}

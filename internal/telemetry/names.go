@@ -42,17 +42,18 @@ const (
 
 // Runnel's own attributes.
 const (
-	keyRole     = attribute.Key("runnel.role")
-	keyRun      = attribute.Key("runnel.run.id")
-	keyTenant   = attribute.Key("runnel.tenant")
-	keyRunState = attribute.Key("runnel.run.state")
-	keyCost     = attribute.Key("runnel.cost_usd")
-	keyState    = attribute.Key("state")
-	keyReason   = attribute.Key("reason")
-	keyServer   = attribute.Key("server")
-	keyCause    = attribute.Key("cause")
-	keySubject  = attribute.Key("subject")
-	keyPriority = attribute.Key("priority")
+	keyRole      = attribute.Key("runnel.role")
+	keyRun       = attribute.Key("runnel.run.id")
+	keyTenant    = attribute.Key("runnel.tenant")
+	keyRunState  = attribute.Key("runnel.run.state")
+	keyCost      = attribute.Key("runnel.cost_usd")
+	keyState     = attribute.Key("state")
+	keyReason    = attribute.Key("reason")
+	keyServer    = attribute.Key("server")
+	keyCause     = attribute.Key("cause")
+	keySubject   = attribute.Key("subject")
+	keyAllowance = attribute.Key("allowance")
+	keyPriority  = attribute.Key("priority")
 )
 
 func modelAttributes(provider, model string) []attribute.KeyValue {

@@ -30,6 +30,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/mcppool"
 	"github.com/runnel-dev/runnel/queue"
@@ -46,6 +47,8 @@ type Options struct {
 	// Pool and MaxRuns are a worker's, and nil in a process that has none.
 	Pool    *mcppool.Pool
 	MaxRuns func() int
+	// Allowances are those by which the process admits work, by name.
+	Allowances map[string]*allowance.Allowance
 	// Scraped says that [Telemetry.Metrics] will be served.
 	Scraped bool
 

@@ -79,6 +79,9 @@ type Log interface {
 	InDoubt() bool
 	// Unsent records that the sending which was last intended did not reach the tool.
 	Unsent(why string)
+	// AwaitRoom returns once a result of so many bytes may be read into memory. It cannot fail, so that a result
+	// which has arrived is never lost for lack of room.
+	AwaitRoom(bytes int64)
 	// Progress records how far the call has come.
 	Progress(done, total float64, message string)
 	// RequestInput asks the caller for input while the call stays open, and returns the answer.

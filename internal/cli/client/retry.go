@@ -65,11 +65,12 @@ func (l *Link) Persist(ctx context.Context, call func() error) error {
 	}
 	for {
 		err := call()
+		isBusy := err != nil && Reason(err) == "FRONTEND_BUSY" // a frontend short of memory is waited out too
 		switch {
 		case err == nil:
 			l.Answered()
 			return nil
-		case !Unavailable(err) || !l.Reached:
+		case !isBusy && (!Unavailable(err) || !l.Reached):
 			return err
 		case l.outageStart.IsZero():
 			l.outageStart = time.Now()

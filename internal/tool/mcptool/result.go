@@ -24,8 +24,11 @@ func toStore(result *mcppool.Result, took time.Duration, redactor *secret.Redact
 		IsError: result.IsError,
 		Took:    took,
 	}
+	if isSmallPart(stored.Text, result) {
+		stored.Text = strings.Clone(stored.Text)
+	}
 	if len(result.Media) > 0 && !strings.Contains(text, result.Text) {
-		stored.TextWithMedia = redactor.String(result.Text)
+		stored.TextWithMedia = strings.Clone(redactor.String(result.Text))
 	}
 	if !result.Plain || len(stored.Text) > agent.PreviewBytes {
 		stored.Whole = redactor.Bytes(result.Raw)
@@ -39,6 +42,12 @@ func toStore(result *mcppool.Result, took time.Duration, redactor *secret.Redact
 			agent.Cut(media.Type, 100), len(media.Data), stored.Text)
 	}
 	return stored
+}
+
+// isSmallPart reports whether a text is much shorter than its result. It may share memory with a copy of the whole
+// result, which would then stay for as long as the run keeps the text.
+func isSmallPart(text string, result *mcppool.Result) bool {
+	return len(result.Raw) > 2*len(text)+1<<10
 }
 
 // ReadMedia returns the images, sounds and documents that a model gets from a stored result.

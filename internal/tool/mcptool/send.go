@@ -36,6 +36,7 @@ func (j *job) sendOnce(lease *mcppool.Lease, unlock func()) (tool.Outcome, error
 		OperationID: operationID,
 		OnProgress:  j.progress,
 		OnInput:     j.requestLiveInput,
+		AwaitRoom:   j.log.AwaitRoom,
 		Resume:      resumeWith(j.call.Answer),
 		NoWait:      true,
 	}

@@ -28,6 +28,8 @@ type activeRequest struct {
 	ended     bool
 	reports   []Progress // waiting for OnProgress
 	reporting bool       // a goroutine is running deliverReports
+	large     *spool     // its reply, if that is large: see large.go
+	settled   bool       // it is too late for a large reply
 	inputs    int        // calls of OnInput in progress
 	// callbacks counts the goroutines that run OnProgress or OnInput. None is added once ended is set, so no
 	// callback runs after the call has returned.

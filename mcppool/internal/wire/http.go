@@ -53,7 +53,7 @@ type streamable struct{ *transport.StreamableHTTP }
 func (streamable) RequiresLegacyProtocol() bool { return false }
 
 func (c *Conn) newHTTP() (transport.Interface, error) {
-	c.http = &http.Client{Transport: roundTripper{&c.config}, CheckRedirect: checkRedirect}
+	c.http = &http.Client{Transport: roundTripper{&c.config, c}, CheckRedirect: checkRedirect}
 	quiet := slog.New(slog.DiscardHandler) // mcp-go returns every error that matters, so its log is not needed.
 	if c.config.SSE {
 		// Each request has its own timeout, so mcp-go's are turned off.
@@ -99,7 +99,7 @@ func Challenge(ctx context.Context, config Config) (string, error) {
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept", "application/json, text/event-stream")
 	config.Tokens = nil
-	client := http.Client{Transport: roundTripper{&config}, CheckRedirect: checkRedirect, Timeout: replyTimeout}
+	client := http.Client{Transport: roundTripper{&config, nil}, CheckRedirect: checkRedirect, Timeout: replyTimeout}
 	response, err := client.Do(request)
 	if err != nil {
 		return "", auth.WithoutURL(err)

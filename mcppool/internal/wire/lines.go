@@ -3,7 +3,6 @@ package wire
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"regexp"
@@ -11,20 +10,12 @@ import (
 
 	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
-	"github.com/tidwall/gjson"
 )
 
 // This file reads a stdio server's standard output, which has one message to a line.
 
-// edgeBytes is how much of each end of an oversized line is searched for its ID.
-const edgeBytes = 256
-
-var (
-	// trailingID finds an ID at the end of a reply, where the TypeScript SDK writes it.
-	trailingID = regexp.MustCompile(`"id"\s*:\s*(\d+)\s*(,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$`)
-	// replyStart finds the beginning of a reply in a line that begins with other output.
-	replyStart = regexp.MustCompile(`{\s*"(jsonrpc|id|result|error)"\s*:`)
-)
+// replyStart finds the beginning of a reply in a line that begins with other output.
+var replyStart = regexp.MustCompile(`{\s*"(jsonrpc|id|result|error)"\s*:`)
 
 type message struct {
 	ID     json.RawMessage `json:"id"`
@@ -36,6 +27,18 @@ type message struct {
 		Message string          `json:"message"`
 		Data    json.RawMessage `json:"data"`
 	} `json:"error"`
+}
+
+// response returns a message that is a reply as mcp-go's transports do.
+func (m *message) response() *transport.JSONRPCResponse {
+	response := &transport.JSONRPCResponse{Result: m.Result}
+	if m.Error != nil {
+		response.Error = &mcp.JSONRPCErrorDetails{Code: m.Error.Code, Message: m.Error.Message}
+		if m.Error.Data != nil {
+			response.Error.Data = m.Error.Data
+		}
+	}
+	return response
 }
 
 func (s *stdio) readLoop() {
@@ -53,41 +56,26 @@ func (s *stdio) readLoop() {
 }
 
 // readLongLine reads the rest of a line that did not fit in the buffer. A line longer than maxMessageBytes is
-// dropped, and only the request that it answers fails. To find that request's ID, both ends of the line are kept.
-func (s *stdio) readLongLine(reader *bufio.Reader, start []byte) ([]byte, error) {
-	chunks := [][]byte{bytes.Clone(start)}
-	size := int64(len(start))
-	var chunk, tail []byte
+// dropped, and only the request that it answers fails.
+func (s *stdio) readLongLine(reader *bufio.Reader, part []byte) ([]byte, error) {
+	message := new(spool)
+	_, _ = message.Write(part)
 	err := bufio.ErrBufferFull
 	for errors.Is(err, bufio.ErrBufferFull) {
-		chunk, err = reader.ReadSlice('\n')
-		tail = append(tail[max(0, len(tail)-edgeBytes):], chunk[max(0, len(chunk)-edgeBytes):]...)
-		size += int64(len(chunk))
-		if size <= maxMessageBytes {
-			chunks = append(chunks, bytes.Clone(chunk))
-		} else {
-			chunks = chunks[:1:1]
-		}
+		part, err = reader.ReadSlice('\n')
+		_, _ = message.Write(part)
 	}
-	if size <= maxMessageBytes {
-		return bytes.Join(chunks, nil), err
+	line, lost := s.conn.divert(message)
+	if errors.Is(lost, ErrTooLarge) {
+		s.deliver(replyID(message), reply{err: transport.ErrMessageTooLarge})
 	}
-
-	head := gjson.ParseBytes(chunks[0][:edgeBytes])
-	id := head.Get("id").Raw
-	if match := trailingID.FindSubmatch(tail); match != nil {
-		id = cmp.Or(id, string(match[1]))
-	}
-	if !head.Get("method").Exists() {
-		s.deliver(id, reply{err: transport.ErrMessageTooLarge})
-	}
-	return nil, err
+	return line, err
 }
 
 // dispatch handles one line. A line that is no JSON-RPC message, such as a banner, is skipped.
 func (s *stdio) dispatch(line []byte) {
 	if id, result, ok := splitSuccess(line); ok {
-		s.deliver(id, reply{response: &transport.JSONRPCResponse{Result: result}})
+		s.deliver(id, reply{response: &transport.JSONRPCResponse{Result: bytes.Clone(result)}})
 		return
 	}
 
@@ -95,14 +83,7 @@ func (s *stdio) dispatch(line []byte) {
 	switch {
 	case m == nil:
 	case m.Method == "" && (m.Result != nil || m.Error != nil):
-		response := &transport.JSONRPCResponse{Result: m.Result}
-		if m.Error != nil {
-			response.Error = &mcp.JSONRPCErrorDetails{Code: m.Error.Code, Message: m.Error.Message}
-			if m.Error.Data != nil {
-				response.Error.Data = m.Error.Data
-			}
-		}
-		s.deliver(string(m.ID), reply{response: response})
+		s.deliver(string(m.ID), reply{response: m.response()})
 	case m.Method != "" && m.ID == nil:
 		var notification mcp.JSONRPCNotification
 		if json.Unmarshal(line, &notification) == nil {

@@ -3,12 +3,14 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"unsafe"
 
+	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/tidwall/gjson"
 )
 
@@ -20,16 +22,14 @@ const (
 	maxDepth = 10000
 	// smallReplyBytes is the size of an HTTP reply up to which it costs no more to let mcp-go decode it.
 	smallReplyBytes = 1 << 10
-	// maxPooledBytes is the size of the largest buffer that is kept for reuse.
-	maxPooledBytes = 1 << 20
 	// emptyReply is what mcp-go gets to decode in place of a reply whose result has been taken.
 	emptyReply = `{"id":1,"result":{}}`
 )
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// splitSuccess returns the ID and the result of a valid reply that has only the usual members of a success. The
-// result is a copy, but the ID shares the memory of message.
+// splitSuccess returns the ID and the result of a valid reply that has only the usual members of a success. Both
+// share the memory of message.
 func splitSuccess(message []byte) (id string, result json.RawMessage, ok bool) {
 	root := gjson.Parse(unsafe.String(unsafe.SliceData(message), len(message))) // ParseBytes would copy it.
 	if !root.IsObject() || !validJSON(message) {
@@ -41,7 +41,7 @@ func splitSuccess(message []byte) (id string, result json.RawMessage, ok bool) {
 		case key.Str == "id" && value.Type == gjson.Number:
 			id = value.Raw
 		case key.Str == "result" && value.IsObject():
-			result = json.RawMessage(value.Raw)
+			result = unsafe.Slice(unsafe.StringData(value.Raw), len(value.Raw))
 		default:
 			return "", nil, false
 		}
@@ -65,30 +65,60 @@ func isLargeJSON(response *http.Response) bool {
 }
 
 // takeResult reads a response's body. If that is a successful reply, it returns the result and leaves emptyReply
-// as the body. Otherwise it returns nil, and leaves a body that reads as the original would have.
-func takeResult(response *http.Response) json.RawMessage {
+// as the body. A large reply is diverted. Otherwise it leaves a body that reads as the original would have.
+func (c *Conn) takeResult(response *http.Response) json.RawMessage {
 	body := response.Body
 	buffer := buffers.Get().(*bytes.Buffer)
 	defer recycle(buffer)
-	size, err := buffer.ReadFrom(io.LimitReader(body, maxMessageBytes+1))
-	if err == nil && size <= maxMessageBytes {
+	size, err := buffer.ReadFrom(io.LimitReader(body, largeBytes+1))
+	if err == nil && size > largeBytes {
+		c.divertBody(response, io.MultiReader(buffer, body))
+		return nil
+	}
+	if err == nil {
 		if _, result, ok := splitSuccess(buffer.Bytes()); ok {
 			_ = body.Close()
 			response.Body = io.NopCloser(strings.NewReader(emptyReply))
-			return result
+			return bytes.Clone(result)
 		}
 	}
-	// After what has been read, the original body gives the rest of an oversized reply, or repeats its error.
-	response.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(strings.NewReader(buffer.String()), body), body}
+	// After what has been read, the original body repeats its error, if it had one.
+	replaceBody(response, io.MultiReader(strings.NewReader(buffer.String()), body))
 	return nil
 }
 
-func recycle(buffer *bytes.Buffer) {
-	if buffer.Cap() <= maxPooledBytes {
-		buffer.Reset()
-		buffers.Put(buffer)
+// divertBody reads a large body to its end, and replaces it with what mcp-go is to decode.
+func (c *Conn) divertBody(response *http.Response, whole io.Reader) {
+	message := new(spool)
+	defer func(body io.Closer) { _ = body.Close() }(response.Body)
+	if _, err := io.Copy(message, io.LimitReader(whole, maxMessageBytes+1)); err != nil {
+		message.discard()
+		replaceBody(response, failedReader{err})
+		return
 	}
+	reply, err := c.divert(message)
+	if errors.Is(err, ErrTooLarge) {
+		err = transport.ErrMessageTooLarge
+	}
+	if err != nil {
+		replaceBody(response, failedReader{err})
+		return
+	}
+	replaceBody(response, bytes.NewReader(reply))
+}
+
+func replaceBody(response *http.Response, content io.Reader) {
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{content, response.Body}
+}
+
+type failedReader struct{ err error }
+
+func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
+
+func recycle(buffer *bytes.Buffer) {
+	buffer.Reset()
+	buffers.Put(buffer)
 }

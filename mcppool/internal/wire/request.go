@@ -31,6 +31,8 @@ type Request struct {
 	Owner      any
 	OnProgress func(Progress)
 	OnInput    func(context.Context, InputRequest) (json.RawMessage, error)
+	// AwaitRoom is called with the size of a large reply, which is read into memory only once it has returned.
+	AwaitRoom func(bytes int64)
 }
 
 // ReservesMeta reports whether the connection sets this key of _meta itself.
@@ -62,10 +64,14 @@ func (c *Conn) send(ctx context.Context, method mcp.MCPMethod, request Request) 
 	}
 
 	response, err := c.transport.SendRequest(active, c.encode(active, method))
-	if err == nil {
+	large := active.settle()
+	if err == nil || large != nil {
 		c.answers.Add(1)
 	}
+	var result json.RawMessage
 	switch {
+	case large != nil:
+		result, err = active.readLarge(large)
 	case active.post.refusal != nil:
 		err = c.classifyRefusal(active)
 		if active.post.refusal.blamesHeaders() {
@@ -75,16 +81,25 @@ func (c *Conn) send(ctx context.Context, method mcp.MCPMethod, request Request) 
 	case err != nil:
 		err = c.classifyFailure(active, err)
 	case active.post.result != nil:
-		return active.post.result, nil
+		result = active.post.result
+	default:
+		result, err = resultOf(response)
+	}
+	if err != nil {
+		active.cancel(err)
+	}
+	return result, err
+}
+
+func resultOf(response *transport.JSONRPCResponse) (json.RawMessage, error) {
+	switch {
 	case response.Error != nil:
-		err = newRPCError(response.Error)
+		return nil, newRPCError(response.Error)
 	case len(response.Result) == 0:
-		err = errors.New("the reply has neither a result nor an error")
+		return nil, errors.New("the reply has neither a result nor an error")
 	default:
 		return response.Result, nil
 	}
-	active.cancel(err)
-	return nil, err
 }
 
 // contextError returns an error with the text of ctx's cause, which matches both that cause and ctx.Err().

@@ -43,7 +43,10 @@ func (s *postState) unread() bool { return s.body != nil && !s.body.ended.Load()
 
 // roundTripper adds credentials to every HTTP request that mcp-go makes, and notes in each activeRequest how far
 // it got.
-type roundTripper struct{ config *Config }
+type roundTripper struct {
+	config *Config
+	conn   *Conn // nil for a request that belongs to no connection
+}
 
 func (rt roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	active := activeOf(request.Context())
@@ -66,14 +69,21 @@ func (rt roundTripper) RoundTrip(request *http.Request) (*http.Response, error) 
 
 	// On the SSE transport a reply comes on the event stream, whatever the response to the POST contains.
 	if !rt.config.SSE && isLargeJSON(response) {
-		active.post.result = takeResult(response)
+		active.post.result = rt.conn.takeResult(response)
 		return response, nil
 	}
-	if response.ContentLength < 0 || strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
+	if response.ContentLength < 0 || isEventStream(response) {
 		active.post.body = &drainingBody{body: response.Body}
 		response.Body = active.post.body
 	}
+	if isEventStream(response) {
+		response.Body = rt.conn.divertEvents(response.Body)
+	}
 	return response, nil
+}
+
+func isEventStream(response *http.Response) bool {
+	return strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
 }
 
 // sendOther sends anything but the POST of an activeRequest: the handshake, a notification or a GET for a stream.
@@ -84,6 +94,9 @@ func (rt roundTripper) sendOther(request *http.Request) (*http.Response, error) 
 		if err == nil && response.StatusCode >= http.StatusMultipleChoices {
 			last.Store(rt.refusal(response))
 		}
+	}
+	if err == nil && rt.conn != nil && isEventStream(response) {
+		response.Body = rt.conn.divertEvents(response.Body)
 	}
 	return response, err
 }

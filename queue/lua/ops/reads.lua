@@ -6,16 +6,20 @@ local function add_watcher(id, run)
   save_run(id, run)
 end
 
--- Returns entries from a sequence on. Their sizes are unknown beforehand, so it reads a few at a time.
-local function read_entries(id, after, length)
-  local entries, has_room = {}, true
-  while has_room and after + #entries < length and #entries < 1024 do
+-- Returns entries from a sequence on. Their sizes are unknown beforehand, so it reads a few at a time. A watcher
+-- keeps its page for as long as its client takes over it, so it gets a short one, and begins with fewer.
+local function read_entries(id, after, length, for_watcher)
+  local entries, bytes = {}, 0
+  local count = for_watcher and 4 or 32
+  while after + #entries < length and #entries < 1024 do
     local first = after + #entries
-    local last = room_after(0) and first + 31 or first
+    local last = room_after(0) and first + count - 1 or first
     for _, entry in ipairs(call('LRANGE', LOG .. id, first, last)) do
       entries[#entries + 1] = entry
-      has_room = room_after(#entry)
+      bytes = bytes + #entry
+      if not room_after(#entry) or for_watcher and bytes >= 128 * 1024 then return entries end
     end
+    count = math.min(2 * count, 32)
   end
   return entries
 end
@@ -28,7 +32,7 @@ function operations.read_log(tenant, id, after, watch)
   if not run then return {'missing'} end
   if watch == '1' then add_watcher(id, run) end
   local length = call('LLEN', LOG .. id)
-  local entries = read_entries(id, tonumber(after), length)
+  local entries = read_entries(id, tonumber(after), length, watch == '1')
   return {'ok', run.state, length, run.signals and read_signals(id) or '', entries, run.retried_by or ''}
 end
 
