@@ -269,8 +269,8 @@ func TestHistoryStopsWhereItWasTrimmed(t *testing.T) {
 			}
 			succeed(t, <-claims, exchange)
 		}
-		history, err := storage.New(q, nil).Conversation(t.Context(), "default", "s", create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"}),
-			"")
+		next := create(t, q, &runnelv1.CreateRunRequest{SessionId: "s"})
+		history, err := storage.New(q, nil).Conversation(t.Context(), "default", "s", next, "")
 		require.NoError(t, err)
 		require.Len(t, history, 285)
 		for i, exchange := range history {

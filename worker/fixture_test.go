@@ -137,8 +137,8 @@ func (f *fixture) start(settings worker.Settings, observer worker.Observer) *pro
 	q := queue.New(store, queue.Options{})
 	p := &process{t: t, node: q.Node(), pool: pool}
 	p.Worker = worker.Start(settings, worker.Options{
-		Storage: storage.New(q, nil), Peers: peers.New(store), Pool: pool, Limiter: limiter, Outages: outage.New(store, logger),
-		Redactor: secret.New(), Logger: logger, Observer: observer,
+		Storage: storage.New(q, nil), Peers: peers.New(store), Pool: pool, Limiter: limiter,
+		Outages: outage.New(store, logger), Redactor: secret.New(), Logger: logger, Observer: observer,
 	})
 	var once sync.Once
 	p.drain = func(ctx context.Context) (err error) {

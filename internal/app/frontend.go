@@ -23,7 +23,9 @@ func (a *App) startFrontend(cfg *config.Config, listener net.Listener) {
 	opts.Redactor = a.redactor
 	opts.Logger = a.Logger
 	a.service = service.New(serviceSettings(cfg), opts)
-	a.api = api.New(api.Options{Service: a.service, Authenticate: a.authenticate, Memory: a.memory.calls, Logger: a.Logger})
+	a.api = api.New(api.Options{
+		Service: a.service, Authenticate: a.authenticate, Memory: a.memory.calls, Logger: a.Logger,
+	})
 	a.grpc = a.api.GRPC(a.grpcOptions...)
 	go func() {
 		if err := a.grpc.Serve(api.Listener(listener)); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
