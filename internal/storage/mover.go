@@ -54,6 +54,7 @@ type chore struct {
 func (s *Storage) chores() []chore {
 	return []chore{
 		{"deleting expired runs", 2 * time.Second, s.Expire},
+		{"deleting expired runs whose session or batch is lost", time.Hour, s.ExpireOrphans},
 		{"moving usage", time.Minute, s.MoveUsage},
 		{"tidying", time.Minute, s.history.Tidy},
 	}

@@ -1,0 +1,99 @@
+package storage
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/internal/store"
+	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
+)
+
+// leaveOpenWork moves the first run of a session and of a batch, which both stay in Redis. It returns those runs.
+func (f *fixture) leaveOpenWork(session string) (moved []string) {
+	f.t.Helper()
+	ctx := f.t.Context()
+	turn := f.turn(session, "old")
+	f.create(newRun("hi", &runnelv1.CreateRunRequest{SessionId: session}))
+	id, err := f.CreateBatch(ctx, tenant, new(runnelv1.BatchSpec), "", 0)
+	require.NoError(f.t, err)
+	require.NoError(f.t, f.AddItems(ctx, id, 0, itemsOf(id, "ended", "open"), 0))
+	require.NoError(f.t, f.StartBatch(ctx, tenant, id, 2))
+	_, items, err := f.Batch(ctx, tenant, id, 0, 1)
+	require.NoError(f.t, err)
+	f.end(items[0], succeeded, "yes")
+	f.move()
+	return []string{turn, items[0]}
+}
+
+func TestARunWhoseSessionOrBatchIsLostExpiresByItself(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		orphans := f.leaveOpenWork("lost")
+		// Redis is replaced by an empty one with as many partitions.
+		empty := store.Options{URL: redistest.Start(t).URL(), Partitions: len(f.Parts())}
+		f.Queue = queue.New(redistest.Open(t, empty), queue.Options{})
+		require.NoError(t, Adopt(ctx, f.Queue, f.history))
+		kept := append(f.leaveOpenWork("busy"), f.turn("idle", "old"))
+		_, items := f.endedBatch(new(runnelv1.BatchSpec))
+		f.move()
+		all := f.listAll(Filter{})
+		require.Subset(t, all, slices.Concat(kept, items, orphans))
+
+		require.NoError(t, f.ExpireOrphans(ctx))
+		f.SetRetention(time.Hour)
+		require.NoError(t, f.ExpireOrphans(ctx))
+		require.Equal(t, all, f.listAll(Filter{}))
+
+		f.SetRetention(time.Millisecond)
+		testkit.Eventually(t, "the orphans to go", func() bool {
+			require.NoError(t, f.ExpireOrphans(ctx))
+			return len(f.listAll(Filter{})) <= len(all)-len(orphans)
+		})
+		f.requireGone(orphans...)
+		require.Len(t, f.listAll(Filter{}), len(all)-len(orphans))
+	})
+}
+
+func TestARunIsNoOrphanIfItsSessionMovesWhileItIsLookedFor(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		id := f.turn("s", "one")
+		f.export()()
+		strays, _, err := f.history.Strays(ctx, "", "z", time.Now().Add(time.Hour), 10)
+		require.NoError(t, err)
+		require.Len(t, strays, 1)
+		f.move()
+		require.Empty(t, f.workKeys())
+		require.NoError(t, f.deleteOrphans(ctx, strays))
+		require.Equal(t, []string{id}, f.listAll(Filter{}))
+	})
+}
+
+func TestOrphansExpireByTheirOwnEndsOnEveryPage(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		_, oldID := queue.Filter{Until: longAgo}.Bounds("")
+		runs := make([]history.WholeRun, 2*expiredPerRead+1)
+		for i := range runs {
+			runs[i].Run = history.Run{
+				ID: fmt.Sprintf("%s%05d", oldID, i), Version: 1, Tenant: tenant, Session: "lost",
+				State: succeeded, Ended: longAgo,
+			}
+		}
+		recent := &runs[expiredPerRead-1]
+		recent.Ended = time.Now()
+		require.NoError(t, f.history.SaveRuns(ctx, runs))
+
+		f.SetRetention(time.Hour)
+		require.NoError(t, f.ExpireOrphans(ctx))
+		require.Equal(t, []string{recent.ID}, f.listAll(Filter{}))
+	})
+}
