@@ -52,6 +52,7 @@ func TestEndUsersAreKeptApart(t *testing.T) {
 		requireReason(t, "OTHER_USER", errorOf(lee.listRuns(&filter{User: "kim"})))
 		requireReason(t, "SESSION_OF_OTHER_USER", errorOf(lee.CreateRun(t.Context(), turn("chat", "what was said?"))))
 		requireReason(t, "REQUEST_ID_REUSED", errorOf(lee.CreateRun(t.Context(), keyed)))
+		requireReason(t, "OTHER_USER", lee.erase("kim"))
 		requireSameAnswers(t, before, kim.askForLists(kim.askAbout(kims)))
 	})
 }

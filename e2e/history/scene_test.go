@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
-	"github.com/runnel-dev/runnel/internal/testkit/authtest"
 	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 )
@@ -42,7 +42,6 @@ type scene struct {
 	*world
 	service    *apptest.Service
 	redis      *redis.Client
-	issuer     *authtest.Issuer
 	hasHistory bool
 
 	partitions           int
@@ -52,7 +51,7 @@ type scene struct {
 func newScene(t *testing.T, historyURL string, partitions int) *scene {
 	server := redistest.Start(t)
 	s := &scene{
-		world: newWorld(t), redis: server.Client(), issuer: authtest.NewIssuer(t), hasHistory: historyURL != "",
+		world: newWorld(t), redis: server.Client(), hasHistory: historyURL != "",
 		partitions: partitions, moveAfter: "1h", retention: "0s",
 	}
 	s.service = apptest.Start(t, s.yaml(), app.Options{Redis: server.URL(), History: historyURL})
@@ -61,12 +60,22 @@ func newScene(t *testing.T, historyURL string, partitions int) *scene {
 	return s
 }
 
+// yaml has the API key "TENANT/USER" for each end user, and "TENANT/" for each whole tenant.
 func (s *scene) yaml() string {
+	var keys []string
+	for _, key := range []string{"acme/", "acme/kim", "acme/kimberly", "acme/lee", "globex/", "globex/kim"} {
+		tenant, user, _ := strings.Cut(key, "/")
+		rights := "scopes: [admin]"
+		if user != "" {
+			rights += ", user: " + user
+		}
+		keys = append(keys, fmt.Sprintf("{name: %q, hash: %q, tenant: %s, %s}", key, auth.Hash(key), tenant, rights))
+	}
 	return s.config() + fmt.Sprintf(`
 tenants: {acme: {agents: ["*"]}, globex: {agents: ["*"]}}
-auth: {jwt: {%s, user_claim: end_user}}
+auth: {api_keys: [%s]}
 store: {partitions: %d, move_after: %s, retention: %s}
-`, s.issuer.Settings(), s.partitions, s.moveAfter, s.retention)
+`, strings.Join(keys, ", "), s.partitions, s.moveAfter, s.retention)
 }
 
 func (s *scene) reload() {
@@ -74,15 +83,10 @@ func (s *scene) reload() {
 	require.NoError(s.t, s.service.Reload(apptest.Config(s.t, s.yaml())))
 }
 
-// as returns a caller for one end user, or for the whole tenant if user is empty.
+// as returns an admin who is bound to one end user, or to the whole tenant if user is empty.
 func (s *scene) as(tenant, user string) *caller {
-	claims := map[string]any{"tenant": tenant, "scope": "runnel:admin"}
-	if user != "" {
-		claims["end_user"] = user
-		claims["scope"] = "runnel:run runnel:read runnel:approve"
-	}
-	token := bearer(s.issuer.Token(s.t, claims))
-	return &caller{t: s.t, Clients: apptest.Dial(s.t, s.service.Addr, grpc.WithPerRPCCredentials(token))}
+	key := bearer(tenant + "/" + user)
+	return &caller{t: s.t, Clients: apptest.Dial(s.t, s.service.Addr, grpc.WithPerRPCCredentials(key))}
 }
 
 type bearer string

@@ -1,6 +1,8 @@
 package history_test
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"sync"
@@ -141,7 +143,9 @@ func TestASessionTakesHardlyMoreMemoryThanItsRuns(t *testing.T) {
 	memoryOfTurns := func(session string) (bytes int64) {
 		s := newScene(t, "", 1)
 		for range 8 {
-			s.run(succeeded, turn(session, `call big {"lines":200}`))
+			noise := make([]byte, 10_000) // compression would hide a copy of anything regular
+			_, _ = rand.Read(noise)       // it does not fail
+			s.run(succeeded, turn(session, hex.EncodeToString(noise)))
 		}
 		keys, err := s.redis.Keys(t.Context(), "*").Result()
 		require.NoError(t, err)

@@ -23,6 +23,13 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// What the model charges for each answer.
+const (
+	inputTokensPerCall  = 10
+	outputTokensPerCall = 5
+	nanoUSDPerCall      = 20_000
+)
+
 // picture is what the tool "look" returns. It is too large to be kept in a run's log.
 var picture = []byte("\x89PNG" + strings.Repeat(" pixel", 3000))
 
@@ -61,7 +68,7 @@ func newWorld(t *testing.T) *world {
 // config has the agents "a" and "b". Their time limit is a century, so that a recorded store never outlives it.
 func (w *world) config() string {
 	return fmt.Sprintf(`
-providers: {p: {type: anthropic, base_url: %q}}
+providers: {p: {type: anthropic, base_url: %q, models: {m: {price: {input: 1, output: 2}}}}}
 mcp_servers: {desk: {url: %q}}
 agents:
   a: {model: p/m, tools: [desk], ask: [desk__pay], timeout: 876000h}
