@@ -26,10 +26,7 @@ type attempt struct {
 // reply is what came of an attempt.
 type reply struct {
 	response *model.Response
-	used     model.Usage
 	err      error
-	// cutOff says that the provider had begun a reply, which did not get to its end.
-	cutOff bool
 }
 
 var errPanicked = errors.New("the attempt panicked")
@@ -38,10 +35,11 @@ var errPanicked = errors.New("the attempt panicked")
 func (a *attempt) make(ctx context.Context) error {
 	run := a.round.run
 	got := reply{err: errPanicked}
+	var spent consumption
 	a.outage.Begin()
 	defer func() {
 		a.outage.End(got.err == nil)
-		a.done(got.used, got.err)
+		a.done(spent.tokens, got.err) // the provider's limits count what is estimated too
 	}()
 	observed := func(ModelOutcome) {}
 	if observer := run.worker.opts.Observer; observer != nil {
@@ -61,13 +59,11 @@ func (a *attempt) make(ctx context.Context) error {
 	if got.err == nil {
 		outcome.Calls = len(got.response.Calls)
 	}
-	estimated := a.estimate(deltas, got)
-	if got.err == nil && estimated != (model.Usage{}) {
+	spent = a.consumed(deltas, got)
+	if got.err == nil && spent.isEstimated() {
 		a.noteEstimate()
 	}
-	charge := a.round.models.charge(a.ref, a.sent, got.used, estimated)
-	got.used.Input += estimated.Input // the provider's limits count these too
-	got.used.Output += estimated.Output
+	charge := a.round.models.charge(a.ref, spent)
 	if charge != nil {
 		outcome.Usage = charge.Usage
 	}
@@ -142,18 +138,10 @@ func (m *models) request(
 	ctx context.Context, provider model.Provider, request *model.Request, onDelta func(model.Delta),
 ) reply {
 	response, err := provider.Stream(ctx, request, onDelta)
-	if err == nil {
-		return reply{response: response, used: response.Usage}
+	if failed, ok := errors.AsType[*model.Error](err); ok {
+		failed.Message = m.run.worker.opts.Redactor.String(failed.Message)
 	}
-	if cut, ok := errors.AsType[*model.Interrupted](err); ok {
-		return reply{used: cut.Usage, err: cut.Cause, cutOff: true}
-	}
-	failed, ok := errors.AsType[*model.Error](err)
-	if !ok {
-		return reply{err: err}
-	}
-	failed.Message = m.run.worker.opts.Redactor.String(failed.Message)
-	return reply{used: failed.Usage, err: err, cutOff: failed.CutOff}
+	return reply{response: response, err: err}
 }
 
 // checkTimeout limits the request of answersAtAll.
@@ -176,11 +164,14 @@ func (m *models) answersAtAll(ctx context.Context, ref string) bool {
 		Messages:  []model.Message{{Role: model.User, Text: "Say OK."}},
 	}
 	got := m.request(ctx, m.config.Providers[provider].Adapter, request, func(model.Delta) {})
-	done(got.used, got.err)
+	var spent consumption
+	reported := model.NewReceipt(got.response, got.err, 0).Reported
+	spent.add(m.tariff(ref, request), reported, model.Usage{})
+	done(spent.tokens, got.err)
 
 	log := m.run.journal.lock()
 	defer log.unlock()
-	log.voidTurn("a check of whether the model answers at all", m.charge(ref, request, got.used, model.Usage{}))
+	log.voidTurn("a check of whether the model answers at all", m.charge(ref, spent))
 	if failed, ok := errors.AsType[*model.Error](got.err); ok {
 		return failed.Failure == model.Truncated // a model that reasons may need more than 16 tokens
 	}

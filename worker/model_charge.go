@@ -10,25 +10,66 @@ import (
 
 // This file says what a model call costs: what the provider has reported, and an estimate of what it has not.
 
-// estimate returns the tokens that an attempt has used besides those that the provider has reported.
-func (a *attempt) estimate(deltas *stream, got reply) (missing model.Usage) {
-	written := deltas.textBytes + deltas.reasoningBytes
-	switch {
-	case got.err == nil && got.used.Input+got.used.Output == 0:
-		for _, call := range got.response.Calls {
-			written += len(call.Name) + len(call.Arguments)
-		}
-	case got.err == nil || !got.cutOff && written == 0:
-		return missing // the provider has reported everything, or has refused the request
+// tariff returns the cost of one request in US dollars.
+type tariff func(model.Usage) float64
+
+func (m *models) tariff(ref string, request *model.Request) tariff {
+	price := m.config.model(ref).Price
+	tier := request.ServiceTier()
+	return func(used model.Usage) float64 { return price.Cost(used, tier) }
+}
+
+// consumption is what some requests have used. Each total includes its estimated part.
+type consumption struct {
+	tokens, estimatedTokens model.Usage
+	usd, estimatedUSD       float64
+}
+
+// add counts one request. Each is priced alone, because a long input has higher rates.
+func (c *consumption) add(cost tariff, reported, estimated model.Usage) {
+	used := reported.Plus(estimated)
+	c.tokens = c.tokens.Plus(used)
+	c.estimatedTokens = c.estimatedTokens.Plus(estimated)
+	c.usd += cost(used)
+	c.estimatedUSD += cost(used) - cost(reported)
+}
+
+func (c *consumption) isEstimated() bool { return c.estimatedTokens != model.Usage{} }
+
+// consumptionOf adds up requests. input is the estimate for one whose input the provider has not reported.
+func consumptionOf(cost tariff, input int64, receipts ...model.Receipt) (total consumption) {
+	for _, receipt := range receipts {
+		total.add(cost, receipt.Reported, unreported(receipt, input))
 	}
-	if got.used.Input == 0 {
-		missing.Input = a.inputTokens()
+	return total
+}
+
+// unreported estimates the tokens that a request has used besides those that the provider has reported.
+func unreported(receipt model.Receipt, input int64) (missing model.Usage) {
+	reported := receipt.Reported
+	hasReportedAll := receipt.Whole && reported.Input+reported.Output != 0
+	wasRefused := !receipt.Whole && !receipt.CutOff && receipt.Written == 0
+	if hasReportedAll || wasRefused {
+		return missing
+	}
+	if reported.Input == 0 {
+		missing.Input = input
 	}
 	// Some providers report a token or two as a reply begins, and the true count only at its end.
-	if output := agent.EstimateTokens(written); got.used.Output < (output+1)/2 {
-		missing.Output = output - got.used.Output
+	if output := agent.EstimateTokens(receipt.Written); reported.Output < (output+1)/2 {
+		missing.Output = output - reported.Output
 	}
 	return missing
+}
+
+// consumed returns what an attempt has used. That is one request, or as many as a harness has made in its step.
+func (a *attempt) consumed(deltas *stream, got reply) consumption {
+	cost := a.round.models.tariff(a.ref, a.sent)
+	if engine, ok := a.provider.(model.Engine); ok {
+		return consumptionOf(cost, a.inputTokens(), engine.Receipts()...)
+	}
+	receipt := model.NewReceipt(got.response, got.err, deltas.textBytes+deltas.reasoningBytes)
+	return consumptionOf(cost, a.inputTokens(), receipt)
 }
 
 func (a *attempt) inputTokens() int64 { return int64(max(a.round.request.Tokens, 1)) }
@@ -46,40 +87,35 @@ func (a *attempt) noteEstimate() {
 
 // describeCall returns what another process needs to charge the attempt, if this one is lost in mid-turn.
 func (a *attempt) describeCall() *storev1.ModelCall {
-	price := a.round.models.config.model(a.ref).Price
-	tier := a.sent.ServiceTier()
+	cost := a.round.models.tariff(a.ref, a.sent)
 	input := a.inputTokens()
-	inputUSD := price.Cost(model.Usage{Input: input}, tier)
+	inputUSD := cost(model.Usage{Input: input})
 	// The price of output can depend on the size of the input.
 	const sample = 1e6
-	outputUSD := price.Cost(model.Usage{Input: input, Output: sample}, tier) - inputUSD
+	outputUSD := cost(model.Usage{Input: input, Output: sample}) - inputUSD
 	return &storev1.ModelCall{Model: a.ref, InputTokens: input, InputUsd: inputUSD, OutputTokenUsd: outputUSD / sample}
 }
 
-// charge prices a call, and counts it against the monthly budgets at once. The caller must record it in the run's
-// log. It returns nil if the call has used nothing.
-func (m *models) charge(ref string, request *model.Request, reported, estimated model.Usage) *agent.Charge {
-	used := reported
-	used.Input += estimated.Input
-	used.Output += estimated.Output
-	if used.Input+used.Output == 0 {
+// charge counts a call against the monthly budgets at once. The caller must record it in the run's log. It returns
+// nil if the call has used nothing.
+func (m *models) charge(ref string, spent consumption) *agent.Charge {
+	used := spent.tokens
+	if used == (model.Usage{}) {
 		return nil
 	}
-	price := m.config.model(ref).Price
-	tier := request.ServiceTier()
 	charge := &agent.Charge{Model: ref, Usage: &runnelv1.Usage{
 		InputTokens:      used.Input,
 		OutputTokens:     used.Output,
 		ReasoningTokens:  used.Reasoning,
 		CacheReadTokens:  used.CacheRead,
 		CacheWriteTokens: used.CacheWrite,
-		CostUsd:          price.Cost(used, tier),
+		CostUsd:          spent.usd,
 	}}
-	if estimated != (model.Usage{}) {
+	if spent.isEstimated() {
 		charge.Estimated = &runnelv1.Usage{
-			InputTokens:  estimated.Input,
-			OutputTokens: estimated.Output,
-			CostUsd:      charge.Usage.GetCostUsd() - price.Cost(reported, tier),
+			InputTokens:  spent.estimatedTokens.Input,
+			OutputTokens: spent.estimatedTokens.Output,
+			CostUsd:      spent.estimatedUSD,
 		}
 	}
 	counts := ledger.OfCall(charge.Usage, nil)

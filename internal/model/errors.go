@@ -37,8 +37,7 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Interrupted is the error of an attempt that the provider had begun to answer, and that ended through no failure
-// of the provider's: its context ended, or its harness failed.
+// Interrupted is the error of an attempt whose context ended after the provider had begun to answer.
 type Interrupted struct { //nolint:errname // it says how an attempt ended, and Cause is the error
 	Cause error
 	Usage Usage // what the provider had reported by then

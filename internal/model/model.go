@@ -40,6 +40,8 @@ type Provider interface {
 // same path as any model's. Stream may also fail with an *agent.Failure, when the harness itself is at fault.
 type Engine interface {
 	Provider
+	// Receipts has one for each request that the latest Stream sent to the provider, however that Stream ended.
+	Receipts() []Receipt
 	// Close stops the harness and frees its place on the worker.
 	Close()
 }

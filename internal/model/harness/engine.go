@@ -29,6 +29,8 @@ type engine struct {
 	// unanswered is the CLI's model request until the provider has answered it. If an attempt fails, the
 	// request stays here for the next.
 	unanswered *modelRequest
+
+	receipts []model.Receipt // of the latest step
 }
 
 // processFinished matches the length of no conversation, so the next request starts a new process.
@@ -42,6 +44,16 @@ type setup struct {
 
 func (e *engine) Omitted(tools *model.Toolset) []model.Omission {
 	return tools.Encoded(e.cli.tools).Omitted
+}
+
+func (e *engine) Receipts() []model.Receipt { return e.receipts }
+
+// reported returns what the provider has reported for the latest step.
+func (e *engine) reported() (sum model.Usage) {
+	for _, receipt := range e.receipts {
+		sum = sum.Plus(receipt.Reported)
+	}
+	return sum
 }
 
 func (e *engine) Close() {
@@ -59,17 +71,18 @@ func (e *engine) stop() {
 
 func (e *engine) Stream(ctx context.Context, request *model.Request, emit func(model.Delta)) (*model.Response, error) {
 	s := &step{engine: e, request: request, conversation: e.cli.rules.Repair(request.Messages), emit: emit}
+	e.receipts = nil
 	err := s.run(ctx)
 	if err == nil {
-		return &model.Response{Text: s.text.String(), Calls: s.workerCalls, Usage: s.usage}, nil
+		return &model.Response{Text: s.text.String(), Calls: s.workerCalls, Usage: e.reported()}, nil
 	}
 	if ctx.Err() != nil {
 		e.stop()
-		return nil, s.interrupted(ctx.Err())
+		return nil, ctx.Err()
 	}
 	// The CLI is not told of a provider's failure. It keeps waiting for its reply while the worker tries again.
 	if failed, ok := errors.AsType[*model.Error](err); ok {
-		failed.Usage = sum(failed.Usage, s.usage)
+		failed.Usage = e.reported()
 		return nil, failed
 	}
 	message := e.cli.title + " " + err.Error()
@@ -80,5 +93,5 @@ func (e *engine) Stream(ctx context.Context, request *model.Request, emit func(m
 		}
 		message += stderrTail(p.child)
 	}
-	return nil, s.interrupted(agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%s", message))
+	return nil, agent.Failf(runnelv1.EndReason_END_REASON_HARNESS_ERROR, "%s", message)
 }

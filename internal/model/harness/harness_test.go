@@ -313,6 +313,25 @@ func TestMisbehavingCLIFailsItsRun(t *testing.T) {
 	}
 }
 
+func TestEachTurnOfAStepHasAReceipt(t *testing.T) {
+	t.Parallel()
+	f := start(t, "restless", modeltest.Sequence(
+		modeltest.Say("One."), modeltest.Say("And two.").Ending(modeltest.Cut),
+		modeltest.Fail(http.StatusServiceUnavailable, "busy")))
+	engine := f.open()
+	_, err := f.turn(engine)
+	require.Error(t, err)
+	receipts := engine.Receipts()
+	require.Len(t, receipts, 2)
+	require.Equal(t, model.Receipt{Reported: model.Usage{Input: 10, Output: 5}, Written: 4, Whole: true}, receipts[0])
+	require.True(t, receipts[1].CutOff)
+	require.Equal(t, len("And two."), receipts[1].Written)
+
+	_, err = f.turn(engine)
+	require.Error(t, err)
+	require.Equal(t, []model.Receipt{{}}, engine.Receipts(), "a refusal, and nothing of the step before")
+}
+
 func TestCLICannotLoopForEver(t *testing.T) {
 	t.Parallel()
 	f := start(t, "restless", modeltest.Steps(modeltest.Say("Again.")))

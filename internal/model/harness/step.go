@@ -25,9 +25,6 @@ type step struct {
 
 	text        strings.Builder
 	workerCalls []model.Call // the calls that the worker has to run or refuse
-	usage       model.Usage
-	// reachedModel says that the provider has answered a turn, or begun to answer the one that was interrupted.
-	reachedModel bool
 }
 
 // run relays the CLI's requests until the model calls a tool of the worker's or the CLI finishes.
@@ -129,7 +126,9 @@ func (s *step) relayTurn(ctx context.Context) (answered bool, err error) {
 	defer context.AfterFunc(s.process.ended, cancel)()
 
 	needsGap := s.text.Len() > 0 // a blank line separates the text of two turns
+	emitted := 0
 	turn, events, err := s.relay.send(ctx, s.request.Model, s.unanswered, func(delta model.Delta) {
+		emitted += len(delta.Text)
 		if !delta.Reasoning {
 			if needsGap {
 				delta.Text = "\n\n" + delta.Text
@@ -139,18 +138,13 @@ func (s *step) relayTurn(ctx context.Context) (answered bool, err error) {
 		}
 		s.emit(delta)
 	})
-	if cut, ok := errors.AsType[*model.Interrupted](err); ok {
-		s.usage = sum(s.usage, cut.Usage)
-		s.reachedModel = true
-	}
+	s.receipts = append(s.receipts, model.NewReceipt(turn, err, emitted))
 	if err != nil && ctx.Err() != nil && s.process.ended.Err() != nil {
 		return false, context.Cause(s.process.ended)
 	}
 	if err != nil {
 		return false, err
 	}
-	s.usage = sum(s.usage, turn.Usage)
-	s.reachedModel = true
 	for _, call := range turn.Calls {
 		if name, ours := s.resolve(call.Name); ours {
 			s.workerCalls = append(s.workerCalls, model.Call{ID: call.ID, Name: name, Arguments: call.Arguments})
@@ -178,19 +172,4 @@ func (s *step) resolve(called string) (name string, ours bool) {
 		return slices.Contains(s.cli.builtins[builtinName(entry)], called)
 	})
 	return s.request.RealName(listed), !builtin
-}
-
-// interrupted adds to the error that ends the step what the step has used until then.
-func (s *step) interrupted(cause error) error {
-	if !s.reachedModel {
-		return cause
-	}
-	return &model.Interrupted{Cause: cause, Usage: s.usage}
-}
-
-func sum(a, b model.Usage) model.Usage {
-	return model.Usage{
-		Input: a.Input + b.Input, Output: a.Output + b.Output, Reasoning: a.Reasoning + b.Reasoning,
-		CacheRead: a.CacheRead + b.CacheRead, CacheWrite: a.CacheWrite + b.CacheWrite,
-	}
 }
