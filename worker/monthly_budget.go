@@ -49,6 +49,12 @@ func (r *run) findHold(ctx context.Context) error {
 	for _, account := range r.limitedAccounts(budgets) {
 		hold := ledger.Hold{Account: account, Month: ledger.Month(time.Now()), Limit: budgets.Limit(account)}
 		spent, err := r.worker.spending.of(ctx, account, hold.Month)
+		if err == nil && account.User != "" && hold.Limit.ReachedBy(spent) {
+			// The user may have been erased since that reading. Nothing would lift a hold that came after the erasure.
+			_ = r.claim.Sync() // so that the store has this run's calls; a lost claim stops the run by itself
+			r.worker.spending.forget(account)
+			spent, err = r.worker.spending.of(ctx, account, hold.Month)
+		}
 		if err != nil {
 			return readError(ctx, "the month's usage", err)
 		}

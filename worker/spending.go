@@ -75,6 +75,13 @@ func (s *spending) freshReading(account ledger.Account, month string) *reading {
 	return r
 }
 
+// forget makes the next reading of an account a new one.
+func (s *spending) forget(account ledger.Account) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readings.Remove(account)
+}
+
 func (r *reading) isDone() bool {
 	select {
 	case <-r.done:

@@ -110,3 +110,29 @@ func TestABatchWaitsForAMonthlyBudgetWithoutStartingItsItems(t *testing.T) {
 	require.Nil(t, batch.GetMonthlyBudget())
 	require.EqualValues(t, items+1, total(t, service).GetModelCalls())
 }
+
+func TestErasureEndsHeldWorkAndStartsTheBudgetAfresh(t *testing.T) {
+	t.Parallel()
+	const user = "ann@example.com"
+	model := modeltest.Start(t, modeltest.Steps(modeltest.Say("done")))
+	server := redistest.Start(t, "--rdbcompression", "no")
+	config := configFor(model, "openai-chat") + "monthly_budgets: {default: {each_user: {tokens: 15}}}"
+	service := apptest.Start(t, config, app.Options{Redis: server.URL()})
+	erase := func() {
+		_, err := service.EraseUser(t.Context(), &runnelv1.EraseUserRequest{User: user})
+		require.NoError(t, err)
+	}
+	require.Equal(t, succeeded, service.Do(t, runFor(user)).GetState())
+	erase() // the worker still remembers what the user had spent
+	require.Equal(t, succeeded, service.Do(t, runFor(user)).GetState())
+
+	require.Equal(t, waiting, service.Do(t, runFor(user)).GetState())
+	id := submitBatchFor(t, service, user, new(runnelv1.CreateRunRequest))
+	testkit.Eventually(t, "the batch pauses", func() bool {
+		batch, err := service.GetBatch(t.Context(), &runnelv1.GetBatchRequest{BatchId: id})
+		return err == nil && batch.GetState() == runnelv1.BatchState_BATCH_STATE_PAUSED
+	})
+	erase()
+	require.Empty(t, keysThatMention(t.Context(), server.Client(), user))
+	require.EqualValues(t, 2, total(t, service).GetModelCalls())
+}
