@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/runnel-dev/runnel/internal/store"
@@ -59,15 +60,18 @@ type erasure struct {
 
 func (e *erasure) run(ctx context.Context) (version int64, _ error) {
 	// Batches and sessions come first, because each takes its runs with it in few operations.
-	steps := []func(context.Context) error{e.deleteBatches, e.deleteSessions, e.deleteRuns, e.deleteWebhooks}
+	steps := []func(context.Context) error{e.deleteBatches, e.deleteSessions, e.deleteRuns}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return 0, err
 		}
 	}
 	reply, err := e.p.runner.Call(ctx, "erase_user", e.tenant, e.user)
+	if err != nil {
+		return 0, err
+	}
 	reply.Scan(&version)
-	return version, err
+	return version, e.deleteWebhooks(ctx) // only now is nothing left that could add one
 }
 
 func (e *erasure) deleteBatches(ctx context.Context) error {
@@ -134,8 +138,14 @@ func (e *erasure) deleteAll(ctx context.Context, operation string, ids []string,
 	return err
 }
 
-func (e *erasure) deleteWebhooks(context.Context) error {
-	for _, endpoint := range *e.p.webhooks.Load() {
+func (e *erasure) deleteWebhooks(ctx context.Context) error {
+	endpoints, err := e.p.callForList(ctx, "hooked_endpoints")
+	if err != nil {
+		return err
+	}
+	endpoints = append(endpoints, *e.p.webhooks.Load()...)
+	slices.Sort(endpoints)
+	for _, endpoint := range slices.Compact(endpoints) {
 		err := e.p.callSlices("0", func(cursor string) store.Op {
 			return store.NewOp("erase_webhooks", endpoint, e.tenant, e.user, cursor)
 		})

@@ -2,9 +2,11 @@ package usage_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +31,45 @@ func keysThatMention(ctx context.Context, client *redis.Client, text string) (ke
 		}
 	}
 	return keys
+}
+
+// tablesThatMention returns the tables of a history that have a text in any column.
+func tablesThatMention(t *testing.T, url, text string) (tables []string) {
+	driver, list := "pgx", `SELECT tablename FROM pg_tables WHERE schemaname = current_schema`
+	if path, ok := strings.CutPrefix(url, "sqlite:"); ok {
+		driver, list = "sqlite", `SELECT name FROM sqlite_schema WHERE type = 'table'`
+		url = path + "?_pragma=busy_timeout(30000)"
+	}
+	db, err := sql.Open(driver, url)
+	require.NoError(t, err)
+	defer db.Close()
+	for _, table := range cellsOf(t, db, list) {
+		cells := cellsOf(t, db, `SELECT * FROM `+table)
+		if slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, text) }) {
+			tables = append(tables, table)
+		}
+	}
+	return tables
+}
+
+func cellsOf(t *testing.T, db *sql.DB, query string) (cells []string) {
+	rows, err := db.QueryContext(t.Context(), query)
+	require.NoError(t, err)
+	defer rows.Close()
+	columns, err := rows.Columns()
+	require.NoError(t, err)
+	for rows.Next() {
+		row := make([]any, len(columns))
+		for i := range row {
+			row[i] = new(sql.NullString)
+		}
+		require.NoError(t, rows.Scan(row...))
+		for _, cell := range row {
+			cells = append(cells, cell.(*sql.NullString).String)
+		}
+	}
+	require.NoError(t, rows.Err())
+	return cells
 }
 
 func submitBatchFor(t *testing.T, service *apptest.Service, user string, run *runnelv1.CreateRunRequest) string {
@@ -124,9 +165,17 @@ func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
 			require.Empty(t, byUser.GetRows()[0].GetUser())
 			require.GreaterOrEqual(t, total(t, service).GetModelCalls(), before.GetModelCalls())
 
+			// The other user's webhooks are still unsent when their endpoint is removed.
+			require.NoError(t, service.Reload(apptest.Config(t, configFor(model, "openai-chat")+"store: {partitions: 3}")))
+			if opts.History != "" {
+				require.NotEmpty(t, tablesThatMention(t, opts.History, user))
+			}
 			_, err = service.EraseUser(ctx, &runnelv1.EraseUserRequest{User: user + ".au"})
 			require.NoError(t, err)
 			require.Empty(t, keysThatMention(ctx, server.Client(), user))
+			if opts.History != "" {
+				require.Empty(t, tablesThatMention(t, opts.History, user))
+			}
 		})
 	}
 }

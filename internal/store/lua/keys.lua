@@ -12,6 +12,7 @@ local PREFIX = string.sub(KEYS[1], 1, -#'meta' - 1)
 local META = KEYS[1]                -- hash: format, partitions, pulse, and the queue's allot_at and plans
 local WORKERS = PREFIX .. 'workers' -- sorted set: a worker's node ID -> the time of its last heartbeat
 local OUTBOX = PREFIX .. 'outbox:'  -- <endpoint>: sorted set: a webhook to send, as JSON -> when it is due
+local HOOKED = PREFIX .. 'hooked'   -- set: every endpoint whose outbox a worker has looked at
 
 -- A message on a channel can be lost, so it is only a hint to look at the keys.
 local NODE = PREFIX .. 'node:'      -- <node>: channel to one process: any number of frames

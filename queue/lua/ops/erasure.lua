@@ -42,6 +42,11 @@ function operations.user_batches(tenant, user)
   return {'ok', batches_of(tenant, user)}
 end
 
+-- Replies: the endpoints that may have webhooks, whether or not they are still configured.
+function operations.hooked_endpoints()
+  return {'ok', call('SMEMBERS', HOOKED)}
+end
+
 -- Removes the webhooks about a user's runs and batches from a slice of an endpoint's outbox.
 -- Replies: the cursor to go on from, or '' at the end.
 function operations.erase_webhooks(endpoint, tenant, user, cursor)

@@ -7,6 +7,7 @@ function operations.take_webhooks(endpoint, count, lease)
   local outbox = OUTBOX .. endpoint
   local due = call('ZRANGEBYSCORE', outbox, '-inf', now(), 'LIMIT', 0, count)
   for _, webhook in ipairs(due) do call('ZADD', outbox, now() + tonumber(lease), webhook) end
+  redis.pcall('SADD', HOOKED, endpoint) -- for erasure, since an outbox outlasts its endpoint; a full Redis refuses it
   return {'ok', now(), due}
 end
 
