@@ -34,5 +34,7 @@ func TestTheCommandPrintsExactCostsAndNoFormula(t *testing.T) {
 		"ann,p/m,2,2,20,10,0,0,0,0.300000000,0,0,0,0.000000000",
 	}, usage("--by", "model,user", "--csv")[1:])
 	require.Equal(t, strings.Fields("Total 3 3 30 15 $0.4500"), strings.Fields(usage("--by", "user")[3]))
-	require.Contains(t, usage("--by", "agent", "--user", "ann", "--json")[0], `"cost_nano_usd":"300000000"`)
+	row := usage("--by", "agent", "--user", "ann", "--json")[0]
+	require.Contains(t, row, `"cost_nano_usd":"300000000"`)
+	require.Contains(t, row, `"estimated_calls":"0"`)
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/csv"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/runnel-dev/runnel/internal/cli/batchfile"
 	"github.com/runnel-dev/runnel/internal/cli/client"
@@ -64,7 +66,7 @@ func (inv *invocation) usageCommand() *cobra.Command {
 		}
 		switch {
 		case *asJSON:
-			return report.eachRow(func(row *runnelv1.UsageRow) error { return inv.printJSON(row) })
+			return report.eachRow(report.printRowAsJSON)
 		case *asCSV:
 			return report.printCSV()
 		default:
@@ -147,6 +149,15 @@ func (r usageReport) printTable() error {
 		r.notice("The figures of %d of these calls are estimated; --csv shows by how much.", n)
 	}
 	return nil
+}
+
+// printRowAsJSON keeps the figures that are 0, so that a script which adds them up finds each in every row.
+func (r usageReport) printRowAsJSON(row *runnelv1.UsageRow) error {
+	data, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(row)
+	if err != nil {
+		return err
+	}
+	return r.printJSON(json.RawMessage(data))
 }
 
 func (r usageReport) printCSV() error {
