@@ -83,9 +83,11 @@ func (f *fleet) prove(c catch) {
 	}
 }
 
+// killCaught takes the proof first, because the kill closes the worker's connections, which ends its transaction.
 func (f *fleet) killCaught(c catch) (heal func()) {
-	heal = f.kill(f.workers[c.worker])
+	f.workers[c.worker].Signal(syscall.SIGSTOP)
 	f.prove(c)
+	heal = f.kill(f.workers[c.worker])
 	c.trap.open(false)
 	return heal
 }

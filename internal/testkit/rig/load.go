@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/base/sleep"
+	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/model/providers"
 	"github.com/runnel-dev/runnel/internal/model/scripted"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -63,7 +64,9 @@ func NewLoad(t testing.TB, seed uint64, settings string) *Load {
 // finds runs in every phase.
 func (l *Load) script(ctx context.Context, c scripted.Conversation) scripted.Reply {
 	if c.Input() == "Say OK." { // This is a worker's check of whether an outage is over.
-		return scripted.Say("OK.")
+		reply := scripted.Say("OK.")
+		reply.Usage = model.Usage{Input: checkBill.input, Output: checkBill.output}
+		return reply
 	}
 	p := progressOf(c)
 	if p == nil {

@@ -24,6 +24,10 @@ func (s spending) atMost(limit spending) bool {
 	return s.calls <= limit.calls && s.input <= limit.input && s.output <= limit.output
 }
 
+// checkBill is for a worker's check of whether the model answers at all. The run that caused the check pays for it,
+// but the request does not name that run, so the model cannot put it among a job's bills.
+var checkBill = spending{calls: 1, input: 3, output: 1}
+
 // bill is one reply that the model began to send.
 type bill struct {
 	spending
@@ -87,6 +91,9 @@ func (a *account) addRun(r *Run) {
 			voided := event.GetTurnVoided()
 			a.shown = a.shown.plus(spendingOf(turn.GetUsage())).plus(spendingOf(voided.GetUsage()))
 			a.shownEstimated = a.shownEstimated.plus(spendingOf(voided.GetEstimated()))
+			if strings.HasPrefix(voided.GetReason(), "a check of") {
+				a.cutOff = a.cutOff.plus(checkBill)
+			}
 			if turn == nil {
 				continue
 			}
