@@ -38,3 +38,11 @@ func (db *DB) ListQuery(tenant string, filter Filter) (string, []any) {
 	query, args := listing{tenant: tenant, filter: filter}.query(51)
 	return query, db.bind(args)
 }
+
+// ClearAllGaps clears the gap of every page of a SQLite history, and suspects even those that are no nodes.
+func (db *DB) ClearAllGaps(ctx context.Context, pages int64) error {
+	for number := range pages + 2 {
+		db.dialect.(*sqlite).gaps.suspects[number] = true
+	}
+	return db.write(ctx, nothing)
+}

@@ -27,7 +27,7 @@ const pageSize = 4096
 type sqlite struct {
 	path   string
 	limits limits
-	gaps   gapCleaner
+	gaps   *gapCleaner
 }
 
 func newSQLite(path string, limits limits) (dialect, error) {
@@ -38,7 +38,7 @@ func newSQLite(path string, limits limits) (dialect, error) {
 		return nil, errors.New("the history's URL must name a file, as in sqlite:history.db or sqlite:/data/history.db")
 	}
 	path, err := filepath.Abs(path)
-	return &sqlite{path: path, limits: limits}, err
+	return &sqlite{path: path, limits: limits, gaps: newGapCleaner(path)}, err
 }
 
 func (s *sqlite) String() string { return s.path }
@@ -89,7 +89,7 @@ func (s *sqlite) setUp(ctx context.Context, db *DB) error {
 	if err != nil {
 		return err
 	}
-	err = s.gaps.setUp(ctx, db)
+	err = s.checkLayout(ctx, db)
 	if err != nil {
 		return err
 	}
@@ -112,6 +112,18 @@ func (s *sqlite) claim(ctx context.Context, db *DB) error {
 		settings = fmt.Sprintf(`PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL; %s`, pageSize, settings)
 	}
 	_, err = db.writer.ExecContext(ctx, settings)
+	return err
+}
+
+// checkLayout warns of a file that someone has rebuilt with other settings.
+func (s *sqlite) checkLayout(ctx context.Context, db *DB) error {
+	var first []byte
+	err := db.queryRow(ctx, `SELECT data FROM sqlite_dbpage WHERE pgno = 1`, nil, &first)
+	if err == nil && !page(first).hasKnownLayout() {
+		db.logger.Warn("the history's file has been rebuilt, so it may not shrink and may keep traces of deleted runs",
+			"remedy", fmt.Sprintf("stop Runnel, and run this in sqlite3: PRAGMA journal_mode = DELETE; "+
+				"PRAGMA secure_delete = ON; PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL; VACUUM", pageSize))
+	}
 	return err
 }
 

@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -126,4 +127,21 @@ func TestBackup(t *testing.T) {
 		assert.Equal(t, 1, restored.count("pragma_journal_mode WHERE journal_mode = 'wal'"))
 		assert.Equal(t, 1, restored.count("pragma_auto_vacuum WHERE auto_vacuum = 2"))
 	})
+}
+
+// A spare copy of a row would outlive the row's deletion from the restored history.
+func TestBackupHasNoSpareCopies(t *testing.T) {
+	t.Parallel()
+	db := openFixture(t, historytest.SQLite(t))
+	r := rand.New(rand.NewPCG(1, 2))
+	runs := make([]history.WholeRun, 1000)
+	for n := range runs {
+		runs[n] = newRun(n)
+		runs[n].User = fmt.Sprintf("<user>%s%d", strings.Repeat("x", r.IntN(50)), n)
+	}
+	db.save(runs...)
+	path := filepath.Join(t.TempDir(), "copy.db")
+	require.NoError(t, db.Backup(ctx, path))
+	const copiesInUse = 2 // the row and its index
+	assert.Equal(t, copiesInUse*len(runs), bytes.Count(readFile(t, path), []byte("<user>")))
 }

@@ -96,8 +96,9 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 	}
 	defer func() { _ = file.Cleanup() }()
 
-	// The readers may write no file at all, and the writer must stay free.
-	pool, err := s.pool()
+	// The readers may write no file at all, and the writer must stay free. Without secure_delete, the copy would
+	// have some rows twice, and after a restore the spare ones would outlive their deletion.
+	pool, err := s.pool("secure_delete(1)")
 	if err != nil {
 		return db.explain(ctx, err)
 	}
