@@ -16,6 +16,9 @@ type Options struct {
 	URL string
 	// Logger may be nil.
 	Logger *slog.Logger
+	// AsItIs is for [DB.Identity] and [DB.Backup] alone. Nothing is created or upgraded, so the history may be in
+	// use by another release.
+	AsItIs bool
 }
 
 // DB is a history. It is safe for concurrent use, and any number of processes may open the same one.
@@ -26,6 +29,7 @@ type DB struct {
 	dialect dialect
 	limits  limits
 	logger  *slog.Logger
+	asItIs  bool
 	now     func() time.Time
 
 	readers *sql.DB
@@ -93,6 +97,7 @@ func open(ctx context.Context, options Options, limits limits) (*DB, error) {
 		dialect: dialect,
 		limits:  limits,
 		logger:  cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		asItIs:  options.AsItIs,
 		now:     time.Now,
 		writing: make(chan struct{}, 1),
 	}
@@ -104,6 +109,9 @@ func open(ctx context.Context, options Options, limits limits) (*DB, error) {
 	db.readers.SetMaxIdleConns(maxReaders)
 	db.readers.SetConnMaxIdleTime(time.Minute)
 	db.writer.SetMaxOpenConns(1)
+	if db.asItIs {
+		return db, nil
+	}
 
 	err = dialect.setUp(ctx, db)
 	if err != nil {
@@ -127,7 +135,9 @@ func dialectFor(url string, limits limits) (dialect, error) {
 
 // Close closes the connections.
 func (db *DB) Close() error {
-	db.dialect.end(db)
+	if !db.asItIs {
+		db.dialect.end(db)
+	}
 	return db.closePools()
 }
 

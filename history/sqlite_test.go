@@ -145,3 +145,29 @@ func TestBackupHasNoSpareCopies(t *testing.T) {
 	const copiesInUse = 2 // the row and its index
 	assert.Equal(t, copiesInUse*len(runs), bytes.Count(readFile(t, path), []byte("<user>")))
 }
+
+func TestADamagedHistoryIsNotBackedUp(t *testing.T) {
+	t.Parallel()
+	db := openFixture(t, historytest.SQLite(t))
+	db.save(newRun(1))
+	execute(t, connect(t, db.url), `UPDATE sqlite_dbpage SET data = (SELECT data FROM sqlite_dbpage
+			WHERE pgno = (SELECT rootpage FROM sqlite_schema WHERE name = 'runnel_runs_by_user'))
+		WHERE pgno = (SELECT rootpage FROM sqlite_schema WHERE name = 'runnel_runs_by_tenant')`)
+
+	path := filepath.Join(t.TempDir(), "copy.db")
+	assertProblem(t, db.Backup(ctx, path), "damaged", "runnel_runs_by_tenant")
+	assert.NoFileExists(t, path)
+}
+
+func TestABackupOfAnotherReleasesHistoryLeavesItAsItIs(t *testing.T) {
+	t.Parallel()
+	db := openFixture(t, historytest.SQLite(t))
+	execute(t, connect(t, db.url), `DELETE FROM runnel_migrations WHERE version_id > 1;
+		DROP TABLE runnel_usage; DROP TABLE runnel_usage_revisions`)
+
+	source, err := history.Open(ctx, history.Options{URL: db.url, AsItIs: true})
+	require.NoError(t, err)
+	require.NoError(t, source.Backup(ctx, filepath.Join(t.TempDir(), "copy.db")))
+	require.NoError(t, source.Close())
+	assert.Zero(t, db.count("sqlite_schema WHERE name = 'runnel_usage'"))
+}

@@ -107,5 +107,25 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 	if err != nil {
 		return db.explain(ctx, fmt.Errorf("copying it to %s: %w", path, err))
 	}
+	err = s.checkCopy(ctx, db, file.Name())
+	if err != nil {
+		return db.explain(ctx, err)
+	}
 	return file.CloseAtomicallyReplace()
+}
+
+// checkCopy keeps a damaged history from passing for a good backup. VACUUM copies an index without comparing it
+// with its table.
+func (s *sqlite) checkCopy(ctx context.Context, db *DB, path string) error {
+	pool, err := (&sqlite{path: path, limits: s.limits}).pool("query_only(1)")
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	var verdict string
+	err = pool.QueryRowContext(ctx, `PRAGMA quick_check(1)`).Scan(&verdict)
+	if err == nil && verdict != "ok" {
+		return db.problem(damaged, errors.New(verdict))
+	}
+	return err
 }

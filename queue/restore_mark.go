@@ -53,29 +53,32 @@ func (q *Queue) LatestRestore(ctx context.Context) (Restore, error) {
 	}
 }
 
-// MarkRestored records that the store has just been restored from a backup, and returns how many of its runs have
-// not ended. It is safe to repeat. It also queues the parked runs, so that a worker warns those who are to answer them.
-func (q *Queue) MarkRestored(ctx context.Context) (openRuns int64, _ error) {
+// RunCounts says how many runs a store holds.
+type RunCounts struct{ Open, Ended int64 }
+
+// MarkRestored records that the store has just been restored from a backup, and counts its runs. It is safe to
+// repeat. It also queues the parked runs, so that a worker warns those who are to answer them.
+func (q *Queue) MarkRestored(ctx context.Context) (RunCounts, error) {
 	earlier, err := q.LatestRestore(ctx)
 	if err != nil {
-		return 0, err
+		return RunCounts{}, err
 	}
 	// This machine's clock may be behind those that made the IDs.
 	found := survey{latest: time.Now()}
 	found.noteTime(earlier.Time)
 	err = q.eachTenant(func(p *partition, tenant string) error { return found.addTenant(ctx, p, tenant) })
 	if err != nil {
-		return 0, err
+		return RunCounts{}, err
 	}
 
 	_, err = q.partitions[0].runner.Call(ctx, "mark_restored", found.latest.UnixMicro()+1)
 	if errors.Is(err, ErrActive) {
-		return 0, ErrWorkersRunning
+		return RunCounts{}, ErrWorkersRunning
 	}
 	if err != nil {
-		return 0, err
+		return RunCounts{}, err
 	}
-	return found.openRuns, q.eachTenant(func(p *partition, tenant string) error {
+	return found.runs, q.eachTenant(func(p *partition, tenant string) error {
 		return p.callSlices(runKind, func(after string) store.Op { return store.NewOp("queue_parked", tenant, after) })
 	})
 }
@@ -98,8 +101,8 @@ func (q *Queue) eachTenant(visit func(p *partition, tenant string) error) error 
 
 // survey is what a restored store holds.
 type survey struct {
-	openRuns int64
-	latest   time.Time // no ID is newer
+	runs   RunCounts
+	latest time.Time // no ID is newer
 }
 
 func (s *survey) noteTime(t time.Time) {
@@ -119,8 +122,10 @@ func (s *survey) addTenant(ctx context.Context, p *partition, tenant string) err
 		var newest string
 		reply.Scan(&count, &newest)
 		s.noteTime(timeOfID(newest))
-		if !ended[state] {
-			s.openRuns += count
+		if ended[state] {
+			s.runs.Ended += count
+		} else {
+			s.runs.Open += count
 		}
 	}
 	return nil

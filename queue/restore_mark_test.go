@@ -27,12 +27,12 @@ func TestARestoreCoversWhatCameBeforeIt(t *testing.T) {
 
 		require.NoError(t, before.Close())
 		batch, items := upload(t, q, new(runnelv1.BatchSpec), 2)
-		var open int64
+		var runs queue.RunCounts
 		eventually(t, func() bool {
-			open, err = q.MarkRestored(t.Context())
+			runs, err = q.MarkRestored(t.Context())
 			return err == nil
 		})
-		require.EqualValues(t, 3, open)
+		require.EqualValues(t, 3, runs.Open)
 		require.Equal(t, runnelv1.RunState_RUN_STATE_QUEUED, stateOf(t, q, parked))
 
 		restore, err = s.process().LatestRestore(t.Context())

@@ -175,14 +175,40 @@ func TestAPrivateStoreGoesOnWithoutItsRedis(t *testing.T) {
 	service.Stop().OK()
 	require.NoError(t, os.RemoveAll(filepath.Join(s.Dir, ".runnel/redis")))
 
-	s.Run("serve", "--listen", s.FreeAddr(), "--http", "off").Fails(1, "runnel restore")
+	s.Run("serve", "--listen", s.FreeAddr(), "--http", "off").
+		Fails(1, ".runnel/redis was missing", "`runnel restore --data-dir .runnel`")
+	s.Run("backup", "empty.zip").Fails(1, ".runnel/redis was missing")
 	s.Run("restore").Fails(2, "FILE is missing")
 	s.Run("restore", "--data-dir", "misspelt").Fails(1, "holds no store")
-	s.Run("restore", "--data-dir", ".runnel").OK()
+	s.requireWarning(t, "without the work that was in Redis", "restore", "--data-dir", ".runnel")
 	service.Restart()
 	c := service.Dial()
 	requireRemembered(t, c, b)
 	awaitHeld(t, c, retry(t, c, b.failed))
+}
+
+func TestAPrivateStoreGoesOnWithoutItsHistory(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	service := s.Serve()
+	b := s.fill(t, service.Dial())
+	awaitMoved(t, s.privateHistory(), b.ended, b.failed)
+	service.Stop().OK()
+	require.NoError(t, os.Remove(filepath.Join(s.Dir, ".runnel/history.db")))
+
+	s.Run("serve", "--listen", s.FreeAddr(), "--http", "off").
+		Fails(1, "history.db was missing", "`runnel restore --data-dir .runnel`")
+	s.requireWarning(t, "without the work that had moved", "restore", "--data-dir", ".runnel")
+	service.Restart()
+	c := service.Dial()
+	awaitHeld(t, c, b.parked.GetId())
+	require.Equal(t, "two", c.Do(t, &request{Agent: "a", Input: "two", SessionId: "s"}).GetOutput())
+}
+
+func (s *shop) requireWarning(t *testing.T, warning string, args ...string) {
+	result := s.Run(args...)
+	result.OK()
+	require.Contains(t, result.Stderr, warning)
 }
 
 // postgresProgram finds one of Postgres's programs, which Debian keeps off the PATH.
@@ -232,10 +258,15 @@ func TestBackupAndRestoreOfAFleet(t *testing.T) {
 	postgres = historytest.PostgresURL(t)
 	runProgram(t, postgresProgram(t, "pg_restore"), "--no-owner", "--single-transaction", "--dbname", postgres, dump)
 	s.Run("restore", "--redis", redis).Fails(1, "--history")
+	s.Write("other.yaml", "store: {prefix: other}")
+	s.Run("restore", "--redis", redis, "-c", "other.yaml").Fails(1, "has no runs", "store.prefix")
 	require.Contains(t, s.With("RUNNEL_REDIS="+redis, "RUNNEL_HISTORY="+postgres).Run("restore").OK(), "3 runs had not")
 	c = s.Serve("--redis", redis, "--history", postgres).Dial()
 
 	awaitHeld(t, c, queued)
+	listed, err := c.ListRuns(t.Context(), &runnelv1.ListRunsRequest{State: succeeded})
+	require.NoError(t, err)
+	require.Len(t, listed.GetRuns(), 1, "a run that is open again is listed by the ending that history has")
 	eventually(t, func() bool {
 		now, _ := c.GetBatch(t.Context(), &runnelv1.GetBatchRequest{BatchId: batch.GetId()})
 		return now.GetWaitingCount() == 1

@@ -14,6 +14,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/backup"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/config"
+	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
 )
 
@@ -57,31 +58,40 @@ func (m *Maintenance) copyHistory(ctx context.Context, client *redis.Client, pat
 		return err
 	}
 	wanted, err := store.HistoryID(ctx, client, m.cfg.Store.Prefix)
-	if err != nil || wanted == "" {
+	if err != nil {
 		return err
 	}
 	url := m.opts.historyURL()
-	if !strings.HasPrefix(url, "sqlite:") {
+	file, isSQLite := strings.CutPrefix(url, "sqlite:")
+	if !isSQLite {
 		m.log.Warn("the backup does not hold a history in Postgres; dump that now, with pg_dump")
 		return nil
 	}
 	errOther := fmt.Errorf("the store's history is not at %s; give this command the --history that serve has", url)
-	if !fileExists(strings.TrimPrefix(url, "sqlite:")) {
-		return errOther // opening it would make an empty one
+	if !fileExists(file) {
+		if wanted == "" { // the store is from before there were histories
+			return nil
+		}
+		return errOther
 	}
-	db, err := history.Open(ctx, history.Options{URL: url, Logger: m.log})
+	db, err := history.Open(ctx, history.Options{URL: url, Logger: m.log, AsItIs: true})
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	id, _, err := db.Identity(ctx)
-	if err != nil {
+	id, isPaired, err := db.Identity(ctx)
+	switch {
+	case err != nil:
 		return err
-	}
-	if id != wanted {
+	case wanted == "" && isPaired:
+		return m.opts.explainPairing(storage.ErrOtherStore)
+	case wanted == "":
+		return nil
+	case wanted != id:
 		return errOther
+	default:
+		return db.Backup(ctx, path)
 	}
-	return db.Backup(ctx, path)
 }
 
 // checkPrefix fails if a private Redis has data, but no store under the configured prefix. Looking there would find

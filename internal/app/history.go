@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/runnel-dev/runnel/history"
@@ -12,6 +13,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/storage"
 	"github.com/runnel-dev/runnel/internal/store"
+	"github.com/runnel-dev/runnel/internal/store/localredis"
 )
 
 // historyURL returns where the history is, or "" if there is none.
@@ -49,12 +51,8 @@ func (a *App) tryHistory(ctx context.Context) error {
 		a.history = db
 		a.onClose(func(context.Context) error { return db.Close() })
 	}
-	err := storage.Pair(ctx, a.queue, a.history)
-	if errors.Is(err, storage.ErrOtherStore) || errors.Is(err, storage.ErrOtherHistory) {
-		return fmt.Errorf("%w. If one of the two is lost for good, `runnel restore --help` says how to go on", err)
-	}
-	if err != nil {
-		return err
+	if err := storage.Pair(ctx, a.queue, a.history); err != nil {
+		return a.opts.explainPairing(err)
 	}
 	a.storage = storage.New(a.queue, a.history)
 	if a.history != nil {
@@ -62,6 +60,26 @@ func (a *App) tryHistory(ctx context.Context) error {
 			"the history is up; otherwise raise store.max_memory or Redis's maxmemory")
 	}
 	return nil
+}
+
+// explainPairing adds the remedies to an error which says that Redis and the history do not belong together.
+func (o Options) explainPairing(err error) error {
+	lacksRedis := errors.Is(err, storage.ErrOtherStore)
+	if !lacksRedis && !errors.Is(err, storage.ErrOtherHistory) {
+		return err
+	}
+	if o.Redis != "" || o.History != "" {
+		return fmt.Errorf("%w. If one of the two is lost for good, stop every process, and run `runnel restore` "+
+			"with this one's --config, --history, and --redis or --data-dir, to go on with what is left", err)
+	}
+	cause := config.HistoryFile(o.DataDir) + " was missing, or is not this store's history. " +
+		"Put the right file back, or give serve the --history that it had before"
+	if lacksRedis {
+		cause = "Redis's data in " + filepath.Join(o.DataDir, localredis.DirName) + " was missing, " +
+			"or is not what the history beside it belongs to. Put the right folder back"
+	}
+	return fmt.Errorf("%s. If that is lost for good, restore a backup with `runnel restore FILE --replace "+
+		"--data-dir %[2]s`, or go on with what is left with `runnel restore --data-dir %[2]s`", cause, o.DataDir)
 }
 
 // startMover has a worker move what has ended to the history, if there is one.

@@ -69,7 +69,7 @@ func (m *Maintenance) mark(ctx context.Context, opts Options) (openRuns int64, e
 		return 0, err
 	}
 	if opts.History == "" {
-		return markWithoutHistory(ctx, q)
+		return m.markWithoutHistory(ctx, q)
 	}
 
 	db, err := history.Open(ctx, history.Options{URL: opts.History, Logger: m.log})
@@ -78,14 +78,37 @@ func (m *Maintenance) mark(ctx context.Context, opts Options) (openRuns int64, e
 	}
 	a.onClose(func(context.Context) error { return db.Close() })
 	// The mark comes first, because it is the pairing that lets processes start.
-	openRuns, err = q.MarkRestored(ctx)
+	runs, err := q.MarkRestored(ctx)
 	if err != nil {
 		return 0, err
 	}
-	return openRuns, storage.Adopt(ctx, q, db)
+	if err := m.warnOfLoss(ctx, q, db); err != nil {
+		return 0, err
+	}
+	return runs.Open, storage.Adopt(ctx, q, db)
 }
 
-func markWithoutHistory(ctx context.Context, q *queue.Queue) (openRuns int64, _ error) {
+// warnOfLoss says so if Redis and the history have not belonged together. A wrong URL looks just like a loss.
+func (m *Maintenance) warnOfLoss(ctx context.Context, q *queue.Queue, db *history.DB) error {
+	id, isPaired, err := db.Identity(ctx)
+	if err != nil {
+		return err
+	}
+	earlierID, err := q.HistoryID(ctx)
+	switch {
+	case err != nil:
+		return err
+	case earlierID == "" && isPaired:
+		m.log.Warn("this Redis does not hold the history's store, so Runnel goes on without the work that was in Redis",
+			"remedy", "if that is not lost, check --config and that Redis has loaded its data, and run this again")
+	case earlierID != "" && earlierID != id:
+		m.log.Warn("the store had another history, so Runnel goes on without the work that had moved there",
+			"remedy", "if that is not lost, run this again with its --history")
+	}
+	return nil
+}
+
+func (m *Maintenance) markWithoutHistory(ctx context.Context, q *queue.Queue) (openRuns int64, _ error) {
 	historyID, err := q.HistoryID(ctx)
 	if err != nil {
 		return 0, err
@@ -93,7 +116,13 @@ func markWithoutHistory(ctx context.Context, q *queue.Queue) (openRuns int64, _ 
 	if historyID != "" {
 		return 0, errors.New("the store has moved runs to a history; restore that too, and name it with --history")
 	}
-	return q.MarkRestored(ctx)
+	runs, err := q.MarkRestored(ctx)
+	// Success would have the operator start workers on the real store, which is not marked.
+	if err == nil && m.opts.Redis != "" && runs.Open+runs.Ended == 0 {
+		return 0, errors.New("this Redis has no runs; check that it has loaded the snapshot, " +
+			"and give this command the --config that serve has, for its store.prefix")
+	}
+	return runs.Open, err
 }
 
 // openQueue opens a queue that expires nothing. Unlike a service, it does not wait for a Redis that is not up.
