@@ -219,5 +219,10 @@ func (q *Queue) AnonymizeUsage(ctx context.Context, tenant, user string) error {
 	if err != nil {
 		return err
 	}
-	return q.LiftHolds(ctx, func(hold ledger.Hold) bool { return hold.Tenant == tenant && hold.User == user })
+	err = q.LiftHolds(ctx, func(hold ledger.Hold) bool { return hold.Tenant == tenant && hold.User == user })
+	if err != nil {
+		return err
+	}
+	// Redis's files may have been purged since the user's runs were deleted, with the name still in the ledger.
+	return q.CountDeletion(ctx)
 }

@@ -110,7 +110,7 @@ func (part Part) DeleteMoved(ctx context.Context, kind, tenant, id string, asked
 	return err
 }
 
-// CountDeletion takes note that history deletes runs by itself. Redis's files may still hold their content.
+// CountDeletion takes note of a deletion that no other operation counts. Redis's files may still hold its content.
 func (q *Queue) CountDeletion(ctx context.Context) error {
 	_, err := q.partitions[0].runner.Call(ctx, "count_deletion")
 	return err

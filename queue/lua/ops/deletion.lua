@@ -54,7 +54,7 @@ function operations.delete_moved(kind, tenant, id, asked)
   return {'ok'}
 end
 
--- Takes note that history deletes runs by itself, whose content may still be in the append-only file.
+-- Takes note of a deletion that no other operation counts, whose content may still be in the append-only file.
 function operations.count_deletion()
   call('HINCRBY', META, 'deleted', '1')
   return {'ok'}

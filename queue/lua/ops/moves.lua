@@ -222,6 +222,7 @@ function operations.settle_deletions(done, count)
   if first <= last then
     forget_old_moves()
     local version = next_version()
+    call('HINCRBY', META, 'deleted', '1') -- the subjects' names leave Redis only now
     for position = first, last, 2 do
       local name = ARGV[position]
       note_changed_in_history(name, version)
