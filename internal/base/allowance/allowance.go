@@ -1,6 +1,6 @@
 // Package allowance admits work by its size in bytes.
 //
-// Each piece of work has a [Share] of an [Allowance], and resizes it as it goes. Four rules apply.
+// Each piece of work has a [Share] of an [Allowance], and resizes it as it goes. These rules apply.
 //
 //   - Work that must wait first gives up its whole share. So no one waits for someone who is waiting too.
 //   - Large shares may take only three quarters of the total, and wait in a line of their own. So small work is
@@ -8,6 +8,7 @@
 //   - A share that is larger than those three quarters counts as just that much. So it is admitted, alone.
 //   - If there is no large share, the next one is admitted whatever the small ones hold. So small work cannot
 //     starve large work either.
+//   - The owners of large shares take turns in the line. So no one is stuck behind another's backlog.
 //
 // A weighted semaphore has one line and cannot resize what it has granted, which is why this is not one.
 //
@@ -35,7 +36,7 @@ type Allowance struct {
 	mu    sync.Mutex
 	used  int64
 	large int64 // the part of used that large shares hold
-	// smallLine has the smallest first, and largeLine the oldest.
+	// smallLine has the smallest first, and largeLine is in the order of rounds.
 	smallLine, largeLine []*waiter
 	onFree               func()
 }
@@ -45,6 +46,7 @@ type waiter struct {
 	share   *Share
 	bytes   int64
 	granted chan struct{}
+	round   int // in the line of large shares, which has at most one of each owner in a round
 }
 
 // New returns an allowance of so many bytes, or of 1 MiB if that is more.
@@ -63,7 +65,8 @@ func (a *Allowance) Used() int64 {
 	return a.used
 }
 
-// Free returns how many bytes new small shares could have without passing one that waits.
+// Free returns how many bytes are on offer to new work. That leaves out an eighth of the total, into which work in
+// progress can grow, and is nothing while a small share waits.
 func (a *Allowance) Free() int64 {
 	if a == nil {
 		return math.MaxInt64
@@ -73,7 +76,7 @@ func (a *Allowance) Free() int64 {
 	if len(a.smallLine) > 0 {
 		return 0
 	}
-	return max(a.total-a.used, 0)
+	return max(a.total/8*7-a.used, 0)
 }
 
 // OnFree sets a function that is called whenever Free may have risen. It must not block.
@@ -128,7 +131,7 @@ func largePart(bytes int64) int64 {
 
 func (a *Allowance) join(w *waiter) {
 	if w.bytes > small {
-		a.largeLine = append(a.largeLine, w)
+		a.joinLarge(w)
 		return
 	}
 	at := len(a.smallLine)
@@ -136,6 +139,25 @@ func (a *Allowance) join(w *waiter) {
 		at--
 	}
 	a.smallLine = slices.Insert(a.smallLine, at, w)
+}
+
+// joinLarge puts a waiter at the end of the first round that has none of its owner. It never passes the first in
+// the line, so that is served however many come after it.
+func (a *Allowance) joinLarge(w *waiter) {
+	if len(a.largeLine) > 0 {
+		w.round = a.largeLine[0].round
+	}
+	for _, other := range slices.Backward(a.largeLine) {
+		if other.share.owner == w.share.owner {
+			w.round = other.round + 1
+			break
+		}
+	}
+	at := len(a.largeLine)
+	for at > 0 && a.largeLine[at-1].round > w.round {
+		at--
+	}
+	a.largeLine = slices.Insert(a.largeLine, at, w)
 }
 
 func (a *Allowance) leave(w *waiter) {

@@ -61,7 +61,8 @@ func TestAShareLargerThanTheAllowanceGoesAloneAndLeavesRoomForSmallOnes(t *testi
 		require.NotZero(t, huge.Held())
 		require.True(t, huge.Try(200*mib))
 		require.False(t, a.NewShare().Try(mib))
-		require.EqualValues(t, 2*mib, a.Free())
+		require.EqualValues(t, mib, a.Free())
+		holding(t, a, 500*kib)
 	})
 }
 
@@ -139,5 +140,41 @@ func TestAStalledStepIsCutOnlyOnceItIsInTheWay(t *testing.T) {
 
 		require.NoError(t, a.NewShare().WaitBriefly(t.Context(), 2*mib))
 		require.Zero(t, stalled.Held())
+	})
+}
+
+func TestOwnersTakeTurnsAndNoOnePassesTheFirstInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := allowance.New(8 * mib)
+		first := holding(t, a, 5*mib)
+		served := make(chan string, 10)
+		for _, name := range []string{"a1", "a2", "a3", "b1", "b2", "c1"} {
+			share := a.NewShare()
+			share.SetOwner(name[:1])
+			go func() {
+				assert.NoError(t, share.Wait(t.Context(), 5*mib))
+				served <- name
+				share.Release()
+			}()
+			synctest.Wait()
+		}
+		first.Release()
+		for _, name := range []string{"a1", "b1", "c1", "a2", "b2", "a3"} {
+			require.Equal(t, name, <-served)
+		}
+	})
+}
+
+func TestASmallLoadDoesNotWaitBehindLargeOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := allowance.New(4 * mib)
+		holding(t, a, 3*mib)
+		waiting(t, a, 3*mib)
+		holding(t, a, 500*kib)
+		time.AfterFunc(time.Second, holding(t, a, 500*kib).Release)
+		_, err := allowance.LoadBriefly(t.Context(), a.NewShare(), func(ctx context.Context) (int, error) {
+			return 0, allowance.Count(ctx, 400*kib)
+		})
+		require.NoError(t, err)
 	})
 }

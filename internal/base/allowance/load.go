@@ -1,8 +1,10 @@
 package allowance
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"sync/atomic"
 )
 
@@ -37,10 +39,18 @@ func load[T any](
 			s.Force(m.counted.Load()) // it can only shrink, since each count has been admitted
 			return value, err
 		}
-		if err := wait(s, ctx, 2*m.counted.Load()); err != nil {
+		if err := wait(s, ctx, nextGuess(m.counted.Load())); err != nil {
 			return none, err
 		}
 	}
+}
+
+// nextGuess doubles a size. It keeps one that may still turn out small from waiting behind large ones.
+func nextGuess(counted int64) int64 {
+	if counted <= small {
+		return min(2*counted, small)
+	}
+	return 2 * counted
 }
 
 // meter is the context of one call of a [Read].
@@ -80,6 +90,19 @@ func CountAtLeast(ctx context.Context, total int64) error {
 		return nil
 	}
 	return Count(ctx, max(total-m.counted.Load(), 0))
+}
+
+// CountReads returns a reader that passes all that it reads to Count.
+func CountReads(ctx context.Context, source io.Reader) io.Reader { return countedReader{ctx, source} }
+
+type countedReader struct {
+	ctx    context.Context
+	source io.Reader
+}
+
+func (r countedReader) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	return n, cmp.Or(Count(r.ctx, int64(n)), err)
 }
 
 // Uncounted returns a context in which Count does nothing. It is for fetching what has been counted beforehand.

@@ -15,8 +15,9 @@ var ErrNoRoom = errors.New("there is no room in memory just now")
 
 // Share is the part of an allowance that one piece of work holds. It is safe for concurrent use.
 type Share struct {
-	of   *Allowance
-	held atomic.Int64 // changed only under the allowance's mutex
+	of    *Allowance
+	held  atomic.Int64 // changed only under the allowance's mutex
+	owner string       // guarded by that mutex
 }
 
 // NewShare returns a share that holds nothing yet. Call Release when the work is done.
@@ -32,7 +33,19 @@ func (s *Share) Another() *Share {
 	if s == nil {
 		return nil
 	}
-	return s.of.NewShare()
+	s.of.mu.Lock()
+	defer s.of.mu.Unlock()
+	return &Share{of: s.of, owner: s.owner}
+}
+
+// SetOwner says whose work the share is for, such as a tenant's.
+func (s *Share) SetOwner(owner string) {
+	if s == nil {
+		return
+	}
+	s.of.mu.Lock()
+	defer s.of.mu.Unlock()
+	s.owner = owner
 }
 
 // Held returns the size of the share.

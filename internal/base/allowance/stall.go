@@ -29,14 +29,17 @@ type stallGuard struct {
 // Guard is called before a step that waits for a client, and end is called after it. If the step stalls while other
 // work waits for the bytes that the share holds, cut is called, and must make the step fail. A client that is in no
 // one's way may take as long as it likes. cut is never called once end has returned.
-func (s *Share) Guard(cut func()) (end func()) {
+func (s *Share) Guard(cut func()) (end func()) { return s.GuardRest(0, cut) }
+
+// GuardRest is Guard for a step that is taken in parts, of which the earlier ones have taken so long.
+func (s *Share) GuardRest(spent time.Duration, cut func()) (end func()) {
 	if s.Held() <= Trivial {
 		return func() {}
 	}
 	g := &stallGuard{share: s, cut: cut}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.timer = time.AfterFunc(stallTime, g.check)
+	g.timer = time.AfterFunc(stallTime-spent, g.check)
 	return g.end
 }
 
