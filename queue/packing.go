@@ -46,6 +46,18 @@ func unpackEntry(stored []byte) []byte {
 	return entry
 }
 
+// unpackedSize returns the size of what unpackEntry would return.
+func unpackedSize(stored []byte) int {
+	if len(stored) == 0 || stored[0] != packedMark {
+		return len(stored)
+	}
+	size, err := s2.DecodedLen(stored[1:])
+	if err != nil {
+		return len(stored)
+	}
+	return size
+}
+
 // packChunk returns the field and the value with which a chunk is stored.
 func packChunk(name string, chunk []byte) (field string, value []byte) {
 	if packed := pack(chunk, 0); packed != nil {

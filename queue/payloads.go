@@ -8,6 +8,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
@@ -61,12 +62,17 @@ func PayloadSize(entry *storev1.Entry) int64 {
 	return max(entry.GetChunkedSize(), int64(len(entry.GetPayload())))
 }
 
-// ReadPayload returns up to limit bytes of a stored entry's payload, from an offset within it.
+// ReadPayload returns up to limit bytes of a stored entry's payload, from an offset within it. Within an
+// [allowance.Read], it counts them before it reads any.
 func ReadPayload(ctx context.Context, from ChunkReader, entry *storev1.Entry, offset, limit int64) ([]byte, error) {
 	end := min(offset+limit, PayloadSize(entry))
 	if entry.GetPayload() != nil || offset == end {
 		return entry.GetPayload()[offset:end], nil
 	}
+	if err := allowance.Count(ctx, end-offset); err != nil {
+		return nil, err
+	}
+	ctx = allowance.Uncounted(ctx)
 	event := entry.GetEvent()
 	data := make([]byte, 0, end-offset)
 	for at := offset; at < end; at = offset + int64(len(data)) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/store"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -31,7 +32,8 @@ func scanLogPage(reply store.Reply) (page logPage) {
 }
 
 // readPage reads some of the entries after a sequence, and the length of the whole log. With watch, the run's
-// later entries are published to this process.
+// later entries are published to this process, and the page is short. Within an [allowance.Read], it counts the
+// entries before it decompresses them.
 func (p *partition) readPage(
 	ctx context.Context, tenant, id string, after int64, watch bool,
 ) (_ *Log, length int64, _ error) {
@@ -41,8 +43,20 @@ func (p *partition) readPage(
 	}
 	page := scanLogPage(reply)
 	log := &Log{State: apiStates[page.state], Signals: decodeSignals(page.signals), RetriedBy: page.retriedBy}
-	for i, data := range page.entries {
-		entry, err := DecodeEntry(id, after+int64(i)+1, []byte(data))
+	var unpacked int
+	for i, text := range page.entries {
+		if watch && unpacked > watchBytes {
+			break // read_log goes by stored sizes, which can be far smaller
+		}
+		data := []byte(text)
+		size := unpackedSize(data)
+		unpacked += size
+		if size > len(data) { // the runner has counted the rest
+			if err := allowance.Count(ctx, int64(size-len(data))); err != nil {
+				return nil, 0, err
+			}
+		}
+		entry, err := DecodeEntry(id, after+int64(i)+1, data)
 		if err != nil {
 			return nil, 0, err
 		}

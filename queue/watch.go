@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/store"
@@ -100,7 +98,7 @@ func (f *follower) nextPage(ctx context.Context, share *allowance.Share, spare [
 
 // readPage is an [allowance.Read]. A stalled watcher keeps its page, so that is small.
 func (f *follower) readPage(ctx context.Context) (eventPage, error) {
-	log, length, err := f.p.readPage(allowance.Uncounted(ctx), f.tenant, f.watch.runID, f.sent, true)
+	log, length, err := f.p.readPage(ctx, f.tenant, f.watch.runID, f.sent, true)
 	if err != nil {
 		return eventPage{}, err
 	}
@@ -108,16 +106,11 @@ func (f *follower) readPage(ctx context.Context) (eventPage, error) {
 		return eventPage{}, ErrPastEnd
 	}
 	page := eventPage{ended: lifecycle.RunEnded(log.State)}
-	size := 0
 	for _, entry := range log.Entries {
-		if size > watchBytes {
-			break // read_log goes by stored sizes, which can be far smaller
-		}
 		page.events = append(page.events, entry.GetEvent())
-		size += proto.Size(entry.GetEvent())
 	}
 	page.behind = f.sent+int64(len(page.events)) < length
-	return page, allowance.Count(ctx, int64(size))
+	return page, nil
 }
 
 func (f *follower) wait(ctx context.Context) error {

@@ -131,6 +131,9 @@ func (r *resultStream) readPage(ctx context.Context, runIDs []string, onlyEnded 
 		page.results = append(page.results, result)
 		size += proto.Size(result)
 		page.isFull = size >= maxReply
+		if err := allowance.CountAtLeast(ctx, int64(size)); err != nil {
+			return err
+		}
 		if page.isFull {
 			return errStopReading
 		}
@@ -139,7 +142,7 @@ func (r *resultStream) readPage(ctx context.Context, runIDs []string, onlyEnded 
 	if err != nil && !errors.Is(err, errStopReading) {
 		return resultPage{}, err
 	}
-	return page, allowance.CountAtLeast(ctx, int64(size))
+	return page, nil
 }
 
 // sendLost sends a failure for an item whose run the store no longer has, so that the stream can go on.

@@ -151,10 +151,10 @@ func (s *Service) ReadToolResult(
 	}
 	// The byte after the piece shows whether the piece would end inside a character.
 	data, err := load(ctx, func(ctx context.Context) ([]byte, error) {
-		if err := allowance.Count(ctx, min(size-offset, resultPiece)); err != nil {
+		if err := allowance.Count(ctx, int64(len(entry.GetPayload()))); err != nil {
 			return nil, err
 		}
-		return s.queue.ReadPayload(allowance.Uncounted(ctx), entry, offset, resultPiece+1)
+		return s.queue.ReadPayload(ctx, entry, offset, resultPiece+1)
 	})
 	if err != nil {
 		return nil, nameMissingRun(err, request.GetRunId())
@@ -191,7 +191,7 @@ func (s *Service) readCall(ctx context.Context, principal Principal, runID, call
 	answers := slices.DeleteFunc(slices.Clone(log.Entries), func(entry *agent.Entry) bool {
 		return entry.GetEvent().GetToolCallResolved().GetCallId() != callID
 	})
-	if err := s.queue.LoadPayloads(ctx, answers); err != nil {
+	if err := s.loadPayloads(ctx, answers); err != nil {
 		return nil, err
 	}
 	record, err := agent.NewRecord(log.Entries)

@@ -55,7 +55,7 @@ func (s *Service) CancelRun(
 
 // endUnclaimed ends a run that no worker has claimed, so that cancelling works without any worker.
 func (s *Service) endUnclaimed(ctx context.Context, log *queue.Log, failure *agent.Failure) error {
-	if err := s.queue.LoadPayloads(ctx, queue.WithoutWholeResults(log.Entries)); err != nil {
+	if err := s.loadPayloads(ctx, queue.WithoutWholeResults(log.Entries)); err != nil {
 		return err
 	}
 	record, err := agent.NewRecord(log.Entries)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -109,7 +111,9 @@ func optionalTime(field string, value *timestamppb.Timestamp) (time.Time, error)
 // the wanted state, since it was listed.
 func (s *Service) listedRuns(ctx context.Context, ids []string, wanted runnelv1.RunState) ([]*runnelv1.Run, error) {
 	runs := make([]*runnelv1.Run, len(ids))
-	err := s.queue.Summarize(ctx, ids, func(i int, summary queue.Summary) error {
+	var size int64
+	// Only the abridged runs stay in memory, so only they are counted.
+	err := s.queue.Summarize(allowance.Uncounted(ctx), ids, func(i int, summary queue.Summary) error {
 		run, err := showSummary(summary)
 		if err != nil {
 			return err
@@ -117,8 +121,9 @@ func (s *Service) listedRuns(ctx context.Context, ids []string, wanted runnelv1.
 		if wanted == runnelv1.RunState_RUN_STATE_UNSPECIFIED || wanted == summary.State {
 			abridgeForList(run)
 			runs[i] = run
+			size += int64(proto.Size(run))
 		}
-		return nil
+		return allowance.CountAtLeast(ctx, size)
 	})
 	return runs, err
 }

@@ -3,8 +3,7 @@ package service
 import (
 	"context"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -19,17 +18,20 @@ func load[T any](ctx context.Context, read allowance.Read[T]) (T, error) {
 
 // loadLog reads a run's whole log.
 func (s *Service) loadLog(ctx context.Context, tenant, id string) (*queue.Log, error) {
-	return load(ctx, func(ctx context.Context) (*queue.Log, error) {
-		log, err := s.queue.Read(ctx, tenant, id, 0)
-		if err != nil {
-			return nil, err
-		}
-		size := 0
-		for _, entry := range log.Entries {
-			size += proto.Size(entry)
-		}
-		return log, allowance.CountAtLeast(ctx, int64(size))
-	})
+	return load(ctx, func(ctx context.Context) (*queue.Log, error) { return s.queue.Read(ctx, tenant, id, 0) })
+}
+
+// loadPayloads adds the payloads of some entries to a log that the call has loaded.
+func (s *Service) loadPayloads(ctx context.Context, entries []*agent.Entry) error {
+	share := allowance.ShareOf(ctx)
+	bytes := share.Held()
+	for _, entry := range entries {
+		bytes += entry.GetChunkedSize()
+	}
+	if err := share.WaitBriefly(ctx, bytes); err != nil {
+		return err
+	}
+	return s.queue.LoadPayloads(ctx, entries)
 }
 
 // Refusal returns the error for a call that a front door could not get a share for.

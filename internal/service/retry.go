@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
@@ -154,14 +153,7 @@ func (s *Service) endBatchRetry(ctx context.Context, tenant, batchID string) {
 
 // continuation returns the entries that begin the log of the run that continues a failed one.
 func (s *Service) continuation(ctx context.Context, failed *queue.Log) ([]*agent.Entry, error) {
-	var bytes int64
-	for _, entry := range failed.Entries {
-		bytes += int64(proto.Size(entry)) + entry.GetChunkedSize()
-	}
-	if err := allowance.ShareOf(ctx).WaitBriefly(ctx, bytes); err != nil {
-		return nil, err
-	}
-	if err := s.queue.LoadPayloads(ctx, failed.Entries); err != nil {
+	if err := s.loadPayloads(ctx, failed.Entries); err != nil {
 		return nil, err
 	}
 	return agent.Retried(failed.Entries, time.Now()), nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -66,7 +67,9 @@ var errStopReading = errors.New("no more is needed")
 // awaitRest returns a run's log once the run has ended or is waiting.
 func (s *Service) awaitRest(ctx context.Context, principal Principal, id string) (*queue.Log, error) {
 	for {
-		log, err := s.readRun(ctx, principal, id)
+		// This waits for room without a limit. A client that has just created the run would take a refusal for
+		// a reason to create it again.
+		log, err := allowance.Load(ctx, allowance.ShareOf(ctx), s.logReader(principal, id))
 		if err != nil {
 			return nil, err
 		}
@@ -129,17 +132,23 @@ func (s *Service) checkRunUser(ctx context.Context, principal Principal, id stri
 
 // readRun returns the stored log of a run that the principal may see.
 func (s *Service) readRun(ctx context.Context, principal Principal, id string) (*queue.Log, error) {
-	if err := checkRequired("run_id", id); err != nil {
-		return nil, err
+	return load(ctx, s.logReader(principal, id))
+}
+
+func (s *Service) logReader(principal Principal, id string) allowance.Read[*queue.Log] {
+	return func(ctx context.Context) (*queue.Log, error) {
+		if err := checkRequired("run_id", id); err != nil {
+			return nil, err
+		}
+		log, err := s.queue.Read(ctx, principal.Tenant, id, 0)
+		if err != nil {
+			return nil, nameMissingRun(err, id)
+		}
+		if !principal.sees(log.Entries[0].GetOrigin().GetRequest().GetUser()) {
+			return nil, nameMissingRun(queue.ErrNotFound, id)
+		}
+		return log, nil
 	}
-	log, err := s.loadLog(ctx, principal.Tenant, id)
-	if err != nil {
-		return nil, nameMissingRun(err, id)
-	}
-	if !principal.sees(log.Entries[0].GetOrigin().GetRequest().GetUser()) {
-		return nil, nameMissingRun(queue.ErrNotFound, id)
-	}
-	return log, nil
 }
 
 // currentRun reads a run that the principal may see, and returns it in the API's form.

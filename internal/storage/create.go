@@ -26,9 +26,12 @@ func (s *Storage) Create(ctx context.Context, run queue.NewRun) (id string, crea
 
 // CreateAndWatch is Create followed by Watch from the start, as a rule without the second round trip.
 func (s *Storage) CreateAndWatch(ctx context.Context, run queue.NewRun, send func(*runnelv1.Event) error) error {
-	w := watcher{send: send}
-	err := s.Queue.CreateAndWatch(ctx, run, w.pass)
 	tenant := run.Created.GetOrigin().GetTenant()
+	w := watcher{send: func(event *runnelv1.Event) error {
+		run = queue.NewRun{} // it is stored, and the watch must not keep its attachments for as long as it runs
+		return send(event)
+	}}
+	err := s.Queue.CreateAndWatch(ctx, run, w.pass)
 	if w.runID != "" {
 		return s.finishWatch(ctx, tenant, &w, err)
 	}
@@ -41,7 +44,7 @@ func (s *Storage) CreateAndWatch(ctx context.Context, run queue.NewRun, send fun
 	if err != nil {
 		return err
 	}
-	return s.Watch(ctx, tenant, cmp.Or(earlierID, id), 0, send)
+	return s.Watch(ctx, tenant, cmp.Or(earlierID, id), 0, w.send)
 }
 
 // createWithHistory is for a run that the queue has refused. If history has what the queue lacked, it recalls that

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
@@ -107,12 +108,17 @@ func (s *Storage) sessionRuns(
 		return runs, more, err
 	}
 	exchanges, err := s.history.SmallExchanges(ctx, goneIDs)
+	if err != nil {
+		return nil, false, err
+	}
+	var size int64
 	for i, run := range runs {
 		if exchange, ok := exchanges[run.ID]; ok {
 			runs[i] = queue.SessionRun{ID: run.ID, Exchange: exchange}
+			size += int64(len(exchange))
 		}
 	}
-	return runs, more, err
+	return runs, more, allowance.Count(ctx, size)
 }
 
 // movedSessionRuns lists the runs of a session that is in history. All of them are there too.
@@ -148,6 +154,9 @@ func (s *Storage) loadExchange(ctx context.Context, run queue.SessionRun) (excha
 			return nil, err
 		}
 		run.Exchange = exchanges[run.ID]
+		if err := allowance.Count(ctx, int64(len(run.Exchange))); err != nil {
+			return nil, err
+		}
 	}
 	if len(run.Exchange) == 0 {
 		return exchange, nil

@@ -70,12 +70,13 @@ func (s *Storage) recallFailedRun(
 // readWholeRun returns a moved run with its log and its exchange, and the content of its chunks.
 func (s *Storage) readWholeRun(ctx context.Context, moved history.Run) (run queue.EndedRun, chunks [][]byte, err error) {
 	run = queueRun(moved)
-	err = s.eachLogPage(ctx, "", run.ID, 0, func(page *history.LogPage) error {
+	for length := int64(1); int64(len(run.Entries)) < length; {
+		page, err := s.history.ReadLog(ctx, "", run.ID, int64(len(run.Entries)))
+		if err != nil {
+			return run, nil, err
+		}
 		run.Entries = append(run.Entries, page.Entries...)
-		return nil
-	})
-	if err != nil {
-		return run, nil, err
+		length = page.Length
 	}
 	exchanges, err := s.history.Exchanges(ctx, []string{run.ID})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -28,23 +29,9 @@ func (s *Storage) runFromHistory(ctx context.Context, id string, queueErr error,
 // Read is [queue.Queue.Read], wherever the run is.
 func (s *Storage) Read(ctx context.Context, tenant, id string, after int64) (*queue.Log, error) {
 	log, err := s.Queue.Read(ctx, tenant, id, after)
-	err = s.runFromHistory(ctx, id, err, func(queue.Part) error {
-		log = new(queue.Log)
-		return s.eachLogPage(ctx, tenant, id, after, func(page *history.LogPage) error {
-			if page.Length == 0 && after == 0 {
-				return queue.NoLogError(id)
-			}
-			log.State = page.State
-			log.RetriedBy = page.RetriedBy
-			for _, data := range page.Entries {
-				entry, err := queue.DecodeEntry(id, after+int64(len(log.Entries))+1, data)
-				if err != nil {
-					return err
-				}
-				log.Entries = append(log.Entries, entry)
-			}
-			return nil
-		})
+	err = s.runFromHistory(ctx, id, err, func(queue.Part) (err error) {
+		log, err = s.readMoved(ctx, tenant, id, after)
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -52,23 +39,48 @@ func (s *Storage) Read(ctx context.Context, tenant, id string, after int64) (*qu
 	return log, nil
 }
 
-// eachLogPage visits the pages of a moved run's log that follow a sequence. It visits at least one.
-func (s *Storage) eachLogPage(
-	ctx context.Context, tenant, id string, after int64, visit func(*history.LogPage) error,
-) error {
+// readMoved is Read for a run that is in history.
+func (s *Storage) readMoved(ctx context.Context, tenant, id string, after int64) (*queue.Log, error) {
+	var entries []*storev1.Entry
 	for {
-		page, err := s.history.ReadLog(ctx, tenant, id, after)
+		page, err := s.readMovedPage(ctx, tenant, id, after+int64(len(entries)))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := visit(page); err != nil {
-			return err
+		if page.length == 0 && after == 0 {
+			return nil, queue.NoLogError(id)
 		}
-		after += int64(len(page.Entries))
-		if after >= page.Length {
-			return nil
+		entries = append(entries, page.Entries...)
+		if after+int64(len(entries)) >= page.length {
+			page.Entries = entries
+			return &page.Log, nil
 		}
 	}
+}
+
+// movedPage is a part of a moved run's log.
+type movedPage struct {
+	queue.Log
+	length int64 // of the whole log
+}
+
+// readMovedPage reads some of the entries that follow a sequence. Within an [allowance.Read], it counts them.
+func (s *Storage) readMovedPage(ctx context.Context, tenant, id string, after int64) (movedPage, error) {
+	stored, err := s.history.ReadLog(ctx, tenant, id, after)
+	if err != nil {
+		return movedPage{}, err
+	}
+	page := movedPage{Log: queue.Log{State: stored.State, RetriedBy: stored.RetriedBy}, length: stored.Length}
+	var size int64
+	for i, data := range stored.Entries {
+		entry, err := queue.DecodeEntry(id, after+int64(i)+1, data)
+		if err != nil {
+			return movedPage{}, err
+		}
+		page.Entries = append(page.Entries, entry)
+		size += int64(len(data))
+	}
+	return page, allowance.Count(ctx, size)
 }
 
 // Watch is [queue.Queue.Watch], wherever the run is, and also if it moves while it is being watched.
@@ -93,22 +105,33 @@ func (w *watcher) pass(event *runnelv1.Event) error {
 // finishWatch sends the rest of a run's events from history, if the queue's watch has ended because the run is gone.
 func (s *Storage) finishWatch(ctx context.Context, tenant string, w *watcher, queueErr error) error {
 	return s.runFromHistory(ctx, w.runID, queueErr, func(queue.Part) error {
-		return s.eachLogPage(ctx, tenant, w.runID, w.sent, func(page *history.LogPage) error {
-			if w.sent > page.Length {
-				return queue.ErrPastEnd
-			}
-			for _, data := range page.Entries {
-				entry, err := queue.DecodeEntry(w.runID, w.sent+1, data)
-				if err != nil {
-					return err
-				}
-				if err := w.pass(entry.GetEvent()); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		return s.watchMoved(ctx, tenant, w)
 	})
+}
+
+// watchMoved keeps to the share in ctx, as the queue's watch does.
+func (s *Storage) watchMoved(ctx context.Context, tenant string, w *watcher) error {
+	share := allowance.ShareOf(ctx)
+	for {
+		page, err := allowance.Load(ctx, share, func(ctx context.Context) (movedPage, error) {
+			return s.readMovedPage(ctx, tenant, w.runID, w.sent)
+		})
+		if err != nil {
+			return err
+		}
+		if w.sent > page.length {
+			return queue.ErrPastEnd
+		}
+		for _, entry := range page.Entries {
+			if err := w.pass(entry.GetEvent()); err != nil {
+				return err
+			}
+		}
+		if w.sent >= page.length {
+			return nil
+		}
+		share.Release()
+	}
 }
 
 // Summarize calls visit for each of the runs that exists, with its index in ids. It visits one at a time, those
