@@ -63,6 +63,9 @@ type Claim struct {
 // is lost or ended, with ErrLost.
 func (c *Claim) Context() context.Context { return c.ctx }
 
+// Tenant returns whose run it is.
+func (c *Claim) Tenant() string { return c.tenant }
+
 // Log returns the entries that the run had when it was claimed. With payloads, it also loads those that
 // are needed to continue the run. If only those cannot be read, it returns the entries with the error.
 func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {

@@ -19,7 +19,7 @@ type Capacity struct {
 }
 
 // LeastRunBytes is what any run counts for. It covers its goroutines and connections, and a short conversation.
-const LeastRunBytes = 64 << 10
+const LeastRunBytes = 32 << 10
 
 // Consumer is the part of a worker that claims runs and keeps the lease. places.go has its bookkeeping.
 type Consumer struct {

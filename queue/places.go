@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // This file counts a worker's places. Its partitions' writers claim at the same time, so each reserves places
 // before it sends a claim operation, and settles the reservation once it has the reply.
@@ -149,5 +152,12 @@ func (c *Consumer) runPlaces() int {
 	return min(c.capacity.Runs, c.claimed.runs+int(more))
 }
 
-// itemPlaces returns how many items the worker may have. The mutex must be held.
-func (c *Consumer) itemPlaces() int { return min(c.capacity.BatchRuns, c.throttle.limit()) }
+// itemPlaces returns how many items the worker may have. If memory leaves it fewer places, items get the same share of
+// those, rounded up. The mutex must be held.
+func (c *Consumer) itemPlaces() int {
+	items := c.capacity.BatchRuns
+	if runs := c.runPlaces(); runs < c.capacity.Runs {
+		items = int(math.Ceil(float64(runs) * float64(items) / float64(c.capacity.Runs)))
+	}
+	return min(items, c.throttle.limit())
+}

@@ -25,6 +25,7 @@ type dispatcher struct {
 	// The journal's mutex guards the fields below, so that they always agree with the log.
 
 	running []*callLog
+	started bool // some job has been started
 	// firstFailure is a job's failure of the whole run. No further call is sent after it.
 	firstFailure *agent.Failure
 }
@@ -63,6 +64,7 @@ func (d *dispatcher) start(log *lockedLog, calls []*agent.Call, ctx tool.Context
 			running := &callLog{dispatcher: d, call: call, job: job, ctx: ctx, delay: d.run.delays.new()}
 			running.delay.call = call.Name
 			d.running = append(d.running, running)
+			d.started = true
 			d.jobs.Go(func() { d.runJob(running) })
 		}
 	}
@@ -138,6 +140,8 @@ func (d *dispatcher) failure(*lockedLog) *agent.Failure { return d.firstFailure 
 func (d *dispatcher) isRunning(_ *lockedLog, call *agent.Call) bool {
 	return slices.ContainsFunc(d.running, func(c *callLog) bool { return c.call == call })
 }
+
+func (d *dispatcher) hasStarted(*lockedLog) bool { return d.started }
 
 func (d *dispatcher) anyRunning(*lockedLog) bool { return len(d.running) > 0 }
 

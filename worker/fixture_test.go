@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/secret"
 	"github.com/runnel-dev/runnel/internal/fleet/outage"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
@@ -39,6 +40,8 @@ type fixture struct {
 	redis string
 	shop  mcppool.Server
 	queue *queue.Queue
+	// runMemory is for the workers that are started from now on.
+	runMemory *allowance.Allowance
 
 	// The shop's tool "pay" sends its arguments to paying, and returns once release is closed.
 	paying   chan string
@@ -139,6 +142,7 @@ func (f *fixture) start(settings worker.Settings, observer worker.Observer) *pro
 	p.Worker = worker.Start(settings, worker.Options{
 		Storage: storage.New(q, nil), Peers: peers.New(store), Pool: pool, Limiter: limiter,
 		Outages: outage.New(store, logger), Redactor: secret.New(), Logger: logger, Observer: observer,
+		RunMemory: f.runMemory,
 	})
 	var once sync.Once
 	p.drain = func(ctx context.Context) (err error) {

@@ -126,15 +126,17 @@ func isWholeResult(entry *agent.Entry) bool {
 func (x *execution) grow() error {
 	log := x.run.journal.lock()
 	bytes := max(log.bytes, queue.LeastRunBytes)
+	hasProgressed := x.hasAskedModel || x.dispatcher.hasStarted(log)
 	log.unlock()
-	// Each claim gets at least one turn, so that a run cannot go to and fro without progress. A harness would lose
-	// its process.
-	mustStay := !x.hasAskedModel || x.models.hasHarness()
 	x.hasAskedModel = true
-	if mustStay {
-		x.run.memory.Force(bytes)
-	} else if !x.run.memory.Try(bytes) {
+	if x.run.memory.Try(bytes) {
+		return nil
+	}
+	// Each claim gets at least one turn or call, so that a run cannot go to and fro without progress. A harness would
+	// lose its process, and a stateful server what it knows of the run.
+	if hasProgressed && !x.models.hasHarness() && !x.run.hasConnectionHere() {
 		return errOutgrown
 	}
+	x.run.memory.Force(bytes)
 	return nil
 }

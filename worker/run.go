@@ -39,6 +39,7 @@ type run struct {
 
 func newRun(w *Worker, claim *queue.Claim) *run {
 	r := &run{worker: w, claim: claim, life: newLifetime(claim.Context()), memory: w.opts.RunMemory.NewShare()}
+	r.memory.SetOwner(claim.Tenant())
 	r.journal.log.run = r
 	r.clocks.run = r
 	r.delays.run = r
