@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/service"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 )
@@ -26,7 +27,9 @@ func (s *Server) principal(ctx context.Context) (service.Principal, error) {
 	if connection := tlsConnectionOf(ctx); connection != nil {
 		presented.VerifiedChains = connection.State.VerifiedChains
 	}
-	return s.authenticate(presented)
+	principal, err := s.authenticate(presented)
+	allowance.ShareOf(ctx).SetOwner(principal.Tenant)
+	return principal, err
 }
 
 // TLS returns the transport credentials for a listener with TLS. A server must use them for client

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -44,15 +45,20 @@ func (s *admittedStream) RecvMsg(message any) error {
 	s.hasReceived = true
 	wanted := int64(size)
 	if compressed {
-		wanted = MaxRequestBytes
+		wanted = min(wanted*usualCompression, MaxRequestBytes)
+	}
+	// A stranger must not hold memory that others wait for. An upload has been authenticated before it is read.
+	if (compressed || wanted > allowance.Trivial) && !s.isUpload {
+		if _, err := s.server.principal(s.ctx); err != nil {
+			return err
+		}
 	}
 	if err := s.share.WaitBriefly(s.ctx, wanted); err != nil {
 		return service.Refusal(err)
 	}
 	data, err := s.readBody(source, size)
 	if err == nil && compressed {
-		data, err = decompress(source.RecvCompress(), data)
-		s.share.Force(int64(len(data)))
+		data, err = s.decompress(source.RecvCompress(), data)
 	}
 	if err != nil {
 		return err
@@ -93,16 +99,24 @@ func (s *admittedStream) readBody(source frames, size int) ([]byte, error) {
 	return data, nil
 }
 
-func decompress(name string, data []byte) ([]byte, error) {
+// usualCompression is the ratio up to which a compressed message needs no more room once it has been read.
+const usualCompression = 8
+
+func (s *admittedStream) decompress(name string, compressed []byte) ([]byte, error) {
 	compressor := encoding.GetCompressor(name)
 	if compressor == nil {
 		return nil, status.Errorf(codes.Internal, "grpc: a message is compressed, but its encoding is %q", name)
 	}
-	plain, err := compressor.Decompress(bytes.NewReader(data))
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(plain, MaxRequestBytes+1))
-	}
+	data, err := allowance.LoadBriefly(s.ctx, s.share, func(ctx context.Context) ([]byte, error) {
+		plain, err := compressor.Decompress(bytes.NewReader(compressed))
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(allowance.CountReads(ctx, io.LimitReader(plain, MaxRequestBytes+1)))
+	})
 	switch {
+	case errors.Is(err, allowance.ErrNoRoom), err != nil && s.ctx.Err() != nil:
+		return nil, service.Refusal(err)
 	case err != nil:
 		return nil, status.Errorf(codes.Internal, "grpc: failed to decompress the received message: %v", err)
 	case len(data) > MaxRequestBytes:

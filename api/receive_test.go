@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/runnel-dev/runnel/api"
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -30,4 +32,15 @@ func TestARequestIsReadWithOrWithoutCompressionUpToItsLimit(t *testing.T) {
 		require.Equal(t, codes.ResourceExhausted, status.Code(err))
 		require.ErrorContains(t, err, "larger than max (16777216 bytes)")
 	}
+}
+
+func TestAStrangersLargeRequestIsNotRead(t *testing.T) {
+	t.Parallel()
+	_, hash := auth.NewKey()
+	yaml := fmt.Sprintf("agents: {}\nauth: {api_keys: [{name: a, hash: %q, scopes: [run]}]}", hash)
+	s := apptest.Start(t, yaml, app.Options{Redis: app.Memory, MemoryLimit: 256 << 20})
+	// Reading it would show that it is too large.
+	request := &runnelv1.CreateRunRequest{Input: strings.Repeat("a", api.MaxRequestBytes)}
+	_, err := s.CreateRun(t.Context(), request, grpc.UseCompressor(gzip.Name))
+	require.Equal(t, codes.Unauthenticated, status.Code(err))
 }

@@ -167,7 +167,9 @@ func (s *Server) interceptStream(
 	share := s.memory.NewShare()
 	defer share.Release()
 	ctx := allowance.WithShare(stream.Context(), share)
-	return handle(server, &admittedStream{ServerStream: stream, ctx: ctx, share: share, isUpload: info.IsClientStream})
+	return handle(server, &admittedStream{
+		ServerStream: stream, server: s, ctx: ctx, share: share, isUpload: info.IsClientStream,
+	})
 }
 
 // finish is deferred around every handler. It recovers from a panic, so that a panic fails only its

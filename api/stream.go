@@ -14,8 +14,9 @@ import (
 // admittedStream is a call with a share of the frontend's memory. receive.go and send.go have its two halves.
 type admittedStream struct {
 	grpc.ServerStream
-	ctx   context.Context // has the share
-	share *allowance.Share
+	server *Server
+	ctx    context.Context // has the share
+	share  *allowance.Share
 
 	isUpload    bool // the client sends any number of messages
 	hasReceived bool

@@ -133,7 +133,9 @@ func (c *call) principal() (service.Principal, error) {
 	if c.r.TLS != nil {
 		presented.VerifiedChains = c.r.TLS.VerifiedChains
 	}
-	return c.opts.Authenticate(presented)
+	principal, err := c.opts.Authenticate(presented)
+	c.body.share.SetOwner(principal.Tenant)
+	return principal, err
 }
 
 func (c *call) reply(status int, reply proto.Message) error {

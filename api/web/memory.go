@@ -19,9 +19,14 @@ type admittedBody struct {
 	ctx     context.Context
 	control *http.ResponseController
 	share   *allowance.Share
+	// principal authenticates the call. It is nil for an upload, which has been authenticated before it is read.
+	principal func() (service.Principal, error)
+	refusal   error // why no more is read
 	// length is the size of the message being read, or -1 if that is not known.
-	length int64
-	read   int64 // of that message
+	length         int64
+	read, admitted int64 // of that message
+	// waited is how long the client has taken over the piece that is being read.
+	waited time.Duration
 }
 
 // growth is the factor by which the share for a message of unknown length grows. The call keeps what it has read
@@ -36,13 +41,48 @@ func (b *admittedBody) Read(p []byte) (int, error) {
 		}
 	}
 	wanted = min(wanted, maxBody)
-	if wanted > b.share.Held() {
-		if err := b.share.WaitBriefly(b.ctx, wanted); err != nil {
-			return 0, service.Refusal(err)
-		}
+	if b.refusal == nil && b.share != nil && wanted > b.admitted {
+		b.admitted = wanted
+		b.refusal = b.admit(wanted)
 	}
-	defer b.share.Guard(b.interrupt)()
-	n, err := b.ReadCloser.Read(p[:min(len(p), allowance.Piece)])
+	if b.refusal != nil {
+		return 0, b.refusal
+	}
+	return b.readPiece(p)
+}
+
+// admit makes the share a size. A stranger must not hold memory that others wait for.
+func (b *admittedBody) admit(bytes int64) (err error) {
+	if b.principal != nil && bytes > allowance.Trivial {
+		_, err = b.principal()
+	}
+	if err == nil {
+		err = b.share.WaitBriefly(b.ctx, bytes)
+	}
+	if err == nil {
+		return nil
+	}
+	if b.principal != nil {
+		// Many clients look for an answer only once they have sent everything, and would see just a broken connection.
+		_, _ = io.CopyN(io.Discard, b.ReadCloser, maxBody)
+	}
+	return service.Refusal(err)
+}
+
+// readPiece reads no further than the end of the current piece. One read ends with the first byte that comes, so the
+// client's time is added up over the piece.
+func (b *admittedBody) readPiece(p []byte) (int, error) {
+	left := allowance.Piece - b.read%allowance.Piece
+	if left == allowance.Piece {
+		b.waited = 0
+	}
+	began := time.Now()
+	end := b.share.GuardRest(b.waited, b.interrupt)
+	n, err := b.ReadCloser.Read(p[:min(int64(len(p)), left)])
+	end()
+	if b.share.Held() > allowance.Trivial {
+		b.waited += time.Since(began)
+	}
 	b.read += int64(n)
 	return n, err
 }
@@ -53,8 +93,10 @@ func (b *admittedBody) interrupt() {
 
 // nextMessage is called before each message of an upload, whose earlier ones have left memory.
 func (b *admittedBody) nextMessage() {
+	b.principal = nil
 	b.length = -1
 	b.read = 0
+	b.admitted = 0
 	b.share.Release()
 }
 
@@ -99,5 +141,7 @@ func newCall(opts *Options, w http.ResponseWriter, r *http.Request, share *allow
 	body := &admittedBody{ReadCloser: r.Body, ctx: ctx, control: control, share: share, length: r.ContentLength}
 	r = r.WithContext(ctx)
 	r.Body = body
-	return &call{opts: opts, w: &guardedWriter{ResponseWriter: w, control: control, share: share}, r: r, body: body}
+	c := &call{opts: opts, w: &guardedWriter{ResponseWriter: w, control: control, share: share}, r: r, body: body}
+	body.principal = c.principal
+	return c
 }
