@@ -82,6 +82,7 @@ func (active *activeRequest) settle() *spool {
 // readLarge waits for room, and then returns the result of a large reply.
 func (active *activeRequest) readLarge(reply *spool) (json.RawMessage, error) {
 	if active.AwaitRoom != nil && !reply.isTooLarge() {
+		reply.shelve()
 		active.AwaitRoom(reply.size)
 	}
 	line, err := reply.take()

@@ -64,6 +64,13 @@ func (s *spool) spill() error {
 	return nil
 }
 
+// shelve gives up the spool's buffer, since thousands of whole messages may be waiting.
+func (s *spool) shelve() {
+	if s.file != nil && !s.diskless && s.spill() == nil {
+		s.rest = nil
+	}
+}
+
 func (s *spool) isLarge() bool    { return s.size > largeBytes }
 func (s *spool) isTooLarge() bool { return s.size > maxMessageBytes }
 
