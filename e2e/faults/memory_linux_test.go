@@ -46,6 +46,8 @@ func BenchmarkMemory(b *testing.B) {
 	b.Run("40 PDFs of 11 MiB/2 GiB", func(b *testing.B) { largeAttachments(b, 40, 11*mib, workerMiB) })
 	b.Run("40 PDFs of 11 MiB/1 GiB", func(b *testing.B) { largeAttachments(b, 40, 11*mib, 1024) })
 	b.Run("200 stalled watchers", func(b *testing.B) { stalledWatchers(b, 200, frontendMiB) })
+	b.Run("200 stalled watchers/history", func(b *testing.B) { stalledWatchers(b, 200, frontendMiB, withHistory) })
+	b.Run("40 PDFs of 11 MiB/history", func(b *testing.B) { largeAttachments(b, 40, 11*mib, 1024, withHistory) })
 }
 
 func TestLargeResultsStayWithinAWorkersMemory(t *testing.T) {
@@ -123,7 +125,7 @@ func TestRunsThatOutgrowAWorkerTakeTurnsAndRepeatNoCall(t *testing.T) {
 		}
 		return reply
 	})
-	worker := s.serve("worker", 128)
+	worker := s.serve("worker", smallMiB)
 	var ids []string
 	for range runs {
 		ids = append(ids, s.Begin(t, &runnelv1.CreateRunRequest{Agent: "json", Input: "Go."}))
@@ -142,12 +144,12 @@ func TestRunsThatOutgrowAWorkerTakeTurnsAndRepeatNoCall(t *testing.T) {
 	}
 	require.Greater(t, claims, runs)
 	require.Equal(t, runs*turns*callsPerTurn, sent)
-	s.staysWithin(worker, 128)
+	s.staysWithin(worker, smallMiB)
 }
 
 func TestLongSessionsStayWithinAWorkersMemory(t *testing.T) {
 	t.Parallel()
-	s := newMemoryStage(t, frontendMiB, thinking(100*time.Millisecond))
+	s := newMemoryStage(t, frontendMiB, thinking(100*time.Millisecond), withHistory)
 	turn := func(request func() *runnelv1.CreateRunRequest) (ids []string) {
 		for n := range 16 {
 			next := request()
@@ -158,6 +160,7 @@ func TestLongSessionsStayWithinAWorkersMemory(t *testing.T) {
 	}
 	first := s.serve("worker", workerMiB)
 	s.allSucceed(turn(func() *runnelv1.CreateRunRequest { return withPDF(5 * mib) })...)
+	s.awaitMoved()
 	first.Stop().OK()
 	ids := turn(func() *runnelv1.CreateRunRequest { return &runnelv1.CreateRunRequest{Agent: "plain", Input: "More."} })
 	worker := s.serve("worker", smallMiB)
@@ -211,6 +214,19 @@ func TestLargeRequestsStayWithinAFrontendsMemory(t *testing.T) {
 			return errors.New(response.Status)
 		}
 	})
+	s.staysWithin(s.frontend, smallMiB)
+}
+
+func TestAStreamDoesNotKeepItsRunsAttachments(t *testing.T) {
+	t.Parallel()
+	s := newMemoryStage(t, smallMiB, thinking(0))
+	request := withPDF(6 * mib)
+	for range 32 { // There is no worker, so all stay open.
+		stream, err := s.StreamRun(t.Context(), request)
+		require.NoError(t, err)
+		_, err = stream.Recv()
+		require.NoError(t, err)
+	}
 	s.staysWithin(s.frontend, smallMiB)
 }
 
@@ -276,28 +292,30 @@ func thinking(pause time.Duration) scripted.Script {
 	}
 }
 
-func largeAttachments(t testing.TB, runs, size, limitMiB int) {
-	s := newMemoryStage(t, frontendMiB, thinking(200*time.Millisecond))
+func largeAttachments(t testing.TB, runs, size, limitMiB int, options ...stageOption) {
+	s := newMemoryStage(t, frontendMiB, thinking(200*time.Millisecond), options...)
 	var ids []string
 	for range runs {
 		ids = append(ids, s.Begin(t, withPDF(size)))
 	}
 	worker := s.serve("worker", limitMiB)
 	s.allSucceed(ids...)
+	s.awaitMoved()
 	s.staysWithin(worker, limitMiB)
 }
 
 // largeRun returns a stage with a finished run whose log has 3.6 MB.
-func largeRun(t testing.TB, limitMiB int) (s *memoryStage, id string) {
-	s = newMemoryStage(t, limitMiB, fetching(36, 100_000))
+func largeRun(t testing.TB, limitMiB int, options ...stageOption) (s *memoryStage, id string) {
+	s = newMemoryStage(t, limitMiB, fetching(36, 100_000), options...)
 	s.serve("worker", workerMiB)
 	id = s.Begin(t, &runnelv1.CreateRunRequest{Agent: "json", Input: "Go."})
 	s.allSucceed(id)
+	s.awaitMoved()
 	return s, id
 }
 
-func stalledWatchers(t testing.TB, watchers, limitMiB int) {
-	s, id := largeRun(t, limitMiB)
+func stalledWatchers(t testing.TB, watchers, limitMiB int, options ...stageOption) {
+	s, id := largeRun(t, limitMiB, options...)
 	for range watchers {
 		conn := s.stall("/v1/runs/" + id + ":watch")
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // Closing would read it.

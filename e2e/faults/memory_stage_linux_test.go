@@ -20,8 +20,10 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/runnel-dev/runnel/internal/model/scripted"
+	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -34,19 +36,28 @@ type memoryStage struct {
 	*apptest.Clients
 	t        testing.TB
 	project  *e2etest.Project
-	redis    string
+	redis    *redistest.Server
+	history  []string // the flag, if there is one
 	frontend *e2etest.Server
 }
 
 var bulkTransports = []string{"json", "events", "stdio"}
 
-func newMemoryStage(t testing.TB, frontendMiB int, script scripted.Script) *memoryStage {
+// withHistory makes runs move to SQLite as soon as they have ended.
+func withHistory(s *memoryStage) { s.history = []string{"--history", historytest.SQLite(s.t)} }
+
+type stageOption func(*memoryStage)
+
+func newMemoryStage(t testing.TB, frontendMiB int, script scripted.Script, options ...stageOption) *memoryStage {
 	serve := func(handler http.Handler) string {
 		server := httptest.NewServer(handler)
 		t.Cleanup(server.Close)
 		return server.URL
 	}
-	s := &memoryStage{t: t, redis: redistest.Start(t, "--appendfsync", "no", "--auto-aof-rewrite-percentage", "0").URL()}
+	s := &memoryStage{t: t, redis: redistest.Start(t, "--appendfsync", "no", "--auto-aof-rewrite-percentage", "0")}
+	for _, option := range options {
+		option(s)
+	}
 	s.project = e2etest.New(t, fmt.Sprintf(`
 providers:
   scripted: {type: anthropic, base_url: '%s/v1'}
@@ -59,7 +70,7 @@ mcp_servers:
   json:   {url: '%[2]s/json'}
   events: {url: '%[2]s/events'}
   stdio:  {command: %q, env: {%s: '1'}}
-store: {lease: 30s}
+store: {lease: 30s, move_after: 1ms}
 `, serve(scripted.Handler{Script: script}), serve(http.HandlerFunc(serveBulk)), os.Args[0], bulkVariable))
 	s.frontend = s.serve("api", frontendMiB)
 	s.Clients = s.frontend.Dial()
@@ -68,7 +79,17 @@ store: {lease: 30s}
 
 func (s *memoryStage) serve(role string, limitMiB int) *e2etest.Server {
 	limit := fmt.Sprintf("RUNNEL_MEMORY_LIMIT=%dMiB", limitMiB)
-	return s.project.With(limit).Serve("--role", role, "--redis", s.redis, "--http", s.project.FreeAddr())
+	args := []string{"--role", role, "--redis", s.redis.URL(), "--http", s.project.FreeAddr()}
+	return s.project.With(limit).Serve(append(args, s.history...)...)
+}
+
+// awaitMoved returns once every run is in the history, if there is one.
+func (s *memoryStage) awaitMoved() {
+	client := s.redis.Client()
+	testkit.Eventually(s.t, "every run has moved", func() bool {
+		keys, err := client.Keys(s.t.Context(), "*:log:*").Result()
+		return s.history == nil || err == nil && len(keys) == 0
+	})
 }
 
 func (s *memoryStage) allSucceed(ids ...string) {
