@@ -79,6 +79,9 @@ services:
     build: {context: ../.., dockerfile: deploy/Dockerfile, args: {BASE: "node:24-alpine"}}
     command: [serve, --role, worker, --http, "0.0.0.0:7777", --log-format, json]
     deploy: {replicas: 2}
+    # Large tool results wait in /tmp, so a worker has that on a disk and not in memory.
+    tmpfs: ["/home/runnel:exec,uid=65532,gid=65532"]
+    volumes: ["./config:/etc/runnel:ro", /tmp]
     environment:
       <<: *environment
       # Only workers call models, so only they get a provider's key.
