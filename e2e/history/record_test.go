@@ -33,6 +33,8 @@ type recording struct {
 	// Waiting waits for approval in the session "busy", and Queued is in line behind it.
 	Waiting, Queued string
 	Failed, Keyed   string
+	// Replaced is an item of EndedBatch that the release has retried. Its record does not name the retry.
+	Replaced string
 	// EndedBatch has a request ID. PausedBatch has spent its budget. CutBatch was running when the release stopped.
 	EndedBatch, PausedBatch, CutBatch string
 	Answers                           answers
@@ -86,7 +88,7 @@ func TestRecordAStore(t *testing.T) {
 	r.writeSessions(c, w)
 	r.writeRuns(c)
 	r.writeBatches(c, w)
-	for _, state := range []runnelv1.RunState{succeeded, failed} {
+	for _, state := range []runnelv1.RunState{succeeded, failed, cancelled} {
 		r.Ended.Runs = append(r.Ended.Runs, c.runIDs(&filter{State: state})...)
 	}
 	r.Answers = r.ask(c)
@@ -128,6 +130,9 @@ func (r *recording) writeSessions(c *caller, w *world) {
 func (r *recording) writeRuns(c *caller) {
 	r.Failed = c.run(failed, ask("fail"))
 	r.Keyed = c.run(succeeded, keyedRequest())
+	dropped := c.run(waiting, ask("call pay {}"))
+	require.NoError(c.t, errorOf(c.cancel(dropped)))
+	c.await(cancelled, dropped)
 	for i := range 32 {
 		c.run(succeeded, &request{Agent: "a", Input: "hello", RequestId: fmt.Sprint("spread-", i)})
 	}
@@ -135,7 +140,15 @@ func (r *recording) writeRuns(c *caller) {
 
 func (r *recording) writeBatches(c *caller, w *world) {
 	r.EndedBatch = c.runBatch(keyedBatch())
-	r.Ended.Batches = []string{r.EndedBatch}
+	r.Replaced = c.results(r.EndedBatch)[1].GetRunId()
+	require.NoError(c.t, errorOf(c.retryBatch(r.EndedBatch)))
+	c.awaitBatch(r.EndedBatch)
+
+	dropped := c.submit(batchOf("hold"))
+	<-w.arrived
+	require.NoError(c.t, errorOf(c.CancelBatch(c.t.Context(), &runnelv1.CancelBatchRequest{BatchId: dropped})))
+	c.awaitBatch(dropped)
+	r.Ended.Batches = []string{r.EndedBatch, dropped}
 
 	limited := batchOf(slices.Repeat([]string{"row"}, 30)...)
 	limited.Spec.Budget = &runnelv1.Budget{Tokens: 100}

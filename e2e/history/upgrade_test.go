@@ -16,6 +16,8 @@ import (
 	"github.com/runnel-dev/runnel/internal/config"
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 )
 
 func TestAStoreOfTheFirstReleaseMovesToHistoryAlsoWhenKilled(t *testing.T) {
@@ -32,22 +34,37 @@ func TestAStoreOfTheFirstReleaseMovesToHistoryAlsoWhenKilled(t *testing.T) {
 	})
 
 	c := &caller{Clients: project.Serve().Dial(), t: t}
-	private := dialPrivateRedis(t, project)
+	requireAllMoves(t, c, w, r, dialPrivateRedis(t, project))
+}
+
+func TestAFleetOfTheFirstReleaseMovesToPostgres(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.release()
+	project, r := openRecording(t, w.config()+"store: {move_after: 0s, lease: 1s}")
+	fleet := redistest.Start(t, "--dir", filepath.Dir(redisLock(project)))
+	server := project.Serve("--redis", fleet.URL(), "--history", historytest.PostgresURL(t))
+	requireAllMoves(t, &caller{Clients: server.Dial(), t: t}, w, r, fleet.Client())
+}
+
+// requireAllMoves requires that what the release had ended moves unchanged, and that the rest does once it has ended.
+func requireAllMoves(t *testing.T, c *caller, w *world, r *recording, client *redis.Client) {
 	requireSameAnswers(t, r.Answers, r.ask(c))
-	awaitNoKeys(t, private, r.Ended.ids()...)
+	awaitNoKeys(t, client, r.Ended.ids()...)
 	requireSameAnswers(t, r.Answers, r.ask(c))
 	require.Zero(t, w.writes.Load())
 
 	finishRecordedWork(t, c, w, r)
 
 	everything := slices.Concat(c.runIDs(&filter{}), c.sessionIDs(), c.batchIDs())
-	awaitNoKeys(t, private, everything...)
+	awaitNoKeys(t, client, everything...)
 	for _, kind := range []string{"run:*", "log:*", "data:*", "index:*", "requests", "session*", "batch*", "items:*"} {
-		keys, err := private.Keys(t.Context(), "*}:"+kind).Result()
+		keys, err := client.Keys(t.Context(), "*}:"+kind).Result()
 		require.NoError(t, err)
 		require.Empty(t, keys)
 	}
 	require.Equal(t, everything, slices.Concat(c.runIDs(&filter{}), c.sessionIDs(), c.batchIDs()))
+	deleteRecordedWork(t, c, r)
 }
 
 func TestAStoreOfTheFirstReleaseOpensWholeBeforeAnythingMoves(t *testing.T) {
@@ -60,6 +77,7 @@ func TestAStoreOfTheFirstReleaseOpensWholeBeforeAnythingMoves(t *testing.T) {
 	requireSameAnswers(t, r.Answers, r.ask(c))
 	finishRecordedWork(t, c, w, r)
 	require.NotEmpty(t, keysOf(t, dialPrivateRedis(t, project), r.Keyed))
+	deleteRecordedWork(t, c, r)
 }
 
 // finishRecordedWork goes on with everything that the release left open.
@@ -81,12 +99,30 @@ func finishRecordedWork(t *testing.T, c *caller, w *world, r *recording) {
 	require.Equal(t, picture, w.lastRequest().Messages[8].Media[0].Data, "the tool's picture")
 
 	w.isMended.Store(true)
+	requireReason(t, "ALREADY_RETRIED", errorOf(c.retry(r.Replaced)))
 	next, err := c.retry(r.Failed)
 	require.NoError(t, err)
 	c.await(succeeded, next.GetId())
 	require.NoError(t, errorOf(c.retryBatch(r.EndedBatch)))
 	require.EqualValues(t, 3, c.awaitBatch(r.EndedBatch).GetSucceededCount())
 	require.EqualValues(t, 1, w.writes.Load(), "only the approved call is sent")
+}
+
+// deleteRecordedWork finds and deletes the release's work by means that the release did not have.
+func deleteRecordedWork(t *testing.T, c *caller, r *recording) {
+	gone := c.withItems(r.EndedBatch)
+	require.Len(t, gone.Runs, 5, "three items and two retries")
+	gone.Runs = append(gone.Runs, c.runIDs(&filter{SessionId: "chat"})...)
+	require.Equal(t, []string{r.Keyed}, c.runIDs(&filter{Search: "CALLED WRITE"}))
+	gone.Runs = append(gone.Runs, r.Keyed)
+	gone.Sessions = []string{"chat"}
+	before := c.runIDs(&filter{})
+
+	require.NoError(t, c.deleteBatch(r.EndedBatch))
+	require.NoError(t, c.deleteSession("chat"))
+	require.NoError(t, c.erase("kim"))
+	c.requireUnknown(gone)
+	require.Len(t, c.runIDs(&filter{}), len(before)-len(gone.Runs))
 }
 
 // openRecording returns a project with a new copy of the recorded store.
