@@ -78,7 +78,8 @@ var (
 	halfDeleted = step{
 		name: "halfway through a deletion", proof: whereabouts{inHistory: true, deletionPending: true},
 		find: func(runID string) finder {
-			return finder{sql: func(t testkit.Traffic) bool { return unsent(t, "DELETE FROM runnel_run_records", runID) }}
+			const deletion = "DELETE FROM runnel_run_records"
+			return finder{sql: func(t testkit.Traffic) bool { return unsent(t, deletion, runID) }}
 		},
 	}
 )

@@ -159,14 +159,16 @@ func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
 			batches, err := service.ListBatches(ctx, new(runnelv1.ListBatchesRequest))
 			require.NoError(t, err)
 			require.Len(t, batches.GetBatches(), 1)
-			byUser, err := service.GetUsage(ctx, &runnelv1.GetUsageRequest{FirstDay: "2000-01-01", GroupBy: []string{"user"}})
+			request := &runnelv1.GetUsageRequest{FirstDay: "2000-01-01", GroupBy: []string{"user"}}
+			byUser, err := service.GetUsage(ctx, request)
 			require.NoError(t, err)
 			require.Len(t, byUser.GetRows(), 2)
 			require.Empty(t, byUser.GetRows()[0].GetUser())
 			require.GreaterOrEqual(t, total(t, service).GetModelCalls(), before.GetModelCalls())
 
 			// The other user's webhooks are still unsent when their endpoint is removed.
-			require.NoError(t, service.Reload(apptest.Config(t, configFor(model, "openai-chat")+"store: {partitions: 3}")))
+			withoutWebhooks := configFor(model, "openai-chat") + "store: {partitions: 3}"
+			require.NoError(t, service.Reload(apptest.Config(t, withoutWebhooks)))
 			if opts.History != "" {
 				require.NotEmpty(t, tablesThatMention(t, opts.History, user))
 			}
