@@ -26,7 +26,7 @@ import (
 
 const (
 	oldUsers = 5000
-	// A stretch is so many runs in a row, of which one in four is in the stretch's session and one in four in its batch.
+	// A stretch is so many runs in a row. One in four is in the stretch's session, and one in four in its batch.
 	stretch = 200
 	// runsPerSave is a number of whole stretches.
 	runsPerSave = 10 * stretch
@@ -60,7 +60,8 @@ func oldTopic(i int) string { return fmt.Sprintf("topic %02d", i%97) }
 func oldID(kind string, i int) string {
 	const plainDigits, idDigits = "0123456789abcdefghijklmnopqrstuv", "0123456789abcdefghjkmnpqrstvwxyz"
 	plain := fmt.Sprintf("%011s%010s00", big.NewInt(oldTime(i).UnixMicro()).Text(32), big.NewInt(int64(i)).Text(32))
-	return kind + strings.Map(func(digit rune) rune { return rune(idDigits[strings.IndexRune(plainDigits, digit)]) }, plain)
+	toIDDigit := func(digit rune) rune { return rune(idDigits[strings.IndexRune(plainDigits, digit)]) }
+	return kind + strings.Map(toIDDigit, plain)
 }
 
 // fillHistory stores copies of one real run and its session, unless an earlier fill of that size is there.

@@ -311,7 +311,9 @@ func cutAfter(t *testing.T, server string, size int64) string {
 func TestEveryCommandThatPrintsDataTakesJSON(t *testing.T) {
 	t.Parallel()
 	// These print no data, or a document in a format of its own.
-	without := []string{"serve", "demo", "init", "schema", "completion", "help", "keys revoke", "batch delete"}
+	without := []string{
+		"serve", "demo", "init", "schema", "completion", "help", "keys revoke", "batch delete", "backup", "restore",
+	}
 	sh := e2etest.New(t, "")
 	seen := 0
 	for todo := []string{""}; len(todo) > 0; todo = todo[1:] {

@@ -205,13 +205,13 @@ func (w *world) awaitCalls(count int) {
 	w.eventually(func() bool { return len(w.model.Requests()) >= count })
 }
 
-// leftovers returns the keys and request IDs that are stored for runs and batches.
+// leftovers returns the keys and request IDs that are stored for runs and batches. What they spent stays counted.
 func (w *world) leftovers() []string {
 	keys, err := w.redis.Client().Keys(w.ctx, "*").Result()
 	require.NoError(w.t, err)
 	return slices.DeleteFunc(keys, func(key string) bool {
-		return slices.Contains([]string{"meta", "tenants", "workers", "accepting"},
-			strings.TrimPrefix(key, "runnel:{0}:"))
+		kind, _, _ := strings.Cut(strings.TrimPrefix(key, "runnel:{0}:"), ":")
+		return slices.Contains([]string{"meta", "tenants", "workers", "accepting", "usage"}, kind)
 	})
 }
 
