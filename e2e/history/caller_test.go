@@ -234,7 +234,8 @@ func (c *caller) batchIDs() []string {
 }
 
 func (c *caller) streamResults(id string, first int64) ([]*runnelv1.BatchResult, error) {
-	return drain(c.StreamBatchResults(c.t.Context(), &runnelv1.StreamBatchResultsRequest{BatchId: id, FirstIndex: first}))
+	from := &runnelv1.StreamBatchResultsRequest{BatchId: id, FirstIndex: first}
+	return drain(c.StreamBatchResults(c.t.Context(), from))
 }
 
 // results returns a batch's results as they are now.

@@ -42,7 +42,8 @@ func TestADeletedSessionIsGoneWithItsRuns(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *scene) {
 		gone := subjects{Sessions: []string{"idle", "busy"}}
 		for _, id := range gone.Sessions {
-			gone.Runs = append(gone.Runs, s.run(succeeded, &request{Agent: "a", Input: "secret", SessionId: id, RequestId: "r"}))
+			keyed := &request{Agent: "a", Input: "secret", SessionId: id, RequestId: "r"}
+			gone.Runs = append(gone.Runs, s.run(succeeded, keyed))
 		}
 		kept := s.run(succeeded, turn("idle-2", "kept"))
 		active := s.run(waiting, turn("busy", "call pay {}"))

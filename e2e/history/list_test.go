@@ -24,16 +24,18 @@ func nextMillisecond(t *testing.T) *timestamppb.Timestamp {
 func TestEveryFilterSelectsTheSameRuns(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, s *scene) {
 		red := map[string]string{"team": "red"}
+		blue := map[string]string{"team": "blue"}
 		redAndUrgent := map[string]string{"team": "red", "urgent": "yes"}
 		apple := s.run(succeeded, &request{Agent: "a", Input: "Äpfel", User: "kim", Labels: red})
 		held := s.run(waiting, &request{Agent: "a", Input: "call pay {}", User: "kim", Labels: redAndUrgent})
 		early := nextMillisecond(t)
-		pear := s.run(succeeded, &request{Agent: "b", Input: "pear", User: "lee", SessionId: "chat", Labels: redAndUrgent})
+		pear := s.run(succeeded,
+			&request{Agent: "b", Input: "pear", User: "lee", SessionId: "chat", Labels: redAndUrgent})
 		broken := s.run(failed, &request{Agent: "a", Input: "fail", User: "lee", SessionId: "chat"})
 		late := nextMillisecond(t)
 		batch := s.runBatch(batchOf("pear tree"))
 		item := s.results(batch)[0].GetRunId()
-		wrote := s.run(succeeded, &request{Agent: "a", Input: "call write {}", Labels: map[string]string{"team": "blue"}})
+		wrote := s.run(succeeded, &request{Agent: "a", Input: "call write {}", Labels: blue})
 		dropped := s.run(waiting, ask("call pay {}"))
 		require.NoError(t, errorOf(s.cancel(dropped)))
 		s.await(cancelled, dropped)

@@ -174,7 +174,9 @@ func TestOddTextComesBackAsItWasSent(t *testing.T) {
 		// No name can hold a NUL, and Postgres would fail on one.
 		requireReason(t, "INVALID_FIELD", errorOf(s.CreateRun(t.Context(), named("a\x00"))))
 		for question, got := range s.askAbout(subjects{
-			Runs: []string{about.Runs[0] + "\x00"}, Sessions: []string{"a\x00"}, Batches: []string{about.Batches[0] + "\x00"},
+			Runs:     []string{about.Runs[0] + "\x00"},
+			Sessions: []string{"a\x00"},
+			Batches:  []string{about.Batches[0] + "\x00"},
 		}) {
 			require.Empty(t, got.Messages, question)
 			require.Regexp(t, "^(|NotFound .*|InvalidArgument .*)$", got.Refusal, question)

@@ -34,7 +34,8 @@ func TestSessionsAnswerAsBefore(t *testing.T) {
 		got := s.moveUnnoticed(idle)
 		requireSameAnswers(t, before, s.askAbout(busy))
 		require.Equal(t, []string{"chat-1", "chat-2", "chat-3", "chat-4", "chat-5", "chat-6"}, s.sessionIDs())
-		require.Equal(t, []string{"hello", "re: HELLO", "call write {}", "", "called write", "fail", "", "bye", "re: BYE"},
+		require.Equal(t,
+			[]string{"hello", "re: HELLO", "call write {}", "", "called write", "fail", "", "bye", "re: BYE"},
 			s.messageTexts("chat-1"))
 		rest, err := s.ListMessages(t.Context(),
 			&runnelv1.ListMessagesRequest{SessionId: "chat-1", PageToken: first.GetNextPageToken()})
@@ -58,7 +59,8 @@ func requireSameRequests(t *testing.T, turns []*request, check func(*testing.T, 
 			// The run before had its own messages in memory, so they show what the stored ones must be.
 			messages := s.lastRequest().Messages
 			require.Greater(t, len(messages), len(earlier))
-			require.True(t, slices.EqualFunc(earlier, messages[:len(earlier)], sameMessage), "at %.30q", next.GetInput())
+			isKept := slices.EqualFunc(earlier, messages[:len(earlier)], sameMessage)
+			require.True(t, isKept, "at %.30q", next.GetInput())
 			earlier = messages
 			s.move(id, "chat")
 		}
@@ -123,7 +125,8 @@ func TestAnUnknownOutcomeStillGuardsItsTool(t *testing.T) {
 		cut := s.Begin(t, turn("chat", "call block {}"))
 		<-s.arrived
 		require.NoError(t, errorOf(s.cancel(cut)))
-		require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN, s.await(cancelled, cut).GetToolCalls()[0].GetState())
+		cutCall := s.await(cancelled, cut).GetToolCalls()[0]
+		require.Equal(t, runnelv1.ToolCallState_TOOL_CALL_STATE_UNKNOWN, cutCall.GetState())
 		s.release()
 		s.move(cut, "chat")
 		s.move(s.run(succeeded, turn("chat", "call write {}")), "chat")

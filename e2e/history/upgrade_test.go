@@ -30,7 +30,12 @@ func TestAStoreOfTheFirstReleaseMovesToHistoryAlsoWhenKilled(t *testing.T) {
 	// On a busy machine a kill can come too late. Then this starts over with a new copy.
 	testkit.Eventually(t, "three kills in a row come in the middle of the move", func() bool {
 		project, r = openRecording(t, w.config()+"store: {move_after: 0s, lease: 1s}")
-		return killWhileMoving(t, project, r) && killWhileMoving(t, project, r) && killWhileMoving(t, project, r)
+		for range 3 {
+			if !killWhileMoving(t, project, r) {
+				return false
+			}
+		}
+		return true
 	})
 
 	c := &caller{Clients: project.Serve().Dial(), t: t}

@@ -76,7 +76,9 @@ func historyBatch(batch queue.EndedBatch) history.Batch {
 }
 
 func queueBatch(batch *history.Batch) queue.EndedBatch {
-	return queue.EndedBatch{ID: batch.ID, Tenant: batch.Tenant, User: batch.User, Record: batch.Record, Spec: batch.Spec}
+	return queue.EndedBatch{
+		ID: batch.ID, Tenant: batch.Tenant, User: batch.User, Record: batch.Record, Spec: batch.Spec,
+	}
 }
 
 func historyDeletions(deletions []queue.Deletion) []history.Deletion {

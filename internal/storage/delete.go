@@ -75,7 +75,9 @@ func (s *Storage) DeleteBatch(ctx context.Context, tenant, id string) error {
 }
 
 // delete finishes a deletion that the queue has answered with queueErr. deleteMoved is for what Redis lacked.
-func (s *Storage) delete(ctx context.Context, part queue.Part, queueErr error, deleteMoved func(queue.Asked) error) error {
+func (s *Storage) delete(
+	ctx context.Context, part queue.Part, queueErr error, deleteMoved func(queue.Asked) error,
+) error {
 	err := s.orFromHistory(ctx, queueErr, func() error { return s.ask(ctx, part, deleteMoved) })
 	// ErrNotFound may be the answer to a deletion that was sent twice, or was cut short before.
 	if s.history == nil || err != nil && !errors.Is(err, queue.ErrNotFound) {

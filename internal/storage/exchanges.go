@@ -29,7 +29,9 @@ func (s *Storage) Exchanges(ctx context.Context, tenant, session, from string) i
 
 // Conversation returns the exchanges that a run builds on, oldest first: those before it, back to where
 // the conversation was last trimmed. It leaves out that of retryOf, the failed run whose log it has.
-func (s *Storage) Conversation(ctx context.Context, tenant, session, runID, retryOf string) ([]*storev1.Exchange, error) {
+func (s *Storage) Conversation(
+	ctx context.Context, tenant, session, runID, retryOf string,
+) ([]*storev1.Exchange, error) {
 	var exchanges []*storev1.Exchange
 	most := math.MaxInt
 	for exchange, err := range s.walkExchanges(ctx, tenant, session, runID, queue.Backwards) {

@@ -52,7 +52,8 @@ func onEachHistory(t *testing.T, test func(*testing.T, *fixture)) {
 func newRun(input string, request *runnelv1.CreateRunRequest) queue.NewRun {
 	created := &runnelv1.Event_RunCreated{RunCreated: &runnelv1.RunCreated{Agent: "a", Input: input}}
 	origin := &storev1.Origin{Tenant: tenant, Request: request}
-	return queue.NewRun{Created: &storev1.Entry{Event: &runnelv1.Event{Kind: created}, Origin: origin}, Fingerprint: input}
+	entry := &storev1.Entry{Event: &runnelv1.Event{Kind: created}, Origin: origin}
+	return queue.NewRun{Created: entry, Fingerprint: input}
 }
 
 func retryOf(id, session string) queue.NewRun {

@@ -47,7 +47,9 @@ func (s *Storage) List(
 }
 
 // listOnce does a bounded amount of work in each store.
-func (s *Storage) listOnce(ctx context.Context, tenant string, filter Filter, before string, count int) (queue.Page, error) {
+func (s *Storage) listOnce(
+	ctx context.Context, tenant string, filter Filter, before string, count int,
+) (queue.Page, error) {
 	live, err := s.listLive(ctx, tenant, filter, before, count)
 	if err != nil {
 		return queue.Page{}, err
@@ -115,7 +117,9 @@ func getAll[T any](
 }
 
 // withMovedIDs returns the IDs that the queue has listed and those that listMoved finds, in order and each once.
-func (s *Storage) withMovedIDs(ctx context.Context, ids []string, listMoved func() ([]string, error)) ([]string, error) {
+func (s *Storage) withMovedIDs(
+	ctx context.Context, ids []string, listMoved func() ([]string, error),
+) ([]string, error) {
 	if ok, err := s.hasHistory(ctx); !ok {
 		return ids, err
 	}

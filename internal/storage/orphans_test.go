@@ -2,6 +2,7 @@ package storage
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"testing"
 	"time"
@@ -77,7 +78,7 @@ func TestARunIsNoOrphanIfItsSessionMovesWhileItIsLookedFor(t *testing.T) {
 	})
 }
 
-func TestOrphansExpireByTheirOwnEndsOnEveryPage(t *testing.T) {
+func TestTheMoverExpiresOrphansByTheirOwnEndsOnEveryPage(t *testing.T) {
 	onEachHistory(t, func(t *testing.T, f *fixture) {
 		ctx := t.Context()
 		_, oldID := queue.Filter{Until: longAgo}.Bounds("")
@@ -93,7 +94,17 @@ func TestOrphansExpireByTheirOwnEndsOnEveryPage(t *testing.T) {
 		require.NoError(t, f.history.SaveRuns(ctx, runs))
 
 		f.SetRetention(time.Hour)
-		require.NoError(t, f.ExpireOrphans(ctx))
+		mover := f.StartMover(MoverOptions{
+			MoveAfter: func() time.Duration { return time.Hour },
+			Fullness:  func() float64 { return 0 },
+			Logger:    slog.New(slog.NewTextHandler(t.Output(), nil)),
+		})
+		defer mover.Stop()
+		testkit.Eventually(t, "the old orphans to go", func() bool {
+			ids, _, err := f.List(ctx, tenant, Filter{}, "", 2)
+			require.NoError(t, err)
+			return len(ids) < 2
+		})
 		require.Equal(t, []string{recent.ID}, f.listAll(Filter{}))
 	})
 }

@@ -14,7 +14,8 @@ var (
 		"start this one with the same --history as the others")
 	ErrOtherHistory = errors.New("the store belongs to another history than this one; " +
 		"start this process with the same --history as before, or restore that database")
-	ErrOtherStore = errors.New("the history belongs to another store than this one; give each store a database of its own")
+	ErrOtherStore = errors.New("the history belongs to another store than this one; " +
+		"give each store a database of its own")
 )
 
 // Pair checks that a store and a history belong together, and makes them do so if neither belongs to another.

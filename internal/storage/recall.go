@@ -68,7 +68,9 @@ func (s *Storage) recallFailedRun(
 }
 
 // readWholeRun returns a moved run with its log and its exchange, and the content of its chunks.
-func (s *Storage) readWholeRun(ctx context.Context, moved history.Run) (run queue.EndedRun, chunks [][]byte, err error) {
+func (s *Storage) readWholeRun(
+	ctx context.Context, moved history.Run,
+) (run queue.EndedRun, chunks [][]byte, err error) {
 	run = queueRun(moved)
 	for length := int64(1); int64(len(run.Entries)) < length; {
 		page, err := s.history.ReadLog(ctx, "", run.ID, int64(len(run.Entries)))

@@ -15,7 +15,9 @@ import (
 // This file reads runs.
 
 // runFromHistory is orFromHistory for a run. An ID that no run can have is not looked for.
-func (s *Storage) runFromHistory(ctx context.Context, id string, queueErr error, fallback func(queue.Part) error) error {
+func (s *Storage) runFromHistory(
+	ctx context.Context, id string, queueErr error, fallback func(queue.Part) error,
+) error {
 	if queueErr == nil {
 		return nil
 	}

@@ -25,7 +25,8 @@ import (
 )
 
 func delta(text string) *storev1.Entry {
-	return &storev1.Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_TextDelta{TextDelta: &runnelv1.TextDelta{Text: text}}}}
+	kind := &runnelv1.Event_TextDelta{TextDelta: &runnelv1.TextDelta{Text: text}}
+	return &storev1.Entry{Event: &runnelv1.Event{Kind: kind}}
 }
 
 func TestALargeRunMovesWholeAndAWatchFollowsIt(t *testing.T) {
@@ -54,7 +55,8 @@ func TestALargeRunMovesWholeAndAWatchFollowsIt(t *testing.T) {
 
 		log, err := f.Read(ctx, tenant, id, 0)
 		require.NoError(t, err)
-		require.Equal(t, deltas[2999].GetEvent().GetTextDelta().GetText(), log.Entries[3000].GetEvent().GetTextDelta().GetText())
+		require.Equal(t, deltas[2999].GetEvent().GetTextDelta().GetText(),
+			log.Entries[3000].GetEvent().GetTextDelta().GetText())
 		require.NoError(t, f.LoadPayloads(ctx, log.Entries))
 		require.Equal(t, attachment, log.Entries[0].GetPayload())
 		_, err = f.Read(ctx, "other", id, 0)
@@ -299,7 +301,8 @@ func TestWhileHistoryIsDownNothingIsMissingAndNewRunsGoOn(t *testing.T) {
 	require.ErrorIs(t, err, history.ErrUnavailable)
 	_, _, err = f.Create(ctx, newRun("hi", &runnelv1.CreateRunRequest{SessionId: "old"}))
 	require.ErrorIs(t, err, history.ErrUnavailable)
-	fresh := f.end(f.create(newRun("hi", &runnelv1.CreateRunRequest{SessionId: "new", RequestId: "r"})), succeeded, "two")
+	fresh := f.create(newRun("hi", &runnelv1.CreateRunRequest{SessionId: "new", RequestId: "r"}))
+	f.end(fresh, succeeded, "two")
 	_, err = f.Move(ctx, -time.Second)
 	require.ErrorIs(t, err, history.ErrUnavailable)
 	require.Equal(t, []string{"two"}, f.said("new"))
@@ -329,7 +332,8 @@ func TestAStoreAndAHistoryBelongTogether(t *testing.T) {
 	require.ErrorIs(t, Pair(ctx, replacement, f.history), ErrOtherStore)
 	require.NoError(t, Adopt(ctx, replacement, f.history))
 	require.NoError(t, Pair(ctx, replacement, f.history))
-	repeated, _, err := New(replacement, f.history).Create(ctx, newRun("hi", &runnelv1.CreateRunRequest{RequestId: "r"}))
+	again := newRun("hi", &runnelv1.CreateRunRequest{RequestId: "r"})
+	repeated, _, err := New(replacement, f.history).Create(ctx, again)
 	require.NoError(t, err)
 	require.Equal(t, id, repeated)
 }
@@ -360,7 +364,10 @@ func TestACreationThatIsSentAgainAfterItsRunHasMovedDoesNotRunTwice(t *testing.T
 	id := f.end(f.listAll(Filter{Text: "marker"})[0], succeeded, "done")
 	f.move()
 	gate.Unlock()
-	<-outcome // it is unavailable, or it has found the run through another connection before the move
+	// It is unavailable, unless it has found the run through another connection before the move.
+	if err := <-outcome; err != nil {
+		require.ErrorIs(t, err, queue.ErrUnavailable)
+	}
 
 	log, err := f.Read(ctx, tenant, id, 0)
 	require.NoError(t, err)
