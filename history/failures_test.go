@@ -211,6 +211,9 @@ func TestFullDisk(t *testing.T) {
 			ballast := filepath.Join(disk, "ballast")
 			require.NoError(t, os.WriteFile(ballast, make([]byte, 12<<20), 0o600))
 			assertSurvivesFullDisk(t, db, func() { require.NoError(t, os.Remove(ballast)) })
+			if db.isSQLite() {
+				assert.ErrorContains(t, db.Backup(ctx, filepath.Join(disk, "copy.db")), "the backup's disk has no room")
+			}
 		})
 	}
 }

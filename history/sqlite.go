@@ -45,23 +45,25 @@ func (s *sqlite) String() string { return s.path }
 
 func (s *sqlite) pools() (readers, writer *sql.DB, _ error) {
 	// A negative cache_size is in KiB. The system's own cache does most of the work.
-	readers, err := s.pool("query_only(1)", "cache_size(-1024)")
+	readers, err := sqlitePool(s.path, s.limits.lock, "query_only(1)", "cache_size(-1024)")
 	if err != nil {
 		return nil, nil, err
 	}
-	writer, err = s.pool("synchronous(FULL)", "secure_delete(1)", "cache_size(-8192)", "journal_size_limit(16777216)")
+	writer, err = sqlitePool(s.path, s.limits.lock,
+		"synchronous(FULL)", "secure_delete(1)", "cache_size(-8192)", "journal_size_limit(16777216)")
 	return readers, writer, err
 }
 
-func (s *sqlite) pool(pragmas ...string) (*sql.DB, error) {
+// sqlitePool returns a pool whose connections wait for a lock for as long as patience.
+func sqlitePool(path string, patience time.Duration, pragmas ...string) (*sql.DB, error) {
 	// The file is never created here, where it would get the wrong mode. Nothing goes to temporary files, from which
 	// deleted content could not be cleared.
 	settings := url.Values{
 		"mode":    {"rw"},
 		"_txlock": {"immediate"},
-		"_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", s.limits.lock.Milliseconds()), "temp_store(MEMORY)"),
+		"_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()), "temp_store(MEMORY)"),
 	}
-	address := url.URL{Scheme: "file", Path: s.path, RawQuery: settings.Encode()}
+	address := url.URL{Scheme: "file", Path: path, RawQuery: settings.Encode()}
 	return sql.Open("sqlite", address.String())
 }
 

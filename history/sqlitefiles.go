@@ -63,13 +63,19 @@ func (s *sqlite) emptyWAL(ctx context.Context, db *DB) error {
 	if NotReady(cleaning) {
 		return cleaning
 	}
+	// No process can write while this waits for readers. So it outwaits Runnel's reads, but not a backup or an analyst.
+	pool, err := sqlitePool(s.path, min(s.limits.read, s.limits.lock), "synchronous(FULL)")
+	if err != nil {
+		return db.explain(ctx, err)
+	}
+	defer pool.Close()
 	bounded, cancel := context.WithTimeout(ctx, s.limits.write)
 	defer cancel()
 	var busy bool
 	var pages, copied int64
-	err = db.writer.QueryRowContext(bounded, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, &pages, &copied)
+	err = pool.QueryRowContext(bounded, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&busy, &pages, &copied)
 	if err == nil && busy {
-		return db.problem(locked, errors.New("an open transaction keeps deleted content in its files"))
+		return db.problem(locked, errors.New("a backup or an open transaction keeps deleted content in its files"))
 	}
 	return cmp.Or(db.explain(ctx, overdue(bounded, err)), cleaning)
 }
@@ -98,12 +104,15 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 
 	// The readers may write no file at all, and the writer must stay free. Without secure_delete, the copy would
 	// have some rows twice, and after a restore the spare ones would outlive their deletion.
-	pool, err := s.pool("secure_delete(1)")
+	pool, err := sqlitePool(s.path, s.limits.lock, "secure_delete(1)")
 	if err != nil {
 		return db.explain(ctx, err)
 	}
 	defer pool.Close()
 	_, err = pool.ExecContext(ctx, `VACUUM INTO $1`, file.Name())
+	if s.diagnose(err) == diskFull { // the copy is all that is written
+		return fmt.Errorf("the backup's disk has no room for a copy of the history: write %s: %w", path, err)
+	}
 	if err != nil {
 		return db.explain(ctx, fmt.Errorf("copying it to %s: %w", path, err))
 	}
@@ -117,7 +126,7 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 // checkCopy keeps a damaged history from passing for a good backup. VACUUM copies an index without comparing it
 // with its table.
 func (s *sqlite) checkCopy(ctx context.Context, db *DB, path string) error {
-	pool, err := (&sqlite{path: path, limits: s.limits}).pool("query_only(1)")
+	pool, err := sqlitePool(path, s.limits.lock, "query_only(1)")
 	if err != nil {
 		return err
 	}
