@@ -27,7 +27,7 @@ const pageSize = 4096
 type sqlite struct {
 	path   string
 	limits limits
-	gaps   *gapCleaner
+	gaps   *gapCleaner // made by setUp
 }
 
 func newSQLite(path string, limits limits) (dialect, error) {
@@ -38,28 +38,37 @@ func newSQLite(path string, limits limits) (dialect, error) {
 		return nil, errors.New("the history's URL must name a file, as in sqlite:history.db or sqlite:/data/history.db")
 	}
 	path, err := filepath.Abs(path)
-	return &sqlite{path: path, limits: limits, gaps: newGapCleaner(path)}, err
+	return &sqlite{path: path, limits: limits}, err
 }
 
 func (s *sqlite) String() string { return s.path }
 
 func (s *sqlite) pools() (readers, writer *sql.DB, _ error) {
 	// A negative cache_size is in KiB. The system's own cache does most of the work.
-	readers, err := sqlitePool(s.path, s.limits.lock, "query_only(1)", "cache_size(-1024)")
+	readers, err := sqlitePool(s.path, readOnly, s.limits.lock, "cache_size(-1024)")
 	if err != nil {
 		return nil, nil, err
 	}
-	writer, err = sqlitePool(s.path, s.limits.lock,
+	writer, err = sqlitePool(s.path, readWrite, s.limits.lock,
 		"synchronous(FULL)", "secure_delete(1)", "cache_size(-8192)", "journal_size_limit(16777216)")
 	return readers, writer, err
 }
 
+// access is how a connection opens the file. One that only reads leaves the WAL in place even if it is the last to
+// close, so the next writer still finds there the pages that a killed process had no time to clear.
+type access string
+
+const (
+	readOnly  access = "ro"
+	readWrite access = "rw"
+)
+
 // sqlitePool returns a pool whose connections wait for a lock for as long as patience.
-func sqlitePool(path string, patience time.Duration, pragmas ...string) (*sql.DB, error) {
+func sqlitePool(path string, mode access, patience time.Duration, pragmas ...string) (*sql.DB, error) {
 	// The file is never created here, where it would get the wrong mode. Nothing goes to temporary files, from which
 	// deleted content could not be cleared.
 	settings := url.Values{
-		"mode":    {"rw"},
+		"mode":    {string(mode)},
 		"_txlock": {"immediate"},
 		"_pragma": append(pragmas, fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()), "temp_store(MEMORY)"),
 	}
@@ -87,6 +96,12 @@ func (s *sqlite) setUp(ctx context.Context, db *DB) error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	// If the path is a link, SQLite keeps the WAL beside its target.
+	target, err := filepath.EvalSymlinks(s.path)
+	if err != nil {
+		return err
+	}
+	s.gaps = newGapCleaner(target)
 	err = s.claim(ctx, db)
 	if err != nil {
 		return err

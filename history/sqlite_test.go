@@ -48,7 +48,12 @@ func TestFilesArePrivate(t *testing.T) {
 // Saves and deletions in random order make SQLite move rows between pages, which can leave copies behind.
 func TestDeletedContentLeavesTheFiles(t *testing.T) {
 	t.Parallel()
-	db := openFixture(t, historytest.SQLite(t))
+	// The history is opened through a link, as after a move to a larger disk. Its WAL is then beside the target.
+	target := filepath.Join(t.TempDir(), "target.db")
+	require.NoError(t, os.WriteFile(target, nil, 0o600))
+	link := filepath.Join(t.TempDir(), "link.db")
+	require.NoError(t, os.Symlink(target, link))
+	db := fixture{DB: historytest.Open(t, "sqlite:"+link), t: t, url: "sqlite:" + target}
 	r := rand.New(rand.NewPCG(1, 2))
 	mark := func(n int) string { return fmt.Sprintf("<secret%d>", n) }
 	const rounds, perRound = 5, 800
@@ -149,13 +154,20 @@ func TestBackupHasNoSpareCopies(t *testing.T) {
 func TestADamagedHistoryIsNotBackedUp(t *testing.T) {
 	t.Parallel()
 	db := openFixture(t, historytest.SQLite(t))
-	db.save(newRun(1))
-	execute(t, connect(t, db.url), `UPDATE sqlite_dbpage SET data = (SELECT data FROM sqlite_dbpage
-			WHERE pgno = (SELECT rootpage FROM sqlite_schema WHERE name = 'runnel_runs_by_user'))
-		WHERE pgno = (SELECT rootpage FROM sqlite_schema WHERE name = 'runnel_runs_by_tenant')`)
+	run := newRun(1)
+	run.User = "alice"
+	db.save(run)
+	// The index is well formed, but one of its keys is not the table's.
+	const indexPage = `pgno = (SELECT rootpage FROM sqlite_schema WHERE name = 'runnel_runs_by_user')`
+	other := connect(t, db.url)
+	var page []byte
+	require.NoError(t, other.QueryRow(`SELECT data FROM sqlite_dbpage WHERE `+indexPage).Scan(&page))
+	page = bytes.Replace(page, []byte("alice"), []byte("alicf"), 1)
+	_, err := other.Exec(`UPDATE sqlite_dbpage SET data = ? WHERE `+indexPage, page)
+	require.NoError(t, err)
 
 	path := filepath.Join(t.TempDir(), "copy.db")
-	assertProblem(t, db.Backup(ctx, path), "damaged", "runnel_runs_by_tenant")
+	assertProblem(t, db.Backup(ctx, path), "damaged", "runnel_runs_by_user")
 	assert.NoFileExists(t, path)
 }
 
@@ -170,4 +182,25 @@ func TestABackupOfAnotherReleasesHistoryLeavesItAsItIs(t *testing.T) {
 	require.NoError(t, source.Backup(ctx, filepath.Join(t.TempDir(), "copy.db")))
 	require.NoError(t, source.Close())
 	assert.Zero(t, db.count("sqlite_schema WHERE name = 'runnel_usage'"))
+}
+
+func TestABackupKeepsTheWALOfAKilledProcess(t *testing.T) {
+	t.Parallel()
+	db := openFixture(t, historytest.SQLite(t))
+	db.save(newRun(1))
+	folder := t.TempDir()
+	require.NoError(t, exec.Command(testkit.Need(t, "cp"), db.path(), db.path()+"-wal", folder).Run())
+	killed := filepath.Join(folder, filepath.Base(db.path()))
+	wal := readFile(t, killed+"-wal")
+
+	source, err := history.Open(ctx, history.Options{URL: "sqlite:" + killed, AsItIs: true})
+	require.NoError(t, err)
+	_, _, err = source.Identity(ctx)
+	require.NoError(t, err)
+	backup := filepath.Join(t.TempDir(), "copy.db")
+	require.NoError(t, source.Backup(ctx, backup))
+	require.NoError(t, source.Close())
+
+	assert.True(t, bytes.Equal(wal, readFile(t, killed+"-wal")), "the WAL has changed")
+	assert.Equal(t, []string{runID(1)}, openFixture(t, "sqlite:"+backup).allRuns())
 }

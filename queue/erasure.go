@@ -18,7 +18,7 @@ type OpenWork struct {
 }
 
 // EraseUser deletes an end user's runs, sessions, batches and unsent webhooks, and lists the user for history to
-// delete. If something of theirs has not ended, it deletes the rest, and fails with ErrActive. It is safe to repeat.
+// delete. If something of theirs has not ended, it deletes what has, and fails with ErrActive. It is safe to repeat.
 func (q *Queue) EraseUser(ctx context.Context, tenant, user string) (open OpenWork, _ error) {
 	var mu sync.Mutex
 	var highest int64
@@ -139,6 +139,10 @@ func (e *erasure) deleteAll(ctx context.Context, operation string, ids []string,
 }
 
 func (e *erasure) deleteWebhooks(ctx context.Context) error {
+	err := e.p.callSlices("0", func(cursor string) store.Op { return store.NewOp("find_outboxes", cursor) })
+	if err != nil {
+		return err
+	}
 	endpoints, err := e.p.callForList(ctx, "hooked_endpoints")
 	if err != nil {
 		return err

@@ -217,6 +217,19 @@ func TestLargeRequestsStayWithinAFrontendsMemory(t *testing.T) {
 	s.staysWithin(s.frontend, smallMiB)
 }
 
+func TestErasingAUsersLargeRunsStaysWithinAFrontendsMemory(t *testing.T) {
+	t.Parallel()
+	s := newMemoryStage(t, smallMiB, thinking(0))
+	request := withPDF(6 * mib)
+	request.User = "ann"
+	for range 32 { // There is no worker, so the frontend has to end them.
+		s.Begin(t, request)
+	}
+	_, err := s.EraseUser(t.Context(), &runnelv1.EraseUserRequest{User: "ann"})
+	require.NoError(t, err)
+	s.staysWithin(s.frontend, smallMiB)
+}
+
 func TestAStreamDoesNotKeepItsRunsAttachments(t *testing.T) {
 	t.Parallel()
 	s := newMemoryStage(t, smallMiB, thinking(0))

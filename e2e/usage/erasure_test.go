@@ -142,6 +142,9 @@ func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
 			submitBatchFor(t, service, user, new(runnelv1.CreateRunRequest))
 			testkit.Eventually(t, "the open work starts", func() bool { return len(stall.Requests()) == 3 })
 			before := total(t, service)
+			// A store of format 1 may have the outbox of an endpoint that no worker of this release has known.
+			outbox := server.Client().Keys(ctx, "*}:outbox:down").Val()[0]
+			require.NoError(t, server.Client().Copy(ctx, outbox, outbox+"-long-gone", 0, false).Err())
 
 			for range 2 {
 				_, err := service.EraseUser(ctx, &runnelv1.EraseUserRequest{User: user})

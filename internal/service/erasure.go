@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/internal/fleet/peers"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -84,7 +85,12 @@ func (s *Service) cancelAll(ctx context.Context, principal Principal, open queue
 	}
 	for _, id := range open.Runs {
 		cancels.Go(func() error {
-			_, err := s.CancelRun(ctx, principal, &runnelv1.CancelRunRequest{RunId: id})
+			share := allowance.ShareOf(ctx).Another()
+			defer share.Release()
+			_, err := s.CancelRun(allowance.WithShare(ctx, share), principal, &runnelv1.CancelRunRequest{RunId: id})
+			if errors.Is(err, allowance.ErrNoRoom) {
+				return nil // the run is still open, so the next round cancels it again
+			}
 			return unlessGone(err)
 		})
 	}

@@ -42,6 +42,19 @@ function operations.user_batches(tenant, user)
   return {'ok', batches_of(tenant, user)}
 end
 
+-- Adds to HOOKED the outboxes in a slice of all keys. Format 1 has no such list, and nothing else leads to the outbox
+-- of an endpoint that was removed in its time. One whole pass is enough, and META remembers it.
+-- Replies: the cursor to go on from, or '' at the end.
+function operations.find_outboxes(cursor)
+  if call('HEXISTS', META, 'outboxes_found') == 1 then return {'ok', ''} end
+  local pattern = string.gsub(OUTBOX, '%p', '\\%0') .. '*'
+  local scan = call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 10 * SLICE)
+  for _, key in ipairs(scan[2]) do call('SADD', HOOKED, string.sub(key, #OUTBOX + 1)) end
+  if scan[1] ~= '0' then return {'ok', scan[1]} end
+  call('HSET', META, 'outboxes_found', '1')
+  return {'ok', ''}
+end
+
 -- Replies: the endpoints that may have webhooks, whether or not they are still configured.
 function operations.hooked_endpoints()
   return {'ok', call('SMEMBERS', HOOKED)}
