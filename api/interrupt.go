@@ -19,7 +19,7 @@ func receiveUntil(ctx context.Context, stream grpc.ServerStream, message any) er
 		return err
 	case <-ctx.Done():
 		go func() {
-			<-received
+			_ = <-received // the handler has its error already
 			allowance.ShareOf(stream.Context()).Release() // RecvMsg may have taken it after the handler returned
 		}()
 		return ctx.Err()

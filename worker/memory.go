@@ -13,8 +13,8 @@ import (
 )
 
 // This file keeps a worker's runs within its memory. A run has a share for its log, its attachments and its
-// session's conversation. It waits for that share before it begins, with nothing in memory. If it later outgrows what it
-// can get, it goes back to the queue between two steps, and so comes to wait in the same way.
+// session's conversation. It waits for that share before it begins, with nothing in memory. If it later outgrows what
+// it can get, it goes back to the queue between two steps, and so comes to wait in the same way.
 //
 // A large result has a share of another allowance, from when it is read until it is stored: see [callLog.AwaitRoom].
 // That never waits for a run, so a run cannot be stuck behind itself.

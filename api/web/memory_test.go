@@ -62,7 +62,7 @@ func TestOnlyATricklingClientLosesItsShareToOneThatWaits(t *testing.T) {
 			memory := allowance.New(2 * bodyBytes)
 			time.AfterFunc(time.Millisecond, func() { _ = memory.NewShare().Wait(t.Context(), bodyBytes) })
 			sent, err := post(memory, nil, part, time.Second)
-			<-sent
+			_ = <-sent // A client that is cut off fails too.
 			require.ErrorIs(t, err, wanted)
 		})
 	}

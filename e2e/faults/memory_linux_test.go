@@ -331,7 +331,7 @@ func stalledWatchers(t testing.TB, watchers, limitMiB int, options ...stageOptio
 	s, id := largeRun(t, limitMiB, options...)
 	for range watchers {
 		conn := s.stall("/v1/runs/" + id + ":watch")
-		response, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // Closing would read it.
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil) // Closing its body would read it.
 		require.NoError(t, err)
 		require.Equal(t, http.StatusOK, response.StatusCode)
 	}

@@ -93,7 +93,10 @@ func TestARepeatedUploadGivesTheSameBatch(t *testing.T) {
 		check := func() {
 			require.Equal(t, one(s.getBatch(id)), one(s.upload(keyed("call write {}", "two"))))
 			for _, other := range []*runnelv1.CreateBatchRequest{
-				otherAgent, keyed("call write {}", "other"), keyed("call write {}"), keyed("call write {}", "two", "three"),
+				otherAgent,
+				keyed("call write {}", "other"),
+				keyed("call write {}"),
+				keyed("call write {}", "two", "three"),
 			} {
 				requireReason(t, "REQUEST_ID_REUSED", errorOf(s.upload(other)))
 			}

@@ -231,7 +231,9 @@ func TestBackupAndRestoreOfAFleet(t *testing.T) {
 	redis := redistest.Start(t).URL()
 	postgres := historytest.PostgresURL(t)
 	front := s.Serve("--role", "api", "--redis", redis, "--history", postgres)
-	startWorker := func() *e2etest.Server { return s.Serve("--role", "worker", "--redis", redis, "--history", postgres) }
+	startWorker := func() *e2etest.Server {
+		return s.Serve("--role", "worker", "--redis", redis, "--history", postgres)
+	}
 	worker := startWorker()
 	c := front.Dial()
 	b := s.fill(t, c)
@@ -288,7 +290,8 @@ func hasText(t *testing.T, dir, text string) (found bool) {
 	require.NoError(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 		content, _ := os.ReadFile(path) // it may be a folder, or have just been removed
 		half := len(text) / 2
-		found = found || strings.Contains(string(content), text[:half]) || strings.Contains(string(content), text[half:])
+		found = found || strings.Contains(string(content), text[:half]) ||
+			strings.Contains(string(content), text[half:])
 		return nil
 	}))
 	return found

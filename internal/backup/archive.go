@@ -126,7 +126,8 @@ func (a *archive) check(ctx context.Context) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("is not a Runnel backup: it has no %s", manifestName)
 	case a.manifest.Format > format:
-		return fmt.Errorf("has backup format %d, and this Runnel reads up to %d; upgrade Runnel", a.manifest.Format, format)
+		return fmt.Errorf("has backup format %d, and this Runnel reads up to %d; upgrade Runnel",
+			a.manifest.Format, format)
 	case err != nil:
 		return fmt.Errorf("is damaged: %s: %w", manifestName, err)
 	}

@@ -123,7 +123,8 @@ func writeDraft(ctx context.Context, dir string, opts CreateOptions) (Manifest, 
 	archive := newArchiveWriter(draft, opts.Version)
 
 	history := filepath.Join(dir, HistoryName)
-	err = localredis.Visit(ctx, opts.DataDir, localredis.Options{Logger: opts.Logger}, func(client *redis.Client) error {
+	redisOpts := localredis.Options{Logger: opts.Logger}
+	err = localredis.Visit(ctx, opts.DataDir, redisOpts, func(client *redis.Client) error {
 		// Redis comes first. Runs move only from Redis to history, so one that moves in between is in both copies.
 		// In the other order it would be in neither.
 		snapshot := func(w io.Writer) error { return localredis.Snapshot(ctx, client, w) }

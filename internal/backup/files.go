@@ -63,7 +63,8 @@ func noStoreError(dataDir string) error {
 func checkOwner(dataDir string) error {
 	var dir syscall.Stat_t
 	if syscall.Stat(filepath.Join(dataDir, localredis.DirName), &dir) == nil && int(dir.Uid) != os.Geteuid() {
-		return fmt.Errorf("the store in %s belongs to the user with ID %d; run this command as that user", dataDir, dir.Uid)
+		return fmt.Errorf("the store in %s belongs to the user with ID %d; run this command as that user",
+			dataDir, dir.Uid)
 	}
 	return nil
 }

@@ -31,7 +31,8 @@ const (
 	rewritePoll = 20 * time.Millisecond
 
 	// purgedName is the file that holds the count of deletions with which the last finished purge began. It is
-	// written last, so a purge that is killed is made again. Release 0.1.0 did not write it, so its data is purged once.
+	// written last, so a purge that is killed is made again. Release 0.1.0 did not write it, so its data is
+	// purged once.
 	purgedName = "purged"
 )
 
