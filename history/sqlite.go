@@ -45,11 +45,11 @@ func (s *sqlite) String() string { return s.path }
 
 func (s *sqlite) pools() (readers, writer *sql.DB, _ error) {
 	// A negative cache_size is in KiB. The system's own cache does most of the work.
-	readers, err := sqlitePool(s.path, readOnly, s.limits.lock, "cache_size(-1024)")
+	readers, err := sqlitePool(s.path, forReading, s.limits.lock, "cache_size(-1024)")
 	if err != nil {
 		return nil, nil, err
 	}
-	writer, err = sqlitePool(s.path, readWrite, s.limits.lock,
+	writer, err = sqlitePool(s.path, forWriting, s.limits.lock,
 		"synchronous(FULL)", "secure_delete(1)", "cache_size(-8192)", "journal_size_limit(16777216)")
 	return readers, writer, err
 }
@@ -59,8 +59,8 @@ func (s *sqlite) pools() (readers, writer *sql.DB, _ error) {
 type access string
 
 const (
-	readOnly  access = "ro"
-	readWrite access = "rw"
+	forReading access = "ro"
+	forWriting access = "rw"
 )
 
 // sqlitePool returns a pool whose connections wait for a lock for as long as patience.

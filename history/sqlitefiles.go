@@ -64,7 +64,7 @@ func (s *sqlite) emptyWAL(ctx context.Context, db *DB) error {
 		return cleaning
 	}
 	// No process can write while this waits for readers. So it outwaits Runnel's reads, but not a backup or an analyst.
-	pool, err := sqlitePool(s.path, readWrite, min(s.limits.read, s.limits.lock), "synchronous(FULL)")
+	pool, err := sqlitePool(s.path, forWriting, min(s.limits.read, s.limits.lock), "synchronous(FULL)")
 	if err != nil {
 		return db.explain(ctx, err)
 	}
@@ -104,7 +104,7 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 
 	// Without secure_delete, the copy would have some rows twice, and after a restore the spare ones would outlive
 	// their deletion.
-	pool, err := sqlitePool(s.path, readOnly, s.limits.lock, "secure_delete(1)")
+	pool, err := sqlitePool(s.path, forReading, s.limits.lock, "secure_delete(1)")
 	if err != nil {
 		return db.explain(ctx, err)
 	}
@@ -126,7 +126,7 @@ func (db *DB) Backup(ctx context.Context, path string) error {
 // checkCopy keeps a damaged history from passing for a good backup. VACUUM copies an index without comparing it
 // with its table.
 func (s *sqlite) checkCopy(ctx context.Context, db *DB, path string) error {
-	pool, err := sqlitePool(path, readWrite, s.limits.lock, "query_only(1)")
+	pool, err := sqlitePool(path, forWriting, s.limits.lock, "query_only(1)")
 	if err != nil {
 		return err
 	}
