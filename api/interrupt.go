@@ -12,14 +12,18 @@ import (
 // receiveUntil is stream.RecvMsg, but it returns when ctx ends. RecvMsg itself goes on waiting for a
 // quiet client until the handler has returned, so after an error the handler must return.
 func receiveUntil(ctx context.Context, stream grpc.ServerStream, message any) error {
-	received := make(chan error, 1)
-	go func() { received <- stream.RecvMsg(message) }()
+	received := make(chan struct{})
+	var err error
+	go func() {
+		err = stream.RecvMsg(message)
+		close(received)
+	}()
 	select {
-	case err := <-received:
+	case <-received:
 		return err
 	case <-ctx.Done():
 		go func() {
-			_ = <-received // the handler has its error already
+			<-received
 			allowance.ShareOf(stream.Context()).Release() // RecvMsg may have taken it after the handler returned
 		}()
 		return ctx.Err()

@@ -62,7 +62,7 @@ func TestOnlyATricklingClientLosesItsShareToOneThatWaits(t *testing.T) {
 			memory := allowance.New(2 * bodyBytes)
 			time.AfterFunc(time.Millisecond, func() { _ = memory.NewShare().Wait(t.Context(), bodyBytes) })
 			sent, err := post(memory, nil, part, time.Second)
-			_ = <-sent // A client that is cut off fails too.
+			require.Equal(t, wanted != nil, <-sent != nil, "whether the client was cut off")
 			require.ErrorIs(t, err, wanted)
 		})
 	}
