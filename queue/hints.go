@@ -53,11 +53,12 @@ func (p *partition) receiveEntry(frame store.Frame) {
 	if !p.hub.watched(frame.ID) {
 		return
 	}
-	pushed := write{size: len(frame.Body)}
+	stored := []byte(frame.Body)
+	pushed := write{size: unpackedSize(stored)}
 	// A frame is published before replicas have the entry. Where they must have it first, the write gets
 	// no event, which makes the watchers read the log.
 	if !p.store.WaitsForReplicas() {
-		entry, _ := DecodeEntry(strings.Clone(frame.ID), frame.Number, []byte(frame.Body))
+		entry, _ := DecodeEntry(strings.Clone(frame.ID), frame.Number, stored)
 		pushed.event = entry.GetEvent() // nil too for an entry that cannot be read
 	}
 	p.hub.deliver(frame.ID, []write{pushed})

@@ -3,10 +3,8 @@ package faults
 import (
 	"bufio"
 	"context"
-	"encoding/base64"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -143,12 +141,7 @@ func fetching(calls, bytes int) scripted.Script {
 	}
 }
 
-// noise is text that compresses badly, so that it is about as large in the store as in a process.
-var noise = sync.OnceValue(func() string {
-	random := make([]byte, 24*mib)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(random) // It never fails.
-	return base64.StdEncoding.EncodeToString(random)
-})
+var noise = sync.OnceValue(func() string { return testkit.Noise(32 * mib) })
 
 func withPDF(bytes int) *runnelv1.CreateRunRequest {
 	pdf := &runnelv1.Attachment{Name: "a.pdf", MediaType: "application/pdf", Data: []byte("%PDF-" + noise()[:bytes])}

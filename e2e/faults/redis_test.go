@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -210,7 +209,7 @@ func TestNearlyFullRedisRefusesNewRunsAndFinishesOldOnes(t *testing.T) {
 
 	var queued []string
 	for {
-		run, err := s.api.CreateRun(t.Context(), request(strings.Repeat("large ", 50_000)))
+		run, err := s.api.CreateRun(t.Context(), request(testkit.Noise(300_000)))
 		if err != nil {
 			requireCode(t, codes.ResourceExhausted, err)
 			break
@@ -235,7 +234,7 @@ func TestNearlyFullRedisRefusesNewRunsAndFinishesOldOnes(t *testing.T) {
 
 	require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "12mb").Err())
 	testkit.Eventually(t, "deleting has made room", func() bool {
-		_, err := s.api.CreateRun(t.Context(), request(strings.Repeat("large ", 50_000)))
+		_, err := s.api.CreateRun(t.Context(), request(testkit.Noise(300_000)))
 		return err == nil
 	})
 }

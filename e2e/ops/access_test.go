@@ -37,6 +37,7 @@ var allowed = map[protoreflect.Name]string{
 	"GetBatch":    "run read", "WatchBatch": "run read", "StreamBatchResults": "run read",
 	"ListAgents": "run read", "ListTools": "run read", "ListWorkers": "", "ReconnectServer": "",
 	"BeginSignIn": "", "FinishSignIn": "", "SignOut": "",
+	"GetUsage": "read", "EraseUser": "",
 }
 
 func methods() (all []protoreflect.MethodDescriptor) {
@@ -75,6 +76,12 @@ func (b resources) request(t *testing.T, method protoreflect.MethodDescriptor) p
 		"run_id": b.run.GetId(), "call_id": b.run.GetToolCalls()[0].GetId(), "session_id": b.run.GetSessionId(),
 		"batch_id":   b.batch,
 		"request_id": b.run.GetRequestId() + "-2", "agent": "careful", "input": "hello", "server": "tools",
+	}
+	switch method.Name() {
+	case "EraseUser": // Elsewhere the user is optional.
+		values["user"] = b.run.GetUser()
+	case "ListRuns": // No run is in both the session and the batch.
+		values["session_id"] = ""
 	}
 	texts := map[protoreflect.Name]string{
 		"budget": `{"tokens":1000000}`, "approve": `{}`, "spec": `{"run":{"agent":"careful"}}`,
@@ -186,9 +193,9 @@ func requireHidden(
 ) {
 	fields := method.Input().Fields()
 	// A request that names a run, a batch or a session must get NOT_FOUND. The exception is one that also has an
-	// agent: its session ID is a name that the caller chooses, or a filter.
-	if fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil ||
-		fields.ByName("session_id") != nil && fields.ByName("agent") == nil {
+	// agent: its IDs are names that the caller chooses, or filters.
+	namesOne := fields.ByName("run_id") != nil || fields.ByName("batch_id") != nil || fields.ByName("session_id") != nil
+	if namesOne && fields.ByName("agent") == nil {
 		_, err := call(t, outsider, method, message, 1)
 		requireRefusal(t, err, codes.NotFound, "NOT_FOUND")
 		return

@@ -44,7 +44,7 @@ func outlastFullDisk(t *testing.T, server *e2etest.Server, cause string, makeRoo
 	client := server.Dial()
 	var accepted []string
 	for {
-		run, err := client.CreateRun(t.Context(), &request{Agent: "a", Input: strings.Repeat("large ", 5000)})
+		run, err := client.CreateRun(t.Context(), &request{Agent: "a", Input: testkit.Noise(30_000)})
 		if err != nil {
 			requireRefusal(t, err, codes.Unavailable, "STORE_UNAVAILABLE")
 			break

@@ -19,6 +19,7 @@ import (
 	"github.com/runnel-dev/runnel/internal/testkit"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/e2etest"
+	"github.com/runnel-dev/runnel/internal/testkit/historytest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 	"github.com/runnel-dev/runnel/internal/testkit/otlptest"
 	"github.com/runnel-dev/runnel/internal/testkit/redistest"
@@ -145,7 +146,8 @@ func TestMetricsAndLogsWithoutACollector(t *testing.T) {
 mcp_servers: {tools: {url: %q}, broken: {command: "false", optional: true, scope: shared}}
 agents: {a: {model: test/m, tools: [tools]}}
 `, serve(t, toolsHandler(nil))))
-	front := project.Serve("--role", "api", "--redis", store)
+	history := historytest.SQLite(t)
+	front := project.Serve("--role", "api", "--redis", store, "--history", history)
 	c := as(t, front.Addr, "acme/run/someone", traced)
 	good := c.Begin(t, &request{Agent: "a", Input: "call tools__complain tools__whoami", SessionId: "some-session"})
 	bad := c.Begin(t, &request{Agent: "a", Input: "fail"})
@@ -156,7 +158,7 @@ agents: {a: {model: test/m, tools: [tools]}}
 	require.Regexp(t, `\nrunnel_store_memory_used_bytes [1-9]`, page)
 
 	address := project.FreeAddr()
-	workerOnly := project.Serve("--role", "worker", "--redis", store, "--http", address)
+	workerOnly := project.Serve("--role", "worker", "--redis", store, "--history", history, "--http", address)
 	require.Contains(t, callInfoOf(t, c.Wait(t, good)).Meta["traceparent"], callerTrace+"-"+callerSpan)
 	workerOnly.Stderr.Await(`"the run failed".*"run_id":"` + bad + `".*"trace_id":"` + callerTrace + `"`)
 	const chat = `gen_ai_operation_name="chat",gen_ai_provider_name="test",gen_ai_request_model="m"`
@@ -175,7 +177,7 @@ agents: {a: {model: test/m, tools: [tools]}}
 			`mcp_method_name="tools/call",server="tools"} 1`,
 		`runnel_mcp_server_up{server="tools"} 1`, `runnel_mcp_server_up{server="broken"} 0`,
 		`runnel_queue_depth{priority="interactive"} 0`, "runnel_workers 1", "runnel_worker_runs 0",
-		"runnel_worker_max_runs 5000")
+		"runnel_worker_max_runs 5000", "runnel_history_up 1")
 	for _, private := range []string{"acme", "someone", "some-session", "whoami", good, callerTrace} {
 		require.NotContains(t, page, private)
 	}
