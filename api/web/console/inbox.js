@@ -18,8 +18,9 @@ export function listWaiting(signal, token) {
  * @returns {HTMLElement[]}
  */
 function questions(run) {
-  if (run.wait_reason === "WAIT_REASON_BUDGET")
+  if (run.wait_reason === "WAIT_REASON_BUDGET") {
     return [h("div", "card pending", budgetForm(path`/v1/runs/${run.id}`, run.monthly_budget))];
+  }
   // Nobody should approve what they cannot read in full. A run can be abridged, but its events never are.
   if (run.abridged) {
     const link = h("a", { className: "button", href: path`#/runs/${run.id}` }, "Review in the run");
