@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/base/wake"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 )
@@ -72,13 +73,16 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 	if c.claimedLength == 0 {
 		return nil, NoLogError(c.RunID)
 	}
-	if len(c.firstEntry) > 0 {
-		first, err := DecodeEntry(c.RunID, 1, c.firstEntry)
+	if stored := c.firstEntry; len(stored) > 0 {
+		c.firstEntry = nil
+		if err := allowance.Count(ctx, int64(unpackedSize(stored))); err != nil {
+			return nil, err
+		}
+		first, err := DecodeEntry(c.RunID, 1, stored)
 		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, first)
-		c.firstEntry = nil
 	}
 	if have := int64(len(entries)); have < c.claimedLength {
 		log, err := c.p.Read(ctx, "", c.RunID, have)

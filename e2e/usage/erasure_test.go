@@ -145,6 +145,8 @@ func TestErasingAUserLeavesOnlyAnonymousTotals(t *testing.T) {
 			// A store of format 1 may have the outbox of an endpoint that no worker of this release has known.
 			outbox := server.Client().Keys(ctx, "*}:outbox:down").Val()[0]
 			require.NoError(t, server.Client().Copy(ctx, outbox, outbox+"-long-gone", 0, false).Err())
+			meta := strings.TrimSuffix(outbox, "outbox:down") + "meta"
+			require.NoError(t, server.Client().HDel(ctx, meta, "outboxes_found").Err())
 
 			for range 2 {
 				_, err := service.EraseUser(ctx, &runnelv1.EraseUserRequest{User: user})

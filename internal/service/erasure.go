@@ -49,6 +49,7 @@ func (s *Service) EraseUser(
 
 func (s *Service) eraseUser(ctx context.Context, principal Principal, user string) error {
 	var giveUp time.Time
+	var cancelErr error // between rounds, it is nil or says that there was no room
 	for {
 		open, err := s.queue.EraseUser(ctx, principal.Tenant, user)
 		if !errors.Is(err, queue.ErrActive) {
@@ -58,12 +59,16 @@ func (s *Service) eraseUser(ctx context.Context, principal Principal, user strin
 			giveUp = time.Now().Add(erasureWait)
 		}
 		if time.Now().After(giveUp) {
+			if cancelErr != nil {
+				return cancelErr
+			}
 			return Errorf(FailedPrecondition, "NOT_ENDED",
 				"%d runs and %d batches of the user have not ended; check that a worker is running and "+
 					"that nothing starts more for the user, and erase again", len(open.Runs), len(open.Batches))
 		}
-		if err := s.cancelAll(ctx, principal, open); err != nil {
-			return err
+		cancelErr = s.cancelAll(ctx, principal, open)
+		if cancelErr != nil && !errors.Is(cancelErr, allowance.ErrNoRoom) {
+			return cancelErr
 		}
 		if err := sleep.For(ctx, erasurePoll); err != nil {
 			return err
@@ -88,9 +93,6 @@ func (s *Service) cancelAll(ctx context.Context, principal Principal, open queue
 			share := allowance.ShareOf(ctx).Another()
 			defer share.Release()
 			_, err := s.CancelRun(allowance.WithShare(ctx, share), principal, &runnelv1.CancelRunRequest{RunId: id})
-			if errors.Is(err, allowance.ErrNoRoom) {
-				return nil // the run is still open, so the next round cancels it again
-			}
 			return unlessGone(err)
 		})
 	}

@@ -7,6 +7,7 @@ function operations.open(format, partitions)
   if stored == 0 or stored < tonumber(format) and call(publish, FLEET, '') == 0 then
     call('HSET', META, 'format', format)
   end
+  if stored == 0 then call('HSET', META, 'outboxes_found', '1') end -- HOOKED will list them all
   call('HSETNX', META, 'partitions', partitions)
   return {'ok', call('HGET', META, 'format'), call('HGET', META, 'partitions')}
 end
