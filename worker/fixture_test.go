@@ -47,12 +47,14 @@ type fixture struct {
 	paying   chan string
 	release  chan struct{}
 	payments atomic.Int32
+	receipt  string // what a payment returns
 }
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	f := &fixture{t: t, redis: redistest.Start(t).URL(), paying: make(chan string, 10), release: make(chan struct{})}
 	f.queue = queue.New(redistest.OpenURL(t, f.redis), queue.Options{})
+	f.receipt = "paid"
 
 	shop := server.NewMCPServer("shop", "1")
 	shop.AddTool(mcp.NewTool("pay"),
@@ -63,7 +65,7 @@ func newFixture(t *testing.T) *fixture {
 			case <-f.release:
 			case <-ctx.Done():
 			}
-			return mcp.NewToolResultText("paid"), nil
+			return mcp.NewToolResultText(f.receipt), nil
 		})
 	listener := httptest.NewServer(server.NewStreamableHTTPServer(shop))
 	t.Cleanup(func() {

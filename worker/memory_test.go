@@ -16,8 +16,10 @@ import (
 // growingInput makes a run larger than the least share, so that any further entry needs room.
 var growingInput = "shop__pay" + strings.Repeat(" ", 2*queue.LeastRunBytes)
 
-// payWithoutRoom fills the worker's memory while the run's call is in flight, and then lets that return.
+// payWithoutRoom fills the worker's memory while the run's call is in flight, and then lets that return more
+// than the run's share has to spare.
 func (f *fixture) payWithoutRoom() {
+	f.receipt = strings.Repeat("paid", 2000)
 	<-f.paying
 	for range 2 {
 		f.runMemory.NewShare().Force(f.runMemory.Total())
@@ -38,7 +40,7 @@ func TestARunThatOutgrowsItsWorkerLeavesEvenBeforeItsFirstTurnThere(t *testing.T
 
 	f.runMemory = nil
 	second := f.start(settings, nil)
-	require.Equal(t, "done: paid", f.end(id).GetOutput())
+	require.Equal(t, "done: "+f.receipt, f.end(id).GetOutput())
 	require.Equal(t, []string{first.node, first.node, second.node}, workersOf(f.await(id, "run_finished")))
 	require.EqualValues(t, 1, f.payments.Load())
 }
@@ -51,6 +53,6 @@ func TestARunThatOutgrowsItsWorkerKeepsItsOwnConnection(t *testing.T) {
 	id := f.create(growingInput, nil)
 	f.payWithoutRoom()
 
-	require.Equal(t, "done: paid", f.end(id).GetOutput())
+	require.Equal(t, "done: "+f.receipt, f.end(id).GetOutput())
 	require.Equal(t, []string{only.node}, workersOf(f.await(id, "run_finished")))
 }
