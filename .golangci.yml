@@ -201,6 +201,7 @@ linters:
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/api
             - github.com/runnel-dev/runnel/internal/service
+            - github.com/runnel-dev/runnel/internal/batchfile
           deny:
             - {pkg: github.com/runnel-dev/runnel/, desc: *layers}
             - {pkg: github.com/redis, desc: *layers}

@@ -15,7 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile"
 	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	sdk "github.com/runnel-dev/runnel/sdk/go"

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	sdk "github.com/runnel-dev/runnel/sdk/go"
 )

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile"
 	"github.com/runnel-dev/runnel/internal/cli/terminal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	sdk "github.com/runnel-dev/runnel/sdk/go"

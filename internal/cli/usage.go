@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	sdk "github.com/runnel-dev/runnel/sdk/go"
 )

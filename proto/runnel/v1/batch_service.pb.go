@@ -406,7 +406,12 @@ type BatchItem struct {
 	// Values for a chain's macros. They override those of the spec.
 	Variables map[string]string `protobuf:"bytes,3,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Any JSON up to 1 MiB, returned with the result and never shown to the model.
-	MetadataJson  string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	MetadataJson string `protobuf:"bytes,4,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
+	// Files for the model, with the limits of a run's.
+	Attachments []*Attachment `protobuf:"bytes,5,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// If set, the item never runs, and its result is FAILED with this error. It needs no input. This is how a
+	// client keeps a row that it could not read in its place among the results.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +470,20 @@ func (x *BatchItem) GetVariables() map[string]string {
 func (x *BatchItem) GetMetadataJson() string {
 	if x != nil {
 		return x.MetadataJson
+	}
+	return ""
+}
+
+func (x *BatchItem) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *BatchItem) GetError() string {
+	if x != nil {
+		return x.Error
 	}
 	return ""
 }
@@ -562,8 +581,12 @@ type BatchResult struct {
 	UnknownCallCount int32 `protobuf:"varint,12,opt,name=unknown_call_count,json=unknownCallCount,proto3" json:"unknown_call_count,omitempty"`
 	// How many of its calls were denied, once it has ended.
 	DeniedCallCount int32 `protobuf:"varint,13,opt,name=denied_call_count,json=deniedCallCount,proto3" json:"denied_call_count,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The last "provider/model" that it called, once it has ended.
+	Model string `protobuf:"bytes,14,opt,name=model,proto3" json:"model,omitempty"`
+	// How long its run took from its first start, once it has ended.
+	Duration      *durationpb.Duration `protobuf:"bytes,15,opt,name=duration,proto3" json:"duration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BatchResult) Reset() {
@@ -685,6 +708,20 @@ func (x *BatchResult) GetDeniedCallCount() int32 {
 		return x.DeniedCallCount
 	}
 	return 0
+}
+
+func (x *BatchResult) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *BatchResult) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
 }
 
 // Which batch to return.
@@ -897,7 +934,11 @@ type StreamBatchResultsRequest struct {
 	// The index to start at. To resume, pass the last index received plus one.
 	FirstIndex int64 `protobuf:"varint,2,opt,name=first_index,json=firstIndex,proto3" json:"first_index,omitempty"`
 	// Wait for each item to end, unless the batch pauses. Otherwise items are sent as they are now.
-	Wait          bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Only items in this state. It cannot be used with wait.
+	State RunState `protobuf:"varint,4,opt,name=state,proto3,enum=runnel.v1.RunState" json:"state,omitempty"`
+	// Ends the stream after this many results. Zero means all.
+	Limit         int64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -951,6 +992,20 @@ func (x *StreamBatchResultsRequest) GetWait() bool {
 		return x.Wait
 	}
 	return false
+}
+
+func (x *StreamBatchResultsRequest) GetState() RunState {
+	if x != nil {
+		return x.State
+	}
+	return RunState_RUN_STATE_UNSPECIFIED
+}
+
+func (x *StreamBatchResultsRequest) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 // A batch's new budget.
@@ -1181,12 +1236,14 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\x06budget\x18\x05 \x01(\v2\x11.runnel.v1.BudgetR\x06budget\x125\n" +
 	"\bdeadline\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x127\n" +
 	"\tretention\x18\a \x01(\v2\x19.google.protobuf.DurationR\tretention\x12\x18\n" +
-	"\acolumns\x18\b \x03(\tR\acolumns\"\xe4\x01\n" +
+	"\acolumns\x18\b \x03(\tR\acolumns\"\xb3\x02\n" +
 	"\tBatchItem\x12\x1b\n" +
 	"\tcustom_id\x18\x01 \x01(\tR\bcustomId\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\tR\x05input\x12A\n" +
 	"\tvariables\x18\x03 \x03(\v2#.runnel.v1.BatchItem.VariablesEntryR\tvariables\x12#\n" +
-	"\rmetadata_json\x18\x04 \x01(\tR\fmetadataJson\x1a<\n" +
+	"\rmetadata_json\x18\x04 \x01(\tR\fmetadataJson\x127\n" +
+	"\vattachments\x18\x05 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x01\n" +
@@ -1194,7 +1251,7 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x14.runnel.v1.BatchSpecR\x04spec\x12*\n" +
 	"\x05items\x18\x02 \x03(\v2\x14.runnel.v1.BatchItemR\x05items\x12\x1f\n" +
 	"\vfirst_index\x18\x03 \x01(\x03R\n" +
-	"firstIndex\"\xc2\x03\n" +
+	"firstIndex\"\x8f\x04\n" +
 	"\vBatchResult\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x03R\x05index\x12\x1b\n" +
 	"\tcustom_id\x18\x02 \x01(\tR\bcustomId\x12\x15\n" +
@@ -1212,7 +1269,9 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\n" +
 	"end_reason\x18\v \x01(\x0e2\x14.runnel.v1.EndReasonR\tendReason\x12,\n" +
 	"\x12unknown_call_count\x18\f \x01(\x05R\x10unknownCallCount\x12*\n" +
-	"\x11denied_call_count\x18\r \x01(\x05R\x0fdeniedCallCount\",\n" +
+	"\x11denied_call_count\x18\r \x01(\x05R\x0fdeniedCallCount\x12\x14\n" +
+	"\x05model\x18\x0e \x01(\tR\x05model\x125\n" +
+	"\bduration\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\bduration\",\n" +
 	"\x0fGetBatchRequest\x12\x19\n" +
 	"\bbatch_id\x18\x01 \x01(\tR\abatchId\"P\n" +
 	"\x12ListBatchesRequest\x12\x1b\n" +
@@ -1223,12 +1282,14 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\abatches\x18\x01 \x03(\v2\x10.runnel.v1.BatchR\abatches\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\".\n" +
 	"\x11WatchBatchRequest\x12\x19\n" +
-	"\bbatch_id\x18\x01 \x01(\tR\abatchId\"k\n" +
+	"\bbatch_id\x18\x01 \x01(\tR\abatchId\"\xac\x01\n" +
 	"\x19StreamBatchResultsRequest\x12\x19\n" +
 	"\bbatch_id\x18\x01 \x01(\tR\abatchId\x12\x1f\n" +
 	"\vfirst_index\x18\x02 \x01(\x03R\n" +
 	"firstIndex\x12\x12\n" +
-	"\x04wait\x18\x03 \x01(\bR\x04wait\"Z\n" +
+	"\x04wait\x18\x03 \x01(\bR\x04wait\x12)\n" +
+	"\x05state\x18\x04 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\x03R\x05limit\"Z\n" +
 	"\x12UpdateBatchRequest\x12\x19\n" +
 	"\bbatch_id\x18\x01 \x01(\tR\abatchId\x12)\n" +
 	"\x06budget\x18\x02 \x01(\v2\x11.runnel.v1.BudgetR\x06budget\".\n" +
@@ -1299,9 +1360,10 @@ var file_runnel_v1_batch_service_proto_goTypes = []any{
 	(*CreateRunRequest)(nil),          // 20: runnel.v1.CreateRunRequest
 	(*Budget)(nil),                    // 21: runnel.v1.Budget
 	(*durationpb.Duration)(nil),       // 22: google.protobuf.Duration
-	(RunState)(0),                     // 23: runnel.v1.RunState
-	(EndReason)(0),                    // 24: runnel.v1.EndReason
-	(*emptypb.Empty)(nil),             // 25: google.protobuf.Empty
+	(*Attachment)(nil),                // 23: runnel.v1.Attachment
+	(RunState)(0),                     // 24: runnel.v1.RunState
+	(EndReason)(0),                    // 25: runnel.v1.EndReason
+	(*emptypb.Empty)(nil),             // 26: google.protobuf.Empty
 }
 var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	0,  // 0: runnel.v1.Batch.state:type_name -> runnel.v1.BatchState
@@ -1316,36 +1378,39 @@ var file_runnel_v1_batch_service_proto_depIdxs = []int32{
 	22, // 9: runnel.v1.BatchSpec.deadline:type_name -> google.protobuf.Duration
 	22, // 10: runnel.v1.BatchSpec.retention:type_name -> google.protobuf.Duration
 	15, // 11: runnel.v1.BatchItem.variables:type_name -> runnel.v1.BatchItem.VariablesEntry
-	2,  // 12: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
-	3,  // 13: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
-	23, // 14: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
-	16, // 15: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
-	24, // 16: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
-	1,  // 17: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
-	21, // 18: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
-	4,  // 19: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
-	6,  // 20: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
-	7,  // 21: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
-	9,  // 22: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
-	10, // 23: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
-	11, // 24: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
-	12, // 25: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
-	13, // 26: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
-	14, // 27: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
-	1,  // 28: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
-	1,  // 29: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
-	8,  // 30: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
-	1,  // 31: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
-	5,  // 32: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
-	1,  // 33: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
-	1,  // 34: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
-	1,  // 35: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
-	25, // 36: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
-	28, // [28:37] is the sub-list for method output_type
-	19, // [19:28] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	23, // 12: runnel.v1.BatchItem.attachments:type_name -> runnel.v1.Attachment
+	2,  // 13: runnel.v1.CreateBatchRequest.spec:type_name -> runnel.v1.BatchSpec
+	3,  // 14: runnel.v1.CreateBatchRequest.items:type_name -> runnel.v1.BatchItem
+	24, // 15: runnel.v1.BatchResult.state:type_name -> runnel.v1.RunState
+	16, // 16: runnel.v1.BatchResult.usage:type_name -> runnel.v1.Usage
+	25, // 17: runnel.v1.BatchResult.end_reason:type_name -> runnel.v1.EndReason
+	22, // 18: runnel.v1.BatchResult.duration:type_name -> google.protobuf.Duration
+	1,  // 19: runnel.v1.ListBatchesResponse.batches:type_name -> runnel.v1.Batch
+	24, // 20: runnel.v1.StreamBatchResultsRequest.state:type_name -> runnel.v1.RunState
+	21, // 21: runnel.v1.UpdateBatchRequest.budget:type_name -> runnel.v1.Budget
+	4,  // 22: runnel.v1.BatchService.CreateBatch:input_type -> runnel.v1.CreateBatchRequest
+	6,  // 23: runnel.v1.BatchService.GetBatch:input_type -> runnel.v1.GetBatchRequest
+	7,  // 24: runnel.v1.BatchService.ListBatches:input_type -> runnel.v1.ListBatchesRequest
+	9,  // 25: runnel.v1.BatchService.WatchBatch:input_type -> runnel.v1.WatchBatchRequest
+	10, // 26: runnel.v1.BatchService.StreamBatchResults:input_type -> runnel.v1.StreamBatchResultsRequest
+	11, // 27: runnel.v1.BatchService.UpdateBatch:input_type -> runnel.v1.UpdateBatchRequest
+	12, // 28: runnel.v1.BatchService.RetryBatch:input_type -> runnel.v1.RetryBatchRequest
+	13, // 29: runnel.v1.BatchService.CancelBatch:input_type -> runnel.v1.CancelBatchRequest
+	14, // 30: runnel.v1.BatchService.DeleteBatch:input_type -> runnel.v1.DeleteBatchRequest
+	1,  // 31: runnel.v1.BatchService.CreateBatch:output_type -> runnel.v1.Batch
+	1,  // 32: runnel.v1.BatchService.GetBatch:output_type -> runnel.v1.Batch
+	8,  // 33: runnel.v1.BatchService.ListBatches:output_type -> runnel.v1.ListBatchesResponse
+	1,  // 34: runnel.v1.BatchService.WatchBatch:output_type -> runnel.v1.Batch
+	5,  // 35: runnel.v1.BatchService.StreamBatchResults:output_type -> runnel.v1.BatchResult
+	1,  // 36: runnel.v1.BatchService.UpdateBatch:output_type -> runnel.v1.Batch
+	1,  // 37: runnel.v1.BatchService.RetryBatch:output_type -> runnel.v1.Batch
+	1,  // 38: runnel.v1.BatchService.CancelBatch:output_type -> runnel.v1.Batch
+	26, // 39: runnel.v1.BatchService.DeleteBatch:output_type -> google.protobuf.Empty
+	31, // [31:40] is the sub-list for method output_type
+	22, // [22:31] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_batch_service_proto_init() }

@@ -482,7 +482,13 @@ type Run struct {
 	ChildRunIds []string `protobuf:"bytes,28,rep,name=child_run_ids,json=childRunIds,proto3" json:"child_run_ids,omitempty"`
 	// Its usage together with that of its descendants. A run that has a parent counts only the children that have
 	// ended. ListRuns gives it when it gives usage.
-	TotalUsage    *Usage `protobuf:"bytes,29,opt,name=total_usage,json=totalUsage,proto3" json:"total_usage,omitempty"`
+	TotalUsage *Usage `protobuf:"bytes,29,opt,name=total_usage,json=totalUsage,proto3" json:"total_usage,omitempty"`
+	// If it is queued behind an earlier run of its session: the run that must end first.
+	BlockedByRunId string `protobuf:"bytes,30,opt,name=blocked_by_run_id,json=blockedByRunId,proto3" json:"blocked_by_run_id,omitempty"`
+	// The model that its request chose, if any.
+	Model string `protobuf:"bytes,31,opt,name=model,proto3" json:"model,omitempty"`
+	// The files that came with its input. ListRuns leaves them out.
+	Attachments   []*AttachmentInfo `protobuf:"bytes,32,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +722,27 @@ func (x *Run) GetChildRunIds() []string {
 func (x *Run) GetTotalUsage() *Usage {
 	if x != nil {
 		return x.TotalUsage
+	}
+	return nil
+}
+
+func (x *Run) GetBlockedByRunId() string {
+	if x != nil {
+		return x.BlockedByRunId
+	}
+	return ""
+}
+
+func (x *Run) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Run) GetAttachments() []*AttachmentInfo {
+	if x != nil {
+		return x.Attachments
 	}
 	return nil
 }
@@ -1054,9 +1081,11 @@ type ToolCall struct {
 	// If a descendant made the call: the runs from this run's child down to that descendant.
 	Path []*Descendant `protobuf:"bytes,14,rep,name=path,proto3" json:"path,omitempty"`
 	// A client has claimed this call of a caller tool, and may be carrying it out.
-	Claimed       bool `protobuf:"varint,15,opt,name=claimed,proto3" json:"claimed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Claimed bool `protobuf:"varint,15,opt,name=claimed,proto3" json:"claimed,omitempty"`
+	// While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes.
+	AnswerDeadline *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=answer_deadline,json=answerDeadline,proto3" json:"answer_deadline,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -1194,6 +1223,13 @@ func (x *ToolCall) GetClaimed() bool {
 	return false
 }
 
+func (x *ToolCall) GetAnswerDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AnswerDeadline
+	}
+	return nil
+}
+
 // A run that was delegated to, directly or through others.
 type Descendant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1322,11 +1358,76 @@ func (x *ToolResult) GetSizeBytes() int64 {
 	return 0
 }
 
+// Describes a file that came with a run's input.
+type AttachmentInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "image/png", "application/pdf" or "text/plain".
+	MediaType string `protobuf:"bytes,1,opt,name=media_type,json=mediaType,proto3" json:"media_type,omitempty"`
+	// The file's name, if it has one.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The file's size.
+	SizeBytes     int64 `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachmentInfo) Reset() {
+	*x = AttachmentInfo{}
+	mi := &file_runnel_v1_run_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachmentInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachmentInfo) ProtoMessage() {}
+
+func (x *AttachmentInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachmentInfo.ProtoReflect.Descriptor instead.
+func (*AttachmentInfo) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AttachmentInfo) GetMediaType() string {
+	if x != nil {
+		return x.MediaType
+	}
+	return ""
+}
+
+func (x *AttachmentInfo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AttachmentInfo) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
 var File_runnel_v1_run_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\t\n" +
+	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\n" +
+	"\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.runnel.v1.RunStateR\x05state\x12\x16\n" +
@@ -1366,7 +1467,10 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\vroot_run_id\x18\x1b \x01(\tR\trootRunId\x12\"\n" +
 	"\rchild_run_ids\x18\x1c \x03(\tR\vchildRunIds\x121\n" +
 	"\vtotal_usage\x18\x1d \x01(\v2\x10.runnel.v1.UsageR\n" +
-	"totalUsage\x1a9\n" +
+	"totalUsage\x12)\n" +
+	"\x11blocked_by_run_id\x18\x1e \x01(\tR\x0eblockedByRunId\x12\x14\n" +
+	"\x05model\x18\x1f \x01(\tR\x05model\x12;\n" +
+	"\vattachments\x18  \x03(\v2\x19.runnel.v1.AttachmentInfoR\vattachments\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x01\n" +
@@ -1392,7 +1496,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05month\x18\x03 \x01(\tR\x05month\x12'\n" +
-	"\x05limit\x18\x04 \x01(\v2\x11.runnel.v1.BudgetR\x05limit\"\xc2\x04\n" +
+	"\x05limit\x18\x04 \x01(\v2\x11.runnel.v1.BudgetR\x05limit\"\x87\x05\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -1412,7 +1516,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\fchild_run_id\x18\r \x01(\tR\n" +
 	"childRunId\x12)\n" +
 	"\x04path\x18\x0e \x03(\v2\x15.runnel.v1.DescendantR\x04path\x12\x18\n" +
-	"\aclaimed\x18\x0f \x01(\bR\aclaimed\"9\n" +
+	"\aclaimed\x18\x0f \x01(\bR\aclaimed\x12C\n" +
+	"\x0fanswer_deadline\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\x0eanswerDeadline\"9\n" +
 	"\n" +
 	"Descendant\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
@@ -1423,7 +1528,13 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\bis_error\x18\x02 \x01(\bR\aisError\x12\x1c\n" +
 	"\ttruncated\x18\x03 \x01(\bR\ttruncated\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes*\xa3\x02\n" +
+	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes\"b\n" +
+	"\x0eAttachmentInfo\x12\x1d\n" +
+	"\n" +
+	"media_type\x18\x01 \x01(\tR\tmediaType\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes*\xa3\x02\n" +
 	"\n" +
 	"DelayCause\x12\x1b\n" +
 	"\x17DELAY_CAUSE_UNSPECIFIED\x10\x00\x12!\n" +
@@ -1497,7 +1608,7 @@ func file_runnel_v1_run_proto_rawDescGZIP() []byte {
 }
 
 var file_runnel_v1_run_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_runnel_v1_run_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_runnel_v1_run_proto_goTypes = []any{
 	(DelayCause)(0),               // 0: runnel.v1.DelayCause
 	(RunState)(0),                 // 1: runnel.v1.RunState
@@ -1512,37 +1623,40 @@ var file_runnel_v1_run_proto_goTypes = []any{
 	(*ToolCall)(nil),              // 10: runnel.v1.ToolCall
 	(*Descendant)(nil),            // 11: runnel.v1.Descendant
 	(*ToolResult)(nil),            // 12: runnel.v1.ToolResult
-	nil,                           // 13: runnel.v1.Run.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*AttachmentInfo)(nil),        // 13: runnel.v1.AttachmentInfo
+	nil,                           // 14: runnel.v1.Run.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
 }
 var file_runnel_v1_run_proto_depIdxs = []int32{
 	1,  // 0: runnel.v1.Run.state:type_name -> runnel.v1.RunState
 	2,  // 1: runnel.v1.Run.end_reason:type_name -> runnel.v1.EndReason
 	7,  // 2: runnel.v1.Run.usage:type_name -> runnel.v1.Usage
 	10, // 3: runnel.v1.Run.tool_calls:type_name -> runnel.v1.ToolCall
-	13, // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
-	14, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
-	14, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
+	14, // 4: runnel.v1.Run.labels:type_name -> runnel.v1.Run.LabelsEntry
+	15, // 5: runnel.v1.Run.create_time:type_name -> google.protobuf.Timestamp
+	15, // 6: runnel.v1.Run.end_time:type_name -> google.protobuf.Timestamp
 	3,  // 7: runnel.v1.Run.wait_reason:type_name -> runnel.v1.WaitReason
 	8,  // 8: runnel.v1.Run.budget:type_name -> runnel.v1.Budget
 	6,  // 9: runnel.v1.Run.delay:type_name -> runnel.v1.Delay
 	9,  // 10: runnel.v1.Run.monthly_budget:type_name -> runnel.v1.MonthlyBudget
-	14, // 11: runnel.v1.Run.start_time:type_name -> google.protobuf.Timestamp
+	15, // 11: runnel.v1.Run.start_time:type_name -> google.protobuf.Timestamp
 	7,  // 12: runnel.v1.Run.total_usage:type_name -> runnel.v1.Usage
-	0,  // 13: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
-	14, // 14: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
-	14, // 15: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
-	8,  // 16: runnel.v1.MonthlyBudget.limit:type_name -> runnel.v1.Budget
-	4,  // 17: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
-	12, // 18: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
-	15, // 19: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
-	11, // 20: runnel.v1.ToolCall.path:type_name -> runnel.v1.Descendant
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	13, // 13: runnel.v1.Run.attachments:type_name -> runnel.v1.AttachmentInfo
+	0,  // 14: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
+	15, // 15: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
+	15, // 16: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
+	8,  // 17: runnel.v1.MonthlyBudget.limit:type_name -> runnel.v1.Budget
+	4,  // 18: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
+	12, // 19: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
+	16, // 20: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
+	11, // 21: runnel.v1.ToolCall.path:type_name -> runnel.v1.Descendant
+	15, // 22: runnel.v1.ToolCall.answer_deadline:type_name -> google.protobuf.Timestamp
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_proto_init() }
@@ -1556,7 +1670,7 @@ func file_runnel_v1_run_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_run_proto_rawDesc), len(file_runnel_v1_run_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

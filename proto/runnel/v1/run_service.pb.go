@@ -1322,8 +1322,11 @@ type ListRunsRequest struct {
 	ParentRunId string `protobuf:"bytes,12,opt,name=parent_run_id,json=parentRunId,proto3" json:"parent_run_id,omitempty"`
 	// Also lists the runs that have a parent. Without this or parent_run_id, only those without one are listed.
 	IncludeDescendants bool `protobuf:"varint,13,opt,name=include_descendants,json=includeDescendants,proto3" json:"include_descendants,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
+	// other calls go on.
+	AwaitingAnswer bool `protobuf:"varint,14,opt,name=awaiting_answer,json=awaitingAnswer,proto3" json:"awaiting_answer,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListRunsRequest) Reset() {
@@ -1443,6 +1446,13 @@ func (x *ListRunsRequest) GetParentRunId() string {
 func (x *ListRunsRequest) GetIncludeDescendants() bool {
 	if x != nil {
 		return x.IncludeDescendants
+	}
+	return false
+}
+
+func (x *ListRunsRequest) GetAwaitingAnswer() bool {
+	if x != nil {
+		return x.AwaitingAnswer
 	}
 	return false
 }
@@ -1819,7 +1829,7 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"step_count\x18\x03 \x01(\x05R\tstepCount\x12'\n" +
 	"\x0fsession_changed\x18\x04 \x01(\bR\x0esessionChanged\x12\x1f\n" +
 	"\vnext_offset\x18\x05 \x01(\x03R\n" +
-	"nextOffset\"\xa8\x04\n" +
+	"nextOffset\"\xd1\x04\n" +
 	"\x0fListRunsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1836,7 +1846,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x16\n" +
 	"\x06search\x18\v \x01(\tR\x06search\x12\"\n" +
 	"\rparent_run_id\x18\f \x01(\tR\vparentRunId\x12/\n" +
-	"\x13include_descendants\x18\r \x01(\bR\x12includeDescendants\x1a9\n" +
+	"\x13include_descendants\x18\r \x01(\bR\x12includeDescendants\x12'\n" +
+	"\x0fawaiting_answer\x18\x0e \x01(\bR\x0eawaitingAnswer\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"^\n" +

@@ -282,7 +282,9 @@ type Message struct {
 	// It is a steering message that its run has yet to take in. A message_added event will follow for it.
 	Pending bool `protobuf:"varint,13,opt,name=pending,proto3" json:"pending,omitempty"`
 	// It came from the `history` of its run's request.
-	Imported      bool `protobuf:"varint,14,opt,name=imported,proto3" json:"imported,omitempty"`
+	Imported bool `protobuf:"varint,14,opt,name=imported,proto3" json:"imported,omitempty"`
+	// A user's attachments.
+	Attachments   []*AttachmentInfo `protobuf:"bytes,15,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +415,13 @@ func (x *Message) GetImported() bool {
 		return x.Imported
 	}
 	return false
+}
+
+func (x *Message) GetAttachments() []*AttachmentInfo {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
 }
 
 // Which session to return.
@@ -931,7 +940,7 @@ const file_runnel_v1_session_service_proto_rawDesc = "" +
 	" \x01(\tR\x11forkedBeforeRunId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x04\n" +
 	"\aMessage\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12#\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0f.runnel.v1.RoleR\x04role\x12\x12\n" +
@@ -949,7 +958,8 @@ const file_runnel_v1_session_service_proto_rawDesc = "" +
 	"createTime\x12\x18\n" +
 	"\apartial\x18\f \x01(\bR\apartial\x12\x18\n" +
 	"\apending\x18\r \x01(\bR\apending\x12\x1a\n" +
-	"\bimported\x18\x0e \x01(\bR\bimported\"2\n" +
+	"\bimported\x18\x0e \x01(\bR\bimported\x12;\n" +
+	"\vattachments\x18\x0f \x03(\v2\x19.runnel.v1.AttachmentInfoR\vattachments\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x93\x02\n" +
@@ -1045,7 +1055,8 @@ var file_runnel_v1_session_service_proto_goTypes = []any{
 	(*ToolCall)(nil),              // 16: runnel.v1.ToolCall
 	(RunState)(0),                 // 17: runnel.v1.RunState
 	(EndReason)(0),                // 18: runnel.v1.EndReason
-	(*emptypb.Empty)(nil),         // 19: google.protobuf.Empty
+	(*AttachmentInfo)(nil),        // 19: runnel.v1.AttachmentInfo
+	(*emptypb.Empty)(nil),         // 20: google.protobuf.Empty
 }
 var file_runnel_v1_session_service_proto_depIdxs = []int32{
 	15, // 0: runnel.v1.Session.create_time:type_name -> google.protobuf.Timestamp
@@ -1056,28 +1067,29 @@ var file_runnel_v1_session_service_proto_depIdxs = []int32{
 	17, // 5: runnel.v1.Message.run_state:type_name -> runnel.v1.RunState
 	18, // 6: runnel.v1.Message.run_end_reason:type_name -> runnel.v1.EndReason
 	15, // 7: runnel.v1.Message.create_time:type_name -> google.protobuf.Timestamp
-	13, // 8: runnel.v1.ListSessionsRequest.labels:type_name -> runnel.v1.ListSessionsRequest.LabelsEntry
-	1,  // 9: runnel.v1.ListSessionsRequest.order:type_name -> runnel.v1.SessionOrder
-	2,  // 10: runnel.v1.ListSessionsResponse.sessions:type_name -> runnel.v1.Session
-	3,  // 11: runnel.v1.ListMessagesResponse.messages:type_name -> runnel.v1.Message
-	14, // 12: runnel.v1.UpdateSessionRequest.labels:type_name -> runnel.v1.UpdateSessionRequest.LabelsEntry
-	4,  // 13: runnel.v1.SessionService.GetSession:input_type -> runnel.v1.GetSessionRequest
-	5,  // 14: runnel.v1.SessionService.ListSessions:input_type -> runnel.v1.ListSessionsRequest
-	7,  // 15: runnel.v1.SessionService.ListMessages:input_type -> runnel.v1.ListMessagesRequest
-	9,  // 16: runnel.v1.SessionService.ForkSession:input_type -> runnel.v1.ForkSessionRequest
-	10, // 17: runnel.v1.SessionService.UpdateSession:input_type -> runnel.v1.UpdateSessionRequest
-	11, // 18: runnel.v1.SessionService.DeleteSession:input_type -> runnel.v1.DeleteSessionRequest
-	2,  // 19: runnel.v1.SessionService.GetSession:output_type -> runnel.v1.Session
-	6,  // 20: runnel.v1.SessionService.ListSessions:output_type -> runnel.v1.ListSessionsResponse
-	8,  // 21: runnel.v1.SessionService.ListMessages:output_type -> runnel.v1.ListMessagesResponse
-	2,  // 22: runnel.v1.SessionService.ForkSession:output_type -> runnel.v1.Session
-	2,  // 23: runnel.v1.SessionService.UpdateSession:output_type -> runnel.v1.Session
-	19, // 24: runnel.v1.SessionService.DeleteSession:output_type -> google.protobuf.Empty
-	19, // [19:25] is the sub-list for method output_type
-	13, // [13:19] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	19, // 8: runnel.v1.Message.attachments:type_name -> runnel.v1.AttachmentInfo
+	13, // 9: runnel.v1.ListSessionsRequest.labels:type_name -> runnel.v1.ListSessionsRequest.LabelsEntry
+	1,  // 10: runnel.v1.ListSessionsRequest.order:type_name -> runnel.v1.SessionOrder
+	2,  // 11: runnel.v1.ListSessionsResponse.sessions:type_name -> runnel.v1.Session
+	3,  // 12: runnel.v1.ListMessagesResponse.messages:type_name -> runnel.v1.Message
+	14, // 13: runnel.v1.UpdateSessionRequest.labels:type_name -> runnel.v1.UpdateSessionRequest.LabelsEntry
+	4,  // 14: runnel.v1.SessionService.GetSession:input_type -> runnel.v1.GetSessionRequest
+	5,  // 15: runnel.v1.SessionService.ListSessions:input_type -> runnel.v1.ListSessionsRequest
+	7,  // 16: runnel.v1.SessionService.ListMessages:input_type -> runnel.v1.ListMessagesRequest
+	9,  // 17: runnel.v1.SessionService.ForkSession:input_type -> runnel.v1.ForkSessionRequest
+	10, // 18: runnel.v1.SessionService.UpdateSession:input_type -> runnel.v1.UpdateSessionRequest
+	11, // 19: runnel.v1.SessionService.DeleteSession:input_type -> runnel.v1.DeleteSessionRequest
+	2,  // 20: runnel.v1.SessionService.GetSession:output_type -> runnel.v1.Session
+	6,  // 21: runnel.v1.SessionService.ListSessions:output_type -> runnel.v1.ListSessionsResponse
+	8,  // 22: runnel.v1.SessionService.ListMessages:output_type -> runnel.v1.ListMessagesResponse
+	2,  // 23: runnel.v1.SessionService.ForkSession:output_type -> runnel.v1.Session
+	2,  // 24: runnel.v1.SessionService.UpdateSession:output_type -> runnel.v1.Session
+	20, // 25: runnel.v1.SessionService.DeleteSession:output_type -> google.protobuf.Empty
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_session_service_proto_init() }

@@ -231,8 +231,10 @@ type UsageRow struct {
 	EstimatedOutputTokens int64 `protobuf:"varint,16,opt,name=estimated_output_tokens,json=estimatedOutputTokens,proto3" json:"estimated_output_tokens,omitempty"`
 	// How much of cost_nano_usd is for estimated tokens.
 	EstimatedCostNanoUsd int64 `protobuf:"varint,17,opt,name=estimated_cost_nano_usd,json=estimatedCostNanoUsd,proto3" json:"estimated_cost_nano_usd,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// How many of the runs failed.
+	FailedRuns    int64 `protobuf:"varint,18,opt,name=failed_runs,json=failedRuns,proto3" json:"failed_runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UsageRow) Reset() {
@@ -384,6 +386,13 @@ func (x *UsageRow) GetEstimatedCostNanoUsd() int64 {
 	return 0
 }
 
+func (x *UsageRow) GetFailedRuns() int64 {
+	if x != nil {
+		return x.FailedRuns
+	}
+	return 0
+}
+
 var File_runnel_v1_usage_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_usage_service_proto_rawDesc = "" +
@@ -402,7 +411,7 @@ const file_runnel_v1_usage_service_proto_rawDesc = "" +
 	"page_token\x18\t \x01(\tR\tpageToken\"c\n" +
 	"\x10GetUsageResponse\x12'\n" +
 	"\x04rows\x18\x01 \x03(\v2\x13.runnel.v1.UsageRowR\x04rows\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe8\x04\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x89\x05\n" +
 	"\bUsageRow\x12\x10\n" +
 	"\x03day\x18\x01 \x01(\tR\x03day\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
@@ -422,7 +431,9 @@ const file_runnel_v1_usage_service_proto_rawDesc = "" +
 	"\x0festimated_calls\x18\x0e \x01(\x03R\x0eestimatedCalls\x124\n" +
 	"\x16estimated_input_tokens\x18\x0f \x01(\x03R\x14estimatedInputTokens\x126\n" +
 	"\x17estimated_output_tokens\x18\x10 \x01(\x03R\x15estimatedOutputTokens\x125\n" +
-	"\x17estimated_cost_nano_usd\x18\x11 \x01(\x03R\x14estimatedCostNanoUsd2X\n" +
+	"\x17estimated_cost_nano_usd\x18\x11 \x01(\x03R\x14estimatedCostNanoUsd\x12\x1f\n" +
+	"\vfailed_runs\x18\x12 \x01(\x03R\n" +
+	"failedRuns2X\n" +
 	"\fUsageService\x12H\n" +
 	"\bGetUsage\x12\x1a.runnel.v1.GetUsageRequest\x1a\x1b.runnel.v1.GetUsageResponse\"\x03\x90\x02\x01BH\n" +
 	"\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3"

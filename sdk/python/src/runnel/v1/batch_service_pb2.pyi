@@ -259,15 +259,25 @@ class BatchItem(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     custom_id: _builtins.str
     """The caller's name for it, unique in the batch. Empty means its number, counting from 1."""
     input: _builtins.str
     """Required. The user's message."""
     metadata_json: _builtins.str
     """Any JSON up to 1 MiB, returned with the result and never shown to the model."""
+    error: _builtins.str
+    """If set, the item never runs, and its result is FAILED with this error. It needs no input. This is how a
+    client keeps a row that it could not read in its place among the results.
+    """
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Values for a chain's macros. They override those of the spec."""
+
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_run_service_pb2.Attachment]:
+        """Files for the model, with the limits of a run's."""
 
     def __init__(
         self,
@@ -276,10 +286,12 @@ class BatchItem(_message.Message):
         input: _builtins.str = ...,
         variables: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         metadata_json: _builtins.str = ...,
+        attachments: _abc.Iterable[_run_service_pb2.Attachment] | None = ...,
+        error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["custom_id", b"custom_id", "input", b"input", "metadata_json", b"metadata_json", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "custom_id", b"custom_id", "error", b"error", "input", b"input", "metadata_json", b"metadata_json", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -338,6 +350,8 @@ class BatchResult(_message.Message):
     END_REASON_FIELD_NUMBER: _builtins.int
     UNKNOWN_CALL_COUNT_FIELD_NUMBER: _builtins.int
     DENIED_CALL_COUNT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The item's position in the input, counting from 0."""
     custom_id: _builtins.str
@@ -362,9 +376,15 @@ class BatchResult(_message.Message):
     """How many of its calls have an unknown outcome, once it has ended."""
     denied_call_count: _builtins.int
     """How many of its calls were denied, once it has ended."""
+    model: _builtins.str
+    """The last "provider/model" that it called, once it has ended."""
     @_builtins.property
     def usage(self) -> _run_pb2.Usage:
         """What it spent, once it has ended."""
+
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """How long its run took from its first start, once it has ended."""
 
     def __init__(
         self,
@@ -382,10 +402,12 @@ class BatchResult(_message.Message):
         end_reason: _run_pb2.EndReason.ValueType = ...,
         unknown_call_count: _builtins.int = ...,
         denied_call_count: _builtins.int = ...,
+        model: _builtins.str = ...,
+        duration: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["custom_id", b"custom_id", "denied_call_count", b"denied_call_count", "end_reason", b"end_reason", "error", b"error", "index", b"index", "input", b"input", "metadata_json", b"metadata_json", "output", b"output", "run_id", b"run_id", "state", b"state", "structured", b"structured", "unknown_call_count", b"unknown_call_count", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["custom_id", b"custom_id", "denied_call_count", b"denied_call_count", "duration", b"duration", "end_reason", b"end_reason", "error", b"error", "index", b"index", "input", b"input", "metadata_json", b"metadata_json", "model", b"model", "output", b"output", "run_id", b"run_id", "state", b"state", "structured", b"structured", "unknown_call_count", b"unknown_call_count", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -498,22 +520,30 @@ class StreamBatchResultsRequest(_message.Message):
     BATCH_ID_FIELD_NUMBER: _builtins.int
     FIRST_INDEX_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
     batch_id: _builtins.str
     """Required. The batch's ID."""
     first_index: _builtins.int
     """The index to start at. To resume, pass the last index received plus one."""
     wait: _builtins.bool
     """Wait for each item to end, unless the batch pauses. Otherwise items are sent as they are now."""
+    state: _run_pb2.RunState.ValueType
+    """Only items in this state. It cannot be used with wait."""
+    limit: _builtins.int
+    """Ends the stream after this many results. Zero means all."""
     def __init__(
         self,
         *,
         batch_id: _builtins.str = ...,
         first_index: _builtins.int = ...,
         wait: _builtins.bool = ...,
+        state: _run_pb2.RunState.ValueType = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "first_index", b"first_index", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_id", b"batch_id", "first_index", b"first_index", "limit", b"limit", "state", b"state", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

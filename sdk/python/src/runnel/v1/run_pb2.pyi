@@ -328,6 +328,9 @@ class Run(_message.Message):
     ROOT_RUN_ID_FIELD_NUMBER: _builtins.int
     CHILD_RUN_IDS_FIELD_NUMBER: _builtins.int
     TOTAL_USAGE_FIELD_NUMBER: _builtins.int
+    BLOCKED_BY_RUN_ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Assigned by the server. IDs sort by creation time."""
     state: Global___RunState.ValueType
@@ -364,6 +367,10 @@ class Run(_message.Message):
     """The run that delegated to this one, if any."""
     root_run_id: _builtins.str
     """If it has a parent: its ancestor that has none."""
+    blocked_by_run_id: _builtins.str
+    """If it is queued behind an earlier run of its session: the run that must end first."""
+    model: _builtins.str
+    """The model that its request chose, if any."""
     @_builtins.property
     def usage(self) -> Global___Usage:
         """What the run itself has spent so far. ListRuns gives it only for runs that wait or have ended."""
@@ -412,6 +419,10 @@ class Run(_message.Message):
         ended. ListRuns gives it when it gives usage.
         """
 
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttachmentInfo]:
+        """The files that came with its input. ListRuns leaves them out."""
+
     def __init__(
         self,
         *,
@@ -444,10 +455,13 @@ class Run(_message.Message):
         root_run_id: _builtins.str = ...,
         child_run_ids: _abc.Iterable[_builtins.str] | None = ...,
         total_usage: Global___Usage | None = ...,
+        blocked_by_run_id: _builtins.str = ...,
+        model: _builtins.str = ...,
+        attachments: _abc.Iterable[Global___AttachmentInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time", "delay", b"delay", "end_time", b"end_time", "monthly_budget", b"monthly_budget", "start_time", b"start_time", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "agent", b"agent", "batch_id", b"batch_id", "budget", b"budget", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "delay", b"delay", "end_reason", b"end_reason", "end_time", b"end_time", "error", b"error", "id", b"id", "input", b"input", "labels", b"labels", "last_sequence", b"last_sequence", "monthly_budget", b"monthly_budget", "output", b"output", "parent_run_id", b"parent_run_id", "request_id", b"request_id", "retried_by", b"retried_by", "retry_of", b"retry_of", "root_run_id", b"root_run_id", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "tool_calls", b"tool_calls", "total_usage", b"total_usage", "usage", b"usage", "user", b"user", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "agent", b"agent", "attachments", b"attachments", "batch_id", b"batch_id", "blocked_by_run_id", b"blocked_by_run_id", "budget", b"budget", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "delay", b"delay", "end_reason", b"end_reason", "end_time", b"end_time", "error", b"error", "id", b"id", "input", b"input", "labels", b"labels", "last_sequence", b"last_sequence", "model", b"model", "monthly_budget", b"monthly_budget", "output", b"output", "parent_run_id", b"parent_run_id", "request_id", b"request_id", "retried_by", b"retried_by", "retry_of", b"retry_of", "root_run_id", b"root_run_id", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "tool_calls", b"tool_calls", "total_usage", b"total_usage", "usage", b"usage", "user", b"user", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -620,6 +634,7 @@ class ToolCall(_message.Message):
     CHILD_RUN_ID_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     CLAIMED_FIELD_NUMBER: _builtins.int
+    ANSWER_DEADLINE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique within the run. It is Runnel's, not the provider's."""
     name: _builtins.str
@@ -658,6 +673,10 @@ class ToolCall(_message.Message):
     def path(self) -> _containers.RepeatedCompositeFieldContainer[Global___Descendant]:
         """If a descendant made the call: the runs from this run's child down to that descendant."""
 
+    @_builtins.property
+    def answer_deadline(self) -> _timestamp_pb2.Timestamp:
+        """While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes."""
+
     def __init__(
         self,
         *,
@@ -676,10 +695,11 @@ class ToolCall(_message.Message):
         child_run_id: _builtins.str = ...,
         path: _abc.Iterable[Global___Descendant] | None = ...,
         claimed: _builtins.bool = ...,
+        answer_deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer_deadline", b"answer_deadline", "duration", b"duration", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_reason", b"approval_reason", "arguments_json", b"arguments_json", "child_run_id", b"child_run_id", "claimed", b"claimed", "duration", b"duration", "edited_arguments_json", b"edited_arguments_json", "id", b"id", "input_request_json", b"input_request_json", "input_round", b"input_round", "name", b"name", "operation_id", b"operation_id", "path", b"path", "resolved_by", b"resolved_by", "result", b"result", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_deadline", b"answer_deadline", "approval_reason", b"approval_reason", "arguments_json", b"arguments_json", "child_run_id", b"child_run_id", "claimed", b"claimed", "duration", b"duration", "edited_arguments_json", b"edited_arguments_json", "id", b"id", "input_request_json", b"input_request_json", "input_round", b"input_round", "name", b"name", "operation_id", b"operation_id", "path", b"path", "resolved_by", b"resolved_by", "result", b"result", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -744,3 +764,33 @@ class ToolResult(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolResult: _TypeAlias = ToolResult  # noqa: Y015
+
+@_typing.final
+class AttachmentInfo(_message.Message):
+    """Describes a file that came with a run's input."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    media_type: _builtins.str
+    """Such as "image/png", "application/pdf" or "text/plain"."""
+    name: _builtins.str
+    """The file's name, if it has one."""
+    size_bytes: _builtins.int
+    """The file's size."""
+    def __init__(
+        self,
+        *,
+        media_type: _builtins.str = ...,
+        name: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["media_type", b"media_type", "name", b"name", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttachmentInfo: _TypeAlias = AttachmentInfo  # noqa: Y015

@@ -838,6 +838,7 @@ class ListRunsRequest(_message.Message):
     SEARCH_FIELD_NUMBER: _builtins.int
     PARENT_RUN_ID_FIELD_NUMBER: _builtins.int
     INCLUDE_DESCENDANTS_FIELD_NUMBER: _builtins.int
+    AWAITING_ANSWER_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most this many: 50 by default, 500 at most."""
     page_token: _builtins.str
@@ -858,6 +859,10 @@ class ListRunsRequest(_message.Message):
     """Only this run's children."""
     include_descendants: _builtins.bool
     """Also lists the runs that have a parent. Without this or parent_run_id, only those without one are listed."""
+    awaiting_answer: _builtins.bool
+    """Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
+    other calls go on.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only runs with all of these labels."""
@@ -886,10 +891,11 @@ class ListRunsRequest(_message.Message):
         search: _builtins.str = ...,
         parent_run_id: _builtins.str = ...,
         include_descendants: _builtins.bool = ...,
+        awaiting_answer: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "batch_id", b"batch_id", "include_descendants", b"include_descendants", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "parent_run_id", b"parent_run_id", "search", b"search", "session_id", b"session_id", "since", b"since", "state", b"state", "until", b"until", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "awaiting_answer", b"awaiting_answer", "batch_id", b"batch_id", "include_descendants", b"include_descendants", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "parent_run_id", b"parent_run_id", "search", b"search", "session_id", b"session_id", "since", b"since", "state", b"state", "until", b"until", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

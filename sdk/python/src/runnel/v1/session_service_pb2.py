@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from runnel.v1 import run_pb2 as runnel_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frunnel/v1/session_service.proto\x12\trunnel.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\"\xdb\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x11\n\trun_count\x18\x03 \x01(\x03\x12\x15\n\ractive_run_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05title\x18\x07 \x01(\t\x12.\n\x06labels\x18\x08 \x03(\x0b\x32\x1e.runnel.v1.Session.LabelsEntry\x12\x1e\n\x16\x66orked_from_session_id\x18\t \x01(\t\x12\x1c\n\x14\x66orked_before_run_id\x18\n \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x80\x03\n\x07Message\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x1d\n\x04role\x18\x02 \x01(\x0e\x32\x0f.runnel.v1.Role\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\'\n\ntool_calls\x18\x04 \x03(\x0b\x32\x13.runnel.v1.ToolCall\x12\x18\n\x10\x61ttachment_types\x18\x05 \x03(\t\x12\x10\n\x08\x61\x62ridged\x18\x06 \x01(\x08\x12&\n\trun_state\x18\x07 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\x11\n\trun_error\x18\x08 \x01(\t\x12,\n\x0erun_end_reason\x18\t \x01(\x0e\x32\x14.runnel.v1.EndReason\x12\x15\n\rlast_sequence\x18\n \x01(\x03\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07partial\x18\x0c \x01(\x08\x12\x0f\n\x07pending\x18\r \x01(\x08\x12\x10\n\x08imported\x18\x0e \x01(\x08\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\xdd\x01\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12:\n\x06labels\x18\x04 \x03(\x0b\x32*.runnel.v1.ListSessionsRequest.LabelsEntry\x12&\n\x05order\x18\x05 \x01(\x0e\x32\x17.runnel.v1.SessionOrder\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\x14ListSessionsResponse\x12$\n\x08sessions\x18\x01 \x03(\x0b\x32\x12.runnel.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"f\n\x13ListMessagesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x14\n\x0cnewest_first\x18\x04 \x01(\x08\"U\n\x14ListMessagesResponse\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.runnel.v1.Message\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rbefore_run_id\x18\x02 \x01(\t\x12\x16\n\x0enew_session_id\x18\x03 \x01(\t\"\xcb\x01\n\x14UpdateSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\x05title\x18\x02 \x01(\tH\x00\x88\x01\x01\x12;\n\x06labels\x18\x03 \x03(\x0b\x32+.runnel.v1.UpdateSessionRequest.LabelsEntry\x12\x15\n\rremove_labels\x18\x04 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_title\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t*?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02*N\n\x0cSessionOrder\x12\x1d\n\x19SESSION_ORDER_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSESSION_ORDER_LAST_ACTIVITY\x10\x01\x32\xdd\x03\n\x0eSessionService\x12\x43\n\nGetSession\x12\x1c.runnel.v1.GetSessionRequest\x1a\x12.runnel.v1.Session\"\x03\x90\x02\x01\x12T\n\x0cListSessions\x12\x1e.runnel.v1.ListSessionsRequest\x1a\x1f.runnel.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12T\n\x0cListMessages\x12\x1e.runnel.v1.ListMessagesRequest\x1a\x1f.runnel.v1.ListMessagesResponse\"\x03\x90\x02\x01\x12@\n\x0b\x46orkSession\x12\x1d.runnel.v1.ForkSessionRequest\x1a\x12.runnel.v1.Session\x12I\n\rUpdateSession\x12\x1f.runnel.v1.UpdateSessionRequest\x1a\x12.runnel.v1.Session\"\x03\x90\x02\x02\x12M\n\rDeleteSession\x12\x1f.runnel.v1.DeleteSessionRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frunnel/v1/session_service.proto\x12\trunnel.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\"\xdb\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x11\n\trun_count\x18\x03 \x01(\x03\x12\x15\n\ractive_run_id\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05title\x18\x07 \x01(\t\x12.\n\x06labels\x18\x08 \x03(\x0b\x32\x1e.runnel.v1.Session.LabelsEntry\x12\x1e\n\x16\x66orked_from_session_id\x18\t \x01(\t\x12\x1c\n\x14\x66orked_before_run_id\x18\n \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb0\x03\n\x07Message\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x1d\n\x04role\x18\x02 \x01(\x0e\x32\x0f.runnel.v1.Role\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\'\n\ntool_calls\x18\x04 \x03(\x0b\x32\x13.runnel.v1.ToolCall\x12\x18\n\x10\x61ttachment_types\x18\x05 \x03(\t\x12\x10\n\x08\x61\x62ridged\x18\x06 \x01(\x08\x12&\n\trun_state\x18\x07 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\x11\n\trun_error\x18\x08 \x01(\t\x12,\n\x0erun_end_reason\x18\t \x01(\x0e\x32\x14.runnel.v1.EndReason\x12\x15\n\rlast_sequence\x18\n \x01(\x03\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07partial\x18\x0c \x01(\x08\x12\x0f\n\x07pending\x18\r \x01(\x08\x12\x10\n\x08imported\x18\x0e \x01(\x08\x12.\n\x0b\x61ttachments\x18\x0f \x03(\x0b\x32\x19.runnel.v1.AttachmentInfo\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\xdd\x01\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12:\n\x06labels\x18\x04 \x03(\x0b\x32*.runnel.v1.ListSessionsRequest.LabelsEntry\x12&\n\x05order\x18\x05 \x01(\x0e\x32\x17.runnel.v1.SessionOrder\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\x14ListSessionsResponse\x12$\n\x08sessions\x18\x01 \x03(\x0b\x32\x12.runnel.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"f\n\x13ListMessagesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x14\n\x0cnewest_first\x18\x04 \x01(\x08\"U\n\x14ListMessagesResponse\x12$\n\x08messages\x18\x01 \x03(\x0b\x32\x12.runnel.v1.Message\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rbefore_run_id\x18\x02 \x01(\t\x12\x16\n\x0enew_session_id\x18\x03 \x01(\t\"\xcb\x01\n\x14UpdateSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x12\n\x05title\x18\x02 \x01(\tH\x00\x88\x01\x01\x12;\n\x06labels\x18\x03 \x03(\x0b\x32+.runnel.v1.UpdateSessionRequest.LabelsEntry\x12\x15\n\rremove_labels\x18\x04 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_title\"*\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t*?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02*N\n\x0cSessionOrder\x12\x1d\n\x19SESSION_ORDER_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSESSION_ORDER_LAST_ACTIVITY\x10\x01\x32\xdd\x03\n\x0eSessionService\x12\x43\n\nGetSession\x12\x1c.runnel.v1.GetSessionRequest\x1a\x12.runnel.v1.Session\"\x03\x90\x02\x01\x12T\n\x0cListSessions\x12\x1e.runnel.v1.ListSessionsRequest\x1a\x1f.runnel.v1.ListSessionsResponse\"\x03\x90\x02\x01\x12T\n\x0cListMessages\x12\x1e.runnel.v1.ListMessagesRequest\x1a\x1f.runnel.v1.ListMessagesResponse\"\x03\x90\x02\x01\x12@\n\x0b\x46orkSession\x12\x1d.runnel.v1.ForkSessionRequest\x1a\x12.runnel.v1.Session\x12I\n\rUpdateSession\x12\x1f.runnel.v1.UpdateSessionRequest\x1a\x12.runnel.v1.Session\"\x03\x90\x02\x02\x12M\n\rDeleteSession\x12\x1f.runnel.v1.DeleteSessionRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,36 +51,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSIONSERVICE'].methods_by_name['UpdateSession']._serialized_options = b'\220\002\002'
   _globals['_SESSIONSERVICE'].methods_by_name['DeleteSession']._loaded_options = None
   _globals['_SESSIONSERVICE'].methods_by_name['DeleteSession']._serialized_options = b'\220\002\002'
-  _globals['_ROLE']._serialized_start=1748
-  _globals['_ROLE']._serialized_end=1811
-  _globals['_SESSIONORDER']._serialized_start=1813
-  _globals['_SESSIONORDER']._serialized_end=1891
+  _globals['_ROLE']._serialized_start=1796
+  _globals['_ROLE']._serialized_end=1859
+  _globals['_SESSIONORDER']._serialized_start=1861
+  _globals['_SESSIONORDER']._serialized_end=1939
   _globals['_SESSION']._serialized_start=130
   _globals['_SESSION']._serialized_end=477
   _globals['_SESSION_LABELSENTRY']._serialized_start=432
   _globals['_SESSION_LABELSENTRY']._serialized_end=477
   _globals['_MESSAGE']._serialized_start=480
-  _globals['_MESSAGE']._serialized_end=864
-  _globals['_GETSESSIONREQUEST']._serialized_start=866
-  _globals['_GETSESSIONREQUEST']._serialized_end=905
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=908
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=1129
+  _globals['_MESSAGE']._serialized_end=912
+  _globals['_GETSESSIONREQUEST']._serialized_start=914
+  _globals['_GETSESSIONREQUEST']._serialized_end=953
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=956
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1177
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_start=432
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_end=477
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1131
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1216
-  _globals['_LISTMESSAGESREQUEST']._serialized_start=1218
-  _globals['_LISTMESSAGESREQUEST']._serialized_end=1320
-  _globals['_LISTMESSAGESRESPONSE']._serialized_start=1322
-  _globals['_LISTMESSAGESRESPONSE']._serialized_end=1407
-  _globals['_FORKSESSIONREQUEST']._serialized_start=1409
-  _globals['_FORKSESSIONREQUEST']._serialized_end=1496
-  _globals['_UPDATESESSIONREQUEST']._serialized_start=1499
-  _globals['_UPDATESESSIONREQUEST']._serialized_end=1702
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1179
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1264
+  _globals['_LISTMESSAGESREQUEST']._serialized_start=1266
+  _globals['_LISTMESSAGESREQUEST']._serialized_end=1368
+  _globals['_LISTMESSAGESRESPONSE']._serialized_start=1370
+  _globals['_LISTMESSAGESRESPONSE']._serialized_end=1455
+  _globals['_FORKSESSIONREQUEST']._serialized_start=1457
+  _globals['_FORKSESSIONREQUEST']._serialized_end=1544
+  _globals['_UPDATESESSIONREQUEST']._serialized_start=1547
+  _globals['_UPDATESESSIONREQUEST']._serialized_end=1750
   _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._serialized_start=432
   _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._serialized_end=477
-  _globals['_DELETESESSIONREQUEST']._serialized_start=1704
-  _globals['_DELETESESSIONREQUEST']._serialized_end=1746
-  _globals['_SESSIONSERVICE']._serialized_start=1894
-  _globals['_SESSIONSERVICE']._serialized_end=2371
+  _globals['_DELETESESSIONREQUEST']._serialized_start=1752
+  _globals['_DELETESESSIONREQUEST']._serialized_end=1794
+  _globals['_SESSIONSERVICE']._serialized_start=1942
+  _globals['_SESSIONSERVICE']._serialized_end=2419
 # @@protoc_insertion_point(module_scope)

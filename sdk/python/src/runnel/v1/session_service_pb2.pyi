@@ -169,6 +169,7 @@ class Message(_message.Message):
     PARTIAL_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     IMPORTED_FIELD_NUMBER: _builtins.int
+    ATTACHMENTS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run that added it."""
     role: Global___Role.ValueType
@@ -203,6 +204,10 @@ class Message(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was written. An imported message has the time of its run. Unset while it is pending."""
 
+    @_builtins.property
+    def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.AttachmentInfo]:
+        """A user's attachments."""
+
     def __init__(
         self,
         *,
@@ -220,10 +225,11 @@ class Message(_message.Message):
         partial: _builtins.bool = ...,
         pending: _builtins.bool = ...,
         imported: _builtins.bool = ...,
+        attachments: _abc.Iterable[_run_pb2.AttachmentInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "attachment_types", b"attachment_types", "create_time", b"create_time", "imported", b"imported", "last_sequence", b"last_sequence", "partial", b"partial", "pending", b"pending", "role", b"role", "run_end_reason", b"run_end_reason", "run_error", b"run_error", "run_id", b"run_id", "run_state", b"run_state", "text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "attachment_types", b"attachment_types", "attachments", b"attachments", "create_time", b"create_time", "imported", b"imported", "last_sequence", b"last_sequence", "partial", b"partial", "pending", b"pending", "role", b"role", "run_end_reason", b"run_end_reason", "run_error", b"run_error", "run_id", b"run_id", "run_state", b"run_state", "text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

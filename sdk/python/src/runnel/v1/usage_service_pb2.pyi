@@ -125,6 +125,7 @@ class UsageRow(_message.Message):
     ESTIMATED_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     ESTIMATED_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     ESTIMATED_COST_NANO_USD_FIELD_NUMBER: _builtins.int
+    FAILED_RUNS_FIELD_NUMBER: _builtins.int
     day: _builtins.str
     """YYYY-MM-DD in UTC. A model call belongs to the day on which it ended, and so does a run."""
     tenant: _builtins.str
@@ -159,6 +160,8 @@ class UsageRow(_message.Message):
     """How many of output_tokens are estimated."""
     estimated_cost_nano_usd: _builtins.int
     """How much of cost_nano_usd is for estimated tokens."""
+    failed_runs: _builtins.int
+    """How many of the runs failed."""
     def __init__(
         self,
         *,
@@ -179,10 +182,11 @@ class UsageRow(_message.Message):
         estimated_input_tokens: _builtins.int = ...,
         estimated_output_tokens: _builtins.int = ...,
         estimated_cost_nano_usd: _builtins.int = ...,
+        failed_runs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_nano_usd", b"cost_nano_usd", "day", b"day", "estimated_calls", b"estimated_calls", "estimated_cost_nano_usd", b"estimated_cost_nano_usd", "estimated_input_tokens", b"estimated_input_tokens", "estimated_output_tokens", b"estimated_output_tokens", "input_tokens", b"input_tokens", "model", b"model", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "runs", b"runs", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "cost_nano_usd", b"cost_nano_usd", "day", b"day", "estimated_calls", b"estimated_calls", "estimated_cost_nano_usd", b"estimated_cost_nano_usd", "estimated_input_tokens", b"estimated_input_tokens", "estimated_output_tokens", b"estimated_output_tokens", "failed_runs", b"failed_runs", "input_tokens", b"input_tokens", "model", b"model", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "runs", b"runs", "tenant", b"tenant", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

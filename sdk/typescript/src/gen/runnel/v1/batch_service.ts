@@ -34,7 +34,7 @@ import {
   runStateToNumber,
   Usage,
 } from "./run.js";
-import { CreateRunRequest } from "./run_service.js";
+import { Attachment, CreateRunRequest } from "./run_service.js";
 
 /** Where a batch is in its life. */
 export const BatchState = {
@@ -218,6 +218,13 @@ export interface BatchItem {
   variables: { [key: string]: string };
   /** Any JSON up to 1 MiB, returned with the result and never shown to the model. */
   metadataJson: string;
+  /** Files for the model, with the limits of a run's. */
+  attachments: Attachment[];
+  /**
+   * If set, the item never runs, and its result is FAILED with this error. It needs no input. This is how a
+   * client keeps a row that it could not read in its place among the results.
+   */
+  error: string;
 }
 
 export interface BatchItem_VariablesEntry {
@@ -267,6 +274,10 @@ export interface BatchResult {
   unknownCallCount: number;
   /** How many of its calls were denied, once it has ended. */
   deniedCallCount: number;
+  /** The last "provider/model" that it called, once it has ended. */
+  model: string;
+  /** How long its run took from its first start, once it has ended. */
+  duration: Duration | undefined;
 }
 
 /** Which batch to return. */
@@ -305,6 +316,10 @@ export interface StreamBatchResultsRequest {
   firstIndex: number;
   /** Wait for each item to end, unless the batch pauses. Otherwise items are sent as they are now. */
   wait: boolean;
+  /** Only items in this state. It cannot be used with wait. */
+  state: RunState;
+  /** Ends the stream after this many results. Zero means all. */
+  limit: number;
 }
 
 /** A batch's new budget. */
@@ -757,7 +772,7 @@ export const BatchSpec: MessageFns<BatchSpec> = {
 };
 
 function createBaseBatchItem(): BatchItem {
-  return { customId: "", input: "", variables: {}, metadataJson: "" };
+  return { customId: "", input: "", variables: {}, metadataJson: "", attachments: [], error: "" };
 }
 
 export const BatchItem: MessageFns<BatchItem> = {
@@ -773,6 +788,12 @@ export const BatchItem: MessageFns<BatchItem> = {
     });
     if (message.metadataJson !== "") {
       writer.uint32(34).string(message.metadataJson);
+    }
+    for (const v of message.attachments) {
+      Attachment.encode(v!, writer.uint32(42).fork()).join();
+    }
+    if (message.error !== "") {
+      writer.uint32(50).string(message.error);
     }
     return writer;
   },
@@ -825,6 +846,22 @@ export const BatchItem: MessageFns<BatchItem> = {
             message.metadataJson = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.attachments.push(Attachment.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.error = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -854,6 +891,8 @@ export const BatchItem: MessageFns<BatchItem> = {
       {},
     );
     message.metadataJson = object.metadataJson ?? "";
+    message.attachments = object.attachments?.map((e) => Attachment.fromPartial(e)) || [];
+    message.error = object.error ?? "";
     return message;
   },
 };
@@ -1019,6 +1058,8 @@ function createBaseBatchResult(): BatchResult {
     endReason: EndReason.END_REASON_UNSPECIFIED,
     unknownCallCount: 0,
     deniedCallCount: 0,
+    model: "",
+    duration: undefined,
   };
 }
 
@@ -1062,6 +1103,12 @@ export const BatchResult: MessageFns<BatchResult> = {
     }
     if (message.deniedCallCount !== 0) {
       writer.uint32(104).int32(message.deniedCallCount);
+    }
+    if (message.model !== "") {
+      writer.uint32(114).string(message.model);
+    }
+    if (message.duration !== undefined) {
+      Duration.encode(message.duration, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -1183,6 +1230,22 @@ export const BatchResult: MessageFns<BatchResult> = {
             message.deniedCallCount = reader.int32();
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.duration = Duration.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1213,6 +1276,10 @@ export const BatchResult: MessageFns<BatchResult> = {
     message.endReason = object.endReason ?? EndReason.END_REASON_UNSPECIFIED;
     message.unknownCallCount = object.unknownCallCount ?? 0;
     message.deniedCallCount = object.deniedCallCount ?? 0;
+    message.model = object.model ?? "";
+    message.duration = (object.duration !== undefined && object.duration !== null)
+      ? Duration.fromPartial(object.duration)
+      : undefined;
     return message;
   },
 };
@@ -1462,7 +1529,7 @@ export const WatchBatchRequest: MessageFns<WatchBatchRequest> = {
 };
 
 function createBaseStreamBatchResultsRequest(): StreamBatchResultsRequest {
-  return { batchId: "", firstIndex: 0, wait: false };
+  return { batchId: "", firstIndex: 0, wait: false, state: RunState.RUN_STATE_UNSPECIFIED, limit: 0 };
 }
 
 export const StreamBatchResultsRequest: MessageFns<StreamBatchResultsRequest> = {
@@ -1475,6 +1542,12 @@ export const StreamBatchResultsRequest: MessageFns<StreamBatchResultsRequest> = 
     }
     if (message.wait !== false) {
       writer.uint32(24).bool(message.wait);
+    }
+    if (message.state !== RunState.RUN_STATE_UNSPECIFIED) {
+      writer.uint32(32).int32(runStateToNumber(message.state));
+    }
+    if (message.limit !== 0) {
+      writer.uint32(40).int64(message.limit);
     }
     return writer;
   },
@@ -1516,6 +1589,22 @@ export const StreamBatchResultsRequest: MessageFns<StreamBatchResultsRequest> = 
             message.wait = reader.bool();
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.state = runStateFromJSON(reader.int32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.limit = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1536,6 +1625,8 @@ export const StreamBatchResultsRequest: MessageFns<StreamBatchResultsRequest> = 
     message.batchId = object.batchId ?? "";
     message.firstIndex = object.firstIndex ?? 0;
     message.wait = object.wait ?? false;
+    message.state = object.state ?? RunState.RUN_STATE_UNSPECIFIED;
+    message.limit = object.limit ?? 0;
     return message;
   },
 };

@@ -609,7 +609,15 @@ export interface Run {
    * Its usage together with that of its descendants. A run that has a parent counts only the children that have
    * ended. ListRuns gives it when it gives usage.
    */
-  totalUsage: Usage | undefined;
+  totalUsage:
+    | Usage
+    | undefined;
+  /** If it is queued behind an earlier run of its session: the run that must end first. */
+  blockedByRunId: string;
+  /** The model that its request chose, if any. */
+  model: string;
+  /** The files that came with its input. ListRuns leaves them out. */
+  attachments: AttachmentInfo[];
 }
 
 export interface Run_LabelsEntry {
@@ -708,6 +716,8 @@ export interface ToolCall {
   path: Descendant[];
   /** A client has claimed this call of a caller tool, and may be carrying it out. */
   claimed: boolean;
+  /** While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes. */
+  answerDeadline: Date | undefined;
 }
 
 /** A run that was delegated to, directly or through others. */
@@ -727,6 +737,16 @@ export interface ToolResult {
   /** The text is only the start of a larger result. */
   truncated: boolean;
   /** The size of the whole MCP result, which ReadToolResult serves. Zero when the text is all of it. */
+  sizeBytes: number;
+}
+
+/** Describes a file that came with a run's input. */
+export interface AttachmentInfo {
+  /** Such as "image/png", "application/pdf" or "text/plain". */
+  mediaType: string;
+  /** The file's name, if it has one. */
+  name: string;
+  /** The file's size. */
   sizeBytes: number;
 }
 
@@ -761,6 +781,9 @@ function createBaseRun(): Run {
     rootRunId: "",
     childRunIds: [],
     totalUsage: undefined,
+    blockedByRunId: "",
+    model: "",
+    attachments: [],
   };
 }
 
@@ -852,6 +875,15 @@ export const Run: MessageFns<Run> = {
     }
     if (message.totalUsage !== undefined) {
       Usage.encode(message.totalUsage, writer.uint32(234).fork()).join();
+    }
+    if (message.blockedByRunId !== "") {
+      writer.uint32(242).string(message.blockedByRunId);
+    }
+    if (message.model !== "") {
+      writer.uint32(250).string(message.model);
+    }
+    for (const v of message.attachments) {
+      AttachmentInfo.encode(v!, writer.uint32(258).fork()).join();
     }
     return writer;
   },
@@ -1104,6 +1136,30 @@ export const Run: MessageFns<Run> = {
             message.totalUsage = Usage.decode(reader, reader.uint32());
             continue;
           }
+          case 30: {
+            if (tag !== 242) {
+              break;
+            }
+
+            message.blockedByRunId = reader.string();
+            continue;
+          }
+          case 31: {
+            if (tag !== 250) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 32: {
+            if (tag !== 258) {
+              break;
+            }
+
+            message.attachments.push(AttachmentInfo.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1164,6 +1220,9 @@ export const Run: MessageFns<Run> = {
     message.totalUsage = (object.totalUsage !== undefined && object.totalUsage !== null)
       ? Usage.fromPartial(object.totalUsage)
       : undefined;
+    message.blockedByRunId = object.blockedByRunId ?? "";
+    message.model = object.model ?? "";
+    message.attachments = object.attachments?.map((e) => AttachmentInfo.fromPartial(e)) || [];
     return message;
   },
 };
@@ -1636,6 +1695,7 @@ function createBaseToolCall(): ToolCall {
     childRunId: "",
     path: [],
     claimed: false,
+    answerDeadline: undefined,
   };
 }
 
@@ -1685,6 +1745,9 @@ export const ToolCall: MessageFns<ToolCall> = {
     }
     if (message.claimed !== false) {
       writer.uint32(120).bool(message.claimed);
+    }
+    if (message.answerDeadline !== undefined) {
+      Timestamp.encode(toTimestamp(message.answerDeadline), writer.uint32(130).fork()).join();
     }
     return writer;
   },
@@ -1822,6 +1885,14 @@ export const ToolCall: MessageFns<ToolCall> = {
             message.claimed = reader.bool();
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.answerDeadline = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1858,6 +1929,7 @@ export const ToolCall: MessageFns<ToolCall> = {
     message.childRunId = object.childRunId ?? "";
     message.path = object.path?.map((e) => Descendant.fromPartial(e)) || [];
     message.claimed = object.claimed ?? false;
+    message.answerDeadline = object.answerDeadline ?? undefined;
     return message;
   },
 };
@@ -2015,6 +2087,85 @@ export const ToolResult: MessageFns<ToolResult> = {
     message.text = object.text ?? "";
     message.isError = object.isError ?? false;
     message.truncated = object.truncated ?? false;
+    message.sizeBytes = object.sizeBytes ?? 0;
+    return message;
+  },
+};
+
+function createBaseAttachmentInfo(): AttachmentInfo {
+  return { mediaType: "", name: "", sizeBytes: 0 };
+}
+
+export const AttachmentInfo: MessageFns<AttachmentInfo> = {
+  encode(message: AttachmentInfo, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.mediaType !== "") {
+      writer.uint32(10).string(message.mediaType);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.sizeBytes !== 0) {
+      writer.uint32(24).int64(message.sizeBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AttachmentInfo {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAttachmentInfo();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.mediaType = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.sizeBytes = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AttachmentInfo>): AttachmentInfo {
+    return AttachmentInfo.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AttachmentInfo>): AttachmentInfo {
+    const message = createBaseAttachmentInfo();
+    message.mediaType = object.mediaType ?? "";
+    message.name = object.name ?? "";
     message.sizeBytes = object.sizeBytes ?? 0;
     return message;
   },

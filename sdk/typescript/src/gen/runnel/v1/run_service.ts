@@ -443,6 +443,11 @@ export interface ListRunsRequest {
   parentRunId: string;
   /** Also lists the runs that have a parent. Without this or parent_run_id, only those without one are listed. */
   includeDescendants: boolean;
+  /**
+   * Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
+   * other calls go on.
+   */
+  awaitingAnswer: boolean;
 }
 
 export interface ListRunsRequest_LabelsEntry {
@@ -2407,6 +2412,7 @@ function createBaseListRunsRequest(): ListRunsRequest {
     search: "",
     parentRunId: "",
     includeDescendants: false,
+    awaitingAnswer: false,
   };
 }
 
@@ -2450,6 +2456,9 @@ export const ListRunsRequest: MessageFns<ListRunsRequest> = {
     }
     if (message.includeDescendants !== false) {
       writer.uint32(104).bool(message.includeDescendants);
+    }
+    if (message.awaitingAnswer !== false) {
+      writer.uint32(112).bool(message.awaitingAnswer);
     }
     return writer;
   },
@@ -2574,6 +2583,14 @@ export const ListRunsRequest: MessageFns<ListRunsRequest> = {
             message.includeDescendants = reader.bool();
             continue;
           }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.awaitingAnswer = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2612,6 +2629,7 @@ export const ListRunsRequest: MessageFns<ListRunsRequest> = {
     message.search = object.search ?? "";
     message.parentRunId = object.parentRunId ?? "";
     message.includeDescendants = object.includeDescendants ?? false;
+    message.awaitingAnswer = object.awaitingAnswer ?? false;
     return message;
   },
 };

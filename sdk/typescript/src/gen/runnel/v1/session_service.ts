@@ -18,6 +18,7 @@ import {
 import { Empty } from "../../google/protobuf/empty.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
 import {
+  AttachmentInfo,
   EndReason,
   endReasonFromJSON,
   endReasonToNumber,
@@ -188,6 +189,8 @@ export interface Message {
   pending: boolean;
   /** It came from the `history` of its run's request. */
   imported: boolean;
+  /** A user's attachments. */
+  attachments: AttachmentInfo[];
 }
 
 /** Which session to return. */
@@ -549,6 +552,7 @@ function createBaseMessage(): Message {
     partial: false,
     pending: false,
     imported: false,
+    attachments: [],
   };
 }
 
@@ -595,6 +599,9 @@ export const Message: MessageFns<Message> = {
     }
     if (message.imported !== false) {
       writer.uint32(112).bool(message.imported);
+    }
+    for (const v of message.attachments) {
+      AttachmentInfo.encode(v!, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -724,6 +731,14 @@ export const Message: MessageFns<Message> = {
             message.imported = reader.bool();
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.attachments.push(AttachmentInfo.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -755,6 +770,7 @@ export const Message: MessageFns<Message> = {
     message.partial = object.partial ?? false;
     message.pending = object.pending ?? false;
     message.imported = object.imported ?? false;
+    message.attachments = object.attachments?.map((e) => AttachmentInfo.fromPartial(e)) || [];
     return message;
   },
 };

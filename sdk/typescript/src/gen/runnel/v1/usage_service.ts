@@ -82,6 +82,8 @@ export interface UsageRow {
   estimatedOutputTokens: number;
   /** How much of cost_nano_usd is for estimated tokens. */
   estimatedCostNanoUsd: number;
+  /** How many of the runs failed. */
+  failedRuns: number;
 }
 
 function createBaseGetUsageRequest(): GetUsageRequest {
@@ -331,6 +333,7 @@ function createBaseUsageRow(): UsageRow {
     estimatedInputTokens: 0,
     estimatedOutputTokens: 0,
     estimatedCostNanoUsd: 0,
+    failedRuns: 0,
   };
 }
 
@@ -386,6 +389,9 @@ export const UsageRow: MessageFns<UsageRow> = {
     }
     if (message.estimatedCostNanoUsd !== 0) {
       writer.uint32(136).int64(message.estimatedCostNanoUsd);
+    }
+    if (message.failedRuns !== 0) {
+      writer.uint32(144).int64(message.failedRuns);
     }
     return writer;
   },
@@ -539,6 +545,14 @@ export const UsageRow: MessageFns<UsageRow> = {
             message.estimatedCostNanoUsd = longToNumber(reader.int64());
             continue;
           }
+          case 18: {
+            if (tag !== 144) {
+              break;
+            }
+
+            message.failedRuns = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -573,6 +587,7 @@ export const UsageRow: MessageFns<UsageRow> = {
     message.estimatedInputTokens = object.estimatedInputTokens ?? 0;
     message.estimatedOutputTokens = object.estimatedOutputTokens ?? 0;
     message.estimatedCostNanoUsd = object.estimatedCostNanoUsd ?? 0;
+    message.failedRuns = object.failedRuns ?? 0;
     return message;
   },
 };

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/cli/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
