@@ -3,111 +3,60 @@
 package web_test
 
 import (
-	"context"
-	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel-dev/runnel/internal/model"
 	"github.com/runnel-dev/runnel/internal/testkit"
-	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
 )
 
-// stories is the model of testdata/console.mjs, which picks one by the run's input.
-func stories(gate <-chan struct{}) modeltest.Script {
-	broken := modeltest.Sequence(modeltest.Say("Words that are voided.").Ending(modeltest.Cut),
-		modeltest.Call("support__save_note", noteArguments))
-	return func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
-		var steps []modeltest.Reply
-		switch input, _, _ := strings.Cut(c.Input(), " "); input {
-		case "Pass":
-			return team(ctx, c)
-		case "Stream":
-			// The tool's error quotes this ID, so the markup reaches the page in a result too.
-			const markup = `{"ticket_id":"<script>window.pwned=1</script><img src=x onerror=alert(1)>"}`
-			paced := modeltest.Say("One, ", "two, ", "three.").Thinking("Counting.").Call("support__get_ticket", markup)
-			paced.After = func(i int) {
-				if i < 2 {
-					select {
-					case <-gate:
-					case <-ctx.Done():
-					}
-				}
-			}
-			if len(c.Results()) == 1 {
-				return broken(ctx, c)
-			}
-			steps = append(steps, paced, modeltest.Say("All done."))
-		case "Ask":
-			steps = append(steps,
-				modeltest.Call("lookup", "{\"n\": 9007199254740993,  \"n\": 1.0, \"to\": \"a\u202eb\"}"),
-				modeltest.Say("Thanks."))
-		case "Long":
-			steps = append(steps,
-				modeltest.Call("support__save_note",
-					`{"operation_id":"n-2","ticket_id":"T-100","note":"`+strings.Repeat("word ", 1000)+`THE END"}`))
-		case "Huge":
-			turn := modeltest.Say("Another hundred.")
-			for i := range 100 {
-				turn = turn.Call("support__get_ticket", fmt.Sprintf(`{"ticket_id":"T-%d"}`, 100+i*len(c.Results())))
-			}
-			if len(c.Results()) < 5000 {
-				return turn
-			}
-			steps = append(steps, modeltest.Say("That was all of them."))
-		case "Fail":
-			steps = append(steps, modeltest.Fail(400, "The request was not understood."))
-		case "When":
-			steps = append(steps,
-				modeltest.Call("support__get_ticket", `{"ticket_id":"T-100"}`).
-					Thinking("The ticket should name the order."),
-				modeltest.Say("The ticket is about order O-100. I will record that the customer has asked.").
-					Call("support__save_note", noteArguments),
-				modeltest.Say("The note is saved."))
-		default:
-			return support(ctx, c)
-		}
-		reply := modeltest.Steps(steps...)(ctx, c)
-		reply.Usage = model.Usage{Input: int64(640 + 180*len(c.Results())), Output: int64(38 + 23*len(c.Results()))}
-		return reply
-	}
-}
+// controls are what a browser script can make happen outside the browser, by name.
+type controls map[string]func()
 
-// TestInteropConsole drives the console in Chromium. With RUNNEL_SCREENSHOTS set to a folder, it
-// also saves a picture of each view there.
-func TestInteropConsole(t *testing.T) {
-	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), filepath.Join(testkit.Root(), "scripts", "lint-console.sh"),
-		"--install").CombinedOutput()
+// installBrowserTools runs once, because the browser tests run side by side.
+var installBrowserTools = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command(filepath.Join(testkit.Root(), "scripts", "lint-console.sh"), "--install").CombinedOutput()
+})
+
+// browse runs testdata/console/AREA.mjs, which drives the service's console in Chromium. The script has the controls
+// "outage", "freeze" and "recover" beside its own. env is further variables for it, as NAME=value.
+// With RUNNEL_SCREENSHOTS set to a folder, it saves pictures of the views there.
+func (s *service) browse(t *testing.T, area, key string, own controls, env ...string) {
+	t.Helper()
+	output, err := installBrowserTools()
 	require.NoError(t, err, "%s", output)
 
-	gate := make(chan struct{}, 2)
-	key, yaml := withKey("admin")
-	const tireless = "  tireless: {model: local/scripted, tools: [support], max_steps: 60}\n"
-	s := start(t, stories(gate), tireless+teamAgents+yaml)
 	proxy := testkit.Proxy(t, s.HTTPAddr)
-	faults := map[string]func(){
-		"/next-chunk": func() { gate <- struct{}{} },
-		"/outage":     func() { proxy.Refuse(true); proxy.Cut() },
-		"/recover":    func() { proxy.Refuse(false) },
+	all := controls{
+		"freeze": proxy.Freeze,
+		"outage": func() {
+			proxy.Refuse(true)
+			proxy.Cut()
+		},
+		"recover": func() {
+			proxy.Refuse(false)
+			proxy.Thaw()
+		},
 	}
-	control := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		faults[r.URL.Path]()
-	}))
+	maps.Copy(all, own)
+	mux := http.NewServeMux()
+	for name, act := range all {
+		mux.HandleFunc("/"+name, func(http.ResponseWriter, *http.Request) { act() })
+	}
+	control := httptest.NewServer(mux)
 	defer control.Close()
 
-	browser := exec.CommandContext(t.Context(), testkit.Need(t, "node"), "testdata/console.mjs")
+	browser := exec.CommandContext(t.Context(), testkit.Need(t, "node"), "testdata/console/"+area+".mjs")
 	browser.Env = append(os.Environ(), "CONSOLE=http://"+proxy.Addr, "API="+s.url, "CONTROL="+control.URL, "KEY="+key,
 		"CHROMIUM="+testkit.Need(t, "chromium"), "TOOLS="+filepath.Join(testkit.Root(), ".tools", "console"))
+	browser.Env = append(browser.Env, env...)
 	browser.Stdout, browser.Stderr = t.Output(), t.Output()
 	require.NoError(t, browser.Run())
-	require.Len(t, s.desk.Notes(), 2, "the approved note and the edited one were saved, and the long one was not")
-	require.Equal(t, "In my own words", s.desk.Notes()[1].Note)
 }

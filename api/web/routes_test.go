@@ -44,8 +44,14 @@ func TestEveryMethodHasADocumentedRoute(t *testing.T) {
 
 func TestConsoleTypesMatchTheProtos(t *testing.T) {
 	t.Parallel()
-	types, err := os.ReadFile("console/types.d.ts")
+	files, err := filepath.Glob("console/*.d.ts")
 	require.NoError(t, err)
+	var types []byte
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		types = append(types, text...)
+	}
 	renamed := strings.NewReplacer("RunEvent", "Event", "RunWorker", "Worker") // the DOM has these names
 	declarations := regexp.MustCompile(`(?s)interface (\w+) \{(.*?)\n}`).FindAllStringSubmatch(string(types), -1)
 	require.NotEmpty(t, declarations)

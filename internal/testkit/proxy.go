@@ -23,6 +23,7 @@ type FaultProxy struct {
 	delay  atomic.Int64 // added in each direction, in nanoseconds
 	wg     sync.WaitGroup
 
+	frozen    atomic.Pointer[chan struct{}] // closed when the proxy thaws
 	inspector atomic.Pointer[Inspector]
 
 	// mu guards the fields below.
@@ -52,6 +53,7 @@ func Proxy(t testing.TB, target string) *FaultProxy {
 	p.Start()
 	t.Cleanup(func() {
 		p.Stop()
+		p.Thaw()
 		p.wg.Wait()
 	})
 	return p
@@ -107,6 +109,19 @@ func (p *FaultProxy) Refuse(on bool) {
 
 // Delay adds d to every round trip, half in each direction. Zero removes it.
 func (p *FaultProxy) Delay(d time.Duration) { p.delay.Store(int64(d / 2)) }
+
+// Freeze holds back every byte until Thaw, as if the target hung. Connections stay open, and new ones are accepted.
+func (p *FaultProxy) Freeze() {
+	thawed := make(chan struct{})
+	p.frozen.CompareAndSwap(nil, &thawed)
+}
+
+// Thaw ends a Freeze, and forwards what it held back.
+func (p *FaultProxy) Thaw() {
+	if thawed := p.frozen.Swap(nil); thawed != nil {
+		close(*thawed)
+	}
+}
 
 // DropReply lets the next request through, swallows its reply and cuts that connection.
 // The channel closes when the target has replied, and so has acted on the request.
@@ -201,6 +216,9 @@ func (p *FaultProxy) forward(l *link, from, to net.Conn, pass func([]byte) bool)
 		defer l.close()
 		for c := range chunks {
 			time.Sleep(time.Until(c.due)) // This is the delay that the test has asked for.
+			if thawed := p.frozen.Load(); thawed != nil {
+				<-*thawed
+			}
 			if _, err := to.Write(c.data); err != nil {
 				l.close()
 			}

@@ -1,42 +1,59 @@
 // The console's only way to the server: the public HTTP API.
 
-import { describe, fill } from "./dom.js";
-import { askForKey, storedKey } from "./key.js";
+import { Outage, Refusal } from "./errors.js";
+import { currentKey, keyAccepted, keyRefused } from "./key.js";
 
-/** An error that the server sent, as opposed to a lost connection. */
-class Refusal extends Error {
-  /** @param {{code: string, message: string}} error */
-  constructor(error) {
-    super(error.message);
-    this.code = error.code;
-  }
-}
+/** How long a reply may take. */
+const patience = 15_000;
 
-/** @param {unknown} error */
-const isFinal = (error) => error instanceof Refusal && !["UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED"].includes(error.code);
+/** The server sends a keepalive every 5 seconds, so a stream that is silent for this long is dead. */
+const silence = 12_000;
+
+const noAnswer = () => new Outage("The server does not answer.");
 
 /**
- * A tag for paths, which escapes what is put into them.
+ * A tag for paths and addresses, which escapes what is put into them.
  * @param {TemplateStringsArray} parts
  * @param {string[]} values
  */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
 /**
+ * Makes one request with the key in use, and never repeats it: a change must not be made under another key.
+ * The reply's body, too, is cut off when the key is dropped.
  * @param {string} url
- * @param {RequestInit} init
+ * @param {RequestInit & {signal: AbortSignal}} init
  */
 async function request(url, init) {
-  for (;;) {
-    const key = storedKey();
-    const response = await fetch(url, { ...init, headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch(() => {
-      throw new Error("The server cannot be reached.");
-    });
-    if (response.ok) return response;
-    const body = await response.json().catch(() => undefined);
-    if (!body?.error?.code) throw new Error(`The server answered HTTP ${response.status}.`);
-    if (response.status !== 401) throw new Refusal(body.error);
-    if (key === storedKey()) await askForKey(key ? body.error.message : "");
+  const { key, signal: keySignal } = currentKey();
+  const signal = AbortSignal.any([init.signal, keySignal]);
+  /** @returns {never} */
+  const lost = () => {
+    throw signal.aborted ? signal.reason : new Outage("The server cannot be reached.");
+  };
+  const response = await fetch(url, { ...init, signal, headers: key ? { Authorization: `Bearer ${key}` } : {} }).catch(lost);
+  signal.throwIfAborted();
+  if (response.status === 401) keyRefused();
+  else if (response.status < 500) keyAccepted();
+  if (response.ok) return { response, lost };
+  const body = await response.json().catch(() => undefined);
+  signal.throwIfAborted();
+  throw body?.error?.code ? new Refusal(body.error) : new Outage(`The server answered HTTP ${response.status}.`);
+}
+
+/**
+ * @param {string} url
+ * @param {RequestInit} init
+ * @param {number} limit In milliseconds.
+ */
+async function exchange(url, init, limit) {
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(noAnswer()), limit);
+  try {
+    const { response, lost } = await request(url, { ...init, signal: AbortSignal.any([late.signal, init.signal ?? late.signal]) });
+    return await response.json().catch(lost);
+  } finally {
+    clearTimeout(timer);
   }
 }
 
@@ -46,20 +63,23 @@ async function request(url, init) {
  * @param {AbortSignal} [signal]
  * @returns {Promise<Reply>}
  */
-export async function get(url, signal) {
-  return (await request(url, { signal })).json();
-}
+export const get = (url, signal) => exchange(url, { signal }, patience);
 
 /**
  * @template Reply
- * @param {"POST" | "PATCH"} method
+ * @param {"POST" | "PATCH" | "DELETE"} method
  * @param {string} url
- * @param {object} [body]
+ * @param {object} [body] A Blob is sent as it is, and anything else as JSON.
  * @returns {Promise<Reply>}
  */
-export async function send(method, url, body = {}) {
-  return (await request(url, { method, body: JSON.stringify(body) })).json();
+export function send(method, url, body = {}) {
+  const data = body instanceof Blob ? body : new Blob([JSON.stringify(body)]);
+  const upload = data.size / 50; // the milliseconds that it takes at 50 kB/s
+  return exchange(url, { method, body: method === "DELETE" ? null : data }, patience + upload);
 }
+
+/** For a request_id. crypto.randomUUID is missing on plain HTTP beyond loopback. */
+export const newRequestID = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 
 /**
  * Returns the first page of runs that is not empty: a filter can leave whole pages empty.
@@ -76,92 +96,34 @@ export async function listRuns(filters, signal) {
 }
 
 /**
- * Waits, and then goes on waiting for as long as nobody looks at the tab.
- * @param {number} ms
- */
-async function rest(ms) {
-  await new Promise((resolve) => setTimeout(resolve, ms));
-  if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-}
-
-/**
- * Refreshes something until the signal ends or the server refuses for good.
- * @param {AbortSignal} signal
- * @param {HTMLElement} failure
- * @param {() => Promise<unknown>} refresh
- */
-export async function poll(signal, failure, refresh, ms = 2000) {
-  for (; !signal.aborted; await rest(ms)) {
-    try {
-      await refresh();
-      fill(failure);
-    } catch (error) {
-      if (failure.textContent !== describe(error)) fill(failure, describe(error)); // a screen reader would repeat it
-      if (isFinal(error)) return;
-    }
-  }
-}
-
-/** The server sends a keepalive every 5 seconds, so a connection that is silent for this long is dead. */
-const silence = 20_000;
-
-/**
- * Yields the data of a stream's events. EventSource cannot send a key, so this reads them itself.
+ * Yields a stream's messages as they come, and an empty list for a keepalive. EventSource cannot send a key, so this
+ * reads the events itself.
+ * @template Message
  * @param {string} url
  * @param {AbortSignal} signal
- * @param {() => void} opened
- * @returns {AsyncGenerator<RunEvent[]>}
+ * @returns {AsyncGenerator<Message[]>}
  */
-async function* readEvents(url, signal, opened) {
+export async function* readStream(url, signal) {
   const connection = new AbortController();
-  const drop = () => connection.abort();
-  // Browsers allow six connections to a host, so tabs in the background must not keep any open.
-  document.addEventListener("visibilitychange", drop, { signal: connection.signal });
-  let watchdog = setTimeout(drop, silence);
+  const watch = () => setTimeout(() => connection.abort(noAnswer()), silence);
+  let watchdog = watch();
   try {
-    const response = await request(url, { signal: AbortSignal.any([signal, connection.signal]) });
-    opened();
+    const { response, lost } = await request(url, { signal: AbortSignal.any([signal, connection.signal]) });
     const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
     let partial = "";
-    for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
+    for (let chunk = await reader?.read().catch(lost); chunk?.value !== undefined; chunk = await reader?.read().catch(lost)) {
       clearTimeout(watchdog);
-      watchdog = setTimeout(drop, silence);
       const lines = chunk.value.split("\n");
       lines[0] = partial + lines[0];
       partial = lines.pop() ?? "";
       const messages = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
-      yield messages.filter((message) => !message.error);
-      if (messages.at(-1)?.error) throw new Refusal(messages.at(-1).error);
+      const failure = messages.at(-1)?.error?.code && messages.pop().error; // a batch's result has an error too, as text
+      yield messages;
+      if (failure) throw new Refusal(failure);
+      watchdog = watch();
     }
   } finally {
     clearTimeout(watchdog);
-    drop();
-  }
-}
-
-/**
- * Delivers each of a run's events once and in order, however often the connection drops.
- * @param {string} id
- * @param {AbortSignal} signal
- * @param {(events: RunEvent[]) => void} deliver
- * @param {(connected: boolean) => void} report
- */
-export async function watchRun(id, signal, deliver, report) {
-  let after = "0";
-  let backoff = 250;
-  while (!signal.aborted) {
-    try {
-      for await (const events of readEvents(path`/v1/runs/${id}:watch?after_sequence=${after}`, signal, () => report(true))) {
-        backoff = 250;
-        after = events.at(-1)?.sequence ?? after;
-        queueMicrotask(() => deliver(events)); // an error in deliver must not look like a lost connection
-        if (events.at(-1)?.run_finished) return;
-      }
-    } catch (error) {
-      if (isFinal(error)) throw error;
-    }
-    if (!document.hidden) report(false);
-    await rest(backoff);
-    backoff = Math.min(2 * backoff, 5000);
+    connection.abort();
   }
 }

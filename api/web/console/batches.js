@@ -1,34 +1,30 @@
-import { budgetForm } from "./answer.js";
-import { get, path, poll, send } from "./api.js";
-import { action, badge, facts, fill, h, keyed, problem } from "./dom.js";
+import { action } from "./action.js";
+import { get, path, send } from "./api.js";
+import { batchBudgetForm } from "./budget.js";
+import { h } from "./dom.js";
 import { cost, count, joined, tokens, when } from "./format.js";
-import { pager } from "./pager.js";
+import { live, loaded } from "./live.js";
+import { badge, empty, facts, pager, title } from "./parts.js";
+import { steadyFeed } from "./steady.js";
 
-/**
- * @param {Batch} batch
- * @param {HTMLElement} failure
- */
-function card(batch, failure) {
+/** @param {Batch} batch */
+function card(batch) {
   const total = Math.max(Number(batch.spec.item_count), Number(batch.stored_count));
   const parts = { succeeded: Number(batch.succeeded_count), failed: Number(batch.failed_count), cancelled: Number(batch.cancelled_count) };
   const done = parts.succeeded + parts.failed + parts.cancelled;
-  const bar = h("div", {
-    className: "progress",
-    role: "progressbar",
-    ariaLabel: "Items ended",
-    ariaValueNow: `${done}`,
-    ariaValueMax: `${total}`,
-  });
-  for (const [name, part] of Object.entries(parts)) bar.appendChild(h("span", name)).style.width = `${(100 * part) / (total || 1)}%`;
+  const bar = h(
+    "div",
+    { className: "progress", role: "progressbar", ariaLabel: "Items ended", ariaValueNow: `${done}`, ariaValueMax: `${total}` },
+    Object.entries(parts).map(([className, part]) => h("span", { className, style: `width: ${(100 * part) / (total || 1)}%` })),
+  );
 
+  const change = action(`batch ${batch.id}`);
   /**
    * @param {"cancel" | "retry"} verb
    * @param {string} label
    */
-  const button = (verb, label) => {
-    const onclick = action(failure, async () => confirm(`${label}?`) && send("POST", path`/v1/batches/${batch.id}:${verb}`));
-    return h("button", { id: `${verb}-${batch.id}`, className: "small", onclick }, label);
-  };
+  const button = (verb, label) =>
+    change.button(label, async () => confirm(`${label}?`) && send("POST", path`/v1/batches/${batch.id}:${verb}`), "small");
   const paused = batch.state === "BATCH_STATE_PAUSED";
   const head = h(
     "div",
@@ -38,6 +34,7 @@ function card(batch, failure) {
     h("span", "meta", joined(batch.id, when(batch.create_time))),
     (paused || batch.state === "BATCH_STATE_RUNNING") && button("cancel", "Cancel batch"),
     batch.state === "BATCH_STATE_COMPLETED" && parts.failed > 0 && button("retry", "Retry failed items"),
+    change.outcome(),
   );
   const figures = facts({
     Stored: batch.state === "BATCH_STATE_UPLOADING" && count(batch.stored_count),
@@ -50,21 +47,23 @@ function card(batch, failure) {
     Tokens: tokens(batch.usage),
     Cost: cost(batch.usage?.cost_usd),
   });
-  const form = paused && budgetForm(path`/v1/batches/${batch.id}`, batch.monthly_budget);
-  return h("section", "card", h("div", "padded stack", head, bar, figures), form);
+  const body = h("div", "padded stack", head, bar, figures);
+  return h("section", { key: batch.id, className: "card", keepHeight: !paused }, body, paused && batchBudgetForm(batch));
 }
 
-/** @type {import("./main.js").View} */
-export async function batchesView(page, { query, signal }) {
-  const [failure, refusal] = [problem(), problem()];
-  const list = h("div", "stack");
-  const show = keyed(list, (/** @type {Batch} */ batch) => card(batch, refusal));
-  const pages = pager("batches", query);
-  fill(page, h("div", "title", h("h1", "", "Batches")), failure, refusal, list, pages.element);
-  await poll(signal, failure, async () => {
-    /** @type {ListBatchesResponse} */
-    const { batches, next_page_token: token } = await get(`/v1/batches?${query}`, signal);
-    show(batches);
-    pages.update(token, !batches.length && "No batches yet. Submit one with runnel batch submit.");
-  });
+/** @type {import("./routes.js").View} */
+export function batchesView({ query, signal }) {
+  /** @type {import("./live.js").Live<ListBatchesResponse>} */
+  const page = live(signal, (signal) => get(`/v1/batches?${query}`, signal));
+  return () => {
+    const { entries, more } = steadyFeed("batches", page.value?.batches ?? [], (batch) => batch.id);
+    const cards = entries.map(({ item }) => card(item));
+    return [
+      title("Batches", more),
+      loaded(page, ({ next_page_token: token }) => [
+        cards.length ? h("div", "stack steady", cards) : empty("No batches yet. Submit one with runnel batch submit."),
+        pager("batches", query, token),
+      ]),
+    ];
+  };
 }

@@ -1,7 +1,13 @@
-import { answerForm, isPending } from "./answer.js";
+// One tool call, from its request to its result.
+
+import { action } from "./action.js";
+import { answerForm, isPending, questionName } from "./answer.js";
 import { get, path } from "./api.js";
-import { action, badge, fill, h, problem, verbatim } from "./dom.js";
-import { count, duration, joined } from "./format.js";
+import { argumentsView } from "./arguments.js";
+import { h } from "./dom.js";
+import { count, duration, joined, when } from "./format.js";
+import { pageState } from "./page.js";
+import { badge, saveFile } from "./parts.js";
 
 /**
  * @param {string} id
@@ -9,121 +15,85 @@ import { count, duration, joined } from "./format.js";
  */
 export const runLink = (id, text) => h("a", { href: path`#/runs/${id}` }, text);
 
-/** One tool call, from its request to its result. */
-export class CallCard {
-  #runID;
-  #id;
-  #state = h("span");
-  #relatives = h("span", "relatives");
-  #note = h("span", "meta");
-  #arguments = h("div", "arguments");
-  #outcome = h("div", { className: "outcome", tabIndex: -1 });
-  #acceptance = "";
-  #resolution = "";
-  #delegates = false;
-
-  /**
-   * @param {string} runID
-   * @param {string} id
-   * @param {string} name
-   */
-  constructor(runID, id, name) {
-    this.#runID = runID;
-    this.#id = id;
-    const head = h("div", "head", h("code", "name", name), this.#state, this.#relatives, this.#note);
-    this.element = h("div", "call card", head, this.#arguments, this.#outcome);
-  }
-
-  /** @param {ToolCall} call */
-  show(call) {
-    this.#acceptance = call.state === "TOOL_CALL_STATE_AWAITING_APPROVAL" ? "approved" : "answered";
-    this.#set(call.state, isPending(call) && answerForm(this.#runID, call));
-    fill(this.#arguments, verbatim(call.arguments_json));
-    this.#showEdit(call.edited_arguments_json);
-    if (call.approval_reason) fill(this.#note, call.approval_reason);
-    const links = call.path.flatMap(({ run_id: id, agent }, i) => [i ? " › " : "from ", runLink(id, agent)]);
-    if (links.length) fill(this.#relatives, ...links);
-  }
-
-  /** @param {ToolCallResolved} answer */
-  resolve({ denied, resolved_by: by, arguments_json: edited, for_session: forSession }) {
-    const word = denied ? "denied" : this.#acceptance;
-    this.#resolution = `${word} by ${by}${forSession ? " for the session" : ""}`;
-    this.#set(word);
-    fill(this.#note, this.#resolution);
-    this.#showEdit(edited);
-  }
-
-  /** @param {string} json Is empty if the approver changed nothing. */
-  #showEdit(json) {
-    if (json) this.#arguments.append(h("p", "meta cut", "The approver changed the arguments to:"), verbatim(json));
-  }
-
-  /**
-   * @param {string} json
-   * @param {string} childID Is empty unless the call delegates.
-   */
-  start(json, childID) {
-    this.#set("running");
-    this.#delegates = Boolean(childID);
-    if (childID) fill(this.#relatives, runLink(childID, "Open its run"));
-    if (!this.#arguments.firstChild) fill(this.#arguments, verbatim(json));
-  }
-
-  /** The call did not reach its tool, and will be sent again. */
-  unsend() {
-    this.#set("TOOL_CALL_STATE_REQUESTED");
-  }
-
-  /** @param {NonNullable<RunEvent["tool_call_progress"]>} report */
-  progress(report) {
-    fill(this.#note, joined(report.message, report.total ? `${count(report.progress)} of ${count(report.total)}` : count(report.progress)));
-  }
-
-  /** @param {ToolCallFinished} call */
-  finish({ state, result, duration: took, child_run_id: childID }) {
-    if (!childID && this.#delegates) fill(this.#relatives); // the child was refused, so there is no such run
-    this.#set(state, result && this.#result(result));
-    fill(this.#note, joined(this.#resolution, took && duration(1000 * Number.parseFloat(took))));
-  }
-
-  /**
-   * @param {string} state
-   * @param {HTMLElement | false} [outcome]
-   */
-  #set(state, outcome) {
-    const focused = this.#outcome.contains(document.activeElement);
-    fill(this.#state, badge(state));
-    fill(this.#outcome, outcome);
-    this.element.classList.toggle("pending", state.includes("AWAITING"));
-    if (focused) this.#outcome.focus({ preventScroll: true });
-  }
-
-  /** @param {ToolResult} result */
-  #result(result) {
-    const block = h("div", `result ${result.is_error ? "error" : ""}`, h("pre", "", result.text));
-    if (result.truncated) block.append(h("p", "meta cut", "This is only the start. Save the result to read all of it."));
-    if (Number(result.size_bytes)) {
-      const failure = problem();
-      const title = `The server's whole reply, ${count(result.size_bytes)} bytes`;
-      this.#note.after(h("button", { className: "quiet", title, onclick: action(failure, () => this.#download()) }, "Save result"));
-      block.append(failure);
-    }
-    return block;
-  }
-
-  /** A whole result can be too large to lay out, so it goes to a file. */
-  async #download() {
+/**
+ * A whole result can be too large to lay out, so it goes to a file.
+ * @param {string} runID
+ * @param {ToolCall} call
+ */
+function saveButton(runID, call) {
+  const saving = action(`save ${runID} ${call.id}`);
+  const onclick = saving.handler(async (signal) => {
     const pieces = [];
     let offset = "0";
     do {
       /** @type {ReadToolResultResponse} */
-      const piece = await get(path`/v1/runs/${this.#runID}/calls/${this.#id}/result?offset=${offset}`);
+      const piece = await get(path`/v1/runs/${runID}/calls/${call.id}/result?offset=${offset}`, signal);
       pieces.push(piece.result_json);
       offset = piece.next_offset;
     } while (offset !== "0");
-    const href = URL.createObjectURL(new Blob(pieces, { type: "application/json" }));
-    h("a", { href, download: `${this.#runID}-${this.#id}.json` }).click();
-    URL.revokeObjectURL(href);
-  }
+    saveFile(`${runID}-${call.id}.json`, pieces);
+  });
+  const title = `The server's whole reply, ${count(call.result?.size_bytes ?? 0)} bytes`;
+  return [h("button", { className: "quiet", title, onclick }, "Save result"), saving.outcome()];
+}
+
+/** @param {ToolResult} result */
+function resultView(result) {
+  const cut = result.truncated && h("p", "meta cut", "This is only the start. Save the result to read all of it.");
+  return h("div", result.is_error ? "result error" : "result", h("pre", "", result.text), cut);
+}
+
+/** @param {ToolCall} call */
+function relatives(call) {
+  if (call.path.length) return call.path.map(({ run_id: id, agent }, i) => [i ? " › " : "from ", runLink(id, agent)]);
+  return call.child_run_id && runLink(call.child_run_id, "Open its run");
+}
+
+/** The questions that this page has shown, by call. Their cards keep their height once they are answered. */
+const askedHere = () => pageState("questions", () => /** @type {Map<string, string>} */ (new Map()));
+
+/**
+ * @param {string} runID
+ * @param {ToolCall} call Whole if it is pending, never from an abridged run.
+ * @param {{note?: string, closed?: string}} more `closed` says why a call that looks pending takes no answer.
+ */
+export function callCard(runID, call, { note = "", closed = "" } = {}) {
+  const key = `${runID} ${call.id}`;
+  if (isPending(call)) askedHere().set(key, questionName(runID, call));
+  const question = askedHere().get(key);
+  const answering = question === undefined ? undefined : action(question);
+  const open = isPending(call) && !closed && !answering?.remark;
+  const settled = answering !== undefined && !open;
+
+  const deadline = open && call.answer_deadline && `Answer by ${when(call.answer_deadline)}`;
+  const took = call.duration && duration(1000 * Number.parseFloat(call.duration));
+  const head = h(
+    "div",
+    "head",
+    h("code", "name", call.name),
+    badge(isPending(call) && !open ? "closed" : call.state),
+    h("span", "relatives", relatives(call)),
+    h("span", "meta", joined(open && call.approval_reason, deadline, note, took)),
+    Number(call.result?.size_bytes) > 0 && saveButton(runID, call),
+  );
+  const edit = call.edited_arguments_json;
+  const shownArguments = h(
+    "div",
+    "arguments",
+    argumentsView(call.arguments_json),
+    edit && [h("p", "meta cut", "The approver changed the arguments to:"), argumentsView(edit)],
+  );
+  // The remark takes over the focus of the button that it replaces, which keeps the keyboard's place in the page.
+  const onmount = (/** @type {HTMLElement} */ element) =>
+    document.activeElement === document.body && answering?.remark && element.focus({ preventScroll: true });
+  const remark = settled && (answering.outcome() || closed);
+  return h(
+    "div",
+    { key, className: `call card ${open ? "pending" : ""} ${answering ? "asked" : ""}`, keepHeight: settled },
+    head,
+    shownArguments,
+    open && answerForm(runID, call),
+    remark && h("p", { className: "answer muted", tabIndex: -1, onmount }, remark),
+    call.result && resultView(call.result),
+  );
 }

@@ -1,136 +1,162 @@
-// Elements are made here and nowhere else. A string always becomes a text node.
-
-/** @typedef {Node | string | false | undefined} Child */
+// Views describe the page with h(), and render() makes the page match the description. It changes only what differs,
+// so typing, focus, selection, open <details> and scroll positions outlast every update. A string is always text.
 
 /**
+ * What render() acts on itself, beside an element's own properties.
+ * @typedef {object} Extras
+ * @property {string} [key] Tells the items of a list apart. Without one, a child is known by its position.
+ * @property {string} [style]
+ * @property {boolean} [keepHeight] From the update in which it turns true, the element does not shrink.
+ * @property {(element: HTMLElement) => void} [onmount] Is called once the element is in the page.
+ */
+
+/** @typedef {{tag: string, properties: Record<string, any>, children: Child[], isSVG?: boolean}} Description */
+
+/**
+ * A real Node is put in place and otherwise left to its owner. False, undefined and "" show nothing.
+ * @typedef {Description | Node | string | false | undefined | Children} Child
+ * @typedef {Array<Child>} Children
+ */
+
+/**
+ * Describes an element. `value` and `checked` are enforced at every update, so take them from draft().
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
- * @param {string | Partial<HTMLElementTagNameMap[Tag]>} [properties] A string is the class.
+ * @param {string | (Partial<Omit<HTMLElementTagNameMap[Tag], "style">> & Extras)} [properties] A string is the class.
  * @param {Child[]} children
+ * @returns {Description}
  */
 export function h(tag, properties = "", ...children) {
-  const element = document.createElement(tag);
-  if (properties) Object.assign(element, typeof properties === "string" ? { className: properties } : properties);
-  fill(element, ...children);
+  if (typeof properties !== "string") return { tag, properties, children };
+  return { tag, properties: properties ? { className: properties } : {}, children };
+}
+
+/**
+ * Describes an SVG element, which takes attributes, and handlers such as onclick.
+ * @param {keyof SVGElementTagNameMap} tag
+ * @param {Record<string, unknown> & Extras} attributes
+ * @param {Child[]} children
+ * @returns {Description}
+ */
+export function svg(tag, attributes, ...children) {
+  return { tag, properties: attributes, children, isSVG: true };
+}
+
+/** @typedef {Description | Node | string} Shown */
+/** @typedef {{shown: Shown, node: Node, slots?: Slots}} Slot */
+/** @typedef {Map<string, Slot>} Slots */
+
+/** @type {WeakMap<Element, Slots>} */
+const roots = new WeakMap();
+
+/** @type {(() => void)[]} */
+const mounted = [];
+
+/**
+ * Makes an element's children match. A description that is the very object given last time is skipped, so a view
+ * can keep those that are costly to make.
+ * @param {Element} root
+ * @param {Child[]} children
+ */
+export function render(root, ...children) {
+  if (!roots.has(root)) root.replaceChildren();
+  roots.set(root, updateChildren(root, roots.get(root), children));
+  for (const notify of mounted.splice(0)) notify();
+}
+
+/**
+ * Names each child by its key or position. An absent child keeps its position, so it does not rename its siblings.
+ * @param {Child[]} children
+ * @param {string} prefix
+ * @param {Map<string, Shown>} named
+ */
+function nameChildren(children, prefix = "", named = new Map()) {
+  children.forEach((child, i) => {
+    if (!child) return;
+    if (Array.isArray(child)) nameChildren(child, `${prefix}${i}.`, named);
+    else if (typeof child === "string") named.set(`${prefix}${i}`, child);
+    else if (child instanceof Node) named.set(`${prefix}${i} node`, child);
+    else named.set(`${prefix}${child.tag} ${child.properties.key === undefined ? i : `=${child.properties.key}`}`, child);
+  });
+  return named;
+}
+
+/**
+ * @param {Element} parent
+ * @param {Slots | undefined} before
+ * @param {Child[]} children
+ */
+function updateChildren(parent, before, children) {
+  /** @type {Slots} */
+  const slots = new Map();
+  for (const [name, shown] of nameChildren(children)) slots.set(name, update(before?.get(name), shown));
+  for (const [name, { node }] of before ?? []) {
+    if (slots.get(name)?.node !== node && node.parentNode === parent) parent.removeChild(node);
+  }
+  // Moving a node resets its focus and scroll position, so those that are in order are not touched.
+  let place = parent.firstChild;
+  for (const { node } of slots.values()) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+  return slots;
+}
+
+/**
+ * @param {Slot | undefined} slot
+ * @param {Shown} shown
+ * @returns {Slot}
+ */
+function update(slot, shown) {
+  if (slot?.shown === shown) return slot;
+  if (shown instanceof Node) return { shown, node: shown };
+  if (typeof shown === "string") return { shown, node: slot ? updateText(/** @type {Text} */ (slot.node), shown) : new Text(shown) };
+
+  const { properties, children } = shown;
+  const element = /** @type {HTMLElement} */ (slot?.node ?? create(shown));
+  const before = /** @type {Description | undefined} */ (slot?.shown)?.properties ?? {};
+  if (slot && properties.keepHeight !== before.keepHeight) {
+    element.style.minHeight = properties.keepHeight ? `${element.getBoundingClientRect().height}px` : "";
+  }
+  const slots = updateChildren(element, slot?.slots, children); // first, since a <select>'s value needs its options
+  for (const name in { ...before, ...properties }) {
+    const current = name === "value" || name === "checked" ? Reflect.get(element, name) : before[name];
+    if (properties[name] !== current) setProperty(element, name, properties[name]);
+  }
+  return { shown, node: element, slots };
+}
+
+/**
+ * Text that has only grown is appended to, which keeps a selection in it.
+ * @param {Text} node
+ * @param {string} text
+ */
+function updateText(node, text) {
+  if (text.startsWith(node.data)) node.appendData(text.slice(node.length));
+  else node.data = text;
+  return node;
+}
+
+/** @param {Description} description */
+function create({ tag, properties, isSVG }) {
+  const element = isSVG ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  if (properties.onmount) mounted.push(() => properties.onmount(element));
   return element;
 }
 
 /**
- * @param {Element} element
- * @param {Child[]} children
+ * @param {HTMLElement | SVGElement} element
+ * @param {string} name
+ * @param {unknown} value Undefined restores what a new element has.
  */
-export function fill(element, ...children) {
-  element.replaceChildren(...children.filter((child) => child !== false && child !== undefined));
-}
-
-/**
- * @param {string} label
- * @param {HTMLElement} control
- */
-export function field(label, control) {
-  control.ariaLabel = label;
-  return h("label", "field", h("span", "", label), control);
-}
-
-/**
- * Labelled values. Empty ones are left out.
- * @param {Record<string, Child>} values
- */
-export function facts(values) {
-  const given = Object.entries(values).filter(([, value]) => value);
-  return h("dl", "facts", ...given.map(([name, value]) => h("div", "", h("dt", "", name), h("dd", "", value))));
-}
-
-/** @param {string} state An enum's value, such as RUN_STATE_QUEUED, or a word. */
-export function badge(state) {
-  const word = state.replace(/^.*_STATE_/, "").toLowerCase();
-  return h("span", `badge ${word}`, word.replaceAll("_", " "));
-}
-
-/**
- * @param {Record<string, string>} columns Each heading with its class.
- * @param {HTMLTableSectionElement} body
- */
-export function table(columns, body) {
-  const headings = Object.entries(columns).map(([name, className]) => h("th", { className, scope: "col" }, name));
-  return h("div", "card scroll", h("table", "", h("thead", "", h("tr", "", ...headings)), body));
-}
-
-/** A place for an error, which takes no room while it is empty. */
-export function problem() {
-  return h("p", { className: "problem", role: "alert" });
-}
-
-/** @param {unknown} error */
-export function describe(error) {
-  return error instanceof Error ? error.message : String(error);
-}
-
-/**
- * Makes a handler that does its work one at a time and shows a failure. Controls are not disabled
- * meanwhile, since that would take the keyboard's focus away.
- * @param {HTMLElement} failure
- * @param {() => Promise<unknown>} work
- * @returns {(event: Event) => Promise<void>}
- */
-export function action(failure, work) {
-  let busy = false;
-  return async (event) => {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    fill(failure);
-    await work().catch((error) => fill(failure, describe(error)));
-    busy = false;
-  };
-}
-
-/**
- * Keeps an element's children in step with a list. A child whose key is unchanged stays in place,
- * so a refresh disturbs neither focus, nor a selection, nor what someone is typing.
- * @template Item
- * @param {Element} parent
- * @param {(item: Item) => Element} render
- * @param {(item: Item) => string} [keyOf]
- * @returns {(items: Item[]) => void}
- */
-export function keyed(parent, render, keyOf = JSON.stringify) {
-  /** @type {Map<string, Element>} */
-  let shown = new Map();
-  return (items) => {
-    const next = new Map(items.map((item) => [keyOf(item), shown.get(keyOf(item)) ?? render(item)]));
-    const focused = /** @type {HTMLElement} */ (document.activeElement);
-    for (const [key, child] of shown) if (!next.has(key)) child.remove();
-    let place = parent.firstElementChild;
-    for (const child of next.values()) {
-      if (child === place) place = place.nextElementSibling;
-      else parent.insertBefore(child, place);
-    }
-    shown = next;
-    // A control with an ID keeps the focus even when its item has changed.
-    if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
-  };
-}
-
-const invisible = /((?:(?![\t\n\r])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}])+)/gu;
-
-/**
- * Writes the characters that are invisible or reorder text as the escapes that mean the same.
- * @param {string} json
- */
-export function escapeInvisible(json) {
-  return json.replace(invisible, (part) => part.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`));
-}
-
-/**
- * JSON exactly as it was written: parsing would round big integers and drop repeated keys.
- * Invisible characters are escaped and marked, so that what is approved is what was read.
- * @param {string} json
- */
-export function verbatim(json) {
-  const block = h("pre");
-  json.split(invisible).forEach((part, i) => {
-    block.append(i % 2 ? h("mark", { title: "Invisible characters" }, escapeInvisible(part)) : part);
-  });
-  return block;
+function setProperty(element, name, value) {
+  if (name === "key" || name === "keepHeight" || name === "onmount") return;
+  if (name === "style") {
+    element.style.cssText = String(value ?? ""); // the content policy forbids the attribute, but not this
+  } else if (element instanceof SVGElement && !name.startsWith("on")) {
+    if (value === undefined) element.removeAttribute(name);
+    else element.setAttribute(name, String(value));
+  } else {
+    Reflect.set(element, name, value ?? Reflect.get(document.createElement(element.localName), name));
+  }
 }

@@ -1,5 +1,6 @@
 const number = new Intl.NumberFormat();
 const date = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const time = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
 const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
 
@@ -8,6 +9,9 @@ export const count = (value) => number.format(Number(value));
 
 /** @param {string | undefined} timestamp */
 export const when = (timestamp) => (timestamp ? date.format(new Date(timestamp)) : "");
+
+/** @param {number} ms Since 1970. */
+export const clock = (ms) => time.format(ms);
 
 /** @param {number | undefined} usd */
 export const cost = (usd) => (usd ? (usd < 1 ? cents : dollars).format(usd) : "");

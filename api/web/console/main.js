@@ -1,56 +1,76 @@
-// Shows the view that the address names. All state is in the address or on the server, so any
+// Draws the bar, and the view that the address names. All state is in the address, in drafts or on the server, so any
 // page can be reloaded or shared.
 
-import { poll } from "./api.js";
-import { batchesView } from "./batches.js";
-import { describe, fill, h } from "./dom.js";
-import { inboxView, listWaiting } from "./inbox.js";
-import { runView } from "./run.js";
-import { runsView } from "./runs.js";
-import { startView } from "./start.js";
-import { workersView } from "./workers.js";
+import { h, render } from "./dom.js";
+import { listWaiting, questionsOf } from "./inbox.js";
+import { currentKey, forgetKey, isAskingForKey, keyEvents, keyPrompt } from "./key.js";
+import { live, staleNotice } from "./live.js";
+import { beginVisit, paintWith, redrawNow } from "./page.js";
+import { empty } from "./parts.js";
+import { enterPlace, keepingPlace, savePlace } from "./place.js";
+import { resolve, sections } from "./routes.js";
+import { anchoringPointer, guardingButtons } from "./steady.js";
 
-/**
- * A view fills its page and keeps it current until the signal ends.
- * @typedef {(page: HTMLElement, route: {id: string, query: URLSearchParams, signal: AbortSignal}) => Promise<void>} View
- */
+let route = resolve(location.hash);
 
-/** @type {Map<string, View>} */
-const views = new Map([
-  ["runs", runsView],
-  ["new", startView],
-  ["inbox", inboxView],
-  ["batches", batchesView],
-  ["workers", workersView],
-]);
+/** @type {() => import("./dom.js").Child} */
+let drawView = () => undefined;
 
-const main = /** @type {HTMLElement} */ (document.getElementById("view"));
-let leaving = new AbortController();
+/** @type {import("./live.js").Live<ListRunsResponse>} */
+let waiting = {};
 
-async function navigate() {
-  leaving.abort();
-  leaving = new AbortController();
-  const [, name = "runs", id = "", search = ""] = location.hash.match(/^#\/(\w+)(?:\/([\w.~-]+))?(?:\?(.*))?$/) ?? [];
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
-  document.title = `${id || name} · Runnel`;
-
-  const focused = document.activeElement?.id ?? "";
-  const page = h("div");
-  fill(main, page);
-  scrollTo(0, 0);
-  const view = id ? runView : (views.get(name) ?? runsView);
-  const showing = view(page, { id, query: new URLSearchParams(search), signal: leaving.signal });
-  (document.getElementById(focused) ?? main).focus({ preventScroll: true });
-  await showing.catch((error) => page.prepend(h("p", { className: "problem", role: "alert" }, describe(error))));
+/** The count floats beside its link, so that it moves no other. */
+function waitingCount() {
+  const questions = waiting.value?.runs.flatMap(questionsOf).length ?? 0;
+  const more = questions > 99 || waiting.value?.next_page_token;
+  return h("span", { id: "waiting", className: "count" }, questions > 0 && `${Math.min(questions, 99)}${more ? "+" : ""}`);
 }
 
-addEventListener("hashchange", navigate);
-navigate();
+/** @param {(typeof sections)[number]} section */
+function link(section) {
+  const properties = { href: `#/${section.name}`, ariaCurrent: section === route.section ? "page" : null };
+  return !section.unlisted && h("a", properties, section.label, section.name === "inbox" && waitingCount());
+}
 
-const waiting = /** @type {HTMLElement} */ (document.getElementById("waiting"));
-const { signal } = new AbortController();
-const countWaiting = async () => {
-  const { runs, next_page_token: more } = await listWaiting(signal);
-  fill(waiting, runs.length > 0 && `${runs.length}${more ? "+" : ""}`);
-};
-poll(signal, h("p"), countWaiting, 3000); // its failures are not shown, since each view shows its own
+function drawPage() {
+  const logo = h("img", { src: "/console/icon.svg", alt: "", width: 22, height: 22 });
+  const bar = h(
+    "header",
+    "bar",
+    h("a", { className: "brand", href: "#/" }, logo, h("span", "", "Runnel")),
+    h("nav", { ariaLabel: "Sections" }, sections.map(link)),
+    currentKey().key && h("button", { id: "forget", onclick: forgetKey }, "Forget key"),
+    h("a", { className: "button primary", href: "#/new" }, "New run"),
+  );
+  // The key leaves the query out, so that a filter keeps the focus when it changes the address.
+  const view = h("div", { key: `${route.section?.name}/${route.id}` }, drawView());
+  render(document.body, bar, h("main", { id: "view", tabIndex: -1 }, view), staleNotice(), keyPrompt());
+}
+
+function visit() {
+  const signal = beginVisit();
+  route = resolve(location.hash);
+  if (isAskingForKey()) drawView = () => undefined;
+  else drawView = route.view?.({ id: route.id, query: route.query, signal }) ?? (() => empty("There is no page at this address."));
+  document.title = isAskingForKey() || !route.section ? "Runnel" : `${route.id || route.section.label} · Runnel`;
+  enterPlace();
+  drawPage(); // a new page has nothing to hold still
+  redrawNow();
+  const focused = document.activeElement;
+  if (!focused?.closest("main, dialog")) document.getElementById("view")?.focus({ preventScroll: true });
+}
+
+function start() {
+  waiting = isAskingForKey() ? {} : live(currentKey().signal, listWaiting, 3000);
+  visit();
+}
+
+paintWith(() => guardingButtons(() => keepingPlace(() => anchoringPointer(drawPage))));
+keyEvents.addEventListener("change", start);
+addEventListener("hashchange", () => {
+  savePlace();
+  visit();
+});
+// A page that the browser has kept in memory may be from before the key was dropped.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+start();

@@ -1,5 +1,3 @@
-import { h } from "./dom.js";
-
 /** A block is closed at a line's end once it has this many characters, and anywhere at four times as many. */
 const blockSize = 1000;
 
@@ -8,7 +6,7 @@ const blockSize = 1000;
  * so the text is kept in several blocks, and only the last one grows.
  */
 export class Prose {
-  element = h("div", "text");
+  element = Object.assign(document.createElement("div"), { className: "text" });
   #open = this.#newBlock("");
   #brokeLine = false;
 
@@ -37,7 +35,7 @@ export class Prose {
   /** @param {string} start */
   #newBlock(start) {
     const text = new Text(start);
-    this.element.append(h("div", "", text));
+    this.element.appendChild(document.createElement("div")).append(text);
     return text;
   }
 }

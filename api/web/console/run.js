@@ -1,77 +1,64 @@
-import { get, path, send, watchRun } from "./api.js";
+import { action } from "./action.js";
+import { path, send } from "./api.js";
 import { runLink } from "./call.js";
-import { action, badge, facts, fill, h, problem } from "./dom.js";
+import { h } from "./dom.js";
 import { between, cost, count, joined, tokens, when } from "./format.js";
+import { loaded } from "./live.js";
+import { badge, facts } from "./parts.js";
+import { followEnd } from "./place.js";
+import { followRun } from "./progress.js";
 import { Timeline } from "./timeline.js";
 
-/** @type {import("./main.js").View} */
-export async function runView(page, { id, signal }) {
-  /** @type {Run} */
-  const run = await get(path`/v1/runs/${id}`, signal);
-  const timeline = new Timeline(run);
-  const failure = problem();
-  const state = h("span", { role: "status" });
-  const connection = h("span", { className: "muted", role: "status" });
-  const totals = h("div");
-  const onclick = action(failure, async () => confirm("Cancel this run?") && send("POST", path`/v1/runs/${id}:cancel`));
-  const cancel = h("button", { className: "danger", onclick, hidden: Boolean(run.end_time) }, "Cancel run");
-  const reply = new URLSearchParams({ agent: run.agent, session_id: run.session_id, user: run.user });
-  const next = run.session_id !== "" && !run.parent_run_id && h("a", { className: "button", href: `#/new?${reply}` }, "Next turn");
-  const identity = facts({
+/** @param {Run} run */
+function heading(run) {
+  const cancelling = action("cancel");
+  const cancel = async () => confirm("Cancel this run?") && send("POST", path`/v1/runs/${run.id}:cancel`);
+  const reply = new URLSearchParams({ agent: run.agent, model: run.model, session_id: run.session_id, user: run.user });
+  const buttons = h(
+    "div",
+    "row end",
+    cancelling.outcome(),
+    !run.end_time && cancelling.button("Cancel run", cancel, "danger"),
+    run.session_id && !run.parent_run_id && h("a", { className: "button", href: `#/new?${reply}` }, "Next turn"),
+  );
+  return h("div", "title sticky", h("h1", "", run.agent), h("span", { role: "status" }, badge(run.state)), buttons);
+}
+
+/** @param {Run} run */
+function identity(run) {
+  return facts({
     Run: h("code", "", run.id),
     Parent: run.parent_run_id && runLink(run.parent_run_id, run.parent_run_id),
     Root: run.root_run_id !== run.parent_run_id && runLink(run.root_run_id, run.root_run_id),
     Session: run.session_id && h("a", { href: path`#/runs?session_id=${run.session_id}` }, run.session_id),
     User: run.user,
+    Model: run.model,
     Batch: run.batch_id,
     Labels: Object.entries(run.labels)
       .map((label) => label.join("="))
       .join(", "),
     Created: when(run.create_time),
   });
-  const title = h("div", "title sticky", h("h1", "", run.agent), state, connection, h("div", "row end", next, cancel));
-  fill(page, title, h("div", "summary", identity, totals), failure, timeline.element);
+}
 
-  let sequence = 0;
-  let shownState = "";
-  let frame = 0;
-  let height = 0;
-  const root = document.documentElement;
-  const paint = () => {
-    frame = 0;
-    if (signal.aborted) return;
-    // Until the events have caught up with the summary, the summary is the more recent.
-    const replaying = sequence < Number(run.last_sequence);
-    const now = replaying ? run.state : timeline.state;
-    const own = replaying ? run.usage : timeline.usage;
-    const usage = replaying ? run.total_usage : timeline.totalUsage;
-    const end = run.end_time ?? timeline.endTime;
-    if (now !== shownState) fill(state, badge(now));
-    shownState = now;
-    cancel.hidden = Boolean(end);
-    fill(
-      totals,
-      facts({
-        Took: between(run.create_time, end),
-        Tokens: tokens(usage),
-        Cost: cost(usage?.cost_usd),
-        "Without delegates": tokens(own) !== tokens(usage) && joined(tokens(own), cost(own?.cost_usd)),
-        Events: count(sequence),
-      }),
-    );
-    // Follow a live run, unless the reader has scrolled up.
-    if (!run.end_time && root.scrollTop + root.clientHeight >= height - 80) root.scrollTop = root.scrollHeight;
-    height = root.scrollHeight;
-  };
-  paint();
-  await watchRun(
-    id,
-    signal,
-    (events) => {
-      for (const event of events) timeline.apply(event);
-      sequence += events.length;
-      if (events.length && !frame) frame = requestAnimationFrame(paint);
-    },
-    (connected) => fill(connection, !connected && "Reconnecting…"),
-  );
+/** @param {Run} run */
+function totals({ create_time: created, end_time: ended, usage: own, total_usage: all, last_sequence: events }) {
+  return facts({
+    Took: between(created, ended) || "–",
+    Tokens: tokens(all) || "–",
+    Cost: cost(all?.cost_usd) || "–",
+    "Without delegates": tokens(own) !== tokens(all) && joined(tokens(own), cost(own?.cost_usd)),
+    Events: count(events),
+  });
+}
+
+/** @type {import("./routes.js").View} */
+export function runView({ id, signal }) {
+  const timeline = new Timeline();
+  const summary = followRun(signal, id, (event) => timeline.apply(event));
+  return () =>
+    loaded(summary, (run) => {
+      followEnd(!run.end_time && !timeline.hasQuestion());
+      return [heading(run), h("div", "summary", identity(run), totals(run)), timeline.draw(run)];
+    });
 }

@@ -1,15 +1,28 @@
-import { listRuns, path, poll } from "./api.js";
-import { badge, field, fill, h, keyed, problem, table } from "./dom.js";
+import { listRuns, path } from "./api.js";
+import { h } from "./dom.js";
+import { draft, dropDrafts } from "./drafts.js";
 import { between, cost, when } from "./format.js";
-import { pager } from "./pager.js";
+import { live, loaded } from "./live.js";
+import { badge, empty, field, option, pager, table, title } from "./parts.js";
+import { steadyFeed } from "./steady.js";
 
 const states = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"];
 
-/** @param {Run} run */
-function row(run) {
+const columns = {
+  State: "",
+  Input: "",
+  Agent: "optional",
+  Session: "optional",
+  Created: "optional",
+  Took: "optional number",
+  Cost: "optional number",
+};
+
+/** @param {import("./steady.js").Entry<Run>} entry */
+function row({ key, item: run, gone }) {
   return h(
     "tr",
-    "",
+    { key, className: gone ? "gone" : "" },
     h("td", "", badge(run.state)),
     h("td", "wide", h("a", { id: `run-${run.id}`, href: path`#/runs/${run.id}` }, run.input.trim() || run.id)),
     h("td", "optional", run.agent),
@@ -20,57 +33,48 @@ function row(run) {
   );
 }
 
-/** @param {URLSearchParams} query */
-function filterForm(query) {
-  const options = states.map((state) => new Option(state, `RUN_STATE_${state.toUpperCase()}`));
-  const controls = {
-    State: h("select", { name: "state" }, new Option("any", ""), ...options),
-    Agent: h("input", { name: "agent" }),
-    Session: h("input", { name: "session_id" }),
-    User: h("input", { name: "user" }),
-    Label: h("input", { name: "label", placeholder: "key=value", pattern: "[^=]+=.*" }),
-  };
-  for (const control of Object.values(controls)) {
-    control.value = query.get(control.name) ?? "";
-    control.id = `filter-${control.name}`;
-  }
-  const fields = Object.entries(controls).map(([label, control]) => field(label, control));
-  const form = h("form", { className: "filters", role: "search" }, ...fields, h("button", { id: "filter" }, "Filter"));
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    const given = Object.values(controls).filter((control) => control.value);
-    location.hash = `#/runs?${new URLSearchParams(given.map((control) => [control.name, control.value]))}`;
-  };
-  controls.State.onchange = () => form.requestSubmit();
-  return form;
+/** @param {SubmitEvent} event */
+function applyFilters(event) {
+  event.preventDefault();
+  const values = [...new FormData(/** @type {HTMLFormElement} */ (event.target))];
+  dropDrafts("filter ");
+  location.hash = `#/runs?${new URLSearchParams(values.flatMap(([name, value]) => (value ? [[name, String(value)]] : [])))}`;
 }
 
-/** @type {import("./main.js").View} */
-export async function runsView(page, { query, signal }) {
+/** @param {URLSearchParams} query */
+function filterForm(query) {
+  const filter = (/** @type {string} */ name) => ({ name, ...draft(`filter ${query} ${name}`, query.get(name) ?? "") });
+  const options = states.map((state) => option(`RUN_STATE_${state.toUpperCase()}`, state));
+  const onchange = (/** @type {Event} */ event) => /** @type {HTMLSelectElement} */ (event.target).form?.requestSubmit();
+  return h(
+    "form",
+    { className: "filters", role: "search", onsubmit: applyFilters },
+    field("State", h("select", { ...filter("state"), onchange }, option("", "any"), options)),
+    field("Agent", h("input", filter("agent"))),
+    field("Session", h("input", filter("session_id"))),
+    field("User", h("input", filter("user"))),
+    field("Label", h("input", { ...filter("label"), placeholder: "key=value", pattern: "[^=]+=.*" })),
+    h("button", "", "Filter"),
+  );
+}
+
+/** @type {import("./routes.js").View} */
+export function runsView({ query, signal }) {
   const filters = new URLSearchParams(query);
   const [, key, value] = filters.get("label")?.match(/^([^=]+)=(.*)$/) ?? [];
   filters.delete("label");
   if (key) filters.set(`labels[${key}]`, value ?? "");
-
-  const failure = problem();
-  const body = h("tbody");
-  const show = keyed(body, row);
-  const columns = {
-    State: "",
-    Input: "",
-    Agent: "optional",
-    Session: "optional",
-    Created: "optional",
-    Took: "optional number",
-    Cost: "optional number",
+  const page = live(signal, (signal) => listRuns(filters, signal));
+  return () => {
+    const { entries, more } = steadyFeed("runs", page.value?.runs ?? [], (run) => run.id);
+    const nothing = query.size ? "No run matches." : "No runs yet. Start one with New run.";
+    return [
+      title("Runs", more),
+      filterForm(query),
+      loaded(page, ({ next_page_token: token }) => [
+        entries.length ? table(columns, entries.map(row)) : empty(nothing),
+        pager("runs", query, token),
+      ]),
+    ];
   };
-  const list = table(columns, body);
-  const pages = pager("runs", query);
-  fill(page, h("div", "title", h("h1", "", "Runs")), filterForm(query), failure, list, pages.element);
-  await poll(signal, failure, async () => {
-    const { runs, next_page_token: token } = await listRuns(filters, signal);
-    show(runs);
-    list.hidden = !runs.length;
-    pages.update(token, !runs.length && (query.size ? "No run matches." : "No runs yet. Start one with New run."));
-  });
 }

@@ -1,55 +1,75 @@
-import { get, path, send } from "./api.js";
-import { action, field, fill, h, problem } from "./dom.js";
+import { action } from "./action.js";
+import { get, newRequestID, path, send } from "./api.js";
+import { h } from "./dom.js";
+import { draft, dropDrafts, readDraft, writeDraft } from "./drafts.js";
+import { live, loaded } from "./live.js";
+import { empty, field, option, title } from "./parts.js";
 
-/** crypto.randomUUID is missing on plain HTTP beyond loopback. */
-const newRequestID = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
+/** @param {KeyboardEvent} event */
+function submitOnControlEnter(event) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) /** @type {HTMLFormElement} */ (event.currentTarget).requestSubmit();
+}
 
-/** @type {import("./main.js").View} */
-export async function startView(page, { query, signal }) {
-  /** @type {ListAgentsResponse} */
-  const { agents } = await get("/v1/agents", signal);
-  const title = h("div", "title", h("h1", "", "New run"));
-  if (!agents.length) return fill(page, title, h("p", "empty card", "There is no agent to run. Add one to the configuration."));
+/**
+ * A choice that is not on offer stays in the list, so that nothing is swapped for it unseen.
+ * @param {string[]} offered
+ * @param {string} chosen
+ */
+function choices(offered, chosen) {
+  return [offered.map((name) => option(name)), chosen && !offered.includes(chosen) && option(chosen, `${chosen} (not on offer)`)];
+}
 
-  const agent = h("select", "", ...agents.map(({ name }) => new Option(name, name, false, name === query.get("agent"))));
-  const model = h("select");
-  const description = h("p", "muted");
-  const pick = () => {
-    const chosen = /** @type {Agent} */ (agents[agent.selectedIndex]);
-    fill(model, new Option(chosen.model || "the chain's own", ""), ...chosen.models.map((name) => new Option(name)));
-    fill(description, chosen.description || undefined);
-  };
-  agent.onchange = pick;
-  pick();
+/**
+ * @param {Agent[]} agents
+ * @param {URLSearchParams} query
+ */
+function startForm(agents, query) {
+  const name = `new ${query} `;
+  const typed = (/** @type {string} */ key, initial = "") => draft(name + key, query.get(key) ?? initial);
+  const agent = typed("agent", agents[0]?.name);
+  const chosen = agents.find((candidate) => candidate.name === agent.value);
+  const asked = agent.value === query.get("agent") && query.get("model");
+  const model = draft(`${name}model ${agent.value}`, asked && asked !== chosen?.model ? asked : "");
+  const [input, session, user] = [typed("input"), typed("session_id"), typed("user")];
 
-  const input = h("textarea", { rows: 6, required: true });
-  const session = h("input", { value: query.get("session_id") ?? "", placeholder: "optional" });
-  const user = h("input", { value: query.get("user") ?? "", placeholder: "optional" });
-  const failure = problem();
-  const form = h(
-    "form",
-    "card stack start",
-    h("div", "pair", field("Agent", agent), field("Model", model)),
-    description,
-    field("Message", input),
-    h("div", "pair", field("Session", session), field("User", user)),
-    failure,
-    h("div", "row", h("button", "primary", "Start run"), h("span", "muted", "or press Ctrl+Enter")),
-  );
-  // Sending the same form again after a lost reply finds the run instead of starting another.
-  let requestID = newRequestID();
-  form.oninput = () => {
-    requestID = newRequestID();
-  };
-  form.onkeydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-  };
-  form.onsubmit = action(failure, async () => {
+  const starting = action("start");
+  const onsubmit = starting.handler(async (signal) => {
+    // Sending the same form again after a lost reply finds the run instead of starting another.
+    const requestID = readDraft(`${name}request`) ?? newRequestID();
+    writeDraft(`${name}request`, requestID);
     const request = { agent: agent.value, model: model.value, input: input.value, session_id: session.value, user: user.value };
     /** @type {Run} */
     const run = await send("POST", "/v1/runs", { ...request, request_id: requestID });
-    location.hash = path`#/runs/${run.id}`;
+    dropDrafts(name);
+    if (!signal.aborted) location.hash = path`#/runs/${run.id}`;
   });
-  fill(page, title, form);
-  input.focus();
+  const names = agents.map((candidate) => candidate.name);
+  const ownModel = option("", chosen?.model || "the chain's own");
+  return h(
+    "form",
+    { className: "card stack start", onsubmit, onkeydown: submitOnControlEnter, oninput: () => dropDrafts(`${name}request`) },
+    h(
+      "div",
+      "pair",
+      field("Agent", h("select", agent, choices(names, agent.value))),
+      field("Model", h("select", model, ownModel, choices(chosen?.models ?? [], model.value))),
+    ),
+    h("p", "muted", chosen?.description),
+    field("Message", h("textarea", { ...input, rows: 6, required: true, onmount: (element) => element.focus() })),
+    h(
+      "div",
+      "pair",
+      field("Session", h("input", { ...session, placeholder: "optional" })),
+      field("User", h("input", { ...user, placeholder: "optional" })),
+    ),
+    h("div", "row", starting.button("Start run", undefined, "primary"), starting.outcome() || h("span", "muted", "or press Ctrl+Enter")),
+  );
+}
+
+/** @type {import("./routes.js").View} */
+export function startView({ query, signal }) {
+  /** @type {import("./live.js").Live<ListAgentsResponse>} */
+  const catalog = live(signal, (signal) => get("/v1/agents", signal), 30_000);
+  const none = "There is no agent to run. Add one to the configuration.";
+  return () => [title("New run"), loaded(catalog, ({ agents }) => (agents.length ? startForm(agents, query) : empty(none)))];
 }

@@ -35,6 +35,11 @@ interface ToolCall {
   input_round: number;
   approval_reason: string;
   path: Descendant[];
+  resolved_by: string;
+  result?: ToolResult;
+  duration?: string;
+  child_run_id: string;
+  answer_deadline?: string;
 }
 
 interface Descendant {
@@ -67,6 +72,18 @@ interface Run {
   parent_run_id: string;
   root_run_id: string;
   total_usage?: Usage;
+  budget?: Budget;
+  delay?: Delay;
+  start_time?: string;
+  blocked_by_run_id: string;
+  model: string;
+  attachments: AttachmentInfo[];
+}
+
+interface AttachmentInfo {
+  media_type: string;
+  name: string;
+  size_bytes: string;
 }
 
 interface RunEvent {
@@ -126,7 +143,7 @@ interface Batch {
   monthly_budget?: MonthlyBudget;
   id: string;
   state: string;
-  spec: { run: { agent: string }; item_count: string; request_id: string };
+  spec: { run: { agent: string }; item_count: string; request_id: string; budget?: Budget };
   stored_count: string;
   succeeded_count: string;
   failed_count: string;

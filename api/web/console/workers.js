@@ -1,77 +1,71 @@
-import { get, path, poll, send } from "./api.js";
-import { action, badge, fill, h, keyed, problem, table } from "./dom.js";
+import { action } from "./action.js";
+import { get, path, send } from "./api.js";
+import { h } from "./dom.js";
 import { count, joined, when } from "./format.js";
+import { live, loaded } from "./live.js";
+import { badge, empty, facts, title } from "./parts.js";
+import { steadyQueue } from "./steady.js";
 
-const columns = {
-  Server: "",
-  Health: "",
-  Transport: "optional",
-  Connections: "optional number",
-  Restarts: "optional number",
-  Tools: "optional number",
-  Problems: "",
-  Action: "unseen",
-};
+/** @param {string} server */
+async function reconnect(server) {
+  /** @type {ListWorkersResponse} */
+  const { workers } = await send("POST", path`/v1/servers/${server}:reconnect`);
+  const failures = workers.flatMap((worker) => {
+    const status = worker.servers.find(({ name }) => name === server);
+    const cause = worker.error || (status?.health === "down" && (status.last_error || "it is still down"));
+    return cause ? [`Worker ${worker.id} could not reconnect: ${cause}`] : [];
+  });
+  if (failures.length) throw new Error(failures.join("\n"));
+  return `Reconnected ${server}.`;
+}
 
 /**
  * @param {RunWorker} worker
- * @param {(server: string) => (event: Event) => void} reconnect
+ * @param {ServerStatus} server
  */
-function section(worker, reconnect) {
-  const rows = worker.servers.map((server) => {
-    const title = `Reconnect ${server.name} on every worker`;
-    const button = h(
-      "button",
-      { id: `${worker.id}-${server.name}`, className: "small", title, onclick: reconnect(server.name) },
-      "Reconnect",
-    );
-    return h(
-      "tr",
-      "",
-      h("td", "", h("code", "name", server.name)),
-      h("td", "", badge(server.health)),
-      h("td", "optional muted", joined(server.transport, server.scope)),
-      h("td", "optional number", joined(count(server.connection_count), server.spare_count > 0 && `${server.spare_count} spare`)),
-      h("td", "optional number", count(server.restart_count)),
-      h("td", "optional number", count(server.tool_count)),
-      h("td", "notes muted", [server.last_error, ...server.warnings].filter(Boolean).join("\n")),
-      h("td", "number", button),
-    );
+function serverRow(worker, server) {
+  const reconnecting = action(`reconnect ${worker.id} ${server.name}`);
+  const button = reconnecting.button("Reconnect", () => reconnect(server.name), "small");
+  const figures = facts({
+    Transport: joined(server.transport, server.scope),
+    Connections: joined(count(server.connection_count), server.spare_count > 0 && `${server.spare_count} spare`),
+    Restarts: count(server.restart_count),
+    Tools: count(server.tool_count),
   });
-  const load = `${count(worker.running_count)} of ${count(worker.max_runs)} runs`;
-  const meta = worker.start_time && joined(worker.host, load, `since ${when(worker.start_time)}`);
   return h(
-    "section",
-    "stack",
-    h("div", "head", h("h2", "", worker.id), h("span", "meta", meta)),
-    worker.error !== "" && h("p", "problem", worker.error),
-    rows.length ? table(columns, h("tbody", "", ...rows)) : !worker.error && h("p", "empty card", "It has no MCP servers."),
+    "div",
+    { key: server.name, className: "server stack" },
+    h("div", "head", h("code", "name", server.name), badge(server.health), button, reconnecting.outcome()),
+    figures,
+    [server.last_error, ...server.warnings].map((problem) => problem && h("p", "text muted", problem)),
   );
 }
 
-/** @type {import("./main.js").View} */
-export async function workersView(page, { signal }) {
-  const [failure, refusal] = [problem(), problem()];
-  const outcome = h("span", { className: "muted", role: "status" });
-  const empty = h("p", { className: "empty card", hidden: true }, "No worker is running, so runs stay queued.");
-  const list = h("div", "stack loose");
-  /** @param {string} server */
-  const reconnect = (server) =>
-    action(refusal, async () => {
-      fill(outcome, `Reconnecting ${server}…`);
-      const { workers } = await /** @type {Promise<ListWorkersResponse>} */ (send("POST", path`/v1/servers/${server}:reconnect`)).finally(
-        () => fill(outcome),
-      );
-      const failed = workers.filter((worker) => worker.error);
-      if (failed.length) throw new Error(failed.map((worker) => `${worker.id}: ${worker.error}`).join("\n"));
-      fill(outcome, `Reconnected ${server}.`);
-    });
-  const show = keyed(list, (/** @type {RunWorker} */ worker) => section(worker, reconnect));
-  fill(page, h("div", "title", h("h1", "", "Workers"), outcome), failure, refusal, list, empty);
-  await poll(signal, failure, async () => {
-    /** @type {ListWorkersResponse} */
-    const { workers } = await get("/v1/workers", signal);
-    show(workers);
-    empty.hidden = workers.length > 0;
-  });
+/** @param {import("./steady.js").Entry<RunWorker>} entry */
+function section({ key, item: worker, gone }) {
+  const load = `${count(worker.running_count)} of ${count(worker.max_runs)} runs`;
+  const meta = !gone && worker.start_time && joined(worker.host, load, `since ${when(worker.start_time)}`);
+  const servers = worker.servers.map((server) => serverRow(worker, server));
+  const body = servers.length ? h("div", "card", servers) : !worker.error && empty("It has no MCP servers.");
+  return h(
+    "section",
+    { key, className: "stack worker", keepHeight: gone },
+    h("div", "head", h("h2", "", worker.id), gone && badge("stopped"), h("span", "meta", meta)),
+    gone ? empty("This worker has stopped.") : [worker.error && h("p", "problem", worker.error), body],
+  );
+}
+
+/** @type {import("./routes.js").View} */
+export function workersView({ signal }) {
+  /** @type {import("./live.js").Live<ListWorkersResponse>} */
+  const fleet = live(signal, (signal) => get("/v1/workers", signal));
+  return () => {
+    const { entries, tidy } = steadyQueue("workers", fleet.value?.workers ?? [], (worker) => worker.id);
+    return [
+      title("Workers", entries.some(({ gone }) => gone) && h("button", { className: "small more", onclick: tidy }, "Clear stopped")),
+      loaded(fleet, ({ workers }) => [
+        workers.length ? h("div", "stack loose", entries.map(section)) : empty("No worker is running, so runs stay queued."),
+      ]),
+    ];
+  };
 }

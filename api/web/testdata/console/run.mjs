@@ -1,73 +1,16 @@
-// Uses the console as a person would. console_test.go runs this, and scripts the model.
+// Starts, follows and answers runs as a person would. console_run_test.go scripts the model.
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { createRequire } from "node:module";
+import { api, button, control, KEY, look, newPage, open, page, play, run, see, tabTo } from "./kit.mjs";
 
-const { API, CHROMIUM, CONSOLE, CONTROL, KEY, RUNNEL_SCREENSHOTS, TOOLS } = process.env;
-const { chromium } = createRequire(`${TOOLS}/`)("playwright-core");
-
-const browser = await chromium.launch({
-  executablePath: CHROMIUM,
-  args: ["--disable-gpu", "--disable-quic", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-});
-const desktop = { width: 1120, height: 760 };
-const page = await browser.newPage({ viewport: desktop, locale: "en-US" });
-page.setDefaultTimeout(60_000);
-
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.stack));
-page.on("request", (request) => request.url().startsWith(CONSOLE) || faults.push(`requested ${request.url()}`));
-page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : faults.push(`opened ${dialog.type()}`)));
-await page.exposeFunction("violated", (directive) => faults.push(`violated ${directive}`));
-await page.addInitScript(() => addEventListener("securitypolicyviolation", (event) => window.violated(event.violatedDirective)));
-
-async function api(path, body) {
-  const response = await fetch(API + path, {
-    method: body && "POST",
-    body: JSON.stringify(body),
-    headers: { Authorization: `Bearer ${KEY}` },
-  });
-  assert.ok(response.ok, await response.clone().text());
-  return response.json();
-}
-
-/** Returns the ID of a new run once it has ended or is waiting. */
-async function run(request) {
-  const { id } = await api("/v1/runs", { agent: "careful", ...request });
-  await api(`/v1/runs/${id}:wait`);
-  return id;
-}
-
-const control = (command) => fetch(`${CONTROL}/${command}`);
-const open = (route) => page.goto(`${CONSOLE}/#/${route}`);
-const see = (text, within = page) => within.getByText(text, { exact: true }).first().waitFor();
-const button = (name, within = page) => within.getByRole("button", { name, exact: true });
 const state = (word) => see(word, page.locator(".title"));
+const answered = (entry) => entry.and(page.locator(".answered")).waitFor();
 
-async function tabTo(label) {
-  for (let presses = 0; (await page.evaluate(() => document.activeElement.textContent)) !== label; presses++) {
-    assert.ok(presses < 40, `Tab does not reach ${label}`);
-    await page.keyboard.press("Tab");
-  }
-}
-
-/** Checks that the view fits a phone. */
-async function look(name) {
-  const save = (variant) => RUNNEL_SCREENSHOTS && page.screenshot({ path: `${RUNNEL_SCREENSHOTS}/${name}-${variant}.png` });
-  await save("light");
-  await page.emulateMedia({ colorScheme: "dark" });
-  await save("dark");
-  await page.emulateMedia({ colorScheme: "light" });
-  await page.setViewportSize({ width: 375, height: desktop.height });
-  await save("narrow");
-  assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide`);
-  await page.setViewportSize(desktop);
-}
-
-const steps = {
+await play({
   async "asks for a key until it is right"() {
-    await page.goto(CONSOLE);
+    await open("runs");
+    await button("Forget key").click();
     await page.getByRole("dialog").locator("input").fill("wrong");
     await page.keyboard.press("Enter");
     await page.getByRole("dialog").getByRole("alert").waitFor();
@@ -89,7 +32,7 @@ const steps = {
     await see("One,");
     await state("running");
     await control("outage");
-    await see("Reconnecting…");
+    await page.getByText("Reconnecting…").waitFor();
     await control("next-chunk");
     await control("recover");
     await see("One, two,");
@@ -130,12 +73,12 @@ const steps = {
     assert.equal(await entry(ask).locator("pre").textContent(), '{"n": 9007199254740993,  "n": 1.0, "to": "a\\u202eb"}');
     await entry(ask).getByLabel("Result").fill("42");
     await button("Approve", entry(note)).click();
-    await entry(note).waitFor({ state: "detached" }); // a refresh, which must keep what was typed
+    await answered(entry(note)); // a refresh, which must keep what was typed
     await button("Send result").click();
     await entry(poor).getByLabel("Tokens").fill("100000");
     await button("Set budget").click();
-    await entry(ask).waitFor({ state: "detached" });
-    await entry(poor).waitFor({ state: "detached" });
+    await answered(entry(ask));
+    await answered(entry(poor));
     assert.equal((await api(`/v1/runs/${ask}:wait`)).tool_calls[0].result.text, "42");
     assert.equal((await api(`/v1/runs/${poor}:wait`)).state, "RUN_STATE_SUCCEEDED");
 
@@ -203,7 +146,7 @@ const steps = {
     assert.equal(await editor.inputValue(), original);
     for (const [wrong, complaint] of [
       [" ", "Give the arguments"],
-      ['{"note": 7}', "arguments_json"],
+      ['{"note": 7}', "Arguments"],
     ]) {
       await editor.fill(wrong);
       await button("Approve").click();
@@ -232,7 +175,7 @@ const steps = {
 
     const shown = await page.evaluate(async () => {
       const time = new Date().toISOString();
-      const timeline = new (await import("/console/timeline.js")).Timeline({ id: "r", create_time: time });
+      const timeline = new (await import("/console/timeline.js")).Timeline();
       const usage = { input_tokens: "700", output_tokens: "30", cost_usd: 0.5 };
       for (const event of [
         { notice: { kind: "NOTICE_KIND_RESULTS_CLEARED", subject: "", message: "3 results" } },
@@ -243,10 +186,11 @@ const steps = {
       ]) {
         timeline.apply({ time, ...event });
       }
-      return { steps: [...timeline.element.querySelectorAll(".content")].map((step) => step.textContent), usage: timeline.usage };
+      const element = document.createElement("div");
+      (await import("/console/dom.js")).render(element, timeline.draw({ id: "r", create_time: time }));
+      return [...element.querySelectorAll(".content")].map((step) => step.textContent);
     });
-    assert.match(shown.steps.join("\n"), /^Results cleared.*3 results\nSummary.*In short\.\nModel.*The answer\.$/);
-    assert.deepEqual(shown.usage, { input_tokens: "1400", output_tokens: "60", cost_usd: 1 });
+    assert.match(shown.join("\n"), /^Results cleared.*3 results\nSummary.*\$0\.5.*In short\.\nModel.*The answer\.$/);
   },
 
   async "answers a descendant's call from the inbox, and walks the tree"() {
@@ -258,7 +202,7 @@ const steps = {
     assert.equal(await page.locator(".waiting-run a.name", { hasText: "deputy" }).count(), 0);
     await look("tree-inbox");
     await button("Approve", entry).click();
-    await entry.waitFor({ state: "detached" });
+    await answered(entry);
 
     await open(`runs/${id}`);
     await page.locator(".step.end.succeeded").waitFor();
@@ -290,12 +234,14 @@ const steps = {
     await look("huge");
   },
 
-  async "broke no policy, though the policy is enforced"() {
-    assert.deepEqual(faults, []);
+  async "enforces the content policy"() {
+    const other = await newPage();
+    await other.goto(page.url());
     await assert.rejects(
-      page.evaluate(() => document.body.insertAdjacentHTML("beforeend", "<b>")),
+      other.evaluate(() => document.body.insertAdjacentHTML("beforeend", "<b>")),
       /TrustedHTML/,
     );
+    await other.close();
   },
 
   async "keeps a long answer whole while it splits it into blocks"() {
@@ -309,16 +255,4 @@ const steps = {
     assert.equal(shown.text, pieces.join(""));
     assert.equal(shown.after, 1, "a line that was broken is joined again");
   },
-};
-
-try {
-  for (const [name, step] of Object.entries(steps)) {
-    console.log(name);
-    await step();
-  }
-} catch (error) {
-  console.log(faults, (await page.locator("body").textContent()).slice(0, 3000));
-  throw error;
-} finally {
-  await browser.close();
-}
+});
