@@ -92,10 +92,11 @@ func TestCommandTurnsASheetIntoASheet(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, table, 3)
 	require.Equal(t,
-		"custom_id,Text,Zip,state,output,error,run_id,input_tokens,output_tokens,cost_usd,output.mood,output.score",
+		"custom_id,Text,Zip,state,output,error,run_id,input_tokens,output_tokens,cost_usd,"+
+			"output.mood,output.score,model",
 		strings.Join(table[0], ","))
 	require.Equal(t, []string{"007", "Good, cheap", "01234", "succeeded", "'=1+1", "7"},
-		append(table[1][:4], table[1][10:]...))
+		append(table[1][:4], table[1][10:12]...))
 
 	id := batchID.FindString(result.Stderr)
 	require.Contains(t, sh.Run(args...).Stderr, id, "the same command reattaches")

@@ -46,6 +46,7 @@ type Format string
 const (
 	JSONL Format = "jsonl"
 	CSV   Format = "csv"
+	XLSX  Format = "xlsx"
 )
 
 // FormatOf returns the format that a file's name promises, or "".
@@ -55,6 +56,8 @@ func FormatOf(name string) Format {
 		return JSONL
 	case ".csv", ".tsv":
 		return CSV
+	case ".xlsx":
+		return XLSX
 	}
 	return ""
 }

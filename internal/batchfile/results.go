@@ -1,96 +1,100 @@
 package batchfile
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
-	"encoding/csv"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
-// outcomeColumns are the columns that follow the input's own. The fields of a structured output come last.
+const (
+	// fieldPrefix begins the name of each column that has a field of a structured answer.
+	fieldPrefix = "output."
+	// maxDepth is how many levels of an answer are spread. An object on the last level stays JSON.
+	maxDepth = 8
+	// maxFieldName is the longest name, in bytes, for which a field gets a column in a header.
+	maxFieldName = 1000
+)
+
+// outcomeColumns are the columns that follow the input's own.
 var outcomeColumns = []string{"state", "output", "error", "run_id", "input_tokens", "output_tokens", "cost_usd"}
 
-// Writer writes results, one row each.
-type Writer struct {
-	out     *bufio.Writer
-	columns []string
-	line    bytes.Buffer
+// Results passes each result of a batch to visit, in input order, and stops at the first error.
+type Results func(visit func(*runnelv1.BatchResult) error) error
 
-	// These are for CSV. Its header must name the columns of all rows, so the rows are first written to a temporary
-	// file as JSON Lines, while their columns are collected.
-	spool          *os.File
-	spooled        *bufio.Writer
-	inputs, fields names
+// WriteResults writes a batch's results in one of [ResultFormats], in little memory whatever their number. Only
+// JSON Lines reaches out before the last result has arrived. The notes tell a person what did not fit the format.
+func WriteResults(out io.Writer, format Format, spec *runnelv1.BatchSpec, results Results) (notes []string, err error) {
+	w, err := NewWriter(out, format, spec.GetColumns())
+	if err != nil {
+		return nil, err
+	}
+	defer w.Close()
+	if err := results(w.Write); err != nil {
+		return nil, err
+	}
+	err = w.Finish()
+	return w.table.notes, err
+}
+
+// Writer writes results, one row each.
+//
+// Programs may count columns. So the nested fields and the model come last, behind all that release 0.1.0 wrote.
+type Writer struct {
+	table                  *table
+	columns                []string
+	inputs, fields, nested columnGroup
+	leftOut                bool // some field of an answer has no column
 }
 
 // NewWriter returns a writer for a batch whose input had the given columns. Close must be called.
-func NewWriter(out io.Writer, format Format, columns []string) (w *Writer, err error) {
-	w = &Writer{out: bufio.NewWriterSize(out, 64<<10), columns: columns}
-	if format == CSV {
-		w.spool, err = TempFile()
-		if err != nil {
-			return nil, err
-		}
-		w.spooled = bufio.NewWriterSize(w.spool, 64<<10)
-		for _, name := range columns {
-			w.inputs.add(inputName(name))
-		}
+func NewWriter(out io.Writer, format Format, columns []string) (*Writer, error) {
+	t, err := newTable(out, format, append([]string{"custom_id", "model"}, outcomeColumns...))
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{table: t, columns: columns}
+	if _, err := t.placeInputs(&w.inputs, emptyCells(columns)); err != nil {
+		t.close()
+		return nil, err
 	}
 	return w, nil
 }
 
-// TempFile returns a private file without a name, which is gone once it is closed or the process ends.
-func TempFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "runnel-batch-")
-	if err != nil {
-		return nil, err
+func emptyCells(names []string) []cell {
+	cells := make([]cell, len(names))
+	for i, name := range names {
+		cells[i].name = name
 	}
-	return file, os.Remove(file.Name())
-}
-
-// inputName returns the name that a column of the input has in the results. It gets the prefix "input." if it
-// could otherwise be taken for one of the columns that the results add.
-func inputName(name string) string {
-	if name == "custom_id" || slices.Contains(outcomeColumns, name) || strings.HasPrefix(name, "output.") ||
-		strings.HasPrefix(name, "input.") {
-		return "input." + name
-	}
-	return name
+	return cells
 }
 
 func isObject(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && json.Valid([]byte(text))
 }
 
-// inputCells returns an item's own columns.
-func (w *Writer) inputCells(result *runnelv1.BatchResult) (cells []cell) {
+// inputCells returns an item's own cells. columns are those of its batch.
+func inputCells(result *runnelv1.BatchResult, columns []string) (cells []cell) {
 	if metadata := result.GetMetadataJson(); isObject(metadata) {
 		cells = members(metadata)
 	} else if metadata != "" {
 		cells = []cell{{name: "metadata", text: metadata}}
 	}
 	// Without a template, the column "input" was the prompt, and the metadata leaves it out. It is put back.
-	hadInput := len(w.columns) == 0 || slices.Contains(w.columns, inputKey)
+	hadInput := len(columns) == 0 || slices.Contains(columns, inputKey)
 	if hadInput && !slices.ContainsFunc(cells, func(c cell) bool { return c.name == inputKey }) {
-		position := min(max(slices.Index(w.columns, inputKey), 0), len(cells))
+		position := min(max(slices.Index(columns, inputKey), 0), len(cells))
 		cells = slices.Insert(cells, position, cell{name: inputKey, text: result.GetInput()})
 	}
-	for i := range cells {
-		cells[i].name = inputName(cells[i].name)
-	}
 	return cells
+}
+
+func stateOf(result *runnelv1.BatchResult) string {
+	return strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))
 }
 
 // errorOf returns why an item has no answer, or why its answer does not show that its work was done.
@@ -105,7 +109,7 @@ func errorOf(result *runnelv1.BatchResult) string {
 func outcomeCells(result *runnelv1.BatchResult) []cell {
 	usage := result.GetUsage()
 	cells := []cell{
-		{text: strings.ToLower(strings.TrimPrefix(result.GetState().String(), "RUN_STATE_"))},
+		{text: stateOf(result)},
 		{text: result.GetOutput()},
 		{text: errorOf(result)},
 		{text: result.GetRunId()},
@@ -119,109 +123,89 @@ func outcomeCells(result *runnelv1.BatchResult) []cell {
 	return cells
 }
 
-// Write adds a result.
-func (w *Writer) Write(result *runnelv1.BatchResult) error {
-	id := cell{name: "custom_id", text: result.GetCustomId()}
-	inputs := w.inputCells(result)
-	cells := slices.Concat([]cell{id}, inputs, outcomeCells(result))
-	if result.GetStructured() && isObject(result.GetOutput()) {
-		for _, field := range members(result.GetOutput()) {
-			field.name = "output." + field.name
-			cells = append(cells, field)
-			w.fields.add(field.name)
-		}
+// fieldsOf returns the members of a cell that holds an object. Their names are joined with dots, and their keys
+// keep a dot within a name apart from one between two names.
+func fieldsOf(parent cell) []cell {
+	fields := members(parent.json)
+	for i, field := range fields {
+		fields[i].key = parent.key + strconv.Quote(field.name)
+		fields[i].name = parent.name + "." + field.name
 	}
-	for _, c := range inputs {
-		if !w.inputs.add(c.name) && w.spool != nil {
-			return fmt.Errorf("the rows have more than %d different columns, too many for CSV; "+
-				"fetch the results as JSON Lines", maxColumns)
-		}
-	}
-	w.line.Reset()
-	appendObject(&w.line, cells)
-	w.line.WriteByte('\n')
-	_, err := cmp.Or(w.spooled, w.out).Write(w.line.Bytes())
-	return err
+	return fields
 }
 
-// Finish writes whatever is still buffered. For CSV that is the whole table.
-func (w *Writer) Finish() error {
-	if w.spool == nil {
-		return w.out.Flush()
-	}
-	if err := w.spooled.Flush(); err != nil {
-		return err
-	}
-	if _, err := w.spool.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	header := slices.Concat([]string{"custom_id"}, w.inputs.list, outcomeColumns, w.fields.list)
-	positions := map[string]int{}
-	record := make([]string, len(header)) // the header first, and then each row
-	for i, name := range header {
-		positions[name] = i
-		record[i] = escapeFormulas(name, false)
-	}
-	table := csv.NewWriter(w.out)
-	rows := bufio.NewReader(w.spool)
-	for {
-		if err := table.Write(record); err != nil {
-			return err
+// spread returns an answer's top-level fields, and the innermost fields of those that are objects. A list stays
+// whole, because its length would differ from row to row.
+func spread(object string) (fields, nested []cell) {
+	var descend func(parent cell, depth int)
+	descend = func(parent cell, depth int) {
+		isBranch := strings.HasPrefix(parent.json, "{") && depth < maxDepth && len(parent.name) <= maxFieldName
+		var children []cell
+		if isBranch {
+			children = fieldsOf(parent)
 		}
-		line, err := rows.ReadString('\n')
-		if errors.Is(err, io.EOF) {
-			table.Flush()
-			return cmp.Or(table.Error(), w.out.Flush())
+		if len(children) == 0 && depth > 1 {
+			nested = append(nested, parent)
 		}
-		if err != nil {
-			return err
-		}
-		clear(record)
-		for _, c := range members(line) {
-			if i, ok := positions[c.name]; ok {
-				record[i] = escapeFormulas(c.text, i > 0)
+		for _, child := range children {
+			if len(nested) <= maxColumns { // one more than fits, to show that some are left out
+				descend(child, depth+1)
 			}
 		}
 	}
+	fields = fieldsOf(cell{name: "output", json: object})
+	for _, field := range fields {
+		descend(field, 1)
+	}
+	return fields, nested
+}
+
+// fieldCells returns the cells for the fields of a structured answer.
+func (w *Writer) fieldCells(result *runnelv1.BatchResult) []cell {
+	if !result.GetStructured() || !isObject(result.GetOutput()) {
+		return nil
+	}
+	fields, nested := spread(result.GetOutput())
+	count := len(fields) + len(nested)
+	if w.table.hasHeader() {
+		hasLongName := func(c cell) bool { return len(c.name) > maxFieldName }
+		fields = slices.DeleteFunc(fields, hasLongName)
+		nested = slices.DeleteFunc(nested, hasLongName)
+	}
+	fields, extra := w.table.names.place(&w.fields, fields)
+	if !w.table.hasHeader() {
+		fields = append(fields, extra...)
+	}
+	nested, _ = w.table.names.place(&w.nested, nested)
+	w.leftOut = w.leftOut || len(fields)+len(nested) < count
+	return append(fields, nested...)
+}
+
+// Write adds a result.
+func (w *Writer) Write(result *runnelv1.BatchResult) error {
+	inputs, err := w.table.placeInputs(&w.inputs, inputCells(result, w.columns))
+	if err != nil {
+		return err
+	}
+	return w.table.write(slices.Concat(
+		[]cell{{name: "custom_id", text: result.GetCustomId()}},
+		inputs,
+		outcomeCells(result),
+		w.fieldCells(result),
+		[]cell{{name: "model", text: result.GetModel()}},
+	))
+}
+
+// Finish writes whatever is still held back. For a format with a header, that is everything.
+func (w *Writer) Finish() error {
+	if w.leftOut {
+		w.table.notes = append(w.table.notes, fmt.Sprintf("The answers have more than %d fields, or very long names "+
+			`for them, so not all have a column. The column "output" has each answer whole.`, maxColumns))
+	}
+	return w.table.finish(slices.Concat(
+		[]string{"custom_id"}, w.inputs.header, outcomeColumns, w.fields.header, w.nested.header, []string{"model"},
+	))
 }
 
 // Close frees the writer's temporary file.
-func (w *Writer) Close() {
-	if w.spool != nil {
-		_ = w.spool.Close() // nothing in it is wanted any more
-	}
-}
-
-var number = regexp.MustCompile(`^[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$`)
-
-// TextCell returns a text as a CSV cell that no spreadsheet takes for a formula.
-func TextCell(text string) string { return escapeFormulas(text, false) }
-
-// escapeFormulas puts an apostrophe before whatever a spreadsheet could take for a formula.
-//
-// A spreadsheet that splits at semicolons or tabs does not see the quotes around our cells. For it, a cell also
-// begins after each semicolon, tab and line break within the text, so those places are escaped too.
-//
-// With keepNumber, a number such as -1 is left as it is. That is not safe in the first column, where such a
-// spreadsheet reads the number together with the columns that follow.
-func escapeFormulas(text string, keepNumber bool) string {
-	if keepNumber && number.MatchString(text) {
-		return text
-	}
-	var safe strings.Builder
-	for text != "" {
-		end := strings.IndexAny(text, ";\t\r\n") + 1
-		if end == 0 {
-			end = len(text)
-		}
-		visible := strings.TrimLeftFunc(text[:end], func(c rune) bool {
-			return c == '"' || unicode.IsSpace(c) || !unicode.IsGraphic(c)
-		})
-		if strings.IndexAny(visible, "=+-@＝＋－＠") == 0 {
-			safe.WriteByte('\'')
-		}
-		safe.WriteString(text[:end])
-		text = text[end:]
-	}
-	return safe.String()
-}
+func (w *Writer) Close() { w.table.close() }

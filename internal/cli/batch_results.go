@@ -23,7 +23,7 @@ import (
 
 func (b batchCommands) results() *cobra.Command {
 	cmd := oneBatchCommand("results", "Write a row for every item as it is now, in input order")
-	cmd.Example = `  runnel batch results BATCH --out results.csv
+	cmd.Example = `  runnel batch results BATCH --out results.xlsx
   runnel batch results BATCH | jq -r 'select(.state == "failed") | .custom_id'`
 	var patience time.Duration
 	retryFlag(cmd, &patience)
@@ -49,6 +49,9 @@ func (b batchCommands) results() *cobra.Command {
 	return cmd
 }
 
+// unwrittenExtensions are those of spreadsheet files in other formats than results have.
+var unwrittenExtensions = []string{".tsv", ".xls", ".xlsb", ".xlsm", ".xltm", ".xltx", ".ods", ".numbers"}
+
 // resultsFile is where a batch's results go: the file that --out names, or else standard output.
 type resultsFile struct {
 	inv    *invocation
@@ -59,12 +62,27 @@ type resultsFile struct {
 func (inv *invocation) addResultsFlags(cmd *cobra.Command) *resultsFile {
 	r := &resultsFile{inv: inv}
 	cmd.Flags().StringVarP(&r.path, "out", "o", "", "write the results to this `file`, all at once")
-	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say",
-		string(batchfile.JSONL), string(batchfile.CSV))
+	var formats []string
+	for _, format := range batchfile.ResultFormats {
+		formats = append(formats, string(format))
+	}
+	r.format = choiceFlag(cmd, "format", "", "the results' format, if --out does not say", formats...)
 	return r
 }
 
 func (r *resultsFile) isStdout() bool { return r.path == "" || r.path == "-" }
+
+func (r *resultsFile) chosenFormat() batchfile.Format {
+	return cmp.Or(batchfile.Format(*r.format), batchfile.FormatOf(r.path), batchfile.JSONL)
+}
+
+// refuseTerminal returns an error if a workbook, which is not text, would be shown on a terminal.
+func (r *resultsFile) refuseTerminal(isTerminal bool) error {
+	if isTerminal && r.chosenFormat() == batchfile.XLSX {
+		return usagef("a workbook cannot be shown on a terminal: add --out results.xlsx")
+	}
+	return nil
+}
 
 // asFlags returns the flags that send the results of another command to the same place.
 func (r *resultsFile) asFlags() []string {
@@ -82,16 +100,16 @@ func (r *resultsFile) asFlags() []string {
 // input is the batch's own file, which the results must not replace. It may be nil.
 func (r *resultsFile) check(input *os.File) error {
 	if r.isStdout() {
-		return nil
+		return r.refuseTerminal(r.inv.stdout.IsTerminal())
 	}
 	extension := strings.ToLower(filepath.Ext(r.path))
-	if *r.format == "" && slices.Contains([]string{".tsv", ".xls", ".xlsx", ".ods"}, extension) {
-		return usagef("results are CSV or JSON Lines, so --out cannot end in %s: name a .csv file", extension)
+	if *r.format == "" && slices.Contains(unwrittenExtensions, extension) {
+		return usagef("--out cannot end in %s: name an .xlsx, .csv or .jsonl file", extension)
 	}
 	if existing, err := os.Stat(r.path); err == nil {
-		source, err := input.Stat() // it fails for nil
+		stdin, _ := r.inv.process.Stdin.(*os.File) // input is only a copy of it
 		switch {
-		case err == nil && os.SameFile(source, existing):
+		case isSameFile(input, existing), input != nil && isSameFile(stdin, existing):
 			return usagef("--out names the input file")
 		case existing.IsDir():
 			return usagef("--out names a folder")
@@ -104,6 +122,12 @@ func (r *resultsFile) check(input *os.File) error {
 		return exitWith(exitUsage, err)
 	}
 	return pending.Cleanup()
+}
+
+// isSameFile reports whether an open file, which may be nil, is the regular file that info describes.
+func isSameFile(file *os.File, info os.FileInfo) bool {
+	opened, err := file.Stat() // it fails for nil
+	return err == nil && info.Mode().IsRegular() && os.SameFile(opened, info)
 }
 
 // createPending returns a temporary file that replaces the named one only when it is complete.
@@ -122,10 +146,10 @@ func (r *resultsFile) createPending() (*renameio.PendingFile, error) {
 	return file, nil
 }
 
-// write downloads the batch's results to their destination.
-func (r *resultsFile) write(ctx context.Context, link *sdk.Link, batch *runnelv1.Batch) error {
+// fill has produce write the destination's content. A file is replaced only if that succeeds.
+func (r *resultsFile) fill(produce func(io.Writer) error) error {
 	if r.isStdout() {
-		return r.download(ctx, link, batch, r.inv.stdout)
+		return produce(r.inv.stdout)
 	}
 	existing, err := os.Stat(r.path)
 	if err == nil && !existing.Mode().IsRegular() {
@@ -134,40 +158,46 @@ func (r *resultsFile) write(ctx context.Context, link *sdk.Link, batch *runnelv1
 		if err != nil {
 			return err
 		}
-		err = r.download(ctx, link, batch, file)
+		err = r.refuseTerminal(terminal.Is(file))
+		if err == nil {
+			err = produce(file)
+		}
 		return errors.Join(err, file.Close())
 	}
 	pending, err := r.createPending()
 	if err != nil {
 		return err
 	}
-	err = r.download(ctx, link, batch, pending)
+	err = produce(pending)
 	if err == nil {
 		err = pending.CloseAtomicallyReplace()
 	}
 	return errors.Join(err, pending.Cleanup())
 }
 
-func (r *resultsFile) download(ctx context.Context, link *sdk.Link, batch *runnelv1.Batch, out io.Writer) error {
-	format := cmp.Or(batchfile.Format(*r.format), batchfile.FormatOf(r.path), batchfile.JSONL)
-	writer, err := batchfile.NewWriter(out, format, batch.GetSpec().GetColumns())
-	if err != nil {
-		return err
+// write downloads the batch's results to their destination.
+func (r *resultsFile) write(ctx context.Context, link *sdk.Link, batch *runnelv1.Batch) error {
+	results := func(visit func(*runnelv1.BatchResult) error) error {
+		return resultsOf(ctx, link, batch)(func(result *runnelv1.BatchResult) error {
+			if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
+				r.inv.notice("Item %s has a call with an unknown outcome: %s",
+					terminal.OneLine(result.GetCustomId()), r.inv.commandLine("runs get", result.GetRunId()))
+			}
+			return visit(result)
+		})
 	}
-	defer writer.Close()
-	request := &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId()}
-	err = link.EachBatchResult(ctx, request, func(result *runnelv1.BatchResult) error {
-		if err := writer.Write(result); err != nil {
-			return err
+	return r.fill(func(out io.Writer) error {
+		notes, err := batchfile.WriteResults(out, r.chosenFormat(), batch.GetSpec(), results)
+		for _, note := range notes {
+			r.inv.notice("%s", note)
 		}
-		if result.GetUnknownCallCount() > 0 && result.GetState() == runnelv1.RunState_RUN_STATE_SUCCEEDED {
-			r.inv.notice("Item %s has a call with an unknown outcome: %s",
-				terminal.OneLine(result.GetCustomId()), r.inv.commandLine("runs get", result.GetRunId()))
-		}
-		return nil
+		return err
 	})
-	if err != nil {
-		return err
+}
+
+// resultsOf returns a batch's results, which are downloaded as they are visited.
+func resultsOf(ctx context.Context, link *sdk.Link, batch *runnelv1.Batch) batchfile.Results {
+	return func(visit func(*runnelv1.BatchResult) error) error {
+		return link.EachBatchResult(ctx, &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId()}, visit)
 	}
-	return writer.Finish()
 }
