@@ -76,6 +76,12 @@ func (h *handlers) GetModelRequest(
 	return serveUnary(ctx, h.Server, h.service.GetModelRequest, request)
 }
 
+func (h *handlers) ReadAttachment(
+	ctx context.Context, request *runnelv1.ReadAttachmentRequest,
+) (*runnelv1.ReadAttachmentResponse, error) {
+	return serveUnary(ctx, h.Server, h.service.ReadAttachment, request)
+}
+
 func (h *handlers) ReadToolResult(
 	ctx context.Context, request *runnelv1.ReadToolResultRequest,
 ) (*runnelv1.ReadToolResultResponse, error) {

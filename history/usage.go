@@ -17,6 +17,7 @@ var (
 		"runs", "model_calls", "input_tokens", "output_tokens", "cost_nano_usd",
 		"cache_read_tokens", "cache_write_tokens", "reasoning_tokens",
 		"estimated_calls", "estimated_input_tokens", "estimated_output_tokens", "estimated_cost_nano_usd",
+		"failed_runs",
 	}
 )
 

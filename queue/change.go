@@ -30,6 +30,8 @@ type change struct {
 	Awaited string `json:"awaited,omitempty"`
 	// Tree is what the entries mean for the run's parent, children and root: see tree.go.
 	Tree *treeChange `json:"tree,omitempty"`
+	// Asks are the calls that have begun or ceased to await an answer: see asks.go.
+	Asks *askChanges `json:"asks,omitempty"`
 	// SignalsSeen is how many signals the worker had read. A run that has more does not begin to wait.
 	SignalsSeen int `json:"signals_seen,omitempty"`
 

@@ -69,6 +69,9 @@ func (m *meter) charges(writes []write) any {
 			m.model = model
 		case w.event.GetRunFinished() != nil:
 			counts[ledger.Runs] = 1
+			if w.event.GetRunFinished().GetState() == runnelv1.RunState_RUN_STATE_FAILED {
+				counts[ledger.FailedRuns] = 1
+			}
 		default:
 			continue
 		}

@@ -45,6 +45,7 @@ type Claim struct {
 	progress sync.Cond // is broadcast when storedWrites or err changes
 	place    place
 	meter    meter // knows only the tenant until Log has been called
+	asks     askTracker
 
 	pending        []write // appended, and not yet taken by the writer
 	lastAppended   int64   // the sequence of the last entry appended
@@ -105,6 +106,7 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 	}
 	c.mu.Lock()
 	c.meter = newMeter(entries)
+	c.asks = trackAsks(entries)
 	c.mu.Unlock()
 	if payloads {
 		err = LoadPayloads(ctx, c.p, WithoutWholeResults(entries))

@@ -54,6 +54,7 @@ func (c *Claim) takeCommit() (next commit, more bool) {
 		if c.isItem {
 			next.change.addItemEvent(w.event, c.isChild)
 		}
+		c.asks.note(w.event)
 		next.change.addTreeWrite(&w, c.isChild)
 		next.change.Unseals = next.change.Unseals || w.event.GetToolCallPending() != nil
 		if c.Crashes > 0 && (w.event.GetTurnFinished() != nil || w.event.GetToolCallFinished() != nil) {
@@ -61,6 +62,7 @@ func (c *Claim) takeCommit() (next commit, more bool) {
 			c.clearSuspicion()
 		}
 	}
+	next.change.Asks = c.asks.takeChanges()
 	if c.isItem {
 		c.growth.add(&next)
 	}

@@ -55,6 +55,8 @@ type runRecord struct {
 	Call        string `json:"call,omitempty"`
 	Root        string `json:"root,omitempty"`
 	RootSession string `json:"root_session,omitempty"`
+
+	Asks map[string]bool `json:"asks,omitempty"`
 }
 
 func (n NewRun) record() runRecord {
@@ -73,6 +75,7 @@ func (n NewRun) record() runRecord {
 		Steers:      request.GetOnBusy() == runnelv1.BusyPolicy_BUSY_POLICY_STEER,
 	}
 	record.Request = n.Request()
+	record.Asks = trackAsks(n.Rest).open
 	if start := request.GetStartTime(); start != nil {
 		record.Start = start.AsTime().Add(time.Millisecond - 1).UnixMilli() // rounded up, so that it is never early
 	}

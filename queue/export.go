@@ -175,7 +175,7 @@ func (p *partition) decodeEndedRun(ctx context.Context, row store.Reply, version
 	var isWhole bool
 	row.Scan(&id, &recordJSON, &entries, &isWhole, &fields, &exchange)
 	for !isWhole {
-		reply, err := p.runner.Call(ctx, "read_log", "", id, len(entries), false)
+		reply, err := p.runner.Call(ctx, "read_log", "", id, len(entries), false, p.opts.Lease.Milliseconds())
 		if err != nil {
 			return EndedRun{}, err
 		}

@@ -99,7 +99,7 @@ func (w *writer) addHeartbeat(group []job) []job {
 	if l.inDoubt {
 		claimCount = -1 // this is always wrong, so the reply lists the worker's runs
 	}
-	op := store.NewOp("heartbeat", consumer.accepting(), deadAfter.Milliseconds(), silence.Milliseconds(), claimCount)
+	op := store.NewOp("heartbeat", consumer.accepting(), deadAfter.Milliseconds(), claimCount)
 	return append(group, job{op: op, done: w.heartbeatAnswered}, w.p.allotmentCheck())
 }
 

@@ -18,6 +18,8 @@ type Filter struct {
 	// Parent selects the children of that run, and OnlyRoots the runs that have no parent.
 	Parent    string
 	OnlyRoots bool
+	// Awaiting selects the runs that wait, and those that have asks: see asks.go.
+	Awaiting bool
 	// Only the runs that were created at or after Since, and before Until, are selected.
 	Since, Until time.Time
 }
@@ -67,6 +69,10 @@ type filterRecord struct {
 	Roots   bool            `json:"roots,omitempty"`
 	States  map[string]bool `json:"states,omitempty"`
 	Labels  []string        `json:"labels,omitempty"`
+
+	Awaiting bool `json:"awaiting,omitempty"`
+	// Lease goes with States, to tell whether a run's worker is dead. It is in milliseconds.
+	Lease int64 `json:"lease,omitempty"`
 }
 
 // List returns up to count IDs of a tenant's runs, newest first, from below the cursor before, and
@@ -136,26 +142,31 @@ func (p *partition) scan(
 }
 
 // chooseIndexes returns the smallest indexes that have all runs which match a filter, and what their runs must
-// still be checked against. Every run is in exactly one index by state, so those together list all runs.
+// still be checked against.
 func (p *partition) chooseIndexes(
 	ctx context.Context, tenant string, filter Filter,
 ) (indexes []string, check filterRecord, _ error) {
-	anyState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED
-	states := storedStates(func(state runnelv1.RunState) bool { return anyState || state == filter.State })
-	var byState []string
-	for state := range states {
-		byState = append(byState, "state:"+state)
-	}
 	check = filterRecord{Agent: filter.Agent, Session: filter.Session, Labels: labelLines(filter.Labels, filter.User)}
 	check.Parent = filter.Parent
+	check.Awaiting = filter.Awaiting
 	others := check.indexes()
-	switch {
-	case len(others) == 0 || len(states) == 0:
-		return byState, filterRecord{}, nil
-	case len(others) == 1 && anyState:
+	anyState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED
+	if anyState && len(others) == 1 && !filter.Awaiting {
 		return others, filterRecord{}, nil
+	}
+	states := storedStates(func(state runnelv1.RunState) bool { return anyState || state == filter.State })
+	byState, isExact, err := p.indexesByState(ctx, filter, states)
+	switch {
+	case err != nil:
+		return nil, check, err
+	case len(byState) == 0 || len(others) == 0 && isExact:
+		return byState, filterRecord{}, nil
 	case !anyState:
 		check.States = states
+		check.Lease = p.opts.Lease.Milliseconds()
+	}
+	if len(others) == 0 {
+		return byState, check, nil
 	}
 
 	reply, err := p.runner.Call(ctx, "index_sizes", tenant, store.ListOf(slices.Concat(others, byState)))
@@ -176,6 +187,30 @@ func (p *partition) chooseIndexes(
 		}
 	}
 	return indexes, check, nil
+}
+
+// indexesByState returns indexes that together have all runs in some states which await what the filter asks for.
+// isExact says that they have no others. Every run is in exactly one index by state.
+func (p *partition) indexesByState(
+	ctx context.Context, filter Filter, states map[string]bool,
+) (indexes []string, isExact bool, _ error) {
+	if filter.Awaiting {
+		return []string{"state:" + stateWaiting, askingIndex}, false, nil
+	}
+	for state := range states {
+		indexes = append(indexes, "state:"+state)
+	}
+	if states[stateQueued] == states[stateRunning] {
+		return indexes, true, nil
+	}
+	// A dead worker's runs are shown as queued, and stay in the index of running ones until they are taken back.
+	reply, err := p.runner.Call(ctx, "has_dead_workers", p.opts.Lease.Milliseconds())
+	var hasDeadWorkers bool
+	reply.Scan(&hasDeadWorkers)
+	if hasDeadWorkers && states[stateQueued] {
+		indexes = append(indexes, "state:"+stateRunning)
+	}
+	return indexes, !hasDeadWorkers, err
 }
 
 // indexes returns an index for each part of the filter other than its states.

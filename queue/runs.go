@@ -18,6 +18,7 @@ type Log struct {
 	RetriedBy string             // the run that continues it, if any
 	// TreeUsage is what the descendants of a root have spent, until the root ends. It is nil if that is nothing.
 	TreeUsage *runnelv1.Usage
+	Situation
 }
 
 // logPage is the reply of read_log.
@@ -26,11 +27,12 @@ type logPage struct {
 	treeSpent        string
 	length           int64
 	signals          store.Reply
+	situation        store.Reply
 	entries          []string
 }
 
 func scanLogPage(reply store.Reply) (page logPage) {
-	reply.Scan(&page.state, &page.length, &page.signals, &page.entries, &page.retriedBy, &page.treeSpent)
+	reply.Scan(&page.state, &page.length, &page.signals, &page.entries, &page.retriedBy, &page.treeSpent, &page.situation)
 	return page
 }
 
@@ -40,13 +42,14 @@ func scanLogPage(reply store.Reply) (page logPage) {
 func (p *partition) readPage(
 	ctx context.Context, tenant, id string, after int64, watch bool,
 ) (_ *Log, length int64, _ error) {
-	reply, err := p.runner.Call(ctx, "read_log", tenant, id, after, watch)
+	reply, err := p.runner.Call(ctx, "read_log", tenant, id, after, watch, p.opts.Lease.Milliseconds())
 	if err != nil {
 		return nil, 0, err
 	}
 	page := scanLogPage(reply)
 	log := &Log{State: apiStates[page.state], Signals: decodeSignals(page.signals), RetriedBy: page.retriedBy}
 	log.TreeUsage = decodeTreeSums(page.treeSpent)
+	log.Situation = decodeSituation(page.situation)
 	var unpacked int
 	for i, text := range page.entries {
 		if watch && unpacked > watchBytes {

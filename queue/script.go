@@ -28,6 +28,7 @@ var luaSource = store.Source{
 		"PACKED_SUFFIX":  packedSuffix,
 		"MOVED_BITS":     movedBits,
 		"MOST_SPENT":     mostSpent,
+		"ASKING_INDEX":   askingIndex,
 		"RUNS_QUOTA":     runsQuota,
 		"ITEMS_QUOTA":    itemsQuota,
 
@@ -67,6 +68,7 @@ var luaSource = store.Source{
 		"WORK_TOPIC":   workTopic,
 
 		"TIMER_TOPIC": timerTopic,
+		"SILENCE":     silence.Milliseconds(),
 		"SOON":        soon.Milliseconds(),
 	},
 	// Each may use those before it.
@@ -83,6 +85,7 @@ var luaSource = store.Source{
 		"lua/lib/logs.lua",
 		"lua/lib/sessions.lua",
 		"lua/lib/later.lua",
+		"lua/lib/views.lua",
 		"lua/lib/lanes.lua",
 		"lua/lib/signals.lua",
 		"lua/lib/trees.lua",

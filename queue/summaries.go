@@ -15,6 +15,7 @@ import (
 type Summary struct {
 	State       runnelv1.RunState
 	First, Last *storev1.Entry
+	Situation
 }
 
 // IsGone reports whether Redis does not have the run.
@@ -47,7 +48,7 @@ func (p *partition) summarize(ctx context.Context, ids []string, indexes []int, 
 		for n, i := range indexes {
 			wanted[n] = ids[i]
 		}
-		reply, err := p.runner.Call(ctx, "summarize", wanted)
+		reply, err := p.runner.Call(ctx, "summarize", wanted, p.opts.Lease.Milliseconds())
 		if err != nil {
 			return err
 		}
@@ -74,7 +75,9 @@ func decodeSummary(runID string, row store.Reply) (summary Summary, err error) {
 	var state string
 	var length int64
 	var first, last []byte
-	row.Scan(&state, &length, &first, &last)
+	var situation store.Reply
+	row.Scan(&state, &length, &first, &last, &situation)
+	summary.Situation = decodeSituation(situation)
 	summary.State = apiStates[state]
 	summary.First, err = DecodeEntry(runID, 1, first)
 	if err != nil {

@@ -11,9 +11,6 @@ import (
 	"github.com/runnel-dev/runnel/internal/tool"
 )
 
-// liveInputTimeout limits the wait for an answer while a server keeps the call open.
-const liveInputTimeout = 5 * time.Minute
-
 // callLog is a call whose job is running. It implements [tool.Log], through which the job writes to
 // the run's log.
 type callLog struct {
@@ -111,7 +108,7 @@ func (c *callLog) RequestInput(ctx context.Context, requestJSON string) (*agent.
 	defer c.endInput()
 	c.dispatcher.changed.Notify()
 
-	timeout := time.NewTimer(liveInputTimeout)
+	timeout := time.NewTimer(agent.LiveInputTimeout)
 	defer timeout.Stop()
 	for {
 		input, answered := c.input()
@@ -142,7 +139,7 @@ func (c *callLog) beginInput(requestJSON string) (denial runsignal.Signal, _ err
 	}
 	c.awaitsInput = true
 	log.commit(c.call.InputRequested(agent.InputRequest{JSON: requestJSON, Live: true}))
-	return c.call.Expiry(liveInputTimeout), nil
+	return c.call.Expiry(agent.LiveInputTimeout), nil
 }
 
 func (c *callLog) endInput() {

@@ -124,6 +124,7 @@ func TestOpenAPIDescribesRealReplies(t *testing.T) {
 		"start_time":"2020-01-01T00:00:00Z",
 		"attachments":[{"media_type":"text/plain","data":"aGk="}]}`).Get("run_id").Str
 	api.ok("WatchRun", "", run)
+	api.ok("ReadAttachment", "", run, "0")
 	api.ok("ReadToolResult", "", run, api.ok("GetRun", "", run).Get("tool_calls.0.id").Str)
 	api.ok("ForkSession", `{"new_session_id":"fork"}`, "s")
 	api.ok("UpdateSession", `{"title":"Parcel","remove_labels":["a"]}`, "s")

@@ -34,6 +34,7 @@ var routes = []route{
 	{"ClaimToolCall", "POST /v1/runs/{run_id}/calls/{call_id}:claim", unary((*service.Service).ClaimToolCall)},
 	{"GetModelRequest", "GET /v1/runs/{run_id}/steps/{step}/request", unary((*service.Service).GetModelRequest)},
 	{"ReadToolResult", "GET /v1/runs/{run_id}/calls/{call_id}/result", unary((*service.Service).ReadToolResult)},
+	{"ReadAttachment", "GET /v1/runs/{run_id}/attachments/{index}", unary((*service.Service).ReadAttachment)},
 
 	{"ListSessions", "GET /v1/sessions", unary((*service.Service).ListSessions)},
 	{"GetSession", "GET /v1/sessions/{session_id}", unary((*service.Service).GetSession)},

@@ -30,10 +30,10 @@ func TestTheCommandPrintsExactCostsAndNoFormula(t *testing.T) {
 		return strings.Split(strings.TrimSpace(out.String()), "\n")
 	}
 	require.Equal(t, []string{
-		"'=1+1,p/m,1,1,10,5,0,0,0,0.150000000,0,0,0,0.000000000",
-		"ann,p/m,2,2,20,10,0,0,0,0.300000000,0,0,0,0.000000000",
+		"'=1+1,p/m,1,1,10,5,0,0,0,0.150000000,0,0,0,0.000000000,0",
+		"ann,p/m,2,2,20,10,0,0,0,0.300000000,0,0,0,0.000000000,0",
 	}, usage("--by", "model,user", "--csv")[1:])
-	require.Equal(t, strings.Fields("Total 3 3 30 15 $0.4500"), strings.Fields(usage("--by", "user")[3]))
+	require.Equal(t, strings.Fields("Total 3 0 3 30 15 $0.4500"), strings.Fields(usage("--by", "user")[3]))
 	row := usage("--by", "agent", "--user", "ann", "--json")[0]
 	require.Contains(t, row, `"cost_nano_usd":"300000000"`)
 	require.Contains(t, row, `"estimated_calls":"0"`)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -65,6 +66,23 @@ func (r *Record) Answers(signals []runsignal.Signal) []*Entry {
 		})
 	}
 	return append(entries, r.AddedMessages(signals)...)
+}
+
+// Anticipate applies what the signals will make of the run's calls and budget once a worker has recorded them, so that
+// clients see that at once. The record can then be used only to show the run. Messages are not applied, because one
+// comes after the turn that is arriving.
+func (r *Record) Anticipate(signals []runsignal.Signal) {
+	clock := r.clock // entries that are not stored have no time
+	var firstMessage *Entry
+	for _, entry := range r.Answers(signals) {
+		if entry.GetEvent().GetMessageAdded() != nil {
+			firstMessage = cmp.Or(firstMessage, entry)
+		} else {
+			r.Apply(entry)
+		}
+	}
+	r.denySuperseded(firstMessage)
+	r.clock = clock
 }
 
 // decodeSignal returns nil for a signal that is damaged.

@@ -30,8 +30,7 @@ func (m *Machine) OwnAnswers(now time.Time) (signals []runsignal.Signal) {
 func (m *Machine) ownAnswer(call *Call, now time.Time) *storev1.Signal {
 	if call.state == awaitingApproval {
 		if added := m.messageInPlaceOf(call); added != nil {
-			words := Cut(added.GetEvent().GetMessageAdded().GetText(), maxMessage)
-			return denial(added.GetSender(), "instead of approving, the user wrote: "+words)
+			return denialByMessage(added)
 		}
 		// The call was already waiting when another call of its tool was approved for the session.
 		by, isApproved := m.gate.sessionApprover(m.agentOf(call), call.toolName())

@@ -123,8 +123,11 @@ func (c *Call) Finished() bool { return lifecycle.CallFinished(c.state) }
 
 // InFlight reports whether the call has been sent and has no outcome yet.
 func (c *Call) InFlight() bool {
-	return c.state == running || c.state == awaitingInput && c.wait.entry.GetLive()
+	return c.state == running || c.awaitsLiveInput()
 }
+
+// awaitsLiveInput reports whether the call's server keeps it open until an answer comes.
+func (c *Call) awaitsLiveInput() bool { return c.state == awaitingInput && c.wait.entry.GetLive() }
 
 // Outcome returns the call's tool_call_finished entry, or nil.
 func (c *Call) Outcome() *Entry { return c.outcome.entry }
@@ -189,6 +192,9 @@ func (c *Call) view() *runnelv1.ToolCall {
 		ChildRunId:          c.ChildID(),
 		Path:                c.path,
 		Claimed:             c.wait.isClaimed,
+	}
+	if c.pending() {
+		view.AnswerDeadline = pendingView(c.wait.entry).GetAnswerDeadline()
 	}
 	if c.state == awaitingInput {
 		view.InputRequestJson = pendingView(c.wait.entry).GetInputRequestJson()

@@ -174,6 +174,7 @@ func (c *Call) AwaitResult() *Entry {
 func (c *Call) await(state runnelv1.ToolCallState) *Entry {
 	view := c.view()
 	view.State = state
+	view.AnswerDeadline = nil // each wait has its own
 	pending := &runnelv1.ToolCallPending{Call: view}
 	return &Entry{Event: &runnelv1.Event{Kind: &runnelv1.Event_ToolCallPending{ToolCallPending: pending}}}
 }

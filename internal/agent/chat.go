@@ -31,16 +31,12 @@ func ChatMessages(log []*Entry, signals []runsignal.Signal, state runnelv1.RunSt
 	if err != nil {
 		return nil, err
 	}
-	c := chat{record: record, times: map[*message]*timestamppb.Timestamp{}}
+	c := chat{record: record, state: state, times: map[*message]*timestamppb.Timestamp{}}
 	c.times[record.input()] = record.created.GetTime()
 	for _, entry := range log[1:] {
 		c.apply(entry)
 	}
-	for _, answer := range record.Answers(signals) {
-		if answer.GetEvent().GetMessageAdded() == nil { // a message comes after the turn that is arriving
-			record.Apply(answer)
-		}
-	}
+	record.Anticipate(signals)
 
 	c.addImported()
 	if lifecycle.RunEnded(state) {
@@ -61,6 +57,7 @@ func ChatMessages(log []*Entry, signals []runsignal.Signal, state runnelv1.RunSt
 
 type chat struct {
 	record    *Record
+	state     runnelv1.RunState
 	times     map[*message]*timestamppb.Timestamp
 	turnBegan *timestamppb.Timestamp // of the turn that is arriving
 	messages  []ChatMessage
@@ -124,9 +121,7 @@ func (c *chat) addInProgress(signals []runsignal.Signal) {
 	// The calls for which descendants need an answer are shown with the turn that has delegated.
 	for _, shown := range slices.Backward(c.messages) {
 		if len(shown.GetToolCalls()) > 0 {
-			for _, call := range r.pendingRelayedCalls() {
-				shown.ToolCalls = append(shown.ToolCalls, call.view())
-			}
+			shown.ToolCalls = append(shown.ToolCalls, r.showCalls(r.pendingRelayedCalls(), c.state)...)
 			break
 		}
 	}
@@ -175,11 +170,12 @@ func (c *chat) show(m *message) *runnelv1.Message {
 	if m.assistant {
 		shown.Role = runnelv1.Role_ROLE_ASSISTANT
 	}
-	for _, attachment := range m.attachments {
+	if m == c.record.input() {
+		shown.Attachments = c.record.attachments()
+	}
+	for _, attachment := range shown.GetAttachments() {
 		shown.AttachmentTypes = append(shown.AttachmentTypes, attachment.GetMediaType())
 	}
-	for _, call := range m.calls {
-		shown.ToolCalls = append(shown.ToolCalls, call.view())
-	}
+	shown.ToolCalls = c.record.showCalls(m.calls, c.state)
 	return shown
 }

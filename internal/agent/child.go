@@ -156,9 +156,13 @@ func (r *Record) awaitChildren() *Entry {
 	}
 }
 
-// Annotate adds to an entry, which has just been applied, what the queue must pass on within the run's tree.
+// Annotate adds to an entry, which has just been applied, what readers of the log must know of the run's limits, and
+// what the queue must pass on within the run's tree.
 func (m *Machine) Annotate(entry *Entry) {
 	event := entry.GetEvent()
+	if event.GetToolCallPending() != nil {
+		m.noteLimits(entry)
+	}
 	if m.Parent() != nil {
 		entry.Reported = m.concernsParent(entry)
 		return

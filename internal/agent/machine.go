@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/runnel-dev/runnel/internal/model"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -19,6 +21,8 @@ type Machine struct {
 	flow flow
 	// work is the flow's latest assignment. Its task is nil until the first run_started is applied.
 	work assignment
+	// attemptStart is when the attempt at the assignment's task began.
+	attemptStart *timestamppb.Timestamp
 	// notices are those from the flow that the log does not have yet.
 	notices []*Entry
 
@@ -76,6 +80,7 @@ func (m *Machine) Apply(entry *Entry) {
 	if trim := entry.GetTrim(); trim != nil {
 		m.window.apply(trim, m.work.conversation)
 	}
+	attempt := m.work.attempt
 	switch kind := entry.GetEvent().GetKind().(type) {
 	case *runnelv1.Event_RunStarted:
 		if m.work.task == nil {
@@ -92,6 +97,9 @@ func (m *Machine) Apply(entry *Entry) {
 		m.onMessage()
 	case *runnelv1.Event_Notice:
 		m.onNotice(kind.Notice)
+	}
+	if m.work.attempt != attempt {
+		m.attemptStart = entry.GetEvent().GetTime()
 	}
 }
 

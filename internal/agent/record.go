@@ -28,6 +28,7 @@ type Record struct {
 	// Where the run is in its life.
 	created     *runnelv1.Event
 	started     time.Time            // when its first worker started it
+	claimed     time.Time            // when its latest worker did
 	waiting     *runnelv1.RunWaiting // set while that is the latest event
 	delay       *runnelv1.Delay      // set while the run is delayed
 	finished    *runnelv1.Event
@@ -177,6 +178,7 @@ func (r *Record) applyStart(entry *Entry) {
 		r.PlanHash = entry.GetPlan()
 		r.started = entry.GetEvent().GetTime().AsTime()
 	}
+	r.claimed = entry.GetEvent().GetTime().AsTime()
 	r.delay = nil
 	r.guards.inherit(entry.GetGuards())
 	r.orphanCalls()
@@ -311,9 +313,9 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 		RootRunId:    r.Parent().GetRootId(),
 		ChildRunIds:  r.children(),
 		TotalUsage:   r.totalUsage(),
-	}
-	for _, call := range r.allCalls() {
-		run.ToolCalls = append(run.ToolCalls, call.view())
+		Model:        request.GetModel(),
+		Attachments:  r.attachments(),
+		ToolCalls:    r.showCalls(r.allCalls(), state),
 	}
 	if end := r.finished.GetRunFinished(); end != nil {
 		run.Output = end.GetOutput()

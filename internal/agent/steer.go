@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -64,6 +65,24 @@ func (m *Machine) onMessage() {
 	m.output.repairs = 0
 	if m.work.conversation.isRecord && len(m.work.calls) == 0 {
 		m.assign(m.flow.extend(m.messages[len(m.messages)-1]))
+	}
+}
+
+func denialByMessage(added *Entry) *storev1.Signal {
+	words := Cut(added.GetEvent().GetMessageAdded().GetText(), maxMessage)
+	return denial(added.GetSender(), "instead of approving, the user wrote: "+words)
+}
+
+// denySuperseded applies the denials that the run's next worker will give to approvals, because of a message.
+// unrecorded is the first message that the log lacks, or nil.
+func (r *Record) denySuperseded(unrecorded *Entry) {
+	for _, call := range r.allCalls() {
+		if call.state != awaitingApproval || call.AsksForBudget() {
+			continue
+		}
+		if added := cmp.Or(r.messageInPlaceOf(call), unrecorded); added != nil {
+			r.Apply(call.resolved(denialByMessage(added)))
+		}
 	}
 }
 

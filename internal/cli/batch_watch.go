@@ -237,7 +237,7 @@ func (inv *invocation) batchError(batch *runnelv1.Batch) error {
 			inv.commandLine("batch update", id, spentBudgetFlag(batch), "TOTAL"))
 	case stalled(batch):
 		return exitf(exitPaused, "%d items have spent their own budgets and wait. "+
-			"After a restore, they may wait for approval instead: see `runnel runs list --state waiting`. "+
+			"After a restore, they may wait for approval instead: see `runnel runs list --awaiting`. "+
 			"Raise the budgets with `runnel runs budget`, or end the items: %s",
 			batch.GetWaitingCount(), inv.commandLine("batch cancel", id))
 	case batch.GetDeadlineExceeded():

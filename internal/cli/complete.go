@@ -71,11 +71,10 @@ func (inv *invocation) completeServers(cmd *cobra.Command, _ []string, _ string)
 	return offer(inv.configToComplete(cmd).ServerNames())
 }
 
-// completeRuns completes a command's first argument with the latest runs in a state.
-// RUN_STATE_UNSPECIFIED stands for any state.
-func (inv *invocation) completeRuns(state runnelv1.RunState) cobra.CompletionFunc {
+// completeRuns completes a command's first argument with the latest runs that match a filter.
+func (inv *invocation) completeRuns(filter *runnelv1.ListRunsRequest) cobra.CompletionFunc {
 	runIDs := func(ctx context.Context, c *sdk.Client) ([]string, error) {
-		page, err := c.ListRuns(ctx, &runnelv1.ListRunsRequest{State: state})
+		page, err := c.ListRuns(ctx, filter)
 		var ids []string
 		for _, run := range page.GetRuns() {
 			ids = append(ids, run.GetId())

@@ -139,6 +139,9 @@ func callsText(calls []*runnelv1.ToolCall) string {
 		if call.GetDuration() != nil {
 			fmt.Fprintf(&b, " in %s", durationText(call.GetDuration()))
 		}
+		if deadline := call.GetAnswerDeadline(); deadline != nil {
+			fmt.Fprintf(&b, " until %s", timeText(deadline))
+		}
 		if call.GetResolvedBy() != "" {
 			fmt.Fprintf(&b, " (answered by %s)", call.GetResolvedBy())
 		}
@@ -154,6 +157,16 @@ func callsText(calls []*runnelv1.ToolCall) string {
 		}
 	}
 	return b.String()
+}
+
+// attachmentsText has a line for each file.
+func attachmentsText(attachments []*runnelv1.AttachmentInfo) string {
+	var lines []string
+	for _, file := range attachments {
+		name := terminal.OneLine(cmp.Or(file.GetName(), "unnamed"))
+		lines = append(lines, fmt.Sprintf("%s (%s, %s)", name, file.GetMediaType(), counted(file.GetSizeBytes(), "byte")))
+	}
+	return strings.Join(lines, "\n")
 }
 
 // pathText names the agents down to the descendant that has made a call. It is empty for a run's own call.

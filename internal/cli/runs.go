@@ -25,7 +25,7 @@ func (inv *invocation) runsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "runs",
 		Short: "List, follow, answer, cancel and retry a server's runs",
-		Example: `  runnel runs list --state waiting
+		Example: `  runnel runs list --awaiting
   runnel runs watch RUN --trace
   runnel runs approve RUN`,
 		GroupID: groupRun,
@@ -37,7 +37,7 @@ func (inv *invocation) runsCommand() *cobra.Command {
 	for _, sub := range cmd.Commands() {
 		sub.Args = argsAsInUse
 		if sub.ValidArgsFunction == nil {
-			sub.ValidArgsFunction = inv.completeRuns(runnelv1.RunState_RUN_STATE_UNSPECIFIED)
+			sub.ValidArgsFunction = inv.completeRuns(new(runnelv1.ListRunsRequest))
 		}
 	}
 	return cmd
@@ -62,6 +62,8 @@ func (r runsCommands) list() *cobra.Command {
 	cmd.Flags().StringVar(&filter.ParentRunId, "parent", "", "only the children of the run with this `ID`")
 	cmd.Flags().BoolVar(&filter.IncludeDescendants, "include-descendants", false,
 		"also the runs that other runs have delegated to")
+	cmd.Flags().BoolVar(&filter.AwaitingAnswer, "awaiting", false,
+		"only runs that need an answer or a budget, even while their other calls go on")
 	cmd.Flags().StringVar(&filter.Search, "search", "", "only runs whose input or output has this `text`, in any case")
 	cmd.Flags().Var(timeFlag{target: &filter.Since}, "since",
 		"only runs created at or after this `time`: "+timeForms)
@@ -80,7 +82,11 @@ func (r runsCommands) list() *cobra.Command {
 			headings: []any{"ID", "STATE", "AGENT", "CREATED", "INPUT"},
 			row:      runRow,
 		}
-		if filter.GetIncludeDescendants() {
+		if filter.GetAwaitingAnswer() {
+			list.ifEmpty = "No run awaits an answer."
+			list.headings = []any{"ID", "STATE", "AGENT", "AWAITS", "DEADLINE", "INPUT"}
+			list.row = awaitingRow
+		} else if filter.GetIncludeDescendants() {
 			list.headings = slices.Insert(list.headings, 1, "PARENT")
 			list.row = func(run *runnelv1.Run) []any { return slices.Insert(runRow(run), 1, any(run.GetParentRunId())) }
 		}
@@ -126,7 +132,9 @@ func (inv *invocation) printRun(run *runnelv1.Run) error {
 	table := inv.stdout.NewTable()
 	table.Field("Run", run.GetId())
 	table.Field("State", runStateText(run.GetState()))
+	table.Field("Blocked by", run.GetBlockedByRunId())
 	table.Field("Agent", run.GetAgent())
+	table.Field("Model", run.GetModel())
 	table.Field("Parent", run.GetParentRunId())
 	table.Field("Root", run.GetRootRunId())
 	table.Field("Retry of", run.GetRetryOf())
@@ -151,6 +159,7 @@ func (inv *invocation) printRun(run *runnelv1.Run) error {
 		}
 	}
 	section("Input", run.GetInput())
+	section("Attachments", attachmentsText(run.GetAttachments()))
 	section("Children", strings.Join(run.GetChildRunIds(), "\n"))
 	section("Tool calls", callsText(run.GetToolCalls()))
 	section("Output", run.GetOutput())

@@ -15,7 +15,7 @@ import (
 // This file holds the commands that let a waiting run go on.
 
 func (r runsCommands) completeWaitingRuns() cobra.CompletionFunc {
-	return r.completeRuns(runnelv1.RunState_RUN_STATE_WAITING)
+	return r.completeRuns(&runnelv1.ListRunsRequest{AwaitingAnswer: true})
 }
 
 func (r runsCommands) approve() *cobra.Command {

@@ -116,15 +116,17 @@ func (r usageReport) printTable() error {
 	}
 	addRow := func(group []string, row *runnelv1.UsageRow) {
 		cost := fmt.Sprintf("$%.4f", float64(row.GetCostNanoUsd())/1e9)
-		addLine(group, row.GetRuns(), row.GetModelCalls(), row.GetInputTokens(), row.GetOutputTokens(), cost)
+		addLine(group, row.GetRuns(), row.GetFailedRuns(), row.GetModelCalls(),
+			row.GetInputTokens(), row.GetOutputTokens(), cost)
 	}
 	headings := strings.Fields(strings.ToUpper(strings.Join(r.grouped(groupFields...), " ")))
-	addLine(headings, "RUNS", "CALLS", "INPUT", "OUTPUT", "COST")
+	addLine(headings, "RUNS", "FAILED", "CALLS", "INPUT", "OUTPUT", "COST")
 
 	total := new(runnelv1.UsageRow)
 	err := r.eachRow(func(row *runnelv1.UsageRow) error {
 		addRow(r.groupOf(row), row)
 		total.Runs += row.GetRuns()
+		total.FailedRuns += row.GetFailedRuns()
 		total.ModelCalls += row.GetModelCalls()
 		total.InputTokens += row.GetInputTokens()
 		total.OutputTokens += row.GetOutputTokens()
@@ -166,7 +168,7 @@ func (r usageReport) printCSV() error {
 	_ = out.Write(append(r.grouped(groupFields...),
 		"runs", "model_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens",
 		"reasoning_tokens", "cost_usd",
-		"estimated_calls", "estimated_input_tokens", "estimated_output_tokens", "estimated_cost_usd"))
+		"estimated_calls", "estimated_input_tokens", "estimated_output_tokens", "estimated_cost_usd", "failed_runs"))
 	err := r.eachRow(func(row *runnelv1.UsageRow) error {
 		var cells []string
 		for _, name := range r.groupOf(row) {
@@ -178,7 +180,7 @@ func (r usageReport) printCSV() error {
 			count(row.GetCacheReadTokens()), count(row.GetCacheWriteTokens()), count(row.GetReasoningTokens()),
 			exactDollars(row.GetCostNanoUsd()),
 			count(row.GetEstimatedCalls()), count(row.GetEstimatedInputTokens()), count(row.GetEstimatedOutputTokens()),
-			exactDollars(row.GetEstimatedCostNanoUsd())))
+			exactDollars(row.GetEstimatedCostNanoUsd()), count(row.GetFailedRuns())))
 	})
 	if err != nil {
 		return err

@@ -23,6 +23,8 @@ const (
 	EstimatedInputTokens
 	EstimatedOutputTokens
 	EstimatedCost
+	// FailedRuns is how many of the runs have failed.
+	FailedRuns
 
 	countKinds
 )

@@ -38,18 +38,18 @@ func (a Abandoned) Tend(ctx context.Context) {
 func (a Abandoned) Cancel(ctx context.Context, now time.Time) error {
 	tenants, err := a.Service.queue.Tenants()
 	for _, tenant := range tenants {
-		err = errors.Join(err, a.cancelOf(ctx, tenant, now.Add(-abandonedAfter)))
+		err = errors.Join(err, a.cancelOf(ctx, tenant, now))
 	}
 	return err
 }
 
-func (a Abandoned) cancelOf(ctx context.Context, tenant string, before time.Time) error {
+func (a Abandoned) cancelOf(ctx context.Context, tenant string, now time.Time) error {
 	live := a.Service.queue.Queue // history has no run that waits
 	filter := queue.Filter{
 		State:     runnelv1.RunState_RUN_STATE_WAITING,
 		Labels:    map[string]string{AbandonableLabel: "true"},
 		OnlyRoots: true,
-		Until:     before,
+		Until:     now.Add(-abandonedAfter),
 	}
 	for cursor := ""; ; {
 		ids, next, err := live.List(ctx, tenant, filter, cursor, abandonedPerPage)
@@ -58,7 +58,7 @@ func (a Abandoned) cancelOf(ctx context.Context, tenant string, before time.Time
 		}
 		var abandoned []string
 		err = live.Summarize(allowance.Uncounted(ctx), ids, func(i int, run queue.Summary) error {
-			if awaitsResultSince(run.Last.GetEvent(), before) {
+			if at := abandonTime(run); !at.IsZero() && at.Before(now) {
 				abandoned = append(abandoned, ids[i])
 			}
 			return nil
@@ -79,11 +79,13 @@ func (a Abandoned) cancelOf(ctx context.Context, tenant string, before time.Time
 	}
 }
 
-// awaitsResultSince is false for a wait that needs only a person. The agent's ask_timeout is the limit of that.
-func awaitsResultSince(last *runnelv1.Event, before time.Time) bool {
-	awaitsResult := func(call *runnelv1.ToolCall) bool {
-		return call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT
+// abandonTime returns when a run counts as abandoned, or the zero time. It never does in a wait that needs only a
+// person. The agent's ask_timeout is the limit of that.
+func abandonTime(run queue.Summary) time.Time {
+	last := run.Last.GetEvent()
+	isAbandonable := run.First.GetOrigin().GetRequest().GetLabels()[AbandonableLabel] == "true"
+	if !isAbandonable || !slices.ContainsFunc(last.GetRunWaiting().GetPendingCalls(), awaitsResult) {
+		return time.Time{}
 	}
-	calls := last.GetRunWaiting().GetPendingCalls()
-	return last.GetTime().AsTime().Before(before) && slices.ContainsFunc(calls, awaitsResult)
+	return last.GetTime().AsTime().Add(abandonedAfter)
 }

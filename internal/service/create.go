@@ -37,7 +37,7 @@ func (s *Service) CreateRun(
 	if !created {
 		return s.currentRun(ctx, principal, id)
 	}
-	run.Created.Payload = nil // the reply has no attachments, so they need not be decoded
+	run.Created.Payload = nil // the origin describes the attachments, so they need not be decoded
 	record, err := agent.NewRecord([]*agent.Entry{run.Created})
 	if err != nil {
 		return nil, err
@@ -123,7 +123,11 @@ func (s *Service) firstEntry(tenant string, request *runnelv1.CreateRunRequest) 
 	}
 	var err error
 	entry.Payload, err = proto.Marshal(&storev1.Payload{Attachments: attachments, Imported: imported})
-	return entry, err
+	if err != nil {
+		return nil, err
+	}
+	entry.Origin.Attachments = agent.LocateAttachments(entry.GetPayload(), attachments)
+	return entry, nil
 }
 
 func (s *Service) traceparent(ctx context.Context) string {

@@ -46,6 +46,8 @@ func checkImportedMessage(message *runnelv1.Message) error {
 		return tooLarge("tool_calls", "has more than %d entries", agent.MaxCalls)
 	case len(message.GetAttachmentTypes()) > maxAttachments:
 		return tooLarge("attachment_types", "has more than %d entries", maxAttachments)
+	case len(message.GetAttachments()) > maxAttachments:
+		return tooLarge("attachments", "has more than %d entries", maxAttachments)
 	case strings.TrimSpace(importedText(message)) == "" && len(calls) == 0:
 		return invalid("text", "is required in a message without tool_calls")
 	}
@@ -84,7 +86,13 @@ func checkImportedCall(call *runnelv1.ToolCall, before []*runnelv1.ToolCall) err
 // importedText returns a message's text, with a note for each attachment, whose content a Message does not have.
 func importedText(message *runnelv1.Message) string {
 	text := message.GetText()
-	for _, mediaType := range message.GetAttachmentTypes() {
+	mediaTypes := message.GetAttachmentTypes()
+	if len(mediaTypes) == 0 {
+		for _, attachment := range message.GetAttachments() {
+			mediaTypes = append(mediaTypes, attachment.GetMediaType())
+		}
+	}
+	for _, mediaType := range mediaTypes {
 		text += fmt.Sprintf("\n[An attachment of the type %q is no longer available.]", excerpt(mediaType))
 	}
 	return text

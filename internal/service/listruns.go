@@ -3,12 +3,14 @@ package service
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -42,7 +44,7 @@ func (s *Service) ListRuns(
 		return nil, err
 	}
 	runs, err := load(ctx, func(ctx context.Context) ([]*runnelv1.Run, error) {
-		return s.listedRuns(ctx, ids, filter.State)
+		return s.listedRuns(ctx, ids, filter)
 	})
 	if err != nil {
 		return nil, err
@@ -72,7 +74,8 @@ func newRunFilter(request *runnelv1.ListRunsRequest, user string) (filter storag
 		State:     request.GetState(),
 		Labels:    request.GetLabels(),
 		Parent:    request.GetParentRunId(),
-		OnlyRoots: request.GetParentRunId() == "" && !request.GetIncludeDescendants(),
+		OnlyRoots: request.GetParentRunId() == "" && (!request.GetIncludeDescendants() || request.GetAwaitingAnswer()),
+		Awaiting:  request.GetAwaitingAnswer(),
 	}
 	filter.Text = request.GetSearch()
 	if len(filter.Text) > maxSearch {
@@ -110,23 +113,43 @@ func optionalTime(field string, value *timestamppb.Timestamp) (time.Time, error)
 	return value.AsTime(), nil
 }
 
-// listedRuns returns one abridged run for each ID. The run is nil if it has been deleted, or has left
-// the wanted state, since it was listed.
-func (s *Service) listedRuns(ctx context.Context, ids []string, wanted runnelv1.RunState) ([]*runnelv1.Run, error) {
+// listedRuns returns one abridged run for each ID. The run is nil if it has been deleted since it was listed, or turns
+// out not to be in the state that the filter wants.
+func (s *Service) listedRuns(ctx context.Context, ids []string, filter storage.Filter) ([]*runnelv1.Run, error) {
 	runs := make([]*runnelv1.Run, len(ids))
 	var size int64
+	keep := func(i int, run *runnelv1.Run) error {
+		hasState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED || filter.State == run.GetState()
+		if !hasState || filter.Awaiting && !needsSomeone(run) {
+			return nil
+		}
+		abridgeForList(run)
+		runs[i] = run
+		size += int64(proto.Size(run))
+		return allowance.CountAtLeast(ctx, size)
+	}
 	// Only the abridged runs stay in memory, so only they are counted.
-	err := s.queue.Summarize(allowance.Uncounted(ctx), ids, func(i int, summary queue.Summary) error {
+	uncounted := allowance.Uncounted(ctx)
+	err := s.queue.Summarize(uncounted, ids, func(i int, summary queue.Summary) error {
 		run, err := showSummary(summary)
 		if err != nil {
 			return err
 		}
-		if wanted == runnelv1.RunState_RUN_STATE_UNSPECIFIED || wanted == summary.State {
-			abridgeForList(run)
-			runs[i] = run
-			size += int64(proto.Size(run))
+		if !hidesPendingCalls(summary) {
+			return keep(i, run)
 		}
-		return allowance.CountAtLeast(ctx, size)
+		state, calls, err := s.readPendingCalls(uncounted, ids[i])
+		if errors.Is(err, queue.ErrNotFound) {
+			return nil
+		}
+		if err != nil && !errors.Is(err, queue.ErrDamaged) { // one damaged run must not hide the others
+			return err
+		}
+		if err == nil && !lifecycle.RunEnded(state) {
+			run.State = state
+		}
+		run.ToolCalls = calls
+		return keep(i, run)
 	})
 	return runs, err
 }
@@ -145,6 +168,8 @@ func showSummary(summary queue.Summary) (*runnelv1.Run, error) {
 	}
 	run := record.Run(summary.State)
 	run.Budget = nil // an event that was not read may have changed it
+	run.Attachments = nil
+	run.BlockedByRunId = summary.BlockedBy
 	run.ChildRunIds = summary.Last.GetChildren()
 	run.Usage = last.GetRunFinished().GetUsage()
 	run.TotalUsage = agent.TotalUsage(last.GetRunFinished())
@@ -152,6 +177,10 @@ func showSummary(summary queue.Summary) (*runnelv1.Run, error) {
 		run.ToolCalls = last.GetRunWaiting().GetPendingCalls()
 		run.Usage = last.GetRunWaiting().GetUsage()
 		run.TotalUsage = cmp.Or(last.GetRunWaiting().GetTotalUsage(), run.GetUsage())
+		for _, call := range run.GetToolCalls() { // release 0.1.0 gave only the wait a deadline
+			call.AnswerDeadline = cmp.Or(call.GetAnswerDeadline(), last.GetRunWaiting().GetDeadline())
+		}
+		limitAnswers(run.GetToolCalls(), summary)
 	}
 	return run, nil
 }

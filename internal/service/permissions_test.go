@@ -44,6 +44,7 @@ NextInSession           ok   ok    scope scope   ok    ok    hidden ok      hidd
 GetRun                  ok   ok    ok    scope   ok    ok    hidden ok      hidden hidden ok    ok    unauth unauth
 WatchRun                ok   ok    ok    scope   ok    ok    hidden ok      hidden hidden ok    ok    unauth unauth
 WaitRun                 ok   ok    ok    scope   ok    ok    hidden ok      hidden hidden ok    ok    unauth unauth
+ReadAttachment          ok   ok    ok    scope   ok    ok    hidden ok      hidden hidden ok    ok    unauth unauth
 ReadToolResult          ok   ok    ok    scope   ok    ok    hidden ok      hidden hidden ok    ok    unauth unauth
 CancelRun               ok   ok    scope scope   ok    ok    hidden ok      hidden hidden ok    scope unauth unauth
 RetryRun                ok   ok    scope scope   ok    ok    hidden agent   hidden hidden ok    scope unauth unauth
@@ -200,6 +201,12 @@ func prepare(t *testing.T, f *fixture, row, name string) attempt {
 		return streaming(f.WatchRun, &runnelv1.WatchRunRequest{RunId: f.openRun(t)}, input)
 	case "WaitRun":
 		return unary(f.WaitRun, &runnelv1.WaitRunRequest{RunId: f.failedRun(t, "")}, input)
+	case "ReadAttachment":
+		newRun.User = "ann"
+		newRun.Attachments = []*runnelv1.Attachment{{Name: "order.txt", MediaType: "text/plain", Data: []byte("T-100")}}
+		run, err := f.CreateRun(t.Context(), service.Local, newRun)
+		require.NoError(t, err)
+		return unary(f.ReadAttachment, &runnelv1.ReadAttachmentRequest{RunId: run.GetId()}, "order.txt")
 	case "ReadToolResult":
 		request := &runnelv1.ReadToolResultRequest{RunId: f.failedRun(t, ""), CallId: awaitsApproval}
 		return unary(f.ReadToolResult, request, "content")

@@ -122,16 +122,26 @@ func (s *Service) checkRunUser(ctx context.Context, principal Principal, id stri
 	if principal.User == "" {
 		return nil
 	}
-	visible := false
+	_, err := s.readFirstEntry(ctx, principal, id)
+	return err
+}
+
+// readFirstEntry returns the run_created of a run that the principal may see.
+func (s *Service) readFirstEntry(ctx context.Context, principal Principal, id string) (first *agent.Entry, _ error) {
+	if err := checkRequired("run_id", id); err != nil {
+		return nil, err
+	}
 	err := s.queue.Summarize(ctx, []string{id}, func(_ int, run queue.Summary) error {
 		origin := run.First.GetOrigin()
-		visible = origin.GetTenant() == principal.Tenant && principal.sees(origin.GetRequest().GetUser())
+		if origin.GetTenant() == principal.Tenant && principal.sees(origin.GetRequest().GetUser()) {
+			first = run.First
+		}
 		return nil
 	})
-	if err == nil && !visible {
+	if err == nil && first == nil {
 		err = queue.ErrNotFound
 	}
-	return nameMissingRun(err, id)
+	return first, nameMissingRun(err, id)
 }
 
 // readRun returns the stored log of a run that the principal may see.
@@ -161,6 +171,9 @@ func (s *Service) currentRun(ctx context.Context, principal Principal, id string
 	if err != nil {
 		return nil, err
 	}
+	if err := s.locateAttachments(ctx, log.Entries[0]); err != nil {
+		return nil, nameMissingRun(err, id)
+	}
 	return showRun(log)
 }
 
@@ -181,12 +194,12 @@ func wholeRun(log *queue.Log) (*runnelv1.Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, answer := range record.Answers(log.Signals) {
-		record.Apply(answer)
-	}
+	record.Anticipate(log.Signals)
 	record.NoteDescendantsUsage(log.TreeUsage)
 	run := record.Run(log.State)
 	run.RetriedBy = log.RetriedBy
+	run.BlockedByRunId = log.BlockedBy
+	limitAnswers(run.GetToolCalls(), summaryOf(log))
 	return run, nil
 }
 

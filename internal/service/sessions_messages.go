@@ -15,7 +15,7 @@ import (
 	"github.com/runnel-dev/runnel/queue"
 )
 
-// maxPayloadsPerPage ends a page of messages whose runs have large attachments, which are read for their types.
+// maxPayloadsPerPage ends a page of messages whose runs have large payloads, which are read for what they hold.
 const maxPayloadsPerPage = 32 << 20
 
 // ListMessages returns a page of what a chat page shows of a session, with its runs that have not ended.
@@ -76,6 +76,7 @@ func (s *Service) readMessages(
 			if message.GetRunId() == lastRun && (message.Position-lastPosition)*int64(direction) <= 0 {
 				continue
 			}
+			limitAnswers(message.GetToolCalls(), summaryOf(log))
 			abridgeMessage(message.Message)
 			if len(reply.Messages) == page.size || payloads > maxPayloadsPerPage || !page.makeRoom(message.Message) {
 				reply.NextPageToken = page.token(cursor)

@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
@@ -38,8 +37,7 @@ func (s *Service) SessionWaits(
 	if err != nil || log.Request.GetRequestId() == requestID {
 		return false, err
 	}
-	isWaiting := log.Run.GetState() == runnelv1.RunState_RUN_STATE_WAITING
-	return isWaiting || slices.ContainsFunc(log.Run.GetToolCalls(), awaitsAnswer), nil
+	return needsSomeone(log.Run), nil
 }
 
 func awaitsAnswer(call *runnelv1.ToolCall) bool {

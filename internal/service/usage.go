@@ -146,6 +146,7 @@ func showUsage(row ledger.Row) *runnelv1.UsageRow {
 		Agent:                 row.Agent,
 		Model:                 row.Model,
 		Runs:                  row.Counts[ledger.Runs],
+		FailedRuns:            row.Counts[ledger.FailedRuns],
 		ModelCalls:            row.Counts[ledger.Calls],
 		InputTokens:           row.Counts[ledger.InputTokens],
 		OutputTokens:          row.Counts[ledger.OutputTokens],

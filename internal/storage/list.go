@@ -55,6 +55,7 @@ func (s *Storage) listOnce(
 		return queue.Page{}, err
 	}
 	mayHaveMoved := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED || lifecycle.RunEnded(filter.State)
+	mayHaveMoved = mayHaveMoved && !filter.Awaiting
 	if mayHaveMoved {
 		mayHaveMoved, err = s.hasHistory(ctx)
 	}

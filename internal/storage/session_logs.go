@@ -12,8 +12,9 @@ import (
 const logsPerRead = 64
 
 // SessionLogs yields the log of each of a session's runs, with the inherited ones, from a run on or else from an end.
-// Of the payloads, only the first entry's is loaded. It passes over a run whose log is damaged, and one that a retry
-// has replaced. It fails with queue.ErrNotInSession if the session lacks the run to begin with.
+// Of the payloads, only the first entry's is loaded, unless that has nothing but attachments which the entry describes.
+// It passes over a run whose log is damaged, and one that a retry has replaced. It fails with queue.ErrNotInSession if
+// the session lacks the run to begin with.
 func (s *Storage) SessionLogs(
 	ctx context.Context, tenant, session, from string, direction queue.Direction,
 ) iter.Seq2[*queue.Log, error] {
@@ -47,6 +48,9 @@ func (s *Storage) sessionLog(ctx context.Context, tenant string, run walkedRun) 
 	}
 	if isReplaced {
 		return nil, queue.ErrNotFound
+	}
+	if origin := log.Entries[0].GetOrigin(); len(origin.GetAttachments()) > 0 && origin.GetOpening() == "" {
+		return log, nil
 	}
 	return log, s.LoadPayloads(ctx, log.Entries[:1])
 }

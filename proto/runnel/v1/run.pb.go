@@ -483,7 +483,8 @@ type Run struct {
 	// Its usage together with that of its descendants. A run that has a parent counts only the children that have
 	// ended. ListRuns gives it when it gives usage.
 	TotalUsage *Usage `protobuf:"bytes,29,opt,name=total_usage,json=totalUsage,proto3" json:"total_usage,omitempty"`
-	// If it is queued behind an earlier run of its session: the run that must end first.
+	// If it is queued behind an earlier run of its session: the run that must end first. The reply of a CreateRun
+	// that has made the run leaves it out.
 	BlockedByRunId string `protobuf:"bytes,30,opt,name=blocked_by_run_id,json=blockedByRunId,proto3" json:"blocked_by_run_id,omitempty"`
 	// The model that its request chose, if any.
 	Model string `protobuf:"bytes,31,opt,name=model,proto3" json:"model,omitempty"`
@@ -1083,6 +1084,8 @@ type ToolCall struct {
 	// A client has claimed this call of a caller tool, and may be carrying it out.
 	Claimed bool `protobuf:"varint,15,opt,name=claimed,proto3" json:"claimed,omitempty"`
 	// While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes.
+	// While other calls keep the run RUNNING, its timeout counts too, so the deadline can move back once they end.
+	// Events have only the limits of the call itself: ask_timeout, and that of a server which keeps the call open.
 	AnswerDeadline *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=answer_deadline,json=answerDeadline,proto3" json:"answer_deadline,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache

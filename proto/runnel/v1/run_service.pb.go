@@ -1146,6 +1146,134 @@ func (x *ReadToolResultResponse) GetSizeBytes() int64 {
 	return 0
 }
 
+// Which piece of which attachment to return.
+type ReadAttachmentRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. The run's ID.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The file's position in Run.attachments, from 0.
+	Index int32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// The byte to start at: 0, then each reply's next_offset.
+	Offset        int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadAttachmentRequest) Reset() {
+	*x = ReadAttachmentRequest{}
+	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadAttachmentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadAttachmentRequest) ProtoMessage() {}
+
+func (x *ReadAttachmentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadAttachmentRequest.ProtoReflect.Descriptor instead.
+func (*ReadAttachmentRequest) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ReadAttachmentRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *ReadAttachmentRequest) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ReadAttachmentRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// A piece of a file. Joined, the pieces are the file as it is stored: text is in UTF-8, with secrets redacted.
+type ReadAttachmentResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole file.
+	Attachment *AttachmentInfo `protobuf:"bytes,1,opt,name=attachment,proto3" json:"attachment,omitempty"`
+	// Up to 1 MiB.
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// Where the next piece starts. Zero after the last.
+	NextOffset    int64 `protobuf:"varint,3,opt,name=next_offset,json=nextOffset,proto3" json:"next_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadAttachmentResponse) Reset() {
+	*x = ReadAttachmentResponse{}
+	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadAttachmentResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadAttachmentResponse) ProtoMessage() {}
+
+func (x *ReadAttachmentResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadAttachmentResponse.ProtoReflect.Descriptor instead.
+func (*ReadAttachmentResponse) Descriptor() ([]byte, []int) {
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ReadAttachmentResponse) GetAttachment() *AttachmentInfo {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
+}
+
+func (x *ReadAttachmentResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReadAttachmentResponse) GetNextOffset() int64 {
+	if x != nil {
+		return x.NextOffset
+	}
+	return 0
+}
+
 // Which model request to return.
 type GetModelRequestRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1162,7 +1290,7 @@ type GetModelRequestRequest struct {
 
 func (x *GetModelRequestRequest) Reset() {
 	*x = GetModelRequestRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1302,7 @@ func (x *GetModelRequestRequest) String() string {
 func (*GetModelRequestRequest) ProtoMessage() {}
 
 func (x *GetModelRequestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[13]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1315,7 @@ func (x *GetModelRequestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetModelRequestRequest.ProtoReflect.Descriptor instead.
 func (*GetModelRequestRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{13}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetModelRequestRequest) GetRunId() string {
@@ -1230,7 +1358,7 @@ type GetModelRequestResponse struct {
 
 func (x *GetModelRequestResponse) Reset() {
 	*x = GetModelRequestResponse{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1370,7 @@ func (x *GetModelRequestResponse) String() string {
 func (*GetModelRequestResponse) ProtoMessage() {}
 
 func (x *GetModelRequestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[14]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1383,7 @@ func (x *GetModelRequestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetModelRequestResponse.ProtoReflect.Descriptor instead.
 func (*GetModelRequestResponse) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{14}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetModelRequestResponse) GetBodyJson() string {
@@ -1323,7 +1451,7 @@ type ListRunsRequest struct {
 	// Also lists the runs that have a parent. Without this or parent_run_id, only those without one are listed.
 	IncludeDescendants bool `protobuf:"varint,13,opt,name=include_descendants,json=includeDescendants,proto3" json:"include_descendants,omitempty"`
 	// Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
-	// other calls go on.
+	// other calls go on. A descendant's call is listed once, with its root, so include_descendants adds nothing.
 	AwaitingAnswer bool `protobuf:"varint,14,opt,name=awaiting_answer,json=awaitingAnswer,proto3" json:"awaiting_answer,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -1331,7 +1459,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[15]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1471,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[15]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1484,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{15}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListRunsRequest) GetPageSize() int32 {
@@ -1470,7 +1598,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[16]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +1610,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[16]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +1623,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{16}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListRunsResponse) GetRuns() []*Run {
@@ -1523,7 +1651,7 @@ type DeleteRunRequest struct {
 
 func (x *DeleteRunRequest) Reset() {
 	*x = DeleteRunRequest{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1663,7 @@ func (x *DeleteRunRequest) String() string {
 func (*DeleteRunRequest) ProtoMessage() {}
 
 func (x *DeleteRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[17]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1676,7 @@ func (x *DeleteRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRunRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRunRequest) Descriptor() ([]byte, []int) {
-	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{17}
+	return file_runnel_v1_run_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DeleteRunRequest) GetRunId() string {
@@ -1571,7 +1699,7 @@ type ResolveToolCallRequest_Approve struct {
 
 func (x *ResolveToolCallRequest_Approve) Reset() {
 	*x = ResolveToolCallRequest_Approve{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[22]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1583,7 +1711,7 @@ func (x *ResolveToolCallRequest_Approve) String() string {
 func (*ResolveToolCallRequest_Approve) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Approve) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[22]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1624,7 +1752,7 @@ type ResolveToolCallRequest_Deny struct {
 
 func (x *ResolveToolCallRequest_Deny) Reset() {
 	*x = ResolveToolCallRequest_Deny{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[23]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1764,7 @@ func (x *ResolveToolCallRequest_Deny) String() string {
 func (*ResolveToolCallRequest_Deny) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Deny) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[23]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1672,7 +1800,7 @@ type ResolveToolCallRequest_Result struct {
 
 func (x *ResolveToolCallRequest_Result) Reset() {
 	*x = ResolveToolCallRequest_Result{}
-	mi := &file_runnel_v1_run_service_proto_msgTypes[24]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1812,7 @@ func (x *ResolveToolCallRequest_Result) String() string {
 func (*ResolveToolCallRequest_Result) ProtoMessage() {}
 
 func (x *ResolveToolCallRequest_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_v1_run_service_proto_msgTypes[24]
+	mi := &file_runnel_v1_run_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1945,18 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\vnext_offset\x18\x02 \x01(\x03R\n" +
 	"nextOffset\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"[\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"\\\n" +
+	"\x15ReadAttachmentRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\x88\x01\n" +
+	"\x16ReadAttachmentResponse\x129\n" +
+	"\n" +
+	"attachment\x18\x01 \x01(\v2\x19.runnel.v1.AttachmentInfoR\n" +
+	"attachment\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1f\n" +
+	"\vnext_offset\x18\x03 \x01(\x03R\n" +
+	"nextOffset\"[\n" +
 	"\x16GetModelRequestRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x05R\x04step\x12\x16\n" +
@@ -1866,7 +2005,7 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\tAskPolicy\x12\x1a\n" +
 	"\x16ASK_POLICY_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fASK_POLICY_WAIT\x10\x01\x12\x13\n" +
-	"\x0fASK_POLICY_DENY\x10\x022\xe6\a\n" +
+	"\x0fASK_POLICY_DENY\x10\x022\xc2\b\n" +
 	"\n" +
 	"RunService\x128\n" +
 	"\tCreateRun\x12\x1b.runnel.v1.CreateRunRequest\x1a\x0e.runnel.v1.Run\x12<\n" +
@@ -1879,7 +2018,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\x0fResolveToolCall\x12!.runnel.v1.ResolveToolCallRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12M\n" +
 	"\rClaimToolCall\x12\x1f.runnel.v1.ClaimToolCallRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x12I\n" +
 	"\x0fUpdateRunBudget\x12!.runnel.v1.UpdateRunBudgetRequest\x1a\x0e.runnel.v1.Run\"\x03\x90\x02\x02\x12Z\n" +
-	"\x0eReadToolResult\x12 .runnel.v1.ReadToolResultRequest\x1a!.runnel.v1.ReadToolResultResponse\"\x03\x90\x02\x01\x12]\n" +
+	"\x0eReadToolResult\x12 .runnel.v1.ReadToolResultRequest\x1a!.runnel.v1.ReadToolResultResponse\"\x03\x90\x02\x01\x12Z\n" +
+	"\x0eReadAttachment\x12 .runnel.v1.ReadAttachmentRequest\x1a!.runnel.v1.ReadAttachmentResponse\"\x03\x90\x02\x01\x12]\n" +
 	"\x0fGetModelRequest\x12!.runnel.v1.GetModelRequestRequest\x1a\".runnel.v1.GetModelRequestResponse\"\x03\x90\x02\x01\x12H\n" +
 	"\bListRuns\x12\x1a.runnel.v1.ListRunsRequest\x1a\x1b.runnel.v1.ListRunsResponse\"\x03\x90\x02\x01\x12E\n" +
 	"\tDeleteRun\x12\x1b.runnel.v1.DeleteRunRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02BH\n" +
@@ -1898,7 +2038,7 @@ func file_runnel_v1_run_service_proto_rawDescGZIP() []byte {
 }
 
 var file_runnel_v1_run_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_runnel_v1_run_service_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_runnel_v1_run_service_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_runnel_v1_run_service_proto_goTypes = []any{
 	(BusyPolicy)(0),                        // 0: runnel.v1.BusyPolicy
 	(AskPolicy)(0),                         // 1: runnel.v1.AskPolicy
@@ -1915,84 +2055,90 @@ var file_runnel_v1_run_service_proto_goTypes = []any{
 	(*UpdateRunBudgetRequest)(nil),         // 12: runnel.v1.UpdateRunBudgetRequest
 	(*ReadToolResultRequest)(nil),          // 13: runnel.v1.ReadToolResultRequest
 	(*ReadToolResultResponse)(nil),         // 14: runnel.v1.ReadToolResultResponse
-	(*GetModelRequestRequest)(nil),         // 15: runnel.v1.GetModelRequestRequest
-	(*GetModelRequestResponse)(nil),        // 16: runnel.v1.GetModelRequestResponse
-	(*ListRunsRequest)(nil),                // 17: runnel.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),               // 18: runnel.v1.ListRunsResponse
-	(*DeleteRunRequest)(nil),               // 19: runnel.v1.DeleteRunRequest
-	nil,                                    // 20: runnel.v1.CreateRunRequest.LabelsEntry
-	nil,                                    // 21: runnel.v1.CreateRunRequest.VariablesEntry
-	nil,                                    // 22: runnel.v1.CreateRunRequest.OperationIdsEntry
-	nil,                                    // 23: runnel.v1.WatchRunRequest.DescendantSequencesEntry
-	(*ResolveToolCallRequest_Approve)(nil), // 24: runnel.v1.ResolveToolCallRequest.Approve
-	(*ResolveToolCallRequest_Deny)(nil),    // 25: runnel.v1.ResolveToolCallRequest.Deny
-	(*ResolveToolCallRequest_Result)(nil),  // 26: runnel.v1.ResolveToolCallRequest.Result
-	nil,                                    // 27: runnel.v1.ListRunsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),            // 28: google.protobuf.Duration
-	(*Budget)(nil),                         // 29: runnel.v1.Budget
-	(*Message)(nil),                        // 30: runnel.v1.Message
-	(*timestamppb.Timestamp)(nil),          // 31: google.protobuf.Timestamp
-	(RunState)(0),                          // 32: runnel.v1.RunState
-	(*Run)(nil),                            // 33: runnel.v1.Run
-	(*Event)(nil),                          // 34: runnel.v1.Event
-	(*emptypb.Empty)(nil),                  // 35: google.protobuf.Empty
+	(*ReadAttachmentRequest)(nil),          // 15: runnel.v1.ReadAttachmentRequest
+	(*ReadAttachmentResponse)(nil),         // 16: runnel.v1.ReadAttachmentResponse
+	(*GetModelRequestRequest)(nil),         // 17: runnel.v1.GetModelRequestRequest
+	(*GetModelRequestResponse)(nil),        // 18: runnel.v1.GetModelRequestResponse
+	(*ListRunsRequest)(nil),                // 19: runnel.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),               // 20: runnel.v1.ListRunsResponse
+	(*DeleteRunRequest)(nil),               // 21: runnel.v1.DeleteRunRequest
+	nil,                                    // 22: runnel.v1.CreateRunRequest.LabelsEntry
+	nil,                                    // 23: runnel.v1.CreateRunRequest.VariablesEntry
+	nil,                                    // 24: runnel.v1.CreateRunRequest.OperationIdsEntry
+	nil,                                    // 25: runnel.v1.WatchRunRequest.DescendantSequencesEntry
+	(*ResolveToolCallRequest_Approve)(nil), // 26: runnel.v1.ResolveToolCallRequest.Approve
+	(*ResolveToolCallRequest_Deny)(nil),    // 27: runnel.v1.ResolveToolCallRequest.Deny
+	(*ResolveToolCallRequest_Result)(nil),  // 28: runnel.v1.ResolveToolCallRequest.Result
+	nil,                                    // 29: runnel.v1.ListRunsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),            // 30: google.protobuf.Duration
+	(*Budget)(nil),                         // 31: runnel.v1.Budget
+	(*Message)(nil),                        // 32: runnel.v1.Message
+	(*timestamppb.Timestamp)(nil),          // 33: google.protobuf.Timestamp
+	(*AttachmentInfo)(nil),                 // 34: runnel.v1.AttachmentInfo
+	(RunState)(0),                          // 35: runnel.v1.RunState
+	(*Run)(nil),                            // 36: runnel.v1.Run
+	(*Event)(nil),                          // 37: runnel.v1.Event
+	(*emptypb.Empty)(nil),                  // 38: google.protobuf.Empty
 }
 var file_runnel_v1_run_service_proto_depIdxs = []int32{
-	20, // 0: runnel.v1.CreateRunRequest.labels:type_name -> runnel.v1.CreateRunRequest.LabelsEntry
+	22, // 0: runnel.v1.CreateRunRequest.labels:type_name -> runnel.v1.CreateRunRequest.LabelsEntry
 	0,  // 1: runnel.v1.CreateRunRequest.on_busy:type_name -> runnel.v1.BusyPolicy
-	21, // 2: runnel.v1.CreateRunRequest.variables:type_name -> runnel.v1.CreateRunRequest.VariablesEntry
+	23, // 2: runnel.v1.CreateRunRequest.variables:type_name -> runnel.v1.CreateRunRequest.VariablesEntry
 	3,  // 3: runnel.v1.CreateRunRequest.attachments:type_name -> runnel.v1.Attachment
 	4,  // 4: runnel.v1.CreateRunRequest.caller_tools:type_name -> runnel.v1.CallerTool
-	22, // 5: runnel.v1.CreateRunRequest.operation_ids:type_name -> runnel.v1.CreateRunRequest.OperationIdsEntry
-	28, // 6: runnel.v1.CreateRunRequest.timeout:type_name -> google.protobuf.Duration
-	29, // 7: runnel.v1.CreateRunRequest.budget:type_name -> runnel.v1.Budget
+	24, // 5: runnel.v1.CreateRunRequest.operation_ids:type_name -> runnel.v1.CreateRunRequest.OperationIdsEntry
+	30, // 6: runnel.v1.CreateRunRequest.timeout:type_name -> google.protobuf.Duration
+	31, // 7: runnel.v1.CreateRunRequest.budget:type_name -> runnel.v1.Budget
 	1,  // 8: runnel.v1.CreateRunRequest.on_ask:type_name -> runnel.v1.AskPolicy
-	30, // 9: runnel.v1.CreateRunRequest.history:type_name -> runnel.v1.Message
-	31, // 10: runnel.v1.CreateRunRequest.start_time:type_name -> google.protobuf.Timestamp
-	23, // 11: runnel.v1.WatchRunRequest.descendant_sequences:type_name -> runnel.v1.WatchRunRequest.DescendantSequencesEntry
-	24, // 12: runnel.v1.ResolveToolCallRequest.approve:type_name -> runnel.v1.ResolveToolCallRequest.Approve
-	25, // 13: runnel.v1.ResolveToolCallRequest.deny:type_name -> runnel.v1.ResolveToolCallRequest.Deny
-	26, // 14: runnel.v1.ResolveToolCallRequest.result:type_name -> runnel.v1.ResolveToolCallRequest.Result
-	28, // 15: runnel.v1.ClaimToolCallRequest.lease:type_name -> google.protobuf.Duration
-	29, // 16: runnel.v1.UpdateRunBudgetRequest.budget:type_name -> runnel.v1.Budget
-	32, // 17: runnel.v1.ListRunsRequest.state:type_name -> runnel.v1.RunState
-	27, // 18: runnel.v1.ListRunsRequest.labels:type_name -> runnel.v1.ListRunsRequest.LabelsEntry
-	31, // 19: runnel.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
-	31, // 20: runnel.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
-	33, // 21: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
-	2,  // 22: runnel.v1.RunService.CreateRun:input_type -> runnel.v1.CreateRunRequest
-	2,  // 23: runnel.v1.RunService.StreamRun:input_type -> runnel.v1.CreateRunRequest
-	5,  // 24: runnel.v1.RunService.WatchRun:input_type -> runnel.v1.WatchRunRequest
-	6,  // 25: runnel.v1.RunService.GetRun:input_type -> runnel.v1.GetRunRequest
-	7,  // 26: runnel.v1.RunService.WaitRun:input_type -> runnel.v1.WaitRunRequest
-	8,  // 27: runnel.v1.RunService.CancelRun:input_type -> runnel.v1.CancelRunRequest
-	9,  // 28: runnel.v1.RunService.RetryRun:input_type -> runnel.v1.RetryRunRequest
-	10, // 29: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
-	11, // 30: runnel.v1.RunService.ClaimToolCall:input_type -> runnel.v1.ClaimToolCallRequest
-	12, // 31: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
-	13, // 32: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
-	15, // 33: runnel.v1.RunService.GetModelRequest:input_type -> runnel.v1.GetModelRequestRequest
-	17, // 34: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
-	19, // 35: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
-	33, // 36: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
-	34, // 37: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
-	34, // 38: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
-	33, // 39: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
-	33, // 40: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
-	33, // 41: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
-	33, // 42: runnel.v1.RunService.RetryRun:output_type -> runnel.v1.Run
-	33, // 43: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
-	35, // 44: runnel.v1.RunService.ClaimToolCall:output_type -> google.protobuf.Empty
-	33, // 45: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
-	14, // 46: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
-	16, // 47: runnel.v1.RunService.GetModelRequest:output_type -> runnel.v1.GetModelRequestResponse
-	18, // 48: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
-	35, // 49: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
-	36, // [36:50] is the sub-list for method output_type
-	22, // [22:36] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	32, // 9: runnel.v1.CreateRunRequest.history:type_name -> runnel.v1.Message
+	33, // 10: runnel.v1.CreateRunRequest.start_time:type_name -> google.protobuf.Timestamp
+	25, // 11: runnel.v1.WatchRunRequest.descendant_sequences:type_name -> runnel.v1.WatchRunRequest.DescendantSequencesEntry
+	26, // 12: runnel.v1.ResolveToolCallRequest.approve:type_name -> runnel.v1.ResolveToolCallRequest.Approve
+	27, // 13: runnel.v1.ResolveToolCallRequest.deny:type_name -> runnel.v1.ResolveToolCallRequest.Deny
+	28, // 14: runnel.v1.ResolveToolCallRequest.result:type_name -> runnel.v1.ResolveToolCallRequest.Result
+	30, // 15: runnel.v1.ClaimToolCallRequest.lease:type_name -> google.protobuf.Duration
+	31, // 16: runnel.v1.UpdateRunBudgetRequest.budget:type_name -> runnel.v1.Budget
+	34, // 17: runnel.v1.ReadAttachmentResponse.attachment:type_name -> runnel.v1.AttachmentInfo
+	35, // 18: runnel.v1.ListRunsRequest.state:type_name -> runnel.v1.RunState
+	29, // 19: runnel.v1.ListRunsRequest.labels:type_name -> runnel.v1.ListRunsRequest.LabelsEntry
+	33, // 20: runnel.v1.ListRunsRequest.since:type_name -> google.protobuf.Timestamp
+	33, // 21: runnel.v1.ListRunsRequest.until:type_name -> google.protobuf.Timestamp
+	36, // 22: runnel.v1.ListRunsResponse.runs:type_name -> runnel.v1.Run
+	2,  // 23: runnel.v1.RunService.CreateRun:input_type -> runnel.v1.CreateRunRequest
+	2,  // 24: runnel.v1.RunService.StreamRun:input_type -> runnel.v1.CreateRunRequest
+	5,  // 25: runnel.v1.RunService.WatchRun:input_type -> runnel.v1.WatchRunRequest
+	6,  // 26: runnel.v1.RunService.GetRun:input_type -> runnel.v1.GetRunRequest
+	7,  // 27: runnel.v1.RunService.WaitRun:input_type -> runnel.v1.WaitRunRequest
+	8,  // 28: runnel.v1.RunService.CancelRun:input_type -> runnel.v1.CancelRunRequest
+	9,  // 29: runnel.v1.RunService.RetryRun:input_type -> runnel.v1.RetryRunRequest
+	10, // 30: runnel.v1.RunService.ResolveToolCall:input_type -> runnel.v1.ResolveToolCallRequest
+	11, // 31: runnel.v1.RunService.ClaimToolCall:input_type -> runnel.v1.ClaimToolCallRequest
+	12, // 32: runnel.v1.RunService.UpdateRunBudget:input_type -> runnel.v1.UpdateRunBudgetRequest
+	13, // 33: runnel.v1.RunService.ReadToolResult:input_type -> runnel.v1.ReadToolResultRequest
+	15, // 34: runnel.v1.RunService.ReadAttachment:input_type -> runnel.v1.ReadAttachmentRequest
+	17, // 35: runnel.v1.RunService.GetModelRequest:input_type -> runnel.v1.GetModelRequestRequest
+	19, // 36: runnel.v1.RunService.ListRuns:input_type -> runnel.v1.ListRunsRequest
+	21, // 37: runnel.v1.RunService.DeleteRun:input_type -> runnel.v1.DeleteRunRequest
+	36, // 38: runnel.v1.RunService.CreateRun:output_type -> runnel.v1.Run
+	37, // 39: runnel.v1.RunService.StreamRun:output_type -> runnel.v1.Event
+	37, // 40: runnel.v1.RunService.WatchRun:output_type -> runnel.v1.Event
+	36, // 41: runnel.v1.RunService.GetRun:output_type -> runnel.v1.Run
+	36, // 42: runnel.v1.RunService.WaitRun:output_type -> runnel.v1.Run
+	36, // 43: runnel.v1.RunService.CancelRun:output_type -> runnel.v1.Run
+	36, // 44: runnel.v1.RunService.RetryRun:output_type -> runnel.v1.Run
+	36, // 45: runnel.v1.RunService.ResolveToolCall:output_type -> runnel.v1.Run
+	38, // 46: runnel.v1.RunService.ClaimToolCall:output_type -> google.protobuf.Empty
+	36, // 47: runnel.v1.RunService.UpdateRunBudget:output_type -> runnel.v1.Run
+	14, // 48: runnel.v1.RunService.ReadToolResult:output_type -> runnel.v1.ReadToolResultResponse
+	16, // 49: runnel.v1.RunService.ReadAttachment:output_type -> runnel.v1.ReadAttachmentResponse
+	18, // 50: runnel.v1.RunService.GetModelRequest:output_type -> runnel.v1.GetModelRequestResponse
+	20, // 51: runnel.v1.RunService.ListRuns:output_type -> runnel.v1.ListRunsResponse
+	38, // 52: runnel.v1.RunService.DeleteRun:output_type -> google.protobuf.Empty
+	38, // [38:53] is the sub-list for method output_type
+	23, // [23:38] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_service_proto_init() }
@@ -2014,7 +2160,7 @@ func file_runnel_v1_run_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_v1_run_service_proto_rawDesc), len(file_runnel_v1_run_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,7 @@ const (
 	RunService_ClaimToolCall_FullMethodName   = "/runnel.v1.RunService/ClaimToolCall"
 	RunService_UpdateRunBudget_FullMethodName = "/runnel.v1.RunService/UpdateRunBudget"
 	RunService_ReadToolResult_FullMethodName  = "/runnel.v1.RunService/ReadToolResult"
+	RunService_ReadAttachment_FullMethodName  = "/runnel.v1.RunService/ReadAttachment"
 	RunService_GetModelRequest_FullMethodName = "/runnel.v1.RunService/GetModelRequest"
 	RunService_ListRuns_FullMethodName        = "/runnel.v1.RunService/ListRuns"
 	RunService_DeleteRun_FullMethodName       = "/runnel.v1.RunService/DeleteRun"
@@ -69,6 +70,8 @@ type RunServiceClient interface {
 	UpdateRunBudget(ctx context.Context, in *UpdateRunBudgetRequest, opts ...grpc.CallOption) (*Run, error)
 	// Reads a tool's whole result in pieces.
 	ReadToolResult(ctx context.Context, in *ReadToolResultRequest, opts ...grpc.CallOption) (*ReadToolResultResponse, error)
+	// Reads one of a run's attachments in pieces.
+	ReadAttachment(ctx context.Context, in *ReadAttachmentRequest, opts ...grpc.CallOption) (*ReadAttachmentResponse, error)
 	// Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin.
 	GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (*GetModelRequestResponse, error)
 	// Lists runs, newest first.
@@ -214,6 +217,16 @@ func (c *runServiceClient) ReadToolResult(ctx context.Context, in *ReadToolResul
 	return out, nil
 }
 
+func (c *runServiceClient) ReadAttachment(ctx context.Context, in *ReadAttachmentRequest, opts ...grpc.CallOption) (*ReadAttachmentResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadAttachmentResponse)
+	err := c.cc.Invoke(ctx, RunService_ReadAttachment_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runServiceClient) GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (*GetModelRequestResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetModelRequestResponse)
@@ -277,6 +290,8 @@ type RunServiceServer interface {
 	UpdateRunBudget(context.Context, *UpdateRunBudgetRequest) (*Run, error)
 	// Reads a tool's whole result in pieces.
 	ReadToolResult(context.Context, *ReadToolResultRequest) (*ReadToolResultResponse, error)
+	// Reads one of a run's attachments in pieces.
+	ReadAttachment(context.Context, *ReadAttachmentRequest) (*ReadAttachmentResponse, error)
 	// Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin.
 	GetModelRequest(context.Context, *GetModelRequestRequest) (*GetModelRequestResponse, error)
 	// Lists runs, newest first.
@@ -326,6 +341,9 @@ func (UnimplementedRunServiceServer) UpdateRunBudget(context.Context, *UpdateRun
 }
 func (UnimplementedRunServiceServer) ReadToolResult(context.Context, *ReadToolResultRequest) (*ReadToolResultResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadToolResult not implemented")
+}
+func (UnimplementedRunServiceServer) ReadAttachment(context.Context, *ReadAttachmentRequest) (*ReadAttachmentResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadAttachment not implemented")
 }
 func (UnimplementedRunServiceServer) GetModelRequest(context.Context, *GetModelRequestRequest) (*GetModelRequestResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetModelRequest not implemented")
@@ -541,6 +559,24 @@ func _RunService_ReadToolResult_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RunService_ReadAttachment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadAttachmentRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunServiceServer).ReadAttachment(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RunService_ReadAttachment_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunServiceServer).ReadAttachment(ctx, req.(*ReadAttachmentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _RunService_GetModelRequest_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetModelRequestRequest)
 	if err := dec(in); err != nil {
@@ -637,6 +673,10 @@ var RunService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReadToolResult",
 			Handler:    _RunService_ReadToolResult_Handler,
+		},
+		{
+			MethodName: "ReadAttachment",
+			Handler:    _RunService_ReadAttachment_Handler,
 		},
 		{
 			MethodName: "GetModelRequest",

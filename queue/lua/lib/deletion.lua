@@ -14,6 +14,7 @@ local function delete_run(id)
     end
     for _, key in ipairs(fixed_indexes(run)) do try('ZREM', key, id) end
     try('ZREM', state_index(run.tenant, run.state), id)
+    if run.asks then try('ZREM', asking_index(run.tenant), id) end
     if run.request then try('HDEL', REQUESTS, run.request) end
   else
     try('HDEL', trees.PARENTS, id)

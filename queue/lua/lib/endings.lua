@@ -53,7 +53,7 @@ local function mark_ended(id, run, state)
   -- An ended run's record is kept for long, so it drops what only a live run needs.
   run.watchers, run.signals, run.affinity, run.claimed, run.announced = nil, nil, nil, nil, nil
   run.crashes, run.orphaned, run.faults, run.fault, run.budgeted = nil, nil, nil, nil, nil
-  run.settings, run.steers, run.messages, run.message_bytes = nil, nil, nil, nil
+  run.settings, run.steers, run.messages, run.message_bytes, run.asks = nil, nil, nil, nil, nil
   run.notified, run.tree_spent, run.tree_budget, run.has_claims, run.sealed = nil, nil, nil, nil, nil
 end
 

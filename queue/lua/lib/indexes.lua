@@ -6,6 +6,11 @@ local function state_index(tenant, state)
   return INDEX .. tenant .. ':state:' .. state
 end
 
+-- Returns the index of the runs that have `asks`.
+local function asking_index(tenant)
+  return INDEX .. tenant .. ':' .. ASKING_INDEX
+end
+
 -- Returns the indexes that list a run for all its life.
 local function fixed_indexes(run)
   local base = INDEX .. run.tenant
@@ -28,16 +33,17 @@ local function waits_in_place(state, owner)
   return state == 'waiting' and type(owner) == 'string'
 end
 
--- note_indexed(id, run) is called before a run's state or owner changes.
+-- note_indexed(id, run) is called before a run's state, owner or asks change.
 -- flush_indexes() cannot be undone, so it makes the step so far final.
 --
 -- What is noted is what the indexes in Redis say, and that stays true if a step fails.
 local note_indexed, flush_indexes
 do
-  local indexed = {} -- run ID -> {state, owner}, each false for none
+  local indexed = {} -- run ID -> {state, owner, whether it is in the asking index}, each false for none
 
   function note_indexed(id, run)
-    if not indexed[id] then indexed[id] = {run.state or false, run.owner or false} end
+    if indexed[id] then return end
+    indexed[id] = {run.state or false, run.owner or false, run.state ~= nil and run.asks ~= nil}
   end
 
   local function add_to_index(additions, key, id)
@@ -72,6 +78,11 @@ do
         if (run.owner or false) ~= old_owner then
           if old_owner then add_to(set_removals, OWNED .. old_owner, id) end
           if run.owner then add_to(set_additions, OWNED .. run.owner, id) end
+        end
+        if run.asks and not before[3] then
+          add_to_index(index_additions, asking_index(run.tenant), id)
+        elseif before[3] and not run.asks then
+          add_to(index_removals, asking_index(run.tenant), id)
         end
         local waits = waits_in_place(run.state, run.owner)
         if waits ~= waits_in_place(old_state, old_owner) and not run.parent and not (waits and run.children) then

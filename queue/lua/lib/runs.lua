@@ -11,6 +11,7 @@
 --   settings               it can take messages; what a message's request may set: see NewRun in create.go
 --   steers                 its request would have joined a run in progress if it could
 --   messages               how many messages have joined it; message_bytes is their size
+--   asks                   the set of its calls that await an answer, if there are any: see asks.go
 --   has_claims             a client has claimed one of its calls
 --   sealed                 the claim under which its worker has said that it may be about to end
 --   crashes                how many workers have died under it since it last made progress: see crashes.go
@@ -107,6 +108,15 @@ local function set_state(id, run, state, owner)
   save_run(id, run)
 end
 
+-- Notes of some calls, by ID, whether they await an answer.
+local function update_asks(id, run, awaits)
+  note_indexed(id, run)
+  local asks = run.asks or {}
+  for call_id, is_awaiting in pairs(awaits) do asks[call_id] = is_awaiting or nil end
+  run.asks = next(asks) and asks or nil
+  save_run(id, run)
+end
+
 -- After so many faults, a run is claimed only to be failed: see count_fault.
 local MOST_FAULTS = 3
 
@@ -119,6 +129,7 @@ local function replace_lost_run(id, tenant, state, batch_id)
     claim = now(), -- no earlier claim has so high a number
     faults = MOST_FAULTS, fault = 'its record was missing or damaged',
   }
+  try('ZREM', asking_index(tenant), id)
   trees.restore_place(id, run)
   save_run(id, run)
   return run

@@ -6,6 +6,8 @@ local function add_signal(id, run, key, value, can_wait)
   if not add_field('HSETNX', SIGNALS .. id, key, value) then return false end
   push(SIGNAL_ORDER .. id, key)
   run.signals = (run.signals or 0) + 1
+  local answered = run.asks and string.match(key, '^([^/]+)/[%d/]+$') -- the key of an answer is a call and numbers
+  if answered then update_asks(id, run, {[answered] = false}) end
   if run.owner then
     set_state(id, run, 'running', run.owner) -- it may have been waiting in place
     add_member(SIGNALLED .. run.owner, id)

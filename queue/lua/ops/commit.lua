@@ -169,6 +169,7 @@ function operations.commit(id, claim, after, change_json, charges, entries, data
     run.sealed = nil
     save_run(id, run)
   end
+  if change.asks and length_before == after then update_asks(id, run, change.asks) end
   if change.tree and length_before == after then update_tree(id, run, change.tree, child_logs) end
   local batch = run.batch and change_batch(run.batch)
   if change.hold then put_under_hold(id, run, batch, change) end

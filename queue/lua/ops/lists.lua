@@ -9,7 +9,8 @@ local function matches(id, filter)
   if filter.roots and run.parent or filter.parent and filter.parent ~= run.parent then return false end
   if filter.session and filter.session ~= (run.session or run.root_session) then return false end
   if filter.batch and filter.batch ~= run.batch then return false end
-  if filter.states and not filter.states[run.state] then return false end
+  if filter.awaiting and not run.asks and run.state ~= 'waiting' then return false end
+  if filter.states and not filter.states[views.state(run, filter.lease)] then return false end
   for _, label in ipairs(filter.labels or {}) do
     if not has_label(run, label) then return false end
   end

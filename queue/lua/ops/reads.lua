@@ -26,15 +26,19 @@ end
 
 -- Reads a page of a run's log. If `watch` is '1', later entries are published to the calling process.
 -- Replies: the run's state, its log's length, its signals, the entries that follow the sequence `after`,
--- the run that continues it or '', what a root's descendants have spent as JSON or ''. Refusal: missing.
-function operations.read_log(tenant, id, after, watch)
+-- the run that continues it or '', what a root's descendants have spent as JSON or '', its situation.
+-- Refusal: missing.
+function operations.read_log(tenant, id, after, watch, lease)
   local run = if_visible_to(tenant, load_run(id))
   if not run then return trees.refuse_missing(id) end
   if watch == '1' then add_watcher(id, run) end
   local length = call('LLEN', LOG .. id)
   local entries = read_entries(id, tonumber(after), length, watch == '1')
   local tree_spent = run.tree_spent and cjson.encode(run.tree_spent) or ''
-  return {'ok', run.state, length, run.signals and read_signals(id) or '', entries, run.retried_by or '', tree_spent}
+  local signals = run.signals and read_signals(id) or ''
+  if watch == '1' then return {'ok', run.state, length, signals, entries} end -- a watcher needs no more
+  local state, situation = views.state(run, lease), views.situation(id, run)
+  return {'ok', state, length, signals, entries, run.retried_by or '', tree_spent, situation}
 end
 
 -- Replies: a list with the length of each run's log, which is 0 for one that is lost.
@@ -55,9 +59,9 @@ function operations.read_chunks(id, names)
   return {'ok', chunks}
 end
 
--- Replies: a list for as many of the runs as fit. Each has {state, log length, first entry, last entry},
+-- Replies: a list for as many of the runs as fit. Each has {state, log length, first entry, last entry, situation},
 -- or {} if the run or its log is gone.
-function operations.summarize(ids)
+function operations.summarize(ids, lease)
   local summaries = {}
   for i, id in ipairs(list_values(ids)) do
     local run = peek_record(RUN .. id, is_run)
@@ -65,7 +69,7 @@ function operations.summarize(ids)
     summaries[i] = {}
     if length > 0 then
       local first, last = call('LINDEX', LOG .. id, '0'), call('LINDEX', LOG .. id, '-1')
-      summaries[i] = {run.state, length, first, last}
+      summaries[i] = {views.state(run, lease), length, first, last, views.situation(id, run)}
       if not room_after(#first + #last) then break end
     end
   end

@@ -44,14 +44,10 @@ local function remove_worker(worker, has_died)
   call('DEL', SIGNALLED .. worker, OWNED .. worker)
 end
 
--- A worker is dead if its last heartbeat is older than `lease`, or older than `silence` with its subscription gone.
-local function remove_dead_workers(lease, silence)
-  local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - silence, 'WITHSCORES')
+local function remove_dead_workers(lease)
+  local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - SILENCE, 'WITHSCORES')
   for i = 1, #late, 2 do
-    local worker, last_heartbeat = late[i], tonumber(late[i + 1])
-    if last_heartbeat < now() - lease or call(publish, NODE .. worker, '') == 0 then
-      guard(remove_worker, worker, true)
-    end
+    if views.is_dead(late[i], late[i + 1], lease) then guard(remove_worker, late[i], true) end
   end
 end
 
@@ -136,13 +132,13 @@ end
 -- `owned_count` is how many runs the worker thinks that it has.
 -- Replies: when more timers are due, whether runs wait for it, its runs with unread signals, whether the count is
 -- wrong, and if so its runs.
-function operations.heartbeat(is_accepting, lease, silence, owned_count)
+function operations.heartbeat(is_accepting, lease, owned_count)
   lease = tonumber(lease)
   -- If this worker's own heartbeat is late, Redis may have been frozen, and then every worker looks late.
   local is_punctual = now() - tonumber(call('ZSCORE', WORKERS, node) or 0) <= lease / 2
   call('ZADD', WORKERS, now(), node)
   if is_accepting == '1' then call('SADD', ACCEPTING, node) else guard(stop_accepting, node) end
-  if lease > 0 and is_punctual then remove_dead_workers(lease, tonumber(silence)) end
+  if lease > 0 and is_punctual then remove_dead_workers(lease) end
   local timers_due = fire_due_timers()
 
   flush_indexes()
@@ -174,6 +170,15 @@ end
 function operations.wake_all_workers()
   call(publish, FLEET, WORK_TOPIC)
   return {'ok'}
+end
+
+-- Replies: whether a worker has died and has not been removed yet.
+function operations.has_dead_workers(lease)
+  local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - SILENCE, 'WITHSCORES')
+  for i = 1, #late, 2 do
+    if views.is_dead(late[i], late[i + 1], lease) then return {'ok', 1} end
+  end
+  return {'ok', 0}
 end
 
 -- Replies: the workers that have a lease.

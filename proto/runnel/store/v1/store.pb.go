@@ -103,8 +103,10 @@ type Entry struct {
 	Awaited string `protobuf:"bytes,33,opt,name=awaited,proto3" json:"awaited,omitempty"`
 	// A RETRIED notice: what the failed run's descendants had spent.
 	DescendantsUsage *v1.Usage `protobuf:"bytes,34,opt,name=descendants_usage,json=descendantsUsage,proto3" json:"descendants_usage,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// tool_call_pending: the limits that can end the call's wait while the run has a worker.
+	TimeLimits    *TimeLimits `protobuf:"bytes,35,opt,name=time_limits,json=timeLimits,proto3" json:"time_limits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
@@ -375,6 +377,77 @@ func (x *Entry) GetDescendantsUsage() *v1.Usage {
 	return nil
 }
 
+func (x *Entry) GetTimeLimits() *TimeLimits {
+	if x != nil {
+		return x.TimeLimits
+	}
+	return nil
+}
+
+// The limits on running time, for readers of a log who do not have the run's plan.
+type TimeLimits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's limit.
+	Run *durationpb.Duration `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// The current task's limit, if it has one. Each claim has that time afresh.
+	Task *durationpb.Duration `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	// With task: when the attempt at the task began, under this claim.
+	TaskStart     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=task_start,json=taskStart,proto3" json:"task_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimeLimits) Reset() {
+	*x = TimeLimits{}
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimeLimits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimeLimits) ProtoMessage() {}
+
+func (x *TimeLimits) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimeLimits.ProtoReflect.Descriptor instead.
+func (*TimeLimits) Descriptor() ([]byte, []int) {
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TimeLimits) GetRun() *durationpb.Duration {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *TimeLimits) GetTask() *durationpb.Duration {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *TimeLimits) GetTaskStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TaskStart
+	}
+	return nil
+}
+
 // What a parent needs to know of a child's end, besides its run_finished.
 type ChildEnding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -398,7 +471,7 @@ type ChildEnding struct {
 
 func (x *ChildEnding) Reset() {
 	*x = ChildEnding{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +483,7 @@ func (x *ChildEnding) String() string {
 func (*ChildEnding) ProtoMessage() {}
 
 func (x *ChildEnding) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[1]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +496,7 @@ func (x *ChildEnding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEnding.ProtoReflect.Descriptor instead.
 func (*ChildEnding) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{1}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ChildEnding) GetRunningTime() *durationpb.Duration {
@@ -488,7 +561,7 @@ type TreeBudget struct {
 
 func (x *TreeBudget) Reset() {
 	*x = TreeBudget{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +573,7 @@ func (x *TreeBudget) String() string {
 func (*TreeBudget) ProtoMessage() {}
 
 func (x *TreeBudget) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +586,7 @@ func (x *TreeBudget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TreeBudget.ProtoReflect.Descriptor instead.
 func (*TreeBudget) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TreeBudget) GetTokens() float64 {
@@ -559,7 +632,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +644,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +657,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Parent) GetRunId() string {
@@ -674,7 +747,7 @@ type Adjustments struct {
 
 func (x *Adjustments) Reset() {
 	*x = Adjustments{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +759,7 @@ func (x *Adjustments) String() string {
 func (*Adjustments) ProtoMessage() {}
 
 func (x *Adjustments) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +772,7 @@ func (x *Adjustments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adjustments.ProtoReflect.Descriptor instead.
 func (*Adjustments) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Adjustments) GetTextOnly() bool {
@@ -747,7 +820,7 @@ type ModelCall struct {
 
 func (x *ModelCall) Reset() {
 	*x = ModelCall{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +832,7 @@ func (x *ModelCall) String() string {
 func (*ModelCall) ProtoMessage() {}
 
 func (x *ModelCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +845,7 @@ func (x *ModelCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCall.ProtoReflect.Descriptor instead.
 func (*ModelCall) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ModelCall) GetModel() string {
@@ -821,7 +894,7 @@ type Guards struct {
 
 func (x *Guards) Reset() {
 	*x = Guards{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +906,7 @@ func (x *Guards) String() string {
 func (*Guards) ProtoMessage() {}
 
 func (x *Guards) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +919,7 @@ func (x *Guards) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guards.ProtoReflect.Descriptor instead.
 func (*Guards) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Guards) GetTools() map[string]string {
@@ -890,14 +963,16 @@ type Origin struct {
 	// If the request brought earlier messages: the start of the first that is from the user, or else of the first.
 	Opening string `protobuf:"bytes,8,opt,name=opening,proto3" json:"opening,omitempty"`
 	// Set if another run has delegated to this one.
-	Parent        *Parent `protobuf:"bytes,9,opt,name=parent,proto3" json:"parent,omitempty"`
+	Parent *Parent `protobuf:"bytes,9,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The attachments, so that they can be shown and read without the whole payload. Logs from 0.1.0 lack this.
+	Attachments   []*StoredAttachment `protobuf:"bytes,20,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +984,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +997,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Origin) GetTenant() string {
@@ -988,6 +1063,68 @@ func (x *Origin) GetParent() *Parent {
 	return nil
 }
 
+func (x *Origin) GetAttachments() []*StoredAttachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+// An attachment in the payload of a run_created.
+type StoredAttachment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As clients see it.
+	Info *v1.AttachmentInfo `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	// Where its content is in the payload.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredAttachment) Reset() {
+	*x = StoredAttachment{}
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredAttachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredAttachment) ProtoMessage() {}
+
+func (x *StoredAttachment) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredAttachment.ProtoReflect.Descriptor instead.
+func (*StoredAttachment) Descriptor() ([]byte, []int) {
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *StoredAttachment) GetInfo() *v1.AttachmentInfo {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
+func (x *StoredAttachment) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // The parts of a run's request that can be large.
 type Payload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1001,7 +1138,7 @@ type Payload struct {
 
 func (x *Payload) Reset() {
 	*x = Payload{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1150,7 @@ func (x *Payload) String() string {
 func (*Payload) ProtoMessage() {}
 
 func (x *Payload) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1163,7 @@ func (x *Payload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payload.ProtoReflect.Descriptor instead.
 func (*Payload) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Payload) GetAttachments() []*v1.Attachment {
@@ -1062,7 +1199,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1211,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1224,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Trim) GetKeptExchanges() int32 {
@@ -1142,7 +1279,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1291,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1304,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Window) GetDroppedThrough() *Place {
@@ -1211,7 +1348,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1360,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1373,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Place) GetRunId() string {
@@ -1276,7 +1413,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1425,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1438,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Exchange) GetMessages() []*Message {
@@ -1376,7 +1513,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1525,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1538,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Message) GetAssistant() bool {
@@ -1474,7 +1611,7 @@ type StoredCall struct {
 
 func (x *StoredCall) Reset() {
 	*x = StoredCall{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1623,7 @@ func (x *StoredCall) String() string {
 func (*StoredCall) ProtoMessage() {}
 
 func (x *StoredCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1636,7 @@ func (x *StoredCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredCall.ProtoReflect.Descriptor instead.
 func (*StoredCall) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StoredCall) GetCall() *v1.ToolCall {
@@ -1564,7 +1701,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1713,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1726,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Signal) GetKind() isSignal_Kind {
@@ -1678,8 +1815,7 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xc9\n" +
-	"\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x87\v\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
@@ -1723,10 +1859,18 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"treeBudget\x12\x1a\n" +
 	"\bchildren\x18  \x03(\tR\bchildren\x12\x18\n" +
 	"\aawaited\x18! \x01(\tR\aawaited\x12=\n" +
-	"\x11descendants_usage\x18\" \x01(\v2\x10.runnel.v1.UsageR\x10descendantsUsage\x1a<\n" +
+	"\x11descendants_usage\x18\" \x01(\v2\x10.runnel.v1.UsageR\x10descendantsUsage\x12<\n" +
+	"\vtime_limits\x18# \x01(\v2\x1b.runnel.store.v1.TimeLimitsR\n" +
+	"timeLimits\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd0\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa3\x01\n" +
+	"\n" +
+	"TimeLimits\x12+\n" +
+	"\x03run\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03run\x12-\n" +
+	"\x04task\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04task\x129\n" +
+	"\n" +
+	"task_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\ttaskStart\"\xd0\x03\n" +
 	"\vChildEnding\x12<\n" +
 	"\frunning_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\vrunningTime\x12S\n" +
 	"\rguarded_tools\x18\x02 \x03(\v2..runnel.store.v1.ChildEnding.GuardedToolsEntryR\fguardedTools\x128\n" +
@@ -1783,7 +1927,7 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rApprovedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x03\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x125\n" +
 	"\arequest\x18\x02 \x01(\v2\x1b.runnel.v1.CreateRunRequestR\arequest\x12 \n" +
@@ -1793,7 +1937,11 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\rmetadata_json\x18\x06 \x01(\tR\fmetadataJson\x12\x19\n" +
 	"\bretry_of\x18\a \x01(\tR\aretryOf\x12\x18\n" +
 	"\aopening\x18\b \x01(\tR\aopening\x12/\n" +
-	"\x06parent\x18\t \x01(\v2\x17.runnel.store.v1.ParentR\x06parent\"x\n" +
+	"\x06parent\x18\t \x01(\v2\x17.runnel.store.v1.ParentR\x06parent\x12C\n" +
+	"\vattachments\x18\x14 \x03(\v2!.runnel.store.v1.StoredAttachmentR\vattachments\"Y\n" +
+	"\x10StoredAttachment\x12-\n" +
+	"\x04info\x18\x01 \x01(\v2\x19.runnel.v1.AttachmentInfoR\x04info\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"x\n" +
 	"\aPayload\x127\n" +
 	"\vattachments\x18\x01 \x03(\v2\x15.runnel.v1.AttachmentR\vattachments\x124\n" +
 	"\bimported\x18\x02 \x03(\v2\x18.runnel.store.v1.MessageR\bimported\"\xaf\x02\n" +
@@ -1865,83 +2013,92 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
-	(*ChildEnding)(nil),               // 1: runnel.store.v1.ChildEnding
-	(*TreeBudget)(nil),                // 2: runnel.store.v1.TreeBudget
-	(*Parent)(nil),                    // 3: runnel.store.v1.Parent
-	(*Adjustments)(nil),               // 4: runnel.store.v1.Adjustments
-	(*ModelCall)(nil),                 // 5: runnel.store.v1.ModelCall
-	(*Guards)(nil),                    // 6: runnel.store.v1.Guards
-	(*Origin)(nil),                    // 7: runnel.store.v1.Origin
-	(*Payload)(nil),                   // 8: runnel.store.v1.Payload
-	(*Trim)(nil),                      // 9: runnel.store.v1.Trim
-	(*Window)(nil),                    // 10: runnel.store.v1.Window
-	(*Place)(nil),                     // 11: runnel.store.v1.Place
-	(*Exchange)(nil),                  // 12: runnel.store.v1.Exchange
-	(*Message)(nil),                   // 13: runnel.store.v1.Message
-	(*StoredCall)(nil),                // 14: runnel.store.v1.StoredCall
-	(*Signal)(nil),                    // 15: runnel.store.v1.Signal
-	nil,                               // 16: runnel.store.v1.Entry.InstancesEntry
-	nil,                               // 17: runnel.store.v1.ChildEnding.GuardedToolsEntry
-	nil,                               // 18: runnel.store.v1.Guards.ToolsEntry
-	nil,                               // 19: runnel.store.v1.Guards.StandInsEntry
-	nil,                               // 20: runnel.store.v1.Guards.ApprovedEntry
-	nil,                               // 21: runnel.store.v1.Trim.ShownBytesEntry
-	nil,                               // 22: runnel.store.v1.Exchange.InstancesEntry
-	(*v1.Event)(nil),                  // 23: runnel.v1.Event
-	(*v1.Usage)(nil),                  // 24: runnel.v1.Usage
-	(*durationpb.Duration)(nil),       // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 26: google.protobuf.Timestamp
-	(*v1.CreateRunRequest)(nil),       // 27: runnel.v1.CreateRunRequest
-	(*v1.Attachment)(nil),             // 28: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 29: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 30: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 31: runnel.v1.Budget
-	(*v1.MessageAdded)(nil),           // 32: runnel.v1.MessageAdded
+	(*TimeLimits)(nil),                // 1: runnel.store.v1.TimeLimits
+	(*ChildEnding)(nil),               // 2: runnel.store.v1.ChildEnding
+	(*TreeBudget)(nil),                // 3: runnel.store.v1.TreeBudget
+	(*Parent)(nil),                    // 4: runnel.store.v1.Parent
+	(*Adjustments)(nil),               // 5: runnel.store.v1.Adjustments
+	(*ModelCall)(nil),                 // 6: runnel.store.v1.ModelCall
+	(*Guards)(nil),                    // 7: runnel.store.v1.Guards
+	(*Origin)(nil),                    // 8: runnel.store.v1.Origin
+	(*StoredAttachment)(nil),          // 9: runnel.store.v1.StoredAttachment
+	(*Payload)(nil),                   // 10: runnel.store.v1.Payload
+	(*Trim)(nil),                      // 11: runnel.store.v1.Trim
+	(*Window)(nil),                    // 12: runnel.store.v1.Window
+	(*Place)(nil),                     // 13: runnel.store.v1.Place
+	(*Exchange)(nil),                  // 14: runnel.store.v1.Exchange
+	(*Message)(nil),                   // 15: runnel.store.v1.Message
+	(*StoredCall)(nil),                // 16: runnel.store.v1.StoredCall
+	(*Signal)(nil),                    // 17: runnel.store.v1.Signal
+	nil,                               // 18: runnel.store.v1.Entry.InstancesEntry
+	nil,                               // 19: runnel.store.v1.ChildEnding.GuardedToolsEntry
+	nil,                               // 20: runnel.store.v1.Guards.ToolsEntry
+	nil,                               // 21: runnel.store.v1.Guards.StandInsEntry
+	nil,                               // 22: runnel.store.v1.Guards.ApprovedEntry
+	nil,                               // 23: runnel.store.v1.Trim.ShownBytesEntry
+	nil,                               // 24: runnel.store.v1.Exchange.InstancesEntry
+	(*v1.Event)(nil),                  // 25: runnel.v1.Event
+	(*v1.Usage)(nil),                  // 26: runnel.v1.Usage
+	(*durationpb.Duration)(nil),       // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 28: google.protobuf.Timestamp
+	(*v1.CreateRunRequest)(nil),       // 29: runnel.v1.CreateRunRequest
+	(*v1.AttachmentInfo)(nil),         // 30: runnel.v1.AttachmentInfo
+	(*v1.Attachment)(nil),             // 31: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 32: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 33: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 34: runnel.v1.Budget
+	(*v1.MessageAdded)(nil),           // 35: runnel.v1.MessageAdded
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	23, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
-	7,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
-	16, // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
-	9,  // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
-	6,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
-	5,  // 5: runnel.store.v1.Entry.model_call:type_name -> runnel.store.v1.ModelCall
-	4,  // 6: runnel.store.v1.Entry.adjustments:type_name -> runnel.store.v1.Adjustments
-	1,  // 7: runnel.store.v1.Entry.child_ending:type_name -> runnel.store.v1.ChildEnding
-	2,  // 8: runnel.store.v1.Entry.tree_budget:type_name -> runnel.store.v1.TreeBudget
-	24, // 9: runnel.store.v1.Entry.descendants_usage:type_name -> runnel.v1.Usage
-	25, // 10: runnel.store.v1.ChildEnding.running_time:type_name -> google.protobuf.Duration
-	17, // 11: runnel.store.v1.ChildEnding.guarded_tools:type_name -> runnel.store.v1.ChildEnding.GuardedToolsEntry
-	25, // 12: runnel.store.v1.ChildEnding.time_limit:type_name -> google.protobuf.Duration
-	26, // 13: runnel.store.v1.ChildEnding.running_since:type_name -> google.protobuf.Timestamp
-	6,  // 14: runnel.store.v1.Parent.guards:type_name -> runnel.store.v1.Guards
-	18, // 15: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
-	19, // 16: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
-	20, // 17: runnel.store.v1.Guards.approved:type_name -> runnel.store.v1.Guards.ApprovedEntry
-	27, // 18: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	3,  // 19: runnel.store.v1.Origin.parent:type_name -> runnel.store.v1.Parent
-	28, // 20: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	13, // 21: runnel.store.v1.Payload.imported:type_name -> runnel.store.v1.Message
-	21, // 22: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
-	10, // 23: runnel.store.v1.Trim.window:type_name -> runnel.store.v1.Window
-	11, // 24: runnel.store.v1.Window.dropped_through:type_name -> runnel.store.v1.Place
-	11, // 25: runnel.store.v1.Window.cleared_through:type_name -> runnel.store.v1.Place
-	13, // 26: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
-	22, // 27: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
-	10, // 28: runnel.store.v1.Exchange.window:type_name -> runnel.store.v1.Window
-	28, // 29: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	14, // 30: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
-	29, // 31: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
-	30, // 32: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	31, // 33: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	32, // 34: runnel.store.v1.Signal.message:type_name -> runnel.v1.MessageAdded
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	25, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	8,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
+	18, // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
+	11, // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
+	7,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
+	6,  // 5: runnel.store.v1.Entry.model_call:type_name -> runnel.store.v1.ModelCall
+	5,  // 6: runnel.store.v1.Entry.adjustments:type_name -> runnel.store.v1.Adjustments
+	2,  // 7: runnel.store.v1.Entry.child_ending:type_name -> runnel.store.v1.ChildEnding
+	3,  // 8: runnel.store.v1.Entry.tree_budget:type_name -> runnel.store.v1.TreeBudget
+	26, // 9: runnel.store.v1.Entry.descendants_usage:type_name -> runnel.v1.Usage
+	1,  // 10: runnel.store.v1.Entry.time_limits:type_name -> runnel.store.v1.TimeLimits
+	27, // 11: runnel.store.v1.TimeLimits.run:type_name -> google.protobuf.Duration
+	27, // 12: runnel.store.v1.TimeLimits.task:type_name -> google.protobuf.Duration
+	28, // 13: runnel.store.v1.TimeLimits.task_start:type_name -> google.protobuf.Timestamp
+	27, // 14: runnel.store.v1.ChildEnding.running_time:type_name -> google.protobuf.Duration
+	19, // 15: runnel.store.v1.ChildEnding.guarded_tools:type_name -> runnel.store.v1.ChildEnding.GuardedToolsEntry
+	27, // 16: runnel.store.v1.ChildEnding.time_limit:type_name -> google.protobuf.Duration
+	28, // 17: runnel.store.v1.ChildEnding.running_since:type_name -> google.protobuf.Timestamp
+	7,  // 18: runnel.store.v1.Parent.guards:type_name -> runnel.store.v1.Guards
+	20, // 19: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
+	21, // 20: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
+	22, // 21: runnel.store.v1.Guards.approved:type_name -> runnel.store.v1.Guards.ApprovedEntry
+	29, // 22: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	4,  // 23: runnel.store.v1.Origin.parent:type_name -> runnel.store.v1.Parent
+	9,  // 24: runnel.store.v1.Origin.attachments:type_name -> runnel.store.v1.StoredAttachment
+	30, // 25: runnel.store.v1.StoredAttachment.info:type_name -> runnel.v1.AttachmentInfo
+	31, // 26: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	15, // 27: runnel.store.v1.Payload.imported:type_name -> runnel.store.v1.Message
+	23, // 28: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
+	12, // 29: runnel.store.v1.Trim.window:type_name -> runnel.store.v1.Window
+	13, // 30: runnel.store.v1.Window.dropped_through:type_name -> runnel.store.v1.Place
+	13, // 31: runnel.store.v1.Window.cleared_through:type_name -> runnel.store.v1.Place
+	15, // 32: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
+	24, // 33: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
+	12, // 34: runnel.store.v1.Exchange.window:type_name -> runnel.store.v1.Window
+	31, // 35: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	16, // 36: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
+	32, // 37: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
+	33, // 38: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	34, // 39: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	35, // 40: runnel.store.v1.Signal.message:type_name -> runnel.v1.MessageAdded
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -1949,9 +2106,9 @@ func file_runnel_store_v1_store_proto_init() {
 	if File_runnel_store_v1_store_proto != nil {
 		return
 	}
-	file_runnel_store_v1_store_proto_msgTypes[2].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[12].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[15].OneofWrappers = []any{
+	file_runnel_store_v1_store_proto_msgTypes[3].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[14].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[17].OneofWrappers = []any{
 		(*Signal_Resolve)(nil),
 		(*Signal_Budget)(nil),
 		(*Signal_Message)(nil),
@@ -1963,7 +2120,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

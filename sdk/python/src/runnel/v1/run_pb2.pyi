@@ -368,7 +368,9 @@ class Run(_message.Message):
     root_run_id: _builtins.str
     """If it has a parent: its ancestor that has none."""
     blocked_by_run_id: _builtins.str
-    """If it is queued behind an earlier run of its session: the run that must end first."""
+    """If it is queued behind an earlier run of its session: the run that must end first. The reply of a CreateRun
+    that has made the run leaves it out.
+    """
     model: _builtins.str
     """The model that its request chose, if any."""
     @_builtins.property
@@ -675,7 +677,10 @@ class ToolCall(_message.Message):
 
     @_builtins.property
     def answer_deadline(self) -> _timestamp_pb2.Timestamp:
-        """While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes."""
+        """While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes.
+        While other calls keep the run RUNNING, its timeout counts too, so the deadline can move back once they end.
+        Events have only the limits of the call itself: ask_timeout, and that of a server which keeps the call open.
+        """
 
     def __init__(
         self,

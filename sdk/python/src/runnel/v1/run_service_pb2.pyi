@@ -730,6 +730,68 @@ class ReadToolResultResponse(_message.Message):
 Global___ReadToolResultResponse: _TypeAlias = ReadToolResultResponse  # noqa: Y015
 
 @_typing.final
+class ReadAttachmentRequest(_message.Message):
+    """Which piece of which attachment to return."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """Required. The run's ID."""
+    index: _builtins.int
+    """The file's position in Run.attachments, from 0."""
+    offset: _builtins.int
+    """The byte to start at: 0, then each reply's next_offset."""
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        index: _builtins.int = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "offset", b"offset", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadAttachmentRequest: _TypeAlias = ReadAttachmentRequest  # noqa: Y015
+
+@_typing.final
+class ReadAttachmentResponse(_message.Message):
+    """A piece of a file. Joined, the pieces are the file as it is stored: text is in UTF-8, with secrets redacted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTACHMENT_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    NEXT_OFFSET_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """Up to 1 MiB."""
+    next_offset: _builtins.int
+    """Where the next piece starts. Zero after the last."""
+    @_builtins.property
+    def attachment(self) -> _run_pb2.AttachmentInfo:
+        """The whole file."""
+
+    def __init__(
+        self,
+        *,
+        attachment: _run_pb2.AttachmentInfo | None = ...,
+        data: _builtins.bytes = ...,
+        next_offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachment", b"attachment", "data", b"data", "next_offset", b"next_offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadAttachmentResponse: _TypeAlias = ReadAttachmentResponse  # noqa: Y015
+
+@_typing.final
 class GetModelRequestRequest(_message.Message):
     """Which model request to return."""
 
@@ -861,7 +923,7 @@ class ListRunsRequest(_message.Message):
     """Also lists the runs that have a parent. Without this or parent_run_id, only those without one are listed."""
     awaiting_answer: _builtins.bool
     """Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
-    other calls go on.
+    other calls go on. A descendant's call is listed once, with its root, so include_descendants adds nothing.
     """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:

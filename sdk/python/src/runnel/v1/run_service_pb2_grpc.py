@@ -93,6 +93,11 @@ class RunServiceStub(object):
                 request_serializer=runnel_dot_v1_dot_run__service__pb2.ReadToolResultRequest.SerializeToString,
                 response_deserializer=runnel_dot_v1_dot_run__service__pb2.ReadToolResultResponse.FromString,
                 _registered_method=True)
+        self.ReadAttachment = channel.unary_unary(
+                '/runnel.v1.RunService/ReadAttachment',
+                request_serializer=runnel_dot_v1_dot_run__service__pb2.ReadAttachmentRequest.SerializeToString,
+                response_deserializer=runnel_dot_v1_dot_run__service__pb2.ReadAttachmentResponse.FromString,
+                _registered_method=True)
         self.GetModelRequest = channel.unary_unary(
                 '/runnel.v1.RunService/GetModelRequest',
                 request_serializer=runnel_dot_v1_dot_run__service__pb2.GetModelRequestRequest.SerializeToString,
@@ -196,6 +201,13 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadAttachment(self, request, context):
+        """Reads one of a run's attachments in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetModelRequest(self, request, context):
         """Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin.
         """
@@ -275,6 +287,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.ReadToolResult,
                     request_deserializer=runnel_dot_v1_dot_run__service__pb2.ReadToolResultRequest.FromString,
                     response_serializer=runnel_dot_v1_dot_run__service__pb2.ReadToolResultResponse.SerializeToString,
+            ),
+            'ReadAttachment': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadAttachment,
+                    request_deserializer=runnel_dot_v1_dot_run__service__pb2.ReadAttachmentRequest.FromString,
+                    response_serializer=runnel_dot_v1_dot_run__service__pb2.ReadAttachmentResponse.SerializeToString,
             ),
             'GetModelRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.GetModelRequest,
@@ -590,6 +607,33 @@ class RunService(object):
             '/runnel.v1.RunService/ReadToolResult',
             runnel_dot_v1_dot_run__service__pb2.ReadToolResultRequest.SerializeToString,
             runnel_dot_v1_dot_run__service__pb2.ReadToolResultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadAttachment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/runnel.v1.RunService/ReadAttachment',
+            runnel_dot_v1_dot_run__service__pb2.ReadAttachmentRequest.SerializeToString,
+            runnel_dot_v1_dot_run__service__pb2.ReadAttachmentResponse.FromString,
             options,
             channel_credentials,
             insecure,

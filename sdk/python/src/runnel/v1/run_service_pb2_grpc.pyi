@@ -67,6 +67,8 @@ class RunServiceStub:
     """Replaces a run's budget. A run that waits for budget goes on if the new one allows."""
     ReadToolResult: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ReadToolResultRequest, _run_service_pb2.ReadToolResultResponse]
     """Reads a tool's whole result in pieces."""
+    ReadAttachment: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ReadAttachmentRequest, _run_service_pb2.ReadAttachmentResponse]
+    """Reads one of a run's attachments in pieces."""
     GetModelRequest: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.GetModelRequestRequest, _run_service_pb2.GetModelRequestResponse]
     """Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ListRunsRequest, _run_service_pb2.ListRunsResponse]
@@ -112,6 +114,8 @@ class RunServiceAsyncStub(RunServiceStub):
     """Replaces a run's budget. A run that waits for budget goes on if the new one allows."""
     ReadToolResult: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ReadToolResultRequest, _run_service_pb2.ReadToolResultResponse]  # type: ignore[assignment]
     """Reads a tool's whole result in pieces."""
+    ReadAttachment: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ReadAttachmentRequest, _run_service_pb2.ReadAttachmentResponse]  # type: ignore[assignment]
+    """Reads one of a run's attachments in pieces."""
     GetModelRequest: _aio.UnaryUnaryMultiCallable[_run_service_pb2.GetModelRequestRequest, _run_service_pb2.GetModelRequestResponse]  # type: ignore[assignment]
     """Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ListRunsRequest, _run_service_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -220,6 +224,14 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_service_pb2.ReadToolResultResponse, _abc.Awaitable[_run_service_pb2.ReadToolResultResponse]]:
         """Reads a tool's whole result in pieces."""
+
+    @_abc_1.abstractmethod
+    def ReadAttachment(
+        self,
+        request: _run_service_pb2.ReadAttachmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_service_pb2.ReadAttachmentResponse, _abc.Awaitable[_run_service_pb2.ReadAttachmentResponse]]:
+        """Reads one of a run's attachments in pieces."""
 
     @_abc_1.abstractmethod
     def GetModelRequest(

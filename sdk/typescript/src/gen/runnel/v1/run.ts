@@ -612,7 +612,10 @@ export interface Run {
   totalUsage:
     | Usage
     | undefined;
-  /** If it is queued behind an earlier run of its session: the run that must end first. */
+  /**
+   * If it is queued behind an earlier run of its session: the run that must end first. The reply of a CreateRun
+   * that has made the run leaves it out.
+   */
   blockedByRunId: string;
   /** The model that its request chose, if any. */
   model: string;
@@ -716,7 +719,11 @@ export interface ToolCall {
   path: Descendant[];
   /** A client has claimed this call of a caller tool, and may be carrying it out. */
   claimed: boolean;
-  /** While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes. */
+  /**
+   * While it awaits an answer: when it is too late for one. Unset if the call can wait for as long as it takes.
+   * While other calls keep the run RUNNING, its timeout counts too, so the deadline can move back once they end.
+   * Events have only the limits of the call itself: ask_timeout, and that of a server which keeps the call open.
+   */
   answerDeadline: Date | undefined;
 }
 

@@ -21,7 +21,7 @@ import { Duration } from "../../google/protobuf/duration.js";
 import { Empty } from "../../google/protobuf/empty.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
 import { Event } from "./event.js";
-import { Budget, Run, RunState, runStateFromJSON, runStateToNumber } from "./run.js";
+import { AttachmentInfo, Budget, Run, RunState, runStateFromJSON, runStateToNumber } from "./run.js";
 import { Message } from "./session_service.js";
 
 /** What to do with a new run when its session is busy. */
@@ -384,6 +384,28 @@ export interface ReadToolResultResponse {
   sizeBytes: number;
 }
 
+/** Which piece of which attachment to return. */
+export interface ReadAttachmentRequest {
+  /** Required. The run's ID. */
+  runId: string;
+  /** The file's position in Run.attachments, from 0. */
+  index: number;
+  /** The byte to start at: 0, then each reply's next_offset. */
+  offset: number;
+}
+
+/** A piece of a file. Joined, the pieces are the file as it is stored: text is in UTF-8, with secrets redacted. */
+export interface ReadAttachmentResponse {
+  /** The whole file. */
+  attachment:
+    | AttachmentInfo
+    | undefined;
+  /** Up to 1 MiB. */
+  data: Uint8Array;
+  /** Where the next piece starts. Zero after the last. */
+  nextOffset: number;
+}
+
 /** Which model request to return. */
 export interface GetModelRequestRequest {
   /** Required. The run's ID. */
@@ -445,7 +467,7 @@ export interface ListRunsRequest {
   includeDescendants: boolean;
   /**
    * Only runs that need an answer or a budget: those that wait, and those with a call that awaits an answer while
-   * other calls go on.
+   * other calls go on. A descendant's call is listed once, with its root, so include_descendants adds nothing.
    */
   awaitingAnswer: boolean;
 }
@@ -2215,6 +2237,166 @@ export const ReadToolResultResponse: MessageFns<ReadToolResultResponse> = {
   },
 };
 
+function createBaseReadAttachmentRequest(): ReadAttachmentRequest {
+  return { runId: "", index: 0, offset: 0 };
+}
+
+export const ReadAttachmentRequest: MessageFns<ReadAttachmentRequest> = {
+  encode(message: ReadAttachmentRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.runId !== "") {
+      writer.uint32(10).string(message.runId);
+    }
+    if (message.index !== 0) {
+      writer.uint32(16).int32(message.index);
+    }
+    if (message.offset !== 0) {
+      writer.uint32(24).int64(message.offset);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadAttachmentRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadAttachmentRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.runId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.index = reader.int32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.offset = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadAttachmentRequest>): ReadAttachmentRequest {
+    return ReadAttachmentRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadAttachmentRequest>): ReadAttachmentRequest {
+    const message = createBaseReadAttachmentRequest();
+    message.runId = object.runId ?? "";
+    message.index = object.index ?? 0;
+    message.offset = object.offset ?? 0;
+    return message;
+  },
+};
+
+function createBaseReadAttachmentResponse(): ReadAttachmentResponse {
+  return { attachment: undefined, data: new Uint8Array(0), nextOffset: 0 };
+}
+
+export const ReadAttachmentResponse: MessageFns<ReadAttachmentResponse> = {
+  encode(message: ReadAttachmentResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.attachment !== undefined) {
+      AttachmentInfo.encode(message.attachment, writer.uint32(10).fork()).join();
+    }
+    if (message.data.length !== 0) {
+      writer.uint32(18).bytes(message.data);
+    }
+    if (message.nextOffset !== 0) {
+      writer.uint32(24).int64(message.nextOffset);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadAttachmentResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadAttachmentResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.attachment = AttachmentInfo.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.nextOffset = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadAttachmentResponse>): ReadAttachmentResponse {
+    return ReadAttachmentResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadAttachmentResponse>): ReadAttachmentResponse {
+    const message = createBaseReadAttachmentResponse();
+    message.attachment = (object.attachment !== undefined && object.attachment !== null)
+      ? AttachmentInfo.fromPartial(object.attachment)
+      : undefined;
+    message.data = object.data ?? new Uint8Array(0);
+    message.nextOffset = object.nextOffset ?? 0;
+    return message;
+  },
+};
+
 function createBaseGetModelRequestRequest(): GetModelRequestRequest {
   return { runId: "", step: 0, offset: 0 };
 }
@@ -2953,6 +3135,18 @@ export const RunServiceService = {
       Buffer.from(ReadToolResultResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ReadToolResultResponse => ReadToolResultResponse.decode(value),
   },
+  /** Reads one of a run's attachments in pieces. */
+  readAttachment: {
+    path: "/runnel.v1.RunService/ReadAttachment" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ReadAttachmentRequest): Buffer =>
+      Buffer.from(ReadAttachmentRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ReadAttachmentRequest => ReadAttachmentRequest.decode(value),
+    responseSerialize: (value: ReadAttachmentResponse): Buffer =>
+      Buffer.from(ReadAttachmentResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ReadAttachmentResponse => ReadAttachmentResponse.decode(value),
+  },
   /** Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin. */
   getModelRequest: {
     path: "/runnel.v1.RunService/GetModelRequest" as const,
@@ -3026,6 +3220,8 @@ export interface RunServiceServer extends UntypedServiceImplementation {
   updateRunBudget: handleUnaryCall<UpdateRunBudgetRequest, Run>;
   /** Reads a tool's whole result in pieces. */
   readToolResult: handleUnaryCall<ReadToolResultRequest, ReadToolResultResponse>;
+  /** Reads one of a run's attachments in pieces. */
+  readAttachment: handleUnaryCall<ReadAttachmentRequest, ReadAttachmentResponse>;
   /** Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin. */
   getModelRequest: handleUnaryCall<GetModelRequestRequest, GetModelRequestResponse>;
   /** Lists runs, newest first. */
@@ -3189,6 +3385,22 @@ export interface RunServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ReadToolResultResponse) => void,
+  ): ClientUnaryCall;
+  /** Reads one of a run's attachments in pieces. */
+  readAttachment(
+    request: ReadAttachmentRequest,
+    callback: (error: ServiceError | null, response: ReadAttachmentResponse) => void,
+  ): ClientUnaryCall;
+  readAttachment(
+    request: ReadAttachmentRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ReadAttachmentResponse) => void,
+  ): ClientUnaryCall;
+  readAttachment(
+    request: ReadAttachmentRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ReadAttachmentResponse) => void,
   ): ClientUnaryCall;
   /** Returns what a model was sent at one step of a run, rebuilt from the run's plan and log. It needs the scope admin. */
   getModelRequest(

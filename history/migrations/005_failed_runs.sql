@@ -1,0 +1,1 @@
+ALTER TABLE runnel_usage ADD COLUMN failed_runs BIGINT NOT NULL DEFAULT 0;
