@@ -12,10 +12,11 @@ import (
 var consoleFiles embed.FS
 
 // contentPolicy lets a page load only our own files. With no Trusted Types policy allowed, the
-// browser itself refuses every way of turning a string into markup or code.
-const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
-	"trusted-types 'none'"
+// browser itself refuses every way of turning a string into markup or code. Attached images need a key, so
+// the console fetches them itself and shows them as blobs.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
 
 // addConsole serves the console's files. They contain no data, so they need no credential.
 func (s *Server) addConsole() error {

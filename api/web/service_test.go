@@ -45,6 +45,13 @@ type service struct {
 // start runs a service. more is YAML that is added after the agents: further agents, or other sections.
 func start(t testing.TB, script modeltest.Script, more string) *service {
 	t.Helper()
+	return startWith(t, script, more, app.Options{})
+}
+
+// startWith is start with a choice of role and store.
+func startWith(t testing.TB, script modeltest.Script, more string, opts app.Options) *service {
+	t.Helper()
+	opts.HTTP = "127.0.0.1:0"
 	s := &service{
 		model:  modeltest.Start(t, script),
 		desk:   supportdesk.New(),
@@ -62,7 +69,7 @@ agents:
   careful:
     {model: local/scripted, tools: [support], ask: [support__save_note], description: Asks before it saves a note.}
 %s`, s.model.URL, desk.URL, more)
-	s.Service = apptest.Start(t, s.yaml, app.Options{HTTP: "127.0.0.1:0"})
+	s.Service = apptest.Start(t, s.yaml, opts)
 	s.url = "http://" + s.HTTPAddr
 	t.Cleanup(s.client.CloseIdleConnections)
 	return s

@@ -2,9 +2,10 @@
 
 import { action } from "./action.js";
 import { path, send } from "./api.js";
-import { argumentsView, escapeInvisible } from "./arguments.js";
+import { argumentsView } from "./arguments.js";
 import { h } from "./dom.js";
-import { checkDraft, draft, dropDrafts, readDraft, writeDraft } from "./drafts.js";
+import { checkDraft, draft, dropDrafts } from "./drafts.js";
+import { argumentsEditor } from "./editor.js";
 import { field } from "./parts.js";
 
 /** @param {ToolCall} call */
@@ -18,33 +19,11 @@ export const isPending = (call) => call.state.startsWith("TOOL_CALL_STATE_AWAITI
 export const questionName = (runID, call) => `answer ${runID} ${call.id} ${call.state} ${call.input_round} `;
 
 /**
- * A field for a call's arguments, which a button opens. Closing it drops the edit, so nothing hidden is approved.
- * @param {string} name
- * @param {string} json
- */
-function argumentsEditor(name, json) {
-  const text = readDraft(name);
-  const original = () => escapeInvisible(json).replace(/\r\n?/g, "\n"); // a textarea has no other line breaks
-  const onclick = () => (text === undefined ? writeDraft(name, original()) : dropDrafts(name));
-  const onmount = (/** @type {HTMLElement} */ element) => element.focus({ preventScroll: true });
-  return {
-    fields: text !== undefined && field("Arguments to send", h("textarea", { ...draft(name), className: "mono", rows: 5, onmount })),
-    toggle: h("button", { onclick }, text === undefined ? "Edit arguments" : "Discard edit"),
-    /** Returns "" if the arguments are to stay. */
-    edited() {
-      const edit = readDraft(name);
-      if (edit === undefined || edit === original()) return "";
-      if (!edit.trim()) throw new Error("Give the arguments as a JSON object."); // "" would approve the model's
-      return edit;
-    },
-  };
-}
-
-/**
  * @param {string} runID
  * @param {ToolCall} call Pending and whole, never from an abridged run.
+ * @param {boolean} inSession
  */
-export function answerForm(runID, call) {
+export function answerForm(runID, call, inSession) {
   const name = questionName(runID, call);
   const answering = action(name);
   /**
@@ -84,13 +63,13 @@ export function answerForm(runID, call) {
     );
 
   if (call.state === "TOOL_CALL_STATE_AWAITING_APPROVAL") {
-    const editor = argumentsEditor(`${name}edit`, call.edited_arguments_json || call.arguments_json);
+    const editor = argumentsEditor(`${name}edit `, call.edited_arguments_json || call.arguments_json);
     const forSession = checkDraft(`${name}session`);
     const approval = () => ({ arguments_json: editor.edited(), for_session: forSession.checked });
     return form(
       editor.fields,
       h("div", "row", approve(approval), editor.toggle, denial),
-      h("label", "check", h("input", forSession), "Also approve this tool's later calls in the session"),
+      inSession && h("label", "check", h("input", forSession), "Also approve this tool's later calls in the session"),
     );
   }
   const isInput = call.state === "TOOL_CALL_STATE_AWAITING_INPUT";
@@ -98,7 +77,7 @@ export function answerForm(runID, call) {
   const failed = checkDraft(`${name}failed`);
   const result = () => ({ result: { text: text.value, is_error: failed.checked } });
   return form(
-    isInput && h("div", "field", h("span", "", "The server asks"), argumentsView(call.input_request_json)),
+    isInput && h("div", "field", h("span", "", "The server asks"), argumentsView(call.input_request_json, name)),
     field(isInput ? "The values, as a JSON object" : "Result", h("textarea", { ...text, className: "mono", rows: 3, spellcheck: false })),
     !isInput && h("label", "check", h("input", failed), "The tool failed"),
     h("div", "row", button(isInput ? "Send input" : "Send result", "primary", "You answered this call.", result), denial),

@@ -70,12 +70,13 @@ export const get = (url, signal) => exchange(url, { signal }, patience);
  * @param {"POST" | "PATCH" | "DELETE"} method
  * @param {string} url
  * @param {object} [body] A Blob is sent as it is, and anything else as JSON.
+ * @param {number} limit Milliseconds to wait for the reply.
  * @returns {Promise<Reply>}
  */
-export function send(method, url, body = {}) {
+export function send(method, url, body = {}, limit = patience) {
   const data = body instanceof Blob ? body : new Blob([JSON.stringify(body)]);
   const upload = data.size / 50; // the milliseconds that it takes at 50 kB/s
-  return exchange(url, { method, body: method === "DELETE" ? null : data }, patience + upload);
+  return exchange(url, { method, body: method === "DELETE" ? null : data }, limit + upload);
 }
 
 /** For a request_id. crypto.randomUUID is missing on plain HTTP beyond loopback. */

@@ -16,7 +16,7 @@ const dollars = (usd) => exactDollars.format(usd);
  * Reads an amount with a decimal point or comma. Where a mark could as well group thousands, it refuses to guess.
  * @param {string} text
  */
-export function parseDollars(text) {
+function parseDollars(text) {
   const amount = text.replace(/^\s*\$?\s*|\s*\$?\s*$/g, "");
   if (/^[1-9]\d{0,2}[.,]\d{3}$/.test(amount)) {
     const [whole, rest = ""] = amount.split(/[.,]/);
@@ -33,7 +33,7 @@ export function parseDollars(text) {
  * Tokens are whole, so a mark before three digits can only group thousands.
  * @param {string} text
  */
-export function parseTokens(text) {
+function parseTokens(text) {
   const amount = text.trim();
   const tokens = Number(amount.replace(/\D/g, ""));
   if (!/^(\d+|[1-9]\d{0,2}([.,\s])\d{3}(\2\d{3})*)$/.test(amount) || !Number.isSafeInteger(tokens)) {
@@ -88,6 +88,7 @@ function budgetForm(url, { budget, usage, monthly }, unset) {
   const onsubmit = raise.handler(async () => {
     if (!typed(tokens).value.trim() && !typed(usd).value.trim()) throw new Error("Give a new total of tokens, dollars or both.");
     const wanted = { tokens: newLimit(tokens, typed(tokens).value), cost_usd: newLimit(usd, typed(usd).value) };
+    if (wanted.tokens === tokens.limit && wanted.cost_usd === usd.limit) throw new Error("This is the old total. Give a higher one.");
     await send("PATCH", url, { budget: wanted });
     dropDrafts(`budget ${url} `);
     return `Stored. Tokens: ${limitOf(tokens, wanted.tokens)}. US dollars: ${limitOf(usd, wanted.cost_usd)}.`;
@@ -106,6 +107,12 @@ export function runBudgetForm(run) {
   const figures = { budget: run.budget, usage: run.total_usage, monthly: run.monthly_budget };
   return budgetForm(path`/v1/runs/${run.id}`, figures, "the agent's own");
 }
+
+/**
+ * What the form last stored for a run, for a page to show once the form has gone.
+ * @param {Run} run
+ */
+export const storedRunBudget = (run) => action(`budget ${path`/v1/runs/${run.id}`}`).remark;
 
 /** @param {Batch} batch */
 export function batchBudgetForm(batch) {

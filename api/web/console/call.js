@@ -3,7 +3,7 @@
 import { action } from "./action.js";
 import { answerForm, isPending, questionName } from "./answer.js";
 import { get, path } from "./api.js";
-import { argumentsView } from "./arguments.js";
+import { argumentsView, isBrief, rawView } from "./arguments.js";
 import { h } from "./dom.js";
 import { count, duration, joined, when } from "./format.js";
 import { pageState } from "./page.js";
@@ -55,9 +55,9 @@ const askedHere = () => pageState("questions", () => /** @type {Map<string, stri
 /**
  * @param {string} runID
  * @param {ToolCall} call Whole if it is pending, never from an abridged run.
- * @param {{note?: string, closed?: string}} more `closed` says why a call that looks pending takes no answer.
+ * @param {{note?: string, closed?: string, inSession?: boolean}} more `closed` says why a call that looks pending takes no answer.
  */
-export function callCard(runID, call, { note = "", closed = "" } = {}) {
+export function callCard(runID, call, { note = "", closed = "", inSession = true } = {}) {
   const key = `${runID} ${call.id}`;
   if (isPending(call)) askedHere().set(key, questionName(runID, call));
   const question = askedHere().get(key);
@@ -71,17 +71,19 @@ export function callCard(runID, call, { note = "", closed = "" } = {}) {
     "div",
     "head",
     h("code", "name", call.name),
-    badge(isPending(call) && !open ? "closed" : call.state),
+    badge(isPending(call) && !open ? "not_waiting" : call.state),
     h("span", "relatives", relatives(call)),
     h("span", "meta", joined(open && call.approval_reason, deadline, note, took)),
     Number(call.result?.size_bytes) > 0 && saveButton(runID, call),
   );
   const edit = call.edited_arguments_json;
+  const show = (/** @type {string} */ json, /** @type {string} */ name) =>
+    answering || !isBrief(json) ? argumentsView(json, name) : rawView(json);
   const shownArguments = h(
     "div",
     "arguments",
-    argumentsView(call.arguments_json),
-    edit && [h("p", "meta cut", "The approver changed the arguments to:"), argumentsView(edit)],
+    show(call.arguments_json, key),
+    edit && [h("p", "meta cut", "The approver changed the arguments to:"), show(edit, `${key} edit`)],
   );
   // The remark takes over the focus of the button that it replaces, which keeps the keyboard's place in the page.
   const onmount = (/** @type {HTMLElement} */ element) =>
@@ -92,7 +94,7 @@ export function callCard(runID, call, { note = "", closed = "" } = {}) {
     { key, className: `call card ${open ? "pending" : ""} ${answering ? "asked" : ""}`, keepHeight: settled },
     head,
     shownArguments,
-    open && answerForm(runID, call),
+    open && answerForm(runID, call, inSession),
     remark && h("p", { className: "answer muted", tabIndex: -1, onmount }, remark),
     call.result && resultView(call.result),
   );

@@ -78,11 +78,15 @@ export class Calls {
     const known = this.#known.get(id);
     if (!known) return undefined;
     const { call, sequence, resolution, progress } = known;
-    const note = joined(resolution, progress);
-    if (!isPending(call) || Number(run.last_sequence) < sequence) return callCard(run.id, call, { note });
+    const more = { note: joined(resolution, progress), inSession: run.session_id !== "" };
+    if (!isPending(call) || Number(run.last_sequence) < sequence) return callCard(run.id, call, more);
     const latest = run.tool_calls.find((candidate) => candidate.id === id);
     if (run.end_time) return callCard(run.id, call, { closed: "The run has ended." });
-    if (latest && !isPending(latest)) return callCard(run.id, call, { closed: `Answered by ${latest.resolved_by || "someone"}.` });
-    return callCard(run.id, { ...call, answer_deadline: latest?.answer_deadline }, { note });
+    if (latest && !isPending(latest)) {
+      return callCard(run.id, call, {
+        closed: latest.resolved_by ? `Answered by ${latest.resolved_by}.` : "This call no longer needs an answer.",
+      });
+    }
+    return callCard(run.id, { ...call, answer_deadline: latest?.answer_deadline }, more);
   }
 }

@@ -72,6 +72,7 @@ const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?
 /** @param {string} message */
 function missingPermission(message) {
   if (message.includes("admin in the tenant")) return "It takes the operator's key.";
+  if (message.includes("raise a budget")) return "Only an admin can raise a budget above the agent's own.";
   const [, scopes] = message.match(/needs the scope (\w+(?: or \w+)*)$/) ?? [];
   return scopes ? `It needs the permission “${scopes.replaceAll(" or ", "” or “")}”.` : sentence(message);
 }

@@ -16,6 +16,13 @@ export const clock = (ms) => time.format(ms);
 /** @param {number | undefined} usd */
 export const cost = (usd) => (usd ? (usd < 1 ? cents : dollars).format(usd) : "");
 
+/** @param {number | string} size */
+export function bytes(size) {
+  const n = Number(size);
+  if (n < 1000) return `${n} B`;
+  return n < 999_500 ? `${Math.round(n / 1000)} kB` : `${(n / 1e6).toFixed(1)} MB`;
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   if (ms < 1) return "<1 ms";

@@ -1,15 +1,18 @@
 // Everything that waits for a person. Each question is an entry of its own, which keeps its place once it is answered.
 
-import { action } from "./action.js";
 import { isPending, questionName } from "./answer.js";
 import { get, listRuns, path } from "./api.js";
-import { runBudgetForm } from "./budget.js";
+import { runBudgetForm, storedRunBudget } from "./budget.js";
 import { callCard } from "./call.js";
 import { h } from "./dom.js";
 import { joined, when } from "./format.js";
 import { live, loaded } from "./live.js";
 import { empty, pager, title } from "./parts.js";
+import { lacksWorkers } from "./progress.js";
 import { steadyQueue } from "./steady.js";
+
+/** The most pages that one refresh reads. */
+const maxPages = 10;
 
 /** @typedef {{run: Run, call?: ToolCall}} Question Without a call, it asks for budget. */
 
@@ -39,6 +42,12 @@ function wholeRunsLoader(token) {
   let known = new Map();
   return async (/** @type {AbortSignal} */ signal) => {
     const page = await listWaiting(signal, token);
+    // Newer runs can push those that are shown onto later pages, where they must not be taken for answered.
+    const oldest = [...known.values()].at(-1)?.id;
+    for (let pages = 1; pages < maxPages && oldest && page.next_page_token && oldest < (page.runs.at(-1)?.id ?? ""); pages++) {
+      const next = await listWaiting(signal, page.next_page_token);
+      Object.assign(page, { ...next, runs: [...page.runs, ...next.runs] });
+    }
     const whole = async (/** @type {Run} */ run) => {
       const listed = JSON.stringify(run);
       const partial = run.abridged || run.wait_reason === "WAIT_REASON_BUDGET";
@@ -53,25 +62,29 @@ function wholeRunsLoader(token) {
 
 /**
  * @param {Question} question
- * @param {boolean} gone
+ * @param {string} closed Why it takes no answer here, if it does not.
  */
-function card({ run, call }, gone) {
-  const closed = gone ? "This no longer waits: it was answered, or its run has ended." : "";
-  if (call && !run.abridged) return callCard(run.id, call, { closed });
-  if (gone) return h("div", "card", h("p", "answer muted", action(`budget ${path`/v1/runs/${run.id}`}`).remark || closed));
+function card({ run, call }, closed) {
+  if (call && !run.abridged) return callCard(run.id, call, { closed, inSession: run.session_id !== "" });
+  if (closed) return h("div", "card", h("p", "answer muted", (!call && storedRunBudget(run)) || closed));
   if (!call) return h("div", "card pending", runBudgetForm(run));
   // Nobody should approve what they cannot read in full. A run can be abridged, but its events never are.
   const link = h("a", { className: "button", href: path`#/runs/${run.id}` }, "Review in the run");
   return h("div", "card pending", h("div", "answer row", link, `The call of ${call.name} is too long to show here in full.`));
 }
 
-/** @param {import("./steady.js").Entry<Question>} entry */
-function entry({ key, item, gone }) {
+/**
+ * @param {import("./steady.js").Entry<Question>} entry
+ * @param {ListRunsResponse} page
+ */
+function entry({ key, item, gone }, page) {
   const { run } = item;
+  const beyond = page.next_page_token && run.id < (page.runs.at(-1)?.id ?? "");
+  const closed = beyond ? "This has moved to an older page." : "This was answered, or its run has ended.";
   const link = h("a", { className: "name", href: path`#/runs/${run.id}` }, run.agent);
   const head = h("div", "head", link, h("span", "meta", joined(run.user, run.session_id, when(run.create_time))));
   const about = h("div", "", head, h("p", "muted clipped", run.input));
-  return h("section", { key, className: `waiting-run ${gone ? "answered" : ""}`, keepHeight: gone }, about, card(item, gone));
+  return h("section", { key, className: `waiting-run ${gone ? "answered" : ""}`, keepHeight: gone }, about, card(item, gone ? closed : ""));
 }
 
 /** @param {Question} question */
@@ -83,12 +96,13 @@ export function inboxView({ query, signal }) {
   return () => {
     const { entries, tidy } = steadyQueue("inbox", page.value?.runs.flatMap(questionsOf) ?? [], nameOf);
     const answered = entries.filter(({ gone }) => gone).length;
+    const noWorker = entries.length > 0 && lacksWorkers() && h("span", "warning clipped", "No worker is running.");
     return [
-      title("Inbox", answered > 0 && h("button", { className: "small more", onclick: tidy }, "Clear answered")),
-      loaded(page, ({ next_page_token: token }) => [
-        entries.map(entry),
+      title("Inbox", noWorker, answered > 0 && h("button", { className: "small more", onclick: tidy }, "Clear answered")),
+      loaded(page, (value) => [
+        entries.map((shown) => entry(shown, value)),
         answered === entries.length && empty("Nothing is waiting for an answer."),
-        pager("inbox", query, token),
+        pager("inbox", query, value.next_page_token),
       ]),
     ];
   };

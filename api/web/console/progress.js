@@ -1,7 +1,11 @@
 // How far a run has come. Its summary is the authority: the events lag behind it while no worker runs.
 
 import { get, path } from "./api.js";
+import { runLink } from "./call.js";
+import { h } from "./dom.js";
+import { joined, when } from "./format.js";
 import { live, watchRun } from "./live.js";
+import { pageState } from "./page.js";
 
 /** Events that come this close together are followed by one reading of the summary. */
 const settleTime = 100;
@@ -22,10 +26,46 @@ export function followRun(signal, id, deliver) {
   let timer = 0;
   watchRun(signal, id, (event) => {
     deliver(event);
-    const changesState = event.run_started || event.run_waiting || event.run_finished;
-    if (!changesState || Number(event.sequence) <= Number(summary.value?.last_sequence ?? 0)) return;
+    if (!event.run_started && !event.run_waiting && !event.run_finished && !event.run_delayed) return;
+    const catchUp = () => Number(event.sequence) > Number(summary.value?.last_sequence ?? Infinity) && summary.refresh?.();
     clearTimeout(timer);
-    timer = setTimeout(() => Number(event.sequence) > Number(summary.value?.last_sequence ?? 0) && summary.refresh?.(), settleTime);
+    timer = setTimeout(catchUp, settleTime);
   });
   return summary;
+}
+
+/** Whether it is known that no worker is up. Only the operator's key can know. */
+export function lacksWorkers() {
+  /** @type {import("./live.js").Live<ListWorkersResponse>} */
+  const fleet = pageState("fleet", (signal) => live(signal, (signal) => get("/v1/workers", signal), 5000));
+  return fleet.value?.workers.every((worker) => worker.error) ?? false;
+}
+
+/**
+ * @param {Run} run
+ * @returns {import("./dom.js").Child}
+ */
+function obstacle(run) {
+  if (run.delay)
+    return joined(
+      `Waiting for ${run.delay.subject}: ${run.delay.message}`,
+      run.delay.give_up_time && `gives up at ${when(run.delay.give_up_time)}`,
+    );
+  if (run.state !== "RUN_STATE_QUEUED") return undefined;
+  if (run.start_time && Date.parse(run.start_time) > Date.now()) return `Queued until its start time, ${when(run.start_time)}.`;
+  if (run.blocked_by_run_id) {
+    return ["Queued behind ", runLink(run.blocked_by_run_id, "an earlier turn"), " of this conversation, which must end first."];
+  }
+  return run.batch_id ? "Queued until its batch and a worker have room for it." : "Queued until a worker takes it.";
+}
+
+/**
+ * Says what keeps a run from going on, apart from a question. It belongs at the end of a page, where it moves nothing.
+ * @param {Run} run
+ */
+export function holdUp(run) {
+  if (run.end_time) return undefined;
+  const reason = obstacle(run);
+  const noWorker = lacksWorkers() && h("strong", "", " No worker is running.");
+  return (reason || noWorker) && h("p", { className: "hold-up", role: "status" }, reason, noWorker);
 }

@@ -6,7 +6,7 @@ import { between, cost, count, joined, tokens, when } from "./format.js";
 import { loaded } from "./live.js";
 import { badge, facts } from "./parts.js";
 import { followEnd } from "./place.js";
-import { followRun } from "./progress.js";
+import { followRun, holdUp } from "./progress.js";
 import { Timeline } from "./timeline.js";
 
 /** @param {Run} run */
@@ -59,6 +59,6 @@ export function runView({ id, signal }) {
   return () =>
     loaded(summary, (run) => {
       followEnd(!run.end_time && !timeline.hasQuestion());
-      return [heading(run), h("div", "summary", identity(run), totals(run)), timeline.draw(run)];
+      return [heading(run), h("div", "summary", identity(run), totals(run)), timeline.draw(run), holdUp(run)];
     });
 }

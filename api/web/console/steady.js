@@ -107,14 +107,27 @@ export function guardingButtons(update) {
   }
 }
 
+/** What a click opens or closes is expected to move the page, so the update that follows one is left alone. */
+let clickTime = -Infinity;
+addEventListener("click", () => {
+  clickTime = performance.now();
+});
+
 /**
  * Scrolls the page by as much as an update has shifted what the pointer is on.
  * @param {() => void} update
  */
 export function anchoringPointer(update) {
-  const anchor = [...document.querySelectorAll("main :hover")].at(-1);
+  const anchor = performance.now() - clickTime > 100 ? [...document.querySelectorAll("main :hover")].at(-1) : undefined;
   const top = anchor?.getBoundingClientRect().top ?? 0;
   update();
   const shift = anchor?.isConnected && anchor.checkVisibility() ? anchor.getBoundingClientRect().top - top : 0;
-  if (Math.abs(shift) >= 1) scrollBy(0, shift);
+  if (Math.abs(shift) < 1) return;
+  // A short page gets the room to scroll that far, until it is left.
+  const { style } = pageState("room to scroll", (signal) => {
+    signal.addEventListener("abort", () => document.body.style.removeProperty("min-height"));
+    return document.body;
+  });
+  style.minHeight = `${scrollY + shift + innerHeight}px`;
+  scrollBy(0, shift);
 }

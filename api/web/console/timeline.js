@@ -1,3 +1,4 @@
+import { attachmentList } from "./attachments.js";
 import { runBudgetForm } from "./budget.js";
 import { runLink } from "./call.js";
 import { Calls } from "./calls.js";
@@ -105,7 +106,7 @@ export class Timeline {
 
   /** @param {string} text */
   #input(text) {
-    this.#step("input", () => [head("Input"), h("p", "text", text)]);
+    this.#step("input", (run) => [head("Input"), h("p", "text", text), attachmentList(run.id, run.attachments)]);
   }
 
   /** @param {string} text */

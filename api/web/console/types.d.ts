@@ -50,6 +50,7 @@ interface Descendant {
 interface Delay {
   subject: string;
   message: string;
+  give_up_time?: string;
 }
 
 interface Run {
@@ -84,6 +85,11 @@ interface AttachmentInfo {
   media_type: string;
   name: string;
   size_bytes: string;
+}
+
+interface ReadAttachmentResponse {
+  data: string;
+  next_offset: string;
 }
 
 interface RunEvent {

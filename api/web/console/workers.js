@@ -6,15 +6,19 @@ import { live, loaded } from "./live.js";
 import { badge, empty, facts, title } from "./parts.js";
 import { steadyQueue } from "./steady.js";
 
+/** The server waits two minutes for its workers to reconnect. */
+const reconnectTime = 130_000;
+
 /** @param {string} server */
 async function reconnect(server) {
   /** @type {ListWorkersResponse} */
-  const { workers } = await send("POST", path`/v1/servers/${server}:reconnect`);
+  const { workers } = await send("POST", path`/v1/servers/${server}:reconnect`, {}, reconnectTime);
   const failures = workers.flatMap((worker) => {
     const status = worker.servers.find(({ name }) => name === server);
     const cause = worker.error || (status?.health === "down" && (status.last_error || "it is still down"));
     return cause ? [`Worker ${worker.id} could not reconnect: ${cause}`] : [];
   });
+  if (!workers.length) throw new Error("No worker is running.");
   if (failures.length) throw new Error(failures.join("\n"));
   return `Reconnected ${server}.`;
 }

@@ -2,10 +2,15 @@
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { api, button, control, KEY, look, newPage, open, page, play, run, see, tabTo } from "./kit.mjs";
+import { api, button, control, KEY, look, newPage, open, page, play, run, see, soon, tabTo } from "./kit.mjs";
 
 const state = (word) => see(word, page.locator(".title"));
-const answered = (entry) => entry.and(page.locator(".answered")).waitFor();
+const answered = (entry) => soon(entry.and(page.locator(".answered")));
+
+async function rawArguments(within) {
+  await within.getByText("Raw JSON").last().click();
+  return within.locator("details[open] pre").last().textContent();
+}
 
 await play({
   async "asks for a key until it is right"() {
@@ -67,10 +72,10 @@ await play({
     const poor = await run({ input: "Check the order", budget: { tokens: 1 } });
     const note = await run({ input: "Save a note" });
     await open("inbox");
-    await see("4", page.locator("nav"));
+    await soon(page.locator("nav").getByText("4"));
     await look("inbox");
     const entry = (id) => page.locator(".waiting-run", { has: page.locator(`[href$="${id}"]`) });
-    assert.equal(await entry(ask).locator("pre").textContent(), '{"n": 9007199254740993,  "n": 1.0, "to": "a\\u202eb"}');
+    assert.equal(await rawArguments(entry(ask)), '{"n": 9007199254740993,  "n": 1.0, "to": "a\\u202eb"}');
     await entry(ask).getByLabel("Result").fill("42");
     await button("Approve", entry(note)).click();
     await answered(entry(note)); // a refresh, which must keep what was typed
@@ -122,11 +127,11 @@ await play({
     await api("/v1/batches", { spec: { run: { agent: "support-agent" } }, items });
     await api("/v1/batches", { spec: { run: { agent: "careful", on_ask: "ASK_POLICY_WAIT" } }, items: [items[1], { input: "Long note" }] });
     await open("batches");
-    await see("12 of 12");
-    await see("1 of 2");
+    await soon(page.getByText("12 of 12"));
+    await soon(page.getByText("1 of 2"));
     await look("batches");
     await button("Cancel batch").click();
-    await see("2 of 2");
+    await soon(page.getByText("2 of 2"));
     await open("workers");
     await see("up");
     await button("Reconnect").click();
@@ -159,8 +164,8 @@ await play({
     await button("Approve").click();
     await state("succeeded");
     await page.getByText("approved by on-call for the session").waitFor();
-    assert.deepEqual(await page.locator(".arguments pre").last().textContent(), edited);
-    await see(original);
+    assert.deepEqual(await rawArguments(page.locator(".arguments")), edited);
+    await see("Told the customer.");
     await look("edited");
     const next = await run({ input: "Save a note", session_id: "edited" });
     assert.equal((await api(`/v1/runs/${next}`)).state, "RUN_STATE_SUCCEEDED");
@@ -231,7 +236,6 @@ await play({
     assert.equal(await page.locator(".call .result").count(), 5000);
     await page.locator(".step.end").scrollIntoViewIfNeeded();
     await page.waitForFunction(() => document.elementFromPoint(innerWidth / 2, 20)?.closest(".title"));
-    await look("huge");
   },
 
   async "enforces the content policy"() {

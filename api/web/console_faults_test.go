@@ -1,0 +1,81 @@
+//go:build interop
+
+package web_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/service/auth"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
+	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
+)
+
+// questions is the model of testdata/console/inbox.mjs and faults.mjs, which picks its calls by the run's input.
+func questions(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+	const letter = `{"operation_id": "n-9",  "ticket_id":"T-100","note":"Dear Ann,\n\nyour \"parcel\" is late.\nSorry"}`
+	const odd = `{"n": 9007199254740993, "n": "7", "to": "a\u202eb", "rows": [{"deep": [null, {}]}], "x y": ""}`
+	var calls modeltest.Reply
+	switch input, _, _ := strings.Cut(c.Input(), " "); input {
+	case "Hang":
+		<-ctx.Done()
+	case "Twice":
+		calls = modeltest.Call("support__save_note", noteArguments).Call("support__save_note", letter)
+	case "Letter":
+		calls = modeltest.Call("support__save_note", letter)
+	case "Odd":
+		calls = modeltest.Call("lookup", odd)
+	case "Sibling":
+		calls = modeltest.Call("agent__support-agent", `{"input":"Hang on"}`).Call("support__save_note", noteArguments)
+	default:
+		return support(ctx, c)
+	}
+	return modeltest.Steps(calls, modeltest.Say("Done."))(ctx, c)
+}
+
+func TestInteropConsoleInbox(t *testing.T) {
+	t.Parallel()
+	key, yaml := withKey("admin")
+	const agents = `  hasty:
+    {model: local/scripted, tools: [support], ask: [support__save_note], ask_timeout: 1h, delegates: [support-agent]}
+`
+	start(t, questions, agents+yaml).browse(t, "inbox", key, nil)
+}
+
+func TestInteropConsoleFaults(t *testing.T) {
+	t.Parallel()
+	broken := httptest.NewServer(http.NotFoundHandler())
+	defer broken.Close()
+	key, keys := withKey("admin")
+	reader, readerHash := auth.NewKey()
+	stranger, strangerHash := auth.NewKey()
+	strangers := fmt.Sprintf("{name: stranger, hash: %q, scopes: [admin], tenant: other}", strangerHash)
+	others := fmt.Sprintf("api_keys: [%s, {name: reader, hash: %q, scopes: [read]}, ", strangers, readerHash)
+	const agents = "  choosy: {model: local/scripted, models: [local/other]}\n"
+	store := redistest.Start(t).URL()
+	s := startWith(t, questions, agents+strings.Replace(keys, "api_keys: [", others, 1),
+		app.Options{Role: app.API, Redis: store})
+
+	withBroken := strings.Replace(s.yaml, "mcp_servers:\n",
+		fmt.Sprintf("mcp_servers:\n  warehouse-inventory: {url: %q}\n", broken.URL), 1)
+	var worker *apptest.Service
+	startWorker := func() { worker = apptest.Start(t, withBroken, app.Options{Role: app.Worker, Redis: store}) }
+	startWorker()
+	_, unusedHash := auth.NewKey()
+	revoked := apptest.Config(t, strings.Replace(s.yaml, readerHash, unusedHash, 1))
+	s.browse(t, "faults", key, controls{
+		"start-worker": startWorker,
+		"stop-worker":  func() { assert.NoError(t, worker.Stop(t.Context())) },
+		"revoke":       func() { assert.NoError(t, s.Reload(revoked)) },
+	}, "READER="+reader, "STRANGER="+stranger)
+	require.Len(t, s.desk.Notes(), 1, "only the call that was approved while no worker ran was made")
+}
