@@ -1,15 +1,13 @@
 package batchfile
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/csv"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 )
 
 const (
@@ -21,155 +19,109 @@ const (
 )
 
 // csvRows reads the rows of a CSV file.
-//
-// In a file of one column, most lines are read straight from text, and only the quoted ones through reader. The two
-// can alternate because a csv.Reader uses a bufio.Reader as it is, and reads no further than the end of a record.
 type csvRows struct {
-	lines  *lineReader
-	text   *bufio.Reader
-	reader *csv.Reader
-	header row
-	line   int // the number of the latest line that was read; kept only for a file of one column
-	offset int // the number of lines that reader has not seen, and that its line numbers therefore lack
+	records *recordReader
+	heading heading
+	charset charset
+	skipped int // the lines with content above the header
+
+	// Two mistakes can add up to valid CSV: a quote that is left open, and an inch mark in a later row that closes it.
+	// doubtful is the first line where that may have happened.
+	doubtful   int
+	bareQuotes bool // the file has quotes outside quoted cells, so no program has paired them up
 }
 
-func newCSVReader(text io.Reader, separator rune) *csv.Reader {
-	reader := csv.NewReader(text)
-	reader.Comma = separator
-	reader.FieldsPerRecord = -1 // csvRows checks the number, with a better message
-	reader.TrimLeadingSpace = separator != '\t'
-	return reader
-}
-
-// filled returns the length of a record without the blank cells at its end.
-func filled(record []string) int {
-	n := len(record)
-	for n > 0 && strings.TrimSpace(record[n-1]) == "" {
-		n--
+// newCSVRows returns the rows below the header. head is the start of the file.
+func newCSVRows(lines *lineReader, head []byte, decoded charset, opts Options) (rows, error) {
+	header, err := findHeader(readCandidates(head, opts.needed()), opts.needed(), "line")
+	for _, column := range header.cells {
+		if strings.Contains(column.name, "\x00") {
+			return nil, notUTF8(header.line)
+		}
+		err = cmp.Or(decoded.check(header.line, column.name), err)
 	}
-	return n
-}
-
-// newCSVRows returns the rows below the header, and the number of lines with content above it. head is the start
-// of the file.
-func newCSVRows(lines *lineReader, head []byte, needed []string) (rows, int, error) {
-	header, err := findHeader(head, needed)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	text := bufio.NewReader(lines)
-	skipped := 0
+	c := &csvRows{records: newRecordReader(lines, header.separator), charset: decoded}
+	c.heading, err = newHeading(header.row, opts)
+	if err != nil {
+		return nil, err
+	}
 	for range header.line - 1 {
-		line, err := text.ReadString('\n')
+		line, err := c.records.readLine()
 		if err != nil {
-			return nil, 0, err
+			return nil, err
 		}
 		if strings.Trim(line, blank) != "" {
-			skipped++
+			c.skipped++
 		}
 	}
-	c := &csvRows{
-		lines:  lines,
-		text:   text,
-		reader: newCSVReader(text, header.separator),
-		header: header.row,
-		line:   header.line - 1,
-		offset: header.line - 1,
-	}
-	_, _, err = c.read() // the header itself
-	return c, skipped, err
-}
-
-// read returns the next record and its line. In a file of one column, a line that does not start
-// with a quote is the cell as it stands, whatever quotes it holds.
-func (c *csvRows) read() (record []string, line int, err error) {
-	c.lines.taken = 0
-	if c.reader.Comma == noSeparator && !c.atQuote() {
-		return c.readBareLine()
-	}
-	record, err = c.reader.Read()
-	if err != nil {
-		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
-			c.line = bad.Line + c.offset
-		}
-		return nil, 0, c.explain(err, record)
-	}
-	line, _ = c.reader.FieldPos(0)
-	c.line = line + c.offset + strings.Count(record[0], "\n")
-	return record, line + c.offset, nil
-}
-
-// atQuote reports whether the next line starts with a quote.
-func (c *csvRows) atQuote() bool {
-	start, _ := c.text.Peek(64) // less is there near the end of the file
-	return bytes.HasPrefix(bytes.TrimLeft(start, " \t"), []byte(`"`))
-}
-
-// readBareLine reads a line as a record of one cell.
-func (c *csvRows) readBareLine() (record []string, line int, err error) {
-	text, err := c.text.ReadString('\n')
-	c.line++
-	c.offset++
-	if errors.Is(err, errRowTooLong) {
-		return nil, 0, fmt.Errorf("line %d: %w", c.line, err)
-	}
-	if text != "" && errors.Is(err, io.EOF) {
-		err = nil // the last line has no line end
-	}
-	return []string{strings.TrimSpace(text)}, c.line, err
+	_, err = c.records.read() // the header itself
+	return c, err
 }
 
 func (c *csvRows) next() (row, error) {
-	var record []string
-	var line int
-	for filled(record) == 0 {
-		var err error
-		record, line, err = c.read()
-		if err != nil {
-			return row{}, err
-		}
+	var found record
+	var err error
+	for err == nil && filled(found.cells) == 0 {
+		found, err = c.records.read()
 	}
-	r := row{line: line, cells: slices.Clone(c.header.cells)}
-	width := len(c.header.cells)
+	if errors.Is(err, io.EOF) && c.doubtful > 0 && c.bareQuotes {
+		return row{}, &Mistake{Line: c.doubtful, Message: "a quote seems to be left open, and closed by an inch mark " +
+			"in a later row; put quotes around each cell that holds a quote, and double those within"}
+	}
+	r, repeatsHeader := c.heading.fill(found.line, found.cells)
+	if err != nil {
+		return r, err
+	}
+	c.bareQuotes = c.bareQuotes || found.bareQuote
+	if c.doubtful == 0 && c.mayHoldRows(found) {
+		c.doubtful = found.line
+	}
+
+	width := len(r.cells)
 	switch {
-	case filled(record) > width:
-		return r, problemf(r.line,
-			"there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",
-			filled(record), width, c.reader.Comma)
-	case len(record) < width:
-		return r, problemf(r.line, "there are %d cells, and the header has %d", len(record), width)
+	case filled(found.cells) > width:
+		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds '%s' needs quotes around it",
+			filled(found.cells), width, strings.ReplaceAll(c.records.separator, "\t", `\t`))
+	case len(found.cells) < width:
+		err = mistakef(r.line, "there are %d cells, and the header has %d", len(found.cells), width)
 	}
-	headerAgain := width > 1
-	for i := range r.cells {
-		text := record[i]
-		if !utf8.ValidString(text) {
-			return r, problemf(r.line, notUTF8)
-		}
-		if !strings.Contains(text, "\n") { // in a longer text, indentation may matter
-			text = strings.Trim(text, " ")
-		}
-		r.cells[i].text = text
-		headerAgain = headerAgain && keyOf(text) == r.cells[i].key
+	if err != nil && c.records.line > found.line && c.doubtful == found.line {
+		c.bareQuotes = true // the cells do not add up either, so the doubt is settled
 	}
-	if headerAgain {
-		return r, problemf(r.line, "this repeats the header")
+	for _, text := range found.cells {
+		err = cmp.Or(c.charset.check(r.line, text), err)
 	}
-	return r, nil
+	return r, cmp.Or(err, repeatsHeader)
 }
 
-// explain puts an error of the CSV reader into words that say how to mend the file.
-func (c *csvRows) explain(err error, partial []string) error {
-	bad, malformed := errors.AsType[*csv.ParseError](err)
-	switch {
-	case errors.Is(err, errRowTooLong) && len(partial) > 0:
-		line, _ := c.reader.FieldPos(0)
-		return fmt.Errorf("line %d: %w; is a quote left open?", line+c.offset, err)
-	case !malformed:
-		return err
-	case errors.Is(err, csv.ErrBareQuote):
-		return problemf(bad.StartLine+c.offset,
-			`a cell holds a " and is not in quotes; put quotes around it and double those within`)
-	default:
-		return problemf(bad.StartLine+c.offset, `a quote is left open, or one within a cell is not doubled`)
+var endsInDigit = regexp.MustCompile(`[0-9]$`)
+
+// mayHoldRows reports whether a record could as well be several rows: a cell of several lines ends in a digit, so
+// that its closing quote may be an inch mark, and each of the record's lines has cells enough for a row.
+func (c *csvRows) mayHoldRows(found record) bool {
+	isCutShort := func(text string) bool { return strings.Contains(text, "\n") && endsInDigit.MatchString(text) }
+	width := len(c.heading.cells)
+	if c.records.line == found.line || width == 1 || !slices.ContainsFunc(found.cells, isCutShort) {
+		return false
 	}
+	for line := range strings.Lines(strings.Join(found.cells, c.records.separator)) {
+		if strings.TrimSpace(line) != "" && strings.Count(line, c.records.separator) < width-1 {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *csvRows) notices() (all []string) {
+	if c.skipped > 0 {
+		all = append(all, fmt.Sprintf("skipping what is above the header (lines: %d)", c.skipped))
+	}
+	if c.doubtful > 0 {
+		all = append(all, fmt.Sprintf("line %d: a cell in quotes takes in lines that look like rows; "+
+			"check that its quote was not left open", c.doubtful))
+	}
+	return all
 }

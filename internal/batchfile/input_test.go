@@ -1,9 +1,7 @@
 package batchfile_test
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,18 +15,26 @@ import (
 )
 
 // items checks and reads a file as the command does.
-func items(t *testing.T, text string, opts batchfile.Options) (all []*runnelv1.BatchItem, checked batchfile.Summary) {
+func items(t *testing.T, text string, opts batchfile.Options) (all []*runnelv1.BatchItem, checked *batchfile.Input) {
 	t.Helper()
-	checked, err := batchfile.Check(strings.NewReader(text), opts)
+	checked, err := batchfile.Check(t.Context(), strings.NewReader(text), opts)
 	require.NoError(t, err)
-	read, err := batchfile.Read(strings.NewReader(text), opts, func(item *runnelv1.BatchItem) error {
+	t.Cleanup(checked.Close)
+	require.NoError(t, checked.Items(t.Context(), func(item *runnelv1.BatchItem) error {
 		all = append(all, item)
 		return nil
-	})
-	require.NoError(t, err)
-	require.Equal(t, checked, read)
+	}))
 	require.Len(t, all, int(checked.Count))
 	return all, checked
+}
+
+// refusal returns the mistakes for which a file is refused.
+func refusal(t *testing.T, text string, opts batchfile.Options) *batchfile.Mistakes {
+	t.Helper()
+	_, err := batchfile.Check(t.Context(), strings.NewReader(text), opts)
+	var mistakes *batchfile.Mistakes
+	require.ErrorAs(t, err, &mistakes)
+	return mistakes
 }
 
 func prompts(all []*runnelv1.BatchItem) (texts []string) {
@@ -111,9 +117,14 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		{"a.csv", "custom_id,input\n1,a, b\n", "", "line 2: there are 3 cells, and the header has 2"},
 		{"a.csv", "input,n\na,1\nb\n", "", "line 3: there are 1 cells, and the header has 2"},
 		{"a.csv", "input,n\n\"a,1\nb,2\n", "", "line 2: a quote is left open"},
-		{"a.csv", "input,n\n5\" disk,1\n", "", `line 2: a cell holds a "`},
+		{"a.csv", "input,n\n\"Big\" disk,1\n", "", "line 2: a quote is left open, or one within a cell"},
+		{"a.csv", "input,n\n\"a,1\nb,2\n\"c\",3\n", "", "line 2: a quote is left open"},
+		{"a.csv", "input,n\n5\" disk,1\n\"TV,2\nMonitor 27\",3\n", "", "line 3: a quote seems to be left open"},
 		{"a.csv", "input,n\na,1\ninput,n\n", "", "line 3: this repeats the header"},
-		{"a.csv", "input,n,n\na,1,2\n", "", `line 1: two columns are named "n"`},
+		{"a.csv", "input,n,n\na,1,2\n", "{{n}}", `line 1: two columns are named "n"`},
+		{"a.csv", "Name,name\na,b\n", "{{NAME}}", `line 1: two columns are named "NAME"`},
+		{"a.csv", "input,custom_id,Custom ID\na,1,2\n", "", `line 1: two columns are named "custom_id"`},
+		{"a.xls", "<html><table>", "", "this is HTML or XML"},
 		{"a.csv", "input,n\na,1\n,1\n", "", "line 3: there is nothing under input"},
 		{"a.csv", "input,n\nK\xf6ln,1\n", "", "line 2: this is not UTF-8"},
 		{"a.csv", "i\x00n\x00p\x00u\x00t\x00\n\x00", "", "line 1: this is not UTF-8"},
@@ -139,7 +150,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		if c.template != "" {
 			opts.Template = template(t, c.template)
 		}
-		_, err := batchfile.Check(strings.NewReader(c.text), opts)
+		_, err := batchfile.Check(t.Context(), strings.NewReader(c.text), opts)
 		require.ErrorContains(t, err, c.want)
 	}
 }
@@ -154,7 +165,7 @@ func TestTheFirstLineThatNamesTheColumnsIsTheHeader(t *testing.T) {
 	} {
 		all, summary := items(t, text, batchfile.Options{})
 		require.Equal(t, want, prompts(all))
-		require.Zero(t, summary.Skipped)
+		require.Empty(t, summary.Notices)
 	}
 }
 
@@ -177,7 +188,7 @@ func TestCellsStayAsWritten(t *testing.T) {
 	all, _ = items(t, "input\nOne, two; three\n\n\"Four, five\"\n", batchfile.Options{})
 	require.Equal(t, []string{"1|One, two; three", "2|Four, five"}, prompts(all))
 
-	_, err := batchfile.ParseTemplate("Classify {text}")
+	err := batchfile.Options{Template: template(t, "Classify {text}")}.Validate()
 	require.ErrorContains(t, err, "names no column")
 }
 
@@ -191,26 +202,10 @@ func TestDigestCoversTheRowsInUse(t *testing.T) {
 	require.NotEqual(t, digest("input,n\na,1\n", 0), digest("input,n\na,2\n", 0))
 }
 
-// endless repeats a text, and fails long after a reader should have given up.
-type endless struct {
-	text string
-	read int
-}
-
-func (e *endless) Read(p []byte) (int, error) {
-	if e.read > 32<<20 {
-		return 0, errors.New("read too far")
-	}
-	n := copy(p, e.text)
-	e.read += n
-	return n, nil
-}
-
 func TestAnEndlessRowIsRefused(t *testing.T) {
 	t.Parallel()
-	for start, filler := range map[string]string{"n,input\n1,\"open\n": "2,b\n", "\n{\"input\":\"": "x"} {
-		_, err := batchfile.Check(io.MultiReader(strings.NewReader(start),
-			&endless{text: strings.Repeat(filler, 1000)}), batchfile.Options{})
+	for start, filler := range map[string]string{"n,input\n1,\"open\n": "2,b\n", "\n{\"input\":\"": "xxxx"} {
+		err := refusal(t, start+strings.Repeat(filler, 3<<20), batchfile.Options{})
 		require.ErrorContains(t, err, "line 2: a row is larger than 8 MiB")
 	}
 }
@@ -220,7 +215,7 @@ func FuzzCheckedFilesCanBeRead(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := batchfile.Check(strings.NewReader(text), batchfile.Options{}); err == nil {
+		if _, err := batchfile.Check(t.Context(), strings.NewReader(text), batchfile.Options{}); err == nil {
 			all, _ := items(t, text, batchfile.Options{})
 			for _, item := range all {
 				all := fmt.Sprint(item.GetCustomId(), item.GetInput(), item.GetMetadataJson())

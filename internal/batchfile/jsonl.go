@@ -7,21 +7,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"unicode/utf8"
 )
-
-const notUTF8 = `this is not UTF-8 text; save the file as UTF-8 ("CSV UTF-8" in a spreadsheet)`
 
 // jsonRows reads the rows of a JSON Lines file.
 type jsonRows struct {
-	lines *lineReader
-	text  *bufio.Reader
-	line  int
+	lines   *lineReader
+	text    *bufio.Reader
+	line    int
+	charset charset
+	used    []string
 }
 
-func newJSONRows(lines *lineReader) *jsonRows {
-	return &jsonRows{lines: lines, text: bufio.NewReader(lines)}
+func newJSONRows(lines *lineReader, decoded charset, opts Options) *jsonRows {
+	return &jsonRows{lines: lines, text: bufio.NewReader(lines), charset: decoded, used: opts.used()}
 }
+
+func (j *jsonRows) notices() []string { return nil }
 
 func (j *jsonRows) next() (row, error) {
 	var data []byte
@@ -38,19 +39,21 @@ func (j *jsonRows) next() (row, error) {
 		data = bytes.TrimSpace(line)
 	}
 	r := row{line: j.line}
-	switch {
-	case !utf8.Valid(data):
-		return r, problemf(r.line, notUTF8)
-	case data[0] != '{':
-		return r, problemf(r.line, "expected a whole JSON object on each line, not %.40q", data)
-	case !json.Valid(data):
-		return r, problemf(r.line, "this is not one whole JSON object: %v", json.Unmarshal(data, new(json.RawMessage)))
+	object := string(data)
+	if err := j.charset.check(r.line, object); err != nil {
+		return r, err
 	}
-	r.cells = members(string(data))
+	switch {
+	case data[0] != '{':
+		return r, mistakef(r.line, "expected a whole JSON object on each line, not %.40q", data)
+	case !json.Valid(data):
+		return r, mistakef(r.line, "this is not one whole JSON object: %v", json.Unmarshal(data, new(json.RawMessage)))
+	}
+	r.cells = members(object)
 	for i, member := range r.cells {
 		column := newCell(member.name)
 		r.cells[i].name = column.name
 		r.cells[i].key = column.key
 	}
-	return r, r.repeats()
+	return r, r.tellApart(j.used)
 }

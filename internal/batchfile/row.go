@@ -3,14 +3,12 @@ package batchfile
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/tidwall/gjson"
-
-	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
 // The keys of the columns "custom_id" and "input", which are the only ones that Runnel itself reads.
@@ -83,119 +81,88 @@ func appendObject(b *bytes.Buffer, cells []cell) {
 }
 
 type row struct {
-	line  int
+	line  int // or, in a sheet, the row's number
 	cells []cell
 }
 
-// find returns the cell of a column. Of two that differ only in spelling, the exact one wins.
-func (r row) find(name string) (cell, bool) {
-	i := slices.IndexFunc(r.cells, func(c cell) bool { return c.name == name })
-	if i < 0 {
-		key := keyOf(name)
-		i = slices.IndexFunc(r.cells, func(c cell) bool { return c.key == key })
-		if i < 0 {
-			return cell{}, false
-		}
+// index returns the position of a column, or -1. Of two that differ only in spelling, the exact one wins.
+func (r row) index(name string) int {
+	if i := slices.IndexFunc(r.cells, func(c cell) bool { return c.name == name }); i >= 0 {
+		return i
 	}
-	return r.cells[i], true
+	key := keyOf(name)
+	return slices.IndexFunc(r.cells, func(c cell) bool { return c.key == key })
 }
 
-// needed returns the columns that every row must have.
-func (o Options) needed() []string {
-	if o.Template == nil {
-		return append([]string{inputKey}, o.Variables...)
+// text returns the text in a column, or "" if there is no such column.
+func (r row) text(name string) string {
+	if i := r.index(name); i >= 0 {
+		return r.cells[i].text
 	}
-	return slices.Concat(o.Template.columns, o.Variables)
+	return ""
 }
 
-// lacks returns a problem that names the first of the needed columns that a row does not have, or nil.
+// lacks returns a mistake that names the first of the needed columns that a row does not have, or nil.
 func (r row) lacks(needed []string) error {
 	for _, name := range needed {
-		if _, ok := r.find(name); ok {
+		if r.index(name) >= 0 {
 			continue
 		}
 		var have []string
 		for _, c := range r.cells[:min(len(r.cells), 20)] {
 			have = append(have, c.name)
 		}
-		hint := ""
+		mistake := mistakef(r.line, "there is no column %q, only %.40q", name, have)
 		if name == inputKey {
-			hint = `; rename one, or build the prompt with --template "… {{column}} …"`
+			mistake.Message += "; rename one, or build the prompt with a template"
+			mistake.Setting = SettingTemplate
 		}
-		return problemf(r.line, "there is no column %q, only %.40q%s", name, have, hint)
+		return mistake
 	}
 	return nil
 }
 
-// repeats returns a problem if two columns cannot be told apart, or if there are too many.
-func (r row) repeats() error {
-	seen := make(map[string]bool, len(r.cells))
-	for _, c := range r.cells {
-		name := c.name
-		if c.key == idKey {
-			name = "custom_id"
-		}
-		if seen[name] {
-			return problemf(r.line, "two columns are named %.40q", name)
-		}
-		seen[name] = true
-	}
+// tellApart gives each column a name of its own: a second "Notes" becomes "Notes_2". It returns a mistake if there
+// are too many columns, or if a used name could mean more than one.
+func (r row) tellApart(used []string) error {
 	if len(r.cells) > maxColumns {
-		return problemf(r.line, "there are more than %d columns", maxColumns)
+		return mistakef(r.line, "there are more than %d columns", maxColumns)
+	}
+	keys := make(map[string]int, len(r.cells)) // how many columns have each
+	for _, c := range r.cells {
+		keys[c.key]++
+	}
+	if len(keys) == len(r.cells) {
+		return nil
+	}
+	for _, name := range used {
+		key := keyOf(name)
+		if keys[key] > 1 && (key == idKey || r.count(name) != 1) {
+			return mistakef(r.line, "two columns are named %.40q; rename one", name)
+		}
+	}
+	seen := make(map[string]int, len(r.cells)) // for each name, the last number that was tried after it
+	for i, c := range r.cells {
+		seen[c.name]++
+		if seen[c.name] == 1 {
+			continue
+		}
+		for keys[keyOf(fmt.Sprint(c.name, "_", seen[c.name]))] > 0 {
+			seen[c.name]++
+		}
+		r.cells[i].name = fmt.Sprint(c.name, "_", seen[c.name])
+		r.cells[i].key = keyOf(r.cells[i].name)
+		keys[r.cells[i].key]++
 	}
 	return nil
 }
 
-// item turns the row with a given number, counting from 1, into an item.
-func (r row) item(number int64, opts Options) (*runnelv1.BatchItem, error) {
-	if err := r.lacks(opts.needed()); err != nil {
-		return nil, err
-	}
-	text := func(name string) string {
-		c, _ := r.find(name)
-		return c.text
-	}
-	item := &runnelv1.BatchItem{CustomId: strings.TrimSpace(text("custom_id")), Input: text(inputKey)}
-	if item.GetCustomId() == "" {
-		item.CustomId = strconv.FormatInt(number, 10)
-	}
-	prompted := []string{inputKey} // the columns that the prompt is made of
-	if opts.Template != nil {
-		item.Input = opts.Template.render(text)
-		prompted = opts.Template.columns
-	}
-	variableBytes := 0
-	if len(opts.Variables) > 0 {
-		item.Variables = map[string]string{}
-		for _, name := range opts.Variables {
-			item.Variables[name] = text(name)
-			variableBytes += len(name) + len(text(name))
+// count returns how many columns have exactly this name.
+func (r row) count(name string) (n int) {
+	for _, c := range r.cells {
+		if c.name == name {
+			n++
 		}
 	}
-	// The results carry the ID and the input anyway, so the metadata need not.
-	kept := slices.DeleteFunc(slices.Clone(r.cells), func(c cell) bool {
-		return c.key == idKey || c.key == inputKey && opts.Template == nil
-	})
-	if len(kept) > 0 {
-		var metadata bytes.Buffer
-		appendObject(&metadata, kept)
-		item.MetadataJson = metadata.String()
-	}
-
-	switch {
-	case !slices.ContainsFunc(prompted, func(name string) bool { return strings.TrimSpace(text(name)) != "" }):
-		return nil, problemf(r.line, "there is nothing under %s, so the row has no prompt",
-			strings.Join(prompted, " or "))
-	case len(item.GetCustomId()) > maxID || strings.ContainsFunc(item.GetCustomId(), unicode.IsControl):
-		return nil, problemf(r.line, "the custom_id %.40q must be at most %d bytes, without control characters",
-			item.GetCustomId(), maxID)
-	case len(item.GetInput()) > maxText:
-		return nil, problemf(r.line, "the prompt is %d bytes, over the limit of 1 MiB", len(item.GetInput()))
-	case len(item.GetMetadataJson()) > maxText:
-		return nil, problemf(r.line, "the other columns are %d bytes, over the limit of 1 MiB",
-			len(item.GetMetadataJson()))
-	case variableBytes > maxValues:
-		return nil, problemf(r.line, "the variables are %d bytes, over the limit of 512 KiB", variableBytes)
-	}
-	return item, nil
+	return n
 }

@@ -21,10 +21,7 @@ func ParseTemplate(text string) (*Template, error) {
 	for _, match := range placeholder.FindAllStringSubmatch(text, -1) {
 		t.columns = append(t.columns, match[1])
 	}
-	switch {
-	case len(t.columns) == 0:
-		return nil, errors.New("the template names no column, so every prompt would be the same; write one as {{name}}")
-	case !utf8.ValidString(text):
+	if !utf8.ValidString(text) {
 		return nil, errors.New("the template is not UTF-8")
 	}
 	return t, nil

@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -31,6 +29,7 @@ type submission struct {
 
 	template           string
 	templatePath       string
+	attachDir          string
 	schemaPath         string
 	historyPath        *string
 	deadline           time.Duration
@@ -43,9 +42,10 @@ type submission struct {
 func (b batchCommands) submit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
-		Short: "Check a JSON Lines or CSV file (- is standard input), run every row and write the results",
+		Short: "Check a JSON Lines, CSV or Excel file (- is standard input), run every row and write the results",
 		Example: `  runnel batch submit tickets.jsonl --agent support --out answers.jsonl
   runnel batch submit reviews.csv --agent sorter --template 'Classify: {{text}}' --limit 5
+  runnel batch submit invoices.xlsx --agent reader --attach-column file --template 'Extract the total.' -o out.xlsx
   runnel batch submit day.csv --agent sorter --request-id "day-$(date +%F)" --budget-usd 20 --deadline 6h -o out.csv`,
 		Args: argsAsInUse,
 	}
@@ -62,6 +62,15 @@ func (b batchCommands) submit() *cobra.Command {
 	flags.StringVar(&s.spec.RequestId, "request-id", "",
 		"a `name` under which the same command comes back to the same batch")
 	flags.Int64Var(&s.reading.Limit, "limit", 0, "run only the first `N` rows")
+	flags.StringVar(&s.reading.Sheet, "sheet", "",
+		"the `name` of a workbook's sheet (default: the only one with the columns)")
+	flags.StringVar(&s.reading.Encoding, "encoding", "",
+		"the `name` of a text file's encoding, such as windows-1252 or shift_jis (default: UTF-8)")
+	flags.BoolVar(&s.reading.SkipInvalid, "skip-invalid", false, "report rows with mistakes as failed, and run the rest")
+	flags.StringArrayVar(&s.reading.AttachColumns, "attach-column", nil,
+		"send the image, PDF or text file whose path is in this `column`; may be repeated")
+	flags.StringVar(&s.attachDir, "attach-dir", "",
+		"the `folder` that those paths start from and stay inside (default: the input's)")
 	flags.BoolVar(&s.dryRun, "dry-run", false, "check the file and print its prompts, without a server")
 	flags.StringVar(&run.Model, "model", "", "another `provider/model` that the agent lists")
 	flags.StringVar(&s.schemaPath, "output-schema", "",
@@ -103,27 +112,28 @@ func (s *submission) run(ctx context.Context, path string) error {
 		return exitWith(exitBadFile, err)
 	}
 	defer file.Close()
+	if len(s.reading.AttachColumns) > 0 {
+		s.reading.Folder, err = openAttachmentFolder(s.attachDir, path)
+		if err != nil {
+			return usagef("--attach-dir: %w", err)
+		}
+		defer s.reading.Folder.Close()
+	}
 
 	s.reading.Name = fileName(path)
-	summary, err := batchfile.Check(file, s.reading)
+	input, err := s.inv.checkBatchFile(ctx, file, s.reading)
 	if err != nil {
-		return exitWith(exitBadFile, err)
-	}
-	if summary.Skipped > 0 {
-		s.inv.notice("%s: skipping what is above the header (lines: %d).", s.reading.Name, summary.Skipped)
-	}
-	items := itemSource{file, s.reading}
-	if s.dryRun {
-		_, err := items.read(s.printPrompt)
 		return err
+	}
+	defer input.Close()
+	if s.dryRun {
+		return input.Items(ctx, s.inv.printPrompt)
 	}
 	if err := s.follower.checkDestination(file); err != nil {
 		return err
 	}
-	s.spec.ItemCount = summary.Count
-	s.spec.Digest = summary.Digest
-	s.spec.Columns = summary.Columns
-	return s.uploadAndFollow(ctx, items)
+	input.Describe(s.spec)
+	return s.uploadAndFollow(ctx, input)
 }
 
 // applyFlags completes the spec and the options for reading.
@@ -142,6 +152,12 @@ func (s *submission) applyFlags(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if s.attachDir != "" && len(s.reading.AttachColumns) == 0 {
+		return errors.New("--attach-dir needs --attach-column, which says where each row names its file")
+	}
+	if err := s.reading.Validate(); err != nil {
+		return withFlagHints(err)
 	}
 	s.spec.Run.OutputSchemaJson, err = s.inv.readSchema(ctx, s.schemaPath)
 	if err != nil {
@@ -163,13 +179,7 @@ func (s *submission) applyFlags(ctx context.Context) (err error) {
 	return nil
 }
 
-// printPrompt prints, for --dry-run, the parts of an item that the agent would get.
-func (s *submission) printPrompt(item *runnelv1.BatchItem) error {
-	item.MetadataJson = ""
-	return s.inv.printJSON(item)
-}
-
-func (s *submission) uploadAndFollow(ctx context.Context, items itemSource) error {
+func (s *submission) uploadAndFollow(ctx context.Context, input *batchfile.Input) error {
 	c, err := s.inv.connect()
 	if err != nil {
 		return err
@@ -177,7 +187,7 @@ func (s *submission) uploadAndFollow(ctx context.Context, items itemSource) erro
 	defer c.Close()
 	link := s.inv.newBatchLink(c, s.follower.patience)
 
-	upload := batchUpload{link: link, spec: s.spec, items: items, progress: s.inv.stderr.NewProgress()}
+	upload := batchUpload{link: link, spec: s.spec, input: input, progress: s.inv.stderr.NewProgress()}
 	batch, err := upload.run(ctx)
 	s.inv.stderr.ClearProgress()
 	requestID := s.spec.GetRequestId()
@@ -199,39 +209,4 @@ func (s *submission) uploadAndFollow(ctx context.Context, items itemSource) erro
 			s.inv.commandLine("batch update", batch.GetId()))
 	}
 	return s.follower.follow(ctx, link, batch)
-}
-
-// openRereadable opens a file so that it can be read twice. Standard input or a pipe is copied to a temporary file.
-func (inv *invocation) openRereadable(ctx context.Context, path string) (*os.File, error) {
-	if path == "-" {
-		return copyToTempFile(ctx, inv.process.Stdin)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	// A folder is returned as it is, so that the error from reading it has the folder's name.
-	info, err := file.Stat()
-	if err == nil && (info.Mode().IsRegular() || info.IsDir()) {
-		return file, nil
-	}
-	defer file.Close()
-	return copyToTempFile(ctx, file)
-}
-
-// copyToTempFile returns a copy of source that is ready to be read from its start.
-func copyToTempFile(ctx context.Context, source io.Reader) (*os.File, error) {
-	file, err := batchfile.TempFile()
-	if err != nil {
-		return nil, err
-	}
-	_, err = interruptible(ctx, func() (int64, error) { return io.Copy(file, source) })
-	if err == nil {
-		_, err = file.Seek(0, io.SeekStart)
-	}
-	if err != nil {
-		_ = file.Close() // the first error says more
-		return nil, err
-	}
-	return file, nil
 }

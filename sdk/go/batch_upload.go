@@ -7,13 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/base/chunk"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
-)
-
-// A message of an upload is full once it has this many items or bytes.
-const (
-	uploadMessageItems = 500
-	uploadMessageBytes = 512 << 10
 )
 
 // ItemSource passes all of a batch's items to visit, from the first, each time that it is called.
@@ -78,26 +73,18 @@ var errCallEnded = errors.New("the upload has ended")
 // sendItems keeps the last message back until the source has succeeded, so the batch is never whole if that fails.
 func sendItems(items ItemSource, firstIndex int64, send func(*runnelv1.CreateBatchRequest) error) error {
 	var count int64
-	message := new(runnelv1.CreateBatchRequest)
-	messageBytes := 0
+	chunks := chunk.NewSender(func(items []*runnelv1.BatchItem) error {
+		return send(&runnelv1.CreateBatchRequest{Items: items})
+	})
 	err := items(func(item *runnelv1.BatchItem) error {
 		count++
 		if count <= firstIndex {
 			return nil
 		}
-		if len(message.GetItems()) == uploadMessageItems || messageBytes >= uploadMessageBytes {
-			if err := send(message); err != nil {
-				return err
-			}
-			message = new(runnelv1.CreateBatchRequest)
-			messageBytes = 0
-		}
-		message.Items = append(message.Items, item)
-		messageBytes += proto.Size(item)
-		return nil
+		return chunks.Add(item, proto.Size(item))
 	})
 	if err != nil {
 		return err
 	}
-	return send(message)
+	return chunks.Finish()
 }

@@ -30,7 +30,7 @@ func Charset(contentType string) string {
 // mark announces, or else the charset, or else UTF-8; it is never guessed. An error gives the cause, and
 // does not say which text it is about.
 func DecodeText(data []byte, charset string) ([]byte, error) {
-	declared, err := findCharset(charset)
+	declared, err := FindCharset(charset)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,9 @@ func DecodeText(data []byte, charset string) ([]byte, error) {
 	return text, nil
 }
 
-func findCharset(name string) (encoding.Encoding, error) {
+// FindCharset returns the encoding of that name. For UTF-8, which "" also means, that is [encoding.Nop], so its
+// bytes are left for the caller to check.
+func FindCharset(name string) (encoding.Encoding, error) {
 	switch strings.ToLower(name) {
 	case "", "utf-8", "utf8", "us-ascii", "ascii":
 		// htmlindex would silently repair bad UTF-8, and read ASCII as Windows-1252.

@@ -1,0 +1,180 @@
+package batchfile
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+
+	"google.golang.org/protobuf/proto"
+
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// Input is a file that has been checked. It is not safe for concurrent use.
+type Input struct {
+	Count   int64    // of the items
+	Digest  string   // a hash of the items, attachments included
+	Columns []string // all but custom_id, in order
+	Notices []string // what the user should know about how the file was read; each lacks a capital and a full stop
+	Invalid Mistakes // those of the items that will fail without running, because of SkipInvalid
+
+	file  File
+	size  int64
+	opts  Options
+	sheet *chosenSheet // nil unless the file is a workbook
+	ids   idSet
+}
+
+// Check reads a whole file, also beyond the limit. Unless ctx ends or the options are not valid, its error is a
+// *[Mistakes]. The file must stay open while the input is in use, and the input must be closed.
+func Check(ctx context.Context, file File, opts Options) (*Input, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	in := &Input{file: file, opts: opts, ids: idSet{}, Invalid: Mistakes{Name: opts.Name}}
+	err := in.open(ctx)
+	if err == nil {
+		err = in.checkRows(ctx)
+	}
+	if err == nil && (opts.SkipInvalid || in.Invalid.Count() == 0) {
+		return in, nil
+	}
+	in.Close()
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		in.Invalid.Listed = append(in.Invalid.Listed, in.place(asMistake(err)))
+	}
+	return nil, &in.Invalid
+}
+
+// Close frees the input's temporary file, if it has one.
+func (in *Input) Close() {
+	if in.sheet != nil {
+		in.sheet.Close()
+	}
+}
+
+// place adds the sheet to a mistake.
+func (in *Input) place(mistake *Mistake) *Mistake {
+	if in.sheet != nil {
+		mistake.Sheet = in.sheet.Name
+	}
+	return mistake
+}
+
+// unit returns what messages call the place of a row.
+func (in *Input) unit() string {
+	if in.sheet != nil {
+		return "row"
+	}
+	return "line"
+}
+
+// checkRows fills in the exported fields. It returns a mistake of the whole file, and lists those of rows in Invalid.
+func (in *Input) checkRows(ctx context.Context) error {
+	all, err := in.rows()
+	if err != nil {
+		return err
+	}
+	var columns names
+	var runnable int64
+	digest := newDigest()
+	err = in.scan(ctx, all, func(e entry) error {
+		if e.number > maxItems && (in.opts.Limit == 0 || in.opts.Limit > maxItems) {
+			return fmt.Errorf("there are more than %d rows; split the file", maxItems)
+		}
+		if e.mistake != nil && (in.isInUse(e.number) || !in.opts.SkipInvalid) {
+			in.Invalid.add(e.mistake)
+		}
+		if !in.isInUse(e.number) {
+			return nil
+		}
+		if e.mistake == nil {
+			runnable++
+		}
+		in.Count++
+		for _, c := range e.row.cells {
+			if c.key != idKey {
+				columns.add(c.name)
+			}
+		}
+		return digest.add(e.item)
+	})
+	switch {
+	case err != nil:
+		return err
+	case in.Count == 0:
+		return errors.New("there are no rows to run")
+	case runnable == 0 && in.opts.SkipInvalid:
+		return errors.New("every row has a mistake, so there is nothing to run")
+	}
+	in.Invalid.Skippable = runnable > 0 && !in.opts.SkipInvalid
+	in.Digest = digest.String()
+	in.Columns = columns.list
+	in.Notices = all.notices()
+	if in.opts.Template == nil && !columns.has[inputKey] {
+		in.Notices = append(in.Notices, `there is no template and no column "input", so the agent gets only the files`)
+	}
+	return nil
+}
+
+// isInUse reports whether the row with a given number is within the limit.
+func (in *Input) isInUse(number int64) bool { return number <= cmp.Or(in.opts.Limit, maxItems) }
+
+// entry is a row with the item that it gives.
+type entry struct {
+	number  int64 // counting from 1
+	row     row
+	item    *runnelv1.BatchItem
+	mistake *Mistake // if there is one, the item is one that fails
+}
+
+// scan calls visit with each row, and stops at the first mistake of the whole file.
+func (in *Input) scan(ctx context.Context, all rows, visit func(entry) error) error {
+	for number := int64(1); ctx.Err() == nil; number++ {
+		r, err := all.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		e := entry{number: number, row: r}
+		if err == nil {
+			e.item, err = in.item(r, number)
+		}
+		if err != nil {
+			e.mistake = in.place(asMistake(err))
+			if !e.mistake.isOfRow {
+				return err
+			}
+			e.item = failedItem(r, number, e.mistake)
+		}
+		if err := visit(e); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// itemDigest hashes items. A batch that is submitted again under its request ID must have the same digest, so what
+// is hashed must not change.
+type itemDigest struct {
+	sum  hash.Hash
+	data []byte // kept for its room
+}
+
+func newDigest() *itemDigest { return &itemDigest{sum: sha256.New()} }
+
+func (d *itemDigest) add(item *runnelv1.BatchItem) (err error) {
+	d.data, err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(d.data[:0], item)
+	fmt.Fprintf(d.sum, "%d:", len(d.data))
+	d.sum.Write(d.data)
+	return err
+}
+
+func (d *itemDigest) String() string { return hex.EncodeToString(d.sum.Sum(nil)) }
