@@ -3,8 +3,10 @@
 package web_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/internal/app"
+	"github.com/runnel-dev/runnel/internal/cli/demo/supportdesk"
 	"github.com/runnel-dev/runnel/internal/service/auth"
 	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
@@ -26,8 +29,6 @@ func questions(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 	const odd = `{"n": 9007199254740993, "n": "7", "to": "a\u202eb", "rows": [{"deep": [null, {}]}], "x y": ""}`
 	var calls modeltest.Reply
 	switch input, _, _ := strings.Cut(c.Input(), " "); input {
-	case "Hang":
-		<-ctx.Done()
 	case "Twice":
 		calls = modeltest.Call("support__save_note", noteArguments).Call("support__save_note", letter)
 	case "Letter":
@@ -35,26 +36,50 @@ func questions(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 	case "Odd":
 		calls = modeltest.Call("lookup", odd)
 	case "Sibling":
-		calls = modeltest.Call("agent__support-agent", `{"input":"Hang on"}`).Call("support__save_note", noteArguments)
+		calls = modeltest.Call("slow__get_ticket", `{"ticket_id":"T-100"}`).Call("support__save_note", noteArguments)
 	default:
 		return support(ctx, c)
 	}
 	return modeltest.Steps(calls, modeltest.Say("Done."))(ctx, c)
 }
 
+// addServer adds an MCP server to the service's configuration.
+func (s *service) addServer(t *testing.T, name string, handler http.Handler) {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	t.Cleanup(server.CloseClientConnections)
+	const section = "mcp_servers:\n"
+	s.yaml = strings.Replace(s.yaml, section, fmt.Sprintf("%s  %s: {url: %q}\n", section, name, server.URL), 1)
+	require.NoError(t, s.Reload(apptest.Config(t, s.yaml)))
+}
+
+// neverReturning is an MCP server whose calls last until they are given up.
+func neverReturning() http.HandlerFunc {
+	desk := supportdesk.New()
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // the desk refuses a body that was cut short
+		if bytes.Contains(body, []byte(`"tools/call"`)) {
+			<-r.Context().Done()
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		desk.ServeHTTP(w, r)
+	}
+}
+
 func TestInteropConsoleInbox(t *testing.T) {
 	t.Parallel()
 	key, yaml := withKey("admin")
-	const agents = `  hasty:
-    {model: local/scripted, tools: [support], ask: [support__save_note], ask_timeout: 1h, delegates: [support-agent]}
-`
-	start(t, questions, agents+yaml).browse(t, "inbox", key, nil)
+	const hasty = "  hasty: {model: local/scripted, tools: [support], ask: [support__save_note], ask_timeout: 1h}\n"
+	s := start(t, questions, hasty+yaml)
+	s.yaml = strings.Replace(s.yaml, hasty, strings.Replace(hasty, "[support]", "[support, slow]", 1), 1)
+	s.addServer(t, "slow", neverReturning())
+	s.browse(t, "inbox", key, nil)
 }
 
 func TestInteropConsoleFaults(t *testing.T) {
 	t.Parallel()
-	broken := httptest.NewServer(http.NotFoundHandler())
-	defer broken.Close()
 	key, keys := withKey("admin")
 	reader, readerHash := auth.NewKey()
 	stranger, strangerHash := auth.NewKey()
@@ -64,11 +89,10 @@ func TestInteropConsoleFaults(t *testing.T) {
 	store := redistest.Start(t).URL()
 	s := startWith(t, questions, agents+strings.Replace(keys, "api_keys: [", others, 1),
 		app.Options{Role: app.API, Redis: store})
+	s.addServer(t, "warehouse-inventory", http.NotFoundHandler())
 
-	withBroken := strings.Replace(s.yaml, "mcp_servers:\n",
-		fmt.Sprintf("mcp_servers:\n  warehouse-inventory: {url: %q}\n", broken.URL), 1)
 	var worker *apptest.Service
-	startWorker := func() { worker = apptest.Start(t, withBroken, app.Options{Role: app.Worker, Redis: store}) }
+	startWorker := func() { worker = apptest.Start(t, s.yaml, app.Options{Role: app.Worker, Redis: store}) }
 	startWorker()
 	_, unusedHash := auth.NewKey()
 	revoked := apptest.Config(t, strings.Replace(s.yaml, readerHash, unusedHash, 1))
