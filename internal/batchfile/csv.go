@@ -67,34 +67,39 @@ func (c *csvRows) next() (row, error) {
 	for err == nil && filled(found.cells) == 0 {
 		found, err = c.records.read()
 	}
-	if errors.Is(err, io.EOF) && c.doubtful > 0 && c.bareQuotes {
-		return row{}, &Mistake{Line: c.doubtful, Message: "a quote seems to be left open, and closed by an inch mark " +
-			"in a later row; put quotes around each cell that holds a quote, and double those within"}
+	width := len(c.heading.cells)
+	// In a file of one column, every cell of several lines looks like rows, so that is no proof.
+	if errors.Is(err, io.EOF) && c.doubtful > 0 && c.bareQuotes && width > 1 {
+		return row{}, closedByInchMark(c.doubtful)
 	}
 	r, repeatsHeader := c.heading.fill(found.line, found.cells)
 	if err != nil {
 		return r, err
 	}
 	c.bareQuotes = c.bareQuotes || found.bareQuote
-	if c.doubtful == 0 && c.mayHoldRows(found) {
-		c.doubtful = found.line
-	}
-
-	width := len(r.cells)
 	switch {
 	case filled(found.cells) > width:
-		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds '%s' needs quotes around it",
-			filled(found.cells), width, strings.ReplaceAll(c.records.separator, "\t", `\t`))
+		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",
+			filled(found.cells), width, c.records.separator[0])
 	case len(found.cells) < width:
 		err = mistakef(r.line, "there are %d cells, and the header has %d", len(found.cells), width)
 	}
-	if err != nil && c.records.line > found.line && c.doubtful == found.line {
-		c.bareQuotes = true // the cells do not add up either, so the doubt is settled
+	if c.mayHoldRows(found) {
+		if err != nil {
+			return r, closedByInchMark(r.line)
+		}
+		c.doubtful = cmp.Or(c.doubtful, r.line)
 	}
 	for _, text := range found.cells {
 		err = cmp.Or(c.charset.check(r.line, text), err)
 	}
 	return r, cmp.Or(err, repeatsHeader)
+}
+
+// closedByInchMark returns a mistake of the whole file.
+func closedByInchMark(line int) error {
+	return &Mistake{Line: line, Message: "a quote seems to be left open, and closed by an inch mark in a later row; " +
+		"put quotes around each cell that holds a quote, and double those within"}
 }
 
 var endsInDigit = regexp.MustCompile(`[0-9]$`)
@@ -104,7 +109,7 @@ var endsInDigit = regexp.MustCompile(`[0-9]$`)
 func (c *csvRows) mayHoldRows(found record) bool {
 	isCutShort := func(text string) bool { return strings.Contains(text, "\n") && endsInDigit.MatchString(text) }
 	width := len(c.heading.cells)
-	if c.records.line == found.line || width == 1 || !slices.ContainsFunc(found.cells, isCutShort) {
+	if c.records.line == found.line || !slices.ContainsFunc(found.cells, isCutShort) {
 		return false
 	}
 	for line := range strings.Lines(strings.Join(found.cells, c.records.separator)) {

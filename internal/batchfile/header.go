@@ -1,6 +1,7 @@
 package batchfile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,17 +74,15 @@ func ambiguity(lines []candidate, at int, needed []string, unit string) error {
 func headerRow(line int, record []string) row {
 	r := row{line: line}
 	for i, name := range record[:filled(record)] {
-		column := newCell(strings.TrimSpace(name))
-		if column.name == "" {
-			column = unnamedColumn(i)
-		}
-		r.cells = append(r.cells, column)
+		r.cells = append(r.cells, titledColumn(name, i))
 	}
 	return r
 }
 
-// unnamedColumn returns a column that is called after its position, as in "column_3".
-func unnamedColumn(index int) cell { return newCell(fmt.Sprint("column_", index+1)) }
+// titledColumn returns the column at an index. Without a title, it is called after its position, as in "column_3".
+func titledColumn(title string, index int) cell {
+	return newCell(cmp.Or(strings.TrimSpace(title), fmt.Sprint("column_", index+1)))
+}
 
 // filled returns the length of a record without the blank cells at its end.
 func filled(record []string) int {

@@ -2,102 +2,13 @@ package batchfile
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/runnel-dev/runnel/internal/batchfile/excel"
 )
-
-// openSheet reads the sheet that the options name, or else the only one that fits them.
-func openSheet(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*chosenSheet, error) {
-	book, err := excel.Open(ctx, file, size)
-	if err != nil {
-		return nil, err
-	}
-	defer book.Close()
-	chosen := new(chosenSheet)
-	var name string
-	if opts.Sheet == "" {
-		name, chosen.others, err = chooseSheet(ctx, book, opts.needed())
-	} else {
-		name, err = findSheet(book, opts.Sheet)
-	}
-	if err != nil {
-		return nil, err
-	}
-	chosen.Sheet, err = book.Read(ctx, name)
-	if err != nil {
-		return nil, &Mistake{Sheet: name, Message: err.Error()}
-	}
-	return chosen, nil
-}
-
-// chosenSheet is the sheet that holds a batch's rows.
-type chosenSheet struct {
-	*excel.Sheet
-	others []string // the visible sheets with content that were passed over without being asked to
-}
-
-func findSheet(book *excel.Book, wanted string) (string, error) {
-	var all []string
-	for _, tab := range book.Tabs {
-		if strings.EqualFold(tab.Name, wanted) { // Excel does not let names differ only by case
-			return tab.Name, nil
-		}
-		all = append(all, tab.Name)
-	}
-	return "", sheetMistakef("there is no sheet %q, only %q", wanted, all)
-}
-
-// chooseSheet returns the only visible sheet with content, or else the only one that has the needed columns.
-func chooseSheet(ctx context.Context, book *excel.Book, needed []string) (name string, others []string, err error) {
-	var visible, fitting, hidden []string
-	for _, tab := range book.Tabs {
-		if tab.Hidden {
-			hidden = append(hidden, tab.Name)
-			continue
-		}
-		top, err := book.Top(ctx, tab.Name, headerLines)
-		if err != nil {
-			return "", nil, &Mistake{Sheet: tab.Name, Message: err.Error()}
-		}
-		if len(top) > 0 {
-			visible = append(visible, tab.Name)
-		}
-		if slices.ContainsFunc(sheetCandidates(top), func(c candidate) bool { return c.names(needed) }) {
-			fitting = append(fitting, tab.Name)
-		}
-	}
-	switch {
-	case len(fitting) == 1:
-		return fitting[0], slices.DeleteFunc(visible, func(name string) bool { return name == fitting[0] }), nil
-	case len(fitting) > 1:
-		return "", nil, sheetMistakef("the sheets %q all have the columns %q; name the sheet to read", fitting, needed)
-	case len(visible) == 1:
-		return visible[0], nil, nil // reading it tells which column it lacks
-	case len(visible) > 1:
-		return "", nil, sheetMistakef("none of the sheets %q has the columns %q; name one to see what it has",
-			visible, needed)
-	case len(hidden) > 0:
-		return "", nil, sheetMistakef("every visible sheet is empty; name one of the hidden sheets %q", hidden)
-	}
-	return "", nil, errors.New("the workbook is empty")
-}
-
-func sheetMistakef(format string, args ...any) error {
-	return &Mistake{Message: fmt.Sprintf(format, args...), Setting: SettingSheet}
-}
-
-func sheetCandidates(top []excel.Row) (all []candidate) {
-	for _, r := range top {
-		all = append(all, newCandidate(r.Number, r.Texts))
-	}
-	return all
-}
 
 // sheetRows reads the rows of a sheet.
 type sheetRows struct {
@@ -105,7 +16,8 @@ type sheetRows struct {
 	cursor  *excel.Cursor
 	ahead   []excel.Row // rows below the header that were read while it was looked for
 	heading heading
-	used    []int // the positions of the columns that decide what is run
+	columns []int // where in the sheet each of the heading's columns is
+	used    []int // where those are that decide what is run
 
 	skipped, hidden, uncalculated int
 }
@@ -119,14 +31,7 @@ func newSheetRows(sheet *chosenSheet, opts Options) (rows, error) {
 	if len(top) == 0 {
 		return nil, errors.New("it is empty")
 	}
-	candidates := sheetCandidates(top)
-	// Cells cannot be split in more than one way, so a single cell above a header with its name is a title.
-	if len(top) > 1 && len(candidates[0].cells) == 1 && len(candidates[1].cells) > 1 {
-		if candidates[1].names(opts.needed()) {
-			candidates = candidates[1:]
-		}
-	}
-	header, err := findHeader(candidates, opts.needed(), "row")
+	header, err := findHeader(sheetCandidates(top, opts.needed()), opts.needed(), "row")
 	if err != nil {
 		return nil, err
 	}
@@ -138,16 +43,53 @@ func newSheetRows(sheet *chosenSheet, opts Options) (rows, error) {
 		titles = overlay(titles, s.ahead[0].Texts)
 		s.ahead = s.ahead[1:]
 	}
-	// As in a CSV file that is saved from the sheet, a column is there if it has content below a blank title.
-	header.row = headerRow(header.line, titles)
-	for i := len(header.cells); i < min(sheet.WidthBelow(header.line), maxColumns+1); i++ {
-		header.cells = append(header.cells, unnamedColumn(i))
+	// A column is left out only if it has neither a title nor content.
+	s.columns = sheet.ColumnsUsedFrom(header.line)
+	for i, title := range titles {
+		if title != "" {
+			s.columns = append(s.columns, i) // a merged title may come from the row above
+		}
+	}
+	slices.Sort(s.columns)
+	s.columns = slices.Compact(s.columns)
+	header.cells = nil
+	for i, title := range s.pick(titles) {
+		header.cells = append(header.cells, titledColumn(title, s.columns[i]))
 	}
 	s.heading, err = newHeading(header.row, opts)
 	for _, name := range opts.used() {
-		s.used = append(s.used, s.heading.index(name))
+		if i := s.heading.index(name); i >= 0 {
+			s.used = append(s.used, s.columns[i])
+		}
 	}
 	return s, cmp.Or(err, s.heading.lacks(opts.needed()))
+}
+
+// sheetCandidates returns the rows that could be the header. A lone cell is not, if the row below it is wider and
+// has the needed columns: it is a title that happens to be a column's name.
+func sheetCandidates(top []excel.Row, needed []string) (all []candidate) {
+	count := func(r excel.Row) int {
+		return len(slices.DeleteFunc(slices.Clone(r.Texts), func(text string) bool { return text == "" }))
+	}
+	for i, r := range top {
+		c := newCandidate(r.Number, r.Texts)
+		if i > 0 && count(top[i-1]) == 1 && count(r) > 1 && c.names(needed) {
+			all = all[:len(all)-1]
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+// pick returns the texts of a row that are in the sheet's columns.
+func (s *sheetRows) pick(texts []string) []string {
+	picked := make([]string, len(s.columns))
+	for i, column := range s.columns {
+		if column < len(texts) {
+			picked[i] = texts[column]
+		}
+	}
+	return picked
 }
 
 // overlay replaces texts with those of lower that are not blank.
@@ -172,7 +114,7 @@ func (s *sheetRows) next() (row, error) {
 	if found.Hidden {
 		s.hidden++
 	}
-	r, err := s.heading.fill(found.Number, found.Texts)
+	r, err := s.heading.fill(found.Number, s.pick(found.Texts))
 	for _, fault := range found.Faults {
 		isUsed := slices.Contains(s.used, fault.Column)
 		switch {
@@ -180,7 +122,7 @@ func (s *sheetRows) next() (row, error) {
 			return r, mistakef(r.line, "the formula in %s has no saved result; "+
 				"open the workbook in a spreadsheet, calculate it and save it", fault.Cell)
 		case isUsed:
-			return r, mistakef(r.line, "the cell %s shows the error %s", fault.Cell, r.cells[fault.Column].text)
+			return r, mistakef(r.line, "the cell %s shows the error %s", fault.Cell, found.Texts[fault.Column])
 		case fault.Uncalculated:
 			s.uncalculated++
 		}

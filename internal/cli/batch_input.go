@@ -108,7 +108,7 @@ func (inv *invocation) openRereadable(ctx context.Context, path string) (*os.Fil
 	}
 	defer file.Close()
 	if err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a directory; to send its files, list them in a file and use --attach-column", path)
+		return nil, fmt.Errorf("read %s: is a directory; to send its files, list them and use --attach-column", path)
 	}
 	return copyToTempFile(ctx, file)
 }

@@ -66,7 +66,8 @@ func (b batchCommands) submit() *cobra.Command {
 		"the `name` of a workbook's sheet (default: the only one with the columns)")
 	flags.StringVar(&s.reading.Encoding, "encoding", "",
 		"the `name` of a text file's encoding, such as windows-1252 or shift_jis (default: UTF-8)")
-	flags.BoolVar(&s.reading.SkipInvalid, "skip-invalid", false, "report rows with mistakes as failed, and run the rest")
+	flags.BoolVar(&s.reading.SkipInvalid, "skip-invalid", false,
+		"report rows with mistakes as failed, and run the rest")
 	flags.StringArrayVar(&s.reading.AttachColumns, "attach-column", nil,
 		"send the image, PDF or text file whose path is in this `column`; may be repeated")
 	flags.StringVar(&s.attachDir, "attach-dir", "",

@@ -1,7 +1,8 @@
 // Package excel reads the cells of an Excel workbook as they are shown, in little memory whatever its size.
 //
 // excelize opens the workbook, streams its values, and formats its dates. But its stream does not tell a cell's type,
-// formula or merging, and it takes damage for a sheet's end. So each sheet's XML is also followed here, in step with it.
+// formula or merging, and it takes damage for a sheet's end. So each sheet's XML is also followed here, in step
+// with it.
 package excel
 
 import (

@@ -161,6 +161,10 @@ func (f *formatter) showNumber(value string, format numberFormat) (string, error
 		}
 	default:
 		shown, err = f.apply(part.code, digits)
+		shown = strings.Join(strings.Fields(shown), " ")
+		if strings.HasPrefix(part.code, "#") { // excelize writes three quarters as 0 3/4
+			shown = strings.TrimPrefix(shown, "0 ")
+		}
 	}
 	shown = strings.TrimSpace(shown)
 	if part.kind != generalSection && !strings.ContainsAny(shown, "123456789") {

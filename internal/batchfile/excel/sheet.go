@@ -52,7 +52,7 @@ type Sheet struct {
 
 	rows    *os.File
 	merges  []area // by their top row
-	lastUse []int  // at each index, the number of the last row that is so wide
+	lastUse []int  // for each column, the number of the last row with content in it
 }
 
 // Read reads a whole sheet, which must be closed.
@@ -68,9 +68,14 @@ func (b *Book) Read(ctx context.Context, name string) (*Sheet, error) {
 	s.merges, err = b.scan(ctx, name, func(r Row) error {
 		width := r.width()
 		r.Texts = r.Texts[:width]
-		s.lastUse = append(s.lastUse, make([]int, max(0, width+1-len(s.lastUse)))...)
-		s.lastUse[width] = r.Number
-		for _, text := range r.Texts {
+		s.lastUse = append(s.lastUse, make([]int, max(0, width-len(s.lastUse)))...)
+		for _, fault := range r.Faults {
+			s.lastUse[fault.Column] = r.Number
+		}
+		for i, text := range r.Texts {
+			if strings.TrimSpace(text) != "" {
+				s.lastUse[i] = r.Number
+			}
 			written += len(text) + 1
 		}
 		if written > maxUnzipped { // many cells can refer to one long text
@@ -91,13 +96,14 @@ func (s *Sheet) Close() {
 	_ = s.rows.Close() // nothing in it is wanted any more
 }
 
-// WidthBelow returns the number of columns that the rows below the given one take.
-func (s *Sheet) WidthBelow(number int) int {
-	width := len(s.lastUse) - 1
-	for width > 0 && s.lastUse[width] <= number {
-		width--
+// ColumnsUsedFrom returns the indexes of the columns that have content in the given row or below it.
+func (s *Sheet) ColumnsUsedFrom(number int) (columns []int) {
+	for i, last := range s.lastUse {
+		if last >= number {
+			columns = append(columns, i)
+		}
 	}
-	return width
+	return columns
 }
 
 // Cursor is a reading of a sheet's rows.

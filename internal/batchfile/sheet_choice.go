@@ -1,0 +1,93 @@
+package batchfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/runnel-dev/runnel/internal/batchfile/excel"
+)
+
+// openSheet reads the sheet that the options name, or else the only one that fits them.
+func openSheet(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*chosenSheet, error) {
+	book, err := excel.Open(ctx, file, size)
+	if err != nil {
+		return nil, err
+	}
+	defer book.Close()
+	chosen := new(chosenSheet)
+	var name string
+	if opts.Sheet == "" {
+		name, chosen.others, err = chooseSheet(ctx, book, opts.needed())
+	} else {
+		name, err = findSheet(book, opts.Sheet)
+	}
+	if err != nil {
+		return nil, err
+	}
+	chosen.Sheet, err = book.Read(ctx, name)
+	if err != nil {
+		return nil, &Mistake{Sheet: name, Message: err.Error()}
+	}
+	return chosen, nil
+}
+
+// chosenSheet is the sheet that holds a batch's rows.
+type chosenSheet struct {
+	*excel.Sheet
+	others []string // the visible sheets with content that were passed over without being asked to
+}
+
+func findSheet(book *excel.Book, wanted string) (string, error) {
+	var all []string
+	for _, tab := range book.Tabs {
+		if strings.EqualFold(tab.Name, wanted) { // Excel does not let names differ only by case
+			return tab.Name, nil
+		}
+		all = append(all, tab.Name)
+	}
+	return "", sheetMistakef("there is no sheet %q, only %q", wanted, all)
+}
+
+// chooseSheet returns the only visible sheet with content, or else the only one that has the needed columns.
+func chooseSheet(ctx context.Context, book *excel.Book, needed []string) (name string, others []string, err error) {
+	var visible, fitting, hidden []string
+	for _, tab := range book.Tabs {
+		if tab.Hidden {
+			hidden = append(hidden, tab.Name)
+			continue
+		}
+		top, err := book.Top(ctx, tab.Name, headerLines)
+		if err != nil {
+			return "", nil, &Mistake{Sheet: tab.Name, Message: err.Error()}
+		}
+		if len(top) > 0 {
+			visible = append(visible, tab.Name)
+		}
+		isHeader := func(r excel.Row) bool { return newCandidate(r.Number, r.Texts).names(needed) }
+		if slices.ContainsFunc(top, isHeader) {
+			fitting = append(fitting, tab.Name)
+		}
+	}
+	switch {
+	case len(fitting) == 1:
+		return fitting[0], slices.DeleteFunc(visible, func(name string) bool { return name == fitting[0] }), nil
+	case len(fitting) > 1:
+		return "", nil, sheetMistakef("the sheets %q all have the columns %q; name the sheet to read", fitting, needed)
+	case len(visible) == 1:
+		return visible[0], nil, nil // reading it tells which column it lacks
+	case len(visible) > 1:
+		return "", nil, sheetMistakef("none of the sheets %q has the columns %q; name one to see what it has",
+			visible, needed)
+	case len(hidden) > 0:
+		return "", nil, sheetMistakef("every visible sheet is empty; name one of the hidden sheets %q", hidden)
+	}
+	return "", nil, errors.New("the workbook is empty")
+}
+
+func sheetMistakef(format string, args ...any) error {
+	return &Mistake{Message: fmt.Sprintf(format, args...), Setting: SettingSheet}
+}
