@@ -152,7 +152,7 @@ func (p *partition) chooseIndexes(
 	others := check.indexes()
 	anyState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED
 	if anyState && len(others) == 1 && !filter.Awaiting {
-		return others, filterRecord{}, nil
+		return others, filterRecord{Parent: filter.Parent}, nil // a root's index also has its children's children
 	}
 	states := storedStates(func(state runnelv1.RunState) bool { return anyState || state == filter.State })
 	byState, isExact, err := p.indexesByState(ctx, filter, states)
@@ -222,7 +222,7 @@ func (f filterRecord) indexes() (indexes []string) {
 		indexes = append(indexes, "session:"+f.Session)
 	}
 	if f.Parent != "" {
-		indexes = append(indexes, "parent:"+f.Parent)
+		indexes = append(indexes, "below:"+f.Parent)
 	}
 	for _, label := range f.Labels {
 		indexes = append(indexes, "label:"+label)

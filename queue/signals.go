@@ -48,7 +48,8 @@ func decodeSignals(reply store.Reply) []runsignal.Signal {
 			delete(values, key)
 		}
 	}
-	// Release 0.1.0 kept no order. Its signals come first, sorted by key, because its budgets' keys hold their times.
+	// The order leaves out a run's first signal, and all that release 0.1.0 stored. Those are sorted by key, because
+	// its budgets' keys hold their times.
 	var earlier []runsignal.Signal
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		earlier = append(earlier, runsignal.Signal{Key: key, Value: values[key]})

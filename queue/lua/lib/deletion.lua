@@ -7,10 +7,10 @@ local function delete_run(id)
   local run = load_run(id)
   if run then
     if run.tree_size then
-      for _, descendant in ipairs(call('ZRANGE', INDEX .. run.tenant .. ':root:' .. id, '0', '-1')) do
+      for _, descendant in ipairs(call('ZRANGE', trees.index_below(run.tenant, id), '0', '-1')) do
         delete_run(descendant)
       end
-      call('DEL', INDEX .. run.tenant .. ':root:' .. id)
+      call('DEL', trees.index_below(run.tenant, id))
     end
     for _, key in ipairs(fixed_indexes(run)) do try('ZREM', key, id) end
     try('ZREM', state_index(run.tenant, run.state), id)

@@ -68,7 +68,6 @@ local function pass_on_ending(id, run, sequence, ending)
     run.children = nil
   end
   if run.parent then
-    trees.forget_place(id, run)
     trees.report_end(run.parent, id, trees.small_entry(id, sequence, ending.entry), run.state == 'succeeded')
   end
   if run.batch then

@@ -1,6 +1,8 @@
--- INDEX, OWNED and WAITING_IN_PLACE follow the runs' records. They are brought up to date for many runs
+-- INDEX, OWNED, WAITING_IN_PLACE and PARENTS follow the runs' records. They are brought up to date for many runs
 -- at once, with one command for each key, at the end of the call. Code that reads one of them calls
 -- flush_indexes first.
+
+local ENDED = ENDED_STATES -- the set of states, made once for each call
 
 local function state_index(tenant, state)
   return INDEX .. tenant .. ':state:' .. state
@@ -11,16 +13,19 @@ local function asking_index(tenant)
   return INDEX .. tenant .. ':' .. ASKING_INDEX
 end
 
+-- Lists a run's children, and for a root all its descendants.
+function trees.index_below(tenant, id)
+  return INDEX .. tenant .. ':below:' .. id
+end
+
 -- Returns the indexes that list a run for all its life.
 local function fixed_indexes(run)
   local base = INDEX .. run.tenant
   local keys = {base .. ':agent:' .. run.agent}
   local session = run.session or run.root_session
   if session then keys[2] = base .. ':session:' .. session end
-  if run.parent then
-    keys[#keys + 1] = base .. ':parent:' .. run.parent
-    keys[#keys + 1] = base .. ':root:' .. run.root
-  end
+  if run.parent then keys[#keys + 1] = trees.index_below(run.tenant, run.parent) end
+  if run.root ~= run.parent then keys[#keys + 1] = trees.index_below(run.tenant, run.root) end
   if run.labels then
     for label in string.gmatch(run.labels, '[^\n]+') do keys[#keys + 1] = base .. ':label:' .. label end
   end
@@ -60,15 +65,27 @@ do
     for key, arguments in pairs(arguments_by_key) do in_slices(try, command, key, arguments, 1, #arguments) end
   end
 
+  -- PARENTS serves only to repair a lost record: see tree_repairs.lua.
+  local function note_place(places, id, run, old_state)
+    if ENDED[run.state] then
+      add_to(places.removals, trees.PARENTS, id)
+    elseif not old_state then
+      add_to(places.additions, trees.PARENTS, id)
+      add_to(places.additions, trees.PARENTS, run.parent .. ' ' .. run.root .. ' ' .. run.call)
+    end
+  end
+
   function flush_indexes()
     begin_step()
     if not next(indexed) then return end
     local index_removals, index_additions, set_removals, set_additions = {}, {}, {}, {}
+    local places = {removals = {}, additions = {}}
     for id, before in pairs(indexed) do
       local run, old_state, old_owner = cached_record(RUN .. id), before[1], before[2]
       if run then -- otherwise the step that changed it has been undone
         if run.state ~= old_state then
           add_to_index(index_additions, state_index(run.tenant, run.state), id)
+          if run.parent then note_place(places, id, run, old_state) end
           if old_state then
             add_to(index_removals, state_index(run.tenant, old_state), id)
           else
@@ -95,5 +112,7 @@ do
     send_all('ZADD', index_additions)
     send_all('SREM', set_removals)
     send_all('SADD', set_additions)
+    send_all('HDEL', places.removals)
+    send_all('HSET', places.additions)
   end
 end

@@ -7,7 +7,7 @@ local RUN = PREFIX .. 'run:'                   -- <run>: its record, as JSON: se
 local LOG = PREFIX .. 'log:'                   -- <run>: list of store.v1.Entry; index = sequence - 1
 local DATA = PREFIX .. 'data:'                 -- <run>: hash: its exchange, and <sequence>:<n> -> a payload's chunk
 local SIGNALS = PREFIX .. 'signals:'           -- <run>: hash: a signal's key -> its value
-local SIGNAL_ORDER = PREFIX .. 'signal_order:' -- <run>: list of those keys, in the order in which they were stored
+local SIGNAL_ORDER = PREFIX .. 'signal_order:' -- <run>: list of those keys after the first, in order
 local INDEX = PREFIX .. 'index:'               -- <tenant>:<filter>:<value>: run IDs in order
 local REQUESTS = PREFIX .. 'requests'          -- hash: a request_id with its scope -> the ID of its run or batch
 -- PREFIX .. 'tickets'                            hash: a series -> its latest ticket; a local of ops/create.lua

@@ -37,8 +37,6 @@
 --   tree_size              it is a root; how many descendants it has had
 --   tree_spent             what those have spent; tree_budget is what they may
 
-local ENDED = ENDED_STATES -- the set of states, made once for each call
-
 local function is_run(record)
   return type(record.tenant) == 'string' and type(record.state) == 'string'
     and type(record.agent) == 'string' and type(record.claim) == 'number'

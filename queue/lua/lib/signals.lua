@@ -4,7 +4,7 @@
 -- that a worker reads the signal, unless that `can_wait` until the run is next claimed.
 local function add_signal(id, run, key, value, can_wait)
   if not add_field('HSETNX', SIGNALS .. id, key, value) then return false end
-  push(SIGNAL_ORDER .. id, key)
+  if run.signals then push(SIGNAL_ORDER .. id, key) end
   run.signals = (run.signals or 0) + 1
   local answered = run.asks and string.match(key, '^([^/]+)/[%d/]+$') -- the key of an answer is a call and numbers
   if answered then update_asks(id, run, {[answered] = false}) end
@@ -26,10 +26,10 @@ local function add_signal(id, run, key, value, can_wait)
   return true
 end
 
--- Returns a run's signals as decodeSignals in signals.go reads them: keys and values, then the keys in order.
+-- Returns a run's signals as decodeSignals in signals.go reads them: keys and values, then the later keys in order.
 local function read_signals(id)
   local signals = call('HGETALL', SIGNALS .. id)
-  return {signals, #signals == 2 and {signals[1]} or call('LRANGE', SIGNAL_ORDER .. id, '0', '-1')}
+  return {signals, #signals == 2 and {} or call('LRANGE', SIGNAL_ORDER .. id, '0', '-1')}
 end
 
 local function cancel_run(id, cause)

@@ -1,23 +1,11 @@
 -- What keeps a tree whole when one of its records is lost: see ops/sweep.lua.
 
-function trees.place_of(run)
-  return run.parent .. ' ' .. run.root .. ' ' .. run.call
-end
-
--- PARENTS serves only to repair a lost record. Without it, the child would become a root, and an item of its batch.
-function trees.note_place(id, run)
-  add_field('HSET', trees.PARENTS, id, trees.place_of(run))
-end
-
-function trees.forget_place(id, run)
-  if try('HDEL', trees.PARENTS, id) == 1 then undo_with('HSET', trees.PARENTS, id, trees.place_of(run)) end
-end
-
--- Gives a record that replaces a lost one its place in its tree.
+-- Gives a record that replaces a lost one its place in its tree. Without that, a child would become a root, and an
+-- item of its batch.
 function trees.restore_place(id, run)
-  local descendants = call('ZCARD', INDEX .. run.tenant .. ':root:' .. id)
-  run.tree_size = descendants > 0 and descendants or nil
   run.parent, run.root, run.call = string.match(try('HGET', trees.PARENTS, id) or '', '^(%S+) (%S+) (.*)')
+  local descendants = run.parent and 0 or call('ZCARD', trees.index_below(run.tenant, id))
+  run.tree_size = descendants > 0 and descendants or nil
   local root = run.root and peek_record(RUN .. run.root, is_run)
   if root then run.root_session, run.labels = root.session, root.labels end
 end
@@ -39,7 +27,7 @@ end
 
 -- Returns whether Redis has any of a root's descendants. One whose record is lost can never move, so it does not count.
 function trees.has_descendants(id, run)
-  for _, descendant in ipairs(call('ZRANGE', INDEX .. run.tenant .. ':root:' .. id, '0', '-1')) do
+  for _, descendant in ipairs(call('ZRANGE', trees.index_below(run.tenant, id), '0', '-1')) do
     if peek_record(RUN .. descendant, is_run) or trees.is_repairable(descendant, run.tenant) then return true end
   end
   return false

@@ -51,7 +51,6 @@ local function store_child(parent_id, parent, child, entries, data)
   save_run(parent_id, parent)
 
   store_run(id, run, 'queued', entries, data)
-  trees.note_place(id, run)
   if run.batch then add_member(OPEN_ITEMS .. run.batch, id) end
   enqueue(id, run)
   if child.reports then trees.report(id, run, child.reports) end
