@@ -200,6 +200,7 @@ linters:
             - github.com/runnel-dev/runnel/internal/base
             - github.com/runnel-dev/runnel/proto
             - github.com/runnel-dev/runnel/api
+            - github.com/runnel-dev/runnel/internal/agent/lifecycle
             - github.com/runnel-dev/runnel/internal/service
             - github.com/runnel-dev/runnel/internal/batchfile
           deny:

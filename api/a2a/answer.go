@@ -31,7 +31,7 @@ func (c caller) answer(
 		if err := t.beginStream(historyLengthOf(request), send); err != nil {
 			return false, err
 		}
-		if t.end != nil || !t.wait.needsInput() {
+		if t.end != nil || !t.tracker.Waits() {
 			return t.end != nil, nil
 		}
 		// Clients look for a last status to tell the end of a stream from its loss.
@@ -61,7 +61,7 @@ func (c caller) prepareAnswers(ctx context.Context, message *a2apb.Message) (*ta
 	case !hasAnswers && t.end != nil:
 		return nil, nil, unsupportedOperation.errorf(
 			"the task has ended, as %s; to go on, send its contextId without a taskId", t.state())
-	case !hasAnswers && !t.wait.needsInput():
+	case !hasAnswers && !t.tracker.Waits():
 		return nil, nil, unsupportedOperation.errorf(
 			"the task needs no input; to queue another, send its contextId without a taskId")
 	}

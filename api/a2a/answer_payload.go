@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/runnel-dev/runnel/api/httpcall"
+	"github.com/runnel-dev/runnel/api/segment"
 	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -69,7 +70,7 @@ type approvals map[string]*runnelv1.ToolCall
 func approvalsOf(log *service.RunLog) approvals {
 	shown := map[string]*runnelv1.ToolCall{}
 	for _, event := range log.Events {
-		if call := event.GetToolCallPending().GetCall(); call.GetState() == awaitingApproval {
+		if call := event.GetToolCallPending().GetCall(); call.GetState() == segment.AwaitingApproval {
 			shown[call.GetId()] = call
 		}
 	}

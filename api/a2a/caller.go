@@ -2,7 +2,6 @@ package a2a
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
@@ -64,7 +63,7 @@ func (c caller) taskOf(ctx context.Context, log *service.RunLog) *task {
 	if log.Request.GetOutputSchemaJson() != "" {
 		t.answersWithData = func() bool { return !c.wantsText }
 	}
-	t.wait.learn(log.Run)
+	t.tracker.Learn(log.Run)
 	for _, event := range log.Events {
 		t.apply(event)
 	}
@@ -80,10 +79,7 @@ func (c caller) readLog(ctx context.Context, id string) (*service.RunLog, error)
 	return log, err
 }
 
-func isNotFound(err error) bool {
-	failure, ok := errors.AsType[*service.Error](err)
-	return ok && failure.Kind == service.NotFound
-}
+func isNotFound(err error) bool { return service.ErrorIn(err).Kind == service.NotFound }
 
 func (c caller) readTask(ctx context.Context, id string) (*task, error) {
 	log, err := c.readLog(ctx, id)

@@ -41,21 +41,21 @@ func (c caller) resume(ctx context.Context, t *task, begin func() (rests bool, _
 
 // advance applies and reports an event.
 func (c caller) advance(ctx context.Context, t *task, event *runnelv1.Event) (rests bool, _ error) {
-	neededInput := t.wait.needsInput()
+	neededInput := t.tracker.Waits()
 	t.apply(event)
-	if t.mayBeReplay && t.wait.needsInput() && !t.wait.knowsUpTo(t.sequence) {
+	if t.mayBeReplay && t.tracker.Waits() && !t.tracker.KnowsAnswers() {
 		if err := c.learnAnswers(ctx, t); err != nil {
 			return false, err
 		}
 	}
-	return t.end != nil || t.wait.needsInput() && !neededInput, t.report()
+	return t.end != nil || t.tracker.Waits() && !neededInput, t.report()
 }
 
 // learnAnswers reads the whole log, because the run that other use cases return may lack some calls.
 func (c caller) learnAnswers(ctx context.Context, t *task) error {
 	log, err := c.readLog(ctx, t.id)
 	if err == nil {
-		t.wait.learn(log.Run)
+		t.tracker.Learn(log.Run)
 	}
 	return err
 }

@@ -44,29 +44,31 @@ func objectValue(fields object) *structpb.Value {
 
 // question returns the message of a task that needs input. It has a text for people, and payloads for programs.
 func (t *task) question() *a2apb.Message {
-	if !t.wait.asks {
-		return t.newMessage(a2apb.Role_ROLE_AGENT, "", textPart(segment.ExplainWait(t.id, t.wait.budget)))
+	wait := t.tracker.Wait()
+	calls := wait.GetPendingCalls()
+	explanation := segment.ExplainWait(t.id, wait)
+	if len(calls) == 0 {
+		return t.newMessage(a2apb.Role_ROLE_AGENT, "", textPart(explanation))
 	}
-	explanation := segment.ExplainWait(t.id, &runnelv1.RunWaiting{PendingCalls: t.wait.calls})
 	lines := []string{explanation, "A message of text does not answer it, and is not passed to the agent."}
 	hints := []string{explanation}
 	var tools []*structpb.Value
 	var requests []*a2apb.Part
-	for _, call := range firstCalls(t.wait.calls) {
+	for _, call := range firstCalls(calls) {
 		switch call.GetState() {
-		case awaitingApproval:
+		case segment.AwaitingApproval:
 			lines = append(lines, explainApproval(call))
 			tools = append(tools, showApproval(call))
 			if reason := call.GetApprovalReason(); reason != "" {
 				hints = append(hints, fmt.Sprintf("%s (%s): %s", call.GetName(), call.GetId(), reason))
 			}
-		case awaitingInput:
+		case segment.AwaitingInput:
 			lines = append(lines, explainInput(call))
 			requests = append(requests, showInputRequest(call))
 		}
 	}
 	// An answer changes the question before it adds an event, so the sequence alone would not tell the two apart.
-	id := fmt.Sprint(t.id, "-", t.sequence, "-", len(t.wait.calls))
+	id := fmt.Sprint(t.id, "-", t.sequence, "-", len(calls))
 	message := t.newMessage(a2apb.Role_ROLE_AGENT, id, textPart(strings.Join(lines, "\n")))
 	message.Parts = append(message.Parts, requests...)
 	if len(tools) > 0 {
@@ -92,16 +94,11 @@ func firstCalls(calls []*runnelv1.ToolCall) []*runnelv1.ToolCall {
 	return calls
 }
 
-// argumentsOf returns what the tool would get. A call that asks again after a restore keeps an approver's edit.
-func argumentsOf(call *runnelv1.ToolCall) string {
-	return cmp.Or(call.GetEditedArgumentsJson(), call.GetArgumentsJson())
-}
-
 // approvalID stands for all that an approver is shown. A call's own ID is only its position. Once the store has been
 // restored, another call can have that, or the same call can ask again for a new reason.
 func approvalID(call *runnelv1.ToolCall) string {
 	hash := sha256.New()
-	for _, text := range []string{call.GetName(), argumentsOf(call), call.GetApprovalReason()} {
+	for _, text := range []string{call.GetName(), segment.ArgumentsOf(call), call.GetApprovalReason()} {
 		hash.Write(fmt.Appendf(nil, "%d:%s", len(text), text))
 	}
 	return fmt.Sprintf("%s-%x", call.GetId(), hash.Sum(nil)[:8])
@@ -110,15 +107,15 @@ func approvalID(call *runnelv1.ToolCall) string {
 func explainApproval(call *runnelv1.ToolCall) string {
 	how := fmt.Sprintf(`To approve %s %s, send the task this data part with a credential that has the scope approve: `+
 		`{"type": %q, "approvals": [{"id": %q, "approved": true}]}`,
-		call.GetName(), argumentsOf(call), approvalResponse, approvalID(call))
+		call.GetName(), segment.ArgumentsOf(call), approvalResponse, approvalID(call))
 	return strings.TrimSpace(call.GetApprovalReason() + " " + how)
 }
 
 func showApproval(call *runnelv1.ToolCall) *structpb.Value {
-	arguments := exactValue(cmp.Or(argumentsOf(call), "{}"))
+	arguments := exactValue(cmp.Or(segment.ArgumentsOf(call), "{}"))
 	if arguments.GetStructValue() == nil {
 		// Whoever approves must see what the tool will get.
-		arguments = objectValue(object{"arguments_json": structpb.NewStringValue(argumentsOf(call))})
+		arguments = objectValue(object{"arguments_json": structpb.NewStringValue(segment.ArgumentsOf(call))})
 	}
 	return objectValue(object{
 		"id":      structpb.NewStringValue(approvalID(call)),

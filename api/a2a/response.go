@@ -3,24 +3,16 @@ package a2a
 import (
 	"context"
 	"net/http"
-	"time"
 
 	a2apb "github.com/a2aproject/a2a-go/v2/a2apb/v1"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/api/httpcall"
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
-	"github.com/runnel-dev/runnel/internal/service"
 )
 
 // usualSize is enough for most replies and events.
 const usualSize = 384
-
-// keepalive is well under the 5 seconds for which Python's httpx waits by default, since a busy frontend is late. It
-// counts from a task's first event, so a store that is away when the request comes still gives an error its status.
-const keepalive = 2 * time.Second
-
-var errClientLeft = service.Errorf(service.Cancelled, "CANCELLED", "the client has gone")
 
 // response answers a call over HTTP. JSON-RPC puts each reply or event between a head and a tail, and REST does not.
 type response struct {
@@ -49,7 +41,7 @@ func (r *response) reply(reply proto.Message) error {
 // pad keeps a client waiting for its reply. Many give up after a few quiet seconds.
 func (r *response) pad() {
 	if r.events == nil {
-		r.events = r.call.PadJSON(keepalive)
+		r.events = r.call.PadJSON(httpcall.QuickKeepalive)
 	}
 }
 
@@ -62,10 +54,10 @@ func (r *response) sendEvent(event *a2apb.StreamResponse) error {
 		return err
 	}
 	if r.events == nil {
-		r.events = r.call.EventsEvery(keepalive)
+		r.events = r.call.EventsEvery(httpcall.QuickKeepalive)
 	}
 	if !r.events.Send(out.Raw(r.tail).Raw("\n\n").Bytes()) {
-		return errClientLeft
+		return httpcall.ErrClientLeft
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ type stream struct {
 	historyLength *int32
 
 	state     a2apb.TaskState                // as last sent; unspecified before the first event
-	questions int                            // the wait's count of changes at that time
+	questions int                            // the tracker's count of changes at that time
 	artifact  *a2apb.TaskArtifactUpdateEvent // not sent yet
 }
 
@@ -61,7 +61,8 @@ func (t *task) report() error {
 		}
 	}
 	state := t.state()
-	if state != s.state || state == working && t.news != "" || state == inputRequired && t.wait.changes != s.questions {
+	asksAnew := state == inputRequired && t.tracker.Changes() != s.questions
+	if state != s.state || state == working && t.news != "" || asksAnew {
 		return t.sendStatus()
 	}
 	return nil
@@ -78,5 +79,5 @@ func (t *task) sendStatus() error {
 
 func (t *task) noteStatusSent() {
 	t.stream.state = t.state()
-	t.stream.questions = t.wait.changes
+	t.stream.questions = t.tracker.Changes()
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/api/segment"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -51,7 +52,7 @@ type task struct {
 	sequence int64 // of the latest event
 	time     *timestamppb.Timestamp
 	started  bool
-	wait     wait
+	tracker  segment.Tracker
 	end      *runnelv1.RunFinished
 	news     string // what there is to tell of a task that is submitted or working
 
@@ -67,7 +68,7 @@ func (t *task) apply(event *runnelv1.Event) {
 	t.sequence = event.GetSequence()
 	t.time = event.GetTime()
 	t.news = ""
-	t.wait.apply(event)
+	t.tracker.Apply(event)
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_RunCreated:
 		t.remember(a2apb.Role_ROLE_USER, t.messageID, kind.RunCreated.GetInput())
@@ -159,7 +160,9 @@ func textPart(text string) *a2apb.Part { return &a2apb.Part{Content: &a2apb.Part
 
 // newMessage returns a message of the task. Without an ID, it is named after the latest event.
 func (t *task) newMessage(role a2apb.Role, id string, parts ...*a2apb.Part) *a2apb.Message {
-	id = cmp.Or(id, fmt.Sprint(t.id, "-", t.sequence))
+	if id == "" {
+		id = fmt.Sprint(t.id, "-", t.sequence)
+	}
 	return &a2apb.Message{MessageId: id, TaskId: t.id, ContextId: t.contextID, Role: role, Parts: parts}
 }
 
@@ -181,7 +184,7 @@ func (t *task) state() a2apb.TaskState {
 	switch {
 	case t.end != nil:
 		return stateOfEnd[t.end.GetState()]
-	case t.wait.needsInput():
+	case t.tracker.Waits():
 		return inputRequired
 	case t.started:
 		return working

@@ -4,12 +4,21 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/runnel-dev/runnel/internal/service"
 )
 
 // keepalive is the time between a stream's comments. It is also the longest that a stream without
 // events delays its status line, in case it fails and can still answer with a plain HTTP error.
 // So it must be longer than the store takes to time out, or an outage would have the status 200.
 const keepalive = 5 * time.Second
+
+// QuickKeepalive is well under the 5 seconds for which Python's httpx waits by default, since a busy frontend is late.
+// An outage needs longer to get its status, so this is for a call that knows its run.
+const QuickKeepalive = 2 * time.Second
+
+// ErrClientLeft ends a call for which [Events.Send] has reported false.
+var ErrClientLeft = service.Errorf(service.Cancelled, "CANCELLED", "the client has gone")
 
 // Events writes the response of a stream. The handler's goroutine spends its time waiting inside
 // the use case, so other goroutines flush and send the keepalive comments. The status line goes out with

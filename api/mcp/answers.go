@@ -35,7 +35,7 @@ func storeAnswer(ctx context.Context, to backend, asked question, responses []re
 }
 
 // isTooLate reports whether an answer was refused because another has come first, or the run has ended.
-func isTooLate(err error) bool { return failureOf(err).Kind == service.FailedPrecondition }
+func isTooLate(err error) bool { return service.ErrorIn(err).Kind == service.FailedPrecondition }
 
 // denies reports whether the response to an approval's form is a denial.
 func denies(result gjson.Result) bool {

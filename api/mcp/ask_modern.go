@@ -10,7 +10,9 @@ import (
 	mcpgo "github.com/mark3labs/mcp-go/mcp"
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/api/segment"
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
+	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -130,7 +132,7 @@ func (c *call) takeResponses(ctx context.Context, byKey gjson.Result) (isOverrul
 		if err != nil && !isTooLate(err) {
 			return false, err
 		}
-		if failureOf(err).Reason == "CALL_ALREADY_ANSWERED" && q.isApproval() && denies(responses[0].result) {
+		if service.ErrorIn(err).Reason == "CALL_ALREADY_ANSWERED" && q.isApproval() && denies(responses[0].result) {
 			isOverruled = true
 		}
 		c.isDismissed = c.isDismissed || !decided
@@ -161,7 +163,7 @@ func (c *call) deniesApprovedCall(ctx context.Context, byKey gjson.Result, run *
 // isApproved reports whether a call that the person has denied is let through all the same.
 func (c *call) isApproved(ctx context.Context, toolCall *runnelv1.ToolCall) (bool, error) {
 	switch state := toolCall.GetState(); {
-	case state == awaitingApproval, state == runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED,
+	case state == segment.AwaitingApproval, state == runnelv1.ToolCallState_TOOL_CALL_STATE_DENIED,
 		state == runnelv1.ToolCallState_TOOL_CALL_STATE_CANCELLED:
 		return false, nil
 	case state != runnelv1.ToolCallState_TOOL_CALL_STATE_REQUESTED, toolCall.GetInputRound() > 0:
@@ -175,7 +177,7 @@ func (c *call) isApproved(ctx context.Context, toolCall *runnelv1.ToolCall) (boo
 	setDenial(request)
 	err := c.backend.resolve(ctx, request)
 	if isTooLate(err) {
-		return failureOf(err).Reason == "CALL_ALREADY_ANSWERED", nil
+		return service.ErrorIn(err).Reason == "CALL_ALREADY_ANSWERED", nil
 	}
 	return false, err
 }

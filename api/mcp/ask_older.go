@@ -78,7 +78,7 @@ func (s *server) takeResponse(ctx context.Context, to backend, m message) error 
 	}
 	sent.hasResponse.Store(true)
 	isSettled, err := answerIfPending(ctx, to, asked, m.result)
-	isNotFound := failureOf(err).Kind == service.NotFound
+	isNotFound := service.ErrorIn(err).Kind == service.NotFound
 	if isNotFound || deniesAccess(err) {
 		sent.hasResponse.Store(false) // it is not from the client that was asked
 	} else if !isSettled {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/runnel-dev/runnel/api/httpcall"
 	"github.com/runnel-dev/runnel/api/segment"
+	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -46,7 +47,7 @@ type call struct {
 
 func (x *exchange) callTool(ctx context.Context, request message) (*result, error) {
 	answer, err := x.carryOut(ctx, request)
-	if failure := failureOf(err); failure.Reason == "AGENT_NOT_FOUND" {
+	if failure := service.ErrorIn(err); failure.Reason == "AGENT_NOT_FOUND" {
 		refusal := refusalOf(failure)
 		refusal.code = mcpgo.INVALID_PARAMS
 		return nil, refusal

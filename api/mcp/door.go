@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	mcpgo "github.com/mark3labs/mcp-go/mcp"
 
@@ -16,10 +15,6 @@ import (
 
 // maxEventContent leaves room for a message's other parts in the 1 MiB to which the Python SDK limits an event.
 const maxEventContent = 1<<20 - 4<<10
-
-// keepalive is well under the 5 seconds for which Python's httpx waits by default. It holds once a call knows its run.
-// Before that, an outage needs longer to get its HTTP status.
-const keepalive = 2 * time.Second
 
 // door is the Streamable HTTP transport.
 type door struct {
@@ -118,7 +113,7 @@ func (l *lazyEvents) open() {
 func (l *lazyEvents) keepAlive(knowsRun bool) {
 	l.open()
 	if knowsRun {
-		l.events.Quicken(keepalive)
+		l.events.Quicken(httpcall.QuickKeepalive)
 	}
 }
 

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -47,18 +46,10 @@ func refusalOf(failure *service.Error) *protocolError {
 	return &protocolError{code: code, message: failure.Message, data: data}
 }
 
-// failureOf returns the error of the service in err, or one that has no kind and no reason.
-func failureOf(err error) *service.Error {
-	if failure, ok := errors.AsType[*service.Error](err); ok {
-		return failure
-	}
-	return new(service.Error)
-}
-
 // isMistake reports whether other arguments could avoid an error. MCP wants such an error as the tool's result,
 // because clients show only results to their model.
 func isMistake(err error) bool {
-	switch failure := failureOf(err); failure.Kind {
+	switch failure := service.ErrorIn(err); failure.Kind {
 	case service.InvalidArgument, service.NotFound, service.AlreadyExists, service.Aborted, service.FailedPrecondition:
 		return true
 	default:
@@ -68,11 +59,11 @@ func isMistake(err error) bool {
 
 // deniesAccess reports whether an error is the credential's fault.
 func deniesAccess(err error) bool {
-	kind := failureOf(err).Kind
+	kind := service.ErrorIn(err).Kind
 	return kind == service.Unauthenticated || kind == service.PermissionDenied
 }
 
 // leavesInDoubt reports whether a write may have been stored in spite of its error.
 func leavesInDoubt(err error) bool {
-	return !isMistake(err) && !deniesAccess(err) && failureOf(err).Kind != service.ResourceExhausted
+	return !isMistake(err) && !deniesAccess(err) && service.ErrorIn(err).Kind != service.ResourceExhausted
 }

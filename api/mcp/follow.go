@@ -36,7 +36,7 @@ func (c *call) follow(ctx context.Context) (*result, error) {
 // pauseAfter reports whether to try again after an error, and has paused if so. Only a frontend that is away is waited
 // for. In this process, the service has already tried again itself, or is stopping.
 func (c *call) pauseAfter(ctx context.Context, err error) bool {
-	if !c.outlivesFrontend || failureOf(err).Kind != service.Unavailable {
+	if !c.outlivesFrontend || service.ErrorIn(err).Kind != service.Unavailable {
 		return false
 	}
 	return sleep.For(c.patience, reconnectPause) == nil && ctx.Err() == nil
@@ -63,7 +63,7 @@ func (c *call) advance(ctx context.Context) (*result, error) {
 		return c.inputRequired(questions), nil
 	}
 	c.withdraw(func(asked subject) bool { return indexOf(questions, asked) < 0 })
-	needsOthers := len(questions) == 0 && waitOfRun(run) != nil
+	needsOthers := len(questions) == 0 && segment.WaitOf(run) != nil
 	if c.patience.Err() != nil || needsOthers && !c.outwaitsOthers {
 		return c.unfinished(ctx, run), nil
 	}
@@ -102,8 +102,7 @@ func (c *call) watch(ctx context.Context, open func(context.Context) segment.Eve
 			c.withdraw(func(asked subject) bool { return asked.callID == resolved.GetCallId() })
 		}
 		finished = event.GetRunFinished()
-		// An older server gives up on its question after a while, and the run does not wait while other calls go on.
-		if event.GetRunWaiting() != nil || event.GetToolCallPending().GetCall().GetState() == awaitingInput {
+		if segment.Asks(event) {
 			return nil, nil
 		}
 	}
@@ -117,26 +116,4 @@ func (c *call) stayConnected() {
 	if c.keepAlive != nil {
 		c.keepAlive(c.runID != "")
 	}
-}
-
-const (
-	awaitingApproval = runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL
-	awaitingInput    = runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT
-	awaitingResult   = runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT
-)
-
-// waitOfRun returns what a run needs before it can go on, or nil if it goes on by itself.
-func waitOfRun(run *runnelv1.Run) *runnelv1.RunWaiting {
-	wait := &runnelv1.RunWaiting{Reason: run.GetWaitReason(), MonthlyBudget: run.GetMonthlyBudget()}
-	isWaiting := run.GetState() == runnelv1.RunState_RUN_STATE_WAITING
-	for _, toolCall := range run.GetToolCalls() {
-		state := toolCall.GetState()
-		if state == awaitingInput || isWaiting && (state == awaitingApproval || state == awaitingResult) {
-			wait.PendingCalls = append(wait.PendingCalls, toolCall)
-		}
-	}
-	if len(wait.PendingCalls) > 0 || isWaiting && wait.Reason == runnelv1.WaitReason_WAIT_REASON_BUDGET {
-		return wait
-	}
-	return nil
 }

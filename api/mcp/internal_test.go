@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/api/segment"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -21,7 +22,7 @@ func messageFor(toolCall *runnelv1.ToolCall) string {
 }
 
 func TestAFormShowsWhatTheToolWouldGet(t *testing.T) {
-	toolCall := &runnelv1.ToolCall{State: awaitingApproval, ArgumentsJson: `{"to": "ann"}`}
+	toolCall := &runnelv1.ToolCall{State: segment.AwaitingApproval, ArgumentsJson: `{"to": "ann"}`}
 	first := questionFor(toolCall)
 	toolCall.ApprovalReason = "The store was restored."
 	require.NotEqual(t, first.subject, questionFor(toolCall).subject, "an earlier answer must not count")
@@ -34,8 +35,8 @@ func TestAFormShowsWhatTheToolWouldGet(t *testing.T) {
 func TestAFormHidesNoCharacter(t *testing.T) {
 	const hiding = "é\ufe0f\U000e0100\u034f\u3164\u202e"
 	for _, toolCall := range []*runnelv1.ToolCall{
-		{State: awaitingApproval, ArgumentsJson: `{"note":"` + hiding + `"}`},
-		{State: awaitingInput, InputRequestJson: `{"requestedSchema":{},"message":"` + hiding + `"}`},
+		{State: segment.AwaitingApproval, ArgumentsJson: `{"note":"` + hiding + `"}`},
+		{State: segment.AwaitingInput, InputRequestJson: `{"requestedSchema":{},"message":"` + hiding + `"}`},
 	} {
 		require.Contains(t, messageFor(toolCall), `é\ufe0f\udb40\udd00\u034f\u3164\u202e`)
 	}
@@ -43,7 +44,7 @@ func TestAFormHidesNoCharacter(t *testing.T) {
 
 func TestTheCallOfACallerToolIsSentNoProbe(t *testing.T) {
 	unconnected := remote{} // any request would panic
-	asked := questionFor(&runnelv1.ToolCall{State: awaitingApproval, Name: "pay"})
+	asked := questionFor(&runnelv1.ToolCall{State: segment.AwaitingApproval, Name: "pay"})
 	mayAnswer, err := unconnected.mayAnswer(t.Context(), asked)
 	require.NoError(t, err)
 	require.False(t, mayAnswer)

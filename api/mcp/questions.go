@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/runnel-dev/runnel/api/segment"
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
-	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -91,10 +90,10 @@ func (c *call) canShow(q question) bool {
 func pendingQuestions(run *runnelv1.Run) (questions []question) {
 	for _, toolCall := range run.GetToolCalls() {
 		q := question{subject: subject{runID: run.GetId(), callID: toolCall.GetId()}, tool: toolCall.GetName()}
-		switch state := toolCall.GetState(); {
-		case state == awaitingApproval && toolCall.GetName() != service.BudgetTool:
+		switch {
+		case segment.NeedsApprover(toolCall):
 			q.forms = []form{approvalForm(run, toolCall)}
-		case state == awaitingInput:
+		case toolCall.GetState() == segment.AwaitingInput:
 			q.round = toolCall.GetInputRound()
 			q.forms = serverForms(toolCall)
 		}
@@ -120,7 +119,7 @@ func approvalForm(run *runnelv1.Run, toolCall *runnelv1.ToolCall) form {
 	for _, descendant := range toolCall.GetPath() {
 		agent = descendant.GetAgent()
 	}
-	arguments := cmp.Or(toolCall.GetEditedArgumentsJson(), toolCall.GetArgumentsJson())
+	arguments := segment.ArgumentsOf(toolCall)
 	if line := compact(arguments); len(line) > 0 {
 		arguments = string(line)
 	}

@@ -82,7 +82,7 @@ func (r remote) mayAnswer(ctx context.Context, asked question) (bool, error) {
 	}
 	unfit := asked.request()
 	unfit.Answer = &runnelv1.ResolveToolCallRequest_Result_{Result: new(runnelv1.ResolveToolCallRequest_Result)}
-	switch err := r.resolve(ctx, unfit); failureOf(err).Kind {
+	switch err := r.resolve(ctx, unfit); service.ErrorIn(err).Kind {
 	case service.InvalidArgument, service.FailedPrecondition:
 		return true, nil
 	case service.PermissionDenied:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel-dev/runnel/api/segment"
 	"github.com/runnel-dev/runnel/internal/base/rawjson"
+	"github.com/runnel-dev/runnel/internal/service"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -66,7 +67,7 @@ func (c *call) ended(ctx context.Context, end ending) *result {
 func (c *call) unfinished(ctx context.Context, run *runnelv1.Run) *result {
 	state := run.GetState()
 	text := fmt.Sprintf("Run %s has not ended yet, and goes on.", c.runID)
-	switch wait := waitOfRun(run); {
+	switch wait := segment.WaitOf(run); {
 	case wait != nil && c.isPrivate:
 		state = runnelv1.RunState_RUN_STATE_WAITING
 		text = fmt.Sprintf("Run %s waits for an answer or for more budget. There is no Runnel server on which to give "+
@@ -113,12 +114,12 @@ func (c *call) tooLarge(ctx context.Context) *result {
 // unconfirmed is the result of a call that cannot tell whether its run has been stored.
 func unconfirmed(requestID string, cause error) *result {
 	return textResult(fmt.Sprintf(`The run may or may not have started (%s). Repeat this call with "request_id": %q `+
-		"added to the same arguments, so that it cannot start twice.", failureOf(cause).Reason, requestID), true)
+		"added to the same arguments, so that it cannot start twice.", service.ErrorIn(cause).Reason, requestID), true)
 }
 
 // interrupted is the result of a call that can no longer follow its run.
 func (c *call) interrupted(cause error) *result {
-	text := fmt.Sprintf("This call has lost sight of run %s (%s).", c.runID, failureOf(cause).Reason)
+	text := fmt.Sprintf("This call has lost sight of run %s (%s).", c.runID, service.ErrorIn(cause).Reason)
 	if !c.isPrivate { // a private service ends with its client's connection
 		text += " The run goes on. " + c.howToWait("the tool that waits for a run")
 	}

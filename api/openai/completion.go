@@ -44,7 +44,7 @@ func (c *completion) read() error {
 		}
 		c.apply(event)
 		if c.stream != nil && c.stream.broken {
-			return service.Errorf(service.Cancelled, "CANCELLED", "the client has gone")
+			return httpcall.ErrClientLeft
 		}
 	}
 	return nil

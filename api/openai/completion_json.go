@@ -32,7 +32,7 @@ func (c *completion) writeCalls(b *rawjson.Builder) *rawjson.Builder {
 			b.Raw(`,"index":`).Int(i)
 		}
 		b.Raw(`,"type":"function","function":{"name":`).String(c.note.clientName(call.GetName()))
-		b.Raw(`,"arguments":`).String(call.GetArgumentsJson()).Raw("}}")
+		b.Raw(`,"arguments":`).String(call.arguments()).Raw("}}")
 	}
 	return b.Raw("]")
 }

@@ -111,10 +111,7 @@ func textOrNull(b *rawjson.Builder, text string) *rawjson.Builder {
 // errFinal is among the causes of an error after which the SDKs must not try again, whatever its status is.
 var errFinal = errors.New("the request must not be retried")
 
-func hasReason(err error, reason string) bool {
-	failure, ok := errors.AsType[*service.Error](err)
-	return ok && failure.Reason == reason
-}
+func hasReason(err error, reason string) bool { return service.ErrorIn(err).Reason == reason }
 
 // reasonOf returns why a run has ended without an answer, as the reason of an error.
 func reasonOf(end *runnelv1.RunFinished) string {

@@ -3,7 +3,6 @@ package openai
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strconv"
 	"time"
 
@@ -72,8 +71,8 @@ func (x *exchange) matchResend(ctx context.Context, r repeat) (runID string, _ e
 // guardNextTry is called when a request has got an error in place of a run. If the run was refused, the next try must
 // start one, but it would be taken for the retry of any equal request. The client is then told not to try again.
 func (x *exchange) guardNextTry(ctx context.Context, r repeat, err error) {
-	failure, ok := errors.AsType[*service.Error](err)
-	if !ok || r.resend.Digest == "" || failure.Kind != service.ResourceExhausted && failure.Reason != "STOPPING" {
+	failure := service.ErrorIn(err)
+	if r.resend.Digest == "" || failure.Kind != service.ResourceExhausted && failure.Reason != "STOPPING" {
 		return
 	}
 	r.resend.Number++

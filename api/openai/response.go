@@ -209,7 +209,7 @@ func (r *response) endAtWait() {
 		}
 		it := r.addItem(kind, call)
 		if call.isFunction() {
-			r.sendDelta(it, call.GetArgumentsJson())
+			r.sendDelta(it, call.arguments())
 		}
 		it.status = completed
 		r.sendDone(it)

@@ -95,7 +95,7 @@ func (r *response) sendDone(it *item) {
 	if b := r.beginContentEvent(events.done, it, it.text.Len()); b != nil {
 		text := it.text.String()
 		if it.kind == functionKind {
-			text = it.call.GetArgumentsJson()
+			text = it.call.arguments()
 			b.Raw(`,"name":`).String(r.note.clientName(it.call.GetName()))
 		}
 		r.send(b.Raw(events.doneMember).String(text).Raw(events.extra))

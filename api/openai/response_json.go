@@ -103,7 +103,7 @@ func (r *response) writeItem(b *rawjson.Builder, it *item, withContent bool) *ra
 	case functionKind:
 		arguments := ""
 		if withContent {
-			arguments = it.call.GetArgumentsJson()
+			arguments = it.call.arguments()
 		}
 		b.Raw(`,"type":"function_call","status":`).String(it.status).Raw(`,"call_id":`).String(it.call.publicID())
 		b.Raw(`,"name":`).String(r.note.clientName(it.call.GetName()))
@@ -117,7 +117,7 @@ func (r *response) writeItem(b *rawjson.Builder, it *item, withContent bool) *ra
 		if reason := it.call.GetApprovalReason(); reason != "" {
 			b.Raw(`,"approval_reason":`).String(reason)
 		}
-		return b.Raw(`,"arguments":`).String(it.call.GetArgumentsJson()).Raw("}")
+		return b.Raw(`,"arguments":`).String(it.call.arguments()).Raw("}")
 	case reasoningKind:
 		b.Raw(`,"type":"reasoning","summary":[`)
 	default:

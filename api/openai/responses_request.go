@@ -176,7 +176,7 @@ func (in *inputReader) addItems(r *response) {
 	for _, it := range r.items {
 		referred := entry{kind: assistantMessage, text: it.text.String()}
 		if it.call.ToolCall != nil {
-			referred = callEntry(it.call.publicID(), it.call.GetName(), it.call.GetArgumentsJson(), "")
+			referred = callEntry(it.call.publicID(), it.call.GetName(), it.call.arguments(), "")
 		}
 		if !it.isVoid && it.kind != reasoningKind {
 			in.referred[it.id] = referred

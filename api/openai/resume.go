@@ -83,10 +83,10 @@ func (x *exchange) matchAnswers(
 		delete(unanswered, answer.callID)
 		resolutions = append(resolutions, resolutionOf(call, answer))
 	}
+	open := segment.QuestionsOf(log.Run.GetToolCalls())
 	for _, call := range calls {
 		_, isMissing := unanswered[call.publicID()]
-		isPending := findCall(log.Run, call.GetId()).GetState() == call.GetState()
-		if isMissing && isPending && (call.isFunction() || x.principal.HasScope(service.ScopeApprove)) {
+		if isMissing && open.Has(call.ToolCall) && (call.isFunction() || x.principal.HasScope(service.ScopeApprove)) {
 			return nil, httpcall.Invalid("input", "has no answer to the call %q", call.publicID())
 		}
 	}
@@ -128,9 +128,9 @@ func (x *exchange) steer(
 		return event.GetMessageAdded().GetRequestId() == requestID
 	})
 	calls, _ := pendingCalls(waited, note{})
-	stillWaits := slices.ContainsFunc(calls, func(call pendingCall) bool {
-		return findCall(log.Run, call.GetId()).GetState() == call.GetState()
-	})
+	open := segment.QuestionsOf(log.Run.GetToolCalls())
+	stillWaits := slices.ContainsFunc(calls, func(call pendingCall) bool { return open.Has(call.ToolCall) })
+	awaitsApproval := func(call *runnelv1.ToolCall) bool { return call.GetState() == segment.AwaitingApproval }
 	// A message would deny the calls that await approval. In the other cases it would become a run of its own.
 	hasApproval := slices.ContainsFunc(answers, entry.isDecision) ||
 		!isRepeat && slices.ContainsFunc(log.Run.GetToolCalls(), awaitsApproval)

@@ -102,23 +102,13 @@ type pendingCall struct {
 	place place
 }
 
-func (c pendingCall) isFunction() bool { return awaitsResult(c.ToolCall) }
+func (c pendingCall) isFunction() bool { return c.GetState() == segment.AwaitingResult }
 
-// handsOut reports whether a pending call is given to the client to answer. A child's request for more budget is not,
-// since only an admin can grant it.
+func (c pendingCall) arguments() string { return segment.ArgumentsOf(c.ToolCall) }
+
+// handsOut reports whether a pending call is given to the client to answer.
 func (n note) handsOut(call *runnelv1.ToolCall) bool {
-	if awaitsApproval(call) {
-		return n.Approves && call.GetName() != service.BudgetTool
-	}
-	return awaitsResult(call)
-}
-
-func awaitsApproval(call *runnelv1.ToolCall) bool {
-	return call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL
-}
-
-func awaitsResult(call *runnelv1.ToolCall) bool {
-	return call.GetState() == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT
+	return call.GetState() == segment.AwaitingResult || n.Approves && segment.NeedsApprover(call)
 }
 
 // pendingCalls returns the calls that a segment hands to its client, and whether its wait needs anything besides.

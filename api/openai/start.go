@@ -74,6 +74,7 @@ func (x *exchange) begin(
 	src := &source{agent: r.agent, note: r.note}
 	repeat := r.repeat
 	read := func(yield func(*runnelv1.Event, error) bool) error {
+		noted := run.GetVariables()[noteVariable]
 		var events segment.Events
 		src.Segment, events = segment.Begin(ctx, x.Service, x.principal, run)
 		for event, err := range events {
@@ -85,7 +86,9 @@ func (x *exchange) begin(
 				// By now the service has removed secrets from the request, so these are what a replay will have.
 				src.instructions = run.GetInstructions()
 				src.functions = run.GetCallerTools()
-				src.note = noteOf(run)
+				if run.GetVariables()[noteVariable] != noted {
+					src.note = noteOf(run)
+				}
 				secondChoice = nil // it has a copy of the attachments
 			}
 			if !yield(event, nil) {

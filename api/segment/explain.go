@@ -14,7 +14,7 @@ func ExplainWait(runID string, wait *runnelv1.RunWaiting) string {
 		return fmt.Sprintf("Run %s waits, because a monthly budget for %s is spent. "+
 			"It goes on when an operator raises that budget, or next month.", runID, monthly.GetMonth())
 	}
-	if wait.GetReason() == runnelv1.WaitReason_WAIT_REASON_BUDGET {
+	if wait.GetReason() == forBudget {
 		return fmt.Sprintf("Run %s waits, because its budget is spent. "+
 			"It goes on when it is given more, in Runnel's console or with `runnel runs budget`.", runID)
 	}
@@ -38,9 +38,9 @@ func ExplainedRun(text string) string {
 
 func needOf(call *runnelv1.ToolCall) string {
 	switch call.GetState() {
-	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL:
+	case AwaitingApproval:
 		return "approval of " + call.GetName()
-	case runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT:
+	case AwaitingInput:
 		return "an answer to a question from " + call.GetName()
 	default:
 		return "the result of " + call.GetName()

@@ -1,7 +1,11 @@
-// Package segment cuts a run into responses, for the protocols that end a response where the agent waits.
+// Package segment knows where a run waits and what for, since that is where each front door ends a response.
 //
-// A segment begins at the run's start or after a wait. It ends at the next wait that asks for something new, or at the
-// run's end. The cuts depend on the log alone, so any frontend finds the same ones, at any time.
+// A protocol whose responses can be read again gets them as a [Segment]. One begins at the run's start or after a wait.
+// It ends at the next wait that asks for something new, or at the run's end. The cuts depend on the log alone, so any
+// frontend finds the same ones, at any time.
+//
+// A protocol that shows a run as it is now also needs to know what has been answered since. [WaitOf] tells that from
+// the run, and a [Tracker] from its events.
 package segment
 
 import (
@@ -36,6 +40,7 @@ type Segment struct {
 	OnResume func()
 
 	before *runnelv1.RunWaiting // the wait that the segment follows
+	asked  Questions            // by that wait
 }
 
 // Begin stores a run, or finds the one with the request's ID, and returns its first segment. Nothing is stored until
@@ -80,6 +85,7 @@ func (s *Segment) cut(events Events) Events {
 					yield(nil, service.Errorf(service.NotFound, "NOT_FOUND", "event %d is not a wait", s.After))
 					return
 				}
+				s.asked = QuestionsOf(s.before.GetPendingCalls())
 				if s.OnResume != nil {
 					s.OnResume()
 				}
@@ -113,12 +119,7 @@ func (s *Segment) involvesClient(wait *runnelv1.RunWaiting) bool {
 	return s.ClientAnswers != nil && slices.ContainsFunc(wait.GetPendingCalls(), s.ClientAnswers)
 }
 
-func (s *Segment) isNew(call *runnelv1.ToolCall) bool {
-	return !slices.ContainsFunc(s.before.GetPendingCalls(), func(earlier *runnelv1.ToolCall) bool {
-		return earlier.GetId() == call.GetId() && earlier.GetState() == call.GetState() &&
-			earlier.GetInputRound() == call.GetInputRound() && earlier.GetApprovalReason() == call.GetApprovalReason()
-	})
-}
+func (s *Segment) isNew(call *runnelv1.ToolCall) bool { return !s.asked.Has(call) }
 
 // Ended reports whether the segment has had its last event.
 func (s *Segment) Ended() bool { return s.Waiting != nil || s.Finished != nil }

@@ -49,6 +49,14 @@ func Errorf(kind Kind, reason, format string, args ...any) *Error {
 	return &Error{Kind: kind, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// ErrorIn returns the [Error] in err, or one that has no kind and no reason.
+func ErrorIn(err error) *Error {
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return failure
+	}
+	return new(Error)
+}
+
 // maxErrorMessage keeps an error small enough for a protocol that sends it in a header.
 const maxErrorMessage = 2 << 10
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -40,9 +41,4 @@ func (s *Service) SessionWaits(
 	return needsSomeone(log.Run), nil
 }
 
-func awaitsAnswer(call *runnelv1.ToolCall) bool {
-	state := call.GetState()
-	return state == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_APPROVAL ||
-		state == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_INPUT ||
-		state == runnelv1.ToolCallState_TOOL_CALL_STATE_AWAITING_RESULT
-}
+func awaitsAnswer(call *runnelv1.ToolCall) bool { return lifecycle.CallPending(call.GetState()) }
