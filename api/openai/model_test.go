@@ -50,6 +50,8 @@ func (m *obedientModel) reply(ctx context.Context, c modeltest.Conversation) mod
 		return modeltest.Call("transfer", "{}")
 	case strings.HasPrefix(input, "Continue") && c.System == "Linger." && len(c.Results()) == 0:
 		return callTools(c, []string{"support__get_ticket"}, false)
+	case strings.HasPrefix(input, "Continue") && strings.Contains(recite(c), "#pays later"):
+		return callTools(c, []string{"old__pay"}, false)
 	case verb == "hold", strings.HasPrefix(input, "Continue") && c.System == "Linger.":
 		return held(modeltest.Say("Before ", "after."))
 	case verb == "void" && !isRepeat:

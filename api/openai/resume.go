@@ -36,7 +36,7 @@ func (x *exchange) resumeByCallIDs(ctx context.Context, r *request, wait place, 
 	if _, err := x.matchAnswers(log, waited, answers); err != nil {
 		return nil, err
 	}
-	return x.openSuccessor(ctx, r, wait)
+	return x.openSuccessor(ctx, r, log.Run)
 }
 
 // resume answers the calls that a segment has handed out, and returns the next segment. messages follow the answers.

@@ -2,8 +2,6 @@ package openai
 
 import (
 	"context"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/runnel-dev/runnel/internal/service"
@@ -11,7 +9,8 @@ import (
 )
 
 // A successor is a run that goes on from the results of another's functions, with other settings. A transcript does not
-// name it until it hands out a call or tells of a wait, so it has its predecessor's ID as a label.
+// name it until it hands out a call or tells of a wait, so it has its predecessor's ID as a label. A run has only one,
+// and both are for the same user, so that the label always leads to it.
 
 const (
 	predecessorLabel = "openai.predecessor"
@@ -19,39 +18,48 @@ const (
 	clockSkew = time.Hour
 )
 
-// openSuccessor starts the run that takes over at a wait. A wait has only one, however often its answers are sent.
-func (x *exchange) openSuccessor(ctx context.Context, r *request, wait place) (*source, error) {
-	r.note.Predecessor = wait.runID
+var errAlreadyContinued = refuse(service.AlreadyExists, "ALREADY_CONTINUED", "input",
+	"another request has already started a run from the results of this run's calls; send a new message")
+
+// openSuccessor starts the run that takes over from another, or finds it if the same request has started it.
+func (x *exchange) openSuccessor(ctx context.Context, r *request, predecessor *runnelv1.Run) (*source, error) {
+	r.note.Predecessor = predecessor.GetId()
+	r.user = predecessor.GetUser() // the request need not name the user again
 	// The request ID finds an earlier try's run. Labels that count the tries would make each a different request.
 	r.repeat.resend = service.Resend{}
-	requestID := digest("successor", wait.runID, strconv.FormatInt(wait.wait, 10))
-	return x.openNewRun(ctx, r, requestID, func() (*runnelv1.CreateRunRequest, error) {
-		x.forbidsRetry = true
-		return nil, refuse(service.AlreadyExists, "ALREADY_CONTINUED", "input",
-			"another request has already started a run from the results of these calls; send a new message")
-	})
+	if err := x.checkStoredAlike(ctx, r, predecessor); err != nil {
+		return nil, err
+	}
+	refuseAnother := func() (*runnelv1.CreateRunRequest, error) { return nil, errAlreadyContinued }
+	return x.openNewRun(ctx, r, digest("successor", predecessor.GetId()), refuseAnother)
 }
 
-// successorOf returns the ID of a run's latest successor, or "". It finds none for a request that asks for that very
-// successor, since a repeat must not take over from its own run.
-func (x *exchange) successorOf(ctx context.Context, r *request, run *runnelv1.Run) (string, error) {
-	if run.GetEndTime() == nil || run.GetId() == r.note.Predecessor { // a successor ends its predecessor first
+// checkStoredAlike refuses the one second successor that a request ID would let through. That counts only within a
+// session, and only a stored response has one.
+func (x *exchange) checkStoredAlike(ctx context.Context, r *request, predecessor *runnelv1.Run) error {
+	id, err := x.successorOf(ctx, predecessor)
+	if id == "" || err != nil {
+		return err
+	}
+	log, err := x.readLog(ctx, id, r.user)
+	if err == nil && log.note.Stored != r.note.Stored {
+		return errAlreadyContinued
+	}
+	return err
+}
+
+// successorOf returns the ID of a run's successor, or "".
+func (x *exchange) successorOf(ctx context.Context, run *runnelv1.Run) (string, error) {
+	if run.GetEndTime() == nil { // a successor ends its predecessor first
 		return "", nil
 	}
-	// A request may leave out the user of the run that it continues.
-	for _, user := range slices.Compact([]string{r.user, run.GetUser()}) {
-		// This is the one search by label that needs only the scope run.
-		id, err := x.Service.MatchResend(ctx, x.principal, service.Resend{
-			User:     user,
-			Label:    predecessorLabel,
-			Digest:   run.GetId(),
-			Number:   1,
-			Within:   time.Since(run.GetCreateTime().AsTime()) + clockSkew,
-			OnlyLook: true,
-		})
-		if id != "" || err != nil {
-			return id, err
-		}
-	}
-	return "", nil
+	// This is the one search by label that needs only the scope run.
+	return x.Service.MatchResend(ctx, x.principal, service.Resend{
+		User:     run.GetUser(),
+		Label:    predecessorLabel,
+		Digest:   run.GetId(),
+		Number:   1,
+		Within:   time.Since(run.GetCreateTime().AsTime()) + clockSkew,
+		OnlyLook: true,
+	})
 }

@@ -70,8 +70,9 @@ func (x *exchange) unfinishedRuns(ctx context.Context, r *request) (runs []unfin
 			break
 		}
 		var successor *runLog
-		if counts && !named.isInText {
-			id, err := x.successorOf(ctx, r, log.Run)
+		// The repeat of a request for a successor must not take over from its own run.
+		if counts && !named.isInText && named.id != r.note.Predecessor {
+			id, err := x.successorOf(ctx, log.Run)
 			if id != "" && !isTaken(id) {
 				successor, err = read(id)
 			}
@@ -83,7 +84,9 @@ func (x *exchange) unfinishedRuns(ctx context.Context, r *request) (runs []unfin
 			if hasAnswer && successor.hasSucceeded() {
 				break
 			}
-			runs = append(runs, unfinishedRun{Run: successor.Run})
+			// A text that does not count by itself, as with another model, has still sent the user elsewhere.
+			isInText := seen[namedRun{id: successor.Run.GetId(), isInText: true}]
+			runs = append(runs, unfinishedRun{Run: successor.Run, isInText: isInText})
 		}
 		if len(logs) > maxTakenOver {
 			return nil, httpcall.Invalid("input", "has more than %d runs in a row that were left without an answer, "+
