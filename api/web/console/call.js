@@ -64,6 +64,7 @@ export function callCard(runID, call, { note = "", closed = "", inSession = true
   const answering = question === undefined ? undefined : action(question);
   const open = isPending(call) && !closed && !answering?.remark;
   const settled = answering !== undefined && !open;
+  const shutState = answering?.remark ? "answered" : "closed";
 
   const deadline = open && call.answer_deadline && `Answer by ${when(call.answer_deadline)}`;
   const took = call.duration && duration(1000 * Number.parseFloat(call.duration));
@@ -71,7 +72,7 @@ export function callCard(runID, call, { note = "", closed = "", inSession = true
     "div",
     "head",
     h("code", "name", call.name),
-    badge(isPending(call) && !open ? "not_waiting" : call.state),
+    badge(isPending(call) && !open ? shutState : call.state),
     h("span", "relatives", relatives(call)),
     h("span", "meta", joined(open && call.approval_reason, deadline, note, took)),
     Number(call.result?.size_bytes) > 0 && saveButton(runID, call),

@@ -120,7 +120,7 @@ export function live(signal, load, every = 2000) {
 export function loaded({ value, refusal }, draw) {
   if (value !== undefined) return draw(value);
   if (refusal) return h("p", { key: "refusal", className: "problem", role: "alert" }, explain(refusal));
-  return h("p", { key: "loading", className: "empty loading" }, "Loading…");
+  return h("p", { key: "loading", className: "loading" }, "Loading…");
 }
 
 /**

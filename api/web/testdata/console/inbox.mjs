@@ -61,7 +61,16 @@ await play({
     await resolve(id, (await calls(id))[0], { deny: { reason: "No.\n".repeat(20) } });
     await page.locator(".result").waitFor();
     assert.ok(Math.abs((await approve.boundingBox()).y - place.y) <= 1);
+
+    // What is selected, and how far an inner box is scrolled, outlast an update too.
+    const result = page.locator(".result > pre").first();
+    await result.evaluate((box) => {
+      box.scrollTop = 40;
+      getSelection().selectAllChildren(document.querySelector(".step.input .text"));
+    });
     await cancel(id);
+    await see("Run cancelled");
+    assert.deepEqual(await result.evaluate((box) => [box.scrollTop, String(getSelection())]), [40, "Twice"]);
   },
 
   async "takes no click on a button that has just moved"() {
