@@ -29,7 +29,8 @@ and 9 if all succeeded but some tool calls have an unknown outcome.`,
 	}
 	inv.serverFlags(cmd)
 	b := batchCommands{inv}
-	cmd.AddCommand(b.submit(), b.list(), b.get(), b.watch(), b.results(), b.update(), b.retry(), b.cancel(), b.delete())
+	cmd.AddCommand(b.submit(), b.list(), b.get(), b.watch(), b.results(), b.compare())
+	cmd.AddCommand(b.update(), b.retry(), b.cancel(), b.delete())
 	return cmd
 }
 
