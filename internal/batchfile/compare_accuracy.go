@@ -90,9 +90,9 @@ func (g *grader) expectedOf(inputs []cell) string {
 			g.columns.add(strings.Clone(c.name))
 		}
 	}
-	c, found := row{cells: inputs}.find(g.column)
-	g.hasColumn = g.hasColumn || found
-	return strings.TrimSpace(c.text)
+	r := row{cells: inputs}
+	g.hasColumn = g.hasColumn || r.index(g.column) >= 0
+	return strings.TrimSpace(r.text(g.column))
 }
 
 // grade sets the verdicts of a row's items, either of which may lack a result, and adds them to the accuracies.

@@ -113,7 +113,9 @@ type sheetWriter struct {
 
 func newSheetWriter(book *excelize.File) (*sheetWriter, error) {
 	const integerFormat, textFormat = 1, 49 // built in: "0" and "@"
-	title, titleErr := book.NewStyle(&excelize.Style{NumFmt: textFormat, Font: &excelize.Font{Bold: true}})
+
+	bold := &excelize.Font{Bold: true, Family: "Calibri", Size: 11} // otherwise like the workbook's own
+	title, titleErr := book.NewStyle(&excelize.Style{NumFmt: textFormat, Font: bold})
 	text, textErr := book.NewStyle(&excelize.Style{NumFmt: textFormat})
 	integer, integerErr := book.NewStyle(&excelize.Style{NumFmt: integerFormat})
 	nameErr := book.SetSheetName(book.GetSheetName(0), resultsSheet)
