@@ -32,7 +32,8 @@ type logPage struct {
 }
 
 func scanLogPage(reply store.Reply) (page logPage) {
-	reply.Scan(&page.state, &page.length, &page.signals, &page.entries, &page.retriedBy, &page.treeSpent, &page.situation)
+	reply.Scan(&page.state, &page.length, &page.signals, &page.entries,
+		&page.retriedBy, &page.treeSpent, &page.situation)
 	return page
 }
 

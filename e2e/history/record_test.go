@@ -76,14 +76,17 @@ func (r *recording) ask(c *caller) answers {
 	return withoutLaterAdditions(a)
 }
 
-// withoutLaterAdditions leaves out what the release did not say of sessions: some fields, and the messages of runs
-// that have not ended. It also leaves out each run's total usage, provided that is the same as its own.
+// withoutLaterAdditions leaves out what the release did not say: some fields, and the messages of runs that have not
+// ended. It also leaves out each run's total usage, provided that is the same as its own.
 func withoutLaterAdditions(a answers) answers {
 	for question, got := range a {
 		for _, message := range got.Messages {
 			if fields, _ := message.(map[string]any); reflect.DeepEqual(fields["totalUsage"], fields["usage"]) {
 				delete(fields, "totalUsage")
 			}
+			fields, _ := message.(map[string]any)
+			delete(fields, "attachments")
+			delete(fields, "blockedByRunId")
 		}
 		if !regexp.MustCompile(`^(GetSession|ListSessions|ListMessages)`).MatchString(question) {
 			continue

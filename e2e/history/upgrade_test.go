@@ -98,6 +98,15 @@ func finishRecordedWork(t *testing.T, c *caller, w *world, r *recording) {
 	require.Equal(t, completed, c.awaitBatch(r.PausedBatch).GetState())
 	require.Equal(t, slices.Repeat([]string{"re: ROW"}, 30), c.outputs(r.PausedBatch))
 
+	messages, err := c.listMessages("chat")
+	require.NoError(t, err)
+	require.EqualValues(t, len(picture), messages[0].GetAttachments()[0].GetSizeBytes())
+	require.Len(t, c.await(succeeded, messages[0].GetRunId()).GetAttachments(), len(messages[0].GetAttachments()))
+	attached, err := c.readAttachment(messages[0].GetRunId(), 0)
+	require.NoError(t, err)
+	require.Equal(t, picture, attached)
+	require.Equal(t, []string{r.Waiting}, c.runIDs(&filter{AwaitingAnswer: true, SessionId: "busy"}))
+
 	useRecordedSessions(t, c, w, r)
 	require.NoError(t, errorOf(c.approve(r.Waiting)))
 	c.await(succeeded, r.Queued)

@@ -45,7 +45,7 @@ func TestARetryAndADeletionChangeNothingThatWasSpent(t *testing.T) {
 		require.NoError(t, err)
 	}
 	want := &runnelv1.UsageRow{
-		Runs: 2, ModelCalls: 2, InputTokens: 20, OutputTokens: 10, CostNanoUsd: 30 * nanoUSDPerToken,
+		Runs: 2, FailedRuns: 1, ModelCalls: 2, InputTokens: 20, OutputTokens: 10, CostNanoUsd: 30 * nanoUSDPerToken,
 	}
 	require.EqualExportedValues(t, want, total(t, service))
 }

@@ -70,8 +70,8 @@ func (r *Record) Answers(signals []runsignal.Signal) []*Entry {
 
 // Anticipate applies what the signals will make of the run's calls and budget once a worker has recorded them, so that
 // clients see that at once. The record can then be used only to show the run. Messages are not applied, because one
-// comes after the turn that is arriving.
-func (r *Record) Anticipate(signals []runsignal.Signal) {
+// comes after the turn that is arriving. It returns the IDs of the calls that a message has denied.
+func (r *Record) Anticipate(signals []runsignal.Signal) (superseded []string) {
 	clock := r.clock // entries that are not stored have no time
 	var firstMessage *Entry
 	for _, entry := range r.Answers(signals) {
@@ -81,8 +81,9 @@ func (r *Record) Anticipate(signals []runsignal.Signal) {
 			r.Apply(entry)
 		}
 	}
-	r.denySuperseded(firstMessage)
+	superseded = r.denySuperseded(firstMessage)
 	r.clock = clock
+	return superseded
 }
 
 // decodeSignal returns nil for a signal that is damaged.

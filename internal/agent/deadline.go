@@ -80,7 +80,8 @@ func (r *Record) taskTimeUp(limits *storev1.TimeLimits, state runnelv1.RunState)
 	if limits.GetTask() == nil || !r.timeCounts() {
 		return time.Time{}
 	}
-	waitsInPlace := state == runnelv1.RunState_RUN_STATE_WAITING && slices.ContainsFunc(r.calls, (*Call).awaitsLiveInput)
+	isWaiting := state == runnelv1.RunState_RUN_STATE_WAITING
+	waitsInPlace := isWaiting && slices.ContainsFunc(r.calls, (*Call).awaitsLiveInput)
 	if state != runnelv1.RunState_RUN_STATE_RUNNING && !waitsInPlace {
 		return time.Time{}
 	}

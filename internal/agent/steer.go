@@ -74,16 +74,18 @@ func denialByMessage(added *Entry) *storev1.Signal {
 }
 
 // denySuperseded applies the denials that the run's next worker will give to approvals, because of a message.
-// unrecorded is the first message that the log lacks, or nil.
-func (r *Record) denySuperseded(unrecorded *Entry) {
+// unrecorded is the first message that the log lacks, or nil. It returns the IDs of those calls.
+func (r *Record) denySuperseded(unrecorded *Entry) (ids []string) {
 	for _, call := range r.allCalls() {
 		if call.state != awaitingApproval || call.AsksForBudget() {
 			continue
 		}
 		if added := cmp.Or(r.messageInPlaceOf(call), unrecorded); added != nil {
 			r.Apply(call.resolved(denialByMessage(added)))
+			ids = append(ids, call.ID)
 		}
 	}
+	return ids
 }
 
 // messageInPlaceOf returns the message that the user has written in place of approving a call, or nil. A child can work

@@ -164,7 +164,8 @@ func attachmentsText(attachments []*runnelv1.AttachmentInfo) string {
 	var lines []string
 	for _, file := range attachments {
 		name := terminal.OneLine(cmp.Or(file.GetName(), "unnamed"))
-		lines = append(lines, fmt.Sprintf("%s (%s, %s)", name, file.GetMediaType(), counted(file.GetSizeBytes(), "byte")))
+		size := counted(file.GetSizeBytes(), "byte")
+		lines = append(lines, fmt.Sprintf("%s (%s, %s)", name, file.GetMediaType(), size))
 	}
 	return strings.Join(lines, "\n")
 }

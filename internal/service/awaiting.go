@@ -51,7 +51,8 @@ func (s *Service) readPendingCalls(ctx context.Context, id string) (runnelv1.Run
 
 // needsSomeone reports whether a run waits, or has a call that awaits an answer.
 func needsSomeone(run *runnelv1.Run) bool {
-	return run.GetState() == runnelv1.RunState_RUN_STATE_WAITING || slices.ContainsFunc(run.GetToolCalls(), awaitsAnswer)
+	isWaiting := run.GetState() == runnelv1.RunState_RUN_STATE_WAITING
+	return isWaiting || slices.ContainsFunc(run.GetToolCalls(), awaitsAnswer)
 }
 
 func awaitsResult(call *runnelv1.ToolCall) bool {

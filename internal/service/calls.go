@@ -88,6 +88,11 @@ func (s *Service) storeAnswer(
 	if target.Recorded {
 		return call.CheckAnswer(target, request, "")
 	}
+	if request.GetApprove() != nil && record.SessionID() != "" {
+		if err := s.refuseSuperseded(ctx, principal, runID, request.GetCallId()); err != nil {
+			return err
+		}
+	}
 	if err := s.checkEdit(ctx, record, call, request.GetApprove().GetArgumentsJson()); err != nil {
 		return err
 	}

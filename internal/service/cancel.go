@@ -37,7 +37,7 @@ func (s *Service) CancelRun(
 		return nil, err
 	}
 	if lifecycle.RunEnded(log.State) {
-		return showRun(log)
+		return s.showWithAttachments(ctx, log)
 	}
 	wait, cancel := context.WithTimeout(ctx, cancelWait)
 	defer cancel()

@@ -58,7 +58,7 @@ func (s *Service) WaitRun(
 		if err != nil {
 			return err
 		}
-		run, err = showRun(log)
+		run, err = s.showWithAttachments(ctx, log)
 		return err
 	})
 	return run, err
@@ -171,8 +171,13 @@ func (s *Service) currentRun(ctx context.Context, principal Principal, id string
 	if err != nil {
 		return nil, err
 	}
+	return s.showWithAttachments(ctx, log)
+}
+
+// showWithAttachments is showRun for a log that release 0.1.0 may have written.
+func (s *Service) showWithAttachments(ctx context.Context, log *queue.Log) (*runnelv1.Run, error) {
 	if err := s.locateAttachments(ctx, log.Entries[0]); err != nil {
-		return nil, nameMissingRun(err, id)
+		return nil, nameMissingRun(err, log.Entries[0].GetEvent().GetRunId())
 	}
 	return showRun(log)
 }

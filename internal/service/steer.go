@@ -1,8 +1,13 @@
 package service
 
 import (
+	"context"
+	"fmt"
+	"slices"
+
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/runnel-dev/runnel/internal/agent"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -20,6 +25,22 @@ func steers(runAgent Agent, request *runnelv1.CreateRunRequest) bool {
 func (s *Service) encodeMessage(principal Principal, request *runnelv1.CreateRunRequest) (string, error) {
 	added := &runnelv1.MessageAdded{Text: request.GetInput(), RequestId: request.GetRequestId()}
 	return s.encodeSignal(principal, &storev1.Signal{Kind: &storev1.Signal_Message{Message: added}})
+}
+
+// refuseSuperseded keeps an approval from overtaking a message that no worker has acted on yet.
+func (s *Service) refuseSuperseded(ctx context.Context, principal Principal, runID, callID string) error {
+	log, err := s.readRun(ctx, principal, runID)
+	if err != nil {
+		return err
+	}
+	record, err := agent.NewRecord(log.Entries)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(record.Anticipate(log.Signals), callID) {
+		return fmt.Errorf("%w: a later message of the user has denied it", agent.ErrAnswered)
+	}
+	return nil
 }
 
 // notSettings are the fields of a stored request that have no bearing on how its message is acted on.
