@@ -113,12 +113,15 @@ func (db *DB) readItems(ctx context.Context, batch *Batch, first, count int64) (
 }
 
 // BatchIDs returns up to count IDs that sort before the given one, in descending order. With an empty before, they
-// start at the newest.
-func (db *DB) BatchIDs(ctx context.Context, tenant, before string, count int) ([]string, error) {
+// start at the newest. Unless user is empty, they are of that end user's batches.
+func (db *DB) BatchIDs(ctx context.Context, tenant, user, before string, count int) ([]string, error) {
 	args := parameters{max(count, 0)}
 	var where []string
 	if tenant != "" {
 		where = append(where, "tenant = "+args.add(tenant))
+	}
+	if user != "" {
+		where = append(where, "end_user <> ''", "end_user = "+args.add(user))
 	}
 	if before != "" {
 		where = append(where, "id < "+args.add(before))

@@ -5,12 +5,14 @@ import "context"
 // chunksPerInsert bounds both the chunks in memory and the time for which a transaction is silent.
 const chunksPerInsert = 8
 
+var chunkColumns = []string{"run_id", "name", "data"}
+
 func (tx *transaction) insertChunks(runs []packedRun) error {
 	var rows [][]any
 	flush := func() error {
 		full := rows
 		rows = nil
-		return tx.insert("runnel_run_chunks", []string{"run_id", "name", "data"}, full)
+		return tx.insert("runnel_run_chunks", chunkColumns, full)
 	}
 	for _, run := range runs {
 		if run.Chunks == nil {

@@ -23,8 +23,9 @@ var scopeColumns = map[Scope]string{
 
 // Delete removes what the deletions cover, and keeps out the copies that arrive later.
 //
-// One transaction does all of that for up to 1,000 runs. More runs take further transactions, so that a large batch
-// holds up no other writer. When Delete returns nil they are all gone. After an error some may be left: call it again.
+// One transaction does all of that for up to 1,000 runs. More runs, or a batch's payloads, take further transactions,
+// so that a large batch holds up no other writer.
+// When Delete returns nil they are all gone. After an error some may be left: call it again.
 func (db *DB) Delete(ctx context.Context, deletions []Deletion) error {
 	for _, deletion := range deletions {
 		if scopeColumns[deletion.Scope] == "" {
@@ -32,12 +33,12 @@ func (db *DB) Delete(ctx context.Context, deletions []Deletion) error {
 		}
 	}
 	left := withDescendants(deletions)
-	for first := true; len(left) > 0; first = false {
+	for hasStarted := false; len(left) > 0; {
 		err := db.write(ctx, func(tx *transaction) (err error) {
-			if first {
-				err = tx.startDeletions(deletions)
+			if !hasStarted {
+				hasStarted, err = tx.startDeletions(deletions)
 			}
-			if err != nil {
+			if err != nil || !hasStarted {
 				return err
 			}
 			left, err = tx.removeCoveredRuns(left)
@@ -61,31 +62,41 @@ func withDescendants(deletions []Deletion) (all []Deletion) {
 	return all
 }
 
-// startDeletions records deletions, and removes the sessions and batches that they cover.
-func (tx *transaction) startDeletions(deletions []Deletion) error {
+// startDeletions records deletions, and removes the sessions and batches that they cover. It does that only once the
+// payloads of those batches are gone, because nothing but a batch's row leads from its user to them.
+func (tx *transaction) startDeletions(deletions []Deletion) (hasStarted bool, _ error) {
+	more, err := tx.removeCoveredPayloads(deletions)
+	if err != nil || more {
+		return false, err
+	}
 	for _, deletion := range deletions {
-		err := tx.recordDeletion(deletion)
+		err = tx.startDeletion(deletion)
 		if err != nil {
-			return err
-		}
-		where := covered("id")
-		if deletion.Scope == ScopeUser {
-			where = covered("end_user")
-		}
-		if deletion.Scope == ScopeSession || deletion.Scope == ScopeUser {
-			err = tx.removeSessions(where, deletion.args()...)
-		}
-		if err != nil {
-			return err
-		}
-		if deletion.Scope == ScopeBatch || deletion.Scope == ScopeUser {
-			err = tx.removeBatches(where, deletion.args()...)
-		}
-		if err != nil {
-			return err
+			return false, err
 		}
 	}
-	return nil
+	return true, nil
+}
+
+func (tx *transaction) startDeletion(deletion Deletion) error {
+	err := tx.recordDeletion(deletion)
+	if err != nil {
+		return err
+	}
+	where := covered("id")
+	if deletion.Scope == ScopeUser {
+		where = covered("end_user")
+	}
+	if deletion.Scope == ScopeSession || deletion.Scope == ScopeUser {
+		err = tx.removeSessions(where, deletion.args()...)
+	}
+	if err != nil {
+		return err
+	}
+	if deletion.Scope == ScopeBatch || deletion.Scope == ScopeUser {
+		err = tx.removeBatches(where, deletion.args()...)
+	}
+	return err
 }
 
 // covered returns the condition that a deletion covers a row, given the column that names its scope.

@@ -92,11 +92,11 @@ func TestBatches(t *testing.T) {
 		assert.ErrorIs(t, err, history.ErrNotFound)
 
 		for before, want := range map[string][]string{"": {"batch_2", "batch_1"}, "batch_2": {"batch_1"}} {
-			ids, err := db.BatchIDs(ctx, "acme", before, 10)
+			ids, err := db.BatchIDs(ctx, "acme", "", before, 10)
 			require.NoError(t, err)
 			assert.Equal(t, want, ids)
 		}
-		ids, err := db.BatchIDs(ctx, "", "", 1)
+		ids, err := db.BatchIDs(ctx, "", "", "", 1)
 		require.NoError(t, err)
 		assert.Equal(t, []string{"batch_3"}, ids)
 	})

@@ -58,11 +58,16 @@ type wholeBatchRecord struct {
 	batchProgress
 }
 
+// isBudgetSpent agrees with is_over_budget in lua/lib/batches.lua, but leaves monthly budgets out.
+func (r wholeBatchRecord) isBudgetSpent() bool {
+	return r.MaxTokens > 0 && r.Input+r.Output >= r.MaxTokens || r.MaxCost > 0 && r.Cost >= r.MaxCost
+}
+
 // batchProgress is the part of the record that only the script writes.
 type batchProgress struct {
 	State                                        string
 	Items, Succeeded, Failed, Cancelled, Waiting int64
-	Unknown, Denied                              int64
+	Unknown, Denied, Invalid, Running            int64
 	Delayed                                      int64
 	Suspended                                    int64
 	Delay, Hold                                  string
@@ -92,6 +97,8 @@ func (b batchProgress) batch(id string, spec *runnelv1.BatchSpec) *runnelv1.Batc
 		SucceededCount:      b.Succeeded,
 		FailedCount:         b.Failed,
 		CancelledCount:      b.Cancelled,
+		InvalidCount:        b.Invalid,
+		RunningCount:        b.Running,
 		WaitingCount:        b.Waiting,
 		DelayedCount:        b.Delayed + b.Suspended,
 		Delay:               decodeDelay(b.Delay),

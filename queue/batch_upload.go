@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/runnel-dev/runnel/internal/store"
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -112,15 +113,21 @@ func (p *partition) addSomeItems(
 		}
 		id := newID(runKind, p.index)
 		stampCreation(id, item.Created)
-		created, err := encode(id, 1, item.Created)
+		entries := []*storev1.Entry{item.Created}
+		isInvalid := item.Failure != nil
+		if isInvalid {
+			item.Failure.Event.Time = item.Created.GetEvent().GetTime()
+			entries = append(entries, item.Failure)
+		}
+		writes, itemSize, err := encodeAll(id, 0, entries)
 		if err != nil {
 			return 0, err
 		}
 		customID := item.Created.GetOrigin().GetCustomId()
-		storeIsFull := !p.store.AdmitUpload(created.size)
-		args := argsWithWrites([]write{created}, id, toJSON(item.record()), customID, storeIsFull)
+		storeIsFull := !p.store.AdmitUpload(itemSize)
+		args := argsWithWrites(writes, id, toJSON(item.record()), customID, isInvalid, storeIsFull)
 		list = append(list, store.List(args))
-		size += created.size
+		size += itemSize
 	}
 	reply, err := p.runner.Call(ctx, "add_items", first, within.most, within.isShare, list)
 	reply.Scan(&accepted)

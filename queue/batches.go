@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -43,12 +44,33 @@ func decodeBatch(id string, recordJSON, specData []byte) (*runnelv1.Batch, batch
 		return nil, batchProgress{}, fmt.Errorf("batch %s is damaged: %w", id, err)
 	}
 	spec.Budget = record.budget()
-	return record.batch(id, spec), record.batchProgress, nil
+	batch := record.batch(id, spec)
+	batch.BudgetSpent = record.isBudgetSpent()
+	return batch, record.batchProgress, nil
 }
 
-// BatchIDs returns the newest count of a tenant's batches below the ID before, and perhaps some older ones.
-func (q *Queue) BatchIDs(ctx context.Context, tenant, before string, count int) ([]string, error) {
-	return q.mergeLists(ctx, "list_batches", tenant, before, count)
+// BatchIDs returns the newest count of a tenant's batches below the ID before, and perhaps some older ones, in
+// ascending order. Unless user is empty, it looks only for that end user's.
+func (q *Queue) BatchIDs(ctx context.Context, tenant, user, before string, count int) ([]string, error) {
+	found := make([][]string, len(q.partitions))
+	err := eachPartition(ctx, q.partitions, func(ctx context.Context, p *partition) (err error) {
+		found[p.index], err = p.batchIDs(ctx, tenant, user, before, count)
+		return err
+	})
+	return slices.Sorted(slices.Values(slices.Concat(found...))), err
+}
+
+func (p *partition) batchIDs(ctx context.Context, tenant, user, before string, count int) (ids []string, _ error) {
+	for more := true; more; more = before != "" && len(ids) < count {
+		reply, err := p.runner.Call(ctx, "list_batches", tenant, user, before, count-len(ids))
+		if err != nil {
+			return nil, err
+		}
+		var found []string
+		reply.Scan(&before, &found)
+		ids = append(ids, found...)
+	}
+	return ids, nil
 }
 
 // SetBatchBudget replaces a batch's budget.

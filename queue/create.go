@@ -24,6 +24,8 @@ type NewRun struct {
 	Capped      bool             // the tenant has a limit on running runs
 	Asked       Asked            // set if history has been asked about its request ID and its session
 
+	// Failure is the run_finished of an item that never runs.
+	Failure *storev1.Entry
 	// Ticket, if it is set, must not be void, and is used up by the run.
 	Ticket Ticket
 	// BeginsSession says that the run is refused unless its session is new.

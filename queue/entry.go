@@ -2,7 +2,6 @@ package queue
 
 import (
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,11 +26,9 @@ func encode(runID string, sequence int64, entry *storev1.Entry) (write, error) {
 	w := write{event: entry.GetEvent(), tree: treeWrite{isReported: entry.GetReported(), budget: entry.GetTreeBudget()}}
 	payload := entry.GetPayload()
 	if len(payload) > inlinePayload {
-		var n int64
-		for chunk := range slices.Chunk(payload, chunkSize) {
-			field, value := packChunk(chunkName(sequence, n), chunk)
+		for name, chunk := range PayloadChunks(sequence, payload) {
+			field, value := packChunk(name, chunk)
 			w.data = append(w.data, field, value)
-			n++
 		}
 		w.size = len(payload)
 		entry.Payload = nil

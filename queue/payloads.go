@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 
@@ -55,6 +56,19 @@ func (q *Queue) ReadChunks(ctx context.Context, runID string, names []string) ([
 // chunkName names a chunk among those of its run.
 func chunkName(sequence, n int64) string {
 	return strconv.FormatInt(sequence, 10) + ":" + strconv.FormatInt(n, 10)
+}
+
+// PayloadChunks yields the name and the content of each chunk of the payload that the entry at a sequence has.
+func PayloadChunks(sequence int64, payload []byte) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		var n int64
+		for chunk := range slices.Chunk(payload, chunkSize) {
+			if !yield(chunkName(sequence, n), chunk) {
+				return
+			}
+			n++
+		}
+	}
 }
 
 // PayloadSize returns the size of an entry's payload, wherever that is kept.

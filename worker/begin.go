@@ -30,6 +30,9 @@ func (x *execution) begin(ctx context.Context, stored storedRun) error {
 	if err := awaitConversation(ctx, r, &stored); err != nil {
 		return err
 	}
+	if err := awaitPayloads(ctx, r, stored); err != nil {
+		return err
+	}
 	p := planner{run: r, record: record, servers: x.servers, config: r.worker.current()}
 	plan, notices, err := p.plan(ctx)
 	if err != nil {
@@ -113,6 +116,17 @@ func awaitConversation(ctx context.Context, r *run, stored *storedRun) error {
 			return err
 		}
 		*stored = whole
+	}
+	return nil
+}
+
+// awaitPayloads returns once an item has its attachments, however long the history that keeps them is down.
+func awaitPayloads(ctx context.Context, r *run, stored storedRun) error {
+	if !stored.lacksPayloads {
+		return nil
+	}
+	if err := r.awaitHistory(ctx, func() error { return r.loadPayloads(ctx, stored) }); err != nil {
+		return readError(ctx, "the item's attachments", err)
 	}
 	return nil
 }

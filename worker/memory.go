@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -28,6 +29,8 @@ type storedRun struct {
 	// earlier has the earlier exchanges of the run's session, unless earlierErr says why not.
 	earlier    []*storev1.Exchange
 	earlierErr error
+	// lacksPayloads says that the entries are without their payloads, because those are in a history that is down.
+	lacksPayloads bool
 	// bytes is how much of all that the run keeps in memory.
 	bytes int64
 }
@@ -74,10 +77,18 @@ func (r *run) read(ctx context.Context) (stored storedRun, err error) {
 		}
 	}
 	if goesOn || addsToSession {
-		err = r.worker.opts.Storage.LoadPayloads(
-			allowance.Uncounted(uninterrupted), queue.WithoutWholeResults(stored.entries))
+		err = r.loadPayloads(allowance.Uncounted(uninterrupted), stored)
+	}
+	if errors.Is(err, history.ErrUnavailable) {
+		stored.lacksPayloads = true
+		return stored, nil
 	}
 	return stored, err
+}
+
+// loadPayloads adds the payloads that a run keeps in memory. Its share must have room for them.
+func (r *run) loadPayloads(ctx context.Context, stored storedRun) error {
+	return r.worker.opts.Storage.LoadPayloads(ctx, queue.WithoutWholeResults(stored.entries))
 }
 
 // withConversation adds the earlier exchanges that the run builds on. It fails only for lack of room.

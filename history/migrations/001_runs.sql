@@ -68,6 +68,7 @@ CREATE TABLE runnel_run_segments (
     PRIMARY KEY (run_id, segment_end)
 );
 
+-- The payloads of batches are here too, each under a key in place of a run's ID: see payloadKey.
 CREATE TABLE runnel_run_chunks (
     run_id {{.Key}} NOT NULL,
     name   {{.Key}} NOT NULL,
@@ -110,7 +111,7 @@ CREATE TABLE runnel_batches (
     spec        {{.Bytes}}
 );
 CREATE INDEX runnel_batches_by_tenant  ON runnel_batches (tenant, id);
-CREATE INDEX runnel_batches_by_user    ON runnel_batches (end_user, tenant) WHERE end_user <> '';
+CREATE INDEX runnel_batches_by_user    ON runnel_batches (end_user, tenant, id) WHERE end_user <> '';
 CREATE INDEX runnel_batches_by_request ON runnel_batches (request) WHERE request <> '';
 CREATE INDEX runnel_batches_by_expiry  ON runnel_batches (expire_time, end_time);
 

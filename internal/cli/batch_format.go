@@ -44,6 +44,9 @@ func (inv *invocation) printBatch(batch *runnelv1.Batch) error {
 	if budget := batch.GetMonthlyBudget(); budget != nil {
 		table.Field("Paused", monthlyBudgetText(budget))
 	}
+	if batch.GetBudgetSpent() && batch.GetEndTime() == nil {
+		table.Field("Budget", "spent; the batch goes on only with a higher total")
+	}
 	if delay := batch.GetDelay(); delay != nil {
 		table.Field("Delayed", fmt.Sprintf("%d, %s", batch.GetDelayedCount(), delayText(delay)))
 	}

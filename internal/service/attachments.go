@@ -11,9 +11,15 @@ import (
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
+// userMessage is the request for a run, or an item of a batch.
+type userMessage interface {
+	GetInput() string
+	GetAttachments() []*runnelv1.Attachment
+}
+
 // checkAttachments puts a request's files in their stored form: a media type without parameters, and
 // text in UTF-8. Only that form is fingerprinted, redacted and shown to the model.
-func checkAttachments(request *runnelv1.CreateRunRequest) error {
+func checkAttachments(request userMessage) error {
 	if len(request.GetAttachments()) > maxAttachments {
 		return tooLarge("attachments", "has more than %d files", maxAttachments)
 	}

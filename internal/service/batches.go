@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -48,11 +47,10 @@ func (s *Service) ListBatches(
 	if err != nil {
 		return nil, err
 	}
-	batches, next, err := s.queue.Batches(ctx, principal.Tenant, page.cursor, page.size)
+	batches, next, err := s.queue.Batches(ctx, principal.Tenant, principal.User, page.cursor, page.size)
 	if err != nil {
 		return nil, err
 	}
-	batches = slices.DeleteFunc(batches, func(batch *runnelv1.Batch) bool { return !principal.sees(batchUser(batch)) })
 	return &runnelv1.ListBatchesResponse{Batches: batches, NextPageToken: page.token(next)}, nil
 }
 

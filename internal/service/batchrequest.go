@@ -47,15 +47,39 @@ func setsFieldOfOneRun(run *runnelv1.CreateRunRequest) bool {
 		len(run.GetAttachments()) > 0 || len(run.GetOperationIds()) > 0
 }
 
+// checkItem checks an item, and puts its attachments in their stored form.
 func checkItem(item *runnelv1.BatchItem) error {
 	err := cmp.Or(
-		checkInput(item.GetInput(), 0),
+		checkItemContent(item),
 		checkName("custom_id", item.GetCustomId()),
-		checkVariables(item.GetVariables()),
 		checkText("metadata_json", item.GetMetadataJson()),
 	)
 	if err != nil || item.GetMetadataJson() == "" {
 		return err
 	}
 	return checkJSON("metadata_json", item.GetMetadataJson())
+}
+
+// checkItemContent checks what is for the model. Of an item with an error, only the input is kept, for its result.
+func checkItemContent(item *runnelv1.BatchItem) error {
+	if item.GetError() != "" {
+		return checkText("input", item.GetInput())
+	}
+	return cmp.Or(
+		checkInput(item.GetInput(), len(item.GetAttachments())),
+		checkAttachments(item),
+		checkVariables(item.GetVariables()),
+	)
+}
+
+func checkResultsRequest(request *runnelv1.StreamBatchResultsRequest) error {
+	switch {
+	case request.GetFirstIndex() < 0:
+		return invalid("first_index", "must not be negative")
+	case request.GetLimit() < 0:
+		return invalid("limit", "must not be negative")
+	case request.GetWait() && request.GetState() != anyState:
+		return invalid("state", "cannot be used with wait")
+	}
+	return checkEnum("state", int32(request.GetState()), runnelv1.RunState_name)
 }

@@ -41,6 +41,11 @@ func (s *Service) RetryRun(
 		return nil, Errorf(FailedPrecondition, "NOT_FAILED",
 			"only a failed run can be retried, and this one is %s", failed.State).about("run_id")
 	}
+	if endsInvalidItem(failed.Entries[len(failed.Entries)-1]) {
+		return nil, Errorf(FailedPrecondition, "INVALID_ITEM",
+			"the item was invalid when it was submitted, and never ran; correct it and submit it in a new batch").
+			about("run_id")
+	}
 	retryID := failed.RetriedBy
 	if retryID == "" {
 		retryID, err = s.storeRetry(ctx, principal.Tenant, failed)
@@ -104,6 +109,11 @@ func (s *Service) RetryBatch(
 		if batch.GetFailedCount() == 0 {
 			return nil
 		}
+		if batch.GetFailedCount() == batch.GetInvalidCount() {
+			return Errorf(FailedPrecondition, "INVALID_ITEM",
+				"nothing can be retried, because every failed item was invalid when it was submitted; "+
+					"correct those and submit them in a new batch").about("batch_id")
+		}
 		for first := int64(0); first < batch.GetStoredCount(); first += itemPage {
 			if err := s.retryItemPage(ctx, principal, batch.GetId(), first); err != nil {
 				return err
@@ -122,7 +132,7 @@ func (s *Service) retryItemPage(ctx context.Context, principal Principal, batchI
 	var retries errgroup.Group
 	retries.SetLimit(concurrentRetries)
 	err = s.queue.Summarize(ctx, runIDs, func(i int, summary queue.Summary) error {
-		if summary.State != runnelv1.RunState_RUN_STATE_FAILED {
+		if summary.State != runnelv1.RunState_RUN_STATE_FAILED || endsInvalidItem(summary.Last) {
 			return nil
 		}
 		retries.Go(func() error {
@@ -161,7 +171,11 @@ func (s *Service) endBatchRetry(ctx context.Context, tenant, batchID string) {
 
 // continuation returns the entries that begin the log of the run that continues a failed one.
 func (s *Service) continuation(ctx context.Context, failed *queue.Log) ([]*agent.Entry, error) {
-	if err := s.loadPayloads(ctx, failed.Entries); err != nil {
+	copied := failed.Entries
+	if copied[0].GetBatchPayload() != "" { // the retry shares that payload
+		copied = copied[1:]
+	}
+	if err := s.loadPayloads(ctx, copied); err != nil {
 		return nil, err
 	}
 	if request := failed.Entries[0].GetOrigin().GetRequest(); request != nil {

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
-	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
@@ -188,7 +186,7 @@ func (u *upload) addGroup(ctx context.Context, items []*runnelv1.BatchItem) erro
 		var err error
 		runs[i], err = u.newItemRun(u.next+int64(i), item)
 		if err != nil {
-			return err
+			return within(fmt.Sprintf("items[%d].", u.next+int64(i)), err)
 		}
 	}
 	limit := u.service.itemLimit(u.principal.Tenant)
@@ -197,36 +195,4 @@ func (u *upload) addGroup(ctx context.Context, items []*runnelv1.BatchItem) erro
 		return invalid(fmt.Sprintf("items[%d].custom_id", refused.Index), "%v", refused.Err)
 	}
 	return nameItemLimit(err, limit)
-}
-
-// newItemRun checks an item and turns it into what the queue stores. The run gets no trace context,
-// because one trace of up to a million runs would help no one.
-func (u *upload) newItemRun(index int64, item *runnelv1.BatchItem) (queue.NewRun, error) {
-	if err := checkItem(item); err != nil {
-		return queue.NewRun{}, within(fmt.Sprintf("items[%d].", index), err)
-	}
-	digest, err := fingerprint(item)
-	if err != nil {
-		return queue.NewRun{}, err
-	}
-	u.service.redact(item.ProtoReflect())
-
-	request := proto.CloneOf(u.spec.GetRun())
-	request.Input = item.GetInput()
-	if request.Variables == nil {
-		request.Variables = item.GetVariables()
-	} else {
-		maps.Copy(request.Variables, item.GetVariables())
-	}
-	if err := checkNeededVariables(u.agent, request); err != nil {
-		return queue.NewRun{}, within(fmt.Sprintf("items[%d].", index), err)
-	}
-	created, err := u.service.firstEntry(u.principal.Tenant, request)
-	if err != nil {
-		return queue.NewRun{}, err
-	}
-	created.Origin.BatchId = u.batchID
-	created.Origin.MetadataJson = item.GetMetadataJson()
-	created.Origin.CustomId = cmp.Or(item.GetCustomId(), strconv.FormatInt(index+1, 10))
-	return queue.NewRun{Created: created, Fingerprint: digest}, nil
 }

@@ -28,7 +28,11 @@ func (s *Storage) CreateBatch(
 }
 
 // AddItems is [queue.Queue.AddItems]. An upload that is repeated is compared with the stored items wherever they are.
+// If there is a history, it takes the items' payloads out of their entries.
 func (s *Storage) AddItems(ctx context.Context, id string, first int64, items []queue.NewRun, limit int) error {
+	if err := s.savePayloads(ctx, id, items); err != nil {
+		return err
+	}
 	err := s.Queue.AddItems(ctx, id, first, items, limit)
 	refused, ok := errors.AsType[*queue.ItemError](err)
 	if !ok {

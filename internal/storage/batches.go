@@ -39,16 +39,16 @@ func (s *Storage) Batch(
 
 // Batches returns up to count of a tenant's batches, newest first, from below the cursor before,
 // and the cursor to go on from, which is empty at the end. A spec can be large, so these lack
-// their columns, and all of their run but its agent and user.
+// their columns, and all of their run but its agent and user. Unless user is empty, they are that end user's.
 func (s *Storage) Batches(
-	ctx context.Context, tenant, before string, count int,
+	ctx context.Context, tenant, user, before string, count int,
 ) (batches []*runnelv1.Batch, next string, _ error) {
-	ids, err := s.BatchIDs(ctx, tenant, before, count+1)
+	ids, err := s.BatchIDs(ctx, tenant, user, before, count+1)
 	if err != nil {
 		return nil, "", err
 	}
 	ids, err = s.withMovedIDs(ctx, ids, func() ([]string, error) {
-		return s.history.BatchIDs(ctx, tenant, before, count+1)
+		return s.history.BatchIDs(ctx, tenant, user, before, count+1)
 	})
 	if err != nil {
 		return nil, "", err

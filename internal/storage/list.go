@@ -19,6 +19,8 @@ const (
 	listTime = time.Second
 	// searchedAtOnce is how many of Redis's runs are read at a time to search their text.
 	searchedAtOnce = 500
+	// listedAtOnce is how many IDs InState takes from an index at a time.
+	listedAtOnce = 500
 )
 
 // Filter selects runs. Zero fields select all.
@@ -95,6 +97,30 @@ func (s *Storage) listLive(
 		return nil
 	})
 	return page, err
+}
+
+// InState returns the set of those of some runs that are in a state. It reads no run, but the stretches of the tenant's
+// index of that state in which the IDs lie. That takes few steps for a batch's items, which were made together.
+func (s *Storage) InState(
+	ctx context.Context, tenant string, ids []string, state runnelv1.RunState,
+) (map[string]bool, error) {
+	found := map[string]bool{}
+	filter := Filter{Filter: queue.Filter{State: state}}
+	for left := slices.Sorted(slices.Values(ids)); len(left) > 0; {
+		justAfterLast := left[len(left)-1] + "0"
+		page, err := s.listOnce(ctx, tenant, filter, justAfterLast, min(len(left), listedAtOnce))
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range page.IDs {
+			if _, isWanted := slices.BinarySearch(left, id); isWanted {
+				found[id] = true
+			}
+		}
+		unlisted, _ := slices.BinarySearch(left, page.Next)
+		left = left[:unlisted]
+	}
+	return found, nil
 }
 
 // getAll returns, in order, those of the things listed that still exist. It reads many at once, so that

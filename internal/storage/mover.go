@@ -55,6 +55,7 @@ func (s *Storage) chores() []chore {
 	return []chore{
 		{"deleting expired runs", 2 * time.Second, s.Expire},
 		{"deleting expired runs whose session or batch is lost", time.Hour, s.ExpireOrphans},
+		{"deleting the attachments of lost batches", time.Hour, s.DeleteOrphanedPayloads},
 		{"moving usage", time.Minute, s.MoveUsage},
 		{"tidying", time.Minute, s.history.Tidy},
 	}

@@ -210,12 +210,17 @@ func (s *Storage) ReadChunks(ctx context.Context, runID string, names []string) 
 
 // ReadPayload returns up to limit bytes of a stored entry's payload, from an offset within it.
 func (s *Storage) ReadPayload(ctx context.Context, entry *storev1.Entry, offset, limit int64) ([]byte, error) {
-	return queue.ReadPayload(ctx, s, entry, offset, limit)
+	return queue.ReadPayload(ctx, s.chunksOf(entry), entry, offset, limit)
 }
 
 // LoadPayloads fills in the payloads that are kept outside the log.
 func (s *Storage) LoadPayloads(ctx context.Context, entries []*storev1.Entry) error {
-	return queue.LoadPayloads(ctx, s, entries)
+	for i, entry := range entries {
+		if err := queue.LoadPayloads(ctx, s.chunksOf(entry), entries[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Plan is [queue.Queue.Plan], wherever the run is.

@@ -279,7 +279,7 @@ func TestRetentionReachesHistoryAndSparesWhatIsInUse(t *testing.T) {
 		})
 		f.requireGone(alone, idle, items[0], items[1])
 		require.Equal(t, []string{"old"}, f.said("busy"))
-		batches, _, err := f.Batches(ctx, tenant, "", 10)
+		batches, _, err := f.Batches(ctx, tenant, "", "", 10)
 		require.NoError(t, err)
 		require.Len(t, batches, 1)
 		require.Equal(t, keptID, batches[0].GetId())

@@ -15,11 +15,9 @@ func (l *Link) EachBatchResult(
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	next := first.GetFirstIndex()
+	rest := proto.CloneOf(first)
 	return l.Persist(ctx, func() error {
-		request := proto.CloneOf(first)
-		request.FirstIndex = next
-		stream, err := l.StreamBatchResults(ctx, request)
+		stream, err := l.StreamBatchResults(ctx, proto.CloneOf(rest))
 		if err != nil {
 			return err
 		}
@@ -27,8 +25,12 @@ func (l *Link) EachBatchResult(
 			if err := handle(result); err != nil {
 				return false, err
 			}
-			next++
-			return true, nil
+			rest.FirstIndex = result.GetIndex() + 1
+			if rest.GetLimit() == 0 {
+				return true, nil
+			}
+			rest.Limit--
+			return rest.GetLimit() > 0, nil
 		})
 	})
 }

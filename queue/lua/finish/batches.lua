@@ -21,7 +21,7 @@ if next(changed_batches()) then
     if batch.state == 'cancelling' or not (batch.max_tokens or batch.max_cost) then return math.huge end
     local succeeded = batch.succeeded or 0
     local most = math.min(
-      FIRST_ITEMS + succeeded + (batch.failed or 0),
+      FIRST_ITEMS + succeeded + (batch.failed or 0) - (batch.invalid or 0),
       items_paid_for(batch.max_tokens, (batch.input or 0) + (batch.output or 0), succeeded),
       items_paid_for(batch.max_cost, batch.cost or 0, succeeded))
     return math.max(most, LAST_ITEMS)

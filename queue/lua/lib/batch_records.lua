@@ -4,6 +4,7 @@
 --   state                   uploading, running, paused, cancelling, completed, cancelled or deleting
 --   items                   how many items are stored
 --   <each state of a run>   how many items are in that state
+--   invalid                 how many of the failed items were stored as such, and never ran
 --   descendants             how many of the runs in those counts are not items, but items' descendants
 --   delayed                 how many running items are delayed
 --   delay                   the latest runnel.v1.Delay of those, as JSON

@@ -47,7 +47,8 @@ end
 local function room_for_items(batch)
   local waiting = batch.waiting or 0
   local guess = math.max(FIRST_ITEM_SIZE / (1 + (batch.succeeded or 0) + waiting), LEAST_ITEM_SIZE)
-  local seen = math.ceil(math.max(batch.largest or 0, (batch.grown or 0) / math.max(ended_items(batch), 1)))
+  local average = (batch.grown or 0) / math.max(ended_items(batch) - (batch.invalid or 0), 1)
+  local seen = math.ceil(math.max(batch.largest or 0, average))
   local size = math.ceil(math.max(guess, seen))
   local reserved = items_in_progress(batch) * size + (waiting + (batch[DELEGATING] or 0)) * seen
   local count = math.floor(((batch.allowance or 0) - (batch.grown or 0) - reserved) / size)

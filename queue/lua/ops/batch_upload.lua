@@ -30,8 +30,8 @@ function operations.create_batch(id, record, spec, asked, store_is_full, count, 
   return {'ok', id}
 end
 
--- Stores one item as an unstarted run, and returns nil, or the word for a refusal.
-local function add_item(index, most, is_share, id, record, custom_id, store_is_full, entries, data)
+-- Stores one item as an unstarted run, or an invalid one as a failed run. It returns nil, or the word for a refusal.
+local function add_item(index, most, is_share, id, record, custom_id, is_invalid, store_is_full, entries, data)
   local run = cjson.decode(record)
   local batch = load_batch_for(run.tenant, run.batch)
   if not batch then return 'missing' end
@@ -48,12 +48,18 @@ local function add_item(index, most, is_share, id, record, custom_id, store_is_f
   if not add_field('HSETNX', CUSTOM_IDS .. run.batch, custom_id, index) then return 'duplicate' end
   batch.items = index + 1
   push(ITEMS .. run.batch, id)
-  push(UNSTARTED_ITEMS .. run.batch, id)
-  store_run(id, run, UNSTARTED, entries, data)
+  if is_invalid == '1' then
+    batch.invalid = (batch.invalid or 0) + 1
+    run.ended = now()
+    store_run(id, run, 'failed', entries, data)
+  else
+    push(UNSTARTED_ITEMS .. run.batch, id)
+    store_run(id, run, UNSTARTED, entries, data)
+  end
   return nil
 end
 
--- Stores items from an index on. Each is a list of the last six arguments of add_item. One that is already
+-- Stores items from an index on. Each is a list of the last seven arguments of add_item. One that is already
 -- stored must have the same content. It stops at the first refusal, since the rest may be from the wrong file.
 -- Replies, also with a refusal: how many items it accepted.
 -- Refusals: missing, moved (the stored item is in history), conflict, gap, full, queue_full, duplicate.

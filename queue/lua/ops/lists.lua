@@ -1,5 +1,5 @@
-local function has_label(run, label)
-  return string.find('\n' .. (run.labels or '') .. '\n', '\n' .. label .. '\n', 1, true)
+local function has_label(record, label)
+  return string.find('\n' .. (record.labels or '') .. '\n', '\n' .. label .. '\n', 1, true)
 end
 
 local function matches(id, filter)
@@ -22,22 +22,28 @@ local function below(id)
   return id == '' and '+' or '(' .. id
 end
 
--- Walks one of a tenant's indexes from below the ID `before` down to `above`, and finds up to `count` runs that
--- match a filter: see filterRecord in list.go. With a filter, it looks at no more than 1000 runs.
--- Replies: the last ID that it looked at, or '' if the index has no more; the IDs found.
-function operations.scan_index(tenant, index, before, above, count, filter_json)
+-- Walks a set of IDs from below `before` down to `above`, and finds up to `count` of them. If there is a function
+-- `accepts`, it finds only those that this accepts, and looks at no more than 1000.
+-- Replies: the last ID that it looked at, or '' if the set has no more; the IDs found.
+local function scan_ids(key, before, above, count, accepts)
   count = tonumber(count)
-  local filter = cjson.decode(filter_json)
-  local takes_all = next(filter) == nil
-  local most_seen = takes_all and count or 1000
-  local key = INDEX .. tenant .. ':' .. index
+  local most_seen = accepts and 1000 or count
   local ids = call('ZREVRANGEBYLEX', key, below(before), '(' .. above, 'LIMIT', '0', most_seen + 1)
   local found = {}
   for i, id in ipairs(ids) do
     if i > most_seen or #found == count then return {'ok', ids[i - 1] or '', found} end
-    if takes_all or matches(id, filter) then found[#found + 1] = id end
+    if not accepts or accepts(id) then found[#found + 1] = id end
   end
   return {'ok', '', found}
+end
+
+-- Is scan_ids for the runs in one of a tenant's indexes that match a filter: see filterRecord in list.go.
+function operations.scan_index(tenant, index, before, above, count, filter_json)
+  local filter = cjson.decode(filter_json)
+  local function accepts(id)
+    return matches(id, filter)
+  end
+  return scan_ids(INDEX .. tenant .. ':' .. index, before, above, count, next(filter) and accepts)
 end
 
 -- Replies: a list with how many runs each of a tenant's indexes has.
@@ -47,9 +53,13 @@ function operations.index_sizes(tenant, indexes)
   return {'ok', sizes}
 end
 
--- Replies: up to `count` IDs of a tenant's batches, from below the ID `before`, newest first.
-function operations.list_batches(tenant, before, count)
-  return {'ok', call('ZREVRANGEBYLEX', BATCHES .. tenant, below(before), '-', 'LIMIT', '0', count)}
+-- Is scan_ids for a tenant's batches, or for those of an end user unless that is ''.
+function operations.list_batches(tenant, user, before, count)
+  local function accepts(id)
+    local batch = peek_record(BATCH .. id, is_batch)
+    return batch and has_label(batch, '=' .. user)
+  end
+  return scan_ids(BATCHES .. tenant, before, '', count, user ~= '' and accepts)
 end
 
 -- Replies: the tenants in TENANTS.
