@@ -61,6 +61,8 @@ type transcript struct {
 	imported []*storev1.Message
 	// lastTurn is the latest finished turn, even if it is not among the messages.
 	lastTurn *message
+	// lastModel is the "provider/model" of the latest turn that names one, finished or voided.
+	lastModel string
 	// streaming says that a turn has begun to arrive, and partial is its text so far.
 	streaming bool
 	partial   strings.Builder
@@ -141,6 +143,7 @@ func (r *Record) Apply(entry *Entry) {
 	case *runnelv1.Event_ReasoningDelta:
 		r.applyDelta(entry, kind.ReasoningDelta)
 	case *runnelv1.Event_TurnVoided:
+		r.lastModel = cmp.Or(kind.TurnVoided.GetModel(), r.lastModel)
 		r.endTurn(kind.TurnVoided.GetUsage())
 	case *runnelv1.Event_TurnFinished:
 		r.applyTurn(entry, kind.TurnFinished)
@@ -203,6 +206,7 @@ func (r *Record) applyTurn(entry *Entry, finished *runnelv1.TurnFinished) {
 	}
 	r.calls = append(r.calls, turn.calls...)
 	r.lastTurn = turn
+	r.lastModel = cmp.Or(finished.GetModel(), r.lastModel)
 	if !entry.GetOutsideConversation() {
 		r.messages = append(r.messages, turn)
 	}

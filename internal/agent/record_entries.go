@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -138,6 +140,7 @@ func (r *Record) Close(failure *Failure) []*Entry {
 func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	var entries []*Entry
 	end.Usage = r.usage()
+	unfinishedModel := r.modelCall.GetModel()
 	if voided := r.VoidTurn("the run ended", nil); voided != nil {
 		entries = append(entries, voided)
 		addUsage(end.GetUsage(), voided.GetEvent().GetTurnVoided().GetUsage())
@@ -174,6 +177,11 @@ func (r *Record) close(end *runnelv1.RunFinished) []*Entry {
 	}
 	if r.Parent() != nil {
 		last.ChildEnding = r.ownEnding(end, inFlight)
+	} else if r.PlanHash != nil && r.Origin.GetBatchId() != "" {
+		last.ItemEnding = &storev1.ItemEnding{
+			Model:     cmp.Or(unfinishedModel, r.lastModel),
+			StartTime: timestamppb.New(r.started),
+		}
 	}
 	entries = append(entries, last)
 	for _, entry := range entries {

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
@@ -68,5 +69,16 @@ func showResult(summary queue.Summary) *runnelv1.BatchResult {
 		Usage:            agent.TotalUsage(end),
 		UnknownCallCount: end.GetUnknownCallCount(),
 		DeniedCallCount:  end.GetDeniedCallCount(),
+		Model:            summary.Last.GetItemEnding().GetModel(),
+		Duration:         itemDuration(summary.Last),
 	}
+}
+
+// itemDuration returns nil unless the item has started and ended. Workers' clocks may differ, so it stops at zero.
+func itemDuration(last *agent.Entry) *durationpb.Duration {
+	start := last.GetItemEnding().GetStartTime()
+	if start == nil {
+		return nil
+	}
+	return durationpb.New(max(last.GetEvent().GetTime().AsTime().Sub(start.AsTime()), 0))
 }

@@ -54,7 +54,7 @@ func (s *Service) CancelRun(
 
 // endUnclaimed ends a run that no worker has claimed. wait limits the wait for its descendants.
 func (s *Service) endUnclaimed(ctx, wait context.Context, log *queue.Log, cause string) error {
-	if err := s.loadPayloads(ctx, queue.WithoutWholeResults(log.Entries)); err != nil {
+	if err := s.loadPayloads(ctx, queue.WithoutWholeResults(withoutBatchPayload(log.Entries))); err != nil {
 		return err
 	}
 	return ending.Ender{Storage: s.queue, Peers: s.opts.Peers, Observe: s.opts.Ended}.End(ctx, wait, log, cause)

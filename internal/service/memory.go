@@ -34,6 +34,15 @@ func (s *Service) loadPayloads(ctx context.Context, entries []*agent.Entry) erro
 	return s.queue.LoadPayloads(ctx, entries)
 }
 
+// withoutBatchPayload leaves out a log's first entry if its payload is kept with a batch. A retry shares that payload,
+// and an item can be ended without it.
+func withoutBatchPayload(entries []*agent.Entry) []*agent.Entry {
+	if entries[0].GetBatchPayload() != "" {
+		return entries[1:]
+	}
+	return entries
+}
+
 // Refusal returns the error for a call that a front door could not get a share for.
 func Refusal(waitErr error) error {
 	if known := lookUp(waitErr); known != nil {

@@ -171,11 +171,7 @@ func (s *Service) endBatchRetry(ctx context.Context, tenant, batchID string) {
 
 // continuation returns the entries that begin the log of the run that continues a failed one.
 func (s *Service) continuation(ctx context.Context, failed *queue.Log) ([]*agent.Entry, error) {
-	copied := failed.Entries
-	if copied[0].GetBatchPayload() != "" { // the retry shares that payload
-		copied = copied[1:]
-	}
-	if err := s.loadPayloads(ctx, copied); err != nil {
+	if err := s.loadPayloads(ctx, withoutBatchPayload(failed.Entries)); err != nil {
 		return nil, err
 	}
 	if request := failed.Entries[0].GetOrigin().GetRequest(); request != nil {

@@ -108,3 +108,38 @@ func TestTheMoverExpiresOrphansByTheirOwnEndsOnEveryPage(t *testing.T) {
 		require.Equal(t, []string{recent.ID}, f.listAll(Filter{}))
 	})
 }
+
+func TestThePayloadsOfALostBatchAreDeleted(t *testing.T) {
+	onEachHistory(t, func(t *testing.T, f *fixture) {
+		ctx := t.Context()
+		upload := func() string {
+			id, err := f.CreateBatch(ctx, tenant, new(runnelv1.BatchSpec), "", 0)
+			require.NoError(t, err)
+			items := itemsOf(id, slices.Repeat([]string{"read"}, 100)...) // more than one transaction removes
+			for i, item := range items {
+				item.Created.Origin.CustomId = fmt.Sprint(i)
+				item.Created.Payload = fmt.Append(nil, "file ", i)
+			}
+			require.NoError(t, f.AddItems(ctx, id, 0, items, 0))
+			return id
+		}
+		upload()
+		empty := store.Options{URL: redistest.Start(t).URL(), Partitions: len(f.Parts())}
+		f.Queue = queue.New(redistest.Open(t, empty), queue.Options{})
+		require.NoError(t, Adopt(ctx, f.Queue, f.history))
+		kept := upload()
+
+		require.NoError(t, f.DeleteOrphanedPayloads(ctx))
+		first, err := f.history.NextBatchWithPayloads(ctx, "")
+		require.NoError(t, err)
+		require.Equal(t, kept, first)
+
+		require.NoError(t, f.DeleteBatch(ctx, tenant, kept))
+		late := itemsOf(kept, "read")
+		late[0].Created.Payload = []byte("a file that was on its way")
+		require.ErrorIs(t, f.AddItems(ctx, kept, 0, late, 0), queue.ErrNotFound)
+		first, err = f.history.NextBatchWithPayloads(ctx, "")
+		require.NoError(t, err)
+		require.Empty(t, first)
+	})
+}

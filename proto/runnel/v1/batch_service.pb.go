@@ -131,6 +131,12 @@ type Batch struct {
 	DeniedCount int64 `protobuf:"varint,16,opt,name=denied_count,json=deniedCount,proto3" json:"denied_count,omitempty"`
 	// The monthly budget that the batch waits for, if it does.
 	MonthlyBudget *MonthlyBudget `protobuf:"bytes,18,opt,name=monthly_budget,json=monthlyBudget,proto3" json:"monthly_budget,omitempty"`
+	// How many of the failed items were uploaded with an error. A retry leaves those alone.
+	InvalidCount int64 `protobuf:"varint,19,opt,name=invalid_count,json=invalidCount,proto3" json:"invalid_count,omitempty"`
+	// Its usage has reached its own budget, so it starts no model call until UpdateBatch sets a higher total.
+	BudgetSpent bool `protobuf:"varint,20,opt,name=budget_spent,json=budgetSpent,proto3" json:"budget_spent,omitempty"`
+	// How many of its runs, with their descendants, are on a worker now.
+	RunningCount  int64 `protobuf:"varint,21,opt,name=running_count,json=runningCount,proto3" json:"running_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,6 +290,27 @@ func (x *Batch) GetMonthlyBudget() *MonthlyBudget {
 	return nil
 }
 
+func (x *Batch) GetInvalidCount() int64 {
+	if x != nil {
+		return x.InvalidCount
+	}
+	return 0
+}
+
+func (x *Batch) GetBudgetSpent() bool {
+	if x != nil {
+		return x.BudgetSpent
+	}
+	return false
+}
+
+func (x *Batch) GetRunningCount() int64 {
+	if x != nil {
+		return x.RunningCount
+	}
+	return 0
+}
+
 // What all items of a batch share.
 type BatchSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -401,7 +428,7 @@ type BatchItem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The caller's name for it, unique in the batch. Empty means its number, counting from 1.
 	CustomId string `protobuf:"bytes,1,opt,name=custom_id,json=customId,proto3" json:"custom_id,omitempty"`
-	// Required. The user's message.
+	// The user's message. It is required unless the item has attachments or an error.
 	Input string `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
 	// Values for a chain's macros. They override those of the spec.
 	Variables map[string]string `protobuf:"bytes,3,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -581,7 +608,7 @@ type BatchResult struct {
 	UnknownCallCount int32 `protobuf:"varint,12,opt,name=unknown_call_count,json=unknownCallCount,proto3" json:"unknown_call_count,omitempty"`
 	// How many of its calls were denied, once it has ended.
 	DeniedCallCount int32 `protobuf:"varint,13,opt,name=denied_call_count,json=deniedCallCount,proto3" json:"denied_call_count,omitempty"`
-	// The last "provider/model" that it called, once it has ended.
+	// The last "provider/model" that answered it, if any did, once it has ended.
 	Model string `protobuf:"bytes,14,opt,name=model,proto3" json:"model,omitempty"`
 	// How long its run took from its first start, once it has ended.
 	Duration      *durationpb.Duration `protobuf:"bytes,15,opt,name=duration,proto3" json:"duration,omitempty"`
@@ -1205,7 +1232,7 @@ var File_runnel_v1_batch_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xd9\x05\n" +
+	"\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xc6\x06\n" +
 	"\x05Batch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.runnel.v1.BatchStateR\x05state\x12(\n" +
@@ -1225,7 +1252,10 @@ const file_runnel_v1_batch_service_proto_rawDesc = "" +
 	"\x05delay\x18\x0e \x01(\v2\x10.runnel.v1.DelayR\x05delay\x122\n" +
 	"\x15unknown_outcome_count\x18\x0f \x01(\x03R\x13unknownOutcomeCount\x12!\n" +
 	"\fdenied_count\x18\x10 \x01(\x03R\vdeniedCount\x12?\n" +
-	"\x0emonthly_budget\x18\x12 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\"\xc5\x02\n" +
+	"\x0emonthly_budget\x18\x12 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\x12#\n" +
+	"\rinvalid_count\x18\x13 \x01(\x03R\finvalidCount\x12!\n" +
+	"\fbudget_spent\x18\x14 \x01(\bR\vbudgetSpent\x12#\n" +
+	"\rrunning_count\x18\x15 \x01(\x03R\frunningCount\"\xc5\x02\n" +
 	"\tBatchSpec\x12-\n" +
 	"\x03run\x18\x01 \x01(\v2\x1b.runnel.v1.CreateRunRequestR\x03run\x12\x1d\n" +
 	"\n" +

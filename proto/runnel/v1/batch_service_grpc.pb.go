@@ -49,10 +49,12 @@ type BatchServiceClient interface {
 	WatchBatch(ctx context.Context, in *WatchBatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Batch], error)
 	// Streams one result per item, in input order.
 	StreamBatchResults(ctx context.Context, in *StreamBatchResultsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BatchResult], error)
-	// Replaces a batch's budget. A paused batch goes on if the new one allows.
+	// Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+	// too, and pauses the batch: the reply then has budget_spent.
 	UpdateBatch(ctx context.Context, in *UpdateBatchRequest, opts ...grpc.CallOption) (*Batch, error)
 	// Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-	// All of them get the agent's current instructions, model and tools.
+	// All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+	// alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
 	RetryBatch(ctx context.Context, in *RetryBatchRequest, opts ...grpc.CallOption) (*Batch, error)
 	// Cancels every item that has not ended.
 	CancelBatch(ctx context.Context, in *CancelBatchRequest, opts ...grpc.CallOption) (*Batch, error)
@@ -197,10 +199,12 @@ type BatchServiceServer interface {
 	WatchBatch(*WatchBatchRequest, grpc.ServerStreamingServer[Batch]) error
 	// Streams one result per item, in input order.
 	StreamBatchResults(*StreamBatchResultsRequest, grpc.ServerStreamingServer[BatchResult]) error
-	// Replaces a batch's budget. A paused batch goes on if the new one allows.
+	// Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+	// too, and pauses the batch: the reply then has budget_spent.
 	UpdateBatch(context.Context, *UpdateBatchRequest) (*Batch, error)
 	// Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-	// All of them get the agent's current instructions, model and tools.
+	// All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+	// alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
 	RetryBatch(context.Context, *RetryBatchRequest) (*Batch, error)
 	// Cancels every item that has not ended.
 	CancelBatch(context.Context, *CancelBatchRequest) (*Batch, error)

@@ -209,6 +209,8 @@ const (
 	EndReason_END_REASON_REPEATED_CALL EndReason = 16
 	// It is a child that had spent its agent's budget, and more was denied.
 	EndReason_END_REASON_BUDGET_DENIED EndReason = 17
+	// It is an item of a batch that was uploaded with an error, and never ran.
+	EndReason_END_REASON_INVALID_ITEM EndReason = 18
 )
 
 // Enum value maps for EndReason.
@@ -232,6 +234,7 @@ var (
 		15: "END_REASON_INTERNAL",
 		16: "END_REASON_REPEATED_CALL",
 		17: "END_REASON_BUDGET_DENIED",
+		18: "END_REASON_INVALID_ITEM",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":        0,
@@ -252,6 +255,7 @@ var (
 		"END_REASON_INTERNAL":           15,
 		"END_REASON_REPEATED_CALL":      16,
 		"END_REASON_BUDGET_DENIED":      17,
+		"END_REASON_INVALID_ITEM":       18,
 	}
 )
 
@@ -1557,7 +1561,7 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x11RUN_STATE_WAITING\x10\x03\x12\x17\n" +
 	"\x13RUN_STATE_SUCCEEDED\x10\x04\x12\x14\n" +
 	"\x10RUN_STATE_FAILED\x10\x05\x12\x17\n" +
-	"\x13RUN_STATE_CANCELLED\x10\x06*\x94\x04\n" +
+	"\x13RUN_STATE_CANCELLED\x10\x06*\xb1\x04\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14END_REASON_CANCELLED\x10\x01\x12\x1a\n" +
@@ -1577,7 +1581,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"\x18END_REASON_HARNESS_ERROR\x10\x0e\x12\x17\n" +
 	"\x13END_REASON_INTERNAL\x10\x0f\x12\x1c\n" +
 	"\x18END_REASON_REPEATED_CALL\x10\x10\x12\x1c\n" +
-	"\x18END_REASON_BUDGET_DENIED\x10\x11*]\n" +
+	"\x18END_REASON_BUDGET_DENIED\x10\x11\x12\x1b\n" +
+	"\x17END_REASON_INVALID_ITEM\x10\x12*]\n" +
 	"\n" +
 	"WaitReason\x12\x1b\n" +
 	"\x17WAIT_REASON_UNSPECIFIED\x10\x00\x12\x1a\n" +

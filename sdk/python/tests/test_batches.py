@@ -128,3 +128,12 @@ def test_a_paused_batch_is_an_error_that_can_be_answered(client):
     indexes += [result.index for result in batch.results(paused.value.next_index)]
     assert indexes == list(range(40))
     assert list(batch.watch())[-1].succeeded_count == 40
+
+
+def test_items_bring_files_and_errors(client, tmp_path):
+    note = tmp_path / "note.txt"
+    note.write_text("from the file")
+    items = [runnel.Item("say", attachments=[note]), runnel.Item(error="line 3 is cut short")]
+    with_file, invalid = client.submit_batch("assistant", items).results()
+    assert [file.name for file in client.attach(with_file.run_id).get().attachments] == ["note.txt"]
+    assert (invalid.succeeded, invalid.error) == (False, "line 3 is cut short")

@@ -4,6 +4,7 @@
 // read to their end, into a spool. That also keeps a source that throws from leaving anything on the server.
 
 import { randomUUID } from "node:crypto";
+import { type AttachmentSource, readAttachment } from "./attachments.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { toDuration } from "./duration.js";
 import { RunnelError } from "./errors.js";
@@ -14,10 +15,20 @@ import type { CompiledSchema, Schema } from "./schema.js";
 import { unlessAborted } from "./signals.js";
 import { Spool } from "./spool.js";
 
-/** An input, or an input with more. `metadata` comes back with the result, and the model never sees it. */
+/** An input, or an input with more. */
 export type Item =
   | string
-  | { input: string; customId?: string; variables?: Record<string, string>; metadata?: unknown };
+  | {
+      /** It can be empty if there are attachments or an error. */
+      input: string;
+      customId?: string;
+      variables?: Record<string, string>;
+      /** It comes back with the result, and the model never sees it. */
+      metadata?: unknown;
+      attachments?: readonly AttachmentSource[];
+      /** If set, the item never runs, and fails with this error in its place among the results. */
+      error?: string;
+    };
 
 export type Items = Iterable<Item> | AsyncIterable<Item>;
 
@@ -79,13 +90,14 @@ async function fill(spool: Spool, items: Items, signal: AbortSignal | undefined)
   for await (const item of items) {
     signal?.throwIfAborted();
     if (spool.count === maxItems) throw new RangeError(`a batch can have at most ${maxItems} items`);
-    await spool.add(toBatchItem(item, spool.count));
+    await spool.add(await toBatchItem(item, spool.count));
   }
   if (spool.count === 0) throw new RangeError("a batch needs at least one item");
 }
 
-function toBatchItem(item: Item, index: number): BatchItem {
+async function toBatchItem(item: Item, index: number): Promise<BatchItem> {
   if (typeof item === "string") return BatchItem.create({ input: item });
   if (typeof item?.input !== "string") throw new TypeError(`items[${index}] must be a string, or have one as input`);
-  return BatchItem.create({ ...item, metadataJson: JSON.stringify(item.metadata) });
+  const attachments = await Promise.all(item.attachments?.map(readAttachment) ?? []);
+  return BatchItem.create({ ...item, attachments, metadataJson: JSON.stringify(item.metadata) });
 }

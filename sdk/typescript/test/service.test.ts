@@ -232,6 +232,19 @@ test("an upload survives a frontend that dies in the middle of a part", async (t
   assert.equal(refusal.reason, "REQUEST_ID_REUSED");
 });
 
+test("items bring files and errors", async () => {
+  const note = { data: Buffer.from("from the file"), name: "note.txt" };
+  const batch = await client.submitBatch(agent, [
+    { input: "say hi", attachments: [note] },
+    { input: "", error: "line 3 is cut short" },
+  ]);
+  const [, invalid] = await collect(batch.results());
+  assert.equal(invalid?.error, "line 3 is cut short");
+  const runs = await collect(client.listRuns({ batchId: batch.id }));
+  const names = runs.flatMap((run) => run.attachments.map(({ name }) => name));
+  assert.deepEqual(names, ["note.txt"]);
+});
+
 test("a source that throws leaves no batch", async () => {
   function* broken() {
     for (let i = 0; i < 2500; i++) yield `say ${i}`;

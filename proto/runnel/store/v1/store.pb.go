@@ -39,6 +39,8 @@ type Entry struct {
 	Payload []byte `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
 	// The size of the payload, if it is stored in chunks outside the log. The payload field is then empty.
 	ChunkedSize int64 `protobuf:"varint,3,opt,name=chunked_size,json=chunkedSize,proto3" json:"chunked_size,omitempty"`
+	// run_created: the payload's digest, if the history keeps its chunks with the item's batch and not with the run.
+	BatchPayload string `protobuf:"bytes,36,opt,name=batch_payload,json=batchPayload,proto3" json:"batch_payload,omitempty"`
 	// run_created: the request that created the run.
 	Origin *Origin `protobuf:"bytes,4,opt,name=origin,proto3" json:"origin,omitempty"`
 	// run_started: the hash of the run's plan.
@@ -104,7 +106,9 @@ type Entry struct {
 	// A RETRIED notice: what the failed run's descendants had spent.
 	DescendantsUsage *v1.Usage `protobuf:"bytes,34,opt,name=descendants_usage,json=descendantsUsage,proto3" json:"descendants_usage,omitempty"`
 	// tool_call_pending: the limits that can end the call's wait while the run has a worker.
-	TimeLimits    *TimeLimits `protobuf:"bytes,35,opt,name=time_limits,json=timeLimits,proto3" json:"time_limits,omitempty"`
+	TimeLimits *TimeLimits `protobuf:"bytes,35,opt,name=time_limits,json=timeLimits,proto3" json:"time_limits,omitempty"`
+	// The run_finished of an item that has started: what its result needs of the entries before.
+	ItemEnding    *ItemEnding `protobuf:"bytes,37,opt,name=item_ending,json=itemEnding,proto3" json:"item_ending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +162,13 @@ func (x *Entry) GetChunkedSize() int64 {
 		return x.ChunkedSize
 	}
 	return 0
+}
+
+func (x *Entry) GetBatchPayload() string {
+	if x != nil {
+		return x.BatchPayload
+	}
+	return ""
 }
 
 func (x *Entry) GetOrigin() *Origin {
@@ -384,6 +395,13 @@ func (x *Entry) GetTimeLimits() *TimeLimits {
 	return nil
 }
 
+func (x *Entry) GetItemEnding() *ItemEnding {
+	if x != nil {
+		return x.ItemEnding
+	}
+	return nil
+}
+
 // The limits on running time, for readers of a log who do not have the run's plan.
 type TimeLimits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -448,6 +466,61 @@ func (x *TimeLimits) GetTaskStart() *timestamppb.Timestamp {
 	return nil
 }
 
+// What the result of a batch's item needs to know, besides its run_finished.
+type ItemEnding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The "provider/model" of its last turn, finished or voided.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// When its first worker started it.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ItemEnding) Reset() {
+	*x = ItemEnding{}
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ItemEnding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ItemEnding) ProtoMessage() {}
+
+func (x *ItemEnding) ProtoReflect() protoreflect.Message {
+	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ItemEnding.ProtoReflect.Descriptor instead.
+func (*ItemEnding) Descriptor() ([]byte, []int) {
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ItemEnding) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ItemEnding) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 // What a parent needs to know of a child's end, besides its run_finished.
 type ChildEnding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -471,7 +544,7 @@ type ChildEnding struct {
 
 func (x *ChildEnding) Reset() {
 	*x = ChildEnding{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +556,7 @@ func (x *ChildEnding) String() string {
 func (*ChildEnding) ProtoMessage() {}
 
 func (x *ChildEnding) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[2]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +569,7 @@ func (x *ChildEnding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEnding.ProtoReflect.Descriptor instead.
 func (*ChildEnding) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ChildEnding) GetRunningTime() *durationpb.Duration {
@@ -561,7 +634,7 @@ type TreeBudget struct {
 
 func (x *TreeBudget) Reset() {
 	*x = TreeBudget{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +646,7 @@ func (x *TreeBudget) String() string {
 func (*TreeBudget) ProtoMessage() {}
 
 func (x *TreeBudget) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[3]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +659,7 @@ func (x *TreeBudget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TreeBudget.ProtoReflect.Descriptor instead.
 func (*TreeBudget) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TreeBudget) GetTokens() float64 {
@@ -632,7 +705,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -644,7 +717,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[4]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -657,7 +730,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Parent) GetRunId() string {
@@ -747,7 +820,7 @@ type Adjustments struct {
 
 func (x *Adjustments) Reset() {
 	*x = Adjustments{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +832,7 @@ func (x *Adjustments) String() string {
 func (*Adjustments) ProtoMessage() {}
 
 func (x *Adjustments) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[5]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +845,7 @@ func (x *Adjustments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adjustments.ProtoReflect.Descriptor instead.
 func (*Adjustments) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Adjustments) GetTextOnly() bool {
@@ -820,7 +893,7 @@ type ModelCall struct {
 
 func (x *ModelCall) Reset() {
 	*x = ModelCall{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +905,7 @@ func (x *ModelCall) String() string {
 func (*ModelCall) ProtoMessage() {}
 
 func (x *ModelCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[6]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +918,7 @@ func (x *ModelCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelCall.ProtoReflect.Descriptor instead.
 func (*ModelCall) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ModelCall) GetModel() string {
@@ -894,7 +967,7 @@ type Guards struct {
 
 func (x *Guards) Reset() {
 	*x = Guards{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +979,7 @@ func (x *Guards) String() string {
 func (*Guards) ProtoMessage() {}
 
 func (x *Guards) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[7]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +992,7 @@ func (x *Guards) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guards.ProtoReflect.Descriptor instead.
 func (*Guards) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Guards) GetTools() map[string]string {
@@ -972,7 +1045,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1057,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[8]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1070,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Origin) GetTenant() string {
@@ -1083,7 +1156,7 @@ type StoredAttachment struct {
 
 func (x *StoredAttachment) Reset() {
 	*x = StoredAttachment{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1168,7 @@ func (x *StoredAttachment) String() string {
 func (*StoredAttachment) ProtoMessage() {}
 
 func (x *StoredAttachment) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[9]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1181,7 @@ func (x *StoredAttachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredAttachment.ProtoReflect.Descriptor instead.
 func (*StoredAttachment) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StoredAttachment) GetInfo() *v1.AttachmentInfo {
@@ -1138,7 +1211,7 @@ type Payload struct {
 
 func (x *Payload) Reset() {
 	*x = Payload{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1223,7 @@ func (x *Payload) String() string {
 func (*Payload) ProtoMessage() {}
 
 func (x *Payload) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[10]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1236,7 @@ func (x *Payload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payload.ProtoReflect.Descriptor instead.
 func (*Payload) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Payload) GetAttachments() []*v1.Attachment {
@@ -1199,7 +1272,7 @@ type Trim struct {
 
 func (x *Trim) Reset() {
 	*x = Trim{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1284,7 @@ func (x *Trim) String() string {
 func (*Trim) ProtoMessage() {}
 
 func (x *Trim) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[11]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1297,7 @@ func (x *Trim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trim.ProtoReflect.Descriptor instead.
 func (*Trim) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Trim) GetKeptExchanges() int32 {
@@ -1279,7 +1352,7 @@ type Window struct {
 
 func (x *Window) Reset() {
 	*x = Window{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1364,7 @@ func (x *Window) String() string {
 func (*Window) ProtoMessage() {}
 
 func (x *Window) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[12]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1377,7 @@ func (x *Window) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Window.ProtoReflect.Descriptor instead.
 func (*Window) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Window) GetDroppedThrough() *Place {
@@ -1348,7 +1421,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1433,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[13]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1446,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Place) GetRunId() string {
@@ -1413,7 +1486,7 @@ type Exchange struct {
 
 func (x *Exchange) Reset() {
 	*x = Exchange{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1498,7 @@ func (x *Exchange) String() string {
 func (*Exchange) ProtoMessage() {}
 
 func (x *Exchange) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[14]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1511,7 @@ func (x *Exchange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
 func (*Exchange) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{14}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Exchange) GetMessages() []*Message {
@@ -1513,7 +1586,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1598,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[15]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1611,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{15}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Message) GetAssistant() bool {
@@ -1611,7 +1684,7 @@ type StoredCall struct {
 
 func (x *StoredCall) Reset() {
 	*x = StoredCall{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1696,7 @@ func (x *StoredCall) String() string {
 func (*StoredCall) ProtoMessage() {}
 
 func (x *StoredCall) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[16]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1709,7 @@ func (x *StoredCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredCall.ProtoReflect.Descriptor instead.
 func (*StoredCall) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{16}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StoredCall) GetCall() *v1.ToolCall {
@@ -1701,7 +1774,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +1786,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_runnel_store_v1_store_proto_msgTypes[17]
+	mi := &file_runnel_store_v1_store_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +1799,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{17}
+	return file_runnel_store_v1_store_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Signal) GetKind() isSignal_Kind {
@@ -1815,11 +1888,12 @@ var File_runnel_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x87\v\n" +
+	"\x1brunnel/store/v1/store.proto\x12\x0frunnel.store.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xea\v\n" +
 	"\x05Entry\x12&\n" +
 	"\x05event\x18\x01 \x01(\v2\x10.runnel.v1.EventR\x05event\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12!\n" +
-	"\fchunked_size\x18\x03 \x01(\x03R\vchunkedSize\x12/\n" +
+	"\fchunked_size\x18\x03 \x01(\x03R\vchunkedSize\x12#\n" +
+	"\rbatch_payload\x18$ \x01(\tR\fbatchPayload\x12/\n" +
 	"\x06origin\x18\x04 \x01(\v2\x17.runnel.store.v1.OriginR\x06origin\x12\x12\n" +
 	"\x04plan\x18\x05 \x01(\fR\x04plan\x12*\n" +
 	"\x11provider_call_ids\x18\x06 \x03(\tR\x0fproviderCallIds\x12\x18\n" +
@@ -1861,7 +1935,9 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\aawaited\x18! \x01(\tR\aawaited\x12=\n" +
 	"\x11descendants_usage\x18\" \x01(\v2\x10.runnel.v1.UsageR\x10descendantsUsage\x12<\n" +
 	"\vtime_limits\x18# \x01(\v2\x1b.runnel.store.v1.TimeLimitsR\n" +
-	"timeLimits\x1a<\n" +
+	"timeLimits\x12<\n" +
+	"\vitem_ending\x18% \x01(\v2\x1b.runnel.store.v1.ItemEndingR\n" +
+	"itemEnding\x1a<\n" +
 	"\x0eInstancesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa3\x01\n" +
@@ -1870,7 +1946,12 @@ const file_runnel_store_v1_store_proto_rawDesc = "" +
 	"\x03run\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03run\x12-\n" +
 	"\x04task\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04task\x129\n" +
 	"\n" +
-	"task_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\ttaskStart\"\xd0\x03\n" +
+	"task_start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\ttaskStart\"]\n" +
+	"\n" +
+	"ItemEnding\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x129\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\xd0\x03\n" +
 	"\vChildEnding\x12<\n" +
 	"\frunning_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\vrunningTime\x12S\n" +
 	"\rguarded_tools\x18\x02 \x03(\v2..runnel.store.v1.ChildEnding.GuardedToolsEntryR\fguardedTools\x128\n" +
@@ -2013,92 +2094,95 @@ func file_runnel_store_v1_store_proto_rawDescGZIP() []byte {
 	return file_runnel_store_v1_store_proto_rawDescData
 }
 
-var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_runnel_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_runnel_store_v1_store_proto_goTypes = []any{
 	(*Entry)(nil),                     // 0: runnel.store.v1.Entry
 	(*TimeLimits)(nil),                // 1: runnel.store.v1.TimeLimits
-	(*ChildEnding)(nil),               // 2: runnel.store.v1.ChildEnding
-	(*TreeBudget)(nil),                // 3: runnel.store.v1.TreeBudget
-	(*Parent)(nil),                    // 4: runnel.store.v1.Parent
-	(*Adjustments)(nil),               // 5: runnel.store.v1.Adjustments
-	(*ModelCall)(nil),                 // 6: runnel.store.v1.ModelCall
-	(*Guards)(nil),                    // 7: runnel.store.v1.Guards
-	(*Origin)(nil),                    // 8: runnel.store.v1.Origin
-	(*StoredAttachment)(nil),          // 9: runnel.store.v1.StoredAttachment
-	(*Payload)(nil),                   // 10: runnel.store.v1.Payload
-	(*Trim)(nil),                      // 11: runnel.store.v1.Trim
-	(*Window)(nil),                    // 12: runnel.store.v1.Window
-	(*Place)(nil),                     // 13: runnel.store.v1.Place
-	(*Exchange)(nil),                  // 14: runnel.store.v1.Exchange
-	(*Message)(nil),                   // 15: runnel.store.v1.Message
-	(*StoredCall)(nil),                // 16: runnel.store.v1.StoredCall
-	(*Signal)(nil),                    // 17: runnel.store.v1.Signal
-	nil,                               // 18: runnel.store.v1.Entry.InstancesEntry
-	nil,                               // 19: runnel.store.v1.ChildEnding.GuardedToolsEntry
-	nil,                               // 20: runnel.store.v1.Guards.ToolsEntry
-	nil,                               // 21: runnel.store.v1.Guards.StandInsEntry
-	nil,                               // 22: runnel.store.v1.Guards.ApprovedEntry
-	nil,                               // 23: runnel.store.v1.Trim.ShownBytesEntry
-	nil,                               // 24: runnel.store.v1.Exchange.InstancesEntry
-	(*v1.Event)(nil),                  // 25: runnel.v1.Event
-	(*v1.Usage)(nil),                  // 26: runnel.v1.Usage
-	(*durationpb.Duration)(nil),       // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 28: google.protobuf.Timestamp
-	(*v1.CreateRunRequest)(nil),       // 29: runnel.v1.CreateRunRequest
-	(*v1.AttachmentInfo)(nil),         // 30: runnel.v1.AttachmentInfo
-	(*v1.Attachment)(nil),             // 31: runnel.v1.Attachment
-	(*v1.ToolCall)(nil),               // 32: runnel.v1.ToolCall
-	(*v1.ResolveToolCallRequest)(nil), // 33: runnel.v1.ResolveToolCallRequest
-	(*v1.Budget)(nil),                 // 34: runnel.v1.Budget
-	(*v1.MessageAdded)(nil),           // 35: runnel.v1.MessageAdded
+	(*ItemEnding)(nil),                // 2: runnel.store.v1.ItemEnding
+	(*ChildEnding)(nil),               // 3: runnel.store.v1.ChildEnding
+	(*TreeBudget)(nil),                // 4: runnel.store.v1.TreeBudget
+	(*Parent)(nil),                    // 5: runnel.store.v1.Parent
+	(*Adjustments)(nil),               // 6: runnel.store.v1.Adjustments
+	(*ModelCall)(nil),                 // 7: runnel.store.v1.ModelCall
+	(*Guards)(nil),                    // 8: runnel.store.v1.Guards
+	(*Origin)(nil),                    // 9: runnel.store.v1.Origin
+	(*StoredAttachment)(nil),          // 10: runnel.store.v1.StoredAttachment
+	(*Payload)(nil),                   // 11: runnel.store.v1.Payload
+	(*Trim)(nil),                      // 12: runnel.store.v1.Trim
+	(*Window)(nil),                    // 13: runnel.store.v1.Window
+	(*Place)(nil),                     // 14: runnel.store.v1.Place
+	(*Exchange)(nil),                  // 15: runnel.store.v1.Exchange
+	(*Message)(nil),                   // 16: runnel.store.v1.Message
+	(*StoredCall)(nil),                // 17: runnel.store.v1.StoredCall
+	(*Signal)(nil),                    // 18: runnel.store.v1.Signal
+	nil,                               // 19: runnel.store.v1.Entry.InstancesEntry
+	nil,                               // 20: runnel.store.v1.ChildEnding.GuardedToolsEntry
+	nil,                               // 21: runnel.store.v1.Guards.ToolsEntry
+	nil,                               // 22: runnel.store.v1.Guards.StandInsEntry
+	nil,                               // 23: runnel.store.v1.Guards.ApprovedEntry
+	nil,                               // 24: runnel.store.v1.Trim.ShownBytesEntry
+	nil,                               // 25: runnel.store.v1.Exchange.InstancesEntry
+	(*v1.Event)(nil),                  // 26: runnel.v1.Event
+	(*v1.Usage)(nil),                  // 27: runnel.v1.Usage
+	(*durationpb.Duration)(nil),       // 28: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 29: google.protobuf.Timestamp
+	(*v1.CreateRunRequest)(nil),       // 30: runnel.v1.CreateRunRequest
+	(*v1.AttachmentInfo)(nil),         // 31: runnel.v1.AttachmentInfo
+	(*v1.Attachment)(nil),             // 32: runnel.v1.Attachment
+	(*v1.ToolCall)(nil),               // 33: runnel.v1.ToolCall
+	(*v1.ResolveToolCallRequest)(nil), // 34: runnel.v1.ResolveToolCallRequest
+	(*v1.Budget)(nil),                 // 35: runnel.v1.Budget
+	(*v1.MessageAdded)(nil),           // 36: runnel.v1.MessageAdded
 }
 var file_runnel_store_v1_store_proto_depIdxs = []int32{
-	25, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
-	8,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
-	18, // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
-	11, // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
-	7,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
-	6,  // 5: runnel.store.v1.Entry.model_call:type_name -> runnel.store.v1.ModelCall
-	5,  // 6: runnel.store.v1.Entry.adjustments:type_name -> runnel.store.v1.Adjustments
-	2,  // 7: runnel.store.v1.Entry.child_ending:type_name -> runnel.store.v1.ChildEnding
-	3,  // 8: runnel.store.v1.Entry.tree_budget:type_name -> runnel.store.v1.TreeBudget
-	26, // 9: runnel.store.v1.Entry.descendants_usage:type_name -> runnel.v1.Usage
+	26, // 0: runnel.store.v1.Entry.event:type_name -> runnel.v1.Event
+	9,  // 1: runnel.store.v1.Entry.origin:type_name -> runnel.store.v1.Origin
+	19, // 2: runnel.store.v1.Entry.instances:type_name -> runnel.store.v1.Entry.InstancesEntry
+	12, // 3: runnel.store.v1.Entry.trim:type_name -> runnel.store.v1.Trim
+	8,  // 4: runnel.store.v1.Entry.guards:type_name -> runnel.store.v1.Guards
+	7,  // 5: runnel.store.v1.Entry.model_call:type_name -> runnel.store.v1.ModelCall
+	6,  // 6: runnel.store.v1.Entry.adjustments:type_name -> runnel.store.v1.Adjustments
+	3,  // 7: runnel.store.v1.Entry.child_ending:type_name -> runnel.store.v1.ChildEnding
+	4,  // 8: runnel.store.v1.Entry.tree_budget:type_name -> runnel.store.v1.TreeBudget
+	27, // 9: runnel.store.v1.Entry.descendants_usage:type_name -> runnel.v1.Usage
 	1,  // 10: runnel.store.v1.Entry.time_limits:type_name -> runnel.store.v1.TimeLimits
-	27, // 11: runnel.store.v1.TimeLimits.run:type_name -> google.protobuf.Duration
-	27, // 12: runnel.store.v1.TimeLimits.task:type_name -> google.protobuf.Duration
-	28, // 13: runnel.store.v1.TimeLimits.task_start:type_name -> google.protobuf.Timestamp
-	27, // 14: runnel.store.v1.ChildEnding.running_time:type_name -> google.protobuf.Duration
-	19, // 15: runnel.store.v1.ChildEnding.guarded_tools:type_name -> runnel.store.v1.ChildEnding.GuardedToolsEntry
-	27, // 16: runnel.store.v1.ChildEnding.time_limit:type_name -> google.protobuf.Duration
-	28, // 17: runnel.store.v1.ChildEnding.running_since:type_name -> google.protobuf.Timestamp
-	7,  // 18: runnel.store.v1.Parent.guards:type_name -> runnel.store.v1.Guards
-	20, // 19: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
-	21, // 20: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
-	22, // 21: runnel.store.v1.Guards.approved:type_name -> runnel.store.v1.Guards.ApprovedEntry
-	29, // 22: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
-	4,  // 23: runnel.store.v1.Origin.parent:type_name -> runnel.store.v1.Parent
-	9,  // 24: runnel.store.v1.Origin.attachments:type_name -> runnel.store.v1.StoredAttachment
-	30, // 25: runnel.store.v1.StoredAttachment.info:type_name -> runnel.v1.AttachmentInfo
-	31, // 26: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
-	15, // 27: runnel.store.v1.Payload.imported:type_name -> runnel.store.v1.Message
-	23, // 28: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
-	12, // 29: runnel.store.v1.Trim.window:type_name -> runnel.store.v1.Window
-	13, // 30: runnel.store.v1.Window.dropped_through:type_name -> runnel.store.v1.Place
-	13, // 31: runnel.store.v1.Window.cleared_through:type_name -> runnel.store.v1.Place
-	15, // 32: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
-	24, // 33: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
-	12, // 34: runnel.store.v1.Exchange.window:type_name -> runnel.store.v1.Window
-	31, // 35: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
-	16, // 36: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
-	32, // 37: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
-	33, // 38: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
-	34, // 39: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
-	35, // 40: runnel.store.v1.Signal.message:type_name -> runnel.v1.MessageAdded
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	2,  // 11: runnel.store.v1.Entry.item_ending:type_name -> runnel.store.v1.ItemEnding
+	28, // 12: runnel.store.v1.TimeLimits.run:type_name -> google.protobuf.Duration
+	28, // 13: runnel.store.v1.TimeLimits.task:type_name -> google.protobuf.Duration
+	29, // 14: runnel.store.v1.TimeLimits.task_start:type_name -> google.protobuf.Timestamp
+	29, // 15: runnel.store.v1.ItemEnding.start_time:type_name -> google.protobuf.Timestamp
+	28, // 16: runnel.store.v1.ChildEnding.running_time:type_name -> google.protobuf.Duration
+	20, // 17: runnel.store.v1.ChildEnding.guarded_tools:type_name -> runnel.store.v1.ChildEnding.GuardedToolsEntry
+	28, // 18: runnel.store.v1.ChildEnding.time_limit:type_name -> google.protobuf.Duration
+	29, // 19: runnel.store.v1.ChildEnding.running_since:type_name -> google.protobuf.Timestamp
+	8,  // 20: runnel.store.v1.Parent.guards:type_name -> runnel.store.v1.Guards
+	21, // 21: runnel.store.v1.Guards.tools:type_name -> runnel.store.v1.Guards.ToolsEntry
+	22, // 22: runnel.store.v1.Guards.stand_ins:type_name -> runnel.store.v1.Guards.StandInsEntry
+	23, // 23: runnel.store.v1.Guards.approved:type_name -> runnel.store.v1.Guards.ApprovedEntry
+	30, // 24: runnel.store.v1.Origin.request:type_name -> runnel.v1.CreateRunRequest
+	5,  // 25: runnel.store.v1.Origin.parent:type_name -> runnel.store.v1.Parent
+	10, // 26: runnel.store.v1.Origin.attachments:type_name -> runnel.store.v1.StoredAttachment
+	31, // 27: runnel.store.v1.StoredAttachment.info:type_name -> runnel.v1.AttachmentInfo
+	32, // 28: runnel.store.v1.Payload.attachments:type_name -> runnel.v1.Attachment
+	16, // 29: runnel.store.v1.Payload.imported:type_name -> runnel.store.v1.Message
+	24, // 30: runnel.store.v1.Trim.shown_bytes:type_name -> runnel.store.v1.Trim.ShownBytesEntry
+	13, // 31: runnel.store.v1.Trim.window:type_name -> runnel.store.v1.Window
+	14, // 32: runnel.store.v1.Window.dropped_through:type_name -> runnel.store.v1.Place
+	14, // 33: runnel.store.v1.Window.cleared_through:type_name -> runnel.store.v1.Place
+	16, // 34: runnel.store.v1.Exchange.messages:type_name -> runnel.store.v1.Message
+	25, // 35: runnel.store.v1.Exchange.instances:type_name -> runnel.store.v1.Exchange.InstancesEntry
+	13, // 36: runnel.store.v1.Exchange.window:type_name -> runnel.store.v1.Window
+	32, // 37: runnel.store.v1.Message.attachments:type_name -> runnel.v1.Attachment
+	17, // 38: runnel.store.v1.Message.calls:type_name -> runnel.store.v1.StoredCall
+	33, // 39: runnel.store.v1.StoredCall.call:type_name -> runnel.v1.ToolCall
+	34, // 40: runnel.store.v1.Signal.resolve:type_name -> runnel.v1.ResolveToolCallRequest
+	35, // 41: runnel.store.v1.Signal.budget:type_name -> runnel.v1.Budget
+	36, // 42: runnel.store.v1.Signal.message:type_name -> runnel.v1.MessageAdded
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_runnel_store_v1_store_proto_init() }
@@ -2106,9 +2190,9 @@ func file_runnel_store_v1_store_proto_init() {
 	if File_runnel_store_v1_store_proto != nil {
 		return
 	}
-	file_runnel_store_v1_store_proto_msgTypes[3].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[14].OneofWrappers = []any{}
-	file_runnel_store_v1_store_proto_msgTypes[17].OneofWrappers = []any{
+	file_runnel_store_v1_store_proto_msgTypes[4].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[15].OneofWrappers = []any{}
+	file_runnel_store_v1_store_proto_msgTypes[18].OneofWrappers = []any{
 		(*Signal_Resolve)(nil),
 		(*Signal_Budget)(nil),
 		(*Signal_Message)(nil),
@@ -2120,7 +2204,7 @@ func file_runnel_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_runnel_store_v1_store_proto_rawDesc), len(file_runnel_store_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,13 +2,16 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pydantic_core
 
+from runnel._options import read_attachments
+from runnel._settings import FilePath
 from runnel.v1.batch_service_pb2 import BatchItem, CreateBatchRequest
+from runnel.v1.run_service_pb2 import Attachment
 
 _MAX_ITEMS = 1_000_000
 _PART_ITEMS = 1000
@@ -20,12 +23,17 @@ _LENGTH_BYTES = 8
 class Item:
     """One input of a batch. A plain string will do if you need only `input`."""
 
-    input: str
+    input: str = ""
+    """It is required unless there are attachments or an error."""
     custom_id: str = ""
     """Your name for it, unique in the batch. By default it is its number, from 1."""
     variables: Mapping[str, str] | None = None
     metadata: Any = None
     """Anything that can be JSON. It comes back with the result, and the model never sees it."""
+    attachments: Sequence[FilePath | Attachment] | None = None
+    """Images, PDFs and text files for the model."""
+    error: str = ""
+    """If set, the item never runs, and fails with this error in its place among the results."""
 
 
 class Spool:
@@ -48,7 +56,8 @@ class Spool:
         message = _to_message(self.count, item)
         data = message.SerializeToString(deterministic=True)
         self._hash.update(_framed(data))
-        if len(self._part.items) == _PART_ITEMS or self._part_bytes > _PART_BYTES:
+        is_full = len(self._part.items) == _PART_ITEMS or self._part_bytes + len(data) > _PART_BYTES
+        if is_full and self._part.items:
             self._write_part()
         self._part.items.append(message)
         self._part_bytes += len(data)
@@ -84,4 +93,11 @@ def _to_message(index: int, item: object) -> BatchItem:
     if not isinstance(item, Item):
         raise TypeError(f"items[{index}] must be a str or a runnel.Item, not {type(item).__name__}")
     metadata = "" if item.metadata is None else pydantic_core.to_json(item.metadata).decode()
-    return BatchItem(input=item.input, custom_id=item.custom_id, variables=item.variables, metadata_json=metadata)
+    return BatchItem(
+        input=item.input,
+        custom_id=item.custom_id,
+        variables=item.variables,
+        metadata_json=metadata,
+        attachments=read_attachments(item.attachments),
+        error=item.error,
+    )

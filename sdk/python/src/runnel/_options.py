@@ -135,9 +135,13 @@ def run_request(agent: str, input: str, schema: str, handlers: Handlers, options
         request.operation_ids.update(operation_ids)
     if start_time := options.get("start_time"):
         request.start_time.FromDatetime(start_time.astimezone())
-    for file in _several("attachments", options.get("attachments")):
-        request.attachments.append(file if isinstance(file, Attachment) else read_attachment(file))
+    request.attachments.extend(read_attachments(options.get("attachments")))
     return request
+
+
+def read_attachments(files: Iterable[FilePath | Attachment] | None) -> list[Attachment]:
+    """Reads those of the attachments of a run or an item that are paths."""
+    return [file if isinstance(file, Attachment) else read_attachment(file) for file in _several("attachments", files)]
 
 
 def batch_spec(agent: str, schema: str, options: BatchOptions) -> BatchSpec:

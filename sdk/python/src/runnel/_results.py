@@ -86,6 +86,10 @@ class ItemResult(Generic[T]):
         self.error = message.error
         """Why it failed or was cancelled."""
         self.usage = message.usage
+        self.model = message.model
+        """The last "provider/model" that answered it."""
+        self.duration = message.duration.ToTimedelta()
+        """How long its run took from its first start."""
         self.message = message
         """All that the server sent."""
         self._output_type = output_type

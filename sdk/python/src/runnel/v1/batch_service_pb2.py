@@ -29,7 +29,7 @@ from runnel.v1 import run_pb2 as runnel_dot_v1_dot_run__pb2
 from runnel.v1 import run_service_pb2 as runnel_dot_v1_dot_run__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\x8c\x04\n\x05\x42\x61tch\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.runnel.v1.BatchState\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.runnel.v1.BatchSpec\x12\x14\n\x0cstored_count\x18\x04 \x01(\x03\x12\x17\n\x0fsucceeded_count\x18\x05 \x01(\x03\x12\x14\n\x0c\x66\x61iled_count\x18\x06 \x01(\x03\x12\x17\n\x0f\x63\x61ncelled_count\x18\x07 \x01(\x03\x12\x15\n\rwaiting_count\x18\x08 \x01(\x03\x12\x1f\n\x05usage\x18\t \x01(\x0b\x32\x10.runnel.v1.Usage\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11\x64\x65\x61\x64line_exceeded\x18\x0c \x01(\x08\x12\x15\n\rdelayed_count\x18\r \x01(\x03\x12\x1f\n\x05\x64\x65lay\x18\x0e \x01(\x0b\x32\x10.runnel.v1.Delay\x12\x1d\n\x15unknown_outcome_count\x18\x0f \x01(\x03\x12\x14\n\x0c\x64\x65nied_count\x18\x10 \x01(\x03\x12\x30\n\x0emonthly_budget\x18\x12 \x01(\x0b\x32\x18.runnel.v1.MonthlyBudget\"\xfc\x01\n\tBatchSpec\x12(\n\x03run\x18\x01 \x01(\x0b\x32\x1b.runnel.v1.CreateRunRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x12\n\nitem_count\x18\x03 \x01(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12!\n\x06\x62udget\x18\x05 \x01(\x0b\x32\x11.runnel.v1.Budget\x12+\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tretention\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x63olumns\x18\x08 \x03(\t\"\xe9\x01\n\tBatchItem\x12\x11\n\tcustom_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x36\n\tvariables\x18\x03 \x03(\x0b\x32#.runnel.v1.BatchItem.VariablesEntry\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12*\n\x0b\x61ttachments\x18\x05 \x03(\x0b\x32\x15.runnel.v1.Attachment\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x12\x43reateBatchRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.runnel.v1.BatchSpec\x12#\n\x05items\x18\x02 \x03(\x0b\x32\x14.runnel.v1.BatchItem\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\x03\"\xfa\x02\n\x0b\x42\x61tchResult\x12\r\n\x05index\x18\x01 \x01(\x03\x12\x11\n\tcustom_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\"\n\x05state\x18\x04 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\x0e\n\x06output\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.runnel.v1.Usage\x12\x15\n\rmetadata_json\x18\x08 \x01(\t\x12\r\n\x05input\x18\t \x01(\t\x12\x12\n\nstructured\x18\n \x01(\x08\x12(\n\nend_reason\x18\x0b \x01(\x0e\x32\x14.runnel.v1.EndReason\x12\x1a\n\x12unknown_call_count\x18\x0c \x01(\x05\x12\x19\n\x11\x64\x65nied_call_count\x18\r \x01(\x05\x12\r\n\x05model\x18\x0e \x01(\t\x12+\n\x08\x64uration\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\"#\n\x0fGetBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\";\n\x12ListBatchesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Q\n\x13ListBatchesResponse\x12!\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x10.runnel.v1.Batch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x11WatchBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"\x83\x01\n\x19StreamBatchResultsRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12\x13\n\x0b\x66irst_index\x18\x02 \x01(\x03\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\"\n\x05state\x18\x04 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\r\n\x05limit\x18\x05 \x01(\x03\"I\n\x12UpdateBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12!\n\x06\x62udget\x18\x02 \x01(\x0b\x32\x11.runnel.v1.Budget\"%\n\x11RetryBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"&\n\x12\x43\x61ncelBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"&\n\x12\x44\x65leteBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t*\xc7\x01\n\nBatchState\x12\x1b\n\x17\x42\x41TCH_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x42\x41TCH_STATE_UPLOADING\x10\x01\x12\x17\n\x13\x42\x41TCH_STATE_RUNNING\x10\x02\x12\x16\n\x12\x42\x41TCH_STATE_PAUSED\x10\x03\x12\x1a\n\x16\x42\x41TCH_STATE_CANCELLING\x10\x04\x12\x19\n\x15\x42\x41TCH_STATE_COMPLETED\x10\x05\x12\x19\n\x15\x42\x41TCH_STATE_CANCELLED\x10\x06\x32\x95\x05\n\x0c\x42\x61tchService\x12@\n\x0b\x43reateBatch\x12\x1d.runnel.v1.CreateBatchRequest\x1a\x10.runnel.v1.Batch(\x01\x12=\n\x08GetBatch\x12\x1a.runnel.v1.GetBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x01\x12Q\n\x0bListBatches\x12\x1d.runnel.v1.ListBatchesRequest\x1a\x1e.runnel.v1.ListBatchesResponse\"\x03\x90\x02\x01\x12\x43\n\nWatchBatch\x12\x1c.runnel.v1.WatchBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x01\x30\x01\x12Y\n\x12StreamBatchResults\x12$.runnel.v1.StreamBatchResultsRequest\x1a\x16.runnel.v1.BatchResult\"\x03\x90\x02\x01\x30\x01\x12\x43\n\x0bUpdateBatch\x12\x1d.runnel.v1.UpdateBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x02\x12<\n\nRetryBatch\x12\x1c.runnel.v1.RetryBatchRequest\x1a\x10.runnel.v1.Batch\x12\x43\n\x0b\x43\x61ncelBatch\x12\x1d.runnel.v1.CancelBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x02\x12I\n\x0b\x44\x65leteBatch\x12\x1d.runnel.v1.DeleteBatchRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1drunnel/v1/batch_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13runnel/v1/run.proto\x1a\x1brunnel/v1/run_service.proto\"\xd0\x04\n\x05\x42\x61tch\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.runnel.v1.BatchState\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.runnel.v1.BatchSpec\x12\x14\n\x0cstored_count\x18\x04 \x01(\x03\x12\x17\n\x0fsucceeded_count\x18\x05 \x01(\x03\x12\x14\n\x0c\x66\x61iled_count\x18\x06 \x01(\x03\x12\x17\n\x0f\x63\x61ncelled_count\x18\x07 \x01(\x03\x12\x15\n\rwaiting_count\x18\x08 \x01(\x03\x12\x1f\n\x05usage\x18\t \x01(\x0b\x32\x10.runnel.v1.Usage\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11\x64\x65\x61\x64line_exceeded\x18\x0c \x01(\x08\x12\x15\n\rdelayed_count\x18\r \x01(\x03\x12\x1f\n\x05\x64\x65lay\x18\x0e \x01(\x0b\x32\x10.runnel.v1.Delay\x12\x1d\n\x15unknown_outcome_count\x18\x0f \x01(\x03\x12\x14\n\x0c\x64\x65nied_count\x18\x10 \x01(\x03\x12\x30\n\x0emonthly_budget\x18\x12 \x01(\x0b\x32\x18.runnel.v1.MonthlyBudget\x12\x15\n\rinvalid_count\x18\x13 \x01(\x03\x12\x14\n\x0c\x62udget_spent\x18\x14 \x01(\x08\x12\x15\n\rrunning_count\x18\x15 \x01(\x03\"\xfc\x01\n\tBatchSpec\x12(\n\x03run\x18\x01 \x01(\x0b\x32\x1b.runnel.v1.CreateRunRequest\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x12\n\nitem_count\x18\x03 \x01(\x03\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12!\n\x06\x62udget\x18\x05 \x01(\x0b\x32\x11.runnel.v1.Budget\x12+\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tretention\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x63olumns\x18\x08 \x03(\t\"\xe9\x01\n\tBatchItem\x12\x11\n\tcustom_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x36\n\tvariables\x18\x03 \x03(\x0b\x32#.runnel.v1.BatchItem.VariablesEntry\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12*\n\x0b\x61ttachments\x18\x05 \x03(\x0b\x32\x15.runnel.v1.Attachment\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x12\x43reateBatchRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.runnel.v1.BatchSpec\x12#\n\x05items\x18\x02 \x03(\x0b\x32\x14.runnel.v1.BatchItem\x12\x13\n\x0b\x66irst_index\x18\x03 \x01(\x03\"\xfa\x02\n\x0b\x42\x61tchResult\x12\r\n\x05index\x18\x01 \x01(\x03\x12\x11\n\tcustom_id\x18\x02 \x01(\t\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\"\n\x05state\x18\x04 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\x0e\n\x06output\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x1f\n\x05usage\x18\x07 \x01(\x0b\x32\x10.runnel.v1.Usage\x12\x15\n\rmetadata_json\x18\x08 \x01(\t\x12\r\n\x05input\x18\t \x01(\t\x12\x12\n\nstructured\x18\n \x01(\x08\x12(\n\nend_reason\x18\x0b \x01(\x0e\x32\x14.runnel.v1.EndReason\x12\x1a\n\x12unknown_call_count\x18\x0c \x01(\x05\x12\x19\n\x11\x64\x65nied_call_count\x18\r \x01(\x05\x12\r\n\x05model\x18\x0e \x01(\t\x12+\n\x08\x64uration\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\"#\n\x0fGetBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\";\n\x12ListBatchesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"Q\n\x13ListBatchesResponse\x12!\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x10.runnel.v1.Batch\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x11WatchBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"\x83\x01\n\x19StreamBatchResultsRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12\x13\n\x0b\x66irst_index\x18\x02 \x01(\x03\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\"\n\x05state\x18\x04 \x01(\x0e\x32\x13.runnel.v1.RunState\x12\r\n\x05limit\x18\x05 \x01(\x03\"I\n\x12UpdateBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\x12!\n\x06\x62udget\x18\x02 \x01(\x0b\x32\x11.runnel.v1.Budget\"%\n\x11RetryBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"&\n\x12\x43\x61ncelBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t\"&\n\x12\x44\x65leteBatchRequest\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\t*\xc7\x01\n\nBatchState\x12\x1b\n\x17\x42\x41TCH_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x42\x41TCH_STATE_UPLOADING\x10\x01\x12\x17\n\x13\x42\x41TCH_STATE_RUNNING\x10\x02\x12\x16\n\x12\x42\x41TCH_STATE_PAUSED\x10\x03\x12\x1a\n\x16\x42\x41TCH_STATE_CANCELLING\x10\x04\x12\x19\n\x15\x42\x41TCH_STATE_COMPLETED\x10\x05\x12\x19\n\x15\x42\x41TCH_STATE_CANCELLED\x10\x06\x32\x95\x05\n\x0c\x42\x61tchService\x12@\n\x0b\x43reateBatch\x12\x1d.runnel.v1.CreateBatchRequest\x1a\x10.runnel.v1.Batch(\x01\x12=\n\x08GetBatch\x12\x1a.runnel.v1.GetBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x01\x12Q\n\x0bListBatches\x12\x1d.runnel.v1.ListBatchesRequest\x1a\x1e.runnel.v1.ListBatchesResponse\"\x03\x90\x02\x01\x12\x43\n\nWatchBatch\x12\x1c.runnel.v1.WatchBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x01\x30\x01\x12Y\n\x12StreamBatchResults\x12$.runnel.v1.StreamBatchResultsRequest\x1a\x16.runnel.v1.BatchResult\"\x03\x90\x02\x01\x30\x01\x12\x43\n\x0bUpdateBatch\x12\x1d.runnel.v1.UpdateBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x02\x12<\n\nRetryBatch\x12\x1c.runnel.v1.RetryBatchRequest\x1a\x10.runnel.v1.Batch\x12\x43\n\x0b\x43\x61ncelBatch\x12\x1d.runnel.v1.CancelBatchRequest\x1a\x10.runnel.v1.Batch\"\x03\x90\x02\x02\x12I\n\x0b\x44\x65leteBatch\x12\x1d.runnel.v1.DeleteBatchRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,38 +53,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BATCHSERVICE'].methods_by_name['CancelBatch']._serialized_options = b'\220\002\002'
   _globals['_BATCHSERVICE'].methods_by_name['DeleteBatch']._loaded_options = None
   _globals['_BATCHSERVICE'].methods_by_name['DeleteBatch']._serialized_options = b'\220\002\002'
-  _globals['_BATCHSTATE']._serialized_start=2252
-  _globals['_BATCHSTATE']._serialized_end=2451
+  _globals['_BATCHSTATE']._serialized_start=2320
+  _globals['_BATCHSTATE']._serialized_end=2519
   _globals['_BATCH']._serialized_start=189
-  _globals['_BATCH']._serialized_end=713
-  _globals['_BATCHSPEC']._serialized_start=716
-  _globals['_BATCHSPEC']._serialized_end=968
-  _globals['_BATCHITEM']._serialized_start=971
-  _globals['_BATCHITEM']._serialized_end=1204
-  _globals['_BATCHITEM_VARIABLESENTRY']._serialized_start=1156
-  _globals['_BATCHITEM_VARIABLESENTRY']._serialized_end=1204
-  _globals['_CREATEBATCHREQUEST']._serialized_start=1206
-  _globals['_CREATEBATCHREQUEST']._serialized_end=1320
-  _globals['_BATCHRESULT']._serialized_start=1323
-  _globals['_BATCHRESULT']._serialized_end=1701
-  _globals['_GETBATCHREQUEST']._serialized_start=1703
-  _globals['_GETBATCHREQUEST']._serialized_end=1738
-  _globals['_LISTBATCHESREQUEST']._serialized_start=1740
-  _globals['_LISTBATCHESREQUEST']._serialized_end=1799
-  _globals['_LISTBATCHESRESPONSE']._serialized_start=1801
-  _globals['_LISTBATCHESRESPONSE']._serialized_end=1882
-  _globals['_WATCHBATCHREQUEST']._serialized_start=1884
-  _globals['_WATCHBATCHREQUEST']._serialized_end=1921
-  _globals['_STREAMBATCHRESULTSREQUEST']._serialized_start=1924
-  _globals['_STREAMBATCHRESULTSREQUEST']._serialized_end=2055
-  _globals['_UPDATEBATCHREQUEST']._serialized_start=2057
-  _globals['_UPDATEBATCHREQUEST']._serialized_end=2130
-  _globals['_RETRYBATCHREQUEST']._serialized_start=2132
-  _globals['_RETRYBATCHREQUEST']._serialized_end=2169
-  _globals['_CANCELBATCHREQUEST']._serialized_start=2171
-  _globals['_CANCELBATCHREQUEST']._serialized_end=2209
-  _globals['_DELETEBATCHREQUEST']._serialized_start=2211
-  _globals['_DELETEBATCHREQUEST']._serialized_end=2249
-  _globals['_BATCHSERVICE']._serialized_start=2454
-  _globals['_BATCHSERVICE']._serialized_end=3115
+  _globals['_BATCH']._serialized_end=781
+  _globals['_BATCHSPEC']._serialized_start=784
+  _globals['_BATCHSPEC']._serialized_end=1036
+  _globals['_BATCHITEM']._serialized_start=1039
+  _globals['_BATCHITEM']._serialized_end=1272
+  _globals['_BATCHITEM_VARIABLESENTRY']._serialized_start=1224
+  _globals['_BATCHITEM_VARIABLESENTRY']._serialized_end=1272
+  _globals['_CREATEBATCHREQUEST']._serialized_start=1274
+  _globals['_CREATEBATCHREQUEST']._serialized_end=1388
+  _globals['_BATCHRESULT']._serialized_start=1391
+  _globals['_BATCHRESULT']._serialized_end=1769
+  _globals['_GETBATCHREQUEST']._serialized_start=1771
+  _globals['_GETBATCHREQUEST']._serialized_end=1806
+  _globals['_LISTBATCHESREQUEST']._serialized_start=1808
+  _globals['_LISTBATCHESREQUEST']._serialized_end=1867
+  _globals['_LISTBATCHESRESPONSE']._serialized_start=1869
+  _globals['_LISTBATCHESRESPONSE']._serialized_end=1950
+  _globals['_WATCHBATCHREQUEST']._serialized_start=1952
+  _globals['_WATCHBATCHREQUEST']._serialized_end=1989
+  _globals['_STREAMBATCHRESULTSREQUEST']._serialized_start=1992
+  _globals['_STREAMBATCHRESULTSREQUEST']._serialized_end=2123
+  _globals['_UPDATEBATCHREQUEST']._serialized_start=2125
+  _globals['_UPDATEBATCHREQUEST']._serialized_end=2198
+  _globals['_RETRYBATCHREQUEST']._serialized_start=2200
+  _globals['_RETRYBATCHREQUEST']._serialized_end=2237
+  _globals['_CANCELBATCHREQUEST']._serialized_start=2239
+  _globals['_CANCELBATCHREQUEST']._serialized_end=2277
+  _globals['_DELETEBATCHREQUEST']._serialized_start=2279
+  _globals['_DELETEBATCHREQUEST']._serialized_end=2317
+  _globals['_BATCHSERVICE']._serialized_start=2522
+  _globals['_BATCHSERVICE']._serialized_end=3183
 # @@protoc_insertion_point(module_scope)

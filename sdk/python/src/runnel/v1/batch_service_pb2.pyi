@@ -86,6 +86,9 @@ class Batch(_message.Message):
     UNKNOWN_OUTCOME_COUNT_FIELD_NUMBER: _builtins.int
     DENIED_COUNT_FIELD_NUMBER: _builtins.int
     MONTHLY_BUDGET_FIELD_NUMBER: _builtins.int
+    INVALID_COUNT_FIELD_NUMBER: _builtins.int
+    BUDGET_SPENT_FIELD_NUMBER: _builtins.int
+    RUNNING_COUNT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Assigned by the server."""
     state: Global___BatchState.ValueType
@@ -108,6 +111,12 @@ class Batch(_message.Message):
     """How many of the items that succeeded have a call with an unknown outcome."""
     denied_count: _builtins.int
     """How many of the items that succeeded have a call that was denied."""
+    invalid_count: _builtins.int
+    """How many of the failed items were uploaded with an error. A retry leaves those alone."""
+    budget_spent: _builtins.bool
+    """Its usage has reached its own budget, so it starts no model call until UpdateBatch sets a higher total."""
+    running_count: _builtins.int
+    """How many of its runs, with their descendants, are on a worker now."""
     @_builtins.property
     def spec(self) -> Global___BatchSpec:
         """What it was created with, and its current budget."""
@@ -154,10 +163,13 @@ class Batch(_message.Message):
         unknown_outcome_count: _builtins.int = ...,
         denied_count: _builtins.int = ...,
         monthly_budget: _run_pb2.MonthlyBudget | None = ...,
+        invalid_count: _builtins.int = ...,
+        budget_spent: _builtins.bool = ...,
+        running_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "delay", b"delay", "end_time", b"end_time", "monthly_budget", b"monthly_budget", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled_count", b"cancelled_count", "create_time", b"create_time", "deadline_exceeded", b"deadline_exceeded", "delay", b"delay", "delayed_count", b"delayed_count", "denied_count", b"denied_count", "end_time", b"end_time", "failed_count", b"failed_count", "id", b"id", "monthly_budget", b"monthly_budget", "spec", b"spec", "state", b"state", "stored_count", b"stored_count", "succeeded_count", b"succeeded_count", "unknown_outcome_count", b"unknown_outcome_count", "usage", b"usage", "waiting_count", b"waiting_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_spent", b"budget_spent", "cancelled_count", b"cancelled_count", "create_time", b"create_time", "deadline_exceeded", b"deadline_exceeded", "delay", b"delay", "delayed_count", b"delayed_count", "denied_count", b"denied_count", "end_time", b"end_time", "failed_count", b"failed_count", "id", b"id", "invalid_count", b"invalid_count", "monthly_budget", b"monthly_budget", "running_count", b"running_count", "spec", b"spec", "state", b"state", "stored_count", b"stored_count", "succeeded_count", b"succeeded_count", "unknown_outcome_count", b"unknown_outcome_count", "usage", b"usage", "waiting_count", b"waiting_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -264,7 +276,7 @@ class BatchItem(_message.Message):
     custom_id: _builtins.str
     """The caller's name for it, unique in the batch. Empty means its number, counting from 1."""
     input: _builtins.str
-    """Required. The user's message."""
+    """The user's message. It is required unless the item has attachments or an error."""
     metadata_json: _builtins.str
     """Any JSON up to 1 MiB, returned with the result and never shown to the model."""
     error: _builtins.str
@@ -377,7 +389,7 @@ class BatchResult(_message.Message):
     denied_call_count: _builtins.int
     """How many of its calls were denied, once it has ended."""
     model: _builtins.str
-    """The last "provider/model" that it called, once it has ended."""
+    """The last "provider/model" that answered it, if any did, once it has ended."""
     @_builtins.property
     def usage(self) -> _run_pb2.Usage:
         """What it spent, once it has ended."""

@@ -126,7 +126,8 @@ class BatchServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def UpdateBatch(self, request, context):
-        """Replaces a batch's budget. A paused batch goes on if the new one allows.
+        """Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+        too, and pauses the batch: the reply then has budget_spent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,7 +135,8 @@ class BatchServiceServicer(object):
 
     def RetryBatch(self, request, context):
         """Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-        All of them get the agent's current instructions, model and tools.
+        All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+        alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -49,10 +49,13 @@ class BatchServiceStub:
     StreamBatchResults: _grpc.UnaryStreamMultiCallable[_batch_service_pb2.StreamBatchResultsRequest, _batch_service_pb2.BatchResult]
     """Streams one result per item, in input order."""
     UpdateBatch: _grpc.UnaryUnaryMultiCallable[_batch_service_pb2.UpdateBatchRequest, _batch_service_pb2.Batch]
-    """Replaces a batch's budget. A paused batch goes on if the new one allows."""
+    """Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+    too, and pauses the batch: the reply then has budget_spent.
+    """
     RetryBatch: _grpc.UnaryUnaryMultiCallable[_batch_service_pb2.RetryBatchRequest, _batch_service_pb2.Batch]
     """Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-    All of them get the agent's current instructions, model and tools.
+    All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+    alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
     """
     CancelBatch: _grpc.UnaryUnaryMultiCallable[_batch_service_pb2.CancelBatchRequest, _batch_service_pb2.Batch]
     """Cancels every item that has not ended."""
@@ -79,10 +82,13 @@ class BatchServiceAsyncStub(BatchServiceStub):
     StreamBatchResults: _aio.UnaryStreamMultiCallable[_batch_service_pb2.StreamBatchResultsRequest, _batch_service_pb2.BatchResult]  # type: ignore[assignment]
     """Streams one result per item, in input order."""
     UpdateBatch: _aio.UnaryUnaryMultiCallable[_batch_service_pb2.UpdateBatchRequest, _batch_service_pb2.Batch]  # type: ignore[assignment]
-    """Replaces a batch's budget. A paused batch goes on if the new one allows."""
+    """Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+    too, and pauses the batch: the reply then has budget_spent.
+    """
     RetryBatch: _aio.UnaryUnaryMultiCallable[_batch_service_pb2.RetryBatchRequest, _batch_service_pb2.Batch]  # type: ignore[assignment]
     """Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-    All of them get the agent's current instructions, model and tools.
+    All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+    alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
     """
     CancelBatch: _aio.UnaryUnaryMultiCallable[_batch_service_pb2.CancelBatchRequest, _batch_service_pb2.Batch]  # type: ignore[assignment]
     """Cancels every item that has not ended."""
@@ -142,7 +148,9 @@ class BatchServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _batch_service_pb2.UpdateBatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_batch_service_pb2.Batch, _abc.Awaitable[_batch_service_pb2.Batch]]:
-        """Replaces a batch's budget. A paused batch goes on if the new one allows."""
+        """Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+        too, and pauses the batch: the reply then has budget_spent.
+        """
 
     @_abc_1.abstractmethod
     def RetryBatch(
@@ -151,7 +159,8 @@ class BatchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_batch_service_pb2.Batch, _abc.Awaitable[_batch_service_pb2.Batch]]:
         """Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-        All of them get the agent's current instructions, model and tools.
+        All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+        alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
         """
 
     @_abc_1.abstractmethod

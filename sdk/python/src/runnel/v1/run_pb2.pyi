@@ -151,6 +151,8 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     """The model kept making the same call and getting the same result."""
     END_REASON_BUDGET_DENIED: _EndReason.ValueType  # 17
     """It is a child that had spent its agent's budget, and more was denied."""
+    END_REASON_INVALID_ITEM: _EndReason.ValueType  # 18
+    """It is an item of a batch that was uploaded with an error, and never ran."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """Why a run ended without an answer."""
@@ -191,6 +193,8 @@ END_REASON_REPEATED_CALL: EndReason.ValueType  # 16
 """The model kept making the same call and getting the same result."""
 END_REASON_BUDGET_DENIED: EndReason.ValueType  # 17
 """It is a child that had spent its agent's budget, and more was denied."""
+END_REASON_INVALID_ITEM: EndReason.ValueType  # 18
+"""It is an item of a batch that was uploaded with an error, and never ran."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 class _WaitReason:

@@ -168,7 +168,15 @@ export interface Batch {
   /** How many of the items that succeeded have a call that was denied. */
   deniedCount: number;
   /** The monthly budget that the batch waits for, if it does. */
-  monthlyBudget: MonthlyBudget | undefined;
+  monthlyBudget:
+    | MonthlyBudget
+    | undefined;
+  /** How many of the failed items were uploaded with an error. A retry leaves those alone. */
+  invalidCount: number;
+  /** Its usage has reached its own budget, so it starts no model call until UpdateBatch sets a higher total. */
+  budgetSpent: boolean;
+  /** How many of its runs, with their descendants, are on a worker now. */
+  runningCount: number;
 }
 
 /** What all items of a batch share. */
@@ -212,7 +220,7 @@ export interface BatchSpec {
 export interface BatchItem {
   /** The caller's name for it, unique in the batch. Empty means its number, counting from 1. */
   customId: string;
-  /** Required. The user's message. */
+  /** The user's message. It is required unless the item has attachments or an error. */
   input: string;
   /** Values for a chain's macros. They override those of the spec. */
   variables: { [key: string]: string };
@@ -274,7 +282,7 @@ export interface BatchResult {
   unknownCallCount: number;
   /** How many of its calls were denied, once it has ended. */
   deniedCallCount: number;
-  /** The last "provider/model" that it called, once it has ended. */
+  /** The last "provider/model" that answered it, if any did, once it has ended. */
   model: string;
   /** How long its run took from its first start, once it has ended. */
   duration: Duration | undefined;
@@ -367,6 +375,9 @@ function createBaseBatch(): Batch {
     unknownOutcomeCount: 0,
     deniedCount: 0,
     monthlyBudget: undefined,
+    invalidCount: 0,
+    budgetSpent: false,
+    runningCount: 0,
   };
 }
 
@@ -422,6 +433,15 @@ export const Batch: MessageFns<Batch> = {
     }
     if (message.monthlyBudget !== undefined) {
       MonthlyBudget.encode(message.monthlyBudget, writer.uint32(146).fork()).join();
+    }
+    if (message.invalidCount !== 0) {
+      writer.uint32(152).int64(message.invalidCount);
+    }
+    if (message.budgetSpent !== false) {
+      writer.uint32(160).bool(message.budgetSpent);
+    }
+    if (message.runningCount !== 0) {
+      writer.uint32(168).int64(message.runningCount);
     }
     return writer;
   },
@@ -575,6 +595,30 @@ export const Batch: MessageFns<Batch> = {
             message.monthlyBudget = MonthlyBudget.decode(reader, reader.uint32());
             continue;
           }
+          case 19: {
+            if (tag !== 152) {
+              break;
+            }
+
+            message.invalidCount = longToNumber(reader.int64());
+            continue;
+          }
+          case 20: {
+            if (tag !== 160) {
+              break;
+            }
+
+            message.budgetSpent = reader.bool();
+            continue;
+          }
+          case 21: {
+            if (tag !== 168) {
+              break;
+            }
+
+            message.runningCount = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -611,6 +655,9 @@ export const Batch: MessageFns<Batch> = {
     message.monthlyBudget = (object.monthlyBudget !== undefined && object.monthlyBudget !== null)
       ? MonthlyBudget.fromPartial(object.monthlyBudget)
       : undefined;
+    message.invalidCount = object.invalidCount ?? 0;
+    message.budgetSpent = object.budgetSpent ?? false;
+    message.runningCount = object.runningCount ?? 0;
     return message;
   },
 };
@@ -1925,7 +1972,10 @@ export const BatchServiceService = {
     responseSerialize: (value: BatchResult): Buffer => Buffer.from(BatchResult.encode(value).finish()),
     responseDeserialize: (value: Buffer): BatchResult => BatchResult.decode(value),
   },
-  /** Replaces a batch's budget. A paused batch goes on if the new one allows. */
+  /**
+   * Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+   * too, and pauses the batch: the reply then has budget_spent.
+   */
   updateBatch: {
     path: "/runnel.v1.BatchService/UpdateBatch" as const,
     requestStream: false as const,
@@ -1937,7 +1987,8 @@ export const BatchServiceService = {
   },
   /**
    * Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-   * All of them get the agent's current instructions, model and tools.
+   * All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+   * alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
    */
   retryBatch: {
     path: "/runnel.v1.BatchService/RetryBatch" as const,
@@ -1984,11 +2035,15 @@ export interface BatchServiceServer extends UntypedServiceImplementation {
   watchBatch: handleServerStreamingCall<WatchBatchRequest, Batch>;
   /** Streams one result per item, in input order. */
   streamBatchResults: handleServerStreamingCall<StreamBatchResultsRequest, BatchResult>;
-  /** Replaces a batch's budget. A paused batch goes on if the new one allows. */
+  /**
+   * Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+   * too, and pauses the batch: the reply then has budget_spent.
+   */
   updateBatch: handleUnaryCall<UpdateBatchRequest, Batch>;
   /**
    * Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-   * All of them get the agent's current instructions, model and tools.
+   * All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+   * alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
    */
   retryBatch: handleUnaryCall<RetryBatchRequest, Batch>;
   /** Cancels every item that has not ended. */
@@ -2064,7 +2119,10 @@ export interface BatchServiceClient extends Client {
     metadata?: Metadata,
     options?: Partial<CallOptions>,
   ): ClientReadableStream<BatchResult>;
-  /** Replaces a batch's budget. A paused batch goes on if the new one allows. */
+  /**
+   * Replaces a batch's budget. A paused batch goes on if the new one allows. A total that is already spent is stored
+   * too, and pauses the batch: the reply then has budget_spent.
+   */
   updateBatch(
     request: UpdateBatchRequest,
     callback: (error: ServiceError | null, response: Batch) => void,
@@ -2082,7 +2140,8 @@ export interface BatchServiceClient extends Client {
   ): ClientUnaryCall;
   /**
    * Runs the failed items again, each from where its log ends, so that no finished tool call repeats.
-   * All of them get the agent's current instructions, model and tools.
+   * All of them get the agent's current instructions, model and tools. Items that were uploaded with an error are left
+   * alone, and if no other has failed, the call is refused with the reason INVALID_ITEM.
    */
   retryBatch(
     request: RetryBatchRequest,

@@ -228,6 +228,8 @@ export const EndReason = {
   END_REASON_REPEATED_CALL: "END_REASON_REPEATED_CALL",
   /** END_REASON_BUDGET_DENIED - It is a child that had spent its agent's budget, and more was denied. */
   END_REASON_BUDGET_DENIED: "END_REASON_BUDGET_DENIED",
+  /** END_REASON_INVALID_ITEM - It is an item of a batch that was uploaded with an error, and never ran. */
+  END_REASON_INVALID_ITEM: "END_REASON_INVALID_ITEM",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -252,6 +254,7 @@ export namespace EndReason {
   export type END_REASON_INTERNAL = typeof EndReason.END_REASON_INTERNAL;
   export type END_REASON_REPEATED_CALL = typeof EndReason.END_REASON_REPEATED_CALL;
   export type END_REASON_BUDGET_DENIED = typeof EndReason.END_REASON_BUDGET_DENIED;
+  export type END_REASON_INVALID_ITEM = typeof EndReason.END_REASON_INVALID_ITEM;
   export type UNRECOGNIZED = typeof EndReason.UNRECOGNIZED;
 }
 
@@ -311,6 +314,9 @@ export function endReasonFromJSON(object: any): EndReason {
     case 17:
     case "END_REASON_BUDGET_DENIED":
       return EndReason.END_REASON_BUDGET_DENIED;
+    case 18:
+    case "END_REASON_INVALID_ITEM":
+      return EndReason.END_REASON_INVALID_ITEM;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -356,6 +362,8 @@ export function endReasonToNumber(object: EndReason): number {
       return 16;
     case EndReason.END_REASON_BUDGET_DENIED:
       return 17;
+    case EndReason.END_REASON_INVALID_ITEM:
+      return 18;
     case EndReason.UNRECOGNIZED:
     default:
       return -1;
