@@ -83,7 +83,7 @@ func TestItemsBringFiles(t *testing.T) {
 		cutShort := batchWithFiles("one")
 		cutShort.Spec.ItemCount = 2
 		requireReason(t, "INVALID_FIELD", errorOf(s.upload(cutShort)))
-		testkit.Eventually(t, "the abandoned upload's file is deleted", func() bool { return len(s.runsInTables()) == 0 })
+		testkit.Eventually(t, "the abandoned file is deleted", func() bool { return len(s.runsInTables()) == 0 })
 	})
 }
 
