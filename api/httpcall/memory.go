@@ -101,6 +101,9 @@ func (c *Call) NextMessage() {
 	b.share.Release()
 }
 
+// SpoolBody is called before a body that goes to disk as it arrives, and so needs no share.
+func (c *Call) SpoolBody() { c.body.share = nil }
+
 // guardedWriter is a response whose client is dropped if it stalls while others wait for the call's share.
 type guardedWriter struct {
 	http.ResponseWriter

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"net/http"
 
@@ -75,6 +76,9 @@ func (d routeDoor) Serve(ctx context.Context, c *httpcall.Call) error {
 }
 
 func (routeDoor) Refuse(c *httpcall.Call, failure *service.Error) {
+	if errors.Is(failure, errCutShort) {
+		panic(http.ErrAbortHandler) // net/http then breaks the connection, so that the response has no proper end
+	}
 	if c.EventsBegun() {
 		writeStreamError(c.W, failure)
 	} else {

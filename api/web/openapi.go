@@ -69,8 +69,8 @@ func describeAPI() (object, error) {
 	}
 	paths := map[string]object{}
 	services := map[string]string{}
-	add := func(r route, operation object) {
-		verb, path, _ := strings.Cut(r.pattern, " ")
+	add := func(pattern string, operation object) {
+		verb, path, _ := strings.Cut(pattern, " ")
 		if paths[path] == nil {
 			paths[path] = object{}
 		}
@@ -81,10 +81,12 @@ func describeAPI() (object, error) {
 		if method == nil {
 			return nil, fmt.Errorf("the .proto files have no method %s", r.method)
 		}
-		add(r, d.operation(r, method))
+		add(r.pattern, d.operation(r, method))
 		services[string(method.Parent().Name())] = d.comments.of(method.Parent())
 	}
-	add(formRoute, d.formOperation())
+	add(formRoute.pattern, d.formOperation())
+	add(batchFormPattern, d.batchFormOperation())
+	add(downloadPattern, d.downloadOperation())
 
 	var tags []object
 	for _, name := range slices.Sorted(maps.Keys(services)) {

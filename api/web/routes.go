@@ -71,6 +71,12 @@ var routes = []route{
 // formRoute starts a run from a form. It is no method of the API, but made of several.
 var formRoute = route{"form", "POST /agents/{agent}/runs", serveForm}
 
+// These read and write a batch's files. They are no methods of the API either.
+const (
+	batchFormPattern = "POST /agents/{agent}/batches"
+	downloadPattern  = "GET /v1/batches/{batch_id}:download"
+)
+
 func (s *Server) addRoutes() error {
 	// The router tries the latest route first. A path that ends in "{run_id}" also matches "ID:watch",
 	// so the paths with a colon are added last.
@@ -82,7 +88,14 @@ func (s *Server) addRoutes() error {
 			plain = append(plain, r)
 		}
 	}
-	for _, r := range slices.Concat(plain, withColon, []route{formRoute, openAPIRoute}) {
+	files := newBatchFiles()
+	others := []route{
+		formRoute,
+		openAPIRoute,
+		{"batch form", batchFormPattern, files.serveForm},
+		{"download", downloadPattern, files.serveDownload},
+	}
+	for _, r := range slices.Concat(plain, withColon, others) {
 		verb, path, _ := strings.Cut(r.pattern, " ")
 		serve := func(w http.ResponseWriter, request *http.Request, variables map[string]string) {
 			s.calls.Serve(r.method, routeDoor{handler: r.handler, path: variables}, w, request)

@@ -29,7 +29,7 @@ func serveUpload(ctx context.Context, c *call) error {
 	body := newUploadBody(c.Call)
 	batch, err := createBatch(ctx, c, body)
 	if err != nil {
-		body.allowRead(refusedTimeout)
+		allowRead(c.W, refusedTimeout)
 		return err
 	}
 	return c.reply(http.StatusOK, batch)
@@ -46,7 +46,6 @@ func createBatch(ctx context.Context, c *call, body *uploadBody) (*runnelv1.Batc
 // uploadBody reads the messages of an upload. The limits of size and time apply to each message, so an
 // upload can be of any length and is never in memory whole.
 type uploadBody struct {
-	control *http.ResponseController
 	call    *httpcall.Call
 	limited *limitedReader
 	decoder *json.Decoder
@@ -56,9 +55,7 @@ func newUploadBody(c *httpcall.Call) *uploadBody {
 	// This drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
 	text := transform.NewReader(c.R.Body, unicode.BOMOverride(transform.Nop))
 	limited := &limitedReader{source: text}
-	return &uploadBody{
-		control: http.NewResponseController(c.W), call: c, limited: limited, decoder: json.NewDecoder(limited),
-	}
+	return &uploadBody{call: c, limited: limited, decoder: json.NewDecoder(limited)}
 }
 
 // receive is a [service.Receive].
@@ -93,10 +90,10 @@ func unreadMessage(err error) error {
 func (b *uploadBody) readValue(ctx context.Context) (json.RawMessage, error) {
 	b.call.NextMessage()
 	b.limited.limit = b.decoder.InputOffset() + httpcall.MaxBody
-	b.allowRead(bodyTimeout)
+	allowRead(b.call.W, bodyTimeout)
 	interrupted := make(chan struct{})
 	forget := context.AfterFunc(ctx, func() {
-		b.allowRead(refusedTimeout)
+		allowRead(b.call.W, refusedTimeout)
 		close(interrupted)
 	})
 	var data json.RawMessage
@@ -107,8 +104,9 @@ func (b *uploadBody) readValue(ctx context.Context) (json.RawMessage, error) {
 	return data, err
 }
 
-func (b *uploadBody) allowRead(timeout time.Duration) {
-	_ = b.control.SetReadDeadline(time.Now().Add(timeout)) // if it fails, so will the read
+// allowRead sets how long the rest of a request's body may take.
+func allowRead(w http.ResponseWriter, timeout time.Duration) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout)) // if it fails, so will the read
 }
 
 // limitedReader is like http.MaxBytesReader, but its limit can be moved.

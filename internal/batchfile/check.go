@@ -20,6 +20,7 @@ type Input struct {
 	Count   int64    // of the items
 	Digest  string   // a hash of the items, attachments included
 	Columns []string // all but custom_id, in order
+	Sheets  []string // of a workbook, hidden ones too
 	Notices []string // what the user should know about how the file was read; each lacks a capital and a full stop
 	Invalid Mistakes // those of the items that will fail without running, because of SkipInvalid
 
@@ -51,6 +52,8 @@ func Check(ctx context.Context, file File, opts Options) (*Input, error) {
 	if err != nil {
 		in.Invalid.Listed = append(in.Invalid.Listed, in.place(asMistake(err)))
 	}
+	in.Invalid.Sheets = in.Sheets
+	in.Invalid.Columns = in.Columns
 	return nil, &in.Invalid
 }
 
@@ -81,6 +84,7 @@ func (in *Input) unit() string {
 func (in *Input) checkRows(ctx context.Context) error {
 	all, err := in.rows()
 	if err != nil {
+		in.Columns = asMistake(err).columns
 		return err
 	}
 	var columns names
@@ -100,13 +104,12 @@ func (in *Input) checkRows(ctx context.Context) error {
 			runnable++
 		}
 		in.Count++
-		for _, c := range e.row.cells {
-			if c.key != idKey {
-				columns.add(c.name)
-			}
+		for _, name := range e.row.columns() {
+			columns.add(name)
 		}
 		return digest.add(e.item)
 	})
+	in.Columns = columns.list
 	switch {
 	case err != nil:
 		return err
@@ -117,7 +120,6 @@ func (in *Input) checkRows(ctx context.Context) error {
 	}
 	in.Invalid.Skippable = runnable > 0 && !in.opts.SkipInvalid
 	in.Digest = digest.String()
-	in.Columns = columns.list
 	in.Notices = all.notices()
 	if in.opts.Template == nil && !columns.has[inputKey] {
 		in.Notices = append(in.Notices, `there is no template and no column "input", so the agent gets only the files`)

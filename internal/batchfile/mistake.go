@@ -28,7 +28,8 @@ type Mistake struct {
 	Message string
 	Setting Setting // the one that may mend it, if any
 
-	isOfRow bool // the other rows can be read all the same
+	isOfRow bool     // the other rows can be read all the same
+	columns []string // if a column is missing: those that there are, as in [Input]
 }
 
 // mistakef returns a mistake of one row.
@@ -68,6 +69,9 @@ type Mistakes struct {
 	Listed    []*Mistake // those of the first few rows that have any, and then that of the whole file
 	Unlisted  int64      // how many more rows have one
 	Skippable bool       // with SkipInvalid, the other rows would run
+
+	// These are as in [Input], as far as the file could be read. Better options can be chosen from them.
+	Sheets, Columns []string
 }
 
 // Error returns a line for each mistake.

@@ -35,7 +35,7 @@ func (in *Input) open(ctx context.Context) (err error) {
 		return err
 	}
 	if excel.IsContainer(in.file) {
-		in.sheet, err = openSheet(ctx, in.file, in.size, in.opts)
+		in.sheet, err = in.openSheet(ctx)
 		return err
 	}
 	if in.opts.Sheet != "" {

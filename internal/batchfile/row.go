@@ -102,6 +102,16 @@ func (r row) text(name string) string {
 	return ""
 }
 
+// columns returns the names of a row's cells, but for its ID.
+func (r row) columns() (all []string) {
+	for _, c := range r.cells {
+		if c.key != idKey {
+			all = append(all, c.name)
+		}
+	}
+	return all
+}
+
 // lacks returns a mistake that names the first of the needed columns that a row does not have, or nil.
 func (r row) lacks(needed []string) error {
 	for _, name := range needed {
@@ -113,6 +123,7 @@ func (r row) lacks(needed []string) error {
 			have = append(have, c.name)
 		}
 		mistake := mistakef(r.line, "there is no column %q, only %.40q", name, have)
+		mistake.columns = r.columns()
 		if name == inputKey {
 			mistake.Message += "; rename one, or build the prompt with a template"
 			mistake.Setting = SettingTemplate

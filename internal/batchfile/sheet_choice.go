@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -12,12 +11,16 @@ import (
 )
 
 // openSheet reads the sheet that the options name, or else the only one that fits them.
-func openSheet(ctx context.Context, file io.ReaderAt, size int64, opts Options) (*chosenSheet, error) {
-	book, err := excel.Open(ctx, file, size)
+func (in *Input) openSheet(ctx context.Context) (*chosenSheet, error) {
+	book, err := excel.Open(ctx, in.file, in.size)
 	if err != nil {
 		return nil, err
 	}
 	defer book.Close()
+	for _, tab := range book.Tabs {
+		in.Sheets = append(in.Sheets, tab.Name)
+	}
+	opts := in.opts
 	chosen := new(chosenSheet)
 	var name string
 	if opts.Sheet == "" {

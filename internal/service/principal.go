@@ -62,6 +62,9 @@ func (p Principal) has(needed permission) bool {
 // HasScope lets a front door choose what to show or to try. Each use case still decides what is allowed.
 func (p Principal) HasScope(scope string) bool { return p.has(permission{scope}) }
 
+// RequireScope lets a front door refuse a call before it takes in a large request for a use case.
+func (p Principal) RequireScope(scope string) error { return p.authorize(permission{scope}) }
+
 // authorize refuses a principal that is malformed or lacks a permission. Every use case begins with it.
 func (p Principal) authorize(needed permission) error {
 	// The tenant becomes part of Redis keys and file paths, and the queue takes an empty one to mean all.

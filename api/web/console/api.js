@@ -79,22 +79,50 @@ export function send(method, url, body = {}, limit = patience) {
   return exchange(url, { method, body: method === "DELETE" ? null : data }, limit + upload);
 }
 
+/**
+ * Posts a form with a file, which takes time to send and then to read.
+ * @template Reply
+ * @param {string} url
+ * @param {FormData} body
+ * @param {number} limit Milliseconds to wait for the reply.
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Reply>}
+ */
+export const sendForm = (url, body, limit, signal) => exchange(url, { method: "POST", body, signal }, limit);
+
+/**
+ * Returns a file only once all of it has arrived.
+ * @param {string} url
+ * @param {AbortSignal} signal
+ */
+export async function getFile(url, signal) {
+  const { response, lost } = await request(url, { signal });
+  return response.blob().catch(lost);
+}
+
 /** For a request_id. crypto.randomUUID is missing on plain HTTP beyond loopback. */
 export const newRequestID = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 
 /**
- * Returns the first page of runs that is not empty: a filter can leave whole pages empty.
+ * Returns the first page of a list that is not empty: a filter can leave whole pages empty.
+ * @template {string} Name
+ * @template {Record<Name, unknown[]> & {next_page_token: string}} Page
+ * @param {Name} name Both the list's path and its field in a page.
  * @param {URLSearchParams} filters
  * @param {AbortSignal} [signal]
+ * @returns {Promise<Page>}
  */
-export async function listRuns(filters, signal) {
+export async function list(name, filters, signal) {
   for (const query = new URLSearchParams(filters); ; ) {
-    /** @type {ListRunsResponse} */
-    const page = await get(`/v1/runs?${query}`, signal);
-    if (page.runs.length || !page.next_page_token) return page;
+    /** @type {Page} */
+    const page = await get(`/v1/${name}?${query}`, signal);
+    if (page[name].length || !page.next_page_token) return page;
     query.set("page_token", page.next_page_token);
   }
 }
+
+/** @type {(filters: URLSearchParams, signal?: AbortSignal) => Promise<ListRunsResponse>} */
+export const listRuns = (filters, signal) => list("runs", filters, signal);
 
 /**
  * Yields a stream's messages as they come, and an empty list for a keepalive. EventSource cannot send a key, so this

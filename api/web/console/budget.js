@@ -10,13 +10,13 @@ import { field } from "./parts.js";
 const exactDollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 });
 
 /** @param {number} usd */
-const dollars = (usd) => exactDollars.format(usd);
+export const dollars = (usd) => exactDollars.format(usd);
 
 /**
  * Reads an amount with a decimal point or comma. Where a mark could as well group thousands, it refuses to guess.
  * @param {string} text
  */
-function parseDollars(text) {
+export function parseDollars(text) {
   const amount = text.replace(/^\s*\$?\s*|\s*\$?\s*$/g, "");
   if (/^[1-9]\d{0,2}[.,]\d{3}$/.test(amount)) {
     const [whole, rest = ""] = amount.split(/[.,]/);
@@ -33,7 +33,7 @@ function parseDollars(text) {
  * Tokens are whole, so a mark before three digits can only group thousands.
  * @param {string} text
  */
-function parseTokens(text) {
+export function parseTokens(text) {
   const amount = text.trim();
   const tokens = Number(amount.replace(/\D/g, ""));
   if (!/^(\d+|[1-9]\d{0,2}([.,\s])\d{3}(\2\d{3})*)$/.test(amount) || !Number.isSafeInteger(tokens)) {

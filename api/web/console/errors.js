@@ -42,6 +42,7 @@ const sentences = {
   RUN_IN_BATCH: "This run is a row of a batch, and is deleted only with its batch.",
   RUN_IS_CHILD: "Another run delegated this one. Do this on the run that started it all.",
   MODEL_HAS_NO_PRICE: "A limit in dollars needs a price for each of the agent's models, and one has none. Limit the tokens instead.",
+  INVALID_ITEM: "Nothing can be retried: these rows had mistakes in the file. Correct them, and start a new batch.",
   FRONTEND_BUSY: "The server is too busy just now.",
   QUEUE_FULL: "Too many runs are queued. Try again when some have ended.",
   TOO_MANY_ITEMS: "Too many rows of batches are unfinished. Try again when some have ended.",
@@ -64,10 +65,13 @@ const fieldNames = {
   input: "Message",
   session_id: "Session",
   page_token: "Page",
+  first_index: "Row number",
+  limit: "Rows for a trial",
+  template: "Prompt",
 };
 
 /** @param {string} text */
-const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");
 
 /** @param {string} message */
 function missingPermission(message) {

@@ -1,3 +1,5 @@
+import { batchView } from "./batch.js";
+import { newBatchView } from "./batch-new.js";
 import { batchesView } from "./batches.js";
 import { inboxView } from "./inbox.js";
 import { runView } from "./run.js";
@@ -18,9 +20,10 @@ import { workersView } from "./workers.js";
 export const sections = [
   { name: "runs", label: "Runs", view: runsView, item: runView },
   { name: "inbox", label: "Inbox", view: inboxView },
-  { name: "batches", label: "Batches", view: batchesView },
+  { name: "batches", label: "Batches", view: batchesView, item: batchView },
   { name: "workers", label: "Workers", view: workersView },
   { name: "new", label: "New run", view: startView, unlisted: true },
+  { name: "new-batch", label: "New batch", view: newBatchView, unlisted: true },
 ];
 
 /** @param {string} text Is taken as it is if it was typed with a bare "%". */

@@ -15,7 +15,7 @@ function submitOnControlEnter(event) {
  * @param {string[]} offered
  * @param {string} chosen
  */
-function choices(offered, chosen) {
+export function choices(offered, chosen) {
   return [offered.map((name) => option(name)), chosen && !offered.includes(chosen) && option(chosen, `${chosen} (not on offer)`)];
 }
 

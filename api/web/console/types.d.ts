@@ -145,27 +145,6 @@ interface ReadToolResultResponse {
   next_offset: string;
 }
 
-interface Batch {
-  monthly_budget?: MonthlyBudget;
-  id: string;
-  state: string;
-  spec: { run: { agent: string }; item_count: string; request_id: string; budget?: Budget };
-  stored_count: string;
-  succeeded_count: string;
-  failed_count: string;
-  cancelled_count: string;
-  waiting_count: string;
-  delayed_count: string;
-  delay?: Delay;
-  usage?: Usage;
-  create_time: string;
-}
-
-interface ListBatchesResponse {
-  batches: Batch[];
-  next_page_token: string;
-}
-
 interface Agent {
   name: string;
   description: string;

@@ -1,0 +1,144 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/runnel-dev/runnel/api/httpcall"
+	"github.com/runnel-dev/runnel/internal/batchfile"
+	"github.com/runnel-dev/runnel/internal/service"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// errCutShort is the cause of a failure that comes after a part of a file has been sent.
+var errCutShort = errors.New("the download was cut short")
+
+// serveDownload answers with a batch's results as a file.
+func (b *batchFiles) serveDownload(ctx context.Context, c *call) error {
+	principal, err := c.Principal()
+	if err != nil {
+		return err
+	}
+	request := new(runnelv1.GetBatchRequest)
+	if err := c.decodePath(request); err != nil {
+		return err
+	}
+	batch, err := c.Service.GetBatch(ctx, principal, request)
+	if err != nil {
+		return err
+	}
+	format, err := requestedFormat(c.R)
+	if err != nil {
+		return err
+	}
+
+	out := &download{w: c.W, name: batch.GetId() + format.Extension(), contentType: format.ContentType()}
+	write := func(to io.Writer) error {
+		_, err := batchfile.WriteResults(to, format, batch.GetSpec(), resultsOf(ctx, c.Service, principal, batch))
+		return err
+	}
+	switch format {
+	case batchfile.JSONL: // it needs no temporary file
+		err = write(out)
+	case batchfile.XLSX:
+		err = b.withFilePlace(ctx, principal.Tenant, func() error { return b.sendWorkbook(ctx, out, write) })
+	default:
+		err = b.withFilePlace(ctx, principal.Tenant, func() error { return write(out) })
+	}
+	return out.end(c, err)
+}
+
+func requestedFormat(r *http.Request) (batchfile.Format, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return "", httpcall.Invalid("query", "%v", err)
+	}
+	for name, values := range query {
+		if name != "format" || len(values) > 1 {
+			return "", httpcall.Invalid(name, "the only parameter is format, given once")
+		}
+	}
+	format := cmp.Or(batchfile.Format(query.Get("format")), batchfile.JSONL)
+	if !slices.Contains(batchfile.ResultFormats, format) {
+		return "", httpcall.Invalid("format", "must be one of %q", batchfile.ResultFormats)
+	}
+	return format, nil
+}
+
+func resultsOf(
+	ctx context.Context, s *service.Service, principal service.Principal, batch *runnelv1.Batch,
+) batchfile.Results {
+	return func(visit func(*runnelv1.BatchResult) error) error {
+		request := &runnelv1.StreamBatchResultsRequest{BatchId: batch.GetId()}
+		for result, err := range s.StreamBatchResults(ctx, principal, request) {
+			if err == nil {
+				err = visit(result)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// sendWorkbook writes a workbook to disk first, so that a slow client does not keep others' workbooks waiting.
+func (b *batchFiles) sendWorkbook(ctx context.Context, out io.Writer, write func(io.Writer) error) error {
+	spool, err := batchfile.TempFile()
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	if err := withPlace(ctx, b.workbooks, func() error { return write(spool) }); err != nil {
+		return err
+	}
+	if _, err := spool.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	_, err = io.Copy(out, spool)
+	return err
+}
+
+// download is a response that becomes a file with its first byte. Until then, a failure can be a plain error.
+type download struct {
+	w                 http.ResponseWriter
+	name, contentType string
+	begun             bool
+	clientGone        bool
+}
+
+func (d *download) Write(data []byte) (int, error) {
+	if !d.begun {
+		d.begun = true
+		d.w.Header().Set("Content-Type", d.contentType)
+		d.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": d.name}))
+	}
+	n, err := d.w.Write(data)
+	d.clientGone = err != nil
+	return n, err
+}
+
+// end takes the outcome of writing the file, and returns the error to answer the call with.
+func (d *download) end(c *call, err error) error {
+	_, isRefusal := errors.AsType[*service.Error](err)
+	switch {
+	case err == nil:
+		_, _ = d.Write(nil) // an empty file needs its headers too, and it fails only if the client has gone
+		return nil
+	case d.begun:
+		if !d.clientGone {
+			_ = c.Failure("download", err) // this logs it if it is unexpected, and the client cannot be told
+		}
+		return &service.Error{Kind: service.Unavailable, Cause: errCutShort}
+	case isRefusal || isDiskError(err):
+		return err
+	default: // the results do not fit the format
+		return httpcall.Invalid("format", "%v", err)
+	}
+}

@@ -1,0 +1,135 @@
+package web
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/runnel-dev/runnel/api/httpcall"
+	"github.com/runnel-dev/runnel/internal/batchfile"
+	"github.com/runnel-dev/runnel/internal/batchfile/excel"
+	"github.com/runnel-dev/runnel/internal/service"
+	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+)
+
+// fileTimeout is how long a form with a batch's file may take to arrive.
+const fileTimeout = 5 * time.Minute
+
+// fieldHints follow the mistakes in a file that a field of the form may mend.
+var fieldHints = map[batchfile.Setting]string{
+	batchfile.SettingTemplate: "see the field template",
+	batchfile.SettingSheet:    "see the field sheet",
+	batchfile.SettingEncoding: "as in encoding=windows-1252",
+}
+
+// serveForm starts a batch from a form with a file, or tells what that would do.
+func (b *batchFiles) serveForm(ctx context.Context, c *call) error {
+	err := b.admitForm(ctx, c)
+	if err != nil {
+		allowRead(c.W, refusedTimeout)
+	}
+	return err
+}
+
+// admitForm keeps a caller who may not start a batch from taking any disk.
+func (b *batchFiles) admitForm(ctx context.Context, c *call) error {
+	principal, err := c.Principal()
+	if err != nil {
+		return err
+	}
+	if err := principal.RequireScope(service.ScopeRun); err != nil {
+		return err
+	}
+	return b.withFilePlace(ctx, principal.Tenant, func() error { return b.submit(ctx, c) })
+}
+
+func (b *batchFiles) submit(ctx context.Context, c *call) error {
+	spool, err := batchfile.TempFile()
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	allowRead(c.W, fileTimeout)
+	form, err := readBatchForm(c, spool)
+	if err != nil {
+		return err
+	}
+	input, err := b.check(ctx, spool, form.reading)
+	if mistakes, ok := errors.AsType[*batchfile.Mistakes](err); ok {
+		if form.dryRun {
+			return c.replyPreview(previewOfMistakes(mistakes))
+		}
+		return invalidFile(mistakes)
+	}
+	if err != nil {
+		return service.Refusal(err)
+	}
+	defer input.Close()
+	if !form.dryRun {
+		return startBatch(ctx, c, input, form.spec)
+	}
+	preview, err := previewOfInput(ctx, input)
+	if err != nil {
+		return service.Refusal(err)
+	}
+	return c.replyPreview(preview)
+}
+
+// check is [batchfile.Check] for a form. Only the opening of a workbook takes much memory, and that ends with it.
+func (b *batchFiles) check(ctx context.Context, file *os.File, opts batchfile.Options) (*batchfile.Input, error) {
+	if err := opts.Validate(); err != nil {
+		field := batchfile.SettingTemplate
+		if mistake, ok := errors.AsType[*batchfile.Mistake](err); ok {
+			field = mistake.Setting
+		}
+		return nil, httpcall.Invalid(string(field), "%v", err)
+	}
+	if !excel.IsContainer(file) {
+		return batchfile.Check(ctx, file, opts)
+	}
+	var input *batchfile.Input
+	err := withPlace(ctx, b.workbooks, func() (err error) {
+		input, err = batchfile.Check(ctx, file, opts)
+		return err
+	})
+	return input, err
+}
+
+func invalidFile(mistakes *batchfile.Mistakes) error {
+	text := mistakes.Text(fieldHints)
+	if mistakes.Skippable {
+		text += "\nTo report such rows as failed and run the rest, send skip_invalid=true."
+	}
+	failure := service.Errorf(service.InvalidArgument, "INVALID_FILE", "%s", text)
+	failure.Field = "file"
+	return failure
+}
+
+func startBatch(ctx context.Context, c *call, input *batchfile.Input, spec *runnelv1.BatchSpec) error {
+	principal, err := c.Principal() // again, since the credential may have ended while the file arrived
+	if err != nil {
+		return err
+	}
+	next, stop := iter.Pull2(input.Messages(ctx, spec))
+	defer stop()
+	batch, err := c.Service.CreateBatch(ctx, principal, func(ctx context.Context) (*runnelv1.CreateBatchRequest, error) {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		message, err, more := next()
+		if !more {
+			return nil, io.EOF
+		}
+		return message, err
+	})
+	if err != nil {
+		return err
+	}
+	c.W.Header().Set("Location", "/v1/batches/"+url.PathEscape(batch.GetId()))
+	return c.reply(http.StatusOK, batch)
+}

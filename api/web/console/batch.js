@@ -1,0 +1,103 @@
+// The page of one batch.
+
+import { action } from "./action.js";
+import { get, getFile, path, send } from "./api.js";
+import { batchBadge, batchControls, batchFigures, budgetPart, endedRows, obstacles, progressBar, rowCount } from "./batch-parts.js";
+import { followRows } from "./batch-rows.js";
+import { h } from "./dom.js";
+import { Outage } from "./errors.js";
+import { between, count, duration, when } from "./format.js";
+import { live, loaded } from "./live.js";
+import { facts, saveFile, title } from "./parts.js";
+import { lacksWorkers } from "./progress.js";
+
+const formats = { xlsx: "Excel", csv: "CSV", jsonl: "JSON Lines" };
+
+/** A deletion goes through every row before it answers. */
+const deleteTime = 300_000;
+
+/** @param {Batch} batch */
+function heading(batch) {
+  const { change, buttons } = batchControls(batch);
+  /** @type {import("./action.js").Work} */
+  const remove = async (signal) => {
+    if (!confirm("Delete this batch, with its results and runs? This cannot be undone.")) return;
+    await send("DELETE", path`/v1/batches/${batch.id}`, {}, deleteTime);
+    if (!signal.aborted) location.replace("#/batches");
+  };
+  const mayDelete = Boolean(batch.end_time) || batch.state === "BATCH_STATE_UPLOADING";
+  const controls = h("div", "row end", buttons, mayDelete && change.button("Delete", remove, "danger"), change.outcome());
+  return title(`Batch of ${batch.spec.run.agent}`, batchBadge(batch), controls);
+}
+
+/** @param {Batch} batch */
+function details(batch) {
+  const { run, deadline } = batch.spec;
+  const some = (/** @type {string} */ rows) => Number(rows) > 0 && count(rows);
+  const allowed = Number.parseFloat(deadline ?? "0") * 1000;
+  return facts({
+    ID: h("code", "", batch.id),
+    Created: when(batch.create_time),
+    Took: between(batch.create_time, batch.end_time),
+    Deadline: allowed > 0 && `after ${duration(allowed)}`,
+    Model: run.model,
+    User: run.user,
+    Approvals: run.on_ask === "ASK_POLICY_WAIT" ? "waited for" : "denied",
+    "Invalid rows": some(batch.invalid_count),
+    "Rows with a denied call": some(batch.denied_count),
+    "Rows with an unknown outcome": some(batch.unknown_outcome_count),
+  });
+}
+
+/** @param {Batch} batch */
+function summary(batch) {
+  const isActive = !batch.end_time && batch.state !== "BATCH_STATE_UPLOADING";
+  const body = h(
+    "div",
+    "padded stack",
+    progressBar(batch),
+    facts(batchFigures(batch)),
+    details(batch),
+    obstacles(batch),
+    isActive && lacksWorkers() && h("p", { className: "hold-up", role: "status" }, "No worker is running, so no row can go on."),
+    batch.deadline_exceeded && h("p", "hold-up", "The deadline passed, so the rows that had not ended were cancelled."),
+  );
+  return h("section", "card", body, budgetPart(batch));
+}
+
+/** @param {Batch} batch */
+function downloads(batch) {
+  const saving = action("download");
+  const buttons = Object.entries(formats).map(([format, label]) => {
+    /** @type {import("./action.js").Work} */
+    const save = async (signal) => {
+      const file = await getFile(path`/v1/batches/${batch.id}:download?format=${format}`, signal).catch((error) => {
+        throw error instanceof Outage ? new Error("The download broke off, so nothing was saved. Try again.") : error;
+      });
+      saveFile(`${batch.id}.${format}`, [file]);
+      const unended = Number(batch.stored_count) - endedRows(batch);
+      return unended > 0 && `Saved, with ${rowCount(unended)} not yet ended.`;
+    };
+    return saving.button(label, save, "small");
+  });
+  const busy = saving.busy && h("span", { className: "outcome muted", role: "status" }, "Making the file…");
+  return h(
+    "div",
+    { className: "row", role: "group", ariaLabel: "Download" },
+    h("span", "meta", "Download"),
+    buttons,
+    busy,
+    saving.outcome(),
+  );
+}
+
+/** @type {import("./routes.js").View} */
+export function batchView({ id, query, signal }) {
+  /** @type {import("./live.js").Live<Batch>} */
+  const batch = live(signal, (signal) => get(path`/v1/batches/${id}`, signal));
+  const drawRows = followRows(signal, id, query, batch);
+  return () => [
+    batch.value ? heading(batch.value) : title("Batch"),
+    loaded(batch, (batch) => h("div", "stack batch", summary(batch), downloads(batch), drawRows(batch))),
+  ];
+}
