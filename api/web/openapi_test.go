@@ -82,6 +82,9 @@ func (a *describedAPI) exchange(id, body string, variables ...string) (status in
 	}
 	require.NotContains(a.t, path, "{")
 	contentType := "application/x-www-form-urlencoded"
+	if strings.HasPrefix(body, "--") {
+		contentType = multipartType
+	}
 	if strings.HasPrefix(body, "{") {
 		contentType = "application/json"
 		require.NoError(a.t, a.validate(operation.pointer+"/requestBody/content"+step(contentType), body), id)
@@ -96,6 +99,10 @@ func (a *describedAPI) exchange(id, body string, variables ...string) (status in
 	if response.Header.Get("Content-Type") != "text/event-stream" {
 		data, err := io.ReadAll(response.Body)
 		require.NoError(a.t, err)
+		if response.Header.Get("Content-Disposition") != "" {
+			data, err = json.Marshal(string(data)) // a file is described as a string
+			require.NoError(a.t, err)
+		}
 		require.NoError(a.t, a.validate(pointer, string(data)), id)
 		return response.StatusCode, gjson.ParseBytes(data)
 	}
@@ -147,6 +154,12 @@ func TestOpenAPIDescribesRealReplies(t *testing.T) {
 	for _, id := range []string{"WatchBatch", "StreamBatchResults", "GetBatch", "RetryBatch", "CancelBatch"} {
 		api.ok(id, "", batch)
 	}
+	api.ok("DownloadBatchResults", "", batch)
+	for _, dryRun := range []string{"dry_run=true", "dry_run=false"} {
+		form := batchForm(t, "a.csv", "A title\n\ninput,n\nWhen?,1\n,2\n", "skip_invalid=true", dryRun)
+		api.ok("SubmitBatchForm", form, "support-agent")
+	}
+	api.ok("SubmitBatchForm", batchForm(t, "a.xlsx", shopWorkbook(t), "dry_run=true"), "support-agent")
 	api.ok("UpdateBatch", `{"budget":{}}`, batch)
 	api.ok("FireSchedule", `{"request_id":"r"}`, "yearly")
 	for _, id := range []string{
