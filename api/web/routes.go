@@ -91,6 +91,7 @@ func (s *Server) addRoutes() error {
 	files := newBatchFiles()
 	others := []route{
 		formRoute,
+		markdownRoute,
 		openAPIRoute,
 		{"batch form", batchFormPattern, files.serveForm},
 		{"download", downloadPattern, files.serveDownload},

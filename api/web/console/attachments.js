@@ -15,7 +15,7 @@ const rasterTypes = ["image/png", "image/jpeg", "image/gif", "image/webp"];
  * @param {string} url
  * @param {AbortSignal} signal
  */
-async function readPieces(url, signal) {
+export async function readPieces(url, signal) {
   const pieces = [];
   let offset = "0";
   do {

@@ -127,13 +127,15 @@ function update(slot, shown) {
 }
 
 /**
- * Text that has only grown is appended to, which keeps a selection in it.
+ * Only the end that differs is replaced, which keeps a selection in the rest.
  * @param {Text} node
  * @param {string} text
  */
 function updateText(node, text) {
-  if (text.startsWith(node.data)) node.appendData(text.slice(node.length));
-  else node.data = text;
+  const old = node.data;
+  let same = text.startsWith(old) ? old.length : 0;
+  while (same < old.length && old[same] === text[same]) same++;
+  node.replaceData(same, old.length - same, text.slice(same));
   return node;
 }
 

@@ -56,7 +56,7 @@ export function table(columns, rows) {
 /**
  * A <details> that stays open across Back and reload, and whose content is drawn only while it is.
  * @param {string} name A draft's.
- * @param {string} summary
+ * @param {Child} summary
  * @param {() => Child} content
  */
 export function disclosure(name, summary, content) {

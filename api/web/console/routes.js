@@ -1,6 +1,8 @@
 import { batchView } from "./batch.js";
 import { newBatchView } from "./batch-new.js";
 import { batchesView } from "./batches.js";
+import { chatView } from "./chat.js";
+import { conversationsView } from "./conversations.js";
 import { inboxView } from "./inbox.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
@@ -18,6 +20,7 @@ import { workersView } from "./workers.js";
  * @type {{name: string, label: string, view: View, item?: View, unlisted?: boolean}[]}
  */
 export const sections = [
+  { name: "conversations", label: "Conversations", view: conversationsView, item: chatView },
   { name: "runs", label: "Runs", view: runsView, item: runView },
   { name: "inbox", label: "Inbox", view: inboxView },
   { name: "batches", label: "Batches", view: batchesView, item: batchView },

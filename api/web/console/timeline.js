@@ -4,7 +4,7 @@ import { runLink } from "./call.js";
 import { Calls } from "./calls.js";
 import { h } from "./dom.js";
 import { between, cost, count, joined, tokens } from "./format.js";
-import { Prose } from "./prose.js";
+import { Markdown } from "./markdown.js";
 
 /** Steps are described, and laid out, in groups of this many. A group that is at rest costs nothing. */
 const groupSize = 50;
@@ -19,13 +19,16 @@ const groupSize = 50;
  * @property {boolean} [touched] Someone has clicked in it, so it may show an action's outcome.
  */
 
-/** @typedef {{step: Step, meta: string, since: string, text: Prose, reasoning?: Prose}} Turn */
+/** @typedef {{step: Step, meta: string, since: string, text: Markdown, reasoning?: Markdown}} Turn */
 
 /**
  * @param {string} heading
  * @param {string} [meta]
  */
 const head = (heading, meta) => h("div", "head", h("h2", "", heading), meta && h("span", "meta", meta));
+
+/** @param {Step} step Returns a function that has it described anew. */
+const expiring = (step) => () => Object.assign(step.group, { drawn: undefined });
 
 /** @param {Run} run */
 function budgetCard(run) {
@@ -132,11 +135,11 @@ export class Timeline {
     if (!this.#turn) {
       const step = this.#step("turn", () => [
         head("Model", turn.meta),
-        turn.reasoning && h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), turn.reasoning.element),
-        turn.text.element,
+        turn.reasoning && h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), turn.reasoning.draw()),
+        turn.text.draw(),
       ]);
       /** @type {Turn} */
-      const turn = { step, meta: "writing…", text: new Prose(), since: this.#previousTime };
+      const turn = { step, meta: "writing…", text: new Markdown(expiring(step)), since: this.#previousTime };
       this.#turn = turn;
     }
     this.#turn.step.group.drawn = undefined;
@@ -147,7 +150,7 @@ export class Timeline {
   #reason(text) {
     const turn = this.#openTurn();
     if (!text) return; // it only marks the start of a turn, such as that of a summary
-    turn.reasoning ??= new Prose();
+    turn.reasoning ??= new Markdown(expiring(turn.step));
     turn.reasoning.append(text);
   }
 

@@ -247,16 +247,4 @@ await play({
     );
     await other.close();
   },
-
-  async "keeps a long answer whole while it splits it into blocks"() {
-    const pieces = [...Array(300).fill("A short line.\n"), ...Array(2000).fill("word "), "x".repeat(5000)];
-    const shown = await page.evaluate(async (pieces) => {
-      const prose = new (await import("/console/prose.js")).Prose();
-      for (const piece of pieces) prose.append(piece);
-      return { blocks: prose.element.children.length, text: prose.finish(), after: prose.element.childNodes.length };
-    }, pieces);
-    assert.ok(shown.blocks > 5, `${shown.blocks} blocks`);
-    assert.equal(shown.text, pieces.join(""));
-    assert.equal(shown.after, 1, "a line that was broken is joined again");
-  },
 });
