@@ -81,7 +81,7 @@ export function chatView({ id, signal }) {
     if (first && first.id !== readDraft(firstTurnDraft())) writeDraft(firstTurnDraft(), first.id);
     const turns = transcript.turns.map((turn) => turnView(transcript, turn));
     const form = composer({ session, latest: transcript.turns.at(-1)?.run, active: transcript.active, onsent: scrollToEnd });
-    const jump = distanceToEnd() > 200 && h("button", { className: "small jump", onclick: scrollToEnd }, "Jump to latest");
+    const jump = distanceToEnd() > 200 && h("button", { className: "small to-latest", onclick: scrollToEnd }, "Jump to latest");
     // What a click opens stays where it is, though it makes the page longer.
     const log = h("div", { className: "log", onclick: () => followEnd(false) }, turns);
     return h("div", "chat", heading(session), earlierButton(transcript), log, h("div", "dock", jump, form));

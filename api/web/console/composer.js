@@ -143,7 +143,7 @@ export function composer({ session, latest, active, onsent }) {
     h("textarea", { ...text, rows: 2, placeholder, ariaLabel: "Message", onkeydown: submitOnEnter, onmount }),
     h(
       "div",
-      "row tools",
+      "row controls",
       picker,
       controls,
       !session && h("input", { ...user, placeholder: "User (optional)", ariaLabel: "User" }),

@@ -71,7 +71,7 @@ function editForm(sessionID, turn, message, name) {
     "form",
     { className: "composer card", onsubmit },
     h("textarea", { ...text, ariaLabel: "Edited message", onkeydown, onmount }),
-    h("div", "row tools", saving.outcome() || h("span", "meta", "This starts a branch, and keeps the original."), buttons),
+    h("div", "row controls", saving.outcome() || h("span", "meta", "This starts a branch, and keeps the original."), buttons),
   );
 }
 
