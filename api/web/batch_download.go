@@ -117,7 +117,8 @@ func (d *download) Write(data []byte) (int, error) {
 	if !d.begun {
 		d.begun = true
 		d.w.Header().Set("Content-Type", d.contentType)
-		d.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": d.name}))
+		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": d.name})
+		d.w.Header().Set("Content-Disposition", disposition)
 	}
 	n, err := d.w.Write(data)
 	d.clientGone = err != nil

@@ -107,14 +107,16 @@ func TestBatchFormStartsNothing(t *testing.T) {
 			{"a.xlsx", shopWorkbook(t), "template={{total}}", `[true,["Orders","Returns"],["order","total"],"12.5"]`},
 		} {
 			preview := s.submit(t, 200, batchForm(t, c.name, c.content, c.field, "dry_run=true"))
-			require.JSONEq(t, c.want, preview.Get("[ready,sheets,columns,mistakes.0.field,prompts.0.input]").Raw, c.field)
+			offered := preview.Get("[ready,sheets,columns,mistakes.0.field,prompts.0.input]")
+			require.JSONEq(t, c.want, offered.Raw, c.field)
 		}
 	})
 
 	t.Run("a preview counts rows and lists mistakes", func(t *testing.T) {
 		form := batchForm(t, "a.csv", rows, "template={{name}}\n{{city}}", "skip_invalid=true", "dry_run=true")
+		preview := s.submit(t, 200, form)
 		require.JSONEq(t, `[3,1,[3],["a","c"],["Ann\nOslo","Cy\nRome"]]`,
-			s.submit(t, 200, form).Get("[row_count,mistake_count,mistakes.#.line,prompts.#.custom_id,prompts.#.input]").Raw)
+			preview.Get("[row_count,mistake_count,mistakes.#.line,prompts.#.custom_id,prompts.#.input]").Raw)
 	})
 
 	t.Run("mistakes name their line and the form's fields", func(t *testing.T) {

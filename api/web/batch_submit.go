@@ -117,7 +117,7 @@ func startBatch(ctx context.Context, c *call, input *batchfile.Input, spec *runn
 	}
 	next, stop := iter.Pull2(input.Messages(ctx, spec))
 	defer stop()
-	batch, err := c.Service.CreateBatch(ctx, principal, func(ctx context.Context) (*runnelv1.CreateBatchRequest, error) {
+	receive := func(ctx context.Context) (*runnelv1.CreateBatchRequest, error) {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
@@ -126,7 +126,8 @@ func startBatch(ctx context.Context, c *call, input *batchfile.Input, spec *runn
 			return nil, io.EOF
 		}
 		return message, err
-	})
+	}
+	batch, err := c.Service.CreateBatch(ctx, principal, receive)
 	if err != nil {
 		return err
 	}

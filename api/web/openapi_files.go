@@ -52,7 +52,7 @@ func (d *describer) batchFormOperation() object {
 	file["format"] = "binary"
 	form := objectOf(object{
 		"file":              file,
-		"template":          described("string", "The prompt, with {{column}} for cells. By default, the column input."),
+		"template":          described("string", "The prompt, with {{column}} for cells. By default, {{input}}."),
 		"sheet":             described("string", "A workbook's sheet. By default, the only one with the columns."),
 		"encoding":          described("string", "A text file's encoding, such as windows-1252. By default, UTF-8."),
 		"skip_invalid":      described("boolean", "Reports rows with mistakes as failed, and runs the rest."),
@@ -97,7 +97,7 @@ func (d *describer) downloadOperation() object {
 	return object{
 		"operationId": "DownloadBatchResults",
 		"tags":        []string{"BatchService"},
-		"description": "Returns a file with a row for every item as it is now. A failure halfway breaks the connection.",
+		"description": "Returns a file with every item as it is now. A failure halfway breaks the connection.",
 		"parameters":  []object{d.parameter(id, "path"), format},
 		"responses":   object{"200": object{"description": "The file.", "content": files}, "default": errorRef},
 	}

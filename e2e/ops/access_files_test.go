@@ -52,7 +52,8 @@ func TestFileRoutesGuardThemselves(t *testing.T) {
 	}
 	form := func(name, value string) string {
 		const part = "--b\r\nContent-Disposition: form-data; name="
-		return part + "file; filename=a.csv\r\n\r\ninput\nhello\r\n" + part + name + "\r\n\r\n" + value + "\r\n--b--\r\n"
+		return part + "file; filename=a.csv\r\n\r\ninput\nhello\r\n" +
+			part + name + "\r\n\r\n" + value + "\r\n--b--\r\n"
 	}
 	for key, want := range table {
 		require.Equal(t, want.start, status(key, "POST", "/agents/a/batches", form("user_id", "owner")), key)

@@ -17,28 +17,29 @@ const prefix = "new-batch ";
 
 const encodings = {
   "": "UTF-8, or as the file says",
-  "windows-1252": "Western European (Windows-1252)",
-  macintosh: "Western European (Mac)",
-  "windows-1250": "Central European (Windows-1250)",
-  "iso-8859-2": "Central European (ISO-8859-2)",
-  "windows-1257": "Baltic (Windows-1257)",
-  "windows-1251": "Cyrillic (Windows-1251)",
-  "koi8-r": "Cyrillic (KOI8-R)",
-  "windows-1253": "Greek (Windows-1253)",
-  "windows-1254": "Turkish (Windows-1254)",
-  "windows-1255": "Hebrew (Windows-1255)",
-  "windows-1256": "Arabic (Windows-1256)",
-  "windows-874": "Thai (Windows-874)",
-  "windows-1258": "Vietnamese (Windows-1258)",
-  shift_jis: "Japanese (Shift JIS)",
-  "euc-jp": "Japanese (EUC-JP)",
-  gb18030: "Simplified Chinese (GB18030)",
-  big5: "Traditional Chinese (Big5)",
-  "euc-kr": "Korean (EUC-KR)",
+  "windows-1252": "Windows-1252 (Western European)",
+  macintosh: "Mac (Western European)",
+  "windows-1250": "Windows-1250 (Central European)",
+  "iso-8859-2": "ISO-8859-2 (Central European)",
+  "windows-1257": "Windows-1257 (Baltic)",
+  "windows-1251": "Windows-1251 (Cyrillic)",
+  "koi8-r": "KOI8-R (Cyrillic)",
+  "windows-1253": "Windows-1253 (Greek)",
+  "windows-1254": "Windows-1254 (Turkish)",
+  "windows-1255": "Windows-1255 (Hebrew)",
+  "windows-1256": "Windows-1256 (Arabic)",
+  "windows-874": "Windows-874 (Thai)",
+  "windows-1258": "Windows-1258 (Vietnamese)",
+  shift_jis: "Shift JIS (Japanese)",
+  "euc-jp": "EUC-JP (Japanese)",
+  gb18030: "GB18030 (Simplified Chinese)",
+  big5: "Big5 (Traditional Chinese)",
+  "euc-kr": "EUC-KR (Korean)",
   "utf-16le": "UTF-16, little-endian",
   "utf-16be": "UTF-16, big-endian",
 };
 
+const startAction = () => action("start batch");
 const typed = (/** @type {string} */ name, initial = "") => draft(prefix + name, initial);
 const ticked = (/** @type {string} */ name) => checkDraft(prefix + name);
 const checkbox = (/** @type {string} */ name, /** @type {string} */ label) => h("label", "check", h("input", ticked(name)), label);
@@ -86,7 +87,7 @@ function templateEditor(columns) {
     const editor = /** @type {HTMLTextAreaElement} */ (document.getElementById("template"));
     editor.setRangeText(`{{${column}}}`, editor.selectionStart, editor.selectionEnd, "end");
     editor.focus();
-    writeDraft(`${prefix}template`, editor.value);
+    editor.dispatchEvent(new Event("input", { bubbles: true }));
   };
   const placeholder = "Such as: Classify {{text}}. Leave it empty to send the column “input” as it is.";
   const buttons = columns.map((name) =>
@@ -148,7 +149,11 @@ function previewCard(source, agent) {
   const { file, preview, error, checking } = source;
   const current = source.isCurrent(reading());
   const mayCheck = file && !checking && (!current || Boolean(error));
-  const again = h("button", { type: "button", className: "small", onclick: () => source.check(agent, reading()) }, "Check again");
+  const onclick = () => {
+    startAction().reset();
+    source.check(agent, reading());
+  };
+  const again = h("button", { type: "button", className: "small", onclick }, "Check again");
   const report = error ? h("p", { className: "problem", role: "alert" }, explain(error)) : preview && previewReport(preview);
   return h(
     "section",
@@ -168,12 +173,12 @@ function batchForm(agents, source) {
   const model = typed(`model ${agent.value}`);
   source.keepCurrent(agent.value, reading());
 
-  const starting = action("start batch");
+  const starting = startAction();
   /** @type {import("./action.js").Work} */
   const begin = async (signal) => {
     if (!source.file) throw new Error("Choose a file first.");
-    if (!source.isCurrent(reading())) throw new Error("The preview is not up to date yet. Look at it again, and then start.");
-    if (source.error || !source.preview?.ready) throw new Error("The file cannot run yet. The preview says why.");
+    if (!source.isCurrent(reading())) throw new Error("Nothing was started, since the preview was not up to date. Look at it first.");
+    if (source.error || !source.preview?.ready) throw new Error("Nothing was started. The preview says why.");
     const batch = await startBatch(source, agent.value, model.value).catch((error) => {
       throw error instanceof Outage ? new Outage(`${error.message} Starting again is safe, and makes no second batch.`) : error;
     });
@@ -197,7 +202,7 @@ function batchForm(agents, source) {
   const busy = starting.busy && h("span", { className: "outcome muted", role: "status" }, "Storing the rows…");
   const start = h("div", "row", starting.button("Start batch", begin, "primary"), busy, starting.outcome());
   // This is no <form>, since Enter in a field must not start thousands of runs.
-  return h("div", "new-batch", settings, previewCard(source, agent.value), start);
+  return h("div", { className: "new-batch", oninput: () => starting.reset() }, settings, previewCard(source, agent.value), start);
 }
 
 /** @type {import("./routes.js").View} */

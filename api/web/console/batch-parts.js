@@ -4,8 +4,9 @@ import { action } from "./action.js";
 import { path, send } from "./api.js";
 import { batchBudgetForm, dollars } from "./budget.js";
 import { h } from "./dom.js";
-import { cost, count, tokens } from "./format.js";
+import { count, tokens } from "./format.js";
 import { badge } from "./parts.js";
+import { lacksWorkers } from "./progress.js";
 
 /** A retry goes through every row before it answers. */
 const retryTime = 300_000;
@@ -60,7 +61,7 @@ export function batchFigures(batch) {
     Failed: count(failed),
     Cancelled: cancelled > 0 && count(cancelled),
     Tokens: tokens(batch.usage),
-    Cost: cost(batch.usage?.cost_usd),
+    Cost: batch.usage?.cost_usd ? dollars(batch.usage.cost_usd) : undefined,
     "Token limit": Number(budget?.tokens) > 0 && count(budget?.tokens ?? 0),
     "Dollar limit": budget?.cost_usd ? dollars(budget.cost_usd) : undefined,
   };
@@ -98,17 +99,20 @@ export const budgetPart = (batch) => needsBudget(batch) && batchBudgetForm(batch
  */
 export function obstacles(batch) {
   if (batch.end_time) return [];
-  const { delay, waiting_count: waiting } = batch;
+  const { delay } = batch;
+  const isUploading = batch.state === "BATCH_STATE_UPLOADING";
+  const waiting = batch.monthly_budget ? 0 : Number(batch.waiting_count); // the Inbox cannot raise a monthly budget
   const reasons = {
-    upload: batch.state === "BATCH_STATE_UPLOADING" && [
+    upload: isUploading && [
       `The upload is unfinished, with ${rowCount(batch.stored_count)} stored. Nothing runs until all have arrived. `,
       "If it was cut off, send the same file again in the same way, or delete the batch.",
     ],
     delay: delay && `Waiting for ${delay.subject}, with ${rowCount(batch.delayed_count)} delayed: ${delay.message}`,
-    answers: Number(waiting) > 0 && [
+    answers: waiting > 0 && [
       `Waiting for an approval, an answer or more budget in ${rowCount(waiting)}. `,
       h("a", { href: "#/inbox" }, "Open the Inbox"),
     ],
+    workers: !isUploading && lacksWorkers() && "No worker is running, so no row can go on.",
   };
   return Object.entries(reasons).map(([key, reason]) => reason && h("p", { key, className: "hold-up", role: "status" }, reason));
 }

@@ -9,7 +9,6 @@ import { Outage } from "./errors.js";
 import { between, count, duration, when } from "./format.js";
 import { live, loaded } from "./live.js";
 import { facts, saveFile, title } from "./parts.js";
-import { lacksWorkers } from "./progress.js";
 
 const formats = { xlsx: "Excel", csv: "CSV", jsonl: "JSON Lines" };
 
@@ -42,7 +41,7 @@ function details(batch) {
     Deadline: allowed > 0 && `after ${duration(allowed)}`,
     Model: run.model,
     User: run.user,
-    Approvals: run.on_ask === "ASK_POLICY_WAIT" ? "waited for" : "denied",
+    "Calls that need approval": run.on_ask === "ASK_POLICY_WAIT" ? "wait" : "are denied",
     "Invalid rows": some(batch.invalid_count),
     "Rows with a denied call": some(batch.denied_count),
     "Rows with an unknown outcome": some(batch.unknown_outcome_count),
@@ -51,7 +50,6 @@ function details(batch) {
 
 /** @param {Batch} batch */
 function summary(batch) {
-  const isActive = !batch.end_time && batch.state !== "BATCH_STATE_UPLOADING";
   const body = h(
     "div",
     "padded stack",
@@ -59,7 +57,6 @@ function summary(batch) {
     facts(batchFigures(batch)),
     details(batch),
     obstacles(batch),
-    isActive && lacksWorkers() && h("p", { className: "hold-up", role: "status" }, "No worker is running, so no row can go on."),
     batch.deadline_exceeded && h("p", "hold-up", "The deadline passed, so the rows that had not ended were cancelled."),
   );
   return h("section", "card", body, budgetPart(batch));

@@ -34,7 +34,7 @@ await play({
     await shows(/Line 3: There are 1 cells?/);
     assert.doesNotMatch(await preview.textContent(), /--|skip_invalid/);
     await button("Start batch").click();
-    await see("The file cannot run yet. The preview says why.");
+    await see("Nothing was started. The preview says why.");
     await look("new-batch-mistakes");
     assert.deepEqual(await batches(), []);
   },
@@ -49,6 +49,7 @@ await play({
     await shows("2 rows will run.");
     assert.deepEqual(await preview.locator(".prompts .text").allTextContents(), ["Greet Ann\nfrom Köln", "Greet <b>Cy</b>\nfrom Oslo"]);
     await shows("1 row will be reported as failed");
+    assert.equal(await page.getByRole("alert").count(), 0, "the earlier refusal has gone");
     await look("new-batch");
     assert.deepEqual(await batches(), []);
 
