@@ -122,7 +122,7 @@ func awaitConversation(ctx context.Context, r *run, stored *storedRun) error {
 
 // awaitPayloads returns once an item has its attachments, however long the history that keeps them is down.
 func awaitPayloads(ctx context.Context, r *run, stored storedRun) error {
-	if !stored.lacksPayloads {
+	if !stored.needsBatchPayload() {
 		return nil
 	}
 	if err := r.awaitHistory(ctx, func() error { return r.loadPayloads(ctx, stored) }); err != nil {

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/agent"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -29,11 +28,13 @@ type storedRun struct {
 	// earlier has the earlier exchanges of the run's session, unless earlierErr says why not.
 	earlier    []*storev1.Exchange
 	earlierErr error
-	// lacksPayloads says that the entries are without their payloads, because those are in a history that is down.
-	lacksPayloads bool
 	// bytes is how much of all that the run keeps in memory.
 	bytes int64
 }
+
+// needsBatchPayload reports whether the run is an item whose attachments are in history. Since it may have to wait for
+// those, it gets its payloads only as it begins, when it can say so and be cancelled.
+func (s storedRun) needsBatchPayload() bool { return s.entries[0].GetBatchPayload() != "" }
 
 // load waits for room, and reads a claimed run. If only its payloads cannot be read, it returns the rest with the
 // error. If the worker begins to drain while the run waits, the error is errDraining.
@@ -76,12 +77,8 @@ func (r *run) read(ctx context.Context) (stored storedRun, err error) {
 			return storedRun{}, err
 		}
 	}
-	if goesOn || addsToSession {
+	if (goesOn || addsToSession) && !stored.needsBatchPayload() {
 		err = r.loadPayloads(allowance.Uncounted(uninterrupted), stored)
-	}
-	if errors.Is(err, history.ErrUnavailable) {
-		stored.lacksPayloads = true
-		return stored, nil
 	}
 	return stored, err
 }

@@ -15,6 +15,10 @@ import (
 // So if there is a history, an item's payload goes straight there, and its first entry has only the digest and the
 // size. The payload stays there until the batch is deleted: neither moving nor retrying the item copies it.
 
+// payloadReadsAtOnce leaves history connections for other reads when hundreds of items start together. Otherwise all
+// would wait in one line for a connection, and time out as if history were down.
+const payloadReadsAtOnce = 2
+
 // savePayloads commits the payloads of items in history, and leaves their digests in the entries. It must come before
 // the items are stored, so that no item is without its payload.
 func (s *Storage) savePayloads(ctx context.Context, batchID string, items []queue.NewRun) error {
@@ -49,12 +53,12 @@ func (s *Storage) chunksOf(entry *storev1.Entry) queue.ChunkReader {
 	if entry.GetBatchPayload() == "" {
 		return s
 	}
-	return batchPayload{history: s.history, batchID: entry.GetOrigin().GetBatchId(), digest: entry.GetBatchPayload()}
+	return batchPayload{storage: s, batchID: entry.GetOrigin().GetBatchId(), digest: entry.GetBatchPayload()}
 }
 
 // batchPayload is a payload that history keeps with a batch.
 type batchPayload struct {
-	history         *history.DB
+	storage         *Storage
 	batchID, digest string
 }
 
@@ -68,10 +72,15 @@ func (missingPayloadError) Unwrap() error { return queue.ErrNotFound }
 
 // ReadChunks implements [queue.ChunkReader].
 func (p batchPayload) ReadChunks(ctx context.Context, _ string, names []string) ([][]byte, error) {
-	if p.history == nil {
+	s := p.storage
+	if s.history == nil {
 		return nil, errHistoryAdded
 	}
-	chunks, err := p.history.ReadBatchPayload(ctx, p.batchID, p.digest, names)
+	if err := s.payloadReads.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.payloadReads.Release(1)
+	chunks, err := s.history.ReadBatchPayload(ctx, p.batchID, p.digest, names)
 	if errors.Is(err, history.ErrNotFound) {
 		return nil, missingPayloadError{}
 	}
