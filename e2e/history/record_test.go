@@ -87,6 +87,7 @@ func withoutLaterAdditions(a answers) answers {
 			fields, _ := message.(map[string]any)
 			delete(fields, "attachments")
 			delete(fields, "blockedByRunId")
+			delete(fields, "budgetSpent")
 		}
 		if !regexp.MustCompile(`^(GetSession|ListSessions|ListMessages)`).MatchString(question) {
 			continue
