@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel-dev/runnel/history"
+	"github.com/runnel-dev/runnel/internal/ledger"
 )
 
 func TestStoredSessionsGetTheLabelsOfTheirFirstRuns(t *testing.T) {
@@ -40,6 +41,8 @@ func TestStoredSessionsGetTheLabelsOfTheirFirstRuns(t *testing.T) {
 			"ALTER TABLE runnel_run_records DROP COLUMN parent_id",
 			"ALTER TABLE runnel_run_records DROP COLUMN root_id",
 			"CREATE VIEW runnel_runs AS SELECT id FROM runnel_run_records",
+			"DROP TABLE runnel_usage_totals",
+			"ALTER TABLE runnel_usage DROP COLUMN failed_runs",
 			"DELETE FROM runnel_migrations WHERE version_id >= 3",
 		} {
 			execute(t, pool, undo)
@@ -59,5 +62,32 @@ func TestStoredSessionsGetTheLabelsOfTheirFirstRuns(t *testing.T) {
 
 		db.delete(history.ScopeSession, "labelled", 1)
 		require.Zero(t, db.count("runnel_session_labels"))
+	})
+}
+
+func TestStoredUsageGetsItsTotals(t *testing.T) {
+	onBoth(t, func(t *testing.T, db fixture) {
+		const day = "2026-03-01"
+		var each, both ledger.Counts
+		for i := range each {
+			each[i] = int64(i + 1)
+			both[i] = 2 * each[i]
+		}
+		sheet := ledger.Sheet{SheetID: ledger.SheetID{Tenant: "acme", Day: day, Source: "0"}}
+		for _, user := range []string{"ann", "bob"} {
+			sheet.Rows = append(sheet.Rows, ledger.Row{Key: ledger.Key{User: user, Agent: "helper"}, Counts: each})
+		}
+		_, err := db.SaveSheet(ctx, sheet, 0)
+		require.NoError(t, err)
+		require.NoError(t, db.Close())
+		pool := connect(t, db.url)
+		execute(t, pool, "DROP TABLE runnel_usage_totals")
+		execute(t, pool, "DELETE FROM runnel_migrations WHERE version_id >= 6")
+		require.NoError(t, pool.Close())
+
+		query := ledger.Query{FirstDay: day, LastDay: day, GroupBy: ledger.Grouping{Agent: true}, Count: 10}
+		page := ledger.NewPage(query)
+		require.NoError(t, openFixture(t, db.url).AddUsage(ctx, query, nil, page))
+		require.Equal(t, []ledger.Row{{Key: ledger.Key{Agent: "helper"}, Counts: both}}, page.Rows())
 	})
 }

@@ -11,7 +11,8 @@ import (
 )
 
 var (
-	usageKeyColumns = []string{"day", "tenant", "source", "end_user", "agent", "model"}
+	usageKeyColumns  = []string{"day", "tenant", "source", "end_user", "agent", "model"}
+	totalsKeyColumns = []string{"day", "tenant", "source", "agent", "model"}
 	// usageCountColumns are in the order of [ledger.Counts].
 	usageCountColumns = []string{
 		"runs", "model_calls", "input_tokens", "output_tokens", "cost_nano_usd",
@@ -49,10 +50,7 @@ func (tx *transaction) raiseUsageRevision(tenant string) error {
 func (db *DB) SaveSheet(ctx context.Context, sheet ledger.Sheet, revision int64) (saved bool, _ error) {
 	rows := make([][]any, len(sheet.Rows))
 	for i, r := range sheet.Rows {
-		rows[i] = []any{sheet.Day, sheet.Tenant, sheet.Source, r.User, r.Agent, r.Model}
-		for _, count := range r.Counts {
-			rows[i] = append(rows[i], count)
-		}
+		rows[i] = withCounts(r.Counts, sheet.Day, sheet.Tenant, sheet.Source, r.User, r.Agent, r.Model)
 	}
 	var current int64
 	err := db.write(ctx, func(tx *transaction) error {
@@ -69,9 +67,41 @@ func (db *DB) SaveSheet(ctx context.Context, sheet ledger.Sheet, revision int64)
 		if err != nil {
 			return err
 		}
+		err = tx.saveTotals(sheet)
+		if err != nil {
+			return err
+		}
 		return tx.raiseUsageRevision(sheet.Tenant)
 	})
 	return err == nil && current == revision, err
+}
+
+// saveTotals stores a sheet's sums over its end users. Anonymizing a user leaves those as they are.
+func (tx *transaction) saveTotals(sheet ledger.Sheet) error {
+	totals := map[ledger.Key]ledger.Counts{}
+	for _, r := range sheet.Rows {
+		key := ledger.Key{Agent: r.Agent, Model: r.Model}
+		sum := totals[key]
+		sum.Add(r.Counts)
+		totals[key] = sum
+	}
+	var rows [][]any
+	for key, sum := range totals {
+		rows = append(rows, withCounts(sum, sheet.Day, sheet.Tenant, sheet.Source, key.Agent, key.Model))
+	}
+	err := tx.exec(`DELETE FROM runnel_usage_totals WHERE day = $1 AND tenant = $2 AND source = $3`,
+		sheet.Day, sheet.Tenant, sheet.Source)
+	if err != nil {
+		return err
+	}
+	return tx.insert("runnel_usage_totals", slices.Concat(totalsKeyColumns, usageCountColumns), rows)
+}
+
+func withCounts(counts ledger.Counts, values ...any) []any {
+	for _, count := range counts {
+		values = append(values, count)
+	}
+	return values
 }
 
 // AnonymizeUsage adds an end user's usage to the tenant's usage without a user, and deletes it. No sheet that was
@@ -178,9 +208,13 @@ func (db *DB) usageOfDay(query ledger.Query, day string, skipped []string) (stri
 		isLater := fmt.Sprintf("(%s) > (%s)", strings.Join(grouped, ", "), strings.Join(cursor, ", "))
 		conditions = append(conditions, isLater)
 	}
+	table := "runnel_usage_totals"
+	if query.User != "" || query.GroupBy.User {
+		table = "runnel_usage"
+	}
 	// With the one day among the groups, a sum of nothing has no row.
 	groups := strings.Join(append(grouped, "day"), ", ")
-	return fmt.Sprintf(`SELECT %s, %s FROM runnel_usage WHERE %s GROUP BY %[4]s ORDER BY %[4]s LIMIT %d`,
-		strings.Join(selected, ", "), eachCountColumn("CAST(sum(%s) AS BIGINT)"), allOf(conditions), groups,
+	return fmt.Sprintf(`SELECT %s, %s FROM %s WHERE %s GROUP BY %[5]s ORDER BY %[5]s LIMIT %d`,
+		strings.Join(selected, ", "), eachCountColumn("CAST(sum(%s) AS BIGINT)"), table, allOf(conditions), groups,
 		query.Count), args
 }
