@@ -23,11 +23,12 @@ type tab struct {
 	views   *json.Decoder
 }
 
-// step is what a tab is to do, in this order. All but URL are CSS selectors, and any may be empty.
+// step is what a tab is to do, in this order. All but URL and Shows are CSS selectors, and any may be empty.
 type step struct {
 	URL   string `json:"url,omitempty"`
 	Save  string `json:"save,omitempty"`  // a button that downloads a file
 	Until string `json:"until,omitempty"` // the step ends once this is painted
+	Shows string `json:"shows,omitempty"` // and once the view has this text, and no part of it is loading
 	Read  string `json:"read,omitempty"`  // elements whose text is read, after the timing has ended
 }
 

@@ -17,15 +17,17 @@ const browser = await chromium.launch({
 });
 
 /** Runs in the page. It does not poll, since asking for frames would add to the work being measured. */
-async function painted(selector) {
+async function painted({ until, shows }) {
   await new Promise((resolve) => {
     const check = () => {
-      if (!document.querySelector(selector)) return;
+      if (until && !document.querySelector(until)) return;
+      const main = document.querySelector("main");
+      if (shows && (!main?.textContent.includes(shows) || main.querySelector(".loading"))) return;
       observer.disconnect();
       resolve();
     };
     const observer = new MutationObserver(check);
-    observer.observe(document, { childList: true, subtree: true });
+    observer.observe(document, { childList: true, characterData: true, subtree: true });
     check();
   });
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -44,13 +46,13 @@ try {
   };
 
   for await (const line of createInterface({ input: process.stdin })) {
-    const { url, save, until, read } = JSON.parse(line);
+    const { url, save, until, shows, read } = JSON.parse(line);
     const before = await clocks();
     const began = performance.now();
     if (url) await page.goto(url, { waitUntil: "commit" });
     const [file] = save ? await Promise.all([page.waitForEvent("download"), page.dispatchEvent(save, "click")]) : [];
     const saved = file && (await stat(await file.path())).size;
-    if (until) await page.evaluate(painted, until);
+    if (until || shows) await page.evaluate(painted, { until, shows });
     const wall = performance.now() - began;
     const after = await clocks();
     const spent = (name) => 1000 * (after[name] - before[name]);
