@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { readDraft, writeDraft } from "./drafts.js";
+import { count } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -63,6 +64,19 @@ export function disclosure(name, summary, content) {
   const open = Boolean(readDraft(name));
   const ontoggle = (/** @type {Event} */ event) => writeDraft(name, /** @type {HTMLDetailsElement} */ (event.target).open ? "open" : "");
   return h("details", { open, ontoggle }, h("summary", "", summary), open && content());
+}
+
+/**
+ * The start of a long list, and a button that shows the rest.
+ * @template Item
+ * @param {string} name A draft's.
+ * @param {Item[]} items
+ * @param {number} limit
+ */
+export function firstOf(name, items, limit) {
+  if (items.length <= limit || readDraft(`all ${name}`)) return { shown: items };
+  const onclick = () => writeDraft(`all ${name}`, "shown");
+  return { shown: items.slice(0, limit), more: h("button", { className: "small", onclick }, `Show all ${count(items.length)}`) };
 }
 
 /**

@@ -1,11 +1,14 @@
 import { batchView } from "./batch.js";
 import { newBatchView } from "./batch-new.js";
+import { agentsView } from "./agents.js";
 import { batchesView } from "./batches.js";
 import { chatView } from "./chat.js";
 import { conversationsView } from "./conversations.js";
 import { inboxView } from "./inbox.js";
+import { overviewView } from "./overview.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { schedulesView } from "./schedules.js";
 import { startView } from "./start.js";
 import { workersView } from "./workers.js";
 
@@ -20,10 +23,13 @@ import { workersView } from "./workers.js";
  * @type {{name: string, label: string, view: View, item?: View, unlisted?: boolean}[]}
  */
 export const sections = [
+  { name: "overview", label: "Overview", view: overviewView },
   { name: "conversations", label: "Conversations", view: conversationsView, item: chatView },
   { name: "runs", label: "Runs", view: runsView, item: runView },
   { name: "inbox", label: "Inbox", view: inboxView },
   { name: "batches", label: "Batches", view: batchesView, item: batchView },
+  { name: "agents", label: "Agents", view: agentsView, item: agentsView },
+  { name: "schedules", label: "Schedules", view: schedulesView },
   { name: "workers", label: "Workers", view: workersView },
   { name: "new", label: "New run", view: startView, unlisted: true },
   { name: "new-batch", label: "New batch", view: newBatchView, unlisted: true },

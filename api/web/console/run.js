@@ -8,6 +8,19 @@ import { badge, facts } from "./parts.js";
 import { followEnd } from "./place.js";
 import { followRun, holdUp } from "./progress.js";
 import { Timeline } from "./timeline.js";
+import { runTree } from "./tree.js";
+
+/** @param {Run} run */
+function retryButton(run) {
+  if (run.retried_by) return h("a", { className: "button", href: path`#/runs/${run.retried_by}` }, "Open its retry");
+  if (run.state !== "RUN_STATE_FAILED" || run.parent_run_id) return undefined;
+  const retry = async (/** @type {AbortSignal} */ signal) => {
+    /** @type {Run} */
+    const { id } = await send("POST", path`/v1/runs/${run.id}:retry`);
+    if (!signal.aborted) location.hash = path`#/runs/${id}`;
+  };
+  return [action("retry").outcome(), action("retry").button("Retry", retry, "primary")];
+}
 
 /** @param {Run} run */
 function heading(run) {
@@ -19,6 +32,7 @@ function heading(run) {
     "row end",
     cancelling.outcome(),
     !run.end_time && cancelling.button("Cancel run", cancel, "danger"),
+    retryButton(run),
     run.session_id && !run.parent_run_id && h("a", { className: "button", href: `#/new?${reply}` }, "Next turn"),
   );
   return h("div", "title sticky", h("h1", "", run.agent), h("span", { role: "status" }, badge(run.state)), buttons);
@@ -28,6 +42,7 @@ function heading(run) {
 function identity(run) {
   return facts({
     Run: h("code", "", run.id),
+    "Retry of": run.retry_of && runLink(run.retry_of, run.retry_of),
     Parent: run.parent_run_id && runLink(run.parent_run_id, run.parent_run_id),
     Root: run.root_run_id !== run.parent_run_id && runLink(run.root_run_id, run.root_run_id),
     Session: run.session_id && h("a", { href: path`#/runs?session_id=${run.session_id}` }, run.session_id),
@@ -59,6 +74,6 @@ export function runView({ id, signal }) {
   return () =>
     loaded(summary, (run) => {
       followEnd(!run.end_time && !timeline.hasQuestion());
-      return [heading(run), h("div", "summary", identity(run), totals(run)), timeline.draw(run), holdUp(run)];
+      return [heading(run), h("div", "summary", identity(run), totals(run)), runTree(run), timeline.draw(run), holdUp(run)];
     });
 }

@@ -5,6 +5,7 @@ import { Calls } from "./calls.js";
 import { h } from "./dom.js";
 import { between, cost, count, joined, tokens } from "./format.js";
 import { Markdown } from "./markdown.js";
+import { modelRequest } from "./request.js";
 
 /** Steps are described, and laid out, in groups of this many. A group that is at rest costs nothing. */
 const groupSize = 50;
@@ -16,7 +17,7 @@ const groupSize = 50;
  * @typedef {object} Group
  * @property {Step[]} steps
  * @property {Child} [drawn] Its description, until an event changes it.
- * @property {boolean} [touched] Someone has clicked in it, so it may show an action's outcome.
+ * @property {boolean} [touched] Someone has clicked in it or opened a request, so it may change without an event.
  */
 
 /** @typedef {{step: Step, meta: string, since: string, text: Markdown, reasoning?: Markdown}} Turn */
@@ -51,6 +52,8 @@ export class Timeline {
   #lastText = "";
   #time = "";
   #previousTime = "";
+  /** How many requests a model has answered, which is how the server numbers them. */
+  #answered = 0;
 
   hasQuestion() {
     return this.#questions.size > 0;
@@ -128,13 +131,27 @@ export class Timeline {
     const word = end.state.replace("RUN_STATE_", "").toLowerCase();
     const text = end.error || (end.output !== this.#lastText && end.output);
     if (this.#turn) this.#turn.meta = "broke off";
-    this.#step(`end ${word}`, () => [head(`Run ${word}`), text && h("p", "text", text)]);
+    // A turn that broke off offers its request itself.
+    const unanswered = word === "failed" && !this.#turn ? this.#nextRequest("The request on which it failed") : undefined;
+    this.#step(`end ${word}`, (run) => [head(`Run ${word}`), text && h("p", "text", text), unanswered?.(run)]);
+  }
+
+  /**
+   * Returns the function that describes the next request to be answered, for the step that is added next.
+   * @param {string} [summary]
+   */
+  #nextRequest(summary) {
+    const number = this.#answered + 1;
+    const group = this.#openGroup();
+    return (/** @type {Run} */ run) => modelRequest(run.id, number, () => Object.assign(group, { touched: true }), summary);
   }
 
   #openTurn() {
     if (!this.#turn) {
-      const step = this.#step("turn", () => [
+      const request = this.#nextRequest();
+      const step = this.#step("turn", (run) => [
         head("Model", turn.meta),
+        request(run),
         turn.reasoning && h("details", { className: "reasoning", open: true }, h("summary", "", "Reasoning"), turn.reasoning.draw()),
         turn.text.draw(),
       ]);
@@ -158,6 +175,7 @@ export class Timeline {
   #finishTurn({ model, task, usage }) {
     if (!model && !this.#turn) return;
     const turn = this.#openTurn();
+    if (model) this.#answered++;
     turn.meta = joined(task, model, between(turn.since, this.#time), tokens(usage), cost(usage?.cost_usd));
     turn.reasoning?.finish();
     this.#lastText = turn.text.finish();
@@ -180,7 +198,9 @@ export class Timeline {
     const meta = joined(model, between(this.#turn?.since ?? this.#previousTime, this.#time), tokens(usage), cost(usage?.cost_usd));
     this.#dropTurn();
     const label = h("summary", "", "What the model gets in place of the oldest messages");
-    this.#step("turn", () => [head("Summary", meta), h("details", "reasoning", label, h("p", "text", summary))]);
+    const request = this.#nextRequest();
+    if (model) this.#answered++;
+    this.#step("turn", (run) => [head("Summary", meta), request(run), h("details", "reasoning", label, h("p", "text", summary))]);
   }
 
   /** @param {NonNullable<RunEvent["notice"]>} notice */
@@ -193,16 +213,22 @@ export class Timeline {
     this.#step("remark", () => h("p", "text muted", text));
   }
 
-  /**
-   * @param {string} kind
-   * @param {Step["draw"]} draw
-   */
-  #step(kind, draw) {
+  /** The group that the next step goes into. */
+  #openGroup() {
     let group = this.#groups.at(-1);
     if (!group || group.steps.length >= groupSize) {
       group = { steps: [] };
       this.#groups.push(group);
     }
+    return group;
+  }
+
+  /**
+   * @param {string} kind
+   * @param {Step["draw"]} draw
+   */
+  #step(kind, draw) {
+    const group = this.#openGroup();
     const step = { kind, time: this.#time, group, draw };
     group.steps.push(step);
     group.drawn = undefined;

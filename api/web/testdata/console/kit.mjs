@@ -15,7 +15,7 @@ const desktop = { width: 1120, height: 760 };
 const phone = { width: 390, height: 760 };
 
 /** Opens a tab that nothing checks for faults. */
-export const newPage = () => browser.newPage({ viewport: desktop, locale: "en-US" });
+export const newPage = (options) => browser.newPage({ viewport: desktop, locale: "en-US", ...options });
 
 /** The tab that the helpers below act on. It starts with KEY, and its clock runs but can be moved on. */
 export const page = await newPage();
