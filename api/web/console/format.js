@@ -1,5 +1,7 @@
 const number = new Intl.NumberFormat();
-const date = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const dateParts = /** @type {const} */ ({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const date = new Intl.DateTimeFormat(undefined, dateParts);
+const dateWithYear = new Intl.DateTimeFormat(undefined, { ...dateParts, year: "numeric" });
 const time = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
 const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
@@ -8,7 +10,11 @@ const cents = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD
 export const count = (value) => number.format(Number(value));
 
 /** @param {string | undefined} timestamp */
-export const when = (timestamp) => (timestamp ? date.format(new Date(timestamp)) : "");
+export function when(timestamp) {
+  if (!timestamp) return "";
+  const moment = new Date(timestamp);
+  return (moment.getFullYear() === new Date().getFullYear() ? date : dateWithYear).format(moment);
+}
 
 /** @param {number} ms Since 1970. */
 export const clock = (ms) => time.format(ms);

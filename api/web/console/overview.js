@@ -1,6 +1,7 @@
 import { columnChart, swatch } from "./chart.js";
 import { h } from "./dom.js";
 import { draft, dropDrafts } from "./drafts.js";
+import { cost } from "./format.js";
 import { live, loaded } from "./live.js";
 import { empty, field, table, title } from "./parts.js";
 import { steadyFeed } from "./steady.js";
@@ -17,11 +18,21 @@ const ranges = [7, 30, 90, 365];
 const whole = new Intl.NumberFormat();
 const compact = new Intl.NumberFormat(undefined, { notation: "compact" });
 const money = /** @type {const} */ ({ style: "currency", currency: "USD" });
-const exactDollars = new Intl.NumberFormat("en-US", { ...money, maximumFractionDigits: 9 });
 const roundDollars = new Intl.NumberFormat("en-US", { ...money, notation: "compact", maximumSignificantDigits: 3 });
 
-/** @param {number | bigint} nanos Billionths of a dollar. As text, they reach the formatter without being rounded. */
-const dollars = (nanos) => exactDollars.format(/** @type {`${number}`} */ (`${BigInt(nanos)}e-9`));
+/** @param {number | bigint} nanos Billionths of a dollar. */
+const dollars = (nanos) => cost(Number(nanos) / 1e9) || "$0";
+
+/**
+ * Returns a function that writes any of some amounts in full. All get the same number of decimals, so that they line up.
+ * @param {bigint[]} amounts In billionths of a dollar.
+ */
+function exactDollars(amounts) {
+  let decimals = 2;
+  while (amounts.some((nanos) => nanos % 10n ** BigInt(9 - decimals))) decimals++;
+  const { format } = new Intl.NumberFormat("en-US", { ...money, minimumFractionDigits: decimals });
+  return (/** @type {bigint} */ nanos) => format(/** @type {`${number}`} */ (`${nanos}e-9`)); // a number would be rounded
+}
 
 /** @param {import("./usage.js").Group} group Only a model can lack a name. */
 const labelOf = (group) => group.name || "no model";
@@ -110,11 +121,6 @@ function chartsOf(report) {
   ];
 }
 
-/** @param {import("./usage.js").Sums} sums */
-function cells({ runs, failed_runs: failed, input_tokens: input, output_tokens: output, cost_nano_usd: nanos }) {
-  return [...[runs, failed, input, output].map(whole.format), dollars(nanos)].map((text) => h("td", "number", text));
-}
-
 /**
  * @param {Report} report
  * @param {Grouping} by
@@ -122,6 +128,11 @@ function cells({ runs, failed_runs: failed, input_tokens: input, output_tokens: 
  */
 function totalsTable(report, by, query) {
   const { entries, more } = steadyFeed("groups", report.groups, (group) => group.name);
+  const inFull = exactDollars([report.total, ...entries.map(({ item }) => item.total)].map(measures.Cost));
+  const cells = (/** @type {import("./usage.js").Sums} */ sums) => {
+    const [runs, failures, input, output] = [sums.runs, sums.failed_runs, sums.input_tokens, sums.output_tokens].map(whole.format);
+    return [runs, failures, inFull(sums.cost_nano_usd), input, output].map((text) => h("td", "number", text));
+  };
   const colors = new Map(report.charted.map((group, i) => [group.name, `series-${i}`]));
   const rows = entries.map(({ key, item: group, gone }) => {
     const href = address(query, { [by]: key, by: by === "agent" ? "model" : "agent" });
@@ -133,7 +144,7 @@ function totalsTable(report, by, query) {
       cells(group.total),
     );
   });
-  const figures = ["Runs", "Failures", "Input tokens", "Output tokens", "Cost"].map((name) => [name, "number"]);
+  const figures = ["Runs", "Failures", "Cost", "Input tokens", "Output tokens"].map((name) => [name, "number"]);
   const columns = { [groupings[by]]: "", ...Object.fromEntries(figures) };
   const estimated = report.total.estimated_calls;
   return [

@@ -1,6 +1,6 @@
+import { agentsView } from "./agents.js";
 import { batchView } from "./batch.js";
 import { newBatchView } from "./batch-new.js";
-import { agentsView } from "./agents.js";
 import { batchesView } from "./batches.js";
 import { chatView } from "./chat.js";
 import { conversationsView } from "./conversations.js";

@@ -1,6 +1,6 @@
 import { path } from "./api.js";
 import { h } from "./dom.js";
-import { draft, dropDrafts } from "./drafts.js";
+import { draft, dropDrafts, readDraft, writeDraft } from "./drafts.js";
 import { between, clock, cost, when } from "./format.js";
 import { loaded } from "./live.js";
 import { badge, empty, field, option, pager, table, title } from "./parts.js";
@@ -66,10 +66,13 @@ function filterForm(query) {
   };
   const options = states.map((state) => option(`RUN_STATE_${state.toUpperCase()}`, state));
   const onchange = (/** @type {Event} */ event) => /** @type {HTMLSelectElement} */ (event.target).form?.requestSubmit();
+  // On a phone, the whole form would leave no room for the runs.
+  const folded = !readDraft("more filters") && [...query.keys()].every((name) => name === "search" || name === "page_token");
+  const unfold = h("button", { type: "button", className: "unfold", onclick: () => writeDraft("more filters", "shown") }, "More filters");
   const double = (/** @type {import("./dom.js").Child} */ child) => h("div", "double", child);
   return h(
     "form",
-    { className: "filters", role: "search", onsubmit: applyFilters },
+    { className: folded ? "filters folded" : "filters", role: "search", onsubmit: applyFilters },
     double(field("Text", h("input", { ...filter("search"), type: "search", placeholder: "in the input or the answer" }))),
     h("div", "times", field("Since", time("since")), field("Until", time("until"))),
     field("State", h("select", { ...filter("state"), onchange }, option("", "any"), options)),
@@ -84,6 +87,7 @@ function filterForm(query) {
       "div",
       "row",
       h("button", "", "Filter"),
+      unfold,
       h("a", { className: "button", href: "#/runs", onclick: () => dropDrafts("filter ") }, "Clear"),
     ),
   );

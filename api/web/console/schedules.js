@@ -38,13 +38,14 @@ function scheduleCard(schedule) {
   const buttons = h(
     "div",
     "row end",
+    firing.outcome(),
     h("a", { className: "button small", href: path`#/runs?label=${`schedule=${name}`}` }, "Its runs"),
     firing.button("Fire now", () => fire(name), "small"),
   );
   return h(
     "section",
     { key: name, className: "card padded stack entry", ariaLabel: name },
-    h("div", "head", h("h2", "", name), buttons, firing.outcome()),
+    h("div", "head", h("h2", "", name), buttons),
     facts({
       Cron: h("code", "", schedule.cron),
       Zone: schedule.time_zone,

@@ -3,7 +3,7 @@
 import { get, path } from "./api.js";
 import { h } from "./dom.js";
 import { Refusal } from "./errors.js";
-import { between, cost, joined } from "./format.js";
+import { between, cost } from "./format.js";
 import { live, loaded } from "./live.js";
 import { pageState } from "./page.js";
 import { badge, firstOf } from "./parts.js";
@@ -81,7 +81,8 @@ function childList({ run: parent, children }) {
       { href: path`#/runs/${run.id}` },
       h("span", "name clipped", run.agent),
       h("span", "clipped muted gist", run.input.slice(0, 200)),
-      h("span", "meta number", joined(between(run.create_time, run.end_time), cost(costOf(branch)))),
+      h("span", "meta optional", between(run.create_time, run.end_time)),
+      h("span", "meta", cost(costOf(branch))),
       badge(run.state),
     );
     return h("li", { key: run.id }, link, childList(branch));

@@ -3,9 +3,8 @@
 import assert from "node:assert/strict";
 import { EventEmitter, once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { api, button, CONSOLE, look, newPage, open, page, play, run, see, skip, soon } from "./kit.mjs";
+import { api, button, CONSOLE, look, newPage, onPhone, open, page, play, run, see, skip, soon } from "./kit.mjs";
 
-if (process.env.LIVEJS) await page.route("**/console/*", (r) => r.fulfill({ path: `.${new URL(r.request().url()).pathname}` })); // LIVEJS
 
 const link = (name, within = page) => within.getByRole("link", { name, exact: true });
 const card = (name) => page.getByRole("region", { name, exact: true });
@@ -54,7 +53,7 @@ await play({
     await page.waitForURL(`**/overview?${march}`);
     await page.reload();
     await see("Total");
-    assert.deepEqual(await totals(), ["Total", "102,300", "10,230", "92,070,000", "10,230,000", "$429.6601023"]);
+    assert.deepEqual(await totals(), ["Total", "102,300", "10,230", "$429.66010230", "92,070,000", "10,230,000"]);
     await page.getByRole("slider", { name: "Failures by day" }).focus();
     assert.match(await page.locator(".tip").textContent(), /^Mar 31, 2020330Others325/);
     await page.keyboard.press("Home");
@@ -96,6 +95,7 @@ await play({
     const fired = async () => (await api("/v1/runs?labels[schedule]=digest")).runs.length;
     await open("schedules");
     await see("Europe/Berlin");
+    await page.getByText(/^Feb 29, (\d{4}, )?01:00:00/).waitFor();
     await page.clock.setFixedTime(Date.now());
     await button("Fire now").dblclick();
     await see("Started a run.");
@@ -171,6 +171,11 @@ await play({
     assert.equal(await page.getByLabel("Since").inputValue(), "2020-01-01T05:30");
     await rowCount(2);
     await look("search");
+    await open("runs");
+    await onPhone(async () => {
+      await button("More filters").click();
+      await page.getByLabel("Since").waitFor();
+    });
     await page.getByLabel("Until").fill("2020-01-02T00:00");
     await button("Filter").click();
     await see("No run matches.");
