@@ -102,7 +102,8 @@ func TestInteropConsoleOverview(t *testing.T) {
 
 	many := server.NewMCPServer("many", "1")
 	for i := range 400 {
-		many.AddTool(mcp.NewTool(fmt.Sprintf("tool_%03d", i), mcp.WithDescription(fmt.Sprint("Does job ", i, "."))), nil)
+		description := mcp.WithDescription(fmt.Sprint("Does job ", i, "."))
+		many.AddTool(mcp.NewTool(fmt.Sprintf("tool_%03d", i), description), nil)
 	}
 	s.addServer(t, "many", server.NewStreamableHTTPServer(many, server.WithStateLess(true)))
 	const handy = "agents:\n  handy: {model: local/scripted, tools: [many], ask: [many, '!many__tool_001']}\n"

@@ -5,7 +5,6 @@ import { EventEmitter, once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { api, button, CONSOLE, look, newPage, onPhone, open, page, play, run, see, skip, soon } from "./kit.mjs";
 
-
 const link = (name, within = page) => within.getByRole("link", { name, exact: true });
 const card = (name) => page.getByRole("region", { name, exact: true });
 const summary = (text, within = page) => within.locator("summary", { hasText: text });
