@@ -46,7 +46,8 @@ func (x *exchange) openNewRun(
 		return nil, err
 	}
 	run.RequestId = requestID
-	if r.note.Stored {
+	// A request ID counts only within a session, so a run's successor has the same one whether or not it is stored.
+	if r.note.Stored || r.note.Predecessor != "" {
 		run.SessionId = sessionPrefix + cmp.Or(requestID, rand.Text())
 	}
 	return x.begin(ctx, r, run, secondChoice), nil

@@ -27,25 +27,8 @@ func (x *exchange) openSuccessor(ctx context.Context, r *request, predecessor *r
 	r.user = predecessor.GetUser() // the request need not name the user again
 	// The request ID finds an earlier try's run. Labels that count the tries would make each a different request.
 	r.repeat.resend = service.Resend{}
-	if err := x.checkStoredAlike(ctx, r, predecessor); err != nil {
-		return nil, err
-	}
 	refuseAnother := func() (*runnelv1.CreateRunRequest, error) { return nil, errAlreadyContinued }
 	return x.openNewRun(ctx, r, digest("successor", predecessor.GetId()), refuseAnother)
-}
-
-// checkStoredAlike refuses the one second successor that a request ID would let through. That counts only within a
-// session, and only a stored response has one.
-func (x *exchange) checkStoredAlike(ctx context.Context, r *request, predecessor *runnelv1.Run) error {
-	id, err := x.successorOf(ctx, predecessor)
-	if id == "" || err != nil {
-		return err
-	}
-	log, err := x.readLog(ctx, id, r.user)
-	if err == nil && log.note.Stored != r.note.Stored {
-		return errAlreadyContinued
-	}
-	return err
 }
 
 // successorOf returns the ID of a run's successor, or "".

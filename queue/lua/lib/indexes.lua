@@ -1,6 +1,6 @@
 -- INDEX, OWNED, WAITING_IN_PLACE and PARENTS follow the runs' records. They are brought up to date for many runs
 -- at once, with one command for each key, at the end of the call. Code that reads one of them calls
--- flush_indexes first.
+-- flush_indexes first, except for PARENTS, which is read only for what an earlier call has stored.
 
 local ENDED = ENDED_STATES -- the set of states, made once for each call
 
