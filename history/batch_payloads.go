@@ -3,8 +3,11 @@ package history
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 // This file keeps what the items of a batch bring with them, from their upload until the batch is deleted. A payload
@@ -26,8 +29,17 @@ func payloadKey(batchID, digest string) string { return payloadPrefix + batchID 
 func afterPayloadsOf(batchID string) string { return payloadPrefix + batchID + "0" }
 
 // SaveBatchPayloads stores the chunks of some payloads, by their digests, in one transaction. It skips those that are
-// stored already, and all of them if the batch has been deleted.
+// stored already, and all of them if the batch has been deleted. An upload is of any size, so it is refused before it
+// has filled the disk: see [IsFull].
 func (db *DB) SaveBatchPayloads(ctx context.Context, tenant, batchID string, payloads map[string][]Chunk) error {
+	free, err := db.dialect.freeBytes()
+	if err != nil {
+		return db.problem(diskFailed, err)
+	}
+	if free < db.limits.reserve {
+		return db.problem(diskFull, fmt.Errorf("the last %s are not for uploads", humanize.IBytes(db.limits.reserve)))
+	}
+
 	// Compression comes first, so that other writers do not wait for it.
 	var keys []string
 	rowsByKey := make(map[string][][]any, len(payloads))

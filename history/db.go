@@ -56,13 +56,15 @@ type dialect interface {
 	insert(tx *transaction, table string, columns []string, rows [][]any) error
 	// reclaim clears away what deletions have left in the database's files.
 	reclaim(ctx context.Context, db *DB) error
+	// freeBytes returns the room on the database's disk, or the largest number if that is out of sight.
+	freeBytes() (uint64, error)
 	// diagnose explains an error of the driver.
 	diagnose(err error) diagnosis
 	// String names the database for a log, without any secret.
 	String() string
 }
 
-// limits bound the time of every call.
+// limits bound what every call may take.
 type limits struct {
 	read  time.Duration // for a query outside a transaction, and for connecting
 	write time.Duration // for each step of a transaction
@@ -71,6 +73,8 @@ type limits struct {
 	idle time.Duration
 	// search is how long a listing looks for matches before it returns what it has.
 	search time.Duration
+	// reserve is how many bytes of the disk an upload leaves free. By default Redis needs the same disk.
+	reserve uint64
 }
 
 var defaultLimits = limits{
@@ -79,6 +83,8 @@ var defaultLimits = limits{
 	lock:   15 * time.Second,
 	idle:   10 * time.Second,
 	search: time.Second,
+
+	reserve: 512 << 20,
 }
 
 const maxReaders = 8

@@ -46,10 +46,21 @@ func NotReady(err error) bool {
 	return ok && problem.passing
 }
 
+// IsDamaged reports whether an error says that what was asked for cannot be read until a backup is restored.
+func IsDamaged(err error) bool { return damaged.explains(err) }
+
+// IsFull reports whether an error says that the database's disk has no room for what was to be written.
+func IsFull(err error) bool { return diskFull.explains(err) }
+
 // diagnosis is one kind of Problem.
 type diagnosis struct {
 	cause, remedy string
 	passing       bool // it may go away by itself
+}
+
+func (d diagnosis) explains(err error) bool {
+	problem, ok := errors.AsType[*Problem](err)
+	return ok && problem.Cause == d.cause
 }
 
 var (

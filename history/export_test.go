@@ -27,6 +27,9 @@ func (db *DB) SetClockAhead(d time.Duration) {
 	db.now = func() time.Time { return time.Now().Add(d) }
 }
 
+// SetReserve sets how many bytes of the disk an upload leaves free.
+func (db *DB) SetReserve(bytes uint64) { db.limits.reserve = bytes }
+
 // ExecOnWriter runs a statement on the connection that writes.
 func (db *DB) ExecOnWriter(statement string) error {
 	_, err := db.writer.Exec(statement)

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"strconv"
 	"strings"
@@ -164,6 +165,8 @@ func columnOf[T any](rows [][]any, index int) []T {
 
 // reclaim leaves the work to autovacuum.
 func (p *postgres) reclaim(context.Context, *DB) error { return nil }
+
+func (p *postgres) freeBytes() (uint64, error) { return math.MaxUint64, nil }
 
 // sqlStates has the diagnoses of Postgres's error codes, and of their classes, which are the first two characters.
 var sqlStates = map[string]diagnosis{

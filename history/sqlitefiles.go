@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -18,6 +19,12 @@ const (
 	// shrinkTime is how long one Tidy gives pages back. The next goes on.
 	shrinkTime = 10 * time.Second
 )
+
+func (s *sqlite) freeBytes() (uint64, error) {
+	var disk syscall.Statfs_t
+	err := syscall.Statfs(filepath.Dir(s.path), &disk)
+	return disk.Bavail * uint64(disk.Bsize), os.NewSyscallError("statfs", err)
+}
 
 // reclaim relies on secure_delete and gapCleaner, which overwrite content. The overwritten pages are in the WAL at
 // first, behind their earlier states, so the WAL must be copied to the file and emptied.

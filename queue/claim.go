@@ -75,9 +75,8 @@ func (c *Claim) Context() context.Context { return c.ctx }
 // Tenant returns whose run it is.
 func (c *Claim) Tenant() string { return c.tenant }
 
-// Log returns the entries that the run had when it was claimed. With payloads, it also loads those that
-// are needed to continue the run. If only those cannot be read, it returns the entries with the error.
-func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entry, err error) {
+// Log returns the entries that the run had when it was claimed. They lack their payloads.
+func (c *Claim) Log(ctx context.Context) (entries []*storev1.Entry, _ error) {
 	if c.claimedLength == 0 {
 		return nil, NoLogError(c.RunID)
 	}
@@ -108,10 +107,7 @@ func (c *Claim) Log(ctx context.Context, payloads bool) (entries []*storev1.Entr
 	c.meter = newMeter(entries)
 	c.asks = trackAsks(entries)
 	c.mu.Unlock()
-	if payloads {
-		err = LoadPayloads(ctx, c.p, WithoutWholeResults(entries))
-	}
-	return entries, err
+	return entries, nil
 }
 
 // Paused reports whether the run's batch had spent its budget at the last commit.

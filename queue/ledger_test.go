@@ -35,7 +35,7 @@ func endingAt(at time.Time) []*storev1.Entry {
 func claimFor(t *testing.T, q *queue.Queue, claims <-chan *queue.Claim, user string) *queue.Claim {
 	create(t, q, &runnelv1.CreateRunRequest{User: user, RequestId: fmt.Sprint(time.Now().UnixNano())})
 	claim := receive(t, claims)
-	_, err := claim.Log(t.Context(), false)
+	_, err := claim.Log(t.Context())
 	require.NoError(t, err)
 	return claim
 }

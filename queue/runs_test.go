@@ -138,7 +138,7 @@ func TestADeadWorkersRunIsTakenOver(t *testing.T) {
 		require.Equal(t, id, claim.RunID)
 		require.True(t, claim.Takeover)
 		require.Equal(t, 1, claim.Crashes)
-		log, err := claim.Log(t.Context(), true)
+		log, err := claim.Log(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, "kept", log[1].GetEvent().GetTextDelta().GetText())
 	})

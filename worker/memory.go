@@ -50,7 +50,7 @@ func (r *run) load() (storedRun, error) {
 // read is an [allowance.Read].
 func (r *run) read(ctx context.Context) (stored storedRun, err error) {
 	uninterrupted := context.WithoutCancel(ctx)
-	stored.entries, err = r.claim.Log(uninterrupted, false)
+	stored.entries, err = r.claim.Log(uninterrupted)
 	if err != nil {
 		return storedRun{}, err
 	}

@@ -170,7 +170,7 @@ func fill(b *testing.B, url string, store *redis.Client, runs int) {
 }
 
 func endStored(ctx context.Context, claim *queue.Claim) error {
-	log, err := claim.Log(ctx, true)
+	log, err := claim.Log(ctx)
 	if err != nil {
 		return err
 	}

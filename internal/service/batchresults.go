@@ -128,9 +128,10 @@ func (r *resultStream) sendAll(ctx context.Context, next int64, wait bool) error
 
 // sendInState is sendAll for the items in the stream's state. Of the others it reads only the IDs.
 func (r *resultStream) sendInState(ctx context.Context, next int64) error {
+	var found int64
 	for count := itemPage; ; count = min(4*count, scannedAtOnce) {
-		_, items, err := r.readItems(ctx, next, count)
-		if err != nil || len(items) == 0 {
+		batch, items, err := r.readItems(ctx, next, count)
+		if err != nil || len(items) == 0 || hasNoMore(batch, r.state, found) {
 			return err
 		}
 		next += int64(len(items))
@@ -139,6 +140,7 @@ func (r *resultStream) sendInState(ctx context.Context, next int64) error {
 			return err
 		}
 		items = slices.DeleteFunc(items, func(item itemRun) bool { return !inState[item.runID] })
+		found += int64(len(items))
 		for len(items) > 0 {
 			sent, _, err := r.sendPage(ctx, items[:min(len(items), itemPage, r.left)], false)
 			if err != nil {
@@ -146,6 +148,29 @@ func (r *resultStream) sendInState(ctx context.Context, next int64) error {
 			}
 			items = items[max(sent, 1):] // if none was sent, the first has just been deleted
 		}
+	}
+}
+
+// hasNoMore reports whether a search for a batch's items in a state can stop, having found so many. While the batch
+// runs, those may have left the state since.
+func hasNoMore(batch *runnelv1.Batch, state runnelv1.RunState, found int64) bool {
+	most := mostInState(batch, state)
+	return most == 0 || batch.GetEndTime() != nil && found >= most
+}
+
+// mostInState returns how many of a batch's items can be in a state.
+func mostInState(batch *runnelv1.Batch, state runnelv1.RunState) int64 {
+	switch state {
+	case runnelv1.RunState_RUN_STATE_SUCCEEDED:
+		return batch.GetSucceededCount()
+	case runnelv1.RunState_RUN_STATE_FAILED:
+		return batch.GetFailedCount()
+	case runnelv1.RunState_RUN_STATE_CANCELLED:
+		return batch.GetCancelledCount()
+	case runnelv1.RunState_RUN_STATE_WAITING:
+		return batch.GetWaitingCount()
+	default:
+		return batch.GetStoredCount() - batch.GetSucceededCount() - batch.GetFailedCount() - batch.GetCancelledCount()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"fmt"
 
 	"github.com/runnel-dev/runnel/history"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
@@ -14,10 +15,6 @@ import (
 // All items of a batch are stored before the first one runs, and their attachments can be far larger than Redis.
 // So if there is a history, an item's payload goes straight there, and its first entry has only the digest and the
 // size. The payload stays there until the batch is deleted: neither moving nor retrying the item copies it.
-
-// payloadReadsAtOnce leaves history connections for other reads when hundreds of items start together. Otherwise all
-// would wait in one line for a connection, and time out as if history were down.
-const payloadReadsAtOnce = 2
 
 // savePayloads commits the payloads of items in history, and leaves their digests in the entries. It must come before
 // the items are stored, so that no item is without its payload.
@@ -45,7 +42,11 @@ func (s *Storage) savePayloads(ctx context.Context, batchID string, items []queu
 	if len(payloads) == 0 {
 		return nil
 	}
-	return s.history.SaveBatchPayloads(ctx, items[0].Created.GetOrigin().GetTenant(), batchID, payloads)
+	err := s.history.SaveBatchPayloads(ctx, items[0].Created.GetOrigin().GetTenant(), batchID, payloads)
+	if history.IsFull(err) { // an upload that does not fit is removed, and one that met an outage is kept
+		return fmt.Errorf("%w to take the batch's attachments; free some space on the history's disk", queue.ErrFull)
+	}
+	return err
 }
 
 // chunksOf returns the reader that has the chunks of an entry's payload.
@@ -66,7 +67,7 @@ type batchPayload struct {
 type missingPayloadError struct{}
 
 func (missingPayloadError) Error() string {
-	return "the item's attachments are missing from the history"
+	return "the item's attachments are missing from the history, or damaged"
 }
 func (missingPayloadError) Unwrap() error { return queue.ErrNotFound }
 
@@ -76,14 +77,14 @@ func (p batchPayload) ReadChunks(ctx context.Context, _ string, names []string) 
 	if s.history == nil {
 		return nil, errHistoryAdded
 	}
-	if err := s.payloadReads.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer s.payloadReads.Release(1)
-	chunks, err := s.history.ReadBatchPayload(ctx, p.batchID, p.digest, names)
-	if errors.Is(err, history.ErrNotFound) {
-		return nil, missingPayloadError{}
-	}
+	var chunks [][]byte
+	err := s.payloadReads.do(ctx, func() (err error) {
+		chunks, err = s.history.ReadBatchPayload(ctx, p.batchID, p.digest, names)
+		if errors.Is(err, history.ErrNotFound) || history.IsDamaged(err) {
+			return missingPayloadError{}
+		}
+		return err
+	})
 	return chunks, err
 }
 

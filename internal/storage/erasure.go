@@ -20,6 +20,10 @@ func (s *Storage) EraseUser(ctx context.Context, tenant, user string) (queue.Ope
 		if err := s.applyAllDeletions(ctx); err != nil {
 			return open, err
 		}
+		// Nothing says whose a lost batch was. If it was theirs, its runs have just been deleted.
+		if err := s.DeleteOrphanedPayloads(ctx); err != nil {
+			return open, err
+		}
 	}
 	_ = s.ReleasePins(ctx, 0) // a task may still name a session of theirs; the workers try again what fails
 	// This comes last, because only now can none of the user's runs spend any more.

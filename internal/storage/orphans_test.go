@@ -129,7 +129,8 @@ func TestThePayloadsOfALostBatchAreDeleted(t *testing.T) {
 		require.NoError(t, Adopt(ctx, f.Queue, f.history))
 		kept := upload()
 
-		require.NoError(t, f.DeleteOrphanedPayloads(ctx))
+		_, err := f.EraseUser(ctx, tenant, "kim") // it does not wait for the hourly chore
+		require.NoError(t, err)
 		first, err := f.history.NextBatchWithPayloads(ctx, "")
 		require.NoError(t, err)
 		require.Equal(t, kept, first)

@@ -16,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/runnel-dev/runnel/history"
 	"github.com/runnel-dev/runnel/internal/base/sleep"
 	"github.com/runnel-dev/runnel/queue"
@@ -30,12 +28,12 @@ type Storage struct {
 
 	recallingBatch      sync.Mutex
 	areSessionsLabelled atomic.Bool // see labelOldSessions
-	payloadReads        *semaphore.Weighted
+	payloadReads        *readLine
 }
 
 // New returns the storage of a queue and its history, which may be nil. Call [Pair] first.
 func New(q *queue.Queue, db *history.DB) *Storage {
-	return &Storage{Queue: q, history: db, payloadReads: semaphore.NewWeighted(payloadReadsAtOnce)}
+	return &Storage{Queue: q, history: db, payloadReads: newReadLine()}
 }
 
 // errHistoryAdded is for a process that was already running when another gave the store a history.
