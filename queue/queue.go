@@ -112,6 +112,13 @@ func (q *Queue) Healthy() bool { return q.store.Healthy() }
 // Memory returns the bytes that the store uses and may use. A limit of 0 is unknown.
 func (q *Queue) Memory() (used, limit int64) { return q.store.Memory() }
 
+// HasLivingWorker reports whether any worker is alive. Workers cannot tell, since only a living one removes the dead.
+func (q *Queue) HasLivingWorker(ctx context.Context) (found bool, _ error) {
+	reply, err := q.partitions[0].runner.Call(ctx, "has_living_worker", q.opts.Lease.Milliseconds())
+	reply.Scan(&found)
+	return found, err
+}
+
 // Workers returns the IDs of the workers, in order. One that has just died may be among them.
 func (q *Queue) Workers(ctx context.Context) ([]string, error) {
 	workers, err := q.partitions[0].callForList(ctx, "list_workers")

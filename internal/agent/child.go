@@ -145,14 +145,17 @@ func (r *Record) totalUsage() *runnelv1.Usage {
 func (r *Record) NoteDescendantsUsage(usage *runnelv1.Usage) { r.family.liveUsage = usage }
 
 // awaitChildren returns the entry with which the run leaves its worker while only its children have work to do.
-func (r *Record) awaitChildren() *Entry {
-	if blocked := r.family.blocked; blocked != nil {
-		return r.WaitForBudget(blocked.GetMonthlyBudget())
+func (m *Machine) awaitChildren() *Entry {
+	if monthly := m.family.blocked.GetMonthlyBudget(); monthly != nil {
+		return m.WaitForBudget(monthly)
 	}
-	awaited := &runnelv1.ChildrenAwaited{RunIds: r.OpenChildren()}
+	if m.family.blocked != nil {
+		return m.waitForOwnBudget()
+	}
+	awaited := &runnelv1.ChildrenAwaited{RunIds: m.OpenChildren()}
 	return &Entry{
 		Event:    &runnelv1.Event{Kind: &runnelv1.Event_ChildrenAwaited{ChildrenAwaited: awaited}},
-		Children: r.children(),
+		Children: m.children(),
 	}
 }
 

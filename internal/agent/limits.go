@@ -54,6 +54,17 @@ func (r *Record) budgetSpent(definition *Definition) bool {
 		maxCost > 0 && spent.GetCostUsd() >= maxCost
 }
 
+// waitForOwnBudget returns the run_waiting entry for a spent budget that is not a monthly one. The entry has the
+// agent's budget as the run began with it, which the configuration may no longer show.
+func (m *Machine) waitForOwnBudget() *Entry {
+	entry := m.WaitForBudget(nil)
+	if definition := m.plan.Definition; definition.BudgetTokens > 0 || definition.BudgetUSD > 0 {
+		budget := &runnelv1.Budget{Tokens: definition.BudgetTokens, CostUsd: definition.BudgetUSD}
+		entry.GetEvent().GetRunWaiting().AgentBudget = budget
+	}
+	return entry
+}
+
 // TimeLimit returns the run's limit on running time: the lower of the agent's and the request's.
 func (r *Record) TimeLimit(definition *Definition) time.Duration {
 	_, limit := definition.Limits()

@@ -270,7 +270,7 @@ func (m *Machine) turnStep() Step {
 	case m.Parent() != nil:
 		return m.askForBudget()
 	default:
-		return Step{Wait: m.WaitForBudget(nil)}
+		return Step{Wait: m.waitForOwnBudget()}
 	}
 }
 

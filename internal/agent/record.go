@@ -332,6 +332,7 @@ func (r *Record) Run(state runnelv1.RunState) *runnelv1.Run {
 		// If other entries have followed the run_waiting, the run can only be waiting for its calls.
 		run.WaitReason = cmp.Or(r.waiting.GetReason(), runnelv1.WaitReason_WAIT_REASON_TOOL_CALLS)
 		run.MonthlyBudget = r.waiting.GetMonthlyBudget()
+		run.AgentBudget = r.waiting.GetAgentBudget()
 	}
 	return run
 }

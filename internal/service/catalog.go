@@ -19,7 +19,7 @@ const toolsTimeout = 15 * time.Second
 
 // ListAgents returns the agents that the principal's tenant may run, ordered by name.
 func (s *Service) ListAgents(
-	ctx context.Context, principal Principal, _ *runnelv1.ListAgentsRequest,
+	ctx context.Context, principal Principal, request *runnelv1.ListAgentsRequest,
 ) (_ *runnelv1.ListAgentsResponse, err error) {
 	defer s.translate(ctx, "ListAgents", &err)
 	if err := principal.authorize(mayFollow); err != nil {
@@ -29,6 +29,13 @@ func (s *Service) ListAgents(
 	reply := new(runnelv1.ListAgentsResponse)
 	for _, name := range settings.grantedAgents(principal.Tenant) {
 		reply.Agents = append(reply.Agents, showAgent(name, settings.Agents[name]))
+	}
+	if request.GetCheckWorkers() {
+		hasWorker, err := s.queue.HasLivingWorker(ctx)
+		if err != nil {
+			return nil, err
+		}
+		reply.NoWorker = !hasWorker
 	}
 	s.redact(reply.ProtoReflect())
 	return reply, nil

@@ -478,7 +478,9 @@ func (x *ServerStatus) GetWarnings() []string {
 
 // The request for all agents.
 type ListAgentsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also find out whether any worker is there to run them.
+	CheckWorkers  bool `protobuf:"varint,1,opt,name=check_workers,json=checkWorkers,proto3" json:"check_workers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -513,11 +515,20 @@ func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
 	return file_runnel_v1_catalog_service_proto_rawDescGZIP(), []int{4}
 }
 
+func (x *ListAgentsRequest) GetCheckWorkers() bool {
+	if x != nil {
+		return x.CheckWorkers
+	}
+	return false
+}
+
 // The caller's agents.
 type ListAgentsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Ordered by name.
-	Agents        []*Agent `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	Agents []*Agent `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	// With check_workers: no worker is running, so no run can go on.
+	NoWorker      bool `protobuf:"varint,2,opt,name=no_worker,json=noWorker,proto3" json:"no_worker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,6 +568,13 @@ func (x *ListAgentsResponse) GetAgents() []*Agent {
 		return x.Agents
 	}
 	return nil
+}
+
+func (x *ListAgentsResponse) GetNoWorker() bool {
+	if x != nil {
+		return x.NoWorker
+	}
+	return false
 }
 
 // Which tools to list.
@@ -1214,10 +1232,12 @@ const file_runnel_v1_catalog_service_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\n" +
 	" \x01(\tR\tlastError\x12\x1a\n" +
-	"\bwarnings\x18\v \x03(\tR\bwarnings\"\x13\n" +
-	"\x11ListAgentsRequest\">\n" +
+	"\bwarnings\x18\v \x03(\tR\bwarnings\"8\n" +
+	"\x11ListAgentsRequest\x12#\n" +
+	"\rcheck_workers\x18\x01 \x01(\bR\fcheckWorkers\"[\n" +
 	"\x12ListAgentsResponse\x12(\n" +
-	"\x06agents\x18\x01 \x03(\v2\x10.runnel.v1.AgentR\x06agents\"s\n" +
+	"\x06agents\x18\x01 \x03(\v2\x10.runnel.v1.AgentR\x06agents\x12\x1b\n" +
+	"\tno_worker\x18\x02 \x01(\bR\bnoWorker\"s\n" +
 	"\x10ListToolsRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x16\n" +
 	"\x06server\x18\x02 \x01(\tR\x06server\x12\x12\n" +

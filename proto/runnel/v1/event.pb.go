@@ -1578,7 +1578,9 @@ type RunWaiting struct {
 	// With WAIT_REASON_BUDGET: the monthly budget that is spent. Unset if it is the run's own budget.
 	MonthlyBudget *MonthlyBudget `protobuf:"bytes,5,opt,name=monthly_budget,json=monthlyBudget,proto3" json:"monthly_budget,omitempty"`
 	// If the run has children: usage together with that of the children that have ended, and their descendants.
-	TotalUsage    *Usage `protobuf:"bytes,6,opt,name=total_usage,json=totalUsage,proto3" json:"total_usage,omitempty"`
+	TotalUsage *Usage `protobuf:"bytes,6,opt,name=total_usage,json=totalUsage,proto3" json:"total_usage,omitempty"`
+	// With the run's own budget: the agent's, if it has one. Its limits apply where the run's budget has none.
+	AgentBudget   *Budget `protobuf:"bytes,7,opt,name=agent_budget,json=agentBudget,proto3" json:"agent_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1651,6 +1653,13 @@ func (x *RunWaiting) GetMonthlyBudget() *MonthlyBudget {
 func (x *RunWaiting) GetTotalUsage() *Usage {
 	if x != nil {
 		return x.TotalUsage
+	}
+	return nil
+}
+
+func (x *RunWaiting) GetAgentBudget() *Budget {
+	if x != nil {
+		return x.AgentBudget
 	}
 	return nil
 }
@@ -1978,7 +1987,7 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\vchild_usage\x18\a \x01(\v2\x10.runnel.v1.UsageR\n" +
 	"childUsage\"*\n" +
 	"\x0fChildrenAwaited\x12\x17\n" +
-	"\arun_ids\x18\x01 \x03(\tR\x06runIds\"\xc9\x02\n" +
+	"\arun_ids\x18\x01 \x03(\tR\x06runIds\"\xff\x02\n" +
 	"\n" +
 	"RunWaiting\x12-\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x15.runnel.v1.WaitReasonR\x06reason\x128\n" +
@@ -1987,7 +1996,8 @@ const file_runnel_v1_event_proto_rawDesc = "" +
 	"\x05usage\x18\x04 \x01(\v2\x10.runnel.v1.UsageR\x05usage\x12?\n" +
 	"\x0emonthly_budget\x18\x05 \x01(\v2\x18.runnel.v1.MonthlyBudgetR\rmonthlyBudget\x121\n" +
 	"\vtotal_usage\x18\x06 \x01(\v2\x10.runnel.v1.UsageR\n" +
-	"totalUsage\"\f\n" +
+	"totalUsage\x124\n" +
+	"\fagent_budget\x18\a \x01(\v2\x11.runnel.v1.BudgetR\vagentBudget\"\f\n" +
 	"\n" +
 	"RunResumed\"\xd0\x02\n" +
 	"\vRunFinished\x12)\n" +
@@ -2117,16 +2127,17 @@ var file_runnel_v1_event_proto_depIdxs = []int32{
 	24, // 38: runnel.v1.RunWaiting.usage:type_name -> runnel.v1.Usage
 	30, // 39: runnel.v1.RunWaiting.monthly_budget:type_name -> runnel.v1.MonthlyBudget
 	24, // 40: runnel.v1.RunWaiting.total_usage:type_name -> runnel.v1.Usage
-	31, // 41: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
-	24, // 42: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
-	32, // 43: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
-	24, // 44: runnel.v1.RunFinished.total_usage:type_name -> runnel.v1.Usage
-	0,  // 45: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	22, // 41: runnel.v1.RunWaiting.agent_budget:type_name -> runnel.v1.Budget
+	31, // 42: runnel.v1.RunFinished.state:type_name -> runnel.v1.RunState
+	24, // 43: runnel.v1.RunFinished.usage:type_name -> runnel.v1.Usage
+	32, // 44: runnel.v1.RunFinished.end_reason:type_name -> runnel.v1.EndReason
+	24, // 45: runnel.v1.RunFinished.total_usage:type_name -> runnel.v1.Usage
+	0,  // 46: runnel.v1.Notice.kind:type_name -> runnel.v1.NoticeKind
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_event_proto_init() }

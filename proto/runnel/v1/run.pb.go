@@ -493,7 +493,9 @@ type Run struct {
 	// The model that its request chose, if any.
 	Model string `protobuf:"bytes,31,opt,name=model,proto3" json:"model,omitempty"`
 	// The files that came with its input. ListRuns leaves them out.
-	Attachments   []*AttachmentInfo `protobuf:"bytes,32,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	Attachments []*AttachmentInfo `protobuf:"bytes,32,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// While the run waits for its own budget: the agent's, if it has one. Its limits apply where budget has none.
+	AgentBudget   *Budget `protobuf:"bytes,33,opt,name=agent_budget,json=agentBudget,proto3" json:"agent_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -748,6 +750,13 @@ func (x *Run) GetModel() string {
 func (x *Run) GetAttachments() []*AttachmentInfo {
 	if x != nil {
 		return x.Attachments
+	}
+	return nil
+}
+
+func (x *Run) GetAgentBudget() *Budget {
+	if x != nil {
+		return x.AgentBudget
 	}
 	return nil
 }
@@ -1433,7 +1442,7 @@ var File_runnel_v1_run_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_proto_rawDesc = "" +
 	"\n" +
-	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\n" +
+	"\x13runnel/v1/run.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\n" +
 	"\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
@@ -1477,7 +1486,8 @@ const file_runnel_v1_run_proto_rawDesc = "" +
 	"totalUsage\x12)\n" +
 	"\x11blocked_by_run_id\x18\x1e \x01(\tR\x0eblockedByRunId\x12\x14\n" +
 	"\x05model\x18\x1f \x01(\tR\x05model\x12;\n" +
-	"\vattachments\x18  \x03(\v2\x19.runnel.v1.AttachmentInfoR\vattachments\x1a9\n" +
+	"\vattachments\x18  \x03(\v2\x19.runnel.v1.AttachmentInfoR\vattachments\x124\n" +
+	"\fagent_budget\x18! \x01(\v2\x11.runnel.v1.BudgetR\vagentBudget\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe1\x01\n" +
@@ -1651,20 +1661,21 @@ var file_runnel_v1_run_proto_depIdxs = []int32{
 	15, // 11: runnel.v1.Run.start_time:type_name -> google.protobuf.Timestamp
 	7,  // 12: runnel.v1.Run.total_usage:type_name -> runnel.v1.Usage
 	13, // 13: runnel.v1.Run.attachments:type_name -> runnel.v1.AttachmentInfo
-	0,  // 14: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
-	15, // 15: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
-	15, // 16: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
-	8,  // 17: runnel.v1.MonthlyBudget.limit:type_name -> runnel.v1.Budget
-	4,  // 18: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
-	12, // 19: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
-	16, // 20: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
-	11, // 21: runnel.v1.ToolCall.path:type_name -> runnel.v1.Descendant
-	15, // 22: runnel.v1.ToolCall.answer_deadline:type_name -> google.protobuf.Timestamp
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	8,  // 14: runnel.v1.Run.agent_budget:type_name -> runnel.v1.Budget
+	0,  // 15: runnel.v1.Delay.cause:type_name -> runnel.v1.DelayCause
+	15, // 16: runnel.v1.Delay.start_time:type_name -> google.protobuf.Timestamp
+	15, // 17: runnel.v1.Delay.give_up_time:type_name -> google.protobuf.Timestamp
+	8,  // 18: runnel.v1.MonthlyBudget.limit:type_name -> runnel.v1.Budget
+	4,  // 19: runnel.v1.ToolCall.state:type_name -> runnel.v1.ToolCallState
+	12, // 20: runnel.v1.ToolCall.result:type_name -> runnel.v1.ToolResult
+	16, // 21: runnel.v1.ToolCall.duration:type_name -> google.protobuf.Duration
+	11, // 22: runnel.v1.ToolCall.path:type_name -> runnel.v1.Descendant
+	15, // 23: runnel.v1.ToolCall.answer_deadline:type_name -> google.protobuf.Timestamp
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_runnel_v1_run_proto_init() }

@@ -181,6 +181,15 @@ function operations.has_dead_workers(lease)
   return {'ok', 0}
 end
 
+-- Replies: whether any worker is alive.
+function operations.has_living_worker(lease)
+  local workers = call('ZRANGE', WORKERS, '0', '-1', 'WITHSCORES')
+  for i = #workers - 1, 1, -2 do
+    if not views.is_dead(workers[i], workers[i + 1], lease) then return {'ok', 1} end
+  end
+  return {'ok', 0}
+end
+
 -- Replies: the workers that have a lease.
 function operations.list_workers()
   return {'ok', call('ZRANGE', WORKERS, '0', '-1')}

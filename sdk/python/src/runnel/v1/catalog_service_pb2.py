@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frunnel/v1/catalog_service.proto\x12\trunnel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x01\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0e\n\x06models\x18\x04 \x03(\t\x12\x0f\n\x07servers\x18\x05 \x03(\t\x12\x0b\n\x03\x61sk\x18\x06 \x03(\t\x12\x10\n\x08\x63hain_id\x18\x07 \x01(\t\x12\x0f\n\x07harness\x18\x08 \x01(\t\x12\x1a\n\x12output_schema_json\x18\t \x01(\t\x12\x11\n\tdelegates\x18\n \x03(\t\"{\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x11\n\tread_only\x18\x05 \x01(\x08\x12\x12\n\nrepeatable\x18\x06 \x01(\x08\"\xb4\x01\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rrunning_count\x18\x04 \x01(\x05\x12\x10\n\x08max_runs\x18\x05 \x01(\x05\x12(\n\x07servers\x18\x06 \x03(\x0b\x32\x17.runnel.v1.ServerStatus\x12\r\n\x05\x65rror\x18\x07 \x01(\t\"\xe0\x01\n\x0cServerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\r\n\x05scope\x18\x03 \x01(\t\x12\x0e\n\x06health\x18\x04 \x01(\t\x12\x18\n\x10\x63onnection_count\x18\x05 \x01(\x05\x12\x13\n\x0bspare_count\x18\x06 \x01(\x05\x12\x15\n\rrestart_count\x18\x07 \x01(\x05\x12\x12\n\ntool_count\x18\x08 \x01(\x05\x12\x10\n\x08protocol\x18\t \x01(\t\x12\x12\n\nlast_error\x18\n \x01(\t\x12\x10\n\x08warnings\x18\x0b \x03(\t\"\x13\n\x11ListAgentsRequest\"6\n\x12ListAgentsResponse\x12 \n\x06\x61gents\x18\x01 \x03(\x0b\x32\x10.runnel.v1.Agent\"S\n\x10ListToolsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\npage_token\x18\x04 \x01(\t\"\xc4\x01\n\x11ListToolsResponse\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.runnel.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x42\n\x0bunavailable\x18\x03 \x03(\x0b\x32-.runnel.v1.ListToolsResponse.UnavailableEntry\x1a\x32\n\x10UnavailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x14\n\x12ListWorkersRequest\"9\n\x13ListWorkersResponse\x12\"\n\x07workers\x18\x01 \x03(\x0b\x32\x11.runnel.v1.Worker\"(\n\x16ReconnectServerRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\"B\n\x12\x42\x65ginSignInRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\"0\n\x13\x42\x65ginSignInResponse\x12\x19\n\x11\x61uthorization_url\x18\x01 \x01(\t\"L\n\x13\x46inishSignInRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x15\n\rredirected_to\x18\x03 \x01(\t\"<\n\x14\x46inishSignInResponse\x12\x12\n\ntool_count\x18\x01 \x01(\x05\x12\x10\n\x08warnings\x18\x02 \x03(\t\"0\n\x0eSignOutRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"2\n\x0fSignOutResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xc1\x04\n\x0e\x43\x61talogService\x12N\n\nListAgents\x12\x1c.runnel.v1.ListAgentsRequest\x1a\x1d.runnel.v1.ListAgentsResponse\"\x03\x90\x02\x01\x12K\n\tListTools\x12\x1b.runnel.v1.ListToolsRequest\x1a\x1c.runnel.v1.ListToolsResponse\"\x03\x90\x02\x01\x12Q\n\x0bListWorkers\x12\x1d.runnel.v1.ListWorkersRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x01\x12Y\n\x0fReconnectServer\x12!.runnel.v1.ReconnectServerRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x02\x12L\n\x0b\x42\x65ginSignIn\x12\x1d.runnel.v1.BeginSignInRequest\x1a\x1e.runnel.v1.BeginSignInResponse\x12O\n\x0c\x46inishSignIn\x12\x1e.runnel.v1.FinishSignInRequest\x1a\x1f.runnel.v1.FinishSignInResponse\x12\x45\n\x07SignOut\x12\x19.runnel.v1.SignOutRequest\x1a\x1a.runnel.v1.SignOutResponse\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frunnel/v1/catalog_service.proto\x12\trunnel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x01\n\x05\x41gent\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0e\n\x06models\x18\x04 \x03(\t\x12\x0f\n\x07servers\x18\x05 \x03(\t\x12\x0b\n\x03\x61sk\x18\x06 \x03(\t\x12\x10\n\x08\x63hain_id\x18\x07 \x01(\t\x12\x0f\n\x07harness\x18\x08 \x01(\t\x12\x1a\n\x12output_schema_json\x18\t \x01(\t\x12\x11\n\tdelegates\x18\n \x03(\t\"{\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x11\n\tread_only\x18\x05 \x01(\x08\x12\x12\n\nrepeatable\x18\x06 \x01(\x08\"\xb4\x01\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rrunning_count\x18\x04 \x01(\x05\x12\x10\n\x08max_runs\x18\x05 \x01(\x05\x12(\n\x07servers\x18\x06 \x03(\x0b\x32\x17.runnel.v1.ServerStatus\x12\r\n\x05\x65rror\x18\x07 \x01(\t\"\xe0\x01\n\x0cServerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\r\n\x05scope\x18\x03 \x01(\t\x12\x0e\n\x06health\x18\x04 \x01(\t\x12\x18\n\x10\x63onnection_count\x18\x05 \x01(\x05\x12\x13\n\x0bspare_count\x18\x06 \x01(\x05\x12\x15\n\rrestart_count\x18\x07 \x01(\x05\x12\x12\n\ntool_count\x18\x08 \x01(\x05\x12\x10\n\x08protocol\x18\t \x01(\t\x12\x12\n\nlast_error\x18\n \x01(\t\x12\x10\n\x08warnings\x18\x0b \x03(\t\"*\n\x11ListAgentsRequest\x12\x15\n\rcheck_workers\x18\x01 \x01(\x08\"I\n\x12ListAgentsResponse\x12 \n\x06\x61gents\x18\x01 \x03(\x0b\x32\x10.runnel.v1.Agent\x12\x11\n\tno_worker\x18\x02 \x01(\x08\"S\n\x10ListToolsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06server\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\npage_token\x18\x04 \x01(\t\"\xc4\x01\n\x11ListToolsResponse\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.runnel.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x42\n\x0bunavailable\x18\x03 \x03(\x0b\x32-.runnel.v1.ListToolsResponse.UnavailableEntry\x1a\x32\n\x10UnavailableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x14\n\x12ListWorkersRequest\"9\n\x13ListWorkersResponse\x12\"\n\x07workers\x18\x01 \x03(\x0b\x32\x11.runnel.v1.Worker\"(\n\x16ReconnectServerRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\"B\n\x12\x42\x65ginSignInRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\x05\"0\n\x13\x42\x65ginSignInResponse\x12\x19\n\x11\x61uthorization_url\x18\x01 \x01(\t\"L\n\x13\x46inishSignInRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x15\n\rredirected_to\x18\x03 \x01(\t\"<\n\x14\x46inishSignInResponse\x12\x12\n\ntool_count\x18\x01 \x01(\x05\x12\x10\n\x08warnings\x18\x02 \x03(\t\"0\n\x0eSignOutRequest\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"2\n\x0fSignOutResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xc1\x04\n\x0e\x43\x61talogService\x12N\n\nListAgents\x12\x1c.runnel.v1.ListAgentsRequest\x1a\x1d.runnel.v1.ListAgentsResponse\"\x03\x90\x02\x01\x12K\n\tListTools\x12\x1b.runnel.v1.ListToolsRequest\x1a\x1c.runnel.v1.ListToolsResponse\"\x03\x90\x02\x01\x12Q\n\x0bListWorkers\x12\x1d.runnel.v1.ListWorkersRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x01\x12Y\n\x0fReconnectServer\x12!.runnel.v1.ReconnectServerRequest\x1a\x1e.runnel.v1.ListWorkersResponse\"\x03\x90\x02\x02\x12L\n\x0b\x42\x65ginSignIn\x12\x1d.runnel.v1.BeginSignInRequest\x1a\x1e.runnel.v1.BeginSignInResponse\x12O\n\x0c\x46inishSignIn\x12\x1e.runnel.v1.FinishSignInRequest\x1a\x1f.runnel.v1.FinishSignInResponse\x12\x45\n\x07SignOut\x12\x19.runnel.v1.SignOutRequest\x1a\x1a.runnel.v1.SignOutResponse\"\x03\x90\x02\x02\x42H\n\rdev.runnel.v1P\x01Z5github.com/runnel-dev/runnel/proto/runnel/v1;runnelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,33 +54,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SERVERSTATUS']._serialized_start=576
   _globals['_SERVERSTATUS']._serialized_end=800
   _globals['_LISTAGENTSREQUEST']._serialized_start=802
-  _globals['_LISTAGENTSREQUEST']._serialized_end=821
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=823
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=877
-  _globals['_LISTTOOLSREQUEST']._serialized_start=879
-  _globals['_LISTTOOLSREQUEST']._serialized_end=962
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=965
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=1161
-  _globals['_LISTTOOLSRESPONSE_UNAVAILABLEENTRY']._serialized_start=1111
-  _globals['_LISTTOOLSRESPONSE_UNAVAILABLEENTRY']._serialized_end=1161
-  _globals['_LISTWORKERSREQUEST']._serialized_start=1163
-  _globals['_LISTWORKERSREQUEST']._serialized_end=1183
-  _globals['_LISTWORKERSRESPONSE']._serialized_start=1185
-  _globals['_LISTWORKERSRESPONSE']._serialized_end=1242
-  _globals['_RECONNECTSERVERREQUEST']._serialized_start=1244
-  _globals['_RECONNECTSERVERREQUEST']._serialized_end=1284
-  _globals['_BEGINSIGNINREQUEST']._serialized_start=1286
-  _globals['_BEGINSIGNINREQUEST']._serialized_end=1352
-  _globals['_BEGINSIGNINRESPONSE']._serialized_start=1354
-  _globals['_BEGINSIGNINRESPONSE']._serialized_end=1402
-  _globals['_FINISHSIGNINREQUEST']._serialized_start=1404
-  _globals['_FINISHSIGNINREQUEST']._serialized_end=1480
-  _globals['_FINISHSIGNINRESPONSE']._serialized_start=1482
-  _globals['_FINISHSIGNINRESPONSE']._serialized_end=1542
-  _globals['_SIGNOUTREQUEST']._serialized_start=1544
-  _globals['_SIGNOUTREQUEST']._serialized_end=1592
-  _globals['_SIGNOUTRESPONSE']._serialized_start=1594
-  _globals['_SIGNOUTRESPONSE']._serialized_end=1644
-  _globals['_CATALOGSERVICE']._serialized_start=1647
-  _globals['_CATALOGSERVICE']._serialized_end=2224
+  _globals['_LISTAGENTSREQUEST']._serialized_end=844
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=846
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=919
+  _globals['_LISTTOOLSREQUEST']._serialized_start=921
+  _globals['_LISTTOOLSREQUEST']._serialized_end=1004
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=1007
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=1203
+  _globals['_LISTTOOLSRESPONSE_UNAVAILABLEENTRY']._serialized_start=1153
+  _globals['_LISTTOOLSRESPONSE_UNAVAILABLEENTRY']._serialized_end=1203
+  _globals['_LISTWORKERSREQUEST']._serialized_start=1205
+  _globals['_LISTWORKERSREQUEST']._serialized_end=1225
+  _globals['_LISTWORKERSRESPONSE']._serialized_start=1227
+  _globals['_LISTWORKERSRESPONSE']._serialized_end=1284
+  _globals['_RECONNECTSERVERREQUEST']._serialized_start=1286
+  _globals['_RECONNECTSERVERREQUEST']._serialized_end=1326
+  _globals['_BEGINSIGNINREQUEST']._serialized_start=1328
+  _globals['_BEGINSIGNINREQUEST']._serialized_end=1394
+  _globals['_BEGINSIGNINRESPONSE']._serialized_start=1396
+  _globals['_BEGINSIGNINRESPONSE']._serialized_end=1444
+  _globals['_FINISHSIGNINREQUEST']._serialized_start=1446
+  _globals['_FINISHSIGNINREQUEST']._serialized_end=1522
+  _globals['_FINISHSIGNINRESPONSE']._serialized_start=1524
+  _globals['_FINISHSIGNINRESPONSE']._serialized_end=1584
+  _globals['_SIGNOUTREQUEST']._serialized_start=1586
+  _globals['_SIGNOUTREQUEST']._serialized_end=1634
+  _globals['_SIGNOUTRESPONSE']._serialized_start=1636
+  _globals['_SIGNOUTRESPONSE']._serialized_end=1686
+  _globals['_CATALOGSERVICE']._serialized_start=1689
+  _globals['_CATALOGSERVICE']._serialized_end=2266
 # @@protoc_insertion_point(module_scope)

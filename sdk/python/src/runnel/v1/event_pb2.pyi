@@ -768,6 +768,7 @@ class RunWaiting(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     MONTHLY_BUDGET_FIELD_NUMBER: _builtins.int
     TOTAL_USAGE_FIELD_NUMBER: _builtins.int
+    AGENT_BUDGET_FIELD_NUMBER: _builtins.int
     reason: _run_pb2.WaitReason.ValueType
     """What it waits for."""
     @_builtins.property
@@ -790,6 +791,10 @@ class RunWaiting(_message.Message):
     def total_usage(self) -> _run_pb2.Usage:
         """If the run has children: usage together with that of the children that have ended, and their descendants."""
 
+    @_builtins.property
+    def agent_budget(self) -> _run_pb2.Budget:
+        """With the run's own budget: the agent's, if it has one. Its limits apply where the run's budget has none."""
+
     def __init__(
         self,
         *,
@@ -799,10 +804,11 @@ class RunWaiting(_message.Message):
         usage: _run_pb2.Usage | None = ...,
         monthly_budget: _run_pb2.MonthlyBudget | None = ...,
         total_usage: _run_pb2.Usage | None = ...,
+        agent_budget: _run_pb2.Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "monthly_budget", b"monthly_budget", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_budget", b"agent_budget", "deadline", b"deadline", "monthly_budget", b"monthly_budget", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "monthly_budget", b"monthly_budget", "pending_calls", b"pending_calls", "reason", b"reason", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_budget", b"agent_budget", "deadline", b"deadline", "monthly_budget", b"monthly_budget", "pending_calls", b"pending_calls", "reason", b"reason", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

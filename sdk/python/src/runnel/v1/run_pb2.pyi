@@ -335,6 +335,7 @@ class Run(_message.Message):
     BLOCKED_BY_RUN_ID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    AGENT_BUDGET_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Assigned by the server. IDs sort by creation time."""
     state: Global___RunState.ValueType
@@ -429,6 +430,10 @@ class Run(_message.Message):
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttachmentInfo]:
         """The files that came with its input. ListRuns leaves them out."""
 
+    @_builtins.property
+    def agent_budget(self) -> Global___Budget:
+        """While the run waits for its own budget: the agent's, if it has one. Its limits apply where budget has none."""
+
     def __init__(
         self,
         *,
@@ -464,10 +469,11 @@ class Run(_message.Message):
         blocked_by_run_id: _builtins.str = ...,
         model: _builtins.str = ...,
         attachments: _abc.Iterable[Global___AttachmentInfo] | None = ...,
+        agent_budget: Global___Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "create_time", b"create_time", "delay", b"delay", "end_time", b"end_time", "monthly_budget", b"monthly_budget", "start_time", b"start_time", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_budget", b"agent_budget", "budget", b"budget", "create_time", b"create_time", "delay", b"delay", "end_time", b"end_time", "monthly_budget", b"monthly_budget", "start_time", b"start_time", "total_usage", b"total_usage", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "agent", b"agent", "attachments", b"attachments", "batch_id", b"batch_id", "blocked_by_run_id", b"blocked_by_run_id", "budget", b"budget", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "delay", b"delay", "end_reason", b"end_reason", "end_time", b"end_time", "error", b"error", "id", b"id", "input", b"input", "labels", b"labels", "last_sequence", b"last_sequence", "model", b"model", "monthly_budget", b"monthly_budget", "output", b"output", "parent_run_id", b"parent_run_id", "request_id", b"request_id", "retried_by", b"retried_by", "retry_of", b"retry_of", "root_run_id", b"root_run_id", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "tool_calls", b"tool_calls", "total_usage", b"total_usage", "usage", b"usage", "user", b"user", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "agent", b"agent", "agent_budget", b"agent_budget", "attachments", b"attachments", "batch_id", b"batch_id", "blocked_by_run_id", b"blocked_by_run_id", "budget", b"budget", "child_run_ids", b"child_run_ids", "create_time", b"create_time", "delay", b"delay", "end_reason", b"end_reason", "end_time", b"end_time", "error", b"error", "id", b"id", "input", b"input", "labels", b"labels", "last_sequence", b"last_sequence", "model", b"model", "monthly_budget", b"monthly_budget", "output", b"output", "parent_run_id", b"parent_run_id", "request_id", b"request_id", "retried_by", b"retried_by", "retry_of", b"retry_of", "root_run_id", b"root_run_id", "session_id", b"session_id", "start_time", b"start_time", "state", b"state", "tool_calls", b"tool_calls", "total_usage", b"total_usage", "usage", b"usage", "user", b"user", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

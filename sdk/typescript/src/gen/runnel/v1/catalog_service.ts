@@ -105,12 +105,16 @@ export interface ServerStatus {
 
 /** The request for all agents. */
 export interface ListAgentsRequest {
+  /** Also find out whether any worker is there to run them. */
+  checkWorkers: boolean;
 }
 
 /** The caller's agents. */
 export interface ListAgentsResponse {
   /** Ordered by name. */
   agents: Agent[];
+  /** With check_workers: no worker is running, so no run can go on. */
+  noWorker: boolean;
 }
 
 /** Which tools to list. */
@@ -810,11 +814,14 @@ export const ServerStatus: MessageFns<ServerStatus> = {
 };
 
 function createBaseListAgentsRequest(): ListAgentsRequest {
-  return {};
+  return { checkWorkers: false };
 }
 
 export const ListAgentsRequest: MessageFns<ListAgentsRequest> = {
-  encode(_: ListAgentsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: ListAgentsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.checkWorkers !== false) {
+      writer.uint32(8).bool(message.checkWorkers);
+    }
     return writer;
   },
 
@@ -831,6 +838,14 @@ export const ListAgentsRequest: MessageFns<ListAgentsRequest> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.checkWorkers = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -846,20 +861,24 @@ export const ListAgentsRequest: MessageFns<ListAgentsRequest> = {
   create(base?: DeepPartial<ListAgentsRequest>): ListAgentsRequest {
     return ListAgentsRequest.fromPartial(base ?? {});
   },
-  fromPartial(_: DeepPartial<ListAgentsRequest>): ListAgentsRequest {
+  fromPartial(object: DeepPartial<ListAgentsRequest>): ListAgentsRequest {
     const message = createBaseListAgentsRequest();
+    message.checkWorkers = object.checkWorkers ?? false;
     return message;
   },
 };
 
 function createBaseListAgentsResponse(): ListAgentsResponse {
-  return { agents: [] };
+  return { agents: [], noWorker: false };
 }
 
 export const ListAgentsResponse: MessageFns<ListAgentsResponse> = {
   encode(message: ListAgentsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     for (const v of message.agents) {
       Agent.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.noWorker !== false) {
+      writer.uint32(16).bool(message.noWorker);
     }
     return writer;
   },
@@ -885,6 +904,14 @@ export const ListAgentsResponse: MessageFns<ListAgentsResponse> = {
             message.agents.push(Agent.decode(reader, reader.uint32()));
             continue;
           }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.noWorker = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -903,6 +930,7 @@ export const ListAgentsResponse: MessageFns<ListAgentsResponse> = {
   fromPartial(object: DeepPartial<ListAgentsResponse>): ListAgentsResponse {
     const message = createBaseListAgentsResponse();
     message.agents = object.agents?.map((e) => Agent.fromPartial(e)) || [];
+    message.noWorker = object.noWorker ?? false;
     return message;
   },
 };

@@ -458,7 +458,11 @@ export interface RunWaiting {
     | MonthlyBudget
     | undefined;
   /** If the run has children: usage together with that of the children that have ended, and their descendants. */
-  totalUsage: Usage | undefined;
+  totalUsage:
+    | Usage
+    | undefined;
+  /** With the run's own budget: the agent's, if it has one. Its limits apply where the run's budget has none. */
+  agentBudget: Budget | undefined;
 }
 
 /** The run's delay is over. A run_started, run_waiting or run_finished also ends a delay. */
@@ -2194,6 +2198,7 @@ function createBaseRunWaiting(): RunWaiting {
     usage: undefined,
     monthlyBudget: undefined,
     totalUsage: undefined,
+    agentBudget: undefined,
   };
 }
 
@@ -2216,6 +2221,9 @@ export const RunWaiting: MessageFns<RunWaiting> = {
     }
     if (message.totalUsage !== undefined) {
       Usage.encode(message.totalUsage, writer.uint32(50).fork()).join();
+    }
+    if (message.agentBudget !== undefined) {
+      Budget.encode(message.agentBudget, writer.uint32(58).fork()).join();
     }
     return writer;
   },
@@ -2281,6 +2289,14 @@ export const RunWaiting: MessageFns<RunWaiting> = {
             message.totalUsage = Usage.decode(reader, reader.uint32());
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.agentBudget = Budget.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2307,6 +2323,9 @@ export const RunWaiting: MessageFns<RunWaiting> = {
       : undefined;
     message.totalUsage = (object.totalUsage !== undefined && object.totalUsage !== null)
       ? Usage.fromPartial(object.totalUsage)
+      : undefined;
+    message.agentBudget = (object.agentBudget !== undefined && object.agentBudget !== null)
+      ? Budget.fromPartial(object.agentBudget)
       : undefined;
     return message;
   },

@@ -629,6 +629,8 @@ export interface Run {
   model: string;
   /** The files that came with its input. ListRuns leaves them out. */
   attachments: AttachmentInfo[];
+  /** While the run waits for its own budget: the agent's, if it has one. Its limits apply where budget has none. */
+  agentBudget: Budget | undefined;
 }
 
 export interface Run_LabelsEntry {
@@ -799,6 +801,7 @@ function createBaseRun(): Run {
     blockedByRunId: "",
     model: "",
     attachments: [],
+    agentBudget: undefined,
   };
 }
 
@@ -899,6 +902,9 @@ export const Run: MessageFns<Run> = {
     }
     for (const v of message.attachments) {
       AttachmentInfo.encode(v!, writer.uint32(258).fork()).join();
+    }
+    if (message.agentBudget !== undefined) {
+      Budget.encode(message.agentBudget, writer.uint32(266).fork()).join();
     }
     return writer;
   },
@@ -1175,6 +1181,14 @@ export const Run: MessageFns<Run> = {
             message.attachments.push(AttachmentInfo.decode(reader, reader.uint32()));
             continue;
           }
+          case 33: {
+            if (tag !== 266) {
+              break;
+            }
+
+            message.agentBudget = Budget.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1238,6 +1252,9 @@ export const Run: MessageFns<Run> = {
     message.blockedByRunId = object.blockedByRunId ?? "";
     message.model = object.model ?? "";
     message.attachments = object.attachments?.map((e) => AttachmentInfo.fromPartial(e)) || [];
+    message.agentBudget = (object.agentBudget !== undefined && object.agentBudget !== null)
+      ? Budget.fromPartial(object.agentBudget)
+      : undefined;
     return message;
   },
 };
