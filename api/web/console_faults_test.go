@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,7 +27,8 @@ import (
 // questions is the model of testdata/console/inbox.mjs and faults.mjs, which picks its calls by the run's input.
 func questions(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
 	const letter = `{"operation_id": "n-9",  "ticket_id":"T-100","note":"Dear Ann,\n\nyour \"parcel\" is late.\nSorry"}`
-	const odd = `{"n": 9007199254740993, "n": "7", "to": "a\u202eb", "rows": [{"deep": [null, {}]}], "x y": ""}`
+	const odd = `{"n": 9007199254740993, "n": "7", "to": "a\u202eb", ` +
+		`"rows": [{"deep": [null, {}, {"mail": "a\r\nb"}]}], "x y": ""}`
 	var calls modeltest.Reply
 	switch input, _, _ := strings.Cut(c.Input(), " "); input {
 	case "Twice":
@@ -72,10 +74,27 @@ func TestInteropConsoleInbox(t *testing.T) {
 	t.Parallel()
 	key, yaml := withKey("admin")
 	const hasty = "  hasty: {model: local/scripted, tools: [support], ask: [support__save_note], ask_timeout: 1h}\n"
-	s := start(t, questions, hasty+yaml)
+	const frugal = "  frugal: {model: local/scripted, tools: [support], budget: {tokens: 10}}\n"
+	// The second question of "Again" comes only once the page has shown the end of the first.
+	goOn := make(chan struct{})
+	var hasAsked atomic.Bool
+	note := modeltest.Call("support__save_note", noteArguments)
+	script := func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+		if !strings.HasPrefix(c.Input(), "Again") {
+			return questions(ctx, c)
+		}
+		if hasAsked.Swap(true) {
+			select {
+			case <-goOn:
+			case <-ctx.Done():
+			}
+		}
+		return note
+	}
+	s := start(t, script, frugal+hasty+yaml)
 	s.yaml = strings.Replace(s.yaml, hasty, strings.Replace(hasty, "[support]", "[support, slow]", 1), 1)
 	s.addServer(t, "slow", neverReturning())
-	s.browse(t, "inbox", key, nil)
+	s.browse(t, "inbox", key, controls{"go-on": func() { close(goOn) }})
 }
 
 func TestInteropConsoleFaults(t *testing.T) {
@@ -89,7 +108,15 @@ func TestInteropConsoleFaults(t *testing.T) {
 	store := redistest.Start(t).URL()
 	s := startWith(t, questions, agents+strings.Replace(keys, "api_keys: [", others, 1),
 		app.Options{Role: app.API, Redis: store})
-	s.addServer(t, "warehouse-inventory", http.NotFoundHandler())
+	var isMended atomic.Bool
+	warehouse := supportdesk.New()
+	s.addServer(t, "warehouse-inventory", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !isMended.Load() {
+			http.NotFound(w, r)
+			return
+		}
+		warehouse.ServeHTTP(w, r)
+	}))
 
 	var worker *apptest.Service
 	startWorker := func() { worker = apptest.Start(t, s.yaml, app.Options{Role: app.Worker, Redis: store}) }
@@ -99,6 +126,7 @@ func TestInteropConsoleFaults(t *testing.T) {
 	s.browse(t, "faults", key, controls{
 		"start-worker": startWorker,
 		"stop-worker":  func() { assert.NoError(t, worker.Stop(t.Context())) },
+		"mend-server":  func() { isMended.Store(true) },
 		"revoke":       func() { assert.NoError(t, s.Reload(revoked)) },
 	}, "READER="+reader, "STRANGER="+stranger)
 	require.Len(t, s.desk.Notes(), 1, "only the call that was approved while no worker ran was made")

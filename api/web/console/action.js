@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { explain, isPassing, Outage } from "./errors.js";
 import { liveEvents, refreshAll } from "./live.js";
 import { pageState, redraw } from "./page.js";
+import { reveal } from "./place.js";
 
 /**
  * It returns a string to have it shown, and throws an Error in plain words to refuse. Its signal ends when the page
@@ -11,12 +12,16 @@ import { pageState, redraw } from "./page.js";
  * @typedef {(signal: AbortSignal) => Promise<unknown>} Work
  */
 
+/** The milliseconds for which a brief outage's message stays, so that it can be read. */
+const readingTime = 5000;
+
 class Action {
   busy = false;
   /** What the last work returned, if it succeeded with a string. */
   remark = "";
   /** @type {unknown} */
   #error;
+  #errorTime = 0;
   #recovered = false;
   #signal;
 
@@ -27,6 +32,9 @@ class Action {
       this.#recovered = isPassing(this.#error);
     };
     liveEvents.addEventListener("recover", recover, { signal });
+    // An outage can be too brief for any load to notice. A refusal is not over just because the server answers.
+    const contact = () => this.#error instanceof Outage && performance.now() - this.#errorTime > readingTime && recover();
+    liveEvents.addEventListener("contact", contact, { signal });
   }
 
   /**
@@ -45,6 +53,7 @@ class Action {
         if (typeof remark === "string") this.remark = remark;
       } catch (error) {
         this.#error = error;
+        this.#errorTime = performance.now();
       }
       this.busy = false;
       refreshAll();
@@ -76,8 +85,7 @@ class Action {
       return remark && h("span", { key: "remark", className: "outcome muted", role: "status" }, remark);
     }
     const doubt = this.#error instanceof Outage ? " This may not have taken effect." : "";
-    const onmount = (/** @type {HTMLElement} */ element) => element.scrollIntoView({ block: "nearest" });
-    return h("span", { key: "refusal", className: "outcome refusal", role: "alert", onmount }, explain(this.#error) + doubt);
+    return h("span", { key: "refusal", className: "outcome refusal", role: "alert", onmount: reveal }, explain(this.#error) + doubt);
   }
 }
 

@@ -4,13 +4,17 @@ import { h } from "./dom.js";
 import { isJSON, membersOf } from "./json.js";
 import { pageState } from "./page.js";
 import { disclosure } from "./parts.js";
+import { keptScroll } from "./place.js";
 
 /** Characters that cannot be seen, or that reorder text. */
-const invisible = /((?:(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{DI}])+)/gu;
+const invisible = /((?:(?![\t\n]|\r\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{DI}])+)/gu;
 
-/** A value that is deeper or has more members than this is shown as JSON, which stays quick and fits a phone. */
-const maxDepth = 4;
-const maxMembers = 200;
+/** From this depth on, a value goes below its name, since columns within columns leave it no room. */
+const stackedDepth = 3;
+
+/** What is deeper, or comes after this many members in all, is shown as JSON, which stays quick and fits a phone. */
+const maxDepth = 16;
+const maxMembers = 5000;
 
 /** @param {string} text */
 const asEscapes = (text) => text.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
@@ -35,21 +39,23 @@ export const rawView = (json) => h("pre", "", marked(json));
 /**
  * @param {string} json
  * @param {number} depth
+ * @param {{members: number}} room What is left of maxMembers.
  * @returns {import("./dom.js").Description}
  */
-function valueView(json, depth) {
+function valueView(json, depth = 0, room = { members: maxMembers }) {
   if (json.startsWith('"')) return h("span", "string", marked(JSON.parse(json)));
   const members = depth < maxDepth ? membersOf(json) : [];
-  if (!members.length || members.length > maxMembers) return h("code", "literal", marked(json));
+  if (!members.length || members.length > room.members) return h("code", "literal", marked(json));
+  room.members -= members.length;
   const isList = json.startsWith("[");
   const seen = new Set();
   const rows = members.map(({ key, json }) => {
     const repeated = seen.has(key) && [" ", h("mark", { title: "Tools differ in which of the values they take" }, "repeated")];
     seen.add(key);
     const name = /^\S+$/.test(key) ? key : JSON.stringify(key);
-    return [h("dt", "", isList ? `[${key}]` : marked(name), repeated), h("dd", "", valueView(json, depth + 1))];
+    return [h("dt", "", isList ? `[${key}]` : marked(name), repeated), h("dd", "", valueView(json, depth + 1, room))];
   });
-  return h("dl", "members", rows);
+  return h("dl", depth < stackedDepth ? "members" : "members stacked", rows);
 }
 
 /**
@@ -59,10 +65,10 @@ function valueView(json, depth) {
  */
 export function argumentsView(json, name) {
   const cached = pageState(`arguments ${name}`, () => ({ json: "", view: rawView("") }));
-  if (cached.json !== json) Object.assign(cached, { json, view: isJSON(json) ? valueView(json.trim(), 0) : rawView(json) });
+  if (cached.json !== json) Object.assign(cached, { json, view: isJSON(json) ? valueView(json.trim()) : rawView(json) });
   return h(
     "div",
-    "laid-out",
+    { className: "laid-out", ...keptScroll(`arguments ${name}`) },
     cached.view,
     disclosure(`raw ${name}`, "Raw JSON", () => rawView(json)),
   );

@@ -2,7 +2,7 @@
 
 import { action } from "./action.js";
 import { path, send } from "./api.js";
-import { batchBudgetForm, dollars } from "./budget.js";
+import { batchBudgetForm, dollars, storedBatchBudget } from "./budget.js";
 import { h } from "./dom.js";
 import { count, tokens } from "./format.js";
 import { badge } from "./parts.js";
@@ -90,7 +90,11 @@ export function batchControls(batch, className = "") {
 export const needsBudget = (batch) => batch.state === "BATCH_STATE_PAUSED" || Boolean(batch.monthly_budget);
 
 /** @param {Batch} batch */
-export const budgetPart = (batch) => needsBudget(batch) && batchBudgetForm(batch);
+export function budgetPart(batch) {
+  if (needsBudget(batch)) return batchBudgetForm(batch);
+  const stored = storedBatchBudget(batch);
+  return stored && h("p", { className: "answer muted", role: "status" }, stored);
+}
 
 /**
  * Says what a batch's rows wait for, apart from a budget.

@@ -8,6 +8,7 @@ import { h } from "./dom.js";
 import { count, duration, joined, when } from "./format.js";
 import { pageState } from "./page.js";
 import { badge, saveFile } from "./parts.js";
+import { keptScroll } from "./place.js";
 
 /**
  * @param {string} id
@@ -37,10 +38,13 @@ function saveButton(runID, call) {
   return [h("button", { className: "quiet", title, onclick }, "Save result"), saving.outcome()];
 }
 
-/** @param {ToolResult} result */
-function resultView(result) {
+/**
+ * @param {ToolResult} result
+ * @param {string} name
+ */
+function resultView(result, name) {
   const cut = result.truncated && h("p", "meta cut", "This is only the start. Save the result to read all of it.");
-  return h("div", result.is_error ? "result error" : "result", h("pre", "", result.text), cut);
+  return h("div", result.is_error ? "result error" : "result", h("pre", keptScroll(`result ${name}`), result.text), cut);
 }
 
 /** @param {ToolCall} call */
@@ -62,9 +66,12 @@ export function callCard(runID, call, { note = "", closed = "", inSession = true
   if (isPending(call)) askedHere().set(key, questionName(runID, call));
   const question = askedHere().get(key);
   const answering = question === undefined ? undefined : action(question);
-  const open = isPending(call) && !closed && !answering?.remark;
+  const open = isPending(call) && !closed && !call.claimed && !answering?.remark;
   const settled = answering !== undefined && !open;
+  const taken = isPending(call) && call.claimed && !closed;
   const shutState = answering?.remark ? "answered" : "closed";
+  // Programs give results all the time, so those do not stop a page from following its end.
+  const overtaken = settled && !answering.remark && !question?.includes("AWAITING_RESULT");
 
   const deadline = open && call.answer_deadline && `Answer by ${when(call.answer_deadline)}`;
   const took = call.duration && duration(1000 * Number.parseFloat(call.duration));
@@ -72,7 +79,7 @@ export function callCard(runID, call, { note = "", closed = "", inSession = true
     "div",
     "head",
     h("code", "name", call.name),
-    badge(isPending(call) && !open ? shutState : call.state),
+    badge(isPending(call) && !open && !taken ? shutState : call.state),
     h("span", "relatives", relatives(call)),
     h("span", "meta", joined(open && call.approval_reason, deadline, note, took)),
     Number(call.result?.size_bytes) > 0 && saveButton(runID, call),
@@ -89,14 +96,18 @@ export function callCard(runID, call, { note = "", closed = "", inSession = true
   // The remark takes over the focus of the button that it replaces, which keeps the keyboard's place in the page.
   const onmount = (/** @type {HTMLElement} */ element) =>
     document.activeElement === document.body && answering?.remark && element.focus({ preventScroll: true });
-  const remark = settled && (answering.outcome() || closed);
+  const remark = settled && (answering.outcome() || (taken ? "A program is carrying this out." : closed));
   return h(
     "div",
-    { key, className: `call card ${open ? "pending" : ""} ${answering ? "asked" : ""}`, keepHeight: settled },
+    {
+      key,
+      className: `call card ${open ? "pending" : ""} ${answering ? "asked" : ""} ${overtaken ? "overtaken" : ""}`,
+      keepHeight: settled,
+    },
     head,
     shownArguments,
     open && answerForm(runID, call, inSession),
     remark && h("p", { className: "answer muted", tabIndex: -1, onmount }, remark),
-    call.result && resultView(call.result),
+    call.result && resultView(call.result, key),
   );
 }

@@ -87,6 +87,6 @@ export class Calls {
         closed: latest.resolved_by ? `Answered by ${latest.resolved_by}.` : "This call no longer needs an answer.",
       });
     }
-    return callCard(run.id, { ...call, answer_deadline: latest?.answer_deadline }, more);
+    return callCard(run.id, { ...call, answer_deadline: latest?.answer_deadline, claimed: latest?.claimed ?? false }, more);
   }
 }

@@ -9,11 +9,18 @@ import { field } from "./parts.js";
 /** @param {string} json */
 const hasFields = (json) => json.trimStart().startsWith("{") && isJSON(json) && membersOf(json).length > 0;
 
+/** @param {string} text A text area has only "\n", so the kind of line break must be put back. */
+const lineBreakOf = (text) => (text.includes("\r\n") ? "\r\n" : "\n");
+
 /**
- * A string is edited as plain text, unless that would hide some of it.
+ * A string is edited as plain text, unless that would hide some of it or change its line breaks.
  * @param {import("./json.js").Member} member
  */
-const isText = ({ json }) => json.startsWith('"') && !hasInvisible(JSON.parse(json));
+function isText({ json }) {
+  if (!json.startsWith('"')) return false;
+  const text = JSON.parse(json);
+  return !hasInvisible(text) && text.replace(/\r?\n/g, lineBreakOf(text)) === text;
+}
 
 /** @param {HTMLElement} element */
 const focusFirstField = (element) => element.querySelector("textarea")?.focus({ preventScroll: true });
@@ -43,7 +50,7 @@ export function argumentsEditor(name, json) {
     return replaceMembers(whole.value, (member, position) => {
       const typed = readDraft(`${name}field ${position}`);
       if (typed === undefined) return member.json;
-      if (isText(member)) return escapeInvisible(JSON.stringify(typed));
+      if (isText(member)) return escapeInvisible(JSON.stringify(typed.replaceAll("\n", lineBreakOf(JSON.parse(member.json)))));
       if (!isJSON(typed)) onInvalid(member.key);
       return typed;
     });
@@ -55,7 +62,7 @@ export function argumentsEditor(name, json) {
    */
   const memberField = (member, position) => {
     const text = isText(member);
-    const typed = draft(`${name}field ${position}`, text ? JSON.parse(member.json) : member.json);
+    const typed = draft(`${name}field ${position}`, text ? JSON.parse(member.json).replaceAll("\r", "") : member.json);
     return field(
       text ? member.key : `${member.key} (JSON)`,
       h("textarea", { ...typed, className: text ? "fitted" : "fitted mono", rows: 1 }),

@@ -5,14 +5,17 @@ import { get, listRuns, path } from "./api.js";
 import { runBudgetForm, storedRunBudget } from "./budget.js";
 import { callCard } from "./call.js";
 import { h } from "./dom.js";
+import { isPassing, Refusal } from "./errors.js";
 import { joined, when } from "./format.js";
 import { live, loaded } from "./live.js";
 import { empty, pager, title } from "./parts.js";
-import { lacksWorkers } from "./progress.js";
 import { steadyQueue } from "./steady.js";
 
 /** The most pages that one refresh reads. */
 const maxPages = 10;
+
+/** An inbox that is left open clears its answered entries by itself when it has more than this. */
+const maxAnswered = 100;
 
 /** @typedef {{run: Run, call?: ToolCall}} Question Without a call, it asks for budget. */
 
@@ -30,7 +33,22 @@ export function listWaiting(signal, token) {
  */
 export function questionsOf(run) {
   if (run.wait_reason === "WAIT_REASON_BUDGET") return [{ run }];
-  return run.tool_calls.filter(isPending).map((call) => ({ run, call }));
+  return run.tool_calls.filter((call) => isPending(call) && !call.claimed).map((call) => ({ run, call }));
+}
+
+/**
+ * A run that was erased since it was listed must not take the others with it.
+ * @param {string} id
+ * @param {AbortSignal} signal
+ * @returns {Promise<Run | undefined>}
+ */
+async function readRun(id, signal) {
+  try {
+    return await get(path`/v1/runs/${id}`, signal);
+  } catch (error) {
+    if (error instanceof Refusal && !isPassing(error)) return undefined;
+    throw error;
+  }
 }
 
 /**
@@ -38,12 +56,14 @@ export function questionsOf(run) {
  * @param {string | null} token
  */
 function wholeRunsLoader(token) {
-  /** @type {Map<string, Run>} By what the list said of each, so that it is read again only when it changes. */
+  /** @type {Map<string, Run | undefined>} By what the list said of each, so that it is read again only when it changes. */
   let known = new Map();
+  /** @type {string | undefined} The last run of the first load. */
+  let oldest;
   return async (/** @type {AbortSignal} */ signal) => {
     const page = await listWaiting(signal, token);
     // Newer runs can push those that are shown onto later pages, where they must not be taken for answered.
-    const oldest = [...known.values()].at(-1)?.id;
+    oldest ??= page.runs.at(-1)?.id;
     for (let pages = 1; pages < maxPages && oldest && page.next_page_token && oldest < (page.runs.at(-1)?.id ?? ""); pages++) {
       const next = await listWaiting(signal, page.next_page_token);
       Object.assign(page, { ...next, runs: [...page.runs, ...next.runs] });
@@ -51,12 +71,11 @@ function wholeRunsLoader(token) {
     const whole = async (/** @type {Run} */ run) => {
       const listed = JSON.stringify(run);
       const partial = run.abridged || run.wait_reason === "WAIT_REASON_BUDGET";
-      /** @type {Run} */
-      const read = known.get(listed) ?? (partial ? await get(path`/v1/runs/${run.id}`, signal) : run);
+      const read = known.get(listed) ?? (partial ? await readRun(run.id, signal) : run);
       return /** @type {const} */ ([listed, read]);
     };
     known = new Map(await Promise.all(page.runs.map(whole)));
-    return { ...page, runs: [...known.values()] };
+    return { ...page, runs: [...known.values()].filter((run) => run !== undefined) };
   };
 }
 
@@ -84,7 +103,8 @@ function entry({ key, item, gone }, page) {
   const link = h("a", { className: "name", href: path`#/runs/${run.id}` }, run.agent);
   const head = h("div", "head", link, h("span", "meta", joined(run.user, run.session_id, when(run.create_time))));
   const about = h("div", "", head, h("p", "muted clipped", run.input));
-  return h("section", { key, className: `waiting-run ${gone ? "answered" : ""}`, keepHeight: gone }, about, card(item, gone ? closed : ""));
+  const properties = { key, id: encodeURIComponent(key), className: `waiting-run ${gone ? "answered" : "landmark"}`, keepHeight: gone };
+  return h("section", properties, about, card(item, gone ? closed : ""));
 }
 
 /** @param {Question} question */
@@ -96,9 +116,9 @@ export function inboxView({ query, signal }) {
   return () => {
     const { entries, tidy } = steadyQueue("inbox", page.value?.runs.flatMap(questionsOf) ?? [], nameOf);
     const answered = entries.filter(({ gone }) => gone).length;
-    const noWorker = entries.length > 0 && lacksWorkers() && h("span", "warning clipped", "No worker is running.");
+    if (answered > maxAnswered && scrollY === 0 && !document.querySelector(".landmark:hover, .landmark:focus-within")) tidy();
     return [
-      title("Inbox", noWorker, answered > 0 && h("button", { className: "small more", onclick: tidy }, "Clear answered")),
+      title("Inbox", answered > 0 && h("button", { className: "small more", onclick: tidy }, "Clear answered")),
       loaded(page, (value) => [
         entries.map((shown) => entry(shown, value)),
         answered === entries.length && empty("Nothing is waiting for an answer."),

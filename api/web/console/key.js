@@ -3,6 +3,7 @@
 
 import { h } from "./dom.js";
 import { dropDrafts } from "./drafts.js";
+import { endKeyGeneration } from "./generation.js";
 import { field } from "./parts.js";
 
 const item = "runnel.key";
@@ -36,8 +37,8 @@ function changeKey(key) {
  * @param {string} complaint
  */
 function dropKey(complaint) {
-  // The address can name the key's data. A link that was opened before any key worked is still to be followed.
-  if (sessionStorage.getItem(item)) history.replaceState(null, "", location.hash.match(/^#\/\w+/)?.[0] ?? "#");
+  // A link that was opened before any key worked is still to be followed.
+  if (sessionStorage.getItem(item)) endKeyGeneration();
   sessionStorage.removeItem(item);
   dropDrafts("");
   asking = { complaint };

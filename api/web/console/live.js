@@ -14,7 +14,10 @@ const slow = 4000;
 /** @type {Set<Freshness>} */
 const stale = new Set();
 
-/** Sends "refresh" to have everything loaded again, and "recover" when nothing is stale any more. */
+/**
+ * Sends "refresh" to have everything loaded again, "recover" when nothing is stale any more, and "contact" at each
+ * answer that finds nothing stale.
+ */
 export const liveEvents = new EventTarget();
 
 export const refreshAll = () => liveEvents.dispatchEvent(new Event("refresh"));
@@ -33,16 +36,22 @@ function trackFreshness(signal) {
     if (trouble) stale.add(freshness);
     else freshness.updated = new Date();
     if (!trouble && stale.delete(freshness) && !stale.size) liveEvents.dispatchEvent(new Event("recover"));
+    if (!stale.size) liveEvents.dispatchEvent(new Event("contact"));
     redraw();
   };
 }
 
-/** It floats above the page, so that it moves nothing. */
-export function staleNotice() {
+/**
+ * It floats above the page, so that it moves nothing.
+ * @param {string | false} [otherwise] What to say while nothing is stale.
+ */
+export function staleNotice(otherwise) {
   const [first] = stale;
   const times = [...stale].flatMap(({ updated }) => (updated ? [updated.getTime()] : []));
   const age = times.length ? `This page may be out of date: last updated ${clock(Math.min(...times))}. ` : "";
-  return h("div", { className: "stale", role: "status" }, first && h("p", "", h("strong", "", first.trouble), ` ${age}Reconnecting…`));
+  const trouble = first?.trouble ?? otherwise;
+  const text = trouble && h("p", "", h("strong", "", trouble), first && ` ${age}Reconnecting…`);
+  return h("div", { className: "stale", role: "status" }, text);
 }
 
 /**
@@ -133,6 +142,7 @@ export function loaded({ value, refusal }, draw) {
  */
 export async function watchRun(signal, id, deliver, after = 0) {
   const report = trackFreshness(signal);
+  if (document.hidden) await rest(0, signal); // a tab that opens in the background gets no visibilitychange
   for (let backoff = 250; !signal.aborted; backoff = Math.min(2 * backoff, 3000)) {
     // Browsers allow six connections to a host, so tabs in the background must not keep any open.
     const attempt = new AbortController();

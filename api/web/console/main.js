@@ -2,12 +2,14 @@
 // page can be reloaded or shared.
 
 import { h, render } from "./dom.js";
+import { stripOldAddress } from "./generation.js";
 import { listWaiting, questionsOf } from "./inbox.js";
 import { currentKey, forgetKey, isAskingForKey, keyEvents, keyPrompt } from "./key.js";
 import { live, staleNotice } from "./live.js";
 import { beginVisit, paintWith, redrawNow } from "./page.js";
 import { empty } from "./parts.js";
 import { enterPlace, keepingPlace, savePlace } from "./place.js";
+import { lacksWorkers, watchWorkers } from "./progress.js";
 import { resolve, sections } from "./routes.js";
 import { anchoringPointer, guardingButtons } from "./steady.js";
 
@@ -44,11 +46,13 @@ function drawPage() {
   );
   // The key leaves the query out, so that a filter keeps the focus when it changes the address.
   const view = h("div", { key: `${route.section?.name}/${route.id}` }, drawView());
-  render(document.body, bar, h("main", { id: "view", tabIndex: -1 }, view), staleNotice(), keyPrompt());
+  const notice = staleNotice(lacksWorkers() && "No worker is running.");
+  render(document.body, bar, h("main", { id: "view", tabIndex: -1 }, view), notice, keyPrompt());
 }
 
 function visit() {
   const signal = beginVisit();
+  stripOldAddress();
   route = resolve(location.hash);
   if (isAskingForKey()) drawView = () => undefined;
   else drawView = route.view?.({ id: route.id, query: route.query, signal }) ?? (() => empty("There is no page at this address."));
@@ -62,6 +66,7 @@ function visit() {
 
 function start() {
   waiting = isAskingForKey() ? {} : live(currentKey().signal, listWaiting, 3000);
+  if (!isAskingForKey()) watchWorkers(currentKey().signal);
   visit();
 }
 

@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { readDraft, writeDraft } from "./drafts.js";
 import { count } from "./format.js";
+import { keptScroll } from "./place.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -51,7 +52,8 @@ export function badge(state) {
  */
 export function table(columns, rows) {
   const headings = Object.entries(columns).map(([name, className]) => h("th", { className, scope: "col" }, name));
-  return h("div", "card scroll steady", h("table", "", h("thead", "", h("tr", "", headings)), h("tbody", "", rows)));
+  const box = { className: "card scroll steady", ...keptScroll(`table ${Object.keys(columns)}`) };
+  return h("div", box, h("table", "", h("thead", "", h("tr", "", headings)), h("tbody", "", rows)));
 }
 
 /**

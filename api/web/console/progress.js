@@ -1,11 +1,11 @@
 // How far a run has come. Its summary is the authority: the events lag behind it while no worker runs.
 
 import { get, path } from "./api.js";
+import { storedRunBudget } from "./budget.js";
 import { runLink } from "./call.js";
 import { h } from "./dom.js";
 import { joined, when } from "./format.js";
 import { live, watchRun } from "./live.js";
-import { pageState } from "./page.js";
 
 /** Events that come this close together are followed by one reading of the summary. */
 const settleTime = 100;
@@ -34,12 +34,19 @@ export function followRun(signal, id, deliver) {
   return summary;
 }
 
-/** Whether it is known that no worker is up. Only the operator's key can know. */
-export function lacksWorkers() {
-  /** @type {import("./live.js").Live<ListWorkersResponse>} */
-  const fleet = pageState("fleet", (signal) => live(signal, (signal) => get("/v1/workers", signal), 5000));
-  return fleet.value?.workers.every((worker) => worker.error) ?? false;
+/** @type {import("./live.js").Live<ListAgentsResponse>} */
+let fleet = {};
+
+/** @param {AbortSignal} signal The key's, since every page tells of a lack of workers. */
+export function watchWorkers(signal) {
+  fleet = live(signal, (signal) => get("/v1/agents?check_workers=true", signal), 5000);
+  signal.addEventListener("abort", () => {
+    fleet = {};
+  });
 }
+
+/** Whether it is known that no worker is up. */
+export const lacksWorkers = () => fleet.value?.no_worker ?? false;
 
 /**
  * @param {Run} run
@@ -60,12 +67,16 @@ function obstacle(run) {
 }
 
 /**
- * Says what keeps a run from going on, apart from a question. It belongs at the end of a page, where it moves nothing.
+ * Says what keeps a run from going on, apart from a question, and what budget it was just given.
+ * It belongs at the end of a page, where it moves nothing.
  * @param {Run} run
  */
 export function holdUp(run) {
   if (run.end_time) return undefined;
   const reason = obstacle(run);
-  const noWorker = lacksWorkers() && h("strong", "", " No worker is running.");
-  return (reason || noWorker) && h("p", { className: "hold-up", role: "status" }, reason, noWorker);
+  const stored = run.wait_reason !== "WAIT_REASON_BUDGET" && storedRunBudget(run);
+  return [
+    stored && h("p", { className: "meta", role: "status" }, stored),
+    reason && h("p", { className: "hold-up", role: "status" }, reason),
+  ];
 }

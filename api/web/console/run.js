@@ -25,7 +25,8 @@ function retryButton(run) {
 /** @param {Run} run */
 function heading(run) {
   const cancelling = action("cancel");
-  const cancel = async () => confirm("Cancel this run?") && send("POST", path`/v1/runs/${run.id}:cancel`);
+  const cancel = async () => confirm("Cancel this run?") && send("POST", path`/v1/runs/${run.id}:cancel`).then(() => "Cancelling…");
+  if (run.end_time && cancelling.remark) cancelling.reset();
   const reply = new URLSearchParams({ agent: run.agent, model: run.model, session_id: run.session_id, user: run.user });
   const buttons = h(
     "div",

@@ -40,6 +40,7 @@ interface ToolCall {
   duration?: string;
   child_run_id: string;
   answer_deadline?: string;
+  claimed: boolean;
 }
 
 interface Descendant {
@@ -74,6 +75,7 @@ interface Run {
   root_run_id: string;
   total_usage?: Usage;
   budget?: Budget;
+  agent_budget?: Budget;
   delay?: Delay;
   start_time?: string;
   blocked_by_run_id: string;
@@ -154,6 +156,7 @@ interface Agent {
 
 interface ListAgentsResponse {
   agents: Agent[];
+  no_worker: boolean;
 }
 
 interface ServerStatus {

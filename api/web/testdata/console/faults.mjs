@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { api, button, control, look, onPhone, open, page, play, run, see, soon } from "./kit.mjs";
+import { api, button, control, look, onPhone, open, page, play, run, see, skip, soon } from "./kit.mjs";
 
 const { READER, STRANGER } = process.env;
 const state = (word) => soon(page.locator(".title").getByText(word, { exact: true }));
@@ -74,6 +74,9 @@ await play({
       assert.ok((await server.locator(".text").first().boundingBox()).width > 300);
     });
     await look("workers-down");
+    await control("mend-server");
+    await api("/v1/servers/warehouse-inventory:reconnect", {});
+    await soon(server.getByRole("alert"), "detached");
   },
 
   async "stays true while no worker runs"() {
@@ -88,6 +91,10 @@ await play({
     await soon(page.getByText("No worker is running."));
     assert.equal(await button("Approve").count(), 0);
     await look("no-worker");
+    assert.equal((await api("/v1/agents?check_workers=true", undefined, { key: STRANGER })).no_worker, true);
+    await open("runs");
+    await see("No worker is running.");
+    await page.goBack();
     await control("start-worker");
     await state("succeeded");
   },
@@ -110,6 +117,11 @@ await play({
     await control("recover");
     await soon(page.getByRole("alert"), "detached");
 
+    await page.route("**/*:resolve", (route) => route.abort(), { times: 1 }); // too brief for any load to notice
+    await button("Deny").click();
+    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await soon(page.getByText("The server is back."));
+
     for (const [route, text] of [
       ["new", "Start run"],
       [`runs/${id}`, "Approve"],
@@ -126,11 +138,22 @@ await play({
   async "shows a refusal beside its button, in plain words"() {
     await button("Forget key").click();
     await enterKey(READER);
+    await open("new?agent=careful&session_id=secret");
+    await button("Start run").waitFor();
     await open(`runs/${await run({ input: `Save a note, in secret${"\nand so on".repeat(100)}` })}`);
-    await button("Approve").click();
-    const refusal = page.locator(".answer").getByRole("alert");
-    await refusal.getByText("Your key is not allowed to do this.").waitFor();
-    await assertInSight(refusal);
+    const held = new Promise((resolve) => page.route("**/*:resolve", resolve, { times: 1 }));
+    await onPhone(async () => {
+      await button("Approve").click({ trial: true });
+      await button("Approve").evaluate((approve) => scrollBy(0, approve.getBoundingClientRect().bottom - innerHeight));
+      const { x, y } = await button("Approve").boundingBox();
+      await page.mouse.click(x + 10, y + 10);
+      const request = await held;
+      await skip(500);
+      await request.continue();
+      const refusal = page.locator(".answer").getByRole("alert");
+      await refusal.getByText("Your key is not allowed to do this.").waitFor();
+      await assertInSight(refusal);
+    });
     await look("refused");
   },
 
@@ -150,6 +173,9 @@ await play({
     await enterKey(STRANGER);
     await page.getByText("No runs yet").waitFor();
     assert.doesNotMatch(await traces(), /secret|run_|careful/);
+    await page.goBack();
+    await button("Start run").waitFor();
+    assert.equal(new URL(page.url()).hash, "#/new");
     assert.deepEqual(posts, [`Bearer ${READER}`]);
   },
 });

@@ -1,7 +1,7 @@
 // Answers questions as an approver would, while others answer too. console_faults_test.go scripts the model.
 
 import assert from "node:assert/strict";
-import { api, button, look, open, page, play, run, see, skip, soon } from "./kit.mjs";
+import { api, button, control, look, open, page, play, run, see, soon } from "./kit.mjs";
 
 const entries = (id) => page.locator(".waiting-run", { has: page.locator(`[href$="${id}"]`) });
 const answered = (entry) => soon(entry.and(page.locator(".answered")));
@@ -71,6 +71,57 @@ await play({
     await cancel(id);
     await see("Run cancelled");
     assert.deepEqual(await result.evaluate((box) => [box.scrollTop, String(getSelection())]), [40, "Twice"]);
+    await page.reload();
+    await page.waitForFunction(() => document.querySelector(".result > pre")?.scrollTop === 40);
+  },
+
+  async "does not follow a long run to its next question when someone else has answered the last"() {
+    const id = await run({ input: `Again ${"\nand so on".repeat(100)}` });
+    await open(`runs/${id}`);
+    await button("Approve").waitFor();
+    await page.evaluate(() => scrollTo(0, document.documentElement.scrollHeight));
+    const place = await button("Approve").boundingBox();
+    await page.mouse.move(0, 0); // as with a finger, nothing tells where the reader aims
+    await resolve(id, (await calls(id))[0], { deny: {} });
+    await page.locator(".result").waitFor();
+    await control("go-on");
+    await button("Approve", page.locator(".call").nth(1)).waitFor();
+    assert.ok((await button("Approve").boundingBox()).y > place.y + 100);
+    await cancel(id);
+  },
+
+  async "comes back to the same entry, though those above it have gone"() {
+    const ids = await Promise.all([1, 2, 3, 4, 5].map(() => run({ input: "Save a note" })));
+    const [first, second, third] = ids.sort().reverse();
+    await page.setViewportSize({ width: 1120, height: 300 });
+    await openInbox();
+    await entries(third).evaluate((entry) => scrollBy(0, entry.getBoundingClientRect().top));
+    await cancel(first, second);
+    await entries(third).locator("a.name").dispatchEvent("click");
+    await button("Cancel run").waitFor();
+    await page.goBack();
+    await entries(third).waitFor();
+    assert.equal(
+      await page.evaluate(() => document.elementFromPoint(560, 10).closest("section").querySelector("a").hash),
+      `#/runs/${third}`,
+    );
+    await page.setViewportSize({ width: 1120, height: 760 });
+    await cancel(...ids);
+  },
+
+  async "opens no stream in a tab that nobody has looked at"() {
+    const id = await run({ input: "Save a note" });
+    const hide = (value) => page.evaluate((value) => void Object.defineProperty(document, "hidden", { value, configurable: true }), value);
+    const streams = [];
+    page.on("request", (request) => request.url().includes(`${id}:watch`) && streams.push(request));
+    await hide(true);
+    await open(`runs/${id}`);
+    await button("Cancel run").waitFor();
+    assert.equal(streams.length, 0);
+    await hide(false);
+    await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+    await button("Approve").waitFor();
+    await cancel(id);
   },
 
   async "takes no click on a button that has just moved"() {
@@ -79,15 +130,14 @@ await play({
     await button("Approve", entries(first)).waitFor();
     await cancel(second);
     await answered(entries(second));
-    const taken = await page.evaluate(async () => {
-      document.querySelector(".more").click();
-      (await import("/console/page.js")).redrawNow();
-      const approve = document.querySelector(".waiting-run .primary");
-      approve.dispatchEvent(new MouseEvent("click", { bubbles: true, detail: 1 }));
-      (await import("/console/page.js")).redrawNow();
-      return approve.ariaBusy;
-    });
-    assert.equal(taken, "false");
+    await page.clock.pauseAt((await page.evaluate(Date.now)) + 10_000); // or a slow machine would outwait the guard
+    await button("Clear answered").click();
+    await page.clock.runFor(50);
+    await aimAt(button("Approve"));
+    await clickInPlace();
+    await page.clock.runFor(50);
+    assert.equal(await button("Approve").getAttribute("aria-busy"), "false");
+    await page.clock.resume();
     await button("Approve").click();
     await see("You approved this call.");
   },
@@ -142,9 +192,9 @@ await play({
     await openInbox();
     await entries(odd).waitFor();
     const texts = (selector) => entries(odd).locator(selector).allTextContents();
-    assert.deepEqual(await texts("dt"), ["n", "n repeated", "to", "rows", "[1]", "deep", "[1]", "[2]", '"x y"']);
+    assert.deepEqual(await texts("dt"), ["n", "n repeated", "to", "rows", "[1]", "deep", "[1]", "[2]", "[3]", "mail", '"x y"']);
     assert.deepEqual(await texts(".literal"), ["9007199254740993", "null", "{}"]);
-    assert.deepEqual(await texts(".string"), ["7", "a\\u202eb", ""]);
+    assert.deepEqual(await texts(".string"), ["7", "a\\u202eb", "a\r\nb", ""]);
     assert.equal(await entries(id).locator(".string").last().textContent(), 'Dear Ann,\n\nyour "parcel" is late.\nSorry');
     await look("arguments");
 
@@ -159,6 +209,10 @@ await play({
     await answered(entries(id));
     const [call] = (await api(`/v1/runs/${id}:wait`)).tool_calls;
     assert.deepEqual(JSON.parse(call.edited_arguments_json), JSON.parse(edited));
+    await api(`/v1/runs/${odd}/calls/${(await calls(odd))[0].id}:claim`, { claim_id: "a-program-of-its-own", lease: "600s" });
+    await answered(entries(odd));
+    await open(`runs/${odd}`);
+    await see("A program is carrying this out.");
     await cancel(odd);
   },
 
@@ -185,15 +239,25 @@ await play({
       await page.getByRole("alert").getByText(complaint).waitFor();
     }
     await look("budget");
-    for (const [tokens, dollars, stored] of [
-      ["16", "", { tokens: "16", cost_usd: 0.25 }],
-      ["10,000", "0,50", { tokens: "10000", cost_usd: 0.5 }],
-    ]) {
-      await submit(tokens, dollars);
-      await page.getByText(`Stored. Tokens: ${tokens}.`).waitFor();
-      assert.deepEqual((await api(`/v1/runs/${id}:wait`)).budget, stored);
-      await skip();
-      if (!dollars) await soon(page.getByText("Limit: 16"));
-    }
+    await submit("16", "");
+    await soon(page.getByText("The new budget is spent too."));
+    await page.getByText("Stored.").waitFor({ state: "detached" });
+    assert.deepEqual((await api(`/v1/runs/${id}:wait`)).budget, { tokens: "16", cost_usd: 0.25 });
+    await submit("10,000", "0,50");
+    await page.getByText("Stored. Tokens: 10,000.").waitFor();
+    assert.deepEqual((await api(`/v1/runs/${id}:wait`)).budget, { tokens: "10000", cost_usd: 0.5 });
+  },
+
+  async "shows the agent's limit, takes no total that leaves it spent, and removes a limit"() {
+    const id = await run({ agent: "frugal", input: "Check the order", budget: { cost_usd: 5 } });
+    await openInbox();
+    await see("Limit: 10 (the agent's)");
+    await button("Remove").click();
+    await button("Set budget").click();
+    await page.getByRole("alert").getByText("Tokens: give a total above the 15").waitFor();
+    await page.getByLabel("Tokens").fill("1000");
+    await button("Set budget").click();
+    await see("Stored. Tokens: 1,000. US dollars: none.");
+    assert.deepEqual((await api(`/v1/runs/${id}:wait`)).budget, { tokens: "1000", cost_usd: 0 });
   },
 });

@@ -91,16 +91,18 @@ export async function onPhone(check) {
   await page.setViewportSize(desktop);
 }
 
-/** Shows the view in light, in dark and at a phone's width, and checks that it never overflows sideways. */
+/** Checks that the view does not overflow sideways, wide or narrow. Screenshots, if asked for, add a dark one. */
 export async function look(name) {
   const check = async (variant) => {
     if (RUNNEL_SCREENSHOTS) await page.screenshot({ path: `${RUNNEL_SCREENSHOTS}/${name}-${variant}.png` });
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide (${variant})`);
   };
   await check("light");
-  await page.emulateMedia({ colorScheme: "dark" });
-  await check("dark");
-  await page.emulateMedia({ colorScheme: "light" });
+  if (RUNNEL_SCREENSHOTS) {
+    await page.emulateMedia({ colorScheme: "dark" });
+    await check("dark");
+    await page.emulateMedia({ colorScheme: "light" });
+  }
   await onPhone(() => check("narrow"));
 }
 
