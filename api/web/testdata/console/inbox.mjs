@@ -130,7 +130,7 @@ await play({
     await button("Approve", entries(first)).waitFor();
     await cancel(second);
     await answered(entries(second));
-    await page.clock.pauseAt((await page.evaluate(Date.now)) + 10_000); // or a slow machine would outwait the guard
+    await page.clock.pauseAt((await page.evaluate(() => Date.now())) + 10_000); // or a slow machine would outwait the guard
     await button("Clear answered").click();
     await page.clock.runFor(50);
     await aimAt(button("Approve"));
