@@ -1,6 +1,7 @@
 package batchfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -30,7 +31,7 @@ func (in *Input) attach(item *runnelv1.BatchItem, r row, number int64) error {
 		// The files of rows beyond the limit are only looked for, so that a trial of a few rows does not read them all.
 		if err == nil && in.isInUse(number) {
 			var attachment *runnelv1.Attachment
-			attachment, err = file.read()
+			attachment, err = file.read(in.opts.Encoding)
 			item.Attachments = append(item.Attachments, attachment)
 		}
 		if err != nil {
@@ -99,7 +100,22 @@ func (f attachedFile) unreadable(err error) error {
 	return fmt.Errorf("%s cannot be read: %w", f.title, err)
 }
 
-func (f attachedFile) read() (*runnelv1.Attachment, error) {
+// decode returns a text file as UTF-8. A folder's files come from many places, so the named encoding applies only to
+// those that are not Unicode.
+func (f attachedFile) decode(data []byte, encoding string) ([]byte, error) {
+	text, err := content.DecodeText(data, "")
+	if err != nil && encoding != "" {
+		text, err = content.DecodeText(data, encoding)
+	}
+	if err != nil {
+		message := fmt.Sprintf("%s is not an image, a PDF or %s text: %v; if it is text, save it as UTF-8 or name "+
+			"its encoding", f.title, cmp.Or(encoding, "UTF-8"), err)
+		return nil, &Mistake{Message: message, Setting: SettingEncoding}
+	}
+	return text, nil
+}
+
+func (f attachedFile) read(encoding string) (*runnelv1.Attachment, error) {
 	// Without O_NONBLOCK, this would hang if a pipe had taken the file's place.
 	file, err := f.folder.OpenFile(f.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -109,6 +125,12 @@ func (f attachedFile) read() (*runnelv1.Attachment, error) {
 	data := make([]byte, f.size)
 	if _, err := io.ReadFull(io.NewSectionReader(file, 0, f.size), data); err != nil {
 		return nil, f.unreadable(err)
+	}
+	if content.IsText(content.DetectMediaType(data)) {
+		data, err = f.decode(data, encoding)
+		if err != nil {
+			return nil, err
+		}
 	}
 	mediaType, data, err := content.Attachable(f.title, data)
 	if err != nil {

@@ -108,3 +108,30 @@ func TestAChangedAttachmentNeverCompletesAnUpload(t *testing.T) {
 	_, after := items(t, rows, opts)
 	require.NotEqual(t, before.Digest, after.Digest)
 }
+
+func TestFilesAreKnownByTheirContent(t *testing.T) {
+	t.Parallel()
+	for data, want := range map[string]string{
+		"\ufeff\r\n" + pdf + "\xe2":           "application/pdf",
+		"\n" + pdf:                            "application/pdf",
+		"Warning: late\n" + pdf + "\n%%EOF\n": "application/pdf",
+		"A file starts with %PDF-1.4.":        "text/plain",
+	} {
+		all, _ := items(t, "file\na\n", attaching(t, map[string]string{"a": data}))
+		require.Equal(t, want, all[0].GetAttachments()[0].GetMediaType(), "%q", data)
+		require.Equal(t, data, string(all[0].GetAttachments()[0].GetData()))
+	}
+}
+
+func TestTheEncodingReachesTextFilesThatAreNotUnicode(t *testing.T) {
+	t.Parallel()
+	opts := attaching(t, map[string]string{"old.txt": "K\xf6ln", "new.txt": "Köln", "data.bin": "\x01\x00\xf6"})
+	const rows = "file\nold.txt\nnew.txt\n"
+	require.Equal(t, batchfile.SettingEncoding, refusal(t, rows, opts).Listed[0].Setting)
+	opts.Encoding = "windows-1252"
+	all, _ := items(t, rows, opts)
+	for _, item := range all {
+		require.Equal(t, "Köln", string(item.GetAttachments()[0].GetData()))
+	}
+	require.ErrorContains(t, refusal(t, "file\ndata.bin\n", opts), "it is binary")
+}

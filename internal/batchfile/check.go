@@ -89,6 +89,7 @@ func (in *Input) checkRows(ctx context.Context) error {
 	}
 	var columns names
 	var runnable int64
+	isTooWide := false
 	digest := newDigest()
 	err = in.scan(ctx, all, func(e entry) error {
 		if e.number > maxItems && (in.opts.Limit == 0 || in.opts.Limit > maxItems) {
@@ -105,7 +106,7 @@ func (in *Input) checkRows(ctx context.Context) error {
 		}
 		in.Count++
 		for _, name := range e.row.columns() {
-			columns.add(name)
+			isTooWide = !columns.add(name) || isTooWide
 		}
 		return digest.add(e.item)
 	})
@@ -121,6 +122,10 @@ func (in *Input) checkRows(ctx context.Context) error {
 	in.Invalid.Skippable = runnable > 0 && !in.opts.SkipInvalid
 	in.Digest = digest.String()
 	in.Notices = all.notices()
+	if isTooWide {
+		in.Notices = append(in.Notices, fmt.Sprintf(
+			"the rows have more than %d different columns, so the results can only be JSON Lines", maxColumns))
+	}
 	if in.opts.Template == nil && !columns.has[inputKey] {
 		in.Notices = append(in.Notices, `there is no template and no column "input", so the agent gets only the files`)
 	}
@@ -154,7 +159,10 @@ func (in *Input) scan(ctx context.Context, all rows, visit func(entry) error) er
 			if !e.mistake.isOfRow {
 				return err
 			}
-			e.item = failedItem(r, number, e.mistake)
+			if len(r.cells) > maxColumns { // they would leave no room in the results for the other rows' columns
+				e.row.cells = []cell{{key: idKey, text: r.id(number)}}
+			}
+			e.item = failedItem(e.row, number, e.mistake)
 		}
 		if err := visit(e); err != nil {
 			return err

@@ -3,6 +3,7 @@ package batchfile_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,6 +46,10 @@ func TestEncodingsAreNamedAndNeverGuessed(t *testing.T) {
 	}
 	require.ErrorContains(t, refusal(t, "input\na\n\xff\n", batchfile.Options{Encoding: "shift_jis"}),
 		"line 3: this is not shift_jis text")
+	marked := batchfile.Options{Encoding: "windows-1252"}
+	all, _ := items(t, "\ufeffinput\nKöln \ufffd\n", marked)
+	require.Equal(t, []string{"1|Köln \ufffd"}, prompts(all))
+	require.ErrorContains(t, refusal(t, "\ufeffinput\nK\xf6ln\n", marked), "line 2: this is not UTF-8")
 	require.ErrorContains(t, batchfile.Options{Encoding: "ansi"}.Validate(), `the encoding "ansi" is not known`)
 }
 
@@ -70,4 +75,39 @@ func TestSkippedRowsFailInTheirPlace(t *testing.T) {
 		require.ErrorContains(t, refusal(t, text, opts), want)
 		require.False(t, refusal(t, text, batchfile.Options{}).Skippable)
 	}
+}
+
+func TestANoteBesideTheTableGetsAColumn(t *testing.T) {
+	t.Parallel()
+	all, input := items(t, "input,n,,\na,1,,\nb,2,, note \nc,3\n", batchfile.Options{})
+	require.Equal(t, `{"n":"1"}`, all[0].GetMetadataJson())
+	require.Equal(t, `{"n":"2","column_4":"note"}`, all[1].GetMetadataJson())
+	require.Equal(t, []string{"input", "n", "column_4"}, input.Columns)
+
+	all, _ = items(t, "input,column_3,\na,1,2\n", batchfile.Options{})
+	require.Equal(t, `{"column_3":"1","column_3_2":"2"}`, all[0].GetMetadataJson())
+	require.ErrorContains(t, refusal(t, "input,n,\none, two,1,\n", batchfile.Options{}),
+		"line 2: there are 4 cells, and the header has 3")
+}
+
+func TestRowsThatAreTooLargeCanBeSkipped(t *testing.T) {
+	t.Parallel()
+	wide := func(prefix string, count int) string {
+		var members strings.Builder
+		for i := range count {
+			fmt.Fprintf(&members, `"%s%d":1,`, prefix, i)
+		}
+		return "{" + members.String() + `"input":"a","custom_id":"` + prefix + "\"}\n"
+	}
+	long := `{"input":"` + strings.Repeat("x", 9<<20) + `"}`
+	text := wide("k", 1000) + long + "\n" + `{"input":"b","n":1}` + "\n" + long
+	all, input := items(t, text, batchfile.Options{SkipInvalid: true})
+	require.Equal(t, []string{"k|", "2|", "3|b", "4|"}, prompts(all))
+	require.Empty(t, all[0].GetMetadataJson())
+	require.Equal(t, "line 4: a row is larger than 8 MiB", all[3].GetError())
+	require.Equal(t, []string{"input", "n"}, input.Columns)
+	require.Empty(t, input.Notices)
+
+	_, input = items(t, wide("a", 600)+wide("b", 600), batchfile.Options{})
+	require.Contains(t, input.Notices[0], "the results can only be JSON Lines")
 }

@@ -75,11 +75,9 @@ func identical(a, b any) bool {
 }
 
 // alike compares two scalars as a person would: without regard to case, spacing, or the way in which a number is
-// written. A cell has no types, so 7 is like "7".
+// written. A cell is read as it is shown, so 7 is like "7" and "$7.00".
 func alike(a, b any) bool {
-	x := plainText(a)
-	y := plainText(b)
-	return x == y || sameNumber(x, y)
+	return a == b || plainText(a) == plainText(b) || sameAmount(fmt.Sprint(a), fmt.Sprint(b))
 }
 
 func plainText(scalar any) string {

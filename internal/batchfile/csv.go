@@ -22,6 +22,8 @@ const (
 type csvRows struct {
 	records *recordReader
 	heading heading
+	length  int // of the header's record, with the untitled cells at its end
+	used    []string
 	charset charset
 	skipped int // the lines with content above the header
 
@@ -43,7 +45,8 @@ func newCSVRows(lines *lineReader, head []byte, decoded charset, opts Options) (
 	if err != nil {
 		return nil, err
 	}
-	c := &csvRows{records: newRecordReader(lines, header.separator), charset: decoded}
+	records := newRecordReader(lines, header.separator)
+	c := &csvRows{records: records, length: header.length, used: opts.used(), charset: decoded}
 	c.heading, err = newHeading(header.row, opts)
 	if err != nil {
 		return nil, err
@@ -78,9 +81,12 @@ func (c *csvRows) next() (row, error) {
 	}
 	c.bareQuotes = c.bareQuotes || found.bareQuote
 	switch {
-	case filled(found.cells) > width:
+	case filled(found.cells) > width && len(found.cells) > c.length:
 		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",
-			filled(found.cells), width, c.records.separator[0])
+			len(found.cells), c.length, c.records.separator[0])
+	case filled(found.cells) > width:
+		r.cells = append(r.cells, untitledCells(found.cells, width)...)
+		err = r.tellApart(c.used)
 	case len(found.cells) < width:
 		err = mistakef(r.line, "there are %d cells, and the header has %d", len(found.cells), width)
 	}
@@ -94,6 +100,19 @@ func (c *csvRows) next() (row, error) {
 		err = cmp.Or(c.charset.check(r.line, text), err)
 	}
 	return r, cmp.Or(err, repeatsHeader)
+}
+
+// untitledCells returns a record's cells from an index on, but for the blank ones. Spreadsheets also save columns that
+// are blank throughout, and those are no part of the rows.
+func untitledCells(record []string, from int) (cells []cell) {
+	for i := from; i < len(record); i++ {
+		if strings.TrimSpace(record[i]) != "" {
+			c := titledColumn("", i)
+			c.text = trimCell(record[i])
+			cells = append(cells, c)
+		}
+	}
+	return cells
 }
 
 // closedByInchMark returns a mistake of the whole file.

@@ -17,11 +17,13 @@ type candidate struct {
 	row
 	separator rune // 0 in a sheet
 	hasGaps   bool // a cell before the last is blank
+	length    int  // of its record, with the blank cells at the end
 	lines     int  // more than 1 if a quoted cell contains a line end
 }
 
 func newCandidate(line int, record []string) candidate {
-	return candidate{row: headerRow(line, record), hasGaps: slices.Contains(record[:filled(record)], ""), lines: 1}
+	hasGaps := slices.Contains(record[:filled(record)], "")
+	return candidate{row: headerRow(line, record), hasGaps: hasGaps, length: len(record), lines: 1}
 }
 
 func (c candidate) names(needed []string) bool { return c.lacks(needed) == nil }
@@ -107,15 +109,20 @@ func newHeading(header row, opts Options) (heading, error) {
 	return c, header.tellApart(opts.used())
 }
 
+// trimCell drops the spaces around a text of one line. In a longer text, indentation may matter.
+func trimCell(text string) string {
+	if strings.Contains(text, "\n") {
+		return text
+	}
+	return strings.Trim(text, " ")
+}
+
 // fill returns a record as a row, without the cells that have no column. It is a mistake if it repeats the header.
 func (c heading) fill(line int, record []string) (row, error) {
 	r := row{line: line, cells: slices.Clone(c.cells)}
 	headerAgain := len(c.cells) > 1 && len(record) >= len(c.cells)
 	for i, text := range record[:min(len(record), len(c.cells))] {
-		if !strings.Contains(text, "\n") { // in a longer text, indentation may matter
-			text = strings.Trim(text, " ")
-		}
-		r.cells[i].text = text
+		r.cells[i].text = trimCell(text)
 		headerAgain = headerAgain && keyOf(text) == c.written[i]
 	}
 	if headerAgain {

@@ -1,7 +1,8 @@
 // Package batchfile reads a batch's items from JSON Lines, CSV or an Excel workbook, and writes its results.
 //
 // A file is read as a stream, so it takes little memory whatever its size. It is read twice: by [Check] before
-// anything is spent, and then by [Input.Items] to upload it. Cells stay text, and JSON values keep their bytes.
+// anything is spent, and then by [Input.Items] to upload it. Cells stay as they are shown, and JSON values
+// keep their bytes.
 package batchfile
 
 import (
@@ -68,7 +69,7 @@ type Options struct {
 	Variables   []string  // the columns that are also a chain's variables
 	Limit       int64     // use only so many rows; 0 is all
 	Sheet       string    // a workbook's sheet; "" takes the only one that fits
-	Encoding    string    // of a text file without a byte-order mark, such as "windows-1252"; "" is UTF-8
+	Encoding    string    // of text without a byte-order mark, such as "windows-1252"; "" is UTF-8
 	SkipInvalid bool      // a row with a mistake becomes an item that fails, and does not stop the others
 
 	AttachColumns []string // the columns that hold paths of files for the model

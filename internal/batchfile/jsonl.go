@@ -3,6 +3,7 @@ package batchfile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,6 +25,20 @@ func newJSONRows(lines *lineReader, decoded charset, opts Options) *jsonRows {
 
 func (j *jsonRows) notices() []string { return nil }
 
+// skipLine passes over the rest of a line without keeping it.
+func (j *jsonRows) skipLine() error {
+	for {
+		j.lines.taken = 0
+		_, err := j.text.ReadSlice('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
+	}
+}
+
 func (j *jsonRows) next() (row, error) {
 	var data []byte
 	for len(data) == 0 {
@@ -32,6 +47,9 @@ func (j *jsonRows) next() (row, error) {
 		line, err := j.text.ReadBytes('\n')
 		if errors.Is(err, io.EOF) && len(line) == 0 {
 			return row{}, io.EOF
+		}
+		if errors.Is(err, errRowTooLong) {
+			return row{line: j.line}, cmp.Or(j.skipLine(), error(mistakef(j.line, "%v", err)))
 		}
 		if err != nil && !errors.Is(err, io.EOF) {
 			return row{}, fmt.Errorf("line %d: %w", j.line, err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -58,8 +59,13 @@ func openText(file io.Reader, opts Options) (rows, error) {
 	if err != nil {
 		return nil, err
 	}
+	raw := bufio.NewReader(file)
+	var decoded charset
+	if declared != encoding.Nop && !startsWithBOM(raw) {
+		decoded = charset(opts.Encoding)
+	}
 	// A byte-order mark is dropped, and the encoding that it announces wins.
-	text := bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(declared.NewDecoder())), headSize)
+	text := bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(declared.NewDecoder())), headSize)
 	head, err := text.Peek(headSize)
 	if errors.Is(err, unicode.ErrMissingBOM) {
 		message := "there is no byte-order mark, so the encoding must be utf-16le or utf-16be"
@@ -78,15 +84,18 @@ func openText(file io.Reader, opts Options) (rows, error) {
 		lines.bareCR = true
 		head = bytes.ReplaceAll(head, []byte("\r"), []byte("\n"))
 	}
-	var decoded charset
-	if declared != encoding.Nop {
-		decoded = charset(opts.Encoding)
-	}
 	format := FormatOf(opts.Name)
 	if format == JSONL || format != CSV && bytes.HasPrefix(bytes.TrimSpace(head), []byte("{")) {
 		return newJSONRows(lines, decoded, opts), nil
 	}
 	return newCSVRows(lines, head, decoded, opts)
+}
+
+func startsWithBOM(file *bufio.Reader) bool {
+	start, _ := file.Peek(3) // an error comes again when the file is read
+	return slices.ContainsFunc([]string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"}, func(mark string) bool {
+		return strings.HasPrefix(string(start), mark)
+	})
 }
 
 // checkStart refuses what is often given in place of rows.

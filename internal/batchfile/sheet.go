@@ -38,11 +38,11 @@ func newSheetRows(sheet *chosenSheet, opts Options) (rows, error) {
 	s.skipped = slices.IndexFunc(top, func(r excel.Row) bool { return r.Number == header.line })
 	titles := slices.Clone(top[s.skipped].Texts)
 	s.ahead = top[s.skipped+1:]
-	// A header is as high as the merged cells in it. Its lowest text names a column.
-	for len(s.ahead) > 0 && s.ahead[0].MergedFrom > 0 && s.ahead[0].MergedFrom <= header.line {
-		titles = overlay(titles, s.ahead[0].Texts)
-		s.ahead = s.ahead[1:]
+	lower := lowerHeaderRows(header, s.ahead, opts.needed())
+	for _, r := range s.ahead[:lower] {
+		titles = overlay(titles, r.Texts) // the lowest text names a column
 	}
+	s.ahead = s.ahead[lower:]
 	// A column is left out only if it has neither a title nor content.
 	s.columns = sheet.ColumnsUsedFrom(header.line)
 	for i, title := range titles {
@@ -63,6 +63,29 @@ func newSheetRows(sheet *chosenSheet, opts Options) (rows, error) {
 		}
 	}
 	return s, cmp.Or(err, s.heading.lacks(opts.needed()))
+}
+
+// maxLowerRows is how many rows a header is taken to have below its first, if only other columns suggest it.
+const maxLowerRows = 2
+
+// lowerHeaderRows returns how many of the rows below a header are part of it. A header is as high as the merged cells
+// in it. But a cell that is much higher, or that reaches the table's end, is a label or a margin beside the table.
+// Then only the needed titles tell the height.
+func lowerHeaderRows(header candidate, below []excel.Row, needed []string) int {
+	joined := 0
+	for joined < len(below) && below[joined].MergedFrom > 0 && below[joined].MergedFrom <= header.line {
+		joined++
+	}
+	if joined <= maxLowerRows && joined < len(below) {
+		return joined
+	}
+	for i, r := range below[:joined] {
+		lower := headerRow(r.Number, r.Texts)
+		if !slices.ContainsFunc(needed, func(name string) bool { return lower.index(name) == header.index(name) }) {
+			return i
+		}
+	}
+	return joined
 }
 
 // sheetCandidates returns the rows that could be the header. A lone cell is not, if the row below it is wider and
@@ -115,6 +138,11 @@ func (s *sheetRows) next() (row, error) {
 		s.hidden++
 	}
 	r, err := s.heading.fill(found.Number, s.pick(found.Texts))
+	for _, column := range found.Numbers {
+		if i, ok := slices.BinarySearch(s.columns, column); ok {
+			r.cells[i].json = r.cells[i].text
+		}
+	}
 	for _, fault := range found.Faults {
 		isUsed := slices.Contains(s.used, fault.Column)
 		switch {

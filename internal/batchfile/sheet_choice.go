@@ -63,15 +63,15 @@ func chooseSheet(ctx context.Context, book *excel.Book, needed []string) (name s
 			hidden = append(hidden, tab.Name)
 			continue
 		}
-		top, err := book.Top(ctx, tab.Name, headerLines)
+		top, err := topOf(ctx, book, tab.Name, needed)
 		if err != nil {
-			return "", nil, &Mistake{Sheet: tab.Name, Message: err.Error()}
+			// It may be the one with the rows, so no other is taken in its place unless the user names that.
+			return "", nil, &Mistake{Sheet: tab.Name, Message: err.Error(), Setting: SettingSheet}
 		}
 		if len(top) > 0 {
 			visible = append(visible, tab.Name)
 		}
-		isHeader := func(r excel.Row) bool { return newCandidate(r.Number, r.Texts).names(needed) }
-		if slices.ContainsFunc(top, isHeader) {
+		if hasHeader(top, needed) {
 			fitting = append(fitting, tab.Name)
 		}
 	}
@@ -89,6 +89,26 @@ func chooseSheet(ctx context.Context, book *excel.Book, needed []string) (name s
 		return "", nil, sheetMistakef("every visible sheet is empty; name one of the hidden sheets %q", hidden)
 	}
 	return "", nil, errors.New("the workbook is empty")
+}
+
+func hasHeader(top []excel.Row, needed []string) bool {
+	return slices.ContainsFunc(top, func(r excel.Row) bool { return newCandidate(r.Number, r.Texts).names(needed) })
+}
+
+// topOf returns the rows of a sheet among which its header must be. Merged cells are known only at a sheet's end, so
+// all of it is read only if they could bring the needed titles into one row.
+func topOf(ctx context.Context, book *excel.Book, name string, needed []string) ([]excel.Row, error) {
+	top, err := book.Top(ctx, name, headerLines)
+	isMissing := func(column string) bool { return !hasHeader(top, []string{column}) }
+	if err != nil || hasHeader(top, needed) || slices.ContainsFunc(needed, isMissing) {
+		return top, err
+	}
+	sheet, err := book.Read(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer sheet.Close()
+	return sheet.Rows().Take(headerLines)
 }
 
 func sheetMistakef(format string, args ...any) error {

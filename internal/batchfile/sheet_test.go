@@ -138,6 +138,33 @@ func TestCellsAreReadAsShown(t *testing.T) {
 		{`"A1-"000`, "n", "7", "A1-007"},
 		{`"yes";;"no"`, "n", "0", "no"},
 		{`"No. "@`, "str", "7", "No. 7"},
+
+		{`0.00;[Red]0.00`, "n", "-1234.1", "-1234.10"},
+		{`"$"#,##0.00_);[Red]\$#,##0.0\ `, "n", "-1234.1", "-$1,234.1"},
+		{`[Red][<0]0.00;0.00`, "n", "-5", "-5.00"},
+		{`\+0%;[Color10]0%`, "n", "-0.5", "-50%"},
+		{`General;[Red]General`, "n", "-5", "-5"},
+		{`0;[Red]\-0`, "n", "-5", "-5"},
+		{`[>=0]0;(0)`, "n", "-5", "(5)"},
+		{`0;"▲"0`, "n", "-5", "▲5"},
+		{`0" Dr";0" Cr"`, "n", "-5", "5 Cr"},
+
+		{55, "n", "0.5625", "13:30:00"},
+		{34, "n", "45360", "2024-03-09"},
+		{53, "n", moment, "2024-03-09 14:05:00"},
+		{68, "n", "0.125", "12.50%"},
+		{14, "n", "-3", "-3"},
+		{14, "n", "20240309", "20240309"},
+		{"yyyy-mm-dd hh:mm:ss.000", "n", "45360.586895254630", "2024-03-09 14:05:07.750"},
+		{"h:mm:ss.00 AM/PM", "n", "45360.586895254630", "2:05:07.75 PM"},
+		{"yyyy-mm-dd hh:mm:ss.0", "n", "45360.9999999", "2024-03-10 00:00:00.0"},
+		{"yyyy-mm-dd hh:mm:ss.000", "d", "2024-03-09T14:05:07.001", "2024-03-09 14:05:07.001"},
+		{47, "n", "0.00071412037", "01:01.7"},
+		{"[ss].00", "n", "0.00071412037", "61.70"},
+		{`[hh]"h "mm"m"`, "n", "0.0625", "01h 30m"},
+		{"[mm]:ss", "n", "100.5", "144720:00"},
+		{"[h]:mm;[Red][h]:mm", "n", "-1.0625", "-25:30"},
+		{"[h]:mm;-[h]:mm", "n", "-1.0625", "-25:30"},
 	}
 	lines := []string{"input"}
 	var codes, styles string
@@ -171,11 +198,12 @@ func TestCellsAreReadAsShown(t *testing.T) {
 	}
 }
 
+func merged(areas ...string) string {
+	return `<mergeCells><mergeCell ref="` + strings.Join(areas, `"/><mergeCell ref="`) + `"/></mergeCells>`
+}
+
 func TestTheLayoutOfASheet(t *testing.T) {
 	t.Parallel()
-	merged := func(areas ...string) string {
-		return `<mergeCells><mergeCell ref="` + strings.Join(areas, `"/><mergeCell ref="`) + `"/></mergeCells>`
-	}
 	opts := batchfile.Options{Template: template(t, "{{team}}")}
 	metadata := func(file string) (objects []string) {
 		all, _ := items(t, file, opts)

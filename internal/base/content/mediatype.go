@@ -21,6 +21,8 @@ func IsText(mediaType string) bool {
 func DetectMediaType(data []byte) string {
 	sniffed, _, _ := strings.Cut(http.DetectContentType(data), ";")
 	switch {
+	case (IsText(sniffed) || sniffed == "application/octet-stream") && isDisplacedPDF(data):
+		return "application/pdf"
 	case sniffed == "application/pdf" || IsText(sniffed):
 		return sniffed
 	case sniffed == "application/octet-stream":
@@ -33,4 +35,15 @@ func DetectMediaType(data []byte) string {
 		// Some formats begin with ordinary letters. A text that begins with "BM" is not a bitmap.
 		return "text/plain"
 	}
+}
+
+// isDisplacedPDF reports whether data is a PDF behind a few stray bytes, which readers accept and the sniffer does not.
+// Unless those bytes are blank, it must also end as a PDF does, since a text may well mention the signature.
+func isDisplacedPDF(data []byte) bool {
+	const blank = "\ufeff\x00\t\n\f\r "
+	before, _, found := bytes.Cut(data[:min(len(data), 1024)], []byte("%PDF-"))
+	if !found {
+		return false
+	}
+	return len(bytes.Trim(before, blank)) == 0 || bytes.HasSuffix(bytes.TrimRight(data, blank), []byte("%%EOF"))
 }

@@ -7,6 +7,7 @@ package excel
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -34,7 +35,8 @@ type Tab struct {
 	Name   string
 	Hidden bool
 
-	part string // its name in the archive
+	part  string // its name in the archive
+	alias string // its name for excelize
 }
 
 // Open opens a workbook, which must be closed. Its errors say what else a file is, if they can.
@@ -77,7 +79,23 @@ func (b *Book) load(ctx context.Context) (err error) {
 		return damaged(err)
 	}
 	b.formats, err = newFormatter(b.file)
-	return err
+	if err != nil {
+		return err
+	}
+	return b.giveAliases()
+}
+
+// giveAliases renames the sheets for excelize, which cannot read one whose name Excel would not allow. Other programs
+// save such names, most often ones of over 31 characters.
+func (b *Book) giveAliases() error {
+	b.file.WorkBook.DefinedNames = nil // each renaming would go through them all
+	for i, tab := range b.Tabs {
+		b.Tabs[i].alias = rand.Text()
+		if err := b.file.SetSheetName(tab.Name, b.Tabs[i].alias); err != nil {
+			return damaged(err)
+		}
+	}
+	return nil
 }
 
 // Close removes the book's temporary files. A sheet that was read from it stays usable.

@@ -7,43 +7,16 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/xuri/excelize/v2"
 )
 
 const (
-	isoDate = "yyyy-mm-dd"
-	isoTime = "hh:mm:ss"
 	// excelDigits is how many digits of a number Excel keeps. Any beyond them are noise from binary fractions.
 	excelDigits = 15
 	// maxCode is the size of the longest format that is applied. Excel allows 255 characters.
 	maxCode = 1 << 10
 )
-
-// builtInCode returns the code of a format that a workbook refers to only by its ID, or "" for General. The formats
-// that depend on the reader's region become ISO dates, which mean the same everywhere.
-func builtInCode(id int) string {
-	switch {
-	case id == 32 || id == 33 || id == 34 || id == 35 || id == 75 || id == 76:
-		return isoTime
-	case id == 14, id >= 27 && id <= 36, id >= 50 && id <= 58, id >= 71 && id <= 74, id == 81:
-		return isoDate
-	}
-	return builtInCodes[id]
-}
-
-var builtInCodes = map[int]string{
-	1: "0", 2: "0.00", 3: "#,##0", 4: "#,##0.00",
-	5: `"$"#,##0;("$"#,##0)`, 6: `"$"#,##0;("$"#,##0)`, 7: `"$"#,##0.00;("$"#,##0.00)`, 8: `"$"#,##0.00;("$"#,##0.00)`,
-	9: "0%", 10: "0.00%", 11: "0.00E+00", 12: "# ?/?", 13: "# ??/??",
-	15: "d-mmm-yy", 16: "d-mmm", 17: "mmm-yy", 18: "h:mm AM/PM", 19: "h:mm:ss AM/PM", 20: "h:mm", 21: "h:mm:ss",
-	22: isoDate + " hh:mm",
-	37: "#,##0;(#,##0)", 38: "#,##0;(#,##0)", 39: "#,##0.00;(#,##0.00)", 40: "#,##0.00;(#,##0.00)",
-	41: `#,##0;(#,##0);"-"`, 42: `"$"#,##0;"$"(#,##0);"$-"`,
-	43: `#,##0.00;(#,##0.00);"-"`, 44: `"$"#,##0.00;"$"(#,##0.00);"$-"`,
-	45: "mm:ss", 46: "[h]:mm:ss", 47: "mm:ss.0", 48: "##0.0E+0",
-}
 
 // formatter turns the stored values of a workbook's cells into what they show.
 type formatter struct {
@@ -75,7 +48,7 @@ func newFormatter(book *excelize.File) (*formatter, error) {
 		for _, style := range book.Styles.CellXfs.Xf {
 			id := *cmp.Or(style.NumFmtID, new(0))
 			if _, ok := parsed[id]; !ok {
-				parsed[id] = parseFormat(cmp.Or(codes[id], builtInCode(id)))
+				parsed[id] = formatOf(id, codes[id])
 			}
 			f.formats = append(f.formats, parsed[id])
 		}
@@ -83,12 +56,24 @@ func newFormatter(book *excelize.File) (*formatter, error) {
 	return f, f.scratch.SetWorkbookProps(&excelize.WorkbookPropsOptions{Date1904: &f.date1904})
 }
 
+func (f *formatter) formatOfStyle(style int) numberFormat {
+	if style < 0 || style >= len(f.formats) {
+		return numberFormat{}
+	}
+	return f.formats[style]
+}
+
+// plainNumber matches a number as General shows it. A longer whole number is an ID, which many programs would round.
+var plainNumber = regexp.MustCompile(`^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(E-[0-9]+)?$`)
+
+// isPlainNumber reports whether a cell is a number without a format, given what it shows.
+func (f *formatter) isPlainNumber(shown, cellType string, style int) bool {
+	return cmp.Or(cellType, "n") == "n" && f.formatOfStyle(style).isGeneral() && plainNumber.MatchString(shown)
+}
+
 // show returns what a cell shows, given its stored value and the type and style that the sheet gives it.
 func (f *formatter) show(value, cellType string, style int) (string, error) {
-	var format numberFormat
-	if style >= 0 && style < len(f.formats) {
-		format = f.formats[style]
-	}
+	format := f.formatOfStyle(style)
 	switch {
 	case value == "" || cellType == "e":
 		return value, nil
@@ -115,31 +100,13 @@ func unescape(text string) string {
 	})
 }
 
-// showISODate shows a date that is stored as text, as in a "Strict Open XML" workbook.
-func (f *formatter) showISODate(value string, format numberFormat) (string, error) {
-	epoch := time.Date(1899, 12, 30, 0, 0, 0, 0, time.UTC)
-	if f.date1904 {
-		epoch = time.Date(1904, 1, 1, 0, 0, 0, 0, time.UTC)
-	}
-	full := strings.TrimSuffix(value, "Z")
-	switch {
-	case !strings.Contains(full, ":"):
-		full += "T00:00:00"
-	case !strings.Contains(full, "-"):
-		full = epoch.Format(time.DateOnly) + "T" + strings.TrimPrefix(full, "T")
-	}
-	moment, err := time.Parse("2006-01-02T15:04:05", full)
-	if err != nil || moment.Before(epoch) || len(format.sections) == 0 {
-		return value, nil // it is readable as it is
-	}
-	days := float64(moment.UnixMilli()-epoch.UnixMilli()) / float64(24*time.Hour/time.Millisecond)
-	return f.showNumber(strconv.FormatFloat(days, 'f', -1, 64), format)
-}
-
 func (f *formatter) showNumber(value string, format numberFormat) (string, error) {
 	number, err := strconv.ParseFloat(value, 64)
 	if err != nil || math.IsInf(number, 0) || math.IsNaN(number) {
 		return value, nil // some programs store text without saying so
+	}
+	if format.isDateOrTime {
+		format = dateOrTimeFormat(number)
 	}
 	part, sign := format.sectionFor(number)
 	digits := generalDigits(strings.TrimPrefix(value, "-"), math.Abs(number))
@@ -151,14 +118,11 @@ func (f *formatter) showNumber(value string, format numberFormat) (string, error
 		shown = part.showLiterals(digits)
 	case digitSection:
 		shown = part.showDigits(digits)
-	case dateSection:
-		if number < 0 { // Excel shows only #### for it
-			return "-" + digits, nil
+	case dateSection, durationSection:
+		if !part.showsTime(number) { // Excel shows only #### for it
+			return strconv.FormatFloat(number, 'f', -1, 64), nil
 		}
-		shown, err = f.apply(part.code, digits)
-		if shown == digits && strings.ContainsAny(part.code, "ydYD") { // excelize does not know the format
-			shown, err = f.apply(isoDate+" "+isoTime, digits)
-		}
+		shown, err = f.showTime(part, math.Abs(number))
 	default:
 		shown, err = f.apply(part.code, digits)
 		shown = strings.Join(strings.Fields(shown), " ")

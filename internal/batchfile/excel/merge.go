@@ -24,8 +24,9 @@ func parseArea(cells string) (area, error) {
 // mergedCell is an area that shows the value of its top left cell.
 type mergedCell struct {
 	area
-	text   string
-	faults []Fault
+	text     string
+	isNumber bool
+	faults   []Fault
 }
 
 // cover blanks the area's other cells in a row. They can still hold values, which nobody sees.
@@ -37,7 +38,9 @@ func (m mergedCell) cover(r *Row) {
 	for i := first; i <= int(m.right) && i < len(r.Texts); i++ {
 		r.Texts[i] = ""
 	}
-	r.Faults = slices.DeleteFunc(r.Faults, func(f Fault) bool { return f.Column >= first && f.Column <= int(m.right) })
+	isCovered := func(column int) bool { return column >= first && column <= int(m.right) }
+	r.Numbers = slices.DeleteFunc(r.Numbers, isCovered)
+	r.Faults = slices.DeleteFunc(r.Faults, func(f Fault) bool { return isCovered(f.Column) })
 }
 
 // repeatIn puts the value in a row below the area's first.
@@ -51,5 +54,8 @@ func (m mergedCell) repeatIn(r *Row) {
 	}
 	r.Texts = append(r.Texts, make([]string, max(0, int(m.left)+1-len(r.Texts)))...)
 	r.Texts[m.left] = m.text
+	if m.isNumber {
+		r.Numbers = append(r.Numbers, int(m.left))
+	}
 	r.Faults = append(r.Faults, m.faults...)
 }

@@ -48,13 +48,13 @@ type sheetScan struct {
 
 // scan passes each row of a sheet that is not blank to visit, and returns the sheet's merged areas.
 func (b *Book) scan(ctx context.Context, name string, visit func(Row) error) ([]area, error) {
-	texts, err := b.file.Rows(name)
+	tab := b.Tabs[slices.IndexFunc(b.Tabs, func(tab Tab) bool { return tab.Name == name })]
+	texts, err := b.file.Rows(tab.alias)
 	if err != nil {
 		return nil, damaged(err)
 	}
 	defer texts.Close()
 	s := &sheetScan{book: b, texts: texts}
-	tab := b.Tabs[slices.IndexFunc(b.Tabs, func(tab Tab) bool { return tab.Name == name })]
 	err = b.archive.eachElement(ctx, tab.part, func(decoder *xml.Decoder, start xml.StartElement) error {
 		switch start.Name.Local {
 		case "row":
@@ -147,6 +147,9 @@ func (s *sheetScan) show(r *Row, index int, c cellXML) (err error) {
 		return nil
 	}
 	r.Texts[index], err = s.book.formats.show(r.Texts[index], c.Type, c.Style)
+	if s.book.formats.isPlainNumber(r.Texts[index], c.Type, c.Style) {
+		r.Numbers = append(r.Numbers, index)
+	}
 	return err
 }
 

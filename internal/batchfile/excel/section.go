@@ -7,14 +7,18 @@ import (
 	"strings"
 )
 
-// This file splits a number format into its sections and picks the one for a value. excelize ignores conditions and
-// the section for zero, so it is given one section at a time.
+// This file splits a number format into its sections. excelize ignores conditions and the section for zero, so it is
+// given one section at a time.
 
 // numberFormat is a parsed format code. Its zero value is General.
 type numberFormat struct {
 	sections []section // for numbers
 	text     *section
+	// isDateOrTime marks a built-in format that is a date in some languages, and a time in others.
+	isDateOrTime bool
 }
+
+func (f numberFormat) isGeneral() bool { return len(f.sections) == 0 && f.text == nil }
 
 type sectionKind int
 
@@ -23,7 +27,8 @@ const (
 	literalSection                    // no number at all
 	digitSection                      // a pattern of digits
 	dateSection
-	otherSection // a fraction, or scientific notation
+	durationSection // one that counts hours, minutes or seconds without end, as [h]:mm does
+	otherSection    // a fraction, or scientific notation
 )
 
 // section is one of the parts of a format code, which semicolons separate.
@@ -33,6 +38,7 @@ type section struct {
 	tokens   []token
 	operator string // that of its condition, such as "<=", or ""
 	operand  float64
+	places   int // of the fraction of a second, which fractionMark stands for in the code and the tokens
 }
 
 // token is literal text, or else one of the symbols of a format.
@@ -44,11 +50,13 @@ type token struct {
 const valueSymbol = "@" // General is read as this too
 
 var (
-	lexeme = regexp.MustCompile(`(?is)"[^"]*"?|\[[^\]]*\]|[\\_*].|general|g/(?:標準|通用格式|표준)|e[-+]|.`)
+	lexeme = regexp.MustCompile(`(?is)"[^"]*"?|(?:s+|\[s+\])\\?\.0{1,3}|d+|h+|m+|s+|` +
+		`\[[^\]]*\]|[\\_*].|general|g/(?:標準|通用格式|표준)|e[-+]|.`)
 
 	condition  = regexp.MustCompile(`^\[(<=|>=|<>|<|>|=)\s*(-?[0-9.]+)\]$`)
 	currency   = regexp.MustCompile(`^\[\$([^-\]]*)`)
-	dateSymbol = regexp.MustCompile(`(?i)^([ymdhs]|\[(h+|m+|s+)\])$`)
+	dateSymbol = regexp.MustCompile(`(?i)^(y|d+|h+|m+|s+|\[(h+|m+|s+)\])$`)
+	subsecond  = regexp.MustCompile(`(?i)^(s+|\[s+\])\\?\.(0+)$`)
 	systemDate = regexp.MustCompile(`(?i)^\[\$-(f800|x-sysdate)\]`)
 	systemTime = regexp.MustCompile(`(?i)^\[\$-(f400|x-systime)\]`)
 )
@@ -59,7 +67,7 @@ func parseFormat(code string) (format numberFormat) {
 		code = isoDate
 	case systemTime.MatchString(code):
 		code = isoTime
-	case code == "":
+	case code == "" || strings.EqualFold(code, "General"):
 		return format
 	}
 	groups := [][]string{nil}
@@ -90,6 +98,11 @@ func parseSection(lexemes []string) (s section) {
 			s.tokens = append(s.tokens, token{strings.Trim(text, `"`), true})
 		case text[0] == '\\':
 			s.tokens = append(s.tokens, token{text[1:], true})
+		case subsecond.MatchString(text):
+			match := subsecond.FindStringSubmatch(text)
+			s.tokens = append(s.tokens, token{text: match[1]}, token{fractionMark, true})
+			s.places = len(match[2])
+			text = match[1] + `"` + fractionMark + `"`
 		case currency.MatchString(text):
 			s.tokens = append(s.tokens, token{currency.FindStringSubmatch(text)[1], true})
 		case condition.MatchString(text):
@@ -101,6 +114,9 @@ func parseSection(lexemes []string) (s section) {
 			continue
 		case len(text) > 1 && strings.EqualFold(text[:1], "g"):
 			s.tokens = append(s.tokens, token{text: valueSymbol})
+		case text == " ":
+			s.tokens = append(s.tokens, token{text, true})
+			text = `\ ` // excelize loses a bare one between quotes and AM/PM
 		default:
 			s.tokens = append(s.tokens, token{text: text})
 		}
@@ -110,18 +126,22 @@ func parseSection(lexemes []string) (s section) {
 	return s
 }
 
+// has reports whether one of the section's symbols matches.
+func (s section) has(matches func(symbol string) bool) bool {
+	return slices.ContainsFunc(s.tokens, func(t token) bool { return !t.isLiteral && matches(t.text) })
+}
+
 func (s section) classify() sectionKind {
-	has := func(matches func(symbol string) bool) bool {
-		return slices.ContainsFunc(s.tokens, func(t token) bool { return !t.isLiteral && matches(t.text) })
-	}
 	switch {
-	case has(func(symbol string) bool { return symbol == valueSymbol }):
+	case s.has(func(symbol string) bool { return symbol == valueSymbol }):
 		return generalSection
-	case has(dateSymbol.MatchString):
+	case s.has(elapsedSymbol.MatchString):
+		return durationSection
+	case s.has(dateSymbol.MatchString):
 		return dateSection
 	case !slices.ContainsFunc(s.tokens, token.isDigit):
 		return literalSection
-	case has(func(symbol string) bool {
+	case s.has(func(symbol string) bool {
 		return symbol == "/" || strings.EqualFold(symbol[:1], "e") && len(symbol) == 2
 	}):
 		return otherSection
@@ -133,37 +153,6 @@ func (t token) is(symbol string) bool { return !t.isLiteral && t.text == symbol 
 
 // isDigit reports whether a token is the place of a digit.
 func (t token) isDigit() bool { return t.is("0") || t.is("#") || t.is("?") }
-
-// sectionFor returns the section that shows a number's magnitude, and the sign to put before it.
-func (f numberFormat) sectionFor(number float64) (_ section, sign string) {
-	if number < 0 {
-		sign = "-"
-	}
-	for i, s := range f.sections {
-		isLast := i == len(f.sections)-1
-		switch {
-		case s.operator != "" && !s.admits(number):
-		case s.operator != "":
-			if s.operator[0] == '<' && s.operator != "<>" && s.operand <= 0 {
-				sign = "" // the section is for negative numbers, and shows that in its own way
-			}
-			return s, sign
-		case i == 0 && (isLast || number > 0 || number == 0 && len(f.sections) == 2):
-			return s, sign
-		case i == 1 && number < 0 && (f.sections[0].operator == "" || !isLast):
-			return s, ""
-		case i > 0 && isLast:
-			return s, sign
-		}
-	}
-	return section{tokens: []token{{text: valueSymbol}}}, sign
-}
-
-func (s section) admits(number float64) bool {
-	return number < s.operand && strings.Contains(s.operator, "<") ||
-		number > s.operand && strings.Contains(s.operator, ">") ||
-		number == s.operand && strings.Contains(s.operator, "=")
-}
 
 // showText returns a text as the format shows it.
 func (f numberFormat) showText(text string) string {

@@ -19,6 +19,7 @@ import (
 type Row struct {
 	Number     int      // counting from 1
 	Texts      []string // what its cells show, from column A on
+	Numbers    []int    // the indexes of the texts that are numbers without a format; each is valid JSON
 	Faults     []Fault
 	Hidden     bool // by hand or by a filter
 	MergedFrom int  // the number of the highest row above that shares a merged cell with it, or 0
@@ -164,6 +165,7 @@ func (c *Cursor) reach(r Row) {
 		c.below = c.below[1:]
 		if int(merged.top) == r.Number && int(merged.left) < len(r.Texts) {
 			merged.text = r.Texts[merged.left]
+			merged.isNumber = slices.Contains(r.Numbers, int(merged.left))
 			merged.faults = slices.DeleteFunc(slices.Clone(r.Faults), func(f Fault) bool {
 				return f.Column != int(merged.left)
 			})
