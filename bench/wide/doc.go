@@ -1,8 +1,9 @@
 // Package wide measures Runnel beyond the workloads of `make bench`: every interface, adapter and transport, large
 // jobs, large stores, many clients, the console and a long soak. It needs Linux and redis-server.
 //
-//	go test -C bench ./wide -timeout 0 -bench . -skip 'Soak|Stored|Sustained|History'
+//	go test -C bench ./wide -timeout 0 -bench . -skip 'Soak|Stored|Sustained|History|BatchFiles'
 //	go test -C bench ./wide -timeout 0 -bench Stored
+//	go test -C bench ./wide -timeout 0 -bench BatchFiles
 //	go test -C bench ./wide -timeout 0 -bench Soak -soak 15m
 //	go test -C bench ./wide -timeout 0 -bench Sustained -sustained-runs 200000
 //	go test -C bench ./wide -timeout 0 -bench History -history-runs 2000000 [-history-postgres | -history-dir DIR]
