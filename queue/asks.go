@@ -1,9 +1,9 @@
 package queue
 
 import (
-	"cmp"
 	"maps"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -24,15 +24,10 @@ type askChanges map[string]bool
 
 // askOf returns the call whose wait an event begins or ends, or "".
 func askOf(event *runnelv1.Event) (callID string, awaits bool) {
-	if pending := event.GetToolCallPending(); pending != nil {
-		return pending.GetCall().GetId(), true
+	if event.GetToolCallClaimed() != nil { // a claimed call still awaits its result
+		return "", false
 	}
-	return cmp.Or(
-		event.GetToolCallResolved().GetCallId(),
-		event.GetToolCallStarted().GetCallId(),
-		event.GetToolCallUnsent().GetCallId(),
-		event.GetToolCallFinished().GetCallId(),
-	), false
+	return lifecycle.CallIDOf(event), event.GetToolCallPending() != nil
 }
 
 // askTracker follows the asks of one log.

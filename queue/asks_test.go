@@ -50,3 +50,37 @@ func TestAsksAndStatesStayTrueWhenTheLastWorkerDies(t *testing.T) {
 		require.Empty(t, list(awaiting))
 	})
 }
+
+func TestOnlyADeadWorkersRunCanBeEndedInItsPlace(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
+		q := s.process()
+		dying := s.process()
+		_, claims := consume(dying, 1)
+		claim := claimFor(t, q, claims, "ann")
+		commit(t, claim, asking("call_1"))
+		end := func() error {
+			log, err := q.Read(t.Context(), "", claim.RunID, 0)
+			require.NoError(t, err)
+			return q.End(t.Context(), claim.RunID, int64(len(log.Entries)), ending(failed), nil)
+		}
+		require.ErrorIs(t, end(), queue.ErrLost)
+		require.NoError(t, dying.Close())
+		awaitState(t, q, claim.RunID, runnelv1.RunState_RUN_STATE_QUEUED)
+		require.NoError(t, end())
+		awaitState(t, q, claim.RunID, runnelv1.RunState_RUN_STATE_FAILED)
+	})
+}
+
+func TestABatchHasNothingRunningOnceItsLastWorkerHasDied(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, s *fixture) {
+		q := s.process()
+		dying := s.process()
+		id, _ := submit(t, q, &runnelv1.BatchSpec{}, 1)
+		_, claims := consume(dying, 1)
+		claim := receive(t, claims)
+		require.EqualValues(t, 1, batchOf(t, q, id).GetRunningCount())
+		require.NoError(t, dying.Close())
+		awaitState(t, q, claim.RunID, runnelv1.RunState_RUN_STATE_QUEUED)
+		require.Zero(t, batchOf(t, q, id).GetRunningCount())
+	})
+}

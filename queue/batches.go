@@ -17,15 +17,19 @@ import (
 func (q *Queue) Batch(
 	ctx context.Context, tenant, id string, first int64, count int,
 ) (_ *runnelv1.Batch, runIDs []string, _ error) {
-	reply, err := q.callAt(ctx, batchKind, id, "read_batch", tenant, id, first, count)
+	reply, err := q.callAt(ctx, batchKind, id, "read_batch", tenant, id, first, count, q.opts.Lease.Milliseconds())
 	if err != nil {
 		return nil, nil, err
 	}
 	var recordJSON, specData []byte
-	reply.Scan(&recordJSON, &specData, &runIDs)
+	var isStalled bool
+	reply.Scan(&recordJSON, &specData, &runIDs, &isStalled)
 	batch, progress, err := decodeBatch(id, recordJSON, specData)
 	if err != nil {
 		return nil, nil, err
+	}
+	if isStalled { // a living worker would soon take a dead one's runs back
+		batch.RunningCount = 0
 	}
 	q.showWaitForRoom(batch, progress)
 	return batch, runIDs, nil

@@ -275,7 +275,8 @@ func retentionOf(millis int64) time.Duration {
 // ExportItems returns the IDs of all of an exported batch's items.
 func (part Part) ExportItems(ctx context.Context, batch EndedBatch) (items []string, _ error) {
 	for {
-		reply, err := part.p.runner.Call(ctx, "read_batch", "", batch.ID, len(items), itemsPerRead)
+		lease := part.p.opts.Lease.Milliseconds()
+		reply, err := part.p.runner.Call(ctx, "read_batch", "", batch.ID, len(items), itemsPerRead, lease)
 		var record, spec string
 		var page []string
 		reply.Scan(&record, &spec, &page)

@@ -203,14 +203,14 @@ func (p *partition) indexesByState(
 	if states[stateQueued] == states[stateRunning] {
 		return indexes, true, nil
 	}
-	// A dead worker's runs are shown as queued, and stay in the index of running ones until they are taken back.
-	reply, err := p.runner.Call(ctx, "has_dead_workers", p.opts.Lease.Milliseconds())
-	var hasDeadWorkers bool
-	reply.Scan(&hasDeadWorkers)
-	if hasDeadWorkers && states[stateQueued] {
-		indexes = append(indexes, "state:"+stateRunning)
+	// Runs that lack a worker are shown as queued, but stay in their indexes: see views.state in lua/lib/views.lua.
+	reply, err := p.runner.Call(ctx, "lacks_workers", p.opts.Lease.Milliseconds())
+	var lacksWorkers bool
+	reply.Scan(&lacksWorkers)
+	if lacksWorkers && states[stateQueued] {
+		indexes = append(indexes, "state:"+stateRunning, "state:"+stateDelegating)
 	}
-	return indexes, !hasDeadWorkers, err
+	return indexes, !lacksWorkers, err
 }
 
 // indexes returns an index for each part of the filter other than its states.

@@ -97,8 +97,8 @@ func (q *Queue) Read(ctx context.Context, tenant, id string, after int64) (*Log,
 	}
 }
 
-// End appends a run's last entries in place of a worker. It fails with ErrLost if a worker has the run, or if
-// its log no longer ends at after. It also does if the log already ends with a run_finished, which a worker
+// End appends a run's last entries in place of a worker. It fails with ErrLost if a living worker has the run, or
+// if its log no longer ends at after. It also does if the log already ends with a run_finished, which a worker
 // must see to: see [Claim.FinishIfEnded].
 func (q *Queue) End(
 	ctx context.Context, id string, after int64, entries []*storev1.Entry, exchange *storev1.Exchange,
@@ -123,7 +123,7 @@ func (q *Queue) End(
 	}
 	ending := toJSON(endingOf(entries[len(entries)-1]))
 	meter := newMeter(log.Entries)
-	args := argsWithWrites(writes, id, after, ending, meter.charges(writes))
+	args := argsWithWrites(writes, id, after, p.opts.Lease.Milliseconds(), ending, meter.charges(writes))
 	if _, err := p.runner.Call(ctx, "end_unclaimed", args...); err != nil {
 		return err
 	}

@@ -14,6 +14,10 @@ type Situation struct {
 	HasAsks bool
 	// BatchDeadline is when the run's batch is cancelled, if ever. It is set only if the run waits or has asks.
 	BatchDeadline time.Time
+	// HasClaims says that a client has claimed one of the run's own calls. It is set like BatchDeadline.
+	HasClaims bool
+	// WaitsInPlace says that the run waits, and keeps its worker meanwhile.
+	WaitsInPlace bool
 }
 
 // decodeSituation reads what views.situation in lua/lib/views.lua returns.
@@ -22,7 +26,7 @@ func decodeSituation(reply store.Reply) (situation Situation) {
 		return situation
 	}
 	var deadline int64
-	reply.Scan(&situation.BlockedBy, &situation.HasAsks, &deadline)
+	reply.Scan(&situation.BlockedBy, &situation.HasAsks, &deadline, &situation.HasClaims, &situation.WaitsInPlace)
 	if deadline > 0 {
 		situation.BatchDeadline = time.UnixMilli(deadline)
 	}

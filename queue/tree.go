@@ -172,7 +172,7 @@ func describeChild(id string, created *storev1.Entry, writes []write) *newChild 
 }
 
 // AwaitChildren is [Claim.Park] for a children_awaited. The run is then in no lane and has no place under its
-// tenant's cap, but is shown as running.
+// tenant's cap, but is shown as running while any worker lives.
 func (c *Claim) AwaitChildren(awaited *storev1.Entry, affinity bool) {
 	c.appendAndFlush([]*storev1.Entry{awaited}, change{To: stateDelegating, Affinity: c.thisWorkerIf(affinity)}, nil)
 }

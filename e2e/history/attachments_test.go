@@ -53,7 +53,7 @@ func TestAttachmentsAreServedWhereverTheirRunIs(t *testing.T) {
 			requireReason(t, "PAST_END", errorOf(kim.ReadAttachment(t.Context(), pastEnd)))
 		}
 
-		first := turn("files", "fail")
+		first := turn("files", "fail with these")
 		first.Model = "p/m"
 		first.Attachments = []*runnelv1.Attachment{
 			{Name: "a.txt", MediaType: "text/plain", Data: contents[0]},

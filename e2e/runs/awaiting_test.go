@@ -1,14 +1,19 @@
 package runs_test
 
 import (
+	"context"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/runnel-dev/runnel/internal/app"
 	"github.com/runnel-dev/runnel/internal/testkit"
+	"github.com/runnel-dev/runnel/internal/testkit/apptest"
 	"github.com/runnel-dev/runnel/internal/testkit/modeltest"
+	"github.com/runnel-dev/runnel/internal/testkit/redistest"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -73,7 +78,9 @@ func TestADescendantsCallIsListedOnceWithTheEarliestDeadline(t *testing.T) {
 	inbox := s.inbox()
 	require.Len(t, inbox, 1)
 	require.Equal(t, root, inbox[0].GetId())
-	call := s.onlyPending(inbox[0])
+	require.Equal(t, runnelv1.RunState_RUN_STATE_RUNNING, inbox[0].GetState())
+	require.Len(t, inbox[0].GetToolCalls(), 1)
+	call := inbox[0].GetToolCalls()[0]
 	require.Equal(t, s.awaitPending(call.GetPath()[0].GetRunId()).Add(2*time.Hour), call.GetAnswerDeadline().AsTime())
 
 	_, err := s.ResolveToolCall(t.Context(), approval(root, call.GetId()))
@@ -99,5 +106,68 @@ func TestABatchsDeadlineLimitsItsItemsAnswers(t *testing.T) {
 	for _, shown := range []*runnelv1.Run{item, s.inbox()[0]} {
 		deadline := shown.GetToolCalls()[0].GetAnswerDeadline().AsTime()
 		require.WithinDuration(t, batch.GetCreateTime().AsTime().Add(24*time.Hour), deadline, time.Hour)
+	}
+}
+
+func TestAListHasTheCallsThatAWaitLeavesOut(t *testing.T) {
+	t.Parallel()
+	large := `{"note":"` + strings.Repeat("x", 40<<10) + `"}`
+	calls := modeltest.Call("desk__write", large).Call("desk__write", large).Call("desk__write", large)
+	s := startTree(t, byAgent{"a": reportResults(delegating("leaf", "work")), "leaf": reportResults(calls)},
+		tree{leaf: "ask: [desk__write]"})
+	root := s.Begin(t, question())
+	testkit.Eventually(t, "the root waits for every call", func() bool {
+		run := s.get(root)
+		return run.GetState() == runWaiting && len(pendingCalls(run)) == 3
+	})
+	require.Len(t, s.inbox()[0].GetToolCalls(), 3)
+}
+
+func TestAListShowsAClaimThatIsNewerThanTheWait(t *testing.T) {
+	t.Parallel()
+	s := start(t, reportResults(modeltest.Call("lookup", `{}`)), settings{})
+	request := question()
+	request.CallerTools = []*runnelv1.CallerTool{{Name: "lookup"}}
+	id := s.Do(t, request).GetId()
+	require.False(t, s.inbox()[0].GetToolCalls()[0].GetClaimed())
+	require.NoError(t, s.claim(id, "call_1", "mine", time.Minute))
+	require.True(t, s.inbox()[0].GetToolCalls()[0].GetClaimed())
+}
+
+func TestTreesAreShownTrulyWhileNoWorkerRuns(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t).URL()
+	thinking := make(chan struct{})
+	s := startTree(t, byAgent{
+		"a": func(_ context.Context, c modeltest.Conversation) modeltest.Reply {
+			return delegating("leaf", c.Input())
+		},
+		"leaf": func(ctx context.Context, c modeltest.Conversation) modeltest.Reply {
+			if c.Input() == "think" {
+				close(thinking)
+				<-ctx.Done()
+			}
+			return modeltest.Call("desk__write", `{}`)
+		},
+	}, tree{leaf: "ask: [desk__write]", redis: redis})
+	asking := s.Do(t, inSession("write"))
+	call := s.onlyPending(asking)
+	parent := s.Begin(t, &runnelv1.CreateRunRequest{Agent: "a", Input: "think"})
+	<-thinking
+	require.Equal(t, runnelv1.RunState_RUN_STATE_RUNNING, s.get(parent).GetState())
+	now, cancel := context.WithCancel(t.Context())
+	cancel()
+	_ = s.Stop(now) // it reports the runs that it has not waited for
+	s.Service = apptest.Start(t, s.yaml, app.Options{Redis: redis, Role: app.API})
+
+	queued := &runnelv1.ListRunsRequest{State: runnelv1.RunState_RUN_STATE_QUEUED}
+	testkit.Eventually(t, "the parent is queued", func() bool { return len(s.list(queued)) == 1 })
+	require.Equal(t, queued.GetState(), s.get(parent).GetState())
+	require.Empty(t, s.list(&runnelv1.ListRunsRequest{State: runnelv1.RunState_RUN_STATE_RUNNING}))
+
+	require.Equal(t, asking.GetId(), s.Begin(t, steering("Stop.")))
+	for runID, callID := range map[string]string{asking.GetId(): call.GetId(), call.GetPath()[0].GetRunId(): "call_1"} {
+		_, err := s.ResolveToolCall(t.Context(), approval(runID, callID))
+		require.ErrorContains(t, err, "a later message of the user has denied it", callID)
 	}
 }

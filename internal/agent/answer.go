@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -70,8 +71,8 @@ func (r *Record) Answers(signals []runsignal.Signal) []*Entry {
 
 // Anticipate applies what the signals will make of the run's calls and budget once a worker has recorded them, so that
 // clients see that at once. The record can then be used only to show the run. Messages are not applied, because one
-// comes after the turn that is arriving. It returns the IDs of the calls that a message has denied.
-func (r *Record) Anticipate(signals []runsignal.Signal) (superseded []string) {
+// comes after the turn that is arriving.
+func (r *Record) Anticipate(signals []runsignal.Signal) {
 	clock := r.clock // entries that are not stored have no time
 	var firstMessage *Entry
 	for _, entry := range r.Answers(signals) {
@@ -81,9 +82,19 @@ func (r *Record) Anticipate(signals []runsignal.Signal) (superseded []string) {
 			r.Apply(entry)
 		}
 	}
-	superseded = r.denySuperseded(firstMessage)
+	r.denySuperseded(firstMessage)
+	if hasSignal(signals, runsignal.CancelKey) {
+		for _, call := range r.allCalls() {
+			if call.pending() {
+				r.Apply(call.cutShort())
+			}
+		}
+	}
 	r.clock = clock
-	return superseded
+}
+
+func hasSignal(signals []runsignal.Signal, key string) bool {
+	return slices.ContainsFunc(signals, func(signal runsignal.Signal) bool { return signal.Key == key })
 }
 
 // decodeSignal returns nil for a signal that is damaged.

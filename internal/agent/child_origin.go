@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -74,11 +75,11 @@ func reportOnlyPendingCalls(log []*Entry) {
 	isPending := map[string]bool{}
 	for _, entry := range log {
 		if event := entry.GetEvent(); event.GetToolCallClaimed() == nil {
-			isPending[callIDOf(event)] = event.GetToolCallPending() != nil
+			isPending[lifecycle.CallIDOf(event)] = event.GetToolCallPending() != nil
 		}
 	}
 	for _, entry := range log {
-		entry.Reported = entry.GetReported() && isPending[callIDOf(entry.GetEvent())]
+		entry.Reported = entry.GetReported() && isPending[lifecycle.CallIDOf(entry.GetEvent())]
 	}
 }
 

@@ -70,6 +70,20 @@ func (r *Record) WaitForBudget(monthly *runnelv1.MonthlyBudget) *Entry {
 	return entry
 }
 
+// MayBeCut reports whether waitForAnswers may have left calls or input requests out of a run_waiting.
+func MayBeCut(wait *runnelv1.RunWaiting) bool {
+	relayedBytes := 0
+	for _, call := range wait.GetPendingCalls() {
+		if call.GetState() == awaitingInput && call.GetInputRequestJson() == "" {
+			return true
+		}
+		if len(call.GetPath()) > 0 {
+			relayedBytes += proto.Size(call)
+		}
+	}
+	return relayedBytes > listedRelayedBytes
+}
+
 // waitForAnswers returns the run_waiting entry for pending calls. With a timeout, the entry's deadline is when the
 // first of them expires.
 func (r *Record) waitForAnswers(pending []*Call, timeout time.Duration) *Entry {

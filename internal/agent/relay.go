@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/agent/runsignal"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
@@ -89,30 +90,10 @@ func (r *Record) AnswerPlace(answer runsignal.Signal) (runID, key string) {
 	return runID, callID + "/" + round
 }
 
-// callIDOf returns the call whose state an event changes, or "".
-func callIDOf(event *runnelv1.Event) string {
-	switch kind := event.GetKind().(type) {
-	case *runnelv1.Event_ToolCallPending:
-		return kind.ToolCallPending.GetCall().GetId()
-	case *runnelv1.Event_ToolCallClaimed:
-		return kind.ToolCallClaimed.GetCallId()
-	case *runnelv1.Event_ToolCallResolved:
-		return kind.ToolCallResolved.GetCallId()
-	case *runnelv1.Event_ToolCallStarted:
-		return kind.ToolCallStarted.GetCallId()
-	case *runnelv1.Event_ToolCallUnsent:
-		return kind.ToolCallUnsent.GetCallId()
-	case *runnelv1.Event_ToolCallFinished:
-		return kind.ToolCallFinished.GetCallId()
-	default:
-		return ""
-	}
-}
-
 // concernsParent reports whether a child's entry, which has been applied, is to be reported. The entries that end a
 // run are not. A retry leaves them out, and it could not tell them from the others among the parent's copies.
 func (r *Record) concernsParent(entry *Entry) bool {
-	call := r.Call(callIDOf(entry.GetEvent()))
+	call := r.Call(lifecycle.CallIDOf(entry.GetEvent()))
 	return call != nil && call.wait.entry != nil && !entry.GetClosing()
 }
 
@@ -126,7 +107,7 @@ func (r *Record) Relay(key, childID string, reported *Entry) *Entry {
 		return nil
 	}
 	entry := relayedEntry(delegation, reported)
-	call := r.Call(callIDOf(entry.GetEvent()))
+	call := r.Call(lifecycle.CallIDOf(entry.GetEvent()))
 	switch event := entry.GetEvent(); {
 	case event.GetToolCallPending() != nil:
 	case call == nil:
@@ -141,7 +122,7 @@ func (r *Record) Relay(key, childID string, reported *Entry) *Entry {
 
 func relayedEntry(delegation *Call, reported *Entry) *Entry {
 	event := &runnelv1.Event{Kind: proto.CloneOf(reported.GetEvent()).GetKind()}
-	id := delegation.ID + relaySeparator + callIDOf(event)
+	id := delegation.ID + relaySeparator + lifecycle.CallIDOf(event)
 	switch kind := event.GetKind().(type) {
 	case *runnelv1.Event_ToolCallPending:
 		call := kind.ToolCallPending.GetCall()
@@ -181,7 +162,9 @@ func (r *Record) closeRelayedCalls(delegation *Call) (entries []*Entry) {
 		if !isRelayed || call.Finished() {
 			continue
 		}
-		i := slices.IndexFunc(outcomes, func(outcome *Entry) bool { return callIDOf(outcome.GetEvent()) == inChild })
+		i := slices.IndexFunc(outcomes, func(outcome *Entry) bool {
+			return lifecycle.CallIDOf(outcome.GetEvent()) == inChild
+		})
 		if i >= 0 {
 			entries = append(entries, relayedEntry(delegation, outcomes[i]))
 		} else {

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 )
 
@@ -38,7 +39,7 @@ func Retried(failedLog []*Entry, now time.Time) []*Entry {
 	entries := slices.DeleteFunc(failedLog, func(entry *Entry) bool {
 		event := entry.GetEvent()
 		// A child that is continued reports its calls again, as those of the new child.
-		isRelayed := isRelayedID(callIDOf(event))
+		isRelayed := isRelayedID(lifecycle.CallIDOf(event))
 		return entry.GetClosing() || isRelayed || event.GetRunDelayed() != nil || event.GetRunResumed() != nil
 	})
 	for _, entry := range entries {

@@ -74,18 +74,31 @@ func denialByMessage(added *Entry) *storev1.Signal {
 }
 
 // denySuperseded applies the denials that the run's next worker will give to approvals, because of a message.
-// unrecorded is the first message that the log lacks, or nil. It returns the IDs of those calls.
-func (r *Record) denySuperseded(unrecorded *Entry) (ids []string) {
+// unrecorded is the first message that the log lacks, or nil.
+func (r *Record) denySuperseded(unrecorded *Entry) {
 	for _, call := range r.allCalls() {
-		if call.state != awaitingApproval || call.AsksForBudget() {
-			continue
-		}
-		if added := cmp.Or(r.messageInPlaceOf(call), unrecorded); added != nil {
+		if added := r.supersedingMessage(call, unrecorded); added != nil {
 			r.Apply(call.resolved(denialByMessage(added)))
-			ids = append(ids, call.ID)
 		}
 	}
-	return ids
+}
+
+func (r *Record) supersedingMessage(call *Call, unrecorded *Entry) *Entry {
+	if call.state != awaitingApproval || call.AsksForBudget() {
+		return nil
+	}
+	return cmp.Or(r.messageInPlaceOf(call), unrecorded)
+}
+
+// Supersedes reports whether a message to a root, with those signals, stands in place of the approval of a call that
+// has no answer yet. runID is the run that has made the call: the root or a descendant.
+func (r *Record) Supersedes(signals []runsignal.Signal, runID, callID string) bool {
+	unrecorded := cmp.Or(r.AddedMessages(signals)...)
+	return slices.ContainsFunc(r.allCalls(), func(call *Call) bool {
+		makerID, ownID := call.Maker()
+		return cmp.Or(makerID, r.ID) == runID && ownID == callID &&
+			r.supersedingMessage(call, unrecorded) != nil && !hasSignal(signals, call.key(call.round()))
+	})
 }
 
 // messageInPlaceOf returns the message that the user has written in place of approving a call, or nil. A child can work

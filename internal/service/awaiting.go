@@ -5,15 +5,15 @@ import (
 	"slices"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/agent/runsignal"
+	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
 // This file finds the calls that await an answer, and the deadlines that come from outside their run.
 
-// limitAnswers applies the deadline of a run's batch to some of its calls, and the time at which it is abandoned.
-func limitAnswers(calls []*runnelv1.ToolCall, run queue.Summary) {
+// applyOuterDeadlines limits some of a run's calls by its batch's deadline, and by when it is abandoned.
+func applyOuterDeadlines(calls []*runnelv1.ToolCall, run queue.Summary) {
 	agent.LimitAnswers(calls, run.BatchDeadline)
 	agent.LimitAnswers(calls, abandonTime(run))
 }
@@ -24,29 +24,36 @@ func summaryOf(log *queue.Log) queue.Summary {
 }
 
 // hidesPendingCalls reports whether a run's whole log must be read to find the calls that await an answer. Any answer
-// ends a wait, so a waiting run's run_waiting is up to date, except for the claims on its calls.
+// ends a wait, so a waiting run's run_waiting is up to date, except for claims and for the clock of a task.
 func hidesPendingCalls(run queue.Summary) bool {
 	if run.State != runnelv1.RunState_RUN_STATE_WAITING {
 		return run.HasAsks
 	}
 	waiting := run.Last.GetEvent().GetRunWaiting()
-	return waiting == nil || slices.ContainsFunc(waiting.GetPendingCalls(), awaitsResult) ||
-		slices.ContainsFunc(waiting.GetPendingCalls(), awaitsInput) // its task's clock may be running
+	mayBeStale := func(call *runnelv1.ToolCall) bool {
+		mayBeClaimed := run.HasClaims || len(call.GetPath()) > 0 // only a call's maker has HasClaims
+		return awaitsResult(call) && mayBeClaimed || awaitsInput(call) && run.WaitsInPlace
+	}
+	return waiting == nil || agent.MayBeCut(waiting) || slices.ContainsFunc(waiting.GetPendingCalls(), mayBeStale)
 }
 
-// readPendingCalls returns a run's state, and its calls that await an answer. A run that is being cancelled has none.
-func (s *Service) readPendingCalls(ctx context.Context, id string) (runnelv1.RunState, []*runnelv1.ToolCall, error) {
-	log, err := s.queue.Read(ctx, "", id, 0)
+// addPendingCalls reads a listed run's whole log, for its state and its calls that await an answer.
+func (s *Service) addPendingCalls(ctx context.Context, listed *runnelv1.Run) error {
+	listed.ToolCalls = nil
+	log, err := s.queue.Read(ctx, "", listed.GetId(), 0)
 	if err != nil {
-		return 0, nil, err
-	}
-	isCancellation := func(signal runsignal.Signal) bool { return signal.Key == runsignal.CancelKey }
-	if slices.ContainsFunc(log.Signals, isCancellation) {
-		return log.State, nil, nil
+		return err
 	}
 	run, err := wholeRun(log)
+	if err != nil {
+		return err
+	}
+	if !lifecycle.RunEnded(log.State) { // the listed run lacks what goes with an end
+		listed.State = log.State
+	}
 	isSettled := func(call *runnelv1.ToolCall) bool { return !awaitsAnswer(call) }
-	return log.State, slices.DeleteFunc(run.GetToolCalls(), isSettled), err
+	listed.ToolCalls = slices.DeleteFunc(run.GetToolCalls(), isSettled)
+	return nil
 }
 
 // needsSomeone reports whether a run waits, or has a call that awaits an answer.

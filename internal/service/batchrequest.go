@@ -19,6 +19,8 @@ func checkBatchSpec(settings *Settings, principal Principal, spec *runnelv1.Batc
 			"must not set input, session_id, request_id, attachments or operation_ids, which items cannot share")
 	case run.GetStartTime() != nil:
 		return invalid("spec.run.start_time", "is for single runs; a batch starts when its upload is complete")
+	case run.GetSettingsFromRunId() != "":
+		return invalid("spec.run."+sourceField, "is for single runs; give the batch's settings themselves")
 	case len(run.GetCallerTools()) > 0 && run.GetOnAsk() != runnelv1.AskPolicy_ASK_POLICY_WAIT:
 		return invalid("spec.run.caller_tools", "need on_ask to be ASK_POLICY_WAIT, since someone must answer them")
 	case spec.GetItemCount() < 0 || spec.GetItemCount() > maxItems:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
@@ -77,10 +76,11 @@ func (s *Service) storeAnswer(
 	ctx context.Context, principal Principal, request *runnelv1.ResolveToolCallRequest,
 ) error {
 	runID := request.GetRunId()
-	record, call, err := s.readCall(ctx, principal, runID, request.GetCallId())
+	found, err := s.readCall(ctx, principal, runID, request.GetCallId())
 	if err != nil {
 		return err
 	}
+	call := found.call
 	target, err := findTarget(principal, call, request)
 	if err != nil {
 		return err
@@ -88,12 +88,7 @@ func (s *Service) storeAnswer(
 	if target.Recorded {
 		return call.CheckAnswer(target, request, "")
 	}
-	if request.GetApprove() != nil && record.SessionID() != "" {
-		if err := s.refuseSuperseded(ctx, principal, runID, request.GetCallId()); err != nil {
-			return err
-		}
-	}
-	if err := s.checkEdit(ctx, record, call, request.GetApprove().GetArgumentsJson()); err != nil {
+	if err := s.checkApproval(ctx, principal, found, request.GetApprove()); err != nil {
 		return err
 	}
 	signal, err := s.encodeSignal(principal, &storev1.Signal{Kind: &storev1.Signal_Resolve{Resolve: request}})
@@ -109,7 +104,7 @@ func (s *Service) storeAnswer(
 	if err != nil {
 		return err
 	}
-	standing, err := s.queue.Answer(ctx, principal.Tenant, record.ID, target.Key, signal, copied)
+	standing, err := s.queue.Answer(ctx, principal.Tenant, found.record.ID, target.Key, signal, copied)
 	if err != nil {
 		return nameMissingRun(err, runID)
 	}
@@ -136,6 +131,19 @@ func findTarget(
 		err = checkJSONObject("result.text", request.GetResult().GetText())
 	}
 	return target, err
+}
+
+// checkApproval checks an approval, unless it is nil, of a call whose log has no answer.
+func (s *Service) checkApproval(
+	ctx context.Context, principal Principal, found foundCall, approval *runnelv1.ResolveToolCallRequest_Approve,
+) error {
+	if approval == nil {
+		return nil
+	}
+	if err := s.refuseSuperseded(ctx, principal, found); err != nil {
+		return err
+	}
+	return s.checkEdit(ctx, found.record, found.call, approval.GetArgumentsJson())
 }
 
 // checkEdit checks an approver's arguments, if there are any, against the schema in the run's plan.
@@ -183,11 +191,11 @@ func (s *Service) ReadToolResult(
 	if err := principal.authorize(mayFollow); err != nil {
 		return nil, err
 	}
-	_, call, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
+	found, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
 	if err != nil {
 		return nil, err
 	}
-	entry := call.Outcome()
+	entry := found.call.Outcome()
 	if entry == nil {
 		return nil, Errorf(FailedPrecondition, "NOT_ENDED", "the call has not ended").about("call_id")
 	}
@@ -220,36 +228,4 @@ func (s *Service) ReadToolResult(
 		reply.NextOffset = end
 	}
 	return reply, nil
-}
-
-// readCall returns a call and the run that has made it, which is a descendant if the call is relayed.
-// Of the log's payloads it loads only the call's answers.
-func (s *Service) readCall(
-	ctx context.Context, principal Principal, runID, callID string,
-) (*agent.Record, *agent.Call, error) {
-	if err := cmp.Or(checkRequired("run_id", runID), checkRequired("call_id", callID)); err != nil {
-		return nil, nil, err
-	}
-	log, err := s.readRun(ctx, principal, runID)
-	if err != nil {
-		return nil, nil, err
-	}
-	answers := slices.DeleteFunc(slices.Clone(log.Entries), func(entry *agent.Entry) bool {
-		return entry.GetEvent().GetToolCallResolved().GetCallId() != callID
-	})
-	if err := s.loadPayloads(ctx, answers); err != nil {
-		return nil, nil, err
-	}
-	record, err := agent.NewRecord(log.Entries)
-	if err != nil {
-		return nil, nil, err
-	}
-	call := record.Call(callID)
-	if call == nil {
-		return nil, nil, notFound("call_id", "call", callID)
-	}
-	if makerID, ownID := call.Maker(); makerID != "" {
-		return s.readCall(ctx, principal, makerID, ownID)
-	}
-	return record, call, nil
 }

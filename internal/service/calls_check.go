@@ -22,10 +22,11 @@ func (s *Service) CheckAnswer(
 	}
 	request = proto.CloneOf(request)
 	s.redact(request.ProtoReflect())
-	record, call, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
+	found, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
 	if err != nil {
 		return err
 	}
+	call := found.call
 	target, err := findTarget(principal, call, request)
 	if err != nil {
 		return err
@@ -33,14 +34,10 @@ func (s *Service) CheckAnswer(
 	if target.Recorded {
 		return call.CheckAnswer(target, request, "")
 	}
-	log, err := s.readRun(ctx, principal, record.ID)
-	if err != nil {
-		return err
-	}
-	for _, signal := range log.Signals {
+	for _, signal := range found.signals {
 		if signal.Key == target.Key {
 			return call.CheckAnswer(target, request, signal.Value)
 		}
 	}
-	return s.checkEdit(ctx, record, call, request.GetApprove().GetArgumentsJson())
+	return s.checkApproval(ctx, principal, found, request.GetApprove())
 }

@@ -39,11 +39,11 @@ func (s *Service) ClaimToolCall(
 		return nil, invalid("lease", "must be from 1 second to 1 hour")
 	}
 
-	record, call, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
+	found, err := s.readCall(ctx, principal, request.GetRunId(), request.GetCallId())
 	if err != nil {
 		return nil, err
 	}
-	key, err := call.ClaimKey()
+	key, err := found.call.ClaimKey()
 	if errors.Is(err, agent.ErrAnswered) {
 		err = queue.ErrAnswered // which has the words for a claim
 	}
@@ -54,7 +54,7 @@ func (s *Service) ClaimToolCall(
 	if err != nil {
 		return nil, err
 	}
-	if err := s.queue.ClaimCall(ctx, principal.Tenant, record.ID, key, claim, lease); err != nil {
+	if err := s.queue.ClaimCall(ctx, principal.Tenant, found.record.ID, key, claim, lease); err != nil {
 		return nil, nameMissingRun(err, request.GetRunId())
 	}
 	return new(emptypb.Empty), nil

@@ -64,14 +64,18 @@ func (s *Service) StreamRun(
 func (s *Service) newRun(
 	ctx context.Context, principal Principal, request *runnelv1.CreateRunRequest,
 ) (run queue.NewRun, err error) {
-	settings := s.settings.Load()
-	runAgent, err := checkRunRequest(settings, principal, request)
+	copied, err := s.copySettings(ctx, principal, request)
 	if err != nil {
 		return queue.NewRun{}, err
 	}
+	settings := s.settings.Load()
+	runAgent, err := checkRunRequest(settings, principal, request)
+	if err != nil {
+		return queue.NewRun{}, blameSource(err, copied)
+	}
 	err = cmp.Or(checkInput(request.GetInput(), len(request.GetAttachments())), checkNeededVariables(runAgent, request))
 	if err != nil {
-		return queue.NewRun{}, err
+		return queue.NewRun{}, blameSource(err, copied)
 	}
 	tenant := settings.tenant(principal.Tenant)
 	run = queue.NewRun{MaxQueued: tenant.MaxQueued, Capped: tenant.MaxRunning > 0}
@@ -81,6 +85,7 @@ func (s *Service) newRun(
 			return queue.NewRun{}, err
 		}
 	}
+	request.SettingsFromRunId = "" // the stored request stands alone
 	s.redact(request.ProtoReflect())
 	run.BeginsSession = len(request.GetHistory()) > 0
 	if steers(runAgent, request) {

@@ -99,6 +99,11 @@ func notFound(field, noun, id string) error {
 	return Errorf(NotFound, "NOT_FOUND", "there is no %s %q", noun, excerpt(id)).about(field)
 }
 
+func isNotFound(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Kind == NotFound
+}
+
 // excerpt shortens a text of the caller's, so that an error can quote it.
 func excerpt(text string) string { return agent.Cut(text, 100) }
 

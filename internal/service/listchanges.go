@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -186,7 +185,7 @@ func (s *Service) keepChanges(
 			break
 		}
 		log, err := s.readRunLog(ctx, principal, change.RunID)
-		if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == NotFound {
+		if isNotFound(err) {
 			continue // it has just been deleted
 		}
 		if err != nil {

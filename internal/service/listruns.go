@@ -4,20 +4,25 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/runnel-dev/runnel/internal/agent"
-	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
 	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
 	"github.com/runnel-dev/runnel/queue"
 )
 
-const maxSearch = 1 << 10
+const (
+	maxSearch = 1 << 10
+	// listedLogReads is how many whole logs one list reads at a time.
+	listedLogReads = 4
+)
 
 // ListRuns returns a page of the runs that match the request's filters, newest first.
 func (s *Service) ListRuns(
@@ -118,18 +123,22 @@ func optionalTime(field string, value *timestamppb.Timestamp) (time.Time, error)
 func (s *Service) listedRuns(ctx context.Context, ids []string, filter storage.Filter) ([]*runnelv1.Run, error) {
 	runs := make([]*runnelv1.Run, len(ids))
 	var size int64
+	var keeping sync.Mutex
 	keep := func(i int, run *runnelv1.Run) error {
 		hasState := filter.State == runnelv1.RunState_RUN_STATE_UNSPECIFIED || filter.State == run.GetState()
 		if !hasState || filter.Awaiting && !needsSomeone(run) {
 			return nil
 		}
 		abridgeForList(run)
+		keeping.Lock()
+		defer keeping.Unlock()
 		runs[i] = run
 		size += int64(proto.Size(run))
 		return allowance.CountAtLeast(ctx, size)
 	}
 	// Only the abridged runs stay in memory, so only they are counted.
-	uncounted := allowance.Uncounted(ctx)
+	reads, uncounted := errgroup.WithContext(allowance.Uncounted(ctx))
+	reads.SetLimit(listedLogReads)
 	err := s.queue.Summarize(uncounted, ids, func(i int, summary queue.Summary) error {
 		run, err := showSummary(summary)
 		if err != nil {
@@ -138,20 +147,19 @@ func (s *Service) listedRuns(ctx context.Context, ids []string, filter storage.F
 		if !hidesPendingCalls(summary) {
 			return keep(i, run)
 		}
-		state, calls, err := s.readPendingCalls(uncounted, ids[i])
-		if errors.Is(err, queue.ErrNotFound) {
-			return nil
-		}
-		if err != nil && !errors.Is(err, queue.ErrDamaged) { // one damaged run must not hide the others
-			return err
-		}
-		if err == nil && !lifecycle.RunEnded(state) {
-			run.State = state
-		}
-		run.ToolCalls = calls
-		return keep(i, run)
+		reads.Go(func() error {
+			err := s.addPendingCalls(uncounted, run)
+			if errors.Is(err, queue.ErrNotFound) {
+				return nil
+			}
+			if err != nil && !errors.Is(err, queue.ErrDamaged) { // one damaged run must not hide the others
+				return err
+			}
+			return keep(i, run)
+		})
+		return nil
 	})
-	return runs, err
+	return runs, cmp.Or(reads.Wait(), err)
 }
 
 // showSummary returns what the first and last entries of a run's log say about it.
@@ -180,7 +188,7 @@ func showSummary(summary queue.Summary) (*runnelv1.Run, error) {
 		for _, call := range run.GetToolCalls() { // release 0.1.0 gave only the wait a deadline
 			call.AnswerDeadline = cmp.Or(call.GetAnswerDeadline(), last.GetRunWaiting().GetDeadline())
 		}
-		limitAnswers(run.GetToolCalls(), summary)
+		applyOuterDeadlines(run.GetToolCalls(), summary)
 	}
 	return run, nil
 }

@@ -204,7 +204,7 @@ func wholeRun(log *queue.Log) (*runnelv1.Run, error) {
 	run := record.Run(log.State)
 	run.RetriedBy = log.RetriedBy
 	run.BlockedByRunId = log.BlockedBy
-	limitAnswers(run.GetToolCalls(), summaryOf(log))
+	applyOuterDeadlines(run.GetToolCalls(), summaryOf(log))
 	return run, nil
 }
 

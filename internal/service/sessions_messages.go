@@ -76,7 +76,7 @@ func (s *Service) readMessages(
 			if message.GetRunId() == lastRun && (message.Position-lastPosition)*int64(direction) <= 0 {
 				continue
 			}
-			limitAnswers(message.GetToolCalls(), summaryOf(log))
+			applyOuterDeadlines(message.GetToolCalls(), summaryOf(log))
 			abridgeMessage(message.Message)
 			if len(reply.Messages) == page.size || payloads > maxPayloadsPerPage || !page.makeRoom(message.Message) {
 				reply.NextPageToken = page.token(cursor)

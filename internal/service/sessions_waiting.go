@@ -2,11 +2,12 @@ package service
 
 import (
 	"context"
-	"errors"
 
 	"github.com/runnel-dev/runnel/internal/agent/lifecycle"
 	"github.com/runnel-dev/runnel/internal/base/allowance"
+	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
 )
 
 // SessionWaits reports whether a session's run in progress needs someone to act, since a later run stays queued for as
@@ -25,14 +26,13 @@ func (s *Service) SessionWaits(
 	share := allowance.ShareOf(ctx).Another()
 	defer share.Release()
 	ctx = allowance.WithShare(ctx, share)
-	// A run goes on running while an older MCP server asks a question, or while its other calls are in flight.
-	states := []runnelv1.RunState{runnelv1.RunState_RUN_STATE_RUNNING, runnelv1.RunState_RUN_STATE_WAITING}
-	active, err := s.listCandidates(ctx, principal, ChangesRequest{SessionID: sessionID, States: states}, "", 1)
-	if err != nil || len(active.IDs) == 0 {
+	filter := queue.Filter{Session: sessionID, User: principal.User, OnlyRoots: true, Awaiting: true}
+	ids, _, err := s.queue.List(ctx, principal.Tenant, storage.Filter{Filter: filter}, "", 1)
+	if err != nil || len(ids) == 0 {
 		return false, err
 	}
-	log, err := s.readRunLog(ctx, principal, active.IDs[0])
-	if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == NotFound {
+	log, err := s.readRunLog(ctx, principal, ids[0])
+	if isNotFound(err) {
 		return false, nil // it has just been deleted
 	}
 	if err != nil || log.Request.GetRequestId() == requestID {

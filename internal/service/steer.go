@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -27,17 +26,25 @@ func (s *Service) encodeMessage(principal Principal, request *runnelv1.CreateRun
 	return s.encodeSignal(principal, &storev1.Signal{Kind: &storev1.Signal_Message{Message: added}})
 }
 
-// refuseSuperseded keeps an approval from overtaking a message that no worker has acted on yet.
-func (s *Service) refuseSuperseded(ctx context.Context, principal Principal, runID, callID string) error {
-	log, err := s.readRun(ctx, principal, runID)
-	if err != nil {
-		return err
+// refuseSuperseded keeps an approval from overtaking a message that no worker has acted on yet. Only a root gets
+// messages, whichever run of its tree has made the call.
+func (s *Service) refuseSuperseded(ctx context.Context, principal Principal, found foundCall) error {
+	root, signals := found.record, found.signals
+	if parent := root.Parent(); parent.GetSessionId() != "" {
+		log, err := s.readRun(ctx, principal, parent.GetRootId())
+		if isNotFound(err) {
+			return nil // the root is lost, and its messages with it
+		}
+		if err != nil {
+			return err
+		}
+		signals = log.Signals
+		root, err = agent.NewRecord(log.Entries)
+		if err != nil {
+			return err
+		}
 	}
-	record, err := agent.NewRecord(log.Entries)
-	if err != nil {
-		return err
-	}
-	if slices.Contains(record.Anticipate(log.Signals), callID) {
+	if root.Supersedes(signals, found.record.ID, found.call.ID) {
 		return fmt.Errorf("%w: a later message of the user has denied it", agent.ErrAnswered)
 	}
 	return nil

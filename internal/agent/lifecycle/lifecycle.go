@@ -48,3 +48,23 @@ func CallFinished(state runnelv1.ToolCallState) bool {
 func BatchEnded(state runnelv1.BatchState) bool {
 	return state == runnelv1.BatchState_BATCH_STATE_COMPLETED || state == runnelv1.BatchState_BATCH_STATE_CANCELLED
 }
+
+// CallIDOf returns the call whose state an event changes, or "".
+func CallIDOf(event *runnelv1.Event) string {
+	switch kind := event.GetKind().(type) {
+	case *runnelv1.Event_ToolCallPending:
+		return kind.ToolCallPending.GetCall().GetId()
+	case *runnelv1.Event_ToolCallClaimed:
+		return kind.ToolCallClaimed.GetCallId()
+	case *runnelv1.Event_ToolCallResolved:
+		return kind.ToolCallResolved.GetCallId()
+	case *runnelv1.Event_ToolCallStarted:
+		return kind.ToolCallStarted.GetCallId()
+	case *runnelv1.Event_ToolCallUnsent:
+		return kind.ToolCallUnsent.GetCallId()
+	case *runnelv1.Event_ToolCallFinished:
+		return kind.ToolCallFinished.GetCallId()
+	default:
+		return ""
+	}
+}

@@ -142,7 +142,7 @@ func (AskPolicy) EnumDescriptor() ([]byte, []int) {
 // What to run. A request chooses among what the operator configured, and can only narrow it.
 type CreateRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. The agent's name.
+	// The agent's name. Required, except with settings_from_run_id.
 	Agent string `protobuf:"bytes,1,opt,name=agent,proto3" json:"agent,omitempty"`
 	// Required. The user's message, up to 1 MiB.
 	Input string `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
@@ -186,9 +186,13 @@ type CreateRunRequest struct {
 	Instructions string `protobuf:"bytes,20,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	// The run is stored at once, and starts at this time. It takes its place in its session only then.
 	// A time in the past means now.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,21,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,21,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Copies the settings of that run's request: variables, tools, instructions, output_schema_json, max_steps, timeout,
+	// budget and on_ask, which this request must leave unset. agent and user must be that run's, or empty.
+	// model and caller_tools are not copied. operation_ids are copied only into a fork from before that run.
+	SettingsFromRunId string `protobuf:"bytes,22,opt,name=settings_from_run_id,json=settingsFromRunId,proto3" json:"settings_from_run_id,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *CreateRunRequest) Reset() {
@@ -366,6 +370,13 @@ func (x *CreateRunRequest) GetStartTime() *timestamppb.Timestamp {
 		return x.StartTime
 	}
 	return nil
+}
+
+func (x *CreateRunRequest) GetSettingsFromRunId() string {
+	if x != nil {
+		return x.SettingsFromRunId
+	}
+	return ""
 }
 
 // A file that goes with the input.
@@ -1846,7 +1857,7 @@ var File_runnel_v1_run_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1brunnel/v1/run_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1frunnel/v1/session_service.proto\"\xdd\b\n" +
+	"\x1brunnel/v1/run_service.proto\x12\trunnel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15runnel/v1/event.proto\x1a\x13runnel/v1/run.proto\x1a\x1frunnel/v1/session_service.proto\"\x8e\t\n" +
 	"\x10CreateRunRequest\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\tR\x05input\x12\x1d\n" +
@@ -1872,7 +1883,8 @@ const file_runnel_v1_run_service_proto_rawDesc = "" +
 	"\ahistory\x18\x13 \x03(\v2\x12.runnel.v1.MessageR\ahistory\x12\"\n" +
 	"\finstructions\x18\x14 \x01(\tR\finstructions\x129\n" +
 	"\n" +
-	"start_time\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a9\n" +
+	"start_time\x18\x15 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12/\n" +
+	"\x14settings_from_run_id\x18\x16 \x01(\tR\x11settingsFromRunId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

@@ -7,10 +7,20 @@ function views.is_dead(worker, last_heartbeat, lease)
   return age >= SILENCE and (age > tonumber(lease) or call(publish, NODE .. worker, '') == 0)
 end
 
+-- Returns whether the worker with the latest heartbeat is alive.
+function views.has_live_worker(lease)
+  local latest = call('ZREVRANGE', WORKERS, '0', '0', 'WITHSCORES')
+  return #latest > 0 and not views.is_dead(latest[1], latest[2], lease)
+end
+
 -- Only a living worker takes a dead one's runs back, and there may be none. Until then they are shown as queued.
+-- So is a parent that has left its worker, while there is no worker for its children.
 function views.state(run, lease)
-  if run.state ~= 'running' or not run.owner or run.owner == node then return run.state end
-  return views.is_dead(run.owner, call('ZSCORE', WORKERS, run.owner) or 0, lease) and 'queued' or 'running'
+  if run.state ~= 'running' and run.state ~= DELEGATING or run.owner == node then return run.state end
+  if run.owner then
+    return views.is_dead(run.owner, call('ZSCORE', WORKERS, run.owner) or 0, lease) and 'queued' or run.state
+  end
+  return run.state == DELEGATING and not views.has_live_worker(lease) and 'queued' or run.state
 end
 
 -- Returns the run that a queued one is behind in its session, or ''.
@@ -25,6 +35,7 @@ function views.situation(id, run)
   local may_ask = run.asks or run.state == 'waiting'
   local deadline = may_ask and run.batch and call('ZSCORE', TIMERS, 'deadline ' .. run.batch)
   local blocker = views.blocker(id, run)
-  if not run.asks and not deadline and blocker == '' then return '' end
-  return {blocker, run.asks and 1 or 0, tonumber(deadline or 0)}
+  if not may_ask and blocker == '' then return '' end
+  local in_place = waits_in_place(run.state, run.owner)
+  return {blocker, run.asks and 1 or 0, tonumber(deadline or 0), run.has_claims and 1 or 0, in_place and 1 or 0}
 end

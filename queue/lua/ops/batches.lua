@@ -1,11 +1,13 @@
--- Replies: a batch's record as JSON, its spec, the latest runs of up to `count` items from an index on.
+-- Replies: a batch's record as JSON, its spec, the latest runs of up to `count` items from an index on,
+-- whether the runs that it counts as running lack any living worker.
 -- Refusal: missing.
-function operations.read_batch(tenant, id, first, count)
+function operations.read_batch(tenant, id, first, count, lease)
   first, count = tonumber(first), tonumber(count)
   local batch = load_batch_for(tenant, id)
   if not batch then return {'missing'} end
   local items = count > 0 and first < batch.items and call('LRANGE', ITEMS .. id, first, first + count - 1) or {}
-  return {'ok', cjson.encode(batch), call('GET', SPEC .. id), items}
+  local is_stalled = (batch.running or 0) > 0 and not views.has_live_worker(lease)
+  return {'ok', cjson.encode(batch), call('GET', SPEC .. id), items, is_stalled and 1 or 0}
 end
 
 -- Replaces a batch's budget. `budget_json` has the budget's three fields of the record.

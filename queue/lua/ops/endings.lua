@@ -8,13 +8,13 @@ function operations.fault(id, claim, cause, last_entry, charges)
   return {'ok'}
 end
 
--- Ends a run that no worker has, if its log holds `after` entries. A frontend cancels a run with this, so
+-- Ends a run that no living worker has, if its log holds `after` entries. A frontend cancels a run with this, so
 -- that cancelling needs no worker. `ending` is a change, as JSON: see change.go.
 -- Refusal: lost.
-function operations.end_unclaimed(id, after, ending, charges, entries, data)
+function operations.end_unclaimed(id, after, lease, ending, charges, entries, data)
   after = tonumber(after)
   local run = load_run(id)
-  if not run or run.owner or ENDED[run.state] then return {'lost'} end
+  if not run or ENDED[run.state] or run.owner and views.state(run, lease) ~= 'queued' then return {'lost'} end
   local length_before, sequence = append(id, run, after, entries, data)
   if length_before ~= after then return {'lost'} end
   ledger.charge(charges)

@@ -172,13 +172,13 @@ function operations.wake_all_workers()
   return {'ok'}
 end
 
--- Replies: whether a worker has died and has not been removed yet.
-function operations.has_dead_workers(lease)
+-- Replies: whether a worker has died and has not been removed yet, or there is none.
+function operations.lacks_workers(lease)
   local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now() - SILENCE, 'WITHSCORES')
   for i = 1, #late, 2 do
     if views.is_dead(late[i], late[i + 1], lease) then return {'ok', 1} end
   end
-  return {'ok', 0}
+  return {'ok', views.has_live_worker(lease) and 0 or 1}
 end
 
 -- Replies: whether any worker is alive.

@@ -170,8 +170,9 @@ class CreateRunRequest(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    SETTINGS_FROM_RUN_ID_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
-    """Required. The agent's name."""
+    """The agent's name. Required, except with settings_from_run_id."""
     input: _builtins.str
     """Required. The user's message, up to 1 MiB."""
     session_id: _builtins.str
@@ -194,6 +195,11 @@ class CreateRunRequest(_message.Message):
     """What to do with a call that needs approval."""
     instructions: _builtins.str
     """Added to the agent's instructions for this run, if the agent has allow_instructions. Macros are not expanded."""
+    settings_from_run_id: _builtins.str
+    """Copies the settings of that run's request: variables, tools, instructions, output_schema_json, max_steps, timeout,
+    budget and on_ask, which this request must leave unset. agent and user must be that run's, or empty.
+    model and caller_tools are not copied. operation_ids are copied only into a fork from before that run.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Up to 16 labels to find the run by."""
@@ -262,10 +268,11 @@ class CreateRunRequest(_message.Message):
         history: _abc.Iterable[_session_service_pb2.Message] | None = ...,
         instructions: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        settings_from_run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "start_time", b"start_time", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "budget", b"budget", "caller_tools", b"caller_tools", "history", b"history", "input", b"input", "instructions", b"instructions", "labels", b"labels", "max_steps", b"max_steps", "model", b"model", "on_ask", b"on_ask", "on_busy", b"on_busy", "operation_ids", b"operation_ids", "output_schema_json", b"output_schema_json", "request_id", b"request_id", "session_id", b"session_id", "start_time", b"start_time", "timeout", b"timeout", "tools", b"tools", "user", b"user", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "attachments", b"attachments", "budget", b"budget", "caller_tools", b"caller_tools", "history", b"history", "input", b"input", "instructions", b"instructions", "labels", b"labels", "max_steps", b"max_steps", "model", b"model", "on_ask", b"on_ask", "on_busy", b"on_busy", "operation_ids", b"operation_ids", "output_schema_json", b"output_schema_json", "request_id", b"request_id", "session_id", b"session_id", "settings_from_run_id", b"settings_from_run_id", "start_time", b"start_time", "timeout", b"timeout", "tools", b"tools", "user", b"user", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -149,7 +149,7 @@ export function askPolicyToNumber(object: AskPolicy): number {
 
 /** What to run. A request chooses among what the operator configured, and can only narrow it. */
 export interface CreateRunRequest {
-  /** Required. The agent's name. */
+  /** The agent's name. Required, except with settings_from_run_id. */
   agent: string;
   /** Required. The user's message, up to 1 MiB. */
   input: string;
@@ -203,7 +203,15 @@ export interface CreateRunRequest {
    * The run is stored at once, and starts at this time. It takes its place in its session only then.
    * A time in the past means now.
    */
-  startTime: Date | undefined;
+  startTime:
+    | Date
+    | undefined;
+  /**
+   * Copies the settings of that run's request: variables, tools, instructions, output_schema_json, max_steps, timeout,
+   * budget and on_ask, which this request must leave unset. agent and user must be that run's, or empty.
+   * model and caller_tools are not copied. operation_ids are copied only into a fork from before that run.
+   */
+  settingsFromRunId: string;
 }
 
 export interface CreateRunRequest_LabelsEntry {
@@ -514,6 +522,7 @@ function createBaseCreateRunRequest(): CreateRunRequest {
     history: [],
     instructions: "",
     startTime: undefined,
+    settingsFromRunId: "",
   };
 }
 
@@ -581,6 +590,9 @@ export const CreateRunRequest: MessageFns<CreateRunRequest> = {
     }
     if (message.startTime !== undefined) {
       Timestamp.encode(toTimestamp(message.startTime), writer.uint32(170).fork()).join();
+    }
+    if (message.settingsFromRunId !== "") {
+      writer.uint32(178).string(message.settingsFromRunId);
     }
     return writer;
   },
@@ -775,6 +787,14 @@ export const CreateRunRequest: MessageFns<CreateRunRequest> = {
             message.startTime = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
             continue;
           }
+          case 22: {
+            if (tag !== 178) {
+              break;
+            }
+
+            message.settingsFromRunId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -841,6 +861,7 @@ export const CreateRunRequest: MessageFns<CreateRunRequest> = {
     message.history = object.history?.map((e) => Message.fromPartial(e)) || [];
     message.instructions = object.instructions ?? "";
     message.startTime = object.startTime ?? undefined;
+    message.settingsFromRunId = object.settingsFromRunId ?? "";
     return message;
   },
 };
