@@ -14,7 +14,7 @@ import { choices } from "./start.js";
  * What a message is sent to.
  * @typedef {object} Target
  * @property {Session} [session] Without one, the message begins a conversation.
- * @property {Run} [latest] The run whose agent and model are kept unless others are chosen.
+ * @property {Run} [latest] The run whose agent and model are kept unless others are chosen. Its settings go with its agent.
  * @property {import("./turn.js").Turn} [active] The turn in progress.
  * @property {(run: Run) => void} onsent
  */
@@ -57,7 +57,7 @@ function agentAndModel(name, latest) {
  * whose reply was lost is not sent twice, whichever button sends it again.
  * @param {string} name
  * @param {unknown[]} entered All that the user has entered. Defaults do not count, since the first try can change them.
- * @param {{session_id: string, on_busy: string, agent: string, model: string}} fields
+ * @param {{session_id: string, on_busy: string, agent: string, model: string, settings_from_run_id: string}} fields
  */
 function attempt(name, entered, fields) {
   const contents = JSON.stringify(entered);
@@ -110,7 +110,8 @@ export function composer({ session, latest, active, onsent }) {
   const deliver = (policy) => async (/** @type {AbortSignal} */ signal) => {
     const [input, chosen] = [text.value, files.chosen];
     if (!input.trim()) throw new Error(chosen.length ? "Write a message to go with the files." : "Write a message first.");
-    const fields = { session_id: session?.id ?? newRequestID(), on_busy: policy, agent, model };
+    const source = latest?.agent === agent ? latest.id : "";
+    const fields = { session_id: session?.id ?? newRequestID(), on_busy: policy, agent, model, settings_from_run_id: source };
     const entered = [input, chosen, readDraft(`${name}agent`), readDraft(`${name}model ${agent}`), user.value];
     const request = { ...attempt(name, entered, fields), input, user: session?.user ?? user.value };
     /** @type {Run} */

@@ -52,7 +52,8 @@ export async function redo(sessionID, turn, texts, signal) {
   signal.throwIfAborted();
   const { agent, model, user, labels } = run;
   const history = turn.messages.filter((message) => message.imported);
-  await send("POST", "/v1/runs", { agent, model, user, labels, input, attachments, history, session_id: fork, request_id: fork });
+  const request = { agent, model, user, labels, input, attachments, history, settings_from_run_id: run.id };
+  await send("POST", "/v1/runs", { ...request, session_id: fork, request_id: fork });
   dropDrafts(name);
   if (!signal.aborted) location.hash = path`#/conversations/${fork}`;
   return true;

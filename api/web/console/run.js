@@ -28,6 +28,7 @@ function heading(run) {
   const cancel = async () => confirm("Cancel this run?") && send("POST", path`/v1/runs/${run.id}:cancel`).then(() => "Cancelling…");
   if (run.end_time && cancelling.remark) cancelling.reset();
   const reply = new URLSearchParams({ agent: run.agent, model: run.model, session_id: run.session_id, user: run.user });
+  reply.set("settings_from_run_id", run.id);
   const buttons = h(
     "div",
     "row end",

@@ -31,6 +31,8 @@ function startForm(agents, query) {
   const asked = agent.value === query.get("agent") && query.get("model");
   const model = draft(`${name}model ${agent.value}`, asked && asked !== chosen?.model ? asked : "");
   const [input, session, user] = [typed("input"), typed("session_id"), typed("user")];
+  const isNextTurn = agent.value === query.get("agent") && session.value === query.get("session_id");
+  const source = (isNextTurn && query.get("settings_from_run_id")) || "";
 
   const starting = action("start");
   const onsubmit = starting.handler(async (signal) => {
@@ -39,7 +41,7 @@ function startForm(agents, query) {
     writeDraft(`${name}request`, requestID);
     const request = { agent: agent.value, model: model.value, input: input.value, session_id: session.value, user: user.value };
     /** @type {Run} */
-    const run = await send("POST", "/v1/runs", { ...request, request_id: requestID });
+    const run = await send("POST", "/v1/runs", { ...request, settings_from_run_id: source, request_id: requestID });
     dropDrafts(name);
     if (!signal.aborted) location.hash = path`#/runs/${run.id}`;
   });
@@ -55,6 +57,7 @@ function startForm(agents, query) {
       field("Model", h("select", model, ownModel, choices(chosen?.models ?? [], model.value))),
     ),
     h("p", "muted", chosen?.description),
+    source && h("p", "muted", "This turn keeps the earlier one's variables, tool restrictions and limits."),
     field("Message", h("textarea", { ...input, rows: 6, required: true, onmount: (element) => element.focus() })),
     h(
       "div",

@@ -226,6 +226,23 @@ await play({
     await see("Hello there", first);
   },
 
+  async "keeps another client's restrictions when it regenerates and goes on"() {
+    const statesOf = async ({ id }) => (await api(`/v1/runs/${id}:wait`)).tool_calls.map(({ state }) => state);
+    const denied = ["TOOL_CALL_STATE_DENIED"];
+    await run({ agent: "careful", input: "Save a note", session_id: "strict", on_ask: "ASK_POLICY_DENY" });
+    await open("conversations/strict");
+    assert.deepEqual(await statesOf(await branch(() => button("Regenerate").click())), denied);
+    await say("Save another note");
+    const [next] = await runsOf(sessionID());
+    assert.deepEqual([next.input, await statesOf(next)], ["Save another note", denied]);
+    await open(`runs/${next.id}`);
+    await page.getByRole("link", { name: "Next turn" }).click();
+    await page.getByLabel("Message").fill("Save a third note");
+    await button("Start run").click();
+    await page.getByRole("link", { name: "Next turn" }).waitFor();
+    assert.deepEqual(await statesOf({ id: sessionID() }), denied);
+  },
+
   async "parses a growing answer in linear work"() {
     const sent = await page.evaluate(async () => {
       const { Markdown } = await import("/console/markdown.js");
