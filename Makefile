@@ -6,9 +6,9 @@ RACE = $(if $(and $(filter 1,$(shell go env CGO_ENABLED)),$(shell command -v $$(
 # SQLite's engine and the Lua of the in-memory store run many times slower when watched, and each has locks of its own.
 UNWATCHED = $(foreach library,modernc.org/sqlite/lib modernc.org/libc/... github.com/yuin/gopher-lua/...,\
 	-gcflags=$(library)=-race=false)
-# The race detector would only slow these down. The state machine starts no goroutine, and the other two test the
-# built binary, which is not watched.
-WITHOUT_RACE := ./internal/agent/... ./e2e ./e2e/faults
+# The race detector would only slow these down. The state machine and the batch files start no goroutine, e2e and
+# e2e/faults test the built binary, which is not watched, and what e2e/history drives is watched in its own packages.
+WITHOUT_RACE := ./internal/agent/... ./internal/batchfile/... ./e2e ./e2e/faults ./e2e/history
 WITH_RACE = $(patsubst $(shell go list -m)%,.%,$(filter-out $(shell go list $(WITHOUT_RACE)),$(shell go list ./...)))
 
 # Tools are pinned here, not in go.mod, so that importers of Runnel do not inherit them.

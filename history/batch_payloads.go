@@ -3,15 +3,15 @@ package history
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 )
 
 // This file keeps what the items of a batch bring with them, from their upload until the batch is deleted. A payload
 // is named by its digest, so it never changes, and all items and retries that have it share one copy.
+
+// Reserve is how many bytes of a SQLite history's disk an upload leaves free. By default Redis needs that disk too.
+const Reserve = 512 << 20
 
 const (
 	// Every payloadKey starts with payloadPrefix, which no run's ID does.
@@ -32,14 +32,6 @@ func afterPayloadsOf(batchID string) string { return payloadPrefix + batchID + "
 // stored already, and all of them if the batch has been deleted. An upload is of any size, so it is refused before it
 // has filled the disk: see [IsFull].
 func (db *DB) SaveBatchPayloads(ctx context.Context, tenant, batchID string, payloads map[string][]Chunk) error {
-	free, err := db.dialect.freeBytes()
-	if err != nil {
-		return db.problem(diskFailed, err)
-	}
-	if free < db.limits.reserve {
-		return db.problem(diskFull, fmt.Errorf("the last %s are not for uploads", humanize.IBytes(db.limits.reserve)))
-	}
-
 	// Compression comes first, so that other writers do not wait for it.
 	var keys []string
 	rowsByKey := make(map[string][][]any, len(payloads))
@@ -69,8 +61,25 @@ func (db *DB) SaveBatchPayloads(ctx context.Context, tenant, batchID string, pay
 		for _, key := range keys {
 			rows = append(rows, rowsByKey[key]...)
 		}
+		if len(rows) == 0 {
+			return nil
+		}
+		if err := db.checkReserve(); err != nil {
+			return err
+		}
 		return tx.insert("runnel_run_chunks", chunkColumns, rows)
 	})
+}
+
+func (db *DB) checkReserve() error {
+	free, err := db.dialect.freeBytes()
+	if err != nil {
+		return db.problem(diskFailed, err)
+	}
+	if free < db.limits.reserve {
+		return db.problem(diskFull, errors.New("the rest is kept free of uploads"))
+	}
+	return nil
 }
 
 // ReadBatchPayload is [DB.ReadChunks] for a payload of a batch.

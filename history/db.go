@@ -73,8 +73,8 @@ type limits struct {
 	idle time.Duration
 	// search is how long a listing looks for matches before it returns what it has.
 	search time.Duration
-	// reserve is how many bytes of the disk an upload leaves free. By default Redis needs the same disk.
-	reserve uint64
+
+	reserve uint64 // see Reserve
 }
 
 var defaultLimits = limits{
@@ -84,7 +84,7 @@ var defaultLimits = limits{
 	idle:   10 * time.Second,
 	search: time.Second,
 
-	reserve: 512 << 20,
+	reserve: Reserve,
 }
 
 const maxReaders = 8

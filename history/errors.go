@@ -46,21 +46,19 @@ func NotReady(err error) bool {
 	return ok && problem.passing
 }
 
-// IsDamaged reports whether an error says that what was asked for cannot be read until a backup is restored.
-func IsDamaged(err error) bool { return damaged.explains(err) }
+// IsDamaged reports whether an error says that the value asked for is damaged, in a database that works otherwise.
+func IsDamaged(err error) bool { return errors.Is(err, errMalformed) }
 
 // IsFull reports whether an error says that the database's disk has no room for what was to be written.
-func IsFull(err error) bool { return diskFull.explains(err) }
+func IsFull(err error) bool {
+	problem, ok := errors.AsType[*Problem](err)
+	return ok && problem.Cause == diskFull.cause
+}
 
 // diagnosis is one kind of Problem.
 type diagnosis struct {
 	cause, remedy string
 	passing       bool // it may go away by itself
-}
-
-func (d diagnosis) explains(err error) bool {
-	problem, ok := errors.AsType[*Problem](err)
-	return ok && problem.Cause == d.cause
 }
 
 var (

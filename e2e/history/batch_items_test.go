@@ -2,6 +2,7 @@ package history_test
 
 import (
 	"bytes"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -111,6 +112,36 @@ func TestAnItemWaitsForTheHistoryThatHasItsFile(t *testing.T) {
 	postgres.Restart()
 	require.EqualValues(t, 1, s.awaitBatch(id).GetSucceededCount())
 	s.requireFilesArrived(t)
+}
+
+func TestFilesThatAreDamagedOrDoNotFit(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, historytest.StartPostgres(t).URL(), 1)
+	db, err := sql.Open("pgx", s.historyURL)
+	require.NoError(t, err)
+	defer db.Close()
+
+	upload := batchWithFiles("one")
+	upload.Spec.RequestId = "day-1"
+	upload.Spec.ItemCount = 2
+	id := s.submit(upload)
+	require.NoError(t, errorOf(db.ExecContext(t.Context(), `UPDATE runnel_run_chunks SET data = '\x63'`)))
+	upload.FirstIndex = 1
+	upload.Items = batchWithFiles("two").GetItems()
+	s.submit(upload)
+	require.EqualValues(t, 1, s.awaitBatch(id).GetSucceededCount())
+	require.Contains(t, s.results(id)[0].GetError(), "damaged")
+
+	require.NoError(t, errorOf(db.ExecContext(t.Context(), `
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+		CREATE TRIGGER refuse BEFORE INSERT ON runnel_run_chunks EXECUTE FUNCTION refuse()`)))
+	tooLarge := batchWithFiles("three")
+	tooLarge.Spec.RequestId = "day-2"
+	requireReason(t, "STORE_FULL", errorOf(s.upload(tooLarge)))
+	corrected := batchOf("three")
+	corrected.Spec.RequestId = "day-2"
+	corrected.Spec.ItemCount = 1
+	require.NoError(t, errorOf(s.upload(corrected)), "the refused batch has gone, and its request ID is free")
 }
 
 func TestInvalidItemsAndResultsByState(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/runnel-dev/runnel/history"
 	storev1 "github.com/runnel-dev/runnel/proto/runnel/store/v1"
 	"github.com/runnel-dev/runnel/queue"
@@ -44,7 +46,8 @@ func (s *Storage) savePayloads(ctx context.Context, batchID string, items []queu
 	}
 	err := s.history.SaveBatchPayloads(ctx, items[0].Created.GetOrigin().GetTenant(), batchID, payloads)
 	if history.IsFull(err) { // an upload that does not fit is removed, and one that met an outage is kept
-		return fmt.Errorf("%w to take the batch's attachments; free some space on the history's disk", queue.ErrFull)
+		return fmt.Errorf("%w to take the batch's attachments; free some space on the history's disk, "+
+			"of which an upload leaves the last %s", queue.ErrFull, humanize.IBytes(history.Reserve))
 	}
 	return err
 }
