@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/runnel-dev/runnel/api/httpcall"
 	"github.com/runnel-dev/runnel/internal/batchfile"
@@ -38,20 +39,15 @@ func (b *batchFiles) serveDownload(ctx context.Context, c *call) error {
 		return err
 	}
 
-	out := &download{w: c.W, name: batch.GetId() + format.Extension(), contentType: format.ContentType()}
-	write := func(to io.Writer) error {
-		_, err := batchfile.WriteResults(to, format, batch.GetSpec(), resultsOf(ctx, c.Service, principal, batch))
-		return err
+	out := &download{w: c.W, format: format, batch: batch, results: resultsOf(ctx, c.Service, principal, batch)}
+	send := func() error { return out.writeFile(out, (*batchfile.Writer).Finish) }
+	if format == batchfile.XLSX {
+		send = func() error { return b.sendWorkbook(ctx, principal.Tenant, out) }
 	}
-	switch format {
-	case batchfile.JSONL: // it needs no temporary file
-		err = write(out)
-	case batchfile.XLSX:
-		err = b.withFilePlace(ctx, principal.Tenant, func() error { return b.sendWorkbook(ctx, out, write) })
-	default:
-		err = b.withFilePlace(ctx, principal.Tenant, func() error { return write(out) })
+	if format == batchfile.JSONL { // it needs no temporary file
+		return out.end(c, send())
 	}
-	return out.end(c, err)
+	return out.end(c, b.files.with(ctx, principal.Tenant, send))
 }
 
 func requestedFormat(r *http.Request) (batchfile.Format, error) {
@@ -88,14 +84,16 @@ func resultsOf(
 	}
 }
 
-// sendWorkbook writes a workbook to disk first, so that a slow client does not keep others' workbooks waiting.
-func (b *batchFiles) sendWorkbook(ctx context.Context, out io.Writer, write func(io.Writer) error) error {
+// sendWorkbook holds a workbook's place only while it puts the file together on disk, so that neither a slow store
+// nor a slow client keeps others' workbooks waiting.
+func (b *batchFiles) sendWorkbook(ctx context.Context, tenant string, out *download) error {
 	spool, err := batchfile.TempFile()
 	if err != nil {
 		return err
 	}
 	defer spool.Close()
-	if err := withPlace(ctx, b.workbooks, func() error { return write(spool) }); err != nil {
+	finish := func(w *batchfile.Writer) error { return b.workbooks.with(ctx, tenant, w.Finish) }
+	if err := out.writeFile(spool, finish); err != nil {
 		return err
 	}
 	if _, err := spool.Seek(0, io.SeekStart); err != nil {
@@ -107,18 +105,38 @@ func (b *batchFiles) sendWorkbook(ctx context.Context, out io.Writer, write func
 
 // download is a response that becomes a file with its first byte. Until then, a failure can be a plain error.
 type download struct {
-	w                 http.ResponseWriter
-	name, contentType string
-	begun             bool
-	clientGone        bool
+	w       http.ResponseWriter
+	format  batchfile.Format
+	batch   *runnelv1.Batch
+	results batchfile.Results
+
+	notes      func() []string // what has been found not to fit the format so far
+	begun      bool
+	clientGone bool
+}
+
+// writeFile writes the results to the download itself, or to a file that is copied to it later.
+func (d *download) writeFile(to io.Writer, finish func(*batchfile.Writer) error) error {
+	w, err := batchfile.NewWriter(to, d.format, d.batch.GetSpec().GetColumns())
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	d.notes = w.Notes
+	if err := d.results(w.Write); err != nil {
+		return err
+	}
+	return finish(w)
 }
 
 func (d *download) Write(data []byte) (int, error) {
 	if !d.begun {
 		d.begun = true
-		d.w.Header().Set("Content-Type", d.contentType)
-		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": d.name})
+		d.w.Header().Set("Content-Type", d.format.ContentType())
+		name := d.batch.GetId() + d.format.Extension()
+		disposition := mime.FormatMediaType("attachment", map[string]string{"filename": name})
 		d.w.Header().Set("Content-Disposition", disposition)
+		setNotice(d.w.Header(), strings.Join(d.notes(), " "))
 	}
 	n, err := d.w.Write(data)
 	d.clientGone = err != nil

@@ -119,6 +119,16 @@ func TestBatchFormStartsNothing(t *testing.T) {
 			preview.Get("[row_count,mistake_count,mistakes.#.line,prompts.#.custom_id,prompts.#.input]").Raw)
 	})
 
+	t.Run("columns can be variables", func(t *testing.T) {
+		digest := func(fields ...string) string {
+			form := batchForm(t, "a.csv", "input,a,b\nhi,1,2\n", append(fields, "dry_run=true")...)
+			preview := s.submit(t, 200, form)
+			require.True(t, preview.Get("ready").Bool())
+			return preview.Get("digest").Str
+		}
+		require.NotEqual(t, digest("var_column=b"), digest("var_column=a", "var_column=b"))
+	})
+
 	t.Run("mistakes name their line and the form's fields", func(t *testing.T) {
 		refusal := s.submit(t, 400, batchForm(t, "a.csv", rows, "template={{name}}")).Get("error")
 		require.Equal(t, "INVALID_FILE", refusal.Get("reason").Str)
@@ -183,6 +193,15 @@ func TestBatchFilesGoInAndOut(t *testing.T) {
 			batch.Get("spec.[item_count,budget,run.on_ask,run.user]").Raw)
 		lines := gjson.Get(readAll(t, s.download(t, batch, "")), "..#.output")
 		require.JSONEq(t, `["Re: one","Re: two"]`, lines.Raw)
+	})
+
+	t.Run("notices come in a header", func(t *testing.T) {
+		form := batchForm(t, "a.xlsx", shopWorkbook(t), "template={{item}}")
+		response := s.open(t, postBatch, form, "Content-Type", multipartType)
+		require.Contains(t, response.Header.Get("Runnel-Notice"), "Orders")
+
+		long := s.submit(t, 200, batchForm(t, "a.csv", "input,text\nhi,"+strings.Repeat("x", 40_000)+"\n"))
+		require.NotEmpty(t, s.download(t, long, "?format=xlsx").Header.Get("Runnel-Notice"))
 	})
 
 	t.Run("one request ID makes one batch", func(t *testing.T) {

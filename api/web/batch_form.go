@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -20,6 +21,9 @@ import (
 
 // maxFieldBytes is what all of a batch form's text fields may hold together. A prompt can be no longer.
 const maxFieldBytes = 1 << 20
+
+// maxVarColumns is how often var_column may be given. No file has more columns.
+const maxVarColumns = 1000
 
 // batchForm is a request to start a batch from a file, as `curl -F` or the console sends it.
 type batchForm struct {
@@ -64,9 +68,11 @@ func readBatchForm(c *call, spool *os.File) (*batchForm, error) {
 	return f, nil
 }
 
-func fileTooLarge() error {
+func fileTooLarge() error { return fileOverLimit("is larger than %d MiB", maxFileBytes>>20) }
+
+func fileOverLimit(format string, args ...any) error {
 	failure := service.Errorf(service.InvalidArgument, "LIMIT_EXCEEDED",
-		"file: is larger than %d MiB; split it, or use `runnel batch submit`", maxFileBytes>>20)
+		"file: %s; split it, or use `runnel batch submit`", fmt.Sprintf(format, args...))
 	failure.Field = "file"
 	return httpcall.WithStatus(http.StatusRequestEntityTooLarge, failure)
 }
@@ -80,7 +86,7 @@ func (f *batchForm) readParts(parts *multipart.Reader, spool *os.File) error {
 		if err != nil {
 			return httpcall.BadBody(err)
 		}
-		if f.given[part.FormName()] {
+		if f.given[part.FormName()] && part.FormName() != "var_column" {
 			return httpcall.Invalid(part.FormName(), "is given twice")
 		}
 		f.given[part.FormName()] = true
@@ -144,6 +150,11 @@ func (f *batchForm) set(name, value string) (err error) {
 		if value != "" {
 			f.reading.Template, err = batchfile.ParseTemplate(value)
 		}
+	case "var_column":
+		if len(f.reading.Variables) == maxVarColumns {
+			return fmt.Errorf("can be given at most %d times", maxVarColumns)
+		}
+		f.reading.Variables = append(f.reading.Variables, value)
 	case "sheet":
 		f.reading.Sheet = value
 	case "encoding":
@@ -171,8 +182,8 @@ func (f *batchForm) set(name, value string) (err error) {
 	case "request_id":
 		f.spec.RequestId = value
 	default:
-		return errors.New("is not a field of the form, which has file, template, sheet, encoding, skip_invalid, " +
-			"limit, dry_run, budget_tokens, budget_usd, wait_for_approval, model, user_id and request_id")
+		return errors.New("is not a field of the form, which has file, template, var_column, sheet, encoding, " +
+			"skip_invalid, limit, dry_run, budget_tokens, budget_usd, wait_for_approval, model, user_id and request_id")
 	}
 	return err
 }

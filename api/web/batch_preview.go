@@ -21,6 +21,7 @@ const (
 type preview struct {
 	Ready        bool             `json:"ready"`
 	RowCount     int64            `json:"row_count"`
+	FileRowCount int64            `json:"file_row_count"`
 	Digest       string           `json:"digest"`
 	Sheets       []string         `json:"sheets,omitempty"`
 	Columns      []string         `json:"columns,omitempty"`
@@ -61,6 +62,7 @@ func previewOfInput(ctx context.Context, input *batchfile.Input) (*preview, erro
 	p := previewOfMistakes(&input.Invalid)
 	p.Ready = true
 	p.RowCount = input.Count
+	p.FileRowCount = input.Total
 	p.Digest = input.Digest
 	p.Sheets = input.Sheets
 	p.Columns = input.Columns

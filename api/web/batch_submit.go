@@ -7,7 +7,7 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
-	"os"
+	"strings"
 	"time"
 
 	"github.com/runnel-dev/runnel/api/httpcall"
@@ -25,6 +25,7 @@ var fieldHints = map[batchfile.Setting]string{
 	batchfile.SettingTemplate: "see the field template",
 	batchfile.SettingSheet:    "see the field sheet",
 	batchfile.SettingEncoding: "as in encoding=windows-1252",
+	batchfile.SettingLimit:    "set a limit, split the file, or use `runnel batch submit`",
 }
 
 // serveForm starts a batch from a form with a file, or tells what that would do.
@@ -45,10 +46,10 @@ func (b *batchFiles) admitForm(ctx context.Context, c *call) error {
 	if err := principal.RequireScope(service.ScopeRun); err != nil {
 		return err
 	}
-	return b.withFilePlace(ctx, principal.Tenant, func() error { return b.submit(ctx, c) })
+	return b.files.with(ctx, principal.Tenant, func() error { return b.submit(ctx, c, principal.Tenant) })
 }
 
-func (b *batchFiles) submit(ctx context.Context, c *call) error {
+func (b *batchFiles) submit(ctx context.Context, c *call, tenant string) error {
 	spool, err := batchfile.TempFile()
 	if err != nil {
 		return err
@@ -59,7 +60,7 @@ func (b *batchFiles) submit(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	input, err := b.check(ctx, spool, form.reading)
+	input, err := b.check(ctx, tenant, spool, form.reading)
 	if mistakes, ok := errors.AsType[*batchfile.Mistakes](err); ok {
 		if form.dryRun {
 			return c.replyPreview(previewOfMistakes(mistakes))
@@ -81,7 +82,9 @@ func (b *batchFiles) submit(ctx context.Context, c *call) error {
 }
 
 // check is [batchfile.Check] for a form. Only the opening of a workbook takes much memory, and that ends with it.
-func (b *batchFiles) check(ctx context.Context, file *os.File, opts batchfile.Options) (*batchfile.Input, error) {
+func (b *batchFiles) check(
+	ctx context.Context, tenant string, file batchfile.File, opts batchfile.Options,
+) (*batchfile.Input, error) {
 	if err := opts.Validate(); err != nil {
 		field := batchfile.SettingTemplate
 		if mistake, ok := errors.AsType[*batchfile.Mistake](err); ok {
@@ -90,13 +93,24 @@ func (b *batchFiles) check(ctx context.Context, file *os.File, opts batchfile.Op
 		return nil, httpcall.Invalid(string(field), "%v", err)
 	}
 	if !excel.IsContainer(file) {
-		return batchfile.Check(ctx, file, opts)
+		return checkWithinLimits(ctx, file, opts)
 	}
 	var input *batchfile.Input
-	err := withPlace(ctx, b.workbooks, func() (err error) {
-		input, err = batchfile.Check(ctx, file, opts)
+	err := b.workbooks.with(ctx, tenant, func() (err error) {
+		input, err = checkWithinLimits(ctx, file, opts)
 		return err
 	})
+	return input, err
+}
+
+func checkWithinLimits(ctx context.Context, file batchfile.File, opts batchfile.Options) (*batchfile.Input, error) {
+	limited, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	opts.MaxBytes = maxItemsBytes
+	input, err := batchfile.Check(limited, file, opts)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return nil, fileOverLimit("takes more than %.0f minutes to check", checkTimeout.Minutes())
+	}
 	return input, err
 }
 
@@ -131,6 +145,7 @@ func startBatch(ctx context.Context, c *call, input *batchfile.Input, spec *runn
 	if err != nil {
 		return err
 	}
+	setNotice(c.W.Header(), strings.Join(input.Notices, "; "))
 	c.W.Header().Set("Location", "/v1/batches/"+url.PathEscape(batch.GetId()))
 	return c.reply(http.StatusOK, batch)
 }

@@ -36,8 +36,9 @@ func previewSchema() object {
 			"message": described("string", "What is wrong."),
 			"field":   described("string", "The form's field that may mend it, if any."),
 		})),
-		"mistake_count": described("integer", "How many mistakes there are in all."),
-		"skippable":     described("boolean", "With skip_invalid, the other rows would run."),
+		"file_row_count": described("integer", "If it is ready: how many rows the file has, whatever the limit."),
+		"mistake_count":  described("integer", "How many mistakes there are in all."),
+		"skippable":      described("boolean", "With skip_invalid, the other rows would run."),
 	})
 	schema["description"] = "With dry_run: what the form would start. Empty lists are left out."
 	schema["required"] = []string{"ready"}
@@ -53,6 +54,7 @@ func (d *describer) batchFormOperation() object {
 	form := objectOf(object{
 		"file":              file,
 		"template":          described("string", "The prompt, with {{column}} for cells. By default, {{input}}."),
+		"var_column":        listOf("Columns that are also variables of the agent.", object{"type": "string"}),
 		"sheet":             described("string", "A workbook's sheet. By default, the only one with the columns."),
 		"encoding":          described("string", "A text file's encoding, such as windows-1252. By default, UTF-8."),
 		"skip_invalid":      described("boolean", "Reports rows with mistakes as failed, and runs the rest."),

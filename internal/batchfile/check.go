@@ -18,6 +18,7 @@ import (
 // Input is a file that has been checked. It is not safe for concurrent use.
 type Input struct {
 	Count   int64    // of the items
+	Total   int64    // of the rows, also those beyond the limit
 	Digest  string   // a hash of the items, attachments included
 	Columns []string // all but custom_id, in order
 	Sheets  []string // of a workbook, hidden ones too
@@ -31,8 +32,8 @@ type Input struct {
 	ids   idSet
 }
 
-// Check reads a whole file, also beyond the limit. Unless ctx ends or the options are not valid, its error is a
-// *[Mistakes]. The file must stay open while the input is in use, and the input must be closed.
+// Check reads a whole file, also beyond the limit. Unless ctx ends, the options are not valid or a disk fails, its
+// error is a *[Mistakes]. The file must stay open while the input is in use, and the input must be closed.
 func Check(ctx context.Context, file File, opts Options) (*Input, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
@@ -48,6 +49,9 @@ func Check(ctx context.Context, file File, opts Options) (*Input, error) {
 	in.Close()
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
+	}
+	if isSystemFault(err) {
+		return nil, err
 	}
 	if err != nil {
 		in.Invalid.Listed = append(in.Invalid.Listed, in.place(asMistake(err)))
@@ -98,6 +102,7 @@ func (in *Input) checkRows(ctx context.Context) error {
 		if e.mistake != nil && (in.isInUse(e.number) || !in.opts.SkipInvalid) {
 			in.Invalid.add(e.mistake)
 		}
+		in.Total = e.number
 		if !in.isInUse(e.number) {
 			return nil
 		}
@@ -108,7 +113,7 @@ func (in *Input) checkRows(ctx context.Context) error {
 		for _, name := range e.row.columns() {
 			isTooWide = !columns.add(name) || isTooWide
 		}
-		return digest.add(e.item)
+		return cmp.Or(digest.add(e.item), in.checkSize(digest.size))
 	})
 	in.Columns = columns.list
 	switch {
@@ -118,6 +123,9 @@ func (in *Input) checkRows(ctx context.Context) error {
 		return errors.New("there are no rows to run")
 	case runnable == 0 && in.opts.SkipInvalid:
 		return errors.New("every row has a mistake, so there is nothing to run")
+	}
+	if err := in.opts.Template.checkQuoting(in.Columns); err != nil {
+		return err
 	}
 	in.Invalid.Skippable = runnable > 0 && !in.opts.SkipInvalid
 	in.Digest = digest.String()
@@ -130,6 +138,15 @@ func (in *Input) checkRows(ctx context.Context) error {
 		in.Notices = append(in.Notices, `there is no template and no column "input", so the agent gets only the files`)
 	}
 	return nil
+}
+
+// checkSize returns a mistake of the whole file if its items so far have too many bytes.
+func (in *Input) checkSize(size int64) error {
+	if in.opts.MaxBytes == 0 || size <= in.opts.MaxBytes {
+		return nil
+	}
+	message := fmt.Sprintf("with their prompts, the rows come to more than %d MiB", in.opts.MaxBytes>>20)
+	return &Mistake{Message: message, Setting: SettingLimit}
 }
 
 // isInUse reports whether the row with a given number is within the limit.
@@ -176,6 +193,7 @@ func (in *Input) scan(ctx context.Context, all rows, visit func(entry) error) er
 type itemDigest struct {
 	sum  hash.Hash
 	data []byte // kept for its room
+	size int64  // of all the items so far
 }
 
 func newDigest() *itemDigest { return &itemDigest{sum: sha256.New()} }
@@ -184,6 +202,7 @@ func (d *itemDigest) add(item *runnelv1.BatchItem) (err error) {
 	d.data, err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(d.data[:0], item)
 	fmt.Fprintf(d.sum, "%d:", len(d.data))
 	d.sum.Write(d.data)
+	d.size += int64(len(d.data))
 	return err
 }
 

@@ -71,6 +71,7 @@ type Options struct {
 	Sheet       string    // a workbook's sheet; "" takes the only one that fits
 	Encoding    string    // of text without a byte-order mark, such as "windows-1252"; "" is UTF-8
 	SkipInvalid bool      // a row with a mistake becomes an item that fails, and does not stop the others
+	MaxBytes    int64     // what the items may come to together; 0 is no limit
 
 	AttachColumns []string // the columns that hold paths of files for the model
 	Folder        *os.Root // where those paths start, and which they cannot leave; required with AttachColumns

@@ -23,7 +23,11 @@ func (in *Input) item(r row, number int64) (*runnelv1.BatchItem, error) {
 	}
 	item := &runnelv1.BatchItem{CustomId: r.id(number), Input: r.text(inputKey)}
 	if opts.Template != nil {
-		item.Input = opts.Template.render(r.text)
+		prompt, err := opts.Template.render(r)
+		if err != nil {
+			return nil, err
+		}
+		item.Input = prompt
 	}
 	if len(opts.Variables) > 0 {
 		item.Variables = map[string]string{}
@@ -65,13 +69,17 @@ func checkLimits(line int, item *runnelv1.BatchItem) error {
 		return mistakef(line, "the custom_id %.40q must be at most %d bytes, without control characters",
 			item.GetCustomId(), maxID)
 	case len(item.GetInput()) > maxText:
-		return mistakef(line, "the prompt is %d bytes, over the limit of 1 MiB", len(item.GetInput()))
+		return promptTooLong(line, int64(len(item.GetInput())))
 	case len(item.GetMetadataJson()) > maxText:
 		return mistakef(line, "the other columns are %d bytes, over the limit of 1 MiB", len(item.GetMetadataJson()))
 	case variableBytes > maxValues:
 		return mistakef(line, "the variables are %d bytes, over the limit of 512 KiB", variableBytes)
 	}
 	return nil
+}
+
+func promptTooLong(line int, size int64) error {
+	return mistakef(line, "the prompt is %d bytes, over the limit of 1 MiB", size)
 }
 
 // isName reports whether the server takes a text as an ID or as a file's name.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 )
 
 // maxListed is how many mistakes of rows are reported one by one.
@@ -19,6 +20,7 @@ const (
 	SettingSheet    Setting = "sheet"
 	SettingEncoding Setting = "encoding"
 	SettingFolder   Setting = "folder"
+	SettingLimit    Setting = "limit"
 )
 
 // Mistake is something wrong with a file.
@@ -61,6 +63,20 @@ func asMistake(err error) *Mistake {
 		return mistake
 	}
 	return &Mistake{Message: err.Error()}
+}
+
+// isSystemFault reports whether an error comes from the system, as with a full disk, and so says nothing of the file.
+func isSystemFault(err error) bool {
+	_, ok := errors.AsType[syscall.Errno](err)
+	return ok
+}
+
+// sheetFailure turns an error in reading a sheet into a mistake of that sheet, unless it is a fault of the system.
+func sheetFailure(sheet string, err error, setting Setting) error {
+	if isSystemFault(err) {
+		return err
+	}
+	return &Mistake{Sheet: sheet, Message: err.Error(), Setting: setting}
 }
 
 // Mistakes are all that is wrong with a file.

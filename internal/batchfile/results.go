@@ -38,7 +38,7 @@ func WriteResults(out io.Writer, format Format, spec *runnelv1.BatchSpec, result
 		return nil, err
 	}
 	err = w.Finish()
-	return w.table.notes, err
+	return w.Notes(), err
 }
 
 // Writer writes results, one row each.
@@ -206,6 +206,9 @@ func (w *Writer) Finish() error {
 		[]string{"custom_id"}, w.inputs.header, outcomeColumns, w.fields.header, w.nested.header, []string{"model"},
 	))
 }
+
+// Notes tell a person what did not fit the format. They are complete once Finish has returned.
+func (w *Writer) Notes() []string { return w.table.notes }
 
 // Close frees the writer's temporary file.
 func (w *Writer) Close() { w.table.close() }

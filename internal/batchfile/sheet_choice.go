@@ -33,7 +33,7 @@ func (in *Input) openSheet(ctx context.Context) (*chosenSheet, error) {
 	}
 	chosen.Sheet, err = book.Read(ctx, name)
 	if err != nil {
-		return nil, &Mistake{Sheet: name, Message: err.Error()}
+		return nil, sheetFailure(name, err, "")
 	}
 	return chosen, nil
 }
@@ -66,7 +66,7 @@ func chooseSheet(ctx context.Context, book *excel.Book, needed []string) (name s
 		top, err := topOf(ctx, book, tab.Name, needed)
 		if err != nil {
 			// It may be the one with the rows, so no other is taken in its place unless the user names that.
-			return "", nil, &Mistake{Sheet: tab.Name, Message: err.Error(), Setting: SettingSheet}
+			return "", nil, sheetFailure(tab.Name, err, SettingSheet)
 		}
 		if len(top) > 0 {
 			visible = append(visible, tab.Name)

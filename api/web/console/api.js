@@ -9,6 +9,9 @@ const patience = 15_000;
 /** The server sends a keepalive every 5 seconds, so a stream that is silent for this long is dead. */
 const silence = 12_000;
 
+/** A file has no keepalives, and comes as fast as the store gives its rows. */
+const fileSilence = 60_000;
+
 const noAnswer = () => new Outage("The server does not answer.");
 
 /**
@@ -91,13 +94,25 @@ export function send(method, url, body = {}, limit = patience) {
 export const sendForm = (url, body, limit, signal) => exchange(url, { method: "POST", body, signal }, limit);
 
 /**
- * Returns a file only once all of it has arrived.
+ * Returns a file only once all of it has arrived, with what the server has to say about it. The server may take any
+ * time to make a file, but once it has begun to send, a long silence means that the connection is dead.
  * @param {string} url
  * @param {AbortSignal} signal
  */
 export async function getFile(url, signal) {
-  const { response, lost } = await request(url, { signal });
-  return response.blob().catch(lost);
+  const connection = new AbortController();
+  const { response, lost } = await request(url, { signal: AbortSignal.any([signal, connection.signal]) });
+  const reader = response.body?.getReader();
+  const pieces = [];
+  for (;;) {
+    const watchdog = setTimeout(() => connection.abort(noAnswer()), fileSilence);
+    const piece = await reader
+      ?.read()
+      .catch(lost)
+      .finally(() => clearTimeout(watchdog));
+    if (!piece?.value) return { pieces, notice: decodeURIComponent(response.headers.get("Runnel-Notice") ?? "") };
+    pieces.push(new Blob([piece.value])); // which the browser can keep on disk
+  }
 }
 
 /** For a request_id. crypto.randomUUID is missing on plain HTTP beyond loopback. */

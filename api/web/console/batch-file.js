@@ -1,6 +1,8 @@
 // The file of a new batch, and the server's preview of it. The console never reads rows itself.
 
 import { path, sendForm } from "./api.js";
+import { isPassing } from "./errors.js";
+import { liveEvents } from "./live.js";
 import { redraw } from "./page.js";
 
 /** The server's limit. It is checked here too, since a browser may miss a refusal that comes while it is sending. */
@@ -19,6 +21,7 @@ const fileTime = 600_000;
  * @typedef {object} Preview
  * @property {boolean} ready
  * @property {number} row_count
+ * @property {number} file_row_count
  * @property {string} digest
  * @property {string[]} [sheets]
  * @property {string[]} [columns]
@@ -29,7 +32,7 @@ const fileTime = 600_000;
  * @property {boolean} skippable
  */
 
-/** @typedef {Record<string, string>} Fields Of the server's form. Empty ones are not sent. */
+/** @typedef {Record<string, string | string[]>} Fields Of the server's form. Empty ones are not sent, and a list repeats its field. */
 
 export class BatchFile {
   /** @type {File | undefined} */
@@ -42,10 +45,13 @@ export class BatchFile {
   /** The fields, as JSON, of the preview that was last asked for. */
   #asked = "";
   #round = new AbortController();
+  /** How many previews in a row have met an outage. */
+  #outages = 0;
 
   /** @param {AbortSignal} signal */
   constructor(signal) {
     signal.addEventListener("abort", () => this.#round.abort());
+    liveEvents.addEventListener("recover", () => this.#askAgain(), { signal });
   }
 
   /**
@@ -102,6 +108,16 @@ export class BatchFile {
     );
     if (round.aborted) return;
     Object.assign(this, outcome, { checking: false });
+    this.#outages = isPassing(this.error) ? this.#outages + 1 : 0;
+    // Each try sends the whole file, so the pauses grow.
+    if (this.#outages) setTimeout(() => round.aborted || this.#askAgain(), 1000 * Math.min(2 ** this.#outages, 60));
+    redraw();
+  }
+
+  /** Has keepCurrent() repeat a preview that met an outage. */
+  #askAgain() {
+    if (this.checking || !isPassing(this.error)) return;
+    this.#asked = "";
     redraw();
   }
 
@@ -115,7 +131,9 @@ export class BatchFile {
   send(agent, fields, signal) {
     const form = new FormData();
     // In a field that is a string, the browser would turn each line end into CR LF.
-    for (const [name, value] of Object.entries(fields)) if (value) form.set(name, new Blob([value]));
+    for (const [name, value] of Object.entries(fields)) {
+      for (const text of [value].flat().filter(Boolean)) form.append(name, new Blob([text]));
+    }
     form.set("file", this.file ?? "");
     return sendForm(path`/agents/${agent}/batches`, form, fileTime, signal);
   }

@@ -2,6 +2,7 @@
 
 import { action } from "./action.js";
 import { get, newRequestID, path, send } from "./api.js";
+import { chosenVariables, templateEditor, variablePicker } from "./batch-columns.js";
 import { BatchFile } from "./batch-file.js";
 import { previewReport } from "./batch-preview.js";
 import { parseDollars, parseTokens } from "./budget.js";
@@ -47,6 +48,7 @@ const checkbox = (/** @type {string} */ name, /** @type {string} */ label) => h(
 /** The fields that decide what is read from the file. */
 const reading = () => ({
   template: typed("template").value.trim() && typed("template").value,
+  var_column: chosenVariables(`${prefix}variables`),
   sheet: typed("sheet").value,
   encoding: typed("encoding").value,
   skip_invalid: ticked("skip_invalid").checked ? "true" : "",
@@ -57,8 +59,8 @@ const reading = () => ({
 function filePicker(source) {
   const take = (/** @type {File | undefined} */ file) => {
     if (!file) return;
-    // A sheet belongs to one workbook, and an encoding that is wrong for a file would garble it without a mistake.
-    if (file.name !== readDraft(`${prefix}file`)) for (const name of ["sheet", "encoding"]) dropDrafts(prefix + name);
+    // A sheet and columns belong to one file, and an encoding that is wrong for a file would garble it without a mistake.
+    if (file.name !== readDraft(`${prefix}file`)) for (const name of ["sheet", "encoding", "variables"]) dropDrafts(prefix + name);
     writeDraft(`${prefix}file`, file.name);
     source.choose(file);
   };
@@ -79,24 +81,6 @@ function filePicker(source) {
     h("span", "button", "Choose a file"),
     file ? h("span", "name", `${file.name} (${bytes(file.size)})`) : h("span", "muted", "CSV, Excel or JSON Lines, up to 64 MiB"),
   );
-}
-
-/** @param {string[]} columns */
-function templateEditor(columns) {
-  const insert = (/** @type {string} */ column) => {
-    const editor = /** @type {HTMLTextAreaElement} */ (document.getElementById("template"));
-    editor.setRangeText(`{{${column}}}`, editor.selectionStart, editor.selectionEnd, "end");
-    editor.focus();
-    editor.dispatchEvent(new Event("input", { bubbles: true }));
-  };
-  const placeholder = "Such as: Classify {{text}}. Leave it empty to send the column “input” as it is.";
-  const buttons = columns.map((name) =>
-    h("button", { key: name, type: "button", className: "small clipped", onclick: () => insert(name) }, name),
-  );
-  return [
-    field("Prompt", h("textarea", { ...typed("template"), id: "template", rows: 5, placeholder })),
-    h("div", { className: "row columns", role: "group", ariaLabel: "Columns" }, buttons.length > 0 && h("span", "meta", "Insert"), buttons),
-  ];
 }
 
 /** @param {string[] | undefined} sheets Only a workbook has them, and only other files have an encoding. */
@@ -138,6 +122,7 @@ async function startBatch(source, agent, model) {
   const differs = Number(stored?.tokens ?? 0) !== budget.tokens || (stored?.cost_usd ?? 0) !== budget.cost_usd;
   if (differs) await send("PATCH", path`/v1/batches/${batch.id}`, { budget });
   dropDrafts(`${prefix}request `);
+  dropDrafts(`${prefix}limit`); // or the real batch after a trial would be a trial too
   return batch;
 }
 
@@ -193,7 +178,8 @@ function batchForm(agents, source) {
     "card padded stack",
     filePicker(source),
     h("div", "pair", field("Agent", h("select", agent, choices(names, agent.value))), field("Model", h("select", model, models))),
-    templateEditor(source.preview?.columns ?? []),
+    templateEditor(typed("template"), source.preview?.columns ?? []),
+    variablePicker(`${prefix}variables`, source.preview?.columns ?? []),
     h("div", "pair", formatChoice(source.preview?.sheets), field("Rows for a trial", limit)),
     h("div", "pair", field("Budget in tokens", amount("tokens")), field("Budget in US dollars", amount("dollars"))),
     checkbox("skip_invalid", "Skip invalid rows, and report them as failed"),

@@ -12,6 +12,7 @@ const hints = {
   sheet: "Choose it under Sheet.",
   encoding: "Choose it under Encoding.",
   template: "Write one under Prompt.",
+  limit: "Try fewer rows, split the file, or use the command line.",
 };
 
 /** @param {NonNullable<Preview["mistakes"]>[number]} mistake */
@@ -44,7 +45,9 @@ export function previewReport(preview) {
   const prompts = (preview.prompts ?? []).map(({ custom_id: id, input, cut }) =>
     h("li", "", h("span", "meta clipped", id), h("p", "text", input, cut && "…")),
   );
+  const trial = `This is a trial, with only the first ${count(preview.row_count)} of the file's ${rowCount(preview.file_row_count)}.`;
   return [
+    preview.row_count < preview.file_row_count && h("p", "warning", trial),
     preview.ready && h("p", "", h("strong", "", `${rowCount(preview.row_count - preview.mistake_count)} will run.`), " The first prompts:"),
     preview.ready && h("ol", "prompts", prompts),
     preview.notices?.map((notice) => h("p", "warning", sentence(notice))),

@@ -2,6 +2,7 @@
 
 import { get, path } from "./api.js";
 import { argumentsView } from "./arguments.js";
+import { attachmentList } from "./attachments.js";
 import { runLink } from "./call.js";
 import { h } from "./dom.js";
 import { cost, count, duration, tokens, when } from "./format.js";
@@ -16,19 +17,20 @@ const textLength = 5000;
 const mostEarlierRuns = 20;
 
 /**
- * Returns the runs that a run continues, latest first.
+ * Returns a run's attachments, and the runs that it continues, latest first.
  * @param {string} runID
  * @param {AbortSignal} signal
  */
-async function readEarlierRuns(runID, signal) {
+async function readRuns(runID, signal) {
   /** @type {(id: string) => Promise<Run>} */
   const read = (id) => get(path`/v1/runs/${id}`, signal);
+  const latest = await read(runID);
   const earlier = [];
-  for (let run = await read(runID); run.retry_of && earlier.length < mostEarlierRuns; ) {
+  for (let run = latest; run.retry_of && earlier.length < mostEarlierRuns; ) {
     run = await read(run.retry_of);
     earlier.push(run);
   }
-  return earlier;
+  return { attachments: latest.attachments, earlier };
 }
 
 /**
@@ -37,9 +39,8 @@ async function readEarlierRuns(runID, signal) {
  */
 const part = (label, content) => h("div", { key: label }, h("h3", "meta", label), content);
 
-/** @param {string} runID */
-function earlierRuns(runID) {
-  const runs = pageState(`runs before ${runID}`, (signal) => live(signal, (signal) => readEarlierRuns(runID, signal), Infinity));
+/** @param {import("./live.js").Live<{earlier: Run[]}>} runs */
+function earlierRuns(runs) {
   const line = (/** @type {Run} */ run) =>
     h(
       "p",
@@ -49,16 +50,17 @@ function earlierRuns(runID) {
       h("span", "muted", run.error),
     );
   return (
-    Boolean(runs.value?.length || runs.refusal) &&
+    Boolean(runs.value?.earlier.length || runs.refusal) &&
     part(
       "Earlier runs",
-      loaded(runs, (runs) => runs.map(line)),
+      loaded(runs, ({ earlier }) => earlier.map(line)),
     )
   );
 }
 
 /** @param {BatchResult} result */
 export function rowDetails(result) {
+  const runs = pageState(`runs of ${result.run_id}`, (signal) => live(signal, (signal) => readRuns(result.run_id, signal), Infinity));
   const text = (/** @type {string} */ label, /** @type {string} */ whole, className = "") =>
     whole && part(label, h("p", `text ${className}`, whole.slice(0, textLength), whole.length > textLength && "… (the run has the rest)"));
   const figures = facts({
@@ -74,10 +76,11 @@ export function rowDetails(result) {
     "div",
     "stack",
     text("Input", result.input),
+    attachmentList(result.run_id, runs.value?.attachments ?? []),
     text("Answer", result.output),
     text("Error", result.error, "refusal"),
     result.metadata_json && part("Columns", argumentsView(result.metadata_json, `columns ${result.run_id}`)),
     figures,
-    earlierRuns(result.run_id),
+    earlierRuns(runs),
   );
 }

@@ -1,12 +1,14 @@
 // A batch's rows: a page of them at a time, of all states or of one.
 
 import { path, readStream } from "./api.js";
+import { endedRows } from "./batch-parts.js";
 import { rowDetails } from "./batch-row.js";
 import { runLink } from "./call.js";
 import { h } from "./dom.js";
 import { draft, readDraft, writeDraft } from "./drafts.js";
 import { cost, count } from "./format.js";
 import { live, loaded } from "./live.js";
+import { pageState } from "./page.js";
 import { badge, empty, table } from "./parts.js";
 import { steadyFeed } from "./steady.js";
 
@@ -14,6 +16,9 @@ const pageSize = 50;
 
 /** No cell shows more characters than this, and laying out whole texts would be slow. */
 const cellLength = 300;
+
+/** Rows come whole, so a page of long ones is read again less often: at about this rate. */
+const charactersPerMs = 200;
 
 const columns = { Row: "", State: "", Input: "optional", "Answer or error": "", Cost: "optional number", Run: "optional" };
 
@@ -31,12 +36,32 @@ function address({ id, state, from }) {
 }
 
 /**
- * Reads a page of rows, and the first of the next page if there is one.
+ * How many rows a batch has in each state that it counts, and under "" in all.
+ * @param {Batch} batch
+ * @returns {Record<string, string>}
+ */
+const countsOf = (batch) => ({
+  "": batch.stored_count,
+  succeeded: batch.succeeded_count,
+  failed: batch.failed_count,
+  cancelled: batch.cancelled_count,
+  waiting: batch.waiting_count,
+});
+
+/** @param {string} state A tab's or the API's. */
+const isEnding = (state) => /(succeeded|failed|cancelled)$/i.test(state);
+
+/**
+ * Reads a page of rows, and the first of the next page if there is one. The server searches until it has as many as
+ * were asked for, so this asks for no more than there can be.
+ * @param {Batch} batch
  * @param {Selection} selection
  * @param {AbortSignal} signal
  */
-async function readRows({ id, state, from }, signal) {
-  const query = new URLSearchParams({ first_index: String(from - 1), limit: String(pageSize + 1) });
+async function readRows(batch, { id, state, from }, signal) {
+  const most = Number(countsOf(batch)[state] ?? Number(batch.stored_count) - endedRows(batch));
+  if (most === 0) return { results: [], next: undefined };
+  const query = new URLSearchParams({ first_index: String(from - 1), limit: String(Math.min(pageSize + 1, most)) });
   if (state) query.set("state", `RUN_STATE_${state.toUpperCase()}`);
   /** @type {BatchResult[]} */
   const results = [];
@@ -84,15 +109,7 @@ function row({ key, item: result, gone }, batchID) {
  * @param {Selection} selection
  */
 function stateTabs(batch, selection) {
-  const counts = {
-    "": batch.stored_count,
-    succeeded: batch.succeeded_count,
-    failed: batch.failed_count,
-    cancelled: batch.cancelled_count,
-    waiting: batch.waiting_count,
-    running: "",
-    queued: "",
-  };
+  const counts = { ...countsOf(batch), running: "", queued: "" };
   const tabs = Object.entries(counts).map(([state, rows]) => {
     const ariaCurrent = state === selection.state ? "true" : null;
     const href = address({ ...selection, state, from: 1 });
@@ -128,23 +145,43 @@ function rowPager(batch, selection, next) {
 }
 
 /**
- * Keeps the rows that the address selects current, and returns the function that describes them.
+ * The time until a page of rows is read again. Rows that have ended stay as they are until the batch's summary changes.
+ * @param {string} state
+ * @param {{batch: Batch, results: BatchResult[], next?: BatchResult}} page
+ */
+function pauseAfter(state, { batch, results, next }) {
+  const isFullAndEnded = next && results.every((result) => isEnding(result.state));
+  if (batch.end_time || isEnding(state) || isFullAndEnded) return Infinity;
+  const characters = results.reduce((sum, { input, output, metadata_json: rest }) => sum + input.length + output.length + rest.length, 0);
+  return Math.max(2000, characters / charactersPerMs);
+}
+
+/**
+ * Returns the function that describes the rows that the address selects, and keeps them current from its first call.
  * @param {AbortSignal} signal
  * @param {string} id
  * @param {URLSearchParams} query
- * @param {import("./live.js").Live<Batch>} summary
  */
-export function followRows(signal, id, query, summary) {
+export function followRows(signal, id, query) {
   const selection = { id, state: query.get("state") ?? "", from: Math.max(1, Number.parseInt(query.get("from") ?? "", 10) || 1) };
-  // Rows that were read after the batch had ended stay true until a retry changes its end.
-  const load = async (/** @type {AbortSignal} */ signal) => ({ endTime: summary.value?.end_time, ...(await readRows(selection, signal)) });
-  const page = live(signal, load, ({ endTime }) => (endTime ? Infinity : 2000));
+  /** What in a summary tells that the rows have changed. A retry changes the batch's end. */
+  const markOf = (/** @type {Batch} */ batch) => `${batch.end_time} ${countsOf(batch)[selection.state]}`;
+  /** @type {Batch} */
+  let summary;
+  let isReading = false;
+  const load = async (/** @type {AbortSignal} */ signal) => {
+    const batch = summary;
+    isReading = true;
+    const rows = await readRows(batch, selection, signal);
+    isReading = false;
+    return { batch, ...rows };
+  };
 
   return (/** @type {Batch} */ batch) => {
-    if (page.value?.endTime && page.value.endTime !== batch.end_time) {
-      page.value.endTime = undefined;
-      page.refresh?.();
-    }
+    summary = batch;
+    const page = pageState("rows", () => live(signal, load, (page) => pauseAfter(selection.state, page)));
+    // A reading that is under way is left to end, or on a busy batch none might. One that failed is repeated anyway.
+    if (page.value && !isReading && markOf(page.value.batch) !== markOf(batch)) page.refresh?.();
     const { entries, more } = steadyFeed("rows", page.value?.results ?? [], (result) => result.index);
     const nothing = `No ${selection.state} rows${selection.from > 1 ? ` from row ${count(selection.from)} on` : ""}.`;
     const rows = entries.flatMap((entry) => row(entry, id)).filter(Boolean);

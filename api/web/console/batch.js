@@ -8,9 +8,15 @@ import { h } from "./dom.js";
 import { Outage } from "./errors.js";
 import { between, count, duration, when } from "./format.js";
 import { live, loaded } from "./live.js";
+import { pageState } from "./page.js";
 import { facts, saveFile, title } from "./parts.js";
 
-const formats = { xlsx: "Excel", csv: "CSV", jsonl: "JSON Lines" };
+/** Excel reads a CSV file as UTF-8 only if it has a byte-order mark. */
+const formats = [
+  { label: "Excel", format: "xlsx", extension: "xlsx" },
+  { label: "CSV", format: "csv-bom", extension: "csv" },
+  { label: "JSON Lines", format: "jsonl", extension: "jsonl" },
+];
 
 /** A deletion goes through every row before it answers. */
 const deleteTime = 300_000;
@@ -65,19 +71,26 @@ function summary(batch) {
 /** @param {Batch} batch */
 function downloads(batch) {
   const saving = action("download");
-  const buttons = Object.entries(formats).map(([format, label]) => {
+  const current = pageState("download", () => ({ stop: new AbortController() }));
+  const buttons = formats.map(({ label, format, extension }) => {
     /** @type {import("./action.js").Work} */
     const save = async (signal) => {
-      const file = await getFile(path`/v1/batches/${batch.id}:download?format=${format}`, signal).catch((error) => {
+      current.stop = new AbortController();
+      const url = path`/v1/batches/${batch.id}:download?format=${format}`;
+      const { pieces, notice } = await getFile(url, AbortSignal.any([signal, current.stop.signal])).catch((error) => {
         throw error instanceof Outage ? new Error("The download broke off, so nothing was saved. Try again.") : error;
       });
-      saveFile(`${batch.id}.${format}`, [file]);
+      saveFile(`${batch.id}.${extension}`, pieces);
       const unended = Number(batch.stored_count) - endedRows(batch);
-      return unended > 0 && `Saved, with ${rowCount(unended)} not yet ended.`;
+      return [unended > 0 && `Saved, with ${rowCount(unended)} not yet ended.`, notice].filter(Boolean).join(" ");
     };
     return saving.button(label, save, "small");
   });
-  const busy = saving.busy && h("span", { className: "outcome muted", role: "status" }, "Making the file…");
+  const onclick = () => current.stop.abort(new Error("The download was stopped, so nothing was saved."));
+  const busy = saving.busy && [
+    h("span", { key: "busy", className: "outcome muted", role: "status" }, "Making the file…"),
+    h("button", { key: "stop", className: "small", onclick }, "Stop"),
+  ];
   return h(
     "div",
     { className: "row", role: "group", ariaLabel: "Download" },
@@ -92,7 +105,7 @@ function downloads(batch) {
 export function batchView({ id, query, signal }) {
   /** @type {import("./live.js").Live<Batch>} */
   const batch = live(signal, (signal) => get(path`/v1/batches/${id}`, signal));
-  const drawRows = followRows(signal, id, query, batch);
+  const drawRows = followRows(signal, id, query);
   return () => [
     batch.value ? heading(batch.value) : title("Batch"),
     loaded(batch, (batch) => h("div", "stack batch", summary(batch), downloads(batch), drawRows(batch))),

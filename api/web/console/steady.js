@@ -54,7 +54,9 @@ export function steadyFeed(name, items, keyOf) {
     feed.entries = [];
     redraw();
   };
-  return { entries: feed.entries, more: unseen > 0 && h("button", { className: "small more", onclick }, `Show ${unseen} new`) };
+  const gone = feed.entries.filter((entry) => entry.gone).length;
+  const label = unseen > 0 ? `Show ${unseen} new` : `Hide ${gone} no longer here`;
+  return { entries: feed.entries, more: unseen + gone > 0 && h("button", { className: "small more", onclick }, label) };
 }
 
 /** About the time that a person needs to notice a change and hold back a click. */

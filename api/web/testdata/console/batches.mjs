@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { API, api, button, control, KEY, look, open, page, play, see, soon } from "./kit.mjs";
+import { API, api, button, control, KEY, look, open, page, play, see, skip, soon } from "./kit.mjs";
 
 const { ANN, READER } = process.env;
 
@@ -73,6 +73,19 @@ await play({
     await see("line 62: there are 2 cells");
   },
 
+  async "asks for no rows of a state that has none"() {
+    const asked = [];
+    const note = (request) => request.url().includes("/results") && asked.push(new URL(request.url()).searchParams.get("limit"));
+    page.on("request", note);
+    await link("cancelled 0").click();
+    await see("No cancelled rows.");
+    await link("failed 4").click();
+    await button("torn").waitFor();
+    await skip();
+    page.off("request", note);
+    assert.deepEqual(asked, ["4"]);
+  },
+
   async "retries the failed rows, and shows a row's earlier runs"() {
     await button("Retry failed").waitFor();
     await control("mend");
@@ -95,7 +108,7 @@ await play({
 
   async "downloads the results, and saves nothing during an outage"() {
     for (const [label, extension, content] of [
-      ["CSV", "csv", /^custom_id,.*\ntorn,/s],
+      ["CSV", "csv", /^\ufeffcustom_id,.*\ntorn,/s],
       ["JSON Lines", "jsonl", /^(\{.*\}\n){61}$/],
       ["Excel", "xlsx", /^PK/],
     ]) {
@@ -107,6 +120,20 @@ await play({
     await button("CSV").click();
     await says("nothing was saved");
     await control("recover");
+  },
+
+  async "stops a download that does not come"() {
+    await page.route(/:download/, () => {}, { times: 1 });
+    await button("CSV").click();
+    await button("Stop").click();
+    await says("The download was stopped");
+  },
+
+  async "shows a row's attachments"() {
+    const attachments = [{ name: "letter.txt", media_type: "text/plain", data: btoa("Dear Ann") }];
+    await open(`batches/${await rest(await create([{ custom_id: "letter", input: "Classify this", attachments }]))}`);
+    await button("letter").click();
+    await button("letter.txt").waitFor();
   },
 
   async "deletes a batch"() {

@@ -1,7 +1,7 @@
 // Starts batches from files. The model answers each prompt with "Re: " and the prompt.
 
 import assert from "node:assert/strict";
-import { api, button, look, open, page, play, see, soon } from "./kit.mjs";
+import { api, button, control, look, open, page, play, see, soon } from "./kit.mjs";
 
 const preview = page.getByRole("region", { name: "Preview" });
 const shows = (text) => soon(preview.getByText(text));
@@ -48,6 +48,7 @@ await play({
     await page.keyboard.press("Enter");
     await shows("2 rows will run.");
     assert.deepEqual(await preview.locator(".prompts .text").allTextContents(), ["Greet Ann\nfrom Köln", "Greet <b>Cy</b>\nfrom Oslo"]);
+    await shows("only the first 3 of the file's 4 rows");
     await shows("1 row will be reported as failed");
     assert.equal(await page.getByRole("alert").count(), 0, "the earlier refusal has gone");
     await look("new-batch");
@@ -63,6 +64,7 @@ await play({
 
   async "reads the chosen sheet, and finds its batch after a lost reply and a reload"() {
     await open("new-batch");
+    assert.equal(await page.getByLabel("Rows for a trial").inputValue(), "");
     await page.getByLabel("Prompt").fill("");
     await page.getByLabel("File").setInputFiles(process.env.WORKBOOK);
     await shows("Choose it under Sheet.");
@@ -103,5 +105,22 @@ await play({
     await page.getByRole("alert").getByText("not up to date").waitFor();
     await button("Check again").click();
     await shows("Say Hello");
+  },
+
+  async "previews by itself after an outage, and inserts any column"() {
+    const row = { 'Size 27"': "a", 'Say "hi"': "b", "{x}": "c", ".n": "d" };
+    await page.getByLabel("Prompt").fill("");
+    await control("outage");
+    await choose("odd.jsonl", JSON.stringify(row));
+    await preview.getByRole("alert").waitFor();
+    await control("recover");
+    await shows("Write a prompt");
+    for (const column of Object.keys(row)) await button(column).click();
+    await shows(/^abcd$/);
+
+    await page.getByText("Columns as variables").click();
+    await page.getByRole("checkbox", { name: ".n" }).check();
+    await see("Columns as variables (1)");
+    await look("new-batch-variables");
   },
 });
