@@ -61,26 +61,30 @@ func (l *logged) String() string {
 // then at its second, and so on, before it is let through.
 var breakEverywhere = []string{
 	// The queue's Lua gets its own call and attempt. Commands that go through try still use the real call.
+	// The block keeps the script within Lua's limit on local variables.
 	"\n-- Runs.\n", `
-local fuse = {left = -1}
-local function call(...)
-  fuse.left = fuse.left - 1
-  if fuse.left == 0 then error('injected') end
-  return redis.call(...)
-end
-local attempt_once = attempt
-local function stumble(...)
-  for n = 1, 1000 do
-    fuse.left = n
-    local ok, result = attempt_once(...)
-    fuse.left = -1
-    if ok or not string.find(result, 'injected') then return ok, result end
+local call, stumble, attempt = nil, nil, attempt
+do
+  local attempt_once = attempt
+  local fuse = {left = -1}
+  function call(...)
+    fuse.left = fuse.left - 1
+    if fuse.left == 0 then error('injected') end
+    return redis.call(...)
   end
-end
-local function attempt(run, operation, first_argument, last_argument)
-  local stumbling = ' create commit signal end_unclaimed create_batch add_items start_batch retry_item end_retry '
-  local name = ' ' .. ARGV[first_argument - 2] .. ' '
-  return (string.find(stumbling, name) and stumble or attempt_once)(run, operation, first_argument, last_argument)
+  function stumble(...)
+    for n = 1, 1000 do
+      fuse.left = n
+      local ok, result = attempt_once(...)
+      fuse.left = -1
+      if ok or not string.find(result, 'injected') then return ok, result end
+    end
+  end
+  function attempt(run, operation, first_argument, last_argument)
+    local stumbling = ' create commit signal end_unclaimed create_batch add_items start_batch retry_item end_retry '
+    local name = ' ' .. ARGV[first_argument - 2] .. ' '
+    return (string.find(stumbling, name) and stumble or attempt_once)(run, operation, first_argument, last_argument)
+  end
 end
 `,
 	"guard(advance_batch, id)", "stumble(advance_batch, id)",
