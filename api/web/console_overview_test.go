@@ -97,6 +97,10 @@ func TestInteropConsoleOverview(t *testing.T) {
 	}
 	const schedules = `schedules:
   digest: {cron: 30 8 29 2 *, time_zone: Europe/Berlin, agent: support-agent, input: Write the digest.}
+  report: {cron: 0 9 29 2 *, tenant: acme, agent: support-agent, input: Write the report.}
+tenants:
+  default: {agents: ["*"]}
+  acme: {agents: [support-agent]}
 `
 	s := startWith(t, inspected(), teamAgents+schedules+keys, app.Options{History: url})
 

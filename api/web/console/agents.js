@@ -3,6 +3,7 @@ import { argumentsView } from "./arguments.js";
 import { h } from "./dom.js";
 import { draft } from "./drafts.js";
 import { count, joined } from "./format.js";
+import { lazyDisclosure } from "./lazy.js";
 import { live, loaded } from "./live.js";
 import { pageState } from "./page.js";
 import { disclosure, empty, facts, firstOf, title } from "./parts.js";
@@ -52,11 +53,10 @@ function toolRow(agent, tool) {
 }
 
 /**
- * Listing tools can make a worker start their servers, so it waits until someone asks.
  * @param {Agent} agent
+ * @param {import("./live.js").Live<Awaited<ReturnType<typeof listTools>>>} listing
  */
-function toolList(agent) {
-  const listing = pageState(`tools ${agent.name}`, (signal) => live(signal, (signal) => listTools(agent, signal), 30_000));
+function toolList(agent, listing) {
   const filter = draft(`tools ${agent.name} filter`);
   return loaded(listing, ({ tools, unavailable }) => {
     const wanted = filter.value.trim().toLowerCase();
@@ -77,8 +77,21 @@ function toolList(agent) {
       ),
       rows.length ? h("ul", "", rows) : wanted && h("p", "muted", "No tool matches."),
       more,
+      asking > 0 && h("p", "meta", "Under “on_ask: deny”, a call that needs approval is denied at once."),
     );
   });
+}
+
+/**
+ * Listing tools can make a worker start their servers, so it is done only while they are shown.
+ * @param {Agent} agent
+ * @param {boolean} alone
+ */
+function toolSection(agent, alone) {
+  if (!agent.servers.length && !agent.delegates.length) return h("p", "meta", "It has no MCP servers or delegates.");
+  const name = `tools ${agent.name}`;
+  const start = (/** @type {AbortSignal} */ signal) => live(signal, (signal) => listTools(agent, signal), 30_000);
+  return alone ? toolList(agent, pageState(name, start)) : lazyDisclosure(name, "Tools", start, (listing) => toolList(agent, listing));
 }
 
 /** @param {string} name */
@@ -96,6 +109,7 @@ function agentCard(agent, alone) {
     h("a", { className: "button small", href: path`#/runs?agent=${agent.name}&include_descendants=true` }, "Its runs"),
   );
   const delegates = agent.delegates.map((name, i) => [i > 0 && ", ", agentLink(name)]);
+  const everything = agent.harness ? "all tools of servers and delegates" : "all tools";
   const settings = facts({
     Model: agent.model,
     "Other models": [...new Set(agent.models)].filter((model) => model !== agent.model).join(", "),
@@ -103,16 +117,17 @@ function agentCard(agent, alone) {
     Harness: agent.harness,
     Servers: agent.servers.join(", "),
     Delegates: delegates.length > 0 && delegates,
-    "Approval for": agent.ask.map((item) => (item === "*" ? "all tools" : item.replace(/^!/, "not "))).join(", "),
+    "Approval for": agent.ask.map((item) => (item === "*" ? everything : item.replace(/^!/, "not "))).join(", "),
   });
-  const tools = () => (alone ? toolList(agent) : disclosure(`tools ${agent.name}`, "Tools", () => toolList(agent)));
   return h(
     "section",
     { key: agent.name, className: "card padded stack entry", ariaLabel: agent.name },
     h("div", "head", h("h2", "", agent.name), links),
     agent.description && h("p", "text", agent.description),
     settings,
-    agent.servers.length + delegates.length > 0 ? tools() : h("p", "meta", "It has no tools."),
+    agent.harness &&
+      h("p", "text", "Its harness may have built-in tools, such as a shell. They are not listed here and never need approval."),
+    toolSection(agent, alone),
   );
 }
 
@@ -123,7 +138,9 @@ function agentCard(agent, alone) {
 export function agentsView({ id, signal }) {
   /** @type {import("./live.js").Live<ListAgentsResponse>} */
   const catalog = live(signal, (signal) => get("/v1/agents", signal), 30_000);
-  const none = id ? "Your key has no agent of this name." : "There is no agent. Add one to the configuration.";
+  const none = id
+    ? "Your key has no agent of this name."
+    : "Your key sees no agent. The configuration defines agents and grants them to tenants.";
   return () => [
     title(id ? "Agent" : "Agents"),
     loaded(catalog, ({ agents }) => {

@@ -69,6 +69,22 @@ async function exchange(url, init, limit) {
 export const get = (url, signal) => exchange(url, { signal }, patience);
 
 /**
+ * Returns nothing if the key lacks the scope.
+ * @template Reply
+ * @param {string} url
+ * @param {AbortSignal} signal
+ * @returns {Promise<Reply | undefined>}
+ */
+export async function getIfAllowed(url, signal) {
+  try {
+    return await get(url, signal);
+  } catch (error) {
+    if (error instanceof Refusal && error.reason === "SCOPE_MISSING") return undefined;
+    throw error;
+  }
+}
+
+/**
  * @template Reply
  * @param {"POST" | "PATCH" | "DELETE"} method
  * @param {string} url

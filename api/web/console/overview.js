@@ -170,7 +170,7 @@ export function overviewView({ query, signal }) {
     return { report, charts: chartsOf(report) };
   };
   const usage = live(signal, load, 10_000);
-  const hasTenants = live(signal, (signal) => seesTenants(rangeOf(query), signal), 60_000);
+  const hasTenants = live(signal, seesTenants, Infinity);
   const removers = filtered.map((name) => {
     const properties = { className: "button small clipped", href: address(query, { [name]: "" }), title: "Remove this filter" };
     return h("a", properties, `${groupings[name]}: ${query.get(name)} ×`);

@@ -48,6 +48,9 @@ export function watchWorkers(signal) {
 /** Whether it is known that no worker is up. */
 export const lacksWorkers = () => fleet.value?.no_worker ?? false;
 
+/** @param {Run} run Whether its agent is known to have a harness. */
+export const hasHarness = (run) => Boolean(fleet.value?.agents.find(({ name }) => name === run.agent)?.harness);
+
 /**
  * @param {Run} run
  * @returns {import("./dom.js").Child}

@@ -49,6 +49,7 @@ interface Schedule {
   name: string;
   cron: string;
   time_zone: string;
+  tenant: string;
   agent: string;
   session_id: string;
   user: string;

@@ -50,7 +50,7 @@ function identity(run) {
     Session: run.session_id && h("a", { href: path`#/runs?session_id=${run.session_id}` }, run.session_id),
     User: run.user,
     Model: run.model,
-    Batch: run.batch_id,
+    Batch: run.batch_id && h("a", { href: path`#/batches/${run.batch_id}` }, run.batch_id),
     Labels: Object.entries(run.labels)
       .map((label) => label.join("="))
       .join(", "),

@@ -3,21 +3,26 @@
 import { get } from "./api.js";
 import { live } from "./live.js";
 
-/** A page that took this many requests is costly to make, so it is made again only after a while. */
-const manyRequests = 4;
+const usualPause = 2000;
+
+/** A search rests this many times as long as it kept the server busy. */
+const restFactor = 15;
+
+/** What a request takes beyond this many milliseconds is a stall, and no work of the search. */
+const longestLook = 2000;
 
 /**
  * One pass through the list.
  * @typedef {object} Search
  * @property {Run[]} runs
  * @property {string} token Where it goes on. Once it is done, that is the next page's.
- * @property {number} requests
+ * @property {number} effort The milliseconds that it has spent on looking for matches.
  * @property {number} began In milliseconds since 1970.
  * @property {boolean} done The page is full, or the list has ended.
  */
 
 /** @param {Search} search */
-export const isCostly = (search) => search.requests >= manyRequests;
+export const isCostly = (search) => restFactor * search.effort > usualPause;
 
 /**
  * Makes a search's next request.
@@ -31,10 +36,15 @@ async function advance(search, filters, signal) {
   // The server holds its matches back while it looks for more. Asked for one, it answers as soon as it has that.
   const wanted = filters.get("search") && !search.runs.length ? 1 : size - search.runs.length;
   const query = new URLSearchParams({ ...Object.fromEntries(filters), page_token: search.token, page_size: String(wanted) });
+  const asked = performance.now();
   /** @type {ListRunsResponse} */
   const { runs: found, next_page_token: token } = await get(`/v1/runs?${query}`, signal);
   const runs = [...search.runs, ...found];
-  return { runs, token, requests: search.requests + 1, began: search.began, done: !token || runs.length >= size };
+  const done = !token || runs.length >= size;
+  // A list that one request fills from an index is cheap, however slow the network is.
+  const isScan = Boolean(filters.get("search")) || !done;
+  const effort = search.effort + (isScan ? Math.min(performance.now() - asked, longestLook) : 0);
+  return { runs, token, effort, began: search.began, done };
 }
 
 /**
@@ -44,7 +54,7 @@ async function advance(search, filters, signal) {
  * @param {URLSearchParams} filters
  */
 export function searchRuns(signal, filters) {
-  const begin = () => ({ runs: [], token: filters.get("page_token") ?? "", requests: 0, began: Date.now(), done: false });
+  const begin = () => ({ runs: [], token: filters.get("page_token") ?? "", effort: 0, began: Date.now(), done: false });
   /** @type {Search} */
   let search = begin();
   let shown = search;
@@ -56,6 +66,6 @@ export function searchRuns(signal, filters) {
     if (!shown.done || search.done) shown = search;
     return { ...shown, firstFound, busy: !search.done };
   };
-  const pause = () => (isCostly(search) ? 15_000 * search.requests : 2000);
+  const pause = () => Math.max(usualPause, restFactor * search.effort);
   return live(signal, load, () => (search.done ? pause() : 0));
 }

@@ -5,6 +5,7 @@ import { Calls } from "./calls.js";
 import { h } from "./dom.js";
 import { between, cost, count, joined, tokens } from "./format.js";
 import { Markdown } from "./markdown.js";
+import { hasHarness } from "./progress.js";
 import { modelRequest } from "./request.js";
 
 /** Steps are described, and laid out, in groups of this many. A group that is at rest costs nothing. */
@@ -54,6 +55,9 @@ export class Timeline {
   #previousTime = "";
   /** How many requests a model has answered, which is how the server numbers them. */
   #answered = 0;
+  /** Counts the events after which the unanswered request may be another, such as one to a fallback. */
+  #revisions = 0;
+  #hasEnded = false;
 
   hasQuestion() {
     return this.#questions.size > 0;
@@ -69,7 +73,25 @@ export class Timeline {
       group.drawn = h("div", { className: "group", onclick }, steps);
       return group.drawn;
     });
-    return h("div", "timeline", h("div", "", groups), budgetCard(run));
+    return h("div", "timeline", h("div", "", groups), this.#delayedRequest(run), budgetCard(run));
+  }
+
+  /** @param {Run} run One that waits for its model has a request, but no turn to offer it. */
+  #delayedRequest(run) {
+    if (this.#turn || this.#hasEnded || !run.delay?.cause.startsWith("DELAY_CAUSE_MODEL_")) return undefined;
+    const request = this.#request(run, this.#answered + 1, {});
+    return request && h("section", "step remark", h("time"), h("div", "content", request));
+  }
+
+  /**
+   * @param {Run} run
+   * @param {number} number
+   * @param {{isLast?: boolean, onshown?: () => void}} options
+   */
+  #request(run, number, options) {
+    if (hasHarness(run)) return undefined; // it writes its own requests, which the server never has
+    const version = number <= this.#answered ? "answered" : `revision ${this.#revisions}`;
+    return modelRequest(run.id, number, { ...options, version });
   }
 
   /**
@@ -78,7 +100,9 @@ export class Timeline {
    */
   #drawStep({ kind, time, draw }, run) {
     const content = draw(run);
-    const offset = kind === "input" ? "start" : between(run.create_time, time);
+    const isCopied = Date.parse(time) < Date.parse(run.create_time) && run.retry_of; // from the run that failed
+    const elapsed = isCopied ? "earlier" : between(run.create_time, time);
+    const offset = kind === "input" ? "start" : elapsed;
     return content && h("section", `step ${kind}`, h("time", { dateTime: time, title: time }, offset), h("div", "content", content));
   }
 
@@ -86,6 +110,7 @@ export class Timeline {
   apply(event) {
     this.#previousTime = this.#time || event.time;
     this.#time = event.time;
+    if (event.turn_voided || event.notice || event.run_started || event.run_finished) this.#revisions++;
     if (event.text_delta) this.#openTurn().text.append(event.text_delta.text);
     else if (event.reasoning_delta) this.#reason(event.reasoning_delta.text);
     else if (event.turn_finished) this.#finishTurn(event.turn_finished);
@@ -131,19 +156,21 @@ export class Timeline {
     const word = end.state.replace("RUN_STATE_", "").toLowerCase();
     const text = end.error || (end.output !== this.#lastText && end.output);
     if (this.#turn) this.#turn.meta = "broke off";
+    this.#hasEnded = true;
     // A turn that broke off offers its request itself.
-    const unanswered = word === "failed" && !this.#turn ? this.#nextRequest("The request on which it failed") : undefined;
-    this.#step(`end ${word}`, (run) => [head(`Run ${word}`), text && h("p", "text", text), unanswered?.(run)]);
+    const last = word !== "succeeded" && !this.#turn ? this.#nextRequest(true) : undefined;
+    this.#step(`end ${word}`, (run) => [head(`Run ${word}`), text && h("p", "text", text), last?.(run)]);
   }
 
   /**
    * Returns the function that describes the next request to be answered, for the step that is added next.
-   * @param {string} [summary]
+   * @param {boolean} [isLast]
    */
-  #nextRequest(summary) {
+  #nextRequest(isLast) {
     const number = this.#answered + 1;
     const group = this.#openGroup();
-    return (/** @type {Run} */ run) => modelRequest(run.id, number, () => Object.assign(group, { touched: true }), summary);
+    const onshown = () => Object.assign(group, { touched: true });
+    return (/** @type {Run} */ run) => this.#request(run, number, { isLast, onshown });
   }
 
   #openTurn() {

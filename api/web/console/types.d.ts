@@ -49,6 +49,7 @@ interface Descendant {
 }
 
 interface Delay {
+  cause: string;
   subject: string;
   message: string;
   give_up_time?: string;

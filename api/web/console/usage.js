@@ -1,6 +1,6 @@
 // Loads the usage of some days, and adds it up by group and by day.
 
-import { get } from "./api.js";
+import { get, getIfAllowed, path } from "./api.js";
 
 const dayLength = 86_400_000;
 
@@ -115,13 +115,11 @@ export async function loadReport(range, by, filters, signal) {
 }
 
 /**
- * Whether the key sees the usage of more than one tenant.
- * @param {{first: string, last: string}} range
+ * Whether the key sees every tenant's usage. Any other may ask for its own tenant only, so it is refused one of any two.
  * @param {AbortSignal} signal
  */
-export async function seesTenants({ first, last }, signal) {
-  const query = new URLSearchParams({ first_day: first, last_day: last, group_by: "tenant", page_size: "2" });
-  /** @type {GetUsageResponse} */
-  const { rows } = await get(`/v1/usage?${query}`, signal);
-  return rows.length > 1;
+export async function seesTenants(signal) {
+  const today = dayAt(Date.now());
+  const ask = (/** @type {string} */ tenant) => getIfAllowed(path`/v1/usage?tenant=${tenant}&first_day=${today}&last_day=${today}`, signal);
+  return Boolean((await ask("other")) && (await ask("default")));
 }

@@ -21,6 +21,16 @@ async function inOtherTab(key, route, check) {
   await tab.close();
 }
 
+/** Returns the addresses that the page asks for meanwhile. */
+async function requestsDuring(work) {
+  const urls = [];
+  const note = (request) => urls.push(request.url());
+  page.on("request", note);
+  await work();
+  page.off("request", note);
+  return urls;
+}
+
 await play({
   async "charts usage by agent, model and tenant"() {
     await open("overview");
@@ -53,6 +63,7 @@ await play({
     await page.reload();
     await see("Total");
     assert.deepEqual(await totals(), ["Total", "102,300", "10,230", "$429.66010230", "92,070,000", "10,230,000"]);
+    await link("By tenant").waitFor(); // though only one has usage here
     await page.getByRole("slider", { name: "Failures by day" }).focus();
     assert.match(await page.locator(".tip").textContent(), /^Mar 31, 2020330Others325/);
     await page.keyboard.press("Home");
@@ -80,6 +91,15 @@ await play({
     const asking = card("careful").locator("li", { hasText: "needs approval" }).locator("code.name");
     assert.equal(await asking.textContent(), "support__save_note");
     await look("agents");
+    await summary("Tools", card("careful")).click();
+    await asking.waitFor({ state: "detached" });
+    const asked = await requestsDuring(async () => {
+      await Promise.all([page.waitForResponse("**/v1/agents"), skip(31_000)]);
+    });
+    assert.deepEqual(
+      asked.filter((url) => url.includes("/v1/tools")),
+      [],
+    );
     await link("careful", card("deputy")).click();
     await link("Start a run").and(page.locator('[href="#/new?agent=careful"]')).waitFor();
     await open("agents/handy");
@@ -108,6 +128,31 @@ await play({
     assert.equal(await fired(), 2);
     await link("Its runs").click();
     await rowCount(2);
+  },
+
+  async "shows the operator every tenant's schedules, and other keys their own"() {
+    await open("schedules");
+    await see("acme", card("report"));
+    assert.equal(await card("report").locator("a, button").count(), 0);
+    await inOtherTab(process.env.READ_KEY, "schedules", async (tab) => {
+      await see("digest", tab);
+      assert.equal(await tab.getByText("acme").count(), 0);
+    });
+  },
+
+  async "says that a second try at firing started nothing more"() {
+    const loseReply = async (route) => {
+      await api("/v1/schedules/digest:fire", route.request().postDataJSON());
+      await route.abort();
+    };
+    await page.route("**/digest:fire", loseReply, { times: 1 });
+    await button("Fire now").click();
+    await page.getByText("This may not have taken effect.").waitFor();
+    const { runs } = await api("/v1/runs?labels[schedule]=digest");
+    await soon(card("digest").locator(`[href="#/runs/${runs[0].id}"]`));
+    await button("Fire now").click();
+    await see("Your earlier click had already started the last run.");
+    assert.equal((await api("/v1/runs?labels[schedule]=digest")).runs.length, 3);
   },
 
   async "shows a tree of runs as it changes"() {
@@ -146,14 +191,29 @@ await play({
     assert.equal(await readFile(await download.path(), "utf8"), (await api(`/v1/runs/${id}/steps/1/request`)).body_json);
   },
 
+  async "offers a cancelled run's last request, to an admin only"() {
+    const id = await run({ input: "Save a note" });
+    await api(`/v1/runs/${id}:cancel`, {});
+    await open(`runs/${id}`);
+    await summary("The last request").click();
+    await page.locator(".request", { hasText: "Save a note" }).waitFor();
+    await inOtherTab(process.env.READ_KEY, `runs/${id}`, async (tab) => {
+      await summary("The last request", tab).click();
+      await see("Your key is not allowed to do this. It needs the permission “admin”.", tab);
+    });
+  },
+
   async "retries a failed run, and links the two"() {
     const id = await run({ input: "Flaky work" });
     await open(`runs/${id}`);
-    await summary("The request on which it failed").click();
+    await summary("The last request").click();
     await page.locator(".request", { hasText: "Calls support__get_ticket" }).waitFor();
     await look("failed");
     await button("Retry").click();
     await see("Run succeeded");
+    await see("earlier");
+    await summary("What the model was sent").nth(1).click();
+    await page.locator(".request", { hasText: "Calls support__get_ticket" }).waitFor();
     await link(id).click();
     await link("Open its retry").click();
     await see("Found it.");
@@ -184,16 +244,20 @@ await play({
     // A store would need millions of runs to give such pages, so the first three replies stand in for them.
     const gate = new EventEmitter();
     const opened = once(gate, "open");
+    const held = once(gate, "held");
     await page.route(/\/v1\/runs\?search=work/, async (route) => {
       const url = new URL(route.request().url());
       const token = url.searchParams.get("page_token");
       if (["", "x", "xx"].includes(token)) return route.fulfill({ json: { runs: [], next_page_token: `${token}x` } });
+      gate.emit("held");
       await opened;
       if (token === "xxx") url.searchParams.delete("page_token");
       await route.fulfill({ json: await api(url.pathname + url.search) });
     });
     await open("runs?search=work");
     await see("Nothing so far. Searching older runs…");
+    await held;
+    await skip(1000); // which makes it a search that took long
     gate.emit("open");
     await button("Search again").waitFor();
     await rowCount(2);
