@@ -52,7 +52,7 @@ func (p *places) with(ctx context.Context, tenant string, work func() error) err
 	for _, limit := range []*semaphore.Weighted{own.(*semaphore.Weighted), p.all} {
 		if limit.Acquire(waiting, 1) != nil {
 			busy := service.Errorf(service.ResourceExhausted, "FRONTEND_BUSY",
-				"this frontend is busy with other files just now; send the call again")
+				"this frontend is busy with other such calls just now; send the call again")
 			busy.RetryAfter = time.Second
 			return busy
 		}

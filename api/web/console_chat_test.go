@@ -49,6 +49,10 @@ func chatter(gate <-chan struct{}, isMended *atomic.Bool) modeltest.Script {
 				strings.Repeat("\n\nMore.", 30)+" End."), 2)
 		case "Think":
 			return paced(ctx, modeltest.Say("Let me see", "."), 1)
+		case "Split":
+			const task = `{"input":"Save a note"}`
+			calls := modeltest.Call("agent__careful", task).Call("agent__careful", task).Call("agent__careful", task)
+			return modeltest.Steps(calls, modeltest.Say("All three are done."))(ctx, c)
 		case "Fail":
 			if !isMended.Load() {
 				return modeltest.Fail(400, "The request was not understood.")
@@ -64,9 +68,13 @@ func TestInteropConsoleChat(t *testing.T) {
 	t.Parallel()
 	gate := make(chan struct{}, 8)
 	key, yaml := withKey("admin")
-	const choosy = "  choosy: {model: local/scripted, models: [local/other], tools: [support]}\n"
+	const agents = `  choosy: {model: local/scripted, models: [local/other], tools: [support]}
+  splitter: {model: local/scripted, delegates: [careful]}
+  greeter: {model: local/scripted, instructions: "Greet {{var:guest-name}} as {{var:model}} in {{var:tone|var:mood|}}."}
+  host: {model: local/scripted, delegates: [greeter]}
+`
 	var isMended atomic.Bool
-	s := start(t, chatter(gate, &isMended), choosy+teamAgents+yaml)
+	s := start(t, chatter(gate, &isMended), agents+teamAgents+yaml)
 	s.browse(t, "chat", key, controls{
 		"next-chunk": func() { gate <- struct{}{} },
 		"mend":       func() { isMended.Store(true) },

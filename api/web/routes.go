@@ -91,7 +91,7 @@ func (s *Server) addRoutes() error {
 	files := newBatchFiles()
 	others := []route{
 		formRoute,
-		markdownRoute,
+		{"markdown", markdownPattern, newMarkdownParser().serve},
 		openAPIRoute,
 		{"batch form", batchFormPattern, files.serveForm},
 		{"download", downloadPattern, files.serveDownload},

@@ -110,10 +110,9 @@ func (e *macroExpander) host(part string) string {
 }
 
 // variable expands "name". With "name|text" or "name|var:other", the part after the bar is used if the variable is
-// empty. Hyphens and underscores in a name mean the same.
+// empty.
 func (e *macroExpander) variable(expression string) (string, error) {
-	name, otherwise, hasDefault := strings.Cut(expression, "|")
-	name = strings.ReplaceAll(strings.TrimSpace(name), "-", "_")
+	name, otherwise, hasDefault := cutVariable(expression)
 	isBuiltin := IsBuiltinVariable(name)
 	if isBuiltin {
 		if value := e.builtinVariable(name); value != "" {

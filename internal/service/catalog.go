@@ -53,11 +53,22 @@ func showAgent(name string, configured Agent) *runnelv1.Agent {
 		ChainId:          configured.ChainID,
 		OutputSchemaJson: string(configured.OutputSchema),
 		Delegates:        delegateNames(configured),
+		Variables:        variableNames(configured),
 	}
 	if configured.Harness != nil {
 		shown.Harness = configured.Harness.Kind
 	}
 	return shown
+}
+
+// variableNames includes those of an agent's descendants, which get the variables of their root.
+func variableNames(configured Agent) []string {
+	names := configured.Variables()
+	for _, descendant := range configured.Descendants {
+		names = append(names, descendant.Variables()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // ListTools returns a page of the tools that the principal's agents can use, as one worker sees them now.

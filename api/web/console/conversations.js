@@ -1,6 +1,6 @@
 // The list of conversations, and the page on which one begins.
 
-import { get, path } from "./api.js";
+import { list, path } from "./api.js";
 import { catalog, composer } from "./composer.js";
 import { h } from "./dom.js";
 import { count, joined, when } from "./format.js";
@@ -8,18 +8,6 @@ import { live, loaded } from "./live.js";
 import { badge, empty, pager, title } from "./parts.js";
 import { renameForm, sessionButtons, titleOf } from "./session.js";
 import { steadyFeed } from "./steady.js";
-
-/**
- * Returns the first page that is not empty.
- * @param {string} token
- * @param {AbortSignal} signal
- * @returns {Promise<ListSessionsResponse>}
- */
-async function listSessions(token, signal) {
-  /** @type {ListSessionsResponse} */
-  const page = await get(path`/v1/sessions?order=SESSION_ORDER_LAST_ACTIVITY&page_size=30&page_token=${token}`, signal);
-  return page.sessions.length || !page.next_page_token ? page : listSessions(page.next_page_token, signal);
-}
 
 /** @param {import("./steady.js").Entry<Session>} entry */
 function row({ key, item: session, gone }) {
@@ -35,7 +23,7 @@ function row({ key, item: session, gone }) {
 }
 
 function newConversation() {
-  const onsent = (/** @type {Run} */ run) => location.replace(path`#/conversations/${run.session_id}`);
+  const onsent = (/** @type {string} */ id) => location.replace(path`#/conversations/${id}`);
   const none = "There is no agent to talk to. Add one to the configuration.";
   const form = loaded(catalog(), ({ agents }) => (agents.length ? composer({ onsent }) : empty(none)));
   return h("div", "chat new", h("h1", "", "New conversation"), form, h("p", "meta", "Enter sends. Shift+Enter begins a new line."));
@@ -44,7 +32,9 @@ function newConversation() {
 /** @type {import("./routes.js").View} */
 export function conversationsView({ query, signal }) {
   if (query.has("new")) return newConversation;
-  const page = live(signal, (signal) => listSessions(query.get("page_token") ?? "", signal));
+  const filters = new URLSearchParams({ order: "SESSION_ORDER_LAST_ACTIVITY", page_size: "30", page_token: query.get("page_token") ?? "" });
+  /** @type {import("./live.js").Live<ListSessionsResponse>} */
+  const page = live(signal, (signal) => list("sessions", filters, signal));
   const start = h("a", { className: "button primary", href: "#/conversations?new" }, "New conversation");
   return () => {
     const { entries, more } = steadyFeed("conversations", page.value?.sessions ?? [], (session) => session.id);

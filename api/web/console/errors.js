@@ -22,6 +22,12 @@ const passingCodes = ["UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED", "DEADLIN
  */
 export const isPassing = (error) => error instanceof Outage || (error instanceof Refusal && passingCodes.includes(error.code));
 
+/**
+ * Whether the server has turned a request down, so that it has certainly stored nothing of it.
+ * @param {unknown} error
+ */
+export const isTurnedDown = (error) => error instanceof Refusal && (error.code === "RESOURCE_EXHAUSTED" || !isPassing(error));
+
 /** @type {Record<string, string>} The reasons whose own message speaks of the API. */
 const sentences = {
   OTHER_USER: "Your key is for another user or tenant.",

@@ -4,12 +4,22 @@ import { send } from "./api.js";
 import { isPassing } from "./errors.js";
 import { pageState } from "./page.js";
 
-/** @typedef {{blocks?: import("./markdown-elements.js").Part[], settled_blocks: number, settled_length: number}} ParsedText */
-/** @typedef {{text: string, deliver: (document?: ParsedText) => void}} Job Without a document, the server was not reached. */
+/**
+ * @typedef {object} ParsedText
+ * @property {import("./markdown-elements.js").Part[]} [blocks]
+ * @property {number} settled_blocks
+ * @property {number} settled_length
+ * @property {boolean} [late] It has no blocks for lack of time.
+ */
+
+/** @typedef {{text: string, deliver: (document?: ParsedText) => void}} Job Without a document, there is none yet. */
 /** @typedef {{job: () => Job | undefined}} Source */
 
 const interval = 200;
 const intervalInOutage = 2000;
+
+/** After this long without a reply, texts are shown as they are. */
+const slow = 1000;
 
 // The server's limits for one request. A character can take six bytes of JSON.
 const maxTexts = 200;
@@ -34,11 +44,18 @@ class Parser {
   /** @param {Source} source It is asked for its job when the next request is made. */
   add(source) {
     this.#waiting.add(source);
-    this.#timer ||= setTimeout(() => this.flush(), this.#earliest - performance.now());
+    this.#timer ||= setTimeout(() => this.#nextRound(), this.#earliest - performance.now());
   }
 
-  /** Parses what waits without delay. A view awaits this to show texts in their final shape from the start. */
-  flush() {
+  /**
+   * Parses what waits without delay. A view awaits this to show texts in their final shape from the start.
+   * @param {number} patience The most milliseconds to wait for that.
+   */
+  flush(patience = slow) {
+    return Promise.race([this.#nextRound(), new Promise((resolve) => setTimeout(resolve, patience))]);
+  }
+
+  #nextRound() {
     this.#rounds = this.#rounds.then(() => this.#round());
     return this.#rounds;
   }
@@ -71,12 +88,18 @@ class Parser {
   async #parse(jobs) {
     if (this.#signal.aborted) return;
     this.#earliest = performance.now() + interval;
+    const showUnparsed = () => {
+      for (const job of this.#signal.aborted ? [] : jobs) job.deliver();
+    };
+    const timer = setTimeout(showUnparsed, slow);
     /** @type {{documents: ParsedText[]}} */
     const { documents } = await send("POST", "/console/markdown", { texts: jobs.map((job) => job.text) }).catch((error) => {
       this.#earliest = performance.now() + intervalInOutage;
       return { documents: isPassing(error) ? [] : jobs.map(() => unparsable) };
     });
+    clearTimeout(timer);
     if (this.#signal.aborted) return;
+    if (documents.some((document) => document.late)) this.#earliest = performance.now() + intervalInOutage;
     for (const [i, job] of jobs.entries()) job.deliver(documents[i]);
   }
 }

@@ -18,6 +18,9 @@ const openLine = /^(?!\s*(```|~~~))(?!.*\|).*\p{L}/u;
 const longBlock = 4000;
 const growthShare = 1 / 16;
 
+/** A busy server can run out of time on any text, but one that does so this often is the cause itself. */
+const maxLateTries = 5;
+
 export class Markdown {
   #text = "";
   #finished = false;
@@ -104,9 +107,11 @@ export class Markdown {
     return {
       text,
       deliver: (document) => {
+        if (document?.late) parsed.lateTries++;
+        const isFinal = document !== undefined && (!document.late || parsed.lateTries >= maxLateTries);
         if (document?.blocks) advance(parsed, text, from, { ...document, blocks: document.blocks });
-        else parsed.failed = document ? "for good" : "for now";
-        parsed.closed = whole && document !== undefined;
+        else parsed.failed = isFinal ? "for good" : "for now";
+        parsed.closed = whole && isFinal;
         this.#changed();
       },
     };
@@ -122,17 +127,18 @@ export class Markdown {
  * @property {number} end Where they end, without the white space after them.
  * @property {boolean} isOpenLine
  * @property {"" | "for now" | "for good"} failed
+ * @property {number} lateTries
  * @property {boolean} closed The finished text has had its turn.
  */
 
 /** @returns {Parsed} */
-const blank = () => ({ settled: [], open: [], start: 0, end: 0, isOpenLine: false, failed: "", closed: false });
+const blank = () => ({ settled: [], open: [], start: 0, end: 0, isOpenLine: false, failed: "", lateTries: 0, closed: false });
 
 /**
  * @param {Parsed} parsed
  * @param {string} text What was parsed.
  * @param {number} from Where that starts in the whole text.
- * @param {Required<import("./markdown-parser.js").ParsedText>} document
+ * @param {import("./markdown-parser.js").ParsedText & {blocks: import("./markdown-elements.js").Part[]}} document
  */
 function advance(parsed, text, from, { blocks, settled_blocks: count, settled_length: length }) {
   const trimmed = text.trimEnd();

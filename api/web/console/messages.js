@@ -1,48 +1,25 @@
 // Draws one turn of a conversation.
 
 import { action } from "./action.js";
-import { isPending } from "./answer.js";
 import { path, send } from "./api.js";
 import { attachmentList } from "./attachments.js";
 import { runBudgetForm } from "./budget.js";
-import { callCard, runLink } from "./call.js";
+import { runLink } from "./call.js";
 import { submitOnEnter } from "./composer.js";
 import { h } from "./dom.js";
 import { draft, dropDrafts, readDraft, writeDraft } from "./drafts.js";
 import { count, when } from "./format.js";
+import { Markdown } from "./markdown.js";
+import { callsView } from "./message-calls.js";
 import { pageState } from "./page.js";
-import { badge, disclosure } from "./parts.js";
 import { holdUp } from "./progress.js";
 import { redo, retry } from "./redo.js";
 import { isFromUser } from "./turn.js";
 
 /** @typedef {import("./turn.js").Turn} Turn */
 
-/** More calls than this in one message are folded into one line. */
-const maxCallLines = 6;
-
-/**
- * @param {Turn} turn
- * @param {Message} message
- * @param {number} index Among the model's messages. Imported calls need not have IDs of their own.
- */
-function calls(turn, { tool_calls: all }, index) {
-  // A call that has asked keeps its card, so that nothing moves when it is answered.
-  const asked = pageState(`asked ${turn.id}`, () => new Set());
-  for (const call of all.filter(isPending)) asked.add(call.id);
-  const name = `calls ${turn.id} ${index} `;
-  const line = (/** @type {ToolCall} */ call, /** @type {number} */ i) => {
-    const summary = [
-      h("code", "", call.name),
-      h("span", "meta clipped", (call.edited_arguments_json || call.arguments_json).slice(0, 200)),
-    ];
-    return disclosure(name + i, [summary, badge(call.state)], () => callCard(turn.id, call));
-  };
-  const card = (/** @type {ToolCall} */ call) => callCard(turn.id, call, { note: call.resolved_by && `answered by ${call.resolved_by}` });
-  if (all.length <= maxCallLines) return all.map((call, i) => (asked.has(call.id) ? card(call) : line(call, i)));
-  const lines = () => all.map((call, i) => !asked.has(call.id) && line(call, i));
-  return [disclosure(`${name}all`, `${count(all.length)} tool calls`, lines), all.filter((call) => asked.has(call.id)).map(card)];
-}
+/** How many more imported messages a click shows. */
+const unfoldStep = 100;
 
 /**
  * @param {string} sessionID
@@ -53,9 +30,10 @@ function calls(turn, { tool_calls: all }, index) {
 function editForm(sessionID, turn, message, name) {
   const text = draft(`${name}text`, message.text);
   const saving = action(name);
+  const position = turn.questions.indexOf(message); // a listing can replace the message before this form is drawn again
   const onsubmit = saving.handler(async (signal) => {
     if (!text.value.trim()) throw new Error("Write a message first.");
-    const texts = turn.questions.map((question) => (question === message ? text.value : question.text));
+    const texts = turn.questions.map((question, i) => (i === position ? text.value : question.text));
     if (await redo(sessionID, turn, texts, signal)) dropDrafts(name);
   });
   const close = () => dropDrafts(name);
@@ -101,17 +79,43 @@ function question(sessionID, turn, message, index) {
 
 /**
  * @param {Turn} turn
- * @param {Message} message
+ * @param {Message | undefined} message Without one, only the cards of calls that are no longer listed are left.
  * @param {number} index Among the model's messages.
+ * @param {() => Markdown} answer
  */
-function reply(turn, message, index) {
+function reply(turn, message, index, answer = () => turn.answer(index)) {
+  const calls = callsView(turn.id, message?.tool_calls ?? [], index);
+  if (!message && !calls) return undefined;
   return h(
     "div",
     { key: `reply ${index}`, className: "reply", role: "group", ariaLabel: "Agent" },
-    message.text && turn.answer(index).draw(),
-    message.tool_calls.length > 0 && h("div", "calls", calls(turn, message, index)),
-    message.abridged && h("p", "meta", "Some of this is cut short. ", runLink(turn.id, "The run has all of it.")),
+    message?.text && answer().draw(),
+    calls,
+    message?.abridged && h("p", "meta", "Some of this is cut short. ", runLink(turn.id, "The run has all of it.")),
   );
+}
+
+/**
+ * The imported messages that are shown only on request. Their indexes count back from -1.
+ * @param {string} sessionID
+ * @param {Turn} turn
+ */
+function foldedView(sessionID, turn) {
+  const name = `unfolded ${turn.id}`;
+  const hidden = Math.max(0, turn.folded.length - Number(readDraft(name) ?? 0));
+  const shown = turn.folded.slice(hidden).map((message, i, all) => {
+    const index = i - all.length;
+    const parse = () => {
+      const answer = new Markdown();
+      answer.set(message.text, true);
+      return answer;
+    };
+    if (isFromUser(message)) return question(sessionID, turn, message, index);
+    return reply(turn, message, index, () => pageState(`imported ${turn.id} ${index}`, parse));
+  });
+  const onclick = () => writeDraft(name, String(shown.length + unfoldStep));
+  const label = `Show earlier imported messages (${count(hidden)})`;
+  return [hidden > 0 && h("div", "row earlier", h("button", { className: "small", onclick }, label)), shown];
 }
 
 /**
@@ -176,6 +180,7 @@ export function turnView(transcript, turn) {
   const messages = turn.messages.map((message) =>
     isFromUser(message) ? question(id, turn, message, questions++) : reply(turn, message, replies++),
   );
+  messages.push(reply(turn, undefined, replies));
   const last = turn.ended ? ending(id, turn) : progress(turn, turn === transcript.active);
-  return h("article", { key: turn.id, className: "chat-turn" }, messages, last);
+  return h("article", { key: turn.id, className: "chat-turn" }, foldedView(id, turn), messages, last);
 }

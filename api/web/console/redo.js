@@ -3,7 +3,9 @@
 import { get, newRequestID, path, send } from "./api.js";
 import { readPieces } from "./attachments.js";
 import { dropDrafts, readDraft, writeDraft } from "./drafts.js";
+import { isTurnedDown } from "./errors.js";
 import { toBase64 } from "./files.js";
+import { currentKey } from "./key.js";
 
 /** @typedef {import("./turn.js").Turn} Turn */
 
@@ -45,15 +47,23 @@ export async function redo(sessionID, turn, texts, signal) {
 
   // Another try after a lost reply finds the same fork and the same run.
   const name = `redo ${sessionID} ${turn.id} `;
-  const fork = (readDraft(`${name}input`) === input && readDraft(`${name}fork`)) || newRequestID();
+  const earlierFork = readDraft(`${name}input`) === input && readDraft(`${name}fork`);
+  const fork = earlierFork || newRequestID();
   writeDraft(`${name}input`, input);
   writeDraft(`${name}fork`, fork);
+  const key = currentKey();
   await send("POST", path`/v1/sessions/${sessionID}:fork`, { before_run_id: turn.id, new_session_id: fork });
-  signal.throwIfAborted();
+  key.signal.throwIfAborted(); // the fork gets its turn even if the page was left
   const { agent, model, user, labels } = run;
-  const history = turn.messages.filter((message) => message.imported);
-  const request = { agent, model, user, labels, input, attachments, history, settings_from_run_id: run.id };
-  await send("POST", "/v1/runs", { ...request, session_id: fork, request_id: fork });
+  const request = { agent, model, user, labels, input, attachments, history: turn.history, settings_from_run_id: run.id };
+  await send("POST", "/v1/runs", { ...request, session_id: fork, request_id: fork }).catch(async (error) => {
+    // The fork of an earlier try may have turns by now. If the deletion fails, the refusal is still what matters.
+    if (isTurnedDown(error) && !earlierFork) {
+      dropDrafts(name);
+      await send("DELETE", path`/v1/sessions/${fork}`).catch(() => undefined);
+    }
+    throw error;
+  });
   dropDrafts(name);
   if (!signal.aborted) location.hash = path`#/conversations/${fork}`;
   return true;

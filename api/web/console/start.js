@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { draft, dropDrafts, readDraft, writeDraft } from "./drafts.js";
 import { live, loaded } from "./live.js";
 import { empty, field, option, title } from "./parts.js";
+import { variablesForm } from "./variables.js";
 
 /** @param {KeyboardEvent} event */
 function submitOnControlEnter(event) {
@@ -33,6 +34,7 @@ function startForm(agents, query) {
   const [input, session, user] = [typed("input"), typed("session_id"), typed("user")];
   const isNextTurn = agent.value === query.get("agent") && session.value === query.get("session_id");
   const source = (isNextTurn && query.get("settings_from_run_id")) || "";
+  const variables = variablesForm(name, source ? undefined : chosen);
 
   const starting = action("start");
   const onsubmit = starting.handler(async (signal) => {
@@ -41,7 +43,12 @@ function startForm(agents, query) {
     writeDraft(`${name}request`, requestID);
     const request = { agent: agent.value, model: model.value, input: input.value, session_id: session.value, user: user.value };
     /** @type {Run} */
-    const run = await send("POST", "/v1/runs", { ...request, settings_from_run_id: source, request_id: requestID });
+    const run = await send("POST", "/v1/runs", {
+      ...request,
+      variables: variables.values(),
+      settings_from_run_id: source,
+      request_id: requestID,
+    });
     dropDrafts(name);
     if (!signal.aborted) location.hash = path`#/runs/${run.id}`;
   });
@@ -57,6 +64,7 @@ function startForm(agents, query) {
       field("Model", h("select", model, ownModel, choices(chosen?.models ?? [], model.value))),
     ),
     h("p", "muted", chosen?.description),
+    variables.fields,
     source && h("p", "muted", "This turn keeps the earlier one's variables, tool restrictions and limits."),
     field("Message", h("textarea", { ...input, rows: 6, required: true, onmount: (element) => element.focus() })),
     h(

@@ -8,7 +8,11 @@ import { parser } from "./markdown-parser.js";
 import { hasEnded, Turn } from "./turn.js";
 
 const pageSize = 40;
+const updateSize = 4;
 const pollTime = 1500;
+
+/** The longest that the first paint waits for Markdown. */
+const firstPaintTime = 100;
 
 /** Events that come this close together are followed by one listing. */
 const settleTime = 50;
@@ -20,30 +24,45 @@ const maxQueued = 4;
  * Where a reading backwards has come to.
  * @typedef {object} Cursor
  * @property {string} token
- * @property {Message[]} held The messages of the oldest run that was reached, which may have more on the next page.
+ * @property {Message[]} held The messages of the oldest run that was reached, newest first. The next page may have more.
  * @property {Message[][]} [spare] Whole runs that were read, and are not shown yet.
+ */
+
+/**
+ * @typedef {object} Reading
+ * @property {number} size Of the first page.
+ * @property {(oldest: Message) => boolean} [isEnough] Is asked after each page, about the oldest whole run.
+ * @property {(message: Message) => Message[] | undefined} [recall] Gives the messages of its run before one, which ends the reading.
+ * @property {AbortSignal} signal
  */
 
 /**
  * Reads backwards until some whole runs are enough, or there are no more. Each run is its messages in order.
  * @param {string} id
  * @param {Cursor} cursor
- * @param {{size: number, isEnough: (oldest: Message) => boolean, signal: AbortSignal}} options
+ * @param {Reading} reading
  */
-async function readRuns(id, { token, held }, { size, isEnough, signal }) {
+async function readRuns(id, { token, held: begun }, { size, isEnough, recall, signal }) {
   /** @type {Message[][]} */
   const runs = [];
+  let held = [...begun];
   for (let isDone = false; !isDone; size = Math.min(2 * size, 500)) {
     const query = new URLSearchParams({ newest_first: "true", page_size: String(size), page_token: token });
     /** @type {ListMessagesResponse} */
     const page = await get(`${path`/v1/sessions/${id}/messages`}?${query}`, signal);
     for (const message of page.messages) {
-      if (held[0] && held[0].run_id !== message.run_id) runs.unshift(held);
-      held = held[0]?.run_id === message.run_id ? [message, ...held] : [message];
+      if (held[0] && held[0].run_id !== message.run_id) {
+        runs.unshift(held.toReversed());
+        held = [];
+      }
+      held.push(message);
+      const known = recall?.(message);
+      if (known) return { runs: [[...known, ...held.toReversed()], ...runs], cursor: { token, held } };
     }
     token = page.next_page_token;
-    if (!token && held.length) runs.unshift(held);
-    isDone = !token || (runs[0]?.[0] !== undefined && isEnough(runs[0][0]));
+    if (!token && held.length) runs.unshift(held.toReversed());
+    const oldest = runs[0]?.at(-1);
+    isDone = !token || Boolean(oldest && isEnough?.(oldest));
   }
   return { runs, cursor: { token, held } };
 }
@@ -136,17 +155,16 @@ export class Transcript {
   }
 
   /**
-   * Reads the end of the conversation, back to a turn that cannot have changed.
+   * Reads the end of the conversation, back to a message that cannot have changed.
    * @param {Session} session
    * @param {AbortSignal} signal
    */
   async #list(session, signal) {
     const isFresh = !this.#listed || !this.turns.length || Number(session.run_count) < Number(this.#listed.run_count);
-    const known = new Set(this.turns.slice(0, this.active ? this.turns.indexOf(this.active) : undefined).map((turn) => turn.id));
     const firstID = this.session.value ? undefined : this.#firstID;
-    /** @param {Message} oldest */
-    const isEnough = (oldest) => (isFresh ? hasEnded(oldest) && oldest.run_id <= (firstID ?? oldest.run_id) : known.has(oldest.run_id));
-    const { runs, cursor } = await readRuns(this.id, { token: "", held: [] }, { size: isFresh ? pageSize : 12, isEnough, signal });
+    const isEnough = (/** @type {Message} */ oldest) => hasEnded(oldest) && oldest.run_id <= (firstID ?? oldest.run_id);
+    const reading = isFresh ? { size: pageSize, isEnough } : { size: updateSize, recall: this.#recaller() };
+    const { runs, cursor } = await readRuns(this.id, { token: "", held: [] }, { ...reading, signal });
     const summaries = await this.#readSummaries(runs, signal);
     signal.throwIfAborted();
 
@@ -162,7 +180,15 @@ export class Transcript {
     this.turns = [...kept, ...latest];
     this.#listed = session;
     this.#follow();
-    if (!this.session.value) await parser().flush();
+    // A reader who comes back needs the answers' final heights to find their place.
+    if (!this.session.value) await parser().flush(firstID ? undefined : firstPaintTime);
+  }
+
+  /** A turn that is queued behind the active one cannot end a reading, since that one may have changed. */
+  #recaller() {
+    const turns = this.active ? this.turns.slice(0, this.turns.indexOf(this.active) + 1) : this.turns;
+    const known = new Map(turns.map((turn) => [turn.id, turn]));
+    return (/** @type {Message} */ message) => known.get(message.run_id)?.before(message);
   }
 
   /**
@@ -171,9 +197,9 @@ export class Transcript {
    * @returns {Promise<Run[]>}
    */
   #readSummaries(runs, signal) {
-    const firsts = runs.flatMap((messages) => messages.slice(0, 1));
-    const open = firsts.filter((message) => !hasEnded(message));
-    const wanted = new Set([open[0], ...open.slice(-maxQueued), firsts.at(-1)].flatMap((message) => message?.run_id ?? []));
+    const lasts = runs.flatMap((messages) => messages.slice(-1));
+    const open = lasts.filter((message) => !hasEnded(message));
+    const wanted = new Set([open[0], ...open.slice(-maxQueued), lasts.at(-1)].flatMap((message) => message?.run_id ?? []));
     return Promise.all([...wanted].map((id) => get(path`/v1/runs/${id}`, signal)));
   }
 

@@ -8,6 +8,21 @@ export const hasEnded = (message) => endStates.includes(message?.run_state ?? ""
 /** @param {Message} message */
 export const isFromUser = (message) => message.role === "ROLE_USER";
 
+/** Of a run's imported messages, this many are shown at first. */
+const shownImports = 20;
+
+/** @param {Message} message */
+const hasAllResults = (message) => message.tool_calls.every((call) => call.result);
+
+/**
+ * Whether a message of a run in progress is there to stay. An answer without calls may yet be rejected.
+ * @param {Message} message
+ */
+const isLasting = (message) => !message.imported && Boolean(message.create_time) && (isFromUser(message) || message.tool_calls.length > 0);
+
+/** @param {Message} message Tells the lasting messages of a run apart. */
+const identify = (message) => [message.role, message.imported, message.create_time, message.tool_calls[0]?.id, message.text].join(" ");
+
 /**
  * One run of a conversation: its messages as ListMessages last gave them, and the text that has arrived since.
  * Both carry the run's sequence, so no piece is shown twice or left out, whichever of them is ahead.
@@ -15,8 +30,11 @@ export const isFromUser = (message) => message.role === "ROLE_USER";
 export class Turn {
   /** @type {Message[]} */
   messages = [];
+  /** @type {Message[]} Imported messages that come before those. There can be thousands. */
+  folded = [];
   /** @type {Run | undefined} Only the latest turn and those that have not ended have it. */
   run;
+  state = "";
   /** Of the last event that the listed messages cover. */
   sequence = 0;
   /** @type {RunEvent[]} The later ones. */
@@ -30,11 +48,12 @@ export class Turn {
   }
 
   get ended() {
-    return hasEnded(this.messages[0]);
+    return endStates.includes(this.state);
   }
 
-  get state() {
-    return this.messages[0]?.run_state;
+  /** The messages that its request brought. */
+  get history() {
+    return [...this.folded, ...this.messages.filter((message) => message.imported)];
   }
 
   get awaitsApproval() {
@@ -46,10 +65,26 @@ export class Turn {
     return this.messages.filter((message) => isFromUser(message) && !message.imported);
   }
 
+  /**
+   * Returns the messages before one that was just listed, if they are known and need not be read again.
+   * @param {Message} message
+   */
+  before(message) {
+    if (!this.ended && !isLasting(message)) return undefined;
+    const identity = identify(message);
+    const index = this.messages.findLastIndex((known) => identify(known) === identity);
+    if (index < 0) return undefined;
+    const earlier = this.messages.slice(0, index);
+    return this.ended || earlier.every(hasAllResults) ? [...this.folded, ...earlier] : undefined;
+  }
+
   /** @param {Message[]} messages All of the run's, in order. */
   replace(messages) {
-    this.messages = messages;
-    // A run that spans two pages was read at two times. Only its end can change, and that was read first.
+    const firstShown = Math.max(0, messages.findIndex((message) => !message.imported) - shownImports);
+    this.folded = messages.slice(0, firstShown);
+    this.messages = messages.slice(firstShown);
+    // A run's messages are read at different times. Only its end can change, and that is the latest reading.
+    this.state = messages.at(-1)?.run_state ?? "";
     this.sequence = Number(messages.at(-1)?.last_sequence);
     this.#events = this.#events.filter((event) => Number(event.sequence) > this.sequence);
     for (const event of this.#events) this.#fold(event);

@@ -153,6 +153,7 @@ interface Agent {
   description: string;
   model: string;
   models: string[];
+  variables: string[];
 }
 
 interface ListAgentsResponse {

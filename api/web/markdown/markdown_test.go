@@ -52,6 +52,7 @@ func TestParse(t *testing.T) {
 		"a|b\n-:|-\n`x\\|y`|\\||\n1": "table(tr(th[right]('a') th('b')) " +
 			"tr(td[right](code('x|y')) td('|')) tr(td[right]('1') td()))",
 		"<script>\nalert(1)\n</script>":        "p('<script>\nalert(1)\n</script>')",
+		"a<br>b<BR/>c<br />`<br>`<br x>":       "p('a\nb\nc\n' code('<br>') '<br x>')",
 		"a <img src=x onerror='&amp;'>":        "p('a <img src=x onerror='&amp;'>')",
 		`[a](HTTPS://x.test/?a&amp;b "t\"")`:   `p(a[HTTPS://x.test/?a&b t"]('a'))`,
 		"[a][r]\n\n[r]: http://x.test":         "p(a[http://x.test]('a'))",

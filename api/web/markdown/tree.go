@@ -16,6 +16,9 @@ import (
 
 var safeAddress = regexp.MustCompile(`^(?i:https?://|mailto:)`)
 
+// lineBreak is the only HTML that has an effect, because a table's cell has no other way to break a line.
+var lineBreak = regexp.MustCompile(`^<(?i:br) ?/?>$`)
+
 // builder turns goldmark's nodes into elements.
 type builder struct {
 	source []byte
@@ -65,11 +68,11 @@ func (b *builder) children(parent ast.Node, depth int) []any {
 	return joined
 }
 
-// literal returns the text of a node that is nothing else. Either kind of line break is a newline.
+// literal returns the text of a node that is nothing else. Each kind of line break is a newline.
 func (b *builder) literal(node ast.Node) (string, bool) {
 	switch n := node.(type) {
 	case *ast.RawHTML:
-		return string(n.Segments.Value(b.source)), true
+		return lineBreak.ReplaceAllString(string(n.Segments.Value(b.source)), "\n"), true
 	case *ast.Text:
 		value := n.Value(b.source)
 		switch {

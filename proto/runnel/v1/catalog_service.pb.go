@@ -44,7 +44,9 @@ type Agent struct {
 	// The JSON Schema of its answers, if it has one.
 	OutputSchemaJson string `protobuf:"bytes,9,opt,name=output_schema_json,json=outputSchemaJson,proto3" json:"output_schema_json,omitempty"`
 	// The agents that it can delegate to.
-	Delegates     []string `protobuf:"bytes,10,rep,name=delegates,proto3" json:"delegates,omitempty"`
+	Delegates []string `protobuf:"bytes,10,rep,name=delegates,proto3" json:"delegates,omitempty"`
+	// The variables that it or its descendants take from a request, including those that have a default.
+	Variables     []string `protobuf:"bytes,11,rep,name=variables,proto3" json:"variables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -145,6 +147,13 @@ func (x *Agent) GetOutputSchemaJson() string {
 func (x *Agent) GetDelegates() []string {
 	if x != nil {
 		return x.Delegates
+	}
+	return nil
+}
+
+func (x *Agent) GetVariables() []string {
+	if x != nil {
+		return x.Variables
 	}
 	return nil
 }
@@ -1186,7 +1195,7 @@ var File_runnel_v1_catalog_service_proto protoreflect.FileDescriptor
 
 const file_runnel_v1_catalog_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1frunnel/v1/catalog_service.proto\x12\trunnel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x02\n" +
+	"\x1frunnel/v1/catalog_service.proto\x12\trunnel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x02\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x14\n" +
@@ -1198,7 +1207,8 @@ const file_runnel_v1_catalog_service_proto_rawDesc = "" +
 	"\aharness\x18\b \x01(\tR\aharness\x12,\n" +
 	"\x12output_schema_json\x18\t \x01(\tR\x10outputSchemaJson\x12\x1c\n" +
 	"\tdelegates\x18\n" +
-	" \x03(\tR\tdelegates\"\xbd\x01\n" +
+	" \x03(\tR\tdelegates\x12\x1c\n" +
+	"\tvariables\x18\v \x03(\tR\tvariables\"\xbd\x01\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06server\x18\x02 \x01(\tR\x06server\x12 \n" +

@@ -1,7 +1,7 @@
 // Holds conversations as a person would. console_chat_test.go scripts the model.
 
 import assert from "node:assert/strict";
-import { api, button, control, look, open, page, play, run, see, soon } from "./kit.mjs";
+import { api, button, control, look, open, page, play, run, see, skip, soon } from "./kit.mjs";
 
 const box = page.getByLabel("Message", { exact: true });
 const log = page.locator(".log");
@@ -126,6 +126,18 @@ await play({
     assert.equal((await runsOf(sessionID())).filter(({ input }) => input === "Only once").length, 1);
   },
 
+  async "takes the same words, typed again after a lost reply, for a new message"() {
+    await page.route("**/v1/runs", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await say("Yes");
+    await page.locator(".composer").getByRole("alert").waitFor();
+    await see("You said: Yes");
+    await ended();
+    await box.clear();
+    await say("Yes");
+    await log.getByText("You said: Yes").nth(1).waitFor();
+    await ended();
+  },
+
   async "follows the end until the reader scrolls up"() {
     await say("Grow long");
     await see("Start.");
@@ -171,7 +183,11 @@ await play({
     await say("Think hard");
     await see("Let me see");
     await say("Shorter please");
+    await page.waitForFunction(() => !document.querySelector("textarea").value);
     await box.fill("Think again");
+    await page.route("**/v1/runs", (route) => route.abort(), { times: 1 });
+    await box.press("Enter"); // a try to steer that fails must not turn Queue into Steer
+    await page.locator(".composer").getByRole("alert").waitFor();
     await button("Queue").click();
     await lastTurn.getByText("Queued behind").waitFor();
     await look("chat-busy");
@@ -243,6 +259,93 @@ await play({
     assert.deepEqual(await statesOf({ id: sessionID() }), denied);
   },
 
+  async "keeps each delegate's card in its place, whoever answers"() {
+    const { id } = await api("/v1/runs", { agent: "splitter", input: "Split it", session_id: "split" });
+    await open("conversations/split");
+    await soon(button("Approve").nth(2));
+    const cards = page.locator(".call.asked");
+    const tops = () => cards.evaluateAll((all) => all.map((card) => Math.round(card.getBoundingClientRect().top)));
+    await button("Approve", cards.nth(1)).hover();
+    const before = await tops();
+    const asking = await cards.nth(1).locator(".relatives a").getAttribute("href");
+    const call = (await api(`/v1/runs/${id}`)).tool_calls.find(({ path }) => path.length && asking.endsWith(path[0].run_id));
+    await api(`/v1/runs/${id}/calls/${call.id}:resolve`, { deny: {} });
+    await soon(cards.nth(1).getByText("This was answered"));
+    await skip();
+    assert.deepEqual(await tops(), before);
+    assert.equal(await button("Approve").count(), 2);
+  },
+
+  async "offers no steering for a message that the server would queue"() {
+    await box.fill("Use this one");
+    await button("Steer").waitFor();
+    await page.locator("select").first().selectOption("careful");
+    await button("Steer").waitFor({ state: "hidden" });
+    await page.locator("select").first().selectOption("splitter");
+    await button("Steer").waitFor();
+    await page.getByLabel("Attach").setInputFiles({ name: "dot.png", mimeType: "image/png", buffer: dot });
+    await page.getByText("and denies none").waitFor();
+    assert.equal(await button("Steer").count(), 0);
+    await look("chat-queue");
+    await box.press("Enter");
+    await lastTurn.getByText("Queued behind").waitFor();
+    assert.equal(await button("Approve").count(), 2);
+  },
+
+  async "asks for the variables of an agent and its delegates, once"() {
+    await open("conversations?new");
+    await page.getByLabel("Agent").selectOption("host");
+    await page.getByLabel("guest_name").fill("Ann");
+    assert.deepEqual(await page.locator(".variables label").allTextContents(), ["guest_name", "mood", "tone"]);
+    await look("chat-variables");
+    await box.fill("Welcome her");
+    await branch(() => box.press("Enter"));
+    await say("And again");
+    await see("You said: And again");
+    await ended();
+  },
+
+  async "leaves no branch behind when a regenerated turn is refused"() {
+    const sessions = async () => (await api("/v1/sessions?page_size=500")).sessions.length;
+    const before = await sessions();
+    const spoil = (route) => route.continue({ postData: { ...route.request().postDataJSON(), model: "local/gone" } });
+    await page.route("**/v1/runs", spoil, { times: 1 });
+    await button("Regenerate", lastTurn).click();
+    await lastTurn.getByRole("alert").waitFor();
+    assert.equal(await sessions(), before);
+  },
+
+  async "reads only the end of a long turn again, and folds what it imported"() {
+    const history = Array.from({ length: 300 }, (_, i) => ({ role: i % 2 ? "ROLE_ASSISTANT" : "ROLE_USER", text: `Old ${i}` }));
+    await run({ input: "Save a note", session_id: "imported", history });
+    await open("conversations/imported");
+    await button("Deny").waitFor();
+    assert.equal(await page.locator(".bubble").count(), 11);
+    let laterPages = 0;
+    page.on("request", (request) => /messages.*page_token=[^&]/.test(request.url()) && laterPages++);
+    await button("Deny").click();
+    await ended();
+    assert.equal(laterPages, 0);
+    await button("Show earlier imported messages (280)").click();
+    await see("Old 181");
+    await branch(() =>
+      button("Regenerate")
+        .click()
+        .then(() => button("Deny").click()),
+    );
+    await button("Show earlier imported messages (280)").waitFor();
+  },
+
+  async "shows an answer while the parser hangs, and parses it once the server has time"() {
+    await run({ input: "Some *emphasis*", session_id: "busy" });
+    const held = [];
+    await page.route("**/console/markdown", (route) => held.push(route), { times: 1 });
+    await open("conversations/busy");
+    await soon(page.locator(".markdown").getByText("*emphasis*"));
+    await held[0].fulfill({ json: { documents: [{ blocks: null, late: true }] } });
+    await soon(page.locator(".markdown em"));
+  },
+
   async "parses a growing answer in linear work"() {
     const sent = await page.evaluate(async () => {
       const { Markdown } = await import("/console/markdown.js");
@@ -257,9 +360,28 @@ await play({
         }
         return length;
       };
-      return { words: measure("Some", " plain words,", []), code: measure("```\n", `${"x".repeat(39)}\n`, [{ tag: "pre" }]) };
+      const answer = new Markdown();
+      let paragraphs = 0;
+      for (let i = 0; i < 1000; i++) {
+        answer.append("Some *more*.\n\n");
+        const { text, deliver } = answer.job();
+        paragraphs += text.length;
+        const blocks = text
+          .trim()
+          .split("\n\n")
+          .map((block) => ({ tag: "p", children: [block] }));
+        deliver({ blocks, settled_blocks: blocks.length - 1, settled_length: text.lastIndexOf("Some") });
+      }
+      return {
+        paragraphs,
+        blocks: answer.draw().children.flat().length,
+        words: measure("Some", " plain words,", []),
+        code: measure("```\n", `${"x".repeat(39)}\n`, [{ tag: "pre" }]),
+      };
     });
     assert.equal(sent.words, 0);
+    assert.equal(sent.blocks, 1000);
+    assert.ok(sent.paragraphs <= 2 * 14_000, `${sent.paragraphs} characters were sent for 14,000`);
     assert.ok(sent.code < 25 * 200_000, `${sent.code} characters were sent for 200,000`);
   },
 });

@@ -35,6 +35,7 @@ class Agent(_message.Message):
     HARNESS_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     DELEGATES_FIELD_NUMBER: _builtins.int
+    VARIABLES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What a request calls it."""
     description: _builtins.str
@@ -63,6 +64,10 @@ class Agent(_message.Message):
     def delegates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The agents that it can delegate to."""
 
+    @_builtins.property
+    def variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The variables that it or its descendants take from a request, including those that have a default."""
+
     def __init__(
         self,
         *,
@@ -76,10 +81,11 @@ class Agent(_message.Message):
         harness: _builtins.str = ...,
         output_schema_json: _builtins.str = ...,
         delegates: _abc.Iterable[_builtins.str] | None = ...,
+        variables: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "chain_id", b"chain_id", "delegates", b"delegates", "description", b"description", "harness", b"harness", "model", b"model", "models", b"models", "name", b"name", "output_schema_json", b"output_schema_json", "servers", b"servers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "chain_id", b"chain_id", "delegates", b"delegates", "description", b"description", "harness", b"harness", "model", b"model", "models", b"models", "name", b"name", "output_schema_json", b"output_schema_json", "servers", b"servers", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -39,6 +39,8 @@ export interface Agent {
   outputSchemaJson: string;
   /** The agents that it can delegate to. */
   delegates: string[];
+  /** The variables that it or its descendants take from a request, including those that have a default. */
+  variables: string[];
 }
 
 /** A tool of an MCP server, or a delegate. */
@@ -222,6 +224,7 @@ function createBaseAgent(): Agent {
     harness: "",
     outputSchemaJson: "",
     delegates: [],
+    variables: [],
   };
 }
 
@@ -256,6 +259,9 @@ export const Agent: MessageFns<Agent> = {
     }
     for (const v of message.delegates) {
       writer.uint32(82).string(v!);
+    }
+    for (const v of message.variables) {
+      writer.uint32(90).string(v!);
     }
     return writer;
   },
@@ -353,6 +359,14 @@ export const Agent: MessageFns<Agent> = {
             message.delegates.push(reader.string());
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.variables.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -380,6 +394,7 @@ export const Agent: MessageFns<Agent> = {
     message.harness = object.harness ?? "";
     message.outputSchemaJson = object.outputSchemaJson ?? "";
     message.delegates = object.delegates?.map((e) => e) || [];
+    message.variables = object.variables?.map((e) => e) || [];
     return message;
   },
 };
