@@ -45,6 +45,8 @@ func TestARunKeepsTheSettingsOfAnother(t *testing.T) {
 	next := s.Do(t, like(&runnelv1.CreateRunRequest{SessionId: "fork", SettingsFromRunId: again.GetId()}))
 	require.Equal(t, []string{"SUCCEEDED", "DENIED"}, callStates(next))
 	require.NotEqual(t, "note-17", next.GetToolCalls()[0].GetOperationId(), "a next turn's calls are no repeats")
+	later := s.Do(t, like(&runnelv1.CreateRunRequest{SessionId: "fork"}))
+	require.NotEqual(t, "note-17", later.GetToolCalls()[0].GetOperationId(), "even if it names the first run")
 
 	served := s.Do(t, like(&runnelv1.CreateRunRequest{CallerTools: []*runnelv1.CallerTool{{Name: "find_parcel"}}}))
 	body, _ := s.rebuilt(served.GetId(), 1)

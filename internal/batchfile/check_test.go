@@ -79,7 +79,7 @@ func TestSkippedRowsFailInTheirPlace(t *testing.T) {
 
 func TestANoteBesideTheTableGetsAColumn(t *testing.T) {
 	t.Parallel()
-	all, input := items(t, "input,n,,\na,1,,\nb,2,, note \nc,3\n", batchfile.Options{})
+	all, input := items(t, "input,n,,\na,1,,\nb,2,, note \nc,3,,\n", batchfile.Options{})
 	require.Equal(t, `{"n":"1"}`, all[0].GetMetadataJson())
 	require.Equal(t, `{"n":"2","column_4":"note"}`, all[1].GetMetadataJson())
 	require.Equal(t, []string{"input", "n", "column_4"}, input.Columns)
@@ -88,6 +88,8 @@ func TestANoteBesideTheTableGetsAColumn(t *testing.T) {
 	require.Equal(t, `{"column_3":"1","column_3_2":"2"}`, all[0].GetMetadataJson())
 	require.ErrorContains(t, refusal(t, "input,n,\none, two,1,\n", batchfile.Options{}),
 		"line 2: there are 4 cells, and the header has 3")
+	require.ErrorContains(t, refusal(t, "input,label,\nSlow, but good,pos\nFine,pos\n", batchfile.Options{}),
+		"line 2: a cell is in a column without a title")
 }
 
 func TestRowsThatAreTooLargeCanBeSkipped(t *testing.T) {

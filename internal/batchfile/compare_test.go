@@ -188,9 +188,9 @@ func TestCompareWarnsOfRowsJoinedByNumber(t *testing.T) {
 func TestCompareGivesCostAndTime(t *testing.T) {
 	t.Parallel()
 	results := []*runnelv1.BatchResult{unanswered("never ran", failed, "")}
-	for i, seconds := range []time.Duration{9, 1, 4, 2} {
+	for i, seconds := range []int{9, 1, 4, 2} {
 		result := answered(fmt.Sprint(i), "", "")
-		result.Duration = durationpb.New(seconds * time.Second)
+		result.Duration = durationpb.New(time.Duration(seconds) * time.Second)
 		result.Model = fmt.Sprint("p/m", i/3)
 		results = append(results, result)
 	}

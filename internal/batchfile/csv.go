@@ -31,6 +31,11 @@ type csvRows struct {
 	// doubtful is the first line where that may have happened.
 	doubtful   int
 	bareQuotes bool // the file has quotes outside quoted cells, so no program has paired them up
+
+	// A spreadsheet makes every record as long as the header. In any other file, a cell under the header's untitled
+	// end is more likely the result of a separator that lacks its quotes.
+	firstUntitled   int // the first line with such a cell
+	hasShortRecords bool
 }
 
 // newCSVRows returns the rows below the header. head is the start of the file.
@@ -75,16 +80,22 @@ func (c *csvRows) next() (row, error) {
 	if errors.Is(err, io.EOF) && c.doubtful > 0 && c.bareQuotes && width > 1 {
 		return row{}, closedByInchMark(c.doubtful)
 	}
+	if errors.Is(err, io.EOF) && c.firstUntitled > 0 && c.hasShortRecords {
+		return row{}, mistakef(c.firstUntitled, "a cell is in a column without a title; give the column one, "+
+			"or put quotes around a cell that holds %q", c.records.separator[0])
+	}
 	r, repeatsHeader := c.heading.fill(found.line, found.cells)
 	if err != nil {
 		return r, err
 	}
 	c.bareQuotes = c.bareQuotes || found.bareQuote
+	c.hasShortRecords = c.hasShortRecords || len(found.cells) < c.length
 	switch {
 	case filled(found.cells) > width && len(found.cells) > c.length:
 		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",
 			len(found.cells), c.length, c.records.separator[0])
 	case filled(found.cells) > width:
+		c.firstUntitled = cmp.Or(c.firstUntitled, r.line)
 		r.cells = append(r.cells, untitledCells(found.cells, width)...)
 		err = r.tellApart(c.used)
 	case len(found.cells) < width:

@@ -24,7 +24,7 @@ const (
 )
 
 // Mistake is something wrong with a file.
-type Mistake struct {
+type Mistake struct { //nolint:errname // the manual's word for it
 	Sheet   string // empty unless the file is a workbook
 	Line    int    // a line, or a row of the sheet; 0 if the mistake is not in one place
 	Message string
@@ -80,7 +80,7 @@ func sheetFailure(sheet string, err error, setting Setting) error {
 }
 
 // Mistakes are all that is wrong with a file.
-type Mistakes struct {
+type Mistakes struct { //nolint:errname // as Mistake
 	Name      string     // the file's
 	Listed    []*Mistake // those of the first few rows that have any, and then that of the whole file
 	Unlisted  int64      // how many more rows have one

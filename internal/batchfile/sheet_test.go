@@ -127,6 +127,7 @@ func TestCellsAreReadAsShown(t *testing.T) {
 		{`[$-F800]dddd\,\ mmmm\ dd\,\ yyyy`, "n", moment, "2024-03-09"},
 		{`[$-407]d\.\ mmmm\ yyyy;@`, "n", moment, "9. März 2024"},
 		{"dd/mm/yyyy", "str", "soon", "soon"},
+		{`[$-2000000]yyyy/mm/dd hh:mm`, "n", "45360.586886574074", "2024-03-09 14:05:07"},
 		{"000-00-0000", "n", "12345678", "012-34-5678"},
 		{phone, "n", "5551234567", "(555) 123-4567"},
 		{phone, "n", "1234567", "123-4567"},

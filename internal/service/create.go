@@ -64,7 +64,7 @@ func (s *Service) StreamRun(
 func (s *Service) newRun(
 	ctx context.Context, principal Principal, request *runnelv1.CreateRunRequest,
 ) (run queue.NewRun, err error) {
-	copied, err := s.copySettings(ctx, principal, request)
+	source, copied, err := s.copySettings(ctx, principal, request)
 	if err != nil {
 		return queue.NewRun{}, err
 	}
@@ -84,6 +84,9 @@ func (s *Service) newRun(
 		if err != nil {
 			return queue.NewRun{}, err
 		}
+	}
+	if err := s.copyOperationIDs(ctx, principal, source, request); err != nil {
+		return queue.NewRun{}, err
 	}
 	request.SettingsFromRunId = "" // the stored request stands alone
 	s.redact(request.ProtoReflect())

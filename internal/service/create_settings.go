@@ -8,7 +8,9 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/runnel-dev/runnel/internal/storage"
 	runnelv1 "github.com/runnel-dev/runnel/proto/runnel/v1"
+	"github.com/runnel-dev/runnel/queue"
 )
 
 // A request can take its settings from an earlier run, its source. The server copies them, so that a client which
@@ -25,17 +27,17 @@ var notCopied = map[protoreflect.Name]bool{
 	"operation_ids": true, // see copyOperationIDs
 }
 
-// copySettings gives a request the settings of its source, if it names one. It returns the fields that it is in
-// charge of, which the request must have left unset. So there is nothing to merge, and nothing can be widened.
+// copySettings gives a request the settings of its source, if it names one. It returns the source, and the fields that
+// it is in charge of, which the request must have left unset. So nothing is merged, and nothing can be widened.
 func (s *Service) copySettings(
 	ctx context.Context, principal Principal, request *runnelv1.CreateRunRequest,
-) (copied []string, _ error) {
+) (source *runnelv1.CreateRunRequest, copied []string, err error) {
 	if request.GetSettingsFromRunId() == "" {
-		return nil, nil
+		return nil, nil, nil
 	}
-	source, err := s.readSource(ctx, principal, request)
+	source, err = s.readSource(ctx, principal, request)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	from, to := source.ProtoReflect(), request.ProtoReflect()
 	fields := to.Descriptor().Fields()
@@ -45,14 +47,14 @@ func (s *Service) copySettings(
 			continue
 		}
 		if to.Has(field) {
-			return nil, invalid(string(field.Name()), "cannot be set together with %s", sourceField)
+			return nil, nil, invalid(string(field.Name()), "cannot be set together with %s", sourceField)
 		}
 		if from.Has(field) {
 			to.Set(field, from.Get(field))
 		}
 		copied = append(copied, string(field.Name()))
 	}
-	return copied, s.copyOperationIDs(ctx, principal, source, request)
+	return source, copied, nil
 }
 
 // readSource returns the stored request of a request's source, and gives the request its agent and user.
@@ -84,6 +86,7 @@ func (s *Service) readSource(
 
 // copyOperationIDs keeps a source's operation IDs for a run that takes its place in a fork, so that a server can tell
 // that the calls are repeats. In any other run the calls are new, and a server must not drop them as repeats.
+// The result changes once the run is stored, so this comes after the request's fingerprint.
 func (s *Service) copyOperationIDs(
 	ctx context.Context, principal Principal, source, request *runnelv1.CreateRunRequest,
 ) error {
@@ -94,7 +97,12 @@ func (s *Service) copyOperationIDs(
 	if isNotFound(err) {
 		return nil
 	}
-	if err == nil && session.GetForkedBeforeRunId() == request.GetSettingsFromRunId() {
+	if err != nil || session.GetForkedBeforeRunId() != request.GetSettingsFromRunId() {
+		return err
+	}
+	ofFork := storage.Filter{Filter: queue.Filter{Session: session.GetId()}}
+	ownRuns, _, err := s.queue.List(ctx, principal.Tenant, ofFork, "", 1)
+	if err == nil && len(ownRuns) == 0 {
 		request.OperationIds = source.GetOperationIds()
 	}
 	return err

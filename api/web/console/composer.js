@@ -98,7 +98,7 @@ export function composer({ session, latest, active, onsent }) {
   const files = new DraftFiles(name);
   const attaching = fileInputs(files);
   const { agent, model, chosen, controls } = agentAndModel(name, latest);
-  const source = latest?.agent === agent ? latest.id : "";
+  const source = latest?.agent === agent && readDraft(`${name}refused source`) !== latest.id ? latest.id : "";
   const variables = variablesForm(name, source ? undefined : chosen);
   const steers = !files.chosen.length && canSteer(active?.run, chosen, model);
   const sending = action("send");
@@ -119,7 +119,13 @@ export function composer({ session, latest, active, onsent }) {
       settings_from_run_id: source,
     };
     const rest = { input, user: session?.user ?? user.value, attachments: files.attachments(), on_busy: policy };
-    const { sessionID, run, isRepeat } = await sendOnce(`${name}attempt`, entered, defaults, rest);
+    const { sessionID, run, isRepeat } = await sendOnce(`${name}attempt`, entered, defaults, rest).catch((error) => {
+      if (!(error instanceof Refusal && error.field.startsWith("settings_from_run_id."))) throw error;
+      writeDraft(`${name}refused source`, source);
+      throw new Error(
+        "The agent no longer accepts this conversation's settings. Send again to go on with its own, which may allow more tools.",
+      );
+    });
     files.remove(attached);
     if (text.value.startsWith(input)) writeDraft(`${name}text`, text.value.slice(input.length)); // what was typed meanwhile stays
     if (!signal.aborted) onsent(sessionID);

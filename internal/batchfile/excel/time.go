@@ -47,7 +47,9 @@ func (f *formatter) showTime(s section, days float64) (shown string, err error) 
 }
 
 func (f *formatter) showDate(s section, seconds int64) (string, error) {
-	days := strconv.FormatFloat(float64(seconds)/secondsPerDay, 'f', -1, 64)
+	// With more digits, excelize would round a number that it cannot show, and that could not be told from a result.
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(float64(seconds)/secondsPerDay, 'e', excelDigits-1, 64), 64)
+	days := strconv.FormatFloat(rounded, 'f', -1, 64)
 	shown, err := f.apply(s.code, days)
 	if shown == days && strings.ContainsAny(s.code, "ydYD") { // excelize does not know the format
 		return f.apply(isoDate+" "+isoTime, days)
