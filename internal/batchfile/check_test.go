@@ -88,8 +88,9 @@ func TestANoteBesideTheTableGetsAColumn(t *testing.T) {
 	require.Equal(t, `{"column_3":"1","column_3_2":"2"}`, all[0].GetMetadataJson())
 	require.ErrorContains(t, refusal(t, "input,n,\none, two,1,\n", batchfile.Options{}),
 		"line 2: there are 4 cells, and the header has 3")
-	require.ErrorContains(t, refusal(t, "input,label,\nSlow, but good,pos\nFine,pos\n", batchfile.Options{}),
-		"line 2: a cell is in a column without a title")
+	unquoted := refusal(t, "input,label,\nSlow, but good,pos\nFine,pos\n", batchfile.Options{Limit: 5})
+	require.ErrorContains(t, unquoted, "line 2: a cell is in a column without a title")
+	require.EqualValues(t, 1, unquoted.Count())
 }
 
 func TestRowsThatAreTooLargeCanBeSkipped(t *testing.T) {

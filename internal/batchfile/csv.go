@@ -81,15 +81,16 @@ func (c *csvRows) next() (row, error) {
 		return row{}, closedByInchMark(c.doubtful)
 	}
 	if errors.Is(err, io.EOF) && c.firstUntitled > 0 && c.hasShortRecords {
-		return row{}, mistakef(c.firstUntitled, "a cell is in a column without a title; give the column one, "+
+		message := fmt.Sprintf("a cell is in a column without a title; give the column one, "+
 			"or put quotes around a cell that holds %q", c.records.separator[0])
+		return row{}, &Mistake{Line: c.firstUntitled, Message: message} // of the whole file, so that reading stops
 	}
 	r, repeatsHeader := c.heading.fill(found.line, found.cells)
 	if err != nil {
 		return r, err
 	}
 	c.bareQuotes = c.bareQuotes || found.bareQuote
-	c.hasShortRecords = c.hasShortRecords || len(found.cells) < c.length
+	c.hasShortRecords = c.hasShortRecords || width <= len(found.cells) && len(found.cells) < c.length
 	switch {
 	case filled(found.cells) > width && len(found.cells) > c.length:
 		err = mistakef(r.line, "there are %d cells, and the header has %d; a cell that holds %q needs quotes around it",

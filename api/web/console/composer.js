@@ -98,7 +98,8 @@ export function composer({ session, latest, active, onsent }) {
   const files = new DraftFiles(name);
   const attaching = fileInputs(files);
   const { agent, model, chosen, controls } = agentAndModel(name, latest);
-  const source = latest?.agent === agent && readDraft(`${name}refused source`) !== latest.id ? latest.id : "";
+  const isRefused = latest?.agent === agent && readDraft(`${name}refused source`) === latest.id;
+  const source = latest?.agent === agent && !isRefused ? latest.id : "";
   const variables = variablesForm(name, source ? undefined : chosen);
   const steers = !files.chosen.length && canSteer(active?.run, chosen, model);
   const sending = action("send");
@@ -120,11 +121,8 @@ export function composer({ session, latest, active, onsent }) {
     };
     const rest = { input, user: session?.user ?? user.value, attachments: files.attachments(), on_busy: policy };
     const { sessionID, run, isRepeat } = await sendOnce(`${name}attempt`, entered, defaults, rest).catch((error) => {
-      if (!(error instanceof Refusal && error.field.startsWith("settings_from_run_id."))) throw error;
-      writeDraft(`${name}refused source`, source);
-      throw new Error(
-        "The agent no longer accepts this conversation's settings. Send again to go on with its own, which may allow more tools.",
-      );
+      if (error instanceof Refusal && error.field.startsWith("settings_from_run_id.")) writeDraft(`${name}refused source`, source);
+      throw error;
     });
     files.remove(attached);
     if (text.value.startsWith(input)) writeDraft(`${name}text`, text.value.slice(input.length)); // what was typed meanwhile stays
@@ -156,6 +154,7 @@ export function composer({ session, latest, active, onsent }) {
     { className: "composer card", onsubmit, oninput, ...attaching.handlers },
     [sending.outcome(), stopping.outcome(), attaching.outcome].map((outcome) => [outcome]), // apart, since they have the same keys
     active?.awaitsApproval && text.value.trim() && h("p", "meta", hint),
+    isRefused && h("p", "warning", "The next message goes with the agent's own settings, which may allow more tools."),
     variables.fields,
     files.draw(),
     h("textarea", { ...text, rows: 2, placeholder, ariaLabel: "Message", onkeydown: submitOnEnter, onmount }),

@@ -98,6 +98,7 @@ function missingPermission(message) {
 export function explain(error) {
   if (!(error instanceof Refusal)) return error instanceof Error ? error.message : String(error);
   if (error.reason === "SCOPE_MISSING") return `Your key is not allowed to do this. ${missingPermission(error.message)}`;
+  if (error.field.startsWith("settings_from_run_id.")) return "The agent no longer accepts the settings of the earlier turn.";
   const known = sentences[error.reason];
   if (known) return known;
   if (!error.field || !error.message.startsWith(error.field)) return sentence(error.message);

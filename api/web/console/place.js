@@ -86,7 +86,8 @@ export function followEnd(on) {
  * Following would put the next question's buttons where the last one's were. Nothing tells where a finger aims, so
  * a question that someone else has answered counts for as long as it is in sight.
  */
-const mayAimAtQuestion = () => Boolean(document.querySelector(".asked:hover")) || inSight(".overtaken").length > 0;
+const mayAimAtQuestion = () =>
+  Boolean(document.querySelector(".asked:hover") && document.querySelector(".asked.pending")) || inSight(".overtaken").length > 0;
 
 /** @type {Element | undefined} */
 let toReveal;

@@ -91,18 +91,19 @@ export async function onPhone(check) {
   await page.setViewportSize(desktop);
 }
 
-/** Checks that the view does not overflow sideways, wide or narrow. Screenshots, if asked for, add a dark one. */
+/** Checks that the view does not overflow sideways in light, in dark or on a phone. It takes screenshots if asked to. */
 export async function look(name) {
   const check = async (variant) => {
     if (RUNNEL_SCREENSHOTS) await page.screenshot({ path: `${RUNNEL_SCREENSHOTS}/${name}-${variant}.png` });
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide (${variant})`);
   };
   await check("light");
-  if (RUNNEL_SCREENSHOTS) {
-    await page.emulateMedia({ colorScheme: "dark" });
-    await check("dark");
-    await page.emulateMedia({ colorScheme: "light" });
-  }
+  const textColor = () => page.evaluate(() => getComputedStyle(document.body).color);
+  const inLight = await textColor();
+  await page.emulateMedia({ colorScheme: "dark" });
+  await check("dark");
+  assert.notEqual(await textColor(), inLight, `${name} has no dark theme`);
+  await page.emulateMedia({ colorScheme: "light" });
   await onPhone(() => check("narrow"));
 }
 
