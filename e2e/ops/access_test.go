@@ -64,7 +64,10 @@ type resources struct {
 
 func newResources(t *testing.T, owner *apptest.Clients, name string) resources {
 	const input = "call tools__whoami owner"
-	run := owner.Do(t, &request{Agent: "careful", Input: input, User: "owner", SessionId: name, RequestId: name})
+	run := owner.Do(t, &request{
+		Agent: "careful", Input: input, User: "owner", SessionId: name, RequestId: name,
+		Attachments: []*runnelv1.Attachment{{MediaType: "application/pdf", Data: []byte("%PDF-1.7")}},
+	})
 	spec := &runnelv1.BatchSpec{
 		RequestId: name,
 		Run:       &request{Agent: "careful", User: "owner", OnAsk: runnelv1.AskPolicy_ASK_POLICY_WAIT},
@@ -79,6 +82,7 @@ func (b resources) request(t *testing.T, method protoreflect.MethodDescriptor) p
 		"batch_id":   b.batch,
 		"request_id": b.run.GetRequestId() + "-2", "agent": "careful", "input": "hello", "server": "tools",
 		"before_run_id": "", "new_session_id": "", "parent_run_id": "", "claim_id": "claim", "name": "yearly",
+		"settings_from_run_id": "",
 	}
 	switch method.Name() {
 	case "EraseUser": // Elsewhere the user is optional.
@@ -167,6 +171,14 @@ schedules: {yearly: {cron: "@yearly", agent: careful, input: hello, user: owner,
 			}
 			for _, key := range []string{"rival/admin", "default/admin/neighbour"} {
 				requireHidden(t, as(t, service.Addr, key), method, message, own)
+			}
+			if source := method.Input().Fields().ByName("settings_from_run_id"); source != nil {
+				copying := proto.Clone(message)
+				copying.ProtoReflect().Set(source, protoreflect.ValueOfString(own.run.GetId()))
+				for _, key := range []string{"rival/admin", "default/admin/neighbour"} {
+					_, err := call(t, as(t, service.Addr, key), method, copying, 1)
+					requireRefusal(t, err, codes.NotFound, "NOT_FOUND")
+				}
 			}
 			run, err := owner.GetRun(t.Context(), &runnelv1.GetRunRequest{RunId: own.run.GetId()})
 			require.NoError(t, err)

@@ -106,7 +106,7 @@ func TestMistakesInTheCommandLine(t *testing.T) {
 		"batch submit f.csv":                  "[agent dry-run] is required",
 		"batch submit f --dry-run --limit=-1": "must not be negative",
 		"batch watch b --json --out -":        "would both write to standard output",
-		"batch results b --out r.xlsx":        "cannot end in .xlsx",
+		"batch results b --out r.ods":         "cannot end in .ods",
 		"mcp add -- x":                        "NAME is missing",
 		"mcp add a":                           "give either a URL or a command",
 		"mcp add a npx":                       "after NAME comes a URL",
