@@ -69,34 +69,13 @@ func encode(out *rawjson.Builder, reply proto.Message) error {
 	case *a2apb.ListTasksResponse:
 		return encodeList(out, reply)
 	case *a2apb.StreamResponse:
-		// Only an answer in JSON has a media type.
-		if update := reply.GetArtifactUpdate(); update != nil && onlyPart(update).GetMediaType() == "" {
-			encodeTextUpdate(out, update)
+		if encodePlainEvent(out, reply) {
 			return nil
 		}
 	}
 	data, err := protojson.Marshal(reply)
 	out.RawBytes(data)
 	return err
-}
-
-func onlyPart(update *a2apb.TaskArtifactUpdateEvent) *a2apb.Part {
-	return update.GetArtifact().GetParts()[0]
-}
-
-// encodeTextUpdate spares reflection for the event that a stream has thousands of.
-func encodeTextUpdate(out *rawjson.Builder, update *a2apb.TaskArtifactUpdateEvent) {
-	out.Raw(`{"artifactUpdate":{"taskId":`).String(update.GetTaskId())
-	out.Raw(`,"contextId":`).String(update.GetContextId())
-	out.Raw(`,"artifact":{"artifactId":`).String(update.GetArtifact().GetArtifactId())
-	out.Raw(`,"parts":[{"text":`).String(onlyPart(update).GetText()).Raw(`}]}`)
-	if update.GetAppend() {
-		out.Raw(`,"append":true`)
-	}
-	if update.GetLastChunk() {
-		out.Raw(`,"lastChunk":true`)
-	}
-	out.Raw(`}}`)
 }
 
 // encodeList writes all four fields, since they are required even when they are empty.
