@@ -136,7 +136,7 @@ export async function dropRefusedSchema(
 ): Promise<void> {
   const isAboutSchema = hasReason(error, "INVALID_FIELD") && error.field.endsWith("output_schema_json");
   if (!isAboutSchema || !request.outputSchemaJson) throw error;
-  const { agents } = await connection.call(CatalogServiceService.listAgents, {}, signal);
+  const { agents } = await connection.call(CatalogServiceService.listAgents, { checkWorkers: false }, signal);
   if (!agents.find(({ name }) => name === request.agent)?.outputSchemaJson) throw error;
   request.outputSchemaJson = "";
 }
