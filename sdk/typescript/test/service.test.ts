@@ -283,7 +283,9 @@ test("the stubs use the client's key", async () => {
   await client.call(RunServiceService.deleteRun, { runId });
   assert.equal((await caught(ApiError, () => client.attach(runId).result())).reason, "NOT_FOUND");
   const { agents } = await new Promise<ListAgentsResponse>((resolve, reject) =>
-    client.stub(CatalogServiceClient).listAgents({ checkWorkers: false }, (error, reply) => (error ? reject(error) : resolve(reply))),
+    client
+      .stub(CatalogServiceClient)
+      .listAgents({ checkWorkers: false }, (error, reply) => (error ? reject(error) : resolve(reply))),
   );
   assert.ok(agents.some(({ name }) => name === agent));
 });
