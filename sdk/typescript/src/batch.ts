@@ -1,6 +1,11 @@
 import type { CallOptions, Connection } from "./connection.js";
 import { BatchWaitingError } from "./errors.js";
-import { type Batch, type BatchResult, BatchServiceService } from "./gen/runnel/v1/batch_service.js";
+import {
+  type Batch,
+  type BatchResult,
+  BatchServiceService,
+  StreamBatchResultsRequest,
+} from "./gen/runnel/v1/batch_service.js";
 import { Budget, type RunState } from "./gen/runnel/v1/run.js";
 import type { CompiledSchema } from "./schema.js";
 import { onAbort, pause } from "./signals.js";
@@ -89,7 +94,7 @@ export class BatchHandle<Output = string> {
     const release = onAbort(signal, (reason) => controller.abort(reason));
     // The server would wait for ever for an item that itself waits for an answer or a budget.
     if (wait) this.#abortWhenStuck(controller).catch((error) => controller.abort(error));
-    const request = { batchId: this.id, firstIndex, wait };
+    const request = StreamBatchResultsRequest.create({ batchId: this.id, firstIndex, wait });
     const open = () => ({ method: BatchServiceService.streamBatchResults, request: { ...request } });
     try {
       for await (const result of this.#connection.stream(open, controller.signal)) {
