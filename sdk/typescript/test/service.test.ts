@@ -238,10 +238,10 @@ test("items bring files and errors", async () => {
     { input: "say hi", attachments: [note] },
     { input: "", error: "line 3 is cut short" },
   ]);
-  const [, invalid] = await collect(batch.results());
+  const [withFile, invalid] = await collect(batch.results());
   assert.equal(invalid?.error, "line 3 is cut short");
-  const runs = await collect(client.listRuns({ batchId: batch.id }));
-  const names = runs.flatMap((run) => run.attachments.map(({ name }) => name));
+  const run = await client.call(RunServiceService.getRun, { runId: withFile?.runId ?? "" });
+  const names = run.attachments.map(({ name }) => name);
   assert.deepEqual(names, ["note.txt"]);
 });
 
