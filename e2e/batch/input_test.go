@@ -23,7 +23,7 @@ func TestCommandReadsFilesAsPeopleHaveThem(t *testing.T) {
 	require.Empty(t, w.model.Requests())
 
 	result := sh.Run(append(args, "--skip-invalid")...)
-	result.Fails(exitItemsFailed, "1 of 2")
+	result.Fails(exitItemsFailed, "1 of 2 items failed for mistakes in their rows")
 	require.Equal(t, []string{"failed", "succeeded"}, column(result.Stdout, "state"))
 	require.Equal(t, []string{"Köln", `27"`}, column(result.Stdout, "Notiz"))
 	require.Equal(t, []string{"a", "b"}, column(result.Stdout, "Notiz_2"))

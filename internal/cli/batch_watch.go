@@ -242,6 +242,9 @@ func (inv *invocation) batchError(batch *runnelv1.Batch) error {
 			batch.GetWaitingCount(), inv.commandLine("batch cancel", id))
 	case batch.GetDeadlineExceeded():
 		return exitf(exitCancelled, "the deadline passed, and %d items were cancelled", batch.GetCancelledCount())
+	case batch.GetFailedCount() > 0 && batch.GetFailedCount() == batch.GetInvalidCount() && !cancelled:
+		return exitf(exitItemsFailed, "%d of %d items failed for mistakes in their rows; correct and submit those",
+			batch.GetFailedCount(), batch.GetStoredCount())
 	case batch.GetFailedCount() > 0 && !cancelled:
 		return exitf(exitItemsFailed, "%d of %d items failed. To run them again: %s",
 			batch.GetFailedCount(), batch.GetStoredCount(), inv.commandLine("batch retry", id))
